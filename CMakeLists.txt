@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+# MLIR's package needs C to be enabled.
+project(Truchet VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TRUCHET_BUILD_PYTHON "Build the Python package" ON)
+option(TRUCHET_BUILD_TESTS "Build truchet-opt and the unit tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(TruchetDependencies)
+include(AddTruchet)
+
+add_subdirectory(include/truchet)
+add_subdirectory(lib)
+add_subdirectory(tools)
+if(TRUCHET_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TRUCHET_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,35 @@
+# The compile options of every Truchet target, and helpers that declare them.
+
+add_library(TruchetOptions INTERFACE)
+target_include_directories(TruchetOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(TruchetOptions SYSTEM INTERFACE
+  ${PROJECT_BINARY_DIR}/include ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
+  ${TRUCHET_CUDA_INCLUDE_DIR})
+target_compile_options(TruchetOptions INTERFACE
+  -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers
+  -ffunction-sections -fdata-sections -fno-semantic-interposition)
+target_link_options(TruchetOptions INTERFACE LINKER:--gc-sections)
+target_link_libraries(TruchetOptions INTERFACE LLVMSupport)
+
+# add_truchet_library(<name> <source>... [USES_MLIR] [LINK <library>...])
+#
+# A static library, all of which also goes into the shared libtruchet.
+function(add_truchet_library name)
+  cmake_parse_arguments(ARG "USES_MLIR" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC TruchetOptions ${ARG_LINK})
+  target_compile_options(${name} PRIVATE -fno-exceptions)
+  set_property(GLOBAL APPEND PROPERTY TRUCHET_LIBRARIES ${name})
+  if(ARG_USES_MLIR)
+    truchet_use_mlir(${name})
+  endif()
+endfunction()
+
+# add_truchet_unittest(<name> <source>... LINK <library>...)
+function(add_truchet_unittest name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()

@@ -1,0 +1,32 @@
+# Finds MLIR, Python and NVIDIA's cuda.h.
+
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Truchet needs MLIR 22, but ${MLIR_DIR} has "
+                      "${LLVM_PACKAGE_VERSION}; set MLIR_DIR")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+
+# Debian's static MLIR libraries name the shared LLVM as a dependency. Truchet
+# links LLVM statically, so that it starts quickly and loads beside another LLVM.
+foreach(library IN LISTS MLIR_ALL_LIBS MLIR_EXPORTED_TARGETS)
+  if(TARGET ${library})
+    get_target_property(needs ${library} INTERFACE_LINK_LIBRARIES)
+    if(needs)
+      list(TRANSFORM needs REPLACE "^(\\$<LINK_ONLY:)?LLVM>?$" LLVMSupport)
+      set_target_properties(${library} PROPERTIES
+                            INTERFACE_LINK_LIBRARIES "${needs}")
+    endif()
+  endif()
+endforeach()
+
+if(TRUCHET_BUILD_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+               OPTIONAL_COMPONENTS Development.SABIModule)
+endif()
+
+find_path(TRUCHET_CUDA_INCLUDE_DIR cuda.h REQUIRED
+          HINTS ENV CUDA_HOME /usr/local/cuda ${Python_SITELIB}/nvidia/cu13
+          PATH_SUFFIXES include
+          DOC "The folder that holds NVIDIA's cuda.h")

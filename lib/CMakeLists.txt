@@ -1,0 +1,11 @@
+# A library uses only those listed before it.
+add_subdirectory(Bundle)
+add_subdirectory(Cuda)
+add_subdirectory(Emulator)
+add_subdirectory(Runtime)
+add_subdirectory(Layout)
+add_subdirectory(Target)
+add_subdirectory(Dialect)
+add_subdirectory(Conversion)
+add_subdirectory(Compiler)
+add_subdirectory(Command)
