@@ -33,3 +33,13 @@ function(add_truchet_unittest name)
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
+
+# The Python package, which also holds the command and the shared libraries.
+set(TRUCHET_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/truchet)
+
+# truchet_export_only(<shared library> <version script>)
+function(truchet_export_only name script)
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${script},-Bsymbolic,--as-needed,--no-undefined)
+  set_property(TARGET ${name} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()

@@ -1,0 +1,13 @@
+set(LLVM_TABLEGEN_EXE ${LLVM_TOOLS_BINARY_DIR}/llvm-tblgen)
+set(LLVM_TARGET_DEFINITIONS Options.td)
+tablegen(LLVM Options.inc -gen-opt-parser-defs -I${LLVM_INCLUDE_DIR})
+
+add_truchet_library(TruchetCommand
+  ${CMAKE_CURRENT_BINARY_DIR}/Options.inc
+  Command.cpp
+
+  LINK
+  LLVMOption
+)
+target_include_directories(TruchetCommand SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(TruchetCommand PRIVATE TRUCHET_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,73 @@
+# make        installs what is missing and builds
+# make demo   compiles a GEMM, runs it and prints its error against NumPy
+# make test   runs every test
+# make lint   runs clang-format, clang-tidy, ruff and mypy
+# make format reformats the sources
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+CXX_SOURCES = $(shell find bench examples include lib python test tools \
+                -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
+
+# Relative paths in ccache's keys let a clone in another folder reuse the objects.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+export CCACHE_SLOPPINESS := include_file_ctime,include_file_mtime,pch_defines,time_macros
+
+.PHONY: all clean demo format lint system-packages test
+.NOTPARALLEL:
+
+all: system-packages build/build.ninja
+	cmake --build build --parallel $(JOBS)
+	@ln -sfr build/python/truchet/bin/truchet $(BIN)/truchet
+	@echo "$(CURDIR)/build/python" > "$$($(BIN)/python -c \
+	  'import sysconfig; print(sysconfig.get_path("purelib"))')/truchet.pth"
+
+demo: all
+	$(BIN)/python examples/demo.py
+
+test: all $(VENV)/requirements-test.stamp
+	ctest --test-dir build --output-on-failure --parallel $(JOBS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS)
+
+lint: all $(VENV)/requirements-test.stamp
+	clang-format-22 --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	run-clang-tidy-22 -quiet -p build -j $(JOBS) '^$(CURDIR)/(lib|python|tools)/'
+
+format: $(VENV)/requirements-test.stamp
+	clang-format-22 -i $(CXX_SOURCES)
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build
+
+system-packages:
+	@cmake/install-system-packages.sh apt-packages.txt
+
+$(BIN)/python: | system-packages
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.stamp: %.txt | $(BIN)/python
+	$(PIP) --requirement $<
+	@touch $@
+
+# NVIDIA's wheels stand in for a CUDA 13 toolkit where there is none.
+CUDA_HOME ?= /usr/local/cuda
+HAS_TOOLKIT := $(shell grep -qs 'define CUDA_VERSION 13' $(CUDA_HOME)/include/cuda.h \
+                 && test -x $(CUDA_HOME)/bin/ptxas && echo yes)
+TOOLKIT := $(if $(HAS_TOOLKIT),,$(VENV)/requirements-toolkit.stamp)
+
+build/build.ninja: | $(VENV)/requirements.stamp $(TOOLKIT)
+	cmake -S . -B build -G Ninja \
+	  -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=-fuse-ld=lld-22) \
+	  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(CMAKE_FLAGS)

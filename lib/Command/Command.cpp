@@ -1,0 +1,234 @@
+//===- Command.cpp - Parses the command line ------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Command.h"
+#include "truchet/Command/Main.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace llvm;
+using namespace llvm::opt;
+using namespace truchet::command;
+
+namespace {
+
+/// The visibilities that Options.td names.
+enum SubcommandMask : uint8_t {
+  List = 1 << 1,
+  Compile = 1 << 2,
+  Run = 1 << 3,
+  Check = 1 << 4,
+  Report = 1 << 5,
+  Layout = 1 << 6
+};
+
+struct Subcommand {
+  StringRef name;
+  SubcommandMask mask;
+  /// The name of its one operand, if it takes one.
+  StringRef operand;
+  StringRef summary;
+  Error (*run)(const Invocation &);
+  /// Follows the options in its help.
+  StringRef details;
+};
+
+#define OPTTABLE_STR_TABLE_CODE
+#define OPTTABLE_PREFIXES_TABLE_CODE
+#include "Options.inc"
+#undef OPTTABLE_PREFIXES_TABLE_CODE
+#undef OPTTABLE_STR_TABLE_CODE
+
+constexpr OptTable::Info optionInfos[] = {
+#define OPTION(...) LLVM_CONSTRUCT_OPT_INFO(__VA_ARGS__),
+#include "Options.inc"
+#undef OPTION
+};
+
+class OptionTable : public GenericOptTable {
+public:
+  OptionTable()
+      : GenericOptTable(OptionStrTable, OptionPrefixesTable, optionInfos) {
+    setDashDashParsing(true);
+  }
+};
+
+class ExitError : public ErrorInfo<ExitError> {
+public:
+  static char ID; // NOLINT(readability-identifier-naming)
+
+  ExitError(ExitStatus status, std::string text)
+      : status(status), text(std::move(text)) {}
+  void log(raw_ostream &os) const override { os << text; }
+  std::error_code convertToErrorCode() const override {
+    return inconvertibleErrorCode();
+  }
+
+  ExitStatus status;
+  std::string text;
+};
+
+char ExitError::ID;
+
+} // namespace
+
+static const std::initializer_list<Subcommand> subcommands = {
+    // {"layout", Layout, "EXPR", "Evaluate and draw a layout", runLayout, ""},
+};
+
+Error truchet::command::exitWith(ExitStatus status, const Twine &text) {
+  return make_error<ExitError>(status, text.str());
+}
+
+Error truchet::command::usageError(const Twine &message) {
+  return exitWith(ExitStatus::Usage, "truchet: error: " + message);
+}
+
+/// Pipes, devices and links are written through; a rename would replace them.
+static Error writeInPlace(StringRef path, StringRef contents) {
+  std::error_code failure;
+  raw_fd_ostream os(path, failure);
+  if (failure)
+    return errorCodeToError(failure);
+  os << contents;
+  os.flush();
+  failure = os.error();
+  os.clear_error();
+  return errorCodeToError(failure);
+}
+
+static Error writeAndRename(StringRef path, StringRef contents) {
+  Expected<sys::fs::TempFile> file =
+      sys::fs::TempFile::create(path + ".%%%%%%%%.tmp");
+  if (!file)
+    return file.takeError();
+  if (Error error = writeInPlace(file->TmpName, contents)) {
+    consumeError(file->discard());
+    return error;
+  }
+  if (ErrorOr<sys::fs::perms> permissions = sys::fs::getPermissions(path))
+    (void)sys::fs::setPermissions(file->FD, *permissions);
+  return file->keep(path);
+}
+
+Error truchet::command::writeOutput(StringRef path, StringRef contents) {
+  outs().flush();
+  bool inPlace = path == "-" || path.starts_with("/dev/") ||
+                 (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
+  SmallString<128> target;
+  if (inPlace || sys::fs::real_path(path, target))
+    target = path;
+  if (Error error = (inPlace ? writeInPlace : writeAndRename)(target, contents))
+    return usageError("cannot write '" + path +
+                      "': " + StringRef(toString(std::move(error))).lower());
+  return Error::success();
+}
+
+static void printOverview(raw_ostream &os) {
+  os << "Truchet compiles tile kernels for NVIDIA GPUs, and runs and checks "
+        "PTX without one.\n\nUSAGE: truchet COMMAND [options]\n\nCOMMANDS:\n";
+  for (const Subcommand &subcommand : subcommands)
+    os << "  "
+       << left_justify((subcommand.name + " " + subcommand.operand).str(), 17)
+       << subcommand.summary << "\n";
+  os << R"(
+EXAMPLES:
+  truchet check gemm --strict
+  truchet compile kernel.py -D stages=4 --emit sass
+  truchet run scale.ptx --grid 4 --block 256 --arg x=x.npy --save x=y.npy
+
+EXIT STATUS:
+  0  fine
+  1  a compile error or a finding
+  2  wrong usage or unreadable input
+  3  not judged: the emulator does not model something, which it names
+
+`truchet COMMAND --help` lists a command's options.
+)";
+}
+
+static Error runSubcommand(const Subcommand &subcommand,
+                           ArrayRef<const char *> words,
+                           StringRef buildPython) {
+  OptionTable table;
+  Visibility visibility(subcommand.mask);
+  std::string name = ("truchet " + subcommand.name).str();
+  unsigned missingIndex = 0, missingCount = 0;
+  InputArgList options =
+      table.ParseArgs(words, missingIndex, missingCount, visibility);
+  if (options.hasArg(OPT_help)) {
+    std::string usage = (name + " [options] " + subcommand.operand).str();
+    table.printHelp(outs(), usage.c_str(), subcommand.summary.data(),
+                    /*ShowHidden=*/false, /*ShowAllAliases=*/false, visibility);
+    outs() << subcommand.details;
+    return Error::success();
+  }
+  if (missingCount)
+    return usageError(Twine(words[missingIndex]) + " needs a value");
+  if (const Arg *unknown = options.getLastArg(OPT_UNKNOWN)) {
+    std::string word = unknown->getAsString(options), nearest;
+    std::string advice = table.findNearest(word, nearest, visibility) <= 2
+                             ? "did you mean '" + nearest + "'?"
+                             : "see `" + name + " --help`";
+    return usageError("`" + name + "` has no option '" + word + "'; " + advice);
+  }
+
+  std::vector<std::string> operands = options.getAllArgValues(OPT_INPUT);
+  size_t expected = subcommand.operand.empty() ? 0 : 1;
+  if (operands.size() < expected)
+    return usageError("`" + name + "` needs its " + subcommand.operand +
+                      "; see `" + name + " --help`");
+  if (operands.size() > expected)
+    return usageError("unexpected '" + operands[expected] + "'; see `" + name +
+                      " --help`");
+  return subcommand.run(
+      {options, expected ? StringRef(operands[0]) : "", buildPython});
+}
+
+static Error dispatch(ArrayRef<const char *> words, StringRef buildPython) {
+  if (words.empty()) {
+    printOverview(errs());
+    return exitWith(ExitStatus::Usage, "");
+  }
+  StringRef name = words.front();
+  if (name == "--help" || name == "-h" || name == "help") {
+    printOverview(outs());
+    return Error::success();
+  }
+  if (name == "--version") {
+    outs() << "truchet " TRUCHET_VERSION "\n";
+    return Error::success();
+  }
+  for (const Subcommand &subcommand : subcommands)
+    if (name == subcommand.name)
+      return runSubcommand(subcommand, words.drop_front(), buildPython);
+  return usageError("unknown command '" + name + "'; see `truchet --help`");
+}
+
+int truchet::command::main(int argc, char **argv, const char *buildPython) {
+  Error error = dispatch(ArrayRef(argv + 1, argv + argc), buildPython);
+  outs().flush();
+  if (outs().has_error()) {
+    outs().clear_error();
+    error = joinErrors(std::move(error),
+                       usageError("cannot write to standard output"));
+  }
+  ExitStatus status = ExitStatus::Success;
+  handleAllErrors(
+      std::move(error),
+      [&](const ExitError &exit) {
+        status = exit.status;
+        if (!exit.text.empty())
+          errs() << StringRef(exit.text).rtrim('\n') << "\n";
+      },
+      [&](const ErrorInfoBase &other) {
+        status = ExitStatus::Failure;
+        errs() << "truchet: error: " << other.message() << "\n";
+      });
+  return static_cast<int>(status);
+}

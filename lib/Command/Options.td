@@ -1,0 +1,66 @@
+//===- Options.td - The options of the truchet command -----*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+include "llvm/Option/OptParser.td"
+
+// An option is visible to the subcommands that take it.
+def List : OptionVisibility;
+def Compile : OptionVisibility;
+def Run : OptionVisibility;
+def Check : OptionVisibility;
+def Report : OptionVisibility;
+def Layout : OptionVisibility;
+
+defvar Every = [List, Compile, Run, Check, Report, Layout];
+defvar Compiling = [Compile, Run, Check, Report];
+defvar Launching = [Run, Check, Report];
+
+class Switch<list<OptionVisibility> subcommands, string help>
+    : Flag<["--"], !subst("_", "-", NAME)>, Visibility<subcommands>,
+      HelpText<help>;
+
+// Takes both `--name VALUE` and `--name=VALUE`.
+multiclass Valued<list<OptionVisibility> subcommands, string value,
+                  string help> {
+  def NAME : Separate<["--"], !subst("_", "-", NAME)>, Visibility<subcommands>,
+             MetaVarName<value>, HelpText<help>;
+  def NAME#_eq : Joined<["--"], !subst("_", "-", NAME)#"=">,
+                 Visibility<subcommands>, Alias<!cast<Option>(NAME)>;
+}
+
+def help : Switch<Every, "Print this help">;
+def : Flag<["-"], "h">, Visibility<Every>, Alias<help>;
+
+defm arch : Valued<!listconcat([List], Compiling), "ARCH",
+    "The target, such as sm_90a or sm_100a">;
+def define : JoinedOrSeparate<["-"], "D">, Visibility<Compiling>,
+    MetaVarName<"NAME=VALUE">,
+    HelpText<"Set a compile-time parameter to a Python literal or a word">;
+defm arg : Valued<Compiling, "NAME=SPEC", "Give an argument (see below)">;
+
+defm emit : Valued<[Compile], "FORM",
+    "mlir, llvm, ptx (the default), cubin, sass or bundle">;
+def output : JoinedOrSeparate<["-"], "o">, Visibility<[Compile]>,
+    MetaVarName<"FILE">, HelpText<"Write to FILE, not to standard output">;
+def debug : Switch<[Compile, Run],
+    "Keep the kernel's prints and assertions in code for a GPU">;
+
+defm save : Valued<[Run, Check], "NAME=FILE.npy",
+    "Write a tensor argument after the run">;
+def emulate : Switch<[Run], "Use the emulator even where there is a GPU">;
+def strict : Switch<[Check], "Treat warnings as errors">;
+defm seed : Valued<Launching, "N", "Vary the emulator's schedule, reproducibly">;
+defm sms : Valued<Launching, "N", "The number of SMs of the emulated GPU">;
+def json : Switch<[Check, Report], "Print JSON on standard output">;
+
+defm grid : Valued<Launching, "X[,Y[,Z]]", "For PTX: the grid, in CTAs">;
+defm block : Valued<Launching, "X[,Y[,Z]]",
+    "For PTX: the threads of a CTA (default: .reqntid)">;
+defm cluster : Valued<Launching, "X[,Y[,Z]]",
+    "For PTX: the cluster (default: .reqnctapercluster)">;
+defm smem : Valued<Launching, "BYTES", "For PTX: dynamic shared memory">;
+
+defm svg : Valued<[Layout], "FILE", "Draw the layout in FILE">;

@@ -1,0 +1,34 @@
+//===- Bindings.h - The topics of truchet._native ---------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Each topic is a submodule, with a stub of the same name in truchet/_native/.
+// LLVM symbols come from libtruchet, which exports those in libtruchet.map.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_PYTHON_NATIVE_BINDINGS_H
+#define TRUCHET_PYTHON_NATIVE_BINDINGS_H
+
+#include "llvm/Support/Error.h"
+
+#include <nanobind/nanobind.h>
+
+namespace truchet::python {
+
+/// Raises the class `name` of truchet._errors, or else of builtins.
+[[noreturn]] void raise(const char *name, const std::string &message);
+
+/// The value, or the error's text raised as `raise` does.
+template <typename T>
+T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
+  if (!value)
+    raise(name, llvm::toString(value.takeError()));
+  return std::forward<T>(*value);
+}
+
+} // namespace truchet::python
+
+#endif // TRUCHET_PYTHON_NATIVE_BINDINGS_H

@@ -1,0 +1,1 @@
+"""The compiled module. Each topic is a submodule, with its stub beside this one."""

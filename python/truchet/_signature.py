@@ -1,0 +1,24 @@
+"""The properties of run-time arguments that select a compilation."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """What the code may assume of a tensor."""
+
+    dtype: str
+    """One of f16, bf16, f32, f64, e4m3, e5m2, i8, i16, i32 and i64."""
+    shape: tuple[int | None, ...]
+    """None where the extent is a run-time value."""
+    unit_stride: int | None
+    """The mode whose stride is one, if there is any."""
+    alignment: int
+    """In bytes, at most 16: of the address and of the other modes' strides."""
+
+
+@dataclass(frozen=True)
+class ScalarSpec:
+    """The type of a scalar."""
+
+    dtype: str
