@@ -23,7 +23,7 @@ config.environment["PATH"] = os.pathsep.join(map(str, tools))
 config.environment["PYTHONPATH"] = str(build / "python")
 config.environment["TRUCHET_CACHE_DIR"] = str(build / "test/cache")
 config.substitutions += [
-    (r"%(truchet-opt|truchet|FileCheck|not|split-file)\b", r"\1"),
+    *((f"%{tool}", tool) for tool in ("truchet", "FileCheck", "not", "split-file")),
     ("%python", shlex.quote(config.python)),
     ("%root", shlex.quote(str(source.parent))),
     # `%exits 2 truchet ...` passes only if the command's exit status is 2.
