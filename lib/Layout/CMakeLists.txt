@@ -1,0 +1,7 @@
+add_truchet_library(TruchetLayout
+  Algebra.cpp
+  IntTuple.cpp
+  Layout.cpp
+  Notation.cpp
+  Swizzle.cpp
+)

@@ -1,0 +1,4 @@
+add_truchet_unittest(TruchetLayoutTests
+  GoldenTest.cpp
+  LINK TruchetLayout
+)
