@@ -1,0 +1,7 @@
+add_truchet_library(TruchetTarget
+  Atoms.cpp
+  InstructionDescriptor.cpp
+  MatrixDescriptor.cpp
+  Target.cpp
+  LINK TruchetLayout
+)

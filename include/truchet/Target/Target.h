@@ -1,0 +1,61 @@
+//===- Target.h - GPU architectures and their limits ------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_TARGET_TARGET_H
+#define TRUCHET_TARGET_TARGET_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+
+namespace truchet {
+
+/// One row of the table that verifiers and lowerings share.
+struct Target {
+  /// As PTX's `.target` and ptxas spell it.
+  llvm::StringRef name;
+  /// The PTX ISA version to emit, times ten.
+  int ptxVersion;
+
+  int64_t sharedBytesPerCta;
+  int64_t sharedBytesPerSm;
+  /// What the system takes from sharedBytesPerSm for each resident CTA.
+  int64_t reservedSharedBytesPerCta;
+
+  int registersPerSm;
+  /// The counts that `setmaxnreg` accepts: from the least to the most, in
+  /// steps.
+  int minRoleRegisters;
+  int maxRoleRegisters;
+  int registerStep;
+
+  int maxThreadsPerCta;
+  int maxThreadsPerSm;
+  /// The portable limit, which needs no function attribute.
+  int maxClusterSize;
+  int namedBarriers;
+
+  bool hasTma;
+  bool hasWgmma;
+  bool hasTcgen05;
+};
+
+/// Every target, the default first.
+llvm::ArrayRef<Target> getTargets();
+
+/// The target called `name`, or null.
+const Target *lookupTarget(llvm::StringRef name);
+
+inline constexpr int threadsPerWarp = 32;
+inline constexpr int warpsPerWarpgroup = 4;
+inline constexpr int threadsPerWarpgroup = threadsPerWarp * warpsPerWarpgroup;
+
+/// Shared memory interleaves its words over banks.
+inline constexpr int sharedBanks = 32;
+inline constexpr int sharedBankBytes = 4;
+
+} // namespace truchet
+
+#endif // TRUCHET_TARGET_TARGET_H

@@ -1,0 +1,102 @@
+//===- Atoms.cpp - What one instruction reads and writes ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Target/Atoms.h"
+
+#include "truchet/Target/Target.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+using namespace llvm;
+using namespace truchet;
+
+static constexpr WgmmaKind wgmmaKinds[] = {
+    // type, spelling, bits, k, MN-major, f16 accumulator, partner
+    {MmaType::F16, "f16", 16, 16, true, true, MmaType::F16},
+    {MmaType::BF16, "bf16", 16, 16, true, false, MmaType::BF16},
+    {MmaType::E4M3, "e4m3", 8, 32, false, true, MmaType::E5M2},
+    {MmaType::E5M2, "e5m2", 8, 32, false, true, MmaType::E4M3},
+};
+
+ArrayRef<WgmmaKind> truchet::getWgmmaKinds() { return wgmmaKinds; }
+
+const WgmmaKind &truchet::getWgmmaKind(MmaType type) {
+  return *find_if(wgmmaKinds,
+                  [&](const WgmmaKind &kind) { return kind.type == type; });
+}
+
+/// All fragments are built from one block of 8 rows: four neighbouring lanes
+/// share a row, each with `run` neighbouring columns. A warp has up to 16 rows,
+/// and a thread's values go along its run, then down, then across.
+static Layout getFragmentLayout(int rows, int run,
+                                std::optional<int> blocksAcross) {
+  SmallVector<Leaf> threads = {{4, run * rows}, {8, 1}};
+  if (rows > 16)
+    threads.push_back({rows / 16, 16});
+  SmallVector<Leaf> values = {{run, rows}};
+  if (rows > 8)
+    values.push_back({2, 8});
+  if (blocksAcross)
+    values.push_back({*blocksAcross, 4 * run * rows});
+  return Layout::fromModes(
+      {Layout::fromLeaves(threads), Layout::fromLeaves(values)});
+}
+
+Layout truchet::getWgmmaAccumulatorLayout(int n) {
+  assert(isValidWgmmaN(n) && "wgmma has no such N");
+  return getFragmentLayout(wgmmaM, /*run=*/2, n / 8);
+}
+
+Layout truchet::getWgmmaOperandALayout(int elementBits) {
+  assert((elementBits == 8 || elementBits == 16) && "wgmma has no such type");
+  return getFragmentLayout(wgmmaM, /*run=*/32 / elementBits, 2);
+}
+
+Layout truchet::getMmaSyncOperandALayout() {
+  return getFragmentLayout(16, /*run=*/2, 2);
+}
+
+Layout truchet::getMmaSyncOperandBLayout() {
+  return getFragmentLayout(8, /*run=*/2, 2);
+}
+
+Layout truchet::getMmaSyncAccumulatorLayout() {
+  return getFragmentLayout(16, /*run=*/2, std::nullopt);
+}
+
+StringRef truchet::stringifyMajor(Major major) {
+  return major == Major::K ? "K" : "MN";
+}
+
+bool truchet::isValidSwizzleWidth(int64_t swizzleBytes) {
+  return is_contained(swizzleWidths, swizzleBytes);
+}
+
+static int getRowBytes(int swizzleBytes) {
+  assert(isValidSwizzleWidth(swizzleBytes) && "no such swizzle");
+  return std::max(swizzleBytes, sharedChunkBytes);
+}
+
+Layout truchet::getSharedAtom(Major major, int swizzleBytes, int elementBits) {
+  int width = getRowBytes(swizzleBytes) * 8 / elementBits;
+  Leaf along = {width, 1}, down = {sharedAtomRows, width};
+  return major == Major::K ? Layout::fromLeaves({down, along})
+                           : Layout::fromLeaves({along, down});
+}
+
+Swizzle truchet::getByteSwizzle(int swizzleBytes) {
+  return getElementSwizzle(swizzleBytes, 8);
+}
+
+Swizzle truchet::getElementSwizzle(int swizzleBytes, int elementBits) {
+  // The low bits of the number of a 128-byte line flip a chunk's number in it.
+  constexpr int chunksPerLine =
+      sharedBanks * sharedBankBytes / sharedChunkBytes;
+  return {int(Log2_32(getRowBytes(swizzleBytes) / sharedChunkBytes)),
+          int(Log2_32(sharedChunkBytes * 8 / elementBits)),
+          int(Log2_32(chunksPerLine))};
+}
