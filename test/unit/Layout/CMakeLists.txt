@@ -1,4 +1,6 @@
 add_truchet_unittest(TruchetLayoutTests
   GoldenTest.cpp
+  LayoutTest.cpp
+  PropertyTest.cpp
   LINK TruchetLayout
 )
