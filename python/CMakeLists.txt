@@ -1,6 +1,7 @@
 find_package(nanobind REQUIRED CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
 
 nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
+  native/LayoutBindings.cpp
   native/Module.cpp
 )
 target_link_libraries(TruchetPython PRIVATE TruchetShared)

@@ -5,9 +5,14 @@ tablegen(LLVM Options.inc -gen-opt-parser-defs -I${LLVM_INCLUDE_DIR})
 add_truchet_library(TruchetCommand
   ${CMAKE_CURRENT_BINARY_DIR}/Options.inc
   Command.cpp
+  LayoutCommand.cpp
+  LayoutDrawing.cpp
+  LayoutExpression.cpp
+  LayoutFunctions.cpp
 
   LINK
   LLVMOption
+  TruchetTarget
 )
 target_include_directories(TruchetCommand SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(TruchetCommand PRIVATE TRUCHET_VERSION="${PROJECT_VERSION}")

@@ -78,7 +78,8 @@ char ExitError::ID;
 } // namespace
 
 static const std::initializer_list<Subcommand> subcommands = {
-    // {"layout", Layout, "EXPR", "Evaluate and draw a layout", runLayout, ""},
+    {"layout", Layout, "EXPR", "Evaluate and draw a layout", runLayout,
+     layoutDetails},
 };
 
 Error truchet::command::exitWith(ExitStatus status, const Twine &text) {

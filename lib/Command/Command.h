@@ -47,6 +47,9 @@ struct Invocation {
   llvm::StringRef buildPython;
 };
 
+llvm::Error runLayout(const Invocation &invocation);
+extern const char *const layoutDetails;
+
 } // namespace truchet::command
 
 #endif // TRUCHET_LIB_COMMAND_COMMAND_H

@@ -57,15 +57,15 @@ Layout truchet::getWgmmaOperandALayout(int elementBits) {
 }
 
 Layout truchet::getMmaSyncOperandALayout() {
-  return getFragmentLayout(16, /*run=*/2, 2);
+  return getFragmentLayout(mmaSyncM, /*run=*/2, 2);
 }
 
 Layout truchet::getMmaSyncOperandBLayout() {
-  return getFragmentLayout(8, /*run=*/2, 2);
+  return getFragmentLayout(mmaSyncN, /*run=*/2, 2);
 }
 
 Layout truchet::getMmaSyncAccumulatorLayout() {
-  return getFragmentLayout(16, /*run=*/2, std::nullopt);
+  return getFragmentLayout(mmaSyncM, /*run=*/2, std::nullopt);
 }
 
 StringRef truchet::stringifyMajor(Major major) {

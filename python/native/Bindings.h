@@ -29,6 +29,8 @@ T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
   return std::forward<T>(*value);
 }
 
+void bindLayout(nanobind::module_ module);
+
 } // namespace truchet::python
 
 #endif // TRUCHET_PYTHON_NATIVE_BINDINGS_H

@@ -24,5 +24,5 @@ void truchet::python::raise(const char *name, const std::string &message) {
 NB_MODULE(_native, module) {
   // Kernels are module-level objects, which Python need not free at exit.
   nb::set_leak_warnings(false);
-  // Topics: bindTopic(module.def_submodule("topic"));
+  bindLayout(module.def_submodule("layout"));
 }

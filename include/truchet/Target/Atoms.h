@@ -67,6 +67,9 @@ Layout getWgmmaOperandALayout(int elementBits);
 // mma.sync.m16n8k16, over one warp, with 16-bit operands
 //===----------------------------------------------------------------------===//
 
+inline constexpr int mmaSyncM = 16;
+inline constexpr int mmaSyncN = 8;
+
 Layout getMmaSyncOperandALayout();
 Layout getMmaSyncOperandBLayout();
 Layout getMmaSyncAccumulatorLayout();
