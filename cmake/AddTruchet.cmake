@@ -43,3 +43,17 @@ function(truchet_export_only name script)
     LINKER:--version-script=${script},-Bsymbolic,--as-needed,--no-undefined)
   set_property(TARGET ${name} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
+
+# truchet_use_mlir(<target>): builds on the dialect's headers, precompiled once.
+function(truchet_use_mlir name)
+  add_dependencies(${name} TruchetGenerated)
+  # These files are mostly templates, and little of the compiler's time.
+  target_compile_options(${name} PRIVATE -fno-exceptions $<$<CONFIG:Release>:-O1>
+    "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  if(name STREQUAL TruchetDialect)
+    target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib/Precompiled.h)
+  else()
+    target_precompile_headers(${name} REUSE_FROM TruchetDialect)
+  endif()
+endfunction()

@@ -1,0 +1,60 @@
+//===- Passes.td - Lowerings to NVVM -----------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_CONVERSION_PASSES_TD
+#define TRUCHET_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Truchet_Lowering<string name, string anchor = "::truchet::KernelOp">
+    : Pass<name, anchor> {
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect",
+                           "::mlir::NVVM::NVVMDialect",
+                           "::mlir::math::MathDialect",
+                           "::mlir::ub::UBDialect"];
+}
+
+def LowerTma : Truchet_Lowering<"truchet-lower-tma"> {
+  let summary = "Lower copies to tensor maps and bulk tensor instructions";
+}
+
+def LowerWgmma : Truchet_Lowering<"truchet-lower-wgmma"> {
+  let summary = "Lower MMAs to wgmma, and accumulators to variables";
+}
+
+def LowerMatrixCopies : Truchet_Lowering<"truchet-lower-matrix-copies"> {
+  let summary = "Lower the loads and stores that ldmatrix and stmatrix can do";
+}
+
+def LowerVectorCopies : Truchet_Lowering<"truchet-lower-vector-copies"> {
+  let summary = "Lower loads and stores to the widest accesses that are safe";
+}
+
+def LowerMbarriers : Truchet_Lowering<"truchet-lower-mbarriers"> {
+  let summary = "Lower mbarriers, and initialize them before the roles start";
+}
+
+def LowerDebug : Truchet_Lowering<"truchet-lower-debug", "::mlir::ModuleOp"> {
+  let summary = "Lower prints and assertions to calls of the device runtime";
+}
+
+def LowerTiles : Truchet_Lowering<"truchet-lower-tiles"> {
+  let summary = "Replace each tile by the registers of one thread";
+}
+
+def LowerMath : Truchet_Lowering<"truchet-lower-math"> {
+  let summary = "Lower math functions and 8-bit floats to NVIDIA's instructions";
+}
+
+def LowerRoles : Truchet_Lowering<"truchet-lower-roles"> {
+  let summary = "Turn roles into branches on the warp, with their barriers";
+}
+
+def LowerKernel : Truchet_Lowering<"truchet-lower-kernel", "::mlir::ModuleOp"> {
+  let summary = "Turn a kernel into an LLVM entry, and all in it into LLVM ops";
+}
+
+#endif // TRUCHET_CONVERSION_PASSES_TD

@@ -1,0 +1,74 @@
+//===- Ops.h - The truchet dialect ------------------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_OPS_H
+#define TRUCHET_DIALECT_IR_OPS_H
+
+#include "truchet/Layout/Layout.h"
+#include "truchet/Target/Target.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "truchet/Dialect/IR/Dialect.h.inc"
+#include "truchet/Dialect/IR/Enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "truchet/Dialect/IR/Attributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "truchet/Dialect/IR/Types.h.inc"
+
+namespace truchet {
+
+class LayoutConstraints;
+
+/// What carries out an access. All but the threads work asynchronously, and
+/// reach memory through the async proxy.
+enum class Engine : uint8_t { Threads, Mma, TmaLoad, TmaStore };
+
+struct Access {
+  /// A view, or a tile whose registers are held.
+  mlir::Value storage;
+  bool writes;
+  Engine engine;
+};
+
+/// The attributes of a kernel's arguments.
+inline constexpr llvm::StringLiteral argumentNameAttr = "truchet.name";
+inline constexpr llvm::StringLiteral unitStrideAttr = "truchet.unit_stride";
+inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
+
+mlir::LogicalResult verifyInRole(mlir::Operation *op);
+mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
+
+template <typename ConcreteOp>
+struct InRole : mlir::OpTrait::TraitBase<ConcreteOp, InRole> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
+    return verifyInRole(op);
+  }
+};
+
+template <typename ConcreteOp>
+struct Declaration : mlir::OpTrait::TraitBase<ConcreteOp, Declaration> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
+    return verifyDeclaration(op);
+  }
+};
+
+/// A shape for a message, such as "[128, ?]".
+std::string describeShape(llvm::ArrayRef<int64_t> shape);
+
+} // namespace truchet
+
+#include "truchet/Dialect/IR/Interfaces.h.inc"
+#define GET_OP_CLASSES
+#include "truchet/Dialect/IR/Ops.h.inc"
+
+#endif // TRUCHET_DIALECT_IR_OPS_H

@@ -1,0 +1,188 @@
+//===- RawOps.td - The raw layer ---------------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// An op that the compiler adds carries its `reason`, for `truchet report`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_RAWOPS_TD
+#define TRUCHET_DIALECT_IR_RAWOPS_TD
+
+class Truchet_SyncOp<string mnemonic> : Truchet_Op<mnemonic, [Truchet_InRole]> {
+  dag reasonArgument = (ins OptionalAttr<StrAttr>:$reason);
+}
+
+def Truchet_WaitOp : Truchet_SyncOp<"wait"> {
+  let summary = "Waits for all but the youngest groups of a queue";
+  let description = [{
+    The wait covers the groups of this thread's warpgroup for `mma`, and this
+    thread's own otherwise. `store_source` waits only until the stores have read
+    shared memory.
+
+    ```mlir
+    truchet.wait mma pending 1
+    ```
+  }];
+  let arguments = !con((ins Truchet_Queue:$queue,
+      ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<63>]>:$pending),
+      reasonArgument);
+  let assemblyFormat = "$queue `pending` $pending attr-dict";
+}
+
+def Truchet_FenceProxyOp : Truchet_SyncOp<"fence_proxy"> {
+  let summary = "Orders this thread's ordinary accesses before asynchronous ones";
+  let description = [{
+    ```mlir
+    truchet.fence_proxy shared
+    ```
+  }];
+  let arguments = !con((ins Truchet_Space:$space), reasonArgument);
+  let assemblyFormat = "$space attr-dict";
+  let hasVerifier = 1;
+}
+
+def Truchet_BarrierOp : Truchet_SyncOp<"sync"> {
+  let summary = "A barrier for each warp, or for each copy of the role";
+  let description = [{
+    ```mlir
+    truchet.sync role
+    ```
+  }];
+  let arguments = !con((ins Truchet_Group:$group), reasonArgument);
+  let assemblyFormat = "$group attr-dict";
+  let hasVerifier = 1;
+}
+
+def Truchet_NamedBarrierOp : Truchet_Op<"named_barrier", [Truchet_InRole]> {
+  let summary = "Waits or arrives at one of the CTA's numbered barriers";
+  let description = [{
+    The compiler keeps its own barriers off the numbers that the author uses.
+
+    ```mlir
+    truchet.named_barrier 3 threads 256 arrive_only
+    ```
+  }];
+  let arguments = (ins
+      ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<15>]>:$id,
+      I64Attr:$threads, UnitAttr:$arrive_only);
+  let assemblyFormat = [{
+    $id `threads` $threads (`arrive_only` $arrive_only^)? attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_ClusterSyncOp : Truchet_Op<"cluster_sync", [Truchet_InRole]> {
+  let summary = "A barrier for all the cluster's threads that have not left";
+  let description = [{
+    ```mlir
+    truchet.cluster_sync
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def Truchet_ElectOp : Truchet_Op<"elect", [Truchet_InRole]> {
+  let summary = "True in one thread of each group, the same each time";
+  let description = [{
+    ```mlir
+    %leader = truchet.elect role
+    ```
+  }];
+  let arguments = (ins Truchet_Group:$group);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$group attr-dict";
+}
+
+def Truchet_BarriersOp : Truchet_Op<"mbarriers", [Truchet_Declaration]> {
+  let summary = "An array of mbarriers, ready before any role starts";
+  let description = [{
+    A phase completes after `arrivals` arrivals and all the expected bytes. See
+    [mbarrier](https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-mbarrier).
+
+    ```mlir
+    %full = truchet.mbarriers "full" size 3 arrivals 1
+    truchet.role "both" warps 1 {
+      %zero = arith.constant 0 : i32
+      truchet.expect_bytes %full[%zero], 0
+      truchet.arrive %full[%zero] by role
+      truchet.wait_phase %full[%zero], %zero
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$name,
+      ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<4096>]>:$size,
+      ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1048575>]>:$arrivals,
+      OptionalAttr<I64Attr>:$offset);
+  let results = (outs Truchet_BarriersType:$result);
+  let assemblyFormat = [{
+    $name `size` $size `arrivals` $arrivals (`at` $offset^)? attr-dict
+  }];
+}
+
+def Truchet_ExpectBytesOp : Truchet_Op<"expect_bytes", [Truchet_InRole]> {
+  let summary = "Has an mbarrier's phase wait for more bytes";
+  let description = [{
+    Run by the thread that issues the role's copies. See `truchet.mbarriers`.
+  }];
+  let arguments = (ins Truchet_BarriersType:$barriers, I32:$index,
+      ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1048575>]>:$bytes);
+  let assemblyFormat = "$barriers `[` $index `]` `,` $bytes attr-dict";
+}
+
+def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
+  let summary = "Arrives at an mbarrier";
+  let description = [{
+    One thread of each group arrives, and releases only what is ordered before it.
+    With `across`, the group arrives at this barrier in every CTA that differs
+    from its own along at most one of those axes of the cluster. Such an arrival
+    releases ordinary accesses only with `cluster_scope`. Nothing happens if the
+    condition after `if` is false. See `truchet.mbarriers`.
+  }];
+  let arguments = (ins Truchet_BarriersType:$barriers, I32:$index,
+                       Optional<I1>:$condition, Truchet_Group:$group,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$across,
+                       UnitAttr:$cluster_scope);
+  let assemblyFormat = [{
+    $barriers `[` $index `]` `by` $group (`across` $across^)?
+    (`cluster_scope` $cluster_scope^)? (`if` $condition^)? attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase"> {
+  let summary = "Waits until an mbarrier has left the phase of a given parity";
+  let description = [{
+    Parity 1 passes at once on a new barrier. See `truchet.mbarriers`.
+  }];
+  let arguments = !con((ins Truchet_BarriersType:$barriers, I32:$index,
+                            I32:$parity, UnitAttr:$cluster_scope),
+                       reasonArgument);
+  let assemblyFormat = [{
+    $barriers `[` $index `]` `,` $parity (`cluster_scope` $cluster_scope^)?
+    attr-dict
+  }];
+}
+
+def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {
+  let summary = "PTX that each thread runs";
+  let description = [{
+    `$0`, `$1` and so on stand for the results and then the operands; `$$` is a
+    dollar sign.
+
+    ```mlir
+    %bits = truchet.inline_ptx "popc.b32 $0, $1;" (%i) : (i32) -> i32
+    ```
+  }];
+  let arguments = (ins StrAttr:$text,
+      Variadic<AnyTypeOf<[I1, I16, I32, I64, F32, F64]>>:$inputs);
+  let results = (outs Variadic<AnyTypeOf<[I1, I16, I32, I64, F32, F64]>>:$outputs);
+  let assemblyFormat = [{
+    $text ` ` `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // TRUCHET_DIALECT_IR_RAWOPS_TD

@@ -1,0 +1,177 @@
+//===- TileOps.td - Register tiles -------------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_TILEOPS_TD
+#define TRUCHET_DIALECT_IR_TILEOPS_TD
+
+class Truchet_TileOp<string mnemonic, list<Trait> traits = []>
+    : Truchet_Op<mnemonic, traits # [Pure, Truchet_InRole]>;
+
+// Rearranges one tile into another without moving data between threads.
+class Truchet_RearrangeOp<string mnemonic>
+    : Truchet_TileOp<mnemonic, [SameOperandsAndResultElementType,
+                                Truchet_ConstrainsLayouts]> {
+  let results = (outs Truchet_Tile:$result);
+  let hasVerifier = 1;
+}
+
+def Truchet_SplatOp : Truchet_TileOp<"splat", [
+    TypesMatchWith<"the scalar is an element of the tile", "result", "scalar",
+                   "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "A tile filled with one scalar";
+  let description = [{
+    ```mlir
+    %filled = truchet.splat %i : tensor<64x64xi32>
+    ```
+  }];
+  let arguments = (ins Truchet_Number:$scalar);
+  let results = (outs Truchet_Tile:$result);
+  let assemblyFormat = "$scalar attr-dict `:` type($result)";
+}
+
+def Truchet_IotaOp : Truchet_TileOp<"iota"> {
+  let summary = "The integers from zero";
+  let description = [{
+    ```mlir
+    %columns = truchet.iota : tensor<64xi32>
+    ```
+  }];
+  let results = (outs ConfinedType<StaticShapeTensorOf<[I32]>,
+      [HasAnyRankOfPred<[1]>], "a tile of i32 with one axis",
+      "::mlir::RankedTensorType">:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Truchet_BroadcastOp : Truchet_RearrangeOp<"broadcast"> {
+  let summary = "Repeats a tile along a new axis";
+  let description = [{
+    ```mlir
+    %columns = truchet.iota : tensor<64xi32>
+    %grid = truchet.broadcast %columns along 0 : tensor<64xi32> -> tensor<8x64xi32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, I64Attr:$axis);
+  let assemblyFormat = [{
+    $source `along` $axis attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
+  let summary = "Combines the elements along an axis";
+  let description = [{
+    The order is unspecified but fixed. Lanes exchange their parts by shuffles, so
+    the axis must not be spread over several warps. Every thread that held a part
+    gets the result. `max` and `min` keep NaN. Reducing the only axis gives a
+    scalar.
+
+    ```mlir
+    %top = truchet.reduce max %tile along 1 : tensor<64x64xf32> -> tensor<64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Reduction:$kind, Truchet_Tile:$source,
+                       I64Attr:$axis);
+  let results = (outs Truchet_TileOrScalar:$result);
+  let assemblyFormat = [{
+    $kind $source `along` $axis attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Truchet_ExtractOp : Truchet_RearrangeOp<"extract"> {
+  let summary = "A static slice of a tile";
+  let description = [{
+    Every thread must hold an equal share of the slice.
+
+    ```mlir
+    %right = truchet.extract %tile [0, 32] : tensor<64x64xf32> -> tensor<64x32xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, DenseI64ArrayAttr:$offsets);
+  let assemblyFormat = [{
+    $source $offsets attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Truchet_TransposeOp : Truchet_RearrangeOp<"transpose"> {
+  let summary = "A tile with its axes in another order";
+  let description = [{
+    Axis `i` of the result is axis `order[i]` of the source. Each element stays in
+    its thread.
+
+    ```mlir
+    %flipped = truchet.transpose %tile [1, 0] : tensor<64x64xf32> -> tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, DenseI64ArrayAttr:$order);
+  let assemblyFormat = [{
+    $source $order attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Truchet_ReshapeOp : Truchet_RearrangeOp<"reshape"> {
+  let summary = "A tile's elements in another shape, last axis fastest";
+  let description = [{
+    Each element stays in its thread.
+
+    ```mlir
+    %split = truchet.reshape %tile : tensor<64x64xf32> -> tensor<64x8x8xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
+def Truchet_WithLayoutOp : Truchet_TileOp<"with_layout", [
+    SameOperandsAndResultType, Truchet_ConstrainsLayouts]> {
+  let summary = "States the thread-value layout of a tile";
+  let description = [{
+    It converts nothing: a tile that needs another layout is an error.
+
+    ```mlir
+    %rows = truchet.with_layout %tile, <"((2,64),32):((2048,1),64)">
+        : tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, Truchet_LayoutAttr:$layout);
+  let results = (outs Truchet_Tile:$result);
+  let assemblyFormat = "$source `,` $layout attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Truchet_UnpackOp : Truchet_TileOp<"unpack"> {
+  let summary = "The elements of a tile that this thread holds";
+  let description = [{
+    They come in the order of their coordinates, last axis fastest. The tile must
+    have a layout.
+
+    ```mlir
+    %ones = arith.constant dense<1> : tensor<256xi32, #truchet.layout<"(128,2):(2,1)">>
+    %mine:2 = truchet.unpack %ones : tensor<256xi32, #truchet.layout<"(128,2):(2,1)">>
+    %again = truchet.pack %mine#1, %mine#0
+        : tensor<256xi32, #truchet.layout<"(128,2):(2,1)">>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$tile);
+  let results = (outs Variadic<Truchet_Number>:$elements);
+  let builders = [OpBuilder<(ins "::mlir::Value":$tile)>];
+  let assemblyFormat = [{
+    $tile attr-dict `:` custom<HeldElements>(type($tile), type($elements))
+  }];
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def Truchet_PackOp : Truchet_TileOp<"pack"> {
+  let summary = "A tile made of the elements that each thread gives";
+  let description = "The inverse of `truchet.unpack`.";
+  let arguments = (ins Variadic<Truchet_Number>:$elements);
+  let results = (outs Truchet_Tile:$tile);
+  let assemblyFormat = [{
+    $elements attr-dict `:` custom<HeldElements>(type($tile), type($elements))
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // TRUCHET_DIALECT_IR_TILEOPS_TD

@@ -1,0 +1,84 @@
+//===- View.h - Where a view's elements lie ---------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_VIEW_H
+#define TRUCHET_DIALECT_IR_VIEW_H
+
+#include "truchet/Dialect/IR/TileLayout.h"
+
+namespace truchet {
+
+/// A run-time integer as a constant plus multiples of values that are opaque.
+struct LinearForm {
+  static LinearForm of(mlir::OpFoldResult value);
+  void add(const LinearForm &other, int64_t factor);
+  /// A number known to divide it; zero if it is zero.
+  int64_t getDivisor() const;
+  bool hasSameTerms(const LinearForm &other) const;
+
+  llvm::SmallVector<std::pair<mlir::Value, int64_t>, 2> terms;
+  int64_t constant = 0;
+};
+
+/// A view traced back to its storage, with the ops on the way folded into one
+/// layout. That layout maps the view's coordinates to *positions*:
+///
+///     position(c) = sum of offsets[i].mode(offsets[i].index)
+///                 + sum of modes[j](c[j])
+///
+/// A logical position is a coordinate of the storage. A physical position is
+/// the same for a global view, whose strides are run-time values. For a shared
+/// view it has one axis: the offset in elements from the buffer's start, before
+/// swizzling.
+struct ResolvedView {
+  /// Both report at the offending op if the layouts do not compose. A physical
+  /// view needs its buffer to have a layout.
+  static mlir::FailureOr<ResolvedView> getLogical(mlir::Value view);
+  static mlir::FailureOr<ResolvedView> getPhysical(mlir::Value view);
+
+  struct Offset {
+    /// A constant, an i32, or for the field of a stage, that stage.
+    mlir::OpFoldResult index;
+    /// The last leaf keeps counting beyond its extent.
+    AxisLeaves mode;
+  };
+  /// From the position given by the first `numOffsets` offsets, only the next
+  /// `size` along `axis` exist. A tensor's own extents are edges as well, but
+  /// are not listed.
+  struct Edge {
+    unsigned axis;
+    unsigned numOffsets;
+    mlir::Value size;
+  };
+
+  /// A number known to divide the offsets' sum along `axis`; zero if it is
+  /// zero.
+  int64_t getOriginDivisor(unsigned axis) const;
+  /// What `coordinate` adds to the offsets' sum.
+  Coordinate getPosition(llvm::ArrayRef<int64_t> coordinate) const;
+  /// Leaves that walk along the view's modes, as leaves that walk along the
+  /// axes of positions. Fails if they do not compose.
+  std::optional<AxisLeaves> compose(llvm::ArrayRef<AxisLeaf> leaves) const;
+  /// The mode that starts with unit steps along `axis`.
+  std::optional<unsigned> findModeAlong(unsigned axis) const;
+  /// The buffer's or the argument's name.
+  std::string getName() const;
+
+  /// A kernel's argument, a shared buffer or an accumulator.
+  mlir::TypedValue<ViewType> root;
+  /// The stage of which this is a field, if any.
+  mlir::Value stage;
+  /// The number of axes of a position.
+  unsigned numAxes = 0;
+  /// A run-time extent is ShapedType::kDynamic, in a mode of one leaf.
+  llvm::SmallVector<AxisLeaves, 3> modes;
+  llvm::SmallVector<Offset> offsets;
+  llvm::SmallVector<Edge, 1> edges;
+};
+
+} // namespace truchet
+
+#endif // TRUCHET_DIALECT_IR_VIEW_H

@@ -1,0 +1,76 @@
+//===- Passes.td - Passes within the dialect ---------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_TRANSFORMS_PASSES_TD
+#define TRUCHET_DIALECT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Truchet_Pass<string name> : Pass<name, "::truchet::KernelOp">;
+
+def PromoteVariables : Truchet_Pass<"truchet-promote-variables"> {
+  let summary = "Turn variables into SSA values carried by control flow";
+  let dependentDialects = ["::mlir::ub::UBDialect"];
+}
+
+def StripDebug : Truchet_Pass<"truchet-strip-debug"> {
+  let summary = "Remove prints and assertions";
+}
+
+def AssignWarps : Truchet_Pass<"truchet-assign-warps"> {
+  let summary = "Give each role its warps, and check that the registers add up";
+  let description = [{
+    Roles made of whole warpgroups come first. Smaller ones share a warpgroup
+    with others that ask for the same number of registers.
+  }];
+}
+
+def ChooseSwizzles : Truchet_Pass<"truchet-choose-swizzles"> {
+  let summary = "Choose the layout and swizzle of each shared buffer";
+  let description = [{
+    A buffer is contiguous along the mode that its TMA copies need, else along K
+    of its MMAs, else along its last mode. It gets the widest swizzle that
+    divides what each of those uses takes of that mode.
+  }];
+}
+
+def InferLayouts : Truchet_Pass<"truchet-infer-layouts"> {
+  let summary = "Give every tile a thread-value layout";
+  let description = [{
+    MMAs and annotations fix layouts, which flow forwards, backwards and round
+    loops. Tiles that are still free then take the layout that suits their loads
+    and stores. Constants, iotas and what is computed from them alone are rebuilt
+    for each use. Data never moves between threads: two demands that differ are an
+    error.
+  }];
+}
+
+def DeferReleases : Truchet_Pass<"truchet-defer-releases"> {
+  let summary = "Check how stages are held, and turn lags into carried stages";
+}
+
+def PlaceWaits : Truchet_Pass<"truchet-place-waits"> {
+  let summary = "Insert the waits, fences and barriers that keep program order";
+  let description = [{
+    Each goes just before the first op that needs it, and leaves younger groups
+    in flight. A TMA load outside a ring gets an mbarrier of its own.
+  }];
+}
+
+def LowerRings : Truchet_Pass<"truchet-lower-rings"> {
+  let summary = "Turn rings into mbarriers, counts, indices and phases";
+  let description = [{
+    Each holder waits on an array of barriers at which the one before it arrives.
+    A role that multicasts waits before it leaves until its peers have released
+    every stage, since they arrive in its shared memory.
+  }];
+}
+
+def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {
+  let summary = "Place buffers and mbarriers in shared memory";
+}
+
+#endif // TRUCHET_DIALECT_TRANSFORMS_PASSES_TD
