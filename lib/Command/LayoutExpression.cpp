@@ -207,8 +207,11 @@ Expected<Node> Parser::parseName(int depth) {
     return make_error<NotationError>(
         start, formatv("unknown name '{0}'; {1}", name, suggestName(name)));
   tokens.consume(name);
-  if (function->maxArguments == 0)
+  // A constant needs no parentheses, and any that follow it hold a coordinate.
+  if (function->maxArguments == 0) {
+    tokens.consume("()");
     return makeCall(start, *function, std::vector<Node>());
+  }
   if (!tokens.consume("("))
     return tokens.expected("'(' and the arguments of " + name);
   return makeCall(start, *function, parseList(")", depth));

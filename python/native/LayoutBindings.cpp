@@ -9,7 +9,6 @@
 #include "truchet/Layout/Algebra.h"
 #include "truchet/Layout/Notation.h"
 
-#include <nanobind/operators.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -105,7 +104,7 @@ static void bindLayoutClass(nb::module_ &module) {
             return unwrap(self.evaluate(coordinate), "IndexError");
           },
           "The offset of an index or a coordinate.")
-      .def(nb::self == nb::self)
+      .def("__eq__", &Layout::operator==, nb::is_operator())
       .def("__hash__",
            [](const Layout &self) { return size_t(hash_value(self)); })
       .def("__str__", &Layout::str)
@@ -145,7 +144,7 @@ static void bindSwizzleClass(nb::module_ &module) {
             return self(toInteger(offset));
           },
           "offset"_a)
-      .def(nb::self == nb::self)
+      .def("__eq__", &Swizzle::operator==, nb::is_operator())
       .def("__hash__", [](Swizzle self) { return size_t(hash_value(self)); })
       .def("__str__", &Swizzle::str)
       .def("__repr__",

@@ -110,6 +110,7 @@ protected:
     return nest(leaves);
   }
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): failures must repeat.
   std::mt19937 random{20};
 };
 } // namespace
