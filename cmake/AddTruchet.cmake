@@ -40,7 +40,8 @@ set(TRUCHET_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/truchet)
 # truchet_export_only(<shared library> <version script>)
 function(truchet_export_only name script)
   target_link_options(${name} PRIVATE
-    LINKER:--version-script=${script},-Bsymbolic,--as-needed,--no-undefined)
+    LINKER:--version-script=${script},-Bsymbolic,--as-needed,--no-undefined
+    LINKER:--build-id=sha1)
   set_property(TARGET ${name} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 

@@ -1,8 +1,11 @@
 find_package(nanobind REQUIRED CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
 
 nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
+  native/Arguments.cpp
+  native/CompilerBindings.cpp
   native/LayoutBindings.cpp
   native/Module.cpp
+  native/RuntimeBindings.cpp
 )
 target_link_libraries(TruchetPython PRIVATE TruchetShared)
 set_target_properties(TruchetPython PROPERTIES

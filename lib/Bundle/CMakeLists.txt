@@ -1,0 +1,4 @@
+add_truchet_library(TruchetBundle
+  Format.cpp
+  Queries.cpp
+)

@@ -5,14 +5,25 @@ tablegen(LLVM Options.inc -gen-opt-parser-defs -I${LLVM_INCLUDE_DIR})
 add_truchet_library(TruchetCommand
   ${CMAKE_CURRENT_BINARY_DIR}/Options.inc
   Command.cpp
+  CompileCommand.cpp
+  Execution.cpp
+  HostArgument.cpp
+  HostTensor.cpp
+  Input.cpp
   LayoutCommand.cpp
   LayoutDrawing.cpp
   LayoutExpression.cpp
   LayoutFunctions.cpp
+  Npy.cpp
+  Python.cpp
+  Report.cpp
+  RunCommand.cpp
 
   LINK
   LLVMOption
+  TruchetRuntime
   TruchetTarget
+  TruchetToolkit
 )
 target_include_directories(TruchetCommand SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(TruchetCommand PRIVATE TRUCHET_VERSION="${PROJECT_VERSION}")

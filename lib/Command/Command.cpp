@@ -77,7 +77,40 @@ char ExitError::ID;
 
 } // namespace
 
+static constexpr StringLiteral kernelDetails = R"(
+KERNEL:
+  gemm                a shipped kernel; `truchet list` names them
+  FILE.py[:NAME]      a function marked @tr.kernel
+  FILE.mlir[:NAME]    a kernel in the truchet dialect
+  FILE.ptx[:ENTRY]    anyone's PTX; its arguments go by order
+  FILE                a bundle, from `truchet compile --emit bundle`
+
+SPEC:
+  a.npy               a NumPy file; bf16:a.npy converts its values
+  bf16[512,64]        random data, seeded by NAME
+  f32[512]=0          one value for every element; i32[3]=0,5,9 lists them
+  bf16[64,512].T      a transposed view, here 512x64 and column-major
+  i32:7               a scalar; a bare 7 takes the parameter's type
+  none                Python's None, or for PTX a null address
+  tensormap:128x64:128:a.npy
+                      for PTX, a TMA tensor map: the box, the swizzle in
+                      bytes (0, 32, 64 or 128) and the tensor
+
+  Types: f16 bf16 f32 f64 e4m3 e5m2 i8 i16 i32 i64, and for PTX u8 to u64.
+  An argument that is not given comes from the kernel's example.
+)";
+
 static const std::initializer_list<Subcommand> subcommands = {
+    {"list", List, "", "Name the shipped kernels", runList, ""},
+    {"compile", Compile, "KERNEL", "Compile to PTX, or to another form",
+     runCompile, kernelDetails},
+    {"run", Run, "KERNEL", "Run on a GPU if there is one, else on the emulator",
+     runRun, kernelDetails},
+    {"check", Check, "KERNEL", "Find races, hangs and misuse, on the emulator",
+     runCheck, kernelDetails},
+    {"report", Report, "KERNEL",
+     "Show registers, bank conflicts, inserted waits and unit load", runReport,
+     kernelDetails},
     {"layout", Layout, "EXPR", "Evaluate and draw a layout", runLayout,
      layoutDetails},
 };

@@ -47,6 +47,11 @@ struct Invocation {
   llvm::StringRef buildPython;
 };
 
+llvm::Error runList(const Invocation &invocation);
+llvm::Error runCompile(const Invocation &invocation);
+llvm::Error runRun(const Invocation &invocation);
+llvm::Error runCheck(const Invocation &invocation);
+llvm::Error runReport(const Invocation &invocation);
 llvm::Error runLayout(const Invocation &invocation);
 extern const char *const layoutDetails;
 

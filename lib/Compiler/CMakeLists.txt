@@ -1,0 +1,8 @@
+add_truchet_library(TruchetToolkit
+  Cache.cpp
+  CompileCached.cpp
+  Ptxas.cpp
+
+  LINK
+  TruchetBundle
+)

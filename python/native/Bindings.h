@@ -18,6 +18,9 @@
 
 namespace truchet::python {
 
+/// Decodes text that may quote a file which is not UTF-8.
+nanobind::str toText(llvm::StringRef bytes);
+
 /// Raises the class `name` of truchet._errors, or else of builtins.
 [[noreturn]] void raise(const char *name, const std::string &message);
 
@@ -29,6 +32,8 @@ T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
   return std::forward<T>(*value);
 }
 
+void bindCompiler(nanobind::module_ module);
+void bindRuntime(nanobind::module_ module);
 void bindLayout(nanobind::module_ module);
 
 } // namespace truchet::python

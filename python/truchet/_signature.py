@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+DTYPES = ("f16", "bf16", "f32", "f64", "e4m3", "e5m2", "i8", "i16", "i32", "i64")
+
 
 @dataclass(frozen=True)
 class TensorSpec:
     """What the code may assume of a tensor."""
 
     dtype: str
-    """One of f16, bf16, f32, f64, e4m3, e5m2, i8, i16, i32 and i64."""
+    """One of DTYPES."""
     shape: tuple[int | None, ...]
     """None where the extent is a run-time value."""
     unit_stride: int | None

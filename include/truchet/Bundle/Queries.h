@@ -1,0 +1,31 @@
+//===- Queries.h - Questions about a bundle ---------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_BUNDLE_QUERIES_H
+#define TRUCHET_BUNDLE_QUERIES_H
+
+#include "truchet/Bundle/Bundle.h"
+
+#include "llvm/Support/Error.h"
+
+namespace truchet::bundle {
+
+/// The name that users write, such as "bf16".
+llvm::StringRef getName(DataType type);
+std::optional<DataType> parseDataType(llvm::StringRef name);
+/// In bytes.
+unsigned getSize(DataType type);
+bool isInteger(DataType type);
+
+/// Spells an expression as Python would, such as "a.shape[1] * 2".
+std::string format(const Expression &expression, const Bundle &bundle);
+
+/// Checks every index and count, so that the runtime may rely on them.
+llvm::Error verify(const Bundle &bundle);
+
+} // namespace truchet::bundle
+
+#endif // TRUCHET_BUNDLE_QUERIES_H

@@ -1,0 +1,83 @@
+//===- Ptxas.h - NVIDIA's ptxas and nvdisasm --------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_COMPILER_PTXAS_H
+#define TRUCHET_COMPILER_PTXAS_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace truchet {
+
+/// What ptxas makes of a module, and says about it.
+struct Assembly {
+  struct Entry {
+    std::string name;
+    unsigned registers = 0;
+    unsigned stackBytes = 0;
+    unsigned spillStoreBytes = 0;
+    unsigned spillLoadBytes = 0;
+    unsigned staticSharedBytes = 0;
+  };
+  /// A warning, or a C75xx note of lost speed, which ptxas gives with status 0.
+  struct Note {
+    /// Such as "C7510", or empty.
+    std::string code;
+    std::string message;
+    /// The FILE:LINE:COL that `.loc` gives, or else one in the PTX.
+    std::string location;
+  };
+
+  /// Reads the output of `ptxas -v` for the PTX text called `name`.
+  static Assembly parseLog(llvm::StringRef log, llvm::StringRef ptx,
+                           llvm::StringRef name);
+
+  std::string cubin;
+  std::vector<Entry> entries;
+  std::vector<Note> notes;
+};
+
+/// ptxas refused the PTX, as opposed to failing to run. The message has the
+/// FILE:LINE:COL: error: form.
+class RefusedPtx : public llvm::ErrorInfo<RefusedPtx, llvm::StringError> {
+public:
+  static char ID; // NOLINT(readability-identifier-naming)
+
+  explicit RefusedPtx(const llvm::Twine &message)
+      : ErrorInfo(llvm::inconvertibleErrorCode(), message) {}
+};
+
+/// Finds and runs NVIDIA's tools. Each is looked for in TRUCHET_PTXAS or
+/// TRUCHET_NVDISASM (empty for none), on PATH, in NVIDIA's wheels, and last in
+/// CUDA_HOME and /usr/local/cuda.
+class Toolkit {
+public:
+  /// `sitePackages` are the folders where wheels may be installed.
+  explicit Toolkit(std::vector<std::string> sitePackages = {})
+      : sitePackages(std::move(sitePackages)) {}
+
+  bool hasPtxas() const { return find("ptxas").has_value(); }
+  /// Text that changes whenever ptxas or its flags do; empty if there is none.
+  std::string identifyPtxas() const;
+
+  /// `name` stands for the PTX in messages.
+  llvm::Expected<Assembly> assemble(llvm::StringRef ptx, llvm::StringRef arch,
+                                    llvm::StringRef name) const;
+  llvm::Expected<std::string> disassemble(llvm::StringRef cubin) const;
+
+private:
+  std::optional<std::string> find(llvm::StringRef tool) const;
+
+  std::vector<std::string> sitePackages;
+};
+
+} // namespace truchet
+
+#endif // TRUCHET_COMPILER_PTXAS_H

@@ -1,0 +1,201 @@
+//===- Queries.cpp - Questions about a bundle -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Bundle/Queries.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+using namespace llvm;
+using namespace truchet;
+using namespace truchet::bundle;
+
+namespace {
+struct TypeInfo {
+  StringLiteral name;
+  unsigned size;
+};
+} // namespace
+
+/// In the order of DataType.
+static constexpr TypeInfo typeInfos[] = {
+    {"f16", 2},  {"bf16", 2}, {"f32", 4}, {"f64", 8}, {"e4m3", 1},
+    {"e5m2", 1}, {"i8", 1},   {"i16", 2}, {"i32", 4}, {"i64", 8}};
+
+StringRef bundle::getName(DataType type) {
+  return typeInfos[static_cast<size_t>(type)].name;
+}
+
+std::optional<DataType> bundle::parseDataType(StringRef name) {
+  for (auto [index, info] : enumerate(typeInfos))
+    if (info.name == name)
+      return static_cast<DataType>(index);
+  return std::nullopt;
+}
+
+unsigned bundle::getSize(DataType type) {
+  return typeInfos[static_cast<size_t>(type)].size;
+}
+
+bool bundle::isInteger(DataType type) { return getName(type).front() == 'i'; }
+
+std::string bundle::format(const Expression &expression, const Bundle &bundle) {
+  auto name = [&] { return bundle.parameters[expression.parameter].name; };
+  auto infix = [&](StringRef symbol) {
+    auto operand = [&](unsigned index) {
+      const Expression &inner = expression.operands[index];
+      std::string text = format(inner, bundle);
+      return inner.operands.empty() ? text : "(" + text + ")";
+    };
+    return formatv("{0} {1} {2}", operand(0), symbol, operand(1)).str();
+  };
+  auto call = [&](StringRef function) {
+    return formatv("{0}({1}, {2})", function,
+                   format(expression.operands[0], bundle),
+                   format(expression.operands[1], bundle))
+        .str();
+  };
+  using enum Expression::Kind;
+  switch (expression.kind) {
+  case Constant:
+    return std::to_string(expression.value);
+  case Scalar:
+    return name();
+  case Extent:
+    return formatv("{0}.shape[{1}]", name(), expression.value);
+  case Stride:
+    return formatv("{0}.stride[{1}]", name(), expression.value);
+  case SmCount:
+    return "sm_count";
+  case ResidentClusters:
+    return "resident_clusters";
+  case Add:
+    return infix("+");
+  case Sub:
+    return infix("-");
+  case Mul:
+    return infix("*");
+  case FloorDiv:
+    return infix("//");
+  case Mod:
+    return infix("%");
+  case CeilDiv:
+    return call("ceil_div");
+  case Min:
+    return call("min");
+  case Max:
+    return call("max");
+  }
+  llvm_unreachable("unknown expression");
+}
+
+static const Parameter *findParameter(const Bundle &bundle, unsigned index,
+                                      bool isTensor) {
+  if (index >= bundle.parameters.size() ||
+      bundle.parameters[index].isTensor != isTensor)
+    return nullptr;
+  return &bundle.parameters[index];
+}
+
+static bool isValid(const Expression &expression, const Bundle &bundle) {
+  using enum Expression::Kind;
+  bool isLeaf = expression.operands.empty();
+  switch (expression.kind) {
+  case Constant:
+  case SmCount:
+  case ResidentClusters:
+    return isLeaf;
+  case Scalar: {
+    const Parameter *scalar =
+        findParameter(bundle, expression.parameter, false);
+    return isLeaf && scalar && isInteger(scalar->type);
+  }
+  case Extent:
+  case Stride: {
+    const Parameter *tensor = findParameter(bundle, expression.parameter, true);
+    return isLeaf && tensor &&
+           static_cast<uint64_t>(expression.value) < tensor->shape.size();
+  }
+  default:
+    return expression.operands.size() == 2 &&
+           isValid(expression.operands[0], bundle) &&
+           isValid(expression.operands[1], bundle);
+  }
+}
+
+static bool isValid(const Parameter &parameter, const Bundle &) {
+  return isPowerOf2_32(parameter.alignment) &&
+         (!parameter.unitStrideMode ||
+          *parameter.unitStrideMode < parameter.shape.size());
+}
+
+static bool isValid(const Requirement &requirement, const Bundle &bundle) {
+  return isValid(requirement.left, bundle) &&
+         isValid(requirement.right, bundle);
+}
+
+static bool isValid(const Workspace &workspace, const Bundle &bundle) {
+  return isValid(workspace.bytes, bundle);
+}
+
+static bool isValid(const EntryArgument &argument, const Bundle &bundle) {
+  using Kind = EntryArgument::Kind;
+  switch (argument.kind) {
+  case Kind::Address:
+  case Kind::Scalar:
+    return findParameter(bundle, argument.index,
+                         argument.kind == Kind::Address);
+  case Kind::Int32:
+  case Kind::Int64:
+    return isValid(argument.value, bundle);
+  case Kind::TensorMap:
+    return argument.index < bundle.tensorMaps.size();
+  case Kind::Workspace:
+    return argument.index < bundle.workspaces.size();
+  }
+  llvm_unreachable("unknown entry argument");
+}
+
+template <typename Range>
+static bool areValid(const Range &range, const Bundle &bundle) {
+  return all_of(range, [&](const auto &item) { return isValid(item, bundle); });
+}
+
+static bool isValid(const TensorMap &map, const Bundle &bundle) {
+  size_t rank = map.extents.size();
+  return findParameter(bundle, map.parameter, true) && rank >= 1 && rank <= 5 &&
+         map.strides.size() == rank - 1 && map.box.size() == rank &&
+         is_contained({0u, 32u, 64u, 128u}, map.swizzleBytes) &&
+         areValid(map.extents, bundle) && areValid(map.strides, bundle);
+}
+
+static bool isValid(const std::variant<ZeroStep, LaunchStep> &step,
+                    const Bundle &bundle) {
+  if (const auto *zero = std::get_if<ZeroStep>(&step))
+    return zero->workspace < bundle.workspaces.size();
+  const auto &launch = std::get<LaunchStep>(step);
+  return launch.threads && !is_contained(launch.cluster, 0u) &&
+         areValid(launch.grid, bundle) && areValid(launch.arguments, bundle);
+}
+
+Error bundle::verify(const Bundle &bundle) {
+  std::string fault;
+  auto check = [&](const auto &items, StringRef noun) {
+    for (auto [index, item] : enumerate(items))
+      if (fault.empty() && !isValid(item, bundle))
+        fault = formatv("{0} {1}", noun, index);
+  };
+  check(bundle.parameters, "parameter");
+  check(bundle.requirements, "requirement");
+  check(bundle.tensorMaps, "tensor map");
+  check(bundle.workspaces, "workspace");
+  check(bundle.steps, "step");
+  if (fault.empty())
+    return Error::success();
+  return createStringError(fault + " of the bundle '" + bundle.name +
+                           "' is malformed");
+}

@@ -1,0 +1,121 @@
+//===- Npy.cpp - NumPy's .npy files ---------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Command/HostTensor.h"
+
+#include "llvm/Support/Endian.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace truchet::command;
+
+static constexpr StringLiteral magic = "\x93NUMPY";
+
+/// NumPy's type codes. It saves the types of ml_dtypes as raw bytes, or in the
+/// case of e5m2 as a one-byte float.
+static constexpr std::pair<StringLiteral, StringLiteral> typeCodes[] = {
+    {"f2", "f16"},  {"f4", "f32"},  {"f8", "f64"},  {"i1", "i8"},
+    {"i2", "i16"},  {"i4", "i32"},  {"i8", "i64"},  {"u1", "u8"},
+    {"u2", "u16"},  {"u4", "u32"},  {"u8", "u64"},  {"b1", "u8"},
+    {"V2", "bf16"}, {"V1", "e4m3"}, {"f1", "e5m2"}, {"V1", "e5m2"}};
+
+/// The text from the value of `key` onwards, in a Python dictionary literal.
+static StringRef findValue(StringRef header, StringRef key) {
+  StringRef rest = header.split(key).second.drop_while(
+      [](char character) { return character == '\'' || character == '"'; });
+  rest = rest.ltrim();
+  return rest.consume_front(":") ? rest.ltrim() : "";
+}
+
+static Error parseType(StringRef value, NpyFile &file) {
+  if (!value.consume_front("'") && !value.consume_front("\""))
+    return createStringError("its header gives no plain element type");
+  StringRef descriptor = value.substr(0, value.find_first_of("'\""));
+  file.isBigEndian = descriptor.starts_with(">");
+  for (auto [code, name] : typeCodes) {
+    if (descriptor.ltrim("<>|=") == code) {
+      file.tensor.type = *ElementType::parse(name);
+      return Error::success();
+    }
+  }
+  return createStringError("its element type '" + descriptor.take_front(16) +
+                           "' is neither an integer nor a real number");
+}
+
+static Error parseShape(StringRef value, HostTensor &tensor) {
+  bool isValid = value.consume_front("(");
+  while (isValid && !(value = value.ltrim(", ")).starts_with(")"))
+    isValid = !value.consumeInteger(10, tensor.shape.emplace_back());
+  if (!isValid)
+    return createStringError("its header gives no shape");
+  return tensor.verifyShape();
+}
+
+Expected<NpyFile> NpyFile::parse(StringRef bytes) {
+  if (!bytes.consume_front(magic) || bytes.size() < 6)
+    return createStringError("it is not a .npy file");
+  unsigned version = static_cast<uint8_t>(bytes[0]);
+  if (version < 1 || version > 3)
+    return createStringError("its format version is %u, not 1, 2 or 3",
+                             version);
+  size_t length = version == 1 ? support::endian::read16le(bytes.data() + 2)
+                               : support::endian::read32le(bytes.data() + 2);
+  bytes = bytes.drop_front(version == 1 ? 4 : 6);
+  if (length > bytes.size())
+    return createStringError("it ends inside its header");
+  StringRef header = bytes.take_front(length);
+
+  NpyFile file;
+  if (Error error = parseType(findValue(header, "descr"), file))
+    return error;
+  if (Error error = parseShape(findValue(header, "shape"), file.tensor))
+    return error;
+  StringRef order = findValue(header, "fortran_order");
+  file.tensor.isColumnMajor = order.starts_with("True");
+  if (!file.tensor.isColumnMajor && !order.starts_with("False"))
+    return createStringError("its header gives no order");
+
+  file.elements = bytes.substr(length, file.tensor.getBytes());
+  if (file.elements.size() < file.tensor.getBytes())
+    return createStringError(formatv(
+        "it has {0} bytes of data, but {1} needs {2}", file.elements.size(),
+        file.tensor.describe(), file.tensor.getBytes()));
+  return file;
+}
+
+Expected<HostTensor> NpyFile::read() const {
+  HostTensor result{tensor.type, tensor.shape, tensor.isColumnMajor};
+  if (Error error = result.allocate())
+    return error;
+  char *data = result.data->getBufferStart();
+  copy(elements, data);
+  unsigned size = tensor.type.getSize();
+  if (isBigEndian)
+    for (size_t offset = 0; offset < elements.size(); offset += size)
+      std::reverse(data + offset, data + offset + size);
+  return result;
+}
+
+std::string NpyFile::write(const HostTensor &tensor) {
+  // NumPy cannot load a one-byte float, so e5m2 takes its later code.
+  std::string name = tensor.type.getName();
+  const auto *entry = find_if(typeCodes, [&](auto pair) {
+    return pair.second == name && pair.first != "f1";
+  });
+  std::string header = formatv(
+      "{{'descr': '<{0}', 'fortran_order': {1}, 'shape': ({2}{3}), }",
+      entry->first, tensor.isColumnMajor ? "True" : "False",
+      iterator_range(tensor.shape), tensor.shape.size() == 1 ? "," : "");
+  constexpr size_t prefixBytes = magic.size() + 4, dataAlignment = 64;
+  header.append(
+      offsetToAlignment(prefixBytes + header.size() + 1, Align(dataAlignment)),
+      ' ');
+  header += '\n';
+  char versionAndLength[4] = {1, 0};
+  support::endian::write16le(versionAndLength + 2, header.size());
+  std::string file = magic.str().append(versionAndLength, 4) + header;
+  return file.append(tensor.data->getBufferStart(), tensor.getBytes());
+}

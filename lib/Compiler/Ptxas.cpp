@@ -1,0 +1,294 @@
+//===- Ptxas.cpp - NVIDIA's ptxas and nvdisasm ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Compiler/Ptxas.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/BinaryFormat/ELF.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
+
+using namespace llvm;
+using namespace truchet;
+
+char RefusedPtx::ID;
+
+namespace {
+
+struct ToolRun {
+  int status = 0;
+  /// Standard output and standard error.
+  std::string log;
+  std::string output;
+};
+
+/// Maps lines of PTX to the source that their `.loc` directives name.
+class LineTable {
+public:
+  LineTable(StringRef ptx, StringRef name) : name(name) {
+    ptx.split(lines, '\n');
+  }
+
+  std::string getPtxLocation(unsigned line) const {
+    return formatv("{0}:{1}:1", name, std::max(line, 1u));
+  }
+
+  std::string getSourceLocation(unsigned line) const {
+    for (StringRef text : reverse(ArrayRef(lines).take_front(line))) {
+      if (text.contains(".entry"))
+        break;
+      SmallVector<StringRef, 4> words;
+      SplitString(text, words, " \t,");
+      if (words.size() < 4 || words[0] != ".loc" || words[2] == "0")
+        continue;
+      if (std::optional<StringRef> file = findFile(words[1]))
+        return formatv("{0}:{1}:{2}", *file, words[2], words[3]);
+    }
+    return getPtxLocation(line);
+  }
+
+  /// Of the first `instruction` in a function, or else of the function.
+  std::string getFunctionLocation(StringRef function,
+                                  StringRef instruction) const {
+    auto contains = [](StringRef part) {
+      return [=](StringRef text) { return text.contains(part); };
+    };
+    std::string header = (".entry " + function).str();
+    const auto *entry = find_if(lines, contains(header));
+    const auto *found = std::find_if(entry, lines.end(), contains(instruction));
+    if (found != lines.end())
+      return getSourceLocation(found - lines.begin() + 1);
+    return getPtxLocation(entry == lines.end() ? 1 : entry - lines.begin() + 1);
+  }
+
+private:
+  std::optional<StringRef> findFile(StringRef number) const {
+    for (StringRef text : reverse(lines)) {
+      auto [directive, rest] = getToken(text);
+      if (directive == ".file" && getToken(rest).first == number)
+        return rest.split('"').second.split('"').first;
+    }
+    return std::nullopt;
+  }
+
+  StringRef name;
+  SmallVector<StringRef, 0> lines;
+};
+
+} // namespace
+
+static std::string readOrEmpty(const Twine &path) {
+  auto buffer = MemoryBuffer::getFile(path);
+  return buffer ? (*buffer)->getBuffer().str() : "";
+}
+
+/// Runs a tool in a folder of its own. In `arguments`, INPUT and OUTPUT stand
+/// for the paths of two files there.
+static Expected<ToolRun>
+runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
+  auto cannotRun = [&](const Twine &reason) {
+    return createStringError("cannot run " + program + ": " + reason);
+  };
+  SmallString<128> folder;
+  if (std::error_code code = sys::fs::createUniqueDirectory("truchet", folder))
+    return cannotRun("no temporary folder: " + code.message());
+  scope_exit remove([&] { (void)sys::fs::remove_directories(folder); });
+  std::string inputPath = (folder + "/input").str(),
+              outputPath = (folder + "/output").str(),
+              logPath = (folder + "/log").str();
+
+  std::error_code code;
+  raw_fd_ostream os(inputPath, code);
+  if (!code) {
+    os << input;
+    os.close();
+    code = os.error();
+    os.clear_error();
+  }
+  if (code)
+    return cannotRun("writing " + inputPath + ": " + code.message());
+
+  SmallVector<StringRef> words = {program};
+  for (StringRef argument : arguments)
+    words.push_back(argument == "INPUT"    ? inputPath
+                    : argument == "OUTPUT" ? outputPath
+                                           : argument);
+  std::string failure;
+  int status = sys::ExecuteAndWait(program, words, std::nullopt,
+                                   {"", logPath, logPath}, 0, 0, &failure);
+  if (status < 0)
+    return cannotRun(failure);
+  return ToolRun{status, readOrEmpty(logPath), readOrEmpty(outputPath)};
+}
+
+std::optional<std::string> Toolkit::find(StringRef tool) const {
+  if (std::optional<std::string> chosen =
+          sys::Process::GetEnv("TRUCHET_" + tool.upper()))
+    return chosen->empty() ? std::nullopt : chosen;
+  if (ErrorOr<std::string> path = sys::findProgramByName(tool))
+    return *path;
+  std::vector<std::string> roots;
+  for (const std::string &folder : sitePackages)
+    roots.push_back(folder + "/nvidia/cu13");
+  if (std::optional<std::string> home = sys::Process::GetEnv("CUDA_HOME"))
+    roots.push_back(*home);
+  roots.emplace_back("/usr/local/cuda");
+  for (const std::string &root : roots)
+    if (sys::fs::can_execute(root + "/bin/" + tool))
+      return (root + "/bin/" + tool).str();
+  return std::nullopt;
+}
+
+std::string Toolkit::identifyPtxas() const {
+  std::optional<std::string> ptxas = find("ptxas");
+  if (!ptxas)
+    return "";
+  // The file may be a wrapper script, whose own size and date say too little.
+  sys::fs::file_status status;
+  (void)sys::fs::status(*ptxas, status);
+  Expected<ToolRun> run = runTool(*ptxas, {"--version"}, "");
+  return formatv("{0} {1} {2} {3}", status.getSize(),
+                 status.getLastModificationTime().time_since_epoch().count(),
+                 sys::Process::GetEnv("PTXAS_OPTIONS").value_or(""),
+                 run ? run->log : toString(run.takeError()));
+}
+
+static Error explainMissing(StringRef tool, StringRef wheel) {
+  return createStringError("cannot find " + tool +
+                           "; install it with `pip install " + wheel +
+                           "`, put it on PATH or set TRUCHET_" + tool.upper());
+}
+
+/// The number that `pattern` captures in `text`, or zero.
+static unsigned findNumber(StringRef text, StringRef pattern) {
+  SmallVector<StringRef, 2> groups;
+  unsigned number = 0;
+  if (Regex(pattern).match(text, &groups))
+    to_integer(groups[1], number, 10);
+  return number;
+}
+
+static StringRef findQuoted(StringRef text, StringRef before) {
+  return text.split(before).second.split('\'').second.split('\'').first;
+}
+
+/// The text after the severity in "ptxas FILE, line 3; error   : text".
+static StringRef getMessage(StringRef line) {
+  return line.split(" : ").second.trim();
+}
+
+static Assembly::Note parseNote(StringRef line, const LineTable &table) {
+  Assembly::Note note;
+  StringRef message = getMessage(line);
+  if (message.starts_with("(C")) {
+    note.code = message.drop_front().split(')').first;
+    message = message.split(')').second.ltrim();
+  }
+  note.message = message;
+  if (unsigned number = findNumber(line, "line ([0-9]+)"))
+    note.location = table.getSourceLocation(number);
+  else
+    note.location = table.getFunctionLocation(
+        findQuoted(message, "function"),
+        message.contains("setmaxnreg") ? "setmaxnreg"
+        : message.contains("wgmma")    ? "wgmma.mma_async"
+                                       : ".entry");
+  return note;
+}
+
+Assembly Assembly::parseLog(StringRef log, StringRef ptx, StringRef name) {
+  Assembly assembly;
+  LineTable table(ptx, name);
+  // The properties of device functions are listed too, and are not an entry's.
+  Entry *entry = nullptr;
+  for (StringRef line : split(log, '\n')) {
+    if (line.contains(": (C75") || line.contains(" warning :")) {
+      assembly.notes.push_back(parseNote(line, table));
+    } else if (line.contains("Compiling entry function")) {
+      entry = &assembly.entries.emplace_back();
+      entry->name = findQuoted(line, "function");
+    } else if (entry && line.contains("Function properties for")) {
+      if (line.rsplit(' ').second != entry->name)
+        entry = nullptr;
+    } else if (entry && line.contains("bytes stack frame")) {
+      entry->stackBytes = findNumber(line, "([0-9]+) bytes stack frame");
+      entry->spillStoreBytes = findNumber(line, "([0-9]+) bytes spill stores");
+      entry->spillLoadBytes = findNumber(line, "([0-9]+) bytes spill loads");
+    } else if (entry && line.contains(" registers")) {
+      entry->registers = findNumber(line, "([0-9]+) registers");
+      entry->staticSharedBytes = findNumber(line, "([0-9]+) bytes smem");
+    }
+  }
+  return assembly;
+}
+
+/// A full disk can cut the output short. Its header tables come last.
+static bool isWholeElf(StringRef bytes) {
+  ELF::Elf64_Ehdr header;
+  if (bytes.size() < sizeof header)
+    return false;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  return header.checkMagic() &&
+         header.e_shoff + header.e_shnum * header.e_shentsize <= bytes.size() &&
+         header.e_phoff + header.e_phnum * header.e_phentsize <= bytes.size();
+}
+
+static Error explainRefusal(StringRef log, StringRef ptx, StringRef name) {
+  LineTable table(ptx, name);
+  std::string text;
+  for (StringRef line : split(log, '\n')) {
+    bool isError = line.contains(" error   :") || line.contains(" fatal   :");
+    if (!isError || (!text.empty() && line.contains("aborted due to errors")))
+      continue;
+    if (line.contains("could not be opened"))
+      return createStringError("ptxas failed: " + getMessage(line));
+    unsigned number = findNumber(line, ", line ([0-9]+);");
+    std::string place = table.getPtxLocation(number);
+    text += formatv("{0}: error: ptxas: {1}\n", place, getMessage(line));
+    if (std::string source = table.getSourceLocation(number); source != place)
+      text += source + ": note: compiled from here\n";
+  }
+  if (text.empty())
+    return createStringError("ptxas failed: " + log.trim());
+  return make_error<RefusedPtx>(StringRef(text).rtrim());
+}
+
+Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
+                                     StringRef name) const {
+  std::optional<std::string> ptxas = find("ptxas");
+  if (!ptxas)
+    return explainMissing("ptxas", "nvidia-cuda-nvcc");
+  std::string target = ("--gpu-name=" + arch).str();
+  Expected<ToolRun> run =
+      runTool(*ptxas, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx);
+  if (!run)
+    return run.takeError();
+  if (run->status)
+    return explainRefusal(run->log, ptx, name);
+  if (!isWholeElf(run->output))
+    return createStringError(
+        "ptxas wrote no whole cubin; is the temporary folder's disk full?");
+  Assembly assembly = Assembly::parseLog(run->log, ptx, name);
+  assembly.cubin = std::move(run->output);
+  return assembly;
+}
+
+Expected<std::string> Toolkit::disassemble(StringRef cubin) const {
+  std::optional<std::string> nvdisasm = find("nvdisasm");
+  if (!nvdisasm)
+    return explainMissing("nvdisasm", "nvidia-cuda-nvdisasm");
+  Expected<ToolRun> run = runTool(*nvdisasm, {"--print-code", "INPUT"}, cubin);
+  if (!run)
+    return run.takeError();
+  if (run->status)
+    return createStringError("nvdisasm failed: " + StringRef(run->log).trim());
+  return std::move(run->log);
+}

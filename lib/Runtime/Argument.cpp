@@ -1,0 +1,143 @@
+//===- Argument.cpp - A tensor or a scalar --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Runtime/Argument.h"
+#include "truchet/Bundle/Queries.h"
+#include "truchet/Runtime/Failure.h"
+
+#include "llvm/ADT/APFloat.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace truchet;
+using namespace truchet::runtime;
+using bundle::DataType;
+
+std::optional<Argument> Argument::fromInteger(int64_t value, DataType type) {
+  if (!isInteger(type))
+    return fromReal(static_cast<double>(value), type);
+  if (!isIntN(8 * getSize(type), value))
+    return std::nullopt;
+  return Argument{.type = type, .bits = static_cast<uint64_t>(value)};
+}
+
+static const fltSemantics &getSemantics(DataType type) {
+  switch (type) {
+  case DataType::F16:
+    return APFloat::IEEEhalf();
+  case DataType::BF16:
+    return APFloat::BFloat();
+  case DataType::E4M3:
+    return APFloat::Float8E4M3FN();
+  case DataType::E5M2:
+    return APFloat::Float8E5M2();
+  case DataType::F32:
+    return APFloat::IEEEsingle();
+  default:
+    return APFloat::IEEEdouble();
+  }
+}
+
+Argument Argument::fromReal(double value, DataType type) {
+  if (type == DataType::F32)
+    return {.type = type,
+            .bits = bit_cast<uint32_t>(static_cast<float>(value))};
+  APFloat number(value);
+  bool losesInfo = false;
+  number.convert(getSemantics(type), APFloat::rmNearestTiesToEven, &losesInfo);
+  return {.type = type, .bits = number.bitcastToAPInt().getZExtValue()};
+}
+
+double Argument::getReal() const {
+  return APFloat(getSemantics(type), APInt(8 * getSize(type), bits))
+      .convertToDouble();
+}
+
+std::optional<unsigned> Argument::getUnitStrideMode() const {
+  for (unsigned mode = shape.size(); mode--;)
+    if (strides[mode] == 1)
+      return mode;
+  bool empty = isEmpty();
+  for (unsigned mode = shape.size(); mode--;)
+    if (empty || shape[mode] == 1)
+      return mode;
+  return std::nullopt;
+}
+
+unsigned Argument::getAlignment() const {
+  if (isEmpty())
+    return maxAlignment;
+  std::optional<unsigned> unitMode = getUnitStrideMode();
+  uint64_t size = getSize(type), combined = bits | maxAlignment;
+  for (unsigned mode = 0; mode < shape.size(); ++mode)
+    if (mode != unitMode && shape[mode] != 1)
+      combined |= static_cast<uint64_t>(strides[mode]) * size;
+  return 1u << countr_zero(combined);
+}
+
+Error runtime::check(const Argument &argument,
+                     const bundle::Parameter &parameter) {
+  using Kind = Failure::Kind;
+  auto refuse = [&](Kind kind, const char *rule, const auto &...values) {
+    return fail(kind, "argument '" + parameter.name + "' " +
+                          formatv(rule, values...));
+  };
+  auto getNoun = [](bool isTensor) { return isTensor ? "tensor" : "scalar"; };
+  if (argument.isTensor != parameter.isTensor)
+    return refuse(Kind::Type, "is a {0}, but must be a {1}",
+                  getNoun(argument.isTensor), getNoun(parameter.isTensor));
+  if (argument.type != parameter.type)
+    return refuse(Kind::Type, "has type {0}, but must have type {1}",
+                  getName(argument.type), getName(parameter.type));
+  if (!argument.isTensor)
+    return Error::success();
+
+  if (argument.shape.size() != parameter.shape.size())
+    return refuse(Kind::Value, "has rank {0}, but must have rank {1}",
+                  argument.shape.size(), parameter.shape.size());
+  for (auto [mode, extent, fixed] :
+       enumerate(argument.shape, parameter.shape)) {
+    if (extent < 0)
+      return refuse(Kind::Value, "has the negative extent {0} in mode {1}",
+                    extent, mode);
+    if (fixed && extent != *fixed)
+      return refuse(Kind::Value,
+                    "has extent {0} in mode {1}, but the kernel was compiled "
+                    "for {2}",
+                    extent, mode, *fixed);
+  }
+  if (argument.isEmpty())
+    return Error::success();
+
+  if (parameter.written && argument.isReadOnly)
+    return refuse(Kind::Value, "is read-only, but the kernel writes to it");
+  if (!argument.bits)
+    return refuse(Kind::Value, "has a null address, but is not empty");
+  unsigned size = getSize(parameter.type);
+  unsigned alignment = std::max(parameter.alignment, size);
+  if (argument.bits & (alignment - 1))
+    return refuse(Kind::Value,
+                  "has the address {0:x}, but must be aligned to {1} bytes",
+                  argument.bits, alignment);
+  for (auto [mode, extent, stride] :
+       enumerate(argument.shape, argument.strides)) {
+    if (extent == 1)
+      continue;
+    if (mode == parameter.unitStrideMode) {
+      if (stride != 1)
+        return refuse(Kind::Value,
+                      "has stride {0} in mode {1}, but that mode must be "
+                      "contiguous",
+                      stride, mode);
+    } else if (static_cast<uint64_t>(stride) * size & (alignment - 1)) {
+      return refuse(Kind::Value,
+                    "has stride {0} in mode {1}, but that must be a multiple "
+                    "of {2} elements ({3} bytes)",
+                    stride, mode, alignment / size, alignment);
+    }
+  }
+  return Error::success();
+}

@@ -1,0 +1,410 @@
+//===- Kernel.cpp - A bundle on a device ----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Runtime/Kernel.h"
+#include "Evaluator.h"
+#include "truchet/Bundle/Queries.h"
+#include "truchet/Runtime/Failure.h"
+#include "truchet/Runtime/TensorMap.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace truchet;
+using namespace truchet::runtime;
+using bundle::EntryArgument;
+using bundle::Expression;
+using bundle::LaunchStep;
+using Kind = Failure::Kind;
+
+namespace {
+/// A range of addresses.
+struct Span {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+} // namespace
+
+static Span getSpan(const Argument &tensor) {
+  if (tensor.isEmpty())
+    return {};
+  uint64_t size = getSize(tensor.type);
+  Span span{tensor.bits, tensor.bits + size};
+  for (auto [extent, stride] : zip(tensor.shape, tensor.strides))
+    (stride < 0 ? span.begin : span.end) += size * (extent - 1) * stride;
+  return span;
+}
+
+namespace truchet::runtime {
+
+/// One call. Everything that can refuse its arguments happens in `prepare`,
+/// before any step runs.
+class Call {
+public:
+  Call(const Kernel &kernel, ArrayRef<Argument> arguments, CUstream stream,
+       Allocator allocator)
+      : kernel(kernel), bundle(*kernel.bundle), device(kernel.device),
+        arguments(arguments), stream(stream), allocator(allocator),
+        evaluator(bundle, arguments, device.getSmCount()) {}
+
+  Error prepare();
+  Error run();
+
+private:
+  struct Launch {
+    LaunchShape shape;
+    /// The value of each of the entry's parameters, tensor maps aside.
+    SmallVector<uint64_t, 32> values;
+  };
+  struct Scratch {
+    CUdeviceptr address = 0;
+    size_t bytes = 0;
+  };
+
+  Error checkRequirements();
+  Error allocateWorkspaces();
+  Error encodeTensorMaps();
+  Error prepareLaunch(const LaunchStep &step, Launch &launch);
+  Error zero(Scratch scratch);
+  emulator::Labels getLabels(const LaunchStep &step) const;
+
+  const Kernel &kernel;
+  const bundle::Bundle &bundle;
+  Device &device;
+  ArrayRef<Argument> arguments;
+  CUstream stream;
+  Allocator allocator;
+  Evaluator evaluator;
+  SmallVector<Scratch, 4> workspaces;
+  SmallVector<Scratch, 4> emptyMapStandIns;
+  SmallVector<CUtensorMap, 8> maps;
+  SmallVector<Launch, 2> launches;
+};
+
+} // namespace truchet::runtime
+
+Error Call::checkRequirements() {
+  for (const bundle::Requirement &requirement : bundle.requirements) {
+    int64_t left = evaluator.evaluate(requirement.left);
+    int64_t right = evaluator.evaluate(requirement.right);
+    if (Error error = evaluator.takeError())
+      return error;
+    bool isEqual = requirement.relation == bundle::Requirement::Relation::Equal;
+    if (isEqual ? left == right : left <= right)
+      continue;
+    std::string limit = std::to_string(right);
+    if (requirement.right.kind != Expression::Kind::Constant)
+      limit = format(requirement.right, bundle) + ", which is " + limit;
+    return make_error<Failure>(Kind::Value,
+                               formatv("{0}{1}{2} is {3}, but must {4} {5}",
+                                       requirement.message,
+                                       requirement.message.empty() ? "" : ": ",
+                                       format(requirement.left, bundle), left,
+                                       isEqual ? "equal" : "be at most", limit),
+                               requirement.location);
+  }
+  return Error::success();
+}
+
+Error Call::allocateWorkspaces() {
+  for (const bundle::Workspace &workspace : bundle.workspaces) {
+    int64_t bytes = evaluator.evaluate(workspace.bytes);
+    if (Error error = evaluator.takeError())
+      return error;
+    if (bytes < 0)
+      return fail(Kind::Value,
+                  formatv("workspace '{0}' would have {1} bytes, from {2}",
+                          workspace.name, bytes,
+                          format(workspace.bytes, bundle)));
+    Scratch &scratch = workspaces.emplace_back(Scratch{0, size_t(bytes)});
+    if (bytes)
+      if (Error error = allocator(bytes).moveInto(scratch.address))
+        return error;
+  }
+  return Error::success();
+}
+
+Error Call::encodeTensorMaps() {
+  maps.resize_for_overwrite(bundle.tensorMaps.size());
+  for (auto [recipe, map] : zip(bundle.tensorMaps, maps)) {
+    const Argument &tensor = arguments[recipe.parameter];
+    TensorMapShape shape{.type = tensor.type,
+                         .rank = static_cast<unsigned>(recipe.box.size()),
+                         .swizzleBytes = recipe.swizzleBytes};
+    for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
+      shape.extents[dimension] =
+          tensor.isEmpty() ? 0 : evaluator.evaluate(recipe.extents[dimension]);
+      shape.box[dimension] = recipe.box[dimension];
+      if (dimension)
+        shape.strides[dimension] =
+            evaluator.evaluate(recipe.strides[dimension - 1]);
+    }
+    if (Error error = evaluator.takeError())
+      return error;
+    CUdeviceptr address = tensor.bits;
+    if (shape.isEmpty()) {
+      if (Error error = allocator(emptyTensorMapBytes).moveInto(address))
+        return error;
+      emptyMapStandIns.push_back({address, emptyTensorMapBytes});
+    }
+    if (Error error =
+            encodeTensorMap(device, shape, address,
+                            bundle.parameters[recipe.parameter].name, map))
+      return error;
+  }
+  return Error::success();
+}
+
+Error Call::prepareLaunch(const LaunchStep &step, Launch &launch) {
+  static constexpr int64_t maxGrid[] = {INT32_MAX, UINT16_MAX, UINT16_MAX};
+  for (auto [axis, expression] : enumerate(step.grid)) {
+    int64_t extent = evaluator.evaluate(expression);
+    if (extent < 0 || extent > maxGrid[axis])
+      return fail(Kind::Value,
+                  formatv("the grid of '{0}' would have {1} CTAs along {2}, "
+                          "from {3}, but may have 0 to {4}",
+                          step.entry, extent, "xyz"[axis],
+                          format(expression, bundle), maxGrid[axis]));
+    launch.shape.grid[axis] = extent;
+  }
+  for (const EntryArgument &argument : step.arguments) {
+    uint64_t &value = launch.values.emplace_back(0);
+    switch (argument.kind) {
+    case EntryArgument::Kind::Address:
+    case EntryArgument::Kind::Scalar:
+      value = arguments[argument.index].bits;
+      break;
+    case EntryArgument::Kind::Workspace:
+      value = workspaces[argument.index].address;
+      break;
+    case EntryArgument::Kind::TensorMap:
+      break;
+    case EntryArgument::Kind::Int32:
+    case EntryArgument::Kind::Int64: {
+      int64_t number = evaluator.evaluate(argument.value);
+      if (argument.kind == EntryArgument::Kind::Int32 && !isInt<32>(number))
+        return fail(Kind::Value,
+                    formatv("{0} is {1}, but must fit in 32 bits",
+                            format(argument.value, bundle), number));
+      value = number;
+      break;
+    }
+    }
+  }
+  return evaluator.takeError();
+}
+
+Error Call::prepare() {
+  // Outside a launch step, occupancy is that of the first one.
+  if (!kernel.entries.empty())
+    evaluator.setResidentClusters(kernel.entries.front().residentClusters);
+  if (Error error = checkRequirements())
+    return error;
+  if (Error error = allocateWorkspaces())
+    return error;
+  if (Error error = encodeTensorMaps())
+    return error;
+  for (const auto &step : bundle.steps) {
+    const auto *launchStep = std::get_if<LaunchStep>(&step);
+    if (!launchStep)
+      continue;
+    const Kernel::Entry &entry = kernel.entries[launches.size()];
+    evaluator.setResidentClusters(entry.residentClusters);
+    Launch &launch = launches.emplace_back();
+    launch.shape = entry.shape;
+    if (Error error = prepareLaunch(*launchStep, launch))
+      return error;
+  }
+  return Error::success();
+}
+
+Error Call::zero(Scratch scratch) {
+  if (!scratch.bytes)
+    return Error::success();
+  return device.check(device.getDriver().cuMemsetD8Async(scratch.address, 0,
+                                                         scratch.bytes, stream),
+                      "zeroing a workspace");
+}
+
+emulator::Labels Call::getLabels(const LaunchStep &step) const {
+  constexpr uint32_t barrierBytes = 8;
+  emulator::Labels labels;
+  for (const bundle::NamedRange &buffer : step.buffers)
+    labels.buffers.push_back({buffer.name, buffer.begin, buffer.size});
+  for (const bundle::NamedRange &barriers : step.barriers)
+    labels.barriers.push_back({barriers.name, barriers.begin, barrierBytes,
+                               std::max(barriers.size / barrierBytes, 1u)});
+  for (const bundle::NamedRange &role : step.roles)
+    labels.roles.push_back({role.name, role.begin, role.size});
+  for (auto [parameter, argument] : zip(bundle.parameters, arguments)) {
+    if (!argument.isTensor)
+      continue;
+    Span span = getSpan(argument);
+    labels.tensors.push_back(
+        {parameter.name, span.begin, span.end - span.begin});
+  }
+  for (auto [workspace, scratch] : zip(bundle.workspaces, workspaces))
+    labels.tensors.push_back({workspace.name, scratch.address, scratch.bytes});
+  return labels;
+}
+
+Error Call::run() {
+  for (Scratch standIn : emptyMapStandIns)
+    if (Error error = zero(standIn))
+      return error;
+  unsigned launchIndex = 0;
+  for (const auto &step : bundle.steps) {
+    if (const auto *zeroStep = std::get_if<bundle::ZeroStep>(&step)) {
+      if (Error error = zero(workspaces[zeroStep->workspace]))
+        return error;
+      continue;
+    }
+    const auto &launchStep = std::get<LaunchStep>(step);
+    CUfunction function = kernel.entries[launchIndex].function;
+    Launch &launch = launches[launchIndex++];
+    if (is_contained(launch.shape.grid, 0u))
+      continue;
+    // Hosts are little-endian, so a narrow value starts where a wide one does.
+    SmallVector<void *, 32> pointers;
+    for (auto [argument, value] : zip(launchStep.arguments, launch.values)) {
+      if (argument.kind == EntryArgument::Kind::TensorMap)
+        pointers.push_back(&maps[argument.index]);
+      else
+        pointers.push_back(&value);
+    }
+    if (emulator::Emulator *emulator = device.getEmulator())
+      emulator->setLabels(getLabels(launchStep));
+    if (Error error =
+            device.launch(function, launch.shape, pointers.data(), stream))
+      return error;
+  }
+  return Error::success();
+}
+
+Expected<std::unique_ptr<Kernel>>
+Kernel::load(std::shared_ptr<const bundle::Bundle> source, Device &device) {
+  std::unique_ptr<Kernel> kernel(new Kernel(std::move(source), device));
+  const bundle::Bundle &bundle = *kernel->bundle;
+  if (Error error = verify(bundle))
+    return fail(Kind::Value, toString(std::move(error)));
+  Device::Scope scope(device);
+  if (Error error = device
+                        .loadModule(bundle.name + ".ptx", bundle.arch,
+                                    bundle.ptx, bundle.cubin)
+                        .moveInto(kernel->module))
+    return error;
+
+  // The shared-memory limit belongs to an entry, which steps may share.
+  StringMap<unsigned> sharedLimits;
+  for (const auto &step : bundle.steps) {
+    const auto *launch = std::get_if<LaunchStep>(&step);
+    if (!launch)
+      continue;
+    Entry &entry = kernel->entries.emplace_back();
+    entry.shape = {.block = {launch->threads, 1, 1},
+                   .cluster = launch->cluster,
+                   .sharedBytes = launch->sharedBytes};
+    LaunchShape largest = entry.shape;
+    unsigned &limit = sharedLimits[launch->entry];
+    largest.sharedBytes = limit = std::max(limit, launch->sharedBytes);
+    if (Error error = device.getFunction(kernel->module, launch->entry, largest)
+                          .moveInto(entry.function))
+      return error;
+    if (Error error = device.countResidentClusters(entry.function, entry.shape)
+                          .moveInto(entry.residentClusters))
+      return error;
+    // A persistent grid would otherwise be empty, and silently do nothing.
+    if (!entry.residentClusters)
+      return fail(
+          Kind::Architecture,
+          formatv("{0}, with {1} SMs, cannot hold one cluster of '{2}': "
+                  "{3:$[x]} CTAs of {4} threads and {5} shared bytes",
+                  device.getName(), device.getSmCount(), launch->entry,
+                  iterator_range(launch->cluster), launch->threads,
+                  launch->sharedBytes));
+  }
+  return kernel;
+}
+
+Kernel::~Kernel() {
+  if (!module)
+    return;
+  Device::Scope scope(device);
+  // Launches may still be running its code.
+  device.getDriver().cuCtxSynchronize();
+  device.getDriver().cuModuleUnload(module);
+}
+
+Error Kernel::checkArguments(ArrayRef<Argument> arguments) const {
+  if (arguments.size() != bundle->parameters.size())
+    return fail(Kind::Type,
+                formatv("'{0}' takes {1} arguments, but got {2}", bundle->name,
+                        bundle->parameters.size(), arguments.size()));
+  for (auto [argument, parameter] : zip(arguments, bundle->parameters))
+    if (Error error = check(argument, parameter))
+      return error;
+  return Error::success();
+}
+
+Error Kernel::launch(ArrayRef<Argument> arguments, CUstream stream,
+                     Allocator allocator) const {
+  if (Error error = checkArguments(arguments))
+    return error;
+  Device::Scope scope(device);
+  Allocations owned(device, stream);
+  auto allocateOwned = [&](size_t bytes) { return owned.allocate(bytes); };
+  Call call(*this, arguments, stream, allocator ? allocator : allocateOwned);
+  if (Error error = call.prepare())
+    return error;
+  return call.run();
+}
+
+Error Kernel::launchOnHostMemory(ArrayRef<Argument> arguments) const {
+  if (Error error = checkArguments(arguments))
+    return error;
+  auto hasData = [](const Argument &argument) {
+    return argument.isTensor && !argument.isEmpty();
+  };
+
+  // Views of one array overlap, but registered ranges may not.
+  SmallVector<Span> spans, ranges;
+  for (const Argument &tensor : make_filter_range(arguments, hasData))
+    spans.push_back(getSpan(tensor));
+  sort(spans, [](Span left, Span right) { return left.begin < right.begin; });
+  for (Span span : spans) {
+    if (ranges.empty() || span.begin >= ranges.back().end)
+      ranges.push_back(span);
+    ranges.back().end = std::max(ranges.back().end, span.end);
+  }
+
+  Device::Scope scope(device);
+  const cuda::Driver &driver = device.getDriver();
+  SmallVector<void *> registered;
+  scope_exit unregister([&] {
+    for (void *host : registered)
+      driver.cuMemHostUnregister(host);
+  });
+  SmallVector<Argument> mapped(arguments);
+  for (Span range : ranges) {
+    void *host = reinterpret_cast<void *>(range.begin);
+    CUdeviceptr base = 0;
+    CUresult result = driver.cuMemHostRegister(host, range.end - range.begin,
+                                               CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS) {
+      registered.push_back(host);
+      result = driver.cuMemHostGetDevicePointer(&base, host, 0);
+    }
+    if (Error error = device.check(result, "mapping host memory"))
+      return error;
+    for (auto [original, moved] : zip(arguments, mapped))
+      if (hasData(original) && range.begin <= original.bits &&
+          original.bits < range.end)
+        moved.bits = base + (original.bits - range.begin);
+  }
+  return launch(mapped, nullptr);
+}

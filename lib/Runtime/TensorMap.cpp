@@ -1,0 +1,93 @@
+//===- TensorMap.cpp - Encodes TMA tensor maps ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Runtime/TensorMap.h"
+#include "truchet/Bundle/Queries.h"
+#include "truchet/Runtime/Failure.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace truchet;
+using namespace truchet::runtime;
+using bundle::DataType;
+
+/// The type matters to TMA's reductions; other copies see only its size.
+static CUtensorMapDataType getMapType(DataType type) {
+  switch (type) {
+  case DataType::F16:
+    return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  case DataType::BF16:
+    return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  case DataType::F32:
+    return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  case DataType::F64:
+    return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+  case DataType::E4M3:
+  case DataType::E5M2:
+  case DataType::I8:
+    return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  case DataType::I16:
+    return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  case DataType::I32:
+    return CU_TENSOR_MAP_DATA_TYPE_INT32;
+  case DataType::I64:
+    return CU_TENSOR_MAP_DATA_TYPE_INT64;
+  }
+  llvm_unreachable("unknown data type");
+}
+
+static CUtensorMapSwizzle getMapSwizzle(unsigned bytes) {
+  return bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+         : bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+         : bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                       : CU_TENSOR_MAP_SWIZZLE_NONE;
+}
+
+Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
+                               CUdeviceptr address, StringRef name,
+                               CUtensorMap &map) {
+  // A GPU's driver would only say "invalid argument".
+  auto refuse = [&](const char *rule, const auto &...values) {
+    return fail(Failure::Kind::Value,
+                "argument '" + name + "' " + formatv(rule, values...));
+  };
+  if (address % 16)
+    return refuse("has the address {0:x}, but TMA needs a multiple of 16",
+                  address);
+
+  constexpr unsigned maxRank = TensorMapShape::maxRank;
+  cuuint64_t extents[maxRank], strides[maxRank] = {};
+  cuuint32_t steps[maxRank];
+  int64_t size = getSize(shape.type);
+  bool empty = shape.isEmpty();
+  for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
+    int64_t extent = empty ? 1 : shape.extents[dimension];
+    if (extent < 0 || extent > int64_t(1) << 32)
+      return refuse("has the extent {0}, but TMA needs 0 to 2^32", extent);
+    extents[dimension] = extent;
+    steps[dimension] = 1;
+    if (!dimension)
+      continue;
+    // The stride of a lone element is never used, but still has to be valid.
+    int64_t stride = extent == 1 ? 16 / size : shape.strides[dimension];
+    if (stride < 0 || stride >= (int64_t(1) << 40) / size || stride * size % 16)
+      return refuse("has the stride {0}, but TMA needs a multiple of {1} "
+                    "elements (16 bytes), from 0 to below 2^40 bytes",
+                    stride, 16 / size);
+    strides[dimension - 1] = stride * size;
+  }
+
+  const cuda::Driver &driver = device.getDriver();
+  return device.check(driver.cuTensorMapEncodeTiled(
+                          &map, getMapType(shape.type), shape.rank,
+                          reinterpret_cast<void *>(address), extents, strides,
+                          shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                          getMapSwizzle(shape.swizzleBytes),
+                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                      "encoding a tensor map for argument '" + name + "'");
+}

@@ -1,0 +1,56 @@
+//===- Arguments.h - Python objects as arguments ----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_PYTHON_NATIVE_ARGUMENTS_H
+#define TRUCHET_PYTHON_NATIVE_ARGUMENTS_H
+
+#include "Bindings.h"
+#include "truchet/Runtime/Argument.h"
+
+#include <cuda.h>
+
+namespace truchet::python {
+
+/// Borrows the memory of one call's Python objects, without copying any.
+class Arguments {
+public:
+  static constexpr int onHost = -1;
+
+  /// Appends a tensor or a number, or raises an error that names it. A number
+  /// takes `scalarType` if there is one.
+  void add(nanobind::handle object, llvm::StringRef name,
+           std::optional<bundle::DataType> scalarType);
+
+  llvm::ArrayRef<runtime::Argument> get() const { return arguments; }
+  /// The ordinal of the GPU that all the tensors are on, or `onHost`.
+  int getDevice() const { return device; }
+  /// The stream that the first tensor's library is working on.
+  CUstream getStream() const { return stream; }
+  nanobind::handle getFirstTensor() const { return firstTensor; }
+
+  /// Whether `add` should make the data of an Example, or only describe it.
+  bool loadExamples = true;
+
+private:
+  bool tryExchange(nanobind::handle object, llvm::StringRef name);
+  void addExported(nanobind::handle object, llvm::StringRef name,
+                   std::optional<bundle::DataType> scalarType);
+  void addNumber(nanobind::handle number, llvm::StringRef name,
+                 std::optional<bundle::DataType> scalarType);
+  /// Returns whether this is the first tensor.
+  bool place(nanobind::handle tensor, llvm::StringRef name, int ordinal);
+
+  llvm::SmallVector<runtime::Argument, 12> arguments;
+  llvm::SmallVector<nanobind::object, 0> capsules;
+  nanobind::handle firstTensor;
+  llvm::StringRef firstName;
+  int device = onHost;
+  CUstream stream = nullptr;
+};
+
+} // namespace truchet::python
+
+#endif // TRUCHET_PYTHON_NATIVE_ARGUMENTS_H

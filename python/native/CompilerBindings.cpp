@@ -1,0 +1,99 @@
+//===- CompilerBindings.cpp - truchet._native.compiler --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Bindings.h"
+#include "truchet/Bundle/Format.h"
+#include "truchet/Bundle/Queries.h"
+#include "truchet/Compiler/Cache.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+using namespace truchet;
+using namespace truchet::python;
+using bundle::Bundle;
+using llvm::Expected;
+using llvm::StringRef;
+using Folders = std::vector<std::string>;
+
+static StringRef view(const nb::bytes &bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+static nb::bytes toBytes(StringRef bytes) {
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+/// Runs `work` while other Python threads go on.
+template <typename Work>
+static auto withoutGil(Work work) {
+  nb::gil_scoped_release release;
+  return work();
+}
+
+static Expected<Program> parse(StringRef bytecode) {
+  return Program::parse({bytecode, "<kernel>"}, "");
+}
+
+static Bundle compile(const nb::bytes &bytecode, const std::string &arch,
+                      bool debug, const std::optional<Folders> &sitePackages) {
+  auto work = [&, source = view(bytecode)]() -> Expected<Bundle> {
+    Expected<Program> program = parse(source);
+    if (!program)
+      return program.takeError();
+    Toolkit toolkit(sitePackages.value_or(Folders()));
+    return compileCached(*program, {arch, debug},
+                         sitePackages ? &toolkit : nullptr,
+                         Cache::fromEnvironment());
+  };
+  return unwrap(withoutGil(work), "CompileError");
+}
+
+static std::string getCubin(const Bundle &bundle, const Toolkit &toolkit) {
+  if (!bundle.cubin.empty())
+    return bundle.cubin;
+  auto work = [&] {
+    return toolkit.assemble(bundle.ptx, bundle.arch, bundle.name + ".ptx");
+  };
+  return unwrap(withoutGil(work), "CompileError").cubin;
+}
+
+static nb::list getParameters(const Bundle &bundle) {
+  nb::list parameters;
+  for (const bundle::Parameter &parameter : bundle.parameters)
+    parameters.append(nb::make_tuple(toText(parameter.name),
+                                     toText(getName(parameter.type)),
+                                     parameter.written));
+  return parameters;
+}
+
+void truchet::python::bindCompiler(nb::module_ module) {
+  nb::class_<Bundle>(module, "Bundle")
+      .def_static("deserialize",
+                  [](const nb::bytes &bytes) {
+                    return unwrap(bundle::deserialize(view(bytes)));
+                  })
+      .def("serialize",
+           [](const Bundle &self) { return toBytes(serialize(self)); })
+      .def_prop_ro("name", [](const Bundle &self) { return toText(self.name); })
+      .def_prop_ro("arch", [](const Bundle &self) { return toText(self.arch); })
+      .def_prop_ro("ptx", [](const Bundle &self) { return toText(self.ptx); })
+      .def_prop_ro("parameters", getParameters)
+      .def("assemble",
+           [](const Bundle &self, const Folders &sitePackages) {
+             return toBytes(getCubin(self, Toolkit(sitePackages)));
+           })
+      .def("disassemble", [](const Bundle &self, const Folders &sitePackages) {
+        Toolkit toolkit(sitePackages);
+        return toText(unwrap(toolkit.disassemble(getCubin(self, toolkit)),
+                             "RuntimeError"));
+      });
+
+  module.def("compile", compile, nb::arg("bytecode"), nb::arg("arch"),
+             nb::arg("debug"), nb::arg("site_packages").none());
+}

@@ -1,0 +1,465 @@
+//===- RuntimeBindings.cpp - truchet._native.runtime ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Arguments.h"
+#include "truchet/Bundle/Queries.h"
+#include "truchet/Command/HostArgument.h"
+#include "truchet/Command/Report.h"
+#include "truchet/Runtime/Failure.h"
+#include "truchet/Runtime/Kernel.h"
+
+#include "llvm/ADT/SmallString.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <unordered_map>
+
+namespace nb = nanobind;
+using namespace truchet;
+using namespace truchet::python;
+using namespace truchet::runtime;
+using bundle::Bundle;
+using bundle::DataType;
+using llvm::Error;
+using llvm::Expected;
+using llvm::StringRef;
+
+[[noreturn]] static void raiseFailure(Error error) {
+  const char *type = "RuntimeError";
+  std::string message;
+  handleAllErrors(
+      std::move(error),
+      [&](const Failure &failure) {
+        using enum Failure::Kind;
+        Failure::Kind kind = failure.getKind();
+        type = kind == Type                            ? "TypeError"
+               : kind == Value || kind == Architecture ? "ValueError"
+               : kind == Finding                       ? "CheckError"
+               : kind == NotModelled                   ? "NotImplementedError"
+                                                       : "RuntimeError";
+        message = failure.message();
+      },
+      [&](const llvm::ErrorInfoBase &other) { message = other.message(); });
+  raise(type, message);
+}
+
+namespace {
+
+/// A device, with the kernels that have been loaded on it.
+class LoadedDevice {
+public:
+  LoadedDevice(Expected<std::unique_ptr<Device>> opened, bool debug)
+      : debug(debug) {
+    if (Error error = std::move(opened).moveInto(device))
+      raiseFailure(std::move(error));
+  }
+
+  /// Opened once and never closed: a CUDA graph may hold any of its kernels.
+  static LoadedDevice &getGpu(int ordinal);
+  /// The device for tensors that are on `ordinal`, and what keeps it alive.
+  static LoadedDevice &get(int ordinal, nb::object &owner);
+
+  void launch(const std::shared_ptr<const Bundle> &bundle,
+              const Arguments &arguments);
+
+  std::unique_ptr<Device> device;
+  /// Whether its code keeps prints and assertions.
+  bool debug;
+  std::vector<emulator::LaunchCounts> counts;
+
+private:
+  Expected<const Kernel &> load(const std::shared_ptr<const Bundle> &bundle);
+  void launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
+                   const Arguments &arguments);
+
+  std::mutex mutex;
+  std::map<const Bundle *, std::unique_ptr<Kernel>> kernels;
+};
+
+/// A kernel with its compile-time parameters set. It picks a compilation by the
+/// run-time arguments, and launches it.
+class Launcher {
+public:
+  /// A name, the type of a scalar, and the modes whose extents are static.
+  using Declaration =
+      std::tuple<std::string, std::optional<std::string>, std::vector<int>>;
+
+  Launcher(const std::vector<Declaration> &declarations, nb::object compile);
+
+  void call(const nb::tuple &objects);
+  /// The device's ordinal, and the specs that `compile` would get.
+  nb::tuple specify(const nb::tuple &objects) const;
+
+  /// Calls back `(specs, device) -> Bundle`.
+  nb::object compile;
+
+private:
+  struct Parameter {
+    std::string name;
+    std::optional<DataType> scalarType;
+    std::vector<int> staticModes;
+
+    bool isStatic(int mode, int rank) const {
+      return llvm::is_contained(staticModes, mode) ||
+             llvm::is_contained(staticModes, mode - rank);
+    }
+  };
+
+  void read(const nb::tuple &objects, Arguments &arguments) const;
+  nb::list getSpecs(const nb::tuple &objects, const Arguments &arguments) const;
+  void makeKey(const nb::tuple &objects, const Arguments &arguments,
+               llvm::SmallVectorImpl<char> &key) const;
+
+  /// Lets a key be looked up without being copied.
+  struct KeyHash : std::hash<std::string_view> {
+    using is_transparent = void; // NOLINT(readability-identifier-naming)
+  };
+
+  std::vector<Parameter> parameters;
+  std::unordered_map<std::string, std::shared_ptr<const Bundle>, KeyHash,
+                     std::equal_to<>>
+      bundles;
+};
+
+} // namespace
+
+LoadedDevice &LoadedDevice::getGpu(int ordinal) {
+  static auto &gpus = *new std::map<int, LoadedDevice>;
+  if (auto found = gpus.find(ordinal); found != gpus.end())
+    return found->second;
+  const char *debug = std::getenv("TRUCHET_DEBUG");
+  return gpus
+      .try_emplace(ordinal, Device::openGpu(ordinal),
+                   debug && StringRef(debug) == "1")
+      .first->second;
+}
+
+LoadedDevice &LoadedDevice::get(int ordinal, nb::object &owner) {
+  if (ordinal != Arguments::onHost)
+    return getGpu(ordinal);
+  static nb::handle getEmulator;
+  if (!getEmulator)
+    getEmulator =
+        nb::getattr(nb::module_::import_("truchet._devices"), "get_emulator")
+            .release();
+  owner = getEmulator();
+  return nb::cast<LoadedDevice &>(owner);
+}
+
+Expected<const Kernel &>
+LoadedDevice::load(const std::shared_ptr<const Bundle> &bundle) {
+  std::lock_guard lock(mutex);
+  if (auto found = kernels.find(bundle.get()); found != kernels.end())
+    return *found->second;
+  Expected<std::unique_ptr<Kernel>> kernel = Kernel::load(bundle, *device);
+  if (!kernel)
+    return kernel.takeError();
+  return *(kernels[bundle.get()] = std::move(*kernel));
+}
+
+void LoadedDevice::launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
+                               const Arguments &arguments) {
+  // The caller's allocator keeps a freed block for later work on this stream.
+  llvm::SmallVector<nb::object, 2> workspaces;
+  std::exception_ptr exception;
+  auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
+    nb::gil_scoped_acquire acquire;
+    try {
+      Arguments scratch;
+      scratch.add(workspaces.emplace_back(
+                      nb::module_::import_("truchet._arrays")
+                          .attr("empty")(nb::make_tuple(bytes), "i8",
+                                         arguments.getFirstTensor())),
+                  "workspace", std::nullopt);
+      return scratch.get().front().bits;
+    } catch (...) {
+      // It may not unwind through the runtime, which has no exceptions.
+      exception = std::current_exception();
+      return fail(Failure::Kind::Driver, "cannot allocate a workspace");
+    }
+  };
+  Error error = [&]() -> Error {
+    nb::gil_scoped_release release;
+    Expected<const Kernel &> kernel = load(bundle);
+    return kernel ? kernel->launch(arguments.get(), arguments.getStream(),
+                                   allocate)
+                  : kernel.takeError();
+  }();
+  if (exception) {
+    consumeError(std::move(error));
+    std::rethrow_exception(exception);
+  }
+  if (error)
+    raiseFailure(std::move(error));
+}
+
+void LoadedDevice::launch(const std::shared_ptr<const Bundle> &bundle,
+                          const Arguments &arguments) {
+  if (!device->getEmulator())
+    return launchOnGpu(bundle, arguments);
+  emulator::Results results;
+  Error error = [&] {
+    nb::gil_scoped_release release;
+    Device::Scope scope(*device);
+    Expected<const Kernel &> kernel = load(bundle);
+    Error outcome = kernel ? kernel->launchOnHostMemory(arguments.get())
+                           : kernel.takeError();
+    results = device->takeResults();
+    return outcome;
+  }();
+  if (error)
+    raiseFailure(std::move(error));
+  llvm::append_range(counts, results.counts);
+  for (const emulator::Finding &warning : results.findings) {
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    warning.print(os);
+    nb::module_::import_("warnings")
+        .attr("warn")(toText(StringRef(text).rtrim()),
+                      nb::handle(PyExc_RuntimeWarning), /*stacklevel=*/2);
+  }
+}
+
+Launcher::Launcher(const std::vector<Declaration> &declarations,
+                   nb::object compile)
+    : compile(std::move(compile)) {
+  for (const auto &[name, type, staticModes] : declarations)
+    parameters.push_back(
+        {name, bundle::parseDataType(type.value_or("")), staticModes});
+}
+
+void Launcher::read(const nb::tuple &objects, Arguments &arguments) const {
+  if (objects.size() != parameters.size())
+    raise("TypeError", "the kernel takes " + std::to_string(parameters.size()) +
+                           " arguments, but got " +
+                           std::to_string(objects.size()));
+  for (auto [index, parameter] : llvm::enumerate(parameters))
+    if (nb::handle object = objects[index]; !object.is_none())
+      arguments.add(object, parameter.name, parameter.scalarType);
+}
+
+/// Holds exactly what `getSpecs` does.
+void Launcher::makeKey(const nb::tuple &objects, const Arguments &arguments,
+                       llvm::SmallVectorImpl<char> &key) const {
+  const Argument *next = arguments.get().begin();
+  for (auto [index, parameter] : llvm::enumerate(parameters)) {
+    if (objects[index].is_none()) {
+      key.push_back('n');
+      continue;
+    }
+    const Argument &argument = *next++;
+    key.append({argument.isTensor ? 't' : 's', char(argument.type)});
+    if (!argument.isTensor)
+      continue;
+    int rank = argument.shape.size();
+    key.append({char(rank), char(argument.getUnitStrideMode().value_or(rank)),
+                char(argument.getAlignment())});
+    for (int mode = 0; mode < rank && !parameter.staticModes.empty(); ++mode) {
+      const char *extent =
+          reinterpret_cast<const char *>(&argument.shape[mode]);
+      if (parameter.isStatic(mode, rank))
+        key.append(extent, extent + sizeof(int64_t));
+    }
+  }
+}
+
+nb::list Launcher::getSpecs(const nb::tuple &objects,
+                            const Arguments &arguments) const {
+  nb::module_ signature = nb::module_::import_("truchet._signature");
+  nb::list specs;
+  const Argument *next = arguments.get().begin();
+  for (auto [index, parameter] : llvm::enumerate(parameters)) {
+    if (objects[index].is_none()) {
+      specs.append(nb::none());
+      continue;
+    }
+    const Argument &argument = *next++;
+    nb::str type = toText(getName(argument.type));
+    if (!argument.isTensor) {
+      specs.append(signature.attr("ScalarSpec")(type));
+      continue;
+    }
+    nb::list shape;
+    for (auto [mode, extent] : llvm::enumerate(argument.shape))
+      shape.append(parameter.isStatic(mode, argument.shape.size())
+                       ? nb::cast(extent)
+                       : nb::none());
+    specs.append(signature.attr("TensorSpec")(type, nb::tuple(shape),
+                                              argument.getUnitStrideMode(),
+                                              argument.getAlignment()));
+  }
+  return specs;
+}
+
+nb::tuple Launcher::specify(const nb::tuple &objects) const {
+  Arguments arguments;
+  arguments.loadExamples = false;
+  read(objects, arguments);
+  return nb::make_tuple(arguments.getDevice(), getSpecs(objects, arguments));
+}
+
+void Launcher::call(const nb::tuple &objects) {
+  Arguments arguments;
+  read(objects, arguments);
+  nb::object owner;
+  LoadedDevice &target = LoadedDevice::get(arguments.getDevice(), owner);
+
+  llvm::SmallString<256> key(target.device->getArch());
+  key.append(target.debug ? "+" : "-");
+  key.append(target.device->getEmulator() ? "e" : "g");
+  makeKey(objects, arguments, key);
+  auto found = bundles.find(std::string_view(key.data(), key.size()));
+  if (found == bundles.end()) {
+    nb::object bundle = compile(getSpecs(objects, arguments),
+                                nb::cast(&target, nb::rv_policy::reference));
+    // A copy, since a GPU keeps its kernels after the interpreter has gone.
+    found = bundles
+                .emplace(std::string(key),
+                         std::make_shared<Bundle>(nb::cast<Bundle &>(bundle)))
+                .first;
+  }
+  target.launch(found->second, arguments);
+}
+
+/// Lets the collector free a kernel, which its launchers' callbacks refer to.
+static PyType_Slot launcherSlots[] = {
+    {Py_tp_traverse,
+     reinterpret_cast<void *>(+[](PyObject *self, visitproc visit, void *arg) {
+       Py_VISIT(Py_TYPE(self));
+       if (nb::inst_ready(self))
+         Py_VISIT(nb::inst_ptr<Launcher>(self)->compile.ptr());
+       return 0;
+     })},
+    {Py_tp_clear, reinterpret_cast<void *>(+[](PyObject *self) {
+       if (nb::inst_ready(self))
+         nb::inst_ptr<Launcher>(self)->compile = nb::none();
+       return 0;
+     })},
+    {0, nullptr}};
+
+/// A key that tells apart values which are equal but compile differently: 1,
+/// 1.0 and True, or 0.0 and -0.0.
+static nb::object freeze(nb::handle value) {
+  if (PyLong_CheckExact(value.ptr()) || PyUnicode_CheckExact(value.ptr()) ||
+      value.is_none())
+    return nb::borrow(value);
+  if (PyFloat_Check(value.ptr()))
+    return nb::make_tuple(
+        value.type(), llvm::bit_cast<int64_t>(PyFloat_AS_DOUBLE(value.ptr())));
+  if (!PyTuple_Check(value.ptr()))
+    return nb::make_tuple(value.type(), value);
+  nb::list items;
+  items.append(value.type());
+  for (nb::handle item : value)
+    items.append(freeze(item));
+  return nb::tuple(items);
+}
+
+static nb::tuple freezeKeywords(const nb::dict &keywords) {
+  auto key = nb::steal<nb::tuple>(PyTuple_New(2 * keywords.size()));
+  Py_ssize_t index = 0;
+  for (auto [name, value] : keywords) {
+    nb::object frozen = freeze(value);
+    PyTuple_SET_ITEM(key.ptr(), index++, name.inc_ref().ptr());
+    PyTuple_SET_ITEM(key.ptr(), index++, frozen.release().ptr());
+  }
+  return key;
+}
+
+static void createEmulator(LoadedDevice *self, const std::string &arch,
+                           unsigned sms, bool check, bool strict, bool count,
+                           uint64_t seed) {
+  auto print = [](StringRef text) {
+    nb::gil_scoped_acquire acquire;
+    PySys_FormatStdout("%U", toText(text).ptr());
+  };
+  // Counts are of the code that a GPU would run.
+  new (self) LoadedDevice(Device::createEmulated({.arch = arch,
+                                                  .sms = sms,
+                                                  .check = check,
+                                                  .strict = strict,
+                                                  .count = count,
+                                                  .seed = seed,
+                                                  .print = print}),
+                          /*debug=*/!count);
+}
+
+static nb::tuple describe(nb::handle object, const std::string &name) {
+  Arguments arguments;
+  arguments.loadExamples = false;
+  arguments.add(object, name, std::nullopt);
+  const Argument &tensor = arguments.get().front();
+  if (!tensor.isTensor)
+    raise("TypeError",
+          "argument '" + name + "' is a number, but must be a tensor");
+  auto toTuple = [](llvm::ArrayRef<int64_t> values) {
+    auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.size()));
+    for (auto [index, value] : llvm::enumerate(values))
+      PyTuple_SET_ITEM(tuple.ptr(), index, nb::int_(value).release().ptr());
+    return tuple;
+  };
+  return nb::make_tuple(toText(getName(tensor.type)), toTuple(tensor.shape),
+                        toTuple(tensor.strides), tensor.getUnitStrideMode(),
+                        tensor.getAlignment(), arguments.getDevice());
+}
+
+static nb::str report(LoadedDevice &self, const Bundle &bundle,
+                      const std::vector<std::string> &sitePackages) {
+  command::Report report{bundle, std::nullopt, std::exchange(self.counts, {})};
+  if (Toolkit toolkit(sitePackages); toolkit.hasPtxas())
+    report.assembly =
+        unwrap(toolkit.assemble(bundle.ptx, bundle.arch, bundle.name + ".ptx"),
+               "CompileError");
+  return toText(report.toJSON());
+}
+
+void truchet::python::bindRuntime(nb::module_ module) {
+  using command::HostArgument;
+  nb::class_<HostArgument>(module, "Example")
+      .def_static("parse",
+                  [](const std::string &name,
+                     const nb::bytes &spec) -> std::optional<HostArgument> {
+                    HostArgument example = unwrap(
+                        HostArgument::parse(name, {spec.c_str(), spec.size()}));
+                    if (example.kind == HostArgument::Kind::None)
+                      return std::nullopt;
+                    return example;
+                  });
+
+  nb::class_<LoadedDevice>(module, "Device")
+      .def("__init__", createEmulator)
+      .def_static("get_gpu", LoadedDevice::getGpu, nb::rv_policy::reference)
+      .def_prop_ro(
+          "name",
+          [](LoadedDevice &self) { return toText(self.device->getName()); })
+      .def_prop_ro(
+          "arch",
+          [](LoadedDevice &self) { return toText(self.device->getArch()); })
+      .def_prop_ro("sm_count",
+                   [](LoadedDevice &self) { return self.device->getSmCount(); })
+      .def_prop_ro("is_emulated",
+                   [](LoadedDevice &self) {
+                     return self.device->getEmulator() != nullptr;
+                   })
+      .def_ro("debug", &LoadedDevice::debug)
+      .def("report", report);
+
+  nb::class_<Launcher>(module, "Launcher", nb::type_slots(launcherSlots))
+      .def(nb::init<const std::vector<Launcher::Declaration> &, nb::object>())
+      .def("launch", &Launcher::call)
+      .def("specify", &Launcher::specify);
+
+  module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));
+  module.def("freeze", freezeKeywords);
+  module.def("runs_on",
+             [](const std::string &arch, const std::string &gpuArch) {
+               return runsOn(arch, getGpuArch(gpuArch));
+             });
+}

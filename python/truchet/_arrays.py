@@ -1,0 +1,168 @@
+"""Treats NumPy arrays, PyTorch tensors and other DLPack tensors alike.
+
+No array library is imported here: one whose tensor we are given is loaded already.
+"""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from truchet import _devices
+from truchet._native import runtime
+
+# NumPy (with ml_dtypes), PyTorch and the array API agree on these names.
+_LIBRARY_NAMES = {
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+}
+_DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
+_DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
+_LEGACY_DEFAULT_STREAM = 1
+
+
+class TensorInfo(NamedTuple):
+    """A tensor's properties, in Truchet's terms."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    unit_stride: int | None
+    """The mode that a kernel will take to be contiguous."""
+    alignment: int
+    """In bytes, at most 16: of the address and of the other modes' strides."""
+    ordinal: int
+    """That of its GPU, or -1 on the host."""
+
+    @property
+    def suits_tma(self) -> bool:
+        """Whether a tensor map can describe it."""
+        forward = all(s >= 0 or n <= 1 for n, s in zip(self.shape, self.strides, strict=True))
+        return self.unit_stride is not None and self.alignment == 16 and forward
+
+    @property
+    def device(self) -> runtime.Device:
+        """The GPU or emulator that would run a kernel on it, with its `arch` and `sm_count`."""
+        return _devices.get_device(self.ordinal)
+
+
+def describe(tensor: object, name: str = "tensor") -> TensorInfo:
+    """Reads a tensor's properties. Errors call it the argument `name`."""
+    return TensorInfo(*runtime.describe(tensor, name))
+
+
+def get_dtype_name(dtype: object, name: str = "dtype") -> str:
+    """Truchet's name for a dtype of its own, of NumPy or of PyTorch, or for the name of one."""
+    text = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    text = text.removeprefix("torch.")
+    if text in _LIBRARY_NAMES:
+        return text
+    if text not in _DTYPES:
+        raise TypeError(f"argument '{name}' is {dtype!r}, but must be one of {', '.join(_DTYPES)}")
+    return _DTYPES[text]
+
+
+def _is_from(tensor: object, module: str, kind: str) -> bool:
+    return module in sys.modules and isinstance(tensor, getattr(sys.modules[module], kind))
+
+
+def _get_numpy_dtype(dtype: str) -> Any:
+    import numpy
+
+    if dtype in ("bf16", "e4m3", "e5m2"):
+        import ml_dtypes
+
+        return numpy.dtype(getattr(ml_dtypes, _LIBRARY_NAMES[dtype]))
+    return numpy.dtype(_LIBRARY_NAMES[dtype])
+
+
+def _empty_numpy(shape: Sequence[int], dtype: str) -> Any:
+    import numpy
+
+    array = numpy.empty(shape, _get_numpy_dtype(dtype))
+    if array.ctypes.data % 16 == 0:
+        return array
+    raw = numpy.empty(array.nbytes + 16, numpy.uint8)
+    return numpy.ndarray(shape, array.dtype, raw.data, offset=-raw.ctypes.data % 16)
+
+
+def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
+    """A row-major tensor, aligned to 16 bytes, of the kind and on the device of `like`.
+
+    It comes from that library's allocator.
+    """
+    if _is_from(like, "torch", "Tensor"):
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype]))
+    if _is_from(like, "numpy", "ndarray"):
+        return _empty_numpy(shape, dtype)
+    if _is_from(like, "cupy", "ndarray"):
+        with like.device:
+            return sys.modules["cupy"].empty(shape, _get_numpy_dtype(dtype))
+    if hasattr(like, "__array_namespace__"):
+        library = like.__array_namespace__()
+        element = getattr(library, _LIBRARY_NAMES[dtype])
+        return library.empty(tuple(shape), dtype=element, device=like.device)
+    if describe(like).ordinal == _devices.HOST:
+        return _empty_numpy(shape, dtype)
+    raise TypeError(f"cannot allocate a {type(like).__name__}: it has no __array_namespace__")
+
+
+def _export_numpy(array: Any, name: str) -> tuple[object, ...]:
+    dtype = _DTYPES.get(array.dtype.name, "") if array.dtype.isnative else ""
+    size = array.itemsize if dtype else 1
+    if any(s % size and n > 1 for n, s in zip(array.shape, array.strides, strict=True)):
+        raise ValueError(
+            f"argument '{name}' has the byte strides {array.strides}, "
+            f"but they must be multiples of its element size, {size}"
+        )
+    strides = [stride // size for stride in array.strides]
+    return dtype, array.ctypes.data, not array.flags.writeable, array.shape, strides
+
+
+def _export_dlpack(tensor: Any) -> tuple[object, int]:
+    kind, ordinal = tensor.__dlpack_device__()
+    is_torch = _is_from(tensor, "torch", "Tensor")
+    if is_torch:
+        tensor = tensor.detach()
+    if kind not in _DLPACK_GPUS:
+        return tensor.__dlpack__(), 0
+    stream = 0
+    if is_torch:
+        stream = sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
+    elif _is_from(tensor, "cupy", "ndarray"):
+        with tensor.device:
+            stream = sys.modules["cupy"].cuda.get_current_stream().ptr
+    else:
+        # Its library has no current stream that we know of, so it orders its work before ours.
+        return tensor.__dlpack__(stream=_LEGACY_DEFAULT_STREAM), stream
+    return tensor.__dlpack__(stream=-1), stream
+
+
+def export(value: Any, name: str) -> object:
+    """Puts an argument in a form that the launcher reads.
+
+    That is a Python number, `(capsule, stream)`, or `(dtype, address, read_only, shape, strides)`.
+    """
+    if _is_from(value, "numpy", "ndarray"):
+        return _export_numpy(value, name)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return _export_dlpack(value)
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise ValueError(f"argument '{name}' cannot be shared by DLPack: {error}") from None
+    if hasattr(value, "__index__"):
+        return operator.index(value)
+    if hasattr(value, "__float__"):
+        return float(value)
+    raise TypeError(
+        f"argument '{name}' is of type {type(value).__name__}, but must be a tensor or a number"
+    )

@@ -1,0 +1,62 @@
+"""Which device runs a call: a tensor's own GPU, or else the current emulator."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from truchet._native.runtime import Device
+
+HOST = -1
+"""The ordinal of tensors in host memory."""
+
+_emulator: ContextVar[Device | None] = ContextVar("emulator", default=None)
+
+
+@functools.cache
+def _get_default_emulator() -> Device:
+    return Device("sm_90a", 0, False, False, False, 0)
+
+
+def get_emulator() -> Device:
+    return _emulator.get() or _get_default_emulator()
+
+
+def get_device(ordinal: int) -> Device:
+    return get_emulator() if ordinal == HOST else Device.get_gpu(ordinal)
+
+
+@contextmanager
+def use(device: Device) -> Iterator[None]:
+    """Sends calls on host tensors to `device`."""
+    token = _emulator.set(device)
+    try:
+        yield
+    finally:
+        _emulator.reset(token)
+
+
+@contextmanager
+def emulate(
+    arch: str = "sm_90a",
+    check: bool = True,
+    sms: int | None = None,
+    seed: int | None = None,
+    *,
+    strict: bool = False,
+) -> Iterator[None]:
+    """Sets up the emulator that runs calls on NumPy arrays and CPU tensors in this block.
+
+    Args:
+        arch: The GPU to emulate.
+        check: Whether to look for races and misuse. A finding raises `CheckError`.
+        sms: The number of SMs; by default that of the architecture's usual chip.
+        seed: Picks a random schedule, reproducibly; by default the plain one.
+        strict: Whether the checker's warnings are findings too.
+    """
+    if sms is not None and not 0 < sms < 2**32:
+        raise ValueError(f"sms is {sms}, but must be a positive number of SMs")
+    if seed is not None and not 0 <= seed < 2**64:
+        raise ValueError(f"seed is {seed}, but must be from 0 to 2**64 - 1")
+    with use(Device(arch, sms or 0, bool(check), bool(strict), False, seed or 0)):
+        yield

@@ -1,0 +1,263 @@
+"""The `@kernel` decorator: binds arguments, compiles on demand and launches."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, overload
+
+from truchet import _devices
+from truchet._compiled import CompiledKernel, get_site_packages
+from truchet._errors import CompileError
+from truchet._native import compiler, runtime
+from truchet._signature import DTYPES, ScalarSpec, TensorSpec
+
+_Specs = Sequence[TensorSpec | ScalarSpec | None]
+_Parameter = inspect.Parameter
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The end of a message about a `name` that is none of `choices`."""
+    import difflib
+
+    choices = list(choices)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return f"did you mean '{close[0]}'?"
+    return f"there are {', '.join(choices)}" if choices else "there are none"
+
+
+class Kernel:
+    """A function in the tile language. Calling it launches it.
+
+    Positional parameters are run-time arguments, and keyword-only ones are compile-time
+    constants. Each combination of constants and argument types is compiled once.
+    """
+
+    __module__ = "truchet"
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        static: Mapping[str, Sequence[int]],
+        example: Mapping[str, object],
+        targets: Sequence[str],
+    ) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"@kernel needs a Python function, not {function!r}")
+        self.function = function
+        self.name = function.__name__
+        self.example = dict(example)
+        self.targets = (targets,) if isinstance(targets, str) else tuple(targets)
+        self._static = dict(static)
+        self._arguments: dict[str, _Parameter] = {}
+        self._constants: dict[str, _Parameter] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD):
+                raise self._refuse(f"a kernel must name each parameter, so cannot take {parameter}")
+            is_constant = parameter.kind is _Parameter.KEYWORD_ONLY
+            (self._constants if is_constant else self._arguments)[name] = parameter
+        for option, names in (("static", self._static), ("example", self.example)):
+            for name in names.keys() - self._arguments.keys():
+                advice = suggest(name, self._arguments)
+                raise self._refuse(f"{option}= names no run-time parameter '{name}'; {advice}")
+        self._arity = len(self._arguments)
+        self._launchers: dict[Hashable, runtime.Launcher] = {}
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> None:
+        try:
+            launcher = self._launchers.get(runtime.freeze(keywords) if keywords else ())
+        except TypeError:
+            launcher = None
+        if launcher is None or len(arguments) != self._arity:
+            arguments, constants = self._bind(arguments, keywords)
+            launcher = self._get_launcher(constants)
+        launcher.launch(arguments)
+
+    def compile(self, /, *arguments: object, **keywords: object) -> CompiledKernel:
+        """Compiles for the device that this call would run on, and launches nothing.
+
+        An argument may be a string in the syntax of `--arg`. Missing ones come from the example.
+        """
+        arguments, constants = self._bind(arguments, keywords, with_examples=True)
+        ordinal, specs = self._get_launcher(constants).specify(arguments)
+        arch = self._choose_arch(_devices.get_device(ordinal).arch)
+        bytecode = self._trace(specs, constants, arch)
+        return CompiledKernel(compiler.compile(bytecode, arch, False, get_site_packages()))
+
+    def report(self, /, *arguments: object, **keywords: object) -> dict[str, Any]:
+        """Runs on the emulator, and returns what `truchet report --json` prints.
+
+        It takes the arguments of `compile`, on the host.
+        """
+        import json
+
+        arguments, constants = self._bind(arguments, keywords, with_examples=True)
+        launcher = self._get_launcher(constants)
+        ordinal, specs = launcher.specify(arguments)
+        if ordinal != _devices.HOST:
+            raise ValueError(
+                "a report is counted on the emulator, so its tensors must be on the CPU"
+            )
+        current = _devices.get_emulator()
+        device = runtime.Device(current.arch, current.sm_count, False, False, True, 0)
+        with _devices.use(device):
+            launcher.launch(arguments)
+        bundle = self._compile_for(constants, specs, device)
+        report: dict[str, Any] = json.loads(device.report(bundle, get_site_packages()))
+        return report
+
+    def __repr__(self) -> str:
+        return f"<truchet.Kernel {self.name}>"
+
+    def __reduce__(self) -> str:
+        return self.function.__qualname__
+
+    @property
+    def _location(self) -> str:
+        return f"{self.function.__code__.co_filename}:{self.function.__code__.co_firstlineno}:1"
+
+    def _refuse(self, message: str) -> CompileError:
+        return CompileError(f"{self._location}: error: {message}")
+
+    def _bind(
+        self,
+        positional: tuple[object, ...],
+        keywords: Mapping[str, object],
+        with_examples: bool = False,
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
+        """Splits a call into all its run-time arguments and the constants that it gives."""
+        if len(positional) > self._arity:
+            raise TypeError(
+                f"'{self.name}' takes {self._arity} run-time arguments "
+                f"({', '.join(self._arguments)}), but got {len(positional)}"
+            )
+        values = dict(zip(self._arguments, positional, strict=False))
+        constants = {}
+        for name, value in keywords.items():
+            if name in self._constants:
+                constants[name] = value
+            elif name not in self._arguments:
+                advice = suggest(name, [*self._arguments, *self._constants])
+                raise TypeError(f"'{self.name}' has no parameter '{name}'; {advice}")
+            elif name in values:
+                raise TypeError(f"'{self.name}' got two values for '{name}'")
+            else:
+                values[name] = value
+        if with_examples:
+            for name, value in (self.example | values).items():
+                values[name] = (
+                    runtime.Example.parse(name, os.fsencode(value))
+                    if isinstance(value, str)
+                    else value
+                )
+        arguments = tuple(self._complete(self._arguments, values).values())
+        return arguments, constants
+
+    def _complete(
+        self, parameters: Mapping[str, _Parameter], values: Mapping[str, object]
+    ) -> dict[str, object]:
+        complete = {name: values.get(name, p.default) for name, p in parameters.items()}
+        for name, value in complete.items():
+            if value is _Parameter.empty:
+                raise TypeError(f"'{self.name}' needs a value for '{name}'")
+        return complete
+
+    def _get_scalar_type(self, parameter: _Parameter) -> str | None:
+        annotation = parameter.annotation
+        if isinstance(annotation, str):
+            # Postponed annotations need not evaluate, so only a dotted name is followed.
+            first, *rest = annotation.removesuffix("| None").strip().split(".")
+            annotation = self.function.__globals__.get(first, {"float": float}.get(first))
+            for attribute in rest:
+                annotation = getattr(annotation, attribute, None)
+        name = "f32" if annotation is float else getattr(annotation, "name", None)
+        return name if name in DTYPES else None
+
+    def _get_launcher(self, constants: dict[str, object]) -> runtime.Launcher:
+        for name, value in constants.items():
+            try:
+                hash(value)
+            except TypeError:
+                raise TypeError(
+                    f"the compile-time parameter '{name}' must be hashable, "
+                    f"but is of type {type(value).__name__}"
+                ) from None
+        key = runtime.freeze(constants)
+        if key not in self._launchers:
+            self._complete(self._constants, constants)
+            parameters = [
+                (name, self._get_scalar_type(parameter), self._static.get(name, ()))
+                for name, parameter in self._arguments.items()
+            ]
+            compile_for = functools.partial(self._compile_for, constants)
+            self._launchers[key] = runtime.Launcher(parameters, compile_for)
+        return self._launchers[key]
+
+    def _find_target(self, gpu_arch: str) -> str | None:
+        """The target to compile for on a GPU: the first listed that runs there."""
+        targets = self.targets or (gpu_arch,)
+        return next((arch for arch in targets if runtime.runs_on(arch, gpu_arch)), None)
+
+    def _choose_arch(self, gpu_arch: str) -> str:
+        if arch := self._find_target(gpu_arch):
+            return arch
+        raise ValueError(
+            f"'{self.name}' is written for {', '.join(self.targets)}, but the device is {gpu_arch}"
+        )
+
+    def _check_ranks(self, specs: _Specs) -> None:
+        for name, spec in zip(self._arguments, specs, strict=True):
+            for mode in self._static.get(name, ()):
+                if isinstance(spec, TensorSpec) and not -len(spec.shape) <= mode < len(spec.shape):
+                    raise ValueError(
+                        f"argument '{name}' has rank {len(spec.shape)}, but must have a mode {mode}"
+                    )
+
+    def _trace(self, specs: _Specs, constants: Mapping[str, object], arch: str) -> bytes:
+        from truchet._language.trace import trace
+
+        self._check_ranks(specs)
+        arguments = dict(zip(self._arguments, specs, strict=True))
+        return trace(self.function, arguments, self._complete(self._constants, constants), arch)
+
+    def _compile_for(
+        self, constants: Mapping[str, object], specs: _Specs, device: runtime.Device
+    ) -> compiler.Bundle:
+        arch = self._choose_arch(device.arch)
+        site_packages = None if device.is_emulated else get_site_packages()
+        bytecode = self._trace(specs, constants, arch)
+        return compiler.compile(bytecode, arch, device.debug, site_packages)
+
+
+@overload
+def kernel(function: Callable[..., object], /) -> Kernel: ...
+@overload
+def kernel(
+    *,
+    static: Mapping[str, Sequence[int]] | None = None,
+    example: Mapping[str, object] | None = None,
+    targets: Sequence[str] = (),
+) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    static: Mapping[str, Sequence[int]] | None = None,
+    example: Mapping[str, object] | None = None,
+    targets: Sequence[str] = (),
+) -> Kernel | Callable[[Callable[..., object]], Kernel]:
+    """Makes a function a kernel.
+
+    Args:
+        static: For a tensor parameter, the modes whose extents are compile-time constants, as in
+            `{"q": [-1]}`. Each new value of such an extent is a new compilation.
+        example: Arguments for the `truchet` command to use where it is given none, in the syntax
+            of `--arg`, as in `{"a": "bf16[256,128]", "bias": None}`.
+        targets: The architectures that it is written for; by default any.
+    """
+
+    def decorate(function: Callable[..., object]) -> Kernel:
+        return Kernel(function, static or {}, example or {}, targets)
+
+    return decorate if function is None else decorate(function)

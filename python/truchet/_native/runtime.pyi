@@ -1,0 +1,53 @@
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
+
+from truchet._native.compiler import Bundle
+from truchet._signature import ScalarSpec, TensorSpec
+
+_Specs: TypeAlias = list[TensorSpec | ScalarSpec | None]
+
+class Example:
+    """An argument in the syntax of --arg, which a launcher takes as it does a tensor."""
+
+    @staticmethod
+    def parse(name: str, spec: bytes, /) -> Example | None: ...
+
+class Device:
+    def __init__(
+        self, arch: str, sms: int, check: bool, strict: bool, count: bool, seed: int, /
+    ) -> None:
+        """Creates an emulator."""
+
+    @staticmethod
+    def get_gpu(ordinal: int, /) -> Device: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def arch(self) -> str: ...
+    @property
+    def sm_count(self) -> int: ...
+    @property
+    def is_emulated(self) -> bool: ...
+    @property
+    def debug(self) -> bool: ...
+    def report(self, bundle: Bundle, site_packages: list[str], /) -> str:
+        """The JSON of `truchet report`, with the counts since the last call."""
+
+class Launcher:
+    def __init__(
+        self,
+        parameters: Sequence[tuple[str, str | None, Sequence[int]]],
+        compile: Callable[[_Specs, Device], Bundle],
+        /,
+    ) -> None:
+        """Each parameter has a name, the dtype of a scalar, and its static modes."""
+
+    def launch(self, arguments: tuple[object, ...], /) -> None: ...
+    def specify(self, arguments: tuple[object, ...], /) -> tuple[int, _Specs]:
+        """The GPU's ordinal, or -1 for the host, and the arguments' specs."""
+
+def describe(
+    tensor: object, name: str
+) -> tuple[str, tuple[int, ...], tuple[int, ...], int | None, int, int]: ...
+def freeze(keywords: dict[str, object], /) -> Hashable: ...
+def runs_on(arch: str, gpu_arch: str, /) -> bool: ...
