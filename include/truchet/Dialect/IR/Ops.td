@@ -14,10 +14,10 @@ include "truchet/Dialect/IR/Interfaces.td"
 include "truchet/Dialect/IR/Types.td"
 
 include "truchet/Dialect/IR/KernelOps.td"
-include "truchet/Dialect/IR/MemoryOps.td"
-include "truchet/Dialect/IR/RawOps.td"
-include "truchet/Dialect/IR/RingOps.td"
-include "truchet/Dialect/IR/TileOps.td"
 include "truchet/Dialect/IR/ViewOps.td"
+include "truchet/Dialect/IR/TileOps.td"
+include "truchet/Dialect/IR/MemoryOps.td"
+include "truchet/Dialect/IR/RingOps.td"
+include "truchet/Dialect/IR/RawOps.td"
 
 #endif // TRUCHET_DIALECT_IR_OPS_TD
