@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Command.h"
+#include "Python.h"
 #include "truchet/Command/Main.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -182,7 +183,8 @@ EXIT STATUS:
   2  wrong usage or unreadable input
   3  not judged: the emulator does not model something, which it names
 
-`truchet COMMAND --help` lists a command's options.
+`truchet COMMAND --help` lists a command's options. `truchet --version` prints
+the version, and `truchet --prefix` the folder with the C library and header.
 )";
 }
 
@@ -236,6 +238,10 @@ static Error dispatch(ArrayRef<const char *> words, StringRef buildPython) {
   }
   if (name == "--version") {
     outs() << "truchet " TRUCHET_VERSION "\n";
+    return Error::success();
+  }
+  if (name == "--prefix") {
+    outs() << getPackageFolder() << "\n";
     return Error::success();
   }
   for (const Subcommand &subcommand : subcommands)

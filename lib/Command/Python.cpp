@@ -31,15 +31,18 @@ static constexpr StringLiteral bootstrap =
     "import sys; sys.path.insert(0, sys.argv[1]); "
     "from truchet._command import main; del sys.path[0]; main(sys.argv[2:])";
 
-/// The folder that holds truchet/lib/libtruchet.so.
-static std::string getPackageParent() {
+std::string command::getPackageFolder() {
   Dl_info library;
   SmallString<128> path;
   if (!dladdr(bootstrap.data(), &library) ||
       sys::fs::real_path(library.dli_fname, path))
     return "";
   using sys::path::parent_path;
-  return parent_path(parent_path(parent_path(path))).str();
+  return parent_path(parent_path(path)).str();
+}
+
+static std::string getPackageParent() {
+  return sys::path::parent_path(getPackageFolder()).str();
 }
 
 static std::string findInterpreter(const Invocation &invocation) {

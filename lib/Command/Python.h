@@ -28,6 +28,9 @@ struct TracedKernel {
 llvm::Expected<TracedKernel> runFrontEnd(const Invocation &invocation,
                                          llvm::ArrayRef<std::string> words);
 
+/// The Python package's folder, which holds lib/libtruchet.so.
+std::string getPackageFolder();
+
 /// Where that interpreter's wheels are, found without starting it.
 std::vector<std::string> findSitePackages(const Invocation &invocation);
 

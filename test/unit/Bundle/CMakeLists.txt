@@ -1,0 +1,1 @@
+add_truchet_unittest(BundleTests FormatTest.cpp LINK TruchetBundle)

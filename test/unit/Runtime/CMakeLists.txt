@@ -1,0 +1,1 @@
+add_truchet_unittest(RuntimeTests KernelTest.cpp LINK TruchetRuntime)

@@ -1,0 +1,1 @@
+add_truchet_unittest(CompilerTests CacheTest.cpp PtxasTest.cpp LINK TruchetToolkit)
