@@ -24,6 +24,7 @@ export CCACHE_SLOPPINESS := include_file_ctime,include_file_mtime,pch_defines,ti
 
 all: system-packages build/build.ninja
 	cmake --build build --parallel $(JOBS)
+	@$(BIN)/python -m compileall -q build/python/truchet python/truchet
 	@ln -sfr build/python/truchet/bin/truchet $(BIN)/truchet
 	@echo "$(CURDIR)/build/python" > "$$($(BIN)/python -c \
 	  'import sysconfig; print(sysconfig.get_path("purelib"))')/truchet.pth"

@@ -22,10 +22,14 @@ class CompiledKernel:
 
     def __init__(self, bundle: compiler.Bundle) -> None:
         self._bundle = bundle
-        parameters = [(name, dtype, ()) for name, dtype, _ in bundle.parameters]
+        self._parameters = bundle.parameters
+        parameters = [(name, dtype, ()) for name, dtype, _ in self._parameters]
         self._launcher = runtime.Launcher(parameters, lambda specs, device: bundle)
 
     def __call__(self, *arguments: object) -> None:
+        for (name, _, _), argument in zip(self._parameters, arguments, strict=False):
+            if argument is None:
+                raise TypeError(f"argument '{name}' is None, but the kernel was compiled with it")
         self._launcher.launch(arguments)
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """The `@kernel` decorator: binds arguments, compiles on demand and launches."""
 
+import builtins
 import functools
 import inspect
 import os
@@ -168,10 +169,12 @@ class Kernel:
         if isinstance(annotation, str):
             # Postponed annotations need not evaluate, so only a dotted name is followed.
             first, *rest = annotation.removesuffix("| None").strip().split(".")
-            annotation = self.function.__globals__.get(first, {"float": float}.get(first))
+            annotation = self.function.__globals__.get(first, getattr(builtins, first, None))
             for attribute in rest:
                 annotation = getattr(annotation, attribute, None)
-        name = "f32" if annotation is float else getattr(annotation, "name", None)
+        if annotation is int or annotation is float:
+            return "i32" if annotation is int else "f32"
+        name = getattr(annotation, "name", None)
         return name if name in DTYPES else None
 
     def _get_launcher(self, constants: dict[str, object]) -> runtime.Launcher:
@@ -185,14 +188,28 @@ class Kernel:
                 ) from None
         key = runtime.freeze(constants)
         if key not in self._launchers:
-            self._complete(self._constants, constants)
-            parameters = [
-                (name, self._get_scalar_type(parameter), self._static.get(name, ()))
-                for name, parameter in self._arguments.items()
-            ]
-            compile_for = functools.partial(self._compile_for, constants)
-            self._launchers[key] = runtime.Launcher(parameters, compile_for)
+            self._launchers[key] = self._make_launcher(constants)
         return self._launchers[key]
+
+    def _make_launcher(
+        self,
+        constants: dict[str, object],
+        check: Callable[[compiler.Bundle], None] | None = None,
+    ) -> runtime.Launcher:
+        """`check` sees each new compilation before it runs."""
+
+        def compile_for(specs: _Specs, device: runtime.Device) -> compiler.Bundle:
+            bundle = self._compile_for(constants, specs, device)
+            if check:
+                check(bundle)
+            return bundle
+
+        self._complete(self._constants, constants)
+        parameters = [
+            (name, self._get_scalar_type(parameter), self._static.get(name, ()))
+            for name, parameter in self._arguments.items()
+        ]
+        return runtime.Launcher(parameters, compile_for)
 
     def _find_target(self, gpu_arch: str) -> str | None:
         """The target to compile for on a GPU: the first listed that runs there."""

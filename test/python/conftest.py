@@ -1,0 +1,54 @@
+"""Fixtures that the Python tests share."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import truchet
+from truchet import _devices
+
+ROOT = Path(__file__).resolve().parents[2]
+PACKAGE = Path(truchet.__file__).parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            _devices.get_device(0)
+        except RuntimeError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache, and makes them run the compiler."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRUCHET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The repository's folder."""
+    return ROOT
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `truchet` in the test's own folder, and checks its exit status."""
+
+    def run(*words, status=0, **environment):
+        result = subprocess.run(
+            [PACKAGE / "bin/truchet", *map(str, words)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run

@@ -1,0 +1,102 @@
+"""What the host asks of libcuda, seen through a driver that does nothing but print."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+import truchet as tr
+
+PRELUDE = """
+import numpy as np, truchet as tr
+from cuda_tensors import empty
+scale = tr.load_bundle("scale-v1.bundle")
+"""
+
+
+@pytest.fixture(scope="module")
+def null_driver(tmp_path_factory, root):
+    """The environment in which the stand-in is the system's driver."""
+    import nvidia
+
+    folder = tmp_path_factory.mktemp("driver")
+    includes = [f"-I{Path(path) / 'cu13/include'}" for path in nvidia.__path__]
+    source, library = root / "test/Inputs/null-libcuda.c", folder / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", *includes, source, "-o", library], check=True)
+    return {"LD_LIBRARY_PATH": str(folder), "NULL_CUDA_LOG": "1"}
+
+
+@pytest.fixture
+def run(null_driver, root):
+    def run(code):
+        result = subprocess.run(
+            [sys.executable, "-B", "-c", PRELUDE + textwrap.dedent(code)],
+            cwd=root / "test/Inputs",
+            env=os.environ | null_driver | {"PYTHONPATH": str(Path(tr.__file__).parent.parent)},
+            capture_output=True,
+            text=True,
+        )
+        return result.stdout.splitlines(), result.stderr.rstrip().rpartition("\n")[2]
+
+    return run
+
+
+def test_a_call_launches_on_its_tensors_gpu_and_never_copies_or_waits(run):
+    calls, error = run("""
+        for rows, gpu in (3, 1), (5, 1), (7, 0):
+            scale(empty((rows, 8), device=gpu), empty((rows, 8), device=gpu), 2)
+    """)
+
+    def launch(rows, gpu):
+        return [
+            f"the caller allocates 4 bytes on GPU {gpu}",
+            "zero 4 bytes on stream 0",
+            f"launch {rows} CTAs on GPU {gpu}, stream 0",
+        ]
+
+    assert not error
+    assert calls == [
+        *("load PTX on GPU 1", *launch(3, 1), *launch(5, 1)),
+        *("load PTX on GPU 0", *launch(7, 0)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        ("empty((3, 8))", "empty((3, 8), device=1)", "'y' is on cuda:1, but 'x' is on cuda:0"),
+        ("empty((3, 8))", "np.empty((3, 8), 'f4')", "'y' is on the CPU, but 'x' is on cuda:0"),
+        ("empty((3, 8), device=2)", "empty((3, 8), device=2)", "sm_90a, but Null GPU is sm_80"),
+    ],
+)
+def test_a_wrong_device_is_refused(run, x, y, message):
+    calls, error = run(f"scale({x}, {y}, 2)")
+    assert not calls
+    assert error.startswith("ValueError")
+    assert message in error
+
+
+def test_the_command_prefers_a_gpu_and_its_cubin(command, root, null_driver):
+    command("compile", root / "test/Inputs/scale-v1.bundle", "--emit", "bundle", "-o", "scale")
+    words = "run", "scale", "--arg", "x=f32[3,8]", "--arg", "y=f32[3,8]", "--arg", "alpha=2"
+    output = command(*words, **null_driver).stdout
+    assert "load a cubin on GPU 0" in output
+    assert "scale ran on Null GPU (sm_90a, 132 SMs)" in output
+    assert "ran on the emulator" in command(*words, "--emulate", **null_driver).stdout
+
+
+@pytest.mark.gpu
+def test_a_call_follows_the_current_stream_into_a_graph(root):
+    scale = tr.load_bundle(root / "test/Inputs/scale-v1.bundle")
+    x, y = torch.randn(100, 32, device="cuda"), torch.zeros(100, 32, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        scale(x, y, 2)
+    assert not y.any()
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(y, 2 * x)
