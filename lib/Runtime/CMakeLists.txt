@@ -12,6 +12,10 @@ add_truchet_library(TruchetRuntime
   $<TARGET_NAME_IF_EXISTS:TruchetEmulator>
 )
 
+if(NOT TARGET TruchetEmulator)
+  return()
+endif()
+
 # The C API, in a library of its own that holds no compiler.
 add_library(libtruchet-runtime SHARED CApi.cpp)
 target_link_libraries(libtruchet-runtime PRIVATE TruchetRuntime)

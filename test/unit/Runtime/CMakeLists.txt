@@ -1,1 +1,3 @@
+if(TARGET TruchetEmulator)
 add_truchet_unittest(RuntimeTests KernelTest.cpp LINK TruchetRuntime)
+endif()
