@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.library import CustomOpDef
+from torch._library.custom_ops import CustomOpDef
 
 from truchet._kernel import Kernel, suggest
 from truchet._native import compiler
@@ -35,7 +35,7 @@ def _get_schema_type(kernel: Kernel, parameter: inspect.Parameter) -> str:
 def _make_schema(
     kernel: Kernel, inputs: Sequence[str], mutates: Sequence[str], results: int
 ) -> str:
-    parameters = []
+    parameters: list[str] = []
     for name in inputs:
         parameter = kernel._arguments[name]
         kind = _get_schema_type(kernel, parameter)
