@@ -19,11 +19,15 @@ namespace truchet::emulator {
 
 /// Bounds on a run, which make any input end quickly in a report.
 struct Limits {
-  uint64_t ptxBytes = uint64_t(64) << 20;
+  uint64_t ptxBytes = uint64_t(32) << 20;
   /// Bytes that cuMemAlloc may have handed out at once.
   uint64_t deviceBytes = uint64_t(16) << 30;
-  /// Instructions that one warp may execute.
-  uint64_t warpInstructions = uint64_t(1) << 27;
+  /// Host bytes for the registers and local memory of one cluster.
+  uint64_t clusterBytes = uint64_t(2) << 30;
+  /// Warp-wide instructions that one cluster may execute. An MMA or a bulk copy
+  /// counts as many.
+  uint64_t instructions = uint64_t(1) << 28;
+  uint64_t ctas = uint64_t(1) << 24;
 };
 
 struct Options {

@@ -11,6 +11,7 @@
 #include "llvm/Support/JSON.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,8 @@ enum class FindingKind {
   Divergence,
   InvalidOperand,
   Trap,
+  /// A warning: a rule of the ISA that proven kernels are known to break.
+  Convention,
 };
 
 /// The name that JSON uses, such as "out-of-bounds".

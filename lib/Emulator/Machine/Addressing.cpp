@@ -1,0 +1,219 @@
+//===- Addressing.cpp - From addresses to bytes ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Machine/Addressing.h"
+#include "Machine/Report.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cstring>
+
+using namespace truchet;
+using namespace truchet::emulator;
+using llvm::formatv;
+
+Address Address::decode(Decoder &decoder, unsigned operand, Space space) {
+  uint8_t use = decoder.getNumUses();
+  return {space, use, decoder.useAddress(decoder.operand(operand), space)};
+}
+
+uint64_t Address::get(const Warp &warp, const Instruction &instruction,
+                      unsigned lane) const {
+  return warp.read64(instruction.uses.drop_front(use), lane) + offset;
+}
+
+namespace {
+/// The region that an address is meant for, and the part of it that the lane
+/// may touch. The offset need not be within that.
+struct Target {
+  Region *region = nullptr;
+  uint64_t offset = 0;
+  uint64_t start = 0, size = 0;
+};
+} // namespace
+
+static inline Target findTarget(Warp &warp, unsigned lane, Space space,
+                                uint64_t address) {
+  Cluster &cluster = warp.cluster;
+  if (space == Space::Generic) {
+    uint64_t window = address & -windowSize;
+    space = window == sharedWindow      ? Space::SharedCluster
+            : window == localWindow     ? Space::Local
+            : window == parameterWindow ? Space::Param
+                                        : Space::Global;
+  }
+  uint32_t narrow = address;
+  Region *region = nullptr;
+  switch (space) {
+  case Space::Shared:
+    region = &warp.cta.shared;
+    return {region, narrow - region->base, 0, region->size};
+  case Space::SharedCluster:
+    if (narrow >> rankShift >= cluster.ctas.size())
+      return {};
+    region = &cluster.ctas[narrow >> rankShift].shared;
+    return {region, narrow - region->base, 0, region->size};
+  case Space::Param:
+    region = &cluster.launch.parameters;
+    if (narrow >= parameterBase)
+      return {region, narrow - parameterBase, 0, region->size};
+    [[fallthrough]];
+  case Space::Local: {
+    uint64_t frame = cluster.program.localBytes;
+    return {&warp.local, narrow, lane * frame, frame};
+  }
+  default:
+    region = cluster.launch.memory.findNear(address);
+    if (!region)
+      return {};
+    return {region, address - region->base, 0, region->size};
+  }
+}
+
+static bool isReadOnly(const Region &region) {
+  return region.space == Space::Param || region.space == Space::Const;
+}
+
+static inline bool isValid(const Target &target, uint64_t address,
+                           uint64_t size, unsigned alignment, bool writes) {
+  return target.region && size <= target.size &&
+         target.offset <= target.size - size && !(address & (alignment - 1)) &&
+         !(writes && isReadOnly(*target.region));
+}
+
+static void reportInvalid(const Site &site, Space space, uint64_t address,
+                          const Target &target, uint64_t size,
+                          unsigned alignment, bool writes) {
+  Cluster &cluster = site.warp->cluster;
+  std::string what = formatv("{0} {1} {2} at ", getShortName(*site.instruction),
+                             writes ? "writes" : "reads", plural(size, "byte"));
+  auto stop = [&](FindingKind kind, const llvm::Twine &rest,
+                  llvm::StringRef cure) {
+    Finding finding = makeFinding(kind, site, what + rest, cure);
+    if (target.region)
+      finding.object =
+          getObjectName(cluster.launch, {target.region, target.offset});
+    cluster.stop(std::move(finding));
+  };
+  if (!target.region)
+    return stop(FindingKind::OutOfBounds,
+                formatv("address {0:x}, which is out of bounds of any "
+                        "allocation and of the cluster's shared memory",
+                        address),
+                "check the pointer and its state space");
+  if (space == Space::Shared &&
+      uint32_t(address) >> rankShift != site.warp->cta.rank &&
+      uint32_t(address) >> rankShift < cluster.ctas.size())
+    return stop(FindingKind::OutOfBounds,
+                formatv("address {0:x}, which is in the shared memory of rank "
+                        "{1}, out of bounds of this CTA's",
+                        address, uint32_t(address) >> rankShift),
+                "use .shared::cluster for another CTA's memory");
+  std::string where =
+      target.region->space == Space::Local
+          ? formatv("byte {0} of local memory", int32_t(target.offset)).str()
+          : describe(cluster.launch, {target.region, target.offset});
+  if (!isValid(target, 0, size, 1, false))
+    return stop(FindingKind::OutOfBounds,
+                formatv("{0}, out of bounds of {1} of {2}", where,
+                        target.region->space == Space::Shared
+                            ? "the CTA's shared memory"
+                            : "an allocation",
+                        plural(target.size, "byte")),
+                (target.offset + (1 << 30)) >> 31
+                    ? "compute the offset in 64 bits; it may have wrapped"
+                : target.region->space == Space::Shared
+                    ? "check the index, and the launch's dynamic shared memory"
+                    : "guard the access by the extent");
+  if (address & (alignment - 1))
+    return stop(FindingKind::Misaligned,
+                formatv("{0}, a misaligned address: {1:x} is not a multiple of "
+                        "{2}",
+                        where, address, alignment),
+                "align the address, or use narrower accesses");
+  stop(FindingKind::InvalidOperand, where + ", which is read-only", "");
+}
+
+Place emulator::resolve(Warp &warp, const Instruction &instruction,
+                        unsigned lane, Space space, uint64_t address,
+                        uint64_t size, unsigned alignment, bool writes) {
+  Target target = findTarget(warp, lane, space, address);
+  if (isValid(target, address, size, alignment, writes))
+    return {target.region, target.start + target.offset};
+  reportInvalid({&warp, &instruction, laneBit(lane)}, space, address, target,
+                size, alignment, writes);
+  return {};
+}
+
+bool emulator::resolve(Warp &warp, const Instruction &instruction,
+                       const Address &address, Access &access) {
+  bool writes = access.kind < AccessKind::Read;
+  const Row &low = warp.registers[instruction.uses[address.use]];
+  const Row &high = warp.registers[instruction.uses[address.use + 1]];
+  for (unsigned lane : LanesOf{access.lanes}) {
+    uint64_t value = (uint64_t(high[lane]) << 32 | low[lane]) + address.offset;
+    Target target = findTarget(warp, lane, address.space, value);
+    if (!isValid(target, value, access.size, access.size, writes)) {
+      reportInvalid({&warp, &instruction, laneBit(lane)}, address.space, value,
+                    target, access.size, access.size, writes);
+      return false;
+    }
+    access.places[lane] = {target.region, target.start + target.offset};
+  }
+  return true;
+}
+
+Place emulator::resolveShared(Warp &warp, const Instruction &instruction,
+                              unsigned lane, const Address &address,
+                              uint64_t size, unsigned alignment,
+                              bool mayBeRemote) {
+  Place place =
+      resolve(warp, instruction, lane, address.space,
+              address.get(warp, instruction, lane), size, alignment, false);
+  if (!place.region || place.region == &warp.cta.shared ||
+      (mayBeRemote && place.region->cta))
+    return place;
+  warp.cluster.stop(makeFinding(
+      FindingKind::InvalidOperand, {&warp, &instruction, laneBit(lane)},
+      formatv("{0} needs an address in {1} shared memory, but has {2}{3}",
+              getShortName(instruction),
+              mayBeRemote ? "the cluster's" : "its own CTA's",
+              describe(warp.cluster.launch, place),
+              place.region->cta ? " in another CTA" : "")));
+  return {};
+}
+
+void emulator::copyBytes(const Site &site, Place to, Place from, size_t size) {
+  std::memmove(to.getData(), from.getData(), size);
+  Definedness *definedness = site.warp->definedness.get();
+  if (!definedness)
+    return;
+  uint8_t *toTags = to.getTags(), *fromTags = from.getTags();
+  if (toTags)
+    std::memset(toTags, Defined, size);
+  uint8_t any = Defined;
+  for (size_t index = 0; fromTags && index < size; ++index)
+    any |= fromTags[index];
+  if (!any)
+    return;
+  llvm::SmallVector<uint8_t, 128> tags(fromTags, fromTags + size);
+  definedness->markOrigin(tags, *site.instruction, *LanesOf{site.lanes}, from);
+  if (to.region->space != Space::Global) {
+    llvm::copy(tags, toTags);
+    return;
+  }
+  auto *first = llvm::find_if(tags, [](uint8_t tag) { return tag; });
+  to.offset += first - tags.begin();
+  definedness->report(*site.instruction, site.lanes, *first,
+                      "reaches " + describe(site.warp->cluster.launch, to) +
+                          " through " + getShortName(*site.instruction));
+}
+
+void emulator::fillBytes(Place to, uint8_t value, size_t size) {
+  std::memset(to.getData(), value, size);
+  if (uint8_t *tags = to.getTags())
+    std::memset(tags, Defined, size);
+}

@@ -1,0 +1,399 @@
+//===- BulkCopies.cpp - TMA, with and without tensors ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Every bulk copy moves bytes between a box, which is contiguous but perhaps
+// swizzled in shared memory, and a list of runs in some other region. The runs
+// are worked out and checked at issue; the bytes move when someone waits.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Machine/Instructions.h"
+#include "Machine/LoadStore.h"
+#include "Machine/Mbarrier.h"
+#include "Machine/Report.h"
+#include "Machine/TensorMap.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cstring>
+
+using namespace truchet;
+using namespace truchet::emulator;
+using llvm::formatv;
+
+namespace {
+struct Details {
+  /// `far` is the tensor map's address, if there is one.
+  Address box, far, barrier;
+  /// 0 without a tensor map.
+  unsigned rank = 0;
+  /// The index among the uses of the coordinates, or else of the size.
+  unsigned shapeUse = 0;
+  bool isStore = false, isMulticast = false;
+  Reduction reduction = {Reduction::Exchange, Type::B8};
+};
+
+struct BulkCopy {
+  void perform();
+
+  Site site;
+  bool isStore;
+  Reduction reduction;
+  /// More than one for a multicast.
+  llvm::SmallVector<Place, 2> boxes;
+  uint32_t boxBytes = 0;
+  /// The bits of `address >> 3` that are flipped in an address of the box.
+  uint32_t swizzleMask = 0;
+  /// What a load puts where the box has no run, repeated.
+  uint16_t filler = 0;
+  Region *far = nullptr;
+  std::vector<Span> runs;
+  /// Of each run, in the box before swizzling.
+  std::vector<uint32_t> boxOffsets;
+  bool isDone = false;
+};
+} // namespace
+
+void BulkCopy::perform() {
+  if (std::exchange(isDone, true))
+    return;
+  Cluster &cluster = site.warp->cluster;
+  auto lock =
+      lockAtomicity(cluster.launch, reduction.operation != Reduction::Exchange);
+  uint64_t covered = 0;
+  for (const Span &run : runs)
+    covered += run.size;
+  bool isPlain = reduction.operation == Reduction::Exchange &&
+                 !(isStore ? boxes[0].region : far)->tags;
+  for (Place box : boxes) {
+    if (!isStore && (isPlain || covered < boxBytes) && box.getTags())
+      std::memset(box.getTags(), Defined, boxBytes);
+    if (!isStore && covered < boxBytes)
+      for (uint32_t offset = 0; offset < boxBytes; offset += sizeof filler)
+        std::memcpy(box.getData() + offset, &filler, sizeof filler);
+    for (auto [run, boxOffset] : llvm::zip(runs, boxOffsets))
+      for (uint32_t done = 0; done < run.size; done += 16) {
+        // Shared memory's base is a multiple of every pattern's size.
+        uint64_t offset = box.offset + boxOffset + done;
+        Place from{far, run.offset + done};
+        Place to{box.region, offset ^ (offset >> 3 & swizzleMask)};
+        if (isStore)
+          std::swap(from, to);
+        if (isPlain && run.size - done >= 16)
+          std::memcpy(to.getData(), from.getData(), 16);
+        else
+          reduction.apply(site, to, from, std::min(run.size - done, 16u));
+      }
+  }
+  if (isStore)
+    cluster.noteEvent();
+}
+
+static bool fail(const Site &site, FindingKind kind, const llvm::Twine &message,
+                 const llvm::Twine &cure = "") {
+  site.warp->cluster.stop(makeFinding(kind, site, message, cure));
+  return false;
+}
+
+static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
+                                              const Details &details) {
+  const Instruction &instruction = *site.instruction;
+  unsigned lane = *LanesOf{site.lanes};
+  Access access{
+      AccessKind::TensorMapRead, {}, {}, sizeof(TensorMap), site.lanes};
+  Place place = access.places[lane] =
+      resolve(warp, instruction, lane, Space::Generic,
+              details.far.get(warp, instruction, lane), access.size, 64, false);
+  if (!place.region)
+    return std::nullopt;
+  warp.cluster.notify(&Observer::accessed, warp, instruction, access);
+  TensorMap map;
+  std::memcpy(&map, place.getData(), sizeof map);
+  auto refuse = [&](FindingKind kind, const llvm::Twine &reason) {
+    fail(site, kind,
+         "the tensor map at " + describe(warp.cluster.launch, place) + " " +
+             reason);
+    return std::nullopt;
+  };
+  auto lacks = [&](const llvm::Twine &feature) {
+    return refuse(FindingKind::NotModelled,
+                  "has " + feature + ", which the emulator does not model");
+  };
+  if (place.region->cta || place.region->space == Space::Local)
+    return refuse(FindingKind::InvalidOperand,
+                  "is not in global, constant or parameter memory; mark a "
+                  "parameter __grid_constant__");
+  if (llvm::Error error = map.verify())
+    return refuse(FindingKind::InvalidOperand,
+                  "is not valid: " + llvm::toString(std::move(error)));
+  if (map.getRank() != details.rank)
+    return refuse(FindingKind::InvalidOperand,
+                  formatv("has rank {0}, but the copy has {1} coordinates",
+                          map.getRank(), details.rank));
+  if (map.elementType >= TensorMap::TF32)
+    return lacks("a tf32 or packed element type");
+  if (map.interleave || map.swizzleAtomicity)
+    return lacks("an interleave or a swizzle of wide atoms");
+  if (map.swizzle && map.box[0] * map.getElementBytes() < map.getSwizzleBytes())
+    return lacks("rows narrower than its swizzle");
+  return map;
+}
+
+static Type getType(const TensorMap &map) {
+  static constexpr Type types[] = {Type::U8,  Type::U16, Type::U32, Type::S32,
+                                   Type::U64, Type::S64, Type::F16, Type::F32,
+                                   Type::F32, Type::F64, Type::BF16};
+  return types[map.elementType];
+}
+
+/// Lists the parts of the box's rows that are inside the tensor.
+static bool planRows(Warp &warp, const TensorMap &map,
+                     llvm::ArrayRef<int64_t> start,
+                     llvm::ArrayRef<unsigned> counts, BulkCopy &copy) {
+  int64_t elementBytes = map.getElementBytes();
+  int64_t first = std::max<int64_t>(start[0], 0);
+  int64_t end = std::min<int64_t>(start[0] + map.box[0], map.getExtent(0));
+  uint32_t rowBytes = map.box[0] * elementBytes;
+  copy.far = warp.cluster.launch.memory.findNear(map.address);
+  for (uint32_t row = 0; first < end && row < copy.boxBytes / rowBytes; ++row) {
+    uint64_t address = map.address + first * elementBytes;
+    bool isInside = true;
+    for (unsigned dim = 1, rest = row; dim < start.size(); ++dim) {
+      uint64_t index =
+          start[dim] + rest % counts[dim] * map.elementStrides[dim];
+      rest /= counts[dim];
+      isInside &= index < map.getExtent(dim);
+      address += index * map.strides[dim - 1];
+    }
+    if (!isInside)
+      continue;
+    uint32_t size = (end - first) * elementBytes;
+    Place place =
+        resolve(warp, *copy.site.instruction, *LanesOf{copy.site.lanes},
+                Space::Global, address, size, 1, copy.isStore);
+    if (!place.region)
+      return false;
+    if (place.region != copy.far)
+      return fail(copy.site, FindingKind::OutOfBounds,
+                  "the tensor map's strides lead out of bounds of its "
+                  "allocation");
+    copy.runs.push_back({place.offset, size});
+    copy.boxOffsets.push_back(row * rowBytes +
+                              (first - start[0]) * elementBytes);
+  }
+  if (!copy.far)
+    copy.far = &warp.cluster.launch.parameters;
+  return true;
+}
+
+static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
+  const Site &site = copy.site;
+  std::optional<TensorMap> map = readTensorMap(warp, site, details);
+  if (!map)
+    return false;
+  llvm::SmallVector<int64_t, TensorMap::maxRank> start;
+  llvm::SmallVector<unsigned, TensorMap::maxRank> counts;
+  uint64_t boxBytes = map->getElementBytes();
+  for (unsigned dim = 0; dim < details.rank; ++dim) {
+    Slot slot = site.instruction->uses[details.shapeUse + dim];
+    start.push_back(int32_t(warp.registers[slot][*LanesOf{site.lanes}]));
+    counts.push_back(
+        llvm::divideCeil(map->box[dim], dim ? map->elementStrides[dim] : 1));
+    boxBytes *= counts.back();
+    if (copy.isStore && start.back() < 0)
+      return fail(site, FindingKind::OutOfBounds,
+                  formatv("a tensor store starts out of bounds, at coordinate "
+                          "{0} of dimension {1}",
+                          start.back(), dim),
+                  "only a load may start at a negative coordinate");
+  }
+  if (start[0] * map->getElementBytes() % 16)
+    return fail(site, FindingKind::Misaligned,
+                formatv("the box is misaligned: its innermost coordinate {0} "
+                        "is not a multiple of 16 bytes",
+                        start[0]),
+                "start the box at a multiple of 16 bytes");
+  Place box = resolveShared(warp, *site.instruction, *LanesOf{site.lanes},
+                            details.box, boxBytes, 128, !copy.isStore);
+  if (!box.region)
+    return false;
+  unsigned period = 8 * map->getSwizzleBytes();
+  if (box.offset % period && boxBytes >= period && warp.definedness)
+    warp.cluster.report(makeFinding(
+        FindingKind::Convention, site,
+        formatv("a tile with the {0}-byte swizzle is at {1}, whose address is "
+                "{2} past a multiple of {3}, so the pattern starts part-way",
+                map->getSwizzleBytes(), describe(warp.cluster.launch, box),
+                box.offset % period, period),
+        formatv("give the tile {0}-byte alignment: the swizzle works on "
+                "addresses, not on offsets in the tile",
+                period)));
+  copy.boxes = {box};
+  copy.boxBytes = boxBytes;
+  copy.swizzleMask = map->getSwizzleBytes() - 16;
+  copy.filler = map->fillsWithNan ? 0x7FF7 : 0;
+  copy.reduction.type = getType(*map);
+  return planRows(warp, *map, start, counts, copy);
+}
+
+static bool planLinearCopy(Warp &warp, const Details &details, BulkCopy &copy) {
+  const Instruction &instruction = *copy.site.instruction;
+  unsigned lane = *LanesOf{copy.site.lanes};
+  uint32_t size = warp.registers[instruction.uses[details.shapeUse]][lane];
+  if (size % 16)
+    return fail(copy.site, FindingKind::Misaligned,
+                formatv("the size {0} of a bulk copy is misaligned: it must be "
+                        "a multiple of 16",
+                        size));
+  Place box = resolveShared(warp, instruction, lane, details.box, size, 16,
+                            !copy.isStore);
+  if (!box.region)
+    return false;
+  Place far =
+      resolve(warp, instruction, lane, details.far.space,
+              details.far.get(warp, instruction, lane), size, 16, copy.isStore);
+  copy.boxes = {box};
+  copy.boxBytes = size;
+  copy.far = far.region;
+  copy.runs = {{far.offset, size}};
+  copy.boxOffsets = {0};
+  return far.region;
+}
+
+static void notifyAccess(Warp &warp, const BulkCopy &copy, bool isTarget,
+                         Completion completion, Region *region,
+                         llvm::ArrayRef<Span> spans) {
+  AccessKind kind = !isTarget ? AccessKind::Read
+                    : copy.reduction.operation == Reduction::Exchange
+                        ? AccessKind::Write
+                        : AccessKind::Reduce;
+  warp.cluster.notify(
+      &Observer::accessedBulk, warp, *copy.site.instruction,
+      BulkAccess{kind, completion, copy.site.lanes, region, spans});
+}
+
+static void issueStore(Warp &warp, const std::shared_ptr<BulkCopy> &copy) {
+  uint32_t serial = warp.bulkCopies.getOpenSerial();
+  Place box = copy->boxes.front();
+  notifyAccess(warp, *copy, false, {Completion::BulkGroupRead, serial},
+               box.region, Span{box.offset, copy->boxBytes});
+  notifyAccess(warp, *copy, true, {Completion::BulkGroup, serial}, copy->far,
+               copy->runs);
+  warp.bulkCopies.add(copy->site.lanes, [copy](LaneMask) { copy->perform(); });
+  checkBacklog(copy->site, warp.bulkCopies.size());
+}
+
+static void issueLoad(Warp &warp, const Details &details,
+                      const std::shared_ptr<BulkCopy> &copy) {
+  const Site &site = copy->site;
+  std::deque<Cta> &ctas = warp.cluster.ctas;
+  unsigned lane = *LanesOf{site.lanes};
+  Place signal =
+      resolveShared(warp, *site.instruction, lane, details.barrier, 8, 8, true);
+  if (!signal.region)
+    return;
+  if (details.isMulticast) {
+    uint16_t mask = warp.registers[site.instruction->uses.back()][lane];
+    if (!mask || mask >> ctas.size())
+      return (void)fail(site, FindingKind::OutOfBounds,
+                        formatv("the multicast mask {0:x} is empty or out of "
+                                "bounds of a cluster of {1}",
+                                mask, plural(ctas.size(), "CTA")));
+    uint64_t offset = copy->boxes.pop_back_val().offset;
+    for (unsigned rank : LanesOf{mask})
+      copy->boxes.push_back({&ctas[rank].shared, offset});
+  } else if (signal.region != copy->boxes.front().region) {
+    return (void)fail(
+        site, FindingKind::InvalidOperand,
+        "the copy's mbarrier is not in the CTA that it writes to");
+  }
+
+  Completion source;
+  for (Place box : copy->boxes) {
+    Mbarrier *barrier = findMbarrier(site, {box.region, signal.offset});
+    if (!barrier || !deliver(warp, site, *barrier, copy->boxBytes,
+                             [copy] { copy->perform(); }))
+      return;
+    Completion completion{Completion::Phase, 0, barrier};
+    notifyAccess(warp, *copy, true, completion, box.region,
+                 Span{box.offset, copy->boxBytes});
+    if (!source.barrier || box.region == &warp.cta.shared)
+      source = completion;
+  }
+  notifyAccess(warp, *copy, false, source, copy->far, copy->runs);
+}
+
+static void executeBulkCopy(Warp &warp, const Instruction &instruction,
+                            LaneMask lanes) {
+  const auto &details = instruction.get<Details>();
+  for (unsigned lane : LanesOf{lanes}) {
+    auto copy = std::make_shared<BulkCopy>();
+    copy->site = {&warp, &instruction, laneBit(lane)};
+    copy->isStore = details.isStore;
+    copy->reduction = details.reduction;
+    if (warp.cluster.isStopped() ||
+        !(details.rank ? planTensorCopy : planLinearCopy)(warp, details, *copy))
+      return;
+    warp.cluster.work += 16 + copy->boxBytes / 256;
+    if (details.isStore)
+      issueStore(warp, copy);
+    else
+      issueLoad(warp, details, copy);
+  }
+}
+
+void emulator::decodeBulkCopy(Decoder &decoder) {
+  decoder.requireTarget(90);
+  if (decoder.has("prefetch"))
+    return decoder.ignoreRest();
+  Details details;
+  if (decoder.take("tensor")) {
+    details.rank =
+        decoder.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0) + 1;
+    decoder.take("tile");
+  }
+  Space to = decoder.takeSpace(), from = decoder.takeSpace();
+  details.isStore = to == Space::Global;
+  details.isMulticast = decoder.take("multicast::cluster");
+  decoder.take("cta_group::1");
+  bool hasPolicy = takeCacheHints(decoder);
+  if (decoder.take("reduce")) {
+    details.reduction.operation = Reduction::takeOperation(decoder);
+    if (!details.rank)
+      details.reduction.type = decoder.takeType();
+    decoder.linker.program.communicates |= details.isStore;
+  }
+  if (!decoder.take(details.isStore ? "bulk_group"
+                                    : "mbarrier::complete_tx::bytes") ||
+      (from != Space::Global && from != Space::Shared))
+    return decoder.notModelled("its state spaces or its way of completing");
+
+  unsigned farOperand = details.isStore ? 0 : 1, next = 2;
+  details.box =
+      Address::decode(decoder, 1 - farOperand, details.isStore ? from : to);
+  details.far = Address::decode(decoder, farOperand,
+                                details.rank      ? Space::Generic
+                                : details.isStore ? to
+                                                  : from);
+  details.shapeUse = decoder.getNumUses();
+  const Operand &far = decoder.operand(farOperand);
+  if (!details.rank)
+    decoder.use(next++, Type::U32);
+  else if (far.elements.size() != 2)
+    decoder.malformed("expected [tensor map, {coordinates}]");
+  else
+    for (const Operand &coordinate :
+         decoder.elements(far.elements[1], details.rank))
+      decoder.use(coordinate, Type::S32);
+  if (!details.isStore)
+    details.barrier = Address::decode(decoder, next++, to);
+  if (details.isMulticast)
+    decoder.use(next++, Type::B16);
+  if (hasPolicy)
+    decoder.operand(next);
+  decoder.endControlUses();
+  decoder.emit(executeBulkCopy, details);
+}

@@ -1,0 +1,153 @@
+//===- Cluster.cpp - CTAs that run together -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Machine/Cluster.h"
+#include "Machine/Report.h"
+
+#include "llvm/Support/ErrorHandling.h"
+
+using namespace truchet::emulator;
+
+static Dim3 delinearize(uint64_t index, const Dim3 &shape) {
+  return {unsigned(index % shape[0]), unsigned(index / shape[0] % shape[1]),
+          unsigned(index / shape[0] / shape[1])};
+}
+
+uint64_t Cluster::estimateBytes(const Launch &launch) {
+  const Program &program = launch.program;
+  uint64_t perWarp = (program.getNumSlots() + numStagingSlots) * sizeof(Row) +
+                     uint64_t(program.localBytes) * warpSize;
+  return perWarp * launch.getWarpsPerCta() * launch.getCtasPerCluster() *
+         (launch.options.check ? 2 : 1);
+}
+
+Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
+                 std::vector<Row> spareStorage)
+    : launch(launch), program(launch.program), ordinal(ordinal),
+      storage(std::move(spareStorage)) {
+  std::seed_seq seeds{launch.options.seed, launch.options.seed >> 32, linearId};
+  random.seed(seeds);
+  const Dim3 &shape = launch.clusterShape;
+  id = delinearize(linearId, {launch.grid[0] / shape[0],
+                              launch.grid[1] / shape[1], launch.grid[2]});
+  bool check = launch.options.check;
+  unsigned warpsPerCta = launch.getWarpsPerCta();
+  size_t rowsPerWarp =
+      size_t(program.getNumSlots() + numStagingSlots) * (check ? 2 : 1);
+  storage.resize(rowsPerWarp * warpsPerCta * launch.getCtasPerCluster());
+
+  for (unsigned rank = 0; rank < launch.getCtasPerCluster(); ++rank) {
+    Dim3 inner = delinearize(rank, shape), ctaId;
+    for (unsigned axis = 0; axis < 3; ++axis)
+      ctaId[axis] = id[axis] * shape[axis] + inner[axis];
+    Cta &cta = ctas.emplace_back(*this, rank, ctaId, inner);
+    cta.shared.space = Space::Shared;
+    cta.shared.base = (rank << rankShift) + reservedSharedBytes;
+    cta.shared.cta = &cta;
+    if (!cta.shared.allocate(
+            program.dynamicSharedOffset + launch.dynamicSharedBytes, check))
+      llvm::report_bad_alloc_error("no room for shared memory");
+    for (auto [index, barrier] : llvm::enumerate(cta.namedBarriers))
+      barrier.id = index;
+    cta.warpgroups.resize((warpsPerCta + 3) / 4);
+    for (unsigned index = 0; index < warpsPerCta; ++index) {
+      Row *registers = &storage[warps.size() * rowsPerWarp];
+      cta.warps.push_back(&warps.emplace_back(cta, index, registers));
+      cta.liveWarps |= 1u << index;
+      schedule.push_back(cta.warps.back());
+    }
+  }
+  if (launch.observe)
+    launch.observe(*this);
+}
+
+Cluster::~Cluster() = default;
+
+void Cluster::runRound() {
+  constexpr unsigned quantum = 2048;
+  bool isSeeded = launch.options.seed;
+  if (isSeeded)
+    for (size_t left = schedule.size(); left > 1; --left)
+      std::swap(schedule[left - 1], schedule[random() % left]);
+  for (Warp *warp : schedule)
+    if (!stopped)
+      warp->run(isSeeded ? quantum >> random() % 11 : quantum);
+  llvm::erase_if(schedule, [](Warp *warp) { return !warp->live; });
+}
+
+Cluster::Status Cluster::run() {
+  constexpr unsigned maxImpatience = 4096;
+  impatience = 0;
+  while (!schedule.empty()) {
+    uint64_t workBefore = work;
+    sawSpin = sawTryWait = false;
+    runRound();
+    if (stopped)
+      return Status::Stopped;
+    bool isStill = work == workBefore;
+    timesOut = isStill || sawSpin;
+    if ((isStill && !sawTryWait) || (idlePolls > maxIdlePolls && !awaitsOthers))
+      stop(describeHang(this, 0));
+    else if (work > launch.options.limits.instructions)
+      stop(describeEndlessLoop(*this));
+    if (stopped)
+      return Status::Stopped;
+    if (impatience > maxImpatience)
+      return Status::Stalled;
+  }
+  return Status::Finished;
+}
+
+void Cluster::report(Finding finding) {
+  if (launch.options.strict)
+    finding.severity = Severity::Error;
+  bool isError = finding.severity == Severity::Error;
+  // After a race or a miscount, values and phases are wrong in turn.
+  if (errorFound &&
+      llvm::is_contained({FindingKind::Uninitialized, FindingKind::Hang,
+                          FindingKind::Mbarrier, FindingKind::NamedBarrier},
+                         finding.kind))
+    return;
+  errorFound |= isError && finding.kind != FindingKind::Convention;
+  std::vector<Finding> one;
+  one.push_back(std::move(finding));
+  mergeFindings(findings, std::move(one));
+}
+
+void Cluster::stop(Finding finding) {
+  if (!std::exchange(stopped, true))
+    report(std::move(finding));
+}
+
+void Cluster::tryCompleteBarrier() {
+  bool anyArrived = false;
+  for (const Warp &warp : warps) {
+    bool hasArrived = warp.clusterArrivals > barrierGeneration;
+    if (warp.live && !hasArrived)
+      return;
+    anyArrived |= hasArrived;
+  }
+  if (!anyArrived)
+    return;
+  notify(&Observer::completedCluster);
+  ++barrierGeneration;
+}
+
+void Cta::tryComplete(NamedBarrier &barrier) {
+  if (!barrier.arrived ||
+      (barrier.expected
+           ? llvm::popcount(barrier.arrived) * warpSize < barrier.expected
+           : (liveWarps & ~barrier.arrived) != 0))
+    return;
+  cluster.notify(&Observer::completed, *this, barrier);
+  for (unsigned index : LanesOf{barrier.waiting}) {
+    Warp &warp = *warps[index];
+    warp.awaitedBarrier = nullptr;
+    warp.barrierTrue = barrier.numTrue;
+    warp.barrierFalse = barrier.numFalse;
+  }
+  barrier = {.id = barrier.id, .generation = barrier.generation + 1};
+}

@@ -1,0 +1,223 @@
+//===- Launch.cpp - One run of a kernel -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Clusters start only when a host thread has nothing else to run, so that few
+// are in memory at once. One that spins on global memory goes to the back of
+// the queue, and lets another start if the GPU has room for it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Machine/Cluster.h"
+#include "Machine/Report.h"
+
+#include "llvm/Support/ThreadPool.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <condition_variable>
+#include <numeric>
+
+using namespace truchet::emulator;
+
+namespace {
+class Scheduler {
+public:
+  explicit Scheduler(Launch &launch);
+  std::vector<Finding> run();
+
+private:
+  struct Stalled {
+    std::unique_ptr<Cluster> cluster;
+    /// The value of `epoch` when its last turn began.
+    uint64_t epoch;
+  };
+  using Lock = std::unique_lock<std::mutex>;
+
+  bool canStart() const {
+    return started < numClusters &&
+           stalled.size() + running < launch.maxResidentClusters;
+  }
+  std::unique_ptr<Cluster> pick(Lock &lock);
+  std::unique_ptr<Cluster> start(Lock &lock);
+  void retire(Cluster &cluster);
+  void work();
+
+  Launch &launch;
+  uint64_t numClusters;
+  /// The n-th cluster to start is `(first + n * step) % numClusters`.
+  uint64_t first = 0, step = 1;
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<Stalled> stalled;
+  std::vector<std::vector<Row>> spareStorage;
+  uint64_t started = 0;
+  unsigned running = 0;
+  /// Counts the turns in which something happened.
+  uint64_t epoch = 0;
+  bool stopped = false;
+  /// By the cluster's ordinal, which makes them independent of host threads.
+  std::map<uint64_t, std::vector<Finding>> findings;
+  std::map<uint64_t, std::string> printed;
+  size_t printedBytes = 0;
+};
+} // namespace
+
+Scheduler::Scheduler(Launch &launch)
+    : launch(launch),
+      numClusters(getVolume(launch.grid) / launch.getCtasPerCluster()) {
+  if (!launch.options.seed)
+    return;
+  std::mt19937_64 random(launch.options.seed);
+  first = random() % numClusters;
+  do
+    step = random() % numClusters + 1;
+  while (std::gcd(step, numClusters) != 1);
+}
+
+std::unique_ptr<Cluster> Scheduler::start(Lock &lock) {
+  uint64_t ordinal = started++;
+  uint64_t linearId = first;
+  first = (first + step) % numClusters;
+  std::vector<Row> storage;
+  if (!spareStorage.empty()) {
+    storage = std::move(spareStorage.back());
+    spareStorage.pop_back();
+  }
+  ++running;
+  lock.unlock();
+  auto cluster =
+      std::make_unique<Cluster>(launch, ordinal, linearId, std::move(storage));
+  lock.lock();
+  return cluster;
+}
+
+std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
+  while (!stopped) {
+    uint64_t patience =
+        std::max<uint64_t>(maxIdlePolls / (stalled.size() + 1), 1024);
+    auto it = llvm::find_if(stalled, [&](const Stalled &candidate) {
+      return candidate.epoch != epoch ||
+             (!canStart() && candidate.cluster->idlePolls < patience);
+    });
+    if (it != stalled.end()) {
+      std::unique_ptr<Cluster> cluster = std::move(it->cluster);
+      if (it->epoch != epoch)
+        cluster->idlePolls = 0;
+      stalled.erase(it);
+      ++running;
+      return cluster;
+    }
+    if (canStart())
+      return start(lock);
+    if (!running)
+      break;
+    changed.wait(lock);
+  }
+  return nullptr;
+}
+
+void Scheduler::retire(Cluster &cluster) {
+  constexpr size_t maxFaultyClusters = 64, maxPrintedBytes = 16 << 20;
+  cluster.notify(&Observer::finished);
+  if (!cluster.findings.empty())
+    findings[cluster.ordinal] = std::move(cluster.findings);
+  // A later cluster's error must not be lost among earlier ones' warnings.
+  if (findings.size() > maxFaultyClusters) {
+    std::vector<Finding> merged;
+    for (auto &[ordinal, list] : findings)
+      mergeFindings(merged, std::move(list));
+    findings = {{findings.begin()->first, std::move(merged)}};
+  }
+  if (!cluster.printed.empty() && printedBytes < maxPrintedBytes) {
+    printedBytes += cluster.printed.size();
+    printed[cluster.ordinal] = std::move(cluster.printed);
+  }
+  spareStorage.push_back(std::move(cluster.storage));
+}
+
+void Scheduler::work() {
+  Lock lock(mutex);
+  while (std::unique_ptr<Cluster> cluster = pick(lock)) {
+    uint64_t epochBefore = epoch, eventsBefore = cluster->events;
+    lock.unlock();
+    Cluster::Status status = cluster->run();
+    lock.lock();
+    if (cluster->events != eventsBefore) {
+      // A cluster's own events are no reason to run it again at once.
+      epochBefore += epochBefore == epoch;
+      ++epoch;
+    }
+    if (status == Cluster::Status::Stalled) {
+      stalled.push_back({std::move(cluster), epochBefore});
+    } else {
+      stopped |= status == Cluster::Status::Stopped;
+      retire(*cluster);
+      lock.unlock();
+      cluster.reset();
+      lock.lock();
+    }
+    --running;
+    changed.notify_all();
+  }
+}
+
+std::vector<Finding> Scheduler::run() {
+  const Options &options = launch.options;
+  uint64_t numThreads = std::min<uint64_t>(
+      {llvm::hardware_concurrency(options.hostThreads).compute_thread_count(),
+       numClusters, launch.maxResidentClusters});
+  // Clusters that talk to each other repeat a run only on one host thread.
+  if (launch.program.communicates && (options.check || options.seed))
+    numThreads = 1;
+  {
+    llvm::DefaultThreadPool pool(llvm::hardware_concurrency(numThreads));
+    for (uint64_t helper = 1; helper < numThreads; ++helper)
+      pool.async([&] { work(); });
+    work();
+  }
+
+  if (!stopped && !stalled.empty()) {
+    std::vector<Cluster *> clusters;
+    for (Stalled &entry : stalled)
+      clusters.push_back(entry.cluster.get());
+    llvm::sort(clusters,
+               [](Cluster *a, Cluster *b) { return a->ordinal < b->ordinal; });
+    clusters.front()->stop(describeHang(clusters, numClusters - started));
+  }
+  for (Stalled &entry : stalled)
+    retire(*entry.cluster);
+
+  for (auto &[ordinal, text] : printed) {
+    if (options.print)
+      options.print(text);
+    else
+      (llvm::outs() << text).flush();
+  }
+  std::vector<Finding> merged;
+  for (auto &[ordinal, list] : findings)
+    mergeFindings(merged, std::move(list));
+  return merged;
+}
+
+std::vector<Finding> Launch::run() {
+  uint64_t clusterBytes = Cluster::estimateBytes(*this);
+  if (clusterBytes > options.limits.clusterBytes)
+    return {makeFinding(FindingKind::Limit,
+                        {locateEntry(program),
+                         "the registers and local memory of one cluster need " +
+                             std::to_string(clusterBytes) +
+                             " bytes of the host's, above the limit of " +
+                             std::to_string(options.limits.clusterBytes)})};
+  if (getVolume(grid) > options.limits.ctas)
+    return {makeFinding(FindingKind::Limit,
+                        {locateEntry(program),
+                         "the grid has " + std::to_string(getVolume(grid)) +
+                             " CTAs, above the limit of " +
+                             std::to_string(options.limits.ctas)})};
+  maxResidentClusters = std::clamp<uint64_t>(
+      options.limits.deviceBytes / clusterBytes, 1, maxResidentClusters);
+  return Scheduler(*this).run();
+}

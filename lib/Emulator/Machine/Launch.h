@@ -1,0 +1,49 @@
+//===- Launch.h - One run of a kernel ---------------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_MACHINE_LAUNCH_H
+#define TRUCHET_LIB_EMULATOR_MACHINE_LAUNCH_H
+
+#include "Machine/Architecture.h"
+#include "Machine/Observer.h"
+#include "truchet/Emulator/Emulator.h"
+
+#include <mutex>
+
+namespace truchet::emulator {
+
+/// What the clusters of a grid share.
+struct Launch {
+  /// Runs the grid and returns what was found.
+  std::vector<Finding> run();
+
+  unsigned getThreadsPerCta() const { return getVolume(block); }
+  unsigned getWarpsPerCta() const {
+    return (getThreadsPerCta() + warpSize - 1) / warpSize;
+  }
+  unsigned getCtasPerCluster() const { return getVolume(clusterShape); }
+
+  const Options &options;
+  const Architecture &architecture;
+  const Program &program;
+  GlobalMemory &memory;
+  Labels labels;
+  Region parameters;
+  Dim3 grid, block, clusterShape;
+  bool isExplicitCluster = false;
+  unsigned dynamicSharedBytes = 0;
+  /// Registers a thread at entry; 0 if the PTX does not fix the number.
+  unsigned entryRegisters = 0;
+  uint64_t maxResidentClusters = 1;
+  /// Gives a new cluster its observers. Called on any host thread.
+  std::function<void(Cluster &)> observe;
+  /// Held during every strong access to global memory.
+  std::mutex atomicity;
+};
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_MACHINE_LAUNCH_H

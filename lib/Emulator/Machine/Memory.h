@@ -1,0 +1,102 @@
+//===- Memory.h - Regions of emulated memory --------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_MACHINE_MEMORY_H
+#define TRUCHET_LIB_EMULATOR_MACHINE_MEMORY_H
+
+#include "Ptx/Type.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace truchet::emulator {
+
+class Cta;
+
+/// Unwritten memory and registers hold this: a NaN in every float format.
+constexpr uint8_t poison = 0xFF;
+
+/// Says of one byte whether it is defined, and if not, where it was first read.
+enum Tag : uint8_t { Defined, Unwritten, FirstOrigin, LastOrigin = 127 };
+
+/// Where generic addresses put the state spaces other than global memory.
+constexpr uint64_t windowSize = uint64_t(1) << 32;
+constexpr uint64_t sharedWindow = uint64_t(0xFD) << 48;
+constexpr uint64_t localWindow = uint64_t(0xFE) << 48;
+constexpr uint64_t parameterWindow = uint64_t(0xFF) << 48;
+/// A shared address has its CTA's rank from this bit up.
+constexpr unsigned rankShift = 24;
+
+/// An allocation, a CTA's shared memory, a warp's local memory, or the kernel's
+/// parameters. Every access is checked against the bounds of one.
+struct Region {
+  /// Makes poisoned bytes that the region owns. Fails if the host has no room.
+  [[nodiscard]] bool allocate(uint64_t bytes, bool withTags);
+
+  Space space = Space::Global;
+  /// The address of the first byte, in its own state space.
+  uint64_t base = 0;
+  uint64_t size = 0;
+  uint8_t *data = nullptr;
+  /// One `Tag` a byte, or null if all are defined.
+  uint8_t *tags = nullptr;
+  /// The owner of shared memory.
+  Cta *cta = nullptr;
+  /// Of a module's variable.
+  std::string name;
+  std::unique_ptr<uint8_t, decltype(&std::free)> storage{nullptr, std::free};
+};
+
+struct Place {
+  Region *region = nullptr;
+  uint64_t offset = 0;
+
+  uint8_t *getData() const { return region->data + offset; }
+  uint8_t *getTags() const {
+    return region->tags ? region->tags + offset : nullptr;
+  }
+  uint64_t getAddress() const { return region->base + offset; }
+};
+
+/// Gives each allocation a wide stretch of addresses to itself, so that even an
+/// index that wraps in 32 bits lands in no other, and is blamed on the right
+/// one.
+class GlobalMemory {
+public:
+  static constexpr uint64_t maxRegionBytes = uint64_t(1) << 36;
+
+  /// Null if there is no room.
+  Region *allocate(uint64_t size, bool withTags);
+  Region *map(void *host, uint64_t size);
+  void release(const Region &region);
+
+  /// The region nearest the address, which need not hold it.
+  Region *findNear(uint64_t address) const {
+    uint64_t index = address >> stretchBits;
+    return index < stretches.size() ? stretches[index].get() : nullptr;
+  }
+  /// The region that holds all of the range, if one does.
+  Place find(uint64_t address, uint64_t size) const;
+  const std::vector<std::unique_ptr<Region>> &getStretches() const {
+    return stretches;
+  }
+
+private:
+  static constexpr unsigned stretchBits = 38;
+  Region *add(std::unique_ptr<Region> region, unsigned misalignment);
+
+  /// Stretch 0 stays empty, for null pointers.
+  std::vector<std::unique_ptr<Region>> stretches{1};
+  size_t lastUsed = 0;
+};
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_MACHINE_MEMORY_H

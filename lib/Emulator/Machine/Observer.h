@@ -1,0 +1,172 @@
+//===- Observer.h - What a running cluster tells ----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The machine computes values and says what it did. Judging order and counting
+// traffic are left to observers, which cannot change what is computed.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_MACHINE_OBSERVER_H
+#define TRUCHET_LIB_EMULATOR_MACHINE_OBSERVER_H
+
+#include "Machine/Memory.h"
+#include "Ptx/Program.h"
+
+namespace truchet::emulator {
+
+class Cluster;
+struct Mbarrier;
+struct NamedBarrier;
+
+enum class Semantics : uint8_t { Weak, Relaxed, Acquire, Release, AcqRel };
+/// With one device, `.sys` is `.gpu`.
+enum class Scope : uint8_t { Cta, Cluster, Gpu };
+
+struct Ordering {
+  Semantics semantics = Semantics::Weak;
+  Scope scope = Scope::Cta;
+
+  bool isStrong() const { return semantics != Semantics::Weak; }
+  bool acquires() const {
+    return semantics == Semantics::Acquire || semantics == Semantics::AcqRel;
+  }
+  bool releases() const { return semantics >= Semantics::Release; }
+};
+
+enum class AccessKind : uint8_t {
+  Write,
+  BarrierInit,
+  BarrierInval,
+  Atomic,
+  /// An atomic whose thread does not learn the old value.
+  Reduce,
+  BarrierUse,
+  Read,
+  TensorMapRead,
+};
+
+/// How a thread can learn that an asynchronous access has happened.
+struct Completion {
+  enum Kind : uint8_t {
+    /// The access is not asynchronous.
+    Immediate,
+    CopyGroup,
+    BulkGroupRead,
+    BulkGroup,
+    MmaGroup,
+    /// The current phase of `barrier`.
+    Phase,
+  };
+  Kind kind = Immediate;
+  /// Waiting for this serial number, or a later one, covers the access.
+  uint32_t serial = 0;
+  const Mbarrier *barrier = nullptr;
+};
+
+/// One instruction's accesses in the generic proxy, one a lane.
+struct Access {
+  AccessKind kind = AccessKind::Read;
+  Ordering ordering;
+  Completion completion;
+  unsigned size = 0;
+  LaneMask lanes = 0;
+  /// The lanes give addresses for the whole warp, as for `ldmatrix`.
+  bool isCollective = false;
+  std::array<Place, warpSize> places;
+};
+
+struct Span {
+  uint64_t offset;
+  uint32_t size;
+};
+
+/// Accesses in the async proxy, by a bulk copy or by a warp's part of an MMA.
+struct BulkAccess {
+  AccessKind kind;
+  Completion completion;
+  LaneMask lanes;
+  Region *region;
+  llvm::ArrayRef<Span> spans;
+};
+
+enum class Fence : uint8_t {
+  Thread,
+  BarrierInit,
+  ProxyShared,
+  ProxyGlobal,
+  TensorMapRelease,
+  TensorMapAcquire,
+  Mma,
+};
+
+/// Something done to an mbarrier's current phase.
+struct Signal {
+  enum Kind : uint8_t {
+    Arrive,
+    /// By `cp.async.mbarrier.arrive`.
+    ArriveAfterCopies,
+    Expect,
+    /// Bytes that a copy will deliver.
+    Deliver,
+  };
+  Kind kind;
+  Ordering ordering;
+  /// The address is in `.shared::cluster`, or names another CTA.
+  bool isRemote = false;
+};
+
+/// A warp's part of a `wgmma`, whose defs are the accumulator.
+struct MmaIssue {
+  uint32_t serial;
+  llvm::ArrayRef<Slot> aRegisters;
+  /// Equal for two instructions exactly if their shapes are.
+  unsigned shape;
+};
+
+class Observer {
+public:
+  virtual ~Observer() = default;
+
+  /// After every instruction, for the lanes that did not block at it.
+  virtual void executed(Warp &, const Instruction &, LaneMask) {}
+  virtual void accessed(Warp &, const Instruction &, const Access &) {}
+  virtual void accessedBulk(Warp &, const Instruction &, const BulkAccess &) {}
+  virtual void fenced(Warp &, LaneMask, Fence, Ordering) {}
+  /// The lanes waited for each other. Only some instructions order memory too.
+  virtual void met(Warp &, LaneMask, bool ordersMemory) {}
+  /// Each lane's own copies, up to a serial number, are complete.
+  virtual void awaitedCopies(Warp &, LaneMask, Completion) {}
+
+  /// `flops` is the warp's share, and `bits` the width of an operand.
+  virtual void multiplied(Warp &, uint64_t flops, unsigned bits) {}
+  /// Comes before the accesses to the operands.
+  virtual void issuedMma(Warp &, const Instruction &, const MmaIssue &) {}
+  virtual void awaitedMmas(Warp &, uint32_t serial) {}
+
+  virtual void arrived(Warp &, const Instruction &, NamedBarrier &,
+                       bool hasCount) {}
+  virtual void completed(Cta &, NamedBarrier &) {}
+  virtual void arrivedAtCluster(Warp &, Ordering) {}
+  virtual void completedCluster() {}
+  virtual void passedCluster(Warp &, LaneMask) {}
+
+  virtual void signalled(Warp &, const Instruction &, LaneMask, Mbarrier &,
+                         Signal) {}
+  /// Comes before the phase number goes up.
+  virtual void completedPhase(Mbarrier &) {}
+  /// A wait succeeded, seeing every phase so far as complete.
+  virtual void passed(Warp &, const Instruction &, LaneMask, Mbarrier &,
+                      Ordering, bool byParity) {}
+
+  virtual void exited(Warp &, const Instruction &, LaneMask) {}
+  virtual void exitedCta(Cta &, const Instruction &) {}
+  /// The cluster is over, whether or not it ran to its end.
+  virtual void finished() {}
+};
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_MACHINE_OBSERVER_H

@@ -1,0 +1,63 @@
+//===- TensorMap.h - The 128 opaque bytes -----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_MACHINE_TENSORMAP_H
+#define TRUCHET_LIB_EMULATOR_MACHINE_TENSORMAP_H
+
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+
+namespace truchet::emulator {
+
+/// What the emulator keeps in a CUtensorMap. Fields have the values that
+/// `tensormap.replace` gives them, so a map can be built from all zeros.
+struct TensorMap {
+  static constexpr unsigned maxRank = 5;
+  enum ElementType : uint32_t {
+    U8,
+    U16,
+    U32,
+    S32,
+    U64,
+    S64,
+    F16,
+    F32,
+    F32Ftz,
+    F64,
+    BF16,
+    TF32,
+    TF32Ftz,
+    FirstPacked,
+  };
+
+  unsigned getRank() const { return rankLessOne + 1; }
+  uint64_t getExtent(unsigned dim) const {
+    return uint64_t(extentsLessOne[dim]) + 1;
+  }
+  unsigned getElementBytes() const;
+  /// The width of the swizzle's pattern; 16 without one.
+  unsigned getSwizzleBytes() const { return 16 << swizzle; }
+  /// Checks what cuda.h requires of a tiled map, other than of packed types.
+  llvm::Error verify() const;
+
+  uint64_t address;
+  /// CUTLASS edits this word of a real map.
+  uint64_t unused;
+  /// In bytes, of dimensions 1 and up.
+  uint64_t strides[maxRank - 1];
+  uint32_t extentsLessOne[maxRank];
+  uint32_t box[maxRank];
+  uint32_t elementStrides[maxRank];
+  uint32_t elementType;
+  uint8_t rankLessOne, interleave, swizzle, swizzleAtomicity, fillsWithNan;
+  uint8_t padding[11];
+};
+static_assert(sizeof(TensorMap) == 128);
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_MACHINE_TENSORMAP_H

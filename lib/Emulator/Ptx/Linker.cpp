@@ -1,0 +1,306 @@
+//===- Linker.cpp - Gathers a kernel and what it uses ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Ptx/Linker.h"
+#include "Ptx/BlockOrder.h"
+#include "Ptx/Decoder.h"
+
+using namespace truchet;
+using namespace truchet::emulator;
+using llvm::StringRef;
+using llvm::Twine;
+
+static constexpr uint32_t maxSlots = 1 << 18;
+static constexpr uint64_t maxStatements = 1 << 22;
+static constexpr uint32_t maxParameterBytes = 32764;
+static constexpr uint32_t maxLocalBytes = 512 << 10;
+static constexpr uint32_t maxSharedBytes = 227 << 10;
+
+LinkContext::LinkContext(const Module &module,
+                         const InstructionSet &instructions,
+                         Execute reportNotModelled)
+    : module(module), instructions(instructions),
+      reportNotModelled(reportNotModelled) {
+  for (const Variable &variable : module.variables)
+    variables[variable.name] = &variable;
+  for (const Function &function : module.functions)
+    if (function.hasBody || !functions.contains(function.name))
+      functions[function.name] = &function;
+}
+
+void Linker::fail(Position position, const Twine &message, FindingKind kind) {
+  if (!failure)
+    failure = {kind, position, message.str()};
+}
+
+Slot Linker::allocateSlots(unsigned count, StringRef name) {
+  Slot first = program.getNumSlots();
+  program.slotNames.resize(first + count, name);
+  return first;
+}
+
+Slot Linker::getPreset(Special special, uint32_t value) {
+  auto [it, isNew] = presets.try_emplace(uint64_t(special) << 32 | value);
+  if (isNew) {
+    it->second = allocateSlots(1);
+    program.presets.push_back({it->second, special, value});
+  }
+  return it->second;
+}
+
+Placement Linker::place(const Variable &variable, uint32_t &used,
+                        uint32_t limit, StringRef what) {
+  uint64_t offset = llvm::alignTo(used, variable.alignment);
+  if (offset + variable.size > limit) {
+    fail(variable.position, "'" + variable.name + "' brings " + what + " to " +
+                                Twine(offset + variable.size) +
+                                " bytes, above the limit of " + Twine(limit));
+    return {};
+  }
+  used = offset + variable.size;
+  return {variable.name, uint32_t(offset), uint32_t(variable.size)};
+}
+
+Symbol Linker::allocate(const Variable &variable) {
+  Symbol symbol{Symbol::Variable, variable.type, variable.space};
+  symbol.size = variable.size;
+  switch (variable.space) {
+  case Space::Register:
+    symbol.kind = Symbol::Register;
+    symbol.value = allocateSlots(getSlots(variable.type), variable.name);
+    break;
+  case Space::Shared:
+    symbol.base =
+        variable.external ? Special::DynamicShared : Special::StaticShared;
+    if (variable.external) {
+      dynamicAlignment = std::max(dynamicAlignment, variable.alignment);
+      break;
+    }
+    program.sharedVariables.push_back(place(variable, program.staticSharedBytes,
+                                            maxSharedBytes, "shared memory"));
+    symbol.value = program.sharedVariables.back().offset;
+    break;
+  case Space::Local:
+  case Space::Param:
+    symbol.value =
+        place(variable, program.localBytes, maxLocalBytes, "local memory")
+            .offset;
+    break;
+  default:
+    symbol.value = context.addresses.lookup(&variable);
+    if (!symbol.value)
+      fail(variable.position,
+           "'" + variable.name + "' is defined in another module",
+           FindingKind::NotModelled);
+  }
+  return symbol;
+}
+
+void Linker::define(StringRef name, Position position, Symbol symbol) {
+  if (!scopes.back().symbols.try_emplace(name, symbol).second)
+    fail(position, "'" + name + "' is already declared in this block");
+}
+
+void Linker::declare(const Variable &variable) {
+  if (!variable.numbered)
+    return define(variable.name, variable.position, allocate(variable));
+  if (variable.space != Space::Register)
+    fail(variable.position, "numbered variables in memory are not modelled",
+         FindingKind::NotModelled);
+  scopes.back().numbered[variable.name] = &variable;
+}
+
+std::optional<Symbol> Linker::lookUp(StringRef name) {
+  StringRef prefix = name.rtrim("0123456789");
+  uint64_t number = 0;
+  bool isNumbered = !name.drop_front(prefix.size()).getAsInteger(10, number);
+  for (Scope &scope : llvm::reverse(scopes)) {
+    if (auto it = scope.symbols.find(name); it != scope.symbols.end())
+      return it->second;
+    const Variable *family = scope.numbered.lookup(prefix);
+    if (!isNumbered || !family || number >= *family->numbered)
+      continue;
+    Symbol symbol{Symbol::Register, family->type};
+    symbol.value = allocateSlots(getSlots(family->type), name);
+    return scope.symbols[name] = symbol;
+  }
+  if (auto it = moduleSymbols.find(name); it != moduleSymbols.end())
+    return it->second;
+  if (const Variable *variable = context.variables.lookup(name))
+    return moduleSymbols[name] = allocate(*variable);
+  const Function *function = context.functions.lookup(name);
+  if (!function)
+    return std::nullopt;
+  Symbol symbol{Symbol::Function};
+  symbol.value = functionBase + (function - context.module.functions.data());
+  return symbol;
+}
+
+const Callee &Linker::getCallee(const Function &function) {
+  Callee &callee = program.callees[&function - context.module.functions.data()];
+  if (callee.function)
+    return callee;
+  callee.function = &function;
+  callee.returnSlot = allocateSlots(1);
+  auto placeAll = [&](llvm::ArrayRef<Variable> variables) {
+    std::vector<Placement> placements;
+    for (const Variable &variable : variables) {
+      if (variable.space != Space::Param)
+        fail(variable.position, "parameters in registers are not modelled",
+             FindingKind::NotModelled);
+      placements.push_back(
+          place(variable, program.localBytes, maxLocalBytes, "local memory"));
+    }
+    return placements;
+  };
+  callee.results = placeAll(function.results);
+  callee.parameters = placeAll(function.parameters);
+  queue.push_back(&callee);
+  return callee;
+}
+
+void Linker::addJump(const Symbol &label, uint32_t *pc) {
+  jumps.push_back({uint32_t(program.code.size()), unsigned(label.value), pc});
+}
+
+void Linker::endBlock() { blockEnds.push_back(program.code.size()); }
+
+/// A label is visible in the whole of its block, also before it.
+void Linker::openScope(llvm::ArrayRef<Statement> rest) {
+  scopes.emplace_back();
+  unsigned depth = 0;
+  for (const Statement &statement : rest) {
+    depth += statement.kind == Statement::Open;
+    if (statement.kind == Statement::Close && --depth == 0)
+      return;
+    if (statement.kind != Statement::Label || depth != 1)
+      continue;
+    Symbol symbol{Symbol::Label};
+    symbol.value = labels.size();
+    labels.push_back({&statement});
+    define(statement.name, statement.position, symbol);
+  }
+}
+
+void Linker::decodeBody(const Function &function) {
+  uint32_t start = program.code.size();
+  for (auto [index, statement] : llvm::enumerate(function.body)) {
+    if (++context.numStatements > maxStatements)
+      fail(statement.position, "the module exceeds the limit of " +
+                                   Twine(maxStatements) + " statements");
+    if (program.getNumSlots() > maxSlots)
+      fail(statement.position, "the kernel exceeds the limit of " +
+                                   Twine(maxSlots) +
+                                   " registers and constants");
+    if (failure)
+      return;
+    switch (statement.kind) {
+    case Statement::Open:
+      openScope(llvm::ArrayRef(function.body).drop_front(index));
+      break;
+    case Statement::Close:
+      scopes.pop_back();
+      break;
+    case Statement::Declaration:
+      declare(function.variables[statement.variable]);
+      break;
+    case Statement::Label:
+      labels[lookUp(statement.name)->value].pc = program.code.size();
+      break;
+    case Statement::Instruction:
+      Decoder(*this, statement).run();
+      break;
+    }
+  }
+  auto *end = new (program.allocator)
+      Statement{Statement::Instruction, function.body.back().position, "ret"};
+  Decoder(*this, *end).run();
+  if (failure)
+    return;
+  for (const Jump &jump : jumps)
+    *jump.pc = labels[jump.label].pc;
+  rankBlocks(start);
+  jumps.clear();
+  blockEnds.clear();
+}
+
+/// A function ranks below those decoded before it, which include a caller.
+void Linker::rankBlocks(uint32_t start) {
+  std::vector<uint32_t> leaders = {start, uint32_t(program.code.size())};
+  for (const Jump &jump : jumps)
+    leaders.push_back(*jump.pc);
+  for (uint32_t end : blockEnds)
+    leaders.push_back(end + 1);
+  llvm::sort(leaders);
+  leaders.erase(llvm::unique(leaders), leaders.end());
+  auto getBlock = [&](uint32_t pc) -> unsigned {
+    return llvm::upper_bound(leaders, pc) - leaders.begin() - 1;
+  };
+
+  std::vector<Successors> blocks(leaders.size() - 1);
+  for (const Jump &jump : jumps)
+    blocks[getBlock(jump.from)].push_back(getBlock(*jump.pc));
+  for (unsigned block = 0; block + 1 < blocks.size(); ++block) {
+    uint32_t last = leaders[block + 1] - 1;
+    if (program.code[last].guard || !llvm::binary_search(blockEnds, last))
+      blocks[block].push_back(block + 1);
+  }
+
+  lowestRank -= program.code.size() - start;
+  uint32_t rank = lowestRank;
+  for (unsigned block : orderBlocks(blocks))
+    for (uint32_t pc = leaders[block]; pc < leaders[block + 1]; ++pc) {
+      program.code[pc].rank = rank++;
+      program.code[pc].block = leaders[block];
+    }
+}
+
+llvm::Error Linker::run() {
+  getPreset(Special::Constant, ~0u);
+  auto defineParameter = [&](const Variable &variable, uint32_t address) {
+    define(variable.name, variable.position,
+           {Symbol::Variable, variable.type, Space::Param, Special::Constant,
+            address, variable.size});
+  };
+  scopes.assign(1, {});
+  for (const Variable &variable : program.entry->parameters) {
+    program.parameters.push_back(place(variable, program.parameterBytes,
+                                       maxParameterBytes, "the parameters"));
+    defineParameter(variable, parameterBase + program.parameters.back().offset);
+  }
+  decodeBody(*program.entry);
+
+  for (size_t next = 0; next < queue.size() && !failure; ++next) {
+    Callee &callee = *queue[next];
+    const Function &function = *callee.function;
+    currentCallee = &callee;
+    callee.start = program.code.size();
+    scopes.assign(1, {});
+    for (auto [variable, at] : llvm::zip(function.results, callee.results))
+      defineParameter(variable, at.offset);
+    for (auto [variable, at] :
+         llvm::zip(function.parameters, callee.parameters))
+      defineParameter(variable, at.offset);
+    decodeBody(function);
+  }
+  program.localBytes = llvm::alignTo(program.localBytes, 16);
+  program.dynamicSharedOffset =
+      llvm::alignTo(program.staticSharedBytes, dynamicAlignment);
+  if (failure)
+    return context.module.makeError(failure->kind, failure->position,
+                                    failure->message);
+  return llvm::Error::success();
+}
+
+llvm::Expected<std::unique_ptr<Program>> emulator::link(LinkContext &context,
+                                                        const Function &entry) {
+  auto program = std::make_unique<Program>();
+  program->module = &context.module;
+  program->entry = &entry;
+  if (llvm::Error error = Linker(context, *program).run())
+    return error;
+  return program;
+}
