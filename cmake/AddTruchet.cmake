@@ -7,6 +7,8 @@ target_include_directories(TruchetOptions SYSTEM INTERFACE
   ${TRUCHET_CUDA_INCLUDE_DIR})
 target_compile_options(TruchetOptions INTERFACE
   -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers
+  # Clang 22 objects to the inside of libstdc++ 12's std::stable_sort.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
   -ffunction-sections -fdata-sections -fno-semantic-interposition)
 target_link_options(TruchetOptions INTERFACE LINKER:--gc-sections)
 target_link_libraries(TruchetOptions INTERFACE LLVMSupport)

@@ -56,6 +56,21 @@ inline constexpr int threadsPerWarpgroup = threadsPerWarp * warpsPerWarpgroup;
 inline constexpr int sharedBanks = 32;
 inline constexpr int sharedBankBytes = 4;
 
+/// The widest ordinary load or store.
+inline constexpr int64_t maxVectorBytes = 16;
+
+inline constexpr int64_t mbarrierBytes = 8;
+/// The limit of an mbarrier's arrival count and of its byte count.
+inline constexpr int64_t maxMbarrierCount = (1 << 20) - 1;
+/// The most groups that a wait can leave in flight.
+inline constexpr int64_t maxPendingGroups = 63;
+
+/// The limits of tiled tensor maps, with alignments in bytes.
+inline constexpr int64_t tmaMaxRank = 5;
+inline constexpr int64_t tmaMaxBoxExtent = 256;
+inline constexpr int64_t tmaGlobalAlignment = 16;
+inline constexpr int64_t tmaSharedAlignment = 128;
+
 } // namespace truchet
 
 #endif // TRUCHET_TARGET_TARGET_H

@@ -1,0 +1,15 @@
+add_truchet_library(TruchetDialect
+  Dialect.cpp
+  KernelOps.cpp
+  MemoryOps.cpp
+  Mma.cpp
+  Ops.cpp
+  RawOps.cpp
+  RingOps.cpp
+  TileLayout.cpp
+  TileOps.cpp
+  View.cpp
+  ViewOps.cpp
+  USES_MLIR
+  LINK TruchetLayout TruchetTarget MLIRArithDialect MLIRFunctionInterfaces MLIRIR
+       MLIRSCFDialect MLIRUBDialect)

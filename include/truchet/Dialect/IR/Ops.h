@@ -47,6 +47,10 @@ inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
 
 mlir::LogicalResult verifyInRole(mlir::Operation *op);
 mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
+/// Checks a tile type, and its layout if it has one, for the role round `op`.
+mlir::LogicalResult verifyTileType(mlir::Operation *op, mlir::Type type);
+mlir::LogicalResult verifyBarrier(mlir::Operation *op, mlir::Value barriers,
+                                  mlir::Value index);
 
 template <typename ConcreteOp>
 struct InRole : mlir::OpTrait::TraitBase<ConcreteOp, InRole> {
@@ -62,6 +66,10 @@ struct Declaration : mlir::OpTrait::TraitBase<ConcreteOp, Declaration> {
   }
 };
 
+/// Whether memory can hold elements of `type`.
+bool isStorable(mlir::Type type);
+/// Whether `order` lists each of `rank` modes once.
+bool isOrderOf(llvm::ArrayRef<int64_t> order, size_t rank);
 /// A shape for a message, such as "[128, ?]".
 std::string describeShape(llvm::ArrayRef<int64_t> shape);
 

@@ -94,6 +94,7 @@ def Truchet_ElectOp : Truchet_Op<"elect", [Truchet_InRole]> {
   let arguments = (ins Truchet_Group:$group);
   let results = (outs I1:$result);
   let assemblyFormat = "$group attr-dict";
+  let hasVerifier = 1;
 }
 
 def Truchet_BarriersOp : Truchet_Op<"mbarriers", [Truchet_Declaration]> {
@@ -130,6 +131,7 @@ def Truchet_ExpectBytesOp : Truchet_Op<"expect_bytes", [Truchet_InRole]> {
   let arguments = (ins Truchet_BarriersType:$barriers, I32:$index,
       ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1048575>]>:$bytes);
   let assemblyFormat = "$barriers `[` $index `]` `,` $bytes attr-dict";
+  let hasVerifier = 1;
 }
 
 def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
@@ -164,6 +166,7 @@ def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase"> {
     $barriers `[` $index `]` `,` $parity (`cluster_scope` $cluster_scope^)?
     attr-dict
   }];
+  let hasVerifier = 1;
 }
 
 def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {

@@ -39,8 +39,11 @@ using Coordinate = llvm::SmallVector<int64_t, 4>;
 /// The product of the leaves' extents.
 int64_t getSize(llvm::ArrayRef<AxisLeaf> leaves);
 /// Where `leaves` lead from `index`, which counts with the first leaf fastest.
+/// The last leaf keeps counting beyond its extent.
 Coordinate evaluate(llvm::ArrayRef<AxisLeaf> leaves, int64_t index,
                     unsigned rank);
+/// The same function, without leaves of extent one or neighbours that merge.
+AxisLeaves coalesce(llvm::ArrayRef<AxisLeaf> leaves);
 /// Splits a leaf of indices into `shape`, first axis fastest, where it crosses
 /// from one axis to the next. Fails if it crosses unevenly.
 std::optional<AxisLeaves> splitByAxis(Leaf leaf, llvm::ArrayRef<int64_t> shape);
@@ -53,6 +56,9 @@ public:
   /// Fails unless `layout` covers `shape` exactly, apart from replication.
   static llvm::Expected<TileLayout> get(llvm::ArrayRef<int64_t> shape,
                                         const Layout &layout);
+  static mlir::FailureOr<TileLayout>
+  verify(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
+         mlir::Type tileType);
   /// Of a verified tile type that has an encoding.
   static TileLayout of(mlir::Type tileType);
 

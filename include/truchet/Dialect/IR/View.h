@@ -64,6 +64,10 @@ struct ResolvedView {
   std::optional<AxisLeaves> compose(llvm::ArrayRef<AxisLeaf> leaves) const;
   /// The mode that starts with unit steps along `axis`.
   std::optional<unsigned> findModeAlong(unsigned axis) const;
+  /// The mode of a physical view along which elements are neighbours in memory.
+  std::optional<unsigned> findContiguousMode() const;
+  /// In bytes, of the storage's address and of a tensor's outer strides.
+  int64_t getRootAlignment() const;
   /// The buffer's or the argument's name.
   std::string getName() const;
 

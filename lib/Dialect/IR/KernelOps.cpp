@@ -1,0 +1,225 @@
+//===- KernelOps.cpp - Kernels, roles and launches ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/TileLayout.h"
+
+#include "mlir/Interfaces/FunctionImplementation.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace truchet;
+
+ParseResult KernelOp::parse(OpAsmParser &parser, OperationState &result) {
+  auto buildType = [](Builder &builder, ArrayRef<Type> arguments,
+                      ArrayRef<Type> results,
+                      function_interface_impl::VariadicFlag, std::string &) {
+    return builder.getFunctionType(arguments, results);
+  };
+  return function_interface_impl::parseFunctionOp(
+      parser, result, /*allowVariadic=*/false,
+      getFunctionTypeAttrName(result.name), buildType,
+      getArgAttrsAttrName(result.name), getResAttrsAttrName(result.name));
+}
+
+void KernelOp::print(OpAsmPrinter &printer) {
+  function_interface_impl::printFunctionOp(
+      printer, *this, /*isVariadic=*/false, getFunctionTypeAttrName(),
+      getArgAttrsAttrName(), getResAttrsAttrName());
+}
+
+const Target &KernelOp::getTarget() { return *lookupTarget(getArch()); }
+
+std::array<int64_t, 3> KernelOp::getCluster() {
+  std::array<int64_t, 3> cluster = {1, 1, 1};
+  for (GridOp grid : getRegion().getOps<GridOp>())
+    if (grid.getCluster())
+      llvm::copy(grid.getCluster()->take_front(3), cluster.begin());
+  return cluster;
+}
+
+std::string KernelOp::getArgumentName(unsigned index) {
+  if (auto name = getArgAttrOfType<StringAttr>(index, argumentNameAttr))
+    return name.str();
+  return "arg" + std::to_string(index);
+}
+
+std::optional<unsigned> KernelOp::getUnitStrideMode(unsigned index) {
+  if (auto mode = getArgAttrOfType<IntegerAttr>(index, unitStrideAttr))
+    return mode.getInt();
+  return std::nullopt;
+}
+
+int64_t KernelOp::getAlignment(unsigned index) {
+  if (auto bytes = getArgAttrOfType<IntegerAttr>(index, alignmentAttr))
+    return bytes.getInt();
+  return cast<ViewType>(getArgumentTypes()[index]).getElementBytes();
+}
+
+static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
+  Type type = kernel.getArgumentTypes()[index];
+  auto view = dyn_cast<ViewType>(type);
+  auto error = [&] {
+    return kernel.emitError()
+           << "argument '" << kernel.getArgumentName(index) << "' ";
+  };
+  if (view ? view.getSpace() != Space::Global : !isStorable(type))
+    return error() << "must be a global view or a number, but has type "
+                   << type;
+
+  for (NamedAttribute attribute :
+       function_interface_impl::getArgAttrs(kernel, index)) {
+    StringRef name = attribute.getName();
+    if (name == argumentNameAttr && isa<StringAttr>(attribute.getValue()))
+      continue;
+    auto integer = dyn_cast<IntegerAttr>(attribute.getValue());
+    if (!view || !integer || !integer.getType().isSignlessInteger(64) ||
+        (name != unitStrideAttr && name != alignmentAttr))
+      return error() << "cannot have " << name << " = " << attribute.getValue()
+                     << "; it takes the string " << argumentNameAttr
+                     << " and, for a view, the integers " << unitStrideAttr
+                     << " and " << alignmentAttr;
+    int64_t value = integer.getInt();
+    if (name == unitStrideAttr && (value < 0 || value >= view.getRank()))
+      return error() << "has " << view.getRank() << " modes, so mode " << value
+                     << " cannot be the one with unit stride";
+    if (name == alignmentAttr &&
+        (value < view.getElementBytes() || !llvm::isPowerOf2_64(value)))
+      return error()
+             << "needs an alignment that is a power of two and at least "
+             << view.getElementBytes() << ", not " << value;
+  }
+  return success();
+}
+
+LogicalResult KernelOp::verify() {
+  if (!lookupTarget(getArch())) {
+    InFlightDiagnostic error = emitError() << "there is no target '"
+                                           << getArch() << "'; choose one of ";
+    llvm::interleaveComma(getTargets(), error,
+                          [&](const Target &target) { error << target.name; });
+    return error;
+  }
+  if (getFunctionType().getNumResults() != 0)
+    return emitError() << "a kernel returns nothing; store results in a tensor";
+  llvm::StringSet<> names;
+  for (unsigned index : llvm::seq(getNumArguments())) {
+    if (failed(verifyArgument(*this, index)))
+      return failure();
+    if (!names.insert(getArgumentName(index)).second)
+      return emitError() << "two arguments are named '"
+                         << getArgumentName(index) << "'";
+  }
+  return success();
+}
+
+LogicalResult truchet::verifyTileType(Operation *op, Type type) {
+  auto tile = dyn_cast<RankedTensorType>(type);
+  if (!tile || !tile.hasStaticShape() || tile.getRank() == 0 ||
+      llvm::is_contained(tile.getShape(), 0) ||
+      !(isStorable(tile.getElementType()) ||
+        tile.getElementType().isSignlessInteger(1)))
+    return op->emitError() << "a tile needs one or more static, positive "
+                              "extents and a numeric element type, unlike "
+                           << type;
+  auto role = op->getParentOfType<RoleOp>();
+  if (!role) // Folding gathers constants at the top of the kernel.
+    return op->hasTrait<OpTrait::ConstantLike>() ? success() : verifyInRole(op);
+
+  // Several times the register file, so that only hopeless tiles are refused.
+  constexpr int64_t maxValuesPerThread = 1024;
+  int64_t room = maxValuesPerThread * role.getThreads();
+  for (int64_t extent : tile.getShape())
+    room /= extent;
+  if (room == 0)
+    return op->emitError() << "a tile of shape "
+                           << describeShape(tile.getShape())
+                           << " gives each of the role's " << role.getThreads()
+                           << " threads over " << maxValuesPerThread
+                           << " elements; use smaller tiles or more warps";
+  if (!tile.getEncoding())
+    return success();
+  FailureOr<TileLayout> layout =
+      TileLayout::verify([&] { return op->emitError(); }, type);
+  if (failed(layout))
+    return failure();
+  if (layout->getNumThreads() != role.getThreads())
+    return op->emitError() << "layout " << layout->toLayout().str()
+                           << " is for " << layout->getNumThreads()
+                           << " threads, but role '" << role.getName()
+                           << "' has " << role.getThreads();
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  auto grids = getRegion().getOps<GridOp>();
+  if (!grids.empty() && !llvm::hasSingleElement(grids)) {
+    InFlightDiagnostic error = (*std::next(grids.begin())).emitError()
+                               << "the kernel already has a grid";
+    error.attachNote((*grids.begin()).getLoc()) << "it is set here";
+    return error;
+  }
+  // Upstream ops make tiles too, and know nothing of these rules.
+  DenseSet<std::pair<Type, Operation *>> verified;
+  WalkResult result = getRegion().walk([&](Operation *op) {
+    for (Type type : op->getResultTypes())
+      if (isa<TensorType>(type) &&
+          verified.insert({type, op->getParentOp()}).second &&
+          failed(verifyTileType(op, type)))
+        return WalkResult::interrupt();
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult RoleOp::verify() {
+  const Target &target = cast<KernelOp>((*this)->getParentOp()).getTarget();
+  std::optional<int64_t> registers = getRegisters();
+  if (registers && (*registers < target.minRoleRegisters ||
+                    *registers > target.maxRoleRegisters ||
+                    *registers % target.registerStep != 0))
+    return emitError() << "role '" << getName() << "' asks for " << *registers
+                       << " registers; the count must be a multiple of "
+                       << target.registerStep << " from "
+                       << target.minRoleRegisters << " to "
+                       << target.maxRoleRegisters;
+  return success();
+}
+
+LogicalResult GridOp::verify() {
+  if (getExtents().empty() || getExtents().size() > 3)
+    return emitError() << "a grid has 1 to 3 extents, not "
+                       << getExtents().size();
+  ArrayRef<int64_t> cluster = getCluster().value_or(ArrayRef<int64_t>());
+  if (cluster.size() > getExtents().size())
+    return emitError() << "cluster " << describeShape(cluster)
+                       << " has more extents than the grid's "
+                       << getExtents().size();
+  int64_t limit =
+      cast<KernelOp>((*this)->getParentOp()).getTarget().maxClusterSize;
+  if (llvm::any_of(cluster, [&](int64_t n) { return n < 1 || n > limit; }) ||
+      ShapedType::getNumElements(cluster) > limit)
+    return emitError() << "a cluster holds 1 to " << limit << " CTAs, unlike "
+                       << describeShape(cluster);
+  return success();
+}
+
+LogicalResult VariableOp::verify() {
+  Type type = getType().getValueType();
+  if (isa<TensorType>(type))
+    return verifyTileType(*this, type);
+  if (!type.isIntOrFloat() && !isa<StageType>(type))
+    return emitError() << "a variable holds a scalar, a tile or a stage, not "
+                       << type;
+  return success();
+}
+
+LogicalResult PrintOp::verify() {
+  if (getValues().size() > 1 &&
+      llvm::any_of(getValues().getTypes(), llvm::IsaPred<TensorType>))
+    return emitError() << "a tile must be printed on its own, but there are "
+                       << getValues().size() << " values";
+  return success();
+}

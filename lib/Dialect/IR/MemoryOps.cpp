@@ -1,0 +1,171 @@
+//===- MemoryOps.cpp - Loads, copies and MMAs -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/LayoutConstraints.h"
+#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/View.h"
+
+using namespace mlir;
+using namespace truchet;
+
+static ArrayRef<int64_t> getShape(Type type) {
+  if (auto view = dyn_cast<ViewType>(type))
+    return view.getShape();
+  auto tile = dyn_cast<RankedTensorType>(type);
+  return tile ? tile.getShape() : ArrayRef<int64_t>();
+}
+
+static Type getElementType(Type type) {
+  auto view = dyn_cast<ViewType>(type);
+  return view ? view.getElementType() : getElementTypeOrSelf(type);
+}
+
+/// Checks that every view among the operands can be traced to its storage.
+static LogicalResult verifyViews(Operation *op) {
+  return success(llvm::all_of(op->getOperands(), [](Value operand) {
+    return !isa<ViewType>(operand.getType()) ||
+           succeeded(ResolvedView::getLogical(operand));
+  }));
+}
+
+static LogicalResult verifyTransfer(Operation *op, Type from, Type to) {
+  for (Type type : {from, to})
+    if (!ShapedType::isStaticShape(getShape(type)))
+      return op->emitError()
+             << "a view of shape " << describeShape(getShape(type))
+             << " has run-time extents; tile or slice it first";
+  if (getShape(from) != getShape(to))
+    return op->emitError() << "the source has shape "
+                           << describeShape(getShape(from))
+                           << ", but the destination has shape "
+                           << describeShape(getShape(to));
+  if (getElementType(from) != getElementType(to))
+    return op->emitError() << "the source holds " << getElementType(from)
+                           << ", but the destination holds "
+                           << getElementType(to)
+                           << "; convert the elements in registers first";
+  return verifyViews(op);
+}
+
+static void constrainTransfer(LayoutConstraints &constraints, Value tile,
+                              TypedValue<ViewType> view) {
+  if (view.getType().getSpace() == Space::Accumulator)
+    constraints.fix(tile, MmaTiling::of(view).getAccumulatorLayout());
+  else if (isa<TensorType>(tile.getType()))
+    constraints.noteAccess(tile, view);
+}
+
+LogicalResult LoadOp::verify() {
+  return verifyTransfer(*this, getSource().getType(), getType());
+}
+
+SmallVector<Access> LoadOp::getAccesses() {
+  return {{getSource(), /*writes=*/false, Engine::Threads}};
+}
+
+void LoadOp::constrainLayouts(LayoutConstraints &constraints) {
+  constrainTransfer(constraints, getResult(), getSource());
+}
+
+LogicalResult StoreOp::verify() {
+  if (getPerThread() && isa<TensorType>(getValue().getType()))
+    return emitError() << "only a scalar can be stored per thread";
+  return verifyTransfer(*this, getValue().getType(),
+                        getDestination().getType());
+}
+
+SmallVector<Access> StoreOp::getAccesses() {
+  return {{getDestination(), /*writes=*/true, Engine::Threads}};
+}
+
+void StoreOp::constrainLayouts(LayoutConstraints &constraints) {
+  constrainTransfer(constraints, getValue(), getDestination());
+}
+
+LogicalResult CopyOp::verify() {
+  if (getGlobalView().getType().getSpace() != Space::Global ||
+      getSharedView().getType().getSpace() != Space::Shared)
+    return emitError()
+           << "TMA copies between global and shared memory, not from "
+           << stringifySpace(getSource().getType().getSpace()) << " to "
+           << stringifySpace(getDestination().getType().getSpace());
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  if (!kernel.getTarget().hasTma)
+    return emitError() << kernel.getArch()
+                       << " has no TMA; load the tile and store it instead";
+  if (!isLoad() && (getMulticast() || getBarriers()))
+    return emitError() << "only a copy into shared memory can multicast or "
+                          "signal an mbarrier";
+  if (bool(getBarriers()) != bool(getIndex()))
+    return emitOpError() << "needs both the mbarriers and an index, or neither";
+  if (getMulticast() > 2u)
+    return emitError()
+           << "a cluster has axes 0 to 2, so a copy cannot multicast "
+              "along axis "
+           << int64_t(*getMulticast());
+  if (getBarriers() && failed(verifyBarrier(*this, getBarriers(), getIndex())))
+    return failure();
+  return verifyTransfer(*this, getSource().getType(),
+                        getDestination().getType());
+}
+
+int64_t CopyOp::getBytes() {
+  ViewType type = getSource().getType();
+  return ShapedType::getNumElements(type.getShape()) * type.getElementBytes();
+}
+
+SmallVector<Access> CopyOp::getAccesses() {
+  Engine engine = isLoad() ? Engine::TmaLoad : Engine::TmaStore;
+  return {{getSource(), /*writes=*/false, engine},
+          {getDestination(), /*writes=*/true, engine}};
+}
+
+LogicalResult MmaOp::verify() {
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  if (!kernel.getTarget().hasWgmma)
+    return emitError() << kernel.getArch() << " has no wgmma";
+
+  ArrayRef<int64_t> a = getShape(getA().getType()),
+                    b = getShape(getB().getType());
+  ArrayRef<int64_t> c = getShape(getAccumulator().getType());
+  if (a.size() != 2 || b.size() != 2 || a[1] != b[0])
+    return emitError() << "an MMA multiplies [M, K] by [K, N], not "
+                       << describeShape(a) << " by " << describeShape(b)
+                       << (a.size() == 2 && b.size() == 2 && a[1] == b[1]
+                               ? "; transpose the second operand"
+                               : "");
+  if (c != ArrayRef<int64_t>{a[0], b[1]})
+    return emitError() << "the product has shape "
+                       << describeShape({a[0], b[1]})
+                       << ", but the accumulator has shape "
+                       << describeShape(c);
+
+  Type aType = getElementType(getA().getType());
+  Type bType = getElementType(getB().getType());
+  const WgmmaKind *aKind = lookupWgmmaKind(aType),
+                  *bKind = lookupWgmmaKind(bType);
+  if (!aKind || !bKind || !aKind->pairsWith(bKind->type))
+    return emitError() << "an MMA cannot multiply " << aType << " by " << bType
+                       << "; both must be f16, both bf16, or both 8-bit floats";
+  if (a[1] % aKind->k != 0)
+    return emitError() << "an MMA on " << aType
+                       << " needs K to be a multiple of " << aKind->k
+                       << ", not " << a[1];
+  return verifyViews(*this);
+}
+
+SmallVector<Access> MmaOp::getAccesses() {
+  return {{getA(), /*writes=*/false, Engine::Mma},
+          {getB(), /*writes=*/false, Engine::Mma},
+          {getAccumulator(), /*writes=*/true, Engine::Mma}};
+}
+
+void MmaOp::constrainLayouts(LayoutConstraints &constraints) {
+  if (auto a = dyn_cast<RankedTensorType>(getA().getType()))
+    constraints.fix(getA(), MmaTiling::of(getAccumulator())
+                                .getOperandALayout(a.getDimSize(1),
+                                                   a.getElementTypeBitWidth()));
+}

@@ -1,0 +1,87 @@
+//===- Mma.cpp - How an MMA is divided ------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/Mma.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace truchet;
+
+llvm::Expected<MmaTiling> MmaTiling::get(ArrayRef<int64_t> shape,
+                                         int64_t warps) {
+  if (warps % warpsPerWarpgroup != 0)
+    return llvm::createStringError(llvm::formatv(
+        "an MMA needs whole warpgroups, but the role has {0} warps; make that "
+        "a multiple of {1}",
+        warps, warpsPerWarpgroup));
+  if (shape.size() != 2 || shape[0] % wgmmaM != 0)
+    return llvm::createStringError(llvm::formatv(
+        "an accumulator needs two modes and a multiple of {0} rows, but has "
+        "shape {1}",
+        wgmmaM, describeShape(shape)));
+
+  int64_t groups = warps / warpsPerWarpgroup;
+  MmaTiling tiling;
+  tiling.rowGroups = std::gcd(groups, shape[0] / wgmmaM);
+  tiling.columnGroups = groups / tiling.rowGroups;
+  if (shape[1] % (tiling.columnGroups * wgmmaNStep) != 0)
+    return llvm::createStringError(llvm::formatv(
+        "an accumulator of shape {0} on {1} warps needs a multiple of {2} "
+        "columns",
+        describeShape(shape), warps, tiling.columnGroups * wgmmaNStep));
+  tiling.rows = shape[0] / tiling.rowGroups;
+  tiling.columns = shape[1] / tiling.columnGroups;
+  tiling.instructionColumns = wgmmaMaxN;
+  while (tiling.columns % tiling.instructionColumns != 0)
+    tiling.instructionColumns -= wgmmaNStep;
+  return tiling;
+}
+
+MmaTiling MmaTiling::of(Value accumulator) {
+  auto op = accumulator.getDefiningOp<AccumulatorOp>();
+  return llvm::cantFail(
+      get(op.getType().getShape(), op->getParentOfType<RoleOp>().getWarps()));
+}
+
+/// Repeats an atom of `atomColumns` over each warpgroup's rows and `columns`.
+/// The column groups lie side by side, or hold the same if `replicated`.
+static TileLayout repeatAtom(const MmaTiling &tiling, const Layout &layout,
+                             int64_t atomColumns, int64_t columns,
+                             bool replicated) {
+  TileLayout atom =
+      llvm::cantFail(TileLayout::get({wgmmaM, atomColumns}, layout));
+  AxisLeaves threads(atom.getThreads()), values(atom.getValues());
+  threads.push_back({tiling.rowGroups, tiling.rows, 0});
+  threads.push_back({tiling.columnGroups, replicated ? 0 : columns, 1});
+  values.push_back({tiling.rows / wgmmaM, wgmmaM, 0});
+  values.push_back({columns / atomColumns, atomColumns, 1});
+  return TileLayout({tiling.rows * tiling.rowGroups,
+                     columns * (replicated ? 1 : tiling.columnGroups)},
+                    threads, values);
+}
+
+TileLayout MmaTiling::getAccumulatorLayout() const {
+  return repeatAtom(*this, getWgmmaAccumulatorLayout(instructionColumns),
+                    instructionColumns, columns, /*replicated=*/false);
+}
+
+TileLayout MmaTiling::getOperandALayout(int64_t depth, int elementBits) const {
+  return repeatAtom(*this, getWgmmaOperandALayout(elementBits),
+                    mmaDepthBits / elementBits, depth, /*replicated=*/true);
+}
+
+const WgmmaKind *truchet::lookupWgmmaKind(Type elementType) {
+  return TypeSwitch<Type, const WgmmaKind *>(elementType)
+      .Case([](Float16Type) { return &getWgmmaKind(MmaType::F16); })
+      .Case([](BFloat16Type) { return &getWgmmaKind(MmaType::BF16); })
+      .Case([](Float8E4M3FNType) { return &getWgmmaKind(MmaType::E4M3); })
+      .Case([](Float8E5M2Type) { return &getWgmmaKind(MmaType::E5M2); })
+      .Default([](Type) { return nullptr; });
+}

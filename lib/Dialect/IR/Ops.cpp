@@ -1,0 +1,35 @@
+//===- Ops.cpp - The generated op classes ---------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/TileLayout.h"
+
+#include "mlir/Interfaces/ViewLikeInterface.h"
+
+using namespace mlir;
+using namespace truchet;
+
+/// A tile's type, from which the types of a thread's elements follow.
+static ParseResult parseHeldElements(OpAsmParser &parser, Type &tileType,
+                                     SmallVectorImpl<Type> &elementTypes) {
+  SMLoc location = parser.getCurrentLocation();
+  if (parser.parseType(tileType))
+    return failure();
+  auto type = dyn_cast<RankedTensorType>(tileType);
+  FailureOr<TileLayout> layout =
+      TileLayout::verify([&] { return parser.emitError(location); }, tileType);
+  if (failed(layout))
+    return failure();
+  elementTypes.assign(layout->getNumValues(), type.getElementType());
+  return success();
+}
+
+static void printHeldElements(OpAsmPrinter &printer, Operation *, Type tileType,
+                              TypeRange) {
+  printer << tileType;
+}
+
+#define GET_OP_CLASSES
+#include "truchet/Dialect/IR/Ops.cpp.inc"

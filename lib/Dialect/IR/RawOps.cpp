@@ -1,0 +1,98 @@
+//===- RawOps.cpp - The raw layer -----------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/Ops.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace truchet;
+
+LogicalResult truchet::verifyBarrier(Operation *op, Value barriers,
+                                     Value index) {
+  auto array = barriers.getDefiningOp<BarriersOp>();
+  if (!array)
+    return op->emitError()
+           << "mbarriers cannot be chosen or carried by control "
+              "flow; carry an index instead";
+  std::optional<int64_t> constant = getConstantIntValue(index);
+  if (constant && uint64_t(*constant) >= array.getSize())
+    return op->emitError() << "'" << array.getName() << "' has "
+                           << array.getSize()
+                           << " mbarriers, so none is number " << *constant;
+  return success();
+}
+
+static LogicalResult verifyGroup(Operation *op, Group group) {
+  auto role = op->getParentOfType<RoleOp>();
+  if (group == Group::Warpgroup && role.getWarps() % warpsPerWarpgroup != 0)
+    return op->emitError() << "role '" << role.getName() << "' has "
+                           << role.getWarps()
+                           << " warps, which do not make whole warpgroups";
+  return success();
+}
+
+LogicalResult FenceProxyOp::verify() {
+  if (getSpace() == Space::Accumulator)
+    return emitError() << "a proxy fence covers shared or global memory";
+  return success();
+}
+
+LogicalResult BarrierOp::verify() {
+  if (getGroup() != Group::Warp && getGroup() != Group::Role)
+    return emitError() << "a barrier is for a warp or a role, not for a "
+                       << stringifyGroup(getGroup());
+  return success();
+}
+
+LogicalResult NamedBarrierOp::verify() {
+  int64_t threads = getThreads();
+  int64_t limit =
+      (*this)->getParentOfType<KernelOp>().getTarget().maxThreadsPerCta;
+  if (threads < threadsPerWarp || threads > limit ||
+      threads % threadsPerWarp != 0)
+    return emitError() << "a named barrier counts a multiple of "
+                       << threadsPerWarp << " threads up to " << limit
+                       << ", not " << threads;
+  return success();
+}
+
+LogicalResult ElectOp::verify() { return verifyGroup(*this, getGroup()); }
+
+LogicalResult ExpectBytesOp::verify() {
+  return verifyBarrier(*this, getBarriers(), getIndex());
+}
+
+LogicalResult ArriveOp::verify() {
+  if (llvm::any_of(getAcross(),
+                   [](int64_t axis) { return uint64_t(axis) > 2; }) ||
+      std::adjacent_find(getAcross().begin(), getAcross().end(),
+                         std::greater_equal<>()) != getAcross().end())
+    return emitError() << "a cluster has axes 0 to 2, to be listed in order, "
+                          "unlike "
+                       << describeShape(getAcross());
+  return failure(failed(verifyGroup(*this, getGroup())) ||
+                 failed(verifyBarrier(*this, getBarriers(), getIndex())));
+}
+
+LogicalResult WaitPhaseOp::verify() {
+  return verifyBarrier(*this, getBarriers(), getIndex());
+}
+
+LogicalResult InlinePtxOp::verify() {
+  // LLVM aborts on a reference that it cannot resolve.
+  unsigned count = getNumResults() + getNumOperands();
+  for (StringRef rest = getText(); rest.contains('$');) {
+    rest = rest.split('$').second;
+    unsigned number = 0;
+    if (!rest.consume_front("$") &&
+        (rest.consumeInteger(10, number) || number >= count))
+      return emitError()
+             << "in this PTX, '$' must be followed by a number below " << count
+             << ", the count of results and operands, or by '$'";
+  }
+  return success();
+}

@@ -1,0 +1,352 @@
+//===- View.cpp - Where a view's elements lie -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/View.h"
+
+#include "truchet/Layout/Algebra.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace truchet;
+
+/// Deeper arithmetic is left opaque, which bounds the work on shared operands.
+static constexpr unsigned maxArithmeticDepth = 8;
+
+static LinearForm decompose(OpFoldResult index, unsigned depth) {
+  LinearForm form;
+  if (std::optional<int64_t> constant = getConstantIntValue(index)) {
+    form.constant = *constant;
+    return form;
+  }
+  auto value = cast<Value>(index);
+  Operation *op = depth < maxArithmeticDepth ? value.getDefiningOp() : nullptr;
+  if (isa_and_nonnull<arith::AddIOp, arith::SubIOp>(op)) {
+    form = decompose(op->getOperand(0), depth + 1);
+    form.add(decompose(op->getOperand(1), depth + 1),
+             isa<arith::AddIOp>(op) ? 1 : -1);
+    return form;
+  }
+  if (isa_and_nonnull<arith::MulIOp>(op))
+    for (unsigned side : {0, 1})
+      if (std::optional<int64_t> factor =
+              getConstantIntValue(op->getOperand(side))) {
+        form.add(decompose(op->getOperand(1 - side), depth + 1), *factor);
+        return form;
+      }
+  form.terms.push_back({value, 1});
+  return form;
+}
+
+LinearForm LinearForm::of(OpFoldResult value) { return decompose(value, 0); }
+
+void LinearForm::add(const LinearForm &other, int64_t factor) {
+  // Indices are i32, and wrap.
+  auto multiplyAdd = [&](int64_t &sum, int64_t term) {
+    sum = int32_t(uint64_t(sum) + uint64_t(term) * uint64_t(factor));
+  };
+  multiplyAdd(constant, other.constant);
+  for (const auto &term : other.terms) {
+    auto *same = llvm::find_if(
+        terms, [&](const auto &own) { return own.first == term.first; });
+    if (same == terms.end())
+      same = &terms.emplace_back(term.first, 0);
+    multiplyAdd(same->second, term.second);
+    if (same->second == 0)
+      terms.erase(same);
+  }
+}
+
+int64_t LinearForm::getDivisor() const {
+  int64_t divisor = std::abs(constant);
+  for (auto [value, factor] : terms) {
+    if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+      factor *= int32_t(std::gcd(of(loop.getLowerBound()).getDivisor(),
+                                 of(loop.getStep()).getDivisor()));
+    divisor = std::gcd(divisor, factor);
+  }
+  return divisor;
+}
+
+bool LinearForm::hasSameTerms(const LinearForm &other) const {
+  return std::is_permutation(terms.begin(), terms.end(), other.terms.begin(),
+                             other.terms.end());
+}
+
+/// Appends the leaves of `radix` after `leaf` to `result`. Fails if, added to
+/// the leaves that have `reached` so far, it could carry from one digit to the
+/// next.
+static LogicalResult composeLeaf(Leaf leaf, ArrayRef<AxisLeaf> radix,
+                                 Coordinate &reached, AxisLeaves &result) {
+  if (radix.empty() || leaf.extent == 1 || leaf.stride == 0) {
+    result.push_back({leaf.extent, 0, 0});
+    return success();
+  }
+  Coordinate extents = llvm::map_to_vector<4>(
+      radix, [](const AxisLeaf &digit) { return digit.extent; });
+  extents.back() = std::numeric_limits<int64_t>::max();
+  std::optional<AxisLeaves> parts = splitByAxis(leaf, extents);
+  if (!parts)
+    return failure();
+  reached.resize(radix.size());
+  for (const AxisLeaf &part : *parts) {
+    reached[part.axis] += (part.extent - 1) * part.step;
+    if (reached[part.axis] >= extents[part.axis])
+      return failure();
+    const AxisLeaf &digit = radix[part.axis];
+    result.push_back({part.extent, part.step * digit.step, digit.axis});
+  }
+  return success();
+}
+
+std::optional<AxisLeaves>
+ResolvedView::compose(ArrayRef<AxisLeaf> leaves) const {
+  AxisLeaves result;
+  SmallVector<Coordinate> reached(modes.size());
+  for (const AxisLeaf &leaf : leaves) {
+    if (leaf.step == 0)
+      result.push_back(leaf);
+    else if (failed(composeLeaf({leaf.extent, leaf.step}, modes[leaf.axis],
+                                reached[leaf.axis], result)))
+      return std::nullopt;
+  }
+  return result;
+}
+
+Coordinate ResolvedView::getPosition(ArrayRef<int64_t> coordinate) const {
+  Coordinate position(numAxes, 0);
+  for (auto [mode, index] : llvm::zip_equal(modes, coordinate))
+    for (auto [sum, part] :
+         llvm::zip_equal(position, evaluate(mode, index, numAxes)))
+      sum += part;
+  return position;
+}
+
+int64_t ResolvedView::getOriginDivisor(unsigned axis) const {
+  int64_t divisor = 0, constant = 0;
+  for (const Offset &offset : offsets) {
+    if (std::optional<int64_t> index = getConstantIntValue(offset.index)) {
+      constant += evaluate(offset.mode, *index, numAxes)[axis];
+      continue;
+    }
+    // What divides the index as it reaches each leaf.
+    int64_t known = LinearForm::of(offset.index).getDivisor();
+    for (const AxisLeaf &leaf : offset.mode) {
+      bool last = &leaf == &offset.mode.back();
+      bool skipped = !last && known % leaf.extent == 0;
+      if (!skipped && leaf.axis == axis)
+        divisor = std::gcd(
+            divisor, leaf.step * (last ? known : std::gcd(known, leaf.extent)));
+      known = skipped ? known / leaf.extent : 1;
+    }
+  }
+  return std::gcd(divisor, constant);
+}
+
+std::optional<unsigned> ResolvedView::findModeAlong(unsigned axis) const {
+  for (auto [index, mode] : llvm::enumerate(modes))
+    if (!mode.empty() && mode.front().axis == axis && mode.front().step == 1)
+      return index;
+  return std::nullopt;
+}
+
+static KernelOp getKernel(BlockArgument argument) {
+  return cast<KernelOp>(argument.getOwner()->getParentOp());
+}
+
+std::optional<unsigned> ResolvedView::findContiguousMode() const {
+  auto argument = dyn_cast<BlockArgument>(Value(root));
+  if (!argument)
+    return findModeAlong(0);
+  std::optional<unsigned> axis =
+      getKernel(argument).getUnitStrideMode(argument.getArgNumber());
+  return axis ? findModeAlong(*axis) : std::nullopt;
+}
+
+int64_t ResolvedView::getRootAlignment() const {
+  auto argument = dyn_cast<BlockArgument>(Value(root));
+  return argument ? getKernel(argument).getAlignment(argument.getArgNumber())
+                  : tmaSharedAlignment;
+}
+
+std::string ResolvedView::getName() const {
+  if (auto buffer = root.getDefiningOp<SharedOp>())
+    return buffer.getName().str();
+  if (auto argument = dyn_cast<BlockArgument>(Value(root)))
+    return getKernel(argument).getArgumentName(argument.getArgNumber());
+  return "accumulator";
+}
+
+static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
+  ResolvedView view;
+  view.root = root;
+  auto buffer = root.getDefiningOp<SharedOp>();
+  if (physical && buffer) {
+    view.numAxes = 1;
+    Layout layout = buffer.getLayoutAttr().getValue();
+    // A buffer with one mode may nest it in any way.
+    SmallVector<Layout, 1> modes = {layout};
+    if (root.getType().getRank() != 1)
+      modes = layout.getModes();
+    for (const Layout &mode : modes) {
+      AxisLeaves &leaves = view.modes.emplace_back();
+      for (Leaf leaf : coalesce(mode).getLeaves())
+        leaves.push_back({leaf.extent, leaf.stride, 0});
+    }
+    return view;
+  }
+  for (int64_t extent : root.getType().getShape())
+    view.modes.push_back({{extent, 1, view.numAxes++}});
+  return view;
+}
+
+/// Whether mode(offset + i) = mode(offset) + mode(i) for all i below `size`, at
+/// every offset that `index` may be.
+static bool isAdditive(ArrayRef<AxisLeaf> mode, OpFoldResult index,
+                       int64_t size) {
+  std::optional<int64_t> constant = getConstantIntValue(index);
+  int64_t divisor = LinearForm::of(index).getDivisor(), span = 1;
+  // Nothing may carry out of any leaf but the last.
+  for (const AxisLeaf &leaf : mode.drop_back()) {
+    span *= leaf.extent;
+    int64_t worst =
+        constant ? *constant % span : span - std::gcd(span, divisor);
+    if (worst + std::min(size, span) > span)
+      return false;
+  }
+  return true;
+}
+
+/// Whether `mode` is still all of one of a tensor's modes, whose edge is known.
+static bool isWholeMode(const ResolvedView &view, ArrayRef<AxisLeaf> mode) {
+  ViewType type = view.root.getType();
+  return type.getSpace() == Space::Global && mode.size() == 1 &&
+         mode[0] == AxisLeaf{type.getShape()[mode[0].axis], 1, mode[0].axis} &&
+         view.getOriginDivisor(mode[0].axis) == 0;
+}
+
+static LogicalResult apply(SliceOp op, ResolvedView &view) {
+  SmallVector<AxisLeaves, 3> modes;
+  for (auto [i, mode, offset, size, extent] :
+       llvm::enumerate(view.modes, op.getMixedOffsets(), op.getMixedSizes(),
+                       op.getSource().getType().getShape())) {
+    std::optional<int64_t> start = getConstantIntValue(offset);
+    int64_t length = op.getStaticSizes()[i];
+    if (ShapedType::isStatic(extent) && ShapedType::isStatic(length) &&
+        (start.value_or(0) < 0 || start.value_or(0) + length > extent) &&
+        !isWholeMode(view, mode))
+      return op.emitError()
+             << "the slice " << start.value_or(0) << ":"
+             << start.value_or(0) + length << " of mode " << i << " of '"
+             << view.getName() << "' lies outside its extent of " << extent;
+    if (start != 0)
+      view.offsets.push_back({offset, mode});
+
+    AxisLeaves sliced;
+    Coordinate reached;
+    if (mode.size() == 1)
+      sliced.push_back({length, mode[0].step, mode[0].axis});
+    else if (ShapedType::isDynamic(length) ||
+             !isAdditive(mode, offset, length) ||
+             failed(composeLeaf({length, 1}, mode, reached, sliced)))
+      return op.emitError()
+             << "this slice of mode " << i << " of '" << view.getName()
+             << "' does not compose with its layout, which runs evenly for "
+                "only "
+             << mode[0].extent
+             << " elements; keep the slice within one such run, or make its "
+                "start and length multiples of that";
+    if (ShapedType::isDynamic(length)) {
+      if (mode[0].step != 1)
+        return op.emitError() << "a slice of run-time length needs a mode that "
+                                 "takes every element, but mode "
+                              << i << " steps by " << mode[0].step;
+      view.edges.push_back(
+          {mode[0].axis, unsigned(view.offsets.size()), cast<Value>(size)});
+    }
+    if (!llvm::is_contained(op.getDropped(), int64_t(i)))
+      modes.push_back(sliced);
+  }
+  view.modes = std::move(modes);
+  return success();
+}
+
+static LogicalResult apply(PermuteOp op, ResolvedView &view) {
+  view.modes = llvm::map_to_vector<3>(
+      op.getOrder(), [&](int64_t mode) { return view.modes[mode]; });
+  return success();
+}
+
+static LogicalResult apply(ComposeOp op, ResolvedView &view) {
+  AxisLeaves flat;
+  for (const AxisLeaves &mode : view.modes)
+    flat.append(mode);
+  flat = coalesce(flat);
+  view.modes.clear();
+  Coordinate reached;
+  for (const Layout &mode : op.getLayout().getValue().getModes()) {
+    AxisLeaves leaves;
+    for (Leaf leaf : coalesce(mode).getLeaves())
+      if (failed(composeLeaf(leaf, flat, reached, leaves)))
+        return op.emitError()
+               << "layout " << op.getLayout().getValue().str()
+               << " does not compose with this view of '" << view.getName()
+               << "', whose elements come in runs of "
+               << describeShape(llvm::map_to_vector(
+                      flat, [](AxisLeaf leaf) { return leaf.extent; }))
+               << "; " << leaf.extent << ":" << leaf.stride
+               << " must divide those runs evenly";
+    view.modes.push_back(leaves.size() == 1 ? leaves : coalesce(leaves));
+  }
+  return success();
+}
+
+static LogicalResult apply(FieldOp op, ResolvedView &view) {
+  view.stage = op.getStage();
+  view.offsets.push_back({view.stage, view.modes.front()});
+  view.modes.erase(view.modes.begin());
+  return success();
+}
+
+static FailureOr<ResolvedView> resolve(Value value, bool physical) {
+  SmallVector<Operation *> path;
+  for (Operation *op = value.getDefiningOp();
+       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp>(op);
+       op = value.getDefiningOp()) {
+    path.push_back(op);
+    value = op->getOperands().drop_front(isa<FieldOp>(op)).front();
+  }
+  Operation *owner = value.getDefiningOp();
+  if (owner ? !isa<SharedOp, AccumulatorOp>(owner)
+            : !isa<KernelOp>(value.getParentBlock()->getParentOp()))
+    return emitError(value.getLoc())
+           << "a view cannot be chosen or carried by control flow; carry an "
+              "index and slice by it instead";
+  if (auto buffer = dyn_cast_or_null<SharedOp>(owner))
+    if (physical && !buffer.getLayoutAttr())
+      return buffer.emitError() << "'" << buffer.getName()
+                                << "' has no layout yet; run "
+                                   "truchet-choose-swizzles first";
+
+  ResolvedView view = resolveRoot(cast<TypedValue<ViewType>>(value), physical);
+  for (Operation *op : llvm::reverse(path))
+    if (failed(TypeSwitch<Operation *, LogicalResult>(op)
+                   .Case<SliceOp, PermuteOp, ComposeOp, FieldOp>(
+                       [&](auto viewOp) { return apply(viewOp, view); })))
+      return failure();
+  return view;
+}
+
+FailureOr<ResolvedView> ResolvedView::getLogical(Value view) {
+  return resolve(view, /*physical=*/false);
+}
+
+FailureOr<ResolvedView> ResolvedView::getPhysical(Value view) {
+  return resolve(view, /*physical=*/true);
+}

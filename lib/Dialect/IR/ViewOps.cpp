@@ -1,0 +1,237 @@
+//===- ViewOps.cpp - Storage and its views --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/View.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace truchet;
+
+/// Whether each stride clears all that the smaller ones reach.
+static bool isPlainlyInjective(const Layout &layout) {
+  SmallVector<Leaf> leaves = layout.getLeaves();
+  llvm::erase_if(leaves, [](Leaf leaf) { return leaf.extent == 1; });
+  llvm::sort(leaves, [](Leaf a, Leaf b) { return a.stride < b.stride; });
+  int64_t reached = 0;
+  for (Leaf leaf : leaves) {
+    if (leaf.stride <= reached)
+      return false;
+    reached += (leaf.extent - 1) * leaf.stride;
+  }
+  return true;
+}
+
+static SmallVector<int64_t> getModeSizes(const Layout &layout) {
+  return llvm::map_to_vector(layout.getModes(),
+                             [](const Layout &mode) { return mode.size(); });
+}
+
+LogicalResult SharedOp::verify() {
+  if (getType().getRank() == 0)
+    return emitError() << "buffer '" << getName()
+                       << "' needs at least one mode";
+  if (getSwizzle() && !isValidSwizzleWidth(*getSwizzle()))
+    return emitError() << "a swizzle is 0, 32, 64 or 128 bytes wide, not "
+                       << int64_t(*getSwizzle());
+  if (!getLayoutAttr())
+    return success();
+  Layout layout = getLayoutAttr().getValue();
+  SmallVector<int64_t> sizes = getModeSizes(layout);
+  if (getType().getRank() == 1)
+    sizes = {layout.size()};
+  if (ArrayRef(sizes) != getType().getShape())
+    return emitError() << "layout " << layout.str() << " has shape "
+                       << describeShape(sizes) << ", but buffer '" << getName()
+                       << "' has shape " << describeShape(getType().getShape());
+  if (!isPlainlyInjective(layout) || !llvm::isInt<28>(layout.cosize()))
+    return emitError() << "layout " << layout.str()
+                       << " must give each element of '" << getName()
+                       << "' an offset of its own within shared memory";
+  return success();
+}
+
+LogicalResult AccumulatorOp::verify() {
+  ViewType type = getType();
+  if (!type.getElementType().isF32())
+    return emitError() << "an accumulator holds f32, not "
+                       << type.getElementType();
+  auto role = (*this)->getParentOfType<RoleOp>();
+  llvm::Expected<MmaTiling> tiling =
+      MmaTiling::get(type.getShape(), role.getWarps());
+  if (!tiling)
+    return emitError() << llvm::toString(tiling.takeError());
+  int64_t needed = tiling->rows * tiling->columns / threadsPerWarpgroup;
+  int64_t available = role.getRegisters().value_or(
+      role->getParentOfType<KernelOp>().getTarget().maxRoleRegisters);
+  if (needed >= available)
+    return emitError() << "an accumulator of shape "
+                       << describeShape(type.getShape()) << " takes " << needed
+                       << " registers of each thread, and role '"
+                       << role.getName() << "' has " << available
+                       << " for everything; use a smaller tile, more warps or "
+                          "more registers";
+  return success();
+}
+
+SmallVector<Access> AccumulatorOp::getAccesses() {
+  return {{getResult(), /*writes=*/true, Engine::Threads}};
+}
+
+/// The type of a view op's source, or null after an error.
+static ViewType getSourceType(std::optional<Location> location, Value source) {
+  auto type = dyn_cast<ViewType>(source.getType());
+  if (type && type.getSpace() != Space::Accumulator)
+    return type;
+  (void)emitOptionalError(location,
+                          "only global and shared memory have views, "
+                          "not ",
+                          source.getType());
+  return {};
+}
+
+SmallVector<OpFoldResult> SliceOp::getMixedOffsets() {
+  return getMixedValues(getStaticOffsets(), getOffsets(), getContext());
+}
+
+SmallVector<OpFoldResult> SliceOp::getMixedSizes() {
+  return getMixedValues(getStaticSizes(), getSizes(), getContext());
+}
+
+LogicalResult SliceOp::inferReturnTypes(MLIRContext *context,
+                                        std::optional<Location> location,
+                                        Adaptor op,
+                                        SmallVectorImpl<Type> &types) {
+  ViewType source = getSourceType(location, op.getSource());
+  if (!source)
+    return failure();
+  ArrayRef<int64_t> offsets = op.getStaticOffsets(),
+                    sizes = op.getStaticSizes();
+  size_t rank = source.getRank();
+  if (offsets.size() != rank || sizes.size() != rank)
+    return emitOptionalError(location, "a view of shape ",
+                             describeShape(source.getShape()), " takes ", rank,
+                             " offsets and sizes, not ", offsets.size(),
+                             " and ", sizes.size());
+  if (size_t(llvm::count_if(offsets, ShapedType::isDynamic)) !=
+          op.getOffsets().size() ||
+      size_t(llvm::count_if(sizes, ShapedType::isDynamic)) !=
+          op.getSizes().size())
+    return emitOptionalError(location,
+                             "each run-time offset and size needs an operand");
+  for (int64_t offset : offsets)
+    if (ShapedType::isStatic(offset) && !llvm::isInt<32>(offset))
+      return emitOptionalError(location, "offset ", offset,
+                               " does not fit in 32 bits");
+  ArrayRef<int64_t> dropped;
+  if (op.getDroppedAttr())
+    dropped = op.getDropped();
+  for (int64_t mode : dropped)
+    if (mode < 0 || size_t(mode) >= rank || sizes[mode] != 1)
+      return emitOptionalError(location, "mode ", mode,
+                               " cannot be dropped from a slice of shape ",
+                               describeShape(sizes));
+
+  SmallVector<int64_t> shape;
+  for (auto [mode, size] : llvm::enumerate(sizes))
+    if (!llvm::is_contained(dropped, int64_t(mode)))
+      shape.push_back(size);
+  Type type = ViewType::getChecked(
+      [&] {
+        return mlir::emitError(location.value_or(op.getSource().getLoc()));
+      },
+      context, ArrayRef(shape), source.getElementType(), source.getSpace());
+  types.push_back(type);
+  return success(type != nullptr);
+}
+
+LogicalResult PermuteOp::inferReturnTypes(MLIRContext *,
+                                          std::optional<Location> location,
+                                          Adaptor op,
+                                          SmallVectorImpl<Type> &types) {
+  ViewType source = getSourceType(location, op.getSource());
+  if (!source)
+    return failure();
+  if (!isOrderOf(op.getOrder(), source.getRank()))
+    return emitOptionalError(location, describeShape(op.getOrder()),
+                             " is not an order of the view's ",
+                             source.getRank(), " modes");
+  types.push_back(
+      source.withShape(applyPermutation(source.getShape(), op.getOrder())));
+  return success();
+}
+
+LogicalResult ComposeOp::inferReturnTypes(MLIRContext *context,
+                                          std::optional<Location> location,
+                                          Adaptor op,
+                                          SmallVectorImpl<Type> &types) {
+  ViewType source = getSourceType(location, op.getSource());
+  if (!source)
+    return failure();
+  if (!source.isStatic())
+    return emitOptionalError(
+        location, "a view of shape ", describeShape(source.getShape()),
+        " must be tiled or sliced to a static shape before "
+        "it is composed with a layout");
+  Layout layout = op.getLayout().getValue();
+  int64_t size = ShapedType::getNumElements(source.getShape());
+  if (layout.cosize() > size || llvm::any_of(layout.getLeaves(), [](Leaf leaf) {
+        return leaf.stride < 0;
+      }))
+    return emitOptionalError(
+        location, "layout ", layout.str(), " reaches outside the ", size,
+        " elements of a view of shape ", describeShape(source.getShape()));
+  SmallVector<int64_t> shape = getModeSizes(layout);
+  Type type = ViewType::getChecked(
+      [&] {
+        return mlir::emitError(location.value_or(op.getSource().getLoc()));
+      },
+      context, ArrayRef(shape), source.getElementType(), source.getSpace());
+  types.push_back(type);
+  return success(type != nullptr);
+}
+
+/// Checks that `tensor` is an argument of the kernel and has all the `modes`.
+static LogicalResult verifyTensor(Operation *op, TypedValue<ViewType> tensor,
+                                  ArrayRef<int64_t> modes) {
+  if (tensor.getDefiningOp() ||
+      !isa<KernelOp>(tensor.getParentBlock()->getParentOp()))
+    return op->emitOpError() << "takes one of the kernel's arguments";
+  for (int64_t mode : modes)
+    if (mode < 0 || mode >= tensor.getType().getRank())
+      return op->emitError() << "a tensor of shape "
+                             << describeShape(tensor.getType().getShape())
+                             << " has no mode " << mode;
+  return success();
+}
+
+LogicalResult DimOp::verify() {
+  return verifyTensor(*this, getTensor(), int64_t(getMode()));
+}
+
+LogicalResult StrideOp::verify() {
+  return verifyTensor(*this, getTensor(), int64_t(getMode()));
+}
+
+LogicalResult AddressOp::verify() {
+  return verifyTensor(*this, getTensor(), {});
+}
+
+LogicalResult TensorMapOp::verify() {
+  if (!isOrderOf(getModes(), getTensor().getType().getRank()) ||
+      getBox().size() != getModes().size())
+    return emitOpError() << "needs each of the tensor's "
+                         << getTensor().getType().getRank()
+                         << " modes once and a box extent for each, not "
+                         << describeShape(getModes()) << " and "
+                         << describeShape(getBox());
+  if (!isValidSwizzleWidth(getSwizzle()))
+    return emitError() << "a swizzle is 0, 32, 64 or 128 bytes wide, not "
+                       << int64_t(getSwizzle());
+  return verifyTensor(*this, getTensor(), {});
+}

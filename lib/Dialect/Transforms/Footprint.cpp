@@ -1,0 +1,49 @@
+//===- Footprint.cpp - What an access may touch ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Footprint.h"
+
+using namespace mlir;
+using namespace truchet;
+
+Footprint Footprint::ofView(Value value) {
+  ResolvedView view = *ResolvedView::getLogical(value);
+  Footprint result{view.root};
+  result.ranges.assign(view.numAxes, Range{{}, 1});
+  for (const AxisLeaves &mode : view.modes)
+    for (const AxisLeaf &leaf : mode)
+      result.ranges[leaf.axis]->length += (leaf.extent - 1) * leaf.step;
+  for (const ResolvedView::Offset &offset : view.offsets) {
+    // Stages are told apart by name, since control flow renames them.
+    if (offset.index == OpFoldResult(view.stage))
+      continue;
+    for (const AxisLeaf &leaf : offset.mode) {
+      std::optional<Range> &range = result.ranges[leaf.axis];
+      if (range && offset.mode.size() == 1)
+        range->start.add(LinearForm::of(offset.index), leaf.step);
+      else
+        range.reset();
+    }
+  }
+  return result;
+}
+
+bool Footprint::mayOverlap(const Footprint &later, Operation *loop) const {
+  if (storage != later.storage)
+    return false;
+  auto mayHaveChanged = [&](std::pair<Value, int64_t> term) {
+    return loop && loop->isAncestor(term.first.getParentBlock()->getParentOp());
+  };
+  for (auto [a, b] : llvm::zip(ranges, later.ranges)) {
+    if (!a || !b || !a->start.hasSameTerms(b->start) ||
+        llvm::any_of(a->start.terms, mayHaveChanged))
+      continue;
+    int64_t distance = b->start.constant - a->start.constant;
+    if (distance >= a->length || -distance >= b->length)
+      return false;
+  }
+  return true;
+}

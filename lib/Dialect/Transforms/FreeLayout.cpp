@@ -1,0 +1,125 @@
+//===- FreeLayout.cpp - Layouts for unconstrained tiles -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "FreeLayout.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace truchet;
+
+namespace {
+/// How one view would best be accessed.
+struct Preference {
+  unsigned axis;
+  /// The widest vector, in elements.
+  int64_t vector;
+  ViewType type;
+};
+
+/// Hands out a tile's elements, along each axis from the smallest step up.
+class Dealer {
+public:
+  explicit Dealer(ArrayRef<int64_t> shape)
+      : shape(shape), covered(shape.size(), 1) {}
+
+  /// Gives each thread up to `count` times more values along `axis`.
+  void dealValues(unsigned axis, int64_t count) { deal(values, axis, count); }
+
+  /// Spreads `count` times more threads over `axes`, replicating what is left.
+  void dealThreads(ArrayRef<unsigned> axes, int64_t count) {
+    for (unsigned axis : axes)
+      count /= deal(threads, axis, count);
+    threads.push_back({count, 0, 0});
+  }
+
+  TileLayout finish() {
+    for (unsigned axis : llvm::seq(shape.size()))
+      dealValues(axis, shape[axis]);
+    return {shape, threads, values};
+  }
+
+private:
+  int64_t deal(AxisLeaves &leaves, unsigned axis, int64_t count) {
+    count = std::gcd(count, shape[axis] / covered[axis]);
+    leaves.push_back({count, covered[axis], axis});
+    covered[axis] *= count;
+    return count;
+  }
+
+  ArrayRef<int64_t> shape;
+  Coordinate covered;
+  AxisLeaves threads, values;
+};
+} // namespace
+
+static std::optional<Preference> getPreference(Value value) {
+  auto type = cast<ViewType>(value.getType());
+  ResolvedView view = *ResolvedView::getPhysical(value);
+  std::optional<unsigned> mode = view.findContiguousMode();
+  if (!mode)
+    return std::nullopt;
+  const AxisLeaf &run = view.modes[*mode].front();
+  int64_t vector =
+      std::gcd(view.getRootAlignment() / type.getElementBytes(),
+               std::gcd(run.extent, view.getOriginDivisor(run.axis)));
+  return Preference{
+      *mode, std::gcd(vector, maxVectorBytes / type.getElementBytes()), type};
+}
+
+TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
+                                     const LayoutWishes &wishes) {
+  SmallVector<Preference> preferences;
+  for (Value view : wishes.views)
+    if (std::optional<Preference> preference = getPreference(view))
+      preferences.push_back(*preference);
+  // Uncoalesced global accesses cost far more than bank conflicts.
+  llvm::stable_sort(preferences, [](const Preference &a, const Preference &b) {
+    return a.type.getSpace() < b.type.getSpace();
+  });
+
+  unsigned contiguous =
+      preferences.empty() ? shape.size() - 1 : preferences[0].axis;
+  SmallVector<unsigned> order = {contiguous};
+  for (unsigned axis : llvm::reverse(llvm::seq<unsigned>(shape.size())))
+    if (axis != contiguous)
+      order.push_back(axis);
+
+  Dealer dealer(shape);
+  const auto *across = llvm::find_if(preferences, [&](const Preference &other) {
+    return other.axis != contiguous;
+  });
+  constexpr int64_t side = 8; // Of the matrices that ldmatrix moves.
+  if (across != preferences.end() &&
+      llvm::all_of(preferences, [&](const Preference &preference) {
+        return preference.type.getSpace() == Space::Shared &&
+               preference.vector == side &&
+               preference.type.getElementBytes() == 2;
+      })) {
+    // ldmatrix and stmatrix transpose for free.
+    dealer.dealValues(contiguous, 2);
+    dealer.dealThreads(contiguous, side / 2);
+    dealer.dealThreads(across->axis, side);
+    dealer.dealValues(contiguous, 2);
+    dealer.dealValues(across->axis, 2);
+  } else {
+    // The narrowest vector keeps the accesses of the widest type coalesced.
+    int64_t vector = preferences.empty() ? 2 : preferences[0].vector;
+    for (const Preference &preference : preferences)
+      vector =
+          std::min(vector, maxVectorBytes / preference.type.getElementBytes());
+    while (vector > 1 &&
+           ShapedType::getNumElements(shape) < vector * warps * threadsPerWarp)
+      vector /= 2;
+    dealer.dealValues(contiguous, vector);
+    dealer.dealThreads(order, threadsPerWarp);
+  }
+  llvm::erase_if(order, [&](unsigned axis) {
+    return llvm::is_contained(wishes.warpLocalAxes, axis);
+  });
+  dealer.dealThreads(order, warps);
+  return dealer.finish();
+}

@@ -1,0 +1,313 @@
+//===- InferLayouts.cpp - Give every tile a layout ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "ControlFlow.h"
+#include "FreeLayout.h"
+#include "truchet/Dialect/IR/LayoutConstraints.h"
+#include "truchet/Dialect/Transforms/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_INFERLAYOUTS
+#include "truchet/Dialect/Transforms/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
+
+static ArrayRef<int64_t> getShape(Value tile) {
+  return cast<TensorType>(tile.getType()).getShape();
+}
+
+/// Copies the ops that compute `tile`. Tiles that must share its layout are
+/// copied once.
+static Value rebuild(OpBuilder &builder, Value tile, IRMapping &copies) {
+  if (!isTile(tile) || copies.contains(tile))
+    return copies.lookupOrDefault(tile);
+  Operation *op = tile.getDefiningOp();
+  IRMapping separate;
+  IRMapping &operands = isa<TileLayoutOpInterface>(op) ? separate : copies;
+  for (Value operand : op->getOperands())
+    rebuild(builder, operand, operands);
+  Value copy = builder.clone(*op, operands)->getResult(0);
+  copies.map(tile, copy);
+  return copy;
+}
+
+/// Gives each use of a tile that any thread can compute a copy of its own, so
+/// that such tiles tie no layouts together.
+static void rebuildCheapTiles(KernelOp kernel) {
+  SetVector<Operation *> cheap;
+  auto isCheap = [&](Value value) {
+    return cheap.contains(value.getDefiningOp());
+  };
+  SmallVector<OpOperand *> uses;
+  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->getNumResults() == 1 && isTile(op->getResult(0)) &&
+        op->getNumRegions() == 0 && isPure(op) && !isa<ReduceOp, PackOp>(op) &&
+        llvm::all_of(op->getOperands(), [&](Value operand) {
+          return !isTile(operand) || isCheap(operand);
+        })) {
+      cheap.insert(op);
+      return;
+    }
+    for (OpOperand &use : op->getOpOperands())
+      if (isCheap(use.get()))
+        uses.push_back(&use);
+  });
+  for (OpOperand *use : uses) {
+    OpBuilder builder(use->getOwner());
+    IRMapping copies;
+    use->set(rebuild(builder, use->get(), copies));
+  }
+  for (Operation *op : llvm::reverse(cheap))
+    op->erase();
+}
+
+namespace {
+class Solver : LayoutConstraints {
+public:
+  explicit Solver(RoleOp role) : role(role) {}
+
+  LogicalResult run() {
+    return failure(role.getBody()
+                       ->walk<WalkOrder::PreOrder>([&](Operation *op) {
+                         return WalkResult(collect(op));
+                       })
+                       .wasInterrupted() ||
+                   failed(solve()));
+  }
+
+private:
+  /// A layout and the op that it goes back to.
+  struct Demand {
+    TileLayout layout;
+    Operation *origin;
+  };
+  /// Without functions, the two tiles have the same layout.
+  struct Relation {
+    Operation *op;
+    Value from, to;
+    Function forward, backward;
+  };
+  struct Tile {
+    std::optional<Demand> demand;
+    SmallVector<unsigned> relations;
+    LayoutWishes wishes;
+  };
+
+  void fix(Value tile, TileLayout layout) override {
+    anchors.push_back({tile, {std::move(layout), current}});
+  }
+  void relate(Value from, Value to, Function forward,
+              Function backward) override {
+    for (Value tile : {from, to})
+      tiles[tile].relations.push_back(relations.size());
+    relations.push_back(
+        {current, from, to, std::move(forward), std::move(backward)});
+  }
+  void noteAccess(Value tile, Value view) override {
+    tiles[tile].wishes.views.push_back(view);
+  }
+  void keepInWarp(Value tile, unsigned axis) override {
+    tiles[tile].wishes.warpLocalAxes.push_back(axis);
+  }
+
+  LogicalResult collect(Operation *op);
+  LogicalResult assign(Value tile, Demand demand);
+  SetVector<Value> getGroup(Value tile);
+  std::optional<Demand> propose(Value tile, bool insist);
+  LogicalResult solve();
+
+  RoleOp role;
+  Operation *current = nullptr;
+  llvm::MapVector<Value, Tile, DenseMap<Value, unsigned>,
+                  std::vector<std::pair<Value, Tile>>>
+      tiles;
+  std::vector<Relation> relations;
+  std::vector<std::pair<Value, Demand>> anchors;
+};
+} // namespace
+
+LogicalResult Solver::collect(Operation *op) {
+  current = op;
+  SmallVector<Value> involved;
+  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults())) {
+    if (isa<ViewType>(value.getType()) && isa<AccessOpInterface>(op) &&
+        failed(ResolvedView::getPhysical(value)))
+      return failure();
+    if (!isTile(value))
+      continue;
+    involved.push_back(value);
+    tiles.try_emplace(value);
+    if (cast<RankedTensorType>(value.getType()).getEncoding())
+      fix(value, TileLayout::of(value.getType()));
+  }
+  if (auto constraining = dyn_cast<TileLayoutOpInterface>(op))
+    constraining.constrainLayouts(*this);
+  else if (op->hasTrait<OpTrait::Elementwise>() && !involved.empty())
+    for (Value tile : ArrayRef(involved).drop_back())
+      relate(tile, involved.back(), {}, {});
+  forEachCarried(op, [&](Value from, Value to) {
+    if (isTile(from))
+      relate(from, to, {}, {});
+  });
+  return success();
+}
+
+/// Gives `tile` a layout, and every tile whose layout follows from that.
+LogicalResult Solver::assign(Value tile, Demand demand) {
+  Operation *origin = demand.origin;
+  SmallVector<std::pair<Value, TileLayout>, 0> work = {{tile, demand.layout}};
+  while (!work.empty()) {
+    auto [value, layout] = work.pop_back_val();
+    Tile &state = tiles[value];
+    if (state.demand && state.demand->layout == layout)
+      continue;
+    if (state.demand) {
+      InFlightDiagnostic error =
+          origin->emitError()
+          << "this needs a tile of shape " << describeShape(getShape(value))
+          << " to have layout " << layout.toLayout().str()
+          << ", but it has layout " << state.demand->layout.toLayout().str()
+          << "; to move it between threads, copy it to shared memory and load "
+             "it again";
+      error.attachNote(state.demand->origin->getLoc())
+          << "the layout that it has comes from here";
+      return error;
+    }
+    state.demand = {layout, origin};
+    for (unsigned index : state.relations) {
+      const Relation &relation = relations[index];
+      if (!relation.forward) {
+        work.push_back(
+            {relation.from == value ? relation.to : relation.from, layout});
+      } else if (relation.from == value) {
+        std::optional<TileLayout> derived = relation.forward(layout);
+        if (!derived) {
+          InFlightDiagnostic error =
+              relation.op->emitError()
+              << "taking shape " << describeShape(getShape(relation.to))
+              << " from a tile of shape " << describeShape(getShape(value))
+              << " and layout " << layout.toLayout().str()
+              << " would move elements between threads; go through shared "
+                 "memory";
+          error.attachNote(origin->getLoc()) << "that layout comes from here";
+          return error;
+        }
+        work.push_back({relation.to, *derived});
+      }
+    }
+  }
+  return success();
+}
+
+/// The tiles that must have the very layout of `tile`.
+SetVector<Value> Solver::getGroup(Value tile) {
+  SetVector<Value> group;
+  group.insert(tile);
+  for (size_t next = 0; next < group.size(); ++next)
+    for (unsigned index : tiles[group[next]].relations)
+      if (!relations[index].forward)
+        group.insert_range(
+            ArrayRef{relations[index].from, relations[index].to});
+  return group;
+}
+
+/// A layout for a free tile: the one that suits its accesses if that agrees
+/// with the tiles derived from it, else one worked back from those. Unless told
+/// to `insist`, it proposes nothing while those tiles are better decided first.
+std::optional<Solver::Demand> Solver::propose(Value tile, bool insist) {
+  LayoutWishes wishes;
+  SmallVector<const Relation *> derived;
+  for (Value member : getGroup(tile)) {
+    const Tile &state = tiles[member];
+    wishes.views.append(state.wishes.views);
+    wishes.warpLocalAxes.append(state.wishes.warpLocalAxes);
+    for (unsigned index : state.relations)
+      if (relations[index].forward && relations[index].from == member)
+        derived.push_back(&relations[index]);
+  }
+  Operation *origin = tile.getDefiningOp();
+  Demand free{chooseFreeLayout(getShape(tile), role.getWarps(), wishes),
+              origin ? origin : tile.getParentBlock()->getParentOp()};
+  bool derivable = true;
+  for (const Relation *relation : derived) {
+    std::optional<TileLayout> result = relation->forward(free.layout);
+    derivable &= result.has_value();
+    const std::optional<Demand> &known = tiles[relation->to].demand;
+    if (known && result != known->layout)
+      if (std::optional<TileLayout> layout = relation->backward(known->layout))
+        return Demand{*layout, known->origin};
+  }
+  return derivable || insist ? std::optional(free) : std::nullopt;
+}
+
+LogicalResult Solver::solve() {
+  for (auto &[tile, demand] : anchors)
+    if (failed(assign(tile, demand)))
+      return failure();
+
+  // Large tiles decide first: smaller ones tend to be derived from them.
+  SmallVector<Value> free = llvm::to_vector(llvm::make_first_range(tiles));
+  llvm::stable_sort(free, [](Value a, Value b) {
+    return ShapedType::getNumElements(getShape(a)) >
+           ShapedType::getNumElements(getShape(b));
+  });
+  auto isDecided = [&](Value tile) { return tiles[tile].demand.has_value(); };
+  while (llvm::erase_if(free, isDecided), !free.empty()) {
+    // A tile that a decided one is derived from has the least freedom.
+    auto bound = llvm::find_if(relations, [&](const Relation &relation) {
+      return isDecided(relation.to) && !isDecided(relation.from);
+    });
+    Value tile = bound != relations.end() ? bound->from : Value();
+    if (!tile) {
+      const auto *ready = llvm::find_if(free, [&](Value each) {
+        return propose(each, /*insist=*/false).has_value();
+      });
+      tile = ready != free.end() ? *ready : free.front();
+    }
+    if (failed(assign(tile, *propose(tile, /*insist=*/true))))
+      return failure();
+  }
+
+  for (auto &[tile, state] : tiles) {
+    auto type = cast<RankedTensorType>(tile.getType())
+                    .cloneWithEncoding(LayoutAttr::get(
+                        role.getContext(), state.demand->layout.toLayout()));
+    tile.setType(type);
+    if (auto constant = tile.getDefiningOp<arith::ConstantOp>()) {
+      auto splat = dyn_cast<SplatElementsAttr>(constant.getValue());
+      if (!splat)
+        return constant.emitError()
+               << "a constant tile must hold one value "
+                  "throughout; compute others from an iota";
+      constant.setValueAttr(splat.resizeSplat(type));
+    }
+  }
+  return success();
+}
+
+namespace {
+struct InferLayouts : truchet::impl::InferLayoutsBase<InferLayouts> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    if (failed(verifyControlFlow(kernel)))
+      return signalPassFailure();
+    rebuildCheapTiles(kernel);
+    for (RoleOp role : kernel.getOps<RoleOp>())
+      if (failed(Solver(role).run()))
+        return signalPassFailure();
+    kernel.walk([](WithLayoutOp op) {
+      op.replaceAllUsesWith(op.getSource());
+      op.erase();
+    });
+  }
+};
+} // namespace

@@ -1,0 +1,429 @@
+//===- OrderingAnalysis.cpp - What program order needs --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "OrderingAnalysis.h"
+
+#include "ControlFlow.h"
+#include "Footprint.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <deque>
+
+using namespace mlir;
+using namespace truchet;
+
+namespace {
+/// One access of one op.
+struct Site {
+  Operation *op;
+  Engine engine;
+  bool writes;
+  /// Registers count as the accumulator space: both are private to a thread.
+  Space space;
+  Footprint footprint;
+  Value stage;
+  std::string name;
+};
+
+/// An access that has been made, and the steps that it still lacks.
+struct Open {
+  const Site *site;
+  /// What its stage is now called.
+  Value stage;
+  /// The outermost loop that has gone round since.
+  Operation *loop = nullptr;
+
+  /// While in flight, the fewest groups that may have followed it in its queue.
+  std::optional<int64_t> age;
+  bool unfenced = false;
+  bool unsynced = false;
+
+  bool operator==(const Open &) const = default;
+};
+
+using State = SmallVector<Open>;
+
+class Analysis {
+public:
+  Analysis(RoleOp role, const RingUses &rings) : role(role), rings(rings) {}
+  FailureOr<Orderings> run();
+
+private:
+  void collectSites();
+  void require(Operation *op, const Open &open, bool fence, bool barrier);
+  void orderBefore(Operation *op, const Site &site, const State &state,
+                   bool finishedOnly);
+  void orderRelease(ReleaseOp release, const State &state);
+  void finish(State &state, function_ref<bool(const Open &)> covered);
+  void wait(State &state, Queue queue, int64_t pending);
+  void applyOrdering(Operation *op, State &state);
+  void visit(Block &block, State &state);
+  void visitLoop(LoopLikeOpInterface loop, State &state);
+  void visit(Operation *op, State &state);
+
+  RoleOp role;
+  const RingUses &rings;
+  std::deque<Site> sites;
+  DenseMap<Operation *, SmallVector<const Site *>> sitesOfOp;
+  Orderings orderings;
+  bool failed = false;
+};
+} // namespace
+
+static bool isTma(Engine engine) {
+  return engine == Engine::TmaLoad || engine == Engine::TmaStore;
+}
+
+static std::optional<Queue> getQueue(const Site &site) {
+  if (site.engine == Engine::Mma)
+    return Queue::Mma;
+  if (site.engine == Engine::TmaStore)
+    return site.writes ? Queue::Store : Queue::StoreSource;
+  return std::nullopt;
+}
+
+static std::string describe(const Site &site) {
+  static constexpr StringRef engines[] = {"", "the MMA", "the TMA load",
+                                              "the TMA store"};
+  StringRef who = site.engine != Engine::Threads ? engines[int(site.engine)]
+                  : site.writes                  ? StringRef("the store")
+                                                 : StringRef("the load");
+  auto location = site.op->getLoc()->findInstanceOf<FileLineColLoc>();
+  return llvm::formatv("{0} at line {1} {2} {3}", who,
+                       location ? location.getLine() : 0,
+                       site.writes ? "writes" : "reads", site.name);
+}
+
+/// Adds `open` to `state`, and returns whether that says anything new.
+static bool merge(State &state, const Open &open) {
+  auto *same = llvm::find_if(state, [&](const Open &other) {
+    return other.site == open.site && other.stage == open.stage &&
+           other.loop == open.loop;
+  });
+  if (same == state.end()) {
+    state.push_back(open);
+    return true;
+  }
+  Open before = *same;
+  if (open.age)
+    same->age = std::min(*open.age, same->age.value_or(*open.age));
+  same->unfenced |= open.unfenced;
+  same->unsynced |= open.unsynced;
+  return *same != before;
+}
+
+static bool merge(State &state, const State &other) {
+  bool changed = false;
+  for (const Open &open : other)
+    changed |= merge(state, open);
+  return changed;
+}
+
+/// `state` after control flow has passed `from` on as `to`.
+static State rename(State state, ValueRange from, ValueRange to) {
+  for (Open &open : state)
+    if (auto found = llvm::find(from, open.stage); found != from.end())
+      open.stage = to[found - from.begin()];
+  return state;
+}
+
+static void fence(State &state, Space space) {
+  // The fence counts for other threads only after a barrier.
+  for (Open &open : state)
+    if (open.site->space == space && std::exchange(open.unfenced, false))
+      open.unsynced = true;
+}
+
+static void dropOrdered(State &state) {
+  llvm::erase_if(state, [](const Open &open) {
+    return !open.age && !open.unfenced && !open.unsynced;
+  });
+}
+
+static void synchronize(State &state) {
+  for (Open &open : state)
+    open.unsynced = false;
+  dropOrdered(state);
+}
+
+void Analysis::collectSites() {
+  // Tiles that are carried into one another, or only rearranged, come to share
+  // registers.
+  llvm::EquivalenceClasses<Value> registers = groupCarriedValues(role);
+  auto rearranges = [](Operation *op) {
+    return isa<TileLayoutOpInterface>(op) && isPure(op) && !isa<ReduceOp>(op);
+  };
+  role.walk([&](Operation *op) {
+    if (rearranges(op))
+      registers.unionSets(op->getOperand(0), op->getResult(0));
+  });
+
+  auto add = [&](Site site) {
+    sitesOfOp[site.op].push_back(&sites.emplace_back(std::move(site)));
+  };
+  SetVector<Value> held;
+  role.walk([&](AccessOpInterface op) {
+    for (const Access &access : op.getAccesses()) {
+      auto type = dyn_cast<ViewType>(access.storage.getType());
+      if (!type) {
+        Value leader = registers.getOrInsertLeaderValue(access.storage);
+        held.insert(leader);
+        add({op,
+             access.engine,
+             access.writes,
+             Space::Accumulator,
+             Footprint::ofWhole(leader),
+             {},
+             "its operand's registers"});
+        continue;
+      }
+      ResolvedView view = *ResolvedView::getLogical(access.storage);
+      add({op, access.engine, access.writes, type.getSpace(),
+           Footprint::ofView(access.storage), view.stage,
+           type.getSpace() == Space::Accumulator ? "its accumulator"
+                                                 : "'" + view.getName() + "'"});
+    }
+  });
+  for (Value leader : held)
+    for (Value tile : registers.members(leader))
+      if (Operation *op = tile.getDefiningOp();
+          op && op->getNumRegions() == 0 && !rearranges(op))
+        add({op, Engine::Threads, /*writes=*/true, Space::Accumulator,
+             Footprint::ofWhole(leader)});
+}
+
+/// Has `open` finish before `op`, with a fence and a barrier if it lacks them.
+void Analysis::require(Operation *op, const Open &open, bool fence,
+                       bool barrier) {
+  const Site &site = *open.site;
+  if (open.age && site.engine == Engine::TmaLoad) {
+    orderings[op].loads.try_emplace(site.op, describe(site));
+  } else if (open.age) {
+    Ordering::Wait wait{*open.age, describe(site)};
+    auto [known, added] =
+        orderings[op].waits.try_emplace(*getQueue(site), wait);
+    if (wait.pending < known->second.pending)
+      known->second = wait;
+  }
+  fence &= open.unfenced;
+  if (fence)
+    orderings[op].fences.try_emplace(site.space, describe(site));
+  if (barrier && (open.age || open.unsynced || fence) && !orderings[op].barrier)
+    orderings[op].barrier = describe(site);
+}
+
+void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
+                           bool finishedOnly) {
+  for (const Open &open : state) {
+    const Site &earlier = *open.site;
+    if (finishedOnly && open.age)
+      continue;
+    if (earlier.op == site.op && site.engine == Engine::TmaLoad &&
+        !open.stage) {
+      // Every thread must have seen the last phase of the load's own mbarrier.
+      if (earlier.writes && !site.stage)
+        require(op, open, /*fence=*/false, /*barrier=*/true);
+      continue;
+    }
+    if (!(earlier.writes || site.writes) || open.stage != site.stage ||
+        !earlier.footprint.mayOverlap(site.footprint, open.loop))
+      continue;
+    // MMAs on one accumulator run in order.
+    if (earlier.engine == Engine::Mma && site.engine == Engine::Mma)
+      continue;
+    if (earlier.engine == Engine::TmaLoad && open.stage) {
+      if (site.engine == Engine::TmaLoad || std::exchange(failed, true))
+        continue;
+      InFlightDiagnostic error =
+          site.op->emitError()
+          << site.name
+          << " is still being loaded, which only the ring's next "
+             "holder waits for; release the stage and use it there";
+      error.attachNote(earlier.op->getLoc()) << "the load starts here";
+      continue;
+    }
+    bool sameThreads =
+        site.space == Space::Accumulator || earlier.engine == Engine::TmaLoad ||
+        (earlier.engine == Engine::TmaStore && isTma(site.engine)) ||
+        (earlier.engine == Engine::Mma && role.getWarps() == warpsPerWarpgroup);
+    require(op, open, /*fence=*/site.engine != Engine::Threads, !sameThreads);
+  }
+}
+
+void Analysis::orderRelease(ReleaseOp release, const State &state) {
+  const Holding *own = rings.lookup(release.getStage());
+  for (const Open &open : state) {
+    if (open.stage != release.getStage() ||
+        open.site->engine == Engine::TmaLoad)
+      continue;
+    auto conflicts = [&](const Holding::Use &use) {
+      return use.access.engine != Engine::Threads &&
+             (use.access.writes || open.site->writes) &&
+             ResolvedView::getLogical(use.access.storage)->root ==
+                 open.site->footprint.storage;
+    };
+    bool fence = llvm::any_of(rings.getHoldings(), [&](const Holding &holding) {
+      return holding.ring == own->ring && llvm::any_of(holding.uses, conflicts);
+    });
+    // The ring's own arrivals are the barrier.
+    require(release, open, fence, /*barrier=*/false);
+  }
+}
+
+void Analysis::finish(State &state, function_ref<bool(const Open &)> covered) {
+  for (Open &open : state)
+    if (open.age && covered(open)) {
+      open.age.reset();
+      open.unsynced = open.site->space != Space::Accumulator;
+    }
+  dropOrdered(state);
+}
+
+void Analysis::wait(State &state, Queue queue, int64_t pending) {
+  finish(state, [&](const Open &open) {
+    std::optional<Queue> own = getQueue(*open.site);
+    return *open.age >= pending &&
+           (own == queue ||
+            (own == Queue::StoreSource && queue == Queue::Store));
+  });
+}
+
+void Analysis::applyOrdering(Operation *op, State &state) {
+  auto found = orderings.find(op);
+  if (found == orderings.end())
+    return;
+  const Ordering &ordering = found->second;
+  for (const auto &[queue, needed] : ordering.waits)
+    wait(state, queue, needed.pending);
+  finish(state, [&](const Open &open) {
+    return ordering.loads.contains(open.site->op);
+  });
+  for (const auto &[space, reason] : ordering.fences)
+    fence(state, space);
+  if (ordering.barrier)
+    synchronize(state);
+}
+
+void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
+  // What only the first trip would need is better done once, before the loop.
+  for (const Site &site : sites)
+    if (loop->isAncestor(site.op))
+      orderBefore(loop, site, state, /*finishedOnly=*/true);
+  applyOrdering(loop, state);
+
+  auto whileLoop = dyn_cast<scf::WhileOp>(*loop);
+  Block &body = loop->getRegions().back().front();
+  State head = rename(state, loop.getInits(), loop.getRegionIterArgs());
+  for (bool changed = true; changed;) {
+    State trip = head;
+    if (whileLoop) {
+      visit(*whileLoop.getBeforeBody(), trip);
+      ValueRange passed = whileLoop.getConditionOp().getArgs();
+      state = rename(trip, passed, loop->getResults());
+      trip = rename(trip, passed, body.getArguments());
+    }
+    visit(body, trip);
+    if (!whileLoop)
+      merge(state, rename(trip, loop.getYieldedValues(), loop->getResults()));
+    trip = rename(trip, loop.getYieldedValues(), loop.getRegionIterArgs());
+    for (Open &open : trip)
+      if (loop->isAncestor(open.site->op) &&
+          !(open.loop && open.loop->isAncestor(loop)))
+        open.loop = loop;
+    changed = merge(head, trip);
+  }
+  // With no trips at all, what was passed in comes straight out.
+  if (!whileLoop)
+    state = rename(state, loop.getInits(), loop->getResults());
+}
+
+void Analysis::visit(Operation *op, State &state) {
+  if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+    return visitLoop(loop, state);
+  if (isa<scf::IfOp>(op)) {
+    State after;
+    for (Region &region : op->getRegions()) {
+      State arm = state;
+      if (!region.empty()) {
+        visit(region.front(), arm);
+        arm =
+            rename(arm, region.front().back().getOperands(), op->getResults());
+      }
+      merge(after, arm);
+    }
+    state = std::move(after);
+    return;
+  }
+
+  // What the author has written by hand counts too.
+  if (auto written = dyn_cast<WaitOp>(op))
+    return wait(state, written.getQueue(), written.getPending());
+  if (auto written = dyn_cast<FenceProxyOp>(op))
+    return fence(state, written.getSpace());
+  if (auto written = dyn_cast<BarrierOp>(op)) {
+    if (written.getGroup() == Group::Role || role.getWarps() == 1)
+      synchronize(state);
+    return;
+  }
+  if (auto release = dyn_cast<ReleaseOp>(op)) {
+    orderRelease(release, state);
+    applyOrdering(op, state);
+    llvm::erase_if(state, [&](const Open &open) {
+      return open.stage == release.getStage();
+    });
+    return;
+  }
+
+  auto found = sitesOfOp.find(op);
+  if (found == sitesOfOp.end())
+    return;
+  for (const Site *site : found->second)
+    orderBefore(op, *site, state, /*finishedOnly=*/false);
+  applyOrdering(op, state);
+
+  Engine engine = found->second.front()->engine;
+  for (Open &open : state)
+    if (open.age && open.site->engine == engine && getQueue(*open.site))
+      open.age = std::min(*open.age + 1, maxPendingGroups);
+  auto copy = dyn_cast<CopyOp>(op);
+  if (copy && copy.getBarriers())
+    return; // The author waits for it.
+  for (const Site *site : found->second) {
+    if (site->engine == Engine::Threads) {
+      if (site->space != Space::Accumulator)
+        merge(state, {site, site->stage, nullptr, {}, true, true});
+      continue;
+    }
+    // Only the next holder learns when a ring's load has read global memory.
+    if (site->engine != Engine::TmaLoad || site->writes ||
+        !found->second.back()->stage)
+      merge(state, {site, site->stage, nullptr, /*age=*/0});
+  }
+}
+
+void Analysis::visit(Block &block, State &state) {
+  for (Operation &op : block)
+    visit(&op, state);
+}
+
+FailureOr<Orderings> Analysis::run() {
+  collectSites();
+  State state;
+  visit(*role.getBody(), state);
+  // Shared memory and registers go away with the CTA; global stores do not.
+  for (const Open &open : state)
+    if (open.site->space != Space::Global)
+      require(role, open, /*fence=*/false, /*barrier=*/false);
+  if (failed)
+    return failure();
+  return std::move(orderings);
+}
+
+FailureOr<Orderings> truchet::findOrderings(RoleOp role,
+                                            const RingUses &rings) {
+  return Analysis(role, rings).run();
+}
