@@ -1,0 +1,385 @@
+//===- LowerWgmma.cpp - MMAs to wgmma -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The instruction is inline assembly, because the nvvm op takes neither A from
+// registers nor a run-time scale-d. To LLVM it then looks synchronous, so reads
+// and writes of an accumulator pass through empty assembly that cannot cross
+// the waits and fences. If they did cross, ptxas would serialize every MMA.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Emitter.h"
+#include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Target/Descriptor.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_LOWERWGMMA
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+namespace {
+/// The variables that stand for an accumulator.
+struct Accumulator {
+  Value tile;
+  /// False while the accumulator is still zero, whatever its registers hold.
+  Value isLive;
+};
+
+/// An operand in shared memory, as one warpgroup reads it.
+struct SharedOperand {
+  ResolvedView view;
+  unsigned kMode;
+  MatrixDescriptor descriptor;
+  /// The low word of the descriptor of the warpgroup's first block.
+  Value lowWord;
+
+  /// What the block at (`mn`, `k`) adds to that word.
+  int64_t getAdvance(int64_t mn, int64_t k) const {
+    Coordinate coordinate(2, mn);
+    coordinate[kMode] = k;
+    return MatrixDescriptor::encodeBytes(view.getPosition(coordinate).front() *
+                                         view.root.getType().getElementBytes());
+  }
+};
+} // namespace
+
+/// The sum of the offsets in the 16-byte units of a descriptor. Scaling each
+/// step saves a shift for every stage of a ring.
+static Value getOriginInChunks(Emitter &emit, ResolvedView view) {
+  int64_t chunk = sharedChunkBytes / view.root.getType().getElementBytes();
+  ResolvedView scaled = view;
+  auto isScalable = [&](const ResolvedView::Offset &offset) {
+    return llvm::all_of(offset.mode,
+                        [&](AxisLeaf leaf) { return leaf.step % chunk == 0; });
+  };
+  llvm::erase_if(view.offsets, isScalable);
+  llvm::erase_if(scaled.offsets, std::not_fn(isScalable));
+  for (ResolvedView::Offset &offset : scaled.offsets)
+    for (AxisLeaf &leaf : offset.mode)
+      leaf.step /= chunk;
+  return emit.add(emit.getOrigin(scaled).front(),
+                  emit.div(emit.getOrigin(view).front(), chunk));
+}
+
+/// `groups` lead from a warpgroup's index to its part of the mode that is not
+/// K. That part is `extent` long, and one instruction takes `block` of it.
+static FailureOr<SharedOperand> describeOperand(Emitter &emit, MmaOp mma,
+                                                Value operand, unsigned kMode,
+                                                ArrayRef<AxisLeaf> groups,
+                                                int64_t extent, int64_t block) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(operand);
+  if (failed(view))
+    return failure();
+  auto type = cast<ViewType>(operand.getType());
+  auto buffer = view->root.getDefiningOp<SharedOp>();
+  const WgmmaKind &kind = *lookupWgmmaKind(type.getElementType());
+  auto refuse = [&] {
+    return mma.emitError() << "an MMA cannot read this view of '"
+                           << buffer.getName() << "', whose layout is "
+                           << buffer.getLayoutAttr().getValue().str() << ": ";
+  };
+
+  AxisLeaf along{block, 1, 1 - kMode}, deep{kind.k, 1, kMode};
+  AxisLeaves all(groups);
+  all.append({along,
+              deep,
+              {extent / block, block, 1 - kMode},
+              {type.getShape()[kMode] / kind.k, kind.k, kMode}});
+  if (!view->compose(all))
+    return refuse() << "it does not divide into blocks of " << block << " by "
+                    << kind.k;
+  auto toMode = [&](AxisLeaf leaf) {
+    return Layout::fromLeaves(
+        llvm::map_to_vector(*view->compose(leaf), [](AxisLeaf part) {
+          return Leaf{part.extent, part.step};
+        }));
+  };
+  llvm::Expected<MatrixDescriptor> descriptor =
+      deriveDescriptor(Layout::fromModes({toMode(along), toMode(deep)}),
+                       kind.bits, buffer.getSwizzle().value_or(0));
+  if (!descriptor)
+    return refuse() << llvm::toString(descriptor.takeError());
+  if (descriptor->major == Major::MN && !kind.allowsMNMajor)
+    return refuse() << "operands of type " << type.getElementType()
+                    << " must be contiguous along K";
+
+  ResolvedView logical = *ResolvedView::getLogical(operand);
+  unsigned rowMode = descriptor->major == Major::K ? 1 - kMode : kMode;
+  if (view->getOriginDivisor(0) * type.getElementBytes() % sharedChunkBytes !=
+          0 ||
+      logical.getOriginDivisor(logical.modes[rowMode].front().axis) %
+              sharedAtomRows !=
+          0)
+    return refuse() << "it must start at a multiple of " << sharedAtomRows
+                    << " rows, and of " << sharedChunkBytes
+                    << " bytes within a row";
+
+  // The address field leaves out the CTA's rank in its cluster.
+  Value base = emit.div(
+      emit.rem(SharedBaseOp::create(emit), MatrixDescriptor::byteMask + 1),
+      sharedChunkBytes);
+  Value lowWord = emit.add(
+      base, int32_t(descriptor->encodeWgmma(buffer.getOffset().value_or(0))));
+  ResolvedView own = *view;
+  if (getSize(groups) > 1)
+    own.offsets.insert(own.offsets.begin(),
+                       {emit.div(WarpIdOp::create(emit), warpsPerWarpgroup),
+                        *view->compose(groups)});
+  return SharedOperand{*view, kMode, *descriptor,
+                       emit.add(lowWord, getOriginInChunks(emit, own))};
+}
+
+/// "{$first, ..., $(first + count - 1)}"
+static std::string listOperands(unsigned first, unsigned count) {
+  return "{" +
+         llvm::join(llvm::map_range(
+                        llvm::seq(first, first + count),
+                        [](unsigned i) { return "$" + std::to_string(i); }),
+                    ", ") +
+         "}";
+}
+
+/// Assembly that updates `registers` in place, and reads `inputs`.
+static SmallVector<Value> updateInPlace(Emitter &emit, StringRef text,
+                                        ValueRange registers,
+                                        ValueRange inputs) {
+  SmallVector<std::string> constraints(registers.size(), "=f");
+  for (size_t index : llvm::seq(registers.size()))
+    constraints.push_back(std::to_string(index));
+  for (Type type : inputs.getTypes())
+    constraints.push_back(type.isInteger(1) ? "b" : "r");
+  return emit.assembly(text, llvm::join(constraints, ","), registers.getTypes(),
+                       llvm::to_vector(llvm::concat<Value>(registers, inputs)));
+}
+
+/// The indices of the values that lie in a block of a tile, in the order in
+/// which the instruction's `atom` lists its registers.
+static SmallVector<int64_t> findBlock(const TileLayout &layout,
+                                      const Layout &atom, int64_t row,
+                                      int64_t column) {
+  Layout values = atom.getMode(1);
+  return llvm::map_to_vector(llvm::seq(values.size()), [&](int64_t value) {
+    return *layout.findValue(
+        {row + values(value) % wgmmaM, column + values(value) / wgmmaM});
+  });
+}
+
+namespace {
+/// Emits the instructions of one MMA.
+struct MmaEmitter {
+  /// All the steps along K for one block of the accumulator.
+  void emitBlock(int64_t row, int64_t column);
+  /// Packs A's registers for the blocks at `row`, a step of K after another.
+  SmallVector<Value> packOperandA(int64_t row);
+
+  Emitter &emit;
+  MmaOp mma;
+  MmaTiling tiling;
+  const WgmmaKind &aKind, &bKind;
+  std::optional<SharedOperand> a;
+  SharedOperand b;
+  Value isLive;
+  SmallVector<Value> sums;
+  SmallVector<SmallVector<Value>> aWords;
+};
+} // namespace
+
+SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
+  TileLayout layout = TileLayout::of(mma.getA().getType());
+  auto elements = UnpackOp::create(emit, mma.getA());
+  SmallVector<Value> ordered;
+  for (int64_t k = 0; k < layout.getShape()[1]; k += aKind.k)
+    for (int64_t value :
+         findBlock(layout, getWgmmaOperandALayout(aKind.bits), row, k))
+      ordered.push_back(elements.getResult(value));
+  SmallVector<Value> words = emit.packWords(ordered);
+  // They must be written before the fence.
+  updateInPlace(emit, "", {}, words);
+  return words;
+}
+
+void MmaEmitter::emitBlock(int64_t row, int64_t column) {
+  SmallVector<int64_t> block = findBlock(
+      tiling.getAccumulatorLayout(),
+      getWgmmaAccumulatorLayout(tiling.instructionColumns), row, column);
+  SmallVector<Value> inputs = {isLive, b.lowWord};
+  inputs.append(a ? SmallVector<Value>{a->lowWord} : aWords[row / wgmmaM]);
+  unsigned scaleOperand = 2 * block.size();
+  unsigned bOperand = scaleOperand + 1, aOperand = scaleOperand + 2;
+
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  auto buildDescriptor = [&](StringRef name, const SharedOperand &operand,
+                             unsigned lowWord, int64_t mn, int64_t k) {
+    os << llvm::formatv(
+        "\tadd.u32 low, ${0}, {1};\n\tmov.b64 {2}, {{low, {3:x}};\n", lowWord,
+        operand.getAdvance(mn, k), name,
+        operand.descriptor.encodeWgmma(0) >> 32);
+  };
+  os << "{\n\t.reg .b32 low;\n\t.reg .b64 a, b;\n";
+  int64_t steps = mma.getB().getType().getShape()[0] / aKind.k;
+  for (int64_t step : llvm::seq(steps)) {
+    if (a)
+      buildDescriptor("a", *a, aOperand, row, step * aKind.k);
+    buildDescriptor("b", b, bOperand, column, step * aKind.k);
+    unsigned words = (inputs.size() - 2) / steps;
+    os << llvm::formatv(
+        "\twgmma.mma_async.sync.aligned.m{0}n{1}k{2}.f32.{3}.{4} {5}, {6}, b, "
+        "{7}, 1, 1",
+        wgmmaM, tiling.instructionColumns, aKind.k, aKind.spelling,
+        bKind.spelling, listOperands(0, block.size()),
+        a ? "a" : listOperands(aOperand + step * words, words),
+        step == 0 ? "$" + std::to_string(scaleOperand) : "1");
+    if (aKind.allowsMNMajor && a)
+      os << ", " << int(a->descriptor.major == Major::MN);
+    if (bKind.allowsMNMajor)
+      os << ", " << int(b.descriptor.major == Major::MN);
+    os << ";\n";
+  }
+  os << "\t}";
+
+  SmallVector<Value> updated = updateInPlace(
+      emit, text,
+      llvm::map_to_vector(block, [&](int64_t value) { return sums[value]; }),
+      inputs);
+  for (auto [value, sum] : llvm::zip_equal(block, updated))
+    sums[value] = sum;
+}
+
+static void write(Emitter &emit, Accumulator accumulator, ValueRange sums) {
+  Type type = cast<VariableType>(accumulator.tile.getType()).getValueType();
+  SetOp::create(emit, accumulator.tile, PackOp::create(emit, type, sums));
+  SetOp::create(emit, accumulator.isLive, emit.constant(1, emit.getI1Type()));
+}
+
+/// Writes `tile` to the accumulator here, neither earlier nor later.
+static void writePinned(Emitter &emit, Accumulator accumulator, Value tile) {
+  write(emit, accumulator,
+        updateInPlace(emit, "", UnpackOp::create(emit, tile).getResults(), {}));
+}
+
+static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
+  Emitter emit(mma);
+  MmaTiling tiling = MmaTiling::of(mma.getAccumulator());
+  auto aView = dyn_cast<ViewType>(mma.getA().getType());
+  std::optional<SharedOperand> a;
+  if (aView) {
+    a = describeOperand(
+        emit, mma, mma.getA(), /*kMode=*/1,
+        {{tiling.rowGroups, tiling.rows, 0}, {tiling.columnGroups, 0, 0}},
+        tiling.rows, wgmmaM);
+    if (!a)
+      return failure();
+  } else if (failed(TileLayout::verify([&] { return mma.emitError(); },
+                                       mma.getA().getType()))) {
+    return failure();
+  }
+  FailureOr<SharedOperand> b = describeOperand(
+      emit, mma, mma.getB(), /*kMode=*/0,
+      {{tiling.rowGroups, 0, 0}, {tiling.columnGroups, tiling.columns, 1}},
+      tiling.columns, tiling.instructionColumns);
+  if (failed(b))
+    return failure();
+
+  Type aType =
+      aView ? aView.getElementType() : getElementTypeOrSelf(mma.getA());
+  MmaEmitter blocks{
+      emit,
+      mma,
+      tiling,
+      *lookupWgmmaKind(aType),
+      *lookupWgmmaKind(mma.getB().getType().getElementType()),
+      a,
+      *b,
+      GetOp::create(emit, accumulator.isLive),
+      UnpackOp::create(emit, GetOp::create(emit, accumulator.tile))
+          .getResults()};
+  for (int64_t row = 0; !a && row < tiling.rows; row += wgmmaM)
+    blocks.aWords.push_back(blocks.packOperandA(row));
+  NVVM::WgmmaFenceAlignedOp::create(emit);
+  for (int64_t row = 0; row < tiling.rows; row += wgmmaM)
+    for (int64_t column = 0; column < tiling.columns;
+         column += tiling.instructionColumns)
+      blocks.emitBlock(row, column);
+  NVVM::WgmmaGroupSyncAlignedOp::create(emit);
+  write(emit, accumulator, blocks.sums);
+  return success();
+}
+
+static void lowerLoad(LoadOp load, Accumulator accumulator) {
+  Emitter emit(load);
+  auto type = cast<ShapedType>(load.getType());
+  Value isZero = emit.equals(GetOp::create(emit, accumulator.isLive), 0);
+  emit.when(isZero, [&] {
+    writePinned(emit, accumulator,
+                arith::ConstantOp::create(emit, emit.getZeroAttr(type)));
+  });
+  writePinned(emit, accumulator, GetOp::create(emit, accumulator.tile));
+  load.replaceAllUsesWith(GetOp::create(emit, accumulator.tile).getResult());
+}
+
+static LogicalResult lowerAccumulator(AccumulatorOp op) {
+  Emitter emit(op);
+  auto declare = [&](Type type) -> Value {
+    return VariableOp::create(emit, emit.getType<VariableType>(type));
+  };
+  Type type = RankedTensorType::get(
+      op.getType().getShape(), op.getType().getElementType(),
+      emit.getAttr<LayoutAttr>(
+          MmaTiling::of(op).getAccumulatorLayout().toLayout()));
+  Accumulator accumulator{declare(type), declare(emit.getI1Type())};
+  SetOp::create(emit, accumulator.isLive, emit.constant(0, emit.getI1Type()));
+
+  for (Operation *user : llvm::to_vector(op->getUsers())) {
+    auto mma = dyn_cast<MmaOp>(user);
+    auto load = dyn_cast<LoadOp>(user);
+    auto store = dyn_cast<StoreOp>(user);
+    if (mma) {
+      if (failed(lowerMma(mma, accumulator)))
+        return failure();
+    } else if (load && load.getType() == type) {
+      lowerLoad(load, accumulator);
+    } else if (store && store.getValue().getType() == type) {
+      Emitter at(store);
+      writePinned(at, accumulator, store.getValue());
+    } else {
+      return user->emitError()
+             << "an accumulator can only be used by MMAs, and by "
+                "loads and stores of "
+             << type;
+    }
+    user->erase();
+  }
+  op.erase();
+  return success();
+}
+
+namespace {
+struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
+  void runOnOperation() override {
+    SmallVector<AccumulatorOp> accumulators;
+    getOperation().walk([&](Operation *op) {
+      if (auto accumulator = dyn_cast<AccumulatorOp>(op))
+        accumulators.push_back(accumulator);
+      if (auto wait = dyn_cast<WaitOp>(op);
+          wait && wait.getQueue() == Queue::Mma) {
+        Emitter emit(wait);
+        NVVM::WgmmaWaitGroupSyncOp::create(emit, wait.getPending());
+        wait.erase();
+      }
+    });
+    for (AccumulatorOp accumulator : accumulators)
+      if (failed(lowerAccumulator(accumulator)))
+        return signalPassFailure();
+  }
+};
+} // namespace
