@@ -9,12 +9,8 @@ add_truchet_library(TruchetRuntime
   LINK
   TruchetBundle
   TruchetCuda
-  $<TARGET_NAME_IF_EXISTS:TruchetEmulator>
+  TruchetEmulator
 )
-
-if(NOT TARGET TruchetEmulator)
-  return()
-endif()
 
 # The C API, in a library of its own that holds no compiler.
 add_library(libtruchet-runtime SHARED CApi.cpp)

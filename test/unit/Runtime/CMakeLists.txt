@@ -1,3 +1,1 @@
-if(TARGET TruchetEmulator)
 add_truchet_unittest(RuntimeTests KernelTest.cpp LINK TruchetRuntime)
-endif()
