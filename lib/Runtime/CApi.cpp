@@ -235,6 +235,20 @@ static Expected<Argument> convert(const TruchetArgument &given,
   return argument;
 }
 
+/// A bare pointer does not say where it is, so the driver is asked. The
+/// emulator need not be: it reports any access outside its memory.
+static Error checkReachable(Device &device, const Argument &argument,
+                            StringRef name) {
+  CUdeviceptr address = 0;
+  if (device.getEmulator() || !argument.isTensor || argument.isEmpty() ||
+      device.getDriver().cuPointerGetAttribute(
+          &address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, argument.bits) !=
+          CUDA_ERROR_INVALID_VALUE)
+    return Error::success();
+  return fail(Kind::Value, "argument '" + name + "' is not in memory that " +
+                               device.getName() + " can reach");
+}
+
 TruchetStatus truchetLaunch(const TruchetKernel *handle,
                             const TruchetArgument *given, size_t count,
                             void *stream, const TruchetAllocator *allocator) {
@@ -247,10 +261,14 @@ TruchetStatus truchetLaunch(const TruchetKernel *handle,
                                        Twine(parameters.size()) +
                                        " arguments, but got " + Twine(count)));
   SmallVector<Argument, 12> arguments(count);
-  for (auto [index, parameter] : enumerate(parameters))
-    if (Error error =
-            convert(given[index], parameter.name).moveInto(arguments[index]))
+  Device &device = kernel.getDevice();
+  Device::Scope scope(device);
+  for (auto [index, parameter, argument] : enumerate(parameters, arguments)) {
+    if (Error error = convert(given[index], parameter.name).moveInto(argument))
       return report(std::move(error));
+    if (Error error = checkReachable(device, argument, parameter.name))
+      return report(std::move(error));
+  }
 
   auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
     if (void *data = allocator->allocate(allocator->context, bytes))
@@ -258,8 +276,6 @@ TruchetStatus truchetLaunch(const TruchetKernel *handle,
     return fail(Kind::Driver, "the allocator gave no workspace of " +
                                   Twine(bytes) + " bytes");
   };
-  Device &device = kernel.getDevice();
-  Device::Scope scope(device);
   Error error = kernel.launch(arguments, static_cast<CUstream>(stream),
                               allocator ? Allocator(allocate) : nullptr);
   if (device.getEmulator()) {

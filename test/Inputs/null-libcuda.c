@@ -73,8 +73,8 @@ CALL(cuMemHostUnregister, (void *host), )
 CALL(cuMemHostGetDevicePointer, (CUdeviceptr *address, void *host, unsigned flags),
      *address = (uintptr_t)host)
 CALL(cuPointerGetAttribute, (void *value, CUpointer_attribute attribute, CUdeviceptr address),
-     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) *(int *)value = 0;
-     else *(CUdeviceptr *)value = address)
+     if (address < 4096) return CUDA_ERROR_INVALID_VALUE;
+     *(CUdeviceptr *)value = address)
 CALL(cuStreamCreate, (CUstream *stream, unsigned flags), *stream = NULL)
 CALL(cuStreamDestroy, (CUstream stream), )
 CALL(cuStreamSynchronize, (CUstream stream), LOG("synchronize\n"))

@@ -88,10 +88,27 @@ def test_the_command_prefers_a_gpu_and_its_cubin(command, root, null_driver):
     assert "ran on the emulator" in command(*words, "--emulate", **null_driver).stdout
 
 
+def test_the_c_api_uses_the_given_stream_and_allocator(root, null_driver, tmp_path):
+    prefix, program = Path(tr.__file__).parent, tmp_path / "launch"
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    source = root / "test/Inputs/launch-on-stream.c"
+    subprocess.run(["cc", source, *flags, "-ltruchet-runtime", "-o", program], check=True)
+    words = [program, root / "test/Inputs/scale-v1.bundle"]
+    output = subprocess.check_output(words, env=os.environ | null_driver, text=True)
+    assert output.splitlines() == [
+        "load PTX on GPU 1",
+        "zero 4 bytes on stream 7",
+        "launch 3 CTAs on GPU 1, stream 7",
+        "1: argument 'y' is not in memory that Null GPU can reach",
+        "synchronize",
+    ]
+
+
 @pytest.mark.gpu
 def test_a_call_follows_the_current_stream_into_a_graph(root):
     scale = tr.load_bundle(root / "test/Inputs/scale-v1.bundle")
     x, y = torch.randn(100, 32, device="cuda"), torch.zeros(100, 32, device="cuda")
+    scale(x, x.clone(), 2)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         scale(x, y, 2)

@@ -47,7 +47,8 @@
   CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor)                            \
   CALL(cuOccupancyMaxActiveClusters)                                           \
   CALL(cuTensorMapEncodeTiled)                                                 \
-  CALL(cuLaunchKernelEx)
+  CALL(cuLaunchKernelEx)                                                       \
+  CALL(cuPointerGetAttribute)
 
 namespace truchet::cuda {
 

@@ -1,1 +1,2 @@
-add_truchet_unittest(RuntimeTests KernelTest.cpp LINK TruchetRuntime)
+add_truchet_unittest(RuntimeTests CApiTest.cpp KernelTest.cpp
+                     LINK TruchetRuntime libtruchet-runtime)
