@@ -22,6 +22,7 @@ tools = [build / "bin", build / "python/truchet/bin", config.llvm_tools_dir, os.
 config.environment["PATH"] = os.pathsep.join(map(str, tools))
 config.environment["PYTHONPATH"] = str(build / "python")
 config.environment["TRUCHET_CACHE_DIR"] = str(build / "test/cache")
+config.environment["TRUCHET_VERIFY_EACH"] = "1"
 config.environment["HOME"] = os.environ.get("HOME", "")
 config.substitutions += [
     *((f"%{tool}", tool) for tool in ("truchet", "FileCheck", "not", "split-file")),

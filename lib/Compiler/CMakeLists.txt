@@ -6,3 +6,38 @@ add_truchet_library(TruchetToolkit
   LINK
   TruchetBundle
 )
+
+add_truchet_library(TruchetPipeline
+  Pipeline.cpp
+
+  USES_MLIR
+  LINK
+  MLIRTransforms
+  TruchetConversion
+  TruchetTransforms
+)
+
+add_truchet_library(TruchetCompiler
+  Diagnostics.cpp
+  EmitPtx.cpp
+  HostExpression.cpp
+  LaunchDescription.cpp
+  Program.cpp
+
+  USES_MLIR
+  LINK
+  MLIRBuiltinToLLVMIRTranslation
+  MLIRBytecodeWriter
+  MLIRLLVMIRTransforms
+  MLIRLLVMToLLVMIRTranslation
+  MLIRNVVMToLLVMIRTranslation
+  MLIRParser
+  MLIRTargetLLVMIRExport
+  TruchetBundle
+  TruchetPipeline
+  LLVMFrontendOpenMP
+  LLVMNVPTXCodeGen
+  LLVMNVPTXDesc
+  LLVMNVPTXInfo
+  LLVMPasses
+)

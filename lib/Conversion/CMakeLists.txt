@@ -1,0 +1,34 @@
+add_truchet_library(TruchetConversion
+  CheckLowerable.cpp
+  Emitter.cpp
+  Entry.cpp
+  LowerDebug.cpp
+  LowerKernel.cpp
+  LowerMath.cpp
+  LowerMatrixCopies.cpp
+  LowerMbarriers.cpp
+  LowerRoles.cpp
+  LowerTiles.cpp
+  LowerTma.cpp
+  LowerVectorCopies.cpp
+  LowerWgmma.cpp
+  StripHostCode.cpp
+  TileAccess.cpp
+
+  USES_MLIR
+  LINK
+  MLIRArithToLLVM
+  MLIRArithTransforms
+  MLIRControlFlowToLLVM
+  MLIRMathToLLVM
+  MLIRNVVMToLLVM
+  MLIRSCFToControlFlow
+  MLIRSCFTransforms
+  MLIRUBToLLVM
+  TruchetDialect
+  # Debian's MLIR libraries do not name the parts of LLVM that they need.
+  LLVMAsmParser
+  LLVMBitReader
+  LLVMBitWriter
+  LLVMCore
+)

@@ -21,6 +21,9 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
 public:
   explicit Emitter(mlir::Operation *op)
       : ImplicitLocOpBuilder(op->getLoc(), op) {}
+  /// Builds where `builder` does, and tells its listener.
+  Emitter(mlir::Location location, const mlir::OpBuilder &builder)
+      : ImplicitLocOpBuilder(location, builder) {}
 
   /// An i32, or an integer of `type`.
   mlir::Value constant(int64_t value, mlir::Type type = {});
@@ -32,6 +35,9 @@ public:
   mlir::Value div(mlir::Value a, int64_t b);
   mlir::Value rem(mlir::Value a, int64_t b);
   mlir::Value equals(mlir::Value a, int64_t b);
+  mlir::Value below(mlir::Value a, mlir::Value b);
+  /// The conjunction of two conditions.
+  mlir::Value both(mlir::Value a, mlir::Value b);
 
   /// Where `leaves` lead from a run-time i32 index: one i32 for each of `rank`
   /// axes. The last leaf keeps counting beyond its extent.
@@ -41,6 +47,8 @@ public:
   llvm::SmallVector<mlir::Value> getOrigin(const ResolvedView &view);
   /// The pointer, in address space 3, to an i32 address in the shared window.
   mlir::Value getSharedPointer(mlir::Value address);
+  /// A pointer moved by a constant, which ends up inside the instruction.
+  mlir::Value advance(mlir::Value pointer, int64_t bytes);
 
   /// Emits what `body` builds under a condition.
   void when(mlir::Value condition, llvm::function_ref<void()> body);
@@ -53,7 +61,17 @@ public:
   llvm::SmallVector<mlir::Value> packWords(mlir::ValueRange elements);
   llvm::SmallVector<mlir::Value> unpackWords(mlir::ValueRange words,
                                              mlir::Type elementType);
+  /// The same bits, as a scalar of another type.
+  mlir::Value bitcast(mlir::Value value, mlir::Type type);
+  /// An integer cut, or extended with zeros, to `bits`.
+  mlir::Value resize(mlir::Value value, unsigned bits);
+  /// Two scalars as a vector, and one of them again.
+  mlir::Value makePair(mlir::Value low, mlir::Value high);
+  mlir::Value getHalf(mlir::Value pair, unsigned index);
 };
+
+/// The inline-assembly constraint for a register of `type`.
+llvm::StringRef getRegisterConstraint(mlir::Type type);
 
 } // namespace truchet
 

@@ -274,7 +274,8 @@ static LogicalResult lowerCopy(CopyOp copy) {
       emit, emit.getType<LLVM::LLVMPointerType>(),
       TensorMapOp::create(emit, global->root, transfer->modes, transfer->box,
                           swizzle,
-                          /*written=*/!copy.isLoad()));
+                          /*written=*/!copy.isLoad())
+          .getResult());
 
   emit.when(ElectOp::create(emit, Group::Role), [&] {
     for (int64_t piece : llvm::seq(getSize(transfer->globalRepeats))) {

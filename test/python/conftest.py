@@ -25,6 +25,7 @@ def _private_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache, and makes them run the compiler."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRUCHET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRUCHET_VERIFY_EACH", "1")
         yield
 
 

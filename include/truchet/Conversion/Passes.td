@@ -17,6 +17,11 @@ class Truchet_Lowering<string name, string anchor = "::truchet::KernelOp">
                            "::mlir::ub::UBDialect"];
 }
 
+def CheckLowerable
+    : Pass<"truchet-check-lowerable", "::truchet::KernelOp"> {
+  let summary = "Refuse the ops and types that verify but have no lowering";
+}
+
 def LowerTma : Truchet_Lowering<"truchet-lower-tma"> {
   let summary = "Lower copies to tensor maps and bulk tensor instructions";
 }
@@ -51,6 +56,14 @@ def LowerMath : Truchet_Lowering<"truchet-lower-math"> {
 
 def LowerRoles : Truchet_Lowering<"truchet-lower-roles"> {
   let summary = "Turn roles into branches on the warp, with their barriers";
+}
+
+def StripHostCode : Truchet_Lowering<"truchet-strip-host-code"> {
+  let summary = "Remove the grid's extents and the requirements";
+  let description = [{
+    The host evaluates them from the launch description. What they alone use is
+    then dead, and takes no argument of the entry.
+  }];
 }
 
 def LowerKernel : Truchet_Lowering<"truchet-lower-kernel", "::mlir::ModuleOp"> {

@@ -1,0 +1,166 @@
+//===- EmitPtx.cpp - From the llvm dialect to PTX -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "EmitPtx.h"
+
+#include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/InstCombine/InstCombine.h"
+#include "llvm/Transforms/Scalar/ADCE.h"
+#include "llvm/Transforms/Scalar/EarlyCSE.h"
+#include "llvm/Transforms/Scalar/LICM.h"
+#include "llvm/Transforms/Scalar/LoopPassManager.h"
+#include "llvm/Transforms/Scalar/LoopRotation.h"
+#include "llvm/Transforms/Scalar/SimplifyCFG.h"
+
+using namespace truchet;
+
+static constexpr llvm::StringLiteral triple = "nvptx64-nvidia-cuda";
+
+static const llvm::Target &getBackend() {
+  static const llvm::Target *backend = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // NVPTX offers 32-bit pointers to shared memory only as a global option. It
+    // belongs to our own copy of LLVM.
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "",
+                                                                       "true");
+    std::string error;
+    return llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
+  }();
+  return *backend;
+}
+
+static std::unique_ptr<llvm::TargetMachine>
+createMachine(const Target &target) {
+  llvm::TargetOptions options;
+  // Only what carries the contract flag is fused.
+  options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
+  return std::unique_ptr<llvm::TargetMachine>(getBackend().createTargetMachine(
+      llvm::Triple(triple), target.name,
+      "+ptx" + std::to_string(target.ptxVersion), options, std::nullopt,
+      std::nullopt, llvm::CodeGenOptLevel::Default));
+}
+
+/// Inline assembly may involve a whole warp, so LLVM must not copy it into the
+/// arms of a branch. MLIR cannot say so.
+static void markAssemblyConvergent(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction))
+        if (auto *assembly =
+                llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand())) {
+          if (assembly->hasSideEffects())
+            call->setConvergent();
+          else
+            call->setDoesNotAccessMemory();
+        }
+}
+
+/// The code is already unrolled and in registers, and ptxas optimizes it again.
+/// What is left is to tidy the arithmetic and take it out of loops.
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+
+  llvm::LoopPassManager inLoops;
+  inLoops.addPass(llvm::LoopRotatePass());
+  inLoops.addPass(llvm::LICMPass(llvm::LICMOptions()));
+
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::SimplifyCFGPass());
+  passes.addPass(llvm::EarlyCSEPass());
+  passes.addPass(llvm::InstCombinePass());
+  passes.addPass(llvm::ADCEPass());
+  passes.addPass(llvm::createFunctionToLoopPassAdaptor(std::move(inLoops),
+                                                       /*UseMemorySSA=*/true));
+  passes.addPass(llvm::SimplifyCFGPass());
+  llvm::createModuleToFunctionPassAdaptor(std::move(passes))
+      .run(module, modules);
+}
+
+static void collectError(const llvm::DiagnosticInfo *diagnostic, void *errors) {
+  if (diagnostic->getSeverity() != llvm::DS_Error)
+    return;
+  llvm::raw_string_ostream stream(*static_cast<std::string *>(errors));
+  llvm::DiagnosticPrinterRawOStream printer(stream);
+  stream << "; ";
+  diagnostic->print(printer);
+}
+
+/// Gives `.loc` directives. Any fuller kind makes ptxas assemble for debugging.
+static mlir::LogicalResult addLineInformation(mlir::ModuleOp module) {
+  mlir::PassManager passes(module.getContext());
+  passes.enableVerifier(false);
+  passes.addPass(mlir::LLVM::createDIScopeForLLVMFuncOpPass(
+      {mlir::LLVM::DIEmissionKind::DebugDirectivesOnly}));
+  return passes.run(module);
+}
+
+mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
+                                              const Target &target,
+                                              Output output,
+                                              mlir::Location location) {
+  mlir::registerBuiltinDialectTranslation(*module.getContext());
+  mlir::registerLLVMDialectTranslation(*module.getContext());
+  mlir::registerNVVMDialectTranslation(*module.getContext());
+  if (mlir::failed(addLineInformation(module)))
+    return mlir::failure();
+
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  mlir::Builder builder(module);
+  module->setAttr(mlir::LLVM::LLVMDialect::getTargetTripleAttrName(),
+                  builder.getStringAttr(triple));
+  module->setAttr(mlir::LLVM::LLVMDialect::getDataLayoutAttrName(),
+                  builder.getStringAttr(
+                      machine->createDataLayout().getStringRepresentation()));
+
+  std::string errors;
+  llvm::LLVMContext context;
+  context.setDiagnosticHandlerCallBack(collectError, &errors);
+  std::unique_ptr<llvm::Module> code =
+      mlir::translateModuleToLLVMIR(module, context, "truchet");
+  if (!code)
+    return mlir::failure();
+  markAssemblyConvergent(*code);
+  optimize(*code, *machine);
+
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream stream(text);
+  if (output == Output::LLVM) {
+    stream << *code;
+  } else {
+    llvm::legacy::PassManager passes;
+    machine->addPassesToEmitFile(passes, stream, nullptr,
+                                 llvm::CodeGenFileType::AssemblyFile);
+    passes.run(*code);
+  }
+  if (!errors.empty())
+    return mlir::emitError(location)
+           << "LLVM cannot compile the kernel" << errors;
+  return std::string(text);
+}

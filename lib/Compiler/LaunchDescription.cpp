@@ -1,0 +1,188 @@
+//===- LaunchDescription.cpp - What the runtime is told -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "LaunchDescription.h"
+
+#include "HostExpression.h"
+#include "ProgramState.h"
+#include "truchet/Conversion/Entry.h"
+
+using namespace mlir;
+using namespace truchet;
+using bundle::EntryArgument;
+using bundle::Expression;
+
+static bundle::DataType getDataType(Type type) {
+  using enum bundle::DataType;
+  switch (type.getIntOrFloatBitWidth()) {
+  case 8:
+    return type.isInteger() ? I8 : isa<Float8E5M2Type>(type) ? E5M2 : E4M3;
+  case 16:
+    return type.isInteger() ? I16 : type.isBF16() ? BF16 : F16;
+  case 32:
+    return type.isInteger() ? I32 : F32;
+  default:
+    return type.isInteger() ? I64 : F64;
+  }
+}
+
+/// Whether the kernel may store to `view` or to a view made from it.
+static bool isWritten(Value view) {
+  return llvm::any_of(view.getUsers(), [&](Operation *user) {
+    return TypeSwitch<Operation *, bool>(user)
+        .Case<AddressOp, TensorMapOp>([](auto op) { return op.getWritten(); })
+        .Case([&](AccessOpInterface op) {
+          return llvm::any_of(op.getAccesses(), [&](const Access &access) {
+            return access.writes && access.storage == view;
+          });
+        })
+        .Default([](Operation *op) {
+          return llvm::any_of(op->getResults(), [](Value result) {
+            return isa<ViewType>(result.getType()) && isWritten(result);
+          });
+        });
+  });
+}
+
+std::vector<bundle::Parameter> truchet::describeParameters(KernelOp kernel) {
+  std::vector<bundle::Parameter> parameters;
+  for (auto [index, argument] : llvm::enumerate(kernel.getArguments())) {
+    bundle::Parameter &parameter = parameters.emplace_back();
+    parameter.name = kernel.getArgumentName(index);
+    auto view = dyn_cast<ViewType>(argument.getType());
+    parameter.type =
+        getDataType(view ? view.getElementType() : argument.getType());
+    if (!view)
+      continue;
+    parameter.isTensor = true;
+    for (int64_t extent : view.getShape())
+      parameter.shape.push_back(
+          ShapedType::isStatic(extent) ? std::optional(extent) : std::nullopt);
+    parameter.unitStrideMode = kernel.getUnitStrideMode(index);
+    parameter.alignment = kernel.getAlignment(index);
+    parameter.written = isWritten(argument);
+  }
+  return parameters;
+}
+
+/// Splits a conjunction, so that a failed requirement can show its two sides.
+static LogicalResult addRequirements(RequireOp op, Value condition,
+                                     bundle::Bundle &bundle) {
+  if (matchPattern(condition, m_One()))
+    return success();
+  if (auto both = condition.getDefiningOp<arith::AndIOp>())
+    return success(succeeded(addRequirements(op, both.getLhs(), bundle)) &&
+                   succeeded(addRequirements(op, both.getRhs(), bundle)));
+  FailureOr<bundle::Requirement> requirement = getHostRelation(condition, op);
+  if (failed(requirement))
+    return failure();
+  requirement->message = op.getMessage();
+  requirement->location = describeLocation(op.getLoc());
+  bundle.requirements.push_back(std::move(*requirement));
+  return success();
+}
+
+LogicalResult truchet::describeHostCode(KernelOp kernel, bundle::Bundle &bundle,
+                                        bundle::LaunchStep &launch) {
+  for (auto [axis, extent] : llvm::enumerate(kernel.getCluster())) {
+    launch.cluster[axis] = extent;
+    launch.grid[axis] = {Expression::Kind::Constant, extent};
+  }
+  for (GridOp grid : kernel.getOps<GridOp>()) {
+    for (auto [axis, extent] : llvm::enumerate(grid.getExtents())) {
+      FailureOr<Expression> expression = getHostExpression(extent, grid);
+      if (failed(expression))
+        return failure();
+      launch.grid[axis] = std::move(*expression);
+    }
+  }
+  for (RequireOp op : kernel.getOps<RequireOp>())
+    if (failed(addRequirements(op, op.getCondition(), bundle)))
+      return failure();
+  return success();
+}
+
+/// An op in a few words, such as "wait mma pending 1".
+static std::string describeKind(Operation *op) {
+  std::string name = op->getName().stripDialect().str();
+  return TypeSwitch<Operation *, std::string>(op)
+      .Case([&](WaitOp wait) {
+        return llvm::formatv("{0} {1} pending {2}", name,
+                             stringifyEnum(wait.getQueue()), wait.getPending())
+            .str();
+      })
+      .Case([&](FenceProxyOp fence) {
+        return name + " " + stringifyEnum(fence.getSpace()).str();
+      })
+      .Case([&](BarrierOp sync) {
+        return name + " " + stringifyEnum(sync.getGroup()).str();
+      })
+      .Default([&](Operation *) { return name; });
+}
+
+void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
+                               bundle::LaunchStep &launch) {
+  launch.threads = *kernel.getThreads();
+  launch.sharedBytes = *kernel.getSharedBytes();
+  auto range = [](const Twine &name, uint64_t begin, uint64_t size) {
+    return bundle::NamedRange{name.str(), static_cast<unsigned>(begin),
+                              static_cast<unsigned>(size)};
+  };
+  for (RoleOp role : kernel.getOps<RoleOp>())
+    launch.roles.push_back(range(role.getName(), *role.getFirstWarp(),
+                                 role.getWarps() * role.getCopies()));
+  for (SharedOp buffer : kernel.getOps<SharedOp>())
+    launch.buffers.push_back(range(buffer.getName(), *buffer.getOffset(),
+                                   buffer.getLayout()->getValue().cosize() *
+                                       buffer.getType().getElementBytes()));
+  for (BarriersOp barriers : kernel.getOps<BarriersOp>())
+    launch.barriers.push_back(range(barriers.getName(), *barriers.getOffset(),
+                                    barriers.getSize() * mbarrierBytes));
+  kernel.walk([&](Operation *op) {
+    if (auto reason = op->getAttrOfType<StringAttr>("reason"))
+      bundle.insertions.push_back(
+          {describeKind(op), reason.str(), describeLocation(op->getLoc())});
+  });
+}
+
+static unsigned getIndex(Value argument) {
+  return cast<BlockArgument>(argument).getArgNumber();
+}
+
+static bundle::TensorMap describeTensorMap(TensorMapOp op) {
+  bundle::TensorMap map;
+  map.parameter = getIndex(op.getTensor());
+  for (int64_t mode : op.getModes()) {
+    if (!map.extents.empty())
+      map.strides.push_back({Expression::Kind::Stride, mode, map.parameter});
+    map.extents.push_back({Expression::Kind::Extent, mode, map.parameter});
+  }
+  map.box.assign(op.getBox().begin(), op.getBox().end());
+  map.swizzleBytes = op.getSwizzle();
+  return map;
+}
+
+static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
+  using enum EntryArgument::Kind;
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return {Scalar, getIndex(value)};
+  if (auto address = dyn_cast<AddressOp>(op))
+    return {Address, getIndex(address.getTensor())};
+  if (auto map = dyn_cast<TensorMapOp>(op)) {
+    bundle.tensorMaps.push_back(describeTensorMap(map));
+    return {TensorMap, static_cast<unsigned>(bundle.tensorMaps.size() - 1)};
+  }
+  return {value.getType().isInteger(32) ? Int32 : Int64, 0,
+          *getHostExpression(value, op)};
+}
+
+void truchet::describeEntry(KernelOp kernel, bundle::Bundle &bundle,
+                            bundle::LaunchStep &launch) {
+  launch.entry = getEntryName(kernel);
+  for (const EntryParameter &parameter : getEntryParameters(kernel))
+    launch.arguments.push_back(describeArgument(parameter.front(), bundle));
+}

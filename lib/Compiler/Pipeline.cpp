@@ -1,0 +1,86 @@
+//===- Pipeline.cpp - The passes, in order --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Compiler/Pipeline.h"
+
+#include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/Transforms/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace truchet;
+
+void truchet::registerInputDialects(DialectRegistry &registry) {
+  registry.insert<TruchetDialect, arith::ArithDialect, math::MathDialect,
+                  scf::SCFDialect, ub::UBDialect>();
+}
+
+void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
+  OpPassManager &kernel = passes.nest<KernelOp>();
+  kernel.addPass(createCheckLowerable());
+  kernel.addPass(createPromoteVariables());
+  if (!debug)
+    kernel.addPass(createStripDebug());
+  kernel.addPass(createCanonicalizerPass());
+  kernel.addPass(createCSEPass());
+}
+
+void truchet::addSchedulingPasses(OpPassManager &passes) {
+  OpPassManager &kernel = passes.nest<KernelOp>();
+  kernel.addPass(createAssignWarps());
+  kernel.addPass(createChooseSwizzles());
+  kernel.addPass(createInferLayouts());
+  kernel.addPass(createCSEPass());
+  kernel.addPass(createDeferReleases());
+  kernel.addPass(createPlaceWaits());
+  kernel.addPass(createLowerRings());
+  kernel.addPass(createPromoteVariables());
+  kernel.addPass(createAllocateShared());
+}
+
+void truchet::addLoweringPasses(OpPassManager &passes) {
+  OpPassManager &features = passes.nest<KernelOp>();
+  features.addPass(createStripHostCode());
+  features.addPass(createLowerTma());
+  features.addPass(createLowerWgmma());
+  features.addPass(createLowerMatrixCopies());
+  features.addPass(createLowerVectorCopies());
+  passes.addPass(createLowerDebug());
+
+  OpPassManager &kernel = passes.nest<KernelOp>();
+  kernel.addPass(createPromoteVariables());
+  kernel.addPass(createLowerMbarriers());
+  kernel.addPass(createLowerTiles());
+  kernel.addPass(createLowerMath());
+  kernel.addPass(createLowerRoles());
+  kernel.addPass(createCSEPass());
+}
+
+void truchet::addFinalPasses(OpPassManager &passes) {
+  passes.addPass(createLowerKernel());
+}
+
+namespace {
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<bool> debug{*this, "debug",
+                     llvm::cl::desc("Keep prints and assertions")};
+};
+} // namespace
+
+void truchet::registerPipeline() {
+  PassPipelineRegistration<PipelineOptions>(
+      "truchet-pipeline", "Lower kernels to the llvm and nvvm dialects",
+      [](OpPassManager &passes, const PipelineOptions &options) {
+        addPreparationPasses(passes, options.debug);
+        addSchedulingPasses(passes);
+        addLoweringPasses(passes);
+        addFinalPasses(passes);
+      });
+}

@@ -1,0 +1,175 @@
+//===- Program.cpp - From the dialect to a bundle -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "EmitPtx.h"
+#include "LaunchDescription.h"
+#include "ProgramState.h"
+#include "truchet/Compiler/Pipeline.h"
+
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace truchet;
+
+std::unique_ptr<MLIRContext> truchet::createContext() {
+  DialectRegistry registry;
+  registerInputDialects(registry);
+  auto context =
+      std::make_unique<MLIRContext>(registry, MLIRContext::Threading::DISABLED);
+  context->loadAllAvailableDialects();
+  context->printOpOnDiagnostic(false);
+  return context;
+}
+
+Program::Program(std::unique_ptr<State> state) : state(std::move(state)) {}
+Program::Program(Program &&) noexcept = default;
+Program &Program::operator=(Program &&) noexcept = default;
+Program::~Program() = default;
+
+static KernelOp getKernel(ModuleOp module) {
+  return *module.getOps<KernelOp>().begin();
+}
+
+/// Erases every kernel but the one called `name`.
+static LogicalResult selectKernel(ModuleOp module, StringRef name,
+                                  Location file) {
+  SmallVector<StringRef> names;
+  for (Operation &op : llvm::make_early_inc_range(module.getOps())) {
+    auto kernel = dyn_cast<KernelOp>(op);
+    if (!kernel)
+      return op.emitError() << "expected a 'truchet.kernel', but found '"
+                            << op.getName() << "'";
+    names.push_back(kernel.getName());
+    if (!name.empty() && kernel.getName() != name)
+      kernel.erase();
+  }
+  if (llvm::hasSingleElement(module.getOps()))
+    return success();
+  if (names.empty())
+    return emitError(file, "the file holds no 'truchet.kernel'");
+  if (name.empty())
+    return emitError(file, "the file holds several kernels; name one of ")
+           << llvm::join(names, ", ");
+  return emitError(file, "the file holds no kernel '")
+         << name << "'; name one of " << llvm::join(names, ", ");
+}
+
+llvm::Expected<Program> Program::parse(llvm::MemoryBufferRef source,
+                                       StringRef kernel) {
+  auto state = std::make_unique<State>();
+  state->context = createContext();
+  MLIRContext *context = state->context.get();
+  DiagnosticCollector diagnostics(context);
+
+  // The parser needs a terminator, and bytecode an alignment, that a copy has.
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(source.getBuffer(),
+                                           source.getBufferIdentifier()),
+      llvm::SMLoc());
+  state->module = parseSourceFile<ModuleOp>(sources, context);
+  Location file =
+      FileLineColLoc::get(context, source.getBufferIdentifier(), 1, 1);
+  if (!state->module || failed(selectKernel(*state->module, kernel, file)))
+    return diagnostics.takeError();
+  return Program(std::move(state));
+}
+
+std::string Program::getText() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  state->module->print(stream, OpPrintingFlags().assumeVerified());
+  if (!StringRef(text).ends_with("\n"))
+    text += '\n';
+  return text;
+}
+
+std::string Program::getBytecode() const {
+  std::string bytes;
+  llvm::raw_string_ostream stream(bytes);
+  // It fails only for a version of the format that it is asked for.
+  (void)writeBytecodeToFile(*state->module, stream);
+  return bytes;
+}
+
+std::vector<bundle::Parameter> Program::getParameters() const {
+  return describeParameters(getKernel(*state->module));
+}
+
+static LogicalResult runStage(ModuleOp module,
+                              function_ref<void(OpPassManager &)> addPasses) {
+  PassManager passes(module->getName());
+  passes.enableVerifier(
+      llvm::sys::Process::GetEnv("TRUCHET_VERIFY_EACH").has_value());
+  addPasses(passes);
+  return passes.run(module);
+}
+
+/// Consumes `module`. The bundle's `ptx` holds the output, whatever its kind.
+static FailureOr<bundle::Bundle>
+build(ModuleOp module, const CompileOptions &options, Output output) {
+  KernelOp kernel = getKernel(module);
+  kernel.setArch(options.arch);
+  if (failed(verify(kernel)))
+    return failure();
+  bundle::Bundle bundle;
+  bundle::LaunchStep launch;
+  bundle.name = kernel.getName();
+  bundle.arch = options.arch;
+  bundle.parameters = describeParameters(kernel);
+
+  auto prepare = [&](OpPassManager &passes) {
+    addPreparationPasses(passes, options.debug);
+  };
+  if (failed(runStage(module, prepare)) ||
+      failed(describeHostCode(kernel, bundle, launch)) ||
+      failed(runStage(module, addSchedulingPasses)))
+    return failure();
+  describeSchedule(kernel, bundle, launch);
+  if (failed(runStage(module, addLoweringPasses)))
+    return failure();
+  describeEntry(kernel, bundle, launch);
+  bundle.steps.emplace_back(std::move(launch));
+
+  Location location = kernel.getLoc();
+  if (failed(runStage(module, addFinalPasses)))
+    return failure();
+  FailureOr<std::string> text =
+      emitPtx(module, *lookupTarget(options.arch), output, location);
+  if (failed(text))
+    return failure();
+  bundle.ptx = std::move(*text);
+  return bundle;
+}
+
+static llvm::Expected<bundle::Bundle>
+buildCopy(ModuleOp module, const CompileOptions &options, Output output) {
+  DiagnosticCollector diagnostics(module.getContext());
+  OwningOpRef<ModuleOp> copy = module.clone();
+  FailureOr<bundle::Bundle> bundle = build(*copy, options, output);
+  if (failed(bundle))
+    return diagnostics.takeError();
+  return std::move(*bundle);
+}
+
+llvm::Expected<std::string>
+Program::emitLLVM(const CompileOptions &options) const {
+  llvm::Expected<bundle::Bundle> bundle =
+      buildCopy(*state->module, options, Output::LLVM);
+  if (!bundle)
+    return bundle.takeError();
+  return std::move(bundle->ptx);
+}
+
+llvm::Expected<bundle::Bundle>
+Program::compile(const CompileOptions &options) const {
+  return buildCopy(*state->module, options, Output::Ptx);
+}

@@ -1,0 +1,77 @@
+//===- CheckLowerable.cpp - Refuse what has no lowering -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The upstream dialects allow much that a GPU kernel cannot hold. Refusing it
+// here, once, lets every later pass assume the subset.
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Conversion/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_CHECKLOWERABLE
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static LogicalResult checkType(Operation *op, Type type) {
+  // The kernel's verifier has checked the tiles.
+  if (isStorable(type) || type.isSignlessInteger(1) ||
+      isa<IndexType, RankedTensorType>(type))
+    return success();
+  if (auto variable = dyn_cast<VariableType>(type);
+      variable && isa<VariableOp>(op))
+    return checkType(op, variable.getValueType());
+
+  if (!isa<TruchetDialect>(type.getDialect()))
+    return op->emitError() << "a kernel cannot hold a value of type " << type;
+  bool declares =
+      isa<TruchetDialect>(op->getDialect()) && !isa<GetOp, VariableOp>(op);
+  if (declares || (isa<StageType>(type) && !isa<ub::PoisonOp>(op)))
+    return success();
+  return op->emitError() << "a value of type " << type
+                         << " cannot be chosen or carried at run time; carry "
+                            "an index, and apply it where it is needed";
+}
+
+static LogicalResult check(Operation *op) {
+  bool known =
+      isa_and_present<TruchetDialect, arith::ArithDialect, math::MathDialect>(
+          op->getDialect()) ||
+      isa<scf::ForOp, scf::IfOp, scf::WhileOp, scf::ConditionOp, scf::YieldOp,
+          ub::PoisonOp>(op);
+  if (!known)
+    return op->emitError() << "a kernel cannot hold '" << op->getName()
+                           << "'; use the truchet, arith and math dialects, "
+                              "scf.for, scf.if and scf.while";
+  for (Type type : op->getResultTypes())
+    if (failed(checkType(op, type)))
+      return failure();
+  for (Region &region : op->getRegions())
+    for (Type type : region.getArgumentTypes())
+      if (failed(checkType(op, type)))
+        return failure();
+  return success();
+}
+
+namespace {
+struct CheckLowerable : truchet::impl::CheckLowerableBase<CheckLowerable> {
+  void runOnOperation() override {
+    auto visit = [](Operation *op) { return WalkResult(check(op)); };
+    if (getOperation()
+            .getRegion()
+            .walk<WalkOrder::PreOrder>(visit)
+            .wasInterrupted())
+      signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+} // namespace

@@ -1,0 +1,409 @@
+//===- LowerTiles.cpp - From tiles to registers ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A tile becomes the elements that one thread holds, in the order of its
+// layout's values. 16-bit floats travel in pairs, as they do in the hardware's
+// registers: otherwise each loop that carries one would split and rejoin them.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Emitter.h"
+#include "truchet/Conversion/Passes.h"
+
+#include "mlir/Dialect/SCF/Transforms/Patterns.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_LOWERTILES
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+/// A constant whose elements differ costs an instruction for each.
+static constexpr int64_t maxTableElements = 4096;
+
+using Elements = SmallVector<Value>;
+
+static bool isTile(Type type) { return isa<RankedTensorType>(type); }
+
+static bool isPaired(Type type) {
+  return isTile(type) &&
+         isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type)) &&
+         TileLayout::of(type).getNumValues() % 2 == 0;
+}
+
+static Elements toElements(Emitter &emit, Type type, ValueRange registers) {
+  if (!isPaired(type))
+    return registers;
+  Elements elements;
+  for (Value pair : registers)
+    elements.append({emit.getHalf(pair, 0), emit.getHalf(pair, 1)});
+  return elements;
+}
+
+static Elements toRegisters(Emitter &emit, Type type,
+                            ArrayRef<Value> elements) {
+  if (!isPaired(type))
+    return Elements(elements);
+  Elements pairs;
+  for (size_t index = 0; index < elements.size(); index += 2)
+    pairs.push_back(emit.makePair(elements[index], elements[index + 1]));
+  return pairs;
+}
+
+//===----------------------------------------------------------------------===//
+// Ops with one result, from their operand's elements to their result's
+//===----------------------------------------------------------------------===//
+
+static Elements repeat(Value element, Type tile) {
+  return Elements(TileLayout::of(tile).getNumValues(), element);
+}
+
+static Elements lower(Emitter &emit, SplatOp op, ArrayRef<Value> source) {
+  return repeat(source.front(), op.getType());
+}
+
+static Elements lower(Emitter &emit, ub::PoisonOp op, ArrayRef<Value>) {
+  return repeat(ub::PoisonOp::create(emit, getElementTypeOrSelf(op.getType())),
+                op.getType());
+}
+
+static Elements lower(Emitter &emit, IotaOp op, ArrayRef<Value>) {
+  TileLayout layout = TileLayout::of(op.getType());
+  Value start =
+      emit.evaluate(layout.getThreads(), ThreadIdOp::create(emit), 1)[0];
+  Elements elements;
+  for (int64_t value : llvm::seq(layout.getNumValues()))
+    elements.push_back(emit.add(start, layout.getValueCoordinate(value)[0]));
+  return elements;
+}
+
+static Elements lower(Emitter &emit, arith::ConstantOp op, ArrayRef<Value>) {
+  auto table = cast<DenseElementsAttr>(op.getValue());
+  auto materialize = [&](Attribute element) -> Value {
+    return arith::ConstantOp::create(emit, cast<TypedAttr>(element));
+  };
+  if (table.isSplat())
+    return repeat(materialize(table.getSplatValue<Attribute>()), op.getType());
+
+  TileLayout layout = TileLayout::of(op.getType());
+  Value self = ThreadIdOp::create(emit);
+  Elements elements;
+  for (int64_t value : llvm::seq(layout.getNumValues())) {
+    auto lookUp = [&](int64_t thread) {
+      SmallVector<uint64_t> place;
+      for (auto [start, offset] : llvm::zip(layout.getThreadCoordinate(thread),
+                                            layout.getValueCoordinate(value)))
+        place.push_back(start + offset);
+      return table.getValues<Attribute>()[place];
+    };
+    Value element = materialize(lookUp(0));
+    for (int64_t thread : llvm::seq<int64_t>(1, layout.getNumThreads()))
+      if (lookUp(thread) != lookUp(0))
+        element = arith::SelectOp::create(emit, emit.equals(self, thread),
+                                          materialize(lookUp(thread)), element);
+    elements.push_back(element);
+  }
+  return elements;
+}
+
+/// Picks each element of the result from where `trace` puts it in the source.
+/// Both count from the thread's own first element.
+template <typename Op>
+static Elements gather(Op op, ArrayRef<Value> source,
+                       function_ref<void(Coordinate &)> trace) {
+  TileLayout from = TileLayout::of(op.getSource().getType());
+  TileLayout to = TileLayout::of(op.getType());
+  Elements elements;
+  for (int64_t value : llvm::seq(to.getNumValues())) {
+    Coordinate place = to.getValueCoordinate(value);
+    trace(place);
+    elements.push_back(source[*from.findValue(place)]);
+  }
+  return elements;
+}
+
+static Elements lower(Emitter &, BroadcastOp op, ArrayRef<Value> source) {
+  return gather(op, source, [&](Coordinate &place) {
+    place.erase(place.begin() + op.getAxis());
+  });
+}
+
+static Elements lower(Emitter &, ExtractOp op, ArrayRef<Value> source) {
+  return gather(op, source, [&](Coordinate &place) {
+    for (auto [index, offset] : llvm::zip(place, op.getOffsets()))
+      index += offset;
+  });
+}
+
+static Elements lower(Emitter &, TransposeOp op, ArrayRef<Value> source) {
+  return gather(op, source, [&](Coordinate &place) {
+    for (auto [axis, index] : llvm::zip(op.getOrder(), Coordinate(place)))
+      place[axis] = index;
+  });
+}
+
+static Value combine(Emitter &emit, Reduction kind, Value a, Value b) {
+  bool isFloat = isa<FloatType>(a.getType()), isFlag = a.getType().isInteger(1);
+  using arith::AtomicRMWKind;
+  AtomicRMWKind op = isFloat ? AtomicRMWKind::addf : AtomicRMWKind::addi;
+  if (kind == Reduction::Max)
+    op = isFloat  ? AtomicRMWKind::maximumf
+         : isFlag ? AtomicRMWKind::ori
+                  : AtomicRMWKind::maxs;
+  if (kind == Reduction::Min)
+    op = isFloat  ? AtomicRMWKind::minimumf
+         : isFlag ? AtomicRMWKind::andi
+                  : AtomicRMWKind::mins;
+  return arith::getReductionOp(op, emit, emit.getLoc(), a, b);
+}
+
+static Value combineTree(Emitter &emit, Reduction kind, ArrayRef<Value> parts) {
+  if (parts.size() == 1)
+    return parts.front();
+  Value left = combineTree(emit, kind, parts.take_front(parts.size() / 2));
+  Value right = combineTree(emit, kind, parts.drop_front(parts.size() / 2));
+  return combine(emit, kind, left, right);
+}
+
+/// What `value` is in the lane whose index differs by the bits of `mask`.
+static Value exchange(Emitter &emit, Value value, int64_t mask) {
+  unsigned width = value.getType().getIntOrFloatBitWidth();
+  Value bits = emit.bitcast(value, emit.getIntegerType(width));
+  auto shuffle = [&](Value part) {
+    Value lanes = emit.constant(-1), offset = emit.constant(mask);
+    Value word = emit.resize(part, 32);
+    return emit.resize(NVVM::ShflOp::create(emit, emit.getI32Type(), lanes,
+                                            word, offset,
+                                            emit.constant(threadsPerWarp - 1),
+                                            NVVM::ShflKind::bfly, nullptr),
+                       width);
+  };
+  Value result = shuffle(bits);
+  if (width == 64) {
+    Value half = emit.constant(32, bits.getType());
+    Value high = shuffle(arith::ShRUIOp::create(emit, bits, half));
+    result = arith::OrIOp::create(emit, result,
+                                  arith::ShLIOp::create(emit, high, half));
+  }
+  return emit.bitcast(result, value.getType());
+}
+
+/// The bits of a lane's index that move it along the axis. Fails if the threads
+/// along it are not the corners of such a cube in one warp.
+static std::optional<int64_t> getLaneBits(ReduceOp op) {
+  TileLayout layout = TileLayout::of(op.getSource().getType());
+  int64_t bits = 0, period = 1;
+  for (AxisLeaf leaf : layout.getThreads()) {
+    if (leaf.axis == op.getAxis() && leaf.step != 0) {
+      if (threadsPerWarp % (period * leaf.extent) != 0)
+        return std::nullopt;
+      bits |= period * (leaf.extent - 1);
+    }
+    period *= leaf.extent;
+  }
+  return bits;
+}
+
+static Elements lower(Emitter &emit, ReduceOp op, ArrayRef<Value> source) {
+  TileLayout from = TileLayout::of(op.getSource().getType());
+  std::optional<TileLayout> to;
+  if (isTile(op.getType()))
+    to = TileLayout::of(op.getType());
+  SmallVector<Elements> lines(to ? to->getNumValues() : 1);
+  for (auto [value, element] : llvm::enumerate(source)) {
+    Coordinate place = from.getValueCoordinate(value);
+    place.erase(place.begin() + op.getAxis());
+    lines[to ? *to->findValue(place) : 0].push_back(element);
+  }
+  Elements results;
+  for (const Elements &line : lines)
+    results.push_back(combineTree(emit, op.getKind(), line));
+  int64_t laneBits = *getLaneBits(op);
+  for (int64_t bit = 1; bit < threadsPerWarp; bit *= 2)
+    if (laneBits & bit)
+      for (Value &result : results)
+        result =
+            combine(emit, op.getKind(), result, exchange(emit, result, bit));
+  return results;
+}
+
+static Elements lower(Emitter &, PackOp, ArrayRef<Value> source) {
+  return Elements(source);
+}
+
+//===----------------------------------------------------------------------===//
+// Patterns
+//===----------------------------------------------------------------------===//
+
+namespace {
+template <typename Op>
+struct LowerByElements : OpConversionPattern<Op> {
+  using OpConversionPattern<Op>::OpConversionPattern;
+  using Adaptor = typename OpConversionPattern<Op>::OneToNOpAdaptor;
+
+  LogicalResult
+  matchAndRewrite(Op op, Adaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter emit(op.getLoc(), rewriter);
+    Elements source;
+    for (auto [type, registers] :
+         llvm::zip(op->getOperandTypes(), adaptor.getOperands()))
+      source.append(toElements(emit, type, registers));
+    rewriter.replaceOpWithMultiple(
+        op, {toRegisters(emit, op.getType(), lower(emit, op, source))});
+    return success();
+  }
+};
+
+/// For ops that keep the order of a thread's elements.
+template <typename Op>
+struct KeepRegisters : OpConversionPattern<Op> {
+  using OpConversionPattern<Op>::OpConversionPattern;
+  using Adaptor = typename OpConversionPattern<Op>::OneToNOpAdaptor;
+
+  LogicalResult
+  matchAndRewrite(Op op, Adaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    rewriter.replaceOpWithMultiple(op, {adaptor.getSource()});
+    return success();
+  }
+};
+
+struct LowerUnpack : OpConversionPattern<UnpackOp> {
+  using OpConversionPattern::OpConversionPattern;
+
+  LogicalResult
+  matchAndRewrite(UnpackOp op, OneToNOpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter emit(op.getLoc(), rewriter);
+    rewriter.replaceOp(
+        op, toElements(emit, op.getTile().getType(), adaptor.getTile()));
+    return success();
+  }
+};
+
+struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
+  using OpTraitConversionPattern::OpTraitConversionPattern;
+
+  /// Whether one instruction does `op` for both elements of a pair.
+  static bool worksOnPairs(Operation *op) {
+    if (auto select = dyn_cast<arith::SelectOp>(op))
+      return !isTile(select.getCondition().getType());
+    return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
+               arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
+               arith::MinNumFOp, math::AbsFOp, math::FmaOp>(op);
+  }
+
+  LogicalResult
+  matchAndRewrite(Operation *op, ArrayRef<ValueRange> operands,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter emit(op->getLoc(), rewriter);
+    Type tile = op->getResult(0).getType();
+    bool pairs = isPaired(tile) && worksOnPairs(op);
+    SmallVector<Elements> inputs;
+    for (auto [type, registers] : llvm::zip(op->getOperandTypes(), operands))
+      inputs.push_back(pairs ? Elements(registers)
+                             : toElements(emit, type, registers));
+
+    SmallVector<Elements> outputs(op->getNumResults());
+    int64_t count = TileLayout::of(tile).getNumValues() / (pairs ? 2 : 1);
+    for (int64_t index : llvm::seq(count)) {
+      Operation *copy = op->clone();
+      for (auto [operand, input] : llvm::zip(copy->getOpOperands(), inputs))
+        operand.set(input[isTile(operand.get().getType()) ? index : 0]);
+      for (auto [result, output] : llvm::zip(copy->getResults(), outputs)) {
+        Type element = getElementTypeOrSelf(result);
+        result.setType(pairs ? VectorType::get(2, element) : element);
+        output.push_back(result);
+      }
+      rewriter.insert(copy);
+    }
+    if (!pairs)
+      for (auto [type, output] : llvm::zip(op->getResultTypes(), outputs))
+        output = toRegisters(emit, type, output);
+    rewriter.replaceOpWithMultiple(op, std::move(outputs));
+    return success();
+  }
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+static LogicalResult check(Operation *op) {
+  for (Type type : op->getResultTypes())
+    if (isTile(type) && !cast<RankedTensorType>(type).getEncoding())
+      return op->emitError("the tile has no layout; run truchet-infer-layouts");
+
+  if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !getLaneBits(reduce))
+    return op->emitError()
+           << "cannot reduce along axis " << reduce.getAxis()
+           << ", which layout "
+           << TileLayout::of(reduce.getSource().getType()).toLayout().str()
+           << " spreads over several warps; give the tile a layout that keeps "
+              "it in one, or go through shared memory";
+
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  if (!constant || !isTile(constant.getType()))
+    return success();
+  auto table = dyn_cast<DenseElementsAttr>(constant.getValue());
+  if (!table || (!table.isSplat() && (table.size() > maxTableElements ||
+                                      !op->getParentOfType<RoleOp>())))
+    return op->emitError()
+           << "a constant tile must be dense, and either repeat "
+              "one element or list at most "
+           << maxTableElements << " inside a role";
+  return success();
+}
+
+namespace {
+struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    if (kernel.walk([](Operation *op) { return WalkResult(check(op)); })
+            .wasInterrupted())
+      return signalPassFailure();
+
+    TypeConverter converter;
+    converter.addConversion([](Type type) { return type; });
+    converter.addConversion(
+        [](RankedTensorType tile, SmallVectorImpl<Type> &types) {
+          int64_t count = TileLayout::of(tile).getNumValues();
+          if (isPaired(tile))
+            types.append(count / 2, VectorType::get(2, tile.getElementType()));
+          else
+            types.append(count, tile.getElementType());
+          return success();
+        });
+
+    ConversionTarget target(getContext());
+    target.markUnknownOpDynamicallyLegal([](Operation *op) {
+      return llvm::none_of(op->getOperandTypes(), isTile) &&
+             llvm::none_of(op->getResultTypes(), isTile);
+    });
+
+    RewritePatternSet patterns(&getContext());
+    patterns.add<LowerByElements<SplatOp>, LowerByElements<ub::PoisonOp>,
+                 LowerByElements<IotaOp>, LowerByElements<arith::ConstantOp>,
+                 LowerByElements<BroadcastOp>, LowerByElements<ExtractOp>,
+                 LowerByElements<TransposeOp>, LowerByElements<ReduceOp>,
+                 LowerByElements<PackOp>, KeepRegisters<ReshapeOp>,
+                 KeepRegisters<WithLayoutOp>, LowerUnpack, LowerElementwise>(
+        converter, &getContext());
+    scf::populateSCFStructuralTypeConversions(converter, patterns);
+
+    ConversionConfig config;
+    config.foldingMode = DialectConversionFoldingMode::Never;
+    if (failed(
+            applyFullConversion(kernel, target, std::move(patterns), config)))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,442 @@
+//===- LowerVectorCopies.cpp - Ordinary loads and stores ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A thread moves each aligned run of its elements with one instruction. In
+// global memory that holds for a tile inside every edge. A tile that an edge
+// cuts takes a second path, of predicated instructions.
+//
+//===----------------------------------------------------------------------===//
+
+#include "TileAccess.h"
+#include "truchet/Conversion/Passes.h"
+
+#include <map>
+#include <numeric>
+#include <set>
+
+namespace truchet {
+#define GEN_PASS_DEF_LOWERVECTORCOPIES
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static constexpr unsigned wordBits = 32;
+
+//===----------------------------------------------------------------------===//
+// Runs of registers
+//===----------------------------------------------------------------------===//
+
+/// The most elements, up to `alignment` bytes, that every thread holds in
+/// aligned runs along `axis`.
+static int64_t getVectorWidth(const TileAccess &access, unsigned axis,
+                              int64_t alignment) {
+  std::set<Coordinate> held(access.registers.begin(), access.registers.end());
+
+  int64_t width = 1;
+  for (; 2 * width * access.getElementBytes() <=
+         std::min<int64_t>(alignment, maxVectorBytes);
+       width *= 2) {
+    auto isAligned = [&](AxisLeaf leaf) {
+      return leaf.axis != axis || leaf.step % (2 * width) == 0;
+    };
+    auto hasPartner = [&](Coordinate position) {
+      position[axis] ^= width;
+      return held.count(position) != 0;
+    };
+    if (access.view.getOriginDivisor(axis) % (2 * width) != 0 ||
+        !llvm::all_of(access.threads, isAligned) ||
+        !llvm::all_of(access.registers, hasPartner))
+      break;
+  }
+  return width;
+}
+
+/// Moves `width` elements from a position. It gets those to store, or returns
+/// those that it loaded.
+using MoveRun =
+    function_ref<SmallVector<Value>(const Coordinate &, ValueRange)>;
+
+/// Moves every run once, and returns the registers of a load.
+static SmallVector<Value> moveRuns(const TileAccess &access, ValueRange stored,
+                                   unsigned axis, int64_t width, MoveRun move) {
+  std::map<Coordinate, Value> elements;
+  for (auto [position, element] : llvm::zip(access.registers, stored))
+    elements[position] = element;
+
+  std::map<Coordinate, SmallVector<Value>> runs;
+  SmallVector<Value> loaded;
+  for (Coordinate start : access.registers) {
+    int64_t place = width > 1 ? start[axis] & (width - 1) : 0;
+    if (place != 0)
+      start[axis] -= place;
+    auto [run, isNew] = runs.try_emplace(start);
+    if (isNew) {
+      SmallVector<Value> given;
+      for (int64_t index : llvm::seq(access.isStore() ? width : 0)) {
+        Coordinate position = start;
+        if (index != 0)
+          position[axis] += index;
+        given.push_back(elements[position]);
+      }
+      run->second = move(start, given);
+    }
+    if (!access.isStore())
+      loaded.push_back(run->second[place]);
+  }
+  return loaded;
+}
+
+namespace {
+/// How a run travels: as `count` integers of `bits`.
+struct Carrier {
+  Carrier(const TileAccess &access, int64_t width)
+      : element(access.getElementType()), width(width) {
+    unsigned elementBits = element.getIntOrFloatBitWidth();
+    bits = std::min<unsigned>(width * elementBits,
+                              std::max(elementBits, wordBits));
+    count = width * elementBits / bits;
+  }
+
+  SmallVector<Value> pack(Emitter &emit, ValueRange elements) const {
+    bool whole = bits == element.getIntOrFloatBitWidth();
+    SmallVector<Value> parts = elements;
+    if (!whole)
+      parts = emit.packWords(elements);
+    for (Value &part : parts)
+      part = whole ? emit.bitcast(part, emit.getIntegerType(bits))
+                   : emit.resize(part, bits);
+    return parts;
+  }
+
+  SmallVector<Value> unpack(Emitter &emit, SmallVector<Value> parts) const {
+    bool whole = bits == element.getIntOrFloatBitWidth();
+    for (Value &part : parts)
+      part = whole ? emit.bitcast(part, element) : emit.resize(part, wordBits);
+    if (!whole)
+      parts = emit.unpackWords(parts, element);
+    parts.truncate(width);
+    return parts;
+  }
+
+  Type element;
+  int64_t width;
+  unsigned bits, count;
+};
+} // namespace
+
+/// Stores `stored`, or loads if there is none.
+static SmallVector<Value> move(Emitter &emit, const Carrier &carrier,
+                               Value pointer, ValueRange stored) {
+  Type type = emit.getIntegerType(carrier.bits);
+  if (carrier.count > 1)
+    type = VectorType::get(carrier.count, type);
+  unsigned alignment = carrier.count * carrier.bits / 8;
+
+  if (stored.empty()) {
+    Value all = LLVM::LoadOp::create(emit, type, pointer, alignment);
+    SmallVector<Value> parts;
+    for (unsigned index : llvm::seq(carrier.count))
+      parts.push_back(carrier.count == 1
+                          ? all
+                          : LLVM::ExtractElementOp::create(
+                                emit, all, emit.constant(index)));
+    return carrier.unpack(emit, parts);
+  }
+  SmallVector<Value> parts = carrier.pack(emit, stored);
+  Value all = parts.front();
+  if (carrier.count > 1) {
+    all = LLVM::PoisonOp::create(emit, type);
+    for (auto [index, part] : llvm::enumerate(parts))
+      all =
+          LLVM::InsertElementOp::create(emit, all, part, emit.constant(index));
+  }
+  LLVM::StoreOp::create(emit, all, pointer, alignment);
+  return {};
+}
+
+/// The same in global memory, `offset` bytes from `pointer`, under a predicate.
+/// LLVM would branch round each access. A load that is skipped gives zero.
+static SmallVector<Value> moveIf(Emitter &emit, const Carrier &carrier,
+                                 Value predicate, Value pointer, int64_t offset,
+                                 ValueRange stored) {
+  // PTX has no 8-bit registers.
+  unsigned registerBits = std::max(carrier.bits, 16u);
+  Type type = emit.getIntegerType(registerBits);
+  bool loads = stored.empty();
+  unsigned count = carrier.count;
+
+  std::string data, constraints, zeroing;
+  for (unsigned index : llvm::seq(count)) {
+    data += llvm::formatv("{0}${1}", index ? ", " : "", index);
+    constraints +=
+        ((loads ? "=" : "") + getRegisterConstraint(type) + ",").str();
+    zeroing += llvm::formatv("mov.b{0} ${1}, 0;\n\t", registerBits, index);
+  }
+  constraints += "b,l,~{memory}";
+  std::string shape = llvm::formatv(".b{0}", carrier.bits);
+  if (count > 1) {
+    data = "{" + data + "}";
+    shape = ".v" + std::to_string(count) + shape;
+  }
+  std::string address = llvm::formatv("[${0}+{1}]", count + 1, offset);
+
+  SmallVector<Value> parts;
+  if (loads) {
+    parts = emit.assembly(llvm::formatv("{0}@${1} ld.global{2} {3}, {4};",
+                                        zeroing, count, shape, data, address)
+                              .str(),
+                          constraints, SmallVector<Type>(count, type),
+                          {predicate, pointer});
+    for (Value &part : parts)
+      part = emit.resize(part, carrier.bits);
+    return carrier.unpack(emit, parts);
+  }
+  for (Value part : carrier.pack(emit, stored))
+    parts.push_back(emit.resize(part, registerBits));
+  parts.append({predicate, pointer});
+  return emit.assembly(
+      llvm::formatv("@${0} st.global{1} {2}, {3};", count, shape, address, data)
+          .str(),
+      constraints, {}, parts);
+}
+
+//===----------------------------------------------------------------------===//
+// Shared memory
+//===----------------------------------------------------------------------===//
+
+static SmallVector<Value> moveShared(Emitter &emit, const TileAccess &access,
+                                     ValueRange stored) {
+  SharedAddresses addresses(emit, access, access.threads);
+  Carrier carrier(access,
+                  getVectorWidth(access, 0, access.getSharedAlignment()));
+  return moveRuns(access, stored, 0, carrier.width,
+                  [&](const Coordinate &start, ValueRange run) {
+                    return move(emit, carrier, addresses.getPointer(start[0]),
+                                run);
+                  });
+}
+
+//===----------------------------------------------------------------------===//
+// Global memory
+//===----------------------------------------------------------------------===//
+
+namespace {
+class GlobalMover {
+public:
+  GlobalMover(Emitter &emit, const TileAccess &access, ValueRange stored);
+  SmallVector<Value> move();
+
+private:
+  /// What exists along one axis, as positions from zero up to `length`.
+  struct Axis {
+    Value length, viewOrigin, threadOrigin;
+    /// In bytes.
+    Value stride;
+    /// Divides both ends, counted from the tensor's start.
+    int64_t divisor;
+  };
+
+  Value isWhollyInside();
+  SmallVector<Value> moveInside();
+  SmallVector<Value> moveAtEdge(int64_t width);
+  /// Of the register at `position`, leaving out the unit-stride axis.
+  Value getLinePointer(Coordinate position);
+  int64_t getBytesInLine(const Coordinate &position) const {
+    return unitAxis ? position[*unitAxis] * access.getElementBytes() : 0;
+  }
+
+  Emitter &emit;
+  const TileAccess &access;
+  ValueRange stored;
+  std::optional<unsigned> unitAxis;
+  int64_t width = 1;
+  SmallVector<Axis> axes;
+  Value threadAddress;
+  std::map<Coordinate, Value> lines;
+};
+} // namespace
+
+GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
+                         ValueRange stored)
+    : emit(emit), access(access), stored(stored) {
+  const ResolvedView &view = access.view;
+  auto kernel = access.op->getParentOfType<KernelOp>();
+  unsigned argument = cast<BlockArgument>(view.root).getArgNumber();
+  unitAxis = kernel.getUnitStrideMode(argument);
+  if (unitAxis)
+    width = getVectorWidth(access, *unitAxis, view.getRootAlignment());
+
+  SmallVector<Value> origin = emit.getOrigin(view);
+  SmallVector<Value> thread =
+      emit.evaluate(access.threads, ThreadIdOp::create(emit), view.numAxes);
+  Type wide = emit.getI64Type();
+  threadAddress = AddressOp::create(emit, wide, view.root, access.isStore());
+
+  for (auto [axis, extent] : llvm::enumerate(view.root.getType().getShape())) {
+    Value begin = emit.constant(0);
+    Value end = ShapedType::isStatic(extent)
+                    ? emit.constant(extent)
+                    : DimOp::create(emit, emit.getI32Type(), view.root, axis);
+    int64_t divisor = ShapedType::isStatic(extent) ? extent : 1;
+    for (const ResolvedView::Edge &edge : view.edges) {
+      if (edge.axis != axis)
+        continue;
+      ResolvedView outer = view;
+      outer.offsets.truncate(edge.numOffsets);
+      Value start = emit.getOrigin(outer)[axis];
+      begin = emit.createOrFold<arith::MaxSIOp>(begin, start);
+      // In 64 bits, since the sum of two extents need not fit in 32.
+      auto widen = [&](Value value) {
+        return emit.createOrFold<arith::ExtSIOp>(wide, value);
+      };
+      Value cut = emit.createOrFold<arith::MinSIOp>(
+          widen(end), emit.add(widen(start), widen(edge.size)));
+      end =
+          emit.resize(emit.createOrFold<arith::MaxSIOp>(cut, widen(begin)), 32);
+      divisor = 1;
+    }
+    Value stride = axis == unitAxis
+                       ? emit.constant(1, wide)
+                       : StrideOp::create(emit, wide, view.root, axis);
+    stride = emit.mul(stride, access.getElementBytes());
+    Value position = emit.createOrFold<arith::ExtSIOp>(
+        wide, emit.add(origin[axis], thread[axis]));
+    threadAddress = emit.add(
+        threadAddress, emit.createOrFold<arith::MulIOp>(position, stride));
+
+    Value start = emit.createOrFold<arith::SubIOp>(origin[axis], begin);
+    axes.push_back({emit.createOrFold<arith::SubIOp>(end, begin), start,
+                    emit.add(start, thread[axis]), stride, divisor});
+  }
+}
+
+// Comparisons are unsigned, so that a negative position is outside too.
+Value GlobalMover::isWhollyInside() {
+  Value inside = emit.constant(1, emit.getI1Type());
+  for (auto [index, axis] : llvm::enumerate(axes)) {
+    int64_t least = 0, most = 0;
+    for (const Coordinate &position : access.registers) {
+      least = std::min(least, position[index]);
+      most = std::max(most, position[index]);
+    }
+    for (AxisLeaf leaf : access.threads)
+      if (leaf.axis == index)
+        (leaf.step < 0 ? least : most) += (leaf.extent - 1) * leaf.step;
+    for (int64_t corner : {least, most})
+      inside = emit.both(
+          inside, emit.below(emit.add(axis.viewOrigin, corner), axis.length));
+  }
+  return inside;
+}
+
+Value GlobalMover::getLinePointer(Coordinate position) {
+  if (unitAxis)
+    position[*unitAxis] = 0;
+  Value &pointer = lines[position];
+  if (!pointer) {
+    Value address = threadAddress;
+    for (auto [axis, steps] : llvm::zip(axes, position))
+      address = emit.add(address, emit.mul(axis.stride, steps));
+    pointer = LLVM::IntToPtrOp::create(
+        emit,
+        emit.getType<LLVM::LLVMPointerType>(
+            static_cast<unsigned>(NVVM::NVVMMemorySpace::Global)),
+        address);
+  }
+  return pointer;
+}
+
+SmallVector<Value> GlobalMover::moveInside() {
+  lines.clear();
+  Carrier carrier(access, width);
+  return moveRuns(access, stored, unitAxis.value_or(0), width,
+                  [&](const Coordinate &start, ValueRange run) {
+                    Value pointer = emit.advance(getLinePointer(start),
+                                                 getBytesInLine(start));
+                    return ::move(emit, carrier, pointer, run);
+                  });
+}
+
+SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
+  lines.clear();
+  Carrier carrier(access, width);
+  DenseMap<std::pair<size_t, int64_t>, Value> exists;
+  auto moveRun = [&](const Coordinate &start, ValueRange run) {
+    Value predicate = emit.constant(1, emit.getI1Type());
+    for (auto [index, axis] : llvm::enumerate(axes)) {
+      Value &known = exists[{index, start[index]}];
+      if (!known)
+        known =
+            emit.below(emit.add(axis.threadOrigin, start[index]), axis.length);
+      predicate = emit.both(predicate, known);
+    }
+    Value pointer = getLinePointer(start);
+    int64_t offset = getBytesInLine(start);
+    if (!llvm::isInt<32>(offset))
+      pointer = emit.advance(pointer, std::exchange(offset, 0));
+    return moveIf(emit, carrier, predicate, pointer, offset, run);
+  };
+  return moveRuns(access, stored, unitAxis.value_or(0), width, moveRun);
+}
+
+SmallVector<Value> GlobalMover::move() {
+  Value inside = isWhollyInside();
+  if (matchPattern(inside, m_One()))
+    return moveInside();
+  // An edge may cut a run, unless it is known to fall between two.
+  int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
+  if (edgeWidth == width || matchPattern(inside, m_Zero()))
+    return moveAtEdge(edgeWidth);
+
+  SmallVector<Type> types(access.isStore() ? 0 : access.registers.size(),
+                          access.getElementType());
+  auto branch = scf::IfOp::create(emit, types, inside, /*addThenBlock=*/true,
+                                  /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToEnd(branch.thenBlock());
+  scf::YieldOp::create(emit, moveInside());
+  emit.setInsertionPointToEnd(branch.elseBlock());
+  scf::YieldOp::create(emit, moveAtEdge(edgeWidth));
+  return branch.getResults();
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+static void lower(const TileAccess &access) {
+  Emitter emit(access.op);
+  auto move = [&](ValueRange stored) {
+    return access.isShared() ? moveShared(emit, access, stored)
+                             : GlobalMover(emit, access, stored).move();
+  };
+  auto store = dyn_cast<StoreOp>(access.op);
+  if (!store)
+    return access.replace(emit, move({}));
+
+  Value owner = access.layout
+                    ? isFirstReplica(emit, *access.layout)
+                    : ElectOp::create(emit, store.getPerThread() ? Group::Thread
+                                                                 : Group::Role);
+  emit.when(owner, [&] { move(access.getStored(emit)); });
+  access.replace(emit, {});
+}
+
+namespace {
+struct LowerVectorCopies
+    : truchet::impl::LowerVectorCopiesBase<LowerVectorCopies> {
+  void runOnOperation() override {
+    for (Operation *op : getLoadsAndStores(getOperation())) {
+      FailureOr<TileAccess> access = TileAccess::get(op);
+      if (failed(access))
+        return signalPassFailure();
+      lower(*access);
+    }
+  }
+};
+} // namespace

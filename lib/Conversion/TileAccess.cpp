@@ -1,0 +1,161 @@
+//===- TileAccess.cpp - Where a thread loads and stores -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "TileAccess.h"
+
+#include "truchet/Target/Atoms.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace truchet;
+
+static TypedValue<ViewType> getView(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return load.getSource();
+  return cast<StoreOp>(op).getDestination();
+}
+
+static Value getData(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return load.getResult();
+  return cast<StoreOp>(op).getValue();
+}
+
+SmallVector<Operation *> truchet::getLoadsAndStores(KernelOp kernel) {
+  SmallVector<Operation *> ops;
+  kernel.walk([&](Operation *op) {
+    if (isa<LoadOp, StoreOp>(op) &&
+        getView(op).getType().getSpace() != Space::Accumulator)
+      ops.push_back(op);
+  });
+  return ops;
+}
+
+FailureOr<TileAccess> TileAccess::get(Operation *op) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(getView(op));
+  if (failed(view))
+    return failure();
+  if (view->stage)
+    return op->emitError("the stage has no index; run truchet-lower-rings");
+  auto buffer = view->root.getDefiningOp<SharedOp>();
+  if (buffer && !buffer.getOffset())
+    return op->emitError() << "'" << buffer.getName()
+                           << "' has no address; run truchet-allocate-shared";
+
+  TileAccess access{op, *view};
+  auto tile = dyn_cast<RankedTensorType>(getData(op).getType());
+  if (!tile) {
+    access.registers.emplace_back(view->numAxes, 0);
+    return access;
+  }
+  if (!tile.getEncoding())
+    return op->emitError("the tile has no layout; run truchet-infer-layouts");
+
+  TileLayout layout = TileLayout::of(tile);
+  AxisLeaves all(layout.getThreads());
+  llvm::append_range(all, layout.getValues());
+  if (!view->compose(all))
+    return op->emitError()
+           << "the tile's layout " << layout.toLayout().str()
+           << " does not compose with that of '" << view->getName()
+           << "'; give either one a layout whose extents divide the other's";
+  access.threads = *view->compose(layout.getThreads());
+  for (int64_t value : llvm::seq(layout.getNumValues()))
+    access.registers.push_back(
+        view->getPosition(layout.getValueCoordinate(value)));
+  access.layout = layout;
+  return access;
+}
+
+int64_t TileAccess::getSharedAlignment() const {
+  auto start =
+      static_cast<int64_t>(*view.root.getDefiningOp<SharedOp>().getOffset());
+  return std::gcd(std::gcd(start, int64_t(sharedChunkBytes)),
+                  view.getOriginDivisor(0) * getElementBytes());
+}
+
+SmallVector<Value> TileAccess::getStored(Emitter &emit) const {
+  if (!layout)
+    return {getData(op)};
+  return UnpackOp::create(emit, getData(op)).getElements();
+}
+
+void TileAccess::replace(Emitter &emit, ValueRange loaded) const {
+  if (!isStore()) {
+    Value result = getData(op);
+    result.replaceAllUsesWith(
+        layout ? Value(PackOp::create(emit, result.getType(), loaded))
+               : loaded.front());
+  }
+  op->erase();
+}
+
+Value truchet::isFirstReplica(Emitter &emit, const TileLayout &layout) {
+  AxisLeaves replicas;
+  for (AxisLeaf leaf : layout.getThreads())
+    replicas.push_back({leaf.extent, leaf.step == 0, 0});
+  return emit.equals(emit.evaluate(replicas, ThreadIdOp::create(emit), 1)[0],
+                     0);
+}
+
+SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
+                                 ArrayRef<AxisLeaf> threads)
+    : emit(emit), elementBytes(access.getElementBytes()) {
+  auto buffer = access.view.root.getDefiningOp<SharedOp>();
+  swizzle = getByteSwizzle(buffer.getSwizzle().value_or(0));
+  bufferAddress = emit.add(SharedBaseOp::create(emit), *buffer.getOffset());
+
+  Value origin = emit.mul(emit.getOrigin(access.view)[0], elementBytes);
+  Value thread = emit.mul(
+      emit.evaluate(threads, ThreadIdOp::create(emit), 1)[0], elementBytes);
+  // Whole periods of the origin, such as a stage's offset, stay outside the
+  // swizzle, which a loop then need not repeat.
+  int64_t period = swizzle.bits ? swizzle.getPeriod() : 1;
+  int64_t step =
+      std::gcd(period, access.view.getOriginDivisor(0) * elementBytes);
+  if (step == period) {
+    bufferAddress = emit.add(bufferAddress, origin);
+    threadBytes = thread;
+  } else {
+    threadBytes = emit.add(origin, thread);
+  }
+  for (int64_t index : llvm::seq(getSize(threads)))
+    threadBits |= evaluate(threads, index, 1)[0] * elementBytes;
+  threadBits = (threadBits | -step) & (period - 1);
+}
+
+Value SharedAddresses::getAddress(int64_t bytes) {
+  Value offset = emit.add(threadBytes, bytes);
+  if (swizzle.bits) {
+    Value row =
+        emit.createOrFold<arith::ShRUIOp>(offset, emit.constant(swizzle.shift));
+    Value flips = emit.createOrFold<arith::AndIOp>(
+        row, emit.constant(((1 << swizzle.bits) - 1) << swizzle.base));
+    offset = emit.createOrFold<arith::XOrIOp>(offset, flips);
+  }
+  return offset;
+}
+
+Value SharedAddresses::getPointer(int64_t offset) {
+  int64_t bytes = offset * elementBytes;
+  int64_t inner = swizzle.bits ? bytes & (swizzle.getPeriod() - 1) : 0;
+  int64_t added = 0, flipped = 0, outer = bytes - inner;
+  if (inner & threadBits) {
+    added = inner;
+  } else {
+    // Outside the field that the swizzle changes, the XOR is an addition.
+    int64_t field = ((1 << swizzle.bits) - 1) << swizzle.base;
+    flipped = swizzle(inner) & field;
+    outer += inner & ~field;
+  }
+  Value &pointer = pointers[{added, flipped}];
+  if (!pointer)
+    pointer = emit.getSharedPointer(emit.add(
+        bufferAddress, emit.createOrFold<arith::XOrIOp>(
+                           getAddress(added), emit.constant(flipped))));
+  return emit.advance(pointer, outer);
+}
