@@ -420,6 +420,37 @@ static nb::str report(LoadedDevice &self, const Bundle &bundle,
   return toText(report.toJSON());
 }
 
+template <typename... Parameters>
+static CUresult callWithWords(CUresult (*function)(Parameters...),
+                              llvm::ArrayRef<uint64_t> words) {
+  if (words.size() != sizeof...(Parameters))
+    raise("TypeError", "the call takes " +
+                           std::to_string(sizeof...(Parameters)) +
+                           " arguments");
+  // A cast in C's manner suits integers, enumerations and pointers alike.
+  const uint64_t *next = words.begin();
+  return std::apply(function, std::tuple{(Parameters)*next++...});
+}
+
+static void callDriver(LoadedDevice &self, const std::string &name,
+                       const std::vector<uint64_t> &words) {
+  Device &device = *self.device;
+  Device::Scope scope(device);
+  std::optional<CUresult> result;
+#define TRUCHET_TRY_CALL(call)                                                 \
+  if (name == #call)                                                           \
+    result = callWithWords(device.getDriver().call, words);
+  TRUCHET_CUDA_CALLS(TRUCHET_TRY_CALL)
+#undef TRUCHET_TRY_CALL
+  if (!result)
+    raise("ValueError", "the table of driver calls has no '" + name + "'");
+  Error error = device.check(*result, name);
+  if (device.getEmulator())
+    device.takeResults();
+  if (error)
+    raiseFailure(std::move(error));
+}
+
 void truchet::python::bindRuntime(nb::module_ module) {
   using command::HostArgument;
   nb::class_<HostArgument>(module, "Example")
@@ -449,7 +480,8 @@ void truchet::python::bindRuntime(nb::module_ module) {
                      return self.device->getEmulator() != nullptr;
                    })
       .def_ro("debug", &LoadedDevice::debug)
-      .def("report", report);
+      .def("report", report)
+      .def("call_driver", callDriver);
 
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(launcherSlots))
       .def(nb::init<const std::vector<Launcher::Declaration> &, nb::object>())

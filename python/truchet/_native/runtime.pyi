@@ -33,6 +33,9 @@ class Device:
     def report(self, bundle: Bundle, site_packages: list[str], /) -> str:
         """The JSON of `truchet report`, with the counts since the last call."""
 
+    def call_driver(self, name: str, words: Sequence[int], /) -> None:
+        """Makes one call of the driver's table, with integers and addresses, or raises."""
+
 class Launcher:
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""The probes that kit/probes.py runs, by topic, and what runs and records them."""
