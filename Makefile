@@ -14,11 +14,6 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-# Relative paths in ccache's keys let a clone in another folder reuse the objects.
-export CCACHE_BASEDIR := $(CURDIR)
-export CCACHE_NOHASHDIR := 1
-export CCACHE_SLOPPINESS := include_file_ctime,include_file_mtime,pch_defines,time_macros
-
 .PHONY: all clean demo format lint system-packages test
 .NOTPARALLEL:
 

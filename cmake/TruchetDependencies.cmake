@@ -28,5 +28,8 @@ endif()
 
 find_path(TRUCHET_CUDA_INCLUDE_DIR cuda.h REQUIRED
           HINTS ENV CUDA_HOME /usr/local/cuda ${Python_SITELIB}/nvidia/cu13
-          PATH_SUFFIXES include
+          PATH_SUFFIXES include nvidia/cu13/include
           DOC "The folder that holds NVIDIA's cuda.h")
+if(TRUCHET_CUDA_INCLUDE_DIR MATCHES "/nvidia/cu13/include/?$")
+  truchet_link_folder(TRUCHET_CUDA_INCLUDE_DIR cuda)
+endif()

@@ -1,4 +1,5 @@
 find_package(nanobind REQUIRED CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
+truchet_link_folder(NB_DIR nanobind)
 
 nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/Arguments.cpp

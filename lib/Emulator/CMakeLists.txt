@@ -46,7 +46,7 @@ target_link_libraries(TruchetEmulator PRIVATE Eigen3::Eigen)
 # The host must round each operation as the PTX does.
 target_compile_options(TruchetEmulator PRIVATE -ffp-contract=off -fno-math-errno
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-target_precompile_headers(TruchetEmulator PRIVATE
+truchet_precompile_headers(TruchetEmulator
   <llvm/Support/FormatVariadic.h> <llvm/Support/JSON.h> <cuda.h> <deque> <map>
   <mutex> <random>)
 set_source_files_properties(Machine/HostMath.cpp PROPERTIES
