@@ -231,6 +231,11 @@ static bool isWholeMode(const ResolvedView &view, ArrayRef<AxisLeaf> mode) {
          view.getOriginDivisor(mode[0].axis) == 0;
 }
 
+static bool isExtent(Value size, Value tensor, unsigned axis) {
+  auto dim = size.getDefiningOp<DimOp>();
+  return dim && dim.getTensor() == tensor && dim.getMode() == axis;
+}
+
 static LogicalResult apply(SliceOp op, ResolvedView &view) {
   SmallVector<AxisLeaves, 3> modes;
   for (auto [i, mode, offset, size, extent] :
@@ -262,7 +267,9 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
              << mode[0].extent
              << " elements; keep the slice within one such run, or make its "
                 "start and length multiples of that";
-    if (ShapedType::isDynamic(length)) {
+    if (ShapedType::isDynamic(length) &&
+        !(start == 0 && isWholeMode(view, mode) &&
+          isExtent(cast<Value>(size), view.root, mode[0].axis))) {
       if (mode[0].step != 1)
         return op.emitError() << "a slice of run-time length needs a mode that "
                                  "takes every element, but mode "
