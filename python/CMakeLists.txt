@@ -3,6 +3,7 @@ truchet_link_folder(NB_DIR nanobind)
 
 nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/Arguments.cpp
+  native/BuilderBindings.cpp
   native/CompilerBindings.cpp
   native/LayoutBindings.cpp
   native/Module.cpp

@@ -23,9 +23,11 @@ add_truchet_library(TruchetCompiler
   HostExpression.cpp
   LaunchDescription.cpp
   Program.cpp
+  ProgramBuilder.cpp
 
   USES_MLIR
   LINK
+  MLIRAsmParser
   MLIRBuiltinToLLVMIRTranslation
   MLIRBytecodeWriter
   MLIRLLVMIRTransforms

@@ -32,6 +32,7 @@ T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
   return std::forward<T>(*value);
 }
 
+void bindBuilder(nanobind::module_ module);
 void bindCompiler(nanobind::module_ module);
 void bindRuntime(nanobind::module_ module);
 void bindLayout(nanobind::module_ module);

@@ -26,6 +26,7 @@ void truchet::python::raise(const char *name, const std::string &message) {
 NB_MODULE(_native, module) {
   // Kernels are module-level objects, which Python need not free at exit.
   nb::set_leak_warnings(false);
+  bindBuilder(module.def_submodule("builder"));
   bindCompiler(module.def_submodule("compiler"));
   bindRuntime(module.def_submodule("runtime"));
   bindLayout(module.def_submodule("layout"));

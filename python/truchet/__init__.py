@@ -1,18 +1,95 @@
 """Truchet: a tile language for NVIDIA GPUs, with an emulator that checks the PTX."""
 
-from truchet import layout
+from truchet import layout, raw
 from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel, kernel
+from truchet._language.dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i16, i32, i64
+from truchet._language.functions import absolute as abs
+from truchet._language.functions import (
+    arange,
+    cdiv,
+    clamp,
+    coords,
+    exp,
+    exp2,
+    log,
+    log2,
+    rcp,
+    require,
+    rsqrt,
+    sqrt,
+    tanh,
+    where,
+    zeros,
+)
+from truchet._language.functions import device_print as print
+from truchet._language.functions import maximum as max
+from truchet._language.functions import minimum as min
+from truchet._language.schedule import Ring, Stage, grid, persistent, ring, role, turn
+from truchet._language.schedule import device_range as range
+from truchet._language.values import Scalar, Tile, full
+from truchet._language.views import Accumulator, Tensor, accumulator, copy, load, mma, shared, tile
 
 __all__ = [
+    "Accumulator",
     "CheckError",
     "CompileError",
     "CompiledKernel",
+    "DType",
     "Kernel",
+    "Ring",
+    "Scalar",
+    "Stage",
+    "Tensor",
+    "Tile",
+    "abs",
+    "accumulator",
+    "arange",
+    "bf16",
+    "cdiv",
+    "clamp",
+    "coords",
+    "copy",
+    "e4m3",
+    "e5m2",
     "emulate",
+    "exp",
+    "exp2",
+    "f16",
+    "f32",
+    "f64",
+    "full",
+    "grid",
+    "i1",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
     "kernel",
     "layout",
+    "load",
     "load_bundle",
+    "log",
+    "log2",
+    "max",
+    "min",
+    "mma",
+    "persistent",
+    "print",
+    "range",
+    "raw",
+    "rcp",
+    "require",
+    "ring",
+    "role",
+    "rsqrt",
+    "shared",
+    "sqrt",
+    "tanh",
+    "tile",
+    "turn",
+    "where",
+    "zeros",
 ]

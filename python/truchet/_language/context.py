@@ -1,0 +1,295 @@
+"""The kernel being built: its regions, its values and the making of ops."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from truchet._language.source import Position, Refusal, is_authored, position_of
+from truchet._native.builder import Attribute, Builder, Handle, Location, Op, Type
+
+MAX_OPS = 200_000
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of the kernel, of a role, of a branch or of a loop."""
+
+    kind: str
+    position: Position
+    parent: Region | None
+    op: Op
+    index: int = 0
+    role: Role | None = None
+    open: bool = True
+    hoisted: bool = False
+    """Its ops have moved to its parent."""
+    expression: object = None
+    """The state of the conditional expression that has opened it."""
+
+    def closed_scope(self) -> Region | None:
+        """The region whose end has put this one's values out of reach."""
+        if self.hoisted and self.parent:
+            return self.parent.closed_scope()
+        return None if self.open else self
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    warps: int
+    copies: int
+
+
+class Value:
+    """Something that exists only on the device."""
+
+    __slots__ = ("_handle", "_region", "_trace")
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._trace = current()
+        self._region = self._trace.region
+
+    def _use(self) -> Handle:
+        if self._trace is not _CURRENT.get():
+            raise Refusal(f"{self!r} belongs to another kernel, or to another compilation of it")
+        if not self._region.open and (scope := self._region.closed_scope()):
+            cure = "hand it over through a ring" if scope.kind == "role" else "carry it by name"
+            raise Refusal(
+                f"{self!r} is used outside the {scope.kind} that made it; {cure}",
+                (scope.position, f"the {scope.kind} is here"),
+            )
+        return self._handle
+
+
+Operand = Value | Handle | Sequence[Value | Handle]
+
+
+class Trace:
+    """One run of a kernel's function."""
+
+    region: Region
+
+    def __init__(self, base: FrameType, definition: Position) -> None:
+        self.builder = Builder()
+        self.definition = definition
+        self.epoch = 0
+        """Counts the region boundaries passed."""
+        self.atoms: dict[object, int] = {}
+        """Numbers the integers that are no linear function of others."""
+        self.grid: Position | None = None
+        self.name_hint: str | None = None
+        self.dropped: dict[tuple[CodeType, str], Refusal] = {}
+        """Why device control flow has unbound a function's name."""
+        self._base = base
+        self._ops = 0
+        self._names: set[str] = set()
+        self._types: dict[tuple[str, tuple[int, ...]], Type] = {}
+        self._locations: dict[tuple[int, int, Location | None], tuple[Location, CodeType]] = {}
+
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def _authored_frames(self) -> list[FrameType]:
+        frames = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame is not self._base:
+            if is_authored(frame.f_code.co_filename):
+                frames.append(frame)
+            frame = frame.f_back
+        return frames
+
+    def position(self) -> Position:
+        frames = self._authored_frames()
+        return position_of(frames[0].f_code, frames[0].f_lasti) if frames else self.definition
+
+    def location(self) -> Location:
+        """The author's innermost frame, and the calls that led to it."""
+        location = None
+        for frame in reversed(self._authored_frames()):
+            key = (id(frame.f_code), frame.f_lasti, location)
+            if key not in self._locations:
+                position = position_of(frame.f_code, frame.f_lasti)
+                # The entry keeps the code alive, and with it the meaning of its id.
+                self._locations[key] = (self._locate(position, location), frame.f_code)
+            location = self._locations[key][0]
+        return location or self._locate(self.definition, None)
+
+    def _locate(self, position: Position, caller: Location | None) -> Location:
+        file, line, column = position
+        return self.builder.location(os.fsencode(file), line, column, caller)
+
+    def type(self, name: str, shape: tuple[int, ...] = ()) -> Type:
+        """A type as MLIR names it, or with a shape, a tile of such elements."""
+        key = (name, shape)
+        if key not in self._types:
+            builder = self.builder
+            made = builder.tile_type(shape, self.type(name)) if shape else builder.type(name)
+            self._types[key] = made
+        return self._types[key]
+
+    def enum(self, kind: str, name: str) -> Attribute:
+        return self.builder.enum(kind, name)
+
+    def create(
+        self,
+        op: str,
+        operands: Sequence[Operand] = (),
+        results: Sequence[Type] | None = None,
+        attributes: dict[str, object] | None = None,
+        regions: Sequence[Sequence[Type]] = (),
+    ) -> tuple[Op, list[Handle]]:
+        """Attributes that are None or False are left out. Absent result types are inferred."""
+        self._ops += 1
+        if self._ops > MAX_OPS:
+            raise Refusal(
+                f"the kernel has more than {MAX_OPS} operations; a loop with constant bounds is "
+                "unrolled, so use tr.range for a long one"
+            )
+        groups = [
+            [_handle(item) for item in group]
+            if isinstance(group, list | tuple)
+            else [_handle(group)]
+            for group in operands
+        ]
+        return self.builder.create(op, self.location(), groups, results, attributes or {}, regions)
+
+    def enter(self, kind: str, op: Op, index: int = 0, role: Role | None = None) -> Region:
+        role = role or self.region.role
+        self.region = Region(kind, self.position(), self.region, op, index, role)
+        self.resume()
+        return self.region
+
+    def leave(self, region: Region) -> None:
+        self.expect(region)
+        assert region.parent
+        region.open = False
+        self.region = region.parent
+        self.resume()
+
+    def expect(self, region: Region) -> None:
+        if self.region is not region:
+            raise Refusal(
+                f"a run-time {self.region.kind} was left by an exception, which the device "
+                "cannot do",
+                (self.region.position, f"the {self.region.kind} is here"),
+            )
+
+    def resume(self) -> None:
+        self.epoch += 1
+        self.builder.insert_at_end(self.region.op, self.region.index)
+
+    @contextlib.contextmanager
+    def revisit(self, region: Region, before: Op | None = None) -> Iterator[None]:
+        """Adds ops to a region that is no longer the current one."""
+        saved = self.region, region.open
+        self.region, region.open = region, True
+        self.resume()
+        if before:
+            self.builder.insert_before(before)
+        try:
+            yield
+        finally:
+            self.region, region.open = saved
+            self.resume()
+
+    def role(self, what: str) -> Role:
+        if not self.region.role:
+            raise Refusal(f"{what} needs threads to run on; put it under `with tr.role(...)`")
+        return self.region.role
+
+    def declare(self, what: str) -> None:
+        if self.region.parent:
+            raise Refusal(
+                f"{what} belongs to the whole kernel; move it out of the {self.region.kind}",
+                (self.region.position, f"the {self.region.kind} is here"),
+            )
+
+    def take_name(self, default: str) -> str:
+        """A name of its own for storage: that of the variable it is assigned to, if known."""
+        stem, self.name_hint = self.name_hint or default, None
+        name, count = stem, 1
+        while name in self._names:
+            count += 1
+            name = f"{stem}{count}"
+        self._names.add(name)
+        return name
+
+
+_CURRENT: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def _handle(item: Any) -> Handle:
+    return item._use() if isinstance(item, Value) else item
+
+
+def active() -> Trace | None:
+    return _CURRENT.get()
+
+
+def current() -> Trace:
+    trace = _CURRENT.get()
+    if trace is None:
+        raise RuntimeError("the language works only inside a function decorated with @tr.kernel")
+    return trace
+
+
+def emit(op: str, /, *operands: Operand, **attributes: object) -> None:
+    """Makes an op without results."""
+    current().create(op, operands, (), attributes)
+
+
+def compute(op: str, /, *operands: Operand, to: Type | None = None, **attributes: object) -> Handle:
+    """Makes an op with one result, whose type is `to` or else inferred."""
+    return current().create(op, operands, to and (to,), attributes)[1][0]
+
+
+def show(thing: object) -> str:
+    """A short account of anything, for a message."""
+    if thing is None or isinstance(thing, Value | int | float | str):
+        text = repr(thing)
+        return text if len(text) <= 60 else text[:57] + "..."
+    if isinstance(thing, tuple | list):
+        return f"a {type(thing).__name__} of {len(thing)}"
+    return f"a value of type {type(thing).__name__}"
+
+
+def static_int(number: Any, what: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    """Checks an integer that must be known at compile time."""
+    if isinstance(number, Value) or not hasattr(number, "__index__"):
+        raise Refusal(f"{what} must be a compile-time integer, not {show(number)}")
+    value = operator.index(number)
+    if not least <= value <= most:
+        bound = f"at least {least}" if value < least else f"at most {most}"
+        raise Refusal(f"{what} must be {bound}, not {value}")
+    return value
+
+
+def static_shape(shape: Any) -> tuple[int, ...]:
+    extents = shape if isinstance(shape, tuple | list) else (shape,)
+    checked = tuple(static_int(extent, "an extent", 1) for extent in extents)
+    size = 1
+    for extent in checked:
+        size *= extent
+    if size >= 2**31:
+        raise Refusal(f"the shape {list(checked)} has {size} elements, which no CTA can hold")
+    return checked
+
+
+def text(string: object, what: str) -> str:
+    if not isinstance(string, str):
+        raise Refusal(f"{what} must be a string, not {show(string)}")
+    return string.encode(errors="backslashreplace").decode()

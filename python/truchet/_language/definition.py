@@ -1,0 +1,91 @@
+"""Finds the syntax tree of a function."""
+
+import ast
+import functools
+import linecache
+import os
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+
+from truchet._language import names
+from truchet._language.source import IMPORTED_AT, Refusal
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def _first_line(node: ast.AST) -> int:
+    return getattr((getattr(node, "decorator_list", None) or [node])[0], "lineno", 0)
+
+
+def _definitions(node: ast.AST, line: int, owner: str = "") -> Iterator[tuple[names.Function, str]]:
+    """The functions that start on a line, outermost first, each with the class that it is in."""
+    for child in ast.iter_child_nodes(node):
+        first = _first_line(child)
+        if first <= line <= getattr(child, "end_lineno", line):
+            if first == line and isinstance(child, ast.FunctionDef | ast.Lambda):
+                yield child, owner
+            inner = child.name if isinstance(child, ast.ClassDef) else owner
+            yield from _definitions(child, line, inner)
+
+
+def _defines(node: names.Function, code: CodeType) -> bool:
+    if not isinstance(node, ast.Lambda):
+        return node.name == code.co_name
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    return code.co_name == "<lambda>" and all(start <= a and b <= end for a, b in spans)
+
+
+@functools.lru_cache(maxsize=32)
+def _statements(source: str) -> list[tuple[int, int]]:
+    """The lines that each of a file's statements spans, so that one can be parsed alone."""
+    spans: list[tuple[int, int]] = []
+    for node in ast.parse(source).body:
+        first = _first_line(node)
+        if spans and spans[-1][1] >= first:
+            first = spans.pop()[0]
+        spans.append((first, node.end_lineno or first))
+    return spans
+
+
+def _is_stale(function: FunctionType, source: str) -> bool:
+    code = function.__code__
+    # Only a file that may have changed is compared, since an import hook may have changed the code.
+    if not os.path.isfile(code.co_filename) or os.path.getmtime(code.co_filename) < IMPORTED_AT:
+        return False
+    try:
+        module = compile(source, code.co_filename, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return True
+    hooked = any(name.startswith("@") for name in function.__globals__)
+    return not hooked and code not in nested_code(module)
+
+
+def find_definition(function: FunctionType) -> tuple[names.Function, str] | None:
+    """A fresh tree, and the name of the class that the function is in, if it has a source."""
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    source, line = "".join(lines), code.co_firstlineno
+    if lines and _is_stale(function, source):
+        raise Refusal(f"the file has changed since {code.co_name} was defined; import it again")
+    try:
+        spans = [(first, last) for first, last in _statements(source) if first <= line <= last]
+    except SyntaxError:
+        return None
+    for first, last in spans:
+        tree = ast.parse("\n" * (first - 1) + "".join(lines[first - 1 : last]))
+        for node, owner in reversed(list(_definitions(tree, line))):
+            if _defines(node, code):
+                return node, owner
+    return None

@@ -1,0 +1,53 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from truchet._language.context import show
+from truchet._language.source import Refusal
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    """An element type. Calling it converts: `tr.i32(0)` is a run-time scalar."""
+
+    name: str
+    bits: int
+    is_float: bool
+    _mlir: str
+
+    def __call__(self, value: Any) -> Any:
+        from truchet._language.values import convert
+
+        return convert(value, self)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def _range(self) -> tuple[int, int]:
+        half = 1 << self.bits - 1
+        return (0, 1) if self.bits == 1 else (-half, half - 1)
+
+
+i1 = DType("i1", 1, False, "i1")
+i8 = DType("i8", 8, False, "i8")
+i16 = DType("i16", 16, False, "i16")
+i32 = DType("i32", 32, False, "i32")
+i64 = DType("i64", 64, False, "i64")
+e4m3 = DType("e4m3", 8, True, "f8E4M3FN")
+e5m2 = DType("e5m2", 8, True, "f8E5M2")
+f16 = DType("f16", 16, True, "f16")
+bf16 = DType("bf16", 16, True, "bf16")
+f32 = DType("f32", 32, True, "f32")
+f64 = DType("f64", 64, True, "f64")
+
+BY_NAME = {d.name: d for d in (i1, i8, i16, i32, i64, e4m3, e5m2, f16, bf16, f32, f64)}
+
+
+def check_dtype(dtype: object) -> DType:
+    if not isinstance(dtype, DType):
+        raise Refusal(f"expected an element type such as tr.f32, not {show(dtype)}")
+    return dtype

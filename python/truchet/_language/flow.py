@@ -1,0 +1,455 @@
+"""Device control flow. Rewritten functions call this module; `rewrite` shows how.
+
+Each construct looks at its condition or its iterable. If that is a Python value, it stays out of
+the way. Otherwise it opens a region, has Python run each body once, and afterwards hands the
+function the new values of the names that the statement assigns.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from truchet._language import carry
+from truchet._language.context import Region, active, current, emit, text
+from truchet._language.dtypes import i1, i32
+from truchet._language.facts import Facts
+from truchet._language.functions import cdiv, require
+from truchet._language.schedule import DeviceIterable
+from truchet._language.snapshot import MISSING, Guard, same
+from truchet._language.source import Refusal
+from truchet._language.values import (
+    Held,
+    Numeric,
+    Scalar,
+    convert,
+    expand,
+    is_number,
+    select,
+    type_of,
+    wrap,
+)
+from truchet._language.views import integer
+from truchet._native.builder import Op
+
+UNBOUND = MISSING
+"""In the place of a name's value, has the function delete the name."""
+
+
+class Names(NamedTuple):
+    """Of one statement."""
+
+    assigned: tuple[str, ...]
+    exposed: tuple[str, ...]
+    """Those that a trip of a loop may read before it assigns them."""
+    mentioned: tuple[str, ...]
+
+
+def _condition(value: Any) -> Held | bool:
+    if not isinstance(value, Numeric):
+        return bool(value)
+    if value.shape:
+        value.__bool__()
+    return convert(value, i1)
+
+
+def _terminate(region: Region) -> None:
+    with current().revisit(region):
+        emit("scf.yield")
+
+
+def _open_if(condition: Held) -> Op:
+    return current().create("scf.if", [condition], (), None, [[], []])[0]
+
+
+class _Statement:
+    """What `if`, `for` and `while` share."""
+
+    device = False
+    kind = "loop"
+    _region: Region
+
+    def __init__(self, names: tuple[tuple[str, ...], ...]) -> None:
+        self._sets = names
+
+    def _begin(self, frame: FrameType) -> None:
+        self.device = True
+        self._frame = frame
+        self._names = Names(*self._sets)
+        self._position = current().position()
+        self._before = self._read()
+
+    def _read(self) -> dict[str, Any]:
+        scope = self._frame.f_locals
+        return {name: scope.get(name, UNBOUND) for name in self._names.assigned}
+
+    def _watch(self, carried: dict[str, Any]) -> None:
+        self._guard = Guard(self._frame, self._names.mentioned, self._before, carried)
+
+    def _check_unchanged(self) -> None:
+        current().expect(self._region)
+        self._guard.check(self.kind)
+
+    def _drop(self, name: str, reason: str) -> object:
+        note = (self._position, f"the {self.kind} is here")
+        current().dropped[self._frame.f_code, name] = Refusal(reason, note)
+        return UNBOUND
+
+
+class If(_Statement):
+    kind = "branch"
+
+    def __init__(self, test: Any, names: tuple[tuple[str, ...], ...]) -> None:
+        super().__init__(names)
+        condition = _condition(test)
+        self.then = condition is not False
+        self.otherwise = condition is not True
+        if isinstance(condition, Held):
+            self._begin(sys._getframe(1))
+            self._watch({})
+            self._condition = condition
+            self._op = _open_if(condition)
+            self._region = current().enter(self.kind, self._op)
+
+    def switch(self) -> tuple[Any, ...]:
+        trace = current()
+        self._check_unchanged()
+        self._first = self._region, self._read()
+        trace.leave(self._region)
+        self._region = trace.enter(self.kind, self._op, 1)
+        return tuple(self._before.values())
+
+    def close(self) -> tuple[Any, ...]:
+        trace = current()
+        self._check_unchanged()
+        (first, yes), second, no = self._first, self._region, self._read()
+        values = []
+        trace.leave(second)
+        choice = _Choice(self._condition, self._op, first, second, speculate=False)
+        for name in self._names.assigned:
+            if yes[name] is no[name]:
+                values.append(yes[name])
+            elif not (_is_set(yes[name], first) and _is_set(no[name], second)):
+                reason = f"'{name}' is assigned on only one path of a run-time branch"
+                values.append(self._drop(name, reason + "; give it a value before the branch"))
+            else:
+                try:
+                    values.append(choice.merge(yes[name], no[name]))
+                except carry.Mismatch as mismatch:
+                    reason = mismatch.describe(name, "on one path", "on the other")
+                    values.append(self._drop(name, reason))
+        choice.finish()
+        return tuple(values)
+
+
+def _is_set(thing: object, region: Region | None = None) -> bool:
+    """Whether a name holds something that can be used at the end of a region, or else here."""
+    if thing is UNBOUND:
+        return False
+    if region is None or region.hoisted:
+        return carry.is_reachable(thing)
+    with current().revisit(region):
+        return carry.is_reachable(thing)
+
+
+class _Choice:
+    """Joins the two paths of a branch: by selects if they only compute, where that is asked."""
+
+    def __init__(
+        self, condition: Held, op: Op, first: Region, second: Region, speculate: bool
+    ) -> None:
+        trace = current()
+        self._condition, self._op, self._regions = condition, op, (first, second)
+        self.hoisted = (speculate or not trace.region.role) and trace.builder.speculate(op)
+        first.hoisted = second.hoisted = self.hoisted
+        if not self.hoisted:
+            trace.role("a run-time branch that does more than choose between scalars")
+
+    def merge(self, yes: Any, no: Any) -> Any:
+        if not self.hoisted:
+            return carry.join(self._op, (self._regions[0], yes), (self._regions[1], no))
+        return carry.map_leaves(self._select, yes, no)
+
+    def _select(self, path: str, yes: Any, no: Any) -> Any:
+        if same(yes, no):
+            return yes
+        carry.common_type(path, yes, no)
+        # A launch that fails tr.require can then say which part of a conjunction failed.
+        if getattr(yes, "dtype", None) is i1 and no is self._condition:
+            return no & yes
+        if getattr(no, "dtype", None) is i1 and yes is self._condition:
+            return yes | no
+        return select(
+            self._condition, *(x._read() if isinstance(x, Numeric) else x for x in (yes, no))
+        )
+
+    def finish(self) -> None:
+        if not self.hoisted:
+            for region in self._regions:
+                _terminate(region)
+
+
+class _Loop(_Statement):
+    _op: Op
+
+    def _prepare(self, frame: FrameType) -> None:
+        """Before the op is made."""
+        current().role("a run-time loop")
+        self._begin(frame)
+        self._carried = {
+            name: carry.Carried(self._before[name])
+            for name in self._names.exposed
+            if _is_set(self._before[name])
+        }
+
+    def begin_trip(self) -> tuple[Any, ...]:
+        values = self._before | {name: it.begin_trip() for name, it in self._carried.items()}
+        self._watch(values)
+        return tuple(values.values())
+
+    def close(self) -> tuple[Any, ...]:
+        trace = current()
+        self._check_unchanged()
+        final = self._read()
+        for name, carried in self._carried.items():
+            if final[name] is UNBOUND:
+                reason = Refusal(f"'{name}' is read by the next trip, so it cannot be deleted")
+                raise trace.dropped.get((self._frame.f_code, name), reason)
+            try:
+                carried.end_trip(final[name])
+            except carry.Mismatch as mismatch:
+                raise Refusal(mismatch.describe(name, "before the loop", "after a trip")) from None
+        trace.leave(self._region)
+        values = tuple(self._after(name, self._before[name], final[name]) for name in final)
+        _terminate(self._region)
+        return values
+
+    def _after(self, name: str, before: Any, final: Any) -> Any:
+        if name in self._carried:
+            return self._carried[name].after()
+        if before is final:
+            return before
+        if not (_is_set(before) and _is_set(final, self._region)):
+            reason = f"'{name}' is assigned only inside a run-time loop, which may make no trip"
+            return self._drop(name, reason + "; give it a value before the loop")
+        try:
+            return carry.join(self._op, (None, before), (self._region, final))
+        except carry.Mismatch as mismatch:
+            return self._drop(name, mismatch.describe(name, "before the loop", "after a trip"))
+
+
+class For(_Loop):
+    items: Iterable[Any]
+
+    def __init__(self, iterable: Any, names: tuple[tuple[str, ...], ...]) -> None:
+        super().__init__(names)
+        if not isinstance(iterable, DeviceIterable):
+            self.items = iterable
+            return
+        self._prepare(sys._getframe(1))
+        start, stop, step = iterable._bounds()
+        first, last = expand(start, i32, ())._facts, expand(stop, i32, ())._facts
+        if expand(step, i32, ())._facts.low >= 0:
+            counter = self._open(start, stop, step, first.low, last.high - 1)
+        else:
+            # `scf.for` only counts upwards.
+            trips = start - stop if same(step, -1) else cdiv(stop - start, step)
+            counter = start + self._open(0, trips, 1, 0, 2**31 - 2) * step
+            if isinstance(step, int):
+                low, high = last.low + 1, first.high
+                counter._facts = counter._facts._replace(low=min(low, high), high=high)
+        self.items = (iterable._item(counter),)
+
+    def _open(self, start: Any, stop: Any, step: Any, low: int, high: int) -> Held:
+        trace = current()
+        bounds = [expand(bound, i32, ()) for bound in (start, stop, step)]
+        self._op, _ = trace.create("scf.for", bounds, (), None, [[type_of(i32)]])
+        self._region = trace.enter(self.kind, self._op)
+        (counter,) = trace.builder.region_arguments(self._op, 0)
+        return wrap(counter, i32, (), Facts.between(low, max(low, high)))
+
+
+class Enumerated(DeviceIterable):
+    def __init__(self, iterable: DeviceIterable, start: Any) -> None:
+        self._iterable, self._start = iterable, integer(start, "the start of enumerate")
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        self._count = carry.Variable((i32, ()))
+        self._count.set(self._start)
+        return self._iterable._bounds()
+
+    def _item(self, counter: Held) -> Any:
+        count: Any = self._count.get()
+        self._count.set(count + 1)
+        return count, self._iterable._item(counter)
+
+
+class While(_Loop):
+    """The test runs once before the loop, and then at the end of each trip."""
+
+    _going: carry.Variable
+
+    def test(self, value: Any) -> bool:
+        condition = _condition(value)
+        if self.device:
+            self._going.set(condition)
+            return False
+        if isinstance(condition, bool):
+            return condition
+        trace = current()
+        self._prepare(sys._getframe(1))
+        self._going = carry.Variable((i1, ()))
+        self._going.set(condition)
+        self._op, _ = trace.create("scf.while", (), (), None, [[], []])
+        head = trace.enter(self.kind, self._op)
+        emit("scf.condition", self._going.get())
+        trace.leave(head)
+        self._region = trace.enter(self.kind, self._op, 1)
+        return True
+
+
+def jump(keyword: str, *enclosing: _Statement) -> None:
+    """Runs before a `break`, `continue`, `return` or `yield` that leaves these statements."""
+    for statement in enclosing:
+        if statement.device:
+            cure = "put the rest under an if"
+            if keyword == "break":
+                cure = "use a while loop with a flag"
+            raise Refusal(
+                f"`{keyword}` cannot leave a run-time {statement.kind}; {cure}",
+                (statement._position, f"the {statement.kind} is here"),
+            )
+
+
+# Expressions. A run-time one keeps its state on the region that it opens, under its site and frame.
+
+
+Site = tuple[int, tuple[str, ...]]
+"""A number of its own, and the names that the conditional operands mention."""
+
+
+class _Expression(NamedTuple):
+    site: Site
+    frame: FrameType
+    guard: Guard
+    test: Any
+    condition: Held
+    op: Op
+    first: Region | None = None
+    yes: Any = None
+
+
+def _open(test: Any, site: Site, frame: FrameType, path: int) -> None:
+    condition = _condition(test)
+    assert isinstance(condition, Held)
+    op = _open_if(condition)
+    trace = current()
+    state = _Expression(site, frame, Guard(frame, site[1], {}, {}), test, condition, op)
+    trace.enter("branch", op, path).expression = state
+
+
+def _pending(site: Site, frame: FrameType) -> _Expression | None:
+    trace = active()
+    state = trace and trace.region.expression
+    if not isinstance(state, _Expression) or state[:2] != (site, frame):
+        return None
+    state.guard.check("branch")
+    return state
+
+
+def _choose(state: _Expression, first: Region, yes: Any, second: Region, no: Any) -> Any:
+    scalars = all(isinstance(x, Scalar) or is_number(x) for x in (yes, no))
+    choice = _Choice(state.condition, state.op, first, second, speculate=scalars)
+    try:
+        result = choice.merge(yes, no)
+    except carry.Mismatch as mismatch:
+        raise Refusal(mismatch.describe(None, "on one path", "on the other")) from None
+    choice.finish()
+    return result
+
+
+def _other_path(state: _Expression, path: int) -> Region:
+    trace = current()
+    trace.leave(trace.region)
+    return trace.enter("branch", state.op, path)
+
+
+def left(test: Any, site: Site, is_and: bool) -> Any:
+    """`a and b` is `right(left(a) and b)`, and so for `or`."""
+    if not isinstance(test, Numeric):
+        return test
+    _open(test, site, sys._getframe(1), 0 if is_and else 1)
+    return is_and
+
+
+def right(value: Any, site: Site, is_and: bool) -> Any:
+    state = _pending(site, sys._getframe(1))
+    if state is None:
+        return value
+    trace = current()
+    taken, skipped = trace.region, _other_path(state, 1 if is_and else 0)
+    trace.leave(skipped)
+    if is_and:
+        return _choose(state, taken, value, skipped, state.test)
+    return _choose(state, skipped, state.test, taken, value)
+
+
+def then(test: Any, site: Site) -> bool:
+    """`x if c else y` is `chosen(otherwise(then(c) and [x]) or [y])`."""
+    if not isinstance(test, Numeric):
+        return bool(test)
+    _open(test, site, sys._getframe(1), 0)
+    return True
+
+
+def otherwise(boxed: Any, site: Site) -> Any:
+    state = _pending(site, sys._getframe(1))
+    if state is None:
+        return boxed
+    first = current().region
+    _other_path(state, 1).expression = state._replace(first=first, yes=boxed[0])
+    return False
+
+
+def chosen(boxed: list[Any], site: Site) -> Any:
+    state = _pending(site, sys._getframe(1))
+    if state is None:
+        return boxed[0]
+    trace = current()
+    second = trace.region
+    trace.leave(second)
+    assert state.first
+    return _choose(state, state.first, state.yes, second, boxed[0])
+
+
+def truth(value: Any) -> Any:
+    """An operand of `and` or `or` whose result serves only as a condition."""
+    return _condition(value) if isinstance(value, Numeric) else bool(value)
+
+
+def negate(value: Any) -> Any:
+    condition = _condition(value)
+    return not condition if isinstance(condition, bool) else ~condition
+
+
+def chain(a: Any, b: Any, compare: Callable[[Any, Any], Any], *rest: Callable[..., Any]) -> Any:
+    """`a < b < c`. The rest alternates between the making of an operand and a comparison."""
+    result = compare(a, b)
+    if not rest:
+        return result
+    site = (0, ("rest",))
+    return right(left(result, site, True) and chain(b, rest[0](), *rest[1:]), site, True)
+
+
+def holds(test: Any, message: Callable[[], object]) -> bool:
+    """For `assert`: leaves a run-time condition to the device, or outside roles to the host."""
+    if not isinstance(test, Numeric):
+        return bool(test)
+    condition, words = convert(test, i1), text(str(message()), "a message")
+    if current().region.role:
+        emit("truchet.assert", condition, message=words)
+    else:
+        require(condition, words)
+    return True

@@ -1,0 +1,213 @@
+"""Elementwise functions, ways to make tiles, and debugging aids.
+
+Given only Python numbers, the arithmetic ones give a Python number.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from truchet._language.context import Value, compute, current, emit, show, static_shape, text
+from truchet._language.dtypes import DType, f32, f64, i1, i32
+from truchet._language.facts import Facts
+from truchet._language.source import Refusal
+from truchet._language.values import (
+    Held,
+    Numeric,
+    apply,
+    binary,
+    check_arithmetic,
+    constant,
+    convert,
+    fastmath,
+    full,
+    is_number,
+    natural_dtype,
+    operand,
+    select,
+    type_of,
+    wrap,
+)
+
+# The Taylor series of tanh(x) / x in x * x, which is exact to f32 below 0.5.
+_TANH = (-929569 / 638512875, 21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3)
+
+
+def zeros(shape: Any, dtype: DType = f32) -> Any:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def arange(extent: int) -> Any:
+    """The tile 0, 1, ..., extent - 1, in i32."""
+    shape = static_shape((extent,))
+    if shape == (1,):
+        return constant(0, i32, shape)
+    current().role("a tile")
+    handle = compute("truchet.iota", to=type_of(i32, shape))
+    return wrap(handle, i32, shape, Facts.between(0, shape[0] - 1))
+
+
+def coords(like: Any) -> tuple[Any, ...]:
+    """For a shape, or anything that has one: a tile of indices for each axis.
+
+    Each has size one along the other axes, and so broadcasts to the shape.
+    """
+    shape = static_shape(getattr(like, "shape", like))
+    return tuple(
+        arange(extent).reshape([extent if other == axis else 1 for other in range(len(shape))])
+        for axis, extent in enumerate(shape)
+    )
+
+
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    """Selects: the value not chosen has no effect, even if it is NaN."""
+    mask, yes, no = operand(condition), operand(yes), operand(no)
+    if not any(isinstance(x, Held) for x in (mask, yes, no)):
+        return yes if mask else no
+    if isinstance(mask, Held) and mask.dtype is not i1:
+        raise Refusal(f"the condition of tr.where is {mask!r}; compare it with something")
+    return select(convert(mask, i1), yes, no)
+
+
+def _extreme(name: str, choose: Callable[[Any, Any], Any], values: tuple[Any, ...]) -> Any:
+    if len(values) < 2:
+        raise Refusal(f"tr.{name} needs two or more values; x.{name}(axis) reduces a tile")
+    return functools.reduce(
+        lambda a, b: choose(a, b) if is_number(a) and is_number(b) else binary(name, a, b), values
+    )
+
+
+def maximum(*values: Any) -> Any:
+    """The elementwise maximum, which keeps NaN."""
+    return _extreme("max", max, values)
+
+
+def minimum(*values: Any) -> Any:
+    """The elementwise minimum, which keeps NaN."""
+    return _extreme("min", min, values)
+
+
+def absolute(x: Any) -> Any:
+    """The elementwise magnitude."""
+    return abs(operand(x))
+
+
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    """`min(max(x, low), high)`."""
+    return minimum(maximum(x, low), high)
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """Integer division, rounding up."""
+    return -(-a // b) if is_number(a) and is_number(b) else binary("cdiv", a, b)
+
+
+def _real(name: str, value: Any, exact: Callable[[float], float], rule: Any) -> Any:
+    """Applies `rule`, in f32 if the argument is narrower."""
+    x = operand(value)
+    if not isinstance(x, Held):
+        return exact(x)
+    if not x.dtype.is_float:
+        raise Refusal(f"tr.{name} needs floats, not {x.dtype}; convert with .to(tr.f32)")
+    check_arithmetic(name, x.dtype)
+    if x.dtype is not f64:
+        return rule(x.to(f32)).to(x.dtype)
+    if name not in ("rcp", "sqrt", "rsqrt"):
+        raise Refusal(f"tr.{name} has no f64 form; convert with .to(tr.f32)")
+    return rule(x)
+
+
+def _math(op: str, precise: bool, *operands: Held) -> Held:
+    dtype = operands[0].dtype
+    flags = None if precise or dtype is f64 else fastmath("afn")
+    return apply(op, dtype, *operands, fastmath=flags)
+
+
+def exp2(x: Any, *, precise: bool = False) -> Any:
+    """2 to the power x."""
+    return _real("exp2", x, math.exp2, lambda x: _math("math.exp2", precise, x))
+
+
+def log2(x: Any, *, precise: bool = False) -> Any:
+    """The logarithm to base 2."""
+    return _real("log2", x, math.log2, lambda x: _math("math.log2", precise, x))
+
+
+def exp(x: Any, *, precise: bool = False) -> Any:
+    """e to the power x, through exp2."""
+    return _real("exp", x, math.exp, lambda x: exp2(x * math.log2(math.e), precise=precise))
+
+
+def log(x: Any, *, precise: bool = False) -> Any:
+    """The natural logarithm, through log2."""
+    return _real("log", x, math.log, lambda x: log2(x, precise=precise) * math.log(2))
+
+
+def rcp(x: Any, *, precise: bool = False) -> Any:
+    """1 / x."""
+
+    def rule(x: Held) -> Held:
+        return _math("arith.divf", precise, constant(1, x.dtype, x.shape), x)
+
+    return _real("rcp", x, lambda x: 1 / x, rule)
+
+
+def sqrt(x: Any, *, precise: bool = False) -> Any:
+    """The square root."""
+    return _real("sqrt", x, math.sqrt, lambda x: _math("math.sqrt", precise, x))
+
+
+def rsqrt(x: Any, *, precise: bool = False) -> Any:
+    """1 / sqrt(x)."""
+
+    def rule(x: Held) -> Any:
+        if precise or x.dtype is f64:
+            return 1 / sqrt(x, precise=True)
+        return _math("math.rsqrt", False, x)
+
+    return _real("rsqrt", x, lambda x: 1 / math.sqrt(x), rule)
+
+
+def tanh(x: Any, *, precise: bool = False) -> Any:
+    """The hyperbolic tangent. The hardware's is good to about 11 bits."""
+    rule = _precise_tanh if precise else lambda x: _math("math.tanh", False, x)
+    return _real("tanh", x, math.tanh, rule)
+
+
+def _precise_tanh(x: Held) -> Any:
+    size, square = abs(x), x * x
+    series: Any = _TANH[0]
+    for coefficient in (*_TANH[1:], 1):
+        series = series * square + coefficient
+    large = 1 - 2 * rcp(exp2(size * (2 * math.log2(math.e))) + 1)
+    return where(size < 0.5, x * series, where(x < 0, -large, large))
+
+
+def device_print(*items: Any) -> None:
+    """Prints from the device, in a debug build: the strings, then the scalars or one tile."""
+    current().role("tr.print")
+    for item in items:
+        if isinstance(item, Value) and not isinstance(item, Numeric):
+            raise Refusal(f"cannot print {item!r}; read a view with tr.load")
+    values = [operand(item) for item in items if isinstance(item, Numeric) or is_number(item)]
+    words = [str(item) for item in items if not (isinstance(item, Numeric) or is_number(item))]
+    if any(isinstance(x, Held) and x.shape for x in values):
+        words = [str(item) for item in items if not isinstance(item, Numeric)]
+        values = [x for x in values if isinstance(x, Held)]
+    held = [x if isinstance(x, Held) else constant(x, natural_dtype(x)) for x in values]
+    emit("truchet.print", held, label=text(" ".join(words), "a label"))
+
+
+def require(condition: Any, message: str) -> None:
+    """Refuses a launch, or if it is known already the compilation, unless the condition holds."""
+    message = text(message, "the message of tr.require")
+    if not isinstance(condition, Value):
+        if not condition:
+            raise Refusal(message)
+        return
+    current().declare("tr.require")
+    if not isinstance(condition, Held) or condition.shape or condition.dtype is not i1:
+        raise Refusal(f"tr.require needs a comparison, not {show(condition)}")
+    emit("truchet.require", condition, message=message)

@@ -1,0 +1,67 @@
+"""Whose code a frame runs, and messages that point into the author's."""
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Iterable
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+IMPORTED_AT = time.time()
+
+_LANGUAGE = os.path.dirname(__file__) + os.sep
+_RAW = os.path.join(os.path.dirname(os.path.dirname(__file__)), "raw.py")
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_NUMERICS = tuple(
+    f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "ml_dtypes")
+)
+
+
+class Refusal(Exception):
+    """The language does not allow something. Its traceback says where."""
+
+    def __init__(self, message: str, *notes: "tuple[Position, str]") -> None:
+        super().__init__(message)
+        self.notes = notes
+
+
+class Position(NamedTuple):
+    file: str
+    line: int
+    column: int
+    """In bytes, from one."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@functools.cache
+def is_authored(file: str) -> bool:
+    """Whether a file holds kernel code, as opposed to the language or Python's libraries."""
+    if file.startswith((_LANGUAGE, "<frozen ")) or file == _RAW:
+        return False
+    if "-packages" + os.sep in file:
+        return not any(library in file for library in _NUMERICS)
+    return not file.startswith(_STANDARD)
+
+
+def position_of(code: CodeType, instruction: int) -> Position:
+    positions = itertools.islice(code.co_positions(), max(instruction, 0) // 2, None)
+    line, _, column, _ = next(positions)
+    return Position(code.co_filename, line or code.co_firstlineno, (column or 0) + 1)
+
+
+def innermost_authored(frame: FrameType) -> FrameType:
+    while frame.f_back and not is_authored(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def describe(stack: list[Position], message: str, notes: Iterable[tuple[Position, str]]) -> str:
+    """The finished text of an error. `stack` starts with the innermost frame."""
+    lines = [f"{stack[0]}: error: {message}"]
+    # A recursion that ran away repeats a few calls hundreds of times.
+    lines += [f"{caller}: note: called from here" for caller in dict.fromkeys(stack[1:])]
+    lines += [f"{position}: note: {note}" for position, note in notes]
+    return "\n".join(lines)

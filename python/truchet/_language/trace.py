@@ -1,0 +1,103 @@
+"""Runs a kernel's function on stand-ins for its arguments, and gives the IR that it builds."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from truchet._errors import CompileError
+from truchet._language import schedule
+from truchet._language.context import Region, Trace, show
+from truchet._language.dtypes import BY_NAME
+from truchet._language.rewrite import call
+from truchet._language.source import Position, Refusal, describe, is_authored, position_of
+from truchet._language.values import index, type_of, wrap
+from truchet._language.views import Tensor, view_type
+from truchet._native.builder import Handle
+from truchet._signature import ScalarSpec, TensorSpec
+
+Spec = TensorSpec | ScalarSpec
+
+
+def trace(
+    function: Callable[..., object],
+    arguments: Mapping[str, Spec | None],
+    constants: Mapping[str, object],
+    arch: str,
+) -> bytes:
+    """The kernel as MLIR bytecode. Arguments that are None are left out of it.
+
+    Raises CompileError, whatever goes wrong in the function.
+    """
+    code = getattr(function, "__wrapped__", function).__code__
+    state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1))
+    try:
+        with state.activate():
+            values = {**arguments, **constants, **_begin(state, code.co_name, arguments, arch)}
+            body = state.region
+            leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
+            result = call(function)(*leading, **values)
+            state.expect(body)
+            if result is not None:
+                raise Refusal(f"a kernel cannot return {show(result)}; store it in a tensor")
+            if state.grid is None:
+                schedule.grid(1)
+        return state.builder.finish()
+    except CompileError as error:
+        message = str(error)
+    except Exception as error:
+        message = _explain(state, error)
+    # Raised out here, it holds neither the language's frames nor the first exception.
+    raise CompileError(message)
+
+
+def _begin(
+    state: Trace, name: str, arguments: Mapping[str, Spec | None], arch: str
+) -> dict[str, Any]:
+    specs = {name: spec for name, spec in arguments.items() if spec is not None}
+    parameters = [
+        (name, view_type(BY_NAME[s.dtype], s.shape, "global"), s.unit_stride, s.alignment)
+        if isinstance(s, TensorSpec)
+        else (name, type_of(BY_NAME[s.dtype]), None, None)
+        for name, s in specs.items()
+    ]
+    symbol = re.sub(r"\W", "_", name, flags=re.ASCII)
+    kernel = state.builder.create_kernel(symbol, arch, parameters, state.location())
+    state.region = Region("kernel", state.definition, None, kernel)
+    handles = state.builder.region_arguments(kernel, 0)
+    return {name: _stand_in(specs[name], it) for name, it in zip(specs, handles, strict=True)}
+
+
+def _stand_in(spec: Spec, handle: Handle) -> object:
+    dtype = BY_NAME[spec.dtype]
+    if isinstance(spec, ScalarSpec):
+        return wrap(handle, dtype)
+    tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape))
+    tensor.shape = tuple(
+        index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode) if extent is None else extent
+        for mode, extent in enumerate(spec.shape)
+    )
+    return tensor
+
+
+def _explain(state: Trace, error: Exception) -> str:
+    stack, code, link = [], None, error.__traceback__
+    while link:
+        here = link.tb_frame.f_code
+        # The methods that `dataclasses` writes have no source to point at.
+        if is_authored(here.co_filename) and not here.co_qualname.startswith("__create_fn__"):
+            code = here
+            stack.append(position_of(code, link.tb_lasti))
+        link = link.tb_next
+    if isinstance(error, NameError) and (name := re.search(r"variable '(.+?)'", str(error))):
+        # A closure reads the names of the functions round it.
+        reasons = [r for (owner, n), r in state.dropped.items() if n == name[1] and owner is code]
+        if not isinstance(error, UnboundLocalError):
+            reasons += [r for (_, n), r in state.dropped.items() if n == name[1]]
+        error = reasons[-1] if reasons else error
+    message, notes = str(error), getattr(error, "notes", ()) if isinstance(error, Refusal) else ()
+    if isinstance(error, AssertionError):
+        message = f"assertion failed: {message}"
+    elif not isinstance(error, Refusal):
+        message = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return describe(stack[::-1] or [state.definition], message, notes)

@@ -1,0 +1,596 @@
+"""Scalars and tiles, with their operators.
+
+Axes of size one exist only here. The IR leaves them out, so `x[:, None]` costs nothing, and a tile
+with one element is a scalar there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from truchet._language import dtypes
+from truchet._language.context import Value, compute, current, show, static_int, static_shape
+from truchet._language.dtypes import DType, bf16, check_dtype, f32, i1, i32, i64
+from truchet._language.facts import Facts, combine
+from truchet._language.source import Refusal
+from truchet._native.builder import Attribute, Handle, Type
+from truchet.layout import Layout
+
+Shape = tuple[int, ...]
+
+_FLOAT_OPS = {
+    "+": "addf",
+    "-": "subf",
+    "*": "mulf",
+    "/": "divf",
+    "max": "maximumf",
+    "min": "minimumf",
+}
+_INTEGER_OPS = {
+    "+": "addi",
+    "-": "subi",
+    "*": "muli",
+    "max": "maxsi",
+    "min": "minsi",
+    "&": "andi",
+    "|": "ori",
+    "^": "xori",
+    "<<": "shli",
+    ">>": "shrsi",
+}
+_BITWISE = ("&", "|", "^")
+_PREDICATES = {
+    "==": ("eq", "oeq"),
+    "!=": ("ne", "une"),
+    "<": ("slt", "olt"),
+    "<=": ("sle", "ole"),
+    ">": ("sgt", "ogt"),
+    ">=": ("sge", "oge"),
+}
+
+
+def _operator(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: binary(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: binary(name, other, self)
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: NotImplemented if other is None else compare(name, self, other)
+
+
+class Numeric(Value):
+    """The operators of scalars, tiles and accumulators."""
+
+    __slots__ = ("dtype", "shape")
+    __array_ufunc__ = None
+    """Has NumPy's scalars leave their operators to ours."""
+
+    dtype: DType
+    shape: Shape
+
+    def _read(self) -> Held:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("+"), _reflected("+")
+    __sub__, __rsub__ = _operator("-"), _reflected("-")
+    __mul__, __rmul__ = _operator("*"), _reflected("*")
+    __truediv__, __rtruediv__ = _operator("/"), _reflected("/")
+    __floordiv__, __rfloordiv__ = _operator("//"), _reflected("//")
+    __mod__, __rmod__ = _operator("%"), _reflected("%")
+    __and__, __rand__ = _operator("&"), _reflected("&")
+    __or__, __ror__ = _operator("|"), _reflected("|")
+    __xor__, __rxor__ = _operator("^"), _reflected("^")
+    __lshift__, __rlshift__ = _operator("<<"), _reflected("<<")
+    __rshift__, __rrshift__ = _operator(">>"), _reflected(">>")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __hash__ = Value.__hash__
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return _divmod(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return _divmod(other, self)
+
+    def __pow__(self, exponent: Any) -> Any:
+        count = static_int(exponent, "an exponent", 0, 64)
+        if count < 2:
+            return self._read() if count else constant(1, self.dtype, self.shape)
+        half = self ** (count // 2)
+        return half * half * self if count % 2 else half * half
+
+    def __pos__(self) -> Any:
+        return self._read()
+
+    def __neg__(self) -> Any:
+        if not self.dtype.is_float:
+            return 0 - self
+        x = self._read()
+        check_arithmetic("-", x.dtype)
+        return apply("arith.negf", x.dtype, x, fastmath=fastmath("contract"))
+
+    def __abs__(self) -> Any:
+        x = self._read()
+        check_arithmetic("abs", x.dtype)
+        return apply("math.absf", x.dtype, x) if x.dtype.is_float else binary("max", x, -x)
+
+    def __invert__(self) -> Any:
+        return self ^ (True if self.dtype is i1 else -1)
+
+    def __bool__(self) -> NoReturn:
+        if self.shape:
+            raise Refusal(f"{self!r} is not one condition; use tr.where, &, | and ~, or reduce it")
+        raise Refusal(
+            f"Python cannot decide on {self!r} here; only if, while, and, or, not, assert and "
+            "conditional expressions can, in a function that is called by name and has a source"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise Refusal(f"Python needs a compile-time number here, not {self!r}")
+
+    __int__ = __float__ = __index__
+
+    def to(self, dtype: DType) -> Any:
+        """Converts. Floats round to nearest even, and towards zero if they become integers."""
+        return convert(self, check_dtype(dtype))
+
+    def bits(self, dtype: DType | None = None) -> Any:
+        """The same bits as another type, by default the integer type of that width."""
+        x = self._read()
+        dtype = dtypes.BY_NAME[f"i{x.dtype.bits}"] if dtype is None else check_dtype(dtype)
+        if dtype.bits != x.dtype.bits:
+            raise Refusal(
+                f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}; convert with .to"
+            )
+        return x if dtype is x.dtype else apply("arith.bitcast", dtype, x)
+
+
+class Held(Numeric):
+    """A scalar or a tile: a value in registers."""
+
+    __slots__ = ("_facts",)
+
+    def __init__(self, handle: Handle, dtype: DType, shape: Shape, facts: Facts | None) -> None:
+        super().__init__(handle)
+        self.dtype, self.shape = dtype, shape
+        self._facts = facts or Facts.between(*dtype._range)
+
+    def _read(self) -> Held:
+        return self
+
+
+class Scalar(Held):
+    """A number known only at run time."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"a run-time {self.dtype}"
+
+
+class TileMethods(Numeric):
+    """What tiles and accumulators have and scalars lack."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(self.shape[0]))
+
+    def __getitem__(self, key: Any) -> Any:
+        x = self._read()
+        offsets, sizes, shape = [], [], []
+        extents = iter(x.shape)
+        for item in expand_key(key, len(x.shape)):
+            if item is None:
+                shape.append(1)
+                continue
+            extent = next(extents)
+            offset, size = _static_part(item, extent)
+            if isinstance(item, slice):
+                shape.append(size)
+            if extent > 1:
+                offsets.append(offset)
+                sizes.append(size)
+        handle = x._use()
+        if tuple(sizes) != squeeze(x.shape):
+            part = current().type(x.dtype._mlir, tuple(sizes))
+            handle = compute("truchet.extract", handle, to=part, offsets=offsets)
+            for axis in reversed(range(len(sizes))):
+                if sizes[axis] == 1:
+                    # The reduction of one element drops its axis.
+                    del sizes[axis]
+                    handle = _reduce_axis("sum", handle, axis, x.dtype, tuple(sizes))
+        return wrap(handle, x.dtype, tuple(shape), _bounds_of(x))
+
+    @property
+    def T(self) -> Any:
+        """The axes in reverse order. Each element stays in its thread."""
+        return self.permute(*reversed(range(len(self.shape))))
+
+    def permute(self, *order: Any) -> Any:
+        x = self._read()
+        axes = check_order(order, len(x.shape))
+        shape = tuple(x.shape[axis] for axis in axes)
+        kept = [_ir_axis(x.shape, axis) for axis in axes if x.shape[axis] > 1]
+        handle = x._use()
+        if kept != sorted(kept):
+            handle = compute("truchet.transpose", x, to=type_of(x.dtype, shape), order=kept)
+        return wrap(handle, x.dtype, shape, _bounds_of(x))
+
+    def reshape(self, *shape: Any) -> Any:
+        """Last axis fastest. One extent may be -1. Each element stays in its thread."""
+        x = self._read()
+        asked = [static_int(extent, "an extent", -1) for extent in spread(shape)]
+        size, extents = math.prod(x.shape), list(asked)
+        if asked.count(-1) == 1 and all(asked):
+            extents[asked.index(-1)] = size // -math.prod(asked)
+        if math.prod(extents) != size or min(extents, default=1) < 1:
+            raise Refusal(f"cannot reshape {x!r} to {asked}")
+        new, handle = tuple(extents), x._use()
+        if squeeze(new) != squeeze(x.shape):
+            handle = compute("truchet.reshape", x, to=type_of(x.dtype, new))
+        return wrap(handle, x.dtype, new, _bounds_of(x))
+
+    def with_layout(self, layout: Layout | str) -> Any:
+        """States the thread-value layout. It moves no data."""
+        x = self._read()
+        if not squeeze(x.shape):
+            raise Refusal(f"{x!r} has one element, which every thread holds; it takes no layout")
+        return apply("truchet.with_layout", x.dtype, x, layout=check_layout(layout))
+
+    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """Along one axis or all. Conditions are counted in i32."""
+        return _reduce("sum", self._read(), axis, keepdims)
+
+    def max(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return _reduce("max", self._read(), axis, keepdims)
+
+    def min(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return _reduce("min", self._read(), axis, keepdims)
+
+
+class Tile(Held, TileMethods):
+    """An array spread over the registers of a role's threads."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"a tile {self.dtype}{list(self.shape)}"
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise Refusal("a tile cannot be changed; make a new one, with tr.where for instance")
+
+
+# Shapes and keys
+
+
+def squeeze(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def _ir_axis(shape: Shape, axis: int) -> int:
+    return len(squeeze(shape[:axis]))
+
+
+def type_of(dtype: DType, shape: Shape = ()) -> Type:
+    return current().type(dtype._mlir, squeeze(shape))
+
+
+def spread(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Lets a function take `f(1, 2)` and `f((1, 2))` alike."""
+    return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple | list) else items
+
+
+def check_order(order: tuple[Any, ...], rank: int) -> list[int]:
+    axes = [static_int(axis, "an axis") for axis in spread(order)]
+    if sorted(axes) != list(range(rank)):
+        raise Refusal(f"{axes} is not an order of {rank} axes")
+    return axes
+
+
+def check_layout(layout: object) -> Layout:
+    if not isinstance(layout, Layout | str):
+        raise Refusal(f"expected a truchet.layout.Layout or its text, not {show(layout)}")
+    return Layout.parse(layout) if isinstance(layout, str) else layout
+
+
+def expand_key(key: Any, rank: int) -> list[Any]:
+    """The items of a subscript, with a slice for each axis that it leaves out."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    given = sum(item is not None and item is not ... for item in items)
+    dots = [i for i, item in enumerate(items) if item is ...]
+    if given > rank:
+        raise Refusal(f"{given} indices are too many for {rank} {'axis' if rank == 1 else 'axes'}")
+    if len(dots) > 1:
+        raise Refusal("a subscript may hold only one ellipsis")
+    at = dots[0] if dots else len(items)
+    items[at : at + 1] = [slice(None)] * (rank - given)
+    for item in items:
+        if isinstance(item, slice) and item.step is not None:
+            raise Refusal("a slice cannot have a step; use .reshape on a tile, .compose on a view")
+    return items
+
+
+def _static_part(item: Any, extent: int) -> tuple[int, int]:
+    def bound(value: Any, default: int, most: int) -> int:
+        if value is None:
+            return default
+        number = static_int(value, f"an index into a tile's axis of {extent}", -extent, most)
+        return number + extent if number < 0 else number
+
+    if not isinstance(item, slice):
+        return bound(item, 0, extent - 1), 1
+    start, stop = bound(item.start, 0, extent), bound(item.stop, extent, extent)
+    if stop <= start:
+        raise Refusal(f"the slice {start}:{stop} is empty")
+    return start, stop - start
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = []
+    for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(set(extents) - {1}) > 1:
+            listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+            raise Refusal(f"the shapes {listed} do not broadcast; add an axis with [:, None]")
+        result.append(max(extents))
+    return tuple(reversed(result))
+
+
+# Making values
+
+
+def wrap(handle: Handle, dtype: DType, shape: Shape = (), facts: Facts | None = None) -> Held:
+    return (Tile if shape else Scalar)(handle, dtype, shape, facts)
+
+
+def index(op: str, low: int, high: int, *operands: Value, **attributes: object) -> Held:
+    """The i32 that an op gives, with its bounds."""
+    handle = compute(op, *operands, to=type_of(i32), **attributes)
+    return wrap(handle, i32, (), Facts.between(low, high))
+
+
+def _bounds_of(x: Held) -> Facts:
+    return Facts.between(x._facts.low, x._facts.high)
+
+
+def fastmath(flags: str) -> Attribute:
+    return current().enum("fastmath", flags)
+
+
+def is_number(thing: object) -> bool:
+    return isinstance(thing, int | float | numbers.Real)
+
+
+def natural_dtype(*constants: Any) -> DType:
+    """The type that Python numbers take when nothing else gives one."""
+    if all(isinstance(number, bool) for number in constants):
+        return i1
+    if all(isinstance(number, numbers.Integral) for number in constants):
+        return i32 if all(-(2**31) <= number < 2**31 for number in constants) else i64
+    return f32
+
+
+def constant(number: Any, dtype: DType, shape: Shape = (), unsigned: bool = False) -> Held:
+    """With `unsigned`, a pattern of bits such as 0xFFFF fits an i16."""
+    trace, to, facts = current(), type_of(dtype, shape), None
+    if shape:
+        trace.role("a tile")
+    if dtype.is_float:
+        value = trace.builder.real(to, float(number))
+    else:
+        if not isinstance(number, numbers.Integral):
+            raise Refusal(f"{number} is no {dtype}; convert the other operand with .to(tr.f32)")
+        whole, (low, high) = int(number), dtype._range
+        if unsigned and high < whole <= high - low:
+            whole -= 1 << dtype.bits
+        if not low <= whole <= high:
+            raise Refusal(f"{whole} does not fit {dtype}; convert to a wider type with .to")
+        value, facts = trace.builder.integer(to, whole), Facts.exactly(whole)
+    return wrap(compute("arith.constant", to=to, value=value), dtype, shape, facts)
+
+
+def operand(thing: Any) -> Any:
+    """A scalar, a tile or a Python number."""
+    if isinstance(thing, Numeric):
+        return thing._read()
+    if is_number(thing):
+        return thing
+    cure = "; read it with tr.load" if hasattr(thing, "tiled") else ""
+    raise Refusal(f"expected a tile, a scalar or a number, not {show(thing)}{cure}")
+
+
+def expand(x: Any, dtype: DType, shape: Shape, unsigned: bool = False) -> Held:
+    """Broadcasts an operand, which if it is no Python number has that type already."""
+    if not isinstance(x, Held):
+        return constant(x, dtype, shape, unsigned)
+    if x.shape == shape:
+        return x
+    trace, handle = current(), x._use()
+    trace.role("a tile")
+    if squeeze(shape) and not squeeze(x.shape):
+        handle = compute("truchet.splat", handle, to=type_of(dtype, shape))
+    else:
+        have = [1] * (len(shape) - len(x.shape)) + list(x.shape)
+        for axis, extent in enumerate(shape):
+            if have[axis] != extent:
+                have[axis] = extent
+                to = type_of(dtype, tuple(have))
+                handle = compute("truchet.broadcast", handle, to=to, axis=_ir_axis(shape, axis))
+    return wrap(handle, dtype, shape, x._facts)
+
+
+def common_type(what: str, *operands: Any) -> tuple[DType, Shape]:
+    held = [x for x in operands if isinstance(x, Held)]
+    if not held:
+        return natural_dtype(*operands), ()
+    for other in held[1:]:
+        if other.dtype is not held[0].dtype:
+            raise Refusal(
+                f"the operands of {what} are {held[0].dtype} and {other.dtype}; "
+                "convert one with .to"
+            )
+    return held[0].dtype, broadcast_shapes(*(x.shape for x in held))
+
+
+def apply(op: str, dtype: DType, *operands: Held, facts: Facts | None = None, **rest: Any) -> Held:
+    """An elementwise op on operands of one shape."""
+    shape = operands[0].shape
+    return wrap(compute(op, *operands, to=type_of(dtype, shape), **rest), dtype, shape, facts)
+
+
+# Operators
+
+
+def check_arithmetic(name: str, dtype: DType) -> None:
+    if dtype is i1 or (dtype.is_float and dtype.bits == 8):
+        wider = f32 if dtype.is_float else i32
+        raise Refusal(f"{dtype} has no {name}; convert with .to(tr.{wider})")
+
+
+def binary(name: str, left: Any, right: Any) -> Held:
+    left, right = operand(left), operand(right)
+    dtype, shape = common_type(name, left, right)
+    if not (dtype is i1 and name in _BITWISE):
+        check_arithmetic(name, dtype)
+    if dtype.is_float:
+        if name not in _FLOAT_OPS:
+            raise Refusal(f"{name} needs integers, not {dtype}")
+        a, b = expand(left, dtype, shape), expand(right, dtype, shape)
+        flags = fastmath("contract") if name in "+-*" else None
+        return apply("arith." + _FLOAT_OPS[name], dtype, a, b, fastmath=flags)
+    if name == "/":
+        raise Refusal(f"/ needs floats, not {dtype}; use // or convert with .to(tr.f32)")
+    if isinstance(right, int):
+        if right == {"+": 0, "-": 0, "*": 1, "//": 1, "cdiv": 1}.get(name):
+            return expand(left, dtype, shape)
+        if name in ("<<", ">>"):
+            static_int(right, f"a shift of {dtype}", 0, dtype.bits - 1)
+    a, b = (expand(x, dtype, shape, name in _BITWISE) for x in (left, right))
+    facts = combine(name, a._facts, b._facts, dtype)
+    if name not in _INTEGER_OPS:
+        return wrap(_divide(name, a, b)._use(), dtype, shape, facts)
+    return apply("arith." + _INTEGER_OPS[name], dtype, a, b, facts=facts)
+
+
+def _divide(name: str, a: Held, b: Held) -> Held:
+    """`//`, `%` and `cdiv`, rounding as Python does, in as few instructions as the facts allow."""
+    dtype, low, high = a.dtype, b._facts.low, b._facts.high
+    if low == high == 0:
+        raise Refusal("division by zero")
+    power = low == high and low > 0 and low.bit_count() == 1
+    if a._facts.low >= 0 and low >= 0:
+        # As unsigned numbers, the sum cannot overflow.
+        a = a + (low - 1 if low == high else b - 1) if name == "cdiv" else a
+        return apply("arith.remui" if name == "%" else "arith.divui", dtype, a, b)
+    if name == "cdiv":
+        return apply("arith.ceildivsi", dtype, a, b)
+    if power and name == "%":
+        return binary("&", a, low - 1)
+    if power:
+        return binary(">>", a, low.bit_length() - 1)
+    quotient = apply("arith.floordivsi", dtype, a, b)
+    return binary("-", a, quotient * b) if name == "%" else quotient
+
+
+def _divmod(a: Any, b: Any) -> tuple[Held, Held]:
+    return binary("//", a, b), binary("%", a, b)
+
+
+def compare(name: str, left: Any, right: Any) -> Held:
+    left, right = operand(left), operand(right)
+    dtype, shape = common_type(name, left, right)
+    if not (dtype is i1 and name in ("==", "!=")):
+        check_arithmetic(name, dtype)
+    kind = "cmpf" if dtype.is_float else "cmpi"
+    predicate = current().enum(kind, _PREDICATES[name][dtype.is_float])
+    a, b = expand(left, dtype, shape), expand(right, dtype, shape)
+    return apply("arith." + kind, i1, a, b, predicate=predicate)
+
+
+def select(condition: Held, yes: Any, no: Any) -> Held:
+    dtype, shape = common_type("a choice", yes, no)
+    shape = broadcast_shapes(condition.shape, shape)
+    mask, a, b = expand(condition, i1, shape), expand(yes, dtype, shape), expand(no, dtype, shape)
+    facts = Facts.between(min(a._facts.low, b._facts.low), max(a._facts.high, b._facts.high))
+    return apply("arith.select", dtype, mask, a, b, facts=facts)
+
+
+def convert(value: Any, to: DType) -> Held:
+    x = operand(value)
+    if not isinstance(x, Held):
+        number = bool(x) if to is i1 else x if to.is_float else int(x)
+        return constant(number, to, unsigned=True)
+    source = x.dtype
+    if source is to:
+        return x
+    if _needs_f32(source, to):
+        return convert(convert(x, f32), to)
+    if to is i1:
+        return compare("!=", x, 0)
+    facts = None
+    if source.is_float and to.is_float:
+        op = "extf" if to.bits > source.bits else "truncf"
+    elif source.is_float:
+        op = "fptosi"
+    elif to.is_float:
+        op = "uitofp" if source is i1 else "sitofp"
+    else:
+        op = "extui" if source is i1 else "extsi" if to.bits > source.bits else "trunci"
+        if to._range[0] <= x._facts.low and x._facts.high <= to._range[1]:
+            facts = _bounds_of(x)
+    return apply("arith." + op, to, x, facts=facts)
+
+
+def _needs_f32(source: DType, to: DType) -> bool:
+    """Whether no one instruction converts between two types."""
+    if f32 in (source, to):
+        return False
+    has_fp8 = any(dtype.is_float and dtype.bits == 8 for dtype in (source, to))
+    return has_fp8 or {source, to} == {dtypes.f16, bf16}
+
+
+def _reduce_axis(kind: str, handle: Handle, axis: int, dtype: DType, rest: Shape) -> Handle:
+    trace = current()
+    to, reduction = trace.type(dtype._mlir, rest), trace.enum("reduction", kind)
+    return compute("truchet.reduce", handle, to=to, kind=reduction, axis=axis)
+
+
+def _reduce(kind: str, x: Held, axis: Any, keepdims: bool) -> Held:
+    if x.dtype is i1:
+        count = _reduce(kind, convert(x, i32), axis, keepdims)
+        return count if kind == "sum" else convert(count, i1)
+    check_arithmetic(kind, x.dtype)
+    rank = len(x.shape)
+    axes = list(range(rank))
+    if axis is not None:
+        axes = [static_int(axis, f"an axis of {x!r}", -rank, rank - 1) % rank]
+    handle, shape = x._use(), list(x.shape)
+    for each in reversed(axes):
+        if shape[each] > 1:
+            shape[each] = 1
+            at, rest = _ir_axis(x.shape, each), squeeze(tuple(shape))
+            handle = _reduce_axis(kind, handle, at, x.dtype, rest)
+    kept = tuple(extent for i, extent in enumerate(shape) if keepdims or i not in axes)
+    return wrap(handle, x.dtype, kept, None if kind == "sum" else _bounds_of(x))
+
+
+def full(shape: Any, value: Any, dtype: DType | None = None) -> Any:
+    """A tile filled with a number or a scalar, or a smaller tile broadcast."""
+    x, extents = operand(value), static_shape(shape)
+    if not isinstance(x, Held):
+        return constant(x, natural_dtype(x) if dtype is None else check_dtype(dtype), extents)
+    if broadcast_shapes(x.shape, extents) != extents:
+        raise Refusal(f"cannot broadcast {x!r} to {list(extents)}")
+    x = x if dtype is None else x.to(dtype)
+    return expand(x, x.dtype, extents)

@@ -1,0 +1,418 @@
+"""Memory: tensors, shared buffers and accumulators, and the copies and MMAs between them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from truchet import layout as algebra
+from truchet._language.context import Value, compute, current, emit, show, static_int, static_shape
+from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
+from truchet._language.functions import cdiv
+from truchet._language.snapshot import same
+from truchet._language.source import Refusal
+from truchet._language.values import (
+    Held,
+    Numeric,
+    Scalar,
+    Shape,
+    TileMethods,
+    broadcast_shapes,
+    check_layout,
+    check_order,
+    constant,
+    expand,
+    expand_key,
+    operand,
+    spread,
+    squeeze,
+    type_of,
+    wrap,
+)
+from truchet._native.builder import DYNAMIC, Handle, Type
+from truchet.layout import Layout
+
+
+@dataclass(frozen=True)
+class TileSpec:
+    """The type and shape of a buffer."""
+
+    dtype: DType
+    shape: Shape
+
+
+def tile(dtype: DType, *shape: Any) -> TileSpec:
+    """Describes a buffer, for `tr.shared` and `tr.ring`."""
+    if check_dtype(dtype) is i1:
+        raise Refusal("memory cannot hold i1; use tr.i8")
+    return TileSpec(dtype, static_shape(spread(shape)))
+
+
+def _describe(dtype: DType, shape: Sequence[Any]) -> str:
+    return f"{dtype}[{', '.join('?' if isinstance(n, Value) else str(n) for n in shape)}]"
+
+
+def view_type(dtype: DType, shape: Sequence[Any], space: str) -> Type:
+    """An extent that is no Python integer is a run-time one."""
+    trace = current()
+    extents = [extent if isinstance(extent, int) else DYNAMIC for extent in shape]
+    return trace.builder.view_type(extents, type_of(dtype), space, trace.location())
+
+
+def integer(value: Any, what: str) -> Any:
+    """A Python integer or a run-time i32."""
+    if isinstance(value, Scalar) and value.dtype is i32:
+        return value
+    if isinstance(value, Value) or not hasattr(value, "__index__"):
+        narrowable = isinstance(value, Scalar) and not value.dtype.is_float
+        cure = "; convert it with .to(tr.i32)" if narrowable else ""
+        raise Refusal(f"{what} must be an integer or a run-time i32, not {show(value)}{cure}")
+    return static_int(value, what, -(2**31))
+
+
+class Tensor(Value):
+    """A view of global or shared memory. Indexing it gives a view; `tr.load` reads one."""
+
+    __slots__ = ("_edged", "_space", "dtype", "shape")
+
+    def __init__(
+        self,
+        handle: Handle,
+        dtype: DType,
+        shape: Sequence[Any],
+        space: str,
+        edged: Sequence[bool] = (),
+    ) -> None:
+        """A mode is `edged` if it ends at an edge, which slices may overhang."""
+        super().__init__(handle)
+        self.dtype = dtype
+        self.shape: tuple[Any, ...] = tuple(shape)
+        self._space = space
+        self._edged = tuple(edged) or (False,) * len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"a {self._space} view {_describe(self.dtype, self.shape)}"
+
+    def __iter__(self) -> NoReturn:
+        raise Refusal(f"cannot iterate over {self!r}; loop over range(x.shape[0])")
+
+    def __getitem__(self, key: Any) -> Tensor:
+        items = expand_key(key, len(self.shape))
+        if any(item is None for item in items):
+            raise Refusal("a view cannot take a new axis; add it to the tile that tr.load gives")
+        parts = [_part(item, extent) for item, extent in zip(items, self.shape, strict=True)]
+        dropped = [mode for mode, item in enumerate(items) if not isinstance(item, slice)]
+        return self._slice([start for start, _ in parts], [size for _, size in parts], dropped)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        copy(value, self[key])
+
+    def _slice(self, starts: list[Any], sizes: list[Any], dropped: Sequence[int] = ()) -> Tensor:
+        overhanging = [
+            mode
+            for mode, (start, size, extent) in enumerate(
+                zip(starts, sizes, self.shape, strict=True)
+            )
+            if isinstance(size, int)
+            and isinstance(extent, int)
+            and size + (start if isinstance(start, int) else 0) > extent
+        ]
+        source = self._with_edges(overhanging)
+        handle = compute(
+            "truchet.slice",
+            source,
+            [start for start in starts if isinstance(start, Value)],
+            [size for size in sizes if isinstance(size, Value)],
+            static_offsets=[DYNAMIC if isinstance(n, Value) else n for n in starts],
+            static_sizes=[DYNAMIC if isinstance(n, Value) else n for n in sizes],
+            dropped=list(dropped) or None,
+        )
+        kept = [mode for mode in range(len(sizes)) if mode not in dropped]
+        edged = [
+            isinstance(sizes[mode], Value)
+            or (self._edged[mode] and same(starts[mode], 0) and same(sizes[mode], self.shape[mode]))
+            for mode in kept
+        ]
+        return Tensor(handle, self.dtype, [sizes[mode] for mode in kept], self._space, edged)
+
+    def _with_edges(self, modes: list[int]) -> Tensor:
+        """The same view, in which slices may overhang these static extents."""
+        modes = [mode for mode in modes if not self._edged[mode]]
+        if not modes or self._space != "global":
+            return self
+        sizes = [constant(n, i32) if mode in modes else n for mode, n in enumerate(self.shape)]
+        return self._slice([0] * len(sizes), sizes)
+
+    @property
+    def T(self) -> Tensor:
+        """The modes in reverse order."""
+        return self.permute(*reversed(range(len(self.shape))))
+
+    def permute(self, *order: Any) -> Tensor:
+        """Mode i of the result is mode `order[i]` of this view."""
+        modes = check_order(order, len(self.shape))
+        handle = compute("truchet.permute", self, order=modes)
+        shape, edged = [self.shape[m] for m in modes], [self._edged[m] for m in modes]
+        return Tensor(handle, self.dtype, shape, self._space, edged)
+
+    def compose(self, layout: Layout | str) -> Tensor:
+        """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest."""
+        layout = check_layout(layout)
+        handle = compute("truchet.compose", self, layout=layout)
+        shape = [algebra.size(mode) for mode in layout.modes]
+        return Tensor(handle, self.dtype, shape, self._space)
+
+    def tiled(self, *shape: Any) -> Tiled:
+        """Cuts the last modes into tiles of this shape."""
+        return Tiled(self, static_shape(spread(shape)))
+
+
+def _part(item: Any, extent: Any) -> tuple[Any, Any]:
+    """The start and the size of one mode's subscript."""
+
+    def bound(value: Any) -> Any:
+        position = integer(value, "an index")
+        if isinstance(position, int) and position < 0:
+            position = extent + position
+            if isinstance(position, int) and position < 0:
+                raise Refusal(f"the index {value} is outside an extent of {extent}")
+        return position
+
+    if not isinstance(item, slice):
+        position = bound(item)
+        if isinstance(position, int) and isinstance(extent, int) and position >= extent:
+            raise Refusal(f"the index {position} is outside an extent of {extent}")
+        return position, 1
+    start = 0 if item.start is None else bound(item.start)
+    stop = extent if item.stop is None else bound(item.stop)
+    size = None
+    if isinstance(start, Scalar) and isinstance(stop, Scalar):
+        size = stop._facts.minus(start._facts)
+    size = stop - start if size is None else size
+    if isinstance(size, int) and size <= 0:
+        raise Refusal(f"a slice must not be empty, but this one has size {size}")
+    return start, size
+
+
+class Tiled:
+    """A view cut into tiles. `x[i, j]` is one of them."""
+
+    def __init__(self, view: Tensor, shape: Shape) -> None:
+        if not 1 <= len(shape) <= len(view.shape):
+            raise Refusal(f"cannot cut {view!r} into tiles of shape {list(shape)}")
+        self._outer = len(view.shape) - len(shape)
+        self._steps = (1,) * self._outer + shape
+        pairs = list(zip(view.shape, self._steps, strict=True))
+        ragged = [mode for mode, (n, step) in enumerate(pairs) if isinstance(n, int) and n % step]
+        if ragged and view._space != "global":
+            raise Refusal(f"tiles of shape {list(shape)} do not divide {view!r}")
+        self._view = view._with_edges(ragged)
+        self.dtype = view.dtype
+        self.shape = view.shape
+        """Of the whole view."""
+        self.tile = TileSpec(view.dtype, shape)
+        self.grid: tuple[Any, ...] = tuple(cdiv(n, step) for n, step in pairs)
+        """The number of tiles along each mode, ragged ones included."""
+
+    def __iter__(self) -> NoReturn:
+        raise Refusal("cannot iterate over tiles; loop over range(x.grid[0])")
+
+    def __getitem__(self, key: Any) -> Tensor:
+        items = key if isinstance(key, tuple) else (key,)
+        if len(items) != len(self.grid):
+            raise Refusal(f"a tile of this view takes {len(self.grid)} indices, not {len(items)}")
+        starts = []
+        for item, count, step in zip(items, self.grid, self._steps, strict=True):
+            starts.append(_part(integer(item, "a tile's index"), count)[0] * step)
+        return self._view._slice(starts, list(self._steps), range(self._outer))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        copy(value, self[key])
+
+
+def check_spec(spec: object, what: str) -> TileSpec:
+    if not isinstance(spec, TileSpec):
+        raise Refusal(f"{what} must be tr.tile(dtype, *shape) or x.tile, not {show(spec)}")
+    return spec
+
+
+def buffer(name: str, spec: TileSpec, layout: Any = None, swizzle: Any = None) -> Tensor:
+    handle = compute(
+        "truchet.shared",
+        to=view_type(spec.dtype, spec.shape, "shared"),
+        name=name,
+        layout=None if layout is None else check_layout(layout),
+        swizzle=None if swizzle is None else static_int(swizzle, "a swizzle's width in bytes"),
+    )
+    return Tensor(handle, spec.dtype, spec.shape, "shared")
+
+
+def shared(
+    tile: TileSpec, *, layout: Layout | str | None = None, swizzle: int | None = None
+) -> Tensor:
+    """A buffer in shared memory. The compiler chooses its layout and swizzle unless given."""
+    trace = current()
+    trace.declare("tr.shared")
+    return buffer(trace.take_name("shared"), check_spec(tile, "a buffer"), layout, swizzle)
+
+
+class Accumulator(TileMethods):
+    """The mutable storage that MMAs add to. In an expression it reads as a tile."""
+
+    __slots__ = ("_loaded",)
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        current().role("an accumulator")
+        super().__init__(compute("truchet.accumulator", to=view_type(dtype, shape, "accumulator")))
+        self.dtype, self.shape = dtype, shape
+        self._loaded: tuple[int, Held] | None = None
+
+    def __repr__(self) -> str:
+        return f"an accumulator {_describe(self.dtype, self.shape)}"
+
+    def _read(self) -> Held:
+        epoch = current().epoch
+        if self._loaded is None or self._loaded[0] != epoch:
+            handle = compute("truchet.load", self, to=type_of(self.dtype, self.shape))
+            self._loaded = epoch, wrap(handle, self.dtype, self.shape)
+        return self._loaded[1]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        for item in expand_key(key, len(self.shape)):
+            if not isinstance(item, slice) or item.start is not None or item.stop is not None:
+                raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
+        copy(value, self)
+
+    def _update(self, operation: Any, other: Any) -> Accumulator:
+        copy(operation(self._read(), other), self)
+        return self
+
+    def __iadd__(self, other: Any) -> Accumulator:
+        return self._update(operator.add, other)
+
+    def __isub__(self, other: Any) -> Accumulator:
+        return self._update(operator.sub, other)
+
+    def __imul__(self, other: Any) -> Accumulator:
+        return self._update(operator.mul, other)
+
+    def __itruediv__(self, other: Any) -> Accumulator:
+        return self._update(operator.truediv, other)
+
+
+def accumulator(dtype: DType, shape: Any) -> Accumulator:
+    """Storage for MMAs, which starts as zero."""
+    return Accumulator(check_dtype(dtype), static_shape(shape))
+
+
+def mma(a: Any, b: Any, acc: Accumulator | None = None) -> Accumulator:
+    """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
+
+    `b` is in shared memory, and `a` there or in a tile.
+    """
+    current().role("tr.mma")
+    a = a._read() if isinstance(a, Numeric) else a
+    if not (isinstance(a, Held) or (isinstance(a, Tensor) and a._space == "shared")):
+        raise Refusal(f"a of tr.mma must be in shared memory or a tile, not {show(a)}")
+    if not (isinstance(b, Tensor) and b._space == "shared"):
+        raise Refusal(f"b of tr.mma must be in shared memory, not {show(b)}")
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        turned = len(b.shape) == 2 and a.shape[1:] == b.shape[1:]
+        raise Refusal(
+            f"tr.mma needs a[M, K] and b[K, N], not {list(a.shape)} and {list(b.shape)}"
+            + ("; pass b.T" if turned else "")
+        )
+    if acc is None:
+        acc = Accumulator(f32 if a.dtype.is_float else i32, (a.shape[0], b.shape[1]))
+    if not isinstance(acc, Accumulator):
+        raise Refusal(f"tr.mma adds to a tr.accumulator, not to {show(acc)}")
+    emit("truchet.mma", a, b, acc)
+    acc._loaded = None
+    return acc
+
+
+def check_view(view: object, what: str) -> Tensor:
+    if isinstance(view, Tiled):
+        raise Refusal(f"{what} is a whole grid of tiles; pick one, as in x[i, j]")
+    if not isinstance(view, Tensor):
+        raise Refusal(f"{what} must be a view of memory, not {show(view)}")
+    if not all(isinstance(extent, int) for extent in view.shape):
+        raise Refusal(f"{what} is {view!r}, with a run-time extent; take a tile of it with .tiled")
+    return view
+
+
+def _squeezed(view: Tensor) -> Tensor:
+    units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
+    return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
+
+
+def load(view: Tensor, *, layout: Layout | str | None = None) -> Any:
+    """Reads a view into a tile, or a single element into a scalar."""
+    current().role("tr.load")
+    if isinstance(view, Accumulator):
+        result: Any = view._read()
+    else:
+        check_view(view, "the source")
+        handle = compute("truchet.load", _squeezed(view), to=type_of(view.dtype, view.shape))
+        result = wrap(handle, view.dtype, view.shape)
+    return result if layout is None else TileMethods.with_layout(result, layout)
+
+
+def store(value: Any, destination: Tensor | Accumulator, per_thread: bool = False) -> None:
+    x, dtype, shape = operand(value), destination.dtype, destination.shape
+    if isinstance(x, Held):
+        if x.dtype is not dtype:
+            raise Refusal(f"cannot store {x!r} in {destination!r}; convert with .to(tr.{dtype})")
+        if squeeze(x.shape) == squeeze(shape) and len(x.shape) != len(shape):
+            x = wrap(x._use(), dtype, shape)
+        pairs = itertools.zip_longest(reversed(x.shape), reversed(shape), fillvalue=1)
+        if any(have not in (1, wanted) for have, wanted in pairs):
+            raise Refusal(f"cannot store {x!r} in {destination!r}; the shapes differ")
+        shape = broadcast_shapes(x.shape, shape)
+    if isinstance(destination, Accumulator):
+        emit("truchet.store", expand(x, dtype, shape), destination)
+        destination._loaded = None
+    else:
+        emit(
+            "truchet.store", expand(x, dtype, shape), _squeezed(destination), per_thread=per_thread
+        )
+
+
+def transfer(source: Tensor, destination: Tensor, multicast: Any, *signal: Value) -> None:
+    """A TMA copy, which may signal an element of an array of mbarriers."""
+    axis = None if multicast is None else static_int(multicast, "the axis to multicast along", 0, 2)
+    emit("truchet.copy", source, destination, signal[:1], signal[1:], multicast=axis)
+
+
+def copy(source: Any, destination: Any, *, multicast: int | None = None) -> None:
+    """Copies a view, a tile, a scalar or a number to a view or an accumulator.
+
+    Between global and shared memory it starts a TMA transfer. With `multicast`, the CTAs along that
+    axis of the cluster must all make the same copy, and share the fetching.
+    """
+    current().role("tr.copy")
+    if not isinstance(destination, Accumulator):
+        check_view(destination, "the destination")
+    if isinstance(source, Tensor | Tiled):
+        source = check_view(source, "the source")
+        if source.dtype is not destination.dtype:
+            raise Refusal(
+                f"cannot copy {source!r} to {destination!r}; "
+                f"convert on the way with tr.load(x).to(tr.{destination.dtype})"
+            )
+        if squeeze(source.shape) != squeeze(destination.shape):
+            raise Refusal(f"cannot copy {source!r} to {destination!r}; the shapes differ")
+        across = isinstance(destination, Tensor) and source._space != destination._space
+        if across and squeeze(source.shape):
+            if source.shape != destination.shape:
+                source, destination = _squeezed(source), _squeezed(destination)
+            transfer(source, destination, multicast)
+            return
+        source = load(_squeezed(source))
+        destination = _squeezed(destination) if isinstance(destination, Tensor) else destination
+    if multicast is not None:
+        raise Refusal("only a copy from global to shared memory can multicast")
+    store(source, destination)

@@ -1,0 +1,213 @@
+"""The raw layer, to which rings and program order are lowered.
+
+Here the author counts arrivals, bytes and phases, and the emulator checks them. In a role declared
+`manual=True` the compiler adds no wait, fence or barrier of its own.
+
+A group is "thread", "warp", "warpgroup" or "role".
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from truchet._language import context as _context
+from truchet._language import dtypes as _dtypes
+from truchet._language import values as _values
+from truchet._language import views as _views
+from truchet._language.schedule import block_id, grid_size
+from truchet._language.source import Refusal as _Refusal
+
+__all__ = [
+    "Barrier",
+    "Barriers",
+    "block_id",
+    "cluster_sync",
+    "copy",
+    "elect",
+    "fence_proxy",
+    "grid_size",
+    "mbarriers",
+    "named_barrier",
+    "ptx",
+    "store",
+    "sync",
+    "thread_id",
+    "wait",
+    "warp_id",
+]
+
+_CHOICES = {
+    "group": ("thread", "warp", "warpgroup", "role"),
+    "queue": ("mma", "store_source", "store"),
+    "space": ("shared", "global"),
+}
+
+
+def _choice(kind: str, name: object) -> object:
+    if not isinstance(name, str) or name not in _CHOICES[kind]:
+        listed = ", ".join(map(repr, _CHOICES[kind]))
+        raise _Refusal(f"the {kind} must be one of {listed}, not {_context.show(name)}")
+    return _context.current().enum(kind, name)
+
+
+def _i32(value: Any, what: str) -> _values.Held:
+    return _values.expand(_views.integer(value, what), _dtypes.i32, ())
+
+
+def thread_id() -> Any:
+    """This thread's index in its copy of the role."""
+    role = _context.current().role("thread_id")
+    return _values.index("truchet.thread_id", 0, 32 * role.warps - 1)
+
+
+def warp_id() -> Any:
+    """This warp's index in its copy of the role."""
+    return _values.index("truchet.warp_id", 0, _context.current().role("warp_id").warps - 1)
+
+
+def elect(group: str = "role") -> Any:
+    """True in one thread of each group, the same each time."""
+    to = _values.type_of(_dtypes.i1)
+    handle = _context.compute("truchet.elect", to=to, group=_choice("group", group))
+    return _values.wrap(handle, _dtypes.i1)
+
+
+def sync(group: str = "role") -> None:
+    """A barrier for each warp, or for each copy of the role."""
+    _context.emit("truchet.sync", group=_choice("group", group))
+
+
+def cluster_sync() -> None:
+    """A barrier for all the cluster's threads that have not left."""
+    _context.emit("truchet.cluster_sync")
+
+
+def named_barrier(number: int, threads: int, *, arrive_only: bool = False) -> None:
+    """Waits, or only arrives, at one of the CTA's barriers 1 to 15."""
+    _context.emit(
+        "truchet.named_barrier",
+        id=_context.static_int(number, "a barrier's number", 1, 15),
+        threads=_context.static_int(threads, "a barrier's threads", 1),
+        arrive_only=bool(arrive_only),
+    )
+
+
+def wait(queue: str, pending: int = 0) -> None:
+    """Waits for all but the `pending` youngest groups of "mma", "store" or "store_source"."""
+    count = _context.static_int(pending, "pending", 0, 63)
+    _context.emit("truchet.wait", queue=_choice("queue", queue), pending=count)
+
+
+def fence_proxy(space: str = "shared") -> None:
+    """Orders this thread's ordinary accesses before later TMA copies and MMAs."""
+    _context.emit("truchet.fence_proxy", space=_choice("space", space))
+
+
+class Barrier:
+    """One mbarrier."""
+
+    def __init__(self, array: "Barriers", index: _values.Held) -> None:
+        self._operands = (array, index)
+
+    def arrive(
+        self,
+        by: str = "thread",
+        *,
+        when: Any = None,
+        across: Sequence[int] = (),
+        cluster_scope: bool = False,
+    ) -> None:
+        """One thread of each group arrives, unless `when` is false.
+
+        With `across`, it arrives in every CTA that differs from its own along at most one of those
+        axes of the cluster. That publishes ordinary accesses only with `cluster_scope`.
+        """
+        _context.emit(
+            "truchet.arrive",
+            *self._operands,
+            [] if when is None else [_values.convert(when, _dtypes.i1)],
+            group=_choice("group", by),
+            across=[_context.static_int(a, "an axis", 0, 2) for a in _values.spread((across,))],
+            cluster_scope=bool(cluster_scope),
+        )
+
+    def expect(self, size: int) -> None:
+        """The thread that issues the role's copies has this phase wait for so many more bytes."""
+        count = _context.static_int(size, "the expected bytes", 0, 2**20 - 1)
+        _context.emit("truchet.expect_bytes", *self._operands, bytes=count)
+
+    def wait(self, parity: Any, *, cluster_scope: bool = False) -> None:
+        """Waits until the phase of this parity is over. Parity 1 passes on a new barrier."""
+        if not isinstance(parity, _context.Value):
+            _context.static_int(parity, "a parity", 0, 1)
+        operands = (*self._operands, _i32(parity, "a parity"))
+        _context.emit("truchet.wait_phase", *operands, cluster_scope=bool(cluster_scope))
+
+
+class Barriers(_context.Value):
+    """An array of mbarriers. Index it for one."""
+
+    __slots__ = ("_name", "_size")
+
+    def __init__(self, size: int, arrivals: int) -> None:
+        trace = _context.current()
+        trace.declare("raw.mbarriers")
+        self._name, self._size = trace.take_name("mbarriers"), size
+        attributes = {"name": self._name, "size": size, "arrivals": arrivals}
+        types = [trace.type("!truchet.barriers")]
+        super().__init__(trace.create("truchet.mbarriers", (), types, attributes)[1][0])
+
+    def __repr__(self) -> str:
+        return f"the mbarriers '{self._name}'"
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(self._size))
+
+    def __getitem__(self, index: Any) -> Barrier:
+        if not isinstance(index, _context.Value):
+            _context.static_int(index, f"an index into {self!r}", 0, self._size - 1)
+        return Barrier(self, _i32(index, "a barrier's index"))
+
+
+def mbarriers(size: int, *, arrivals: int) -> Barriers:
+    """Declares mbarriers whose phases complete after so many arrivals and all expected bytes."""
+    return Barriers(
+        _context.static_int(size, "the number of mbarriers", 1, 4096),
+        _context.static_int(arrivals, "arrivals", 1, 2**20 - 1),
+    )
+
+
+def copy(source: Any, destination: Any, signal: Barrier, *, multicast: int | None = None) -> None:
+    """Starts a TMA load that credits its bytes to an mbarrier. Expecting them is up to you."""
+    if not isinstance(signal, Barrier):
+        raise _Refusal(f"a copy signals one mbarrier, such as full[0], not {_context.show(signal)}")
+    views = (
+        _views.check_view(source, "the source"),
+        _views.check_view(destination, "the destination"),
+    )
+    _views.transfer(*views, multicast, *signal._operands)
+
+
+def store(value: Any, element: Any) -> None:
+    """Each thread stores its own scalar, in its own view of one element."""
+    _views.store(value, _views.check_view(element, "the destination"), per_thread=True)
+
+
+def ptx(text: str, *inputs: Any, results: Any = ()) -> Any:
+    """PTX that each thread runs. `$0`, `$1` and so on are the results and then the inputs.
+
+    `results` is a type, for one scalar, or a tuple of types, for a tuple.
+    """
+    trace = _context.current()
+    dtypes = [_dtypes.check_dtype(dtype) for dtype in _values.spread((results,))]
+    scalars = [
+        x if isinstance(x, _values.Held) else _values.constant(x, _values.natural_dtype(x))
+        for x in map(_values.operand, inputs)
+    ]
+    types = [_values.type_of(dtype) for dtype in dtypes]
+    attributes: dict[str, object] = {"text": _context.text(text, "PTX")}
+    _, handles = trace.create("truchet.inline_ptx", [scalars], types, attributes)
+    outputs = tuple(_values.wrap(it, dtype) for it, dtype in zip(handles, dtypes, strict=True))
+    return outputs[0] if isinstance(results, _dtypes.DType) else outputs
