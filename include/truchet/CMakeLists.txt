@@ -8,6 +8,7 @@ function(truchet_tablegen source output)
     COMMAND mlir-tblgen ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${includes}
             -I${PROJECT_SOURCE_DIR}/include --write-if-changed -o ${output}
             -d ${output}.d
+    DEPENDS ${source}
     DEPFILE ${output}.d)
   set(generated ${generated} ${output} PARENT_SCOPE)
 endfunction()
