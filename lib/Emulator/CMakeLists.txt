@@ -3,6 +3,14 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 add_truchet_library(TruchetEmulator
   Emulator.cpp
   Results.cpp
+  Check/Accesses.cpp
+  Check/Clock.cpp
+  Check/Counts.cpp
+  Check/History.cpp
+  Check/Knowledge.cpp
+  Check/MmaRegisters.cpp
+  Check/Phases.cpp
+  Check/Synchronization.cpp
   Driver/Device.cpp
   Driver/Driver.cpp
   Machine/Addressing.cpp

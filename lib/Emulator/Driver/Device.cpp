@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Driver/Device.h"
+#include "Check/Check.h"
 #include "Machine/Addressing.h"
 #include "Machine/Arithmetic/Numbers.h"
 #include "Machine/Instructions.h"
@@ -370,6 +371,12 @@ CUresult Device::launch(const Kernel &kernel, const CUlaunchConfig &config,
     return result;
   if (CUresult result = packParameters(*this, launch, parameters, extra))
     return result;
+  if (options.check) {
+    checkOrdering(launch);
+    checkMmaRegisters(launch);
+  }
+  if (options.count)
+    countTraffic(launch, results.counts.emplace_back());
   std::vector<Finding> findings = launch.run();
   CUresult result = CUDA_SUCCESS;
   auto error = llvm::find_if(findings, [](const Finding &finding) {

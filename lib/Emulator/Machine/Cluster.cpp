@@ -11,11 +11,6 @@
 
 using namespace truchet::emulator;
 
-static Dim3 delinearize(uint64_t index, const Dim3 &shape) {
-  return {unsigned(index % shape[0]), unsigned(index / shape[0] % shape[1]),
-          unsigned(index / shape[0] / shape[1])};
-}
-
 uint64_t Cluster::estimateBytes(const Launch &launch) {
   const Program &program = launch.program;
   uint64_t perWarp = (program.getNumSlots() + numStagingSlots) * sizeof(Row) +
@@ -27,12 +22,11 @@ uint64_t Cluster::estimateBytes(const Launch &launch) {
 Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
                  std::vector<Row> spareStorage)
     : launch(launch), program(launch.program), ordinal(ordinal),
+      linearId(linearId), id(launch.getClusterId(linearId)),
       storage(std::move(spareStorage)) {
   std::seed_seq seeds{launch.options.seed, launch.options.seed >> 32, linearId};
   random.seed(seeds);
-  const Dim3 &shape = launch.clusterShape;
-  id = delinearize(linearId, {launch.grid[0] / shape[0],
-                              launch.grid[1] / shape[1], launch.grid[2]});
+
   bool check = launch.options.check;
   unsigned warpsPerCta = launch.getWarpsPerCta();
   size_t rowsPerWarp =
@@ -40,10 +34,8 @@ Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
   storage.resize(rowsPerWarp * warpsPerCta * launch.getCtasPerCluster());
 
   for (unsigned rank = 0; rank < launch.getCtasPerCluster(); ++rank) {
-    Dim3 inner = delinearize(rank, shape), ctaId;
-    for (unsigned axis = 0; axis < 3; ++axis)
-      ctaId[axis] = id[axis] * shape[axis] + inner[axis];
-    Cta &cta = ctas.emplace_back(*this, rank, ctaId, inner);
+    Cta &cta = ctas.emplace_back(*this, rank, launch.getCtaId(linearId, rank),
+                                 launch.getIdInCluster(rank));
     cta.shared.space = Space::Shared;
     cta.shared.base = (rank << rankShift) + reservedSharedBytes;
     cta.shared.cta = &cta;
@@ -60,8 +52,8 @@ Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
       schedule.push_back(cta.warps.back());
     }
   }
-  if (launch.observe)
-    launch.observe(*this);
+  for (const auto &makeObserver : launch.observers)
+    observers.push_back(makeObserver(*this));
 }
 
 Cluster::~Cluster() = default;
@@ -104,14 +96,10 @@ Cluster::Status Cluster::run() {
 void Cluster::report(Finding finding) {
   if (launch.options.strict)
     finding.severity = Severity::Error;
-  bool isError = finding.severity == Severity::Error;
-  // After a race or a miscount, values and phases are wrong in turn.
-  if (errorFound &&
-      llvm::is_contained({FindingKind::Uninitialized, FindingKind::Hang,
-                          FindingKind::Mbarrier, FindingKind::NamedBarrier},
-                         finding.kind))
-    return;
-  errorFound |= isError && finding.kind != FindingKind::Convention;
+  if (finding.kind == FindingKind::Uninitialized)
+    uninitializedFound = true;
+  else if (finding.kind != FindingKind::Convention)
+    errorFound = true;
   std::vector<Finding> one;
   one.push_back(std::move(finding));
   mergeFindings(findings, std::move(one));

@@ -119,7 +119,11 @@ public:
   void stop(Finding finding);
   /// Ends the launch, for a finding that has been reported.
   void halt() { stopped = true; }
+  /// Whether a fault is known, so that more findings would be its effects. The
+  /// read of uninitialized data is often itself an effect, so it does not
+  /// count.
   bool hasError() const { return errorFound; }
+  bool hasReadUninitialized() const { return uninitializedFound; }
   bool isStopped() const { return stopped; }
 
   /// Notes something that a spinning thread may be waiting for.
@@ -134,8 +138,8 @@ public:
 
   Launch &launch;
   const Program &program;
-  const uint64_t ordinal;
-  Dim3 id;
+  const uint64_t ordinal, linearId;
+  const Dim3 id;
   std::vector<Row> storage;
   std::deque<Cta> ctas;
   std::deque<Warp> warps;
@@ -171,7 +175,7 @@ private:
 
   std::vector<Warp *> schedule;
   std::minstd_rand random;
-  bool stopped = false, errorFound = false;
+  bool stopped = false, errorFound = false, uninitializedFound = false;
 };
 
 /// Fruitless polls, with no event between them, that make a hang.

@@ -187,7 +187,7 @@ void Definedness::markOrigin(llvm::MutableArrayRef<uint8_t> readTags,
 void Definedness::report(const Instruction &instruction, LaneMask lanes,
                          uint8_t tag, const llvm::Twine &verb) {
   Cluster &cluster = warp.cluster;
-  if (cluster.hasError())
+  if (cluster.hasError() || cluster.hasReadUninitialized())
     return;
   Finding finding = makeFinding(
       FindingKind::Uninitialized, {&warp, &instruction, lanes},

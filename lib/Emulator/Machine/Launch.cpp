@@ -202,6 +202,27 @@ std::vector<Finding> Scheduler::run() {
   return merged;
 }
 
+static Dim3 delinearize(uint64_t index, unsigned width, unsigned height) {
+  return {unsigned(index % width), unsigned(index / width % height),
+          unsigned(index / width / height)};
+}
+
+Dim3 Launch::getClusterId(uint64_t linearId) const {
+  return delinearize(linearId, grid[0] / clusterShape[0],
+                     grid[1] / clusterShape[1]);
+}
+
+Dim3 Launch::getIdInCluster(unsigned rank) const {
+  return delinearize(rank, clusterShape[0], clusterShape[1]);
+}
+
+Dim3 Launch::getCtaId(uint64_t clusterLinearId, unsigned rank) const {
+  Dim3 id = getClusterId(clusterLinearId), inner = getIdInCluster(rank);
+  for (unsigned axis = 0; axis < 3; ++axis)
+    id[axis] = id[axis] * clusterShape[axis] + inner[axis];
+  return id;
+}
+
 std::vector<Finding> Launch::run() {
   uint64_t clusterBytes = Cluster::estimateBytes(*this);
   if (clusterBytes > options.limits.clusterBytes)

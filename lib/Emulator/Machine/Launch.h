@@ -26,6 +26,11 @@ struct Launch {
   }
   unsigned getCtasPerCluster() const { return getVolume(clusterShape); }
 
+  /// Clusters are numbered with x running fastest, and so are their CTAs.
+  Dim3 getClusterId(uint64_t linearId) const;
+  Dim3 getIdInCluster(unsigned rank) const;
+  Dim3 getCtaId(uint64_t clusterLinearId, unsigned rank) const;
+
   const Options &options;
   const Architecture &architecture;
   const Program &program;
@@ -38,8 +43,8 @@ struct Launch {
   /// Registers a thread at entry; 0 if the PTX does not fix the number.
   unsigned entryRegisters = 0;
   uint64_t maxResidentClusters = 1;
-  /// Gives a new cluster its observers. Called on any host thread.
-  std::function<void(Cluster &)> observe;
+  /// Each makes an observer for a new cluster, on any host thread.
+  std::vector<std::function<std::unique_ptr<Observer>(Cluster &)>> observers;
   /// Held during every strong access to global memory.
   std::mutex atomicity;
 };

@@ -108,6 +108,18 @@ static void executeLoad(Warp &warp, const Instruction &instruction,
   warp.poll(lanes, first, seen);
 }
 
+/// Whether memory already holds a lane's values.
+static bool holds(const Warp &warp, const Packing &packing, unsigned lane,
+                  llvm::ArrayRef<Slot> slots, Place place) {
+  unsigned size = packing.bytesPerSlot;
+  for (auto [index, slot] : llvm::enumerate(slots))
+    if (readSlot(place.getData() + index * size, size, false) !=
+        (warp.registers[slot][lane] &
+         llvm::maskTrailingOnes<uint32_t>(8 * size)))
+      return false;
+  return true;
+}
+
 static void executeStore(Warp &warp, const Instruction &instruction,
                          LaneMask lanes) {
   const auto &[address, ordering, packing] = instruction.get<Transfer>();
@@ -118,10 +130,15 @@ static void executeStore(Warp &warp, const Instruction &instruction,
   bool isGlobal = first.region->space == Space::Global;
   auto lock =
       lockAtomicity(warp.cluster.launch, ordering.isStrong() && isGlobal);
+  llvm::ArrayRef<Slot> values = instruction.uses.drop_front(2);
+  for (unsigned lane : LanesOf{lanes}) {
+    Place place = access.places[lane];
+    if (warp.definedness && place.region->cta &&
+        holds(warp, packing, lane, values, place))
+      access.unchanged |= laneBit(lane);
+    packing.store(warp, instruction, lane, values, place);
+  }
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
-  for (unsigned lane : LanesOf{lanes})
-    packing.store(warp, instruction, lane, instruction.uses.drop_front(2),
-                  access.places[lane]);
   if (isGlobal)
     warp.cluster.noteEvent();
 }

@@ -60,9 +60,12 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
       instruction.get<MatrixTransfer>();
   llvm::ArrayRef<Slot> slots =
       isStore ? instruction.uses.drop_front(2) : instruction.defs;
-  Access access{
-      isStore ? AccessKind::Write : AccessKind::Read,     {},  {}, chunkBytes,
-      llvm::maskTrailingOnes<LaneMask>(8 * slots.size()), true};
+  Access access{isStore ? AccessKind::Write : AccessKind::Read,
+                {},
+                {},
+                chunkBytes,
+                llvm::maskTrailingOnes<LaneMask>(8 * slots.size()),
+                transposes ? Access::Transposed : Access::Plain};
   Definedness *definedness = warp.definedness.get();
   if (!requireWholeWarp(warp, instruction, lanes) ||
       !resolve(warp, instruction, address, access))

@@ -73,8 +73,11 @@ struct Access {
   Completion completion;
   unsigned size = 0;
   LaneMask lanes = 0;
-  /// The lanes give addresses for the whole warp, as for `ldmatrix`.
-  bool isCollective = false;
+  /// For `ldmatrix` and `stmatrix`, a lane gives the address of a row that
+  /// other lanes access.
+  enum : uint8_t { NoMatrix, Plain, Transposed } matrix = NoMatrix;
+  /// The lanes that store to shared memory what is there already.
+  LaneMask unchanged = 0;
   std::array<Place, warpSize> places;
 };
 
@@ -90,6 +93,8 @@ struct BulkAccess {
   LaneMask lanes;
   Region *region;
   llvm::ArrayRef<Span> spans;
+  /// All four warps of a warpgroup tell of this one read.
+  bool isCommon = false;
 };
 
 enum class Fence : uint8_t {

@@ -270,16 +270,35 @@ static bool isSameLine(const Location &a, const Location &b) {
   return a.line == b.line && a.file == b.file;
 }
 
+static bool isRace(FindingKind kind) {
+  return kind == FindingKind::Race || kind == FindingKind::ProxyFence;
+}
+
+static bool isAboutOrder(FindingKind kind) {
+  return kind >= FindingKind::Race && kind <= FindingKind::Lifetime;
+}
+
+/// After a race or a miscount, values and phases go wrong in turn. Only races
+/// elsewhere are then told apart from it.
+static bool followsFrom(const Finding &later, const Finding &earlier) {
+  return isAboutOrder(earlier.kind) &&
+         !(isRace(later.kind) && isRace(earlier.kind)) &&
+         (isAboutOrder(later.kind) ||
+          later.kind == FindingKind::Uninitialized ||
+          later.kind == FindingKind::Divergence);
+}
+
 static bool repeats(const Finding &later, const Finding &earlier) {
-  if (later.kind != earlier.kind)
+  if (later.kind != earlier.kind &&
+      !(isRace(later.kind) && isRace(earlier.kind)))
     return false;
   if (later.kind == FindingKind::Convention)
     return later.cure == earlier.cure;
-  if (later.kind == FindingKind::Hang ||
+  if (later.kind == FindingKind::Uninitialized ||
       isSameLine(later.primary.location, earlier.primary.location))
     return true;
   // Which access of a race comes second is up to the schedule.
-  return later.kind == FindingKind::Race &&
+  return isRace(later.kind) &&
          llvm::any_of(earlier.notes, [&](const Remark &note) {
            return isSameLine(later.primary.location, note.location);
          });
@@ -289,10 +308,17 @@ void emulator::mergeFindings(std::vector<Finding> &findings,
                              std::vector<Finding> more) {
   // Warnings are of few sorts, so they cannot crowd out an error.
   constexpr size_t maxFindings = 32;
-  for (Finding &finding : more)
-    if (findings.size() < maxFindings &&
-        llvm::none_of(findings, [&](const Finding &earlier) {
-          return repeats(finding, earlier);
+  for (Finding &finding : more) {
+    if (findings.size() == maxFindings ||
+        llvm::any_of(findings, [&](const Finding &earlier) {
+          return repeats(finding, earlier) || followsFrom(finding, earlier);
         }))
-      findings.push_back(std::move(finding));
+      continue;
+    // A read that wins its race is found uninitialized before the race is seen.
+    if (finding.kind == FindingKind::Race)
+      llvm::erase_if(findings, [](const Finding &earlier) {
+        return earlier.kind == FindingKind::Uninitialized;
+      });
+    findings.push_back(std::move(finding));
+  }
 }

@@ -179,7 +179,7 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
 }
 
 static void notifyRead(Warp &warp, const Site &site, const SharedMatrix &matrix,
-                       unsigned firstRow, unsigned numRows) {
+                       unsigned firstRow, unsigned numRows, bool isCommon) {
   thread_local std::vector<Span> spans;
   spans.clear();
   matrix.forEachChunk(
@@ -192,7 +192,8 @@ static void notifyRead(Warp &warp, const Site &site, const SharedMatrix &matrix,
                                  {Completion::MmaGroup, warp.mmasIssued},
                                  allLanes,
                                  &warp.cta.shared,
-                                 spans});
+                                 spans,
+                                 isCommon});
 }
 
 static void executeIssue(Warp &warp, const Instruction &instruction,
@@ -248,9 +249,9 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
                  2 * rowsPerWarp * details.n * details.k, getBits(details.a));
   if (!details.aInRegisters)
     notifyRead(warp, site, {issued.aDescriptor, details.transposesA},
-               warp.index % 4 * rowsPerWarp, rowsPerWarp);
+               warp.index % 4 * rowsPerWarp, rowsPerWarp, false);
   notifyRead(warp, site, {issued.bDescriptor, details.transposesB}, 0,
-             details.n);
+             details.n, true);
 }
 
 static void executeWait(Warp &warp, const Instruction &instruction,

@@ -1,0 +1,25 @@
+//===- Check.h - The observers of a launch ----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_CHECK_CHECK_H
+#define TRUCHET_LIB_EMULATOR_CHECK_CHECK_H
+
+#include "Machine/Launch.h"
+
+namespace truchet::emulator {
+
+/// Each of these makes every cluster of the launch get one more observer.
+
+/// Judges the order of memory accesses and the use of barriers.
+void checkOrdering(Launch &launch);
+/// Judges the use of registers that a wgmma holds.
+void checkMmaRegisters(Launch &launch);
+/// Fills in `counts`, which is complete once the launch has run.
+void countTraffic(Launch &launch, LaunchCounts &counts);
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_CHECK_CHECK_H

@@ -1,0 +1,136 @@
+//===- Checker.h - Judges one cluster's ordering ----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
+#define TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
+
+#include "Check/History.h"
+#include "Machine/Cluster.h"
+
+#include <set>
+
+namespace truchet::emulator {
+
+/// What the checkers of a launch share: the state of global memory.
+struct GlobalState {
+  explicit GlobalState(const Launch &launch);
+
+  llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
+  /// What has been released at an address with the scope of the GPU, and by
+  /// which warp last. Only launches that run on one host thread have any.
+  llvm::DenseMap<uint64_t, std::pair<ClockRef, Agent>> released;
+};
+
+/// Synchronization.cpp builds the order, Accesses.cpp judges memory by it, and
+/// Phases.cpp mbarriers.
+class Checker : public Observer {
+public:
+  Checker(Cluster &cluster, std::shared_ptr<GlobalState> global);
+
+  void accessed(Warp &, const Instruction &, const Access &) override;
+  void accessedBulk(Warp &, const Instruction &, const BulkAccess &) override;
+  void fenced(Warp &, LaneMask, Fence, Ordering) override;
+  void met(Warp &, LaneMask, bool ordersMemory) override;
+  void awaitedCopies(Warp &, LaneMask, Completion) override;
+  void issuedMma(Warp &, const Instruction &, const MmaIssue &) override;
+  void awaitedMmas(Warp &, uint32_t serial) override;
+  void arrived(Warp &, const Instruction &, NamedBarrier &,
+               bool hasCount) override;
+  void completed(Cta &, NamedBarrier &) override;
+  void arrivedAtCluster(Warp &, Ordering) override;
+  void completedCluster() override;
+  void passedCluster(Warp &, LaneMask) override;
+  void signalled(Warp &, const Instruction &, LaneMask, Mbarrier &,
+                 Signal) override;
+  void completedPhase(Mbarrier &) override;
+  void passed(Warp &, const Instruction &, LaneMask, Mbarrier &, Ordering,
+              bool byParity) override;
+  void exited(Warp &, const Instruction &, LaneMask) override;
+  void exitedCta(Cta &, const Instruction &) override;
+
+private:
+  class Judge;
+
+  /// Something that a later event must be ordered after.
+  struct Obligation {
+    Epoch epoch;
+    Site site;
+  };
+  struct NamedState {
+    ClockRef clock;
+    /// A clock that `clock` includes, which most warps of a CTA share.
+    ClockRef joined;
+    /// The first arrival of the last generation, if some warp waited for it.
+    Site awaited;
+  };
+  struct CtaState {
+    explicit CtaState(uint64_t size) : history(size) {}
+    History history;
+    std::array<NamedState, 16> named;
+    /// Other CTAs' accesses and asynchronous ones, which must precede the exit.
+    std::vector<Obligation> visitors;
+    Clock atExit;
+  };
+  struct WarpgroupState {
+    /// What the four warps knew as they issued each wgmma, from `first` on.
+    std::deque<ClockRef> issues;
+    uint32_t first = 1;
+    std::array<uint32_t, 4> awaited = {};
+  };
+  struct PhaseState {
+    /// Released to the barrier so far, and up to its last completion: what an
+    /// acquire of any scope gets, and what only one of the cluster does.
+    ClockRef near, far, nearDone, farDone;
+    /// The order behind the current phase's copies.
+    Clock copies;
+    /// Waits that saw the last phase, and bare `expect_tx` in the current one.
+    std::vector<Obligation> waits, expectations;
+  };
+  /// What has been released at an address, for this cluster's threads only.
+  struct Released {
+    llvm::SmallDenseMap<unsigned, ClockRef, 2> byCta;
+    ClockRef inCluster;
+    Agent lastWriter = 0;
+  };
+
+  Agent getAgent(AgentKind kind, uint32_t number) const {
+    return makeAgent(cluster.linearId, kind, number);
+  }
+  Knowledge &getKnowledge(const Warp &warp) { return warps[warp.clusterIndex]; }
+  WarpgroupState &getWarpgroup(const Warp &warp) {
+    return warpgroups[warp.clusterIndex - warp.index % 4];
+  }
+  Epoch getEpoch(const Warp &warp, LaneMask lanes, Completion completion);
+  static void addObligation(std::vector<Obligation> &list, Obligation added);
+
+  /// Notes an access to shared memory that the owner must outlive.
+  void visit(const Site &site, const Epoch &epoch, Cta &owner);
+  void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
+  void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
+  void useBarrier(const Site &site, Mbarrier &barrier, bool isAsync);
+  void reportPhase(const Site &site, const Mbarrier &barrier,
+                   const llvm::Twine &message, const llvm::Twine &cure,
+                   const Site &other, const llvm::Twine &note);
+
+  Cluster &cluster;
+  std::shared_ptr<GlobalState> global;
+  std::vector<Knowledge> warps;
+  std::deque<CtaState> ctas;
+  std::map<unsigned, WarpgroupState> warpgroups;
+  std::map<uint32_t, PhaseState> phases;
+  llvm::DenseMap<uint64_t, Released> released;
+  ClockRef clusterBarrier, clusterBarrierDone;
+
+  /// The variables and allocations, and the lines, that races were reported on.
+  std::set<std::pair<const Region *, unsigned>> racyObjects;
+  std::set<std::pair<std::string, unsigned>> racyLines;
+  /// The sorts of warning that were given, by their cures.
+  std::set<llvm::StringRef> warned;
+};
+
+} // namespace truchet::emulator
+
+#endif // TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H

@@ -1,0 +1,215 @@
+//===- Counts.cpp - Counts a launch's traffic -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Check/Check.h"
+#include "Machine/Report.h"
+
+using namespace truchet;
+using namespace truchet::emulator;
+
+static constexpr unsigned numBanks = 32, bankBytes = 4;
+static constexpr unsigned wavefrontBytes = numBanks * bankBytes;
+static constexpr unsigned sectorBytes = 32, cacheLineBytes = 128;
+/// What one SM does in a cycle.
+static constexpr double issuesPerCycle = 4, specialFunctionsPerCycle = 16;
+
+namespace {
+class Counter : public Observer {
+public:
+  Counter(Cluster &cluster, LaunchCounts &totals,
+          llvm::ArrayRef<unsigned> roleOfWarp)
+      : cluster(cluster), totals(totals), roleOfWarp(roleOfWarp),
+        roles(totals.roles.size()) {}
+
+  void executed(Warp &warp, const Instruction &instruction,
+                LaneMask lanes) override {
+    RoleCounts &role = getRole(warp);
+    role.warpInstructions += !instruction.isContinuation;
+    role.specialFunctionOps +=
+        lanes ? instruction.specialFunctionOps * warpSize : 0;
+  }
+  void multiplied(Warp &warp, uint64_t flops, unsigned bits) override {
+    RoleCounts &role = getRole(warp);
+    role.tensorFlops += flops;
+    role.tensorCycles +=
+        flops * bits / 16.0 / cluster.launch.architecture.tensorFlopsPerCycle;
+  }
+  void accessed(Warp &, const Instruction &, const Access &) override;
+  void accessedBulk(Warp &, const Instruction &, const BulkAccess &) override;
+  void finished() override;
+
+private:
+  RoleCounts &getRole(const Warp &warp) {
+    return roles[roleOfWarp[warp.index]];
+  }
+  void countShared(Warp &warp, LineCounts &line, uint64_t taken,
+                   uint64_t ideal) {
+    ++line.sharedRequests;
+    line.sharedWavefronts += taken;
+    line.idealSharedWavefronts += ideal;
+    getRole(warp).sharedWavefronts += taken;
+  }
+
+  Cluster &cluster;
+  LaunchCounts &totals;
+  llvm::ArrayRef<unsigned> roleOfWarp;
+  std::vector<RoleCounts> roles;
+  llvm::DenseMap<const Instruction *, LineCounts> instructions;
+};
+} // namespace
+
+/// Counts one request, whose spans have addresses for offsets.
+static void countGlobal(LineCounts &line, llvm::MutableArrayRef<Span> spans) {
+  llvm::sort(spans,
+             [](const Span &a, const Span &b) { return a.offset < b.offset; });
+  auto countUnits = [&](unsigned size) {
+    uint64_t count = 0, next = 0;
+    for (const Span &span : spans) {
+      uint64_t end = llvm::divideCeil(span.offset + span.size, size);
+      count += end - std::min(end, std::max(next, span.offset / size));
+      next = std::max(next, end);
+    }
+    return count;
+  };
+  line.globalRequests += !spans.empty();
+  line.globalBytes += countUnits(1);
+  line.globalSectors += countUnits(sectorBytes);
+  line.globalCacheLines += countUnits(cacheLineBytes);
+}
+
+/// A pass through the banks serves one word of each, to any number of lanes. An
+/// atomic serves one lane a word.
+static unsigned countWavefronts(const Access &access, LaneMask lanes) {
+  llvm::SmallVector<uint64_t, warpSize> words;
+  for (unsigned lane : LanesOf{lanes})
+    words.push_back(access.places[lane].getAddress() / bankBytes);
+  if (access.kind == AccessKind::Read || access.kind == AccessKind::Write) {
+    llvm::sort(words);
+    words.erase(llvm::unique(words), words.end());
+  }
+  // Accesses are aligned, so two that share any bank share their first.
+  std::array<unsigned, numBanks> load = {};
+  for (uint64_t word : words)
+    ++load[word % numBanks];
+  return *llvm::max_element(load);
+}
+
+static void noteWidth(LineCounts &line, unsigned narrowest, unsigned widest) {
+  if (narrowest && (!line.minAccessBytes || narrowest < line.minAccessBytes))
+    line.minAccessBytes = narrowest;
+  line.maxAccessBytes = std::max(line.maxAccessBytes, widest);
+}
+
+void Counter::accessed(Warp &warp, const Instruction &instruction,
+                       const Access &access) {
+  if (access.kind == AccessKind::BarrierInit ||
+      access.kind == AccessKind::BarrierInval ||
+      access.kind == AccessKind::TensorMapRead)
+    return;
+  LaneMask shared = 0;
+  llvm::SmallVector<Span, warpSize> global;
+  for (unsigned lane : LanesOf{access.lanes}) {
+    Place place = access.places[lane];
+    if (place.region->cta)
+      shared |= laneBit(lane);
+    else if (place.region->space == Space::Global ||
+             place.region->space == Space::Const)
+      global.push_back({place.getAddress(), access.size});
+  }
+  if (!shared && global.empty())
+    return;
+  LineCounts &line = instructions[&instruction];
+  noteWidth(line, access.size, access.size);
+  countGlobal(line, global);
+  if (!shared)
+    return;
+  // Wide accesses go half or a quarter of a warp at a time.
+  unsigned lanesAtOnce = wavefrontBytes / std::max(access.size, bankBytes);
+  unsigned taken = 0, ideal = 0;
+  for (unsigned first = 0; first < warpSize; first += lanesAtOnce)
+    if (LaneMask part = shared & llvm::maskTrailingOnes<LaneMask>(lanesAtOnce)
+                                     << first) {
+      taken += countWavefronts(access, part);
+      ++ideal;
+    }
+  countShared(warp, line, taken, ideal);
+}
+
+/// A box is contiguous, and every layout that a descriptor can give spreads
+/// each eight chunks over all the banks, so neither has conflicts.
+void Counter::accessedBulk(Warp &warp, const Instruction &instruction,
+                           const BulkAccess &access) {
+  if (access.isCommon && warp.index % 4)
+    return;
+  LineCounts &line = instructions[&instruction];
+  if (!access.region->cta) {
+    std::vector<Span> spans = access.spans;
+    for (Span &span : spans)
+      span.offset += access.region->base;
+    return countGlobal(line, spans);
+  }
+  uint64_t bytes = 0;
+  for (const Span &span : access.spans)
+    bytes += span.size;
+  uint64_t wavefronts = llvm::divideCeil(bytes, wavefrontBytes);
+  countShared(warp, line, wavefronts, wavefronts);
+}
+
+void Counter::finished() {
+  totals.ctas += cluster.ctas.size();
+  for (auto [total, role] : llvm::zip(totals.roles, roles)) {
+    total.warpInstructions += role.warpInstructions;
+    total.tensorFlops += role.tensorFlops;
+    total.specialFunctionOps += role.specialFunctionOps;
+    total.sharedWavefronts += role.sharedWavefronts;
+    total.tensorCycles += role.tensorCycles;
+    total.issueCycles = total.warpInstructions / issuesPerCycle;
+    total.specialFunctionCycles =
+        total.specialFunctionOps / specialFunctionsPerCycle;
+    total.sharedCycles = total.sharedWavefronts;
+  }
+  for (auto &[instruction, counts] : instructions) {
+    Location location = locate(cluster.program, *instruction);
+    auto getKey = [](const Location &each) {
+      return std::tie(each.file, each.line);
+    };
+    auto it = llvm::partition_point(totals.lines, [&](const LineCounts &line) {
+      return getKey(line.location) < getKey(location);
+    });
+    if (it == totals.lines.end() || getKey(it->location) != getKey(location))
+      it = totals.lines.insert(it, {location});
+    if (location.ptxLine < it->location.ptxLine)
+      it->location = location;
+    for (uint64_t LineCounts::*field :
+         {&LineCounts::sharedRequests, &LineCounts::sharedWavefronts,
+          &LineCounts::idealSharedWavefronts, &LineCounts::globalRequests,
+          &LineCounts::globalBytes, &LineCounts::globalSectors,
+          &LineCounts::globalCacheLines})
+      (*it).*field += counts.*field;
+    noteWidth(*it, counts.minAccessBytes, counts.maxAccessBytes);
+  }
+}
+
+void emulator::countTraffic(Launch &launch, LaunchCounts &counts) {
+  counts.entry = launch.program.entry->name;
+  std::vector<unsigned> roleOfWarp;
+  for (unsigned warp = 0; warp < launch.getWarpsPerCta(); ++warp) {
+    std::string name = getThreads(launch, {}, warp, 0).role;
+    if (name.empty())
+      name = launch.labels.roles.empty()
+                 ? "warpgroup " + std::to_string(warp / 4)
+                 : "(no role)";
+    auto it = llvm::find_if(counts.roles, [&](const RoleCounts &role) {
+      return role.name == name;
+    });
+    roleOfWarp.push_back(it - counts.roles.begin());
+    if (it == counts.roles.end())
+      counts.roles.push_back({name});
+  }
+  launch.observers.push_back([&counts, roleOfWarp](Cluster &cluster) {
+    return std::make_unique<Counter>(cluster, counts, roleOfWarp);
+  });
+}

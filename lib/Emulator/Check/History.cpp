@@ -1,0 +1,190 @@
+//===- History.cpp - Who last touched each byte ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Check/History.h"
+
+using namespace truchet::emulator;
+
+static constexpr uint16_t wholeGranule = 0xFFFF;
+
+uint16_t Record::getBytes(unsigned lane) const {
+  if (!spread)
+    return bytes;
+  unsigned position = llvm::popcount(epoch.lanes & (laneBit(lane) - 1));
+  return bytes & ((1u << spread) - 1) << position * spread;
+}
+
+History::History(uint64_t size)
+    : pages(size / (pageGranules * granuleBytes) + 1) {}
+
+History::~History() {
+  for (Page *page : pages) {
+    if (!page)
+      continue;
+    llvm::for_each(page->lists, drop);
+    delete page;
+  }
+}
+
+void History::Writer::forget() {
+  drop(std::exchange(before, nullptr));
+  drop(std::exchange(after, nullptr));
+}
+
+inline History::List *&History::Writer::getList(uint64_t offset) {
+  uint64_t granule = offset / granuleBytes;
+  if (granule / pageGranules != pageIndex) {
+    forget();
+    lock = {};
+    pageIndex = granule / pageGranules;
+    std::atomic<Page *> &slot = history.pages[pageIndex];
+    if (!(page = slot.load())) {
+      auto fresh = std::make_unique<Page>();
+      if (slot.compare_exchange_strong(page, fresh.get()))
+        page = fresh.release();
+    }
+    lock = std::unique_lock(page->mutex);
+  }
+  return page->lists[granule % pageGranules];
+}
+
+/// Takes from an agent's earlier record what a later one of its own repeats.
+/// Returns whether nothing is left.
+static bool absorb(Record &earlier, Record &later) {
+  if (earlier.epoch.agent != later.epoch.agent || earlier.kind != later.kind ||
+      earlier.isStrong != later.isStrong || earlier.scope != later.scope ||
+      earlier.spread != later.spread || earlier.warp != later.warp)
+    return false;
+  if (earlier.epoch.lanes == later.epoch.lanes)
+    return !(earlier.bytes &= ~later.bytes);
+  if (later.spread || earlier.bytes != later.bytes)
+    return false;
+  if (earlier.epoch.time == later.epoch.time && earlier.pc == later.pc)
+    later.epoch.lanes |= earlier.epoch.lanes;
+  return !(earlier.epoch.lanes &= ~later.epoch.lanes);
+}
+
+template <typename Predicate>
+static Record *removeIf(Record *first, Record *end, Predicate isGone) {
+  // Unlike std::remove_if, this lets the predicate change what stays.
+  Record *kept = first;
+  for (; first != end; ++first)
+    if (!isGone(*first))
+      *kept++ = *first;
+  return kept;
+}
+
+void History::Writer::insert(List &list, const Record &given) const {
+  auto &records = list.records;
+  Record record = given;
+  if (record.supersedes()) {
+    records.erase(
+        removeIf(records.begin(), records.end(),
+                 [&](Record &old) { return !(old.bytes &= ~record.bytes); }),
+        records.end());
+    list.numWrites = llvm::count_if(records, std::mem_fn(&Record::writes));
+  }
+  Record *first = records.begin() + (record.writes() ? 0 : list.numWrites);
+  Record *end = record.writes() ? first + list.numWrites : records.end();
+  auto findAgent = [&](Agent agent) {
+    return std::partition_point(
+        first, end, [&](const Record &old) { return old.epoch.agent < agent; });
+  };
+  size_t sizeBefore = records.size();
+  Agent agent = record.epoch.agent, cluster = Agent(getCluster(agent)) << 32;
+
+  // Forgetting a superseding write would hide races that are certain to matter.
+  if (end - first > maxForeign) {
+    Record *own = findAgent(cluster),
+           *ownEnd = findAgent(cluster + (Agent(1) << 32));
+    ptrdiff_t excess = (own - first) + (end - ownEnd) - maxForeign;
+    if (excess > 0) {
+      Record *kept = removeIf(first, end, [&](const Record &old) {
+        return getCluster(old.epoch.agent) != getCluster(agent) &&
+               !old.supersedes() && excess-- > 0;
+      });
+      end = records.erase(kept, end);
+    }
+  }
+  Record *same = findAgent(agent), *sameEnd = same;
+  while (sameEnd != end && sameEnd->epoch.agent == agent)
+    ++sameEnd;
+  Record *kept =
+      removeIf(same, sameEnd, [&](Record &old) { return absorb(old, record); });
+  if (kept == sameEnd) {
+    records.insert(kept, record);
+  } else {
+    *kept = record;
+    records.erase(kept + 1, sameEnd);
+  }
+  if (record.writes())
+    list.numWrites += records.size() - sizeBefore;
+}
+
+void History::Writer::update(List *&list, uint64_t offset,
+                             const Record &record) {
+  if (list)
+    check(llvm::ArrayRef(list->records)
+              .take_front(record.writes() ? list->records.size()
+                                          : list->numWrites),
+          record, offset);
+  if (!list || list->references > 1) {
+    List *copy = new List;
+    if (list && !(record.supersedes() && record.bytes == wholeGranule)) {
+      copy->records.reserve(list->records.size() + 1);
+      copy->records = list->records;
+      copy->numWrites = list->numWrites;
+    }
+    drop(std::exchange(list, copy));
+  }
+  insert(*list, record);
+}
+
+void History::Writer::add(uint64_t offset, const Record &record) {
+  update(getList(offset), offset, record);
+}
+
+void History::Writer::addSpans(llvm::ArrayRef<Span> spans, Record record) {
+  for (const Span &span : spans) {
+    uint64_t end = span.offset + span.size;
+    for (uint64_t offset = span.offset & -uint64_t(granuleBytes); offset < end;
+         offset += granuleBytes) {
+      List *&list = getList(offset);
+      if (offset < span.offset || offset + granuleBytes > end) {
+        record.bytes =
+            wholeGranule << (std::max(offset, span.offset) - offset) &
+            wholeGranule >> (std::max(offset + granuleBytes, end) - end);
+        update(list, offset, record);
+        continue;
+      }
+      if (after && list == before) {
+        // `before` holds a reference of its own, so this is never the last.
+        if (list)
+          --list->references;
+        ++(list = after)->references;
+        continue;
+      }
+      record.bytes = wholeGranule;
+      if (after && record.supersedes()) {
+        if (list)
+          check(list->records, record, offset);
+        drop(std::exchange(before, list));
+        ++(list = after)->references;
+        continue;
+      }
+      if (list && list->references == 1 && !record.supersedes()) {
+        update(list, offset, record);
+        continue;
+      }
+      forget();
+      if ((before = list))
+        ++before->references;
+      update(list, offset, record);
+      ++(after = list)->references;
+    }
+  }
+  forget();
+}

@@ -1,0 +1,123 @@
+"""Triton's PTX gives the right results on the emulator, and no error from the checker."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import triton_kernels as kernels
+from triton_kernels import Descriptor, Pointer
+
+DTYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
+MODES = [("run", "--emulate"), ("check",), ("check", "--seed", 5, "--sms", 1)]
+
+
+@pytest.fixture
+def matrix(tmp_path):
+    """Saves a random matrix that the type holds exactly, and returns it with its argument."""
+
+    def make(name, dtype, shape):
+        values = np.random.default_rng(ord(name)).standard_normal(shape)
+        # An MMA reads only the leading 11 bits of an f32.
+        values = values.astype(np.float16 if dtype == "f32" else DTYPES[dtype])
+        np.save(tmp_path / f"{name}.npy", values.astype(np.float32))
+        return values.astype(np.float64), Pointer(dtype, shape, f"{name}.npy")
+
+    return make
+
+
+@pytest.fixture
+def expect(command, tmp_path):
+    def run(words, name, dtype, expected, tolerance, instructions):
+        ptx = (tmp_path / "kernel.ptx").read_text()
+        assert [each for each in instructions if each not in ptx] == []
+        for mode in MODES:
+            command(*mode, *words, "--save", f"{name}=result.npy")
+            result = np.load(tmp_path / "result.npy").view(DTYPES[dtype]).astype(np.float64)
+            np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a_is_km", "b_is_kn", "tile"),
+    [
+        ("bf16", False, False, (128, 128, 64)),
+        ("bf16", True, True, (64, 256, 64)),
+        ("f16", False, True, (64, 32, 32)),
+        ("f16", True, False, (64, 64, 16)),
+        ("f32", False, False, (64, 64, 32)),
+        ("e4m3", False, False, (128, 64, 128)),
+        ("e5m2", False, False, (64, 64, 64)),
+    ],
+)
+def test_matmul_by_tma_and_wgmma(tmp_path, matrix, expect, dtype, a_is_km, b_is_kn, tile):
+    (m, n, k), (bm, bn, bk) = (200, 264, 336), tile
+    a, a_file = matrix("a", dtype, (k, m) if a_is_km else (m, k))
+    b, b_file = matrix("b", dtype, (k, n) if b_is_kn else (n, k))
+    arguments = {
+        "a": Descriptor(a_file, (bk, bm) if a_is_km else (bm, bk)),
+        "b": Descriptor(b_file, (bk, bn) if b_is_kn else (bn, bk)),
+        "c": Descriptor(Pointer("f32", (m, n)), (bm, bn)),
+        "size_k": k,
+    }
+    words = kernels.prepare(
+        tmp_path,
+        kernels.matmul,
+        (-(-m // bm), -(-n // bn)),
+        arguments,
+        {"a_is_km": a_is_km, "b_is_kn": b_is_kn},
+        num_warps=8 if bm == 128 else 4,
+    )
+    product = (a.T if a_is_km else a) @ (b if b_is_kn else b.T)
+    expect(words, "c", "f32", product, 1e-4, ["wgmma.mma_async", "cp.async.bulk.tensor"])
+
+
+@pytest.mark.parametrize("specialize", [False, True])
+def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, specialize):
+    m, n, k = 200, 256, 448
+    (a, a_file), (b, b_file) = matrix("a", "bf16", (m, k)), matrix("b", "bf16", (n, k))
+    arguments = {"a": a_file, "b": b_file, "c": Pointer("bf16", (m, n))}
+    arguments |= {"size_m": m, "size_n": n, "size_k": k}
+    words = kernels.prepare(
+        tmp_path, kernels.matmul_with_device_maps, (2, 2), arguments, {"specialize": specialize}
+    )
+    instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
+    expect(words, "c", "bf16", a @ b.T, 2**-8, instructions)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile", "instruction"),
+    [("f16", 64, "wgmma"), ("bf16", 32, "mma.sync"), ("f32", 32, "mma.sync")],
+)
+def test_matmul_by_cp_async(tmp_path, matrix, expect, dtype, tile, instruction):
+    m, n, k = 72, 80, 144
+    (a, a_file), (b, b_file) = matrix("a", dtype, (m, k)), matrix("b", dtype, (n, k))
+    arguments = {"a": a_file, "b": b_file, "c": Pointer("f32", (m, n))}
+    arguments |= {"size_m": m, "size_n": n, "size_k": k}
+    grid = (-(-m // tile), -(-n // tile))
+    words = kernels.prepare(tmp_path, kernels.matmul_with_pointers, grid, arguments, {"tile": tile})
+    expect(words, "c", "f32", a @ b.T, 1e-4, ["cp.async.cg", instruction])
+
+
+@pytest.mark.parametrize(("rows", "warps"), [(64, 4), (128, 8)])
+def test_attention(tmp_path, matrix, expect, rows, warps):
+    length, width, scale = 300, 64, 0.125
+    (q, q_file), (k, k_file), (v, v_file) = (matrix(x, "f16", (length, width)) for x in "qkv")
+    arguments = {
+        "q": Descriptor(q_file, (rows, width)),
+        "k": Descriptor(k_file, (64, width)),
+        "v": Descriptor(v_file, (64, width)),
+        "out": Descriptor(Pointer("f16", (length, width)), (rows, width)),
+        "length": length,
+        "scale": scale,
+    }
+    grid = (-(-length // rows), 1)
+    words = kernels.prepare(tmp_path, kernels.attention, grid, arguments, num_warps=warps)
+    weights = np.tril(np.exp(q @ k.T * scale))
+    expected = weights @ v / weights.sum(1, keepdims=True)
+    expect(words, "out", "f16", expected, 2e-3, ["wgmma", "ex2.approx", "shfl.sync.bfly"])

@@ -1,0 +1,149 @@
+"""Triton kernels, whose PTX is known to work on hardware, and how to launch that PTX."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".cache/truchet-tests/triton"))
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+@triton.jit
+def matmul(a, b, c, size_k, a_is_km: tl.constexpr, b_is_kn: tl.constexpr):
+    """Takes tensor maps from the host, with each operand in either order."""
+    bm: tl.constexpr = c.block_shape[0]
+    bn: tl.constexpr = c.block_shape[1]
+    bk: tl.constexpr = a.block_shape[0 if a_is_km else 1]
+    m, n = tl.program_id(0) * bm, tl.program_id(1) * bn
+    total = tl.zeros((bm, bn), tl.float32)
+    for k in range(0, size_k, bk):
+        left = a.load([k, m]).T if a_is_km else a.load([m, k])
+        right = b.load([k, n]) if b_is_kn else b.load([n, k]).T
+        total = tl.dot(left, right, total)
+    c.store([m, n], total.to(c.dtype))
+
+
+@triton.jit
+def matmul_with_device_maps(a, b, c, size_m, size_n, size_k, specialize: tl.constexpr):
+    a = tl.make_tensor_descriptor(a, [size_m, size_k], [size_k, 1], [128, 64])
+    b = tl.make_tensor_descriptor(b, [size_n, size_k], [size_k, 1], [128, 64])
+    c = tl.make_tensor_descriptor(c, [size_m, size_n], [size_n, 1], [128, 128])
+    m, n = tl.program_id(0) * 128, tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for k in tl.range(0, size_k, 64, warp_specialize=specialize):
+        total = tl.dot(a.load([m, k]), b.load([n, k]).T, total)
+    c.store([m, n], total.to(c.dtype))
+
+
+@triton.jit
+def matmul_with_pointers(a, b, c, size_m, size_n, size_k, tile: tl.constexpr):
+    """Loads by cp.async. A tile below 64 rows multiplies by mma.sync."""
+    m = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
+    n = tl.program_id(1) * tile + tl.arange(0, tile)[None, :]
+    total = tl.zeros((tile, tile), tl.float32)
+    for start in range(0, size_k, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + m * size_k + k[None, :], (m < size_m) & (k[None, :] < size_k), 0.0)
+        right = tl.load(b + n * size_k + k[:, None], (n < size_n) & (k[:, None] < size_k), 0.0)
+        total = tl.dot(left, right, total)
+    tl.store(c + m * size_n + n, total.to(c.dtype.element_ty), (m < size_m) & (n < size_n))
+
+
+@triton.jit
+def attention(q, k, v, out, length, scale):
+    """Causal, for one head."""
+    bm: tl.constexpr = q.block_shape[0]
+    bn: tl.constexpr = k.block_shape[0]
+    width: tl.constexpr = q.block_shape[1]
+    m = tl.program_id(0) * bm
+    queries = q.load([m, 0])
+    peak = tl.full((bm,), float("-inf"), tl.float32)
+    total = tl.zeros((bm,), tl.float32)
+    result = tl.zeros((bm, width), tl.float32)
+    for n in range(0, tl.minimum(m + bm, length), bn):
+        scores = tl.dot(queries, k.load([n, 0]).T) * (scale * 1.4426950408889634)
+        visible = m + tl.arange(0, bm)[:, None] >= n + tl.arange(0, bn)[None, :]
+        scores = tl.where(visible, scores, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights = tl.exp2(scores - new_peak[:, None])
+        correction = tl.exp2(peak - new_peak)
+        total = total * correction + tl.sum(weights, 1)
+        result = tl.dot(weights.to(v.dtype), v.load([n, 0]), result * correction[:, None])
+        peak = new_peak
+    out.store([m, 0], (result / total[:, None]).to(out.dtype))
+
+
+TRITON_TYPES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "e4m3": 1, "e5m2": 1}
+
+
+@dataclass
+class Pointer:
+    """A matrix argument. `data` is a .npy file's name; without one the matrix is zero."""
+
+    dtype: str
+    shape: tuple[int, int]
+    data: str | None = None
+
+    def spec(self):
+        rows, columns = self.shape
+        return f"{self.dtype}:{self.data}" if self.data else f"{self.dtype}[{rows},{columns}]=0"
+
+
+@dataclass
+class Descriptor:
+    matrix: Pointer
+    block: tuple[int, int]
+
+
+def describe_type(value):
+    if isinstance(value, Descriptor):
+        return f"tensordesc<{TRITON_TYPES[value.matrix.dtype]}[{value.block[0]},{value.block[1]}]>"
+    if isinstance(value, Pointer):
+        return "*" + TRITON_TYPES[value.dtype]
+    return "fp32" if isinstance(value, float) else "i32"
+
+
+def describe_values(name, value, descriptors):
+    """Triton passes a descriptor as its map, its extents and its strides."""
+    if isinstance(value, Pointer):
+        return [f"{name}={value.spec()}"]
+    if not isinstance(value, Descriptor):
+        return [f"{name}={'f32' if isinstance(value, float) else 'i32'}:{value}"]
+    meta = next(descriptors)
+    box = "x".join(map(str, meta["block_size"]))
+    swizzle = [0, 32, 64, 128][meta["swizzle"]]
+    rows, columns = value.matrix.shape
+    fields = [f"i32:{rows}", f"i32:{columns}", f"i64:{columns}", "i64:1"]
+    return [f"{name}=tensormap:{box}:{swizzle}:{value.matrix.spec()}"] + [
+        f"{name}{index}={field}" for index, field in enumerate(fields)
+    ]
+
+
+def prepare(folder, kernel, grid, arguments, constants=(), **options):
+    """Compiles a kernel into a folder, and returns the words that tell `truchet` to launch it."""
+    constants = dict(constants)
+    signature = {name: describe_type(value) for name, value in arguments.items()}
+    aligned = {
+        (index,): [["tt.divisibility", 16]]
+        for index, value in enumerate(arguments.values())
+        if isinstance(value, Pointer) or (isinstance(value, int) and value % 16 == 0)
+    }
+    source = ASTSource(
+        kernel, signature | dict.fromkeys(constants, "constexpr"), constants, aligned
+    )
+    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+    path = Path(folder) / "kernel.ptx"
+    path.write_text(compiled.asm["ptx"])
+
+    metadata = compiled.metadata
+    descriptors = iter(metadata.tensordesc_meta)
+    values = [spec for item in arguments.items() for spec in describe_values(*item, descriptors)]
+    scratch = metadata.global_scratch_size * grid[0] * grid[1]
+    values += [f"scratch=u8[{scratch}]=0" if scratch else "scratch=none", "profile=none"]
+    words = [path, "--grid", f"{grid[0]},{grid[1]}", "--smem", metadata.shared]
+    return [str(word) for word in words] + [word for spec in values for word in ("--arg", spec)]
