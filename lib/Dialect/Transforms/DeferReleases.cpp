@@ -133,7 +133,7 @@ static LogicalResult applyLag(ReleaseOp release) {
   SmallVector<Value> queue(body->getArguments().take_back(lag));
   queue.push_back(release.getStage());
   release.getStageMutable().assign(queue.front());
-  release.setLagAttr({});
+  release.setLag(0);
   body->back().insertOperands(body->back().getNumOperands(),
                               ArrayRef(queue).drop_front());
 
