@@ -9,7 +9,7 @@ function(truchet_tablegen source output)
             -I${PROJECT_SOURCE_DIR}/include --write-if-changed -o ${output}
             -d ${output}.d
     DEPENDS ${source}
-    DEPENDS ${source} DEPFILE ${output}.d)
+    DEPFILE ${output}.d)
   set(generated ${generated} ${output} PARENT_SCOPE)
 endfunction()
 

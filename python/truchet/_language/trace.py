@@ -72,7 +72,8 @@ def _stand_in(spec: Spec, handle: Handle) -> object:
     dtype = BY_NAME[spec.dtype]
     if isinstance(spec, ScalarSpec):
         return wrap(handle, dtype)
-    tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape))
+    suits_tma = spec.unit_stride is not None and spec.alignment >= 16
+    tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape), suits_tma)
     tensor.shape = tuple(
         index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode) if extent is None else extent
         for mode, extent in enumerate(spec.shape)

@@ -76,7 +76,7 @@ def integer(value: Any, what: str) -> Any:
 class Tensor(Value):
     """A view of global or shared memory. Indexing it gives a view; `tr.load` reads one."""
 
-    __slots__ = ("_edged", "_space", "dtype", "shape")
+    __slots__ = ("_edged", "_space", "dtype", "shape", "suits_tma")
 
     def __init__(
         self,
@@ -85,11 +85,14 @@ class Tensor(Value):
         shape: Sequence[Any],
         space: str,
         edged: Sequence[bool] = (),
+        suits_tma: bool = False,
     ) -> None:
         """A mode is `edged` if it ends at an edge, which slices may overhang."""
         super().__init__(handle)
         self.dtype = dtype
         self.shape: tuple[Any, ...] = tuple(shape)
+        self.suits_tma = suits_tma
+        """Whether the underlying tensor has the strides and the alignment that TMA needs."""
         self._space = space
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
@@ -136,7 +139,10 @@ class Tensor(Value):
             or (self._edged[mode] and same(starts[mode], 0) and same(sizes[mode], self.shape[mode]))
             for mode in kept
         ]
-        return Tensor(handle, self.dtype, [sizes[mode] for mode in kept], self._space, edged)
+        return self._view(handle, [sizes[mode] for mode in kept], edged)
+
+    def _view(self, handle: Handle, shape: Sequence[Any], edged: Sequence[bool] = ()) -> Tensor:
+        return Tensor(handle, self.dtype, shape, self._space, edged, self.suits_tma)
 
     def _with_edges(self, modes: list[int]) -> Tensor:
         """The same view, in which slices may overhang these static extents."""
@@ -156,14 +162,14 @@ class Tensor(Value):
         modes = check_order(order, len(self.shape))
         handle = compute("truchet.permute", self, order=modes)
         shape, edged = [self.shape[m] for m in modes], [self._edged[m] for m in modes]
-        return Tensor(handle, self.dtype, shape, self._space, edged)
+        return self._view(handle, shape, edged)
 
     def compose(self, layout: Layout | str) -> Tensor:
         """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest."""
         layout = check_layout(layout)
         handle = compute("truchet.compose", self, layout=layout)
         shape = [algebra.size(mode) for mode in layout.modes]
-        return Tensor(handle, self.dtype, shape, self._space)
+        return self._view(handle, shape)
 
     def tiled(self, *shape: Any) -> Tiled:
         """Cuts the last modes into tiles of this shape."""

@@ -1,0 +1,97 @@
+"""The host side of the GEMM."""
+
+from typing import Any
+
+from truchet import _arrays, kernels
+from truchet._arrays import TensorInfo
+from truchet.kernels._activations import Activation, find_activation
+
+_FP8 = ("e4m3", "e5m2")
+_WIDE = ("f16", "bf16", "f32")
+_PITCH = 16
+"""A row of this many elements is a multiple of TMA's 16 bytes for every type."""
+
+
+def _describe_matrix(matrix: object, name: str) -> TensorInfo:
+    info = _arrays.describe(matrix, name)
+    if len(info.shape) != 2:
+        raise ValueError(f"argument '{name}' has shape {info.shape}, but must be a matrix")
+    if info.dtype not in ("f16", "bf16", *_FP8):
+        raise TypeError(f"argument '{name}' is {info.dtype}, but must be f16, bf16, e4m3 or e5m2")
+    return info
+
+
+def _check_operands(a: TensorInfo, b: TensorInfo) -> None:
+    if a.dtype != b.dtype and not (a.dtype in _FP8 and b.dtype in _FP8):
+        raise TypeError(
+            f"argument 'a' is {a.dtype} and 'b' is {b.dtype}, "
+            "but they must have one type, or both be fp8"
+        )
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(
+            f"argument 'a' has shape {a.shape} and 'b' has shape {b.shape}, "
+            "but b must have a row for each column of a"
+        )
+
+
+def _check_bias(bias: TensorInfo, columns: int) -> None:
+    if bias.shape != (columns,):
+        raise ValueError(f"argument 'bias' has shape {bias.shape}, but must have ({columns},)")
+    if bias.dtype not in _WIDE:
+        raise TypeError(f"argument 'bias' is {bias.dtype}, but must be f16, bf16 or f32")
+
+
+def _make_addressable(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
+    """`matrix` with K as its last mode, copied if TMA or the MMA could not read it."""
+    matrix = matrix if k_mode == 1 else matrix.T
+    if info.suits_tma and (info.dtype not in _FP8 or info.unit_stride == k_mode):
+        return matrix
+    rows, depth = info.shape[1 - k_mode], info.shape[k_mode]
+    # Two rows at least, or the rows could be taken for the contiguous mode.
+    padded = (max(rows, 2), depth + _PITCH - depth % _PITCH)
+    copy = _arrays.empty(padded, info.dtype, like=matrix)[:rows, :depth]
+    kernels.repack(matrix, copy)
+    return copy
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    activation: str | Activation | None = None,
+    out_dtype: object = None,
+    split_k: int | None = None,
+) -> Any:
+    """Returns `activation(a @ b + bias)`, accumulated in f32, as a new row-major matrix.
+
+    Args:
+        a: `[M, K]` in f16, bf16, e4m3 or e5m2, with any strides.
+        b: `[K, N]` in the same type; the two fp8 types may be mixed.
+        bias: `[N]` in f16, bf16 or f32.
+        activation: "relu", "silu", "gelu", "gelu_tanh", or a function from tile to tile.
+        out_dtype: f16, bf16 or f32. By default the operands' type, or bf16 for fp8.
+        split_k: Into how many parts to split K. Only 1 is implemented.
+    """
+    a_info, b_info = _describe_matrix(a, "a"), _describe_matrix(b, "b")
+    _check_operands(a_info, b_info)
+    infos = {"b": b_info}
+    if bias is not None:
+        infos["bias"] = _arrays.describe(bias, "bias")
+        _check_bias(infos["bias"], b_info.shape[1])
+    for name, info in infos.items():
+        if info.ordinal != a_info.ordinal:
+            raise ValueError(f"arguments 'a' and '{name}' must be on the same device")
+    if out_dtype is None:
+        dtype = "bf16" if a_info.dtype in _FP8 else a_info.dtype
+    elif (dtype := _arrays.get_dtype_name(out_dtype, "out_dtype")) not in _WIDE:
+        raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
+    if split_k not in (None, 1):
+        raise ValueError(f"argument 'split_k' is {split_k!r}, but must be None or 1")
+    constants = {} if activation is None else {"activation": find_activation(activation)}
+
+    c = _arrays.empty((a_info.shape[0], b_info.shape[1]), dtype, like=a)
+    if 0 not in c.shape:
+        a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
+        kernels.gemm(a, b, c, bias, **constants)
+    return c

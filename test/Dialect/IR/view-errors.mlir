@@ -1,0 +1,91 @@
+// RUN: truchet-opt %s --split-input-file --verify-diagnostics
+
+truchet.kernel @layout_shape() {
+  // expected-error @+1 {{has shape [64, 32], but buffer 's' has shape [64, 64]}}
+  %s = truchet.shared "s" layout <"(64,32):(32,1)"> : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @overlapping_layout() {
+  // expected-error @+1 {{must give each element of 's' an offset of its own}}
+  %s = truchet.shared "s" layout <"(64,64):(32,1)"> : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @swizzle() {
+  // expected-error @+1 {{a swizzle is 0, 32, 64 or 128 bytes wide, not 48}}
+  %s = truchet.shared "s" swizzle 48 : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @mode(%g: !truchet.view<?x64xf16, global>) {
+  // expected-error @+1 {{a tensor of shape [?, 64] has no mode 2}}
+  %d = truchet.dim %g, 2 : <?x64xf16, global>
+}
+
+// -----
+
+truchet.kernel @slice_rank() {
+  %s = truchet.shared "s" : <64x64xf16, shared>
+  // expected-error @+1 {{takes 2 offsets and sizes, not 1 and 1}}
+  %v = truchet.slice %s[0] [8] : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @order() {
+  %s = truchet.shared "s" : <64x64xf16, shared>
+  // expected-error @+1 {{[0, 0] is not an order of the view's 2 modes}}
+  %v = truchet.permute %s [0, 0] : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @compose_outside() {
+  %s = truchet.shared "s" : <64x64xf16, shared>
+  // expected-error @+1 {{reaches outside the 4096 elements}}
+  %v = truchet.compose %s, <"64:128"> : <64x64xf16, shared>
+}
+
+// -----
+
+truchet.kernel @accumulator_rows() {
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{a multiple of 64 rows, but has shape [32, 64]}}
+    %c = truchet.accumulator : <32x64xf32, accumulator>
+  }
+}
+
+// -----
+
+truchet.kernel @accumulator_registers() {
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{takes 256 registers of each thread}}
+    %c = truchet.accumulator : <128x256xf32, accumulator>
+  }
+}
+
+// -----
+
+truchet.kernel @slice_outside() {
+  %s = truchet.shared "s" : <64x64xf16, shared>
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{the slice 60:68 of mode 0 of 's' lies outside its extent of 64}}
+    %v = truchet.slice %s[60, 0] [8, 64] : <64x64xf16, shared>
+    %t = truchet.load %v : <8x64xf16, shared> -> tensor<8x64xf16>
+  }
+}
+
+// -----
+
+truchet.kernel @does_not_compose() {
+  %s = truchet.shared "s" : <64x64xf16, shared>
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{layout 48:3 does not compose with this view of 's'}}
+    %v = truchet.compose %s, <"48:3"> : <64x64xf16, shared>
+    %t = truchet.load %v : <48xf16, shared> -> tensor<48xf16>
+  }
+}
