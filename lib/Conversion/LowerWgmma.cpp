@@ -156,7 +156,7 @@ static SmallVector<Value> updateInPlace(Emitter &emit, StringRef text,
   for (size_t index : llvm::seq(registers.size()))
     constraints.push_back(std::to_string(index));
   for (Type type : inputs.getTypes())
-    constraints.push_back(type.isInteger(1) ? "b" : "r");
+    constraints.push_back(getRegisterConstraint(type).str());
   return emit.assembly(text, llvm::join(constraints, ","), registers.getTypes(),
                        llvm::to_vector(llvm::concat<Value>(registers, inputs)));
 }
@@ -363,20 +363,63 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
   return success();
 }
 
+/// The tiles that are computed between the latest MMA or wait and `wait`, while
+/// an MMA runs, and are still needed afterwards.
+static SmallVector<Value> findOverlappedTiles(WaitOp wait) {
+  auto isUsedLater = [&](Operation *user) {
+    user = wait->getBlock()->findAncestorOpInBlock(*user);
+    return user && wait->isBeforeInBlock(user);
+  };
+  SmallVector<Value> tiles;
+  for (Operation *op = wait->getPrevNode(); op && !isa<MmaOp, WaitOp>(op);
+       op = op->getPrevNode()) {
+    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<ReduceOp>(op))
+      continue;
+    auto type = dyn_cast<RankedTensorType>(op->getResult(0).getType());
+    if (type && type.getEncoding() && type.getElementType().isF32() &&
+        llvm::any_of(op->getUsers(), isUsedLater))
+      tiles.push_back(op->getResult(0));
+  }
+  return tiles;
+}
+
+/// Keeps the arithmetic that is written before a wait there. LLVM would sink it
+/// to its uses. ptxas would hoist the wait to the top of its block, so the wait
+/// gets a new block, after a loop that ptxas cannot prove never to repeat. The
+/// barrier, which costs a NOP, stops it from removing the loop as empty.
+static void keepOverlap(WaitOp wait) {
+  SmallVector<Value> tiles = findOverlappedTiles(wait);
+  if (tiles.empty())
+    return;
+  Emitter emit(wait);
+  for (Value tile : tiles)
+    updateInPlace(emit, "", {}, UnpackOp::create(emit, tile).getResults());
+  updateInPlace(emit,
+                "{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
+                "\tmov.u32 bytes, %dynamic_smem_size;\n"
+                "\tsetp.eq.u32 never, bytes, 0;\n"
+                "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
+                {}, {});
+}
+
 namespace {
 struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
   void runOnOperation() override {
     SmallVector<AccumulatorOp> accumulators;
+    SmallVector<WaitOp> waits;
     getOperation().walk([&](Operation *op) {
       if (auto accumulator = dyn_cast<AccumulatorOp>(op))
         accumulators.push_back(accumulator);
       if (auto wait = dyn_cast<WaitOp>(op);
-          wait && wait.getQueue() == Queue::Mma) {
-        Emitter emit(wait);
-        NVVM::WgmmaWaitGroupSyncOp::create(emit, wait.getPending());
-        wait.erase();
-      }
+          wait && wait.getQueue() == Queue::Mma)
+        waits.push_back(wait);
     });
+    for (WaitOp wait : llvm::reverse(waits)) {
+      keepOverlap(wait);
+      Emitter emit(wait);
+      NVVM::WgmmaWaitGroupSyncOp::create(emit, wait.getPending());
+      wait.erase();
+    }
     for (AccumulatorOp accumulator : accumulators)
       if (failed(lowerAccumulator(accumulator)))
         return signalPassFailure();
