@@ -1,8 +1,10 @@
 # make        installs what is missing and builds
 # make demo   compiles a GEMM, runs it and prints its error against NumPy
 # make test   runs every test
+# make quick  runs all but the slow ones, which build and install wheels
 # make lint   runs clang-format, clang-tidy, ruff and mypy
 # make format reformats the sources
+# make gpu-kit fills gpu-kit/, which checks and times the kernels on a GPU's host
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -10,11 +12,12 @@ CMAKE_FLAGS ?=
 
 VENV := .venv
 BIN := $(VENV)/bin
+KIT_VENV := .venv-3.12
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-.PHONY: all clean demo format lint system-packages test
+.PHONY: all clean demo format gpu-kit lint quick system-packages test
 .NOTPARALLEL:
 
 all: system-packages build/build.ninja
@@ -27,9 +30,15 @@ all: system-packages build/build.ninja
 demo: all
 	$(BIN)/python examples/demo.py
 
-test: all $(VENV)/requirements-test.stamp
+quick: all $(VENV)/requirements-test.stamp
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
-	$(BIN)/python -m pytest --numprocesses $(JOBS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
+
+test: quick $(KIT_VENV)/bin/python
+	$(BIN)/python -m pytest -m slow
+
+gpu-kit: system-packages $(KIT_VENV)/bin/python
+	$(KIT_VENV)/bin/python kit/pack.py gpu-kit
 
 lint: all $(VENV)/requirements-test.stamp
 	clang-format-22 --dry-run --Werror $(CXX_SOURCES)
@@ -43,13 +52,16 @@ format: $(VENV)/requirements-test.stamp
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build
+	rm -rf build build-cp3*
 
 system-packages:
 	@cmake/install-system-packages.sh apt-packages.txt
 
 $(BIN)/python: | system-packages
 	$(PYTHON) -m venv $(VENV)
+
+$(KIT_VENV)/bin/python: | $(BIN)/python
+	cmake/create-python-3.12.sh $(KIT_VENV) $(BIN)/python
 
 $(VENV)/%.stamp: %.txt | $(BIN)/python
 	$(PIP) --requirement $<

@@ -1,0 +1,48 @@
+"""The kit's one command. It unpacks the wheels beside it, once, and starts kit/run.py."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+EDITABLE = ("kernels", "ops")
+
+
+def unpack(wheel, site):
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            path = archive.extract(member, site)
+            if member.external_attr >> 16 & 0o100:
+                os.chmod(path, 0o755)
+
+
+def fill(site):
+    partial = site.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    for wheel in sorted((HERE / "wheels").glob("*.whl")):
+        # PyTorch was installed with the host's own NumPy and the like, so those stay.
+        package = wheel.name.partition("-")[0].lower()
+        if package == "truchet" or not importlib.util.find_spec(package):
+            unpack(wheel, partial)
+    for name in EDITABLE:
+        shutil.rmtree(partial / "truchet" / name)
+        (partial / "truchet" / name).symlink_to(f"../../{name}")
+    partial.rename(site)
+
+
+def main():
+    if sys.version_info[:2] != (3, 12):
+        sys.exit(f"error: the kit was built for Python 3.12, but this is {sys.version.split()[0]}")
+    site = HERE / "site"
+    if not site.exists():
+        fill(site)
+    paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    words = [sys.executable, HERE / "kit/run.py", *sys.argv[1:]]
+    os.execve(sys.executable, words, os.environ | {"PYTHONPATH": paths})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""What only a GPU can show: streams, graphs, and the driver's own compiler."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from truchet import ops
+
+pytestmark = pytest.mark.gpu
+
+DELAY_CYCLES = 10**9
+"""About half a second, during which the host must not have waited."""
+
+
+def draw(*shape):
+    """Small integers, whose products and sums are exact."""
+    return torch.randint(-3, 4, shape, device="cuda").to(torch.bfloat16)
+
+
+def multiply(a, b):
+    return ops.matmul(a, b, out_dtype=torch.float32)
+
+
+def is_product(c, a, b):
+    return torch.equal(c.double(), a.double() @ b.double())
+
+
+# With an odd K, the call also allocates and fills copies that TMA can address.
+@pytest.fixture(params=[320, 77], ids=["aligned", "repacked"])
+def operands(request):
+    a, b = draw(600, request.param), draw(520, request.param).T
+    assert is_product(multiply(a, b), a, b)
+    return a, b
+
+
+def test_a_call_queues_on_the_current_stream_and_does_not_wait(operands):
+    (a, b), stream = operands, torch.cuda.Stream()
+    late = torch.zeros_like(a)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        # The allocator's first blocks for a stream may wait for the device.
+        multiply(late, b)
+        torch.cuda._sleep(DELAY_CYCLES)
+        late.copy_(a)
+        c = multiply(late, b)
+        assert not stream.query()
+    stream.synchronize()
+    assert is_product(c, a, b)
+
+
+def test_one_stream_does_not_hold_up_another(operands):
+    (a, b), slow, fast = operands, torch.cuda.Stream(), torch.cuda.Stream()
+    other = draw(*a.shape)
+    torch.cuda.synchronize()
+    for stream in slow, fast:
+        with torch.cuda.stream(stream):
+            multiply(a, b)
+    with torch.cuda.stream(slow):
+        torch.cuda._sleep(DELAY_CYCLES)
+        first = multiply(a, b)
+    with torch.cuda.stream(fast):
+        second = multiply(other, b)
+    fast.synchronize()
+    assert not slow.query()
+    slow.synchronize()
+    assert is_product(first, a, b)
+    assert is_product(second, other, b)
+
+
+def test_launches_that_overlap_on_two_streams_keep_their_own_arguments(operands):
+    (a, b), streams = operands, [torch.cuda.Stream(), torch.cuda.Stream()]
+    inputs, results = [draw(*a.shape) for _ in range(40)], []
+    torch.cuda.synchronize()
+    for index, x in enumerate(inputs):
+        with torch.cuda.stream(streams[index % 2]):
+            results.append(multiply(x, b))
+    torch.cuda.synchronize()
+    assert all(is_product(c, x, b) for c, x in zip(results, inputs, strict=True))
+
+
+def test_a_graph_replays_on_new_values(operands):
+    (a, b), graph = operands, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        c = multiply(a, b)
+    for _ in range(3):
+        a.copy_(draw(*a.shape))
+        c.fill_(torch.nan)
+        # This must not disturb the tensor maps that were captured.
+        multiply(draw(*a.shape), b)
+        graph.replay()
+        assert is_product(c, a, b)
+
+
+def test_without_ptxas_the_driver_compiles_the_ptx(tmp_path):
+    script = """if True:
+        import pytest, torch, truchet.kernels, truchet.ops
+        with pytest.raises(truchet.CompileError, match="ptxas"):
+            truchet.kernels.gemm.compile().cubin
+        a = torch.randint(-3, 4, (512, 512), device="cuda").half()
+        c = truchet.ops.matmul(a, a, out_dtype=torch.float32)
+        assert torch.equal(c.double(), a.double() @ a.double())
+    """
+    environment = os.environ | {"TRUCHET_PTXAS": "", "TRUCHET_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_the_command_runs_on_the_gpu(command):
+    assert f"ran on {torch.cuda.get_device_name(0)}" in command("run", "gemm").stdout
+
+
+def test_the_c_example_runs_on_the_gpu(command, root, tmp_path):
+    prefix = command("--prefix").stdout.strip()
+    command("compile", "gemm", "--emit", "bundle", "-o", "gemm.bundle")
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    (tmp_path / "no-emulator.c").write_text("int truchetOpenEmulator() { __builtin_trap(); }")
+    sources = root / "examples/c/gemm.c", "no-emulator.c"
+    subprocess.run(["cc", *sources, *flags, "-ltruchet-runtime"], cwd=tmp_path, check=True)
+    output = subprocess.check_output(["./a.out", "gemm.bundle"], cwd=tmp_path, text=True)
+    assert output.startswith("0 of ")
