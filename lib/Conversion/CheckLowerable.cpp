@@ -55,6 +55,12 @@ static LogicalResult check(Operation *op) {
   for (Type type : op->getResultTypes())
     if (failed(checkType(op, type)))
       return failure();
+  // Now, because folding moves constants and forgets their locations.
+  if (auto constant = dyn_cast<arith::ConstantOp>(op);
+      constant && isa<TensorType>(constant.getType()) &&
+      !isa<SplatElementsAttr>(constant.getValue()))
+    return op->emitError("a constant tile must hold one value throughout; "
+                         "compute others from an iota");
   for (Region &region : op->getRegions())
     for (Type type : region.getArgumentTypes())
       if (failed(checkType(op, type)))

@@ -100,10 +100,9 @@ static void bindParameters(Emitter &emit, ArrayRef<EntryParameter> parameters,
     return;
   Value thread = NVVM::ThreadIdXOp::create(emit, emit.getI32Type());
   emit.when(emit.equals(thread, 0), [&] {
+    // Of nvvm.prefetch, NVPTX emits both a generic and a .param form.
     for (Value map : maps)
-      NVVM::PrefetchOp::create(emit, /*cacheLevel=*/nullptr,
-                               /*evictPriority=*/nullptr, map,
-                               /*predicate=*/nullptr, /*tensormap=*/true);
+      emit.assembly("prefetch.tensormap [$0];", "l", {}, map);
   });
 }
 

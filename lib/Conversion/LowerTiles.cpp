@@ -24,9 +24,6 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-/// A constant whose elements differ costs an instruction for each.
-static constexpr int64_t maxTableElements = 4096;
-
 using Elements = SmallVector<Value>;
 
 static bool isTile(Type type) { return isa<RankedTensorType>(type); }
@@ -84,32 +81,9 @@ static Elements lower(Emitter &emit, IotaOp op, ArrayRef<Value>) {
 }
 
 static Elements lower(Emitter &emit, arith::ConstantOp op, ArrayRef<Value>) {
-  auto table = cast<DenseElementsAttr>(op.getValue());
-  auto materialize = [&](Attribute element) -> Value {
-    return arith::ConstantOp::create(emit, cast<TypedAttr>(element));
-  };
-  if (table.isSplat())
-    return repeat(materialize(table.getSplatValue<Attribute>()), op.getType());
-
-  TileLayout layout = TileLayout::of(op.getType());
-  Value self = ThreadIdOp::create(emit);
-  Elements elements;
-  for (int64_t value : llvm::seq(layout.getNumValues())) {
-    auto lookUp = [&](int64_t thread) {
-      SmallVector<uint64_t> place;
-      for (auto [start, offset] : llvm::zip(layout.getThreadCoordinate(thread),
-                                            layout.getValueCoordinate(value)))
-        place.push_back(start + offset);
-      return table.getValues<Attribute>()[place];
-    };
-    Value element = materialize(lookUp(0));
-    for (int64_t thread : llvm::seq<int64_t>(1, layout.getNumThreads()))
-      if (lookUp(thread) != lookUp(0))
-        element = arith::SelectOp::create(emit, emit.equals(self, thread),
-                                          materialize(lookUp(thread)), element);
-    elements.push_back(element);
-  }
-  return elements;
+  auto element =
+      cast<SplatElementsAttr>(op.getValue()).getSplatValue<TypedAttr>();
+  return repeat(arith::ConstantOp::create(emit, element), op.getType());
 }
 
 /// Picks each element of the result from where `trace` puts it in the source.
@@ -149,17 +123,13 @@ static Elements lower(Emitter &, TransposeOp op, ArrayRef<Value> source) {
 }
 
 static Value combine(Emitter &emit, Reduction kind, Value a, Value b) {
-  bool isFloat = isa<FloatType>(a.getType()), isFlag = a.getType().isInteger(1);
+  bool isFloat = isa<FloatType>(a.getType());
   using arith::AtomicRMWKind;
   AtomicRMWKind op = isFloat ? AtomicRMWKind::addf : AtomicRMWKind::addi;
   if (kind == Reduction::Max)
-    op = isFloat  ? AtomicRMWKind::maximumf
-         : isFlag ? AtomicRMWKind::ori
-                  : AtomicRMWKind::maxs;
+    op = isFloat ? AtomicRMWKind::maximumf : AtomicRMWKind::maxs;
   if (kind == Reduction::Min)
-    op = isFloat  ? AtomicRMWKind::minimumf
-         : isFlag ? AtomicRMWKind::andi
-                  : AtomicRMWKind::mins;
+    op = isFloat ? AtomicRMWKind::minimumf : AtomicRMWKind::mins;
   return arith::getReductionOp(op, emit, emit.getLoc(), a, b);
 }
 
@@ -337,10 +307,34 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
 // The pass
 //===----------------------------------------------------------------------===//
 
+/// Whether `op` leaves each element in its thread.
+static bool layoutsMatch(Operation *op) {
+  if (!isa<BroadcastOp, ExtractOp, ReduceOp, ReshapeOp, TransposeOp>(op) ||
+      !isTile(op->getResult(0).getType()))
+    return true;
+  TileLayout from = TileLayout::of(op->getOperand(0).getType());
+  TileLayout to = TileLayout::of(op->getResult(0).getType());
+  return TypeSwitch<Operation *, bool>(op)
+      .Case([&](BroadcastOp op) { return from == to.dropAxis(op.getAxis()); })
+      .Case([&](ExtractOp op) {
+        return to == from.extract(op.getOffsets(), to.getShape());
+      })
+      .Case([&](ReduceOp op) { return to == from.dropAxis(op.getAxis()); })
+      .Case([&](ReshapeOp) { return to == from.reshape(to.getShape()); })
+      .Case([&](TransposeOp op) { return to == from.permute(op.getOrder()); });
+}
+
 static LogicalResult check(Operation *op) {
   for (Type type : op->getResultTypes())
     if (isTile(type) && !cast<RankedTensorType>(type).getEncoding())
       return op->emitError("the tile has no layout; run truchet-infer-layouts");
+  if (auto constant = dyn_cast<arith::ConstantOp>(op);
+      constant && isTile(constant.getType()) &&
+      !isa<SplatElementsAttr>(constant.getValue()))
+    return op->emitError("a constant tile must hold one value throughout");
+  if (!layoutsMatch(op))
+    return op->emitError("the layouts of the operand and the result do not "
+                         "match; leave one out");
 
   if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !getLaneBits(reduce))
     return op->emitError()
@@ -349,17 +343,6 @@ static LogicalResult check(Operation *op) {
            << TileLayout::of(reduce.getSource().getType()).toLayout().str()
            << " spreads over several warps; give the tile a layout that keeps "
               "it in one, or go through shared memory";
-
-  auto constant = dyn_cast<arith::ConstantOp>(op);
-  if (!constant || !isTile(constant.getType()))
-    return success();
-  auto table = dyn_cast<DenseElementsAttr>(constant.getValue());
-  if (!table || (!table.isSplat() && (table.size() > maxTableElements ||
-                                      !op->getParentOfType<RoleOp>())))
-    return op->emitError()
-           << "a constant tile must be dense, and either repeat "
-              "one element or list at most "
-           << maxTableElements << " inside a role";
   return success();
 }
 
@@ -367,7 +350,9 @@ namespace {
 struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (kernel.walk([](Operation *op) { return WalkResult(check(op)); })
+    if (kernel
+            .walk<WalkOrder::PreOrder>(
+                [](Operation *op) { return WalkResult(check(op)); })
             .wasInterrupted())
       return signalPassFailure();
 

@@ -1,0 +1,52 @@
+// RUN: truchet-opt %s --truchet-check-lowerable --split-input-file --verify-diagnostics
+
+truchet.kernel @accepted(%n: i32) {
+  truchet.role "all" warps 1 {
+    %count = truchet.variable : <i64>
+    %end = arith.index_cast %n : i32 to index
+    scf.for %i = %end to %end step %end {
+    }
+  }
+}
+
+// -----
+
+truchet.kernel @foreign_op() {
+  // expected-error @below {{a kernel cannot hold 'scf.execute_region'}}
+  scf.execute_region {
+    scf.yield
+  }
+}
+
+// -----
+
+truchet.kernel @wide_integer(%n: i32) {
+  // expected-error @below {{a kernel cannot hold a value of type 'i128'}}
+  %wide = arith.extsi %n : i32 to i128
+}
+
+// -----
+
+truchet.kernel @vector() {
+  // expected-error @below {{a kernel cannot hold a value of type 'vector<4xf32>'}}
+  %zeros = arith.constant dense<0.0> : vector<4xf32>
+}
+
+// -----
+
+!vector = !truchet.view<?xf32, global>
+truchet.kernel @carried_view(%x: !vector, %n: i32) {
+  // expected-error @below {{cannot be chosen or carried at run time}}
+  %last = scf.for %i = %n to %n step %n iter_args(%view = %x) -> !vector : i32 {
+    scf.yield %view : !vector
+  }
+}
+
+// -----
+
+truchet.kernel @table() {
+  truchet.role "all" warps 1 {
+    // expected-error @below {{a constant tile must hold one value throughout}}
+    %table = arith.constant dense<[1, 2]> : tensor<2xi32>
+  }
+}

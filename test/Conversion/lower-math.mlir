@@ -1,0 +1,86 @@
+// RUN: truchet-opt %s --truchet-lower-math --split-input-file --verify-diagnostics | FileCheck %s
+
+// CHECK-LABEL: @approximate
+// CHECK: "llvm.nvvm.ex2.approx.ftz.f32"
+// CHECK: "llvm.nvvm.lg2.approx.ftz.f"
+// CHECK: "llvm.nvvm.rsqrt.approx.ftz.f"
+// CHECK: "llvm.nvvm.sqrt.approx.ftz.f"
+// CHECK: "llvm.nvvm.rcp.approx.ftz.f"
+// CHECK: arith.extf %{{.*}} : bf16 to f32
+// CHECK-NEXT: "tanh.approx.f32 $0, $1;"
+// CHECK-NEXT: arith.truncf
+truchet.kernel @approximate(%x: f32, %h: bf16) {
+  %one = arith.constant 1.0 : f32
+  %0 = math.exp2 %x fastmath<afn> : f32
+  %1 = math.log2 %x fastmath<afn> : f32
+  %2 = math.rsqrt %x fastmath<afn> : f32
+  %3 = math.sqrt %x fastmath<afn> : f32
+  %4 = arith.divf %one, %x fastmath<afn> : f32
+  %5 = math.tanh %h fastmath<afn> : bf16
+}
+
+// CHECK-LABEL: @precise
+// CHECK: "llvm.nvvm.ex2.approx.f32"
+// CHECK: math.sqrt
+// CHECK: arith.divf
+truchet.kernel @precise(%x: f32) {
+  %one = arith.constant 1.0 : f32
+  %0 = math.exp2 %x : f32
+  %1 = math.sqrt %x : f32
+  %2 = arith.divf %one, %x : f32
+}
+
+// CHECK-LABEL: @fp8
+// CHECK-SAME: %[[LOW:.*]]: f32, %[[HIGH:.*]]: f32
+// CHECK: nvvm.convert.f32x2.to.f8x2 %[[HIGH]], %[[LOW]] {{.*}}satfinite{{.*}}(f8E4M3FN)
+// CHECK-NOT: nvvm.convert.f32x2
+// CHECK: nvvm.convert.f8x2.to.f16x2
+// CHECK-NOT: nvvm.convert
+truchet.kernel @fp8(%low: f32, %high: f32) {
+  %0 = arith.truncf %low : f32 to f8E4M3FN
+  %1 = arith.truncf %high : f32 to f8E4M3FN
+  %2 = arith.extf %0 : f8E4M3FN to f16
+  %3 = arith.extf %1 : f8E4M3FN to f16
+}
+
+// -----
+
+truchet.kernel @library_function(%x: f32) {
+  // expected-error @below {{no instruction does 'math.erf' with 'f32'; build it from}}
+  %0 = math.erf %x : f32
+}
+
+// -----
+
+truchet.kernel @exact_tanh(%x: f32) {
+  // expected-error @below {{allow an approximation with fastmath<afn>}}
+  %0 = math.tanh %x : f32
+}
+
+// -----
+
+truchet.kernel @double(%x: f64) {
+  // expected-error @below {{no instruction does 'math.exp2' with 'f64'; convert to 'f32' first}}
+  %0 = math.exp2 %x : f64
+}
+
+// -----
+
+truchet.kernel @fp8_arithmetic(%x: f8E5M2) {
+  // expected-error @below {{no instruction does 'arith.addf' with 'f8E5M2'}}
+  %0 = arith.addf %x, %x : f8E5M2
+}
+
+// -----
+
+truchet.kernel @double_rounding(%x: f64) {
+  // expected-error @below {{no instruction converts 'f64' to 'f8E5M2'}}
+  %0 = arith.truncf %x : f64 to f8E5M2
+}
+
+// -----
+
+truchet.kernel @rounding_mode(%x: f32) {
+  // expected-error @below {{cannot round upward}}
+  %0 = arith.truncf %x upward : f32 to f16
+}
