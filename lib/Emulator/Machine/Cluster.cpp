@@ -8,6 +8,7 @@
 #include "Machine/Report.h"
 
 #include "llvm/Support/ErrorHandling.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace truchet::emulator;
 
@@ -70,6 +71,25 @@ void Cluster::runRound() {
   llvm::erase_if(schedule, [](Warp *warp) { return !warp->live; });
 }
 
+bool Cluster::isRepeating(Sample &sample, uint64_t count, uint64_t first) {
+  if (count < sample.count)
+    sample = {};
+  if (count < std::max(first, 2 * sample.count))
+    return false;
+  llvm::hash_code hash(0);
+  auto add = [&](const void *data, size_t size) {
+    hash = llvm::hash_combine(
+        hash, llvm::xxh3_64bits({static_cast<const uint8_t *>(data), size}));
+  };
+  for (const Warp &warp : warps) {
+    add(warp.registers, program.getNumSlots() * sizeof(Row));
+    add(warp.local.data, warp.local.size);
+  }
+  for (const Cta &cta : ctas)
+    add(cta.shared.data, cta.shared.size);
+  return std::exchange(sample, {count, hash}).hash == uint64_t(hash);
+}
+
 Cluster::Status Cluster::run() {
   constexpr unsigned maxImpatience = 4096;
   impatience = 0;
@@ -81,9 +101,13 @@ Cluster::Status Cluster::run() {
       return Status::Stopped;
     bool isStill = work == workBefore;
     timesOut = isStill || sawSpin;
+    if (isRepeating(whenIdle, idlePolls, 512))
+      idlePolls = maxIdlePolls + 1;
     if ((isStill && !sawTryWait) || (idlePolls > maxIdlePolls && !awaitsOthers))
       stop(describeHang(this, 0));
-    else if (work > launch.options.limits.instructions)
+    else if (work > launch.options.limits.instructions ||
+             (!idlePolls && !impatience &&
+              isRepeating(whenBusy, work, 1 << 22)))
       stop(describeEndlessLoop(*this));
     if (stopped)
       return Status::Stopped;

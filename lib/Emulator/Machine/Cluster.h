@@ -130,6 +130,7 @@ public:
   void noteEvent() {
     ++events;
     idlePolls = 0;
+    whenIdle = {};
     awaitsOthers = false;
   }
   void tryCompleteBarrier();
@@ -171,7 +172,18 @@ public:
   bool sawSpin = false, sawTryWait = false;
 
 private:
+  /// A hash of the cluster's state, at some count that has since been watched.
+  struct Sample {
+    uint64_t count = 0, hash = 0;
+  };
+
   void runRound();
+  /// Samples the state whenever the count has doubled, from `first` on. Returns
+  /// whether it is as it was the time before, so that the threads go in
+  /// circles.
+  bool isRepeating(Sample &sample, uint64_t count, uint64_t first);
+
+  Sample whenIdle, whenBusy;
 
   std::vector<Warp *> schedule;
   std::minstd_rand random;

@@ -219,10 +219,16 @@ Finding emulator::describeEndlessLoop(const Cluster &cluster) {
         site = {&warp, &cluster.program.code[path.pc], path.lanes};
   if (!site.warp)
     site = cluster.ctas.front().exit;
+  uint64_t limit = cluster.launch.options.limits.instructions;
+  if (cluster.work <= limit)
+    return makeFinding(FindingKind::Hang, site,
+                       "endless loop: the threads keep running here, and "
+                       "nothing changes",
+                       "check the loop's exit condition; to wait for another "
+                       "thread, read with a relaxed or an acquire load");
   return makeFinding(
       FindingKind::Hang, site,
-      "endless loop: still running here at the limit of " +
-          llvm::Twine(cluster.launch.options.limits.instructions) +
+      "endless loop: still running here at the limit of " + llvm::Twine(limit) +
           " instructions a cluster",
       "check the loop's exit condition; if the work is real, spread it over "
       "more CTAs");

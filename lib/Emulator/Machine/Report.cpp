@@ -315,7 +315,7 @@ void emulator::mergeFindings(std::vector<Finding> &findings,
         }))
       continue;
     // A read that wins its race is found uninitialized before the race is seen.
-    if (finding.kind == FindingKind::Race)
+    if (isAboutOrder(finding.kind) && finding.kind != FindingKind::Hang)
       llvm::erase_if(findings, [](const Finding &earlier) {
         return earlier.kind == FindingKind::Uninitialized;
       });

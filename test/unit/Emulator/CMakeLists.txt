@@ -1,0 +1,11 @@
+add_truchet_unittest(EmulatorTests
+  AsyncTest.cpp
+  BarrierTest.cpp
+  DriverTest.cpp
+  ExecutionTest.cpp
+  Harness.cpp
+  MemoryTest.cpp
+  RaceTest.cpp
+  ReportTest.cpp
+  LINK TruchetEmulator)
+target_precompile_headers(EmulatorTests PRIVATE Harness.h)
