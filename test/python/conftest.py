@@ -12,6 +12,10 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, default=30, help="how many programs to generate")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:

@@ -1,0 +1,318 @@
+"""A seeded generator of small programs in the language, each with its meaning in NumPy.
+
+A program is the text of a module with a kernel `program`, its `arguments`, and a function
+`reference` that does the same to NumPy arrays. The data are small integers, so results are exact.
+
+    python test/python/language/programs.py SEED
+"""
+
+import random
+import sys
+import textwrap
+
+HEADER = """\
+import ml_dtypes
+import numpy as np
+import truchet as tr
+
+TYPES = {
+    "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "i8": np.int8,
+    "i32": np.int32, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2,
+}
+random = np.random.default_rng(0)
+
+
+def data(dtype, *shape, by_columns=False):
+    '''Padded so that TMA can address it.'''
+    shape = shape[::-1] if by_columns else shape
+    padded = random.integers(-2, 3, (*shape[:-1], shape[-1] + -shape[-1] % 16))
+    array = padded.astype(np.float32).astype(TYPES[dtype])[..., : shape[-1]]
+    return array.T if by_columns else array
+"""
+BYTES = {"f16": 2, "bf16": 2, "f32": 4, "i8": 1, "i32": 4, "e4m3": 1, "e5m2": 1}
+TRIPS = (0, 1, 2, 3, 5)
+
+
+def block(head, *lines):
+    """A statement and its body, from which empty lines and None are left out."""
+    return head + "\n" + textwrap.indent("\n".join(filter(None, lines)), "    ")
+
+
+def module(parameters, kernel, reference, arguments):
+    parts = [
+        HEADER,
+        block(f"@tr.kernel\ndef program({parameters}):", *kernel),
+        block(f"def reference({parameters}):", *reference),
+        f"arguments = [{', '.join(arguments)}]",
+    ]
+    return "\n\n\n".join(parts) + "\n"
+
+
+def gemm(rng):
+    """A producer and one or more consumers, with every choice that a GEMM's author has."""
+    pick, maybe = rng.choice, lambda chance=0.5: rng.random() < chance
+    dtype = pick(["f16", "bf16", "f16", "e4m3", "e5m2"])
+    wide = BYTES[dtype] == 2
+    a_by_columns, b_by_columns = (wide and maybe() for _ in "ab")
+    copies, warps = pick([(1, 4), (1, 4), (1, 8), (2, 4), (3, 4)])
+    splits_n = warps == 8 and maybe(0.3)
+    rows = 64 if splits_n else 16 * warps * pick([1, 1, 2] if copies < 3 else [1])
+    bm, bk = rows * copies, pick([16, 32, 64, 128] if wide else [32, 64, 128])
+    bn = pick([32, 64, 96, 128] if b_by_columns or splits_n else [16, 32, 48, 64, 80, 112, 128])
+    result = pick(["f32", "f16"])
+    epilogue = pick(["direct", "buffer", "ring"])
+    room = 200_000 - (epilogue != "direct") * bm * bn * BYTES[result]
+    bk = bk if (bm + bn) * bk * BYTES[dtype] <= room else 32
+    stages = min(rng.randint(1, 4), room // ((bm + bn) * bk * BYTES[dtype]))
+    cluster = pick([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2)])
+    a_in_registers = maybe(0.3)
+    lag = rng.randint(0, min(stages - 1, 2))
+    two_rings, persistent, turns = maybe(0.3), maybe(0.7), copies > 1 and maybe()
+    biased, masked, centred = maybe(0.3), maybe(0.3), not splits_n and maybe(0.3)
+    trips = pick(TRIPS)
+    m = pick([bm, 2 * bm, 3 * bm - 24, 5 * bm - 1, 9])
+    n = pick([bn, 2 * bn, 3 * bn - 8])
+    k = max(trips, 1) * bk - pick([0, 0, 7])
+
+    def for_tiles(*body):
+        return block("for m, n in work:", *body) if persistent else "\n".join(filter(None, body))
+
+    def fetch(name, index, axis):
+        multicast = f", multicast={axis}" if cluster[axis] > 1 and maybe(0.8) else ""
+        return f"tr.copy({name}[{index}, k], s{name}.{name}{multicast})"
+
+    def hold(method, a_lines, b_lines):
+        if not two_rings:
+            return block(f"with ring.{method} as sa:", "sb = sa", *a_lines, *b_lines)
+        inner = block(f"with other.{method} as sb:", *b_lines)
+        return block(f"with ring.{method} as sa:", *a_lines, inner)
+
+    mine = f"sa.a.tiled({rows}, {bk})[me, 0]"
+    multiply = f"tr.mma({f'tr.load({mine})' if a_in_registers else mine}, sb.b.T, acc)"
+    multiply = block("with tr.turn():", multiply) if turns else multiply
+    part = f"c[m * {copies} + me, n]"
+    store = {
+        "direct": f"tr.copy(y, {part})",
+        "buffer": f"mine = out.tiled({rows}, {bn})[me, 0]\ntr.copy(y, mine)\ntr.copy(mine, {part})",
+        "ring": block("with done.produce() as s:", f"s.c.tiled({rows}, {bn})[me, 0] = y"),
+    }
+    stores = block("with done.consume() as s:", "tr.copy(s.c, tiles[m, n])")
+    roles = [
+        block(
+            f'with tr.role("load", warps={pick([1, 1, 2, 4])}):',
+            for_tiles(
+                block(
+                    "for k in range(trips):",
+                    hold("produce()", [fetch("a", "m", 1)], [fetch("b", "n", 0)]),
+                )
+            ),
+        ),
+        block(
+            f'with tr.role("math", warps={warps}, copies={copies}) as me:',
+            for_tiles(
+                f"acc = tr.accumulator(tr.f32, ({rows}, {bn}))",
+                block("for k in range(trips):", hold(f"consume(lag={lag})", [], [multiply])),
+                "y = acc - acc.max(1)[:, None]" if centred else "y = acc[:]",
+                biased and f"y += tr.load(bias.tiled({bn})[n])",
+                masked and "i, j = tr.coords(y)",
+                masked and f"y = tr.where(m * {bm} + me * {rows} + i > n * {bn} + j, y, -1)",
+                "y = y.to(c.dtype)",
+                store[epilogue],
+            ),
+        ),
+        epilogue == "ring" and block('with tr.role("store", warps=1):', for_tiles(stores)),
+    ]
+    rng.shuffle(roles)
+    kernel = [
+        f"a, b = a.tiled({bm}, {bk}), b.tiled({bn}, {bk})",
+        f"tiles, c = c.tiled({bm}, {bn}), c.tiled({rows}, {bn})",
+        f"work = tr.persistent(tiles.grid, cluster={cluster}, group={pick([1, 2, 8])})"
+        if persistent
+        else f"m, n = tr.grid(tiles.grid, cluster={cluster})",
+        f"ring, other = tr.ring({stages}, a=a.tile), tr.ring({stages}, b=b.tile)"
+        if two_rings
+        else f"ring = tr.ring({stages}, a=a.tile, b=b.tile)",
+        epilogue == "buffer" and "out = tr.shared(tiles.tile)",
+        epilogue == "ring" and "done = tr.ring(1, c=tiles.tile)",
+        *roles,
+    ]
+    reference = [
+        f"a, b = (x[:, : trips * {bk}].astype(np.float64) for x in (a, b))",
+        f"y = np.pad(a @ b.T, [(0, 0), (0, {-n % bn})]).reshape({m}, -1, {bn})",
+        centred and "y -= y.max(2, keepdims=True)",
+        f"y = y.reshape({m}, -1)[:, :{n}]",
+        biased and "y += bias",
+        masked and "y = np.where(np.greater(*np.indices(y.shape)), y, -1)",
+        "c[:] = y",
+    ]
+    arguments = [
+        f'data("{dtype}", {m}, {k}, by_columns={a_by_columns})',
+        f'data("{dtype}", {n}, {k}, by_columns={b_by_columns})',
+        f'data("f32", {n})',
+        f'data("{result}", {m}, {n}, by_columns={maybe(0.2)})',
+        str(trips),
+    ]
+    return module("a, b, bias, c, trips", kernel, reference, arguments)
+
+
+def relay(rng):
+    """Tiles go round a ring of two to four holders, each of which changes them its own way."""
+    pick = rng.choice
+    dtype = pick(["f16", "f32", "i8", "i32"])
+    rows, columns = pick([16, 32, 64]), pick([16, 32, 48, 64, 128])
+    stages, trips, ctas = rng.randint(1, 4), pick(TRIPS), pick([1, 2, 3])
+    path = [f"holder{i}" for i in range(rng.randint(2, 4))]
+    roles, reference = [], []
+    for place, name in enumerate(path):
+        copies, warps = pick([(1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (2, 4), (1, 8)])
+        size = rows // copies
+        there = f"[(block * trips + i) * {copies} + me, 0]"
+        mine = f"stage.x.tiled({size}, {columns})[me, 0]"
+        if place == 0:
+            source = f"x.tiled({size}, {columns}){there}"
+            work = pick([f"tr.copy({source}, mine)", f"mine[...] = tr.load({source})"])
+            if rng.random() < 0.2:
+                work += "\nmine[...] = -tr.load(mine)"
+                reference.append("x = -x")
+        elif place == len(path) - 1:
+            target = f"out.tiled({size}, {columns}){there}"
+            work = pick([f"tr.copy(mine, {target})", f"{target} = tr.load(mine)"])
+        elif rng.random() < 0.5:
+            work = f"mine[...] = tr.load(mine) * 2 + {place}"
+            reference.append(f"x = x * 2 + {place}")
+        else:
+            half = size // 2
+            work = (
+                f"top, bottom = tr.load(mine[:{half}]), tr.load(mine[{half}:])\n"
+                f"mine[:{half}], mine[{half}:] = bottom, top"
+            )
+            reference.append(f"x = x.reshape(-1, 2, {half}, {columns})[:, ::-1].reshape(x.shape)")
+        lag = rng.randint(0, 1) if stages == 4 else 0
+        take = f"ring.consume(lag={lag})" if place else "ring.produce()"
+        if rng.random() < 0.5:
+            body = block(f"with {take} as stage:", f"mine = {mine}", work)
+        else:
+            body = f"stage = {take}\nmine = {mine}\n{work}\nstage.release()"
+        head = f'with tr.role("{name}", warps={warps}, copies={copies}) as me:'
+        roles.append(block(head, block("for i in range(trips):", body)))
+    rng.shuffle(roles)
+    kernel = [
+        f"block = tr.grid({ctas})",
+        f"ring = tr.ring({stages}, path={tuple(path)}, x=tr.tile(x.dtype, {rows}, {columns}))",
+        *roles,
+    ]
+    reference.append(f"out[: {ctas * rows} * trips] = x[: {ctas * rows} * trips]")
+    array = f'data("{dtype}", {ctas * rows * max(trips, 1)}, {columns})'
+    return module("x, out, trips", kernel, reference, [array, array, str(trips)])
+
+
+class Statements:
+    """Random statements for one role, each as a pair: in the language and in NumPy."""
+
+    def __init__(self, rng):
+        self.rng = rng
+        self.kinds = [self.tma, self.tma, self.threads, self.threads, self.mma, self.registers]
+
+    def buffer(self):
+        return f"s{self.rng.randrange(3)}"
+
+    def matrix(self, counters):
+        return f"g[{self.rng.choice(['0', '1', '2', *(f'{i} % 3' for i in counters)])}]"
+
+    def parts(self):
+        halves = [[":32", "32:"], [":, :32", ":, 32:"], [":"], [":"], [":"]]
+        return [f"[{half}]" for half in self.rng.choices(self.rng.choice(halves), k=2)]
+
+    def tma(self, counters):
+        ends = [
+            a + b for a, b in zip((self.buffer(), self.matrix(counters)), self.parts(), strict=True)
+        ]
+        source, target = self.rng.sample(ends, 2)
+        return f"tr.copy({source}, {target})", f"{target} = {source}"
+
+    def threads(self, counters):
+        source, target = (
+            self.rng.choice([self.buffer()] * 2 + [self.matrix(counters)]) for _ in "st"
+        )
+        here, there = self.parts()
+        source += self.rng.choice(["", ".T"]) + here
+        return f"{target}{there} = -tr.load({source})", f"{target}{there} = -{source}"
+
+    def mma(self, counters):
+        a, b = (self.buffer() + self.rng.choice(["", ".T"]) for _ in "ab")
+        acc = self.rng.choice(["acc0", "acc1"])
+        ours = f"tr.load({a})" if self.rng.random() < 0.25 else a
+        return f"tr.mma({ours}, {b}, {acc})", f"{acc} += {a}.astype(np.float32) @ {b}"
+
+    def registers(self, counters):
+        s, acc = self.buffer(), self.rng.choice(["acc0", "acc1"])
+        return self.rng.choice(
+            [
+                (f"{s}[:] = ({acc}.to(tr.i32) % 5 - 2).to(tr.f16)", f"{s}[:] = {acc} % 5 - 2"),
+                (f"{acc}[:] *= -1",) * 2,
+                (f"{acc}[:] = tr.load({s}).to(tr.f32)", f"{acc}[:] = {s}"),
+                (f"kept = tr.load({s})", f"kept = {s}.copy()"),
+                (f"{s}[:] = kept",) * 2,
+            ]
+        )
+
+    def nested(self, counters):
+        rng, counter = self.rng, "ijk"[len(counters)]
+        count = rng.choice(["zero", "one", "three", "three", *counters])
+        kind = rng.choice(["for", "for", "while", "if", "else"])
+        body = self.sequence(rng.randint(1, 4), counters + [counter] * (kind in ("for", "while")))
+        if kind == "for":
+            return [block(f"for {counter} in range({count}):", side) for side in body]
+        if kind == "while":
+            head, step = f"{counter} = 0\nwhile {counter} < {count}:", f"{counter} += 1"
+            return [block(head, side, step) for side in body]
+        branches = [block(f"if {count} % 2 == 1:", side) for side in body]
+        if kind == "if":
+            return branches
+        others = self.sequence(rng.randint(1, 3), counters)
+        return [a + "\n" + block("else:", b) for a, b in zip(branches, others, strict=True)]
+
+    def sequence(self, length, counters):
+        kinds = self.kinds + [self.nested] * (len(counters) < 2)
+        pairs = [self.rng.choice(kinds)(counters) for _ in range(length)]
+        return ["\n".join(side) for side in zip(*pairs, strict=True)]
+
+
+def program_order(rng):
+    """One role mixes TMA, ordinary accesses and MMAs on the same storage, under control flow."""
+    ours, theirs = Statements(rng).sequence(rng.randint(4, 10), [])
+    layouts = ["", "", "", ', layout="(64,64):(64,1)", swizzle=128', ", swizzle=64", ", swizzle=32"]
+    kernel = [
+        "g, out = g[:3, :64, :64], out[:6, :64, :64]",
+        *(f"s{i} = tr.shared(tr.tile(tr.f16, 64, 64){rng.choice(layouts)})" for i in range(3)),
+        block(
+            f'with tr.role("main", warps={rng.choice([4, 4, 8])}):',
+            *(f"tr.copy(g[{i}], s{i})" for i in range(3)),
+            "acc0, acc1 = tr.accumulator(tr.f32, (64, 64)), tr.accumulator(tr.f32, (64, 64))",
+            "kept = tr.zeros((64, 64), tr.f16)",
+            ours,
+            block(
+                "for row, x in enumerate([*map(tr.load, (s0, s1, s2)), acc0, acc1, kept]):",
+                "out[row] = x.to(tr.f32)",
+            ),
+        ),
+    ]
+    reference = [
+        "s0, s1, s2 = g.copy()",
+        "acc0, acc1, kept = np.zeros((3, 64, 64), np.float32)",
+        theirs,
+        "out[:] = s0, s1, s2, acc0, acc1, kept",
+    ]
+    arguments = ['data("f16", 3, 64, 64)', 'data("f32", 6, 64, 64)', "0, 1, 3"]
+    return module("g, out, zero, one, three", kernel, reference, arguments)
+
+
+FAMILIES = (gemm, relay, program_order)
+
+
+def generate(seed):
+    return FAMILIES[seed % len(FAMILIES)](random.Random(seed))
+
+
+if __name__ == "__main__":
+    print(generate(int(sys.argv[1])), end="")
