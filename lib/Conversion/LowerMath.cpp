@@ -78,6 +78,19 @@ static void lowerConversions(ArrayRef<Operation *> ops) {
     replace(op, result);
 }
 
+/// Folding merges a conversion to f32 into the one to 8 bits that follows it.
+static void splitIntegerConversion(Operation *op) {
+  Type type = op->getResult(0).getType();
+  if (!isFp8(type))
+    return;
+  Emitter emit(op);
+  emit.setInsertionPointAfter(op);
+  Value wide = op->getResult(0);
+  wide.setType(emit.getF32Type());
+  auto narrow = arith::TruncFOp::create(emit, type, wide);
+  wide.replaceAllUsesExcept(narrow, narrow);
+}
+
 static bool formPair(Operation *first, Operation *second) {
   return first->getNextNode() == second &&
          first->getOperand(0).getType() == second->getOperand(0).getType() &&
@@ -190,6 +203,10 @@ static LogicalResult lower(Operation *op) {
 namespace {
 struct LowerMath : truchet::impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
+    getOperation().walk([](Operation *op) {
+      if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
+        splitIntegerConversion(op);
+    });
     SmallVector<Operation *> conversions;
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
