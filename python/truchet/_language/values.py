@@ -134,7 +134,10 @@ class Numeric(Value):
         )
 
     def __index__(self) -> NoReturn:
-        raise Refusal(f"Python needs a compile-time number here, not {self!r}")
+        raise Refusal(
+            f"Python needs a compile-time number here, not {self!r}; convert with .to, and use "
+            "range only in a function that is called by name and has a source"
+        )
 
     __int__ = __float__ = __index__
 

@@ -304,12 +304,12 @@ def test_agrees_with_python(function):
 
 def test_a_sum_that_may_wrap_is_not_taken_to_be_positive():
     def hashed(a, b):
-        mixed = max(a, 0) * 1103515245 + 12345
+        mixed = max(a, 0) * 1000003007 + 12345
         return mixed % 7, mixed // 7
 
     outputs = np.zeros((len(INPUTS), 2), np.int32)
     evaluate(np.array(INPUTS, np.int32), outputs, function=hashed)
-    mixed = np.maximum(np.array(INPUTS, np.int32)[:, 0], 0) * np.int32(1103515245) + np.int32(12345)
+    mixed = np.maximum(np.array(INPUTS, np.int32)[:, 0], 0) * np.int32(1000003007) + np.int32(12345)
     assert mixed.min() < 0
     np.testing.assert_array_equal(outputs, np.stack([mixed % 7, mixed // 7], 1))
 

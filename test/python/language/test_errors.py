@@ -232,7 +232,7 @@ def python_needs_a_truth(x, n, s):
 
 @in_role
 def python_needs_a_number(x, n, s):
-    (1, 2)[n]  # error: Python needs a compile-time number here, not a run-time i32
+    (1, 2)[n]  # error: Python needs a compile-time number here, not a run-time i32; ...
 
 
 @in_role
@@ -709,7 +709,8 @@ def test_a_value_cannot_outlive_its_compilation():
 
     def kernel(x, n):
         kept.append(n)
-        kept[0] + 1
+        with tr.role("main"):
+            kept[0] + 1
 
     tr.kernel(kernel).compile("f16[64,64]", 1)
     assert "a run-time i32 belongs to another kernel, or to another" in error_of(kernel)

@@ -41,7 +41,7 @@ def test_plain_gemm(root, m, n, k):
 
 def test_plain_gemm_fits_99_kib(root):
     report = load(root, "plain_gemm").report()
-    assert 96 * 1024 <= report["launches"][0]["shared_bytes"] <= 99 * 1024
+    assert 96 * 1024 <= report["ptxas"]["entries"][0]["shared_bytes"] <= 99 * 1024
 
 
 def test_the_kernel_in_the_manual(root, tmp_path):
