@@ -171,7 +171,7 @@ def relay(rng):
         if place == 0:
             source = f"x.tiled({size}, {columns}){there}"
             work = pick([f"tr.copy({source}, mine)", f"mine[...] = tr.load({source})"])
-            if rng.random() < 0.2:
+            if "tr.load" in work and rng.random() < 0.4:
                 work += "\nmine[...] = -tr.load(mine)"
                 reference.append("x = -x")
         elif place == len(path) - 1:
@@ -281,7 +281,9 @@ class Statements:
 def program_order(rng):
     """One role mixes TMA, ordinary accesses and MMAs on the same storage, under control flow."""
     ours, theirs = Statements(rng).sequence(rng.randint(4, 10), [])
-    layouts = ["", "", "", ', layout="(64,64):(64,1)", swizzle=128', ", swizzle=64", ", swizzle=32"]
+    layouts = ["", "", "", ", swizzle=64", ", swizzle=32"]
+    if "[:, " not in ours:  # TMA cannot copy half a row of the widest swizzle.
+        layouts.append(', layout="(64,64):(64,1)", swizzle=128')
     kernel = [
         "g, out = g[:3, :64, :64], out[:6, :64, :64]",
         *(f"s{i} = tr.shared(tr.tile(tr.f16, 64, 64){rng.choice(layouts)})" for i in range(3)),
