@@ -114,6 +114,15 @@ static void collectError(const llvm::DiagnosticInfo *diagnostic, void *errors) {
 
 /// Gives `.loc` directives. Any fuller kind makes ptxas assemble for debugging.
 static mlir::LogicalResult addLineInformation(mlir::ModuleOp module) {
+  // A directive names one line. The pass crashes on a call site without any.
+  module.walk([](mlir::Operation *op) {
+    auto place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
+    if (place)
+      op->setLoc(mlir::FileLineColLoc::get(
+          place.getFilename(), place.getStartLine(), place.getStartColumn()));
+    else
+      op->setLoc(mlir::UnknownLoc::get(op->getContext()));
+  });
   mlir::PassManager passes(module.getContext());
   passes.enableVerifier(false);
   passes.addPass(mlir::LLVM::createDIScopeForLLVMFuncOpPass(

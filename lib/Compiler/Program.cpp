@@ -117,6 +117,8 @@ static LogicalResult runStage(ModuleOp module,
 static FailureOr<bundle::Bundle>
 build(ModuleOp module, const CompileOptions &options, Output output) {
   KernelOp kernel = getKernel(module);
+  // LLVM would act on the module's attributes.
+  module->setDiscardableAttrs(ArrayRef<NamedAttribute>());
   kernel.setArch(options.arch);
   if (failed(verify(kernel)))
     return failure();

@@ -52,6 +52,10 @@ static LogicalResult check(Operation *op) {
     return op->emitError() << "a kernel cannot hold '" << op->getName()
                            << "'; use the truchet, arith and math dialects, "
                               "scf.for, scf.if and scf.while";
+  // They would be copied to ops that give them a meaning.
+  if (!op->getDiscardableAttrs().empty())
+    return op->emitError() << "'" << op->getName() << "' takes no attribute "
+                           << op->getDiscardableAttrs().begin()->getName();
   for (Type type : op->getResultTypes())
     if (failed(checkType(op, type)))
       return failure();
@@ -71,11 +75,14 @@ static LogicalResult check(Operation *op) {
 namespace {
 struct CheckLowerable : truchet::impl::CheckLowerableBase<CheckLowerable> {
   void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    if (kernel.getThreads() || kernel.getEntryRegisters()) {
+      kernel.emitError("'threads' and 'entry_registers' follow from the roles; "
+                       "leave them out");
+      return signalPassFailure();
+    }
     auto visit = [](Operation *op) { return WalkResult(check(op)); };
-    if (getOperation()
-            .getRegion()
-            .walk<WalkOrder::PreOrder>(visit)
-            .wasInterrupted())
+    if (kernel.getRegion().walk<WalkOrder::PreOrder>(visit).wasInterrupted())
       signalPassFailure();
     markAllAnalysesPreserved();
   }

@@ -148,6 +148,26 @@ static bool approximate(Operation *op) {
   return true;
 }
 
+/// Rewrites the ops that are two native ones, and returns false for the rest.
+static bool expand(Operation *op) {
+  Emitter emit(op);
+  Value value = op->getOperand(0);
+  if (auto clamp = dyn_cast<math::ClampFOp>(op)) {
+    value = arith::MinimumFOp::create(emit, value, clamp.getMax());
+    replace(op, arith::MaximumFOp::create(emit, value, clamp.getMin()));
+    return true;
+  }
+  if (!isa<math::IsInfOp>(op))
+    return false;
+  auto type = cast<FloatType>(value.getType());
+  Value infinity = arith::ConstantFloatOp::create(
+      emit, type, APFloat::getInf(type.getFloatSemantics()));
+  replace(op,
+          arith::CmpFOp::create(emit, arith::CmpFPredicate::OEQ,
+                                math::AbsFOp::create(emit, value), infinity));
+  return true;
+}
+
 /// Whether LLVM does `op` exactly and in place.
 static bool isNative(Operation *op) {
   if (isa<arith::ArithDialect>(op->getDialect()))
@@ -185,7 +205,7 @@ static LogicalResult lower(Operation *op) {
       return op->emitError(
           "tiles must be lowered first; run truchet-lower-tiles");
   }
-  if (approximate(op) || isNative(op))
+  if (approximate(op) || expand(op) || isNative(op))
     return success();
 
   Type type = op->getOperand(0).getType();

@@ -50,3 +50,18 @@ truchet.kernel @table() {
     %table = arith.constant dense<[1, 2]> : tensor<2xi32>
   }
 }
+
+// -----
+
+truchet.kernel @stray_attribute(%x: f32) {
+  // expected-error @below {{'arith.addf' takes no attribute "fastmathFlags"}}
+  %sum = arith.addf %x, %x {fastmathFlags = 3} : f32
+}
+
+// -----
+
+// expected-error @below {{'threads' and 'entry_registers' follow from the roles}}
+truchet.kernel @counted_by_hand() attributes {threads = 64} {
+  truchet.role "all" warps 1 {
+  }
+}

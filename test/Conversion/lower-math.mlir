@@ -30,6 +30,17 @@ truchet.kernel @precise(%x: f32) {
   %2 = arith.divf %one, %x : f32
 }
 
+// CHECK-LABEL: @expanded
+// CHECK: arith.minimumf %arg0, %arg2
+// CHECK-NEXT: arith.maximumf %{{.*}}, %arg1
+// CHECK-NEXT: %[[INFINITY:.*]] = arith.constant 0x7F800000
+// CHECK-NEXT: math.absf %arg0
+// CHECK-NEXT: arith.cmpf oeq, %{{.*}}, %[[INFINITY]]
+truchet.kernel @expanded(%x: f32, %low: f32, %high: f32) {
+  %0 = math.clampf %x to [%low, %high] : f32
+  %1 = math.isinf %x : f32
+}
+
 // CHECK-LABEL: @fp8
 // CHECK-SAME: %[[LOW:.*]]: f32, %[[HIGH:.*]]: f32
 // CHECK: nvvm.convert.f32x2.to.f8x2 %[[HIGH]], %[[LOW]] {{.*}}satfinite{{.*}}(f8E4M3FN)
