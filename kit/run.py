@@ -160,6 +160,7 @@ def main():
     # Children run in other folders.
     paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
+    os.environ["TRUCHET_PYTHON"] = sys.executable
 
     try:
         run = Run(options)
