@@ -1,5 +1,7 @@
 """Truchet: a tile language for NVIDIA GPUs, with an emulator that checks the PTX."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from truchet import layout, raw
 from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
@@ -31,6 +33,19 @@ from truchet._language.schedule import Ring, Stage, grid, persistent, ring, role
 from truchet._language.schedule import device_range as range
 from truchet._language.values import Scalar, Tile, full
 from truchet._language.views import Accumulator, Tensor, accumulator, copy, load, mma, shared, tile
+
+if _TYPE_CHECKING:
+    from truchet._tuning import tune
+else:
+
+    def __getattr__(name: str) -> object:
+        # The tuner's imports would take as long as all the rest.
+        if name != "tune":
+            raise AttributeError(f"module 'truchet' has no attribute '{name}'")
+        from truchet._tuning import tune
+
+        return tune
+
 
 __all__ = [
     "Accumulator",
@@ -89,6 +104,7 @@ __all__ = [
     "sqrt",
     "tanh",
     "tile",
+    "tune",
     "turn",
     "where",
     "zeros",

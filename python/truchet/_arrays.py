@@ -116,6 +116,29 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     raise TypeError(f"cannot allocate a {type(like).__name__}: it has no __array_namespace__")
 
 
+def replicate(value: Any) -> Any:
+    """A copy of a host tensor with the same strides and alignment, or any other argument itself.
+
+    An aligned one starts on a cache line, as it would on a GPU.
+    """
+    import copy
+    import ctypes
+
+    if not _is_from(value, "numpy", "ndarray"):
+        value = value.detach() if _is_from(value, "torch", "Tensor") else value
+        return copy.deepcopy(value) if hasattr(value, "__dlpack__") else value
+    if not value.size:
+        return value
+    numpy, address = sys.modules["numpy"], value.ctypes.data
+    reaches = [(n - 1) * stride for n, stride in zip(value.shape, value.strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    size = sum(map(abs, reaches)) + value.itemsize
+    raw = numpy.empty(size + 128, numpy.uint8)
+    gap = (address % 16 - raw.ctypes.data - before) % 128
+    ctypes.memmove(raw.ctypes.data + gap, address - before, size)
+    return numpy.ndarray(value.shape, value.dtype, raw.data, gap + before, value.strides)
+
+
 def _export_numpy(array: Any, name: str) -> tuple[object, ...]:
     dtype = _DTYPES.get(array.dtype.name, "") if array.dtype.isnative else ""
     size = array.itemsize if dtype else 1

@@ -56,6 +56,15 @@ class CompiledKernel:
         """Needs ptxas and nvdisasm."""
         return self._bundle.disassemble(get_site_packages())
 
+    def _assess(self) -> dict[str, Any] | None:
+        """The `ptxas` section of a report, which is None without ptxas."""
+        import json
+
+        device = runtime.Device(self.arch, 0, False, False, False, 0)
+        section: dict[str, Any] | None
+        section = json.loads(device.report(self._bundle, get_site_packages()))["ptxas"]
+        return section
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a bundle, for `truchet.load_bundle`, the `truchet` command or the C API."""
         data = self._bundle.serialize()
