@@ -10,6 +10,7 @@ add_truchet_library(TruchetEmulator
   Check/Knowledge.cpp
   Check/MmaRegisters.cpp
   Check/Phases.cpp
+  Check/RaceReport.cpp
   Check/Synchronization.cpp
   Driver/Device.cpp
   Driver/Driver.cpp

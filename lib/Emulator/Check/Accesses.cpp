@@ -4,92 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Check/Checker.h"
-#include "Machine/Report.h"
-
-#include "llvm/Support/FormatVariadic.h"
+#include "Check/Judge.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
-using llvm::formatv;
-using llvm::StringRef;
-
-/// Checks the accesses of one instruction against earlier ones, records them,
-/// and at its end reports the first conflict with all the lanes that share it.
-class Checker::Judge {
-public:
-  /// A collective access is ordered after whatever any of its lanes knows.
-  Judge(Checker &checker, const Site &site, bool isCollective = false)
-      : checker(checker), cluster(checker.cluster), site(site),
-        knowledge(checker.getKnowledge(*site.warp)),
-        isCollective(isCollective) {}
-  ~Judge() {
-    writer.reset();
-    if (conflict)
-      report();
-  }
-
-  Record makeRecord(AccessKind kind, Completion completion, Ordering ordering) {
-    return {.epoch = checker.getEpoch(*site.warp, site.lanes, completion),
-            .pc = cluster.program.getPc(*site.instruction),
-            .warp = uint16_t(site.warp->clusterIndex),
-            .kind = kind,
-            .isStrong = ordering.isStrong(),
-            .scope = ordering.scope};
-  }
-  void add(Place place, unsigned size, Record record);
-  void addSpans(Region &target, llvm::ArrayRef<Span> spans,
-                const Record &record);
-
-  void operator()(llvm::ArrayRef<Record> earlier, const Record &later,
-                  uint64_t offset) {
-    for (const Record &record : earlier)
-      if (record.bytes & later.bytes)
-        judge(record, later, offset);
-  }
-
-  /// The lanes that store what is there already.
-  LaneMask unchanged = 0;
-
-private:
-  struct Conflict {
-    Record earlier, later;
-    Place place;
-    /// The lanes of each that are not ordered.
-    LaneMask earlierLanes, laterLanes;
-  };
-
-  bool select(Region &target);
-  Place getPlace(uint64_t offset, uint16_t bytes) const {
-    return {region, offset + llvm::countr_zero(bytes) - skew};
-  }
-  bool areMorallyStrong(const Record &a, const Record &b) const;
-  Views getNeededViews(const Record &earlier, const Record &later) const;
-  std::optional<Conflict> findUnordered(const Record &earlier,
-                                        const Record &later, Views views,
-                                        uint64_t offset) const;
-  void judge(const Record &earlier, const Record &later, uint64_t offset);
-  void noteConflict(const Conflict &found);
-  Finding word(const Conflict &found, FindingKind kind,
-               const llvm::Twine &message, StringRef cure,
-               const llvm::Twine &note) const;
-  void warn(const Conflict &found, const char *format, StringRef cure,
-            StringRef note);
-  StringRef getRaceCure() const;
-  Finding describeConflict() const;
-  void report();
-
-  Checker &checker;
-  Cluster &cluster;
-  Site site;
-  Knowledge &knowledge;
-  bool isCollective;
-  Region *region = nullptr;
-  /// Added to offsets, so that granules are aligned as addresses are.
-  unsigned skew = 0;
-  std::optional<History::Writer> writer;
-  std::optional<Conflict> conflict;
-};
 
 bool Checker::Judge::select(Region &target) {
   if (region == &target)
@@ -102,9 +20,9 @@ bool Checker::Judge::select(Region &target) {
     history = &checker.ctas[target.cta->rank].history;
   else if (target.space == Space::Global)
     history = checker.global->histories.find(&target)->second.get();
-  // Where clusters cannot synchronize, any one reader races with every writer.
+  // Where clusters cannot synchronize, every other one races with a writer.
   if (history)
-    writer.emplace(*history, cluster.program.communicates ? 32 : 1, *this);
+    writer.emplace(*history, cluster.program.communicates ? 32 : 0, *this);
   return history;
 }
 
@@ -141,12 +59,6 @@ void Checker::Judge::addSpans(Region &target, llvm::ArrayRef<Span> spans,
 // The rules
 //===----------------------------------------------------------------------===//
 
-static bool isOnBarrier(const Record &record) {
-  return record.kind == AccessKind::BarrierInit ||
-         record.kind == AccessKind::BarrierInval ||
-         record.kind == AccessKind::BarrierUse;
-}
-
 bool Checker::Judge::areMorallyStrong(const Record &a, const Record &b) const {
   if (!a.isStrong || !b.isStrong)
     return false;
@@ -169,7 +81,7 @@ Views Checker::Judge::getNeededViews(const Record &earlier,
     return 0;
   if (later.kind == AccessKind::TensorMapRead)
     return view::MapAcquired;
-  if (!later.isAsyncProxy || isOnBarrier(earlier))
+  if (!later.isAsyncProxy || earlier.isOnBarrier())
     return view::Memory;
   if (earlier.isAsyncProxy)
     return later.writes() ? view::Memory | view::AsyncDone : view::Memory;
@@ -180,10 +92,17 @@ std::optional<Checker::Judge::Conflict>
 Checker::Judge::findUnordered(const Record &earlier, const Record &later,
                               Views views, uint64_t offset) const {
   LaneMask lanes = later.epoch.lanes;
-  LaneMask unknown =
-      earlier.epoch.lanes &
-      ~(isCollective ? knowledge.getKnownToAny(lanes, earlier.epoch, views)
-                     : knowledge.getKnownToAll(lanes, earlier.epoch, views));
+  Known &known =
+      cache[(earlier.epoch.agent + earlier.epoch.time) % cache.size()];
+  if (known.agent != earlier.epoch.agent || known.time != earlier.epoch.time ||
+      known.views != views) {
+    Epoch whole{earlier.epoch.agent, earlier.epoch.time, allLanes};
+    known = {whole.agent, whole.time,
+             isCollective ? knowledge.getKnownToAny(site.lanes, whole, views)
+                          : knowledge.getKnownToAll(site.lanes, whole, views),
+             views};
+  }
+  LaneMask unknown = earlier.epoch.lanes & ~known.lanes;
   if (!unknown)
     return std::nullopt;
   LaneMask ownPast = knowledge.getKnownToSelf(earlier.epoch, views);
@@ -271,200 +190,6 @@ void Checker::Judge::noteConflict(const Conflict &found) {
 }
 
 //===----------------------------------------------------------------------===//
-// The words
-//===----------------------------------------------------------------------===//
-
-static StringRef getVerb(const Record &record) {
-  switch (record.kind) {
-  case AccessKind::Write:
-    return "writes";
-  case AccessKind::BarrierInit:
-    return "initializes";
-  case AccessKind::BarrierInval:
-    return "invalidates";
-  case AccessKind::Atomic:
-  case AccessKind::Reduce:
-    return "updates";
-  case AccessKind::BarrierUse:
-    return "uses";
-  default:
-    return "reads";
-  }
-}
-
-Finding Checker::Judge::word(const Conflict &found, FindingKind kind,
-                             const llvm::Twine &message, StringRef cure,
-                             const llvm::Twine &note) const {
-  const Launch &launch = cluster.launch;
-  Finding finding = makeFinding(
-      kind, {site.warp, site.instruction, found.laterLanes}, message, cure);
-  finding.object = getObjectName(launch, found.place);
-  const Record &earlier = found.earlier;
-  const Instruction &instruction = cluster.program.code[earlier.pc];
-  unsigned perCta = launch.getWarpsPerCta();
-  Dim3 cta =
-      launch.getCtaId(getCluster(earlier.epoch.agent), earlier.warp / perCta);
-  addNote(finding, cluster.program, instruction,
-          {locate(cluster.program, instruction), note.str(),
-           getThreads(launch, cta, earlier.warp % perCta, found.earlierLanes)});
-  return finding;
-}
-
-void Checker::Judge::warn(const Conflict &found, const char *format,
-                          StringRef cure, StringRef note) {
-  if (checker.warned.insert(cure).second)
-    cluster.report(word(found, FindingKind::Convention,
-                        formatv(format, getShortName(*site.instruction),
-                                describe(cluster.launch, found.place)),
-                        cure, note));
-}
-
-StringRef Checker::Judge::getRaceCure() const {
-  const Record &earlier = conflict->earlier, &later = conflict->later;
-  Epoch epoch = earlier.epoch;
-  auto getKnown = [&](LaneMask lanes, Views views) {
-    epoch.lanes = lanes;
-    return knowledge.getKnownToAny(conflict->laterLanes, epoch, views);
-  };
-  bool isSameCluster = getCluster(epoch.agent) == cluster.linearId;
-  bool isSameWarp = isSameCluster && earlier.warp == later.warp;
-  if (earlier.isStrong && later.isStrong)
-    return "widen the scope of both accesses to include the other thread";
-  if (!isSameWarp && getKnown(conflict->earlierLanes, view::Order) &&
-      !getKnown(allLanes, view::Memory))
-    return "the synchronization between them publishes nothing: it is relaxed, "
-           "or its scope leaves one thread out; use release and acquire of a "
-           "scope that holds both";
-  switch (getKind(epoch.agent)) {
-  case AgentKind::CopyGroups:
-    return "have the thread that copies commit and run 'cp.async.wait_group' "
-           "with few enough groups pending, then synchronize with it";
-  case AgentKind::BulkReads:
-    return "have the thread that copies commit and run "
-           "'cp.async.bulk.wait_group.read' with few enough groups pending, "
-           "then synchronize with it";
-  case AgentKind::BulkGroups:
-    return "have the thread that copies commit and run "
-           "'cp.async.bulk.wait_group' without .read, then synchronize with it";
-  case AgentKind::Mmas:
-    return "commit the wgmma and wait for its group before releasing the "
-           "buffer; a wait covers only its own warpgroup";
-  case AgentKind::Mbarrier:
-    return "wait on the copy's mbarrier first, with the parity of the copy's "
-           "phase";
-  default:
-    break;
-  }
-  if (isSameWarp)
-    return earlier.pc == later.pc && later.writes() &&
-                   earlier.epoch.time == later.epoch.time
-               ? "let one lane write each address"
-               : "put 'bar.warp.sync' between them: lanes are not ordered by "
-                 "running together";
-  if (getKnown(allLanes, view::Memory))
-    return "only another lane of that warp synchronizes with this thread: put "
-           "'bar.warp.sync' before it does, or let every lane arrive";
-  if (!isSameCluster)
-    return "order the CTAs by a release and an acquire of .gpu scope, or use "
-           "atomics, or separate launches";
-  unsigned perCta = cluster.launch.getWarpsPerCta();
-  return earlier.warp / perCta == later.warp / perCta
-             ? "put a barrier between them, or an mbarrier's arrival and wait"
-             : "put a cluster barrier between them, or an mbarrier's arrival "
-               "and wait of .cluster scope";
-}
-
-Finding Checker::Judge::describeConflict() const {
-  const Record &earlier = conflict->earlier, &later = conflict->later;
-  std::string other = getShortName(cluster.program.code[earlier.pc]);
-  std::string what =
-      formatv("{0} {1} {2}", getShortName(*site.instruction), getVerb(later),
-              describe(cluster.launch, conflict->place));
-  if (conflict->place.region->cta &&
-      conflict->place.region != &site.warp->cta.shared)
-    what += " in rank " + std::to_string(conflict->place.region->cta->rank);
-  std::string note = formatv("{0} {1} it here", other, getVerb(earlier));
-  auto make = [&](FindingKind kind, const llvm::Twine &message,
-                  StringRef cure) {
-    return word(*conflict, kind, message, cure, note);
-  };
-
-  if (later.kind == AccessKind::BarrierUse &&
-      earlier.kind != AccessKind::BarrierInit)
-    return make(FindingKind::Mbarrier,
-                what + ", but " + other + " has overwritten that mbarrier",
-                "keep the barrier's eight bytes apart from all data");
-  if (later.kind == AccessKind::BarrierUse)
-    return make(FindingKind::Mbarrier,
-                what + " in a race with its 'mbarrier.init', so perhaps before "
-                       "it is initialized",
-                earlier.warp / cluster.launch.getWarpsPerCta() ==
-                        site.warp->cta.rank
-                    ? "put a barrier between 'mbarrier.init' and the first use"
-                    : "put 'fence.mbarrier_init' and a cluster barrier between "
-                      "'mbarrier.init' and the first use");
-  if (later.kind == AccessKind::BarrierInit && earlier.kind == later.kind)
-    return make(FindingKind::Mbarrier,
-                what + " from several threads, which race with each other",
-                "let one thread initialize each mbarrier");
-  if (isOnBarrier(earlier) && isOnBarrier(later))
-    return make(FindingKind::Mbarrier, what + " in a race with " + other,
-                "put a barrier after the mbarrier's last use");
-
-  Epoch epoch = earlier.epoch;
-  epoch.lanes = conflict->earlierLanes;
-  bool lacksOnlyFence =
-      !(getNeededViews(earlier, later) & (view::Memory | view::Order)) &&
-      knowledge.getKnownToAny(conflict->laterLanes, epoch, view::Memory) ==
-          epoch.lanes;
-  if (lacksOnlyFence && later.kind == AccessKind::TensorMapRead)
-    return make(
-        FindingKind::ProxyFence,
-        "missing proxy fence: " + what + " as a tensor map, after " + other +
-            " wrote it in the generic proxy",
-        "follow the write with a release 'fence.proxy.tensormap::generic', "
-        "and acquire with another in the CTA that copies");
-  if (lacksOnlyFence)
-    return make(FindingKind::ProxyFence,
-                "missing proxy fence: " + what +
-                    " in the async proxy, in a cross-proxy race with " + other +
-                    " in the generic proxy",
-                "run 'fence.proxy.async' in each thread that made the earlier "
-                "access, after it and before the barrier or arrival");
-  return make(FindingKind::Race,
-              "data race: " + what + ", unordered with " + other,
-              getRaceCure());
-}
-
-/// One fault makes many pairs of accesses race, but they share an object or a
-/// line. Labels play no part, so they change nothing that is reported.
-void Checker::Judge::report() {
-  const Program &program = cluster.program;
-  Place place = conflict->place;
-  unsigned variable = 0;
-  if (place.region->cta)
-    variable =
-        llvm::count_if(program.sharedVariables, [&](const Placement &each) {
-          return each.offset + each.size <= place.offset;
-        });
-  if (!checker.racyObjects
-           .insert({place.region->cta ? nullptr : place.region, variable})
-           .second)
-    return;
-  auto getLine = [&](const Record &record) {
-    Location location = locate(program, program.code[record.pc]);
-    return std::pair(location.file, location.line);
-  };
-  auto lines = {getLine(conflict->earlier), getLine(conflict->later)};
-  bool isNew = llvm::none_of(lines, [&](const auto &line) {
-    return checker.racyLines.contains(line);
-  });
-  checker.racyLines.insert(lines);
-  if (isNew)
-    cluster.report(describeConflict());
-}
-
-//===----------------------------------------------------------------------===//
 // The events
 //===----------------------------------------------------------------------===//
 
@@ -491,7 +216,7 @@ static void forEachAddress(const Access &access, Visit visit) {
 
 void Checker::accessed(Warp &warp, const Instruction &instruction,
                        const Access &access) {
-  Site site{&warp, &instruction, access.lanes};
+  Site site{&warp, &instruction, access.matrix ? allLanes : access.lanes};
   bool synchronizes = access.ordering.isStrong() &&
                       access.completion.kind == Completion::Immediate;
   auto forEachFlag = [&](bool applies, auto visit) {

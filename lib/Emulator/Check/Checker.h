@@ -81,6 +81,7 @@ private:
     std::array<uint32_t, 4> awaited = {};
   };
   struct PhaseState {
+    uint32_t firstPhase = 0;
     /// Released to the barrier so far, and up to its last completion: what an
     /// acquire of any scope gets, and what only one of the cluster does.
     ClockRef near, far, nearDone, farDone;
@@ -104,6 +105,13 @@ private:
     return warpgroups[warp.clusterIndex - warp.index % 4];
   }
   Epoch getEpoch(const Warp &warp, LaneMask lanes, Completion completion);
+  /// When the barrier has completed this many phases.
+  Epoch getEpoch(const Mbarrier &barrier, uint32_t phases,
+                 LaneMask lanes = allLanes) const {
+    return {getAgent(AgentKind::Mbarrier, barrier.id),
+            barrier.firstPhase + phases, lanes};
+  }
+  PhaseState &getPhases(const Mbarrier &barrier);
   static void addObligation(std::vector<Obligation> &list, Obligation added);
 
   /// Notes an access to shared memory that the owner must outlive.

@@ -70,6 +70,10 @@ void Clock::add(Entry entry) { addAt(find(entry.agent), entry); }
 void Clock::join(const Clock &other, Views views, LaneMask lanes) {
   if (&other == this)
     return;
+  // Copying the larger is much faster than merging it.
+  if (views == view::All && lanes == allLanes &&
+      other.entries.size() > 4 * entries.size())
+    return join(std::exchange(*this, other));
   size_t at = 0;
   for (Entry entry : other.entries) {
     entry.views &= views;

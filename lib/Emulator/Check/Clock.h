@@ -32,7 +32,7 @@ enum class AgentKind : uint8_t {
   BulkGroups,
   /// By the index of the warpgroup's first warp.
   Mmas,
-  /// By `Mbarrier::id`; its time is the number of phases complete.
+  /// By `Mbarrier::id`; its time goes up with each phase.
   Mbarrier,
   /// By CTA and number; its time is the number of completions.
   NamedBarrier,

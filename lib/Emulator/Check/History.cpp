@@ -77,6 +77,27 @@ static Record *removeIf(Record *first, Record *end, Predicate isGone) {
   return kept;
 }
 
+/// Removes up to `excess` records of other clusters, but only where two more
+/// clusters have the same bytes: whoever comes later is foreign to one of them.
+static Record *thinOut(Record *first, Record *end, uint32_t ownCluster,
+                       ptrdiff_t excess) {
+  uint16_t once = 0, twice = 0, current = 0;
+  uint32_t cluster = ownCluster;
+  return removeIf(first, end, [&](const Record &old) {
+    if (getCluster(old.epoch.agent) == ownCluster || old.supersedes())
+      return false;
+    if (std::exchange(cluster, getCluster(old.epoch.agent)) !=
+        getCluster(old.epoch.agent)) {
+      twice |= once & current;
+      once |= std::exchange(current, 0);
+    }
+    if (!(old.bytes & ~(twice | current)) && excess-- > 0)
+      return true;
+    current |= old.bytes;
+    return false;
+  });
+}
+
 void History::Writer::insert(List &list, const Record &given) const {
   auto &records = list.records;
   Record record = given;
@@ -96,18 +117,13 @@ void History::Writer::insert(List &list, const Record &given) const {
   size_t sizeBefore = records.size();
   Agent agent = record.epoch.agent, cluster = Agent(getCluster(agent)) << 32;
 
-  // Forgetting a superseding write would hide races that are certain to matter.
-  if (end - first > maxForeign) {
-    Record *own = findAgent(cluster),
-           *ownEnd = findAgent(cluster + (Agent(1) << 32));
-    ptrdiff_t excess = (own - first) + (end - ownEnd) - maxForeign;
-    if (excess > 0) {
-      Record *kept = removeIf(first, end, [&](const Record &old) {
-        return getCluster(old.epoch.agent) != getCluster(agent) &&
-               !old.supersedes() && excess-- > 0;
-      });
-      end = records.erase(kept, end);
-    }
+  if (end - first > spareForeign + 2) {
+    ptrdiff_t foreign = (findAgent(cluster) - first) +
+                        (end - findAgent(cluster + (Agent(1) << 32)));
+    if (foreign > spareForeign + 2)
+      end = records.erase(
+          thinOut(first, end, getCluster(agent), foreign - spareForeign - 2),
+          end);
   }
   Record *same = findAgent(agent), *sameEnd = same;
   while (sameEnd != end && sameEnd->epoch.agent == agent)

@@ -26,6 +26,10 @@ constexpr unsigned granuleBytes = 16;
 struct Record {
   /// The bytes that one of the lanes touched.
   uint16_t getBytes(unsigned lane) const;
+  bool isOnBarrier() const {
+    return kind == AccessKind::BarrierInit ||
+           kind == AccessKind::BarrierInval || kind == AccessKind::BarrierUse;
+  }
   bool writes() const { return kind < AccessKind::Read; }
   /// Whether whatever races with an earlier access also races with this one.
   bool supersedes() const {
@@ -82,10 +86,10 @@ private:
 /// Checks and records the accesses of one instruction.
 class History::Writer {
 public:
-  /// Of other clusters' accesses, a granule keeps at most `maxForeign` reads
-  /// and as many atomics.
-  Writer(History &history, unsigned maxForeign, Check check)
-      : history(history), maxForeign(maxForeign), check(check) {}
+  /// A granule keeps the reads of two other clusters for each byte, and
+  /// `spareForeign` more; likewise for atomics.
+  Writer(History &history, unsigned spareForeign, Check check)
+      : history(history), spareForeign(spareForeign), check(check) {}
   ~Writer() { forget(); }
 
   /// `record.bytes` says what is touched of the granule at the offset.
@@ -100,7 +104,7 @@ private:
   void forget();
 
   History &history;
-  unsigned maxForeign;
+  unsigned spareForeign;
   Check check;
   uint64_t pageIndex = UINT64_MAX;
   Page *page = nullptr;

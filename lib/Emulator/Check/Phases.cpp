@@ -24,6 +24,13 @@
 using namespace truchet::emulator;
 using llvm::formatv;
 
+Checker::PhaseState &Checker::getPhases(const Mbarrier &barrier) {
+  PhaseState &state = phases[barrier.id];
+  if (state.firstPhase != barrier.firstPhase)
+    state = {barrier.firstPhase};
+  return state;
+}
+
 void Checker::reportPhase(const Site &site, const Mbarrier &barrier,
                           const llvm::Twine &message, const llvm::Twine &cure,
                           const Site &other, const llvm::Twine &note) {
@@ -43,10 +50,9 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
                         LaneMask lanes, Mbarrier &barrier, Signal signal) {
   Site site{&warp, &instruction, lanes};
   Knowledge &knowledge = getKnowledge(warp);
-  PhaseState &state = phases[barrier.id];
+  PhaseState &state = getPhases(barrier);
   useBarrier(site, barrier, signal.kind == Signal::Deliver);
-  Epoch previous{getAgent(AgentKind::Mbarrier, barrier.id), barrier.phase,
-                 allLanes};
+  Epoch previous = getEpoch(barrier, barrier.phase);
   if (barrier.phase && !cluster.hasError() &&
       !knowledge.getKnownToAny(lanes, previous, view::Order))
     reportPhase(
@@ -89,7 +95,7 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
 }
 
 void Checker::completedPhase(Mbarrier &barrier) {
-  PhaseState &state = phases[barrier.id];
+  PhaseState &state = getPhases(barrier);
   Clock &near = makeUnique(state.near);
   auto findUnmet = [&](llvm::ArrayRef<Obligation> list) -> const Obligation * {
     const Obligation *unmet = llvm::find_if(list, [&](const Obligation &each) {
@@ -130,8 +136,9 @@ void Checker::completedPhase(Mbarrier &barrier) {
                 barrier.phase));
   state.waits.clear();
   state.expectations.clear();
-  near.add({getAgent(AgentKind::Mbarrier, barrier.id), barrier.phase + 1,
-            allLanes, view::Order | view::Memory | view::AsyncDone});
+  Epoch done = getEpoch(barrier, barrier.phase + 1);
+  near.add({done.agent, done.time, allLanes,
+            view::Order | view::Memory | view::AsyncDone});
   state.nearDone = state.near;
   state.farDone = state.far;
 }
@@ -140,10 +147,9 @@ void Checker::passed(Warp &warp, const Instruction &instruction, LaneMask lanes,
                      Mbarrier &barrier, Ordering ordering, bool byParity) {
   Site site{&warp, &instruction, lanes};
   Knowledge &knowledge = getKnowledge(warp);
-  PhaseState &state = phases[barrier.id];
+  PhaseState &state = getPhases(barrier);
   useBarrier(site, barrier, false);
-  Epoch previous{getAgent(AgentKind::Mbarrier, barrier.id), barrier.phase - 1,
-                 allLanes};
+  Epoch previous = getEpoch(barrier, barrier.phase - 1);
   if (byParity && barrier.phase > 1 && !cluster.hasError() &&
       !knowledge.getKnownToAny(lanes, previous, view::Order))
     reportPhase(site, barrier,

@@ -55,8 +55,7 @@ Epoch Checker::getEpoch(const Warp &warp, LaneMask lanes,
   case Completion::MmaGroup:
     return inGroup(AgentKind::Mmas, warp.clusterIndex - warp.index % 4);
   case Completion::Phase:
-    return {getAgent(AgentKind::Mbarrier, completion.barrier->id),
-            completion.barrier->phase + 1, lanes};
+    return getEpoch(*completion.barrier, completion.barrier->phase + 1, lanes);
   }
   llvm_unreachable("unknown completion");
 }
@@ -300,7 +299,22 @@ void Checker::exited(Warp &warp, const Instruction &, LaneMask lanes) {
     getKnowledge(warp).release(lanes, makeUnique(clusterBarrier), view::Order);
 }
 
+static void checkRegisterChanges(const Cta &cta) {
+  for (const Warp *warp : cta.warps) {
+    const std::vector<Site> &changes =
+        cta.warpgroups[warp->index / 4].registerChanges;
+    if (warp->registerChanges < changes.size())
+      return cta.cluster.report(
+          makeFinding(FindingKind::Divergence, changes[warp->registerChanges],
+                      formatv("warp {0} of the same warpgroup exits without "
+                              "running this 'setmaxnreg'",
+                              warp->index),
+                      "run the same 'setmaxnreg' in all four warps"));
+  }
+}
+
 void Checker::exitedCta(Cta &cta, const Instruction &) {
+  checkRegisterChanges(cta);
   CtaState &state = ctas[cta.rank];
   for (const auto &[epoch, site] : state.visitors) {
     if (!(epoch.lanes &

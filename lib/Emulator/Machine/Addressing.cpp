@@ -153,7 +153,20 @@ bool emulator::resolve(Warp &warp, const Instruction &instruction,
   bool writes = access.kind < AccessKind::Read;
   const Row &low = warp.registers[instruction.uses[address.use]];
   const Row &high = warp.registers[instruction.uses[address.use + 1]];
-  for (unsigned lane : LanesOf{access.lanes}) {
+  LaneMask left = access.lanes;
+  if (Region &shared = warp.cta.shared;
+      address.space == Space::Shared && access.size <= shared.size) {
+    uint32_t start = address.offset - shared.base,
+             last = shared.size - access.size, misaligned = access.size - 1;
+    left = 0;
+    for (unsigned lane = 0; lane < warpSize; ++lane) {
+      uint32_t offset = low[lane] + start;
+      access.places[lane] = {&shared, offset};
+      left |= LaneMask(offset > last || offset & misaligned) << lane;
+    }
+    left &= access.lanes;
+  }
+  for (unsigned lane : LanesOf{left}) {
     uint64_t value = (uint64_t(high[lane]) << 32 | low[lane]) + address.offset;
     Target target = findTarget(warp, lane, address.space, value);
     if (!isValid(target, value, access.size, access.size, writes)) {
@@ -186,6 +199,16 @@ Place emulator::resolveShared(Warp &warp, const Instruction &instruction,
   return {};
 }
 
+bool emulator::isDefined(Place place, size_t size) {
+  const uint8_t *tags = place.getTags();
+  if (!tags)
+    return true;
+  uint8_t any = Defined;
+  for (size_t index = 0; index < size; ++index)
+    any |= tags[index];
+  return !any;
+}
+
 void emulator::copyBytes(const Site &site, Place to, Place from, size_t size) {
   std::memmove(to.getData(), from.getData(), size);
   Definedness *definedness = site.warp->definedness.get();
@@ -194,10 +217,7 @@ void emulator::copyBytes(const Site &site, Place to, Place from, size_t size) {
   uint8_t *toTags = to.getTags(), *fromTags = from.getTags();
   if (toTags)
     std::memset(toTags, Defined, size);
-  uint8_t any = Defined;
-  for (size_t index = 0; fromTags && index < size; ++index)
-    any |= fromTags[index];
-  if (!any)
+  if (isDefined(from, size))
     return;
   llvm::SmallVector<uint8_t, 128> tags(fromTags, fromTags + size);
   definedness->markOrigin(tags, *site.instruction, *LanesOf{site.lanes}, from);

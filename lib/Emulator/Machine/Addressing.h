@@ -45,6 +45,7 @@ Place resolveShared(Warp &warp, const Instruction &instruction, unsigned lane,
 /// Copies bytes with their tags. Where the target cannot be undefined, because
 /// it is in global memory, an undefined byte is a finding at `site`.
 void copyBytes(const Site &site, Place to, Place from, size_t size);
+bool isDefined(Place place, size_t size);
 /// Writes defined bytes.
 void fillBytes(Place to, uint8_t value, size_t size);
 

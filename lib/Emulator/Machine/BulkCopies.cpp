@@ -67,7 +67,13 @@ void BulkCopy::perform() {
   for (const Span &run : runs)
     covered += run.size;
   bool isPlain = reduction.operation == Reduction::Exchange &&
-                 !(isStore ? boxes[0].region : far)->tags;
+                 (isStore ? isDefined(boxes[0], boxBytes)
+                          : llvm::all_of(runs, [&](const Span &run) {
+                              return isDefined({far, run.offset}, run.size);
+                            }));
+  if (isStore && isPlain && far->tags)
+    for (const Span &run : runs)
+      std::memset(far->tags + run.offset, Defined, run.size);
   for (Place box : boxes) {
     if (!isStore && (isPlain || covered < boxBytes) && box.getTags())
       std::memset(box.getTags(), Defined, boxBytes);

@@ -37,8 +37,10 @@ struct NamedBarrier {
 /// on it run only when its phase is seen to complete.
 struct Mbarrier {
   Place place;
-  /// Unique in the cluster, and new at each `mbarrier.init`.
+  /// Unique in the cluster.
   uint32_t id = 0;
+  /// Above every phase of the barriers that were at this place before.
+  uint32_t firstPhase = 0;
   bool isValid = false;
   uint32_t count = 0, pending = 0, phase = 0;
   /// Of the current phase.

@@ -239,6 +239,6 @@ std::vector<Finding> Launch::run() {
                              " CTAs, above the limit of " +
                              std::to_string(options.limits.ctas)})};
   maxResidentClusters = std::clamp<uint64_t>(
-      options.limits.deviceBytes / clusterBytes, 1, maxResidentClusters);
+      2 * options.limits.clusterBytes / clusterBytes, 1, maxResidentClusters);
   return Scheduler(*this).run();
 }

@@ -86,6 +86,26 @@ struct Transfer {
 };
 } // namespace
 
+/// The usual load, a register at a time. Returns the lanes that it leaves.
+static LaneMask loadDefinedWords(Warp &warp, const Instruction &instruction,
+                                 const Packing &packing, const Access &access) {
+  if (packing.bytesPerSlot != 4)
+    return access.lanes;
+  LaneMask undefined = 0;
+  for (auto [index, slot] : llvm::enumerate(instruction.defs)) {
+    Row &row = warp.registers[slot];
+    for (unsigned lane : LanesOf{access.lanes}) {
+      const auto &[region, offset] = access.places[lane];
+      row[lane] = read32le(region->data + offset + 4 * index);
+      if (region->tags && read32le(region->tags + offset + 4 * index))
+        undefined |= laneBit(lane);
+    }
+  }
+  if (warp.definedness)
+    warp.definedness->clear(instruction.defs, access.lanes);
+  return undefined;
+}
+
 static void executeLoad(Warp &warp, const Instruction &instruction,
                         LaneMask lanes) {
   const auto &[address, ordering, packing] = instruction.get<Transfer>();
@@ -96,7 +116,8 @@ static void executeLoad(Warp &warp, const Instruction &instruction,
   auto lock = lockAtomicity(warp.cluster.launch,
                             ordering.isStrong() && !first.region->cta);
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
-  for (unsigned lane : LanesOf{lanes})
+  for (unsigned lane :
+       LanesOf{loadDefinedWords(warp, instruction, packing, access)})
     packing.load(warp, instruction, lane, instruction.defs,
                  access.places[lane]);
   if (!ordering.isStrong())

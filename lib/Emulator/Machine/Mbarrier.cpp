@@ -152,7 +152,9 @@ static void executeInit(Warp &warp, const Instruction &instruction,
         uint32_t count = getArgument(warp, instruction, lane);
         Mbarrier &barrier = warp.cta.mbarriers[place.offset];
         barrier = {.place = place,
-                   .id = warp.cluster.numMbarriers++,
+                   .id = barrier.init.warp ? barrier.id
+                                           : warp.cluster.numMbarriers++,
+                   .firstPhase = barrier.firstPhase + barrier.phase + 1,
                    .isValid = true,
                    .count = count,
                    .pending = count,

@@ -28,7 +28,8 @@ struct SystemCall {
 struct Caller {
   uint64_t read(Space space, uint64_t address, unsigned size) const {
     uint64_t value = 0;
-    if (warp.cluster.isStopped())
+    if (warp.cluster.isStopped() ||
+        ++warp.cluster.work > warp.cluster.launch.options.limits.instructions)
       return value;
     Place place =
         resolve(warp, instruction, lane, space, address, size, 1, false);
@@ -110,7 +111,7 @@ static void executePrint(Warp &warp, const Instruction &instruction,
   for (unsigned lane : LanesOf{lanes}) {
     Caller caller{warp, instruction, lane};
     std::string text = caller.readString(caller.getArgument(0));
-    warp.cluster.work += text.size();
+
     uint64_t arguments = caller.getArgument(1);
     for (StringRef format = text;
          !format.empty() && printed.size() < maxPrintedBytes;) {

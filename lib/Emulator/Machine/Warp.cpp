@@ -392,10 +392,14 @@ void CopyQueue::commit(LaneMask lanes) {
   if (groups.size() == 2 * maxGroups)
     groups.erase(groups.begin(), groups.begin() + maxGroups);
   groups.push_back({close(), lanes});
+  committed |= lanes;
 }
 
 void CopyQueue::wait(LaneMask lanes, unsigned pending,
                      llvm::function_ref<void(LaneMask, uint32_t)> tell) {
+  lanes &= committed;
+  if (!lanes)
+    return;
   std::array<unsigned, warpSize> seen = {};
   for (const Group &group : llvm::reverse(groups)) {
     LaneMask due = 0;

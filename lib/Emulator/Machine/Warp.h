@@ -81,6 +81,8 @@ private:
   };
   std::vector<Copy> copies;
   std::vector<Group> groups;
+  /// The lanes that have any group.
+  LaneMask committed = 0;
   uint32_t serial = 1;
 };
 

@@ -79,7 +79,7 @@ private:
 } // namespace
 
 /// Reports a chunk that is not in the CTA's shared memory.
-static bool checkChunk(Warp &warp, const Site &site, uint32_t address) {
+static inline bool checkChunk(Warp &warp, const Site &site, uint32_t address) {
   const Region &shared = warp.cta.shared;
   if (address >= reservedSharedBytes &&
       address + chunkBytes <= reservedSharedBytes + shared.size)
@@ -181,12 +181,17 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
 static void notifyRead(Warp &warp, const Site &site, const SharedMatrix &matrix,
                        unsigned firstRow, unsigned numRows, bool isCommon) {
   thread_local std::vector<Span> spans;
-  spans.clear();
+  // Whatever the type, a row has two chunks' worth.
+  spans.resize(2 * numRows);
+  Span *next = spans.data();
+  uint32_t highest = 0;
   matrix.forEachChunk(
       firstRow, numRows, [&](unsigned, unsigned, uint32_t address) {
-        if (checkChunk(warp, site, address))
-          spans.push_back({address - reservedSharedBytes, chunkBytes});
+        *next++ = {address - reservedSharedBytes, chunkBytes};
+        highest = std::max(highest, address - reservedSharedBytes);
       });
+  if (!checkChunk(warp, site, highest + reservedSharedBytes))
+    return;
   warp.cluster.notify(&Observer::accessedBulk, warp, *site.instruction,
                       BulkAccess{AccessKind::Read,
                                  {Completion::MmaGroup, warp.mmasIssued},

@@ -173,6 +173,32 @@ TEST(Mbarrier, AWaitThatSkipsAPhaseCouldPassAtOnce) {
               {.threads = 64}, {Mbarrier});
 }
 
+TEST(Mbarrier, InitializedAgainKnowsNothingOfItsPast) {
+  expectFault(R"(
+    mov.u32 %r1, 0;
+  TILE:)" + oneBarrier +
+                  R"(
+    @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 256;
+    @%first )" + copy +
+                  R"( // !
+    setp.eq.u32 %p0, %r1, 2;
+  - @%p0 ld.shared.u32 %r2, [%s]; // !
+    wait(%bar, 0);
+    bar.sync 0;
+    @%first mbarrier.inval.shared.b64 [%bar];
+    add.u32 %r1, %r1, 1;
+    @!%p0 bra TILE;)",
+              {.threads = 64}, {Race});
+}
+
+TEST(RegisterPool, IsChangedByWholeWarpgroups) {
+  expectFault(R"(
+  - setp.eq.u32 %p0, %warp, 3; @%p0 ret;
+    setmaxnreg.dec.sync.aligned.u32 40; // !)",
+              {.threads = 128, .directives = ".maxnreg 128"}, {Divergence},
+              {"warp 3"});
+}
+
 TEST(NamedBarrier, IsNotEnteredTwiceInOneGeneration) {
   expectFault(R"(
     setp.eq.u32 %p0, %warp, 0;

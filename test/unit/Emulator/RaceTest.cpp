@@ -160,6 +160,18 @@ TEST(Race, AReaderInOneCtaOfManyIsRemembered) {
               {.ctas = 40}, {Race});
 }
 
+TEST(Race, SoIsTheOnlyReaderOfAByte) {
+  expectFault(R"(
+    @!%first ret;
+    cvt.u64.u32 %d0, %cta;
+    add.u64 %d0, %d0, %in;
+    ld.global.u8 %r1, [%d0]; // !
+    setp.eq.u32 %p0, %cta, 15;
+  - @%p0 st.global.u8 [%in+7], 5; // !
+  + @%p0 st.global.u8 [%in+15], 5;)",
+              {.ctas = 16}, {Race});
+}
+
 TEST(Race, AtomicsOfTooNarrowAScopeConflict) {
   expectFault(R"(
   - atom.cta.global.add.u32 %r1, [%out], 1; // !
