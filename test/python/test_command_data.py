@@ -109,3 +109,18 @@ def test_a_bundle_runs_without_python(command, root, tmp_path):
     )
     assert "y: f32[4,2], min 3, mean 3, max 3" in result.stdout
     assert np.load(tmp_path / "y.npy").tolist() == [[3, 3]] * 4
+
+
+def test_source_may_have_a_bom_crlf_tabs_and_any_names(command, root, tmp_path):
+    source = (root / "test/Inputs/axpy.py").read_text()
+    for old, new in ("axpy", "größe"), ("alpha", "λ"), ("    ", "\t"), ("\n", "\r\n"):
+        source = source.replace(old, new)
+    path = tmp_path / 'ядра "a: b"; $(c)' / "größe.py"
+    path.parent.mkdir()
+    path.write_bytes(source.encode("utf-8-sig"))
+    arguments = "--arg", "x=f32[300]=1", "--arg", "λ=3.0"
+    assert "min 3, mean 3, max 3" in command("run", f"{path}:größe", *arguments).stdout
+    command("compile", path, "--emit", "cubin", "-o", "out.cubin")
+    assert (tmp_path / "out.cubin").read_bytes().startswith(b"\x7fELF")
+    error = command("run", path, "--arg", "y=f32[4]", status=2).stderr
+    assert error.startswith(f"{path}:9:")

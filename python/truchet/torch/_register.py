@@ -1,7 +1,4 @@
-"""Kernels and the shipped ops as PyTorch custom ops, for autograd and `torch.compile`.
-
-Importing this module imports PyTorch, and registers each shipped op as `torch.ops.truchet.NAME`.
-"""
+"""Makes a kernel a custom op."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +10,6 @@ from torch._library.custom_ops import CustomOpDef
 from truchet._kernel import Kernel, suggest
 from truchet._native import compiler
 from truchet._signature import DTYPES
-
-__all__ = ["register"]
 
 
 def _get_schema_type(kernel: Kernel, parameter: inspect.Parameter) -> str:
