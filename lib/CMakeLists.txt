@@ -15,8 +15,6 @@ get_property(libraries GLOBAL PROPERTY TRUCHET_LIBRARIES)
 list(TRANSFORM libraries REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
 add_library(libtruchet SHARED ${objects})
 target_link_libraries(libtruchet PRIVATE ${libraries})
-target_link_options(libtruchet PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/pending.ld)
-set_property(TARGET libtruchet APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/pending.ld)
 truchet_export_only(libtruchet ${CMAKE_CURRENT_SOURCE_DIR}/libtruchet.map)
 set_target_properties(libtruchet PROPERTIES
   OUTPUT_NAME truchet LIBRARY_OUTPUT_DIRECTORY ${TRUCHET_PACKAGE_DIR}/lib)
