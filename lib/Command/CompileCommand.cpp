@@ -15,6 +15,8 @@ using namespace truchet;
 using namespace truchet::command;
 
 Error command::runList(const Invocation &invocation) {
+  if (Error error = checkTarget(invocation.options))
+    return error;
   Expected<TracedKernel> listing = runFrontEnd(
       invocation, {"list", invocation.options.getLastArgValue(OPT_arch).str()});
   return listing ? writeOutput("-", listing->payload) : listing.takeError();

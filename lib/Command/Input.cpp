@@ -73,7 +73,7 @@ Error Input::addArgument(StringRef assignment) {
   return Error::success();
 }
 
-static Error checkTarget(const opt::ArgList &options) {
+Error command::checkTarget(const opt::ArgList &options) {
   StringRef arch = options.getLastArgValue(OPT_arch);
   if (!options.hasArg(OPT_arch) || lookupTarget(arch))
     return Error::success();

@@ -23,6 +23,9 @@ llvm::Expected<uint64_t> getNumber(const llvm::opt::ArgList &options,
                                    OptionId id, uint64_t otherwise,
                                    uint64_t min, uint64_t max);
 
+/// Refuses an --arch that the compiler does not have.
+llvm::Error checkTarget(const llvm::opt::ArgList &options);
+
 /// What the command line names: a program, a bundle or bare PTX.
 class Input {
 public:

@@ -6,7 +6,9 @@
 
 #include "truchet/Command/Report.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -162,13 +164,27 @@ static void printCounts(raw_ostream &os, const LaunchCounts &launch) {
   for (const RoleCounts &role : launch.roles)
     addLoad(role.name,
             [&](const Unit &unit) { return perCta(role.*unit.cycles); });
-  addLoad("all",
+  addLoad("(total)",
           [&](const Unit &unit) { return perCta(sumCycles(launch, unit)); });
   load.print(os,
              "Load: estimated cycles a CTA, with each unit at its peak rate");
   os << "  Estimate: " << launch.entry << " is bound by "
      << findBound(launch).title
      << ". Latency and DRAM bandwidth are not modelled.\n";
+}
+
+/// An unrolled loop repeats an insertion, which is then listed once.
+static void printInsertions(raw_ostream &os,
+                            ArrayRef<bundle::Insertion> insertions) {
+  MapVector<std::string, unsigned, StringMap<unsigned>> repeats;
+  for (const bundle::Insertion &insertion : insertions)
+    ++repeats[insertion.location + ": " + insertion.kind + ": " +
+              insertion.reason];
+  if (!repeats.empty())
+    os << "\nWaits, fences and barriers that the compiler inserted\n";
+  for (const auto &[line, count] : repeats)
+    os << "  " << line << (count > 1 ? " (" + utostr(count) + " times)" : "")
+       << "\n";
 }
 
 void Report::print(raw_ostream &os) const {
@@ -185,11 +201,7 @@ void Report::print(raw_ostream &os) const {
   if (counts.empty())
     os << "\nNothing was launched, so there are no counts; give arguments with "
           "--arg.\n";
-  if (!bundle.insertions.empty())
-    os << "\nWaits, fences and barriers that the compiler inserted\n";
-  for (const bundle::Insertion &insertion : bundle.insertions)
-    os << "  " << insertion.location << ": " << insertion.kind << ": "
-       << insertion.reason << "\n";
+  printInsertions(os, bundle.insertions);
 }
 
 //===----------------------------------------------------------------------===//

@@ -57,7 +57,8 @@ static Error executeAndSave(Input &input, Device &device,
 static Expected<std::unique_ptr<Device>>
 createEmulator(const Input &input, const opt::ArgList &options,
                emulator::Options settings) {
-  settings.arch = options.getLastArgValue(OPT_arch, input.bundle.arch);
+  settings.arch =
+      runtime::getGpuArch(options.getLastArgValue(OPT_arch, input.bundle.arch));
   if (Error error =
           getNumber(options, OPT_sms, 0, 1, 1024).moveInto(settings.sms))
     return error;

@@ -49,7 +49,7 @@ public:
       SplitString(text, words, " \t,");
       if (words.size() < 4 || words[0] != ".loc" || words[2] == "0")
         continue;
-      if (std::optional<StringRef> file = findFile(words[1]))
+      if (std::optional<std::string> file = findFile(words[1]))
         return formatv("{0}:{1}:{2}", *file, words[2], words[3]);
     }
     return getPtxLocation(line);
@@ -70,11 +70,28 @@ public:
   }
 
 private:
-  std::optional<StringRef> findFile(StringRef number) const {
+  /// Reads up to the closing quote, undoing the assembler's escapes.
+  static std::string unquote(StringRef text) {
+    std::string result;
+    while (!text.empty() && text.front() != '"') {
+      uint8_t octal = 0;
+      if (text.size() > 1 && text.consume_front("\\") &&
+          to_integer(text.take_front(3), octal, 8)) {
+        result += static_cast<char>(octal);
+        text = text.substr(3);
+        continue;
+      }
+      result += text.front();
+      text = text.drop_front();
+    }
+    return result;
+  }
+
+  std::optional<std::string> findFile(StringRef number) const {
     for (StringRef text : reverse(lines)) {
       auto [directive, rest] = getToken(text);
       if (directive == ".file" && getToken(rest).first == number)
-        return rest.split('"').second.split('"').first;
+        return unquote(rest.split('"').second);
     }
     return std::nullopt;
   }

@@ -98,7 +98,6 @@ Expected<std::unique_ptr<Device>> Device::openGpu(int ordinal) {
 
 Expected<std::unique_ptr<Device>>
 Device::createEmulated(emulator::Options options) {
-  options.arch = getGpuArch(options.arch);
   auto created = emulator::Emulator::create(std::move(options));
   if (!created)
     return fail(Kind::Value, toString(created.takeError()));

@@ -492,6 +492,6 @@ void truchet::python::bindRuntime(nb::module_ module) {
   module.def("freeze", freezeKeywords);
   module.def("runs_on",
              [](const std::string &arch, const std::string &gpuArch) {
-               return runsOn(arch, getGpuArch(gpuArch));
+               return runsOn(arch, gpuArch);
              });
 }

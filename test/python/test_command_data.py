@@ -115,12 +115,13 @@ def test_source_may_have_a_bom_crlf_tabs_and_any_names(command, root, tmp_path):
     source = (root / "test/Inputs/axpy.py").read_text()
     for old, new in ("axpy", "größe"), ("alpha", "λ"), ("    ", "\t"), ("\n", "\r\n"):
         source = source.replace(old, new)
-    path = tmp_path / 'ядра "a: b"; $(c)' / "größe.py"
+    path = tmp_path / "ядра 'a: b'; $(c)" / "größe.py"
     path.parent.mkdir()
     path.write_bytes(source.encode("utf-8-sig"))
     arguments = "--arg", "x=f32[300]=1", "--arg", "λ=3.0"
     assert "min 3, mean 3, max 3" in command("run", f"{path}:größe", *arguments).stdout
     command("compile", path, "--emit", "cubin", "-o", "out.cubin")
     assert (tmp_path / "out.cubin").read_bytes().startswith(b"\x7fELF")
+    assert f"{path}:12" in command("report", path).stdout
     error = command("run", path, "--arg", "y=f32[4]", status=2).stderr
     assert error.startswith(f"{path}:9:")

@@ -114,7 +114,7 @@ def test_a_finding_raises_only_where_checks_are_on(scale):
         scale(x, rows_overlap, 1)
 
 
-@pytest.mark.parametrize("options", [{"arch": "hopper"}, {"sms": 0}, {"seed": -1}])
+@pytest.mark.parametrize("options", [{"arch": "sm_80"}, {"sms": 0}, {"seed": -1}])
 def test_emulate_refuses_bad_options(options):
     (value,) = options.values()
     with pytest.raises(ValueError, match=str(value)), tr.emulate(**options):

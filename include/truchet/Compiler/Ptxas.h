@@ -51,7 +51,7 @@ public:
   static char ID; // NOLINT(readability-identifier-naming)
 
   explicit RefusedPtx(const llvm::Twine &message)
-      : ErrorInfo(llvm::inconvertibleErrorCode(), message) {}
+      : ErrorInfo(message, llvm::inconvertibleErrorCode()) {}
 };
 
 /// Finds and runs NVIDIA's tools. Each is looked for in TRUCHET_PTXAS or

@@ -19,7 +19,7 @@ constexpr const char *ptx = R"(.entry k()
   .loc 1 0 13
   mul.f32 %f, %f, %f;
 }
-.file 1 "my kernels/k.py"
+.file 1 "my \303\274/k.py"
 )";
 
 TEST(Ptxas, ReadsAnEntrysFiguresAndNotADeviceFunctions) {
@@ -51,7 +51,7 @@ TEST(Ptxas, PutsNotesAtSourceLines) {
       ptx, "k.ptx");
   ASSERT_EQ(assembly.notes.size(), 3u);
   EXPECT_EQ(assembly.notes[0].code, "C7517");
-  EXPECT_EQ(assembly.notes[0].location, "my kernels/k.py:7:5");
-  EXPECT_EQ(assembly.notes[1].location, "my kernels/k.py:9:13");
-  EXPECT_EQ(assembly.notes[2].location, "my kernels/k.py:9:13");
+  EXPECT_EQ(assembly.notes[0].location, "my ü/k.py:7:5");
+  EXPECT_EQ(assembly.notes[1].location, "my ü/k.py:9:13");
+  EXPECT_EQ(assembly.notes[2].location, "my ü/k.py:9:13");
 }
