@@ -226,7 +226,7 @@ void MmaEmitter::emitBlock(int64_t row, int64_t column) {
         operand.descriptor.encodeWgmma(0) >> 32);
   };
   os << "{\n\t.reg .b32 low;\n\t.reg .b64 a, b;\n";
-  int64_t steps = mma.getB().getType().getShape()[0] / aKind.k;
+  int64_t steps = cast<ViewType>(mma.getB().getType()).getShape()[0] / aKind.k;
   for (int64_t step : llvm::seq(steps)) {
     if (a)
       buildDescriptor("a", *a, aOperand, row, step * aKind.k);
@@ -297,7 +297,7 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
       mma,
       tiling,
       *lookupWgmmaKind(aType),
-      *lookupWgmmaKind(mma.getB().getType().getElementType()),
+      *lookupWgmmaKind(cast<ViewType>(mma.getB().getType()).getElementType()),
       a,
       *b,
       GetOp::create(emit, accumulator.isLive),

@@ -29,7 +29,8 @@ SmallVector<Operation *> truchet::getLoadsAndStores(KernelOp kernel) {
   SmallVector<Operation *> ops;
   kernel.walk([&](Operation *op) {
     if (isa<LoadOp, StoreOp>(op) &&
-        getView(op).getType().getSpace() != Space::Accumulator)
+        llvm::is_contained({Space::Global, Space::Shared},
+                           getView(op).getType().getSpace()))
       ops.push_back(op);
   });
   return ops;

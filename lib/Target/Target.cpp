@@ -9,7 +9,7 @@
 using namespace llvm;
 using namespace truchet;
 
-static constexpr Target targets[] = {{
+static constexpr Target hopper = {
     .name = "sm_90a",
     .ptxVersion = 86,
     .sharedBytesPerCta = 227 * 1024,
@@ -26,7 +26,46 @@ static constexpr Target targets[] = {{
     .hasTma = true,
     .hasWgmma = true,
     .hasTcgen05 = false,
-}};
+    .hasLaunchControl = false,
+    .hasPackedF32 = false,
+    .hasMulticast = true,
+    .tensorColumns = 0,
+    .ptxTarget = "sm_90a",
+    .firstToolkit = 128,
+};
+
+static constexpr Target blackwell(StringRef name, StringRef ptxTarget,
+                                  int ptxVersion, int firstToolkit) {
+  Target target = hopper;
+  target.name = name;
+  target.ptxTarget = ptxTarget;
+  target.ptxVersion = ptxVersion;
+  target.firstToolkit = firstToolkit;
+  target.hasWgmma = false;
+  target.hasTcgen05 = target.hasLaunchControl = target.hasPackedF32 = true;
+  target.tensorColumns = 512;
+  return target;
+}
+
+static constexpr Target consumerBlackwell() {
+  Target target = blackwell("sm_120a", "sm_120a", 87, 128);
+  target.sharedBytesPerCta = 99 * 1024;
+  target.sharedBytesPerSm = 100 * 1024;
+  target.maxThreadsPerSm = 1536;
+  target.hasTcgen05 = target.hasPackedF32 = target.hasMulticast = false;
+  target.tensorColumns = 0;
+  return target;
+}
+
+static constexpr Target targets[] = {
+    hopper,
+    blackwell("sm_100a", "sm_100a", 86, 128),
+    blackwell("sm_100f", "sm_100f", 88, 129),
+    blackwell("sm_103a", "sm_103a", 88, 129),
+    // Rubin runs its family's code, and so within Blackwell's limits.
+    blackwell("sm_107", "sm_100f", 88, 134),
+    consumerBlackwell(),
+};
 
 ArrayRef<Target> truchet::getTargets() { return targets; }
 

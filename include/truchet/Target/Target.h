@@ -40,6 +40,17 @@ struct Target {
   bool hasTma;
   bool hasWgmma;
   bool hasTcgen05;
+  bool hasLaunchControl;
+  /// Arithmetic on two f32 in one instruction.
+  bool hasPackedF32;
+  /// Whether TMA multicast is a fast path, and not merely accepted.
+  bool hasMulticast;
+  /// Of tensor memory.
+  int tensorColumns;
+  /// The `.target` of the PTX, which is a family's where LLVM knows no better.
+  llvm::StringRef ptxTarget;
+  /// The first CUDA release whose ptxas assembles for it, times ten.
+  int firstToolkit;
 };
 
 /// Every target, the default first.
@@ -55,6 +66,13 @@ inline constexpr int threadsPerWarpgroup = threadsPerWarp * warpsPerWarpgroup;
 /// Shared memory interleaves its words over banks.
 inline constexpr int sharedBanks = 32;
 inline constexpr int sharedBankBytes = 4;
+
+/// Tensor memory is lanes by 32-bit columns, which are allocated in powers of
+/// two.
+inline constexpr int64_t tensorLanes = 128;
+inline constexpr int64_t tensorColumnBytes = 4;
+inline constexpr int64_t minTensorColumns = 32;
+inline constexpr int64_t tensorMmaMaxN = 256;
 
 /// The widest ordinary load or store.
 inline constexpr int64_t maxVectorBytes = 16;

@@ -1,4 +1,5 @@
 add_truchet_library(TruchetDialect
+  BlackwellOps.cpp
   Dialect.cpp
   KernelOps.cpp
   MemoryOps.cpp

@@ -95,7 +95,7 @@ Type ViewType::parse(AsmParser &parser) {
   if (!space) {
     parser.emitError(location)
         << "'" << keyword
-        << "' is not a space; use global, shared or accumulator";
+        << "' is not a space; use global, shared, tensor or accumulator";
     return {};
   }
   return parser.getChecked<ViewType>(location, parser.getContext(), shape,

@@ -161,6 +161,12 @@ LogicalResult KernelOp::verifyRegions() {
     error.attachNote((*grids.begin()).getLoc()) << "it is set here";
     return error;
   }
+  for (RoleOp role : getRegion().getOps<RoleOp>())
+    if (role.getPair() && !grids.empty() && getCluster()[0] != 2)
+      return role.emitError() << "role '" << role.getName()
+                              << "' is for a pair of CTAs, so the cluster must "
+                                 "have extent 2 along axis 0, not "
+                              << getCluster()[0];
   // Upstream ops make tiles too, and know nothing of these rules.
   DenseSet<std::pair<Type, Operation *>> verified;
   WalkResult result = getRegion().walk([&](Operation *op) {
@@ -176,6 +182,8 @@ LogicalResult KernelOp::verifyRegions() {
 
 LogicalResult RoleOp::verify() {
   const Target &target = cast<KernelOp>((*this)->getParentOp()).getTarget();
+  if (getPair() && !target.hasTcgen05)
+    return emitError() << target.name << " has no MMAs for pairs of CTAs";
   std::optional<int64_t> registers = getRegisters();
   if (registers && (*registers < target.minRoleRegisters ||
                     *registers > target.maxRoleRegisters ||

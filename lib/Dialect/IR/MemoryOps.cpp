@@ -6,7 +6,7 @@
 
 #include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/Mma.h"
-#include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -47,6 +47,10 @@ static LogicalResult verifyTransfer(Operation *op, Type from, Type to) {
                            << ", but the destination holds "
                            << getElementType(to)
                            << "; convert the elements in registers first";
+  for (Value view :
+       llvm::make_filter_range(op->getOperands(), isInTensorMemory))
+    if (failed(verifyTensorAccess(op, view)))
+      return failure();
   return verifyViews(op);
 }
 
@@ -54,6 +58,12 @@ static void constrainTransfer(LayoutConstraints &constraints, Value tile,
                               TypedValue<ViewType> view) {
   if (view.getType().getSpace() == Space::Accumulator)
     constraints.fix(tile, MmaTiling::of(view).getAccumulatorLayout());
+  else if (isInTensorMemory(view))
+    constraints.fix(
+        tile,
+        llvm::cantFail(getTensorMemoryLayout(
+            view.getType(),
+            tile.getParentRegion()->getParentOfType<RoleOp>().getWarps())));
   else if (isa<TensorType>(tile.getType()))
     constraints.noteAccess(tile, view);
 }
@@ -117,6 +127,17 @@ int64_t CopyOp::getBytes() {
   return ShapedType::getNumElements(type.getShape()) * type.getElementBytes();
 }
 
+std::optional<Delivery> CopyOp::getDelivery() {
+  if (!isLoad() || getBarriers())
+    return std::nullopt;
+  return Delivery{getBytes(), getMulticast()};
+}
+
+void CopyOp::signal(Value barriers, Value index) {
+  getBarriersMutable().assign(barriers);
+  getIndexMutable().assign(index);
+}
+
 SmallVector<Access> CopyOp::getAccesses() {
   Engine engine = isLoad() ? Engine::TmaLoad : Engine::TmaStore;
   return {{getSource(), /*writes=*/false, engine},
@@ -124,9 +145,16 @@ SmallVector<Access> CopyOp::getAccesses() {
 }
 
 LogicalResult MmaOp::verify() {
-  auto kernel = (*this)->getParentOfType<KernelOp>();
-  if (!kernel.getTarget().hasWgmma)
-    return emitError() << kernel.getArch() << " has no wgmma";
+  Space space = getAccumulator().getType().getSpace();
+  if (space != Space::Accumulator && space != Space::Tensor)
+    return emitError()
+           << "an MMA adds to an accumulator or to tensor memory, not to "
+           << stringifySpace(space) << " memory";
+  if (space != Space::Tensor && (getAccumulate() || isInTensorMemory(getA())))
+    return emitError() << "only an MMA that adds to tensor memory can read A "
+                          "from there, or be told whether to accumulate";
+  if (space == Space::Tensor && failed(verifyTensorMma(*this)))
+    return failure();
 
   ArrayRef<int64_t> a = getShape(getA().getType()),
                     b = getShape(getB().getType());
@@ -137,9 +165,13 @@ LogicalResult MmaOp::verify() {
                        << (a.size() == 2 && b.size() == 2 && a[1] == b[1]
                                ? "; transpose the second operand"
                                : "");
-  if (c != ArrayRef<int64_t>{a[0], b[1]})
+  bool pair =
+      space == Space::Tensor && (*this)->getParentOfType<RoleOp>().getPair();
+  int64_t columns = pair ? 2 * b[1] : b[1];
+  if (c != ArrayRef<int64_t>{a[0], columns})
     return emitError() << "the product has shape "
-                       << describeShape({a[0], b[1]})
+                       << describeShape({a[0], columns})
+                       << (pair ? " in each CTA of the pair" : "")
                        << ", but the accumulator has shape "
                        << describeShape(c);
 
@@ -168,4 +200,19 @@ void MmaOp::constrainLayouts(LayoutConstraints &constraints) {
     constraints.fix(getA(), MmaTiling::of(getAccumulator())
                                 .getOperandALayout(a.getDimSize(1),
                                                    a.getElementTypeBitWidth()));
+}
+
+LogicalResult WarpMmaOp::verify() {
+  ArrayRef<int64_t> a = getShape(getA().getType()),
+                    b = getShape(getB().getType());
+  if (a.size() != 2 || b.size() != 2 || a[1] != b[0] ||
+      getType().getShape() != ArrayRef<int64_t>{a[0], b[1]})
+    return emitError() << "an MMA cannot add " << describeShape(a) << " by "
+                       << describeShape(b) << " to "
+                       << describeShape(getType().getShape());
+  return success();
+}
+
+void WarpMmaOp::constrainLayouts(LayoutConstraints &constraints) {
+  constraints.relate(getC(), getResult(), {}, {});
 }

@@ -31,5 +31,21 @@ static void printHeldElements(OpAsmPrinter &printer, Operation *, Type tileType,
   printer << tileType;
 }
 
+/// A tile's type, or a view's, which may be written without its prefix.
+static ParseResult parseOperand(OpAsmParser &parser, Type &type) {
+  if (OptionalParseResult result = parser.parseOptionalType(type);
+      result.has_value())
+    return *result;
+  type = ViewType::parse(parser);
+  return success(type != nullptr);
+}
+
+static void printOperand(OpAsmPrinter &printer, Operation *, Type type) {
+  if (auto view = dyn_cast<ViewType>(type))
+    view.print(printer);
+  else
+    printer << type;
+}
+
 #define GET_OP_CLASSES
 #include "truchet/Dialect/IR/Ops.cpp.inc"

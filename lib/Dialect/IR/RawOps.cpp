@@ -36,7 +36,7 @@ static LogicalResult verifyGroup(Operation *op, Group group) {
 }
 
 LogicalResult FenceProxyOp::verify() {
-  if (getSpace() == Space::Accumulator)
+  if (getSpace() != Space::Shared && getSpace() != Space::Global)
     return emitError() << "a proxy fence covers shared or global memory";
   return success();
 }

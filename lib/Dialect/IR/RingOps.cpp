@@ -4,27 +4,37 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Ops.h"
+#include "truchet/Dialect/IR/View.h"
 
 using namespace mlir;
 using namespace truchet;
 
+/// The type of a whole buffer that has a mode to spare for stages, or null.
+static ViewType getStagedType(Value buffer) {
+  if (!isa_and_nonnull<SharedOp, TensorMemoryOp>(buffer.getDefiningOp()))
+    return {};
+  auto type = cast<ViewType>(buffer.getType());
+  return type.getRank() > (type.getSpace() == Space::Tensor ? 2 : 0)
+             ? type
+             : ViewType();
+}
+
 LogicalResult RingOp::verify() {
   for (Value buffer : getBuffers()) {
-    auto shared = buffer.getDefiningOp<SharedOp>();
-    if (!shared)
+    ViewType type = getStagedType(buffer);
+    if (!type)
       return emitError() << "ring '" << getName()
-                         << "' needs whole buffers, not views of them";
-    if (shared.getType().getRank() == 0 ||
-        shared.getType().getShape()[0] != int64_t(getStages()))
+                         << "' needs whole buffers, with a mode for the stages";
+    std::string name = ResolvedView::getLogical(buffer)->getName();
+    if (type.getShape()[0] != int64_t(getStages()))
       return emitError() << "ring '" << getName() << "' has " << getStages()
-                         << " stages, so the shape of '" << shared.getName()
+                         << " stages, so the shape of '" << name
                          << "' must start with that, unlike "
-                         << describeShape(shared.getType().getShape());
+                         << describeShape(type.getShape());
     for (Operation *user : buffer.getUsers())
       if (user != *this && !isa<FieldOp>(user))
         return user->emitError()
-               << "'" << shared.getName() << "' belongs to ring '" << getName()
+               << "'" << name << "' belongs to ring '" << getName()
                << "', and can be reached only through a stage of it";
   }
   return success();
@@ -45,11 +55,10 @@ LogicalResult FieldOp::inferReturnTypes(MLIRContext *,
                                         std::optional<Location> location,
                                         Adaptor op,
                                         SmallVectorImpl<Type> &types) {
-  auto buffer = op.getSource().getDefiningOp<SharedOp>();
-  if (!buffer || buffer.getType().getRank() == 0)
+  ViewType type = getStagedType(op.getSource());
+  if (!type)
     return emitOptionalError(location, "a field is taken from a whole buffer");
-  types.push_back(
-      buffer.getType().withShape(buffer.getType().getShape().drop_front()));
+  types.push_back(type.withShape(type.getShape().drop_front()));
   return success();
 }
 

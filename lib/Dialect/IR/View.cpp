@@ -178,14 +178,41 @@ int64_t ResolvedView::getRootAlignment() const {
 std::string ResolvedView::getName() const {
   if (auto buffer = root.getDefiningOp<SharedOp>())
     return buffer.getName().str();
+  if (auto buffer = root.getDefiningOp<TensorMemoryOp>())
+    return buffer.getName().str();
   if (auto argument = dyn_cast<BlockArgument>(Value(root)))
     return getKernel(argument).getArgumentName(argument.getArgNumber());
   return "accumulator";
 }
 
+/// Axis 0 counts lanes, and axis 1 elements along a lane.
+static SmallVector<AxisLeaves, 3>
+getTensorMemoryModes(ArrayRef<int64_t> shape) {
+  int64_t columns = shape.back(), rows = shape[shape.size() - 2];
+  int64_t blocks = std::max<int64_t>(rows / tensorLanes, 1);
+  SmallVector<AxisLeaves, 3> modes = {{{columns, 1, 1}}};
+  modes.push_back(
+      rows < tensorLanes
+          ? AxisLeaves{{rows / warpsPerWarpgroup, 1, 0},
+                       {warpsPerWarpgroup, threadsPerWarp, 0}}
+          : coalesce(AxisLeaves{{tensorLanes, 1, 0}, {blocks, columns, 1}}));
+  int64_t step = columns * blocks;
+  for (int64_t extent : llvm::reverse(shape.drop_back(2))) {
+    modes.push_back({{extent, step, 1}});
+    step *= extent;
+  }
+  std::reverse(modes.begin(), modes.end());
+  return modes;
+}
+
 static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
   ResolvedView view;
   view.root = root;
+  if (physical && root.getType().getSpace() == Space::Tensor) {
+    view.numAxes = 2;
+    view.modes = getTensorMemoryModes(root.getType().getShape());
+    return view;
+  }
   auto buffer = root.getDefiningOp<SharedOp>();
   if (physical && buffer) {
     view.numAxes = 1;
@@ -330,7 +357,7 @@ static FailureOr<ResolvedView> resolve(Value value, bool physical) {
     value = op->getOperands().drop_front(isa<FieldOp>(op)).front();
   }
   Operation *owner = value.getDefiningOp();
-  if (owner ? !isa<SharedOp, AccumulatorOp>(owner)
+  if (owner ? !isa<SharedOp, TensorMemoryOp, AccumulatorOp>(owner)
             : !isa<KernelOp>(value.getParentBlock()->getParentOp()))
     return emitError(value.getLoc())
            << "a view cannot be chosen or carried by control flow; carry an "

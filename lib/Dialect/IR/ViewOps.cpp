@@ -88,9 +88,7 @@ static ViewType getSourceType(std::optional<Location> location, Value source) {
   auto type = dyn_cast<ViewType>(source.getType());
   if (type && type.getSpace() != Space::Accumulator)
     return type;
-  (void)emitOptionalError(location,
-                          "only global and shared memory have views, "
-                          "not ",
+  (void)emitOptionalError(location, "only memory has views, not ",
                           source.getType());
   return {};
 }

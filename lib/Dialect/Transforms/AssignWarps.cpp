@@ -48,7 +48,8 @@ static SmallVector<RoleOp> packRoles(KernelOp kernel) {
     auto builder = OpBuilder::atBlockEnd(kernel.getBody());
     order.push_back(RoleOp::create(builder, roles.back().getLoc(), "idle", idle,
                                    /*copies=*/1, cast<IntegerAttr>(registers),
-                                   /*manual=*/false, /*first_warp=*/nullptr));
+                                   /*manual=*/false, /*pair=*/false,
+                                   /*first_warp=*/nullptr));
     order.back().getRegion().emplaceBlock();
   }
   return order;

@@ -121,7 +121,7 @@ static Value acquire(ImplicitLocOpBuilder &builder, const Gate &gate,
   Value index = GetOp::create(builder, cursor.index);
   Value parity = GetOp::create(builder, cursor.parity);
   WaitPhaseOp::create(builder, gate.barriers, index, parity, gate.clusterScope,
-                      reason);
+                      /*shared_only=*/false, reason);
 
   Value one = constant(builder, 1);
   Value flipped = arith::XOrIOp::create(builder, parity, one);

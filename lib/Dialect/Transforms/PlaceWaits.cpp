@@ -69,7 +69,8 @@ static void insert(ImplicitLocOpBuilder &builder, const Ordering &ordering,
     const LoadBarrier &barrier = barriers.at(load);
     WaitPhaseOp::create(builder, barrier.barriers, barrier.index,
                         GetOp::create(builder, barrier.parity),
-                        /*cluster_scope=*/false, builder.getStringAttr(reason));
+                        /*cluster_scope=*/false, /*shared_only=*/true,
+                        builder.getStringAttr(reason));
   }
   for (const auto &[space, reason] : ordering.fences)
     FenceProxyOp::create(builder, space, builder.getStringAttr(reason));

@@ -43,7 +43,8 @@ class Truchet_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 def Truchet_Space : Truchet_Enum<"Space", "a memory space", [
   I32EnumAttrCase<"Global", 0, "global">,
   I32EnumAttrCase<"Shared", 1, "shared">,
-  I32EnumAttrCase<"Accumulator", 2, "accumulator">]>;
+  I32EnumAttrCase<"Accumulator", 2, "accumulator">,
+  I32EnumAttrCase<"Tensor", 3, "tensor">]>;
 
 def Truchet_Reduction : Truchet_Enum<"Reduction", "a reduction", [
   I32EnumAttrCase<"Sum", 0, "sum">,

@@ -31,6 +31,20 @@ def Truchet_TileLayoutOpInterface : OpInterface<"TileLayoutOpInterface"> {
       (ins "::truchet::LayoutConstraints &":$constraints)>];
 }
 
+def Truchet_DeliveryOpInterface : OpInterface<"DeliveryOpInterface"> {
+  let cppNamespace = "::truchet";
+  let description = [{
+    An op that may fill shared memory asynchronously, and credit the bytes to an
+    mbarrier.
+  }];
+  let methods = [
+    InterfaceMethod<"Returns what it delivers, unless it has an mbarrier already.",
+      "std::optional<::truchet::Delivery>", "getDelivery">,
+    InterfaceMethod<"Gives it an mbarrier.", "void", "signal",
+      (ins "::mlir::Value":$barriers, "::mlir::Value":$index)>];
+}
+
+def Truchet_Delivers : DeclareOpInterfaceMethods<Truchet_DeliveryOpInterface>;
 def Truchet_Accesses : DeclareOpInterfaceMethods<Truchet_AccessOpInterface>;
 def Truchet_ConstrainsLayouts
     : DeclareOpInterfaceMethods<Truchet_TileLayoutOpInterface>;

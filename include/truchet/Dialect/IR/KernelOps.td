@@ -70,7 +70,9 @@ def Truchet_RoleOp : Truchet_Op<"role", [
     body, each on `warps` warps; tiles are spread over the threads of one copy.
     `registers` is each thread's share once the roles have started.
 
-    In a `manual` role the compiler places no wait, fence or barrier.
+    In a `manual` role the compiler places no wait, fence or barrier. A `pair`
+    role runs only in the even CTA of two that are neighbours along axis 0 of the
+    cluster. It holds the stages of both, and its MMAs work on both.
 
     ```mlir
     truchet.role "math" warps 4 copies 2 registers 232 {
@@ -82,12 +84,12 @@ def Truchet_RoleOp : Truchet_Op<"role", [
       ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<32>]>:$warps,
       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">,
                    [IntMinValue<1>, IntMaxValue<32>]>:$copies,
-      OptionalAttr<I64Attr>:$registers, UnitAttr:$manual,
+      OptionalAttr<I64Attr>:$registers, UnitAttr:$manual, UnitAttr:$pair,
       OptionalAttr<I64Attr>:$first_warp);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $name `warps` $warps (`copies` $copies^)? (`registers` $registers^)?
-    (`manual` $manual^)? (`at` $first_warp^)? $region attr-dict
+    (`manual` $manual^)? (`pair` $pair^)? (`at` $first_warp^)? $region attr-dict
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

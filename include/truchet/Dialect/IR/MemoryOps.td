@@ -48,7 +48,7 @@ def Truchet_StoreOp : Truchet_Op<"store", [
 }
 
 def Truchet_CopyOp : Truchet_Op<"copy", [
-    Truchet_InRole, Truchet_Accesses, AttrSizedOperandSegments]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_Delivers, AttrSizedOperandSegments]> {
   let summary = "Starts a TMA copy between global and shared memory";
   let description = [{
     One thread of the role issues it, through the async proxy. The tensor map and
@@ -94,13 +94,19 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
   let summary = "Starts `accumulator[M,N] += a[M,K] @ b[K,N]`";
   let description = [{
-    `b` is in shared memory, and `a` there or in registers. Either shared operand
-    may be contiguous along either mode, except that 8-bit ones must be so along
-    K. The role's warpgroups divide M, in blocks of 64 rows, and then N.
+    An operand in shared memory may be contiguous along either mode, except that
+    8-bit ones must be so along K. The op forms one group of the `mma` queue, and
+    reads shared memory through the async proxy. It becomes one of:
 
-    The op forms one group of the `mma` queue. It reads shared memory through the
-    async proxy, and holds its registers until it is waited for. See
-    [wgmma](https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions).
+    - [wgmma](https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions),
+      with `b` in shared memory and `a` there or in registers, which it holds until
+      it is waited for. The role's warpgroups divide M, in blocks of 64, then N.
+    - [tcgen05.mma](https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-mma),
+      issued by one thread, with the accumulator in tensor memory and `a` there or
+      in shared memory. If the condition after `accumulate` is false, it ignores
+      what the accumulator holds. In a pair's role, each CTA has its own rows of
+      `a` and of the accumulator, and half the columns of `b`.
+    - `truchet.warp_mma`, wherever neither of those applies.
 
     ```mlir
     %sum = truchet.accumulator : <64x64xf32, accumulator>
@@ -108,12 +114,38 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
         : !truchet.view<64x64xbf16, shared>, <64x64xbf16, shared>, <64x64xf32, accumulator>
     ```
   }];
-  let arguments = (ins AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>:$a,
-                       Truchet_ViewIn<"Shared">:$b,
-                       Truchet_ViewIn<"Accumulator">:$accumulator);
+  let arguments = (ins
+      AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_ViewIn<"Tensor">,
+                 Truchet_Tile]>:$a,
+      AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>:$b,
+      Truchet_ViewType:$accumulator, Optional<I1>:$accumulate);
   let assemblyFormat = [{
-    $a `,` $b `,` $accumulator attr-dict `:`
-    type($a) `,` type($b) `,` type($accumulator)
+    $a `,` $b `,` $accumulator (`accumulate` $accumulate^)? attr-dict `:`
+    custom<Operand>(type($a)) `,` custom<Operand>(type($b)) `,`
+    type($accumulator)
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
+    Pure, Truchet_InRole, Truchet_ConstrainsLayouts,
+    AllTypesMatch<["c", "result"]>]> {
+  let summary = "`c[M,N] + a[M,K] @ b[K,N]`, in registers";
+  let description = [{
+    The role's warps divide the result, and each runs
+    [mma.sync](https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-instructions-mma)
+    on its part. Operands of f32 are multiplied as tf32.
+
+    ```mlir
+    %ones = arith.constant dense<1.0> : tensor<64x64xf16>
+    %sum = truchet.warp_mma %ones, %ones, %tile
+        : tensor<64x64xf16>, tensor<64x64xf16>, tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$a, Truchet_Tile:$b, Truchet_Tile:$c);
+  let results = (outs Truchet_Tile:$result);
+  let assemblyFormat = [{
+    $a `,` $b `,` $c attr-dict `:` type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;
 }

@@ -40,6 +40,13 @@ struct Access {
   Engine engine;
 };
 
+struct Delivery {
+  /// What reaches each CTA.
+  int64_t bytes;
+  /// The cluster's axis along which every CTA receives it, if any.
+  std::optional<int64_t> multicast;
+};
+
 /// The attributes of a kernel's arguments.
 inline constexpr llvm::StringLiteral argumentNameAttr = "truchet.name";
 inline constexpr llvm::StringLiteral unitStrideAttr = "truchet.unit_stride";

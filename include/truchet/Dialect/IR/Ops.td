@@ -19,5 +19,6 @@ include "truchet/Dialect/IR/TileOps.td"
 include "truchet/Dialect/IR/MemoryOps.td"
 include "truchet/Dialect/IR/RingOps.td"
 include "truchet/Dialect/IR/RawOps.td"
+include "truchet/Dialect/IR/BlackwellOps.td"
 
 #endif // TRUCHET_DIALECT_IR_OPS_TD

@@ -100,7 +100,8 @@ def Truchet_ElectOp : Truchet_Op<"elect", [Truchet_InRole]> {
 def Truchet_BarriersOp : Truchet_Op<"mbarriers", [Truchet_Declaration]> {
   let summary = "An array of mbarriers, ready before any role starts";
   let description = [{
-    A phase completes after `arrivals` arrivals and all the expected bytes. See
+    A phase completes after `arrivals` arrivals and all the expected bytes. With
+    `pair`, both CTAs of a pair arrive at and credit the even one's array. See
     [mbarrier](https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-mbarrier).
 
     ```mlir
@@ -116,10 +117,11 @@ def Truchet_BarriersOp : Truchet_Op<"mbarriers", [Truchet_Declaration]> {
   let arguments = (ins StrAttr:$name,
       ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<4096>]>:$size,
       ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1048575>]>:$arrivals,
-      OptionalAttr<I64Attr>:$offset);
+      OptionalAttr<I64Attr>:$offset, UnitAttr:$pair);
   let results = (outs Truchet_BarriersType:$result);
   let assemblyFormat = [{
-    $name `size` $size `arrivals` $arrivals (`at` $offset^)? attr-dict
+    $name `size` $size `arrivals` $arrivals (`pair` $pair^)? (`at` $offset^)?
+    attr-dict
   }];
 }
 
@@ -157,14 +159,16 @@ def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
 def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase"> {
   let summary = "Waits until an mbarrier has left the phase of a given parity";
   let description = [{
-    Parity 1 passes at once on a new barrier. See `truchet.mbarriers`.
+    Parity 1 passes at once on a new barrier. `shared_only` says that the phase
+    hands over no tensor memory, so that MMAs need no fence after it. See `truchet.mbarriers`.
   }];
   let arguments = !con((ins Truchet_BarriersType:$barriers, I32:$index,
-                            I32:$parity, UnitAttr:$cluster_scope),
+                            I32:$parity, UnitAttr:$cluster_scope,
+                            UnitAttr:$shared_only),
                        reasonArgument);
   let assemblyFormat = [{
     $barriers `[` $index `]` `,` $parity (`cluster_scope` $cluster_scope^)?
-    attr-dict
+    (`shared_only` $shared_only^)? attr-dict
   }];
   let hasVerifier = 1;
 }

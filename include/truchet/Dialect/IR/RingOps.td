@@ -8,9 +8,10 @@
 #define TRUCHET_DIALECT_IR_RINGOPS_TD
 
 def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
-  let summary = "Stages of shared buffers that go round a path of holders";
+  let summary = "Stages of buffers that go round a path of holders";
   let description = [{
-    The first mode of each buffer counts the stages. Every stage starts with
+    The buffers are in shared or tensor memory, and their first mode counts the
+    stages. Every stage starts with
     holder 0 and goes to the next each time it is released. All the copies of all
     the roles that acquire as one holder hold each stage together.
 
@@ -29,7 +30,7 @@ def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
   let arguments = (ins StrAttr:$name,
       ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<64>]>:$stages,
       ConfinedAttr<I64Attr, [IntMinValue<2>, IntMaxValue<32>]>:$holders,
-      Variadic<Truchet_ViewIn<"Shared">>:$buffers);
+      Variadic<Truchet_ViewType>:$buffers);
   let results = (outs Truchet_RingType:$result);
   let assemblyFormat = [{
     $name `stages` $stages `holders` $holders
@@ -54,7 +55,7 @@ def Truchet_FieldOp : Truchet_ViewOp<"field", [Truchet_InRole]> {
   let summary = "A stage's part of one of its ring's buffers";
   let description = "See `truchet.ring`.";
   let arguments = (ins Truchet_StageType:$stage,
-                       Truchet_ViewIn<"Shared">:$source);
+                       Truchet_ViewType:$source);
   let assemblyFormat = "$stage `,` $source attr-dict `:` type($source)";
 }
 

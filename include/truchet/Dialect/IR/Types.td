@@ -33,7 +33,8 @@ class Truchet_Type<string name, string typeMnemonic>
 def Truchet_ViewType : Truchet_Type<"View", "view"> {
   let summary = "a view of memory";
   let description = [{
-    A window on a kernel's tensor, a shared buffer or an accumulator:
+    A window on a kernel's tensor, an accumulator, or a buffer in shared or tensor
+    memory:
     `!truchet.view<?x64xbf16, global>`. Only global views may have run-time
     extents.
 

@@ -32,7 +32,7 @@ struct LinearForm {
 /// A logical position is a coordinate of the storage. A physical position is
 /// the same for a global view, whose strides are run-time values. For a shared
 /// view it has one axis: the offset in elements from the buffer's start, before
-/// swizzling.
+/// swizzling. In tensor memory it is a lane and an offset along that lane.
 struct ResolvedView {
   /// Both report at the offending op if the layouts do not compose. A physical
   /// view needs its buffer to have a layout.

@@ -1,0 +1,233 @@
+//===- BlackwellOps.cpp - Tensor memory, launch control -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/TensorMemory.h"
+#include "truchet/Target/Atoms.h"
+
+using namespace mlir;
+using namespace truchet;
+
+static const Target &getTarget(Operation *op) {
+  return op->getParentOfType<KernelOp>().getTarget();
+}
+
+bool truchet::isTensorMma(Operation *op) {
+  auto mma = dyn_cast<MmaOp>(op);
+  return mma && isInTensorMemory(mma.getAccumulator());
+}
+
+bool truchet::usesPairs(KernelOp kernel) {
+  return llvm::any_of(kernel.getOps<RoleOp>(),
+                      [](RoleOp role) { return role.getPair(); });
+}
+
+static bool fillsLanes(int64_t rows) {
+  return rows == tensorLanes / 2 || rows % tensorLanes == 0;
+}
+
+int64_t TensorMemoryOp::getColumns() {
+  ArrayRef<int64_t> shape = getType().getShape();
+  int64_t lanes = std::min(shape[shape.size() - 2], tensorLanes);
+  return ShapedType::getNumElements(shape) / lanes *
+         getType().getElementBytes() / tensorColumnBytes;
+}
+
+LogicalResult TensorMemoryOp::verify() {
+  const Target &target = getTarget(*this);
+  if (!target.hasTcgen05)
+    return emitError() << target.name
+                       << " has no tensor memory; use an accumulator";
+  ArrayRef<int64_t> shape = getType().getShape();
+  int64_t bytes = getType().getElementBytes();
+  if (shape.size() < 2 || !fillsLanes(shape[shape.size() - 2]) ||
+      bytes > tensorColumnBytes ||
+      shape.back() * bytes % tensorColumnBytes != 0)
+    return emitError() << "tensor memory takes 64 or a multiple of "
+                       << tensorLanes
+                       << " rows, each of whole 32-bit columns, but '"
+                       << getName() << "' has shape " << describeShape(shape)
+                       << " of " << getType().getElementType();
+  uint64_t first = getColumn().value_or(0);
+  if (first > uint64_t(target.tensorColumns) ||
+      int64_t(first) + getColumns() > target.tensorColumns)
+    return emitError() << "'" << getName() << "' takes " << getColumns()
+                       << " columns of tensor memory from column "
+                       << int64_t(first) << ", but " << target.name << " has "
+                       << target.tensorColumns;
+  return success();
+}
+
+/// Checks that a view is a range of columns over all the lanes of its buffer.
+static LogicalResult verifyWholeLanes(Operation *op, Value value) {
+  FailureOr<ResolvedView> view = ResolvedView::getLogical(value);
+  if (failed(view))
+    return failure();
+  unsigned rowAxis = view->numAxes - 2;
+  int64_t lanes =
+      std::min(view->root.getType().getShape()[rowAxis], tensorLanes);
+  int64_t bytes = view->root.getType().getElementBytes();
+  if (view->modes.size() != 2 || view->findModeAlong(rowAxis) != 0u ||
+      view->findModeAlong(rowAxis + 1) != 1u || view->modes[0].size() != 1 ||
+      view->modes[1].size() != 1 || view->modes[0][0].extent % lanes != 0 ||
+      view->getOriginDivisor(rowAxis) % lanes != 0)
+    return op->emitError()
+           << "each warp reaches only its own quarter of tensor memory's "
+              "lanes, so this view of '"
+           << view->getName() << "' must be rows by columns, and take rows "
+           << lanes << " at a time; slice its columns instead";
+  if (view->getOriginDivisor(rowAxis + 1) * bytes % tensorColumnBytes != 0)
+    return op->emitError() << "this view of '" << view->getName()
+                           << "' must start at a whole 32-bit column";
+  return success();
+}
+
+llvm::Expected<TileLayout> truchet::getTensorMemoryLayout(ViewType type,
+                                                          int64_t warps) {
+  if (warps % warpsPerWarpgroup != 0)
+    return llvm::createStringError(
+        llvm::formatv("each warp reaches only its own quarter of tensor "
+                      "memory's lanes, so the role "
+                      "needs a multiple of {0} warps, not {1}",
+                      warpsPerWarpgroup, warps));
+  int64_t rows = type.getShape()[0], groups = warps / warpsPerWarpgroup;
+  int64_t packed = tensorColumnBytes / type.getElementBytes();
+  bool halfLanes = rows < tensorLanes;
+  int64_t unit = halfLanes ? 8 * packed : packed;
+  if (type.getShape()[1] % (groups * unit) != 0)
+    return llvm::createStringError(
+        llvm::formatv("{0} warps take {1} rows of tensor memory {2} columns at "
+                      "a time, which does not "
+                      "divide {3}",
+                      warps, rows, groups * unit, type.getShape()[1]));
+
+  int64_t columns = type.getShape()[1] / groups;
+  AxisLeaves threads = {{tensorLanes, 1, 0}};
+  AxisLeaves values = {
+      {columns, 1, 1},
+      {std::max<int64_t>(rows / tensorLanes, 1), tensorLanes, 0}};
+  if (halfLanes) { // The .16x256b shape.
+    threads = {{4, 2 * packed, 1}, {8, 1, 0}, {warpsPerWarpgroup, 16, 0}};
+    values = {{2 * packed, 1, 1}, {2, 8, 0}, {columns / unit, unit, 1}};
+  }
+  threads.push_back({groups, columns, 1});
+  return TileLayout(type.getShape(), threads, values);
+}
+
+LogicalResult truchet::verifyTensorAccess(Operation *op, Value view) {
+  if (failed(verifyWholeLanes(op, view)))
+    return failure();
+  llvm::Expected<TileLayout> layout = getTensorMemoryLayout(
+      cast<ViewType>(view.getType()), op->getParentOfType<RoleOp>().getWarps());
+  if (!layout)
+    return op->emitError() << llvm::toString(layout.takeError());
+  return success();
+}
+
+std::optional<int64_t> truchet::getTensorMmaColumns(ArrayRef<int64_t> shape,
+                                                    bool pair) {
+  if (shape.size() != 2 || !fillsLanes(shape[0]) ||
+      (pair && shape[0] < tensorLanes))
+    return std::nullopt;
+  int64_t step = shape[0] < tensorLanes ? 8 : 16;
+  // The two halves of a pair's B meet in the middle of one instruction.
+  for (int64_t columns = tensorMmaMaxN; columns > 0; columns -= step)
+    if (pair ? shape[1] == columns : shape[1] % columns == 0)
+      return columns;
+  return std::nullopt;
+}
+
+LogicalResult truchet::verifyTensorMma(MmaOp mma) {
+  auto role = mma->getParentOfType<RoleOp>();
+  if (!role.getPair() && usesPairs(role->getParentOfType<KernelOp>()))
+    return mma.emitError()
+           << "a kernel's MMAs on tensor memory must all be for pairs, or "
+              "none, but role '"
+           << role.getName() << "' is not a pair's";
+  auto a = dyn_cast<ViewType>(mma.getA().getType());
+  auto b = dyn_cast<ViewType>(mma.getB().getType());
+  if (!a || !b)
+    return mma.emitError()
+           << "an MMA on tensor memory cannot read registers; copy the "
+              "operand to shared memory, or for A to tensor memory";
+  ViewType c = mma.getAccumulator().getType();
+  if (!c.getElementType().isF32())
+    return mma.emitError() << "an MMA adds to f32, not to "
+                           << c.getElementType();
+  if (!getTensorMmaColumns(c.getShape(), role.getPair()))
+    return mma.emitError()
+           << "there is no MMA for an accumulator of shape "
+           << describeShape(c.getShape())
+           << (role.getPair()
+                   ? " in each CTA of a pair; it needs a multiple of 128 rows, "
+                     "and a multiple of 16 columns up to 256"
+                   : "; it needs 64 rows and a multiple of 8 columns, or "
+                     "multiples of 128 and 16");
+  if (a.getSpace() == Space::Tensor &&
+      failed(verifyWholeLanes(mma, mma.getA())))
+    return failure();
+  return verifyWholeLanes(mma, mma.getAccumulator());
+}
+
+LogicalResult CommitOp::verify() {
+  if (!getTarget(*this).hasTcgen05)
+    return emitError() << getTarget(*this).name
+                       << " has no tensor memory, so nothing to commit";
+  if (llvm::any_of(getAcross(),
+                   [](int64_t axis) { return uint64_t(axis) > 2; }))
+    return emitError() << "a cluster has axes 0 to 2, unlike "
+                       << describeShape(getAcross());
+  return verifyBarrier(*this, getBarriers(), getIndex());
+}
+
+static LogicalResult verifyAnswer(Operation *op, TypedValue<ViewType> answer) {
+  if (!getTarget(op).hasLaunchControl)
+    return op->emitError()
+           << getTarget(op).name
+           << " has no cluster launch control; use a static order";
+  auto field = answer.getDefiningOp<FieldOp>();
+  if (!field || answer.getType().getShape() != ArrayRef<int64_t>{4} ||
+      !answer.getType().getElementType().isSignlessInteger(32) ||
+      field.getSource().getDefiningOp<SharedOp>().getSwizzle().value_or(0) != 0)
+    return op->emitError()
+           << "the answer must be a stage's unswizzled field of 4 i32, not "
+           << answer.getType();
+  return success();
+}
+
+LogicalResult StealOp::verify() {
+  if (bool(getBarriers()) != bool(getIndex()))
+    return emitOpError() << "needs both the mbarriers and an index, or neither";
+  if (getBarriers() && failed(verifyBarrier(*this, getBarriers(), getIndex())))
+    return failure();
+  std::array<int64_t, 3> cluster =
+      (*this)->getParentOfType<KernelOp>().getCluster();
+  if (cluster[1] * cluster[2] != 1)
+    return emitError()
+           << "work can be stolen only by clusters that lie along axis 0, not "
+           << describeShape(cluster);
+  return verifyAnswer(*this, getAnswer());
+}
+
+SmallVector<Access> StealOp::getAccesses() {
+  return {{getAnswer(), /*writes=*/true, Engine::TmaLoad}};
+}
+
+std::optional<Delivery> StealOp::getDelivery() {
+  if (getBarriers())
+    return std::nullopt;
+  return Delivery{16, /*multicast=*/0};
+}
+
+void StealOp::signal(Value barriers, Value index) {
+  getBarriersMutable().assign(barriers);
+  getIndexMutable().assign(index);
+}
+
+LogicalResult StolenOp::verify() { return verifyAnswer(*this, getAnswer()); }
+
+SmallVector<Access> StolenOp::getAccesses() {
+  return {{getAnswer(), /*writes=*/false, Engine::Threads}};
+}
