@@ -327,6 +327,32 @@ static void lowerLoad(LoadOp load, Accumulator accumulator) {
   load.replaceAllUsesWith(GetOp::create(emit, accumulator.tile).getResult());
 }
 
+/// New sums that do not follow from the old ones may be computed before the
+/// wait. They are moved in by hand, or LLVM would compute them in the registers
+/// that an MMA still writes.
+static void lowerStore(StoreOp store, Accumulator accumulator, bool wasRead) {
+  Emitter emit(store);
+  if (wasRead)
+    return writePinned(emit, accumulator, store.getValue());
+  SmallVector<Value> sums =
+      UnpackOp::create(emit, GetOp::create(emit, accumulator.tile))
+          .getResults();
+  auto stored = UnpackOp::create(emit, store.getValue());
+  for (auto [sum, value] : llvm::zip_equal(sums, stored.getResults()))
+    sum = updateInPlace(emit, "mov.b32 $0, $2;", sum, value).front();
+  write(emit, accumulator, sums);
+}
+
+/// Whether the op before `user` in its block that uses `accumulator` is a load,
+/// with no control flow between.
+static bool followsLoad(Operation *user, Value accumulator) {
+  for (Operation *op = user->getPrevNode(); op && op->getNumRegions() == 0;
+       op = op->getPrevNode())
+    if (llvm::is_contained(op->getOperands(), accumulator))
+      return isa<LoadOp>(op);
+  return false;
+}
+
 static LogicalResult lowerAccumulator(AccumulatorOp op) {
   Emitter emit(op);
   auto declare = [&](Type type) -> Value {
@@ -339,6 +365,10 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
   Accumulator accumulator{declare(type), declare(emit.getI1Type())};
   SetOp::create(emit, accumulator.isLive, emit.constant(0, emit.getI1Type()));
 
+  DenseSet<Operation *> readFirst;
+  for (Operation *user : op->getUsers())
+    if (followsLoad(user, op))
+      readFirst.insert(user);
   for (Operation *user : llvm::to_vector(op->getUsers())) {
     auto mma = dyn_cast<MmaOp>(user);
     auto load = dyn_cast<LoadOp>(user);
@@ -349,8 +379,7 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
     } else if (load && load.getType() == type) {
       lowerLoad(load, accumulator);
     } else if (store && store.getValue().getType() == type) {
-      Emitter at(store);
-      writePinned(at, accumulator, store.getValue());
+      lowerStore(store, accumulator, /*wasRead=*/readFirst.contains(store));
     } else {
       return user->emitError()
              << "an accumulator can only be used by MMAs, and by "

@@ -145,6 +145,23 @@ def test_an_accumulator_is_storage_that_reads_as_a_tile(trips):
     np.testing.assert_array_equal(out, [np.ones((64, 64)), acc, acc / 64 @ b])
 
 
+def test_an_accumulator_is_overwritten_while_an_mma_runs():
+    @tr.kernel
+    def restart(a, out, trips):
+        s = tr.shared(tr.tile(a.dtype, 64, 64))
+        with tr.role("main"):
+            s[...] = a[:64, :64]
+            acc = tr.mma(s, s)
+            for _ in range(trips):
+                acc[:] = tr.load(s).to(tr.f32)
+                tr.mma(s, s.T, acc)
+            out[:64, :64] = acc
+
+    a, out = RANDOM.integers(-1, 2, (64, 64)), np.zeros((64, 64), np.float32)
+    restart(a.astype(np.float16), out, 3)
+    np.testing.assert_array_equal(out, a + a @ a.T)
+
+
 def test_none_is_absent_and_scalars_take_their_annotation():
     @tr.kernel
     def axpy(x, bias, out, scale: tr.f32, /, *, size=128):
