@@ -60,18 +60,21 @@ def _members(thing: Any) -> dict[str, Any] | None:
     if type(thing) is dict:
         return {f"[{key!r}]": value for key, value in thing.items()}
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type | DType):
-        return {"." + f.name: getattr(thing, f.name, None) for f in dataclasses.fields(thing)}
+        fields = {
+            field.name: getattr(thing, field.name, None) for field in dataclasses.fields(thing)
+        }
+        return {"." + name: it for name, it in (fields | getattr(thing, "__dict__", {})).items()}
     return None
 
 
-def _rebuild(like: Any, members: list[Any]) -> Any:
+def _rebuild(like: Any, members: dict[str, Any]) -> Any:
     if isinstance(like, tuple | list):
-        return like._make(members) if hasattr(like, "_make") else type(like)(members)
+        return getattr(like, "_make", type(like))(members.values())
     if type(like) is dict:
-        return dict(zip(like, members, strict=True))
+        return dict(zip(like, members.values(), strict=True))
     result = copy.copy(like)
-    for field, member in zip(dataclasses.fields(like), members, strict=True):
-        object.__setattr__(result, field.name, member)
+    for key, member in members.items():
+        object.__setattr__(result, key.removeprefix("."), member)
     return result
 
 
@@ -86,11 +89,11 @@ def map_leaves(function: Callable[..., Any], first: Any, *others: Any, path: str
         if type(other) is not type(first) or theirs is None or theirs.keys() != members.keys():
             raise Mismatch(path, first, other)
         rest.append(theirs)
-    results = [
-        map_leaves(function, member, *(theirs[key] for theirs in rest), path=path + key)
+    results = {
+        key: map_leaves(function, member, *(theirs[key] for theirs in rest), path=path + key)
         for key, member in members.items()
-    ]
-    if all(new is old for new, old in zip(results, members.values(), strict=True)):
+    }
+    if all(results[key] is member for key, member in members.items()):
         return first
     return _rebuild(first, results)
 

@@ -7,6 +7,8 @@ function the new values of the names that the statement assigns.
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from types import FrameType
@@ -44,6 +46,8 @@ class Names(NamedTuple):
     assigned: tuple[str, ...]
     exposed: tuple[str, ...]
     """Those that a trip of a loop may read before it assigns them."""
+    replaced: tuple[str, ...]
+    """Those that each trip assigns without reading, so that only the last trip's value counts."""
     mentioned: tuple[str, ...]
 
 
@@ -200,9 +204,12 @@ class _Loop(_Statement):
         self._begin(frame)
         self._carried = {
             name: carry.Carried(self._before[name])
-            for name in self._names.exposed
-            if _is_set(self._before[name])
+            for name in self._names.assigned
+            if name not in self._names.replaced and _is_set(self._before[name])
         }
+        for name in self._names.exposed:
+            if self._before[name] is UNBOUND:
+                self._drop(name, f"'{name}' has no value yet; give it one before the loop")
 
     def begin_trip(self) -> tuple[Any, ...]:
         values = self._before | {name: it.begin_trip() for name, it in self._carried.items()}
@@ -213,20 +220,29 @@ class _Loop(_Statement):
         trace = current()
         self._check_unchanged()
         final = self._read()
-        for name, carried in self._carried.items():
-            if final[name] is UNBOUND:
-                reason = Refusal(f"'{name}' is read by the next trip, so it cannot be deleted")
-                raise trace.dropped.get((self._frame.f_code, name), reason)
-            try:
-                carried.end_trip(final[name])
-            except carry.Mismatch as mismatch:
-                raise Refusal(mismatch.describe(name, "before the loop", "after a trip")) from None
+        self._lost = {name: self._end_trip(name, final[name]) for name in self._carried}
+        for name in self._names.exposed:
+            if reason := self._lost.get(name):
+                raise reason
         trace.leave(self._region)
         values = tuple(self._after(name, self._before[name], final[name]) for name in final)
         _terminate(self._region)
         return values
 
+    def _end_trip(self, name: str, final: Any) -> Refusal | None:
+        """Why the name cannot be carried, which matters only if something reads it."""
+        if final is UNBOUND:
+            reason = Refusal(f"'{name}' is read by the next trip, so it cannot be deleted")
+            return current().dropped.get((self._frame.f_code, name), reason)
+        try:
+            self._carried[name].end_trip(final)
+        except carry.Mismatch as mismatch:
+            return Refusal(mismatch.describe(name, "before the loop", "after a trip"))
+        return None
+
     def _after(self, name: str, before: Any, final: Any) -> Any:
+        if lost := self._lost.get(name):
+            return self._drop(name, str(lost))
         if name in self._carried:
             return self._carried[name].after()
         if before is final:
@@ -427,6 +443,12 @@ def chosen(boxed: list[Any], site: Site) -> Any:
 def truth(value: Any) -> Any:
     """An operand of `and` or `or` whose result serves only as a condition."""
     return _condition(value) if isinstance(value, Numeric) else bool(value)
+
+
+def contains(item: Any, container: Any) -> Any:
+    if not isinstance(item, Numeric) or not isinstance(container, tuple | list | set | frozenset):
+        return item in container
+    return functools.reduce(operator.or_, (item == x for x in container), False)
 
 
 def negate(value: Any) -> Any:

@@ -80,7 +80,7 @@ def exposed(body: Iterable[ast.AST], bound: set[str]) -> set[str]:
             names |= exposed([*head, *node.body], set(bound)) | exposed(node.orelse, set(bound))
         elif isinstance(node, ast.With):
             names |= exposed([*node.items, *node.body], bound)
-        else:
+        elif not (isinstance(node, ast.AnnAssign) and node.value is None):
             names |= read([node]) - bound
             if not isinstance(node, ast.Try | ast.TryStar | ast.Match | ast.Delete):
                 walrus = (n.target for n in in_scope([node]) if isinstance(n, ast.NamedExpr))

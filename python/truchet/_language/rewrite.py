@@ -103,9 +103,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def _names(self, node: ast.stmt, parts: Sequence[ast.AST]) -> flow.Names:
         assigned = dict.fromkeys(names.assigned(parts))
-        exposed = set()
+        exposed: set[str] = set()
+        bound: set[str] = set()
         if not isinstance(node, ast.If):
-            exposed = names.exposed(parts, set()) | self._nonlocals
+            exposed = names.exposed(parts, bound) | self._nonlocals
             for line, free in self._closures:
                 if not node.lineno <= line <= (node.end_lineno or line):
                     exposed |= free
@@ -113,7 +114,8 @@ class _Rewriter(ast.NodeTransformer):
                 exposed -= set(names.assigned([node.target]))
         own = tuple(name for name in assigned if name not in self._globals)
         mentioned = tuple(sorted(names.read(parts) | assigned.keys()))
-        return flow.Names(own, tuple(name for name in own if name in exposed), mentioned)
+        replaced = tuple(name for name in own if name in bound - exposed)
+        return flow.Names(own, tuple(name for name in own if name in exposed), replaced, mentioned)
 
     def _start(self, kind: str, *arguments: Any) -> tuple[str, ast.stmt]:
         variable = f"@{next(self._sites)}"
@@ -223,6 +225,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            found = _flow("contains", node.left, node.comparators[0])
+            return _at(found if isinstance(node.ops[0], ast.In) else _flow("negate", found), node)
         if len(node.ops) == 1:
             return node
         steps: list[ast.expr] = [node.left]

@@ -1,11 +1,10 @@
 """Whose code a frame runs, and messages that point into the author's."""
 
 import functools
-import itertools
 import os
 import time
 from collections.abc import Iterable
-from types import CodeType, FrameType
+from types import CodeType
 from typing import NamedTuple
 
 IMPORTED_AT = time.time()
@@ -46,16 +45,14 @@ def is_authored(file: str) -> bool:
     return not file.startswith(_STANDARD)
 
 
+@functools.lru_cache(maxsize=256)
+def _spans(code: CodeType) -> list[tuple[int | None, ...]]:
+    return list(code.co_positions())
+
+
 def position_of(code: CodeType, instruction: int) -> Position:
-    positions = itertools.islice(code.co_positions(), max(instruction, 0) // 2, None)
-    line, _, column, _ = next(positions)
+    line, _, column, _ = _spans(code)[max(instruction, 0) // 2]
     return Position(code.co_filename, line or code.co_firstlineno, (column or 0) + 1)
-
-
-def innermost_authored(frame: FrameType) -> FrameType:
-    while frame.f_back and not is_authored(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
 
 
 def describe(stack: list[Position], message: str, notes: Iterable[tuple[Position, str]]) -> str:

@@ -92,7 +92,11 @@ class Numeric(Value):
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
-    __hash__ = Value.__hash__
+
+    def __hash__(self) -> NoReturn:
+        raise Refusal(
+            f"{self!r} cannot be a key, since Python cannot compare it; use if or tr.where"
+        )
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return _divmod(self, other)

@@ -82,6 +82,38 @@ def loop_variable_survives_if_it_had_a_value(a, b):
 
 
 @case
+def a_name_that_only_some_trips_assign(a, b):
+    found, inner, _text = -1, -1, "not carried"
+    for i in range(a):
+        if i == b:
+            found, _text = i, None
+        for j in range(i, b):
+            inner = i + j
+    return found, inner
+
+
+@dataclasses.dataclass
+class Doubling:
+    n: int
+
+    def __post_init__(self):
+        self.twice = 2 * self.n
+
+
+@case
+def attributes_beside_the_fields_are_carried(a, b):
+    state = Doubling(b)
+    for _ in range(a):
+        state = Doubling(state.twice + 1)
+    return state.n, state.twice
+
+
+@case
+def membership(a, b):
+    return a in (1, 4, b), a not in {0, 9}, a in [b], "b" in "abc"
+
+
+@case
 def nested_loops_swap(a, b):
     x, y = 0, 1
     for i in range(a):

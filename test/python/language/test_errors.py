@@ -236,6 +236,28 @@ def python_needs_a_number(x, n, s):
 
 
 @in_role
+def scalar_as_a_key(x, n, s):
+    {1: 2}.get(n)  # error: a run-time i32 cannot be a key, since Python cannot compare it; ...
+
+
+@in_role
+def read_before_the_first_trip_assigns(x, n, s):
+    for i in range(n):  # note: the loop is here
+        if i:
+            tr.print(last)  # noqa: F821 # error: 'last' has no value yet; give it one before ...
+        last = i  # noqa: F841
+
+
+@in_role
+def type_changes_on_some_trips(x, n, s):
+    y = 0
+    for i in range(n):  # note: the loop is here
+        if i:
+            y = tr.zeros(8)
+    tr.print(y)  # error: 'y' is a tile f32[8] on one path and a run-time i32 on the other; ...
+
+
+@in_role
 def zero_step(x, n, s):
     range(0, n, 0)  # error: a range's step must not be zero
 
