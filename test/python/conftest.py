@@ -13,7 +13,7 @@ PACKAGE = Path(truchet.__file__).parent
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=30, help="how many programs to generate")
+    parser.addoption("--programs", type=int, default=60, help="how many programs to generate")
 
 
 def pytest_runtest_setup(item):

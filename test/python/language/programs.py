@@ -258,7 +258,7 @@ class Statements:
 
     def nested(self, counters):
         rng, counter = self.rng, "ijk"[len(counters)]
-        count = rng.choice(["zero", "one", "three", "three", *counters])
+        count = rng.choice(["zero", "one", "three", "three", *counters * 3])
         kind = rng.choice(["for", "for", "while", "if", "else"])
         body = self.sequence(rng.randint(1, 4), counters + [counter] * (kind in ("for", "while")))
         if kind == "for":
@@ -309,7 +309,54 @@ def program_order(rng):
     return module("g, out, zero, one, three", kernel, reference, arguments)
 
 
-FAMILIES = (gemm, relay, program_order)
+def scalars(rng):
+    """Integer arithmetic under nested control flow, which is its own reference."""
+    pick = rng.choice
+
+    def value(names, depth=2):
+        if depth == 0 or rng.random() < 0.25:
+            return pick([*names, str(rng.randint(-4, 9))])
+        a, b = (value(names, depth - 1) for _ in "ab")
+        divisor = pick(["2", "3", "8", "-3", f"({b} | 1)", f"max({b}, 1)"])
+        forms = [f"{a} {pick('+-*&^')} {b}"] * 2 + [f"{a} {pick(['//', '%'])} {divisor}"]
+        forms += [f"{pick(['min', 'max'])}({a}, {b})", f"{a} {pick(['and', 'or'])} {b}"]
+        return f"({pick([*forms, f'{a} if {condition(names)} else {b}'])})"
+
+    def condition(names):
+        a, b, c = rng.choices(names, k=3)
+        return pick([f"{a} < {b}", f"{a} % 2", f"{a} <= {b} < {c}", f"not {a} or {b} // {a} > 0"])
+
+    def statements(names, depth):
+        return "\n".join(statement(names, depth) for _ in range(rng.randint(1, 3)))
+
+    def statement(names, depth):
+        kind, counter = (
+            pick(["=", "=", "if", "else", "for", "while"]) if depth else "=",
+            f"i{depth}",
+        )
+        if kind == "=":
+            return f"{pick(['p', 'q', 'r', 's'])} = {value(names)} % 61 - 20"
+        if kind in ("if", "else"):
+            branch = block(f"if {condition(names)}:", statements(names, depth - 1))
+            return branch + (kind == "else") * ("\n" + block("else:", statements(names, depth - 1)))
+        body, bound = statements([*names, counter], depth - 1), f"{value(names, 1)} % 5"
+        if kind == "while":
+            return block(f"{counter} = {bound}\nwhile {counter} > 0:", body, f"{counter} -= 1")
+        bounds = pick([bound, f"-2, {bound}, 2", f"{bound}, -3, -2", f"{bound}, 0, -1"])
+        return block(f"for {counter} in range({bounds}):", body)
+
+    # No statement reads `s`, so only its last assignment counts.
+    body = ["r, s = 1, 0", *(statements(["p", "q", "r"], 3) for _ in range(2))]
+    body.append("out[row, 0], out[row, 1], out[row, 2], out[row, 3] = p, q, r, s")
+    role = block(
+        'with tr.role("main", warps=1):', "p, q = (tr.load(x[row, i]) for i in (0, 1))", *body
+    )
+    reference = [block("for row, (p, q) in enumerate(x.tolist()):", *body)]
+    arguments = ['data("i32", 12, 2) * 3', 'data("i32", 12, 4)']
+    return module("x, out", ["row = tr.grid(x.shape[0])", role], reference, arguments)
+
+
+FAMILIES = (gemm, relay, program_order, scalars)
 
 
 def generate(seed):
