@@ -54,7 +54,7 @@ createMachine(const Target &target) {
   // Only what carries the contract flag is fused.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(getBackend().createTargetMachine(
-      llvm::Triple(triple), target.name,
+      llvm::Triple(triple), target.ptxTarget,
       "+ptx" + std::to_string(target.ptxVersion), options, std::nullopt,
       std::nullopt, llvm::CodeGenOptLevel::Default));
 }

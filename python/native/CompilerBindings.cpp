@@ -8,6 +8,7 @@
 #include "truchet/Bundle/Format.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Compiler/Cache.h"
+#include "truchet/Target/Target.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -72,6 +73,19 @@ static nb::list getParameters(const Bundle &bundle) {
   return parameters;
 }
 
+static nb::list describeTargets() {
+  nb::list rows;
+  for (const Target &target : getTargets()) {
+    const char *mma = target.hasTcgen05 ? "tcgen05"
+                      : target.hasWgmma ? "wgmma"
+                                        : "mma.sync";
+    rows.append(nb::make_tuple(toText(target.name), mma,
+                               target.sharedBytesPerCta, target.hasMulticast,
+                               target.hasLaunchControl));
+  }
+  return rows;
+}
+
 void truchet::python::bindCompiler(nb::module_ module) {
   nb::class_<Bundle>(module, "Bundle")
       .def_static("deserialize",
@@ -94,6 +108,7 @@ void truchet::python::bindCompiler(nb::module_ module) {
                              "RuntimeError"));
       });
 
+  module.def("get_targets", describeTargets);
   module.def("compile", compile, nb::arg("bytecode"), nb::arg("arch"),
              nb::arg("debug"), nb::arg("site_packages").none());
 }

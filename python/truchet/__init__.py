@@ -31,6 +31,7 @@ from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
 from truchet._language.schedule import Ring, Stage, grid, persistent, ring, role, turn
 from truchet._language.schedule import device_range as range
+from truchet._language.targets import Target, target
 from truchet._language.values import Scalar, Tile, full
 from truchet._language.views import Accumulator, Tensor, accumulator, copy, load, mma, shared, tile
 
@@ -57,6 +58,7 @@ __all__ = [
     "Ring",
     "Scalar",
     "Stage",
+    "Target",
     "Tensor",
     "Tile",
     "abs",
@@ -103,6 +105,7 @@ __all__ = [
     "shared",
     "sqrt",
     "tanh",
+    "target",
     "tile",
     "tune",
     "turn",

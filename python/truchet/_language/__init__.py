@@ -5,6 +5,7 @@ Each module uses only those before it:
     source       whose code a frame runs, and messages located there
     context      the kernel being built: its regions, values and ops
     snapshot     notices changes to Python objects
+    targets      what a kernel may ask about its target
     dtypes       element types
     facts        what is known of run-time integers
     values       scalars and tiles, with their operators

@@ -78,8 +78,9 @@ class Trace:
 
     region: Region
 
-    def __init__(self, base: FrameType, definition: Position) -> None:
+    def __init__(self, base: FrameType, definition: Position, arch: str) -> None:
         self.builder = Builder()
+        self.arch = arch
         self.definition = definition
         self.epoch = 0
         """Counts the region boundaries passed."""

@@ -30,10 +30,10 @@ def trace(
     Raises CompileError, whatever goes wrong in the function.
     """
     code = getattr(function, "__wrapped__", function).__code__
-    state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1))
+    state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1), arch)
     try:
         with state.activate():
-            values = {**arguments, **constants, **_begin(state, code.co_name, arguments, arch)}
+            values = {**arguments, **constants, **_begin(state, code.co_name, arguments)}
             body = state.region
             leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
             result = call(function)(*leading, **values)
@@ -51,9 +51,7 @@ def trace(
     raise CompileError(message)
 
 
-def _begin(
-    state: Trace, name: str, arguments: Mapping[str, Spec | None], arch: str
-) -> dict[str, Any]:
+def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dict[str, Any]:
     specs = {name: spec for name, spec in arguments.items() if spec is not None}
     parameters = [
         (name, view_type(BY_NAME[s.dtype], s.shape, "global"), s.unit_stride, s.alignment)
@@ -62,7 +60,7 @@ def _begin(
         for name, s in specs.items()
     ]
     symbol = re.sub(r"\W", "_", name, flags=re.ASCII)
-    kernel = state.builder.create_kernel(symbol, arch, parameters, state.location())
+    kernel = state.builder.create_kernel(symbol, state.arch, parameters, state.location())
     state.region = Region("kernel", state.definition, None, kernel)
     handles = state.builder.region_arguments(kernel, 0)
     return {name: _stand_in(specs[name], it) for name, it in zip(specs, handles, strict=True)}

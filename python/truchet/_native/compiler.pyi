@@ -17,3 +17,6 @@ class Bundle:
 
 def compile(bytecode: bytes, arch: str, debug: bool, site_packages: list[str] | None) -> Bundle:
     """Compiles through the disk cache. Without `site_packages`, it does not look for ptxas."""
+
+def get_targets() -> list[tuple[str, str, int, bool, bool]]:
+    """The fields of a `Target` for each."""
