@@ -5,6 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_HOLD_NO_DECLARATION = (ast.expr, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """Those that can hold a name. This is several times as quick as `ast.iter_child_nodes`."""
+    found: list[ast.AST] = []
+    if type(node) is ast.Name or type(node) is ast.Constant:
+        return found
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
@@ -22,7 +37,7 @@ def assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
             for field in ("name", "rest"):
                 if isinstance(name := getattr(node, field, None), str):
                     yield name
-            yield from assigned(ast.iter_child_nodes(node))
+            yield from assigned(children(node))
 
 
 def read(nodes: Iterable[ast.AST]) -> set[str]:
@@ -35,11 +50,11 @@ def read(nodes: Iterable[ast.AST]) -> set[str]:
             names |= read([node.args, *getattr(node, "decorator_list", ())]) | free(node)
         elif isinstance(node, _COMPREHENSIONS):
             own = set(assigned(generator.target for generator in node.generators))
-            names |= read(ast.iter_child_nodes(node)) - own | read([node.generators[0].iter])
+            names |= read(children(node)) - own | read([node.generators[0].iter])
         else:
             if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 names.add(node.target.id)
-            names |= read(ast.iter_child_nodes(node))
+            names |= read(children(node))
     return names
 
 
@@ -59,12 +74,17 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     for node in nodes:
         yield node
         if not isinstance(node, Function):
-            yield from in_scope(ast.iter_child_nodes(node))
+            yield from in_scope(children(node))
 
 
 def declared(body: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal]) -> set[str]:
-    statements = (node for node in in_scope(body) if isinstance(node, ast.Global | ast.Nonlocal))
-    return {name for node in statements if isinstance(node, kind) for name in node.names}
+    names: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.Global | ast.Nonlocal) and isinstance(node, kind):
+            names.update(node.names)
+        elif not isinstance(node, _HOLD_NO_DECLARATION):
+            names |= declared(children(node), kind)
+    return names
 
 
 def exposed(body: Iterable[ast.AST], bound: set[str]) -> set[str]:

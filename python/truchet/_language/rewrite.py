@@ -73,7 +73,7 @@ def _at(node: _Node, origin: ast.stmt | ast.expr) -> _Node:
             vars(node).update(
                 lineno=line, end_lineno=line, col_offset=column, end_col_offset=column
             )
-        for child in ast.iter_child_nodes(node):
+        for child in names.children(node):
             _at(child, origin)
     return node
 
