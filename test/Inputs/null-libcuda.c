@@ -78,6 +78,13 @@ CALL(cuPointerGetAttribute, (void *value, CUpointer_attribute attribute, CUdevic
 CALL(cuStreamCreate, (CUstream *stream, unsigned flags), *stream = NULL)
 CALL(cuStreamDestroy, (CUstream stream), )
 CALL(cuStreamSynchronize, (CUstream stream), LOG("synchronize\n"))
+CALL(cuMemsetD32Async, (CUdeviceptr address, unsigned value, size_t count, CUstream stream),
+     LOG("fill %zu MiB on GPU %d\n", count * 4 >> 20, getCurrentGpu()))
+CALL(cuEventCreate, (CUevent *event, unsigned flags), *event = (CUevent)1)
+CALL(cuEventDestroy, (CUevent event), )
+CALL(cuEventRecord, (CUevent event, CUstream stream), LOG("record on stream %zu\n", (size_t)stream))
+CALL(cuEventSynchronize, (CUevent event), )
+CALL(cuEventElapsedTime, (float *milliseconds, CUevent start, CUevent end), *milliseconds = 250)
 CALL(cuModuleLoadData, (CUmodule *module, const void *image), *module = (CUmodule)1)
 CALL(cuModuleLoadDataEx,
      (CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values),

@@ -104,6 +104,21 @@ def test_the_c_api_uses_the_given_stream_and_allocator(root, null_driver, tmp_pa
     ]
 
 
+def test_tuning_times_each_launch_between_events_from_a_cold_l2(run, tmp_path):
+    calls, error = run(f"""
+        from axpy import axpy
+        x, y = empty(512, device=1), empty(512, device=1)
+        print(tr.tune(axpy, [dict(block=256)], x, y, store={str(tmp_path)!r}, progress=False))
+    """)
+    launch, record = "launch 2 CTAs on GPU 1, stream 0", "record on stream 0"
+    assert not error
+    assert calls == [
+        *("allocate", "load a cubin on GPU 1", launch),
+        *("fill 256 MiB on GPU 1", record, launch, record) * 35,
+        " 250000.0 us  block=256",
+    ]
+
+
 @pytest.mark.gpu
 def test_a_call_follows_the_current_stream_into_a_graph(root):
     scale = tr.load_bundle(root / "test/Inputs/scale-v1.bundle")

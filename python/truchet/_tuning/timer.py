@@ -41,7 +41,7 @@ def open_gpu_timer(
     def get_seconds(start: c_void_p, end: c_void_p) -> float:
         milliseconds = c_float()
         driver.call("cuEventSynchronize", end)
-        driver.call("cuEventElapsedTime", byref(milliseconds), start, end)
+        driver.call("cuEventElapsedTime_v2", byref(milliseconds), start, end)
         return milliseconds.value / 1000
 
     def timer(config: object, launch: Callable[[], None]) -> float:
