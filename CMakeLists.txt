@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(cmake/WheelTools.cmake)
+endif()
 # MLIR's package needs C to be enabled.
 project(Truchet VERSION 0.1.0 LANGUAGES C CXX)
 

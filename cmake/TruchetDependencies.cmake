@@ -21,15 +21,36 @@ foreach(library IN LISTS MLIR_ALL_LIBS MLIR_EXPORTED_TARGETS)
   endif()
 endforeach()
 
+# A wheel goes to machines that may lack LLVM's compression libraries.
+if(SKBUILD)
+  get_target_property(needs LLVMSupport INTERFACE_LINK_LIBRARIES)
+  find_library(TRUCHET_STATIC_ZLIB libz.a)
+  if(TRUCHET_STATIC_ZLIB)
+    list(TRANSFORM needs REPLACE "^ZLIB::ZLIB$" ${TRUCHET_STATIC_ZLIB})
+  endif()
+  if(TARGET zstd::libzstd_static)
+    list(TRANSFORM needs REPLACE "^zstd::libzstd_shared$" zstd::libzstd_static)
+  endif()
+  set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${needs}")
+endif()
+
 if(TRUCHET_BUILD_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
                OPTIONAL_COMPONENTS Development.SABIModule)
 endif()
 
-find_path(TRUCHET_CUDA_INCLUDE_DIR cuda.h REQUIRED
-          HINTS ENV CUDA_HOME /usr/local/cuda ${Python_SITELIB}/nvidia/cu13
+# A toolkit of CUDA 13 comes before NVIDIA's wheel, in pip's build as in any other.
+function(truchet_is_cuda_13 result folder)
+  file(STRINGS ${folder}/cuda.h version REGEX "define CUDA_VERSION 13")
+  if(NOT version)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(TRUCHET_CUDA_INCLUDE_DIR cuda.h REQUIRED NO_CMAKE_PATH
+          HINTS ENV CUDA_HOME /usr/local/cuda ${Python_SITELIB} ${CMAKE_PREFIX_PATH}
           PATH_SUFFIXES include nvidia/cu13/include
-          DOC "The folder that holds NVIDIA's cuda.h")
+          VALIDATOR truchet_is_cuda_13
+          DOC "The folder that holds CUDA 13's cuda.h")
 if(TRUCHET_CUDA_INCLUDE_DIR MATCHES "/nvidia/cu13/include/?$")
   truchet_link_folder(TRUCHET_CUDA_INCLUDE_DIR cuda)
 endif()

@@ -58,7 +58,19 @@ static std::string findInterpreter(const Invocation &invocation) {
       sys::fs::exists(sys::path::parent_path(beside) + "/../pyvenv.cfg");
   if (sys::fs::can_execute(invocation.buildPython) && !inEnvironment)
     return invocation.buildPython.str();
-  return sys::fs::can_execute(beside) ? std::string(beside) : "python3";
+  if (sys::fs::can_execute(beside))
+    return std::string(beside);
+  // The package's own copy of the command is in
+  // PREFIX/lib/pythonX.Y/site-packages.
+  using sys::path::parent_path;
+  std::string packages = getPackageParent();
+  StringRef library = parent_path(packages);
+  std::string installed = (parent_path(parent_path(library)) + "/bin/" +
+                           sys::path::filename(library))
+                              .str();
+  return packages.ends_with("-packages") && sys::fs::can_execute(installed)
+             ? installed
+             : "python3";
 }
 
 std::vector<std::string>
