@@ -22,9 +22,11 @@ add_truchet_library(TruchetEmulator
   Machine/Arithmetic/Float.cpp
   Machine/Arithmetic/Integer.cpp
   Machine/Arithmetic/Numbers.cpp
+  Machine/Arithmetic/Packed.cpp
   Machine/Atomics.cpp
   Machine/Barriers.cpp
   Machine/BulkCopies.cpp
+  Machine/Calls.cpp
   Machine/Cluster.cpp
   Machine/Collectives.cpp
   Machine/Control.cpp
@@ -32,6 +34,7 @@ add_truchet_library(TruchetEmulator
   Machine/Definedness.cpp
   Machine/Fragments.cpp
   Machine/Hang.cpp
+  Machine/Heap.cpp
   Machine/HostMath.cpp
   Machine/Instructions.cpp
   Machine/Launch.cpp
@@ -44,6 +47,7 @@ add_truchet_library(TruchetEmulator
   Machine/TensorMap.cpp
   Machine/Warp.cpp
   Machine/Wgmma.cpp
+  Machine/Wmma.cpp
   Ptx/BlockOrder.cpp
   Ptx/Decoder.cpp
   Ptx/Lexer.cpp

@@ -131,6 +131,7 @@ private:
   std::map<uint32_t, PhaseState> phases;
   llvm::DenseMap<uint64_t, Released> released;
   ClockRef clusterBarrier, clusterBarrierDone;
+  bool hasSequentialFence = false;
 
   /// The variables and allocations, and the lines, that races were reported on.
   std::set<std::pair<const Region *, unsigned>> racyObjects;

@@ -47,7 +47,7 @@ inline Agent makeAgent(uint64_t cluster, AgentKind kind, uint32_t number) {
 inline uint32_t getCluster(Agent agent) { return agent >> 32; }
 inline AgentKind getKind(Agent agent) { return AgentKind(agent >> 29 & 7); }
 
-using Views = uint8_t;
+using Views = uint16_t;
 namespace view {
 enum : Views {
   /// The agent got this far. Any synchronization tells that.
@@ -64,7 +64,9 @@ enum : Views {
   /// The two halves of a tensormap proxy fence have followed its writes.
   MapReleased = 64,
   MapAcquired = 128,
-  All = 255,
+  /// A `fence.sc` of the GPU's scope has followed its accesses.
+  Sequenced = 256,
+  All = 511,
 };
 } // namespace view
 

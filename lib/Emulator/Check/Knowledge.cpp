@@ -56,6 +56,13 @@ void Knowledge::releaseFenced(LaneMask lanes, Scope scope, Clock &into) const {
   fenced[unsigned(scope)].release(lanes, into, view::All);
 }
 
+void Knowledge::releaseSequenced(LaneMask lanes, Clock &into) const {
+  Clock sequenced;
+  current.release(lanes, sequenced, view::Sequenced);
+  sequenced.promote(view::Sequenced, programOrder);
+  into.join(sequenced);
+}
+
 void Knowledge::acquire(LaneMask lanes, const ClockRef &clock, Views views) {
   current.acquire(lanes, clock, views);
   agreesOnOrder &= lanes == allLanes;
@@ -98,6 +105,8 @@ void Knowledge::fence(LaneMask lanes, Fence fence, Ordering ordering) {
     return promote(lanes, view::Memory, view::MapReleased);
   case Fence::TensorMapAcquire:
     return promote(lanes, view::MapReleased, view::MapAcquired);
+  case Fence::Sequential:
+    return promote(lanes, view::Memory, view::Sequenced);
   case Fence::Mma:
     return;
   case Fence::Thread:
@@ -112,6 +121,11 @@ void Knowledge::fence(LaneMask lanes, Fence fence, Ordering ordering) {
   }
   if (!ordering.releases())
     return;
+  if (lastMeeting) {
+    auto meeting = std::make_shared<Clock>();
+    meeting->add({self, lastMeeting, allLanes, view::Order});
+    current.acquire(lanes, meeting);
+  }
   learn({self, now++, lanes, programOrder});
   for (unsigned scope = 0; scope < numReached; ++scope) {
     for (const LaneClocks::Group &group : current.groups)

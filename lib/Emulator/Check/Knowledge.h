@@ -41,6 +41,10 @@ public:
                const Clock *joined = nullptr);
   /// Likewise, but as of their last release fence of the scope or a wider one.
   void releaseFenced(LaneMask lanes, Scope scope, Clock &into) const;
+  /// Adds what any thread's `fence.sc` is known to have followed. Those fences
+  /// are totally ordered, so one that follows a read of these lanes' next write
+  /// can only come after them.
+  void releaseSequenced(LaneMask lanes, Clock &into) const;
   bool hasFenced(Scope scope) const {
     return !fenced[unsigned(scope)].own.empty();
   }

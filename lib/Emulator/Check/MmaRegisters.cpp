@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Check.h"
+#include "Machine/Arithmetic/Arithmetic.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -101,11 +102,17 @@ void MmaRegisterChecker::executed(Warp &warp, const Instruction &instruction,
     return;
   if (state.registers.empty())
     state.registers.resize(cluster.program.getNumSlots());
+  // nvcc sinks the moves that set up an inline wgmma's operands past the fence,
+  // and ptxas folds them away. So a move is as old as the value that it moves.
+  bool isMove = instruction.compute == copySlots && !instruction.guard &&
+                instruction.uses.size() == instruction.defs.size();
   auto touch = [&](Slot slot, bool writes) {
     Register &each = state.registers[slot];
     if (each.serial > state.awaited && (writes || each.shape))
       reportInFlight({&warp, &instruction, lanes}, slot,
                      writes ? "writes" : "reads");
+    if (isMove)
+      return;
     each.access = &instruction;
     each.fencesAtAccess = state.fences;
     if (writes)
@@ -115,6 +122,14 @@ void MmaRegisterChecker::executed(Warp &warp, const Instruction &instruction,
     touch(slot, false);
   for (Slot slot : instruction.defs)
     touch(slot, true);
+  if (!isMove)
+    return;
+  for (auto [to, from] : llvm::zip(instruction.defs, instruction.uses)) {
+    Register &copy = state.registers[to];
+    copy.access = state.registers[from].access;
+    copy.fencesAtAccess = copy.fencesAtWrite =
+        state.registers[from].fencesAtWrite;
+  }
 }
 
 void MmaRegisterChecker::issuedMma(Warp &warp, const Instruction &instruction,
@@ -128,7 +143,8 @@ void MmaRegisterChecker::issuedMma(Warp &warp, const Instruction &instruction,
     // Accumulations of one shape follow each other, and operands can be shared.
     if (each.serial > state.awaited && each.shape != shape)
       reportInFlight(site, slot, shape ? "accumulates into" : "reads");
-    if ((shape ? each.fencesAtAccess : each.fencesAtWrite) == state.fences)
+    if (!state.fences ||
+        (shape ? each.fencesAtAccess : each.fencesAtWrite) == state.fences)
       reportUnfenced(site, slot);
     each.mma = &instruction;
     each.serial = issue.serial;

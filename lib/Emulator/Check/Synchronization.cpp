@@ -76,6 +76,7 @@ void Checker::addObligation(std::vector<Obligation> &list, Obligation added) {
 
 void Checker::fenced(Warp &warp, LaneMask lanes, Fence fence,
                      Ordering ordering) {
+  hasSequentialFence |= fence == Fence::Sequential;
   getKnowledge(warp).fence(lanes, fence, ordering);
 }
 
@@ -231,8 +232,8 @@ void Checker::releaseAt(Warp &warp, LaneMask lanes, Place place,
   Scope widest = std::min(access.ordering.scope,
                           place.region->cta ? Scope::Cluster : Scope::Gpu);
   for (Scope scope : {Scope::Cta, Scope::Cluster, Scope::Gpu}) {
-    if (scope > widest ||
-        !(access.ordering.releases() || knowledge.hasFenced(scope)))
+    if (scope > widest || !(access.ordering.releases() ||
+                            knowledge.hasFenced(scope) || hasSequentialFence))
       return;
     ClockRef *clock = nullptr;
     if (scope == Scope::Gpu) {
@@ -249,6 +250,8 @@ void Checker::releaseAt(Warp &warp, LaneMask lanes, Place place,
       knowledge.release(lanes, makeUnique(*clock));
     else
       knowledge.releaseFenced(lanes, scope, makeUnique(*clock));
+    if (hasSequentialFence && !access.ordering.releases())
+      knowledge.releaseSequenced(lanes, **clock);
   }
 }
 

@@ -99,6 +99,8 @@ static llvm::Error placeVariables(Device &device, LoadedModule &module,
                   device.options.limits.deviceBytes));
     region->name = variable.name;
     region->space = variable.space;
+    if (variable.name == heapName)
+      region->heap = std::make_unique<Heap>(variable.size);
     fillBytes({region, 0}, 0, variable.size);
     module.variables.push_back(region);
     context.addresses[&variable] = region->base;
@@ -111,6 +113,7 @@ static llvm::Error placeVariables(Device &device, LoadedModule &module,
       llvm::Expected<uint64_t> bits = evaluate(context, variable.type, element);
       if (!bits)
         return bits.takeError();
+      *bits >>= 8 * element.byte;
       std::memcpy(place.getData(), &*bits,
                   std::min(getBytes(variable.type), 8u));
       place.offset += getBytes(variable.type);

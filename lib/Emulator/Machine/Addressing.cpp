@@ -35,6 +35,12 @@ struct Target {
 };
 } // namespace
 
+static Target findBlock(Region &region, uint64_t offset) {
+  Heap::Block block = region.heap->findNear(offset);
+  return {&region, offset - block.start, block.start,
+          block.isFreed ? 0 : block.size};
+}
+
 static inline Target findTarget(Warp &warp, unsigned lane, Space space,
                                 uint64_t address) {
   Cluster &cluster = warp.cluster;
@@ -69,6 +75,8 @@ static inline Target findTarget(Warp &warp, unsigned lane, Space space,
     region = cluster.launch.memory.findNear(address);
     if (!region)
       return {};
+    if (region->heap)
+      return findBlock(*region, address - region->base);
     return {region, address - region->base, 0, region->size};
   }
 }
@@ -112,6 +120,12 @@ static void reportInvalid(const Site &site, Space space, uint64_t address,
                         "{1}, out of bounds of this CTA's",
                         address, uint32_t(address) >> rankShift),
                 "use .shared::cluster for another CTA's memory");
+  if (const Heap *heap = target.region->heap.get();
+      heap && heap->findNear(target.start).isFreed)
+    return stop(
+        FindingKind::OutOfBounds,
+        formatv("byte {0} of a block that was freed", int64_t(target.offset)),
+        "free the block after its last use");
   std::string where =
       target.region->space == Space::Local
           ? formatv("byte {0} of local memory", int32_t(target.offset)).str()
@@ -236,4 +250,10 @@ void emulator::fillBytes(Place to, uint8_t value, size_t size) {
   std::memset(to.getData(), value, size);
   if (uint8_t *tags = to.getTags())
     std::memset(tags, Defined, size);
+}
+
+void emulator::poisonBytes(Place to, size_t size) {
+  std::memset(to.getData(), poison, size);
+  if (uint8_t *tags = to.getTags())
+    std::memset(tags, Unwritten, size);
 }

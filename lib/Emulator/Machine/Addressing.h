@@ -49,6 +49,11 @@ bool isDefined(Place place, size_t size);
 /// Writes defined bytes.
 void fillBytes(Place to, uint8_t value, size_t size);
 
+/// Makes bytes uninitialized.
+void poisonBytes(Place to, size_t size);
+/// An address, which must be in bounds, in a lane's local memory.
+Place getLocal(Warp &warp, unsigned lane, uint32_t address);
+
 /// Holds the launch's lock on global memory if `isNeeded`.
 inline std::unique_lock<std::mutex> lockAtomicity(Launch &launch,
                                                   bool isNeeded) {

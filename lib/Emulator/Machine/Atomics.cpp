@@ -295,12 +295,15 @@ static void decodeProxyFence(Decoder &decoder) {
 static void decodeFence(Decoder &decoder) {
   if (decoder.take("proxy"))
     return decodeProxyFence(decoder);
-  decoder.takeOneOf({"sc", "gl"});
+  bool isSequential =
+      decoder.takeOneOf({"sc", "gl"}) || decoder.getMnemonic() == "membar";
   decoder.takePrefixed("sync_restrict");
   Fence fence =
       decoder.take("mbarrier_init") ? Fence::BarrierInit : Fence::Thread;
-  emitFence(decoder, fence,
-            takeOrdering(decoder, {Semantics::AcqRel, Scope::Gpu}));
+  Ordering ordering = takeOrdering(decoder, {Semantics::AcqRel, Scope::Gpu});
+  emitFence(decoder, fence, ordering);
+  if (isSequential && ordering.scope == Scope::Gpu)
+    emitFence(decoder, Fence::Sequential, ordering);
 }
 
 void emulator::addAtomicInstructions(InstructionSet &set) {

@@ -109,7 +109,7 @@ static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
   const Instruction &instruction = *site.instruction;
   unsigned lane = *LanesOf{site.lanes};
   Access access{
-      AccessKind::TensorMapRead, {}, {}, sizeof(TensorMap), site.lanes};
+      AccessKind::TensorMapRead, {}, {}, sizeof(TensorMap), laneBit(lane)};
   Place place = access.places[lane] =
       resolve(warp, instruction, lane, Space::Generic,
               details.far.get(warp, instruction, lane), access.size, 64, false);
@@ -335,9 +335,13 @@ static void issueLoad(Warp &warp, const Details &details,
 static void executeBulkCopy(Warp &warp, const Instruction &instruction,
                             LaneMask lanes) {
   const auto &details = instruction.get<Details>();
-  for (unsigned lane : LanesOf{lanes}) {
+  // CUTLASS has a whole warp issue the same store, which is then one copy.
+  bool merges =
+      details.isStore && details.reduction.operation == Reduction::Exchange;
+  for (LaneMask group = 0; lanes; lanes &= ~group) {
+    group = merges ? warp.getAlike(instruction.uses, lanes) : lanes & -lanes;
     auto copy = std::make_shared<BulkCopy>();
-    copy->site = {&warp, &instruction, laneBit(lane)};
+    copy->site = {&warp, &instruction, group};
     copy->isStore = details.isStore;
     copy->reduction = details.reduction;
     if (warp.cluster.isStopped() ||

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Machine/Cluster.h"
+#include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/ErrorHandling.h"
@@ -40,9 +41,14 @@ Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
     cta.shared.space = Space::Shared;
     cta.shared.base = (rank << rankShift) + reservedSharedBytes;
     cta.shared.cta = &cta;
-    if (!cta.shared.allocate(
-            program.dynamicSharedOffset + launch.dynamicSharedBytes, check))
+    uint64_t size = launch.dynamicSharedBytes ? program.dynamicSharedOffset +
+                                                    launch.dynamicSharedBytes
+                                              : program.staticSharedBytes;
+    if (!cta.shared.allocate(size, check))
       llvm::report_bad_alloc_error("no room for shared memory");
+    for (const Placement &variable : program.sharedVariables)
+      if (variable.name == groupScratchName)
+        fillBytes({&cta.shared, variable.offset}, 0, variable.size);
     for (auto [index, barrier] : llvm::enumerate(cta.namedBarriers))
       barrier.id = index;
     cta.warpgroups.resize((warpsPerCta + 3) / 4);

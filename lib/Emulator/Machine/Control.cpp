@@ -64,130 +64,11 @@ static void decodeIndexedBranch(Decoder &decoder) {
                llvm::ArrayRef<uint32_t>(targets, labels.size()));
 }
 
-//===----------------------------------------------------------------------===//
-// Calls
-//===----------------------------------------------------------------------===//
-
-namespace {
-/// Arguments and results are in local memory, on both sides of a call.
-struct Call {
-  llvm::ArrayRef<Placement> results, arguments;
-};
-} // namespace
-
-static void copyFrames(Warp &warp, const Instruction &instruction,
-                       LaneMask lanes, llvm::ArrayRef<Placement> to,
-                       llvm::ArrayRef<Placement> from) {
-  for (unsigned lane : LanesOf{lanes}) {
-    uint64_t frame = uint64_t(lane) * warp.cluster.program.localBytes;
-    for (auto [target, source] : llvm::zip(to, from))
-      copyBytes({&warp, &instruction, laneBit(lane)},
-                {&warp.local, frame + target.offset},
-                {&warp.local, frame + source.offset},
-                std::min(target.size, source.size));
-  }
-}
-
-static void executeCall(Warp &warp, const Instruction &instruction,
-                        LaneMask lanes) {
-  const Program &program = warp.cluster.program;
-  forEachAlike(
-      warp, instruction.uses, lanes, [&](LaneMask group, unsigned lane) {
-        Site site{&warp, &instruction, group};
-        uint64_t address = warp.read64(instruction.uses, lane);
-        auto it = program.callees.find(address - functionBase);
-        if (it == program.callees.end())
-          return warp.cluster.stop(
-              makeFinding(FindingKind::InvalidOperand, site,
-                          "call of 0x" + Twine::utohexstr(address) +
-                              ", which is no function"));
-        const Callee &callee = it->second;
-        for (unsigned each : LanesOf{group})
-          if (warp.registers[callee.returnSlot][each] != ~0u)
-            return warp.cluster.stop(makeFinding(
-                FindingKind::NotModelled, site,
-                "the emulator does not model recursion, as in this call of '" +
-                    callee.function->name + "'"));
-        copyFrames(warp, instruction, group, callee.parameters,
-                   instruction.get<Call>().arguments);
-        warp.fill(callee.returnSlot, group, program.getPc(instruction));
-        warp.jump(group, callee.start);
-      });
-}
-
-static void executeReturn(Warp &warp, const Instruction &instruction,
-                          LaneMask lanes) {
-  const auto &callee = instruction.get<Callee>();
-  forEachAlike(warp, callee.returnSlot, lanes,
-               [&](LaneMask group, unsigned lane) {
-                 uint32_t call = warp.registers[callee.returnSlot][lane];
-                 copyFrames(warp, instruction, group,
-                            warp.cluster.program.code[call].get<Call>().results,
-                            callee.results);
-                 warp.fill(callee.returnSlot, group, ~0u);
-                 warp.jump(group, call + 1);
-               });
-}
-
-static llvm::ArrayRef<Placement> takeList(Decoder &decoder, unsigned &next) {
-  if (next >= decoder.getNumOperands() ||
-      decoder.statement.operands[next].kind != Operand::List)
-    return {};
-  llvm::SmallVector<Placement> list;
-  for (const Operand &operand : decoder.operand(next++).elements) {
-    if (operand.kind != Operand::Name || decoder.getRegisterType(operand))
-      decoder.notModelled("it passes a value outside .param");
-    Symbol symbol = decoder.getSymbol(operand, Symbol::Variable);
-    if (symbol.space != Space::Param || symbol.value >= parameterBase)
-      decoder.malformed("a call can pass only .param variables of its own");
-    list.push_back(
-        {operand.name, uint32_t(symbol.value), uint32_t(symbol.size)});
-  }
-  return llvm::ArrayRef(list).copy(decoder.linker.program.allocator);
-}
-
-static void decodeCall(Decoder &decoder) {
-  Linker &linker = decoder.linker;
-  decoder.take("uni");
-  unsigned next = 0;
-  Call call;
-  call.results = takeList(decoder, next);
-  const Operand &target = decoder.operand(next++);
-  call.arguments = takeList(decoder, next);
-  if (decoder.getRegisterType(target)) {
-    decoder.operand(next);
-    for (const Function &function : linker.context.module.functions)
-      if (function.hasBody && !function.isEntry)
-        linker.getCallee(function);
-  } else {
-    if (decoder.getSymbol(target, Symbol::Function).kind != Symbol::Function)
-      return;
-    const Function &function = *linker.context.functions.lookup(target.name);
-    if (function.isEntry ||
-        function.parameters.size() != call.arguments.size() ||
-        function.results.size() < call.results.size())
-      return decoder.malformed("the call does not match the declaration of '" +
-                               function.name + "'");
-    if (!function.hasBody) {
-      if (!decodeSystemCall(decoder, function.name, call.results,
-                            call.arguments))
-        decoder.notModelled("'" + function.name + "' has no body");
-      return;
-    }
-    linker.getCallee(function);
-  }
-  decoder.use(target, Type::U64);
-  decoder.endControlUses();
-  decoder.emit(executeCall, call);
-}
-
 static void decodeExit(Decoder &decoder) {
   decoder.take("uni");
   decoder.linker.endBlock();
-  if (decoder.getMnemonic() == "ret" && decoder.linker.currentCallee) {
-    decoder.next.details = decoder.linker.currentCallee;
+  if (decoder.getMnemonic() == "ret" && decoder.linker.isInFunction())
     return decoder.emit(executeReturn);
-  }
   decoder.emit([](Warp &warp, const Instruction &instruction, LaneMask lanes) {
     warp.exit(instruction, lanes);
   });
@@ -222,7 +103,7 @@ void emulator::decodeClock(Decoder &decoder, Type type) {
 void emulator::addControlInstructions(InstructionSet &set) {
   set["bra"] = decodeBranch;
   set["brx"] = decodeIndexedBranch;
-  set["call"] = decodeCall;
+
   set["ret"] = set["exit"] = decodeExit;
   set["trap"] = set["brkpt"] = decodeTrap;
   // Launches are synchronous, so the grids before this one are complete.

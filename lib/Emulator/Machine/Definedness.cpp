@@ -89,6 +89,20 @@ static uint32_t combineBytes(uint32_t a, uint32_t aTags, uint32_t b,
   return result;
 }
 
+/// Tags are too coarse for C++'s bit-fields, which are set by masking their
+/// neighbours' bits. So a byte from the stack counts as defined once some of
+/// its bits are cleared by a constant.
+static uint32_t forgiveBitFields(const Cluster &cluster, uint32_t tags,
+                                 uint32_t mask) {
+  for (unsigned shift = 0; shift < 32; shift += 8) {
+    size_t origin = uint8_t(tags >> shift) - FirstOrigin;
+    if (uint8_t(mask >> shift) != 0xFF && origin < cluster.origins.size() &&
+        cluster.origins[origin].second.region->space == Space::Local)
+      tags &= ~(0xFFu << shift);
+  }
+  return tags;
+}
+
 void Definedness::propagate(const Instruction &instruction, LaneMask lanes) {
   llvm::ArrayRef<Slot> uses = instruction.uses, defs = instruction.defs;
   Flow flow = instruction.flow;
@@ -99,10 +113,13 @@ void Definedness::propagate(const Instruction &instruction, LaneMask lanes) {
     if (flow == Flow::And || flow == Flow::Or || flow == Flow::Xor) {
       int decisive = flow == Flow::And ? 0 : flow == Flow::Or ? 0xFF : -1;
       for (auto [def, a, b] :
-           llvm::zip(defs, uses, uses.drop_front(defs.size())))
-        write(def, lane,
-              combineBytes(getValue(a), read(a, lane), getValue(b),
-                           read(b, lane), decisive));
+           llvm::zip(defs, uses, uses.drop_front(defs.size()))) {
+        uint32_t result = combineBytes(getValue(a), read(a, lane), getValue(b),
+                                       read(b, lane), decisive);
+        if (flow == Flow::And && warp.cluster.program.slotNames[b].empty())
+          result = forgiveBitFields(warp.cluster, result, getValue(b));
+        write(def, lane, result);
+      }
       continue;
     }
     // Only the low half of a narrow operand counts.

@@ -65,6 +65,12 @@ struct MmaShape {
 MmaShape takeShape(Decoder &decoder);
 Type takeAccumulatorType(Decoder &decoder);
 Type takeMultiplicandType(Decoder &decoder);
+/// Decodes the rest of an `mma` or a `wmma.mma` that has no faster way.
+void decodeAnyProduct(Decoder &decoder, MmaShape shape);
+
+/// Stops the cluster unless `lanes` is all 32.
+bool requireWholeWarp(Warp &warp, const Instruction &instruction,
+                      LaneMask lanes);
 
 } // namespace truchet::emulator
 

@@ -16,12 +16,12 @@ const InstructionSet &emulator::getInstructionSet() {
     InstructionSet set;
     for (auto add :
          {addIntegerInstructions, addFloatInstructions, addBitInstructions,
-          addCompareInstructions, addConvertInstructions,
-          addControlInstructions, addLoadStoreInstructions,
+          addCompareInstructions, addConvertInstructions, addPackedInstructions,
+          addControlInstructions, addCallInstructions, addLoadStoreInstructions,
           addAtomicInstructions, addCollectiveInstructions,
           addBarrierInstructions, addMbarrierInstructions, addCopyInstructions,
-          addTensorMapInstructions, addMatrixInstructions,
-          addWgmmaInstructions})
+          addTensorMapInstructions, addMatrixInstructions, addWgmmaInstructions,
+          addWmmaInstructions})
       add(set);
     return set;
   }();

@@ -20,6 +20,7 @@ void reportNotModelled(Warp &warp, const Instruction &instruction,
                        LaneMask lanes);
 
 void addControlInstructions(InstructionSet &set);
+void addCallInstructions(InstructionSet &set);
 void addLoadStoreInstructions(InstructionSet &set);
 void addAtomicInstructions(InstructionSet &set);
 void addCollectiveInstructions(InstructionSet &set);
@@ -29,9 +30,11 @@ void addCopyInstructions(InstructionSet &set);
 void addTensorMapInstructions(InstructionSet &set);
 void addMatrixInstructions(InstructionSet &set);
 void addWgmmaInstructions(InstructionSet &set);
+void addWmmaInstructions(InstructionSet &set);
 
 /// Forms that share a mnemonic with those of another file.
 void decodeClock(Decoder &decoder, Type type);
+void executeReturn(Warp &warp, const Instruction &instruction, LaneMask lanes);
 void decodeAsyncStore(Decoder &decoder);
 void decodeBulkCopy(Decoder &decoder);
 void decodeCopyArrive(Decoder &decoder);

@@ -282,8 +282,8 @@ void emulator::addLoadStoreInstructions(InstructionSet &set) {
   set["isspacep"] = decodeIsSpace;
   set["mapa"] = decodeMapAddress;
   set["getctarank"] = decodeGetRank;
-  set["prefetch"] = set["prefetchu"] =
-      set["applypriority"] = [](Decoder &decoder) { decoder.ignoreRest(); };
+  set["prefetch"] = set["prefetchu"] = set["applypriority"] =
+      set["discard"] = [](Decoder &decoder) { decoder.ignoreRest(); };
   set["createpolicy"] = [](Decoder &decoder) {
     decoder.ignoreRest();
     decoder.def(0, Type::B64);

@@ -37,8 +37,8 @@ static void startAligned(Decoder &decoder) {
   decoder.next.flow = Flow::Own;
 }
 
-static bool requireWholeWarp(Warp &warp, const Instruction &instruction,
-                             LaneMask lanes) {
+bool emulator::requireWholeWarp(Warp &warp, const Instruction &instruction,
+                                LaneMask lanes) {
   if (lanes != allLanes)
     warp.cluster.stop(makeFinding(
         FindingKind::Divergence, {&warp, &instruction, lanes},
@@ -174,6 +174,9 @@ static void executeMma(Warp &warp, const Instruction &instruction,
 static void decodeMma(Decoder &decoder) {
   startAligned(decoder);
   MmaShape shape = takeShape(decoder);
+  if (decoder.has("f64") || decoder.has("satfinite") ||
+      (shape.m == 8 && shape.k == 16))
+    return decodeAnyProduct(decoder, shape);
   Mma mma{takeAccumulatorType(decoder), takeMultiplicandType(decoder),
           takeMultiplicandType(decoder), shape.k};
   unsigned depthBytes = shape.k * getBytes(mma.a);

@@ -7,6 +7,7 @@
 #ifndef TRUCHET_LIB_EMULATOR_MACHINE_MEMORY_H
 #define TRUCHET_LIB_EMULATOR_MACHINE_MEMORY_H
 
+#include "Machine/Heap.h"
 #include "Ptx/Type.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -51,6 +52,8 @@ struct Region {
   Cta *cta = nullptr;
   /// Of a module's variable.
   std::string name;
+  /// Set if only its blocks may be accessed.
+  std::unique_ptr<Heap> heap;
   std::unique_ptr<uint8_t, decltype(&std::free)> storage{nullptr, std::free};
 };
 

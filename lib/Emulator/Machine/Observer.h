@@ -99,6 +99,8 @@ struct BulkAccess {
 
 enum class Fence : uint8_t {
   Thread,
+  /// What `fence.sc` of the GPU's scope adds to `Thread`.
+  Sequential,
   BarrierInit,
   ProxyShared,
   ProxyGlobal,

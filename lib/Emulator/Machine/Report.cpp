@@ -236,6 +236,24 @@ static void addCallers(Finding &finding, const Program &program,
     finding.notes.push_back({std::move(caller), "called from here"});
 }
 
+/// Under nvcc -G, the functions in its headers are called rather than inlined.
+/// If the lanes are still in one, this gives the call from the user's code.
+static Site findUserCall(Site site) {
+  const Program &program = site.warp->cluster.program;
+  if (!site.lanes)
+    return site;
+  for (const Activation &activation :
+       llvm::reverse(site.warp->callStacks[*LanesOf{site.lanes}])) {
+    const std::vector<Statement> &body = activation.callee->function->body;
+    const Statement *statement = site.instruction->statement;
+    if (statement < body.data() || statement > &body.back() ||
+        !isCompilerHeader(locate(program, *site.instruction).file))
+      break;
+    site.instruction = &program.code[activation.call];
+  }
+  return site;
+}
+
 Finding emulator::makeFinding(FindingKind kind, Remark primary) {
   Finding finding;
   finding.kind = kind;
@@ -247,8 +265,9 @@ Finding emulator::makeFinding(FindingKind kind, Remark primary) {
 
 Finding emulator::makeFinding(FindingKind kind, const Site &site,
                               const Twine &message, const Twine &cure) {
-  Finding finding = makeFinding(kind, makeRemark(site, message));
-  addCallers(finding, site.warp->cluster.program, *site.instruction);
+  Site user = findUserCall(site);
+  Finding finding = makeFinding(kind, makeRemark(user, message));
+  addCallers(finding, site.warp->cluster.program, *user.instruction);
   finding.cure = cure.str();
   return finding;
 }

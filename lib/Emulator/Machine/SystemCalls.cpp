@@ -22,6 +22,8 @@ static constexpr size_t maxPrintedBytes = 16 << 20;
 namespace {
 struct SystemCall {
   llvm::ArrayRef<Placement> results, arguments;
+  /// The address of the heap.
+  uint64_t heap = 0;
 };
 
 /// Reads one lane's memory. After a bad address everything reads as zero.
@@ -39,7 +41,18 @@ struct Caller {
   }
   uint64_t getArgument(unsigned index) const {
     const Placement &argument = instruction.get<SystemCall>().arguments[index];
-    return read(Space::Local, argument.offset, std::min(argument.size, 8u));
+    return read(Space::Local, getFrame() + argument.offset,
+                std::min(argument.size, 8u));
+  }
+  void setResult(uint64_t value) const {
+    for (const Placement &result : instruction.get<SystemCall>().results) {
+      Place place = getLocal(warp, lane, getFrame() + result.offset);
+      fillBytes(place, 0, result.size);
+      std::memcpy(place.getData(), &value, std::min(result.size, 8u));
+    }
+  }
+  uint32_t getFrame() const {
+    return warp.registers[warp.cluster.program.frameSlot][lane];
   }
   std::string readString(uint64_t address) const {
     std::string text = address ? "" : "(null)";
@@ -121,9 +134,7 @@ static void executePrint(Warp &warp, const Instruction &instruction,
       if (format.consume_front("%"))
         printConversion(caller, format, arguments, os);
     }
-    uint64_t frame = uint64_t(lane) * warp.cluster.program.localBytes;
-    for (const Placement &result : instruction.get<SystemCall>().results)
-      fillBytes({&warp.local, frame + result.offset}, 0, result.size);
+    caller.setResult(0);
   }
 }
 
@@ -140,6 +151,45 @@ static void executeAssertFail(Warp &warp, const Instruction &instruction,
   warp.cluster.stop(std::move(finding));
 }
 
+static Region &getHeap(Warp &warp, const Instruction &instruction) {
+  return *warp.cluster.launch.memory.findNear(
+      instruction.get<SystemCall>().heap);
+}
+
+static void executeMalloc(Warp &warp, const Instruction &instruction,
+                          LaneMask lanes) {
+  Region &region = getHeap(warp, instruction);
+  for (unsigned lane : LanesOf{lanes}) {
+    Caller caller{warp, instruction, lane};
+    uint64_t size = caller.getArgument(0);
+    if (!region.heap->hasRoom(size)) {
+      caller.setResult(0);
+      continue;
+    }
+    std::optional<uint64_t> offset = region.heap->allocate(size);
+    if (!offset)
+      return warp.cluster.stop(makeFinding(
+          FindingKind::Limit, {&warp, &instruction, laneBit(lane)},
+          "the emulator does not reuse freed memory, and its heap of " +
+              plural(region.size, "byte") + " is used up"));
+    poisonBytes({&region, *offset}, size);
+    caller.setResult(region.base + *offset);
+  }
+}
+
+static void executeFree(Warp &warp, const Instruction &instruction,
+                        LaneMask lanes) {
+  Region &region = getHeap(warp, instruction);
+  for (unsigned lane : LanesOf{lanes}) {
+    uint64_t address = Caller{warp, instruction, lane}.getArgument(0);
+    if (address && !region.heap->release(address - region.base))
+      return warp.cluster.stop(makeFinding(
+          FindingKind::InvalidOperand, {&warp, &instruction, laneBit(lane)},
+          "'free' of 0x" + llvm::Twine::utohexstr(address) +
+              ", which is already freed or did not come from 'malloc'"));
+  }
+}
+
 bool emulator::decodeSystemCall(Decoder &decoder, StringRef name,
                                 llvm::ArrayRef<Placement> results,
                                 llvm::ArrayRef<Placement> arguments) {
@@ -147,6 +197,10 @@ bool emulator::decodeSystemCall(Decoder &decoder, StringRef name,
     decoder.emit(executePrint, SystemCall{results, arguments});
   else if (name == "__assertfail" && arguments.size() == 5)
     decoder.emit(executeAssertFail, SystemCall{results, arguments});
+  else if ((name == "malloc" || name == "free") && arguments.size() == 1)
+    decoder.emit(
+        name == "free" ? executeFree : executeMalloc,
+        SystemCall{results, arguments, decoder.linker.lookUp(heapName)->value});
   else
     return false;
   return true;

@@ -50,6 +50,15 @@ struct Path {
   std::optional<Wait> wait;
 };
 
+/// A call that a lane has not returned from.
+struct Activation {
+  const Callee *callee;
+  /// The address of the call, and the frame and the top of the stack there.
+  uint32_t call, frame, top;
+  /// In a recursion, the callee's registers and their tags before the call.
+  std::vector<std::pair<uint32_t, uint32_t>> saved;
+};
+
 /// Asynchronous copies that their threads wait for in groups.
 class CopyQueue {
 public:
@@ -125,8 +134,9 @@ public:
   Row *const registers;
   LaneMask live;
   llvm::SmallVector<Path, 2> paths;
-  /// One lane's frame after another.
+  /// One lane's stack after another.
   Region local;
+  std::array<std::vector<Activation>, warpSize> callStacks;
   /// Null unless checking.
   std::unique_ptr<Definedness> definedness;
 

@@ -15,12 +15,8 @@ using llvm::Twine;
 /// Whether the PTX ISA has an instruction that the emulator may lack.
 static bool isOtherMnemonic(StringRef mnemonic) {
   static constexpr llvm::StringLiteral mnemonics =
-      " addc alloca applypriority bmsk brkpt clusterlaunchcontrol cnot discard"
-      " dp2a dp4a fns istypep mad24 madc movmatrix mul24 multimem pmevent sad"
-      " set slct stackrestore stacksave subc suld suq sured sust szext tcgen05"
-      " testp tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2"
-      " vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl"
-      " vshr vsub vsub2 vsub4 wmma ";
+      " clusterlaunchcontrol istypep multimem suld suq sured sust tcgen05 tex"
+      " tld4 txq vabsdiff vadd vmad vmax vmin vset vshl vshr vsub wmma ";
   return mnemonics.contains((" " + mnemonic + " ").str());
 }
 
@@ -260,15 +256,32 @@ void Decoder::useValue(uint64_t value, Type type) {
     useConstant(part < 2 ? value >> 32 * part : 0);
 }
 
+/// The kernel's own frame is at address 0, so it needs no arithmetic.
+bool Decoder::isInFrame(const Symbol &symbol) const {
+  return linker.isInFunction() && symbol.kind == Symbol::Variable &&
+         (symbol.space == Space::Local || symbol.space == Space::Param);
+}
+
 void Decoder::useSymbol(const Symbol &symbol, uint64_t offset, unsigned slots) {
   uint64_t address = symbol.value + offset;
-  uses.push_back(linker.getPreset(symbol.base, address));
+  uses.push_back(isInFrame(symbol) ? addToFrame(address)
+                                   : linker.getPreset(symbol.base, address));
   for (unsigned part = 1; part < slots; ++part)
     useConstant(address >> 32);
 }
 
 bool Decoder::useSpecial(const Operand &operand, Type type) {
   auto [name, axis] = operand.name.split('.');
+  // Cooperative groups find the grid's barrier by these two halves.
+  if (name == "%reserved_smem_offset_1") {
+    useSymbol(*linker.lookUp(groupScratchName), 0, getSlots(type));
+    return true;
+  }
+  if (name == "%envreg1" || name == "%envreg2") {
+    uint64_t address = linker.lookUp(gridWorkspaceName)->value;
+    useValue(name == "%envreg1" ? address >> 32 : uint32_t(address), type);
+    return true;
+  }
   std::optional<Special> special =
       llvm::StringSwitch<std::optional<Special>>(name)
           .Case("%tid", Special::Tid)
@@ -312,19 +325,33 @@ bool Decoder::useSpecial(const Operand &operand, Type type) {
   return true;
 }
 
-Slot Decoder::negate(Slot predicate) {
+Slot Decoder::derive(Slot from, Compute compute, uint32_t variant) {
   Slot result = linker.allocateSlots(1);
   Instruction instruction;
-  instruction.compute = [](Row *registers, const Instruction &self) {
-    for (unsigned lane = 0; lane < warpSize; ++lane)
-      registers[self.defs[0]][lane] = ~registers[self.uses[0]][lane];
-  };
+  instruction.compute = compute;
+  instruction.mode.variant = variant;
   instruction.defs = *keep(result);
-  instruction.uses = *keep(predicate);
+  instruction.uses = *keep(from);
   instruction.statement = &statement;
   instruction.isContinuation = linker.program.code.size() != firstPc;
   linker.program.code.push_back(instruction);
   return result;
+}
+
+Slot Decoder::negate(Slot predicate) {
+  return derive(predicate, [](Row *registers, const Instruction &self) {
+    for (unsigned lane = 0; lane < warpSize; ++lane)
+      registers[self.defs[0]][lane] = ~registers[self.uses[0]][lane];
+  });
+}
+
+Slot Decoder::addToFrame(uint32_t offset) {
+  auto add = [](Row *registers, const Instruction &self) {
+    for (unsigned lane = 0; lane < warpSize; ++lane)
+      registers[self.defs[0]][lane] =
+          registers[self.uses[0]][lane] + self.mode.variant;
+  };
+  return derive(linker.program.frameSlot, add, offset);
 }
 
 void Decoder::use(const Operand &operand, Type type) {
@@ -393,6 +420,11 @@ int64_t Decoder::useAddress(const Operand &address, Space space) {
   if (symbol && symbol->kind == Symbol::Variable && space == Space::Generic &&
       symbol->space != Space::Global && symbol->space != Space::Const)
     notModelled("it names a variable as a generic address");
+  if (symbol && isInFrame(*symbol)) {
+    useSlot(linker.program.frameSlot);
+    useConstant(0);
+    return symbol->value + offset;
+  }
   bool isNarrow =
       symbol && symbol->kind == Symbol::Register && getBits(symbol->type) < 64;
   use(base, isNarrow ? Type::B32 : Type::B64);

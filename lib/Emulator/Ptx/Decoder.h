@@ -104,7 +104,11 @@ private:
   void useSymbol(const Symbol &symbol, uint64_t offset, unsigned slots);
   bool useSpecial(const Operand &operand, Type type);
   void checkRegister(const Operand &operand, const Symbol &symbol, Type type);
+  bool isInFrame(const Symbol &symbol) const;
+  /// These compute an operand, ahead of the instruction that is being built.
+  Slot derive(Slot from, Compute compute, uint32_t variant = 0);
   Slot negate(Slot predicate);
+  Slot addToFrame(uint32_t offset);
   void finish();
 
   llvm::StringRef mnemonic;

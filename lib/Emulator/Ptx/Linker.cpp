@@ -17,6 +17,8 @@ static constexpr uint32_t maxSlots = 1 << 18;
 static constexpr uint64_t maxStatements = 1 << 22;
 static constexpr uint32_t maxParameterBytes = 32764;
 static constexpr uint32_t maxLocalBytes = 512 << 10;
+/// For recursion and `alloca`: 16 times what the driver gives by default.
+static constexpr uint32_t spareStackBytes = 16 << 10;
 static constexpr uint32_t maxSharedBytes = 227 << 10;
 
 LinkContext::LinkContext(const Module &module,
@@ -29,6 +31,9 @@ LinkContext::LinkContext(const Module &module,
   for (const Function &function : module.functions)
     if (function.hasBody || !functions.contains(function.name))
       functions[function.name] = &function;
+  for (auto [alias, name] : module.aliases)
+    if (const Function *function = functions.lookup(name))
+      functions[alias] = function;
 }
 
 void Linker::fail(Position position, const Twine &message, FindingKind kind) {
@@ -64,6 +69,11 @@ Placement Linker::place(const Variable &variable, uint32_t &used,
   return {variable.name, uint32_t(offset), uint32_t(variable.size)};
 }
 
+Placement Linker::placeInFrame(const Variable &variable, Frame &frame) {
+  frame.alignment = std::max(frame.alignment, variable.alignment);
+  return place(variable, frame.size, maxLocalBytes, "local memory");
+}
+
 Symbol Linker::allocate(const Variable &variable) {
   Symbol symbol{Symbol::Variable, variable.type, variable.space};
   symbol.size = variable.size;
@@ -85,9 +95,7 @@ Symbol Linker::allocate(const Variable &variable) {
     break;
   case Space::Local:
   case Space::Param:
-    symbol.value =
-        place(variable, program.localBytes, maxLocalBytes, "local memory")
-            .offset;
+    symbol.value = placeInFrame(variable, current->frame).offset;
     break;
   default:
     symbol.value = context.addresses.lookup(&variable);
@@ -129,8 +137,11 @@ std::optional<Symbol> Linker::lookUp(StringRef name) {
   }
   if (auto it = moduleSymbols.find(name); it != moduleSymbols.end())
     return it->second;
-  if (const Variable *variable = context.variables.lookup(name))
+  if (const Variable *variable = context.variables.lookup(name)) {
+    if (variable->space == Space::Local || variable->space == Space::Param)
+      fail(variable->position, "'" + name + "' must be declared in a function");
     return moduleSymbols[name] = allocate(*variable);
+  }
   const Function *function = context.functions.lookup(name);
   if (!function)
     return std::nullopt;
@@ -139,27 +150,20 @@ std::optional<Symbol> Linker::lookUp(StringRef name) {
   return symbol;
 }
 
-const Callee &Linker::getCallee(const Function &function) {
+void Linker::addCall(const Function &function) {
   Callee &callee = program.callees[&function - context.module.functions.data()];
-  if (callee.function)
-    return callee;
-  callee.function = &function;
-  callee.returnSlot = allocateSlots(1);
-  auto placeAll = [&](llvm::ArrayRef<Variable> variables) {
-    std::vector<Placement> placements;
-    for (const Variable &variable : variables) {
-      if (variable.space != Space::Param)
-        fail(variable.position, "parameters in registers are not modelled",
-             FindingKind::NotModelled);
-      placements.push_back(
-          place(variable, program.localBytes, maxLocalBytes, "local memory"));
-    }
-    return placements;
-  };
-  callee.results = placeAll(function.results);
-  callee.parameters = placeAll(function.parameters);
-  queue.push_back(&callee);
-  return callee;
+  calls.emplace(current, &callee);
+  if (!std::exchange(callee.function, &function))
+    queue.push_back(&callee);
+}
+
+void Linker::addIndirectCall() {
+  allowStackToGrow();
+  if (std::exchange(callsIndirectly, true))
+    return;
+  for (const Function &function : context.module.functions)
+    if (function.hasBody && !function.isEntry)
+      addCall(function);
 }
 
 void Linker::addJump(const Symbol &label, uint32_t *pc) {
@@ -258,35 +262,81 @@ void Linker::rankBlocks(uint32_t start) {
     }
 }
 
+void Linker::decodeCallee(Callee &callee) {
+  current = &callee;
+  callee.start = program.code.size();
+  callee.firstSlot = program.getNumSlots();
+  scopes.assign(1, {});
+  auto defineAll = [&](llvm::ArrayRef<Variable> variables) {
+    std::vector<Placement> placements;
+    for (const Variable &variable : variables) {
+      if (variable.space != Space::Param)
+        fail(variable.position, "parameters in registers are not modelled",
+             FindingKind::NotModelled);
+      placements.push_back(isInFunction()
+                               ? placeInFrame(variable, callee.frame)
+                               : place(variable, program.parameterBytes,
+                                       maxParameterBytes, "the parameters"));
+      define(variable.name, variable.position,
+             {Symbol::Variable, variable.type, Space::Param, Special::Constant,
+              placements.back().offset + (isInFunction() ? 0 : parameterBase),
+              variable.size});
+    }
+    return placements;
+  };
+  callee.results = defineAll(callee.function->results);
+  callee.parameters = defineAll(callee.function->parameters);
+  decodeBody(*callee.function);
+  callee.endSlot = program.getNumSlots();
+}
+
+/// The deepest chain of frames, found in topological order. What that order
+/// never reaches is in a recursion or below one.
+uint32_t Linker::measureStack() {
+  struct Node {
+    unsigned callers = 0;
+    uint64_t start = 0;
+  };
+  std::map<const Callee *, Node> nodes;
+  for (auto [caller, callee] : calls)
+    ++nodes[callee].callers;
+  uint64_t deepest = 0;
+  llvm::SmallVector<const Callee *> ready = {&kernel};
+  while (!ready.empty()) {
+    const Callee *caller = ready.pop_back_val();
+    uint64_t end = llvm::alignTo(nodes[caller].start, caller->frame.alignment) +
+                   caller->frame.size;
+    deepest = std::max(deepest, end);
+    for (auto [from, callee] : llvm::make_range(calls.equal_range(caller))) {
+      Node &node = nodes[callee];
+      node.start = std::max(node.start, end);
+      if (--node.callers == 0)
+        ready.push_back(callee);
+    }
+  }
+  for (auto &[callee, node] : nodes) {
+    stackGrows |= node.callers != 0;
+    if (node.callers || callsIndirectly)
+      deepest += callee->frame.size + callee->frame.alignment;
+  }
+  deepest = llvm::alignTo(deepest + (stackGrows ? spareStackBytes : 0), 16);
+  return std::min<uint64_t>(deepest, maxLocalBytes);
+}
+
 llvm::Error Linker::run() {
   getPreset(Special::Constant, ~0u);
-  auto defineParameter = [&](const Variable &variable, uint32_t address) {
-    define(variable.name, variable.position,
-           {Symbol::Variable, variable.type, Space::Param, Special::Constant,
-            address, variable.size});
-  };
-  scopes.assign(1, {});
-  for (const Variable &variable : program.entry->parameters) {
-    program.parameters.push_back(place(variable, program.parameterBytes,
-                                       maxParameterBytes, "the parameters"));
-    defineParameter(variable, parameterBase + program.parameters.back().offset);
-  }
-  decodeBody(*program.entry);
-
-  for (size_t next = 0; next < queue.size() && !failure; ++next) {
-    Callee &callee = *queue[next];
-    const Function &function = *callee.function;
-    currentCallee = &callee;
-    callee.start = program.code.size();
-    scopes.assign(1, {});
-    for (auto [variable, at] : llvm::zip(function.results, callee.results))
-      defineParameter(variable, at.offset);
-    for (auto [variable, at] :
-         llvm::zip(function.parameters, callee.parameters))
-      defineParameter(variable, at.offset);
-    decodeBody(function);
-  }
-  program.localBytes = llvm::alignTo(program.localBytes, 16);
+  program.frameSlot = allocateSlots(1);
+  program.stackSlot = allocateSlots(1);
+  carrySlot = allocateSlots(1);
+  kernel.function = program.entry;
+  queue.push_back(&kernel);
+  for (size_t next = 0; next < queue.size() && !failure; ++next)
+    decodeCallee(*queue[next]);
+  program.parameters = kernel.parameters;
+  program.presets.push_back({program.frameSlot, Special::Constant, 0});
+  program.presets.push_back(
+      {program.stackSlot, Special::Constant, kernel.frame.size});
+  program.localBytes = measureStack();
   program.dynamicSharedOffset =
       llvm::alignTo(program.staticSharedBytes, dynamicAlignment);
   if (failure)

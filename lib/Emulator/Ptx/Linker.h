@@ -49,7 +49,7 @@ struct Symbol {
   Space space = Space::Register;
   /// For a variable in shared memory, which part it is in.
   Special base = Special::Constant;
-  /// A slot, an address, or the index of a label.
+  /// A slot, an address or an offset in the frame, or the index of a label.
   uint64_t value = 0;
   uint64_t size = 0;
 };
@@ -64,8 +64,15 @@ public:
   std::optional<Symbol> lookUp(llvm::StringRef name);
   Slot allocateSlots(unsigned count, llvm::StringRef name = "");
   Slot getPreset(Special special, uint32_t value);
-  /// Queues the function to be decoded.
-  const Callee &getCallee(const Function &function);
+  /// The flag that `add.cc` sets.
+  Slot getCarrySlot() const { return carrySlot; }
+  /// Notes a call from the function being decoded, and queues its target.
+  void addCall(const Function &function);
+  /// Likewise, of any function in the module.
+  void addIndirectCall();
+  /// Notes that the frames alone do not bound the stack.
+  void allowStackToGrow() { stackGrows = true; }
+  bool isInFunction() const { return current != &kernel; }
   /// Notes that the next instruction may jump to the label, whose address is
   /// later written to `pc`.
   void addJump(const Symbol &label, uint32_t *pc);
@@ -80,8 +87,6 @@ public:
 
   LinkContext &context;
   Program &program;
-  /// Null in the kernel itself.
-  const Callee *currentCallee = nullptr;
 
 private:
   struct Scope {
@@ -101,12 +106,15 @@ private:
 
   Placement place(const Variable &variable, uint32_t &used, uint32_t limit,
                   llvm::StringRef what);
+  Placement placeInFrame(const Variable &variable, Frame &frame);
   Symbol allocate(const Variable &variable);
   void define(llvm::StringRef name, Position position, Symbol symbol);
   void declare(const Variable &variable);
   void openScope(llvm::ArrayRef<Statement> rest);
   void decodeBody(const Function &function);
+  void decodeCallee(Callee &callee);
   void rankBlocks(uint32_t start);
+  uint32_t measureStack();
 
   std::vector<Scope> scopes;
   llvm::StringMap<Symbol> moduleSymbols;
@@ -114,7 +122,13 @@ private:
   std::vector<Label> labels;
   std::vector<Jump> jumps;
   std::vector<uint32_t> blockEnds;
+  /// The root of the call graph.
+  Callee kernel;
+  Callee *current = &kernel;
   std::vector<Callee *> queue;
+  std::multimap<const Callee *, const Callee *> calls;
+  bool callsIndirectly = false, stackGrows = false;
+  Slot carrySlot = 0;
   unsigned dynamicAlignment = 16;
   uint32_t lowestRank = UINT32_MAX;
   struct Failure {

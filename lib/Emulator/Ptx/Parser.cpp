@@ -24,6 +24,7 @@ using llvm::Twine;
 
 static constexpr unsigned maxNesting = 64;
 static constexpr uint64_t maxVariableBytes = uint64_t(1) << 32;
+static constexpr uint64_t heapBytes = 32 << 20;
 
 char FindingError::ID;
 
@@ -151,7 +152,9 @@ private:
   void parseBlock(Function &function);
   void parseAttributes(Function &function);
   void parseFunction();
+  void parseAlias();
   void parseHeader();
+  void addDriverVariables();
 
   Module &module;
   Lexer lexer;
@@ -346,11 +349,16 @@ Operand Parser::parseOperand() {
 void Parser::parseInitializer(Variable &variable) {
   auto nesting = nest();
   if (!take("{")) {
-    variable.initializer.push_back(parseExpression());
-    if (token.text == "(")
-      fail("masked addresses in initializers are not modelled",
-           FindingKind::NotModelled);
-    return;
+    Operand element = parseExpression();
+    if (token.text == "(") {
+      uint64_t mask = element.value;
+      uint8_t byte = llvm::countr_zero(mask) / 8 % 8;
+      if (mask != uint64_t(0xFF) << 8 * byte || getBytes(variable.type) != 1)
+        fail("a mask must select one byte, for an element of one byte");
+      element = parseUnary();
+      element.byte = byte;
+    }
+    return variable.initializer.push_back(std::move(element));
   }
   do
     parseInitializer(variable);
@@ -604,6 +612,27 @@ void Parser::parseFunction() {
   module.functions.push_back(std::move(function));
 }
 
+void Parser::parseAlias() {
+  StringRef name = expect(Token::Word, "a name");
+  expect(",");
+  module.aliases.emplace_back(name, expect(Token::Word, "a function"));
+  expect(";");
+}
+
+void Parser::addDriverVariables() {
+  auto add = [&](StringRef name, Space space, uint64_t size) {
+    module.variables.push_back({name, {1, 1}, space, Type::B8, 16, size});
+  };
+  if (llvm::any_of(module.functions, [](const Function &function) {
+        return function.name == "malloc" || function.name == "free";
+      }))
+    add(heapName, Space::Global, heapBytes);
+  if (StringRef(module.text).contains("%envreg"))
+    add(gridWorkspaceName, Space::Global, 64);
+  // Shared memory costs only the kernels that name it.
+  add(groupScratchName, Space::Shared, 512);
+}
+
 void Parser::parseHeader() {
   expect(".version");
   expect(Token::Number, "a version");
@@ -630,7 +659,9 @@ llvm::Error Parser::parse() {
       skipPast("}");
     else if (take(".pragma"))
       skipPast(";");
-    else if (token.text == ".alias" || token.text == ".tex")
+    else if (take(".alias"))
+      parseAlias();
+    else if (token.text == ".tex")
       fail("'" + token.text + "' is not modelled", FindingKind::NotModelled);
     else if (parseSpace(token.text))
       parseVariables(module.variables, external);
@@ -639,6 +670,7 @@ llvm::Error Parser::parse() {
   }
   if (failure)
     return module.makeError(failure->kind, failure->position, failure->message);
+  addDriverVariables();
   return llvm::Error::success();
 }
 

@@ -176,13 +176,20 @@ struct Placement {
   uint32_t size = 0;
 };
 
-/// A device function. Its registers and frame are static, so it cannot recur.
+/// What a kernel or a function keeps in local memory.
+struct Frame {
+  uint32_t size = 0;
+  uint32_t alignment = 1;
+};
+
+/// A device function.
 struct Callee {
   const Function *function = nullptr;
   uint32_t start = 0;
-  /// Where each lane returns to; all ones outside a call.
-  Slot returnSlot = 0;
-  /// In local memory.
+  /// Its registers.
+  Slot firstSlot = 0, endSlot = 0;
+  Frame frame;
+  /// In its frame.
   std::vector<Placement> results, parameters;
 };
 
@@ -206,7 +213,10 @@ struct Program {
   uint32_t staticSharedBytes = 0;
   /// Where dynamic shared memory starts, after the static.
   uint32_t dynamicSharedOffset = 0;
+  /// The size of a thread's stack, at whose bottom is the kernel's frame.
   uint32_t localBytes = 0;
+  /// The addresses of the running function's frame, and of the stack's top.
+  Slot frameSlot = 0, stackSlot = 0;
   /// Whether clusters may talk to each other through global memory.
   bool communicates = false;
   llvm::BumpPtrAllocator allocator;

@@ -60,6 +60,8 @@ struct Operand {
   llvm::StringRef name;
   uint64_t value = 0;
   std::vector<Operand> elements;
+  /// In an initializer, `0xFF00(name)` selects byte 1 of an address.
+  uint8_t byte = 0;
 };
 
 struct Variable {
@@ -75,6 +77,13 @@ struct Variable {
   /// The elements in order, with nested braces flattened.
   std::vector<Operand> initializer;
 };
+
+/// Variables that the driver supplies to a module that needs them: what
+/// `malloc` divides, and what cooperative groups synchronize a grid or several
+/// warps with.
+constexpr llvm::StringLiteral heapName = "a block from malloc";
+constexpr llvm::StringLiteral gridWorkspaceName = "the grid's barrier";
+constexpr llvm::StringLiteral groupScratchName = "reserved shared memory";
 
 /// A `.loc` directive.
 struct SourceLine {
@@ -124,6 +133,8 @@ struct Module {
   Position targetPosition;
   std::vector<Variable> variables;
   std::vector<Function> functions;
+  /// Each `.alias`, and the function that it stands for.
+  std::vector<std::pair<llvm::StringRef, llvm::StringRef>> aliases;
   std::map<unsigned, std::string> files;
   std::vector<SourceLine> sourceLines{1};
 

@@ -16,11 +16,18 @@ namespace truchet::emulator {
 void addIntegerInstructions(InstructionSet &set);
 void decodeFloat(Decoder &decoder);
 
+/// Forms that share a mnemonic with those of another file.
+void decodeHalfWords(Decoder &decoder);
+void decodePackingConversion(Decoder &decoder);
+
+void addPackedInstructions(InstructionSet &set);
 void addFloatInstructions(InstructionSet &set);
 void addBitInstructions(InstructionSet &set);
 void addCompareInstructions(InstructionSet &set);
 void addConvertInstructions(InstructionSet &set);
 
+/// Takes a type, and compares an operand of it with zero into a new slot.
+Slot emitIsNotNegative(Decoder &decoder, unsigned operand);
 /// Copies each use to the def at the same position.
 void copySlots(Row *registers, const Instruction &instruction);
 /// Widens the value in a register's first slot to a 64-bit register, if that is

@@ -71,13 +71,15 @@ static void decodeMove(Decoder &decoder) {
 
 static void decodeSelect(Decoder &decoder) {
   Type type = decoder.takeType();
+  bool bySign = decoder.getMnemonic() == "slct";
+  Slot choice = bySign ? emitIsNotNegative(decoder, 3) : 0;
   decoder.def(0, type);
-  decoder.use(3, Type::Pred);
+  bySign ? decoder.useSlot(choice) : decoder.use(3, Type::Pred);
   decoder.endControlUses();
   decoder.use(1, type);
   decoder.use(2, type);
   auto make = []<typename T>(T) {
-    return lanewise([](bool choice, T a, T b) { return choice ? a : b; });
+    return lanewise([](bool first, T a, T b) { return first ? a : b; });
   };
   decoder.emit(forWord(type, make), Flow::Move);
 }
@@ -107,8 +109,14 @@ static void decodeNot(Decoder &decoder) {
 }
 
 static void decodeLookUp(Decoder &decoder) {
+  std::optional<unsigned> op = decoder.takeOneOf({"and", "or"});
   Type type = decoder.takeType({Type::B32});
-  decoder.signature(type, {type, type, type});
+  const Operand &target = decoder.operand(0);
+  bool hasPredicate = op && target.kind == Operand::Pair;
+  Slot word = hasPredicate ? decoder.linker.allocateSlots(1) : 0;
+  hasPredicate ? decoder.defSlot(word) : decoder.def(target, type);
+  for (unsigned index : {1, 2, 3})
+    decoder.use(index, type);
   decoder.next.mode.variant = decoder.immediate(decoder.operand(4));
   auto evaluate = [](Mode mode, uint32_t a, uint32_t b, uint32_t c) {
     uint32_t result = 0;
@@ -118,6 +126,68 @@ static void decodeLookUp(Decoder &decoder) {
     return result;
   };
   decoder.emit(lanewise(evaluate), Flow::Halves);
+  if (!hasPredicate)
+    return;
+  decoder.def(target.elements[1], Type::Pred);
+  decoder.useSlot(word);
+  decoder.use(5, Type::Pred);
+  decoder.emit(op == 0u ? lanewise([](uint32_t a, bool b) { return a && b; })
+                        : lanewise([](uint32_t a, bool b) { return a || b; }));
+  decoder.def(target.elements[0], type);
+  decoder.useSlot(word);
+  decoder.emit(copySlots, Flow::Move);
+}
+
+static void decodeIsZero(Decoder &decoder) {
+  Type type = decoder.takeType({Type::B32, Type::B64, Type::B16});
+  decoder.signature(type, {type});
+  decoder.emit(forInteger(
+      type, []<typename T>(T) { return lanewise([](T a) { return T(!a); }); }));
+}
+
+/// A count of bits in a word; `mode.saturate` says `.clamp`.
+static unsigned limitWidth(Mode mode, uint32_t width) {
+  return mode.saturate ? std::min(width, 32u) : width & 31;
+}
+
+static void decodeExtend(Decoder &decoder) {
+  decoder.next.mode.saturate = decoder.takeOneOf({"clamp", "wrap"}) == 0u;
+  Type type = decoder.takeType({Type::U32, Type::S32});
+  decoder.next.mode.variant = isSigned(type);
+  decoder.def(0, type);
+  decoder.use(2, Type::U32);
+  decoder.endControlUses();
+  decoder.use(1, type);
+  auto extend = [](Mode mode, uint32_t width, uint32_t a) -> uint32_t {
+    width = limitWidth(mode, width);
+    return mode.variant ? llvm::SignExtend32(a, width)
+                        : a & llvm::maskTrailingOnes<uint32_t>(width);
+  };
+  decoder.emit(lanewise(extend), Flow::Shift);
+}
+
+static void decodeMask(Decoder &decoder) {
+  decoder.next.mode.saturate = decoder.takeOneOf({"clamp", "wrap"}) == 0u;
+  Type type = decoder.takeType({Type::B32});
+  decoder.signature(type, {type, type});
+  decoder.emit(lanewise([](Mode mode, uint32_t position, uint32_t width) {
+    return uint32_t(llvm::maskTrailingOnes<uint64_t>(limitWidth(mode, width))
+                    << limitWidth(mode, position));
+  }));
+}
+
+static void decodeFindNth(Decoder &decoder) {
+  Type type = decoder.takeType({Type::B32});
+  decoder.signature(type, {type, type, type});
+  decoder.emit(lanewise([](uint32_t mask, uint32_t position, int32_t offset) {
+    if (!offset)
+      return position < 32 && mask >> position & 1 ? position : ~0u;
+    int step = offset > 0 ? 1 : -1;
+    for (; position < 32; position += step)
+      if (mask >> position & 1 && !(offset -= step))
+        return position;
+    return ~0u;
+  }));
 }
 
 static void decodeShift(Decoder &decoder) {
@@ -152,20 +222,30 @@ static void decodeFunnelShift(Decoder &decoder) {
   decoder.use(1, type);
   decoder.use(2, type);
   auto shift = [](Mode mode, uint32_t count, uint64_t both) -> uint32_t {
-    count = mode.saturate ? std::min(count, 32u) : count & 31;
+    count = limitWidth(mode, count);
     return both >> (mode.variant ? 32 - count : count);
   };
   decoder.emit(lanewise(shift), Flow::Shift);
 }
 
 static void decodePermute(Decoder &decoder) {
+  // The selectors that each mode means by the two low bits of its operand.
+  static constexpr uint16_t modes[][4] = {
+      {0x3210, 0x4321, 0x5432, 0x6543}, {0x5670, 0x6701, 0x7012, 0x0123},
+      {0x0000, 0x1111, 0x2222, 0x3333}, {0x3210, 0x3211, 0x3222, 0x3333},
+      {0x0000, 0x1110, 0x2210, 0x3210}, {0x1010, 0x3232, 0x1010, 0x3232}};
+  std::optional<unsigned> named =
+      decoder.takeOneOf({"f4e", "b4e", "rc8", "ecl", "ecr", "rc16"});
+  decoder.next.mode.variant = named ? *named + 1 : 0;
   Type type = decoder.takeType({Type::B32});
   decoder.def(0, type);
   decoder.use(3, type);
   decoder.endControlUses();
   decoder.use(1, type);
   decoder.use(2, type);
-  auto permute = [](uint32_t selectors, uint64_t bytes) {
+  auto permute = [](Mode mode, uint32_t selectors, uint64_t bytes) {
+    if (mode.variant)
+      selectors = modes[mode.variant - 1][selectors & 3];
     uint32_t result = 0;
     for (unsigned index = 0; index < 4; ++index, selectors >>= 4) {
       int8_t byte = bytes >> 8 * (selectors & 7);
@@ -247,11 +327,15 @@ static void decodeFind(Decoder &decoder) {
 
 void emulator::addBitInstructions(InstructionSet &set) {
   set["mov"] = decodeMove;
-  set["selp"] = decodeSelect;
+  set["selp"] = set["slct"] = decodeSelect;
   set["and"] = decodeLogic<std::bit_and, Flow::And>;
   set["or"] = decodeLogic<std::bit_or, Flow::Or>;
   set["xor"] = decodeLogic<std::bit_xor, Flow::Xor>;
   set["not"] = decodeNot;
+  set["cnot"] = decodeIsZero;
+  set["szext"] = decodeExtend;
+  set["bmsk"] = decodeMask;
+  set["fns"] = decodeFindNth;
   set["lop3"] = decodeLookUp;
   set["shl"] = set["shr"] = decodeShift;
   set["shf"] = decodeFunnelShift;

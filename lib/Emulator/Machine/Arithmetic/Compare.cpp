@@ -64,60 +64,133 @@ static Compute getComparison(Type type) {
   });
 }
 
-/// Emits `result = outcome op other`, where `op` indexes and, or and xor.
-static void emitCombination(Decoder &decoder, const Operand &result,
-                            Slot outcome, Slot other, unsigned op) {
+/// Takes the qualifiers of a comparison whose type comes next.
+static Mode takeComparison(Decoder &decoder) {
+  Mode mode;
+  mode.variant = takeRelations(decoder);
+  mode.flush = decoder.take("ftz");
+  if (getElementType(decoder.peekType().value_or(Type::B32)) == Type::BF16)
+    mode.variant |= IsBF16;
+  return mode;
+}
+
+/// Compares operands 1 and 2.
+static void emitComparison(Decoder &decoder, Type type, Mode mode) {
+  decoder.use(1, type);
+  decoder.use(2, type);
+  decoder.next.mode = mode;
+  decoder.emit(getComparison(type));
+}
+
+/// Gives `count` outcomes, each combined with operand 3 if a qualifier asks.
+/// The second is the opposite of the first, or else that of the upper halves.
+static Slot emitOutcomes(Decoder &decoder, Type type, Mode mode,
+                         unsigned count) {
   static const Compute handlers[] = {
       lanewise([](uint32_t a, uint32_t b) { return a & b; }),
       lanewise([](uint32_t a, uint32_t b) { return a | b; }),
       lanewise([](uint32_t a, uint32_t b) { return a ^ b; })};
   static constexpr Flow flows[] = {Flow::And, Flow::Or, Flow::Xor};
-  decoder.def(result, Type::Pred);
-  decoder.useSlot(outcome);
-  decoder.useSlot(other);
-  decoder.emit(handlers[op], flows[op]);
-}
-
-static void decodeSetPredicate(Decoder &decoder) {
-  Mode mode;
-  mode.variant = takeRelations(decoder);
-  mode.flush = decoder.take("ftz");
   std::optional<unsigned> op = decoder.takeOneOf({"and", "or", "xor"});
-  Type type = decoder.takeType();
-  if (getElementType(type) == Type::BF16)
-    mode.variant |= IsBF16;
-  auto emitComparison = [&] {
-    decoder.use(1, type);
-    decoder.use(2, type);
-    decoder.next.mode = mode;
-    decoder.emit(getComparison(type));
-  };
-  const Operand &target = decoder.operand(0);
-  if (!op && target.kind != Operand::Pair) {
-    decoder.def(target, Type::Pred);
-    return emitComparison();
-  }
-
-  // The second predicate is the opposite, or else that of the upper halves.
-  llvm::ArrayRef<Operand> results = target;
-  if (target.kind == Operand::Pair)
-    results = target.elements;
-  Slot outcomes = decoder.linker.allocateSlots(3), other = outcomes + 2;
-  for (unsigned index = 0; index < results.size(); ++index) {
-    decoder.defSlot(outcomes + index);
-    emitComparison();
+  Slot outcomes = decoder.linker.allocateSlots(count);
+  for (Slot slot = outcomes; slot < outcomes + count; ++slot) {
+    decoder.defSlot(slot);
+    emitComparison(decoder, type, mode);
     mode.variant ^= type != getElementType(type)
                         ? uint32_t(UpperHalf)
                         : uint32_t(Less | Equal | Greater | Unordered);
+    if (!op)
+      continue;
+    decoder.defSlot(slot);
+    decoder.useSlot(slot);
+    decoder.use(3, Type::Pred);
+    decoder.emit(handlers[*op], flows[*op]);
   }
-  decoder.defSlot(other);
-  op ? decoder.use(3, Type::Pred) : decoder.useConstant(~0u);
+  return outcomes;
+}
+
+static void decodeSetPredicate(Decoder &decoder) {
+  Mode mode = takeComparison(decoder);
+  Type type = decoder.takeType();
+  const Operand &target = decoder.operand(0);
+  if (decoder.getNumOperands() == 3 && target.kind != Operand::Pair) {
+    decoder.def(target, Type::Pred);
+    return emitComparison(decoder, type, mode);
+  }
+  llvm::ArrayRef<Operand> results = target;
+  if (target.kind == Operand::Pair)
+    results = target.elements;
+  Slot outcome = emitOutcomes(decoder, type, mode, results.size());
+  for (const Operand &result : results) {
+    decoder.def(result, Type::Pred);
+    decoder.useSlot(outcome++);
+  }
   decoder.emit(copySlots, Flow::Move);
-  for (unsigned index = 0; index < results.size(); ++index)
-    emitCombination(decoder, results[index], outcomes + index, other,
-                    op.value_or(0));
+}
+
+/// Truth is one in a floating-point result, and all ones in an integer.
+static void decodeSet(Decoder &decoder) {
+  Type result = decoder.takeType();
+  Mode mode = takeComparison(decoder);
+  Type type = decoder.takeType();
+  if (getBits(result) > 32 || getBits(result) < 16)
+    return decoder.notModelled();
+  bool isPair = type != getElementType(type);
+  Slot outcomes = emitOutcomes(decoder, type, mode, isPair ? 2 : 1);
+  uint32_t truth = ~0u;
+  if (isFloat(result))
+    truth = encodeNumber(getElementType(result), 1, Rounding::Nearest);
+  decoder.next.mode.variant = isPair ? truth | truth << 16 : truth;
+  decoder.def(0, result);
+  decoder.useSlot(outcomes + isPair);
+  decoder.useSlot(outcomes);
+  auto pack = [](Mode given, uint32_t upper, uint32_t lower) {
+    return given.variant & (upper << 16 | lower >> 16);
+  };
+  decoder.emit(lanewise(pack), Flow::Pack);
+}
+
+Slot emulator::emitIsNotNegative(Decoder &decoder, unsigned operand) {
+  decoder.next.mode.variant = Greater | Equal;
+  decoder.next.mode.flush = decoder.take("ftz");
+  Type type = decoder.takeType({Type::S32, Type::F32});
+  Slot outcome = decoder.linker.allocateSlots(1);
+  decoder.defSlot(outcome);
+  decoder.use(operand, type);
+  decoder.useConstant(0);
+  decoder.emit(getComparison(type));
+  return outcome;
+}
+
+template <typename T>
+static bool isInClass(Mode mode, T a) {
+  // By the ISA, zero is normal.
+  const bool classes[] = {std::isfinite(a),
+                          std::isinf(a),
+                          !std::isnan(a),
+                          std::isnan(a),
+                          std::isnormal(a) || a == 0,
+                          std::fpclassify(a) == FP_SUBNORMAL};
+  return classes[mode.variant];
+}
+
+static void decodeTest(Decoder &decoder) {
+  std::optional<unsigned> index = decoder.takeOneOf(
+      {"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
+  if (!index)
+    return decoder.malformed("'" + decoder.statement.name +
+                             "' lacks a property");
+  decoder.next.mode.variant = *index;
+  Type type = decoder.takeType({Type::F32, Type::F64});
+  decoder.signature(Type::Pred, {type});
+  decoder.emit(
+      type == Type::F32
+          ? lanewise([](Mode mode, float a) { return isInClass(mode, a); })
+          : lanewise([](Mode mode, double a) { return isInClass(mode, a); }));
 }
 
 void emulator::addCompareInstructions(InstructionSet &set) {
   set["setp"] = decodeSetPredicate;
+  set["set"] = decodeSet;
+  set["testp"] = decodeTest;
 }

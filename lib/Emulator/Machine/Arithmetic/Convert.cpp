@@ -175,8 +175,8 @@ void emulator::emitWidening(Decoder &decoder, const Operand &operand,
 }
 
 static void decodeConvert(Decoder &decoder) {
-  if (decoder.has("pack"))
-    return decoder.notModelled();
+  if (decoder.take("pack"))
+    return decodePackingConversion(decoder);
   Conversion how;
   Mode &mode = decoder.next.mode;
   std::optional<unsigned> rounding =

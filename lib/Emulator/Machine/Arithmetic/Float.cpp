@@ -199,11 +199,20 @@ static void decodeExtremum(Decoder &decoder) {
     return emitOperation<3>(decoder, [](auto a, auto b, auto c) {
       return choose(choose(a, b), c);
     });
-  if (decoder.take("NaN"))
-    return emitOperation<2>(decoder, [](auto a, auto b) {
-      return a != a || b != b ? a + b : choose(a, b);
+  static constexpr auto chooseOrNaN = [](auto a, auto b) {
+    return a != a || b != b ? a + b : choose(a, b);
+  };
+  bool keepsNaN = decoder.take("NaN");
+  if (!decoder.take("xorsign") || !decoder.take("abs"))
+    return keepsNaN ? emitOperation<2>(decoder, chooseOrNaN)
+                    : emitOperation<2>(decoder, choose);
+  auto emitForMagnitudes = [&]<typename Choose>(Choose) {
+    emitOperation<2>(decoder, [](auto a, auto b) {
+      auto magnitude = Choose()(std::fabs(a), std::fabs(b));
+      return std::signbit(a) != std::signbit(b) ? -magnitude : magnitude;
     });
-  emitOperation<2>(decoder, choose);
+  };
+  keepsNaN ? emitForMagnitudes(chooseOrNaN) : emitForMagnitudes(choose);
 }
 
 void emulator::decodeFloat(Decoder &decoder) {

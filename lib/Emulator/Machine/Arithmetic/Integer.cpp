@@ -33,7 +33,59 @@ static Type takeIntegerType(Decoder &decoder) {
       {Type::S32, Type::U32, Type::S64, Type::U64, Type::S16, Type::U16});
 }
 
+namespace {
+/// `a * b + c`, or its high half, with a carry in and out. An addition or a
+/// subtraction multiplies by one. The hardware subtracts by adding `~c + 1`, so
+/// a borrow is the lack of a carry; nvcc's 128-bit division relies on that.
+struct Carrying {
+  bool subtracts, isHigh;
+};
+} // namespace
+
+template <typename T>
+static void computeWithCarry(Row *registers, const Instruction &instruction) {
+  using Word = std::make_unsigned_t<T>;
+  constexpr unsigned slots = sizeof(T) / 4;
+  const auto &how = instruction.get<Carrying>();
+  detail::Reader<T> a(registers, instruction, 0),
+      b(registers, instruction, slots), c(registers, instruction, 2 * slots);
+  for (unsigned lane = 0; lane < warpSize; ++lane) {
+    UInt128 sum = how.isHigh ? Word(multiplyHigh(a[lane], b[lane]))
+                             : Word(a[lane]) * Word(b[lane]);
+    sum += how.subtracts ? ~Word(c[lane]) : Word(c[lane]);
+    sum += registers[instruction.uses.back()][lane] & 1;
+    // The carry's slot follows those of the result.
+    for (auto [index, slot] : llvm::enumerate(instruction.defs))
+      registers[slot][lane] = sum >> 32 * index;
+  }
+}
+
+static void decodeCarrying(Decoder &decoder) {
+  llvm::StringRef name = decoder.getMnemonic();
+  bool takesCarry = name.consume_back("c"), givesCarry = decoder.take("cc");
+  Carrying how{name == "sub", decoder.takeOneOf({"lo", "hi"}) == 1u};
+  Type type = decoder.takeType({Type::U32, Type::S32, Type::U64, Type::S64});
+  decoder.signature(type, {type});
+  if (name != "mad")
+    decoder.use({.kind = Operand::Integer, .value = 1}, type);
+  decoder.use(2, type);
+  if (name == "mad")
+    decoder.use(3, type);
+  Slot carry = decoder.linker.getCarrySlot();
+  takesCarry ? decoder.useSlot(carry) : decoder.useConstant(how.subtracts);
+  if (givesCarry)
+    decoder.defSlot(carry);
+  decoder.next.details = decoder.keep(how);
+  decoder.emit(forInteger(type, []<typename T>(T) -> Compute {
+    if constexpr (sizeof(T) >= 4)
+      return computeWithCarry<T>;
+    return nullptr;
+  }));
+}
+
 static void decodeAdd(Decoder &decoder) {
+  if (decoder.has("cc"))
+    return decodeCarrying(decoder);
   bool subtracts = decoder.getMnemonic() == "sub";
   Type type = takeIntegerType(decoder);
   bool saturates = type == Type::S32 && decoder.take("sat");
@@ -54,6 +106,8 @@ static void decodeAdd(Decoder &decoder) {
 
 /// `mul` is `mad` with nothing to add.
 static void decodeMultiply(Decoder &decoder) {
+  if (decoder.has("cc"))
+    return decodeCarrying(decoder);
   enum Part { Low, High, Both };
   std::optional<unsigned> part = decoder.takeOneOf({"lo", "hi", "wide"});
   Type type = takeIntegerType(decoder), result = type;
@@ -67,6 +121,11 @@ static void decodeMultiply(Decoder &decoder) {
                                              : Operand{Operand::Integer},
               result);
   Flow flow = getBits(type) == 32 ? Flow::Product : Flow::Mix;
+  if (part == High && type == Type::S32 && decoder.take("sat"))
+    return decoder.emit(lanewise([](int32_t a, int32_t b, int32_t c) {
+                          return clampToInt32(int64_t(multiplyHigh(a, b)) + c);
+                        }),
+                        flow);
   if (part == Low)
     return decoder.emit(forWord(type,
                                 []<typename T>(T) {
@@ -82,6 +141,39 @@ static void decodeMultiply(Decoder &decoder) {
         [](T a, T b, T c) { return T(uint64_t(multiplyHigh(a, b)) + c); });
   };
   decoder.emit(forInteger(type, make), flow);
+}
+
+static void decodeMultiply24(Decoder &decoder) {
+  enum : uint32_t { High = 1, Signed = 2 };
+  std::optional<unsigned> part = decoder.takeOneOf({"lo", "hi"});
+  if (!part)
+    return decoder.malformed("'" + decoder.statement.name +
+                             "' needs .lo or .hi");
+  Type type = decoder.takeType({Type::U32, Type::S32});
+  decoder.next.mode.variant = *part * High | isSigned(type) * Signed;
+  decoder.next.mode.saturate = decoder.take("sat");
+  decoder.signature(type, {type, type});
+  decoder.getMnemonic() == "mad24" ? decoder.use(3, type)
+                                   : decoder.useConstant(0);
+  auto multiply = [](Mode mode, uint32_t a, uint32_t b, int32_t c) {
+    auto extend = [&](uint32_t word) -> int64_t {
+      return mode.variant & Signed ? llvm::SignExtend64<24>(word)
+                                   : word & 0xFFFFFF;
+    };
+    int64_t sum = (extend(a) * extend(b) >> (mode.variant & High ? 16 : 0)) + c;
+    return mode.saturate ? clampToInt32(sum) : int32_t(sum);
+  };
+  decoder.emit(lanewise(multiply), Flow::Product);
+}
+
+static void decodeDistance(Decoder &decoder) {
+  Type type = takeIntegerType(decoder);
+  decoder.signature(type, {type, type, type});
+  decoder.emit(forInteger(type, []<typename T>(T) {
+    return lanewise([](T a, T b, T c) {
+      return T(uint64_t(std::max(a, b)) - std::min(a, b) + c);
+    });
+  }));
 }
 
 /// The ISA leaves division by zero open; the hardware gives all ones.
@@ -134,6 +226,9 @@ static void decodeByType(Decoder &decoder) {
   std::optional<Type> type = decoder.peekType();
   if (type && isFloat(*type))
     decodeFloat(decoder);
+  else if ((decoder.has("s16x2") || decoder.has("u16x2")) &&
+           llvm::is_contained({"add", "min", "max"}, decoder.getMnemonic()))
+    decodeHalfWords(decoder);
   else
     DecodeInteger(decoder);
 }
@@ -142,6 +237,9 @@ void emulator::addIntegerInstructions(InstructionSet &set) {
   set["add"] = set["sub"] = decodeByType<decodeAdd>;
   set["mul"] = set["mad"] = decodeByType<decodeMultiply>;
   set["div"] = decodeByType<decodeDivide>;
+  set["addc"] = set["subc"] = set["madc"] = decodeCarrying;
+  set["mul24"] = set["mad24"] = decodeMultiply24;
+  set["sad"] = decodeDistance;
   set["rem"] = decodeDivide;
   set["min"] = set["max"] = decodeByType<decodeExtremum>;
   set["abs"] = set["neg"] = decodeByType<decodeSign>;
