@@ -18,3 +18,12 @@ endfunction()
 
 add_truchet_fuzzer(BundleFuzzer Bundle/Format.cpp Bundle/Queries.cpp LINK TruchetOptions)
 add_truchet_fuzzer(NpyFuzzer Command/HostTensor.cpp Command/Npy.cpp LINK TruchetRuntime)
+
+get_target_property(sources TruchetEmulator SOURCES)
+list(FILTER sources INCLUDE REGEX "\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "HostMath")
+list(TRANSFORM sources PREPEND Emulator/)
+add_truchet_fuzzer(PtxFuzzer ${sources} LINK TruchetEmulator)
+target_include_directories(PtxFuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/Emulator)
+target_precompile_headers(PtxFuzzer PRIVATE
+  <llvm/Support/FormatVariadic.h> <llvm/Support/JSON.h> <cuda.h> <deque> <map> <mutex> <random>)
