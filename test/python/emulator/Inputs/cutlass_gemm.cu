@@ -1,0 +1,39 @@
+// CUTLASS's warp-specialized Hopper GEMM, in clusters of two that share B by
+// multicast: d[M,N] = a[M,K] @ b[N,K].T in bf16.
+
+#include <cutlass/epilogue/collective/collective_builder.hpp>
+#include <cutlass/gemm/collective/collective_builder.hpp>
+#include <cutlass/gemm/device/gemm_universal_adapter.h>
+#include <cutlass/gemm/kernel/gemm_universal.hpp>
+
+using namespace cutlass;
+using namespace cutlass::gemm;
+using cute::_1, cute::_2, cute::_64, cute::_128, cute::_256;
+using layout::ColumnMajor, layout::RowMajor;
+
+using TileShape = cute::Shape<_128, _256, _64>;
+using ClusterShape = cute::Shape<_2, _1, _1>;
+using Epilogue = epilogue::collective::CollectiveBuilder<
+    arch::Sm90, arch::OpClassTensorOp, TileShape, ClusterShape,
+    epilogue::collective::EpilogueTileAuto, float, float, void, RowMajor, 8,
+    bfloat16_t, RowMajor, 8,
+    epilogue::TmaWarpSpecializedCooperative>::CollectiveOp;
+using Mainloop = collective::CollectiveBuilder<
+    arch::Sm90, arch::OpClassTensorOp, bfloat16_t, RowMajor, 8, bfloat16_t,
+    ColumnMajor, 8, float, TileShape, ClusterShape,
+    collective::StageCountAutoCarveout<sizeof(Epilogue::SharedStorage)>,
+    KernelTmaWarpSpecializedCooperative>::CollectiveOp;
+using Gemm = device::GemmUniversalAdapter<
+    kernel::GemmUniversal<cute::Shape<int, int, int>, Mainloop, Epilogue>>;
+
+/// Returns a cutlass::Status.
+extern "C" int multiply(const bfloat16_t *a, const bfloat16_t *b, bfloat16_t *d,
+                        int m, int n, int k, int sms) {
+  Gemm::Arguments arguments{GemmUniversalMode::kGemm,
+                            {m, n, k},
+                            {a, {k, {}, 0}, b, {k, {}, 0}},
+                            {{}, nullptr, {}, d, {n, {}, 0}},
+                            {0, sms}};
+  Status status = Gemm::can_implement(arguments);
+  return int(status == Status::kSuccess ? Gemm().run(arguments) : status);
+}
