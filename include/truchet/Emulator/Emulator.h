@@ -24,8 +24,8 @@ struct Limits {
   uint64_t deviceBytes = uint64_t(16) << 30;
   /// Host bytes for the registers and local memory of one cluster.
   uint64_t clusterBytes = uint64_t(2) << 30;
-  /// Warp-wide instructions that one cluster may execute. An MMA or a bulk copy
-  /// counts as many.
+  /// Warp-wide instructions that one cluster may execute. One that uses memory
+  /// or the tensor cores counts as many, by the time that it takes.
   uint64_t instructions = uint64_t(1) << 28;
   uint64_t ctas = uint64_t(1) << 24;
 };

@@ -167,6 +167,7 @@ bool emulator::resolve(Warp &warp, const Instruction &instruction,
   bool writes = access.kind < AccessKind::Read;
   const Row &low = warp.registers[instruction.uses[address.use]];
   const Row &high = warp.registers[instruction.uses[address.use + 1]];
+  warp.cluster.work += 4 + llvm::popcount(access.lanes);
   LaneMask left = access.lanes;
   if (Region &shared = warp.cta.shared;
       address.space == Space::Shared && access.size <= shared.size) {

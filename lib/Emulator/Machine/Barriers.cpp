@@ -85,6 +85,7 @@ static void executeArrive(Warp &warp, const Instruction &instruction,
                 "use one count, or a barrier for each group of warps",
                 barrier.firstArrival);
   }
+  cluster.work += 8;
   barrier.arrived |= 1u << warp.index;
   if (form != Arrive) {
     barrier.waiting |= 1u << warp.index;

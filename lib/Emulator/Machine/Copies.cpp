@@ -55,7 +55,7 @@ static void executeCopy(Warp &warp, const Instruction &instruction,
   if (cluster.isStopped())
     return;
   cluster.notify(&Observer::accessed, warp, instruction, write);
-  cluster.work += warpSize;
+
   warp.copies.add(lanes, [&warp, &instruction, &copy, sizes, to = write.places,
                           from = read.places](LaneMask due) {
     for (unsigned lane : LanesOf{due}) {

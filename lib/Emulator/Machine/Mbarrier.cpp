@@ -234,6 +234,7 @@ static void executeSignal(Warp &warp, const Instruction &instruction,
           deliver(warp, site, *barrier, argument * numLanes, nullptr);
           return;
         }
+        warp.cluster.work += 64;
         completeIfDue(*barrier);
         bool isRemote = details.address.space == Space::SharedCluster ||
                         barrier->place.region != &warp.cta.shared;

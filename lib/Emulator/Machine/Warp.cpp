@@ -374,11 +374,12 @@ void Warp::run(unsigned quantum) {
     for (Path &path : llvm::MutableArrayRef(paths).take_front(spared))
       path.resting = true;
   }
-  uint64_t workBefore = cluster.work, idleBefore = cluster.idlePolls;
+  uint64_t idleBefore = cluster.idlePolls;
+  unsigned granted = quantum;
   while (quantum && !cluster.isStopped() && pickPath())
     runPath(quantum);
   slicesHogged = quantum || paths.size() == 1 ? 0 : slicesHogged + 1;
-  if (cluster.work - workBefore >= realWork && cluster.idlePolls == idleBefore)
+  if (granted - quantum >= realWork && cluster.idlePolls == idleBefore)
     cluster.noteEvent();
 }
 

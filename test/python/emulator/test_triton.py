@@ -32,11 +32,13 @@ def matrix(tmp_path):
 
 @pytest.fixture
 def expect(command, tmp_path):
-    def run(words, name, dtype, expected, tolerance, instructions):
+    def run(words, name, dtype, expected, tolerance, instructions, warnings=()):
         ptx = (tmp_path / "kernel.ptx").read_text()
         assert [each for each in instructions if each not in ptx] == []
         for mode in MODES:
-            command(*mode, *words, "--save", f"{name}=result.npy")
+            told = command(*mode, *words, "--save", f"{name}=result.npy").stderr
+            if mode[0] == "check":
+                assert [each for each in warnings if each not in told] == []
             result = np.load(tmp_path / "result.npy").view(DTYPES[dtype]).astype(np.float64)
             np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
 
@@ -87,7 +89,8 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
         tmp_path, kernels.matmul_with_device_maps, (2, 2), arguments, {"specialize": specialize}
     )
     instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
-    expect(words, "c", "bf16", a @ b.T, 2**-8, instructions)
+    warnings = ["store of the same value", "still valid", "no fence since"] * specialize
+    expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,8 @@ def test_matmul_by_cp_async(tmp_path, matrix, expect, dtype, tile, instruction):
     arguments |= {"size_m": m, "size_n": n, "size_k": k}
     grid = (-(-m // tile), -(-n // tile))
     words = kernels.prepare(tmp_path, kernels.matmul_with_pointers, grid, arguments, {"tile": tile})
-    expect(words, "c", "f32", a @ b.T, 1e-4, ["cp.async.cg", instruction])
+    warnings = ["no proxy fence since 'cp.async'"] * (instruction == "wgmma")
+    expect(words, "c", "f32", a @ b.T, 1e-4, ["cp.async.cg", instruction], warnings)
 
 
 @pytest.mark.parametrize(("rows", "warps"), [(64, 4), (128, 8)])
