@@ -61,6 +61,8 @@ def gemm(rng):
     bn = pick([32, 64, 96, 128] if b_by_columns or splits_n else [16, 32, 48, 64, 80, 112, 128])
     result = pick(["f32", "f16"])
     epilogue = pick(["direct", "buffer", "ring"])
+    if splits_n and bn == 96:  # Refused: a warpgroup's 48 columns straddle the swizzle's rows.
+        epilogue = "direct"
     room = 200_000 - (epilogue != "direct") * bm * bn * BYTES[result]
     bk = bk if (bm + bn) * bk * BYTES[dtype] <= room else 32
     stages = min(rng.randint(1, 4), room // ((bm + bn) * bk * BYTES[dtype]))
