@@ -147,7 +147,7 @@ static Error writeAndRename(StringRef path, StringRef contents) {
     return error;
   }
   if (ErrorOr<sys::fs::perms> permissions = sys::fs::getPermissions(path))
-    (void)sys::fs::setPermissions(file->FD, *permissions);
+    std::ignore = sys::fs::setPermissions(file->FD, *permissions);
   return file->keep(path);
 }
 
@@ -199,7 +199,7 @@ static Error runSubcommand(const Subcommand &subcommand,
       table.ParseArgs(words, missingIndex, missingCount, visibility);
   if (options.hasArg(OPT_help)) {
     std::string usage = (name + " [options] " + subcommand.operand).str();
-    table.printHelp(outs(), usage.c_str(), subcommand.summary.data(),
+    table.printHelp(outs(), usage.c_str(), subcommand.summary.str().c_str(),
                     /*ShowHidden=*/false, /*ShowAllAliases=*/false, visibility);
     outs() << subcommand.details;
     return Error::success();

@@ -53,7 +53,7 @@ static std::string findInterpreter(const Invocation &invocation) {
   SmallString<128> beside(reinterpret_cast<const char *>(getauxval(AT_EXECFN)));
   sys::path::remove_filename(beside);
   sys::path::append(beside, "python3");
-  (void)sys::fs::make_absolute(beside);
+  std::ignore = sys::fs::make_absolute(beside);
   bool inEnvironment =
       sys::fs::exists(sys::path::parent_path(beside) + "/../pyvenv.cfg");
   if (sys::fs::can_execute(invocation.buildPython) && !inEnvironment)

@@ -112,7 +112,7 @@ void Cache::store(StringRef key, const bundle::Bundle &bundle) const {
   os << key << serialize(bundle);
   os.close();
   if (os.has_error() || sys::fs::rename(temporary, path))
-    (void)sys::fs::remove(temporary);
+    std::ignore = sys::fs::remove(temporary);
   os.clear_error();
 
   // What killed writers left has the same prefix, so it ages out as well.

@@ -117,7 +117,7 @@ runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
   SmallString<128> folder;
   if (std::error_code code = sys::fs::createUniqueDirectory("truchet", folder))
     return cannotRun("no temporary folder: " + code.message());
-  scope_exit remove([&] { (void)sys::fs::remove_directories(folder); });
+  scope_exit remove([&] { std::ignore = sys::fs::remove_directories(folder); });
   std::string inputPath = (folder + "/input").str(),
               outputPath = (folder + "/output").str(),
               logPath = (folder + "/log").str();
@@ -170,7 +170,7 @@ std::string Toolkit::identifyPtxas() const {
     return "";
   // The file may be a wrapper script, whose own size and date say too little.
   sys::fs::file_status status;
-  (void)sys::fs::status(*ptxas, status);
+  std::ignore = sys::fs::status(*ptxas, status);
   Expected<ToolRun> run = runTool(*ptxas, {"--version"}, "");
   return formatv("{0} {1} {2} {3}", status.getSize(),
                  status.getLastModificationTime().time_since_epoch().count(),

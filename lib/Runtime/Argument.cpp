@@ -78,6 +78,13 @@ unsigned Argument::getAlignment() const {
   return 1u << countr_zero(combined);
 }
 
+bool Argument::suitsTma() const {
+  for (auto [extent, stride] : zip(shape, strides))
+    if (stride < 0 && extent > 1)
+      return false;
+  return getUnitStrideMode() && getAlignment() == maxAlignment;
+}
+
 Error runtime::check(const Argument &argument,
                      const bundle::Parameter &parameter) {
   using Kind = Failure::Kind;

@@ -328,20 +328,24 @@ void Launcher::call(const nb::tuple &objects) {
   target.launch(found->second, arguments);
 }
 
-/// Lets the collector free a kernel, which its launchers' callbacks refer to.
+/// These let the collector free a kernel, which its launchers' callbacks refer
+/// to.
+static int traverseLauncher(PyObject *self, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self))
+    Py_VISIT(nb::inst_ptr<Launcher>(self)->compile.ptr());
+  return 0;
+}
+
+static int clearLauncher(PyObject *self) {
+  if (nb::inst_ready(self))
+    nb::inst_ptr<Launcher>(self)->compile = nb::none();
+  return 0;
+}
+
 static PyType_Slot launcherSlots[] = {
-    {Py_tp_traverse,
-     reinterpret_cast<void *>(+[](PyObject *self, visitproc visit, void *arg) {
-       Py_VISIT(Py_TYPE(self));
-       if (nb::inst_ready(self))
-         Py_VISIT(nb::inst_ptr<Launcher>(self)->compile.ptr());
-       return 0;
-     })},
-    {Py_tp_clear, reinterpret_cast<void *>(+[](PyObject *self) {
-       if (nb::inst_ready(self))
-         nb::inst_ptr<Launcher>(self)->compile = nb::none();
-       return 0;
-     })},
+    {Py_tp_traverse, reinterpret_cast<void *>(traverseLauncher)},
+    {Py_tp_clear, reinterpret_cast<void *>(clearLauncher)},
     {0, nullptr}};
 
 /// A key that tells apart values which are equal but compile differently: 1,
@@ -407,7 +411,8 @@ static nb::tuple describe(nb::handle object, const std::string &name) {
   };
   return nb::make_tuple(toText(getName(tensor.type)), toTuple(tensor.shape),
                         toTuple(tensor.strides), tensor.getUnitStrideMode(),
-                        tensor.getAlignment(), arguments.getDevice());
+                        tensor.getAlignment(), arguments.getDevice(),
+                        tensor.suitsTma());
 }
 
 static nb::str report(LoadedDevice &self, const Bundle &bundle,
@@ -428,8 +433,9 @@ static CUresult callWithWords(CUresult (*function)(Parameters...),
                            std::to_string(sizeof...(Parameters)) +
                            " arguments");
   // A cast in C's manner suits integers, enumerations and pointers alike.
-  const uint64_t *next = words.begin();
-  return std::apply(function, std::tuple{(Parameters)*next++...});
+  return [&]<size_t... Indices>(std::index_sequence<Indices...>) {
+    return function((Parameters)words[Indices]...);
+  }(std::index_sequence_for<Parameters...>());
 }
 
 static void callDriver(LoadedDevice &self, const std::string &name,

@@ -42,12 +42,8 @@ class TensorInfo(NamedTuple):
     """In bytes, at most 16: of the address and of the other modes' strides."""
     ordinal: int
     """That of its GPU, or -1 on the host."""
-
-    @property
-    def suits_tma(self) -> bool:
-        """Whether a tensor map can describe it."""
-        forward = all(s >= 0 or n <= 1 for n, s in zip(self.shape, self.strides, strict=True))
-        return self.unit_stride is not None and self.alignment == 16 and forward
+    suits_tma: bool
+    """Whether a tensor map can describe it."""
 
     @property
     def device(self) -> runtime.Device:
@@ -57,7 +53,7 @@ class TensorInfo(NamedTuple):
 
 def describe(tensor: object, name: str = "tensor") -> TensorInfo:
     """Reads a tensor's properties. Errors call it the argument `name`."""
-    return TensorInfo(*runtime.describe(tensor, name))
+    return TensorInfo._make(runtime.describe(tensor, name))
 
 
 def get_dtype_name(dtype: object, name: str = "dtype") -> str:

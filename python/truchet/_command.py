@@ -5,6 +5,7 @@ Its words are the descriptor to reply on, then `list ARCH`, or
 """
 
 import ast
+import importlib
 import os
 import sys
 import types
@@ -21,23 +22,24 @@ class _UsageError(Exception):
     pass
 
 
-def _get_shipped(name: str) -> Kernel:
-    from truchet import kernels
+def _get_shipped_names() -> list[str]:
+    return list(vars(importlib.import_module("truchet.kernels"))["__all__"])
 
-    if name not in kernels.__all__:
-        advice = suggest(name, kernels.__all__)
+
+def _get_shipped(name: str) -> Kernel:
+    names = _get_shipped_names()
+    if name not in names:
+        advice = suggest(name, names)
         raise _UsageError(f"'{name}' is neither a file nor a shipped kernel; {advice}")
-    kernel: Kernel = getattr(kernels, name)
+    kernel: Kernel = getattr(sys.modules["truchet.kernels"], name)
     return kernel
 
 
 def _list(arch: str) -> list[bytes]:
-    from truchet import kernels
-
+    kernels = {name: _get_shipped(name) for name in _get_shipped_names()}
+    width = max(map(len, kernels))
     lines = []
-    width = max(map(len, kernels.__all__), default=0)
-    for name in kernels.__all__:
-        kernel = _get_shipped(name)
+    for name, kernel in kernels.items():
         if not arch or kernel._find_target(arch):
             summary = (kernel.function.__doc__ or "").strip().partition("\n")[0]
             targets = ",".join(kernel.targets) or "any"

@@ -62,6 +62,10 @@ class Kernel:
                 advice = suggest(name, self._arguments)
                 raise self._refuse(f"{option}= names no run-time parameter '{name}'; {advice}")
         self._arity = len(self._arguments)
+        defaults = tuple(parameter.default for parameter in self._arguments.values())
+        required = sum(default is _Parameter.empty for default in defaults)
+        # What completes a call that gives so many arguments by position.
+        self._tails = {count: defaults[count:] for count in range(required, self._arity + 1)}
         self._launchers: dict[Hashable, runtime.Launcher] = {}
         functools.update_wrapper(self, function, updated=())
 
@@ -70,10 +74,11 @@ class Kernel:
             launcher = self._launchers.get(runtime.freeze(keywords) if keywords else ())
         except TypeError:
             launcher = None
-        if launcher is None or len(arguments) != self._arity:
-            arguments, constants = self._bind(arguments, keywords)
-            launcher = self._get_launcher(constants)
-        launcher.launch(arguments)
+        tail = self._tails.get(len(arguments))
+        if launcher is not None and tail is not None:
+            return launcher.launch(arguments + tail)
+        arguments, constants = self._bind(arguments, keywords)
+        return self._get_launcher(constants).launch(arguments)
 
     def compile(self, /, *arguments: object, **keywords: object) -> CompiledKernel:
         """Compiles for the device that this call would run on, and launches nothing.

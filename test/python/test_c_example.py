@@ -5,7 +5,7 @@ import subprocess
 
 def test_the_example_runs_a_bundle_without_python_or_mlir(command, root, tmp_path):
     prefix = command("--prefix").stdout.strip()
-    configure = ["-S", root / "examples/c", "-B", tmp_path, "-GNinja", f"-DTruchet_ROOT={prefix}"]
+    configure = ["-S", root / "examples/c", "-B", tmp_path, f"-DTruchet_ROOT={prefix}"]
     subprocess.run(["cmake", *configure, "-DCMAKE_C_FLAGS=-Wall -Werror"], check=True)
     subprocess.run(["cmake", "--build", tmp_path], check=True)
     output = subprocess.check_output(["./gemm", "gemm.bundle"], cwd=tmp_path, text=True)

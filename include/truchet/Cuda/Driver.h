@@ -55,6 +55,7 @@ namespace truchet::cuda {
 /// The runtime reaches a device only through this table, so the code that
 /// launches on the emulator is the code that launches on a GPU.
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TRUCHET_DECLARE_CALL(name) decltype(&::name) name = nullptr;
   TRUCHET_CUDA_CALLS(TRUCHET_DECLARE_CALL)
 #undef TRUCHET_DECLARE_CALL

@@ -42,6 +42,8 @@ struct Argument {
   std::optional<unsigned> getUnitStrideMode() const;
   /// Of the address and of the strides in use, other than the unit one.
   unsigned getAlignment() const;
+  /// Whether a tensor map can describe it.
+  bool suitsTma() const;
 };
 
 /// Checks an argument against what the code was compiled for.
