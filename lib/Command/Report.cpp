@@ -150,6 +150,14 @@ static void printCounts(raw_ostream &os, const LaunchCounts &launch) {
                               launch.entry, launch.ctas);
   shared.print(os, "Shared memory: " + scope);
   global.print(os, "Global memory: " + scope);
+  if (launch.tensorColumns) {
+    Table tensor;
+    tensor.addRow({"role", "bytes loaded and stored"});
+    for (const RoleCounts &role : launch.roles)
+      tensor.addRow({role.name, utostr(role.tensorMemoryBytes)});
+    tensor.print(os, "Tensor memory, " + utostr(launch.tensorColumns) +
+                         " columns a CTA: " + scope);
+  }
 
   auto addLoad = [&](StringRef name, auto getCell) {
     std::vector<std::string> row = {name.str()};
@@ -262,10 +270,12 @@ static json::Value encode(const LaunchCounts &launch) {
                      {"tensor_flops", role.tensorFlops},
                      {"special_function_ops", role.specialFunctionOps},
                      {"shared_wavefronts", role.sharedWavefronts},
+                     {"tensor_memory_bytes", role.tensorMemoryBytes},
                      {"estimated_cycles", std::move(cycles)}});
   }
   return json::Object{{"entry", text(launch.entry)},
                       {"ctas", launch.ctas},
+                      {"tensor_memory_columns", launch.tensorColumns},
                       {"lines", std::move(lines)},
                       {"roles", std::move(roles)},
                       {"estimated_bound", findBound(launch).key}};

@@ -12,6 +12,7 @@ add_truchet_library(TruchetEmulator
   Check/Phases.cpp
   Check/RaceReport.cpp
   Check/Synchronization.cpp
+  Check/TensorAccesses.cpp
   Driver/Device.cpp
   Driver/Driver.cpp
   Machine/Addressing.cpp
@@ -38,13 +39,18 @@ add_truchet_library(TruchetEmulator
   Machine/HostMath.cpp
   Machine/Instructions.cpp
   Machine/Launch.cpp
+  Machine/LaunchControl.cpp
   Machine/LoadStore.cpp
   Machine/Matrices.cpp
   Machine/Mbarrier.cpp
   Machine/Memory.cpp
   Machine/Report.cpp
+  Machine/SharedMatrix.cpp
   Machine/SystemCalls.cpp
+  Machine/TensorCore.cpp
   Machine/TensorMap.cpp
+  Machine/TensorMemory.cpp
+  Machine/TensorTransfers.cpp
   Machine/Warp.cpp
   Machine/Wgmma.cpp
   Machine/Wmma.cpp

@@ -116,6 +116,8 @@ struct RoleCounts {
   uint64_t tensorFlops = 0;
   uint64_t specialFunctionOps = 0;
   uint64_t sharedWavefronts = 0;
+  /// Moved between registers and tensor memory.
+  uint64_t tensorMemoryBytes = 0;
   double issueCycles = 0;
   double tensorCycles = 0;
   double specialFunctionCycles = 0;
@@ -126,6 +128,8 @@ struct RoleCounts {
 struct LaunchCounts {
   std::string entry;
   uint64_t ctas = 0;
+  /// The most columns of tensor memory that one CTA held.
+  unsigned tensorColumns = 0;
   std::vector<LineCounts> lines;
   std::vector<RoleCounts> roles;
 };

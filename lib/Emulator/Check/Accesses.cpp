@@ -146,7 +146,8 @@ void Checker::Judge::judge(const Record &earlier, const Record &later,
   if (std::optional<Conflict> found =
           findUnordered(earlier, later, views, offset)) {
     if (getKind(earlier.epoch.agent) != AgentKind::CopyGroups ||
-        getKind(later.epoch.agent) != AgentKind::Mmas ||
+        !llvm::is_contained({AgentKind::Mmas, AgentKind::TensorCore},
+                            getKind(later.epoch.agent)) ||
         findUnordered(earlier, later, view::Memory, offset))
       return noteConflict(*found);
     return warn(*found,
@@ -295,13 +296,12 @@ void Checker::accessedBulk(Warp &warp, const Instruction &instruction,
   judge.addSpans(*access.region, access.spans, record);
 }
 
-void Checker::useBarrier(const Site &site, Mbarrier &barrier, bool isAsync) {
+void Checker::useBarrier(const Site &site, Mbarrier &barrier,
+                         Completion completion) {
   Judge judge(*this, site);
-  Record record = judge.makeRecord(
-      AccessKind::BarrierUse,
-      isAsync ? Completion{Completion::Phase, 0, &barrier} : Completion(), {});
-  record.isAsyncProxy =
-      site.instruction->statement->name.starts_with("cp.") && isAsync;
+  Record record = judge.makeRecord(AccessKind::BarrierUse, completion, {});
+  record.isAsyncProxy = site.instruction->statement->name.starts_with("cp.") &&
+                        completion.barrier;
   Cta &owner = *barrier.place.region->cta;
   if (&owner != &site.warp->cta)
     visit(site, record.epoch, owner);

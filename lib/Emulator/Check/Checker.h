@@ -24,8 +24,8 @@ struct GlobalState {
   llvm::DenseMap<uint64_t, std::pair<ClockRef, Agent>> released;
 };
 
-/// Synchronization.cpp builds the order, Accesses.cpp judges memory by it, and
-/// Phases.cpp mbarriers.
+/// Synchronization.cpp builds the order, Accesses.cpp judges memory by it,
+/// TensorAccesses.cpp tensor memory, and Phases.cpp mbarriers.
 class Checker : public Observer {
 public:
   Checker(Cluster &cluster, std::shared_ptr<GlobalState> global);
@@ -37,6 +37,9 @@ public:
   void awaitedCopies(Warp &, LaneMask, Completion) override;
   void issuedMma(Warp &, const Instruction &, const MmaIssue &) override;
   void awaitedMmas(Warp &, uint32_t serial) override;
+  void accessedTensor(Warp &, const Instruction &,
+                      const TensorAccess &) override;
+  void awaitedTensor(Warp &, Completion) override;
   void arrived(Warp &, const Instruction &, NamedBarrier &,
                bool hasCount) override;
   void completed(Cta &, NamedBarrier &) override;
@@ -69,6 +72,8 @@ private:
   struct CtaState {
     explicit CtaState(uint64_t size) : history(size) {}
     History history;
+    /// Has a byte for each column of each band of lanes.
+    History tensorHistory{tensorLanes / TensorBlock::bandLanes * tensorColumns};
     std::array<NamedState, 16> named;
     /// Other CTAs' accesses and asynchronous ones, which must precede the exit.
     std::vector<Obligation> visitors;
@@ -79,6 +84,13 @@ private:
     std::deque<ClockRef> issues;
     uint32_t first = 1;
     std::array<uint32_t, 4> awaited = {};
+  };
+  struct TensorState {
+    /// Serial numbers: of the loads and stores waited for, and of the latest
+    /// MMA or copy.
+    uint32_t loads = 0, stores = 0, issued = 0;
+    /// What the warp knew at its latest `tcgen05.fence::after_thread_sync`.
+    Clock fenced;
   };
   struct PhaseState {
     uint32_t firstPhase = 0;
@@ -118,7 +130,8 @@ private:
   void visit(const Site &site, const Epoch &epoch, Cta &owner);
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
-  void useBarrier(const Site &site, Mbarrier &barrier, bool isAsync);
+  void useBarrier(const Site &site, Mbarrier &barrier, Completion completion);
+  void fencedTensor(Warp &warp, LaneMask lanes, Fence fence);
   void reportPhase(const Site &site, const Mbarrier &barrier,
                    const llvm::Twine &message, const llvm::Twine &cure,
                    const Site &other, const llvm::Twine &note);
@@ -126,6 +139,7 @@ private:
   Cluster &cluster;
   std::shared_ptr<GlobalState> global;
   std::vector<Knowledge> warps;
+  std::vector<TensorState> tensorStates;
   std::deque<CtaState> ctas;
   std::map<unsigned, WarpgroupState> warpgroups;
   std::map<uint32_t, PhaseState> phases;

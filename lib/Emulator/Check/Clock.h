@@ -36,16 +36,20 @@ enum class AgentKind : uint8_t {
   Mbarrier,
   /// By CTA and number; its time is the number of completions.
   NamedBarrier,
+  /// By the warp's index in the cluster. The last is for MMAs and copies.
+  TensorLoads,
+  TensorStores,
+  TensorCore,
 };
 
 /// Sorts by cluster, then kind, then number.
 using Agent = uint64_t;
 
 inline Agent makeAgent(uint64_t cluster, AgentKind kind, uint32_t number) {
-  return cluster << 32 | uint32_t(kind) << 29 | number;
+  return cluster << 32 | uint32_t(kind) << 28 | number;
 }
 inline uint32_t getCluster(Agent agent) { return agent >> 32; }
-inline AgentKind getKind(Agent agent) { return AgentKind(agent >> 29 & 7); }
+inline AgentKind getKind(Agent agent) { return AgentKind(agent >> 28 & 15); }
 
 using Views = uint16_t;
 namespace view {
@@ -66,7 +70,15 @@ enum : Views {
   MapAcquired = 128,
   /// A `fence.sc` of the GPU's scope has followed its accesses.
   Sequenced = 256,
-  All = 511,
+  /// Its accesses to tensor memory are over, as told by synchronization whose
+  /// scope holds both threads; and `tcgen05.fence` or a commit followed them.
+  TensorInScope = 512,
+  TensorFenced = 1024,
+  /// `tcgen05.fence` has followed its MMAs and copies, which may still run.
+  TensorIssued = 2048,
+  /// What relaxed synchronization of a wide enough scope tells.
+  Relaxed = Order | TensorInScope | TensorFenced | TensorIssued,
+  All = 4095,
 };
 } // namespace view
 

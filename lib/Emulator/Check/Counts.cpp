@@ -6,6 +6,7 @@
 
 #include "Check/Check.h"
 #include "Machine/Report.h"
+#include "Machine/TensorMemory.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
@@ -39,6 +40,19 @@ public:
   }
   void accessed(Warp &, const Instruction &, const Access &) override;
   void accessedBulk(Warp &, const Instruction &, const BulkAccess &) override;
+  void allocatedTensor(Cta &cta) override {
+    unsigned held = 0;
+    for (const TensorMemory::Allocation &each : cta.tensorMemory->allocations)
+      held += each.count;
+    tensorColumns = std::max(tensorColumns, held);
+  }
+  void accessedTensor(Warp &warp, const Instruction &,
+                      const TensorAccess &access) override {
+    if (access.kind == TensorAccess::Load || access.kind == TensorAccess::Store)
+      getRole(warp).tensorMemoryBytes +=
+          uint64_t(4) * llvm::popcount(access.block.bands) *
+          TensorBlock::bandLanes * access.block.numColumns;
+  }
   void finished() override;
 
 private:
@@ -57,6 +71,7 @@ private:
   LaunchCounts &totals;
   llvm::ArrayRef<unsigned> roleOfWarp;
   std::vector<RoleCounts> roles;
+  unsigned tensorColumns = 0;
   llvm::DenseMap<const Instruction *, LineCounts> instructions;
 };
 } // namespace
@@ -160,11 +175,13 @@ void Counter::accessedBulk(Warp &warp, const Instruction &instruction,
 
 void Counter::finished() {
   totals.ctas += cluster.ctas.size();
+  totals.tensorColumns = std::max(totals.tensorColumns, tensorColumns);
   for (auto [total, role] : llvm::zip(totals.roles, roles)) {
     total.warpInstructions += role.warpInstructions;
     total.tensorFlops += role.tensorFlops;
     total.specialFunctionOps += role.specialFunctionOps;
     total.sharedWavefronts += role.sharedWavefronts;
+    total.tensorMemoryBytes += role.tensorMemoryBytes;
     total.tensorCycles += role.tensorCycles;
     total.issueCycles = total.warpInstructions / issuesPerCycle;
     total.specialFunctionCycles =

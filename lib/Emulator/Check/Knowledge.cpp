@@ -79,7 +79,7 @@ void Knowledge::meet(LaneMask lanes, LaneMask live, bool ordersMemory) {
     return;
   }
   auto joint = std::make_shared<Clock>();
-  release(lanes, *joint, ordersMemory ? view::All : view::Order);
+  release(lanes, *joint, ordersMemory ? view::All : view::Relaxed);
   if (ordersMemory)
     adopt(lanes, std::move(joint));
   else
@@ -108,6 +108,8 @@ void Knowledge::fence(LaneMask lanes, Fence fence, Ordering ordering) {
   case Fence::Sequential:
     return promote(lanes, view::Memory, view::Sequenced);
   case Fence::Mma:
+  case Fence::TensorBefore:
+  case Fence::TensorAfter:
     return;
   case Fence::Thread:
     break;

@@ -51,7 +51,12 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
   Site site{&warp, &instruction, lanes};
   Knowledge &knowledge = getKnowledge(warp);
   PhaseState &state = getPhases(barrier);
-  useBarrier(site, barrier, signal.kind == Signal::Deliver);
+  Completion completion;
+  if (signal.kind == Signal::Deliver)
+    completion = {Completion::Phase, 0, &barrier};
+  else if (signal.kind == Signal::Commit)
+    completion = {Completion::TensorCore, signal.serial};
+  useBarrier(site, barrier, completion);
   Epoch previous = getEpoch(barrier, barrier.phase);
   if (barrier.phase && !cluster.hasError() &&
       !knowledge.getKnownToAny(lanes, previous, view::Order))
@@ -79,12 +84,19 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
     return knowledge.release(lanes, near, view::Order);
   }
 
+  if (signal.kind == Signal::Commit) {
+    Epoch work = getEpoch(warp, lanes, completion);
+    near.add({work.agent, work.time, lanes,
+              view::Relaxed | view::Memory | view::AsyncDone});
+    return knowledge.release(lanes, near);
+  }
   bool isOwn = barrier.place.region->cta == &warp.cta;
   if (isOwn && signal.ordering.releases())
     return knowledge.release(lanes, near);
-  knowledge.release(lanes, near,
-                    signal.isRemote ? view::Order | view::AsyncDone
-                                    : view::Order);
+  Views views = view::Relaxed | (signal.isRemote ? view::AsyncDone : 0);
+  if (!isOwn && signal.ordering.scope < Scope::Cluster)
+    views &= ~view::TensorInScope;
+  knowledge.release(lanes, near, views);
   if (isOwn)
     knowledge.releaseFenced(lanes, Scope::Cta, near);
   else if (signal.ordering.scope >= Scope::Cluster &&
@@ -148,7 +160,7 @@ void Checker::passed(Warp &warp, const Instruction &instruction, LaneMask lanes,
   Site site{&warp, &instruction, lanes};
   Knowledge &knowledge = getKnowledge(warp);
   PhaseState &state = getPhases(barrier);
-  useBarrier(site, barrier, false);
+  useBarrier(site, barrier, {});
   Epoch previous = getEpoch(barrier, barrier.phase - 1);
   if (byParity && barrier.phase > 1 && !cluster.hasError() &&
       !knowledge.getKnownToAny(lanes, previous, view::Order))
@@ -170,7 +182,7 @@ void Checker::passed(Warp &warp, const Instruction &instruction, LaneMask lanes,
     knowledge.acquire(lanes, reachesFar ? state.farDone : nullptr);
     return;
   }
-  knowledge.acquire(lanes, state.nearDone, view::Order);
+  knowledge.acquire(lanes, state.nearDone, view::Relaxed);
   knowledge.acquireLater(lanes, Scope::Cta, state.nearDone);
   knowledge.acquireLater(lanes, Scope::Cluster,
                          reachesFar ? state.farDone : nullptr);

@@ -88,6 +88,9 @@ StringRef Checker::Judge::getRaceCure() const {
   case AgentKind::Mmas:
     return "commit the wgmma and wait for its group before releasing the "
            "buffer; a wait covers only its own warpgroup";
+  case AgentKind::TensorCore:
+    return "have the thread that issues it run 'tcgen05.commit', and wait for "
+           "that phase of the mbarrier before reusing the buffer";
   case AgentKind::Mbarrier:
     return "wait on the copy's mbarrier first, with the parity of the copy's "
            "phase";

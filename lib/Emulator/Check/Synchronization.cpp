@@ -31,7 +31,8 @@ void emulator::checkOrdering(Launch &launch) {
 }
 
 Checker::Checker(Cluster &cluster, std::shared_ptr<GlobalState> global)
-    : cluster(cluster), global(std::move(global)) {
+    : cluster(cluster), global(std::move(global)),
+      tensorStates(cluster.warps.size()) {
   for (const Warp &warp : cluster.warps)
     warps.emplace_back(getAgent(AgentKind::Warp, warp.clusterIndex));
   for (const Cta &cta : cluster.ctas)
@@ -54,6 +55,12 @@ Epoch Checker::getEpoch(const Warp &warp, LaneMask lanes,
     return inGroup(AgentKind::BulkGroups, warp.clusterIndex);
   case Completion::MmaGroup:
     return inGroup(AgentKind::Mmas, warp.clusterIndex - warp.index % 4);
+  case Completion::TensorLoads:
+    return inGroup(AgentKind::TensorLoads, warp.clusterIndex);
+  case Completion::TensorStores:
+    return inGroup(AgentKind::TensorStores, warp.clusterIndex);
+  case Completion::TensorCore:
+    return inGroup(AgentKind::TensorCore, warp.clusterIndex);
   case Completion::Phase:
     return getEpoch(*completion.barrier, completion.barrier->phase + 1, lanes);
   }
@@ -76,6 +83,8 @@ void Checker::addObligation(std::vector<Obligation> &list, Obligation added) {
 
 void Checker::fenced(Warp &warp, LaneMask lanes, Fence fence,
                      Ordering ordering) {
+  if (fence == Fence::TensorBefore || fence == Fence::TensorAfter)
+    return fencedTensor(warp, lanes, fence);
   hasSequentialFence |= fence == Fence::Sequential;
   getKnowledge(warp).fence(lanes, fence, ordering);
 }
@@ -181,7 +190,7 @@ void Checker::arrivedAtCluster(Warp &warp, Ordering ordering) {
   knowledge.release(warp.live, clock,
                     ordering.releases()
                         ? Views(view::All)
-                        : Views(view::Order | view::InitFenced));
+                        : Views(view::Relaxed | view::InitFenced));
   if (!ordering.releases())
     knowledge.releaseFenced(warp.live, Scope::Cluster, clock);
 }
@@ -339,6 +348,8 @@ void Checker::exitedCta(Cta &cta, const Instruction &) {
                   getKind(epoch.agent) == AgentKind::BulkReads
                       ? "commit the copy, and run "
                         "'cp.async.bulk.wait_group.read' before the exit"
+                  : getKind(epoch.agent) == AgentKind::TensorCore
+                      ? "commit it, and wait for the mbarrier before the exit"
                       : "wait for the copy's mbarrier before the exit");
     addNote(finding, cta.exit, "the CTA's last thread exits here");
     return cluster.report(std::move(finding));

@@ -15,6 +15,8 @@ llvm::ArrayRef<Architecture> Architecture::getAll() {
       {90, 132, 227 << 10, 228 << 10, 2048, 32, 4096},
       {100, 148, 227 << 10, 228 << 10, 2048, 32, 8192},
       {103, 148, 227 << 10, 228 << 10, 2048, 32, 8192},
+      // Only its shared memory is known to differ from the rest of its family.
+      {107, 148, 227 << 10, 328 << 10, 2048, 32, 8192},
       {120, 170, 99 << 10, 100 << 10, 1536, 24, 1024},
   };
   return chips;

@@ -33,6 +33,7 @@ constexpr unsigned registersPerSm = 65536;
 constexpr unsigned maxThreadsPerCta = 1024;
 /// The start of each CTA's shared memory belongs to the system.
 constexpr unsigned reservedSharedBytes = 1024;
+constexpr unsigned tensorLanes = 128, tensorColumns = 512;
 
 } // namespace truchet::emulator
 

@@ -33,6 +33,8 @@ struct Details {
   /// The index among the uses of the coordinates, or else of the size.
   unsigned shapeUse = 0;
   bool isStore = false, isMulticast = false;
+  /// The mbarrier may be in the peer of the CTA that gets the data.
+  bool signalsPair = false;
   Reduction reduction = {Reduction::Exchange, Type::B8};
 };
 
@@ -301,25 +303,30 @@ static void issueLoad(Warp &warp, const Details &details,
       resolveShared(warp, *site.instruction, lane, details.barrier, 8, 8, true);
   if (!signal.region)
     return;
+  // Of each pair, the CTA with the parity of the mbarrier's gets the signal.
+  auto getSignalled = [&](Place box) {
+    unsigned rank = box.region->cta->rank;
+    if (details.signalsPair)
+      rank = (rank & ~1u) | signal.region->cta->rank % 2;
+    return &ctas[std::min<size_t>(rank, ctas.size() - 1)].shared;
+  };
   if (details.isMulticast) {
     uint16_t mask = warp.registers[site.instruction->uses.back()][lane];
-    if (!mask || mask >> ctas.size())
-      return (void)fail(site, FindingKind::OutOfBounds,
-                        formatv("the multicast mask {0:x} is empty or out of "
-                                "bounds of a cluster of {1}",
-                                mask, plural(ctas.size(), "CTA")));
+    if (!checkMulticast(site, mask))
+      return;
     uint64_t offset = copy->boxes.pop_back_val().offset;
     for (unsigned rank : LanesOf{mask})
       copy->boxes.push_back({&ctas[rank].shared, offset});
-  } else if (signal.region != copy->boxes.front().region) {
+  } else if (signal.region != getSignalled(copy->boxes.front())) {
     return (void)fail(
         site, FindingKind::InvalidOperand,
-        "the copy's mbarrier is not in the CTA that it writes to");
+        "the copy's mbarrier is not in the CTA that it writes to",
+        "use that CTA's mbarrier, or its peer's with .cta_group::2");
   }
 
   Completion source;
   for (Place box : copy->boxes) {
-    Mbarrier *barrier = findMbarrier(site, {box.region, signal.offset});
+    Mbarrier *barrier = findMbarrier(site, {getSignalled(box), signal.offset});
     if (!barrier || !deliver(warp, site, *barrier, copy->boxBytes,
                              [copy] { copy->perform(); }))
       return;
@@ -368,7 +375,11 @@ void emulator::decodeBulkCopy(Decoder &decoder) {
   Space to = decoder.takeSpace(), from = decoder.takeSpace();
   details.isStore = to == Space::Global;
   details.isMulticast = decoder.take("multicast::cluster");
-  decoder.take("cta_group::1");
+  if (std::optional<unsigned> isPair =
+          decoder.takeOneOf({"cta_group::1", "cta_group::2"})) {
+    decoder.requireFamily({10, 11}, "sm_100a or sm_100f");
+    details.signalsPair = *isPair;
+  }
   bool hasPolicy = takeCacheHints(decoder);
   if (decoder.take("reduce")) {
     details.reduction.operation = Reduction::takeOperation(decoder);
@@ -399,7 +410,8 @@ void emulator::decodeBulkCopy(Decoder &decoder) {
          decoder.elements(far.elements[1], details.rank))
       decoder.use(coordinate, Type::S32);
   if (!details.isStore)
-    details.barrier = Address::decode(decoder, next++, to);
+    details.barrier = Address::decode(
+        decoder, next++, details.signalsPair ? Space::SharedCluster : to);
   if (details.isMulticast)
     decoder.use(next++, Type::B16);
   if (hasPolicy)

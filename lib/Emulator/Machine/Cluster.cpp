@@ -7,6 +7,7 @@
 #include "Machine/Cluster.h"
 #include "Machine/Addressing.h"
 #include "Machine/Report.h"
+#include "Machine/TensorMemory.h"
 
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/xxhash.h"
@@ -153,6 +154,11 @@ void Cluster::tryCompleteBarrier() {
   notify(&Observer::completedCluster);
   ++barrierGeneration;
 }
+
+Cta::Cta(Cluster &cluster, unsigned rank, Dim3 id, Dim3 idInCluster)
+    : cluster(cluster), rank(rank), id(id), idInCluster(idInCluster) {}
+
+Cta::~Cta() = default;
 
 void Cta::tryComplete(NamedBarrier &barrier) {
   if (!barrier.arrived ||

@@ -15,6 +15,8 @@
 
 namespace truchet::emulator {
 
+class TensorMemory;
+
 /// Some lanes of a warp, at an instruction.
 struct Site {
   const Warp *warp = nullptr;
@@ -69,8 +71,8 @@ struct Warpgroup {
 
 class Cta {
 public:
-  Cta(Cluster &cluster, unsigned rank, Dim3 id, Dim3 idInCluster)
-      : cluster(cluster), rank(rank), id(id), idInCluster(idInCluster) {}
+  Cta(Cluster &cluster, unsigned rank, Dim3 id, Dim3 idInCluster);
+  ~Cta();
 
   /// Completes the barrier if nobody is missing.
   void tryComplete(NamedBarrier &barrier);
@@ -79,6 +81,8 @@ public:
   const unsigned rank;
   const Dim3 id, idInCluster;
   Region shared;
+  /// Null until it is used.
+  std::unique_ptr<TensorMemory> tensorMemory;
   llvm::SmallVector<Warp *, 16> warps;
   uint32_t liveWarps = 0;
   std::array<NamedBarrier, 16> namedBarriers;
@@ -89,6 +93,8 @@ public:
   unsigned freeRegisters = 0;
   /// The instruction at which the last thread left.
   Site exit;
+  /// Where a thread learned that no cluster could be cancelled.
+  Site sawRefusal;
 };
 
 /// The unit of scheduling: all of a cluster runs on one host thread at a time.

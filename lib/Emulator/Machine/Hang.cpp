@@ -138,6 +138,17 @@ static Explanation explain(const Waiter &waiter) {
   case Wait::Warpgroup:
     return {Blame::Follows, "the rest of the warpgroup to issue its wgmma",
             "make all four warps of the warpgroup run each wgmma"};
+  case Wait::Peer:
+    return {
+        Blame::Possible,
+        formatv("a warp of rank {0}, its peer, to do the same", wait.value),
+        "with .cta_group::2, have one warp of each CTA allocate, relinquish "
+        "and deallocate, on the same side of every barrier"};
+  case Wait::Columns:
+    return {Blame::Certain,
+            formatv("{0} free columns of tensor memory, of {1} in all",
+                    wait.value, tensorColumns),
+            "allocate in one warp only, and no more than there is"};
   case Wait::Change:
     return {Blame::Possible,
             "a change at " + describe(cluster.launch, wait.place) +

@@ -14,14 +14,16 @@ using namespace truchet::emulator;
 const InstructionSet &emulator::getInstructionSet() {
   static const InstructionSet instructions = [] {
     InstructionSet set;
-    for (auto add :
-         {addIntegerInstructions, addFloatInstructions, addBitInstructions,
-          addCompareInstructions, addConvertInstructions, addPackedInstructions,
-          addControlInstructions, addCallInstructions, addLoadStoreInstructions,
-          addAtomicInstructions, addCollectiveInstructions,
-          addBarrierInstructions, addMbarrierInstructions, addCopyInstructions,
-          addTensorMapInstructions, addMatrixInstructions, addWgmmaInstructions,
-          addWmmaInstructions})
+    for (auto add : {addIntegerInstructions,      addFloatInstructions,
+                     addBitInstructions,          addCompareInstructions,
+                     addConvertInstructions,      addPackedInstructions,
+                     addControlInstructions,      addCallInstructions,
+                     addLoadStoreInstructions,    addAtomicInstructions,
+                     addCollectiveInstructions,   addBarrierInstructions,
+                     addMbarrierInstructions,     addCopyInstructions,
+                     addTensorMapInstructions,    addMatrixInstructions,
+                     addWgmmaInstructions,        addWmmaInstructions,
+                     addTensorMemoryInstructions, addLaunchControlInstructions})
       add(set);
     return set;
   }();

@@ -31,6 +31,8 @@ void addTensorMapInstructions(InstructionSet &set);
 void addMatrixInstructions(InstructionSet &set);
 void addWgmmaInstructions(InstructionSet &set);
 void addWmmaInstructions(InstructionSet &set);
+void addTensorMemoryInstructions(InstructionSet &set);
+void addLaunchControlInstructions(InstructionSet &set);
 
 /// Forms that share a mnemonic with those of another file.
 void decodeClock(Decoder &decoder, Type type);

@@ -36,11 +36,12 @@ private:
   using Lock = std::unique_lock<std::mutex>;
 
   bool canStart() const {
-    return started < numClusters &&
+    return started + cancelled < numClusters &&
            stalled.size() + running < launch.maxResidentClusters;
   }
   std::unique_ptr<Cluster> pick(Lock &lock);
   std::unique_ptr<Cluster> start(Lock &lock);
+  std::optional<uint64_t> cancel();
   void retire(Cluster &cluster);
   void work();
 
@@ -53,7 +54,7 @@ private:
   std::condition_variable changed;
   std::deque<Stalled> stalled;
   std::vector<std::vector<Row>> spareStorage;
-  uint64_t started = 0;
+  uint64_t started = 0, cancelled = 0;
   unsigned running = 0;
   /// Counts the turns in which something happened.
   uint64_t epoch = 0;
@@ -92,6 +93,16 @@ std::unique_ptr<Cluster> Scheduler::start(Lock &lock) {
       std::make_unique<Cluster>(launch, ordinal, linearId, std::move(storage));
   lock.lock();
   return cluster;
+}
+
+/// Takes the cluster that would start last. Those that fill the GPU at first
+/// count as started, although they run one after another here.
+std::optional<uint64_t> Scheduler::cancel() {
+  Lock lock(mutex);
+  if (std::max(started, launch.maxResidentClusters) + cancelled >= numClusters)
+    return std::nullopt;
+  uint64_t ahead = numClusters - ++cancelled - started;
+  return (first + ahead * step) % numClusters;
 }
 
 std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
@@ -166,6 +177,7 @@ void Scheduler::work() {
 
 std::vector<Finding> Scheduler::run() {
   const Options &options = launch.options;
+  launch.cancelCluster = [this] { return cancel(); };
   uint64_t numThreads = std::min<uint64_t>(
       {llvm::hardware_concurrency(options.hostThreads).compute_thread_count(),
        numClusters, launch.maxResidentClusters});
@@ -185,7 +197,8 @@ std::vector<Finding> Scheduler::run() {
       clusters.push_back(entry.cluster.get());
     llvm::sort(clusters,
                [](Cluster *a, Cluster *b) { return a->ordinal < b->ordinal; });
-    clusters.front()->stop(describeHang(clusters, numClusters - started));
+    clusters.front()->stop(
+        describeHang(clusters, numClusters - started - cancelled));
   }
   for (Stalled &entry : stalled)
     retire(*entry.cluster);

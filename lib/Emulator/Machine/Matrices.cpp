@@ -173,6 +173,8 @@ static void executeMma(Warp &warp, const Instruction &instruction,
 
 static void decodeMma(Decoder &decoder) {
   startAligned(decoder);
+  if (decoder.take("kind::f8f6f4"))
+    decoder.requireFamily({12}, "sm_120a");
   MmaShape shape = takeShape(decoder);
   if (decoder.has("f64") || decoder.has("satfinite") ||
       (shape.m == 8 && shape.k == 16))

@@ -218,6 +218,28 @@ static bool arrive(const Site &site, Mbarrier &barrier, uint64_t count) {
   return checkBytes(barrier);
 }
 
+bool emulator::arriveAfter(Warp &warp, const Site &site, Mbarrier &barrier,
+                           Signal signal, std::function<void()> work) {
+  completeIfDue(barrier);
+  warp.cluster.notify(&Observer::signalled, warp, *site.instruction, site.lanes,
+                      barrier, signal);
+  barrier.work.push_back(std::move(work));
+  checkBacklog(site, barrier.work.size());
+  return arrive(site, barrier, 1) && !warp.cluster.isStopped();
+}
+
+bool emulator::checkMulticast(const Site &site, uint16_t ranks) {
+  Cluster &cluster = site.warp->cluster;
+  if (ranks && !(ranks >> cluster.ctas.size()))
+    return true;
+  cluster.stop(
+      makeFinding(FindingKind::OutOfBounds, site,
+                  formatv("the multicast mask {0:x} is empty or out of "
+                          "bounds of a cluster of {1}",
+                          ranks, plural(cluster.ctas.size(), "CTA"))));
+  return false;
+}
+
 /// The state that an arrival returns has the phase below the pending count.
 static void executeSignal(Warp &warp, const Instruction &instruction,
                           LaneMask lanes) {

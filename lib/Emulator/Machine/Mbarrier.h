@@ -21,6 +21,12 @@ Mbarrier *findMbarrier(Warp &warp, const Site &site, const Address &address,
 /// whether the cluster goes on.
 bool deliver(Warp &warp, const Site &site, Mbarrier &barrier, uint32_t bytes,
              std::function<void()> work);
+/// Likewise, for work whose end is one arrival.
+bool arriveAfter(Warp &warp, const Site &site, Mbarrier &barrier, Signal signal,
+                 std::function<void()> work);
+
+/// Stops the cluster unless the mask names some of its CTAs.
+bool checkMulticast(const Site &site, uint16_t ranks);
 
 } // namespace truchet::emulator
 

@@ -57,6 +57,10 @@ struct Completion {
     BulkGroupRead,
     BulkGroup,
     MmaGroup,
+    /// `tcgen05.wait`, and `tcgen05.commit` for MMAs and copies.
+    TensorLoads,
+    TensorStores,
+    TensorCore,
     /// The current phase of `barrier`.
     Phase,
   };
@@ -107,6 +111,8 @@ enum class Fence : uint8_t {
   TensorMapRelease,
   TensorMapAcquire,
   Mma,
+  TensorBefore,
+  TensorAfter,
 };
 
 /// Something done to an mbarrier's current phase.
@@ -118,11 +124,15 @@ struct Signal {
     Expect,
     /// Bytes that a copy will deliver.
     Deliver,
+    /// An arrival by `tcgen05.commit`.
+    Commit,
   };
   Kind kind;
   Ordering ordering;
   /// The address is in `.shared::cluster`, or names another CTA.
   bool isRemote = false;
+  /// Of a commit, among the MMAs and copies that it follows.
+  uint32_t serial = 0;
 };
 
 /// A warp's part of a `wgmma`, whose defs are the accumulator.
@@ -131,6 +141,24 @@ struct MmaIssue {
   llvm::ArrayRef<Slot> aRegisters;
   /// Equal for two instructions exactly if their shapes are.
   unsigned shape;
+};
+
+/// Some columns of tensor memory, in some bands of its lanes.
+struct TensorBlock {
+  static constexpr unsigned bandLanes = 16;
+  static constexpr uint8_t allBands = 0xFF;
+  uint8_t bands;
+  unsigned firstColumn, numColumns;
+};
+
+struct TensorAccess {
+  /// An MMA multiplies its A, and accumulates into its D.
+  enum Kind : uint8_t { Load, Store, Copy, Multiply, Accumulate, Free };
+  Kind kind;
+  LaneMask lanes;
+  uint32_t serial;
+  const Cta *owner;
+  TensorBlock block;
 };
 
 class Observer {
@@ -152,6 +180,11 @@ public:
   /// Comes before the accesses to the operands.
   virtual void issuedMma(Warp &, const Instruction &, const MmaIssue &) {}
   virtual void awaitedMmas(Warp &, uint32_t serial) {}
+
+  virtual void allocatedTensor(Cta &) {}
+  virtual void accessedTensor(Warp &, const Instruction &,
+                              const TensorAccess &) {}
+  virtual void awaitedTensor(Warp &, Completion) {}
 
   virtual void arrived(Warp &, const Instruction &, NamedBarrier &,
                        bool hasCount) {}

@@ -66,6 +66,9 @@ std::string emulator::getShortName(const Instruction &instruction) {
   llvm::SmallVector<StringRef> parts;
   instruction.statement->name.split(parts, '.');
   StringRef mnemonic = parts.front().trim();
+  if (parts.size() > 1 &&
+      (mnemonic == "tcgen05" || mnemonic == "clusterlaunchcontrol"))
+    return ("'" + mnemonic + "." + parts[1] + "'").str();
   bool isPlain = llvm::is_contained({"ld", "st", "atom", "red"}, mnemonic);
   std::string name = mnemonic.str();
   for (StringRef part : llvm::drop_begin(parts)) {
@@ -146,7 +149,7 @@ static std::optional<Named> findName(const Launch &launch, Place place) {
   };
   if (region.space == Space::Param)
     return findVariable(program.parameters);
-  if (region.space == Space::Local)
+  if (region.space == Space::Local || region.space == Space::Tensor)
     return std::nullopt;
   if (region.space == Space::Shared) {
     if (place.offset < program.dynamicSharedOffset)
@@ -189,6 +192,9 @@ std::string emulator::describe(const Launch &launch, Place place) {
     return llvm::formatv("byte {0} of shared memory", offset);
   case Space::Local:
     return "local memory";
+  case Space::Tensor:
+    return llvm::formatv("lane {0}, column {1} of tensor memory",
+                         offset / 4 % tensorLanes, offset / 4 / tensorLanes);
   case Space::Param:
     return llvm::formatv("byte {0} of the parameters", offset);
   default:

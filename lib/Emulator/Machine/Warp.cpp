@@ -12,6 +12,7 @@
 
 #include "Machine/Cluster.h"
 #include "Machine/Report.h"
+#include "Machine/TensorMemory.h"
 
 #include "llvm/Support/ErrorHandling.h"
 
@@ -215,6 +216,8 @@ void Warp::exit(const Instruction &instruction, LaneMask lanes) {
   if (cta.liveWarps)
     return;
   cta.exit = {this, &instruction, lanes};
+  if (cta.tensorMemory)
+    cta.tensorMemory->checkAllFreed();
   cluster.notify(&Observer::exitedCta, cta, instruction);
 }
 

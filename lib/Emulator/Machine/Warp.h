@@ -32,6 +32,10 @@ struct Wait {
     Registers,
     /// The other warps to issue the wgmma with the serial number `value`.
     Warpgroup,
+    /// The CTA of rank `value`, to manage tensor memory together.
+    Peer,
+    /// `value` free columns of tensor memory.
+    Columns,
     /// A change at `place`.
     Change,
   };

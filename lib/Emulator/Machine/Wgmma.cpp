@@ -10,11 +10,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/Addressing.h"
-#include "Machine/Fragments.h"
 #include "Machine/HostMath.h"
 #include "Machine/Instructions.h"
 #include "Machine/Report.h"
+#include "Machine/SharedMatrix.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -31,92 +30,13 @@ struct Wgmma {
   unsigned n, k;
   bool aInRegisters, negates, transposesA, transposesB;
 };
-
-/// A matrix in shared memory, as its descriptor lays it out.
-class SharedMatrix {
-public:
-  SharedMatrix(uint64_t descriptor, bool isTransposed)
-      : start(getField(descriptor, 0)), leading(getField(descriptor, 16)),
-        stride(getField(descriptor, 32)), baseOffset(descriptor >> 49 & 7),
-        width(descriptor >> 62 ? 256 >> (descriptor >> 62) : chunkBytes),
-        isTransposed(isTransposed) {}
-
-  /// Calls `visit(row, k, address)` for each chunk of some rows. It runs along
-  /// K from element `k * chunk size`; or if transposed, along the rows at `k`.
-  template <typename Visit>
-  void forEachChunk(unsigned firstRow, unsigned numRows, Visit visit) const {
-    bool isSwizzled = width != chunkBytes;
-    if (!isTransposed) {
-      for (unsigned row = firstRow; row < firstRow + numRows; ++row)
-        for (unsigned k = 0; k < 2; ++k)
-          visit(row, k,
-                swizzle(row % 8 * width + row / 8 * stride +
-                        k * (isSwizzled ? chunkBytes : leading)));
-      return;
-    }
-    unsigned alongRows = isSwizzled ? leading : stride;
-    unsigned alongK = isSwizzled ? stride : leading;
-    for (unsigned row = firstRow; row < firstRow + numRows; row += 8)
-      for (unsigned k = 0; k < 16; ++k)
-        visit(row, k,
-              swizzle(2 * row % width + 2 * row / width * alongRows +
-                      k % 8 * width + k / 8 * alongK));
-  }
-
-private:
-  static uint32_t getField(uint64_t descriptor, unsigned shift) {
-    return (descriptor >> shift & 0x3FFF) << 4;
-  }
-  uint32_t swizzle(uint32_t offset) const {
-    uint32_t address = start + offset;
-    return address ^
-           (((address >> 7) - baseOffset) << 4 & (width - chunkBytes));
-  }
-
-  uint32_t start, leading, stride, baseOffset, width;
-  bool isTransposed;
-};
 } // namespace
 
-/// Reports a chunk that is not in the CTA's shared memory.
-static inline bool checkChunk(Warp &warp, const Site &site, uint32_t address) {
-  const Region &shared = warp.cta.shared;
-  if (address >= reservedSharedBytes &&
-      address + chunkBytes <= reservedSharedBytes + shared.size)
-    return true;
-  resolve(warp, *site.instruction, 0, Space::Shared,
-          shared.base - reservedSharedBytes + address, chunkBytes, 1, false);
-  return false;
-}
-
-static void loadShared(Warp &warp, const Site &site, uint64_t descriptor,
-                       bool isTransposed, Type type, unsigned firstK,
-                       Multiplicand &to) {
-  Region &shared = warp.cta.shared;
-  unsigned perChunk = chunkBytes / getBytes(type);
-  auto load = [&](unsigned row, unsigned k, uint32_t address) {
-    if (!checkChunk(warp, site, address))
-      return;
-    Place place{&shared, address - reservedSharedBytes};
-    if (isTransposed) {
-      float values[8];
-      widenChunk(type, place.getData(), values);
-      for (unsigned index = 0; index < 8; ++index)
-        to.values[(row + index) * to.depth + firstK + k] = values[index];
-    } else {
-      to.setChunk(row, firstK + k * perChunk, type, place.getData());
-    }
-    std::array<uint8_t, chunkBytes> tags = {};
-    if (!shared.tags || !std::memcmp(place.getTags(), tags.data(), chunkBytes))
-      return;
-    std::memcpy(tags.data(), place.getTags(), chunkBytes);
-    warp.definedness->markOrigin(tags, *site.instruction, 0, place);
-    for (unsigned index = 0; index < chunkBytes; ++index) {
-      uint8_t &tag = to.tags[row + (isTransposed ? index / 2 : 0)];
-      tag = std::max(tag, tags[index]);
-    }
-  };
-  SharedMatrix(descriptor, isTransposed).forEachChunk(0, to.tags.size(), load);
+static SharedMatrix getMatrix(Warp &warp, uint64_t descriptor, Type type,
+                              bool isTransposed) {
+  unsigned mode = descriptor >> 62;
+  return {warp.cta.shared, descriptor, mode ? 256u >> mode : chunkBytes, type,
+          isTransposed};
 }
 
 /// The number of pending wgmmas, from the first on, that make one product.
@@ -152,11 +72,11 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
     const Instruction &instruction = *mma.first.instruction;
     const auto &each = instruction.get<Wgmma>();
     unsigned k = index * details.k;
-    loadShared(warp, mma.first, mma.bDescriptor, each.transposesB, each.b, k,
-               b);
+    getMatrix(warp, mma.bDescriptor, each.b, each.transposesB)
+        .load(warp, mma.first, k, b);
     if (!each.aInRegisters)
-      loadShared(warp, mma.first, mma.aDescriptor, each.transposesA, each.a, k,
-                 a);
+      getMatrix(warp, mma.aDescriptor, each.a, each.transposesA)
+          .load(warp, mma.first, k, a);
     for (unsigned part = 0; each.aInRegisters && part < warpsPerGroup; ++part)
       a.setA(part * rowsPerWarp, k, each.a, *warps[part],
              instruction.uses.take_back(4));
@@ -176,29 +96,6 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
                {&product[part * rowsPerWarp * details.n],
                 llvm::ArrayRef(a.tags).slice(part * rowsPerWarp, rowsPerWarp),
                 b.tags});
-}
-
-static void notifyRead(Warp &warp, const Site &site, const SharedMatrix &matrix,
-                       unsigned firstRow, unsigned numRows, bool isCommon) {
-  thread_local std::vector<Span> spans;
-  // Whatever the type, a row has two chunks' worth.
-  spans.resize(2 * numRows);
-  Span *next = spans.data();
-  uint32_t highest = 0;
-  matrix.forEachChunk(
-      firstRow, numRows, [&](unsigned, unsigned, uint32_t address) {
-        *next++ = {address - reservedSharedBytes, chunkBytes};
-        highest = std::max(highest, address - reservedSharedBytes);
-      });
-  if (!checkChunk(warp, site, highest + reservedSharedBytes))
-    return;
-  warp.cluster.notify(&Observer::accessedBulk, warp, *site.instruction,
-                      BulkAccess{AccessKind::Read,
-                                 {Completion::MmaGroup, warp.mmasIssued},
-                                 allLanes,
-                                 &warp.cta.shared,
-                                 spans,
-                                 isCommon});
 }
 
 static void executeIssue(Warp &warp, const Instruction &instruction,
@@ -252,11 +149,13 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
                details.n << 8 | details.k});
   cluster.notify(&Observer::multiplied, warp,
                  2 * rowsPerWarp * details.n * details.k, getBits(details.a));
+  Completion completion{Completion::MmaGroup, warp.mmasIssued};
   if (!details.aInRegisters)
-    notifyRead(warp, site, {issued.aDescriptor, details.transposesA},
-               warp.index % 4 * rowsPerWarp, rowsPerWarp, false);
-  notifyRead(warp, site, {issued.bDescriptor, details.transposesB}, 0,
-             details.n, true);
+    getMatrix(warp, issued.aDescriptor, details.a, details.transposesA)
+        .notifyRead(warp, site, completion, warp.index % 4 * rowsPerWarp,
+                    rowsPerWarp, false);
+  getMatrix(warp, issued.bDescriptor, details.b, details.transposesB)
+      .notifyRead(warp, site, completion, 0, details.n, true);
 }
 
 static void executeWait(Warp &warp, const Instruction &instruction,

@@ -15,7 +15,7 @@ using llvm::Twine;
 /// Whether the PTX ISA has an instruction that the emulator may lack.
 static bool isOtherMnemonic(StringRef mnemonic) {
   static constexpr llvm::StringLiteral mnemonics =
-      " clusterlaunchcontrol istypep multimem suld suq sured sust tcgen05 tex"
+      " istypep multimem suld suq sured sust tex"
       " tld4 txq vabsdiff vadd vmad vmax vmin vset vshl vshr vsub wmma ";
   return mnemonics.contains((" " + mnemonic + " ").str());
 }
@@ -86,6 +86,17 @@ void Decoder::requireTarget(unsigned firstSm) {
   if (!number.consumeInteger(10, sm) && sm < firstSm)
     malformed("'" + statement.name + "' needs .target sm_" + Twine(firstSm) +
               " or later, but the module has " + target);
+}
+
+void Decoder::requireFamily(std::initializer_list<unsigned> majors,
+                            StringRef examples) {
+  StringRef target = linker.context.module.target;
+  StringRef suffix = target.substr(3);
+  unsigned sm = 0;
+  if (suffix.consumeInteger(10, sm) || suffix.empty() ||
+      !llvm::is_contained(majors, sm / 10))
+    malformed("'" + statement.name + "' needs a .target such as " + examples +
+              ", but the module has " + target);
 }
 
 //===----------------------------------------------------------------------===//

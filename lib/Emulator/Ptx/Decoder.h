@@ -94,6 +94,10 @@ public:
   void notModelled(const llvm::Twine &reason = "");
   /// Requires a target from `firstSm` on.
   void requireTarget(unsigned firstSm);
+  /// Requires a target with the suffix `a` or `f`, and one of the major
+  /// versions.
+  void requireFamily(std::initializer_list<unsigned> majors,
+                     llvm::StringRef examples);
 
   Linker &linker;
   const Statement &statement;

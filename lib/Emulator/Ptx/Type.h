@@ -74,6 +74,7 @@ enum class Space : uint8_t {
   Local,
   Param,
   Register,
+  Tensor,
 };
 
 } // namespace truchet::emulator

@@ -34,7 +34,8 @@ CUfunction Session::load(const std::string &ptx) {
 }
 
 std::string test::wrap(const std::string &body, const Conditions &conditions) {
-  std::string head = ".version 8.8 .target sm_90a .address_size 64 "
+  std::string head = ".version 8.8 .target " + conditions.options.arch +
+                     " .address_size 64 "
                      ".extern .shared .align 1024 .b8 smem[];" +
                      conditions.declarations +
                      ".entry k(.param .u64 out, .param .u64 in, .param .align "

@@ -15,6 +15,7 @@
 #include "Machine/HostMath.h"
 
 #include "llvm/ADT/APFloat.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace truchet;
@@ -162,6 +163,26 @@ static void emitDirected(Decoder &decoder, Type type, unsigned arity) {
   }));
 }
 
+/// Makes an instruction for each half of the one just emitted, whose result and
+/// first `arity` operands are pairs of floats.
+static void splitPair(Decoder &decoder, unsigned arity) {
+  decoder.requireTarget(100);
+  if (!llvm::is_contained({"add", "sub", "mul", "fma"}, decoder.getMnemonic()))
+    return decoder.malformed("'" + decoder.getMnemonic() + "' has no .f32x2");
+  std::vector<Instruction> &code = decoder.linker.program.code;
+  Instruction whole = code.back();
+  code.pop_back();
+  for (unsigned half = 0; half < 2; ++half) {
+    decoder.next = whole;
+    decoder.defSlot(whole.defs[half]);
+    for (unsigned index = 0; index < arity; ++index)
+      decoder.useSlot(whole.uses[2 * index + half]);
+    for (Slot constant : whole.uses.drop_front(2 * arity))
+      decoder.useSlot(constant);
+    decoder.emit(whole.compute, whole.flow);
+  }
+}
+
 /// Decodes what is common to all, for an operation on floats or doubles.
 template <unsigned Arity, typename Operation>
 static void emitOperation(Decoder &decoder, Operation,
@@ -170,11 +191,18 @@ static void emitOperation(Decoder &decoder, Operation,
   mode.flush = decoder.take("ftz");
   mode.saturate = decoder.take("sat");
   mode.relu = decoder.take("relu");
-  Type type = decoder.takeType(
-      {Type::F32, Type::F64, Type::F16, Type::F16x2, Type::BF16, Type::BF16x2});
+  Type type = decoder.takeType({Type::F32, Type::F32x2, Type::F64, Type::F16,
+                                Type::F16x2, Type::BF16, Type::BF16x2});
   decoder.def(0, type);
   for (unsigned index = 1; index <= Arity; ++index)
     decoder.use(index, type);
+  bool isPair = type == Type::F32x2;
+  if (isPair)
+    type = Type::F32;
+  llvm::scope_exit split([&] {
+    if (isPair)
+      splitPair(decoder, Arity);
+  });
   if (mode.rounding != Rounding::Nearest)
     return emitDirected(decoder, type, Arity);
   mode.variant = uint32_t(getElementType(type));

@@ -1,0 +1,443 @@
+//===- TensorMemoryTest.cpp - tcgen05 -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Harness.h"
+
+#include "llvm/ADT/bit.h"
+
+using namespace truchet::test;
+using enum truchet::emulator::FindingKind;
+using std::string;
+using std::to_string;
+
+static Conditions blackwell(unsigned cluster = 1, unsigned threads = 128) {
+  return {.threads = threads,
+          .cluster = cluster,
+          .options = {.arch = "sm_100a", .check = true}};
+}
+
+static const string before = " tcgen05.fence::before_thread_sync;";
+static const string after = " tcgen05.fence::after_thread_sync;";
+static const string handOver =
+    before + " barrier.cluster.arrive; barrier.cluster.wait;" + after;
+static const string waitLoad = " tcgen05.wait::ld.sync.aligned;";
+static const string waitStore = " tcgen05.wait::st.sync.aligned;";
+static const string load =
+    " tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r1}, [%r17];";
+static const string store =
+    " tcgen05.st.sync.aligned.32x32b.x1.b32 [%r17], {%t};";
+
+static string grouped(const string &name, unsigned group) {
+  return " tcgen05." + name + ".cta_group::" + to_string(group);
+}
+
+static string allocate(unsigned columns, unsigned group = 1) {
+  return " @%p7" + grouped("alloc", group) +
+         ".sync.aligned.shared::cta.b32 [%bar+32], " + to_string(columns) + ";";
+}
+
+static string deallocate(unsigned group = 1) {
+  return " @%p7" + grouped("dealloc", group) + ".sync.aligned.b32 %r16, 64;";
+}
+
+/// Sets up
+///
+///   %r16, %r17   the address of 64 columns, and of the warp's lanes in them
+///   %p7, %p6     warp 0, and the first thread of the even CTA
+///   %d0          a tf32 matrix whose row i is 1 + i + 128 * rank, then zeros
+///   %bar+0,8,16  mbarriers, of counts 1, 1 and `count`
+static string begin(unsigned group = 1, unsigned count = 1) {
+  return "setp.eq.u32 %p7, %warp, 0; setp.eq.and.u32 %p6, %rank, 0, %first;"
+         "@%first mbarrier.init.shared.b64 [%bar], 1;"
+         "@%first mbarrier.init.shared.b64 [%bar+8], 1;"
+         "@%first mbarrier.init.shared.b64 [%bar+16], " +
+         to_string(count) +
+         "; fence.mbarrier_init.release.cluster;"
+         "mad.lo.u32 %r1, %rank, 128, %t; add.u32 %r1, %r1, 1;"
+         "cvt.rn.f32.u32 %r1, %r1; mad.lo.u32 %r2, %t, 16, %s;"
+         "st.shared.v4.b32 [%r2], {%r1, 0, 0, 0};"
+         "st.shared.v4.b32 [%r2+4096], {0, 0, 0, 0}; fence.proxy.async;"
+         "bfe.u32 %r1, %s, 4, 14; or.b32 %r1, %r1, 0x1000000;"
+         "mov.b64 %d0, {%r1, 0x4008};" +
+         allocate(64, group) + handOver +
+         "ld.shared.u32 %r16, [%bar+32]; and.b32 %r1, %warp, 3;"
+         "mad.lo.u32 %r17, %r1, 0x200000, %r16;";
+}
+
+static string end(unsigned group = 1) { return handOver + deallocate(group); }
+
+static string multiply(unsigned m = 128, unsigned group = 1,
+                       const string &a = "%d0", const string &rest = "0",
+                       unsigned n = 16) {
+  return " @%p6" + grouped("mma", group) + ".kind::tf32 [%r16], " + a +
+         ", %d0, " + to_string(0x910 | n / 8 << 17 | m / 16 << 24) + ", " +
+         rest + ";";
+}
+
+static string commit(unsigned group = 1, const string &barrier = "%bar") {
+  return " @%p6" + grouped("commit", group) +
+         ".mbarrier::arrive::one.shared::cluster" +
+         (group == 1 ? ".b64 [" + barrier + "];"
+                     : ".multicast::cluster.b64 [" + barrier + "], 3;");
+}
+
+static string complete(unsigned group = 1) {
+  return commit(group) + "wait(%bar, 0);" + after;
+}
+
+/// Writes each thread's first eight registers of a load to its part of %out.
+static string save(const string &shape, const string &rest = "") {
+  return " tcgen05.ld.sync.aligned." + shape +
+         ".b32 {%r20, %r21, %r22, %r23, %r24, %r25, %r26, %r27}, [%r17]" +
+         rest + ";" + waitLoad +
+         "mad.lo.u32 %r1, %cta, 128, %t; mad.wide.u32 %d1, %r1, 32, %out;"
+         "st.global.v4.b32 [%d1], {%r20, %r21, %r22, %r23};"
+         "st.global.v4.b32 [%d1+16], {%r24, %r25, %r26, %r27};";
+}
+
+/// Gives each of the first 32 columns the value `lane << 8 | column`.
+static string number() {
+  string text;
+  for (unsigned column = 0; column < 32; ++column)
+    text += "mad.lo.u32 %r1, %t, 256, " + to_string(column) +
+            "; tcgen05.st.sync.aligned.32x32b.x1.b32 [%r17+" +
+            to_string(column) + "], {%r1};";
+  return text + waitStore;
+}
+
+template <typename Expected>
+static void expectSaved(const string &body, unsigned group, Expected expected) {
+  Conditions conditions = blackwell(group);
+  conditions.options.strict = true;
+  Ran ran = run(begin(group) + body + end(group), conditions);
+  ASSERT_EQ(ran.text, "");
+  for (unsigned thread = 0; thread < 128 * group; ++thread)
+    for (unsigned index = 0; index < 8; ++index)
+      ASSERT_EQ(ran.out[8 * thread + index],
+                llvm::bit_cast<uint32_t>(expected(thread, index)))
+          << "thread " << thread << ", register " << index;
+}
+
+static void expectStop(const string &body, truchet::emulator::FindingKind kind,
+                       const string &words,
+                       const Conditions &conditions = blackwell()) {
+  Ran ran = run(body, conditions);
+  ASSERT_EQ(ran.results.findings.size(), 1u) << ran.text;
+  EXPECT_EQ(ran.results.findings[0].kind, kind) << ran.text;
+  EXPECT_THAT(ran.text, testing::HasSubstr(words));
+}
+
+//===----------------------------------------------------------------------===//
+// Values
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The stride of each bit of a thread's and a register's number, in the units
+/// of `lane << 8 | column`, after CuTe's copy traits.
+struct Fragment {
+  string shape, split;
+  std::array<unsigned, 5> threadBits;
+  std::array<unsigned, 3> registerBits;
+
+  uint32_t getCell(unsigned thread, unsigned index) const {
+    uint32_t cell = thread / 32 * 32 << 8;
+    for (unsigned bit = 0; bit < 5; ++bit)
+      cell += (thread >> bit & 1) * threadBits[bit];
+    for (unsigned bit = 0; bit < 3; ++bit)
+      cell += (index >> bit & 1) * registerBits[bit];
+    return cell;
+  }
+};
+} // namespace
+
+static const Fragment fragments[] = {
+    {"32x32b.x8", "", {0x100, 0x200, 0x400, 0x800, 0x1000}, {1, 2, 4}},
+    {"16x32bx2.x8", ", 16", {0x100, 0x200, 0x400, 0x800, 16}, {1, 2, 4}},
+    {"16x64b.x8", "", {0x800, 1, 0x100, 0x200, 0x400}, {2, 4, 8}},
+    {"16x128b.x4", "", {1, 2, 0x100, 0x200, 0x400}, {0x800, 4, 8}},
+    {"16x256b.x2", "", {2, 4, 0x100, 0x200, 0x400}, {1, 0x800, 8}},
+};
+
+TEST(TensorMemory, LoadsEveryShape) {
+  for (const Fragment &each : fragments) {
+    SCOPED_TRACE(each.shape);
+    expectSaved(number() + save(each.shape, each.split), 1,
+                [&](unsigned t, unsigned r) { return each.getCell(t, r); });
+  }
+}
+
+TEST(TensorMemory, PacksAndUnpacksHalves) {
+  expectSaved(number() + save("32x32b.x8.pack::16b"), 1,
+              [](unsigned t, unsigned r) {
+                return (t << 8 | 2 * r) * 0x10001 + 0x10000;
+              });
+  expectSaved(
+      number() +
+          "tcgen05.st.sync.aligned.32x32b.x1.unpack::16b.b32 [%r17], "
+          "{0x70006};" +
+          waitStore + save("32x32b.x8"),
+      1, [](unsigned t, unsigned r) { return r < 2 ? 6 + r : t << 8 | r; });
+}
+
+TEST(TensorMemory, StoresWhereItLoadsInTheUpperHalfOfTheLanes) {
+  for (const Fragment &each : llvm::ArrayRef(fragments).drop_front()) {
+    SCOPED_TRACE(each.shape);
+    expectSaved(number() + save(each.shape, each.split) +
+                    "add.u32 %r17, %r17, 0x100000; tcgen05.st.sync.aligned." +
+                    each.shape + ".b32 [%r17]" + each.split +
+                    ", {%r27, %r26, %r25, %r24, %r23, %r22, %r21, %r20};" +
+                    waitStore + save(each.shape, each.split),
+                1,
+                [&](unsigned t, unsigned r) { return each.getCell(t, 7 - r); });
+  }
+}
+
+TEST(TensorCore, PlacesTheRowsOfEachShape) {
+  string read = save("32x32b.x8");
+  expectSaved(multiply() + complete() + read, 1,
+              [](unsigned t, unsigned n) { return float((t + 1) * (n + 1)); });
+  expectSaved(number() + handOver + multiply(64) + complete() + read, 1,
+              [](unsigned t, unsigned n) {
+                return t & 16 ? llvm::bit_cast<float>(t << 8 | n)
+                              : float((t / 32 * 16 + t % 16 + 1) * (n + 1));
+              });
+  // Columns 4 to 11 straddle the two halves of B.
+  expectSaved(multiply(256, 2) + complete(2) + "add.u32 %r17, %r17, 4;" + read,
+              2, [](unsigned t, unsigned n) {
+                return float((t + 1) * (n < 4 ? n + 5 : n + 125));
+              });
+  expectSaved(multiply(128, 2) + complete(2) + read, 2,
+              [](unsigned t, unsigned n) {
+                return float(((t & ~64u) + 1) * (n + 1 + (t & 64) * 2));
+              });
+}
+
+TEST(TensorCore, ScalesTheAccumulatorAndSparesDisabledLanes) {
+  expectSaved(multiply() + multiply(128, 1, "%d0", "{0, 2, 0, 0}, 1, 2") +
+                  complete() + save("32x32b.x8"),
+              1, [](unsigned t, unsigned n) {
+                return (t + 1) * (n + 1) * (t == 33 ? 1 : 1.25f);
+              });
+}
+
+TEST(TensorCore, MultipliesAnAThatWasCopiedToTensorMemory) {
+  for (unsigned group : {1, 2})
+    expectSaved(
+        "@%p6" + grouped("cp", group) + ".128x256b [%r16+32], %d0;" +
+            multiply(128 * group, group, "[%r16+32]") + complete(group) +
+            save("32x32b.x8"),
+        group, [](unsigned t, unsigned n) { return float((t + 1) * (n + 1)); });
+}
+
+TEST(TensorCore, CopiesRowsToSeveralWarps) {
+  using Row = unsigned (*)(unsigned);
+  std::pair<string, Row> shapes[] = {
+      {"128x128b", [](unsigned t) { return t; }},
+      {"64x128b.warpx2::02_13", [](unsigned t) { return t % 64; }},
+      {"64x128b.warpx2::01_23",
+       [](unsigned t) { return t % 32 + t / 64 * 32; }},
+      {"32x128b.warpx4", [](unsigned t) { return t % 32; }}};
+  for (const auto &shape : shapes) {
+    string copy = "@%p6 tcgen05.cp.cta_group::1." + shape.first;
+    expectSaved(copy + " [%r16], %d0;" + copy + " [%r16+4], %d0;" + complete() +
+                    save("32x32b.x8"),
+                1, [&](unsigned t, unsigned column) {
+                  return column % 4 ? 0.0f : shape.second(t) + 1.0f;
+                });
+  }
+}
+
+TEST(TensorCore, WorkStaysPendingUntilItIsWaitedFor) {
+  Conditions unchecked = blackwell();
+  unchecked.options.check = false;
+  for (const string &work : {store, multiply() + commit()})
+    EXPECT_EQ(run(begin() + work + handOver + load +
+                      "st.global.u32 [%own], %r1;" + end(),
+                  unchecked)
+                  .out[5],
+              0xFFFFFFFF);
+}
+
+TEST(TensorCore, CountsItsWork) {
+  Conditions conditions = blackwell(2);
+  conditions.options.count = true;
+  Ran ran =
+      run(begin(2) + multiply(256, 2) + complete(2) + load + waitLoad + end(2),
+          conditions);
+  ASSERT_EQ(ran.text, "");
+  const auto &role = ran.results.counts.at(0).roles.at(0);
+  EXPECT_EQ(role.tensorFlops, 2u * 256 * 16 * 8);
+  EXPECT_EQ(role.tensorCycles, 16);
+  EXPECT_EQ(role.tensorMemoryBytes, 256u * 4);
+  EXPECT_EQ(ran.results.counts[0].tensorColumns, 64u);
+}
+
+//===----------------------------------------------------------------------===//
+// Faults
+//===----------------------------------------------------------------------===//
+
+static const string refill = R"(
+    mbarrier.arrive.expect_tx.shared.b64 _, [%bar+8], 128;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%in], 128, [%bar+8];)";
+
+/// A ring's parity flips once a round, but this barrier's at every use. The
+/// wrong wait passes if it comes before the commit, and else never does.
+TEST(TensorOrder, AWaitTakesTheParityOfTheRing) {
+  expectFault(begin() + multiply() + complete() + handOver + "\n" + multiply() +
+                  "\n" + commit() + R"( // !
+    setp.ne.u32 %p0, %t, 32; @%p0 bra END;
+  - wait(%bar, 0); // !
+  + wait(%bar, 1);)" +
+                  refill + R"(
+    wait(%bar+8, 0);
+    END: bar.warp.sync -1; wait(%bar, 1);)" +
+                  end(),
+              blackwell(), {Race, Mbarrier, Hang}, {"parity"});
+}
+
+TEST(TensorOrder, ACopyRefillsAStageThatAnMmaReads) {
+  expectFault(begin() + "\n" + multiply() + " // !\n" + commit() +
+                  "@!%p6 bra END;\n+ wait(%bar, 0);" + refill + R"( // !
+    wait(%bar+8, 0);
+    END: wait(%bar, 0);)" +
+                  end(),
+              blackwell(), {Race}, {"tcgen05.commit"});
+}
+
+TEST(TensorOrder, AnAccumulatorIsReleasedDuringALoad) {
+  expectFault(begin(1, 128) + multiply() + complete() + "\n" + load + R"( // !
+    st.global.u32 [%own], %r1;
+  +)" + waitLoad + "\n" +
+                  before +
+                  "mbarrier.arrive.shared.b64 _, [%bar+16]; wait(%bar+16, 0);" +
+                  after + "\n" + multiply() + " // !\n" + commit(1, "%bar+8") +
+                  "wait(%bar+8, 0);" + waitLoad + end(),
+              blackwell(), {Race}, {"tcgen05.wait::ld"});
+}
+
+TEST(TensorOrder, AStoreIsAnnouncedBeforeItIsDone) {
+  expectFault(begin(1, 128) + "setp.lt.u32 %p0, %warp, 4; @!%p0 bra READ;\n" +
+                  store + " // !\n+" + waitStore + "\n" + before +
+                  "mbarrier.arrive.shared.b64 _, [%bar+16]; bra END;"
+                  "READ: wait(%bar+16, 0);" +
+                  after + "\n" + load + " // !\nEND:" + waitLoad + waitStore +
+                  end(),
+              blackwell(1, 256), {Race}, {"tcgen05.wait::st"});
+}
+
+TEST(TensorOrder, ALoadNeedsTheMmaToBeComplete) {
+  expectFault(begin() + "\n" + multiply() + " // !\n" + commit() +
+                  "\n+ wait(%bar, 0);\n" + handOver + "\n" + load + " // !\n" +
+                  waitLoad + "wait(%bar, 0);" + end(),
+              blackwell(), {Race}, {"tcgen05.commit"});
+}
+
+TEST(TensorOrder, OneThreadIssuesAnMma) {
+  expectFault(begin() + "\n- setp.lt.u32 %p6, %t, 2;\n" + multiply() +
+                  " // !\n mov.pred %p6, %first;" + complete() + end(),
+              blackwell(), {Race}, {"the one thread"});
+}
+
+TEST(TensorOrder, ACopyAndAnotherThreadsMmaFormAPipeline) {
+  expectFault(begin() + "\n@%p6 tcgen05.cp.cta_group::1.128x256b [%r16+32], " +
+                  "%d0; // !\n+" + before + "\nbar.sync 0;" + after +
+                  commit(1, "%bar+8") + "setp.eq.u32 %p6, %t, 32;\n" +
+                  multiply(128, 1, "[%r16+32]") + " // !\n" + complete() +
+                  "wait(%bar+8, 0);" + end(),
+              blackwell(), {Race});
+}
+
+TEST(TensorOrder, AnMmaReadsSharedMemoryInTheAsyncProxy) {
+  expectFault(begin() + R"(
+    st.shared.u32 [%mine], %t; // !
+  + fence.proxy.async;
+    bar.sync 0;)" +
+                  multiply() + " // !\n" + complete() + end(),
+              blackwell(), {ProxyFence});
+}
+
+TEST(TensorOrder, MissingFencesAreWarnings) {
+  expectFault(begin() + "\n" + multiply() + " // !\n" + commit() +
+                  "wait(%bar, 0);\n+" + after + "\n" + load + " // !\n" +
+                  waitLoad + end(),
+              blackwell(), {Convention}, {"warning", "after_thread_sync"});
+  expectFault(begin() + "\n" + store + " // !\n" + waitStore + "\n+" + before +
+                  "\nbar.sync 0;" + after + multiply() + " // !\n" +
+                  complete() + end(),
+              blackwell(), {Convention}, {"warning", "before_thread_sync"});
+}
+
+TEST(TensorOrder, AHandOverToTheLeaderNeedsTheScopeOfTheCluster) {
+  expectFault(begin(2, 256) + "\n" + store + " // !\n" + waitStore + before +
+                  R"(
+    mapa.shared::cluster.u32 %r2, %bar, 0;
+  - mbarrier.arrive.shared::cluster.b64 _, [%r2+16];
+  + mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%r2+16];
+    @!%p6 bra SKIP; wait(%bar+16, 0); SKIP:)" +
+                  after + multiply(256, 2) + " // !\n" + complete(2) + end(2),
+              blackwell(2), {Convention}, {"warning", ".cluster scope"});
+}
+
+TEST(TensorLifetime, AnAllocationLeaks) {
+  expectFault("setp.eq.u32 %p7, %warp, 0;\n" + allocate(64) +
+                  " // !\n bar.sync 0; ld.shared.u32 %r16, [%bar+32];\n+" +
+                  deallocate(),
+              blackwell(), {Lifetime}, {"64 columns", "leak"});
+}
+
+TEST(TensorLifetime, ColumnsAreDeallocatedWhileAnotherWarpLoads) {
+  expectFault(begin() + "\n" + load + " // !\n" + waitLoad + "\n+" + handOver +
+                  "\n" + deallocate() + " // !",
+              blackwell(), {Lifetime}, {"dealloc"});
+}
+
+TEST(TensorLifetime, APairDeallocatesAfterABarrierOfTheCluster) {
+  expectFault(begin(2) + "\n" + load + " // !\n" + waitLoad + before +
+                  "\n- bar.sync 0;\n+" + handOver + "\n" + deallocate(2) +
+                  " // !",
+              blackwell(2), {Lifetime}, {"early deallocation"});
+}
+
+TEST(TensorLifetime, BothOfAPairDeallocate) {
+  expectStop(begin(2) + "setp.eq.and.u32 %p7, %rank, 0, %p7;" + deallocate(2) +
+                 handOver,
+             Hang, "its peer", blackwell(2));
+}
+
+TEST(TensorMemory, IsPoisonedUntilWritten) {
+  expectFault(begin() + "\n+" + multiply() + "\n" +
+                  multiply(128, 1, "%d0", "1") + " // !\n" + complete() + load +
+                  waitLoad + "\nst.global.u32 [%own], %r1; // !\n" + end(),
+              blackwell(), {Uninitialized}, {"of tensor memory"});
+}
+
+TEST(TensorMemory, RefusesWhatTheIsaForbids) {
+  string start = begin();
+  expectStop(start + "mov.u32 %r17, %r16;" + load + waitLoad + end(),
+             OutOfBounds, "lanes 0-31 of tensor memory");
+  expectStop(start + "add.u32 %r17, %r17, %lane;" + load, Divergence,
+             "different operands");
+  expectStop(start + "sub.u32 %r17, %r17, %r16;" + load, OutOfBounds,
+             "add the address");
+  expectStop(start + multiply(128, 1, "%d0", "0", 128) + end(), OutOfBounds,
+             "column 512");
+  expectStop(start + multiply(256) + end(), InvalidOperand, "256x16");
+  expectStop(start + "and.b64 %d0, %d0, 0xFFFFFFFFFF;" + multiply() + end(),
+             InvalidOperand, "bits 46-48");
+  expectStop(start + handOver + allocate(128), InvalidOperand, "larger");
+  expectStop(start + handOver + allocate(48), InvalidOperand, "power of two");
+  expectStop(start + "@%p7" + grouped("relinquish_alloc_permit", 1) +
+                 ".sync.aligned;" + allocate(32),
+             InvalidOperand, "permit");
+  expectStop(start + end() + deallocate(), InvalidOperand, "deallocated here");
+  expectStop("setp.eq.u32 %p7, %warp, 0;" + allocate(512) + allocate(32), Hang,
+             "32 free columns");
+  expectStop(begin(2), InvalidOperand, "pairs of CTAs");
+  expectStop(begin(2) + multiply() + end(2), InvalidOperand, "same .cta_group",
+             blackwell(2));
+  expectStop(start + "@%p6 tcgen05.shift.cta_group::1.down [%r16];" + end(),
+             NotModelled, "tcgen05.shift");
+}
