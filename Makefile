@@ -30,7 +30,7 @@ all: system-packages build/build.ninja
 demo: all
 	$(BIN)/python examples/demo.py
 
-quick: all $(VENV)/requirements-test.stamp
+quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
@@ -65,6 +65,11 @@ $(KIT_VENV)/bin/python: | $(BIN)/python
 
 $(VENV)/%.stamp: %.txt | $(BIN)/python
 	$(PIP) --requirement $<
+	@touch $@
+
+# In a folder of their own, so that they displace none of the wheels that torch pins.
+$(VENV)/requirements-rubin.stamp: requirements-rubin.txt | $(BIN)/python
+	$(PIP) --no-deps --upgrade --target $(VENV)/rubin --requirement $<
 	@touch $@
 
 # NVIDIA's wheels stand in for a CUDA 13 toolkit where there is none.

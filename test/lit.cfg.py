@@ -19,6 +19,7 @@ config.test_exec_root = str(build / "test")
 
 # truchet-opt, truchet, FileCheck, not and split-file work with or without a leading %.
 tools = [build / "bin", build / "python/truchet/bin", config.llvm_tools_dir, os.environ["PATH"]]
+tools.append(Path(config.python).parents[1] / "rubin/nvidia/cu13/bin")
 config.environment["PATH"] = os.pathsep.join(map(str, tools))
 config.environment["PYTHONPATH"] = str(build / "python")
 config.environment["TRUCHET_CACHE_DIR"] = str(build / "test/cache")

@@ -12,6 +12,7 @@
 #include "truchet/Runtime/Failure.h"
 #include "truchet/Target/Target.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -73,14 +74,17 @@ Error Input::addArgument(StringRef assignment) {
   return Error::success();
 }
 
+static SmallVector<std::string> getTargetNames() {
+  return map_to_vector(getTargets(),
+                       [](const Target &target) { return target.name.str(); });
+}
+
 Error command::checkTarget(const opt::ArgList &options) {
   StringRef arch = options.getLastArgValue(OPT_arch);
   if (!options.hasArg(OPT_arch) || lookupTarget(arch))
     return Error::success();
-  auto names =
-      map_range(getTargets(), [](auto &target) { return target.name; });
   return usageError("there is no target '" + arch + "'; use " +
-                    join(names, " or "));
+                    join(getTargetNames(), " or "));
 }
 
 Error Input::readProgram(MemoryBufferRef source, StringRef name) {
@@ -179,7 +183,9 @@ Expected<Input> Input::read(const Invocation &invocation,
                             StringRef defaultArch) {
   Input input;
   input.toolkit = Toolkit(findSitePackages(invocation));
-  input.bundle.arch = invocation.options.getLastArgValue(OPT_arch, defaultArch);
+  std::string nearest = runtime::chooseTarget(getTargetNames(), defaultArch);
+  input.bundle.arch = invocation.options.getLastArgValue(
+      OPT_arch, nearest.empty() ? defaultArch : nearest);
   for (const opt::Arg *option : invocation.options.filtered(OPT_arg))
     if (Error error = input.addArgument(option->getValue()))
       return error;

@@ -35,7 +35,7 @@ def help : Switch<Every, "Print this help">;
 def : Flag<["-"], "h">, Visibility<Every>, Alias<help>;
 
 defm arch : Valued<!listconcat([List], Compiling), "ARCH",
-    "The target, such as sm_90a or sm_100a">;
+    "sm_90a, sm_100a, sm_100f, sm_103a, sm_107 or sm_120a">;
 def define : JoinedOrSeparate<["-"], "D">, Visibility<Compiling>,
     MetaVarName<"NAME=VALUE">,
     HelpText<"Set a compile-time parameter to a Python literal or a word">;

@@ -5,6 +5,7 @@ add_truchet_library(TruchetToolkit
 
   LINK
   TruchetBundle
+  TruchetTarget
 )
 
 add_truchet_library(TruchetPipeline

@@ -13,7 +13,7 @@ Expected<bundle::Bundle> truchet::compileCached(const Program &program,
                                                 const CompileOptions &options,
                                                 const Toolkit *toolkit,
                                                 const Cache &cache) {
-  std::string ptxas = toolkit ? toolkit->identifyPtxas() : "";
+  std::string ptxas = toolkit ? toolkit->identifyPtxas(options.arch) : "";
   // The binding makes a new option a compile error until the key has it.
   const auto &[arch, debug] = options;
   std::string key = Cache::makeKey(

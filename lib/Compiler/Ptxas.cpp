@@ -6,6 +6,8 @@
 
 #include "truchet/Compiler/Ptxas.h"
 
+#include "truchet/Target/Target.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/BinaryFormat/ELF.h"
@@ -146,36 +148,23 @@ runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
   return ToolRun{status, readOrEmpty(logPath), readOrEmpty(outputPath)};
 }
 
-std::optional<std::string> Toolkit::find(StringRef tool) const {
+std::vector<std::string> Toolkit::findAll(StringRef tool) const {
   if (std::optional<std::string> chosen =
           sys::Process::GetEnv("TRUCHET_" + tool.upper()))
-    return chosen->empty() ? std::nullopt : chosen;
-  if (ErrorOr<std::string> path = sys::findProgramByName(tool))
-    return *path;
-  std::vector<std::string> roots;
+    return std::vector(chosen->empty() ? 0 : 1, *chosen);
+  std::vector<std::string> folders, found;
+  std::string path = sys::Process::GetEnv("PATH").value_or("");
+  for (StringRef folder : split(path, sys::EnvPathSeparator))
+    folders.push_back(folder.str());
   for (const std::string &folder : sitePackages)
-    roots.push_back(folder + "/nvidia/cu13");
+    folders.push_back(folder + "/nvidia/cu13/bin");
   if (std::optional<std::string> home = sys::Process::GetEnv("CUDA_HOME"))
-    roots.push_back(*home);
-  roots.emplace_back("/usr/local/cuda");
-  for (const std::string &root : roots)
-    if (sys::fs::can_execute(root + "/bin/" + tool))
-      return (root + "/bin/" + tool).str();
-  return std::nullopt;
-}
-
-std::string Toolkit::identifyPtxas() const {
-  std::optional<std::string> ptxas = find("ptxas");
-  if (!ptxas)
-    return "";
-  // The file may be a wrapper script, whose own size and date say too little.
-  sys::fs::file_status status;
-  std::ignore = sys::fs::status(*ptxas, status);
-  Expected<ToolRun> run = runTool(*ptxas, {"--version"}, "");
-  return formatv("{0} {1} {2} {3}", status.getSize(),
-                 status.getLastModificationTime().time_since_epoch().count(),
-                 sys::Process::GetEnv("PTXAS_OPTIONS").value_or(""),
-                 run ? run->log : toString(run.takeError()));
+    folders.push_back(*home + "/bin");
+  folders.emplace_back("/usr/local/cuda/bin");
+  for (const std::string &folder : folders)
+    if (ErrorOr<std::string> file = sys::findProgramByName(tool, {folder}))
+      found.push_back(*file);
+  return found;
 }
 
 static Error explainMissing(StringRef tool, StringRef wheel) {
@@ -191,6 +180,42 @@ static unsigned findNumber(StringRef text, StringRef pattern) {
   if (Regex(pattern).match(text, &groups))
     to_integer(groups[1], number, 10);
   return number;
+}
+
+Expected<Toolkit::Ptxas> Toolkit::findPtxas(StringRef arch) const {
+  const Target *target = lookupTarget(arch);
+  unsigned needed = target ? target->firstToolkit : 0, newest = 0;
+  std::string newestPath;
+  for (const std::string &path : findAll("ptxas")) {
+    Expected<ToolRun> run = runTool(path, {"--version"}, "");
+    std::string version = run ? run->log : toString(run.takeError());
+    unsigned release = 10 * findNumber(version, "release ([0-9]+)") +
+                       findNumber(version, "release [0-9]+[.]([0-9])");
+    // One that does not name its release is left to speak for itself.
+    if (release == 0 || release >= needed)
+      return Ptxas{path, version};
+    if (release > newest)
+      std::tie(newest, newestPath) = std::tie(release, path);
+  }
+  if (newest == 0)
+    return explainMissing("ptxas", "nvidia-cuda-nvcc");
+  return createStringError(formatv(
+      "{0} needs the ptxas of CUDA {1}.{2} or later, but {3} is from {4}.{5}; "
+      "put a newer one on PATH or set TRUCHET_PTXAS",
+      arch, needed / 10, needed % 10, newestPath, newest / 10, newest % 10));
+}
+
+std::string Toolkit::identifyPtxas(StringRef arch) const {
+  std::optional<Ptxas> ptxas = expectedToOptional(findPtxas(arch));
+  if (!ptxas)
+    return "";
+  // The file may be a wrapper script, whose own size and date say too little.
+  sys::fs::file_status status;
+  std::ignore = sys::fs::status(ptxas->path, status);
+  return formatv("{0} {1} {2} {3}", status.getSize(),
+                 status.getLastModificationTime().time_since_epoch().count(),
+                 sys::Process::GetEnv("PTXAS_OPTIONS").value_or(""),
+                 ptxas->version);
 }
 
 static StringRef findQuoted(StringRef text, StringRef before) {
@@ -280,12 +305,12 @@ static Error explainRefusal(StringRef log, StringRef ptx, StringRef name) {
 
 Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
                                      StringRef name) const {
-  std::optional<std::string> ptxas = find("ptxas");
+  Expected<Ptxas> ptxas = findPtxas(arch);
   if (!ptxas)
-    return explainMissing("ptxas", "nvidia-cuda-nvcc");
+    return ptxas.takeError();
   std::string target = ("--gpu-name=" + arch).str();
   Expected<ToolRun> run =
-      runTool(*ptxas, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx);
+      runTool(ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx);
   if (!run)
     return run.takeError();
   if (run->status)
@@ -299,13 +324,17 @@ Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
 }
 
 Expected<std::string> Toolkit::disassemble(StringRef cubin) const {
-  std::optional<std::string> nvdisasm = find("nvdisasm");
-  if (!nvdisasm)
+  std::optional<std::string> refusal;
+  // An old one does not know a new target.
+  for (const std::string &nvdisasm : findAll("nvdisasm")) {
+    Expected<ToolRun> run = runTool(nvdisasm, {"--print-code", "INPUT"}, cubin);
+    if (!run)
+      return run.takeError();
+    if (run->status == 0)
+      return std::move(run->log);
+    refusal = StringRef(run->log).trim();
+  }
+  if (!refusal)
     return explainMissing("nvdisasm", "nvidia-cuda-nvdisasm");
-  Expected<ToolRun> run = runTool(*nvdisasm, {"--print-code", "INPUT"}, cubin);
-  if (!run)
-    return run.takeError();
-  if (run->status)
-    return createStringError("nvdisasm failed: " + StringRef(run->log).trim());
-  return std::move(run->log);
+  return createStringError("nvdisasm failed: " + *refusal);
 }

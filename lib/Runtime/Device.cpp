@@ -50,6 +50,8 @@ struct LaunchConfig : CUlaunchConfig {
 
 /// Hopper, the first with architecture-specific targets.
 static constexpr unsigned firstSpecificCapability = 90;
+/// Code for Rubin is its family's, though the target's name has no suffix.
+static constexpr StringLiteral rubin = "sm_107";
 static constexpr unsigned maxPortableCluster = 8;
 
 static unsigned getVolume(Dim3 extents) {
@@ -62,9 +64,24 @@ bool runtime::runsOn(StringRef arch, StringRef gpuArch) {
     return false;
   if (code.suffix == "a")
     return code.capability == gpu.capability;
-  if (code.suffix == "f")
+  if (code.suffix == "f" || arch == rubin)
     return code.capability / 10 == gpu.capability / 10;
   return code.suffix.empty();
+}
+
+std::string runtime::chooseTarget(ArrayRef<std::string> targets,
+                                  StringRef wanted) {
+  auto rank = [&](StringRef target) {
+    Arch code(target);
+    return std::tuple(target == wanted, code.capability, code.suffix == "a");
+  };
+  bool wantsFamily = Arch(wanted).suffix == "f";
+  std::string best;
+  for (const std::string &target : targets)
+    if (runsOn(target, getGpuArch(wanted)) && rank(target) > rank(best) &&
+        !(wantsFamily && Arch(target).suffix == "a"))
+      best = target;
+  return best;
 }
 
 std::string runtime::getGpuArch(StringRef arch) {
@@ -98,6 +115,7 @@ Expected<std::unique_ptr<Device>> Device::openGpu(int ordinal) {
 
 Expected<std::unique_ptr<Device>>
 Device::createEmulated(emulator::Options options) {
+  std::string wanted = options.arch;
   auto created = emulator::Emulator::create(std::move(options));
   if (!created)
     return fail(Kind::Value, toString(created.takeError()));
@@ -106,6 +124,9 @@ Device::createEmulated(emulator::Options options) {
   device->context = device->emulator->getContext();
   if (Error error = device->queryProperties())
     return error;
+  // So that kernels are compiled for the family, and not for its first GPU.
+  if (Arch(wanted).suffix == "f")
+    device->arch = wanted;
   return device;
 }
 

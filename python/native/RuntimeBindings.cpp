@@ -496,8 +496,8 @@ void truchet::python::bindRuntime(nb::module_ module) {
 
   module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));
   module.def("freeze", freezeKeywords);
-  module.def("runs_on",
-             [](const std::string &arch, const std::string &gpuArch) {
-               return runsOn(arch, gpuArch);
-             });
+  module.def("choose_target", [](const std::vector<std::string> &targets,
+                                 const std::string &wanted) {
+    return chooseTarget(targets, wanted);
+  });
 }

@@ -217,9 +217,11 @@ class Kernel:
         return runtime.Launcher(parameters, compile_for)
 
     def _find_target(self, gpu_arch: str) -> str | None:
-        """The target to compile for on a GPU: the first listed that runs there."""
-        targets = self.targets or (gpu_arch,)
-        return next((arch for arch in targets if runtime.runs_on(arch, gpu_arch)), None)
+        """The target to compile for on a GPU: the most specific that runs there."""
+        if self.targets:
+            return runtime.choose_target(self.targets, gpu_arch) or None
+        known = [name for name, *_ in compiler.get_targets()]
+        return runtime.choose_target(known, gpu_arch) or gpu_arch
 
     def _choose_arch(self, gpu_arch: str) -> str:
         if arch := self._find_target(gpu_arch):

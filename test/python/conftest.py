@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from truchet import _devices
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent
+
+# Last, so that these newer tools serve only the target that needs them.
+os.environ["PATH"] += os.pathsep + os.path.join(sys.prefix, "rubin/nvidia/cu13/bin")
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,6 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,16 +55,17 @@ public:
 
 /// Finds and runs NVIDIA's tools. Each is looked for in TRUCHET_PTXAS or
 /// TRUCHET_NVDISASM (empty for none), on PATH, in NVIDIA's wheels, and last in
-/// CUDA_HOME and /usr/local/cuda.
+/// CUDA_HOME and /usr/local/cuda. The first that knows the target is used.
 class Toolkit {
 public:
   /// `sitePackages` are the folders where wheels may be installed.
   explicit Toolkit(std::vector<std::string> sitePackages = {})
       : sitePackages(std::move(sitePackages)) {}
 
-  bool hasPtxas() const { return find("ptxas").has_value(); }
-  /// Text that changes whenever ptxas or its flags do; empty if there is none.
-  std::string identifyPtxas() const;
+  bool hasPtxas() const { return !findAll("ptxas").empty(); }
+  /// Text that changes whenever the ptxas for `arch` or its flags do; empty if
+  /// there is none.
+  std::string identifyPtxas(llvm::StringRef arch) const;
 
   /// `name` stands for the PTX in messages.
   llvm::Expected<Assembly> assemble(llvm::StringRef ptx, llvm::StringRef arch,
@@ -73,7 +73,14 @@ public:
   llvm::Expected<std::string> disassemble(llvm::StringRef cubin) const;
 
 private:
-  std::optional<std::string> find(llvm::StringRef tool) const;
+  struct Ptxas {
+    std::string path;
+    /// What it says to `--version`.
+    std::string version;
+  };
+
+  std::vector<std::string> findAll(llvm::StringRef tool) const;
+  llvm::Expected<Ptxas> findPtxas(llvm::StringRef arch) const;
 
   std::vector<std::string> sitePackages;
 };

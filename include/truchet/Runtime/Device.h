@@ -28,6 +28,12 @@ struct LaunchShape {
 /// Whether code built for `arch` runs on a GPU whose own target is `gpuArch`.
 bool runsOn(llvm::StringRef arch, llvm::StringRef gpuArch);
 
+/// The one of `targets` to compile for, given a GPU's own target or another
+/// that is asked for: that very one, or else the most specific that runs
+/// wherever it does. Empty if none does.
+std::string chooseTarget(llvm::ArrayRef<std::string> targets,
+                         llvm::StringRef wanted);
+
 /// The target of the oldest GPU that Truchet knows and that runs `arch`.
 std::string getGpuArch(llvm::StringRef arch);
 
