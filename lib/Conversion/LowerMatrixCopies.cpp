@@ -131,7 +131,15 @@ static std::optional<Plan> match(const TileAccess &access, bool transposed) {
   if (transposed) {
     if (access.registers.size() < 2)
       return std::nullopt;
-    oddRow = access.registers[1][0] - access.registers[0][0];
+    // They are neighbours in the tile, along whichever axis has them.
+    auto getDistance = [&](size_t value) {
+      return llvm::sum_of(access.layout->getValueCoordinate(value));
+    };
+    size_t partner = 1;
+    for (size_t value : llvm::seq(partner, access.registers.size()))
+      if (getDistance(value) < getDistance(partner))
+        partner = value;
+    oddRow = access.registers[partner][0] - access.registers[0][0];
     if (oddRow % perRow != 0 || !join(groups, oddRow))
       return std::nullopt;
   } else {
