@@ -23,14 +23,11 @@ def softmax_step(scores, top, total, factor):
     return weights, new_top, total * rescale[:, None] + parts, rescale
 
 
-@tr.kernel(
-    static={name: [1] for name in "qkvo"},
-    example={name: MATRIX for name in "qkvo"},
-    targets=("sm_90a",),
-)
-def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=128):
+@tr.kernel(static={name: [1] for name in "qkvo"}, example={name: MATRIX for name in "qkvo"})
+def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None):
     """o[Lq,D] = softmax(q[Lq,D] @ k[Lk,D].T / sqrt(D)) @ v[Lk,D]"""
     keys, d = k.shape
+    bn = bn or (128 if tr.target().shared_bytes > 192 * 1024 else 32)
     tr.require(keys > 0, "there must be a key")
     tr.require(v.shape[0] == keys, "each key needs a value")
     factor = math.log2(math.e) / math.sqrt(d)

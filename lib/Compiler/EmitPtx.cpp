@@ -59,19 +59,25 @@ createMachine(const Target &target) {
       std::nullopt, llvm::CodeGenOptLevel::Default));
 }
 
-/// Inline assembly may involve a whole warp, so LLVM must not copy it into the
-/// arms of a branch. MLIR cannot say so.
-static void markAssemblyConvergent(llvm::Module &module) {
+/// Inline assembly may involve a whole warp, so LLVM must not move it into the
+/// arms of a branch. MLIR cannot say so, and LLVM does not say so of mma.sync.
+static void markConvergent(llvm::CallInst &call) {
+  if (auto *code = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
+    if (code->hasSideEffects())
+      call.setConvergent();
+    else
+      call.setDoesNotAccessMemory();
+  } else if (call.getCalledOperand()->getName().starts_with("llvm.nvvm.mma.")) {
+    call.setConvergent();
+    call.getCalledFunction()->setConvergent();
+  }
+}
+
+static void markConvergent(llvm::Module &module) {
   for (llvm::Function &function : module)
     for (llvm::Instruction &instruction : llvm::instructions(function))
       if (auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction))
-        if (auto *assembly =
-                llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand())) {
-          if (assembly->hasSideEffects())
-            call->setConvergent();
-          else
-            call->setDoesNotAccessMemory();
-        }
+        markConvergent(*call);
 }
 
 /// The code is already unrolled and in registers, and ptxas optimizes it again.
@@ -155,7 +161,7 @@ mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
       mlir::translateModuleToLLVMIR(module, context, "truchet");
   if (!code)
     return mlir::failure();
-  markAssemblyConvergent(*code);
+  markConvergent(*code);
   optimize(*code, *machine);
 
   llvm::SmallString<0> text;

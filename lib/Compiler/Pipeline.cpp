@@ -35,6 +35,8 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
 void truchet::addSchedulingPasses(OpPassManager &passes) {
   OpPassManager &kernel = passes.nest<KernelOp>();
   kernel.addPass(createAssignWarps());
+  kernel.addPass(createUseWarpMma());
+  kernel.addPass(createPromoteVariables());
   kernel.addPass(createChooseSwizzles());
   kernel.addPass(createInferLayouts());
   kernel.addPass(createCSEPass());
@@ -50,6 +52,7 @@ void truchet::addLoweringPasses(OpPassManager &passes) {
   features.addPass(createStripHostCode());
   features.addPass(createLowerTma());
   features.addPass(createLowerWgmma());
+  features.addPass(createLowerWarpMma());
   features.addPass(createLowerMatrixCopies());
   features.addPass(createLowerVectorCopies());
   passes.addPass(createLowerDebug());
@@ -57,6 +60,7 @@ void truchet::addLoweringPasses(OpPassManager &passes) {
   OpPassManager &kernel = passes.nest<KernelOp>();
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createLowerMbarriers());
+  kernel.addPass(createPackF32());
   kernel.addPass(createLowerTiles());
   kernel.addPass(createLowerMath());
   kernel.addPass(createLowerRoles());

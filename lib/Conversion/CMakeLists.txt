@@ -11,7 +11,9 @@ add_truchet_library(TruchetConversion
   LowerTiles.cpp
   LowerTma.cpp
   LowerVectorCopies.cpp
+  LowerWarpMma.cpp
   LowerWgmma.cpp
+  PackF32.cpp
   StripHostCode.cpp
   TileAccess.cpp
 

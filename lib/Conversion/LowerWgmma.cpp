@@ -14,6 +14,7 @@
 #include "Emitter.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Target/Descriptor.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -434,6 +435,8 @@ static void keepOverlap(WaitOp wait) {
 namespace {
 struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
   void runOnOperation() override {
+    if (failed(verifyAccumulatorsSuitWgmma(getOperation())))
+      return signalPassFailure();
     SmallVector<AccumulatorOp> accumulators;
     SmallVector<WaitOp> waits;
     getOperation().walk([&](Operation *op) {

@@ -30,6 +30,10 @@ def LowerWgmma : Truchet_Lowering<"truchet-lower-wgmma"> {
   let summary = "Lower MMAs to wgmma, and accumulators to variables";
 }
 
+def LowerWarpMma : Truchet_Lowering<"truchet-lower-warp-mma"> {
+  let summary = "Lower warp MMAs to mma.sync";
+}
+
 def LowerMatrixCopies : Truchet_Lowering<"truchet-lower-matrix-copies"> {
   let summary = "Lower the loads and stores that ldmatrix and stmatrix can do";
 }
@@ -44,6 +48,10 @@ def LowerMbarriers : Truchet_Lowering<"truchet-lower-mbarriers"> {
 
 def LowerDebug : Truchet_Lowering<"truchet-lower-debug", "::mlir::ModuleOp"> {
   let summary = "Lower prints and assertions to calls of the device runtime";
+}
+
+def PackF32 : Truchet_Lowering<"truchet-pack-f32"> {
+  let summary = "Add and multiply tiles of f32 in pairs, where the target can";
 }
 
 def LowerTiles : Truchet_Lowering<"truchet-lower-tiles"> {

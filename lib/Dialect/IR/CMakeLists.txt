@@ -11,6 +11,7 @@ add_truchet_library(TruchetDialect
   TileOps.cpp
   View.cpp
   ViewOps.cpp
+  WarpMma.cpp
   USES_MLIR
   LINK TruchetLayout TruchetTarget MLIRArithDialect MLIRFunctionInterfaces MLIRIR
        MLIRSCFDialect MLIRUBDialect)

@@ -7,6 +7,7 @@
 #include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
+#include "truchet/Dialect/IR/WarpMma.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -177,15 +178,11 @@ LogicalResult MmaOp::verify() {
 
   Type aType = getElementType(getA().getType());
   Type bType = getElementType(getB().getType());
-  const WgmmaKind *aKind = lookupWgmmaKind(aType),
-                  *bKind = lookupWgmmaKind(bType);
-  if (!aKind || !bKind || !aKind->pairsWith(bKind->type))
-    return emitError() << "an MMA cannot multiply " << aType << " by " << bType
-                       << "; both must be f16, both bf16, or both 8-bit floats";
-  if (a[1] % aKind->k != 0)
-    return emitError() << "an MMA on " << aType
-                       << " needs K to be a multiple of " << aKind->k
-                       << ", not " << a[1];
+  if (failed(verifyMmaOperands(*this, aType, bType, a[1])))
+    return failure();
+  if (space == Space::Tensor && aType.isF32())
+    return emitError() << "an MMA on tensor memory cannot multiply " << aType
+                       << "; convert the operands, or add to an accumulator";
   return verifyViews(*this);
 }
 
@@ -200,19 +197,4 @@ void MmaOp::constrainLayouts(LayoutConstraints &constraints) {
     constraints.fix(getA(), MmaTiling::of(getAccumulator())
                                 .getOperandALayout(a.getDimSize(1),
                                                    a.getElementTypeBitWidth()));
-}
-
-LogicalResult WarpMmaOp::verify() {
-  ArrayRef<int64_t> a = getShape(getA().getType()),
-                    b = getShape(getB().getType());
-  if (a.size() != 2 || b.size() != 2 || a[1] != b[0] ||
-      getType().getShape() != ArrayRef<int64_t>{a[0], b[1]})
-    return emitError() << "an MMA cannot add " << describeShape(a) << " by "
-                       << describeShape(b) << " to "
-                       << describeShape(getType().getShape());
-  return success();
-}
-
-void WarpMmaOp::constrainLayouts(LayoutConstraints &constraints) {
-  constraints.relate(getC(), getResult(), {}, {});
 }

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/IR/WarpMma.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -57,26 +57,8 @@ LogicalResult SharedOp::verify() {
 }
 
 LogicalResult AccumulatorOp::verify() {
-  ViewType type = getType();
-  if (!type.getElementType().isF32())
-    return emitError() << "an accumulator holds f32, not "
-                       << type.getElementType();
-  auto role = (*this)->getParentOfType<RoleOp>();
-  llvm::Expected<MmaTiling> tiling =
-      MmaTiling::get(type.getShape(), role.getWarps());
-  if (!tiling)
-    return emitError() << llvm::toString(tiling.takeError());
-  int64_t needed = tiling->rows * tiling->columns / threadsPerWarpgroup;
-  int64_t available = role.getRegisters().value_or(
-      role->getParentOfType<KernelOp>().getTarget().maxRoleRegisters);
-  if (needed >= available)
-    return emitError() << "an accumulator of shape "
-                       << describeShape(type.getShape()) << " takes " << needed
-                       << " registers of each thread, and role '"
-                       << role.getName() << "' has " << available
-                       << " for everything; use a smaller tile, more warps or "
-                          "more registers";
-  return success();
+  return verifyMmaResult(*this, getType().getShape(),
+                         getType().getElementType());
 }
 
 SmallVector<Access> AccumulatorOp::getAccesses() {

@@ -13,5 +13,6 @@ add_truchet_library(TruchetTransforms
   PromoteVariables.cpp
   RingUses.cpp
   StripDebug.cpp
+  UseWarpMma.cpp
   USES_MLIR
   LINK TruchetDialect MLIRPass)

@@ -14,6 +14,7 @@
 
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include <numeric>
@@ -184,6 +185,8 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
 namespace {
 struct ChooseSwizzles : truchet::impl::ChooseSwizzlesBase<ChooseSwizzles> {
   void runOnOperation() override {
+    if (failed(verifyAccumulatorsSuitWgmma(getOperation())))
+      return signalPassFailure();
     DenseMap<Value, SmallVector<Use, 0>> uses;
     getOperation().walk([&](AccessOpInterface op) { addUses(op, uses); });
     for (SharedOp buffer : getOperation().getOps<SharedOp>()) {

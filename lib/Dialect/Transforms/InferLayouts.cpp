@@ -7,6 +7,7 @@
 #include "ControlFlow.h"
 #include "FreeLayout.h"
 #include "truchet/Dialect/IR/LayoutConstraints.h"
+#include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -50,7 +51,8 @@ static void rebuildCheapTiles(KernelOp kernel) {
   SmallVector<OpOperand *> uses;
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getNumResults() == 1 && isTile(op->getResult(0)) &&
-        op->getNumRegions() == 0 && isPure(op) && !isa<ReduceOp, PackOp>(op) &&
+        op->getNumRegions() == 0 && isPure(op) &&
+        !isa<ReduceOp, PackOp, WarpMmaOp>(op) &&
         llvm::all_of(op->getOperands(), [&](Value operand) {
           return !isTile(operand) || isCheap(operand);
         })) {
@@ -101,9 +103,19 @@ private:
     SmallVector<unsigned> relations;
     LayoutWishes wishes;
   };
+  struct Choice {
+    Operation *op;
+    ValueRange tiles;
+    std::vector<Layouts> alternatives;
+    /// The alternative that is being tried, or has been taken.
+    size_t taken = 0;
+  };
 
   void fix(Value tile, TileLayout layout) override {
     anchors.push_back({tile, {std::move(layout), current}});
+  }
+  void choose(ValueRange chosen, std::vector<Layouts> alternatives) override {
+    choices.push_back({current, chosen, std::move(alternatives)});
   }
   void relate(Value from, Value to, Function forward,
               Function backward) override {
@@ -121,6 +133,10 @@ private:
 
   LogicalResult collect(Operation *op);
   LogicalResult assign(Value tile, Demand demand);
+  bool suppose(Value tile, const TileLayout &layout);
+  bool suppose(const Choice &choice);
+  bool search(MutableArrayRef<Choice> linked);
+  LogicalResult makeChoices();
   SetVector<Value> getGroup(Value tile);
   std::optional<Demand> propose(Value tile, bool insist);
   LogicalResult solve();
@@ -132,6 +148,11 @@ private:
       tiles;
   std::vector<Relation> relations;
   std::vector<std::pair<Value, Demand>> anchors;
+  std::vector<Choice> choices;
+  /// What would follow from the alternatives that are being tried.
+  llvm::MapVector<Value, TileLayout, DenseMap<Value, unsigned>,
+                  std::vector<std::pair<Value, TileLayout>>>
+      supposed;
 };
 } // namespace
 
@@ -208,6 +229,106 @@ LogicalResult Solver::assign(Value tile, Demand demand) {
   return success();
 }
 
+static bool crossesWarps(const TileLayout &layout, unsigned axis) {
+  return layout.getThreadCoordinate(threadsPerWarp - 1)[axis] !=
+         layout.getThreadCoordinate(layout.getNumThreads() - 1)[axis];
+}
+
+/// Adds to `supposed` what `assign` would do. Returns false at a conflict.
+bool Solver::suppose(Value tile, const TileLayout &layout) {
+  SmallVector<std::pair<Value, TileLayout>, 0> work = {{tile, layout}};
+  while (!work.empty()) {
+    auto [value, wanted] = work.pop_back_val();
+    const Tile &state = tiles[value];
+    auto [entry, isNew] = supposed.try_emplace(
+        value, state.demand ? state.demand->layout : wanted);
+    if (entry->second != wanted)
+      return false;
+    if (!isNew || state.demand)
+      continue;
+    for (unsigned axis : state.wishes.warpLocalAxes)
+      if (crossesWarps(wanted, axis))
+        return false;
+    for (unsigned index : state.relations) {
+      const auto &[op, from, to, forward, backward] = relations[index];
+      if (!forward) {
+        work.push_back({from == value ? to : from, wanted});
+      } else if (from == value) {
+        std::optional<TileLayout> derived = forward(wanted);
+        if (!derived)
+          return false;
+        work.push_back({to, *derived});
+      } else if (getShape(from).size() == getShape(to).size()) {
+        // Where no axis is dropped, the way back is the only one.
+        if (std::optional<TileLayout> source = backward(wanted))
+          work.push_back({from, *source});
+      }
+    }
+  }
+  return true;
+}
+
+bool Solver::suppose(const Choice &choice) {
+  return llvm::all_of(
+      llvm::zip_equal(choice.tiles, choice.alternatives[choice.taken]),
+      [&](auto pair) { return suppose(std::get<0>(pair), std::get<1>(pair)); });
+}
+
+/// Backtracks to the first alternatives that suit one another.
+bool Solver::search(MutableArrayRef<Choice> linked) {
+  // A kernel with a true conflict gets its error in bounded time.
+  constexpr int maxRetreats = 4096;
+  supposed.clear();
+  SmallVector<size_t> marks = {0};
+  for (int retreats = 0; marks.size() <= linked.size();) {
+    Choice &choice = linked[marks.size() - 1];
+    while (supposed.size() > marks.back())
+      supposed.pop_back();
+    if (choice.taken == choice.alternatives.size()) {
+      choice.taken = 0;
+      marks.pop_back();
+      if (marks.empty() || ++retreats == maxRetreats)
+        return false;
+      ++linked[marks.size() - 1].taken;
+    } else if (suppose(choice)) {
+      marks.push_back(supposed.size());
+    } else {
+      ++choice.taken;
+    }
+  }
+  return true;
+}
+
+LogicalResult Solver::makeChoices() {
+  if (choices.empty())
+    return success();
+  llvm::EquivalenceClasses<Value> links;
+  for (const Relation &relation : relations)
+    links.unionSets(relation.from, relation.to);
+  for (const Choice &choice : choices)
+    for (Value tile : choice.tiles)
+      links.unionSets(tile, choice.tiles.front());
+  llvm::MapVector<Value, std::vector<Choice>> groups;
+  for (const Choice &choice : choices)
+    groups[links.getLeaderValue(choice.tiles.front())].push_back(choice);
+
+  for (std::vector<Choice> &linked : llvm::make_second_range(groups)) {
+    bool solved = search(linked);
+    for (Choice &choice : linked) {
+      // Going on as far as possible puts the error where the conflict is.
+      if (!solved) {
+        choice.taken = 0;
+        search(choice);
+      }
+      for (auto [tile, layout] :
+           llvm::zip_equal(choice.tiles, choice.alternatives[choice.taken]))
+        if (failed(assign(tile, {layout, choice.op})))
+          return failure();
+    }
+  }
+  return success();
+}
+
 /// The tiles that must have the very layout of `tile`.
 SetVector<Value> Solver::getGroup(Value tile) {
   SetVector<Value> group;
@@ -253,6 +374,8 @@ LogicalResult Solver::solve() {
   for (auto &[tile, demand] : anchors)
     if (failed(assign(tile, demand)))
       return failure();
+  if (failed(makeChoices()))
+    return failure();
 
   // Large tiles decide first: smaller ones tend to be derived from them.
   SmallVector<Value> free = llvm::to_vector(llvm::make_first_range(tiles));
@@ -298,7 +421,8 @@ namespace {
 struct InferLayouts : truchet::impl::InferLayoutsBase<InferLayouts> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (failed(verifyControlFlow(kernel)))
+    if (failed(verifyControlFlow(kernel)) ||
+        failed(verifyAccumulatorsSuitWgmma(kernel)))
       return signalPassFailure();
     rebuildCheapTiles(kernel);
     for (RoleOp role : kernel.getOps<RoleOp>())

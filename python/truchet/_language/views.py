@@ -314,17 +314,20 @@ def accumulator(dtype: DType, shape: Any) -> Accumulator:
     return Accumulator(check_dtype(dtype), static_shape(shape))
 
 
+def _mma_operand(x: Any, name: str) -> Any:
+    x = x._read() if isinstance(x, Numeric) else x
+    if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space == "shared")):
+        raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}")
+    return x
+
+
 def mma(a: Any, b: Any, acc: Accumulator | None = None) -> Accumulator:
     """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
 
-    `b` is in shared memory, and `a` there or in a tile.
+    Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
     """
     current().role("tr.mma")
-    a = a._read() if isinstance(a, Numeric) else a
-    if not (isinstance(a, Held) or (isinstance(a, Tensor) and a._space == "shared")):
-        raise Refusal(f"a of tr.mma must be in shared memory or a tile, not {show(a)}")
-    if not (isinstance(b, Tensor) and b._space == "shared"):
-        raise Refusal(f"b of tr.mma must be in shared memory, not {show(b)}")
+    a, b = _mma_operand(a, "a"), _mma_operand(b, "b")
     if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
         turned = len(b.shape) == 2 and a.shape[1:] == b.shape[1:]
         raise Refusal(

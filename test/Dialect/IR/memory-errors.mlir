@@ -99,9 +99,9 @@ truchet.kernel @depth() {
 
 // -----
 
-truchet.kernel @part_of_a_warpgroup() {
-  truchet.role "all" warps 2 {
-    // expected-error @+1 {{the role has 2 warps}}
-    %c = truchet.accumulator : <64x64xf32, accumulator>
+truchet.kernel @too_few_warps() {
+  truchet.role "all" warps 1 {
+    // expected-error @+1 {{takes 256 registers of each thread}}
+    %c = truchet.accumulator : <64x128xf32, accumulator>
   }
 }

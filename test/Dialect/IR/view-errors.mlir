@@ -54,8 +54,8 @@ truchet.kernel @compose_outside() {
 
 truchet.kernel @accumulator_rows() {
   truchet.role "all" warps 4 {
-    // expected-error @+1 {{a multiple of 64 rows, but has shape [32, 64]}}
-    %c = truchet.accumulator : <32x64xf32, accumulator>
+    // expected-error @+1 {{a multiple of 16 rows and a multiple of 8 columns, but has shape [24, 64]}}
+    %c = truchet.accumulator : <24x64xf32, accumulator>
   }
 }
 

@@ -561,7 +561,7 @@ def untransposed_operand(x, n, s):
 
 @in_role
 def operand_in_global_memory(x, n, s):
-    tr.mma(s, x[:64, :64])  # error: b of tr.mma must be in shared memory, not a global view ...
+    tr.mma(s, x[:64, :64])  # error: b of tr.mma must be in shared memory or a tile, not ...
 
 
 @in_role

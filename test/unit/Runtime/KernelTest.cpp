@@ -186,3 +186,19 @@ TEST(Arch, RunsOn) {
   EXPECT_FALSE(runsOn("sm_90", "sm_80"));
   EXPECT_FALSE(runsOn("hopper", "sm_90a"));
 }
+
+TEST(Arch, RubinsCodeStaysInItsFamily) {
+  EXPECT_TRUE(runsOn("sm_107", "sm_107a"));
+  EXPECT_FALSE(runsOn("sm_107", "sm_103a"));
+  EXPECT_FALSE(runsOn("sm_107", "sm_120a"));
+}
+
+TEST(Arch, TheMostSpecificTargetIsChosen) {
+  std::vector<std::string> all = {"sm_100f", "sm_90a", "sm_100a", "sm_107"};
+  EXPECT_EQ(chooseTarget(all, "sm_100a"), "sm_100a");
+  EXPECT_EQ(chooseTarget(all, "sm_100f"), "sm_100f");
+  EXPECT_EQ(chooseTarget(all, "sm_103a"), "sm_100f");
+  EXPECT_EQ(chooseTarget(all, "sm_107a"), "sm_107");
+  EXPECT_EQ(chooseTarget(all, "sm_120a"), "");
+  EXPECT_EQ(chooseTarget({"sm_100a"}, "sm_100f"), "");
+}

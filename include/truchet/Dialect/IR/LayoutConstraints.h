@@ -15,10 +15,15 @@ namespace truchet {
 class LayoutConstraints {
 public:
   using Function = std::function<std::optional<TileLayout>(const TileLayout &)>;
+  using Layouts = std::vector<TileLayout>;
   virtual ~LayoutConstraints() = default;
 
   /// `tile` must have `layout`.
   virtual void fix(mlir::Value tile, TileLayout layout) = 0;
+  /// `tiles` must have the layouts of one of `alternatives`, which are in order
+  /// of preference.
+  virtual void choose(mlir::ValueRange tiles,
+                      std::vector<Layouts> alternatives) = 0;
   /// The layout of `to` must be `forward` of that of `from`. `backward`, if
   /// given, proposes a layout for `from` that satisfies this.
   virtual void relate(mlir::Value from, mlir::Value to, Function forward,

@@ -28,6 +28,14 @@ def AssignWarps : Truchet_Pass<"truchet-assign-warps"> {
   }];
 }
 
+def UseWarpMma : Truchet_Pass<"truchet-use-warp-mma"> {
+  let summary = "Turn the MMAs that wgmma cannot do into loads and warp MMAs";
+  let description = [{
+    Their accumulators become variables, for `truchet-promote-variables`. Such an
+    MMA leaves nothing in flight, so the lags and waits that served it go.
+  }];
+}
+
 def ChooseSwizzles : Truchet_Pass<"truchet-choose-swizzles"> {
   let summary = "Choose the layout and swizzle of each shared buffer";
   let description = [{
@@ -41,7 +49,8 @@ def InferLayouts : Truchet_Pass<"truchet-infer-layouts"> {
   let summary = "Give every tile a thread-value layout";
   let description = [{
     MMAs and annotations fix layouts, which flow forwards, backwards and round
-    loops. Tiles that are still free then take the layout that suits their loads
+    loops. An op that can work in several layouts takes the fastest that suits
+    the rest. Tiles that are still free then take the layout that suits their loads
     and stores. Constants, iotas and what is computed from them alone are rebuilt
     for each use. Data never moves between threads: two demands that differ are an
     error.

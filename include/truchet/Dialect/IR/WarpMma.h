@@ -1,0 +1,65 @@
+//===- WarpMma.h - How warps share an MMA -----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// An MMA sums over K, so it does not matter which lane holds which k, provided
+// that A and B agree. Four lanes share a row of an operand, and take `run`
+// neighbouring elements each in turn. The instruction's own run is one word,
+// which ldmatrix loads. A run of two is what an accumulator has, so its
+// elements can be A, or transposed B, in any type without changing threads.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_WARPMMA_H
+#define TRUCHET_DIALECT_IR_WARPMMA_H
+
+#include "truchet/Dialect/IR/TileLayout.h"
+#include "truchet/Target/Atoms.h"
+
+namespace truchet {
+
+/// One way for a role's warps to share the result of `mma.sync`. They take
+/// blocks in turn along both axes, so that a slice is shared as the whole is.
+struct WarpTiling {
+  /// The fastest first. Requires whole instructions' rows and columns.
+  static std::vector<WarpTiling> getAll(llvm::ArrayRef<int64_t> shape,
+                                        int64_t warps);
+
+  TileLayout getAccumulatorLayout() const;
+  /// For operands that are `depth` long along K.
+  TileLayout getOperandALayout(int64_t depth, int64_t run) const;
+  TileLayout getOperandBLayout(int64_t depth, int64_t run) const;
+  /// What each thread holds of the result.
+  int64_t getNumValues() const {
+    return rows / rowWarps * (columns / columnWarps) / threadsPerWarp;
+  }
+
+  int64_t rows, columns;
+  int64_t rowWarps, columnWarps;
+  /// Warps for which the shape has no block repeat the work of the others.
+  int64_t replicas;
+  /// The width of a block, which is as high as the instruction.
+  int64_t blockColumns;
+};
+
+/// The length along K of one instruction, of any kind.
+int64_t getMmaDepth(mlir::Type elementType);
+
+/// Check what some instruction can do: to multiply elements of these types over
+/// `depth`, and to hold `result` in the registers of the role round `op`.
+mlir::LogicalResult verifyMmaOperands(mlir::Operation *op, mlir::Type a,
+                                      mlir::Type b, int64_t depth);
+mlir::LogicalResult verifyMmaResult(mlir::Operation *op,
+                                    llvm::ArrayRef<int64_t> shape,
+                                    mlir::Type elementType);
+
+/// Whether wgmma can do all the MMAs that add to `accumulator`.
+bool suitsWgmma(AccumulatorOp accumulator);
+/// Reports an accumulator that `truchet-use-warp-mma` would have replaced.
+mlir::LogicalResult verifyAccumulatorsSuitWgmma(KernelOp kernel);
+
+} // namespace truchet
+
+#endif // TRUCHET_DIALECT_IR_WARPMMA_H

@@ -1,0 +1,147 @@
+//===- UseWarpMma.cpp - The MMAs that are left to warps -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// mma.sync reads and writes registers, and is over when it returns. So its
+// accumulator is an ordinary tile and its operands are ordinary loads, and the
+// passes that follow need to know nothing more of it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/IR/WarpMma.h"
+#include "truchet/Dialect/Transforms/Passes.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_USEWARPMMA
+#include "truchet/Dialect/Transforms/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static RankedTensorType getTileType(Value value) {
+  if (auto view = dyn_cast<ViewType>(value.getType()))
+    return RankedTensorType::get(view.getShape(), view.getElementType());
+  return cast<RankedTensorType>(value.getType()).cloneWithEncoding({});
+}
+
+/// The part of an operand from `start` to `start + depth` along K, as a tile.
+static Value takeStep(ImplicitLocOpBuilder &builder, Value operand,
+                      unsigned kMode, int64_t start, int64_t depth) {
+  RankedTensorType whole = getTileType(operand);
+  Coordinate offsets(2, 0), shape(whole.getShape());
+  offsets[kMode] = start;
+  shape[kMode] = depth;
+  RankedTensorType part = whole.clone(shape);
+  if (isa<TensorType>(operand.getType()))
+    return part == whole ? operand
+                         : ExtractOp::create(builder, part, operand, offsets);
+  if (part != whole)
+    operand = SliceOp::create(builder, operand, ValueRange(), ValueRange(),
+                              offsets, shape);
+  return LoadOp::create(builder, part, operand);
+}
+
+/// Goes one instruction deep at a time, so that few operands are in registers.
+static void rewrite(MmaOp mma, Value variable) {
+  ImplicitLocOpBuilder builder(mma.getLoc(), mma);
+  RankedTensorType type = getTileType(mma.getA());
+  int64_t depth = getMmaDepth(type.getElementType());
+  Value sum = GetOp::create(builder, variable);
+  for (int64_t k = 0; k < type.getDimSize(1); k += depth) {
+    Value a = takeStep(builder, mma.getA(), /*kMode=*/1, k, depth);
+    Value b = takeStep(builder, mma.getB(), /*kMode=*/0, k, depth);
+    sum = WarpMmaOp::create(builder, a, b, sum);
+  }
+  SetOp::create(builder, variable, sum);
+}
+
+static LogicalResult rewrite(AccumulatorOp op) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  RankedTensorType type = getTileType(op);
+  Value variable =
+      VariableOp::create(builder, builder.getType<VariableType>(type));
+  SetOp::create(builder, variable,
+                arith::ConstantOp::create(builder, builder.getZeroAttr(type)));
+
+  for (Operation *user : llvm::to_vector(op->getUsers())) {
+    ImplicitLocOpBuilder at(user->getLoc(), user);
+    auto load = dyn_cast<LoadOp>(user);
+    auto store = dyn_cast<StoreOp>(user);
+    if (auto mma = dyn_cast<MmaOp>(user))
+      rewrite(mma, variable);
+    else if (load && load.getType() == type)
+      load.replaceAllUsesWith(GetOp::create(at, variable).getResult());
+    else if (store && store.getValue().getType() == type)
+      SetOp::create(at, variable, store.getValue());
+    else
+      return user->emitError()
+             << "an accumulator can only be used by MMAs, and by loads and "
+                "stores of "
+             << type;
+    user->erase();
+  }
+  op.erase();
+  return success();
+}
+
+/// The stages that `role` accesses asynchronously.
+static DenseSet<Value> findBusyStages(RoleOp role) {
+  DenseSet<Value> stages;
+  role.walk([&](AccessOpInterface op) {
+    for (const Access &access : op.getAccesses())
+      if (access.engine != Engine::Threads &&
+          isa<ViewType>(access.storage.getType()))
+        stages.insert(ResolvedView::getLogical(access.storage)->stage);
+  });
+  return stages;
+}
+
+static LogicalResult useWarpMma(RoleOp role) {
+  SmallVector<AccumulatorOp> accumulators;
+  role.walk([&](AccumulatorOp op) {
+    if (!suitsWgmma(op))
+      accumulators.push_back(op);
+  });
+  DenseSet<Value> wereBusy = findBusyStages(role);
+  for (AccumulatorOp accumulator : accumulators)
+    if (failed(rewrite(accumulator)))
+      return failure();
+
+  // With nothing left in flight, a lag would only keep a stage from its ring.
+  DenseSet<Value> busy = findBusyStages(role);
+  role.walk([&](ReleaseOp release) {
+    if (wereBusy.contains(release.getStage()) &&
+        !busy.contains(release.getStage()))
+      release.setLag(0);
+  });
+
+  bool hasGroups =
+      role.walk([](MmaOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  bool hasWgmma = role->getParentOfType<KernelOp>().getTarget().hasWgmma;
+  if (accumulators.empty() && (hasGroups || hasWgmma))
+    return success();
+  role.walk([&](WaitOp wait) {
+    if (wait.getQueue() != Queue::Mma)
+      return;
+    // The youngest groups, which the author leaves pending, may be gone.
+    if (hasGroups)
+      wait.setPending(0);
+    else
+      wait.erase();
+  });
+  return success();
+}
+
+namespace {
+struct UseWarpMma : truchet::impl::UseWarpMmaBase<UseWarpMma> {
+  void runOnOperation() override {
+    for (RoleOp role : getOperation().getOps<RoleOp>())
+      if (failed(useWarpMma(role)))
+        return signalPassFailure();
+  }
+};
+} // namespace
