@@ -10,14 +10,18 @@
 #include "Check/History.h"
 #include "Machine/Cluster.h"
 
+#include "llvm/ADT/BitVector.h"
+
 #include <set>
 
 namespace truchet::emulator {
 
-/// What the checkers of a launch share: the state of global memory.
+/// What the checkers of a launch share.
 struct GlobalState {
   explicit GlobalState(const Launch &launch);
 
+  /// The slots that some instruction reads.
+  llvm::BitVector usedSlots;
   llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
   /// What has been released at an address with the scope of the GPU, and by
   /// which warp last. Only launches that run on one host thread have any.
@@ -124,6 +128,12 @@ private:
             barrier.firstPhase + phases, lanes};
   }
   PhaseState &getPhases(const Mbarrier &barrier);
+  /// A thread that never looks at what a wait gave it would go on
+  /// just the same had it come too early, so it learns nothing.
+  bool isHeeded(const Instruction &instruction) const {
+    return llvm::any_of(instruction.defs,
+                        [&](Slot slot) { return global->usedSlots[slot]; });
+  }
   static void addObligation(std::vector<Obligation> &list, Obligation added);
 
   /// Notes an access to shared memory that the owner must outlive.

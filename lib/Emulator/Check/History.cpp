@@ -142,6 +142,7 @@ void History::Writer::insert(List &list, const Record &given) const {
 
 void History::Writer::update(List *&list, uint64_t offset,
                              const Record &record) {
+  checked = {};
   if (list)
     check(llvm::ArrayRef(list->records)
               .take_front(record.writes() ? list->records.size()
@@ -185,8 +186,10 @@ void History::Writer::addSpans(llvm::ArrayRef<Span> spans, Record record) {
       }
       record.bytes = wholeGranule;
       if (after && record.supersedes()) {
-        if (list)
+        if (list && !llvm::is_contained(checked, list)) {
           check(list->records, record, offset);
+          checked[numChecked++ % checked.size()] = list;
+        }
         drop(std::exchange(before, list));
         ++(list = after)->references;
         continue;

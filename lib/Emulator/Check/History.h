@@ -111,6 +111,9 @@ private:
   std::unique_lock<std::mutex> lock;
   /// The latest change to a whole granule. Both lists are kept alive.
   List *before = nullptr, *after = nullptr;
+  /// Other lists that a write has been checked against since any list changed.
+  std::array<const List *, 8> checked = {};
+  unsigned numChecked = 0;
 };
 
 } // namespace truchet::emulator

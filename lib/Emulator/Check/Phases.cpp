@@ -161,6 +161,8 @@ void Checker::passed(Warp &warp, const Instruction &instruction, LaneMask lanes,
   Knowledge &knowledge = getKnowledge(warp);
   PhaseState &state = getPhases(barrier);
   useBarrier(site, barrier, {});
+  if (!isHeeded(instruction))
+    return;
   Epoch previous = getEpoch(barrier, barrier.phase - 1);
   if (byParity && barrier.phase > 1 && !cluster.hasError() &&
       !knowledge.getKnownToAny(lanes, previous, view::Order))

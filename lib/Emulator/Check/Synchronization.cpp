@@ -17,7 +17,13 @@ using llvm::formatv;
 static constexpr Views asyncViews =
     view::Order | view::Memory | view::AsyncDone;
 
-GlobalState::GlobalState(const Launch &launch) {
+GlobalState::GlobalState(const Launch &launch)
+    : usedSlots(launch.program.getNumSlots()) {
+  for (const Instruction &instruction : launch.program.code) {
+    usedSlots.set(instruction.guard);
+    for (Slot slot : instruction.uses)
+      usedSlots.set(slot);
+  }
   for (const std::unique_ptr<Region> &region : launch.memory.getStretches())
     if (region && region->space == Space::Global)
       histories[region.get()] = std::make_unique<History>(region->size + 256);

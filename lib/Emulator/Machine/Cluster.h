@@ -47,6 +47,8 @@ struct Mbarrier {
   uint32_t count = 0, pending = 0, phase = 0;
   /// Of the current phase.
   int64_t bytesExpected = 0, bytesIssued = 0;
+  /// The warps that a wait has failed for in this phase.
+  uint32_t refusedWarps = 0;
   std::vector<std::function<void()>> work;
   Site init, lastExpect, lastCopy;
   /// A few of the current phase's arrivals, and of the phase before.

@@ -73,6 +73,7 @@ static void completeIfDue(Mbarrier &barrier) {
   ++barrier.phase;
   barrier.pending = barrier.count;
   barrier.bytesExpected = barrier.bytesIssued = 0;
+  barrier.refusedWarps = 0;
   barrier.earlierArrivals = std::exchange(barrier.arrivals, {});
 }
 
@@ -287,7 +288,9 @@ static void executeSignal(Warp &warp, const Instruction &instruction,
 }
 
 /// `try_wait` may suspend a thread for a while. Here it does so until no other
-/// thread can run, though a seed makes it give up early at times.
+/// thread can run, though a seed makes it give up early at times. When
+/// checking, a warp's first try fails wherever it could, which shows up a
+/// missing loop.
 static void executeWait(Warp &warp, const Instruction &instruction,
                         LaneMask lanes) {
   const auto &details = instruction.get<Details>();
@@ -298,7 +301,10 @@ static void executeWait(Warp &warp, const Instruction &instruction,
                                          details.address, false);
         if (!barrier)
           return;
-        completeIfDue(*barrier);
+        bool isImpatient = cluster.launch.options.check &&
+                           !(barrier->refusedWarps & 1u << warp.index);
+        if (!isImpatient || !barrier->bytesIssued || barrier->work.empty())
+          completeIfDue(*barrier);
         uint32_t phase = getArgument(warp, instruction, lane);
         bool isComplete = details.byParity ? (barrier->phase ^ phase) & 1
                                            : barrier->phase != phase;
@@ -306,12 +312,13 @@ static void executeWait(Warp &warp, const Instruction &instruction,
         if (isComplete) {
           cluster.notify(&Observer::passed, warp, instruction, group, *barrier,
                          details.ordering, details.byParity);
-        } else if (details.mayBlock && !cluster.timesOut &&
+        } else if (details.mayBlock && !isImpatient && !cluster.timesOut &&
                    !cluster.chance(8)) {
           cluster.sawTryWait = true;
           return warp.block(group, wait);
         } else {
           cluster.sawSpin |= !details.mayBlock;
+          barrier->refusedWarps |= 1u << warp.index;
           warp.idle(group, wait);
         }
         warp.fill(instruction.defs[0], group, isComplete ? ~0u : 0);

@@ -130,7 +130,7 @@ static const std::string release =
     " @%p2 mbarrier.arrive.shared.b64 _, [%bar+8];";
 
 TEST(Mbarrier, ACountTooLowRefillsEarly) {
-  expectFault(ring("-" + emptyCount(1) + "// !\n+" + emptyCount(2),
+  expectFault(ring("-" + emptyCount(1) + "\n+" + emptyCount(2),
                    "wait(%bar, %r2);" + readStage + release + "// !"),
               {.threads = 96}, {Mbarrier, Race, Hang});
 }
@@ -171,6 +171,30 @@ TEST(Mbarrier, AWaitThatSkipsAPhaseCouldPassAtOnce) {
   + @%p1 bra LATE;
     wait(%bar, 1); // !)",
               {.threads = 64}, {Mbarrier});
+}
+
+TEST(Mbarrier, ATryWaitNeedsItsLoop) {
+  expectFault(oneBarrier + R"(
+    @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 256;
+    @%first )" + copy +
+                  R"( // !
+  AGAIN:
+    mbarrier.try_wait.parity.shared.b64 %p0, [%bar], 0;
+  + @!%p0 bra AGAIN;
+    ld.shared.u32 %r1, [%mine]; // !
+    selp.u32 %r1, 1, 0, %p0;)",
+              {}, {Race});
+}
+
+TEST(Mbarrier, AWaitWhoseResultIsIgnoredOrdersNothing) {
+  expectFault(oneBarrier + R"(
+    @%first st.shared.u32 [%s], 1; // !
+    @%first mbarrier.arrive.shared.b64 _, [%bar];
+  AGAIN:
+    mbarrier.try_wait.parity.shared.b64 %p0, [%bar], 0;
+  + @!%p0 bra AGAIN;
+    ld.shared.u32 %r1, [%s]; // !)",
+              {.threads = 64}, {Race});
 }
 
 TEST(Mbarrier, InitializedAgainKnowsNothingOfItsPast) {
