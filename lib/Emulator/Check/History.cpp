@@ -41,7 +41,8 @@ inline History::List *&History::Writer::getList(uint64_t offset) {
     lock = {};
     pageIndex = granule / pageGranules;
     std::atomic<Page *> &slot = history.pages[pageIndex];
-    if (!(page = slot.load())) {
+    page = slot.load();
+    if (!page) {
       auto fresh = std::make_unique<Page>();
       if (slot.compare_exchange_strong(page, fresh.get()))
         page = fresh.release();
@@ -199,7 +200,8 @@ void History::Writer::addSpans(llvm::ArrayRef<Span> spans, Record record) {
         continue;
       }
       forget();
-      if ((before = list))
+      before = list;
+      if (before)
         ++before->references;
       update(list, offset, record);
       ++(after = list)->references;

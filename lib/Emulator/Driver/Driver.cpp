@@ -49,7 +49,7 @@ template <bool WantsName>
 static CUresult describeError(CUresult error, const char **text) {
 #define TRUCHET_ERROR(name, description)                                       \
   case name:                                                                   \
-    return give(text, WantsName ? #name : description)
+    return give(text, WantsName ? #name : (description))
   switch (error) {
     TRUCHET_ERROR(CUDA_SUCCESS, "no error");
     TRUCHET_ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument");

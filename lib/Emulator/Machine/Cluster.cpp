@@ -22,13 +22,18 @@ uint64_t Cluster::estimateBytes(const Launch &launch) {
          (launch.options.check ? 2 : 1);
 }
 
+static uint32_t mixSeed(uint64_t seed, uint64_t linearId) {
+  uint32_t mixed = 0;
+  std::seed_seq{seed, seed >> 32, linearId}.generate(&mixed, &mixed + 1);
+  return mixed;
+}
+
 Cluster::Cluster(Launch &launch, uint64_t ordinal, uint64_t linearId,
                  std::vector<Row> spareStorage)
     : launch(launch), program(launch.program), ordinal(ordinal),
       linearId(linearId), id(launch.getClusterId(linearId)),
-      storage(std::move(spareStorage)) {
-  std::seed_seq seeds{launch.options.seed, launch.options.seed >> 32, linearId};
-  random.seed(seeds);
+      storage(std::move(spareStorage)),
+      random(mixSeed(launch.options.seed, linearId)) {
 
   bool check = launch.options.check;
   unsigned warpsPerCta = launch.getWarpsPerCta();

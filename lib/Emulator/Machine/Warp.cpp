@@ -414,7 +414,8 @@ void CopyQueue::wait(LaneMask lanes, unsigned pending,
       continue;
     complete(due, group.serial);
     tell(due, group.serial);
-    if (!(lanes &= ~due))
+    lanes &= ~due;
+    if (!lanes)
       return;
   }
 }

@@ -78,11 +78,11 @@ uint64_t encodeNumber(Type type, double value, Rounding rounding,
 /// As the ISA defines them: a NaN loses to a number, and -0 is below +0.
 template <typename T>
 T minimumNumber(T a, T b) {
-  return a != a || b < a || (a == b && std::signbit(b)) ? b : a;
+  return std::isnan(a) || b < a || (a == b && std::signbit(b)) ? b : a;
 }
 template <typename T>
 T maximumNumber(T a, T b) {
-  return a != a || b > a || (a == b && !std::signbit(b)) ? b : a;
+  return std::isnan(a) || b > a || (a == b && !std::signbit(b)) ? b : a;
 }
 
 } // namespace truchet::emulator
