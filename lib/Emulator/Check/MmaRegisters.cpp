@@ -157,7 +157,8 @@ void MmaRegisterChecker::issuedMma(Warp &warp, const Instruction &instruction,
 }
 
 void emulator::checkMmaRegisters(Launch &launch) {
-  if (llvm::any_of(launch.program.code, [](const Instruction &instruction) {
+  if (!launch.program.module->isDebug &&
+      llvm::any_of(launch.program.code, [](const Instruction &instruction) {
         return instruction.statement->name.starts_with("wgmma");
       }))
     launch.observers.push_back([](Cluster &cluster) {

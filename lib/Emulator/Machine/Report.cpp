@@ -252,8 +252,12 @@ static Site findUserCall(Site site) {
        llvm::reverse(site.warp->callStacks[*LanesOf{site.lanes}])) {
     const std::vector<Statement> &body = activation.callee->function->body;
     const Statement *statement = site.instruction->statement;
-    if (statement < body.data() || statement > &body.back() ||
-        !isCompilerHeader(locate(program, *site.instruction).file))
+    // What comes from libdevice has no lines at all.
+    std::string file = locate(program, *site.instruction).file;
+    bool isUsers = file == program.module->fileName
+                       ? program.module->files.empty()
+                       : !isCompilerHeader(file);
+    if (isUsers || statement < body.data() || statement > &body.back())
       break;
     site.instruction = &program.code[activation.call];
   }

@@ -158,22 +158,31 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
       .notifyRead(warp, site, completion, 0, details.n, true);
 }
 
-static void executeWait(Warp &warp, const Instruction &instruction,
-                        LaneMask lanes) {
-  uint64_t pending = instruction.get<uint64_t>();
-  if (warp.mmaGroups.size() <= pending)
-    return;
-  uint32_t serial = warp.mmaGroups.rbegin()[pending];
+/// Runs the wgmmas up to a serial number, or blocks until all warps issue them.
+static bool perform(Warp &warp, LaneMask lanes, uint32_t serial) {
   Warpgroup &group = warp.cta.warpgroups[warp.index / 4];
   if (serial > group.mmasDone &&
-      group.mmas[serial - group.mmasDone - 1].numWarps < warpsPerGroup)
-    return warp.block(lanes, {Wait::Warpgroup, serial});
+      group.mmas[serial - group.mmasDone - 1].numWarps < warpsPerGroup) {
+    warp.block(lanes, {Wait::Warpgroup, serial});
+    return false;
+  }
   while (group.mmasDone < serial) {
     unsigned length = getRunLength(group.mmas, serial - group.mmasDone);
     multiplyRun(warp, group, length);
     group.mmas.erase(group.mmas.begin(), group.mmas.begin() + length);
     group.mmasDone += length;
   }
+  return true;
+}
+
+static void executeWait(Warp &warp, const Instruction &instruction,
+                        LaneMask lanes) {
+  uint64_t pending = instruction.get<uint64_t>();
+  if (warp.mmaGroups.size() <= pending)
+    return;
+  uint32_t serial = warp.mmaGroups.rbegin()[pending];
+  if (!perform(warp, lanes, serial))
+    return;
   warp.mmaGroups.erase(warp.mmaGroups.begin(), warp.mmaGroups.end() - pending);
   warp.cluster.notify(&Observer::awaitedMmas, warp, serial);
 }
@@ -221,6 +230,12 @@ static void decodeMultiply(Decoder &decoder) {
   }
   decoder.next.flow = Flow::Own;
   decoder.emit(executeIssue, details);
+  // Debug code keeps accumulators in memory, so ptxas serializes its wgmmas.
+  // Their reads of shared memory are still judged to last until the wait.
+  if (decoder.linker.context.module.isDebug)
+    decoder.emit([](Warp &warp, const Instruction &, LaneMask lanes) {
+      perform(warp, lanes, warp.mmasIssued);
+    });
 }
 
 static void decodeWgmma(Decoder &decoder) {

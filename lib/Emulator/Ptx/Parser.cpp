@@ -640,7 +640,7 @@ void Parser::parseHeader() {
   module.targetPosition = token.position;
   module.target = expect(Token::Word, "an architecture");
   while (take(","))
-    expect(Token::Word, "a target option");
+    module.isDebug |= expect(Token::Word, "a target option") == "debug";
   if (!take(".address_size") || !take("64"))
     fail("only '.address_size 64' is modelled", FindingKind::NotModelled);
 }

@@ -131,6 +131,8 @@ struct Module {
   std::string fileName;
   llvm::StringRef target;
   Position targetPosition;
+  /// The target has the option `debug`, as from nvcc -G.
+  bool isDebug = false;
   std::vector<Variable> variables;
   std::vector<Function> functions;
   /// Each `.alias`, and the function that it stands for.

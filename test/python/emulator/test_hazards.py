@@ -89,10 +89,10 @@ def check(command, tmp_path):
     """Runs a hazard's kernel, and returns the process and the output."""
     np.save(tmp_path / "count.npy", np.arange(512, dtype=np.float16).reshape(8, 64))
 
-    def run(hazard, fault, *options, trips=None, status=0, verb="check"):
+    def run(hazard, fault, *options, trips=None, status=0, verb="check", flag="-lineinfo"):
         trips = hazard.trips if trips is None else trips
         arguments = [f"in={hazard.source}", "out=f32[512]=0", f"fault={fault}", f"trips={trips}"]
-        kernel = f"{nvcc.build_ptx('hazards.cu', '-O3', '-lineinfo')}:{hazard.entry}"
+        kernel = f"{nvcc.build_ptx('hazards.cu', '-O3', flag)}:{hazard.entry}"
         words = [
             f"--block={hazard.threads}",
             "--save=out=out.npy",
@@ -128,6 +128,15 @@ def test_mended_kernel_is_silent_and_right(check, entry, seed):
 )
 def test_fault_is_harmless_at_other_trip_counts(check, entry, trips, result):
     np.testing.assert_array_equal(check(BY_ENTRY[entry], 1, "--strict", trips=trips)[:32], result)
+
+
+@pytest.mark.parametrize("entry", BY_ENTRY)
+def test_debug_build_gets_the_same_verdicts(check, entry):
+    hazard = BY_ENTRY[entry]
+    np.testing.assert_array_equal(check(hazard, 0, "--strict", flag="-G")[:32], hazard.result)
+    # A debug build's wgmmas hold no registers.
+    status = int(entry != "operandRewritten")
+    check(hazard, hazard.fault, "--strict", flag="-G", status=status)
 
 
 def test_misaligned_swizzle_permutes_as_the_hardware_does(check):

@@ -8,8 +8,6 @@ import numpy as np
 import nvcc
 import pytest
 
-pytestmark = pytest.mark.slow
-
 MODES = {"optimized": ["-O3", "-lineinfo"], "debug": ["-G"]}
 each_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -56,7 +54,11 @@ def test_cpp_computes_what_it_does_on_the_host(command, tmp_path, host_results, 
 @each_mode
 @pytest.mark.parametrize(
     ("source", "case"),
-    [(source, case) for source in ("intrinsics.cu", "libraries.cu") for case in list_cases(source)],
+    [("intrinsics.cu", case) for case in list_cases("intrinsics.cu")]
+    + [
+        pytest.param("libraries.cu", case, marks=pytest.mark.slow)
+        for case in list_cases("libraries.cu")
+    ],
 )
 def test_kernel_passes_its_own_assertions(command, tmp_path, mode, source, case):
     launch = ["--grid=4", "--block=96", "--smem=1024"]
