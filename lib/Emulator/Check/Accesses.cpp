@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Judge.h"
+#include "Machine/TensorMemory.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
@@ -130,6 +131,16 @@ Checker::Judge::findUnordered(const Record &earlier, const Record &later,
   return found;
 }
 
+/// Whether an access is to just the word that a `tcgen05.alloc` wrote.
+static bool isToTensorAddress(const Record &record, Place place) {
+  const Cta *cta = place.region->cta;
+  return cta && cta->tensorMemory && llvm::popcount(record.bytes) == 4 &&
+         llvm::any_of(cta->tensorMemory->allocations,
+                      [&](const TensorMemory::Allocation &each) {
+                        return each.resultOffset == place.offset;
+                      });
+}
+
 void Checker::Judge::judge(const Record &earlier, const Record &later,
                            uint64_t offset) {
   Views views = getNeededViews(earlier, later);
@@ -145,6 +156,15 @@ void Checker::Judge::judge(const Record &earlier, const Record &later,
     return noteConflict(getWhole());
   if (std::optional<Conflict> found =
           findUnordered(earlier, later, views, offset)) {
+    if (later.writes() && isToTensorAddress(earlier, found->place) &&
+        !findUnordered(earlier, later, view::Memory, offset))
+      return warn(
+          *found,
+          "{0} writes {1} in the async proxy, with no proxy fence since "
+          "it held an address of tensor memory",
+          "run 'fence.proxy.async' after reading the address, or give "
+          "it a word of its own",
+          "the address is accessed here");
     if (getKind(earlier.epoch.agent) != AgentKind::CopyGroups ||
         !llvm::is_contained({AgentKind::Mmas, AgentKind::TensorCore},
                             getKind(later.epoch.agent)) ||

@@ -73,7 +73,7 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
   for (unsigned lane : LanesOf{access.lanes})
     if (access.places[lane].region != &warp.cta.shared)
       return (void)resolveShared(warp, instruction, lane, address, 1, 1, false);
-  warp.cluster.notify(&Observer::accessed, warp, instruction, access);
+  access.unchanged = isStore ? allLanes : 0;
 
   for (auto [index, slot] : llvm::enumerate(slots)) {
     const Place *places = &access.places[8 * index];
@@ -83,6 +83,10 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
       if (definedness)
         tags = transposeIf(transposes, definedness->read(slot));
       for (unsigned row = 0; row < 8; ++row) {
+        if (std::memcmp(places[row].getData(), getChunk(values, row),
+                        chunkBytes))
+          access.unchanged &=
+              ~(transposes ? 0x11111111u << row / 2 : 0xFu << row * 4);
         std::memcpy(places[row].getData(), getChunk(values, row), chunkBytes);
         if (definedness)
           std::memcpy(places[row].getTags(), getChunk(tags, row), chunkBytes);
@@ -104,6 +108,7 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
                               8 * index + row, places[row]);
     definedness->write(slot, allLanes, transposeIf(transposes, tags));
   }
+  warp.cluster.notify(&Observer::accessed, warp, instruction, access);
 }
 
 static void decodeTransfer(Decoder &decoder) {

@@ -580,9 +580,11 @@ static void executeCommit(Warp &warp, const Instruction &instruction,
 void emulator::decodeTensorCommit(Decoder &decoder) {
   Commit commit{takeCtaGroup(decoder), decoder.take("multicast::cluster")};
   decoder.take("mbarrier::arrive::one");
-  Space space = decoder.takeSpace();
+  decoder.take("shared::cluster");
   decoder.takeType({Type::B64});
-  commit.barrier = Address::decode(decoder, 0, space);
+  // Triton passes a shared address as a generic one, so only the low half of
+  // either can count.
+  commit.barrier = Address::decode(decoder, 0, Space::SharedCluster);
   if (commit.isMulticast)
     decoder.use(1, Type::B16);
   decoder.endControlUses();

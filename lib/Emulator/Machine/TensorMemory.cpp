@@ -230,7 +230,7 @@ static void executeAllocate(Warp &warp, const Instruction &instruction,
       warp, instruction, 0, instruction.get<Details>().result, 4, 4, false);
   if (!place.region)
     return;
-  memory.latest = {end - count, count, site};
+  memory.latest = {end - count, count, site, place.offset};
   memory.allocations.push_back(memory.latest);
   Place columns = memory.getPlace(0, end - count);
   size_t size = memory.getPlace(0, count).offset;

@@ -36,6 +36,8 @@ public:
   struct Allocation {
     unsigned first, count;
     Site site;
+    /// Where in shared memory its address was put.
+    uint64_t resultOffset = 0;
   };
   struct WarpState {
     /// Serial numbers, of the latest load and store.

@@ -14,6 +14,7 @@ DTYPES = {
     "e5m2": ml_dtypes.float8_e5m2,
 }
 MODES = [("run", "--emulate"), ("check",), ("check", "--seed", 5, "--sms", 1)]
+MMA = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
 
 
 @pytest.fixture
@@ -45,6 +46,7 @@ def expect(command, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("sm", MMA)
 @pytest.mark.parametrize(
     ("dtype", "a_is_km", "b_is_kn", "tile"),
     [
@@ -57,7 +59,7 @@ def expect(command, tmp_path):
         ("e5m2", False, False, (64, 64, 64)),
     ],
 )
-def test_matmul_by_tma_and_wgmma(tmp_path, matrix, expect, dtype, a_is_km, b_is_kn, tile):
+def test_matmul_by_tma(tmp_path, matrix, expect, sm, dtype, a_is_km, b_is_kn, tile):
     (m, n, k), (bm, bn, bk) = (200, 264, 336), tile
     a, a_file = matrix("a", dtype, (k, m) if a_is_km else (m, k))
     b, b_file = matrix("b", dtype, (k, n) if b_is_kn else (n, k))
@@ -73,10 +75,11 @@ def test_matmul_by_tma_and_wgmma(tmp_path, matrix, expect, dtype, a_is_km, b_is_
         (-(-m // bm), -(-n // bn)),
         arguments,
         {"a_is_km": a_is_km, "b_is_kn": b_is_kn},
+        sm=sm,
         num_warps=8 if bm == 128 else 4,
     )
     product = (a.T if a_is_km else a) @ (b if b_is_kn else b.T)
-    expect(words, "c", "f32", product, 1e-4, ["wgmma.mma_async", "cp.async.bulk.tensor"])
+    expect(words, "c", "f32", product, 1e-4, [MMA[sm], "cp.async.bulk.tensor"])
 
 
 @pytest.mark.parametrize("specialize", [False, True])
@@ -90,6 +93,24 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
     )
     instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
     warnings = ["store of the same value", "still valid", "no fence since"] * specialize
+    expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
+
+
+@pytest.mark.parametrize("specialize", [False, True])
+def test_persistent_matmul_in_tensor_memory(tmp_path, matrix, expect, specialize):
+    m, n, k = 300, 384, 320
+    (a, a_file), (b, b_file) = matrix("a", "bf16", (m, k)), matrix("b", "bf16", (n, k))
+    arguments = {
+        "a": Descriptor(a_file, (128, 64)),
+        "b": Descriptor(b_file, (128, 64)),
+        "c": Descriptor(Pointer("bf16", (m, n)), (128, 128)),
+    }
+    arguments |= {"size_m": m, "size_n": n, "size_k": k}
+    words = kernels.prepare(
+        tmp_path, kernels.persistent_matmul, (2, 1), arguments, {"specialize": specialize}, sm=100
+    )
+    instructions = ["tcgen05.mma", "tcgen05.ld"] + ["setmaxnreg"] * specialize
+    warnings = ["before_thread_sync", "after_thread_sync", "held an address of tensor memory"]
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
 
 
@@ -108,8 +129,9 @@ def test_matmul_by_cp_async(tmp_path, matrix, expect, dtype, tile, instruction):
     expect(words, "c", "f32", a @ b.T, 1e-4, ["cp.async.cg", instruction], warnings)
 
 
+@pytest.mark.parametrize("sm", MMA)
 @pytest.mark.parametrize(("rows", "warps"), [(64, 4), (128, 8)])
-def test_attention(tmp_path, matrix, expect, rows, warps):
+def test_attention(tmp_path, matrix, expect, sm, rows, warps):
     length, width, scale = 300, 64, 0.125
     (q, q_file), (k, k_file), (v, v_file) = (matrix(x, "f16", (length, width)) for x in "qkv")
     arguments = {
@@ -121,7 +143,7 @@ def test_attention(tmp_path, matrix, expect, rows, warps):
         "scale": scale,
     }
     grid = (-(-length // rows), 1)
-    words = kernels.prepare(tmp_path, kernels.attention, grid, arguments, num_warps=warps)
+    words = kernels.prepare(tmp_path, kernels.attention, grid, arguments, sm=sm, num_warps=warps)
     weights = np.tril(np.exp(q @ k.T * scale))
     expected = weights @ v / weights.sum(1, keepdims=True)
-    expect(words, "out", "f16", expected, 2e-3, ["wgmma", "ex2.approx", "shfl.sync.bfly"])
+    expect(words, "out", "f16", expected, 2e-3, [MMA[sm], "ex2.approx", "shfl.sync.bfly"])

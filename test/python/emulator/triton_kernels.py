@@ -40,6 +40,20 @@ def matmul_with_device_maps(a, b, c, size_m, size_n, size_k, specialize: tl.cons
 
 
 @triton.jit
+def persistent_matmul(a, b, c, size_m, size_n, size_k, specialize: tl.constexpr):
+    bm: tl.constexpr = c.block_shape[0]
+    bn: tl.constexpr = c.block_shape[1]
+    rows, step = tl.cdiv(size_m, bm), tl.num_programs(0)
+    tiles = rows * tl.cdiv(size_n, bn)
+    for tile in tl.range(tl.program_id(0), tiles, step, flatten=True, warp_specialize=specialize):
+        m, n = tile % rows * bm, tile // rows * bn
+        total = tl.zeros((bm, bn), tl.float32)
+        for k in range(0, size_k, a.block_shape[1]):
+            total = tl.dot(a.load([m, k]), b.load([n, k]).T, total)
+        c.store([m, n], total.to(c.dtype))
+
+
+@triton.jit
 def matmul_with_pointers(a, b, c, size_m, size_n, size_k, tile: tl.constexpr):
     """Loads by cp.async. A tile below 64 rows multiplies by mma.sync."""
     m = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
@@ -124,7 +138,7 @@ def describe_values(name, value, descriptors):
     ]
 
 
-def prepare(folder, kernel, grid, arguments, constants=(), **options):
+def prepare(folder, kernel, grid, arguments, constants=(), sm=90, **options):
     """Compiles a kernel into a folder, and returns the words that tell `truchet` to launch it."""
     constants = dict(constants)
     signature = {name: describe_type(value) for name, value in arguments.items()}
@@ -136,7 +150,7 @@ def prepare(folder, kernel, grid, arguments, constants=(), **options):
     source = ASTSource(
         kernel, signature | dict.fromkeys(constants, "constexpr"), constants, aligned
     )
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+    compiled = triton.compile(source, target=GPUTarget("cuda", sm, 32), options=options)
     path = Path(folder) / "kernel.ptx"
     path.write_text(compiled.asm["ptx"])
 

@@ -370,6 +370,17 @@ TEST(TensorOrder, MissingFencesAreWarnings) {
               blackwell(), {Convention}, {"warning", "before_thread_sync"});
 }
 
+TEST(TensorOrder, ACopyOverTheAddressWithoutAFenceIsAWarning) {
+  expectFault(begin() + R"(
+  + fence.proxy.async;
+    bar.sync 0; @!%p6 bra END;
+    mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 16;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%bar+32], [%in], 16, [%bar]; // !
+    END: wait(%bar, 0);)" +
+                  end(),
+              blackwell(), {Convention}, {"warning", "held an address"});
+}
+
 TEST(TensorOrder, AHandOverToTheLeaderNeedsTheScopeOfTheCluster) {
   expectFault(begin(2, 256) + "\n" + store + " // !\n" + waitStore + before +
                   R"(
