@@ -141,6 +141,50 @@ static bool isToTensorAddress(const Record &record, Place place) {
                       });
 }
 
+/// Proven kernels make do with a weaker order in a few cases.
+void Checker::Judge::judgeUnordered(const Conflict &found, uint64_t offset) {
+  const Record &earlier = found.earlier, &later = found.later;
+  auto isOrdered = [&](Views views) {
+    return !findUnordered(earlier, later, views, offset);
+  };
+  AgentKind laterAgent = getKind(later.epoch.agent);
+  if (getKind(earlier.epoch.agent) == AgentKind::CopyGroups &&
+      (laterAgent == AgentKind::Mmas || laterAgent == AgentKind::TensorCore) &&
+      isOrdered(view::Memory))
+    return warn(found,
+                "{0} reads {1} in the async proxy, with no proxy fence since "
+                "'cp.async' wrote it",
+                "run 'fence.proxy.async' after the wait for the copy",
+                "written here");
+  if (later.writes() && isToTensorAddress(earlier, found.place) &&
+      isOrdered(view::Memory))
+    return warn(found,
+                "{0} writes {1} in the async proxy, with no proxy fence since "
+                "it held an address of tensor memory",
+                "run 'fence.proxy.async' after reading the address, or give "
+                "it a word of its own",
+                "the address is accessed here");
+  bool isRemote = region->cta && region->cta != &site.warp->cta;
+  if (isRemote && earlier.kind == AccessKind::BarrierInit &&
+      later.kind == AccessKind::BarrierUse && isOrdered(view::Order))
+    return warn(found,
+                "{0} uses the mbarrier at {1} of another CTA, but only relaxed "
+                "synchronization follows its initialization",
+                "put 'fence.mbarrier_init' between 'mbarrier.init' and a "
+                "relaxed cluster barrier",
+                "the barrier is initialized here");
+  if (isRemote && earlier.kind == AccessKind::Read &&
+      site.instruction->statement->name.starts_with("clusterlaunchcontrol") &&
+      isOrdered(view::Order) && !isOrdered(view::Memory))
+    return warn(
+        found,
+        "{0} overwrites the response at {1} of another CTA, whose read "
+        "of it is not released to the cluster",
+        "after 'fence.proxy.async', arrive and wait with .cluster scope",
+        "the response is read here");
+  noteConflict(found);
+}
+
 void Checker::Judge::judge(const Record &earlier, const Record &later,
                            uint64_t offset) {
   Views views = getNeededViews(earlier, later);
@@ -155,27 +199,8 @@ void Checker::Judge::judge(const Record &earlier, const Record &later,
       earlier.kind != AccessKind::BarrierInit)
     return noteConflict(getWhole());
   if (std::optional<Conflict> found =
-          findUnordered(earlier, later, views, offset)) {
-    if (later.writes() && isToTensorAddress(earlier, found->place) &&
-        !findUnordered(earlier, later, view::Memory, offset))
-      return warn(
-          *found,
-          "{0} writes {1} in the async proxy, with no proxy fence since "
-          "it held an address of tensor memory",
-          "run 'fence.proxy.async' after reading the address, or give "
-          "it a word of its own",
-          "the address is accessed here");
-    if (getKind(earlier.epoch.agent) != AgentKind::CopyGroups ||
-        !llvm::is_contained({AgentKind::Mmas, AgentKind::TensorCore},
-                            getKind(later.epoch.agent)) ||
-        findUnordered(earlier, later, view::Memory, offset))
-      return noteConflict(*found);
-    return warn(*found,
-                "{0} reads {1} in the async proxy, with no proxy fence since "
-                "'cp.async' wrote it",
-                "run 'fence.proxy.async' after the wait for the copy",
-                "written here");
-  }
+          findUnordered(earlier, later, views, offset))
+    return judgeUnordered(*found, offset);
   if (earlier.kind != AccessKind::BarrierInit)
     return;
   if (later.supersedes() && later.kind != AccessKind::BarrierInval)

@@ -66,6 +66,7 @@ private:
                                         const Record &later, Views views,
                                         uint64_t offset) const;
   void judge(const Record &earlier, const Record &later, uint64_t offset);
+  void judgeUnordered(const Conflict &found, uint64_t offset);
   void noteConflict(const Conflict &found);
   Finding word(const Conflict &found, FindingKind kind,
                const llvm::Twine &message, llvm::StringRef cure,

@@ -334,30 +334,35 @@ static void checkRegisterChanges(const Cta &cta) {
 void Checker::exitedCta(Cta &cta, const Instruction &) {
   checkRegisterChanges(cta);
   CtaState &state = ctas[cta.rank];
-  for (const auto &[epoch, site] : state.visitors) {
+  for (const Obligation &visitor : state.visitors) {
+    const auto &[epoch, site] = visitor;
     if (!(epoch.lanes &
           ~state.atExit.getCovered(epoch.agent, epoch.time, view::Order)))
       continue;
     std::string name = getShortName(*site.instruction);
-    Finding finding =
-        &site.warp->cta != &cta
-            ? makeFinding(
-                  FindingKind::Lifetime, site,
-                  formatv("{0} reaches the shared memory of rank {1}, "
-                          "but nothing orders it before that CTA's exit",
-                          name, cta.rank),
-                  outliveCure)
-            : makeFinding(
-                  FindingKind::Lifetime, site,
-                  name + " may still be using shared memory when its "
-                         "CTA exits",
-                  getKind(epoch.agent) == AgentKind::BulkReads
-                      ? "commit the copy, and run "
-                        "'cp.async.bulk.wait_group.read' before the exit"
-                  : getKind(epoch.agent) == AgentKind::TensorCore
-                      ? "commit it, and wait for the mbarrier before the exit"
-                      : "wait for the copy's mbarrier before the exit");
-    addNote(finding, cta.exit, "the CTA's last thread exits here");
-    return cluster.report(std::move(finding));
+    auto report = [&](FindingKind kind, const llvm::Twine &message,
+                      llvm::StringRef cure) {
+      Finding finding = makeFinding(kind, visitor.site, message, cure);
+      addNote(finding, cta.exit, "the CTA's last thread exits here");
+      cluster.report(std::move(finding));
+    };
+    if (&site.warp->cta != &cta)
+      return report(FindingKind::Lifetime,
+                    formatv("{0} reaches the shared memory of rank {1}, but "
+                            "nothing orders it before that CTA's exit",
+                            name, cta.rank),
+                    outliveCure);
+    std::string message =
+        name + " may still be using shared memory when its CTA exits";
+    if (getKind(epoch.agent) != AgentKind::BulkReads)
+      return report(FindingKind::Lifetime, message,
+                    getKind(epoch.agent) == AgentKind::TensorCore
+                        ? "commit it, and wait for the mbarrier before the exit"
+                        : "wait for the copy's mbarrier before the exit");
+    // CUTLASS leaves its last stores in flight.
+    llvm::StringRef cure = "commit the copy, and run "
+                           "'cp.async.bulk.wait_group.read' before the exit";
+    if (warned.insert(cure).second)
+      report(FindingKind::Convention, message, cure);
   }
 }

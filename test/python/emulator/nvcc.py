@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -47,6 +48,28 @@ def build(name, suffix, *options):
 
 def build_ptx(name, *options):
     return build(name, ".ptx", "-ptx", "-arch=sm_90a", *options)
+
+
+def build_cutlass(name, arch):
+    """Makes an object file that holds the PTX as text."""
+    package = Path(importlib.util.find_spec("cutlass_library").origin).parent
+    virtual = arch.replace("sm_", "compute_")
+    return build(
+        name,
+        ".o",
+        *("-c", "-O3", "-DNDEBUG", "-lineinfo", "--expt-relaxed-constexpr", "--no-compress"),
+        *("-Xcompiler=-fPIC", f"-gencode=arch={virtual},code={virtual}"),
+        f"-I{package}/source/include",
+    )
+
+
+def extract_ptx(path):
+    """Writes the PTX of an object file beside it, and returns that path."""
+    image = path.read_bytes()
+    start = image.index(b".version")
+    result = path.with_suffix(".ptx")
+    result.write_bytes(image[start : image.index(b"\0", start)])
+    return result
 
 
 def find_line(name, mark):

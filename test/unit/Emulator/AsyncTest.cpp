@@ -145,7 +145,7 @@ TEST(Tma, AStoreMustBeAwaitedBeforeTheExit) {
   expectFault("st.shared.u32 [%mine], %t; fence.proxy.async; bar.sync 0;" +
                   store + R"( // !
   + cp.async.bulk.wait_group.read 0;)",
-              {}, {Lifetime});
+              {}, {Convention}, {"when its CTA exits"});
 }
 
 TEST(Tma, AMisalignedSwizzleIsNoted) {

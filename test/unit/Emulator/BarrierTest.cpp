@@ -36,7 +36,7 @@ TEST(Mbarrier, IsPublishedToTheClusterByAFence) {
     @!%first ret;
     mbarrier.arrive.shared::cluster.b64 _, [%r1]; // !
     wait(%bar, 0);)",
-              {.cluster = 2}, {Mbarrier}, {"fence.mbarrier_init"});
+              {.cluster = 2}, {Convention}, {"fence.mbarrier_init"});
 }
 
 TEST(Mbarrier, IsInitializedByOneLane) {
