@@ -159,3 +159,21 @@ TEST(LaunchControl, AFailureEndsTheAskingAndNamesNoCta) {
   EXPECT_THAT(run(steal("st.global.u32 [%own+256], %r1;"), stealing()).text,
               HasSubstr("uninitialized"));
 }
+
+TEST(LaunchControl, AResponseIsReleasedToTheCluster) {
+  string ask = R"(
+    @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 16;
+    @%p0 clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.multicast::cluster::all.b128 [%s], [%bar];)";
+  Conditions conditions = on("sm_100a", 2);
+  conditions.threads = 1;
+  expectFault("mbarrier.init.shared.b64 [%bar+8], 2;" + initialize +
+                  "setp.eq.u32 %p0, %rank, 0;" + ask + R"(
+    wait(%bar, 0);
+    ld.shared.u32 %r1, [%s]; // !
+    fence.proxy.async; mapa.shared::cluster.u32 %r2, %bar, 0;
+  - mbarrier.arrive.shared::cluster.b64 _, [%r2+8];
+  + mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%r2+8];
+    @!%p0 bra ASK; wait.acquire.cluster(%bar+8, 0); ASK:)" +
+                  ask + " // !\n wait(%bar, 1);" + clusterBarrier,
+              conditions, {Convention}, {"overwrites the response"});
+}
