@@ -1,5 +1,7 @@
 """Triton's PTX gives the right results on the emulator, and no error from the checker."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -112,6 +114,19 @@ def test_persistent_matmul_in_tensor_memory(tmp_path, matrix, expect, specialize
     instructions = ["tcgen05.mma", "tcgen05.ld"] + ["setmaxnreg"] * specialize
     warnings = ["before_thread_sync", "after_thread_sync", "held an address of tensor memory"]
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
+
+
+def test_report_counts_tensor_memory(tmp_path, command):
+    arguments = {name: Descriptor(Pointer("bf16", (128, 128)), (128, 128)) for name in "abc"}
+    orders = {"a_is_km": False, "b_is_kn": False}
+    arguments["size_k"] = 128
+    words = kernels.prepare(tmp_path, kernels.matmul, (1, 1), arguments, orders, sm=100)
+    (launch,) = json.loads(command("report", *words, "--json").stdout)["launches"]
+    assert launch["tensor_memory_columns"] == 128
+    # Triton stores zeros in the accumulator first.
+    assert launch["roles"][0]["tensor_memory_bytes"] == 2 * 128 * 128 * 4
+    assert launch["roles"][0]["tensor_flops"] == 2 * 128**3
+    assert "Tensor memory, 128 columns" in command("report", *words).stdout
 
 
 @pytest.mark.parametrize(
