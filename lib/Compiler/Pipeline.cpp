@@ -35,6 +35,7 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
 void truchet::addSchedulingPasses(OpPassManager &passes) {
   OpPassManager &kernel = passes.nest<KernelOp>();
   kernel.addPass(createAssignWarps());
+  kernel.addPass(createUseTensorMemory());
   kernel.addPass(createUseWarpMma());
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createChooseSwizzles());
@@ -42,8 +43,10 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createCSEPass());
   kernel.addPass(createDeferReleases());
   kernel.addPass(createPlaceWaits());
+  kernel.addPass(createAwaitCommits());
   kernel.addPass(createLowerRings());
   kernel.addPass(createPromoteVariables());
+  kernel.addPass(createAllocateTensorMemory());
   kernel.addPass(createAllocateShared());
 }
 
@@ -51,6 +54,9 @@ void truchet::addLoweringPasses(OpPassManager &passes) {
   OpPassManager &features = passes.nest<KernelOp>();
   features.addPass(createStripHostCode());
   features.addPass(createLowerTma());
+  features.addPass(createLowerLaunchControl());
+  features.addPass(createLowerTcgen05());
+  features.addPass(createLowerTensorMemory());
   features.addPass(createLowerWgmma());
   features.addPass(createLowerWarpMma());
   features.addPass(createLowerMatrixCopies());

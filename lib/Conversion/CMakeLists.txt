@@ -1,20 +1,26 @@
 add_truchet_library(TruchetConversion
   CheckLowerable.cpp
+  Cluster.cpp
   Emitter.cpp
   Entry.cpp
   LowerDebug.cpp
   LowerKernel.cpp
+  LowerLaunchControl.cpp
   LowerMath.cpp
   LowerMatrixCopies.cpp
   LowerMbarriers.cpp
   LowerRoles.cpp
+  LowerTcgen05.cpp
+  LowerTensorMemory.cpp
   LowerTiles.cpp
   LowerTma.cpp
   LowerVectorCopies.cpp
   LowerWarpMma.cpp
   LowerWgmma.cpp
   PackF32.cpp
+  SharedOperand.cpp
   StripHostCode.cpp
+  TensorAddress.cpp
   TileAccess.cpp
 
   USES_MLIR

@@ -128,6 +128,19 @@ SmallVector<Value> Emitter::assembly(StringRef text, StringRef constraints,
   return values;
 }
 
+SmallVector<Value> Emitter::updateInPlace(StringRef text, ValueRange registers,
+                                          ValueRange inputs) {
+  SmallVector<std::string> constraints;
+  for (Type type : registers.getTypes())
+    constraints.push_back(("=" + getRegisterConstraint(type)).str());
+  for (size_t index : llvm::seq(registers.size()))
+    constraints.push_back(std::to_string(index));
+  for (Type type : inputs.getTypes())
+    constraints.push_back(getRegisterConstraint(type).str());
+  return assembly(text, llvm::join(constraints, ","), registers.getTypes(),
+                  llvm::to_vector(llvm::concat<Value>(registers, inputs)));
+}
+
 // 16-bit elements go through vectors, which NVPTX keeps in one register and
 // fills with one conversion.
 SmallVector<Value> Emitter::packWords(ValueRange elements) {

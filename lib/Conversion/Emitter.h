@@ -57,6 +57,10 @@ public:
                                           llvm::StringRef constraints,
                                           mlir::TypeRange results,
                                           mlir::ValueRange operands);
+  /// Assembly that updates `registers` in place, and reads `inputs`.
+  llvm::SmallVector<mlir::Value> updateInPlace(llvm::StringRef text,
+                                               mlir::ValueRange registers,
+                                               mlir::ValueRange inputs);
   /// Packs 8-, 16- or 32-bit elements into i32 words, the first lowest.
   llvm::SmallVector<mlir::Value> packWords(mlir::ValueRange elements);
   llvm::SmallVector<mlir::Value> unpackWords(mlir::ValueRange words,

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Cluster.h"
 #include "truchet/Conversion/Passes.h"
 
 namespace truchet {
@@ -30,6 +30,14 @@ static Value getElement(Emitter &emit, Value first, Value index) {
 
 static Value getBarrier(Emitter &emit, Value barriers, Value index) {
   return getElement(emit, getFirstBarrier(emit, barriers), index);
+}
+
+/// The barrier that this CTA's arrivals and bytes go to.
+static Value getSignaledBarrier(Emitter &emit, Value barriers, Value index) {
+  Value first = getFirstBarrier(emit, barriers);
+  if (barriers.getDefiningOp<BarriersOp>().getPair())
+    first = mapToPairLeader(emit, first);
+  return getElement(emit, first, index);
 }
 
 static NVVM::MemScopeKind getScope(bool cluster) {
@@ -158,7 +166,7 @@ static void lower(ArriveOp op) {
 
   emit.when(emit.both(condition, ElectOp::create(emit, op.getGroup())), [&] {
     NVVM::MBarrierArriveOp::create(
-        emit, Type(), getBarrier(emit, op.getBarriers(), op.getIndex()),
+        emit, Type(), getSignaledBarrier(emit, op.getBarriers(), op.getIndex()),
         /*count=*/nullptr, getScope(op.getClusterScope()));
   });
 }
@@ -166,7 +174,7 @@ static void lower(ArriveOp op) {
 static void lower(ExpectBytesOp op) {
   Emitter emit(op);
   emit.when(ElectOp::create(emit, Group::Role), [&] {
-    Value barrier = getBarrier(emit, op.getBarriers(), op.getIndex());
+    Value barrier = getSignaledBarrier(emit, op.getBarriers(), op.getIndex());
     NVVM::MBarrierExpectTxOp::create(emit, barrier,
                                      emit.constant(op.getBytes()));
   });

@@ -12,7 +12,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Cluster.h"
 #include "truchet/Conversion/Passes.h"
 
 #include <numeric>
@@ -196,34 +196,24 @@ static FailureOr<Value> shareAmongPeers(Emitter &emit, CopyOp copy,
            << " bytes; use a larger tile or no multicast";
   transfer.box.back() /= peers;
 
-  Value firstRank = emit.constant(0);
-  int64_t mask = 0, stride = 1;
-  for (auto [each, extent] : llvm::enumerate(cluster)) {
-    Value position = emit.rem(BlockIdOp::create(emit, each), extent);
-    if (each == axis) {
-      Value &coordinate = origin[transfer.modes.back()];
-      coordinate =
-          emit.add(coordinate, emit.mul(position, transfer.box.back()));
-      address = emit.add(address, emit.mul(position, boxBytes / peers));
-      for (int64_t peer : llvm::seq(peers))
-        mask |= int64_t(1) << peer * stride;
-    } else {
-      firstRank = emit.add(firstRank, emit.mul(position, stride));
-    }
-    stride *= extent;
-  }
-  return emit.createOrFold<arith::TruncIOp>(
-      emit.getI16Type(),
-      emit.createOrFold<arith::ShLIOp>(emit.constant(mask), firstRank));
+  Value position = emit.rem(BlockIdOp::create(emit, axis), peers);
+  Value &coordinate = origin[transfer.modes.back()];
+  coordinate = emit.add(coordinate, emit.mul(position, transfer.box.back()));
+  address = emit.add(address, emit.mul(position, boxBytes / peers));
+  return getPeerMask(emit, copy->getParentOfType<KernelOp>(), int64_t(axis));
 }
 
 static void issueLoad(Emitter &emit, CopyOp copy, Value map,
                       ValueRange coordinates, Value destination, Value mask) {
-  auto barriers = copy.getBarriers().getDefiningOp<BarriersOp>();
-  Value barrier = emit.getSharedPointer(emit.add(
-      emit.add(SharedBaseOp::create(emit), barriers.getOffset().value_or(0)),
-      emit.mul(copy.getIndex(), mbarrierBytes)));
-  if (mask)
+  Value barrier = getOwnBarrier(emit, copy.getBarriers(), copy.getIndex());
+  NVVM::CTAGroupKindAttr group;
+  if (copy.getBarriers().getDefiningOp<BarriersOp>().getPair()) {
+    group = emit.getAttr<NVVM::CTAGroupKindAttr>(NVVM::CTAGroupKind::CTA_2);
+    // The op's operand is typed as local, though this group allows the peer's.
+    barrier = emit.getSharedPointer(LLVM::PtrToIntOp::create(
+        emit, emit.getI32Type(), mapToPairLeader(emit, barrier)));
+  }
+  if (mask || group)
     destination = LLVM::AddrSpaceCastOp::create(
         emit,
         emit.getType<LLVM::LLVMPointerType>(
@@ -232,8 +222,8 @@ static void issueLoad(Emitter &emit, CopyOp copy, Value map,
   NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
       emit, destination, map, coordinates, barrier,
       /*im2colOffsets=*/ValueRange(), mask, /*l2CacheHint=*/Value(),
-      NVVM::TMALoadMode::TILE, /*isCTAOnly=*/!mask,
-      /*group=*/nullptr, /*predicate=*/Value());
+      NVVM::TMALoadMode::TILE, /*isCTAOnly=*/!mask && !group, group,
+      /*predicate=*/Value());
 }
 
 static LogicalResult lowerCopy(CopyOp copy) {

@@ -11,11 +11,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "SharedOperand.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/WarpMma.h"
-#include "truchet/Target/Descriptor.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -34,110 +33,7 @@ struct Accumulator {
   /// False while the accumulator is still zero, whatever its registers hold.
   Value isLive;
 };
-
-/// An operand in shared memory, as one warpgroup reads it.
-struct SharedOperand {
-  ResolvedView view;
-  unsigned kMode;
-  MatrixDescriptor descriptor;
-  /// The low word of the descriptor of the warpgroup's first block.
-  Value lowWord;
-
-  /// What the block at (`mn`, `k`) adds to that word.
-  int64_t getAdvance(int64_t mn, int64_t k) const {
-    Coordinate coordinate(2, mn);
-    coordinate[kMode] = k;
-    return MatrixDescriptor::encodeBytes(view.getPosition(coordinate).front() *
-                                         view.root.getType().getElementBytes());
-  }
-};
 } // namespace
-
-/// The sum of the offsets in the 16-byte units of a descriptor. Scaling each
-/// step saves a shift for every stage of a ring.
-static Value getOriginInChunks(Emitter &emit, ResolvedView view) {
-  int64_t chunk = sharedChunkBytes / view.root.getType().getElementBytes();
-  ResolvedView scaled = view;
-  auto isScalable = [&](const ResolvedView::Offset &offset) {
-    return llvm::all_of(offset.mode,
-                        [&](AxisLeaf leaf) { return leaf.step % chunk == 0; });
-  };
-  llvm::erase_if(view.offsets, isScalable);
-  llvm::erase_if(scaled.offsets, std::not_fn(isScalable));
-  for (ResolvedView::Offset &offset : scaled.offsets)
-    for (AxisLeaf &leaf : offset.mode)
-      leaf.step /= chunk;
-  return emit.add(emit.getOrigin(scaled).front(),
-                  emit.div(emit.getOrigin(view).front(), chunk));
-}
-
-/// `groups` lead from a warpgroup's index to its part of the mode that is not
-/// K. That part is `extent` long, and one instruction takes `block` of it.
-static FailureOr<SharedOperand> describeOperand(Emitter &emit, MmaOp mma,
-                                                Value operand, unsigned kMode,
-                                                ArrayRef<AxisLeaf> groups,
-                                                int64_t extent, int64_t block) {
-  FailureOr<ResolvedView> view = ResolvedView::getPhysical(operand);
-  if (failed(view))
-    return failure();
-  auto type = cast<ViewType>(operand.getType());
-  auto buffer = view->root.getDefiningOp<SharedOp>();
-  const WgmmaKind &kind = *lookupWgmmaKind(type.getElementType());
-  auto refuse = [&] {
-    return mma.emitError() << "an MMA cannot read this view of '"
-                           << buffer.getName() << "', whose layout is "
-                           << buffer.getLayoutAttr().getValue().str() << ": ";
-  };
-
-  AxisLeaf along{block, 1, 1 - kMode}, deep{kind.k, 1, kMode};
-  AxisLeaves all(groups);
-  all.append({along,
-              deep,
-              {extent / block, block, 1 - kMode},
-              {type.getShape()[kMode] / kind.k, kind.k, kMode}});
-  if (!view->compose(all))
-    return refuse() << "it does not divide into blocks of " << block << " by "
-                    << kind.k;
-  auto toMode = [&](AxisLeaf leaf) {
-    return Layout::fromLeaves(
-        llvm::map_to_vector(*view->compose(leaf), [](AxisLeaf part) {
-          return Leaf{part.extent, part.step};
-        }));
-  };
-  llvm::Expected<MatrixDescriptor> descriptor =
-      deriveDescriptor(Layout::fromModes({toMode(along), toMode(deep)}),
-                       kind.bits, buffer.getSwizzle().value_or(0));
-  if (!descriptor)
-    return refuse() << llvm::toString(descriptor.takeError());
-  if (descriptor->major == Major::MN && !kind.allowsMNMajor)
-    return refuse() << "operands of type " << type.getElementType()
-                    << " must be contiguous along K";
-
-  ResolvedView logical = *ResolvedView::getLogical(operand);
-  unsigned rowMode = descriptor->major == Major::K ? 1 - kMode : kMode;
-  if (view->getOriginDivisor(0) * type.getElementBytes() % sharedChunkBytes !=
-          0 ||
-      logical.getOriginDivisor(logical.modes[rowMode].front().axis) %
-              sharedAtomRows !=
-          0)
-    return refuse() << "it must start at a multiple of " << sharedAtomRows
-                    << " rows, and of " << sharedChunkBytes
-                    << " bytes within a row";
-
-  // The address field leaves out the CTA's rank in its cluster.
-  Value base = emit.div(
-      emit.rem(SharedBaseOp::create(emit), MatrixDescriptor::byteMask + 1),
-      sharedChunkBytes);
-  Value lowWord = emit.add(
-      base, int32_t(descriptor->encodeWgmma(buffer.getOffset().value_or(0))));
-  ResolvedView own = *view;
-  if (getSize(groups) > 1)
-    own.offsets.insert(own.offsets.begin(),
-                       {emit.div(WarpIdOp::create(emit), warpsPerWarpgroup),
-                        *view->compose(groups)});
-  return SharedOperand{*view, kMode, *descriptor,
-                       emit.add(lowWord, getOriginInChunks(emit, own))};
-}
 
 /// "{$first, ..., $(first + count - 1)}"
 static std::string listOperands(unsigned first, unsigned count) {
@@ -147,19 +43,6 @@ static std::string listOperands(unsigned first, unsigned count) {
                         [](unsigned i) { return "$" + std::to_string(i); }),
                     ", ") +
          "}";
-}
-
-/// Assembly that updates `registers` in place, and reads `inputs`.
-static SmallVector<Value> updateInPlace(Emitter &emit, StringRef text,
-                                        ValueRange registers,
-                                        ValueRange inputs) {
-  SmallVector<std::string> constraints(registers.size(), "=f");
-  for (size_t index : llvm::seq(registers.size()))
-    constraints.push_back(std::to_string(index));
-  for (Type type : inputs.getTypes())
-    constraints.push_back(getRegisterConstraint(type).str());
-  return emit.assembly(text, llvm::join(constraints, ","), registers.getTypes(),
-                       llvm::to_vector(llvm::concat<Value>(registers, inputs)));
 }
 
 /// The indices of the values that lie in a block of a tile, in the order in
@@ -204,7 +87,7 @@ SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
       ordered.push_back(elements.getResult(value));
   SmallVector<Value> words = emit.packWords(ordered);
   // They must be written before the fence.
-  updateInPlace(emit, "", {}, words);
+  emit.updateInPlace("", {}, words);
   return words;
 }
 
@@ -248,8 +131,8 @@ void MmaEmitter::emitBlock(int64_t row, int64_t column) {
   }
   os << "\t}";
 
-  SmallVector<Value> updated = updateInPlace(
-      emit, text,
+  SmallVector<Value> updated = emit.updateInPlace(
+      text,
       llvm::map_to_vector(block, [&](int64_t value) { return sums[value]; }),
       inputs);
   for (auto [value, sum] : llvm::zip_equal(block, updated))
@@ -265,7 +148,7 @@ static void write(Emitter &emit, Accumulator accumulator, ValueRange sums) {
 /// Writes `tile` to the accumulator here, neither earlier nor later.
 static void writePinned(Emitter &emit, Accumulator accumulator, Value tile) {
   write(emit, accumulator,
-        updateInPlace(emit, "", UnpackOp::create(emit, tile).getResults(), {}));
+        emit.updateInPlace("", UnpackOp::create(emit, tile).getResults(), {}));
 }
 
 static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
@@ -274,7 +157,7 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
   auto aView = dyn_cast<ViewType>(mma.getA().getType());
   std::optional<SharedOperand> a;
   if (aView) {
-    a = describeOperand(
+    a = SharedOperand::get(
         emit, mma, mma.getA(), /*kMode=*/1,
         {{tiling.rowGroups, tiling.rows, 0}, {tiling.columnGroups, 0, 0}},
         tiling.rows, wgmmaM);
@@ -284,7 +167,7 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
                                        mma.getA().getType()))) {
     return failure();
   }
-  FailureOr<SharedOperand> b = describeOperand(
+  FailureOr<SharedOperand> b = SharedOperand::get(
       emit, mma, mma.getB(), /*kMode=*/0,
       {{tiling.rowGroups, 0, 0}, {tiling.columnGroups, tiling.columns, 1}},
       tiling.columns, tiling.instructionColumns);
@@ -340,7 +223,7 @@ static void lowerStore(StoreOp store, Accumulator accumulator, bool wasRead) {
           .getResults();
   auto stored = UnpackOp::create(emit, store.getValue());
   for (auto [sum, value] : llvm::zip_equal(sums, stored.getResults()))
-    sum = updateInPlace(emit, "mov.b32 $0, $2;", sum, value).front();
+    sum = emit.updateInPlace("mov.b32 $0, $2;", sum, value).front();
   write(emit, accumulator, sums);
 }
 
@@ -423,13 +306,12 @@ static void keepOverlap(WaitOp wait) {
     return;
   Emitter emit(wait);
   for (Value tile : tiles)
-    updateInPlace(emit, "", {}, UnpackOp::create(emit, tile).getResults());
-  updateInPlace(emit,
-                "{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
-                "\tmov.u32 bytes, %dynamic_smem_size;\n"
-                "\tsetp.eq.u32 never, bytes, 0;\n"
-                "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
-                {}, {});
+    emit.updateInPlace("", {}, UnpackOp::create(emit, tile).getResults());
+  emit.updateInPlace("{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
+                     "\tmov.u32 bytes, %dynamic_smem_size;\n"
+                     "\tsetp.eq.u32 never, bytes, 0;\n"
+                     "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
+                     {}, {});
 }
 
 namespace {

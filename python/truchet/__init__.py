@@ -33,7 +33,17 @@ from truchet._language.schedule import Ring, Stage, grid, persistent, ring, role
 from truchet._language.schedule import device_range as range
 from truchet._language.targets import Target, target
 from truchet._language.values import Scalar, Tile, full
-from truchet._language.views import Accumulator, Tensor, accumulator, copy, load, mma, shared, tile
+from truchet._language.views import (
+    Accumulator,
+    Tensor,
+    accumulator,
+    copy,
+    load,
+    mma,
+    shared,
+    tensor_memory,
+    tile,
+)
 
 if _TYPE_CHECKING:
     from truchet._tuning import tune
@@ -106,6 +116,7 @@ __all__ = [
     "sqrt",
     "tanh",
     "target",
+    "tensor_memory",
     "tile",
     "tune",
     "turn",

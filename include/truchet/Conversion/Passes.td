@@ -26,6 +26,21 @@ def LowerTma : Truchet_Lowering<"truchet-lower-tma"> {
   let summary = "Lower copies to tensor maps and bulk tensor instructions";
 }
 
+def LowerLaunchControl : Truchet_Lowering<"truchet-lower-launch-control"> {
+  let summary = "Lower work stealing to cluster launch control";
+}
+
+def LowerTcgen05 : Truchet_Lowering<"truchet-lower-tcgen05"> {
+  let summary = "Lower MMAs on tensor memory and their commits";
+}
+
+def LowerTensorMemory : Truchet_Lowering<"truchet-lower-tensor-memory"> {
+  let summary = "Allocate, load, store and free tensor memory";
+  let description = [{
+    It also confines the roles of a pair to the even CTA.
+  }];
+}
+
 def LowerWgmma : Truchet_Lowering<"truchet-lower-wgmma"> {
   let summary = "Lower MMAs to wgmma, and accumulators to variables";
 }

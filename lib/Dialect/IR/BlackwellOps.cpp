@@ -19,6 +19,15 @@ bool truchet::isTensorMma(Operation *op) {
   return mma && isInTensorMemory(mma.getAccumulator());
 }
 
+bool truchet::hasTensorMma(RoleOp role) {
+  return role
+      .walk([](MmaOp mma) {
+        return isTensorMma(mma) ? WalkResult::interrupt()
+                                : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 bool truchet::usesPairs(KernelOp kernel) {
   return llvm::any_of(kernel.getOps<RoleOp>(),
                       [](RoleOp role) { return role.getPair(); });
@@ -187,12 +196,16 @@ static LogicalResult verifyAnswer(Operation *op, TypedValue<ViewType> answer) {
     return op->emitError()
            << getTarget(op).name
            << " has no cluster launch control; use a static order";
-  auto field = answer.getDefiningOp<FieldOp>();
-  if (!field || answer.getType().getShape() != ArrayRef<int64_t>{4} ||
-      !answer.getType().getElementType().isSignlessInteger(32) ||
-      field.getSource().getDefiningOp<SharedOp>().getSwizzle().value_or(0) != 0)
+  FailureOr<ResolvedView> view = ResolvedView::getLogical(answer);
+  if (failed(view))
+    return failure();
+  auto buffer = view->root.getDefiningOp<SharedOp>();
+  if (buffer.getSwizzle().value_or(0) != 0 ||
+      buffer.getType().getShape().back() != 4 ||
+      answer.getType().getShape() != ArrayRef<int64_t>{4} ||
+      !answer.getType().getElementType().isSignlessInteger(32))
     return op->emitError()
-           << "the answer must be a stage's unswizzled field of 4 i32, not "
+           << "the answer must be an unswizzled row of 4 i32, not "
            << answer.getType();
   return success();
 }
@@ -208,6 +221,8 @@ LogicalResult StealOp::verify() {
     return emitError()
            << "work can be stolen only by clusters that lie along axis 0, not "
            << describeShape(cluster);
+  if (!getBarriers() && !getAnswer().getDefiningOp<FieldOp>())
+    return emitError() << "the answer must go to a field of a stage";
   return verifyAnswer(*this, getAnswer());
 }
 

@@ -1,6 +1,8 @@
 add_truchet_library(TruchetTransforms
   AllocateShared.cpp
+  AllocateTensorMemory.cpp
   AssignWarps.cpp
+  AwaitCommits.cpp
   ChooseSwizzles.cpp
   ControlFlow.cpp
   DeferReleases.cpp
@@ -13,6 +15,7 @@ add_truchet_library(TruchetTransforms
   PromoteVariables.cpp
   RingUses.cpp
   StripDebug.cpp
+  UseTensorMemory.cpp
   UseWarpMma.cpp
   USES_MLIR
   LINK TruchetDialect MLIRPass)

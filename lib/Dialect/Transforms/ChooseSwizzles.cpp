@@ -13,7 +13,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Dialect/IR/Mma.h"
-#include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -51,6 +51,16 @@ static std::optional<unsigned> getAxis(const ResolvedView &view,
   return view.modes[*mode].front().axis;
 }
 
+/// The rows of A and the columns of B that one instruction reads in each CTA.
+static std::array<int64_t, 2> getInstructionShape(MmaOp mma) {
+  if (!isTensorMma(mma))
+    return {wgmmaM, MmaTiling::of(mma.getAccumulator()).instructionColumns};
+  ArrayRef<int64_t> shape = mma.getAccumulator().getType().getShape();
+  bool pair = mma->getParentOfType<RoleOp>().getPair();
+  return {std::min(shape[0], tensorLanes),
+          *getTensorMmaColumns(shape, pair) / (pair ? 2 : 1)};
+}
+
 static void addUses(AccessOpInterface op,
                     DenseMap<Value, SmallVector<Use, 0>> &uses) {
   for (auto [index, access] : llvm::enumerate(op.getAccesses())) {
@@ -65,8 +75,7 @@ static void addUses(AccessOpInterface op,
     } else if (auto mma = dyn_cast<MmaOp>(*op)) {
       bool isA = index == 0;
       use.axis = getAxis(use.view, isA ? 1 : 0);
-      use.blockExtent =
-          isA ? wgmmaM : MmaTiling::of(mma.getAccumulator()).instructionColumns;
+      use.blockExtent = getInstructionShape(mma)[index];
     }
     uses[use.view.root].push_back(std::move(use));
   }

@@ -18,6 +18,7 @@
 
 #include "ControlFlow.h"
 #include "RingUses.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -37,7 +38,12 @@ struct Gate {
   /// The cluster's axes along which the waiting holder multicasts, and so needs
   /// its peers' stages to be free as well.
   SmallVector<int64_t> across;
+  /// Whether only the even CTA of a pair waits, for both.
+  bool pair = false;
   bool clusterScope = false;
+  bool sharedOnly = true;
+  /// Whether arrivals may come after the roles of this CTA have ended.
+  bool needsDrain = false;
 };
 
 /// A holder's next stage, and the parity that it waits for there.
@@ -50,10 +56,31 @@ static Value constant(ImplicitLocOpBuilder &builder, int64_t value) {
   return arith::ConstantIntOp::create(builder, value, 32);
 }
 
-static Group getArrivingGroup(const Holding &holding) {
+static bool isPair(const Holding &holding) {
+  return RoleOp(holding.role).getPair();
+}
+
+static bool commits(const Holding &holding) {
+  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
+    return isTensorMma(use.op);
+  });
+}
+
+static bool steals(const Holding &holding) {
+  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
+    return isa<StealOp>(use.op);
+  });
+}
+
+/// The groups of threads that each arrive once, if the commit is not enough.
+static std::optional<Group> getArrivingGroup(const Holding &holding) {
   bool onlyMmas = llvm::all_of(holding.uses, [](const Holding::Use &use) {
     return use.access.engine == Engine::Mma;
   });
+  if (commits(holding))
+    return onlyMmas && RoleOp(holding.role).getWarps() == 1
+               ? std::nullopt
+               : std::optional(Group::Warp);
   bool alwaysMmas = llvm::all_of(holding.acquires, [&](AcquireOp acquire) {
     return llvm::any_of(holding.uses, [&](const Holding::Use &use) {
       return use.stage == acquire.getStage() &&
@@ -63,55 +90,105 @@ static Group getArrivingGroup(const Holding &holding) {
   return onlyMmas && alwaysMmas ? Group::Warpgroup : Group::Warp;
 }
 
+/// The axes along which `holding` arrives in other CTAs too.
+static SmallVector<int64_t> getArrivalAxes(const Holding &holding,
+                                           const Gate &gate) {
+  return isPair(holding) && !gate.pair ? SmallVector<int64_t>{0} : gate.across;
+}
+
+/// How often `holding` arrives at one barrier of `gate` in each phase.
+static int64_t countArrivals(const Holding &holding, const Gate &gate) {
+  RoleOp role = holding.role;
+  int64_t each = commits(holding);
+  if (std::optional<Group> group = getArrivingGroup(holding))
+    each += role.getWarps() / (group == Group::Warp ? 1 : warpsPerWarpgroup);
+  int64_t ctas = gate.pair ? 2 : 1;
+  for (int64_t axis : gate.across)
+    ctas += role->getParentOfType<KernelOp>().getCluster()[axis] - 1;
+  return each * role.getCopies() * (isPair(holding) ? 1 : ctas);
+}
+
+static LogicalResult addMulticasts(Gate &gate, const Holding &holding) {
+  auto kernel = holding.role->getParentOfType<KernelOp>();
+  for (const Holding::Use &use : holding.uses) {
+    auto op = dyn_cast<DeliveryOpInterface>(use.op);
+    std::optional<Delivery> delivery = op ? op.getDelivery() : std::nullopt;
+    if (!delivery || !delivery->multicast ||
+        kernel.getCluster()[*delivery->multicast] == 1)
+      continue;
+    if (holding.holder != 0)
+      return op.emitError()
+             << "only the first holder of ring '"
+             << RingOp(holding.ring).getName() << "' can multicast into it";
+    if (usesPairs(kernel) && (isPair(holding) || !isa<StealOp>(op)))
+      return op.emitError() << "a kernel with pairs cannot multicast copies, "
+                               "nor steal work in a "
+                               "pair's role; have each CTA load its own part";
+    if (!llvm::is_contained(gate.across, *delivery->multicast))
+      gate.across.push_back(*delivery->multicast);
+  }
+  llvm::sort(gate.across);
+  return success();
+}
+
 static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                                   ArrayRef<const Holding *> holdings) {
-  std::array<int64_t, 3> cluster =
-      ring->getParentOfType<KernelOp>().getCluster();
   unsigned previous = (holder + ring.getHolders() - 1) % ring.getHolders();
-  Gate gate;
-  int64_t arrivals = 0;
-  for (const Holding *holding : holdings) {
-    RoleOp role = holding->role;
-    if (holding->holder == previous) {
-      bool byWarp = getArrivingGroup(*holding) == Group::Warp;
-      arrivals +=
-          role.getCopies() * role.getWarps() / (byWarp ? 1 : warpsPerWarpgroup);
-    }
-    if (holding->holder != 0)
-      gate.clusterScope |= holding->usesEngine(Engine::Threads);
-    if (holding->holder != holder)
-      continue;
-    for (const Holding::Use &use : holding->uses) {
-      auto copy = dyn_cast<CopyOp>(use.op);
-      if (!copy || !copy.getMulticast() || cluster[*copy.getMulticast()] == 1)
-        continue;
-      if (holder != 0)
-        return copy.emitError() << "only the first holder of ring '"
-                                << ring.getName() << "' can multicast into it";
-      gate.across.push_back(*copy.getMulticast());
-    }
-  }
-  if (arrivals == 0)
+  auto select = [&](unsigned which) {
+    return llvm::filter_to_vector(
+        holdings, [=](const Holding *each) { return each->holder == which; });
+  };
+  SmallVector<const Holding *> waiting = select(holder),
+                               arriving = select(previous);
+  if (arriving.empty())
     return ring.emitError()
            << "no role " << (previous == 0 ? "produces" : "consumes")
            << " the stages of ring '" << ring.getName() << "' (as holder "
            << previous << "), so the other roles would wait for ever";
 
-  llvm::sort(gate.across);
-  gate.across.erase(llvm::unique(gate.across), gate.across.end());
-  gate.clusterScope &= !gate.across.empty();
-  int64_t ctas = 1;
-  for (int64_t axis : gate.across)
-    ctas += cluster[axis] - 1;
+  Gate gate;
+  gate.pair = !waiting.empty() &&
+              llvm::all_of(llvm::make_pointee_range(waiting), isPair);
+  gate.sharedOnly = !ring.getBuffers().empty() &&
+                    llvm::none_of(ring.getBuffers(), isInTensorMemory);
+  for (const Holding *holding : waiting) {
+    if (failed(addMulticasts(gate, *holding)))
+      return failure();
+    if (isPair(*holding) && commits(*holding) && !gate.pair)
+      return RoleOp(holding->role).emitError()
+             << "a pair's MMAs use the stages of ring '" << ring.getName()
+             << "' in both CTAs, so no other kind of role may hold them at the "
+                "same time";
+  }
+  // One CTA's request answers all, so nothing else would keep a consumer from
+  // releasing the stage in a peer that has not yet taken it.
+  if (ring->getParentOfType<KernelOp>().getCluster()[0] > 1 &&
+      llvm::any_of(llvm::make_pointee_range(arriving), steals))
+    gate.across = {0};
+  int64_t arrivals = 0;
+  bool remote = gate.pair || !gate.across.empty();
+  for (const Holding *holding : arriving) {
+    arrivals += countArrivals(*holding, gate);
+    remote |= isPair(*holding);
+    gate.needsDrain |= commits(*holding);
+  }
+  // Arrivals from another CTA publish ordinary accesses only at the cluster's
+  // scope.
+  gate.clusterScope =
+      remote && llvm::any_of(holdings, [&](const Holding *holding) {
+        return holding->holder != holder &&
+               holding->usesEngine(Engine::Threads);
+      });
+  gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
 
   std::string name =
       (ring.getName() + (holder == 0 ? ".empty" : ".full")).str();
   if (holder > 1)
     name += std::to_string(holder);
   ImplicitLocOpBuilder builder(ring.getLoc(), ring);
-  gate.barriers =
-      BarriersOp::create(builder, builder.getType<BarriersType>(), name,
-                         ring.getStages(), arrivals * ctas, nullptr);
+  gate.barriers = BarriersOp::create(builder, builder.getType<BarriersType>(),
+                                     name, ring.getStages(), arrivals,
+                                     /*offset=*/nullptr, gate.pair);
   return gate;
 }
 
@@ -121,7 +198,7 @@ static Value acquire(ImplicitLocOpBuilder &builder, const Gate &gate,
   Value index = GetOp::create(builder, cursor.index);
   Value parity = GetOp::create(builder, cursor.parity);
   WaitPhaseOp::create(builder, gate.barriers, index, parity, gate.clusterScope,
-                      /*shared_only=*/false, reason);
+                      gate.sharedOnly, reason);
 
   Value one = constant(builder, 1);
   Value flipped = arith::XOrIOp::create(builder, parity, one);
@@ -138,29 +215,31 @@ static Value acquire(ImplicitLocOpBuilder &builder, const Gate &gate,
   return index;
 }
 
-static void signalNextHolder(const Holding &holding, const Gate &next) {
-  llvm::MapVector<std::pair<Value, Block *>, SmallVector<CopyOp>> runs;
+static void announceBytes(const Holding &holding, const Gate &next) {
+  llvm::MapVector<std::pair<Value, Block *>, SmallVector<DeliveryOpInterface>>
+      runs;
   for (const Holding::Use &use : holding.uses)
-    if (auto copy = dyn_cast<CopyOp>(use.op);
-        copy && copy.isLoad() && !copy.getBarriers())
-      runs[{use.stage, copy->getBlock()}].push_back(copy);
-  for (auto &[key, copies] : runs) {
+    if (auto op = dyn_cast<DeliveryOpInterface>(use.op); op && op.getDelivery())
+      runs[{use.stage, op->getBlock()}].push_back(op);
+  for (auto &[key, ops] : runs) {
     int64_t bytes = 0;
-    for (CopyOp copy : copies) {
-      bytes += copy.getBytes();
-      copy.getBarriersMutable().assign(next.barriers);
-      copy.getIndexMutable().assign(key.first);
+    for (DeliveryOpInterface op : ops) {
+      bytes += op.getDelivery()->bytes;
+      op.signal(next.barriers, key.first);
     }
-    ImplicitLocOpBuilder builder(copies.front().getLoc(), copies.front());
+    ImplicitLocOpBuilder builder(ops.front().getLoc(), ops.front());
     // More than shared memory holds is refused when that is allocated.
     ExpectBytesOp::create(builder, next.barriers, key.first,
                           std::min(bytes, maxMbarrierCount));
   }
+}
 
-  Group group = getArrivingGroup(holding);
+static void signalNextHolder(const Holding &holding, const Gate &next) {
+  std::optional<Group> group = getArrivingGroup(holding);
+  SmallVector<int64_t> across = getArrivalAxes(holding, next);
   for (ReleaseOp release : holding.releases) {
     ImplicitLocOpBuilder builder(release.getLoc(), release);
-    if (group == Group::Warp)
+    if (group != Group::Warpgroup)
       BarrierOp::create(builder, Group::Warp,
                         builder.getStringAttr(
                             "one lane releases the stage of '" +
@@ -169,8 +248,15 @@ static void signalNextHolder(const Holding &holding, const Gate &next) {
     if (holding.mayBeAbsent)
       present = arith::CmpIOp::create(builder, arith::CmpIPredicate::sge, index,
                                       constant(builder, 0));
-    ArriveOp::create(builder, next.barriers, index, present, group, next.across,
-                     next.clusterScope);
+    if (group)
+      ArriveOp::create(builder, next.barriers, index, present, *group, across,
+                       next.clusterScope);
+    if (!commits(holding))
+      continue;
+    if (present)
+      builder.setInsertionPoint(
+          scf::IfOp::create(builder, present).thenYield());
+    CommitOp::create(builder, next.barriers, index, across);
   }
 }
 
@@ -193,17 +279,17 @@ static void waitForPreviousHolder(const Holding &holding, const Gate &gate) {
         acquire(at, gate, cursor, ring.getStages()));
     op.erase();
   }
-  if (gate.across.empty())
+  if (!gate.needsDrain)
     return;
   builder.setInsertionPointToEnd(body);
   Value zero = constant(builder, 0), one = constant(builder, 1);
   auto drain = scf::ForOp::create(builder, zero,
                                   constant(builder, ring.getStages()), one);
   builder.setInsertionPointToStart(drain.getBody());
-  acquire(
-      builder, gate, cursor, ring.getStages(),
-      builder.getStringAttr("peers release the stages of '" + ring.getName() +
-                            "' in this CTA's memory, so it must outlive them"));
+  acquire(builder, gate, cursor, ring.getStages(),
+          builder.getStringAttr(
+              "peers or MMAs release the stages of '" + ring.getName() +
+              "' in this CTA's memory, so it must outlive them"));
 }
 
 /// Makes every stage the i32 index of that stage, or -1 if it is absent.
@@ -257,7 +343,9 @@ static LogicalResult lowerRings(KernelOp kernel) {
       gates.push_back(*gate);
     }
     for (const Holding *holding : holdings) {
-      signalNextHolder(*holding, gates[(holding->holder + 1) % gates.size()]);
+      const Gate &next = gates[(holding->holder + 1) % gates.size()];
+      announceBytes(*holding, next);
+      signalNextHolder(*holding, next);
       waitForPreviousHolder(*holding, gates[holding->holder]);
     }
   }

@@ -8,6 +8,7 @@
 
 #include "ControlFlow.h"
 #include "Footprint.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -88,7 +89,7 @@ static std::optional<Queue> getQueue(const Site &site) {
 
 static std::string describe(const Site &site) {
   static constexpr StringRef engines[] = {"", "the MMA", "the TMA load",
-                                              "the TMA store"};
+                                          "the TMA store"};
   StringRef who = site.engine != Engine::Threads ? engines[int(site.engine)]
                   : site.writes                  ? StringRef("the store")
                                                  : StringRef("the load");
@@ -249,7 +250,8 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
     bool sameThreads =
         site.space == Space::Accumulator || earlier.engine == Engine::TmaLoad ||
         (earlier.engine == Engine::TmaStore && isTma(site.engine)) ||
-        (earlier.engine == Engine::Mma && role.getWarps() == warpsPerWarpgroup);
+        (earlier.engine == Engine::Mma &&
+         (role.getWarps() == warpsPerWarpgroup || isTensorMma(earlier.op)));
     require(op, open, /*fence=*/site.engine != Engine::Threads, !sameThreads);
   }
 }
@@ -257,8 +259,9 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
 void Analysis::orderRelease(ReleaseOp release, const State &state) {
   const Holding *own = rings.lookup(release.getStage());
   for (const Open &open : state) {
+    // The next holder waits for loads, and for the commit that covers tcgen05.
     if (open.stage != release.getStage() ||
-        open.site->engine == Engine::TmaLoad)
+        open.site->engine == Engine::TmaLoad || isTensorMma(open.site->op))
       continue;
     auto conflicts = [&](const Holding::Use &use) {
       return use.access.engine != Engine::Threads &&
@@ -389,13 +392,14 @@ void Analysis::visit(Operation *op, State &state) {
   for (Open &open : state)
     if (open.age && open.site->engine == engine && getQueue(*open.site))
       open.age = std::min(*open.age + 1, maxPendingGroups);
-  auto copy = dyn_cast<CopyOp>(op);
-  if (copy && copy.getBarriers())
+  if (engine == Engine::TmaLoad && !cast<DeliveryOpInterface>(op).getDelivery())
     return; // The author waits for it.
   for (const Site *site : found->second) {
     if (site->engine == Engine::Threads) {
       if (site->space != Space::Accumulator)
-        merge(state, {site, site->stage, nullptr, {}, true, true});
+        merge(state,
+              {site, site->stage, /*loop=*/nullptr, /*age=*/{},
+               /*unfenced=*/site->space != Space::Tensor, /*unsynced=*/true});
       continue;
     }
     // Only the next holder learns when a ring's load has read global memory.

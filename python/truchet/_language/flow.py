@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from truchet._language import carry
-from truchet._language.context import Region, active, current, emit, text
+from truchet._language.context import Region, Value, active, current, emit, text
 from truchet._language.dtypes import i1, i32
 from truchet._language.facts import Facts
 from truchet._language.functions import cdiv, require
@@ -211,6 +211,14 @@ class _Loop(_Statement):
             if self._before[name] is UNBOUND:
                 self._drop(name, f"'{name}' has no value yet; give it one before the loop")
 
+    def _open_while(self, condition: Callable[[], Value]) -> None:
+        trace = current()
+        self._op, _ = trace.create("scf.while", (), (), None, [[], []])
+        head = trace.enter(self.kind, self._op)
+        emit("scf.condition", condition())
+        trace.leave(head)
+        self._region = trace.enter(self.kind, self._op, 1)
+
     def begin_trip(self) -> tuple[Any, ...]:
         values = self._before | {name: it.begin_trip() for name, it in self._carried.items()}
         self._watch(values)
@@ -267,7 +275,10 @@ class For(_Loop):
         self._prepare(sys._getframe(1))
         start, stop, step = iterable._bounds()
         first, last = expand(start, i32, ())._facts, expand(stop, i32, ())._facts
-        if expand(step, i32, ())._facts.low >= 0:
+        self._advance = iterable._advance()
+        if self._advance:
+            counter = self._open_until_negative(start, last.high - 1)
+        elif expand(step, i32, ())._facts.low >= 0:
             counter = self._open(start, stop, step, first.low, last.high - 1)
         else:
             # `scf.for` only counts upwards.
@@ -277,6 +288,17 @@ class For(_Loop):
                 low, high = last.low + 1, first.high
                 counter._facts = counter._facts._replace(low=min(low, high), high=high)
         self.items = (iterable._item(counter),)
+
+    def close(self) -> tuple[Any, ...]:
+        if self._advance:
+            self._counter.set(self._advance())
+        return super().close()
+
+    def _open_until_negative(self, start: Any, high: int) -> Any:
+        self._counter = carry.Variable((i32, ()))
+        self._counter.set(start)
+        self._open_while(lambda: expand(self._counter.get(), i32, ()) >= 0)
+        return self._counter.get(Facts.between(0, max(0, high)))
 
     def _open(self, start: Any, stop: Any, step: Any, low: int, high: int) -> Held:
         trace = current()
@@ -296,6 +318,9 @@ class Enumerated(DeviceIterable):
         self._count.set(self._start)
         return self._iterable._bounds()
 
+    def _advance(self) -> Callable[[], Any] | None:
+        return self._iterable._advance()
+
     def _item(self, counter: Held) -> Any:
         count: Any = self._count.get()
         self._count.set(count + 1)
@@ -314,15 +339,10 @@ class While(_Loop):
             return False
         if isinstance(condition, bool):
             return condition
-        trace = current()
         self._prepare(sys._getframe(1))
         self._going = carry.Variable((i1, ()))
         self._going.set(condition)
-        self._op, _ = trace.create("scf.while", (), (), None, [[], []])
-        head = trace.enter(self.kind, self._op)
-        emit("scf.condition", self._going.get())
-        trace.leave(head)
-        self._region = trace.enter(self.kind, self._op, 1)
+        self._open_while(self._going.get)
         return True
 
 

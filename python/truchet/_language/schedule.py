@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from truchet._language.context import (
@@ -22,6 +23,7 @@ from truchet._language.context import (
 from truchet._language.dtypes import i32
 from truchet._language.functions import cdiv, maximum, minimum
 from truchet._language.source import Refusal
+from truchet._language.targets import target
 from truchet._language.values import Held, expand, index, spread
 from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer
 from truchet._native.builder import Handle
@@ -35,6 +37,10 @@ class DeviceIterable:
     def _bounds(self) -> tuple[Any, Any, Any]:
         """The start, stop and step of the loop's counter."""
         raise NotImplementedError
+
+    def _advance(self) -> Callable[[], Any] | None:
+        """If the counter takes no even steps: what gives its next value, or a negative one."""
+        return None
 
     def _item(self, counter: Held) -> Any:
         return counter
@@ -134,8 +140,10 @@ class Persistent(DeviceIterable):
         self._group = static_int(group, "group", 1)
         self._total = functools.reduce(operator.mul, self._counts)
         shape = self._cluster[:3]
-        clusters = minimum(self._total, index("truchet.resident_clusters", 1, _MOST))
-        _launch([clusters * shape[0], *shape[1:]], shape)
+        _launch([self._count_clusters() * shape[0], *shape[1:]], shape)
+
+    def _count_clusters(self) -> Any:
+        return minimum(self._total, index("truchet.resident_clusters", 1, _MOST))
 
     def _bounds(self) -> tuple[Any, Any, Any]:
         return block_id(0) // self._cluster[0], self._total, grid_size(0) // self._cluster[0]
@@ -167,29 +175,71 @@ class Persistent(DeviceIterable):
         return first + row, column
 
 
+class Stealing(Persistent):
+    """Every tile has a cluster in the launch, and those that run take over those that wait."""
+
+    def __init__(self, extents: Any, cluster: Any, group: int, thief: str) -> None:
+        super().__init__(extents, cluster, group)
+        self._thief = thief
+        self._roles: list[Role] = []
+        current().name_hint = current().name_hint or "work"
+        self._answers = ring(2, answer=TileSpec(i32, (4,)))
+
+    def _count_clusters(self) -> Any:
+        return self._total
+
+    def _advance(self) -> Callable[[], Any]:
+        region = current().region
+        if region.kind != "role" or any(role is region.role for role in self._roles):
+            raise Refusal("a role must loop over stolen work once, outside any loop or branch")
+        self._roles.append(current().role("stolen work"))
+        return self._receive
+
+    def _item(self, counter: Held) -> Any:
+        # The request is made a whole tile ahead of the need for its answer.
+        if current().role("stolen work").name == self._thief:
+            if current().role("stolen work").copies > 1:
+                raise Refusal(f"the role '{self._thief}' steals work, so it cannot have copies")
+            with self._answers.produce() as stage:
+                emit("truchet.steal", stage.answer, (), ())
+        return super()._item(counter)
+
+    def _receive(self) -> Any:
+        with self._answers.consume() as stage:
+            first_cta = index("truchet.stolen", -1, _MOST - 1, stage.answer)
+        return first_cta // self._cluster[0]
+
+
 def _split(counter: Any, count: Any) -> tuple[Any, Any]:
     """The count is positive wherever there is work. Saying so makes the division unsigned."""
     count = maximum(count, 1)
     return counter // count, counter % count
 
 
-def persistent(grid: Any, *, cluster: Any = None, group: int = 8) -> Any:
+def persistent(
+    grid: Any, *, cluster: Any = None, group: int = 8, stolen_by: str | None = None
+) -> Any:
     """Launches as many CTAs as the GPU holds, and gives what each role loops over for its tiles.
 
     A cluster takes neighbouring tiles. Where it overhangs the grid, some lie beyond the edge.
     `group` clusters along axis 0 advance along axis 1 together, and further axes go slowest.
+
+    Each cluster's tiles are fixed in advance. But where the target has cluster launch control, the
+    role named `stolen_by` asks for each next one, which evens out SMs that are slow or busy.
     """
+    if stolen_by is not None and target().launch_control:
+        return Stealing(grid, cluster, group, text(stolen_by, "a role's name"))
     return Persistent(grid, cluster, group)
 
 
 class _RoleScope:
-    def __init__(self, role: Role, registers: int | None, manual: bool) -> None:
-        self._role, self._registers, self._manual = role, registers, manual
+    def __init__(self, role: Role, **options: object) -> None:
+        self._role, self._options = role, options
 
     def __enter__(self) -> Any:
         trace, role = current(), self._role
         trace.declare("a role")
-        attributes = {**vars(role), "registers": self._registers, "manual": self._manual}
+        attributes = vars(role) | self._options
         op, _ = trace.create("truchet.role", (), (), attributes, [[]])
         self._region = trace.enter("role", op, role=role)
         return index("truchet.copy_id", 0, role.copies - 1) if role.copies > 1 else 0
@@ -206,14 +256,18 @@ def role(
     copies: int = 1,
     registers: int | None = None,
     manual: bool = False,
+    pair: bool = False,
 ) -> contextlib.AbstractContextManager[Any, None]:
     """Runs the body of a `with` on warps of its own. `as me` tells the copies apart.
 
-    In a `manual` role the compiler places no wait, fence or barrier.
+    In a `manual` role the compiler places no wait, fence or barrier. A `pair` role runs once
+    for two CTAs, in the even one: it holds the stages of both, and its MMAs work on both.
+
     """
     warps, copies = static_int(warps, "warps", 1, 32), static_int(copies, "copies", 1, 32)
     registers = None if registers is None else static_int(registers, "registers", 1)
-    return _RoleScope(Role(text(name, "a role's name"), warps, copies), registers, bool(manual))
+    described = Role(text(name, "a role's name"), warps, copies)
+    return _RoleScope(described, registers=registers, manual=bool(manual), pair=bool(pair))
 
 
 @contextlib.contextmanager
@@ -236,7 +290,7 @@ class Ring(Value):
         trace = current()
         self._name, self._path, self.stages = trace.take_name("ring"), path, stages
         self._buffers = {
-            field: buffer(f"{self._name}.{field}", TileSpec(spec.dtype, (stages, *spec.shape)))
+            field: buffer(f"{self._name}.{field}", replace(spec, shape=(stages, *spec.shape)))
             for field, spec in fields.items()
         }
         handle = compute(
@@ -304,7 +358,9 @@ class Stage(Value):
             raise Refusal(f"{self._ring!r} has no field {show(field)}; its fields are {listed}")
         self._check_held()
         whole = buffers[field]
-        return Tensor(compute("truchet.field", self, whole), whole.dtype, whole.shape[1:], "shared")
+        return Tensor(
+            compute("truchet.field", self, whole), whole.dtype, whole.shape[1:], whole._space
+        )
 
     def _is_released(self) -> bool:
         return self._released is not None and self._released.open
@@ -328,7 +384,7 @@ class Stage(Value):
 
 
 def ring(stages: int, /, *, path: Sequence[Any] | None = None, **fields: TileSpec) -> Ring:
-    """So many stages, each with a shared buffer for each field.
+    """So many stages, each with a buffer for each field.
 
     `path` names the roles that hold a stage in turn, with a tuple for several that hold it
     together. Without one, stages go from the roles that produce to those that consume.

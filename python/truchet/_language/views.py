@@ -19,6 +19,7 @@ from truchet._language.values import (
     Numeric,
     Scalar,
     Shape,
+    Tile,
     TileMethods,
     broadcast_shapes,
     check_layout,
@@ -42,6 +43,13 @@ class TileSpec:
 
     dtype: DType
     shape: Shape
+    space: str = "shared"
+    column: int | None = None
+
+    def in_tensor_memory(self, *, column: int | None = None) -> TileSpec:
+        """The same, for a ring's field in tensor memory. Its first stage starts at `column`."""
+        column = None if column is None else static_int(column, "a column")
+        return TileSpec(self.dtype, self.shape, "tensor", column)
 
 
 def tile(dtype: DType, *shape: Any) -> TileSpec:
@@ -74,7 +82,7 @@ def integer(value: Any, what: str) -> Any:
 
 
 class Tensor(Value):
-    """A view of global or shared memory. Indexing it gives a view; `tr.load` reads one."""
+    """A view of memory. Indexing it gives a view; `tr.load` reads one."""
 
     __slots__ = ("_edged", "_space", "dtype", "shape", "suits_tma")
 
@@ -246,6 +254,10 @@ def check_spec(spec: object, what: str) -> TileSpec:
 
 
 def buffer(name: str, spec: TileSpec, layout: Any = None, swizzle: Any = None) -> Tensor:
+    if spec.space == "tensor":
+        to = view_type(spec.dtype, spec.shape, spec.space)
+        handle = compute("truchet.tensor_memory", to=to, name=name, column=spec.column)
+        return Tensor(handle, spec.dtype, spec.shape, spec.space)
     handle = compute(
         "truchet.shared",
         to=view_type(spec.dtype, spec.shape, "shared"),
@@ -262,7 +274,21 @@ def shared(
     """A buffer in shared memory. The compiler chooses its layout and swizzle unless given."""
     trace = current()
     trace.declare("tr.shared")
-    return buffer(trace.take_name("shared"), check_spec(tile, "a buffer"), layout, swizzle)
+    if check_spec(tile, "a buffer").space != "shared":
+        raise Refusal("this tile is for tensor memory; declare it with tr.tensor_memory")
+    return buffer(trace.take_name("shared"), tile, layout, swizzle)
+
+
+def tensor_memory(tile: TileSpec, *, column: int | None = None) -> Tensor:
+    """A buffer in Blackwell's tensor memory, whose last two modes are rows and columns.
+
+    The compiler finds it free columns, unless `column` gives the first. Buffers so placed may
+    overlap, and then the author orders their accesses.
+    """
+    trace = current()
+    trace.declare("tr.tensor_memory")
+    column = check_spec(tile, "a buffer").column if column is None else column
+    return buffer(trace.take_name("tensor_memory"), tile.in_tensor_memory(column=column))
 
 
 class Accumulator(TileMethods):
@@ -316,15 +342,18 @@ def accumulator(dtype: DType, shape: Any) -> Accumulator:
 
 def _mma_operand(x: Any, name: str) -> Any:
     x = x._read() if isinstance(x, Numeric) else x
-    if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space == "shared")):
+    if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
         raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}")
     return x
 
 
-def mma(a: Any, b: Any, acc: Accumulator | None = None) -> Accumulator:
+def mma(a: Any, b: Any, acc: Any = None, *, accumulate: Any = True) -> Any:
     """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
 
     Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
+
+    `acc` may be a view of tensor memory, and then `a` too. That does not start as zero: the MMA
+    ignores what it holds if `accumulate`, which may be a run-time condition, is false.
     """
     current().role("tr.mma")
     a, b = _mma_operand(a, "a"), _mma_operand(b, "b")
@@ -334,10 +363,15 @@ def mma(a: Any, b: Any, acc: Accumulator | None = None) -> Accumulator:
             f"tr.mma needs a[M, K] and b[K, N], not {list(a.shape)} and {list(b.shape)}"
             + ("; pass b.T" if turned else "")
         )
+    if isinstance(acc, Tensor) and acc._space == "tensor":
+        emit("truchet.mma", a, b, acc, () if accumulate is True else expand(accumulate, i1, ()))
+        return acc
+    if accumulate is not True:
+        raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
     if acc is None:
         acc = Accumulator(f32 if a.dtype.is_float else i32, (a.shape[0], b.shape[1]))
     if not isinstance(acc, Accumulator):
-        raise Refusal(f"tr.mma adds to a tr.accumulator, not to {show(acc)}")
+        raise Refusal(f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}")
     emit("truchet.mma", a, b, acc)
     acc._loaded = None
     return acc
@@ -359,9 +393,12 @@ def _squeezed(view: Tensor) -> Tensor:
 
 
 def load(view: Tensor, *, layout: Layout | str | None = None) -> Any:
-    """Reads a view into a tile, or a single element into a scalar."""
+    """Reads a view into a tile, or a single element into a scalar.
+
+    An accumulator or a part of one is read likewise, so that one epilogue serves every target.
+    """
     current().role("tr.load")
-    if isinstance(view, Accumulator):
+    if isinstance(view, Accumulator | Tile):
         result: Any = view._read()
     else:
         check_view(view, "the source")
@@ -414,7 +451,8 @@ def copy(source: Any, destination: Any, *, multicast: int | None = None) -> None
             )
         if squeeze(source.shape) != squeeze(destination.shape):
             raise Refusal(f"cannot copy {source!r} to {destination!r}; the shapes differ")
-        across = isinstance(destination, Tensor) and source._space != destination._space
+        spaces = {source._space, destination._space if isinstance(destination, Tensor) else None}
+        across = spaces == {"global", "shared"}
         if across and squeeze(source.shape):
             if source.shape != destination.shape:
                 source, destination = _squeezed(source), _squeezed(destination)

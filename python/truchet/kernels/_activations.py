@@ -2,31 +2,32 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import truchet as tr
 
-Activation = Callable[[tr.Tile], tr.Tile]
+Activation = Callable[[tr.Tile], Any]
 
 
-def relu(x: tr.Tile) -> tr.Tile:
+def relu(x: tr.Tile) -> Any:
     return tr.max(x, 0.0)
 
 
-def _sigmoid(x: tr.Tile) -> tr.Tile:
+def _sigmoid(x: tr.Tile) -> Any:
     return tr.rcp(1.0 + tr.exp(-x))
 
 
-def silu(x: tr.Tile) -> tr.Tile:
+def silu(x: tr.Tile) -> Any:
     return x * _sigmoid(x)
 
 
-def gelu_tanh(x: tr.Tile) -> tr.Tile:
+def gelu_tanh(x: tr.Tile) -> Any:
     # (1 + tanh(y)) / 2 is sigmoid(2 y), which the hardware approximates far more closely.
     scale = 2 * math.sqrt(2 / math.pi)
     return x * _sigmoid(x * (x * x * (0.044715 * scale) + scale))
 
 
-def gelu(x: tr.Tile) -> tr.Tile:
+def gelu(x: tr.Tile) -> Any:
     """With the normal tail of Abramowitz and Stegun, 26.2.17, which errs by less than 1e-7."""
     t = tr.rcp(tr.abs(x) * 0.2316419 + 1.0)
     series = t * 1.330274429

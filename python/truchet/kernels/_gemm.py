@@ -1,15 +1,13 @@
-"""A persistent, warp-specialized GEMM for Hopper."""
+"""A persistent, warp-specialized GEMM, with a schedule for each kind of tensor core."""
 
 import truchet as tr
-from truchet.kernels._activations import Activation, find_activation
-
-ROW_BITS = 128 * 8
-"""The widest swizzle: a step along K, and a strip of the result, are this wide."""
+from truchet.kernels._activations import Activation
+from truchet.kernels._epilogue import ROW_BITS, Epilogue
 
 
 @tr.kernel(
     example={"a": "bf16[384,320]", "b": "bf16[520,320]", "c": "bf16[384,520]", "bias": None},
-    targets=("sm_90a",),
+    targets=("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f", "sm_120a"),
 )
 def gemm(
     a: tr.Tensor,
@@ -18,23 +16,33 @@ def gemm(
     bias: tr.Tensor | None = None,
     *,
     activation: str | Activation | None = None,
-    bm: int = 128,
-    bn: int = 256,
-    stages: int = 4,
+    bn: int | None = None,
+    stages: int | None = None,
     group: int = 8,
 ) -> None:
     """c[M,N] = activation(a[M,K] @ b[N,K].T + bias[N])"""
     tr.require(a.shape[1] == b.shape[1], "a and b must have the same K")
-    tr.require(a.shape[0] == c.shape[0], "c must have a row for each row of a")
-    tr.require(b.shape[0] == c.shape[1], "c must have a column for each row of b")
+    tr.require(c.shape[0] == a.shape[0] and c.shape[1] == b.shape[0], "c must be M by N")
     if bias is not None:
-        tr.require(bias.shape[0] == c.shape[1], "bias must have an element for each column of c")
+        tr.require(bias.shape[0] == c.shape[1], "bias must have N elements")
+    epilogue, bk = Epilogue(c, bias, activation), ROW_BITS // a.dtype.bits
+    if tr.target().mma == "tcgen05":
+        in_tensor_memory(a, b, epilogue, bn or 256, bk, stages or 6, group)
+    elif tr.target().mma == "wgmma":
+        in_registers(a, b, epilogue, bn or 256, bk, stages or 4, group)
+    else:
+        in_registers(a, b, epilogue, bn or 128, bk // 2, stages or 4, group)
 
-    bk, rows, width = ROW_BITS // a.dtype.bits, bm // 2, ROW_BITS // c.dtype.bits
-    a_tiles, b_tiles, strips = a.tiled(bm, bk), b.tiled(bn, bk), c.tiled(rows, width)
-    work = tr.persistent((a_tiles.grid[0], b_tiles.grid[0]), cluster=(2, 1), group=group)
+
+def in_registers(
+    a: tr.Tensor, b: tr.Tensor, epilogue: Epilogue, bn: int, bk: int, stages: int, group: int
+) -> None:
+    """Two warpgroups each multiply 64 rows. The two CTAs of a cluster share their tiles of b."""
+    a_tiles, b_tiles = a.tiled(128, bk), b.tiled(bn, bk)
+    cluster = (2, 1) if tr.target().multicast else None
+    work = tr.persistent((a_tiles.grid[0], b_tiles.grid[0]), cluster=cluster, group=group)
     ring = tr.ring(stages, a=a_tiles.tile, b=b_tiles.tile)
-    out = tr.shared(tr.tile(c.dtype, 2, 2, rows, width))  # Two strips for each warpgroup.
+    out = tr.shared(epilogue.strips(2, 2, 64))
 
     with tr.role("load", warps=1, registers=40):
         for m, n in work:
@@ -45,20 +53,40 @@ def gemm(
 
     with tr.role("math", warps=4, copies=2, registers=232) as me:
         for m, n in work:
-            acc = tr.accumulator(tr.f32, (rows, bn))
+            acc = tr.accumulator(tr.f32, (64, bn))
             for _ in range(a_tiles.grid[1]):
                 with ring.consume(lag=1) as stage:
-                    tr.mma(stage.a.tiled(rows, bk)[me, 0], stage.b.T, acc)
+                    tr.mma(stage.a.tiled(64, bk)[me, 0], stage.b.T, acc)
+            epilogue.store(acc, out[me], 2 * m + me, n, bn)
 
-            for j in range(bn // width):
-                column = n * (bn // width) + j
-                x = acc[:, j * width : (j + 1) * width]
-                if bias is not None:
-                    x += tr.load(bias.tiled(width)[column]).to(tr.f32)
-                if activation is not None:
-                    x = find_activation(activation)(x)
-                if c.suits_tma:
-                    tr.copy(x.to(c.dtype), out[me, j % 2])
-                    tr.copy(out[me, j % 2], strips[2 * m + me, column])
-                else:
-                    tr.copy(x.to(c.dtype), strips[2 * m + me, column])
+
+def in_tensor_memory(
+    a: tr.Tensor, b: tr.Tensor, epilogue: Epilogue, bn: int, bk: int, stages: int, group: int
+) -> None:
+    """A pair of CTAs multiplies 256 rows, while its epilogues store the tile before."""
+    a_tiles, b_halves = a.tiled(128, bk), b.tiled(bn // 2, bk)
+    grid = a_tiles.grid[0], tr.cdiv(b.shape[0], bn)
+    work = tr.persistent(grid, cluster=(2, 1), group=group, stolen_by="load")
+    ring = tr.ring(stages, a=a_tiles.tile, b=b_halves.tile)
+    sums = tr.ring(2, acc=tr.tile(tr.f32, 128, bn).in_tensor_memory())
+    out = tr.shared(epilogue.strips(2, 128))
+    steps = tr.max(a_tiles.grid[1], 1)  # With no K, one step of zeros clears the sums.
+
+    with tr.role("load", warps=1):
+        for m, n in work:
+            for k in range(steps):
+                with ring.produce() as stage:
+                    tr.copy(a_tiles[m, k], stage.a)
+                    tr.copy(b_halves[2 * n + m % 2, k], stage.b)
+
+    with tr.role("mma", warps=1, pair=True):
+        for _ in work:
+            with sums.produce() as held:
+                for k in range(steps):
+                    with ring.consume() as stage:
+                        tr.mma(stage.a, stage.b.T, held.acc, accumulate=k > 0)
+
+    with tr.role("epilogue", warps=4):
+        for m, n in work:
+            with sums.consume() as held:
+                epilogue.store(held.acc, out, m, n, bn)

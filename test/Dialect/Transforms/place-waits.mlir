@@ -37,7 +37,7 @@ truchet.kernel @unrelated_work_stays_in_flight() {
     // CHECK: truchet.wait mma pending 1
     // CHECK-NEXT: truchet.load
     %scores = truchet.load %s : !sum -> tensor<64x64xf32>
-    // CHECK-NEXT: truchet.wait mma pending 0
+    // CHECK-NEXT: truchet.wait mma pending 0 {{.*$}}
     // CHECK-NEXT: }
   }
 }

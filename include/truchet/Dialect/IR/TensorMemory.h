@@ -11,6 +11,12 @@
 
 namespace truchet {
 
+/// The name of the shared buffer that receives the address of the allocation.
+inline constexpr llvm::StringLiteral tensorAddressBuffer =
+    "tensor memory's address";
+/// The buffers that the compiler places start at multiples of this.
+inline constexpr int64_t tensorColumnAlignment = 8;
+
 inline bool isInTensorMemory(mlir::Value value) {
   auto view = mlir::dyn_cast<ViewType>(value.getType());
   return view && view.getSpace() == Space::Tensor;
@@ -18,6 +24,7 @@ inline bool isInTensorMemory(mlir::Value value) {
 
 /// Whether `op` is an MMA that tcgen05 carries out.
 bool isTensorMma(mlir::Operation *op);
+bool hasTensorMma(RoleOp role);
 /// Whether any role runs once for a pair of CTAs.
 bool usesPairs(KernelOp kernel);
 

@@ -28,6 +28,14 @@ def AssignWarps : Truchet_Pass<"truchet-assign-warps"> {
   }];
 }
 
+def UseTensorMemory : Truchet_Pass<"truchet-use-tensor-memory"> {
+  let summary = "Move the accumulators that tcgen05 can serve to tensor memory";
+  let description = [{
+    Those are the ones of roles whose MMAs read only shared memory, for as long
+    as there are columns left.
+  }];
+}
+
 def UseWarpMma : Truchet_Pass<"truchet-use-warp-mma"> {
   let summary = "Turn the MMAs that wgmma cannot do into loads and warp MMAs";
   let description = [{
@@ -69,13 +77,21 @@ def PlaceWaits : Truchet_Pass<"truchet-place-waits"> {
   }];
 }
 
+def AwaitCommits : Truchet_Pass<"truchet-await-commits"> {
+  let summary = "Turn waits for tcgen05 into commits and waits on an mbarrier";
+}
+
 def LowerRings : Truchet_Pass<"truchet-lower-rings"> {
   let summary = "Turn rings into mbarriers, counts, indices and phases";
   let description = [{
     Each holder waits on an array of barriers at which the one before it arrives.
-    A role that multicasts waits before it leaves until its peers have released
-    every stage, since they arrive in its shared memory.
+    If peers or commits arrive there, the first holder waits for every stage
+    before it leaves.
   }];
+}
+
+def AllocateTensorMemory : Truchet_Pass<"truchet-allocate-tensor-memory"> {
+  let summary = "Give each buffer of tensor memory its columns";
 }
 
 def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {

@@ -1,0 +1,53 @@
+//===- Cluster.cpp - Reaching the other CTAs of a cluster -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Cluster.h"
+
+using namespace mlir;
+using namespace truchet;
+
+Value truchet::getOwnBarrier(Emitter &emit, Value barriers, Value index) {
+  int64_t offset = barriers.getDefiningOp<BarriersOp>().getOffset().value_or(0);
+  return emit.getSharedPointer(
+      emit.add(emit.add(SharedBaseOp::create(emit), offset),
+               emit.mul(index, mbarrierBytes)));
+}
+
+Value truchet::mapToPairLeader(Emitter &emit, Value pointer) {
+  Value rank = NVVM::ClusterId::create(emit, emit.getI32Type());
+  auto type = emit.getType<LLVM::LLVMPointerType>(
+      static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+  return NVVM::MapaOp::create(emit, type, pointer,
+                              emit.mul(emit.div(rank, 2), 2));
+}
+
+Value truchet::getPeerMask(Emitter &emit, KernelOp kernel,
+                           ArrayRef<int64_t> axes) {
+  std::array<int64_t, 3> cluster = kernel.getCluster();
+  Value mask = emit.constant(0);
+  for (int64_t axis : axes) {
+    Value firstRank = emit.constant(0);
+    int64_t line = 0, stride = 1;
+    for (auto [each, extent] : llvm::enumerate(cluster)) {
+      if (int64_t(each) == axis)
+        for (int64_t peer : llvm::seq(extent))
+          line |= int64_t(1) << peer * stride;
+      else
+        firstRank = emit.add(
+            firstRank,
+            emit.mul(emit.rem(BlockIdOp::create(emit, each), extent), stride));
+      stride *= extent;
+    }
+    mask = emit.createOrFold<arith::OrIOp>(
+        emit.createOrFold<arith::ShLIOp>(emit.constant(line), firstRank), mask);
+  }
+  return emit.resize(mask, 16);
+}
+
+Value truchet::isFirstInCluster(Emitter &emit, KernelOp kernel) {
+  return emit.equals(
+      emit.rem(BlockIdOp::create(emit, 0), kernel.getCluster()[0]), 0);
+}
