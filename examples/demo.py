@@ -4,7 +4,6 @@ import sys
 
 import ml_dtypes
 import numpy as np
-
 import truchet as tr
 from truchet import kernels, ops
 

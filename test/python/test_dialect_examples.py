@@ -6,7 +6,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-
 import truchet
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +19,7 @@ EXAMPLES = {
     for name, text in OPS.items()
     if (match := re.search(r"```mlir\n(.*?) *```", text, re.DOTALL))
 }
-DECLARATIONS = ("GridOp", "RequireOp", "RoleOp", "SharedOp", "RingOp", "TensorMemoryOp")
+DECLARATIONS = ("SliceOp", "GridOp", "RequireOp", "RoleOp", "SharedOp", "RingOp", "TensorMemoryOp")
 KERNEL = """truchet.kernel @example(%global: !truchet.view<?x?xbf16, global>, %i: i32)
     attributes {{arch = "sm_100a"}} {{
   %shared = truchet.shared "shared" : <64x64xbf16, shared>

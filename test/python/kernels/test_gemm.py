@@ -5,7 +5,6 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-
 import truchet as tr
 from truchet import kernels, ops
 
