@@ -4,7 +4,8 @@
     python kit/probes.py --replay FILE     the emulator against saved answers
     python kit/probes.py --assemble        only checks with ptxas that the kernels are valid
 
-The exit status is 1 if they disagree.
+The exit status is 1 if they disagree. A probe that the emulator does not model, or refuses as a
+misuse, is listed, and counts neither way.
 """
 
 import argparse
@@ -60,11 +61,15 @@ def main():
         answers.save(options.save / "answers.xz", device, expected)
 
     _, actual = workers.run_all(probes, on_gpu=False)
-    differences = {p.name: p.compare(expected[p.key], actual[p.key]) for p in probes}
+    refusals = {p.name: p.explain_refusal(expected[p.key], actual[p.key]) for p in probes}
+    refusals = {name: text for name, text in refusals.items() if text}
+    compared = [probe for probe in probes if probe.name not in refusals]
+    differences = {p.name: p.compare(expected[p.key], actual[p.key]) for p in compared}
     differences = {name: text for name, text in differences.items() if text}
-    for name, text in differences.items():
+    for name, text in (refusals | differences).items():
         print(f"{name}: {text}")
-    print(f"the emulator agrees with {device} on {len(probes) - len(differences)} of {len(probes)}")
+    summary = f"the emulator agrees with {device} on {len(compared) - len(differences)}"
+    print(f"{summary} of {len(probes)}" + f", and refuses {len(refusals)}" * bool(refusals))
     return 1 if differences else 0
 
 

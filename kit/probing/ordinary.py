@@ -8,6 +8,8 @@ a result as well.
 import itertools
 import re
 
+import numpy as np
+
 from probing.numbers import FORMATS, pack
 from probing.operands import THREADS, get_size, make_operand
 from probing.probe import Probe, Tolerance
@@ -222,7 +224,11 @@ def _approximate(text, relative, absolute, units):
 
     def bound(values):
         stated = (relative * abs(values)).clip(absolute)
-        return stated + (units + 0.5) * FORMATS[type].get_ulp(values)
+        # The ISA gives ex2.f16 only a relative bound, which neither neighbour of a subnormal
+        # result need meet. Which of the two is chosen is not compared.
+        is_open = text.startswith("ex2.approx.f16") & (abs(values) < 2**-14)
+        unit = FORMATS[type].get_ulp(values)
+        return np.where(is_open, unit, stated + (units + 0.5) * unit)
 
     return _make_probe(text, Tolerance(type, bound))
 

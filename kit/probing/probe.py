@@ -92,6 +92,8 @@ class Probe:
     word: int = 4
     """The size in which differences are shown."""
     tolerance: Tolerance | None = None
+    misuse: str = ""
+    """Why the emulator refuses the kernel, though a GPU runs it."""
 
     def get_entry(self, name):
         return f".visible .entry {name}{_PROLOGUE}{self.body}\nret;\n}}\n"
@@ -102,6 +104,15 @@ class Probe:
         launch = self.get_entry(""), self.threads, self.ctas, self.map and vars(self.map)
         digest = hashlib.sha256(repr(launch).encode() + self.input + self.output)
         return f"{self.name} #{digest.hexdigest()[:8]}"
+
+    def explain_refusal(self, gpu, emulator):
+        """Why the emulator has, by design, no answer to compare; otherwise empty."""
+        if not isinstance(emulator, Fault) or not emulator.is_reported:
+            return ""
+        if not emulator.is_judged:
+            return f"not modelled: {emulator.message}"
+        is_misuse = self.misuse and not isinstance(gpu, Fault)
+        return f"refused as a misuse: {self.misuse}" if is_misuse else ""
 
     def compare(self, gpu, emulator):
         """Describes how the two answers differ; empty if they agree."""

@@ -31,6 +31,10 @@ init 1, arrive 1, inval 0, init 2, arrive 1, arrive 1
 init 2, arrive 3, arrive 1
 init 1, arrive-expect 16, arrive 1, complete 16
 """
+_MISUSES = {
+    "init 1, complete 16, arrive 1, expect 16, arrive 1": "bytes are expected after the last "
+    "arrival, so the phase would have ended without them had they come later",
+}
 
 _SPECIAL = """%laneid %tid.x %tid.y %ntid.x %ntid.z %ctaid.x %nctaid.x %lanemask_eq %lanemask_le
 %lanemask_lt %lanemask_ge %lanemask_gt %clusterid.x %nclusterid.x %cluster_ctaid.x
@@ -50,7 +54,8 @@ def _follow(history):
         for result, test in enumerate(tests + [".shared.b64 %p0, [%bar], %d0"] * has_state):
             body += f"mbarrier.test_wait{test};\nselp.u32 %r{result}, 1, 0, %p0;\n"
         body += f"st.global.v4.b32 [%out+{16 * index}], {{%r0, %r1, %r2, %r3}};\n"
-    return Probe(f"mbarrier {history}", body, b"", bytes(16 * len(steps)), threads=1)
+    output, misuse = bytes(16 * len(steps)), _MISUSES.get(history, "")
+    return Probe(f"mbarrier {history}", body, b"", output, threads=1, misuse=misuse)
 
 
 def make_probes():

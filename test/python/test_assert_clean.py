@@ -36,7 +36,7 @@ def move(x, y, *, fault=None):
         if fault == "stack":
             tile += raw.ptx(DYNAMIC_ARRAY, m, results=tr.i32).to(tr.f32)
         if fault == "unknown":
-            raw.ptx("{ .reg .b32 r; vset2.s32.s32.lt r, $0, $0, $0; }", m)
+            raw.ptx("{ .reg .b32 r; vadd.s32.s32.s32 r, $0, $0; }", m)
         tr.copy(tile, target)
         if fault == "race" and x.shape[0] % 32 != 0:
             tr.copy(tile, y.tiled(32, 32)[0, 0])  # the first CTA's

@@ -24,9 +24,23 @@ Reduction::Operation Reduction::takeOperation(Decoder &decoder) {
   return Operation(index.value_or(0));
 }
 
-static uint64_t combineFloats(Reduction::Operation operation, Type type,
-                              uint64_t old, uint64_t operand, bool flushes) {
+/// Global memory hands on a NaN as it is. In shared memory the sum is an `add`.
+static uint64_t addDoubles(uint64_t old, uint64_t operand, bool isGlobal) {
+  for (uint64_t bits : {isGlobal ? operand : old, isGlobal ? old : operand})
+    if (std::isnan(llvm::bit_cast<double>(bits)))
+      return isGlobal ? bits : bits | uint64_t(1) << 51;
+  double sum = llvm::bit_cast<double>(old) + llvm::bit_cast<double>(operand);
+  return std::isnan(sum) ? uint64_t(0xFFF8) << 48
+                         : llvm::bit_cast<uint64_t>(sum);
+}
+
+static uint64_t combineFloats(const Reduction &reduction, Type type,
+                              uint64_t old, uint64_t operand, bool isGlobal) {
+  Reduction::Operation operation = reduction.operation;
+  if (type == Type::F64 && operation == Reduction::Add)
+    return addDoubles(old, operand, isGlobal);
   if (type == Type::F32 && operation == Reduction::Add) {
+    bool flushes = isGlobal && !reduction.keepsSubnormals;
     float a = toFloat(old), b = toFloat(operand);
     return toBits(canonicalize(
         flushes ? flushSubnormal(flushSubnormal(a) + flushSubnormal(b))
@@ -80,9 +94,8 @@ void Reduction::apply(const Site &site, Place to, Place operands,
     std::memcpy(&old, target.getData(), width);
     std::memcpy(&operand, source.getData(), width);
     uint64_t result =
-        isFloat(element)
-            ? combineFloats(operation, element, old, operand, isGlobal)
-            : combineIntegers(operation, element, old, operand);
+        isFloat(element) ? combineFloats(*this, element, old, operand, isGlobal)
+                         : combineIntegers(operation, element, old, operand);
     uint8_t worst = Defined;
     if (isChecking)
       for (Place place : {target, source}) {

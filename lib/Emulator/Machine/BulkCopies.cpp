@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Every bulk copy moves bytes between a box, which is contiguous but perhaps
-// swizzled in shared memory, and a list of runs in some other region. The runs
-// are worked out and checked at issue; the bytes move when someone waits.
+// Every bulk copy moves bytes between a box, which is perhaps swizzled in
+// shared memory, and a list of runs in some other region. The runs are worked
+// out and checked at issue; the bytes move when someone waits.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Machine/Arithmetic/Numbers.h"
 #include "Machine/Instructions.h"
 #include "Machine/LoadStore.h"
 #include "Machine/Mbarrier.h"
@@ -40,6 +41,12 @@ struct Details {
 
 struct BulkCopy {
   void perform();
+  /// Shared memory's base is a multiple of every pattern's size.
+  uint64_t swizzle(uint64_t offset) const {
+    return offset ^ (offset >> 3 & swizzleMask);
+  }
+  /// The bytes of shared memory that a box takes up.
+  llvm::SmallVector<Span, 1> getSpans(Place box) const;
 
   Site site;
   bool isStore;
@@ -47,6 +54,9 @@ struct BulkCopy {
   /// More than one for a multicast.
   llvm::SmallVector<Place, 2> boxes;
   uint32_t boxBytes = 0;
+  /// A row narrower than its swizzle still takes the swizzle's whole width.
+  uint32_t rowBytes = 0, pitch = 0;
+  bool roundsToTF32 = false;
   /// The bits of `address >> 3` that are flipped in an address of the box.
   uint32_t swizzleMask = 0;
   /// What a load puts where the box has no run, repeated.
@@ -59,6 +69,24 @@ struct BulkCopy {
 };
 } // namespace
 
+llvm::SmallVector<Span, 1> BulkCopy::getSpans(Place box) const {
+  if (rowBytes == pitch)
+    return {Span{box.offset, boxBytes}};
+  llvm::SmallVector<Span, 1> spans;
+  for (uint32_t done = 0; done < boxBytes; done += 16)
+    spans.push_back(
+        {swizzle(box.offset + done / rowBytes * pitch + done % rowBytes), 16});
+  return spans;
+}
+
+static void roundToTF32(Place place, uint32_t size) {
+  for (uint32_t offset = 0, bits = 0; offset < size; offset += sizeof bits) {
+    std::memcpy(&bits, place.getData() + offset, sizeof bits);
+    bits = encodeNumber(Type::TF32, toFloat(bits), Rounding::Nearest);
+    std::memcpy(place.getData() + offset, &bits, sizeof bits);
+  }
+}
+
 void BulkCopy::perform() {
   if (std::exchange(isDone, true))
     return;
@@ -68,32 +96,39 @@ void BulkCopy::perform() {
   uint64_t covered = 0;
   for (const Span &run : runs)
     covered += run.size;
+  auto isAllDefined = [](Region *region, llvm::ArrayRef<Span> spans) {
+    return llvm::all_of(spans, [&](const Span &span) {
+      return isDefined({region, span.offset}, span.size);
+    });
+  };
+  llvm::SmallVector<Span, 1> spans = getSpans(boxes[0]);
   bool isPlain = reduction.operation == Reduction::Exchange &&
-                 (isStore ? isDefined(boxes[0], boxBytes)
-                          : llvm::all_of(runs, [&](const Span &run) {
-                              return isDefined({far, run.offset}, run.size);
-                            }));
+                 (isStore ? isAllDefined(boxes[0].region, spans)
+                          : isAllDefined(far, runs));
   if (isStore && isPlain && far->tags)
     for (const Span &run : runs)
       std::memset(far->tags + run.offset, Defined, run.size);
   for (Place box : boxes) {
-    if (!isStore && (isPlain || covered < boxBytes) && box.getTags())
-      std::memset(box.getTags(), Defined, boxBytes);
-    if (!isStore && covered < boxBytes)
-      for (uint32_t offset = 0; offset < boxBytes; offset += sizeof filler)
-        std::memcpy(box.getData() + offset, &filler, sizeof filler);
+    for (const Span &span : spans) {
+      Place part{box.region, span.offset};
+      if (!isStore && (isPlain || covered < boxBytes) && part.getTags())
+        std::memset(part.getTags(), Defined, span.size);
+      if (!isStore && covered < boxBytes)
+        for (uint32_t offset = 0; offset < span.size; offset += sizeof filler)
+          std::memcpy(part.getData() + offset, &filler, sizeof filler);
+    }
     for (auto [run, boxOffset] : llvm::zip(runs, boxOffsets))
       for (uint32_t done = 0; done < run.size; done += 16) {
-        // Shared memory's base is a multiple of every pattern's size.
-        uint64_t offset = box.offset + boxOffset + done;
         Place from{far, run.offset + done};
-        Place to{box.region, offset ^ (offset >> 3 & swizzleMask)};
+        Place to{box.region, swizzle(box.offset + boxOffset + done)};
         if (isStore)
           std::swap(from, to);
         if (isPlain && run.size - done >= 16)
           std::memcpy(to.getData(), from.getData(), 16);
         else
           reduction.apply(site, to, from, std::min(run.size - done, 16u));
+        if (roundsToTF32)
+          roundToTF32(to, std::min(run.size - done, 16u));
       }
   }
   if (isStore)
@@ -141,19 +176,21 @@ static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
     return refuse(FindingKind::InvalidOperand,
                   formatv("has rank {0}, but the copy has {1} coordinates",
                           map.getRank(), details.rank));
-  if (map.elementType >= TensorMap::TF32)
-    return lacks("a tf32 or packed element type");
+  if (map.elementType >= TensorMap::FirstPacked)
+    return lacks("a packed element type");
+  if (map.elementType >= TensorMap::TF32 &&
+      details.reduction.operation != Reduction::Exchange)
+    return lacks("tf32 elements in a reduction");
   if (map.interleave || map.swizzleAtomicity)
     return lacks("an interleave or a swizzle of wide atoms");
-  if (map.swizzle && map.box[0] * map.getElementBytes() < map.getSwizzleBytes())
-    return lacks("rows narrower than its swizzle");
   return map;
 }
 
 static Type getType(const TensorMap &map) {
-  static constexpr Type types[] = {Type::U8,  Type::U16, Type::U32, Type::S32,
-                                   Type::U64, Type::S64, Type::F16, Type::F32,
-                                   Type::F32, Type::F64, Type::BF16};
+  static constexpr Type types[] = {Type::U8,  Type::U16, Type::U32,  Type::S32,
+                                   Type::U64, Type::S64, Type::F16,  Type::F32,
+                                   Type::F32, Type::F64, Type::BF16, Type::TF32,
+                                   Type::TF32};
   return types[map.elementType];
 }
 
@@ -163,10 +200,14 @@ static bool planRows(Warp &warp, const TensorMap &map,
                      llvm::ArrayRef<unsigned> counts, BulkCopy &copy) {
   int64_t elementBytes = map.getElementBytes();
   int64_t first = std::max<int64_t>(start[0], 0);
-  int64_t end = std::min<int64_t>(start[0] + map.box[0], map.getExtent(0));
-  uint32_t rowBytes = map.box[0] * elementBytes;
+  // A store clips its rows only to whole 16 bytes, so it writes past the end of
+  // a row of any other length.
+  uint64_t extent =
+      llvm::alignTo(map.getExtent(0), copy.isStore ? 16 / elementBytes : 1);
+  int64_t end = std::min<int64_t>(start[0] + map.box[0], extent);
+  uint32_t numRows = copy.boxBytes / copy.rowBytes;
   copy.far = warp.cluster.launch.memory.findNear(map.address);
-  for (uint32_t row = 0; first < end && row < copy.boxBytes / rowBytes; ++row) {
+  for (uint32_t row = 0; first < end && row < numRows; ++row) {
     uint64_t address = map.address + first * elementBytes;
     bool isInside = true;
     for (unsigned dim = 1, rest = row; dim < start.size(); ++dim) {
@@ -189,7 +230,7 @@ static bool planRows(Warp &warp, const TensorMap &map,
                   "the tensor map's strides lead out of bounds of its "
                   "allocation");
     copy.runs.push_back({place.offset, size});
-    copy.boxOffsets.push_back(row * rowBytes +
+    copy.boxOffsets.push_back(row * copy.pitch +
                               (first - start[0]) * elementBytes);
   }
   if (!copy.far)
@@ -224,12 +265,15 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
                         "is not a multiple of 16 bytes",
                         start[0]),
                 "start the box at a multiple of 16 bytes");
+  copy.rowBytes = map->box[0] * map->getElementBytes();
+  copy.pitch = std::max(copy.rowBytes, map->getSwizzleBytes());
+  uint64_t footprint = boxBytes / copy.rowBytes * copy.pitch;
   Place box = resolveShared(warp, *site.instruction, *LanesOf{site.lanes},
-                            details.box, boxBytes, 128, !copy.isStore);
+                            details.box, footprint, 128, !copy.isStore);
   if (!box.region)
     return false;
   unsigned period = 8 * map->getSwizzleBytes();
-  if (box.offset % period && boxBytes >= period && warp.definedness)
+  if (box.offset % period && footprint >= period && warp.definedness)
     warp.cluster.report(makeFinding(
         FindingKind::Convention, site,
         formatv("a tile with the {0}-byte swizzle is at {1}, whose address is "
@@ -244,6 +288,8 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
   copy.swizzleMask = map->getSwizzleBytes() - 16;
   copy.filler = map->fillsWithNan ? 0x7FF7 : 0;
   copy.reduction.type = getType(*map);
+  copy.reduction.keepsSubnormals = map->elementType != TensorMap::F32Ftz;
+  copy.roundsToTF32 = !copy.isStore && copy.reduction.type == Type::TF32;
   return planRows(warp, *map, start, counts, copy);
 }
 
@@ -265,6 +311,7 @@ static bool planLinearCopy(Warp &warp, const Details &details, BulkCopy &copy) {
               details.far.get(warp, instruction, lane), size, 16, copy.isStore);
   copy.boxes = {box};
   copy.boxBytes = size;
+  copy.reduction.keepsSubnormals = true;
   copy.far = far.region;
   copy.runs = {{far.offset, size}};
   copy.boxOffsets = {0};
@@ -287,7 +334,7 @@ static void issueStore(Warp &warp, const std::shared_ptr<BulkCopy> &copy) {
   uint32_t serial = warp.bulkCopies.getOpenSerial();
   Place box = copy->boxes.front();
   notifyAccess(warp, *copy, false, {Completion::BulkGroupRead, serial},
-               box.region, Span{box.offset, copy->boxBytes});
+               box.region, copy->getSpans(box));
   notifyAccess(warp, *copy, true, {Completion::BulkGroup, serial}, copy->far,
                copy->runs);
   warp.bulkCopies.add(copy->site.lanes, [copy](LaneMask) { copy->perform(); });
@@ -332,7 +379,7 @@ static void issueLoad(Warp &warp, const Details &details,
       return;
     Completion completion{Completion::Phase, 0, barrier};
     notifyAccess(warp, *copy, true, completion, box.region,
-                 Span{box.offset, copy->boxBytes});
+                 copy->getSpans(box));
     if (!source.barrier || box.region == &warp.cta.shared)
       source = completion;
   }

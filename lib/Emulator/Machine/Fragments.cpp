@@ -88,6 +88,12 @@ static void accumulateTags(Definedness &definedness, bool isPacked,
     }
 }
 
+/// A sum that rounds to zero has no sign.
+static uint32_t addToHalf(uint16_t half, float term) {
+  uint16_t sum = toF16(fromF16(half) + term);
+  return sum == 0x8000 ? 0 : sum;
+}
+
 void emulator::accumulate(Warp &warp, Type type, llvm::ArrayRef<Slot> to,
                           llvm::ArrayRef<Slot> from, const Product &product) {
   bool isPacked = type == Type::F16;
@@ -106,19 +112,25 @@ void emulator::accumulate(Warp &warp, Type type, llvm::ArrayRef<Slot> to,
     if (isPacked) {
       Row sums = getOld(pair);
       for (unsigned lane = 0; lane < warpSize; ++lane)
-        sums[lane] = toF16(fromF16(sums[lane]) + terms[0][lane]) |
-                     toF16(fromF16(sums[lane] >> 16) + terms[1][lane]) << 16;
+        sums[lane] = addToHalf(sums[lane], terms[0][lane]) |
+                     addToHalf(sums[lane] >> 16, terms[1][lane]) << 16;
       warp.registers[to[pair]] = sums;
       continue;
     }
     for (unsigned half = 0; half < 2; ++half) {
       Row sums = getOld(2 * pair + half);
-      if (type == Type::S32)
+      if (product.saturates)
+        for (unsigned lane = 0; lane < warpSize; ++lane)
+          sums[lane] = std::clamp<int64_t>(int32_t(sums[lane]) +
+                                               int64_t(terms[half][lane]),
+                                           INT32_MIN, INT32_MAX);
+      else if (type == Type::S32)
         for (unsigned lane = 0; lane < warpSize; ++lane)
           sums[lane] += int32_t(terms[half][lane]);
       else
         for (unsigned lane = 0; lane < warpSize; ++lane)
-          sums[lane] = toBits(toFloat(sums[lane]) + terms[half][lane]);
+          sums[lane] =
+              toBits(canonicalize(toFloat(sums[lane]) + terms[half][lane]));
       warp.registers[to[2 * pair + half]] = sums;
     }
   }

@@ -51,6 +51,8 @@ struct Product {
   const float *values;
   /// Those of the rows of A, and of B, which has one for each column.
   llvm::ArrayRef<uint8_t> rowTags, columnTags;
+  /// Sums of integers stop at the ends of their range.
+  bool saturates = false;
 };
 
 /// Sets the accumulator `to` to the product plus `from`, which may be empty.

@@ -63,6 +63,8 @@ struct Reduction {
 
   Operation operation;
   Type type;
+  /// Sums of f32 in global memory flush them, except in a bulk copy.
+  bool keepsSubnormals = false;
 };
 
 } // namespace truchet::emulator

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Machine/Addressing.h"
+#include "Machine/Arithmetic/Numbers.h"
 #include "Machine/Fragments.h"
 #include "Machine/HostMath.h"
 #include "Machine/Instructions.h"
@@ -147,8 +148,22 @@ namespace {
 struct Mma {
   Type accumulator, a, b;
   unsigned depth;
+  bool isInHalves = false;
 };
 } // namespace
+
+/// Hopper has no such instruction for fp8. It runs one for f16 on the lower two
+/// bytes of each register and one on the upper two, and then adds C.
+static void multiplyInHalves(llvm::MutableArrayRef<float> product,
+                             const Multiplicand &a, const Multiplicand &b) {
+  for (auto [index, sum] : llvm::enumerate(product)) {
+    float parts[2] = {0, 0};
+    for (unsigned k = 0; k < a.depth; ++k)
+      parts[k / 2 % 2] +=
+          a.values[index / 8 * a.depth + k] * b.values[index % 8 * a.depth + k];
+    sum = fromF16(toF16(fromF16(toF16(parts[0])) + parts[1]));
+  }
+}
 
 static void executeMma(Warp &warp, const Instruction &instruction,
                        LaneMask lanes) {
@@ -166,8 +181,11 @@ static void executeMma(Warp &warp, const Instruction &instruction,
     b.setRows(0, chunk * perChunk, mma.b, warp,
               instruction.uses[2 * chunks + chunk]);
   float product[m * n];
-  getHostMath().multiply(product, a.values.data(), b.values.data(), m, n,
-                         mma.depth);
+  if (mma.isInHalves)
+    multiplyInHalves(product, a, b);
+  else
+    getHostMath().multiply(product, a.values.data(), b.values.data(), m, n,
+                           mma.depth);
   accumulate(warp, mma.accumulator, instruction.defs,
              instruction.uses.drop_front(3 * chunks),
              {product, a.tags, b.tags});
@@ -192,6 +210,9 @@ static void decodeMma(Decoder &decoder) {
       getBytes(mma.a) != getBytes(mma.b) ||
       takeAccumulatorType(decoder) != mma.accumulator)
     return decoder.notModelled();
+  mma.isInHalves = mma.accumulator == Type::F16 && getBytes(mma.a) == 1 &&
+                   llvm::StringRef(decoder.linker.context.module.target)
+                       .starts_with("sm_90");
   unsigned numAccumulators = mma.accumulator == Type::F16 ? 2 : 4;
   for (const Operand &d : decoder.elements(decoder.operand(0), numAccumulators))
     decoder.def(d, Type::B32);

@@ -28,7 +28,7 @@ namespace {
 struct Wgmma {
   Type accumulator, a, b;
   unsigned n, k;
-  bool aInRegisters, negates, transposesA, transposesB;
+  bool aInRegisters, negates, transposesA, transposesB, saturates;
 };
 } // namespace
 
@@ -52,6 +52,7 @@ static unsigned getRunLength(const std::deque<PendingMma> &mmas,
     const auto &other = next.get<Wgmma>();
     if (!mmas[length].accumulates || next.defs != first.defs ||
         other.accumulator != details.accumulator || other.k != details.k ||
+        other.saturates || details.saturates ||
         other.negates != details.negates || (length + 1) * details.k > maxDepth)
       break;
   }
@@ -95,7 +96,7 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
                                               : llvm::ArrayRef<Slot>(),
                {&product[part * rowsPerWarp * details.n],
                 llvm::ArrayRef(a.tags).slice(part * rowsPerWarp, rowsPerWarp),
-                b.tags});
+                b.tags, details.saturates});
 }
 
 static void executeIssue(Warp &warp, const Instruction &instruction,
@@ -191,6 +192,8 @@ static void decodeMultiply(Decoder &decoder) {
   MmaShape shape = takeShape(decoder);
   Wgmma details{takeAccumulatorType(decoder), takeMultiplicandType(decoder),
                 takeMultiplicandType(decoder), shape.n, shape.k};
+  details.saturates =
+      details.accumulator == Type::S32 && decoder.take("satfinite");
   if (decoder.has("sp"))
     return decoder.notModelled("it is sparse");
   if (shape.m != tileRows || !shape.n || shape.n % 8 || shape.n > 256 ||

@@ -75,6 +75,23 @@ TEST(PackedFloats, WorkOnEachHalfApart) {
                                    0xC0800000, 0xC1100000, 0x40800000));
 }
 
+TEST(Extrema, TakeThreeInputs) {
+  Ran ran = run(R"(
+    @!%first ret;
+    max.f32 %r1, 0f3F800000, 0f7FC00000, 0f40000000;
+    max.NaN.f32 %r2, 0f3F800000, 0f40000000, 0f7FC00000;
+    min.NaN.f32 %r3, 0f00000000, 0f3F800000, 0f80000000;
+    max.abs.f32 %r4, 0f3F800000, 0f40000000, 0fC0400000;
+    min.ftz.NaN.abs.f32 %r5, 0fBF800000, 0f80000001, 0f40000000;
+    st.global.v4.b32 [%out], {%r1, %r2, %r3, %r4};
+    st.global.b32 [%out+16], %r5;)",
+                on("sm_100a"));
+  ASSERT_EQ(ran.text, "");
+  ran.out.resize(5);
+  EXPECT_THAT(ran.out, testing::ElementsAre(0x40000000, 0x7FFFFFFF, 0x80000000,
+                                            0x40400000, 0));
+}
+
 static const string clusterBarrier =
     " barrier.cluster.arrive; barrier.cluster.wait;";
 static const string initialize = "@%first mbarrier.init.shared.b64 [%bar], 1;"

@@ -257,6 +257,10 @@ static void decodePermute(Decoder &decoder) {
   decoder.emit(lanewise(permute), Flow::Shift);
 }
 
+/// The hardware cuts a position or a length to 8 bits only for 32-bit fields.
+template <typename T>
+using Amount = std::conditional_t<sizeof(T) == 8, uint32_t, uint8_t>;
+
 static void decodeExtract(Decoder &decoder) {
   Type type = decoder.takeType({Type::U32, Type::S32, Type::U64, Type::S64});
   decoder.def(0, type);
@@ -265,11 +269,11 @@ static void decodeExtract(Decoder &decoder) {
   decoder.endControlUses();
   decoder.use(1, type);
   auto make = []<typename T>(T) {
-    return lanewise([](uint8_t position, uint8_t length, T a) -> T {
+    return lanewise([](Amount<T> position, Amount<T> length, T a) -> T {
       constexpr unsigned bits = 8 * sizeof(T);
       if (!length || position >= bits)
         return length ? a >> (bits - 1) >> 1 : 0;
-      unsigned end = std::min<unsigned>(position + length, bits);
+      unsigned end = position + std::min<unsigned>(length, bits - position);
       return T(uint64_t(a) << (bits - end)) >> (bits - end + position);
     });
   };
@@ -285,7 +289,7 @@ static void decodeInsert(Decoder &decoder) {
   decoder.use(1, type);
   decoder.use(2, type);
   auto make = []<typename T>(T) {
-    return lanewise([](uint8_t position, uint8_t length, T field, T into) {
+    return lanewise([](Amount<T> position, Amount<T> length, T field, T into) {
       constexpr unsigned bits = 8 * sizeof(T);
       if (position >= bits)
         return into;

@@ -62,12 +62,31 @@ static uint64_t convertInteger(Conversion how, Mode mode, Int128 value) {
   return number.bitcastToAPInt().getZExtValue();
 }
 
+/// From a double, a NaN keeps its sign and the top of its payload.
+static uint64_t narrowNaN(Type to, uint64_t bits) {
+  unsigned width = getBits(to);
+  unsigned fraction = llvm::APFloat::semanticsPrecision(getSemantics(to)) - 1;
+  return bits >> 63 << (width - 1) |
+         llvm::maskTrailingOnes<uint64_t>(width - fraction) << (fraction - 1) |
+         bits << 12 >> (64 - fraction);
+}
+
+/// The hardware does this in integers, which can make a number of a NaN.
+static uint32_t roundAwayToTF32(uint32_t bits, bool finite) {
+  constexpr uint32_t unit = 0x2000;
+  bits = (std::isfinite(toFloat(bits)) ? bits + unit / 2 : bits) & -unit;
+  return finite && !std::isfinite(toFloat(bits)) ? bits - unit : bits;
+}
+
 /// Converts one element of any type.
 static uint64_t convert(Conversion how, Mode mode, uint64_t bits) {
   if (isInteger(how.from))
     return convertInteger(how, mode, extend(how.from, bits));
-  if (mode.flush && how.from == Type::F32)
-    bits = toBits(flushSubnormal(toFloat(bits)));
+  if (how.to == Type::TF32 && mode.rounding == Rounding::Away)
+    return roundAwayToTF32(bits, how.finite);
+  // On the way to f16 the hardware ignores .ftz.
+  if (mode.flush && how.from == Type::F32 && how.to != Type::F16)
+    bits = toBits(canonicalize(flushSubnormal(toFloat(bits))));
   double value = decodeNumber(how.from, bits);
   if (how.toWhole)
     value = roundToWhole(value, mode.rounding);
@@ -81,6 +100,8 @@ static uint64_t convert(Conversion how, Mode mode, uint64_t bits) {
     value = value > 0 ? std::min(value, 1.0) : 0;
   if (mode.relu && value <= 0)
     value = 0;
+  if (std::isnan(value) && how.from == Type::F64)
+    return narrowNaN(how.to, bits);
   bits = encodeNumber(how.to, value, mode.rounding, how.finite);
   if (mode.flush && how.to == Type::F32)
     bits = toBits(flushSubnormal(toFloat(bits)));
@@ -119,6 +140,8 @@ static Compute getFastConversion(Conversion how, Mode mode) {
   if (mode.flush || mode.saturate || mode.relu || how.finite || how.toWhole ||
       mode.rounding != Rounding::Nearest)
     return nullptr;
+  if (how.from == Type::F32 && how.to == Type::F32)
+    return copySlots;
   if (how.from == Type::F32 && how.to == Type::BF16x2)
     return lanewise(
         [](float a, float b) { return uint32_t(toBF16(a)) << 16 | toBF16(b); });

@@ -59,6 +59,20 @@ static uint32_t applyToHalves(Mode mode, Words... words) {
   return result;
 }
 
+/// An operation on doubles hands on a NaN among its operands, made quiet. Of
+/// several, the hardware takes the first when it divides and else the last
+/// factor, then the addend.
+static double propagateNaN(bool divides, double result, double a, double b = 0,
+                           double c = 0) {
+  if (!std::isnan(result))
+    return result;
+  for (double operand : {divides ? a : b, divides ? b : c, a})
+    if (std::isnan(operand))
+      return llvm::bit_cast<double>(llvm::bit_cast<uint64_t>(operand) |
+                                    uint64_t(1) << 51);
+  return llvm::bit_cast<double>(uint64_t(0xFFF8) << 48);
+}
+
 template <typename T, size_t>
 using Repeat = T;
 
@@ -66,8 +80,10 @@ template <typename Operation, size_t... Index>
 static Compute makeHandler(Type type, Mode mode,
                            std::index_sequence<Index...>) {
   if (type == Type::F64)
-    return lanewise(
-        [](Repeat<double, Index>... x) { return Operation()(x...); });
+    return lanewise([](Repeat<double, Index>... x) {
+      return propagateNaN(std::is_same_v<Operation, std::divides<>>,
+                          Operation()(x...), x...);
+    });
   if (type != Type::F32)
     return lanewise([](Mode given, Repeat<uint32_t, Index>... x) {
       return applyToHalves<Operation>(given, x...);
@@ -102,7 +118,10 @@ enum class Rounded : uint32_t {
 
 template <typename T>
 static T roundSquareRoot(T a, Rounding rounding) {
-  T root = std::sqrt(a), excess = std::fma(root, root, -a);
+  // Scaling keeps the excess of a tiny root from underflowing.
+  T scale = a < 1 ? std::ldexp(T(1), 2 * std::numeric_limits<T>::digits) : 1;
+  T root = std::sqrt(a);
+  T excess = std::fma(root * scale, root * scale, -a * scale * scale);
   if (rounding == Rounding::Up)
     return excess < 0 ? std::nextafter(root, T(INFINITY)) : root;
   return excess > 0 ? std::nextafter(root, T(0)) : root;
@@ -153,7 +172,8 @@ static void emitDirected(Decoder &decoder, Type type, unsigned arity) {
     decoder.use(Operand{Operand::Float64}, type);
   if (type == Type::F64)
     return decoder.emit(lanewise([](Mode mode, double a, double b, double c) {
-      return computeDirected(mode, a, b, c);
+      return propagateNaN(Rounded(mode.variant) == Rounded::Divide,
+                          computeDirected(mode, a, b, c), a, b, c);
     }));
   if (type != Type::F32)
     return decoder.notModelled();
@@ -218,19 +238,62 @@ static void takeRounding(Decoder &decoder) {
       Rounding(decoder.takeOneOf({"rn", "rz", "rm", "rp"}).value_or(0));
 }
 
+template <typename Choose>
+static void emitExtremumOfThree(Decoder &decoder, Choose) {
+  decoder.requireTarget(100);
+  Mode &mode = decoder.next.mode;
+  mode.flush = decoder.take("ftz");
+  mode.variant = decoder.take("abs");
+  Type type = decoder.takeType({Type::F32});
+  decoder.signature(type, {type, type, type});
+  decoder.emit(lanewise([](Mode given, float a, float b, float c) {
+    auto read = [&](float value) {
+      return prepare(given, given.variant ? std::fabs(value) : value);
+    };
+    return canonicalize(Choose()(Choose()(read(a), read(b)), read(c)));
+  }));
+}
+
+/// Moves one bit, so a NaN keeps its payload.
+static void decodeCopySign(Decoder &decoder) {
+  Type type = decoder.takeType({Type::F32, Type::F64});
+  decoder.signature(type, {type, type});
+  decoder.emit(forWord(type, []<typename T>(T) {
+    return lanewise([](T a, T b) -> T {
+      constexpr T magnitude = ~T(0) >> 1;
+      return (a & ~magnitude) | (b & magnitude);
+    });
+  }));
+}
+
+/// `rcp.approx.ftz.f64` and its `rsqrt` read and write only the upper word.
+template <typename Operation>
+static void emitOnUpperWord(Decoder &decoder, Operation) {
+  decoder.take("ftz");
+  Type type = decoder.takeType();
+  decoder.signature(type, {type});
+  decoder.emit(lanewise([](uint64_t a) {
+    auto cut = [](uint64_t bits) {
+      return bits >> 52 & 0x7FF ? bits >> 32 << 32 : bits >> 63 << 63;
+    };
+    double result = Operation()(llvm::bit_cast<double>(cut(a)));
+    return cut(std::isnan(result) ? ~uint64_t(0) >> 1
+                                  : llvm::bit_cast<uint64_t>(result));
+  }));
+}
+
 template <bool IsMinimum>
 static void decodeExtremum(Decoder &decoder) {
   static constexpr auto choose = [](auto a, auto b) {
     return IsMinimum ? minimumNumber(a, b) : maximumNumber(a, b);
   };
-  if (decoder.getNumOperands() == 4)
-    return emitOperation<3>(decoder, [](auto a, auto b, auto c) {
-      return choose(choose(a, b), c);
-    });
   static constexpr auto chooseOrNaN = [](auto a, auto b) {
     return a != a || b != b ? a + b : choose(a, b);
   };
   bool keepsNaN = decoder.take("NaN");
+  if (decoder.getNumOperands() == 4)
+    return keepsNaN ? emitExtremumOfThree(decoder, chooseOrNaN)
+                    : emitExtremumOfThree(decoder, choose);
   if (!decoder.take("xorsign") || !decoder.take("abs"))
     return keepsNaN ? emitOperation<2>(decoder, chooseOrNaN)
                     : emitOperation<2>(decoder, choose);
@@ -253,9 +316,6 @@ void emulator::decodeFloat(Decoder &decoder) {
     return emitOperation<1>(decoder, [](auto a) { return std::fabs(a); });
   if (mnemonic == "neg")
     return emitOperation<1>(decoder, [](auto a) { return -a; });
-  if (mnemonic == "copysign")
-    return emitOperation<2>(decoder,
-                            [](auto a, auto b) { return std::copysign(b, a); });
   takeRounding(decoder);
   if (mnemonic == "add")
     return emitOperation<2>(decoder, std::plus<>());
@@ -267,13 +327,26 @@ void emulator::decodeFloat(Decoder &decoder) {
     return emitOperation<3>(
         decoder, [](auto a, auto b, auto c) { return std::fma(a, b, c); },
         fusedMultiplyAdd);
-  decoder.takeOneOf({"approx", "full"});
+  bool isApproximate = decoder.takeOneOf({"approx", "full"}) == 0u;
   decoder.next.specialFunctionOps = 1;
+  // This multiplies by a reciprocal, which is zero where it would be subnormal.
+  if (mnemonic == "div" && isApproximate)
+    return emitOperation<2>(decoder, [](auto a, auto b) {
+      return std::fabs(b) > 0x1p126f ? a * std::copysign(0.0f, b) : a / b;
+    });
   if (mnemonic == "div")
     return emitOperation<2>(decoder, std::divides<>());
+  auto invert = [](auto a) { return 1 / a; };
   if (mnemonic == "rcp")
-    return emitOperation<1>(decoder, [](auto a) { return 1 / a; });
-  emitOperation<1>(decoder, [](auto a) { return std::sqrt(a); });
+    return isApproximate && decoder.has("f64")
+               ? emitOnUpperWord(decoder, invert)
+               : emitOperation<1>(decoder, invert);
+  // On bits, since Clang takes any NaN that follows a root to be the root's
+  // own.
+  emitOperation<1>(
+      decoder, [](auto a) { return std::sqrt(a); }, lanewise([](float a) {
+        return a >= 0 ? toBits(std::sqrt(a)) : 0x7FFFFFFF;
+      }));
 }
 
 static void decodeApproximation(Decoder &decoder) {
@@ -292,13 +365,18 @@ static void decodeApproximation(Decoder &decoder) {
     return emitOperation<1>(decoder, [](auto a) { return std::cos(a); });
   if (mnemonic == "tanh")
     return emitOperation<1>(decoder, [](auto a) { return std::tanh(a); });
-  emitOperation<1>(
-      decoder, [](auto a) -> decltype(a) { return 1 / std::sqrt(double(a)); });
+  auto invertRoot = [](auto a) -> decltype(a) {
+    return 1 / std::sqrt(double(a));
+  };
+  if (decoder.has("ftz") && decoder.has("f64"))
+    return emitOnUpperWord(decoder, invertRoot);
+  emitOperation<1>(decoder, invertRoot);
 }
 
 void emulator::addFloatInstructions(InstructionSet &set) {
-  for (llvm::StringRef mnemonic : {"fma", "rcp", "sqrt", "copysign"})
+  for (llvm::StringRef mnemonic : {"fma", "rcp", "sqrt"})
     set[mnemonic] = decodeFloat;
+  set["copysign"] = decodeCopySign;
   for (llvm::StringRef mnemonic : {"ex2", "lg2", "sin", "cos", "tanh", "rsqrt"})
     set[mnemonic] = decodeApproximation;
 }
