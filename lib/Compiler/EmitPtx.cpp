@@ -123,11 +123,13 @@ static mlir::LogicalResult addLineInformation(mlir::ModuleOp module) {
   // A directive names one line. The pass crashes on a call site without any.
   module.walk([](mlir::Operation *op) {
     auto place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
-    if (place)
-      op->setLoc(mlir::FileLineColLoc::get(
-          place.getFilename(), place.getStartLine(), place.getStartColumn()));
-    else
-      op->setLoc(mlir::UnknownLoc::get(op->getContext()));
+    if (!place)
+      return op->setLoc(mlir::UnknownLoc::get(op->getContext()));
+    // ptxas knows no way to put a quotation mark in a string.
+    std::string file = place.getFilename().str();
+    llvm::replace(file, '"', '\'');
+    op->setLoc(mlir::FileLineColLoc::get(
+        op->getContext(), file, place.getStartLine(), place.getStartColumn()));
   });
   mlir::PassManager passes(module.getContext());
   passes.enableVerifier(false);

@@ -42,12 +42,12 @@ struct Piece {
 
 static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
                                         int64_t packed) {
-  // What a thread gets from the shape .32x32b or .16x256b, before it repeats.
+  // What a thread gets from the instruction's shape, before it repeats.
   bool halfLanes = layout.getShape()[0] < tensorLanes;
   AxisLeaves unit = {{packed, 1, 1}};
   if (halfLanes)
-    unit = {{2 * packed, 1, 1}, {2, 8, 0}};
-  int64_t width = halfLanes ? 8 * packed : packed;
+    unit = {{std::max<int64_t>(packed, 2), 1, 1}, {2, 8, 0}};
+  int64_t width = halfLanes ? 4 * unit.front().extent : packed;
   int64_t most = maxWordsPerInstruction * packed / getSize(unit);
   int64_t columns =
       layout.getShape()[1] / (layout.getNumThreads() / threadsPerWarpgroup);
@@ -95,9 +95,10 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
   Emitter emit(op);
   auto type = cast<ViewType>(memory.getType());
   int64_t packed = tensorColumnBytes / type.getElementBytes();
-  auto shape = type.getShape()[0] < tensorLanes
-                   ? NVVM::Tcgen05LdStShape::SHAPE_16X256B
-                   : NVVM::Tcgen05LdStShape::SHAPE_32X32B;
+  using Shape = NVVM::Tcgen05LdStShape;
+  Shape shape = Shape::SHAPE_32X32B;
+  if (type.getShape()[0] < tensorLanes)
+    shape = packed == 1 ? Shape::SHAPE_16X256B : Shape::SHAPE_16X128B;
   bool loads = isa<LoadOp>(op);
   SmallVector<Value> elements(layout->getNumValues());
   if (!loads)

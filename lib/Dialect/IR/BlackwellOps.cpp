@@ -104,7 +104,10 @@ llvm::Expected<TileLayout> truchet::getTensorMemoryLayout(ViewType type,
   int64_t rows = type.getShape()[0], groups = warps / warpsPerWarpgroup;
   int64_t packed = tensorColumnBytes / type.getElementBytes();
   bool halfLanes = rows < tensorLanes;
-  int64_t unit = halfLanes ? 8 * packed : packed;
+  // With 64 rows, four threads share a row, and each takes at least two
+  // elements.
+  int64_t run = std::max<int64_t>(packed, 2);
+  int64_t unit = halfLanes ? 4 * run : packed;
   if (type.getShape()[1] % (groups * unit) != 0)
     return llvm::createStringError(
         llvm::formatv("{0} warps take {1} rows of tensor memory {2} columns at "
@@ -117,9 +120,9 @@ llvm::Expected<TileLayout> truchet::getTensorMemoryLayout(ViewType type,
   AxisLeaves values = {
       {columns, 1, 1},
       {std::max<int64_t>(rows / tensorLanes, 1), tensorLanes, 0}};
-  if (halfLanes) { // The .16x256b shape.
-    threads = {{4, 2 * packed, 1}, {8, 1, 0}, {warpsPerWarpgroup, 16, 0}};
-    values = {{2 * packed, 1, 1}, {2, 8, 0}, {columns / unit, unit, 1}};
+  if (halfLanes) {
+    threads = {{4, run, 1}, {8, 1, 0}, {warpsPerWarpgroup, 16, 0}};
+    values = {{run, 1, 1}, {2, 8, 0}, {columns / unit, unit, 1}};
   }
   threads.push_back({groups, columns, 1});
   return TileLayout(type.getShape(), threads, values);

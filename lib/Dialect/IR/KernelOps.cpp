@@ -145,6 +145,11 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
       TileLayout::verify([&] { return op->emitError(); }, type);
   if (failed(layout))
     return failure();
+  if (layout->getNumValues() > maxValuesPerThread)
+    return op->emitError() << "layout " << layout->toLayout().str()
+                           << " gives each thread over " << maxValuesPerThread
+                           << " elements; a reduced axis is not divided among "
+                              "warps, so give the tile another that is";
   if (layout->getNumThreads() != role.getThreads())
     return op->emitError() << "layout " << layout->toLayout().str()
                            << " is for " << layout->getNumThreads()
@@ -162,7 +167,7 @@ LogicalResult KernelOp::verifyRegions() {
     return error;
   }
   for (RoleOp role : getRegion().getOps<RoleOp>())
-    if (role.getPair() && !grids.empty() && getCluster()[0] != 2)
+    if (role.getPair() && getCluster()[0] != 2)
       return role.emitError() << "role '" << role.getName()
                               << "' is for a pair of CTAs, so the cluster must "
                                  "have extent 2 along axis 0, not "

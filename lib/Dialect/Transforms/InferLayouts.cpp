@@ -404,6 +404,9 @@ LogicalResult Solver::solve() {
     auto type = cast<RankedTensorType>(tile.getType())
                     .cloneWithEncoding(LayoutAttr::get(
                         role.getContext(), state.demand->layout.toLayout()));
+    if (Operation *op = tile.getDefiningOp();
+        op && failed(verifyTileType(op, type)))
+      return failure();
     tile.setType(type);
     if (auto constant = tile.getDefiningOp<arith::ConstantOp>()) {
       auto splat = dyn_cast<SplatElementsAttr>(constant.getValue());

@@ -72,3 +72,13 @@ truchet.kernel @a_slice_that_only_some_threads_hold() {
     %top = truchet.extract %sum [0, 0] : tensor<64x8xf32> -> tensor<16x8xf32>
   }
 }
+
+// -----
+
+truchet.kernel @every_warp_would_hold_it_all(%x: !truchet.view<65536xf32, global>) {
+  truchet.role "all" warps 32 {
+    // expected-error @+1 {{gives each thread over 1024 elements; a reduced axis is not divided among warps}}
+    %tile = truchet.load %x : <65536xf32, global> -> tensor<65536xf32>
+    %sum = truchet.reduce sum %tile along 0 : tensor<65536xf32> -> f32
+  }
+}

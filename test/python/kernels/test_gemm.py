@@ -18,10 +18,10 @@ ACTIVATIONS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def emulator():
+@pytest.fixture(autouse=True, params=["sm_90a", "sm_100a", "sm_120a"])
+def emulator(request):
     # Two clusters, so that each CTA takes several tiles even of a small product.
-    with tr.emulate(arch="sm_90a", check=True, strict=True, sms=4):
+    with tr.emulate(arch=request.param, check=True, strict=True, sms=4):
         yield
 
 
@@ -104,6 +104,12 @@ def test_nothing_is_written_beyond_the_result():
     assert_rounds_to(frame[2:132, 8:272], exact(a, b.T), 64)
     frame[2:132, 8:272] = 7
     assert (frame == 7).all()
+
+
+@pytest.mark.parametrize("emulator", ["sm_100f", "sm_103a", "sm_107"], indirect=True)
+def test_the_rest_of_the_family():
+    a, b, bias = random((600, 456)), random((456, 520)), random((520,), np.float32)
+    assert_rounds_to(ops.matmul(a, b, bias=bias), exact(a, b) + bias, 456)
 
 
 def test_empty_results():

@@ -1,0 +1,52 @@
+// RUN: truchet-opt %s --split-input-file --verify-diagnostics --truchet-choose-swizzles \
+// RUN:   --truchet-allocate-tensor-memory --truchet-allocate-shared --truchet-lower-tcgen05 | FileCheck %s
+
+// CHECK-LABEL: @one_cta
+truchet.kernel @one_cta(%i: i32) attributes {arch = "sm_100a"} {
+  %a = truchet.shared "a" : <128x32xbf16, shared>
+  %b = truchet.shared "b" : <32x256xbf16, shared>
+  %c = truchet.tensor_memory "c" : <128x256xf32, tensor>
+  %done = truchet.mbarriers "done" size 2 arrivals 1
+  truchet.role "mma" warps 1 {
+    // CHECK: truchet.wait_phase
+    // CHECK-NEXT: nvvm.tcgen05.fence <after>
+    truchet.wait_phase %done[%i], %i
+    // CHECK: %[[MORE:.*]] = arith.trunci %arg0
+    %more = arith.trunci %i : i32 to i1
+    // 0x08400490 is bf16 to f32 at 128 by 256, as CuTe and Triton encode it.
+    // CHECK: truchet.elect role
+    // CHECK: nvvm.tcgen05.mma {{.*}} %c138413200_i32, %[[MORE]] {{.*}}cta_1
+    // CHECK: nvvm.tcgen05.mma {{.*}} %c138413200_i32{{.*}}, %true
+    // CHECK-NOT: nvvm.tcgen05.mma
+    truchet.mma %a, %b, %c accumulate %more
+        : <128x32xbf16, shared>, <32x256xbf16, shared>, <128x256xf32, tensor>
+    // CHECK: nvvm.tcgen05.commit
+    truchet.commit %done[%i]
+  }
+}
+
+// CHECK-LABEL: @pair_with_a_in_tensor_memory
+truchet.kernel @pair_with_a_in_tensor_memory(%i: i32) attributes {arch = "sm_100a"} {
+  truchet.grid %i cluster [2]
+  %a = truchet.tensor_memory "a" : <128x16xbf16, tensor>
+  %b = truchet.shared "b" : <16x128xbf16, shared>
+  %c = truchet.tensor_memory "c" : <128x256xf32, tensor>
+  %done = truchet.mbarriers "done" size 2 arrivals 1
+  truchet.role "mma" warps 1 pair {
+    // CHECK: nvvm.tcgen05.mma {{.*}}cta_2{{.*}} (!llvm.ptr<6>, !llvm.ptr<6>, i64, i32, i1)
+    truchet.mma %a, %b, %c : <128x16xbf16, tensor>, <16x128xbf16, shared>, <128x256xf32, tensor>
+    // CHECK: nvvm.tcgen05.commit {{.*}} multicast_mask = %c3_i16 {{.*}}cta_2
+    truchet.commit %done[%i] across [0]
+  }
+}
+
+// -----
+
+truchet.kernel @tf32() attributes {arch = "sm_100a"} {
+  %x = truchet.shared "x" : <128x128xf32, shared>
+  %c = truchet.tensor_memory "c" : <128x128xf32, tensor>
+  truchet.role "mma" warps 1 {
+    // expected-error @+1 {{'f32'}}
+    truchet.mma %x, %x, %c : <128x128xf32, shared>, <128x128xf32, shared>, <128x128xf32, tensor>
+  }
+}

@@ -1,0 +1,105 @@
+"""What the shipped GEMM and the attention example are made of: their lines, PTX and SASS."""
+
+import ast
+import inspect
+import re
+import runpy
+import textwrap
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import truchet as tr
+from truchet import kernels
+from truchet.kernels import _epilogue, _gemm
+from truchet.testing import assert_clean
+
+
+def size(m, n, k):
+    return {"a": f"bf16[{m},{k}]", "b": f"bf16[{n},{k}]", "c": f"bf16[{m},{n}]"}
+
+
+@pytest.mark.parametrize("arch", kernels.gemm.targets)
+def test_gemm_is_clean(arch):
+    # No trip round the ring, one, and an odd number more than it has stages, for several tiles.
+    cases = [size(100, 72, 0), size(256, 256, 32), size(700, 776, 416) | {"bias": "f32[776]"}]
+    assert_clean(kernels.gemm, cases, full_tiles=size(256, 512, 128), targets=[arch])
+
+
+def test_repack_is_clean():
+    def matrices(m, n):
+        return {"source": f"bf16[{m},{n}]", "target": f"bf16[{m},{n}]"}
+
+    assert_clean(kernels.repack, [matrices(1, 1), matrices(900, 777)], full_tiles=matrices(128, 64))
+
+
+def count_lines(*definitions):
+    """Those that are not blank, comments or docstrings."""
+    count = 0
+    for definition in definitions:
+        source = textwrap.dedent(inspect.getsource(definition))
+        lines = dict(enumerate(source.splitlines(), 1))
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                lines |= dict.fromkeys(range(node.lineno, node.end_lineno + 1), "")
+        count += sum(bool(line.split("#")[0].strip()) for line in lines.values())
+    return count
+
+
+@pytest.mark.parametrize(
+    ("schedule", "budget"), [(_gemm.in_registers, 80), (_gemm.in_tensor_memory, 110)]
+)
+def test_gemm_is_short(schedule, budget):
+    assert 40 < count_lines(kernels.gemm.function, schedule, _epilogue.Epilogue) <= budget
+
+
+def find_loop(kernel, instruction):
+    """The shortest loop, from label to conditional back branch, that holds `instruction`."""
+    lines = re.findall(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+([^;]+);", kernel.sass, re.MULTILINE)
+    code, labels, loops = [], {}, []
+    for label, text in lines:
+        if label:
+            labels[label] = len(code)
+            continue
+        code.append(text)
+        if (target := re.search(r"^@.*\bBRA\b.*(\.L_\w+)", text)) and target[1] in labels:
+            loops.append(code[labels[target[1]] :])
+    return min((loop for loop in loops if any(instruction in x for x in loop)), key=len)
+
+
+def test_hopper_loop_is_as_short_as_cutlass():
+    loop = find_loop(kernels.gemm.compile(), "HGMMA")
+    assert sum("HGMMA.64x256x16" in text for text in loop) == 4
+    assert len(loop) <= 48
+    assert not any("MEMBAR" in text for text in loop)
+    assert [text.split(",")[-1].strip() for text in loop if "DEPBAR" in text] == ["0x1"]
+
+
+@pytest.fixture(scope="module")
+def attention(root):
+    return runpy.run_path(str(root / "examples/attention.py"))["attention"]
+
+
+def test_attention_computes_its_exponentials_under_an_mma(attention):
+    loop = find_loop(attention.compile(), "HGMMA")
+    scores, values = (i for i, text in enumerate(loop) if "WARPGROUP.DEPBAR" in text)
+    assert not any("HGMMA" in text for text in loop[scores:])
+    assert sum("MUFU.EX2" in text for text in loop[scores:values]) >= 64
+    assert any("BAR.ARV" in text for text in loop[:scores]), "the turn is passed before the softmax"
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(128, 1), (100, 256), (700, 421)])
+def test_attention_is_right(attention, queries, keys):
+    random = np.random.default_rng(keys)
+    q, k, v = (
+        random.standard_normal((rows, 128)).astype(ml_dtypes.bfloat16)
+        for rows in (queries, keys, keys)
+    )
+    o = np.empty_like(q)
+    with tr.emulate(strict=True, sms=2):
+        attention(q, k, v, o)
+    weights = np.exp(q.astype(np.float64) @ k.astype(np.float64).T / np.sqrt(128))
+    exact = weights / weights.sum(1, keepdims=True) @ v.astype(np.float64)
+    # The weights and the result are each rounded to bf16 once.
+    assert np.linalg.norm(o.astype(np.float64) - exact) <= 2**-8 * np.linalg.norm(exact)

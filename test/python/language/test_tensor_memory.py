@@ -1,0 +1,149 @@
+"""Tensor memory, pairs of CTAs and stolen work, on the strict checker."""
+
+import numpy as np
+import pytest
+
+import truchet as tr
+
+
+@pytest.fixture(autouse=True)
+def blackwell():
+    with tr.emulate("sm_100a", strict=True, sms=2):
+        yield
+
+
+def integers(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+@pytest.mark.parametrize(("rows", "columns", "warps"), [(128, 80, 4), (64, 192, 8), (256, 32, 8)])
+def test_a_tile_comes_back(dtype, rows, columns, warps):
+    @tr.kernel(static={"x": [0, 1], "y": [0, 1]})
+    def round_trip(x, y):
+        buffers = tr.tensor_memory(tr.tile(x.dtype, 2, rows, columns))
+        with tr.role("all", warps=warps):
+            tr.copy(tr.load(x), buffers[1])
+            tr.copy(0, buffers[0])
+            tr.copy(buffers[1], y)
+
+    x = integers(rows, columns, dtype=dtype)
+    y = np.empty_like(x)
+    round_trip(x, y)
+    np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize("rows", [64, 128, 256])
+@pytest.mark.parametrize("order", "CF")
+def test_a_product_becomes_a_where_it_lay(rows, order):
+    @tr.kernel(static={name: [0, 1] for name in "abc"})
+    def twice(a, b, c):
+        sa, sb = tr.shared(tr.tile(a.dtype, *a.shape)), tr.shared(tr.tile(b.dtype, *b.shape))
+        first = tr.tensor_memory(tr.tile(tr.f32, *a.shape), column=0)
+        halved = tr.tensor_memory(tr.tile(a.dtype, *a.shape), column=0)
+        second = tr.tensor_memory(tr.tile(tr.f32, *a.shape))
+        with tr.role("all", warps=4):
+            tr.copy(a, sa)
+            tr.copy(b, sb)
+            tr.mma(sa, sb, first, accumulate=False)
+            tr.copy(tr.load(first).to(a.dtype), halved)
+            tr.mma(halved, sb, second, accumulate=False)
+            tr.mma(sa, sb, second)
+            tr.copy(second, c)
+
+    a, b = (np.asarray(integers(n, 64), order=order) for n in (rows, 64))
+    c = np.empty((rows, 64), np.float32)
+    twice(a, b, c)
+    np.testing.assert_array_equal(c, product(product(a, b), b) + product(a, b))
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_stolen_work_is_done_once(cluster, seed):
+    @tr.kernel
+    def count(visits, owners):
+        work = tr.persistent(visits.shape[0], cluster=cluster, stolen_by="count")
+        first = tr.raw.block_id()
+        with tr.role("count", warps=2):
+            for i in work:
+                tr.copy(tr.load(visits[i]) + 1, visits[i])
+        with tr.role("sign", warps=1):
+            for i in work:
+                tr.copy(first, owners[i])
+
+    visits, owners = np.zeros(301, np.int32), np.full(301, -1, np.int32)
+    with tr.emulate("sm_100a", strict=True, sms=2, seed=seed):
+        count(visits, owners)
+    assert (visits == 1).all()
+    assert (owners >= 0).all() and (owners != np.arange(301)).any()
+
+
+def too_many_columns():
+    tr.tensor_memory(tr.tile(tr.f32, 3, 128, 256))  # 768 columns of tensor memory from column 0
+
+
+def too_many_together():
+    one = tr.tensor_memory(tr.tile(tr.f32, 128, 384))
+    two = tr.tensor_memory(tr.tile(tr.f32, 128, 256))  # needs 256 columns of tensor memory, but
+    with tr.role("all", warps=4):
+        tr.copy(0, one[:, :8])
+        tr.copy(0, two[:, :8])
+
+
+def lanes_of_other_warps():
+    buffer = tr.tensor_memory(tr.tile(tr.f32, 128, 32))
+    with tr.role("all", warps=4):
+        tr.load(buffer[64:])  # each warp reaches only its own quarter
+
+
+def too_few_warps():
+    buffer = tr.tensor_memory(tr.tile(tr.f32, 128, 32))
+    with tr.role("all", warps=1):
+        tr.load(buffer)  # needs a multiple of 4 warps, not 1
+
+
+def no_such_mma():
+    x, acc = tr.shared(tr.tile(tr.f16, 128, 32)), tr.tensor_memory(tr.tile(tr.f32, 128, 24))
+    with tr.role("mma", warps=1):
+        tr.mma(x, x[:24].T, acc)  # there is no MMA for an accumulator of shape [128, 24]
+
+
+def pair_without_a_cluster():
+    tr.grid(2)
+    with tr.role("mma", warps=1, pair=True):  # the cluster must have extent 2 along axis 0, not 1
+        tr.raw.sync()
+
+
+def pair_without_a_grid():
+    with tr.role("mma", warps=1, pair=True):  # the cluster must have extent 2 along axis 0, not 1
+        tr.raw.sync()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        too_many_columns,
+        too_many_together,
+        lanes_of_other_warps,
+        too_few_warps,
+        no_such_mma,
+        pair_without_a_cluster,
+        pair_without_a_grid,
+    ],
+)
+def test_refused_at_the_line_that_says_why(body):
+    with pytest.raises(tr.CompileError) as error:
+        tr.kernel(body).compile()
+    place, message = str(error.value).splitlines()[0].split(": error: ")
+    with open(__file__) as source:
+        line = source.readlines()[int(place.split(":")[-2]) - 1]
+    assert line.split("  # ")[1].strip() in message
+
+
+def test_hopper_has_no_tensor_memory():
+    with tr.emulate("sm_90a"), pytest.raises(tr.CompileError, match="sm_90a has no tensor memory"):
+        tr.kernel(too_few_warps).compile()
