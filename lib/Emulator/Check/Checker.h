@@ -20,7 +20,7 @@ namespace truchet::emulator {
 struct GlobalState {
   explicit GlobalState(const Launch &launch);
 
-  /// The slots that some instruction reads.
+  /// The slots that reach, through any arithmetic, an instruction that acts.
   llvm::BitVector usedSlots;
   llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
   /// What has been released at an address with the scope of the GPU, and by

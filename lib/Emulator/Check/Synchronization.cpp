@@ -8,6 +8,7 @@
 #include "Check/Checker.h"
 #include "Machine/Report.h"
 
+#include "llvm/ADT/TinyPtrVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace truchet;
@@ -17,13 +18,35 @@ using llvm::formatv;
 static constexpr Views asyncViews =
     view::Order | view::Memory | view::AsyncDone;
 
-GlobalState::GlobalState(const Launch &launch)
-    : usedSlots(launch.program.getNumSlots()) {
-  for (const Instruction &instruction : launch.program.code) {
-    usedSlots.set(instruction.guard);
-    for (Slot slot : instruction.uses)
-      usedSlots.set(slot);
+static llvm::BitVector findUsedSlots(const Program &program) {
+  std::vector<llvm::TinyPtrVector<const Instruction *>> computers(
+      program.getNumSlots());
+  llvm::BitVector used(program.getNumSlots());
+  llvm::SmallVector<Slot> pending;
+  auto useOperands = [&](const Instruction &instruction) {
+    pending.push_back(instruction.guard);
+    llvm::append_range(pending, instruction.uses);
+  };
+  for (const Instruction &instruction : program.code) {
+    if (instruction.execute)
+      useOperands(instruction);
+    else
+      for (Slot slot : instruction.defs)
+        computers[slot].push_back(&instruction);
   }
+  while (!pending.empty()) {
+    Slot slot = pending.pop_back_val();
+    if (used[slot])
+      continue;
+    used.set(slot);
+    for (const Instruction *instruction : computers[slot])
+      useOperands(*instruction);
+  }
+  return used;
+}
+
+GlobalState::GlobalState(const Launch &launch)
+    : usedSlots(findUsedSlots(launch.program)) {
   for (const std::unique_ptr<Region> &region : launch.memory.getStretches())
     if (region && region->space == Space::Global)
       histories[region.get()] = std::make_unique<History>(region->size + 256);

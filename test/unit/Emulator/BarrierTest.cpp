@@ -192,7 +192,8 @@ TEST(Mbarrier, AWaitWhoseResultIsIgnoredOrdersNothing) {
     @%first mbarrier.arrive.shared.b64 _, [%bar];
   AGAIN:
     mbarrier.try_wait.parity.shared.b64 %p0, [%bar], 0;
-  + @!%p0 bra AGAIN;
+    not.pred %p0, %p0;
+  + @%p0 bra AGAIN;
     ld.shared.u32 %r1, [%s]; // !)",
               {.threads = 64}, {Race});
 }
