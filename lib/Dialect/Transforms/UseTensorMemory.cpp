@@ -26,11 +26,21 @@ static bool readsOnlyMemory(RoleOp role) {
   return !result.wasInterrupted();
 }
 
+/// Warpgroups divide the columns, and no reduction can cross between warps.
+static bool reducesAcrossWarpgroups(RoleOp role) {
+  if (role.getWarps() <= warpsPerWarpgroup)
+    return false;
+  WalkResult result = role.walk([](ReduceOp reduce) {
+    return WalkResult(success(reduce.getAxis() != 1));
+  });
+  return result.wasInterrupted();
+}
+
 static bool suitsTcgen05(AccumulatorOp op, RoleOp role) {
   return getTensorMmaColumns(op.getType().getShape(), /*pair=*/false) &&
          llvm::expectedToOptional(
              getTensorMemoryLayout(op.getType(), role.getWarps())) &&
-         readsOnlyMemory(role);
+         readsOnlyMemory(role) && !reducesAcrossWarpgroups(role);
 }
 
 /// Columns for each copy of the role.

@@ -31,3 +31,16 @@ truchet.kernel @an_operand_in_registers() attributes {arch = "sm_100a"} {
     truchet.mma %a, %x, %c : tensor<128x128xf16>, !tile, <128x128xf32, accumulator>
   }
 }
+
+// CHECK-LABEL: @two_warpgroups_reduce_rows
+// CHECK-NOT: tensor_memory
+truchet.kernel @two_warpgroups_reduce_rows() attributes {arch = "sm_100a"} {
+  %x = truchet.shared "x" : !tile
+  truchet.role "math" warps 8 {
+    %c = truchet.accumulator : <128x128xf32, accumulator>
+    truchet.mma %x, %x, %c : !tile, !tile, <128x128xf32, accumulator>
+    %sum = truchet.load %c : <128x128xf32, accumulator> -> tensor<128x128xf32>
+    %top = truchet.reduce max %sum along 1 : tensor<128x128xf32> -> tensor<128xf32>
+    truchet.print "top" (%top : tensor<128xf32>)
+  }
+}
