@@ -3,12 +3,13 @@
 A program is the text of a module with a kernel `program`, its `arguments`, and a function
 `reference` that does the same to NumPy arrays. The data are small integers, so results are exact.
 
-    python test/python/language/programs.py SEED
+    python test/python/language/programs.py SEED [ARCH]
 """
 
 import random
 import sys
 import textwrap
+from functools import partial
 
 HEADER = """\
 import ml_dtypes
@@ -48,7 +49,12 @@ def module(parameters, kernel, reference, arguments):
     return "\n\n\n".join(parts) + "\n"
 
 
-def gemm(rng):
+def straddles(columns):
+    """Whether two warpgroups' halves may straddle a swizzle's rows, so that a store is refused."""
+    return columns.bit_count() > 1
+
+
+def gemm(rng, halves_columns=False):
     """A producer and one or more consumers, with every choice that a GEMM's author has."""
     pick, maybe = rng.choice, lambda chance=0.5: rng.random() < chance
     dtype = pick(["f16", "bf16", "f16", "e4m3", "e5m2"])
@@ -61,7 +67,7 @@ def gemm(rng):
     bn = pick([32, 64, 96, 128] if b_by_columns or splits_n else [16, 32, 48, 64, 80, 112, 128])
     result = pick(["f32", "f16"])
     epilogue = pick(["direct", "buffer", "ring"])
-    if splits_n and bn == 96:  # Refused: a warpgroup's 48 columns straddle the swizzle's rows.
+    if (splits_n or (warps == 8 and halves_columns)) and straddles(bn):
         epilogue = "direct"
     room = 200_000 - (epilogue != "direct") * bm * bn * BYTES[result]
     bk = bk if (bm + bn) * bk * BYTES[dtype] <= room else 32
@@ -147,6 +153,100 @@ def gemm(rng):
         masked and "y = np.where(np.greater(*np.indices(y.shape)), y, -1)",
         "c[:] = y",
     ]
+    arguments = [
+        f'data("{dtype}", {m}, {k}, by_columns={a_by_columns})',
+        f'data("{dtype}", {n}, {k}, by_columns={b_by_columns})',
+        f'data("f32", {n})',
+        f'data("{result}", {m}, {n}, by_columns={maybe(0.2)})',
+        str(trips),
+    ]
+    return module("a, b, bias, c, trips", kernel, reference, arguments)
+
+
+def tensor_memory(rng):
+    """One warp multiplies into a ring in tensor memory, for one CTA or for a pair."""
+    pick, maybe = rng.choice, lambda chance=0.5: rng.random() < chance
+    dtype = pick(["f16", "bf16", "f16", "e4m3", "e5m2"])
+    wide = BYTES[dtype] == 2
+    a_by_columns, b_by_columns = (wide and maybe(0.3) for _ in "ab")
+    pair = maybe(0.6)
+    bm, bk = 128, pick([16, 32, 64] if wide else [32, 64, 128])
+    bn = pick([32, 64, 96, 128, 192, 256])
+    share = bn // 2 if pair else bn
+    cluster = pick([(2, 1), (2, 1), (2, 2)] if pair else [(1, 1), (1, 1), (2, 1), (1, 2)])
+    stages, sums = rng.randint(1, 4), rng.randint(1, min(512 // bn, 3))
+    order = pick(["grid", "fixed", *["stolen"] * 3 * (cluster[1] == 1)])
+    thief = pick(["load", "load", "epilogue"]) if order == "stolen" else None
+    copies, warps = pick([(1, 4), (1, 4), (1, 8)] + [(2, 4)] * (thief != "epilogue"))
+    strips = pick([1, 2] if bn // copies % 32 == 0 else [1])
+    width = bn // copies // strips
+    result, staged = pick(["f32", "f16"]), width <= 64 and maybe()
+    staged = staged and not (warps == 8 and straddles(width))
+    biased, two_rings, lag = maybe(0.3), maybe(0.3), rng.randint(0, min(stages - 1, 1))
+    trips = pick(TRIPS[1:])
+    m = pick([bm, 2 * bm, 3 * bm - 24, 9 * bm - 1, 9])
+    n = pick([bn, 2 * bn, 3 * bn - 8])
+    k = trips * bk - pick([0, 0, 7])
+
+    def for_tiles(*body):
+        return "\n".join(body) if order == "grid" else block("for m, n in work:", *body)
+
+    def fetch(name, index, axis):
+        shares = cluster[axis] > 1 and not pair and maybe()
+        return f"tr.copy({name}[{index}, k], s{name}.{name}{f', multicast={axis}' * shares})"
+
+    def for_steps(method, a_lines, b_lines):
+        second = (
+            [block(f"with other.{method} as sb:", b_lines)] if two_rings else ["sb = sa", b_lines]
+        )
+        return block(
+            "for k in range(trips):", block(f"with ring.{method} as sa:", a_lines, *second)
+        )
+
+    loads = fetch("a", "m", 1), fetch("b", "2 * n + m % 2" if pair else "n", 0)
+    multiply = "tr.mma(sa.a, sb.b.T, held.acc, accumulate=k > 0)"
+    strip = block(
+        f"for j in range({strips}):",
+        f"column = (n * {copies} + me) * {strips} + j",
+        f"y = tr.load(held.acc.tiled({bm}, {width})[0, me * {strips} + j])",
+        biased and f"y += tr.load(bias.tiled({width})[column])",
+        f"tr.copy(y.to(c.dtype), {'out[me]' if staged else 'c[m, column]'})",
+        staged and "tr.copy(out[me], c[m, column])",
+    )
+    roles = [
+        block(
+            f'with tr.role("load", warps={pick([1, 1, 2])}):',
+            for_tiles(for_steps("produce()", *loads)),
+        ),
+        block(
+            f'with tr.role("mma", warps={pick([1, 1, 4])}, pair={pair}):',
+            for_tiles(
+                block(
+                    "with sums.produce() as held:", for_steps(f"consume(lag={lag})", "", multiply)
+                )
+            ),
+        ),
+        block(
+            f'with tr.role("epilogue", warps={warps}, copies={copies}) as me:',
+            for_tiles(block("with sums.consume() as held:", strip)),
+        ),
+    ]
+    rng.shuffle(roles)
+    kernel = [
+        f"grid = c.tiled({bm}, {bn}).grid",
+        f"a, b, c = a.tiled({bm}, {bk}), b.tiled({share}, {bk}), c.tiled({bm}, {width})",
+        f"m, n = tr.grid(grid, cluster={cluster})"
+        if order == "grid"
+        else f"work = tr.persistent(grid, cluster={cluster}, group={pick([1, 2, 8])}, "
+        f"stolen_by={thief!r})",
+        f"ring, other = tr.ring({stages}, a=a.tile), tr.ring({stages}, b=b.tile)"
+        if two_rings
+        else f"ring = tr.ring({stages}, a=a.tile, b=b.tile)",
+        f"sums = tr.ring({sums}, acc=tr.tile(tr.f32, {bm}, {bn}).in_tensor_memory())",
+        staged and f"out = tr.shared(tr.tile(c.tile.dtype, {copies}, {bm}, {width}))",
+        *roles,
+    ]
+    reference = [f"c[:] = np.float64(a) @ np.float64(b).T{' + bias' * biased}"]
     arguments = [
         f'data("{dtype}", {m}, {k}, by_columns={a_by_columns})',
         f'data("{dtype}", {n}, {k}, by_columns={b_by_columns})',
@@ -358,12 +458,18 @@ def scalars(rng):
     return module("x, out", ["row = tr.grid(x.shape[0])", role], reference, arguments)
 
 
-FAMILIES = (gemm, relay, program_order, scalars)
+OTHERS = (relay, program_order, scalars)
+FAMILIES = {
+    "sm_90a": (gemm, *OTHERS),
+    # In tensor memory, two warpgroups always halve the columns.
+    "sm_100a": (partial(gemm, halves_columns=True), *OTHERS, tensor_memory, tensor_memory),
+}
 
 
-def generate(seed):
-    return FAMILIES[seed % len(FAMILIES)](random.Random(seed))
+def generate(seed, arch="sm_90a"):
+    families = FAMILIES[arch]
+    return families[seed % len(families)](random.Random(seed))
 
 
 if __name__ == "__main__":
-    print(generate(int(sys.argv[1])), end="")
+    print(generate(int(sys.argv[1]), *sys.argv[2:]), end="")
