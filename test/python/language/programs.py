@@ -81,6 +81,7 @@ def gemm(rng, halves_columns=False):
     m = pick([bm, 2 * bm, 3 * bm - 24, 5 * bm - 1, 9])
     n = pick([bn, 2 * bn, 3 * bn - 8])
     k = max(trips, 1) * bk - pick([0, 0, 7])
+    may_transpose = epilogue == "direct" or m % 8 == 0  # TMA stores whole 16 bytes of a row.
 
     def for_tiles(*body):
         return block("for m, n in work:", *body) if persistent else "\n".join(filter(None, body))
@@ -157,7 +158,7 @@ def gemm(rng, halves_columns=False):
         f'data("{dtype}", {m}, {k}, by_columns={a_by_columns})',
         f'data("{dtype}", {n}, {k}, by_columns={b_by_columns})',
         f'data("f32", {n})',
-        f'data("{result}", {m}, {n}, by_columns={maybe(0.2)})',
+        f'data("{result}", {m}, {n}, by_columns={maybe(0.2) and may_transpose})',
         str(trips),
     ]
     return module("a, b, bias, c, trips", kernel, reference, arguments)
@@ -187,6 +188,7 @@ def tensor_memory(rng):
     m = pick([bm, 2 * bm, 3 * bm - 24, 9 * bm - 1, 9])
     n = pick([bn, 2 * bn, 3 * bn - 8])
     k = trips * bk - pick([0, 0, 7])
+    may_transpose = not staged or m % 8 == 0
 
     def for_tiles(*body):
         return "\n".join(body) if order == "grid" else block("for m, n in work:", *body)
@@ -251,7 +253,7 @@ def tensor_memory(rng):
         f'data("{dtype}", {m}, {k}, by_columns={a_by_columns})',
         f'data("{dtype}", {n}, {k}, by_columns={b_by_columns})',
         f'data("f32", {n})',
-        f'data("{result}", {m}, {n}, by_columns={maybe(0.2)})',
+        f'data("{result}", {m}, {n}, by_columns={maybe(0.2) and may_transpose})',
         str(trips),
     ]
     return module("a, b, bias, c, trips", kernel, reference, arguments)
