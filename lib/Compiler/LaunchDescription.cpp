@@ -165,6 +165,22 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
   return map;
 }
 
+/// A TMA store clips a row only to whole 16 bytes, and would overwrite whatever
+/// follows one that ends in between.
+static bundle::Requirement requireWholeChunks(TensorMapOp op,
+                                              const bundle::TensorMap &map) {
+  int64_t elements =
+      tmaGlobalAlignment / op.getTensor().getType().getElementBytes();
+  Expression rest{Expression::Kind::Mod};
+  rest.operands = {map.extents.front(), {Expression::Kind::Constant, elements}};
+  return {rest,
+          bundle::Requirement::Relation::Equal,
+          {Expression::Kind::Constant, 0},
+          "TMA stores whole multiples of 16 bytes along a row, so pad the "
+          "tensor or store from registers",
+          describeLocation(op.getLoc())};
+}
+
 static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
   using enum EntryArgument::Kind;
   Operation *op = value.getDefiningOp();
@@ -174,6 +190,9 @@ static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
     return {Address, getIndex(address.getTensor())};
   if (auto map = dyn_cast<TensorMapOp>(op)) {
     bundle.tensorMaps.push_back(describeTensorMap(map));
+    if (map.getWritten())
+      bundle.requirements.push_back(
+          requireWholeChunks(map, bundle.tensorMaps.back()));
     return {TensorMap, static_cast<unsigned>(bundle.tensorMaps.size() - 1)};
   }
   return {value.getType().isInteger(32) ? Int32 : Int64, 0,

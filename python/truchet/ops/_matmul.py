@@ -88,7 +88,11 @@ def matmul(
         raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
     if split_k not in (None, 1):
         raise ValueError(f"argument 'split_k' is {split_k!r}, but must be None or 1")
-    constants = {} if activation is None else {"activation": find_activation(activation)}
+    constants: dict[str, object] = {}
+    if activation is not None:
+        constants["activation"] = find_activation(activation)
+    if b_info.shape[1] % (4 if dtype == "f32" else 8):
+        constants["tma_store"] = False
 
     c = _arrays.empty((a_info.shape[0], b_info.shape[1]), dtype, like=a)
     if 0 not in c.shape:

@@ -73,7 +73,7 @@ def test_fp8(a_type, b_type, b_order):
     assert ops.matmul(a, b).dtype == BF16
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(67, 131, 45), (5, 1, 3), (1, 1, 1)])
+@pytest.mark.parametrize(("m", "n", "k"), [(67, 131, 45), (5, 1, 3), (1, 77, 8), (1, 1, 1)])
 def test_what_tma_cannot_address(m, n, k):
     a, b = random((m, k)), random((k, n))
     assert_rounds_to(ops.matmul(a, b), exact(a, b), k)
@@ -112,6 +112,24 @@ def test_the_rest_of_the_family():
     assert_rounds_to(ops.matmul(a, b, bias=bias), exact(a, b) + bias, 456)
 
 
+def test_rows_that_end_inside_16_bytes():
+    a, b = random((20, 64)), random((19, 64))
+    frame = np.full((20, 24), 7, BF16)
+    with pytest.raises(ValueError, match="TMA stores whole multiples of 16 bytes"):
+        kernels.gemm(a, b, frame[:, :19])
+    kernels.gemm(a, b, frame[:, :19], tma_store=False)
+    assert_rounds_to(frame[:, :19], exact(a, b.T), 64)
+    assert (frame[:, 19:] == 7).all()
+
+
+@pytest.mark.parametrize(("bn", "bias_type"), [(32, BF16), (96, np.float16)])
+def test_tiles_that_are_no_multiple_of_a_strip(bn, bias_type):
+    a, b, bias = random((130, 72)), random((200, 72)), random((200,), bias_type)
+    c = np.empty((130, 200), BF16)
+    kernels.gemm(a, b, c, bias, bn=bn)
+    assert_rounds_to(c, exact(a, b.T) + bias.astype(np.float64), 72)
+
+
 def test_empty_results():
     assert ops.matmul(random((0, 8)), random((8, 16))).shape == (0, 16)
     assert ops.matmul(random((8, 8)), random((8, 0))).shape == (8, 0)
@@ -138,3 +156,5 @@ def test_bad_arguments(changes, error, message):
 def test_the_kernel_checks_its_own_shapes():
     with pytest.raises(ValueError, match="a and b must have the same K"):
         kernels.gemm(random((8, 16)), random((8, 24)), random((8, 8)))
+    with pytest.raises(tr.CompileError, match="argument 'a' must be a tensor of rank 2"):
+        kernels.gemm(random((8,)), random((8, 8)), random((8, 8)))

@@ -9,7 +9,6 @@ import textwrap
 import ml_dtypes
 import numpy as np
 import pytest
-
 import truchet as tr
 from truchet import kernels
 from truchet.kernels import _epilogue, _gemm
