@@ -8,7 +8,9 @@
 #include "truchet/Command/Report.h"
 #include "truchet/Runtime/Failure.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 #include <cmath>
 
@@ -36,6 +38,12 @@ static Expected<std::vector<Save>> parseSaves(Input &input,
     if (!argument || argument->kind != HostArgument::Kind::Tensor)
       return usageError("cannot save '" + name +
                         "': no tensor argument has that name");
+    // Found only on writing, this would leave the earlier files replaced.
+    StringRef folder = sys::path::parent_path(path);
+    if (sys::fs::is_directory(path) ||
+        (!folder.empty() && !sys::fs::is_directory(folder)))
+      return usageError("cannot write '" + path +
+                        "': it is not a file in a folder that exists");
     saves.push_back({argument->tensor, path});
   }
   return saves;

@@ -158,6 +158,20 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
   return success();
 }
 
+/// Only an MMA on tensor memory reaches both CTAs of a pair.
+static LogicalResult verifyPairWork(RoleOp role) {
+  WalkResult result = role.walk([&](Operation *op) -> WalkResult {
+    if (!isa<AccumulatorOp, CopyOp>(op))
+      return success();
+    return op->emitError() << "role '" << role.getName()
+                           << "' runs only in the even CTA of its pair, so "
+                              "this would miss the other; "
+                           << (isa<CopyOp>(op) ? "copy in another role"
+                                               : "multiply into tensor memory");
+  });
+  return failure(result.wasInterrupted());
+}
+
 LogicalResult KernelOp::verifyRegions() {
   auto grids = getRegion().getOps<GridOp>();
   if (!grids.empty() && !llvm::hasSingleElement(grids)) {
@@ -172,6 +186,9 @@ LogicalResult KernelOp::verifyRegions() {
                               << "' is for a pair of CTAs, so the cluster must "
                                  "have extent 2 along axis 0, not "
                               << getCluster()[0];
+  for (RoleOp role : getRegion().getOps<RoleOp>())
+    if (role.getPair() && failed(verifyPairWork(role)))
+      return failure();
   // Upstream ops make tiles too, and know nothing of these rules.
   DenseSet<std::pair<Type, Operation *>> verified;
   WalkResult result = getRegion().walk([&](Operation *op) {

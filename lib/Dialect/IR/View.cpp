@@ -301,6 +301,16 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
         return op.emitError() << "a slice of run-time length needs a mode that "
                                  "takes every element, but mode "
                               << i << " steps by " << mode[0].step;
+      auto isAlong = [&](AxisLeaf leaf) {
+        return leaf.axis == mode[0].axis && leaf.step != 0 && leaf.extent != 1;
+      };
+      for (auto [j, other] : llvm::enumerate(view.modes))
+        if (j != i && llvm::any_of(other, isAlong))
+          return op.emitError()
+                 << "mode " << i
+                 << " cannot have an edge of its own, because mode " << j
+                 << " runs along the same mode of '" << view.getName()
+                 << "'; slice before composing, or in tiles that divide it";
       view.edges.push_back(
           {mode[0].axis, unsigned(view.offsets.size()), cast<Value>(size)});
     }

@@ -5,6 +5,7 @@ add_truchet_library(TruchetTransforms
   AwaitCommits.cpp
   ChooseSwizzles.cpp
   ControlFlow.cpp
+  Convergence.cpp
   DeferReleases.cpp
   Footprint.cpp
   FreeLayout.cpp

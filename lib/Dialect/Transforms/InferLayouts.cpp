@@ -48,14 +48,27 @@ static void rebuildCheapTiles(KernelOp kernel) {
   auto isCheap = [&](Value value) {
     return cheap.contains(value.getDefiningOp());
   };
+  // Each rearrangement copies its operands anew, which could grow
+  // exponentially.
+  constexpr int64_t maxRearrangements = 256;
+  DenseMap<Operation *, int64_t> rearrangements;
+  auto staysSmall = [&](Operation *op) {
+    int64_t most = 0;
+    for (Value operand : op->getOperands())
+      most = std::max(most, rearrangements.lookup(operand.getDefiningOp()));
+    rearrangements[op] = isa<TileLayoutOpInterface>(op) ? 2 * most + 1 : most;
+    return rearrangements[op] <= maxRearrangements;
+  };
   SmallVector<OpOperand *> uses;
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getNumResults() == 1 && isTile(op->getResult(0)) &&
         op->getNumRegions() == 0 && isPure(op) &&
         !isa<ReduceOp, PackOp, WarpMmaOp>(op) &&
-        llvm::all_of(op->getOperands(), [&](Value operand) {
-          return !isTile(operand) || isCheap(operand);
-        })) {
+        llvm::all_of(op->getOperands(),
+                     [&](Value operand) {
+                       return !isTile(operand) || isCheap(operand);
+                     }) &&
+        staysSmall(op)) {
       cheap.insert(op);
       return;
     }

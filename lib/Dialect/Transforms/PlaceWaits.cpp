@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ControlFlow.h"
+#include "Convergence.h"
 #include "OrderingAnalysis.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -97,6 +98,8 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
   }
   if (role.getManual())
     return success();
+  if (failed(verifyConvergence(role)))
+    return failure();
 
   FailureOr<Orderings> orderings = findOrderings(role, rings);
   if (failed(orderings))

@@ -89,3 +89,25 @@ truchet.kernel @does_not_compose() {
     %t = truchet.load %v : <48xf16, shared> -> tensor<48xf16>
   }
 }
+
+// -----
+
+truchet.kernel @edge_on_a_shared_axis(%g: !truchet.view<64xf32, global>, %n: i32) {
+  truchet.role "all" warps 1 {
+    %square = truchet.compose %g, <"(8,8):(1,8)"> : <64xf32, global>
+    // expected-error @+1 {{mode 0 cannot have an edge of its own, because mode 1 runs along the same mode}}
+    %some = truchet.slice %square[0, 0] [%n, 8] : <8x8xf32, global>
+    %v = truchet.slice %some[0, 0] [8, 8] : <?x8xf32, global>
+    %t = truchet.load %v : <8x8xf32, global> -> tensor<8x8xf32>
+  }
+}
+
+// -----
+
+truchet.kernel @registers_of_a_pair(%n: i32) attributes {arch = "sm_100a"} {
+  truchet.grid %n cluster [2]
+  truchet.role "mma" warps 4 pair {
+    // expected-error @+1 {{role 'mma' runs only in the even CTA of its pair}}
+    %c = truchet.accumulator : <128x64xf32, accumulator>
+  }
+}

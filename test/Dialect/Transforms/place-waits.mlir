@@ -199,3 +199,17 @@ truchet.kernel @multicast_outside_a_ring(%g: !truchet.view<64xf32, global>) {
     truchet.copy %g, %x multicast 0 : <64xf32, global>, <64xf32, shared>
   }
 }
+
+// -----
+
+truchet.kernel @copy_by_an_elected_thread(%g: !truchet.view<64xf32, global>) {
+  %x = truchet.shared "x" : <64xf32, shared>
+  truchet.role "load" warps 1 {
+    %leader = truchet.elect role
+    // expected-note @+1 {{only some threads may enter here}}
+    scf.if %leader {
+      // expected-error @+1 {{all the threads of role 'load' must do this together}}
+      truchet.copy %g, %x : <64xf32, global>, <64xf32, shared>
+    }
+  }
+}

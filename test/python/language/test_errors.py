@@ -566,7 +566,7 @@ def operand_in_global_memory(x, n, s):
 
 @in_role
 def tile_as_an_accumulator(x, n, s):
-    tr.mma(s, s, tr.zeros((64, 64)))  # error: tr.mma adds to a tr.accumulator, not to a tile ...
+    tr.mma(s, s, tr.zeros((64, 64)))  # error: ... or to tensor memory, not to a tile ...
 
 
 @in_role

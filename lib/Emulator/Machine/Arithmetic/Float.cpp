@@ -306,6 +306,39 @@ static void decodeExtremum(Decoder &decoder) {
   keepsNaN ? emitForMagnitudes(chooseOrNaN) : emitForMagnitudes(choose);
 }
 
+/// `add.f32.f16` and the like, whose operands but the last are 16-bit floats.
+static void decodeMixedPrecision(Decoder &decoder) {
+  decoder.requireTarget(100);
+  Mode &mode = decoder.next.mode;
+  mode.saturate = decoder.take("sat");
+  decoder.takeType({Type::F32});
+  Type half = decoder.takeType({Type::F16, Type::BF16});
+  mode.variant = uint32_t(half);
+  static constexpr auto widen = [](Mode given, uint32_t bits) -> float {
+    return Type(given.variant) == Type::F16 ? fromF16(bits) : fromBF16(bits);
+  };
+  static constexpr auto compute = [](Mode given, Rounded operation, float a,
+                                     float b, float c) {
+    given.variant = uint32_t(operation);
+    return finish(given, computeDirected(given, a, b, c));
+  };
+  if (decoder.getMnemonic() == "fma") {
+    decoder.signature(Type::F32, {half, half, Type::F32});
+    return decoder.emit(lanewise([](Mode given, uint32_t a, uint32_t b,
+                                    float c) {
+      return compute(given, Rounded::Fma, widen(given, a), widen(given, b), c);
+    }));
+  }
+  decoder.signature(Type::F32, {half, Type::F32});
+  if (decoder.getMnemonic() == "add")
+    return decoder.emit(lanewise([](Mode given, uint32_t a, float c) {
+      return compute(given, Rounded::Add, widen(given, a), c, 0);
+    }));
+  decoder.emit(lanewise([](Mode given, uint32_t a, float c) {
+    return compute(given, Rounded::Subtract, widen(given, a), c, 0);
+  }));
+}
+
 void emulator::decodeFloat(Decoder &decoder) {
   llvm::StringRef mnemonic = decoder.getMnemonic();
   if (mnemonic == "min")
@@ -317,6 +350,9 @@ void emulator::decodeFloat(Decoder &decoder) {
   if (mnemonic == "neg")
     return emitOperation<1>(decoder, [](auto a) { return -a; });
   takeRounding(decoder);
+  if (llvm::is_contained({"add", "sub", "fma"}, mnemonic) &&
+      decoder.has("f32") && (decoder.has("f16") || decoder.has("bf16")))
+    return decodeMixedPrecision(decoder);
   if (mnemonic == "add")
     return emitOperation<2>(decoder, std::plus<>());
   if (mnemonic == "sub")
