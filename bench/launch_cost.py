@@ -76,7 +76,7 @@ def measure():
         "Triton, TMA GEMM": by_tma,
         "Triton, three pointers": by_pointer,
         "Truchet, gemm": lambda: gemm(a, b, c),
-        "Truchet, gemm with constants": lambda: gemm(a, b, c, bm=BM, bn=BN),
+        "Truchet, gemm with constants": lambda: gemm(a, b, c, bn=BN, stages=4),
         "Truchet, ops.matmul": lambda: ops.matmul(a, b),
     }
     samples = {name: [] for name in calls}
