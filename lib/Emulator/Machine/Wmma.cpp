@@ -54,7 +54,8 @@ struct Fragment {
     unsigned block = index / run, across = columns / (4 * run);
     unsigned down = block / (stacked * across) * stacked + block % stacked;
     unsigned row = (8 * down + lane / 4) % rows;
-    unsigned column = (block / stacked % across * 4 + lane % 4) * run + index % run;
+    unsigned column =
+        (block / stacked % across * 4 + lane % 4) * run + index % run;
     return isTransposed ? std::pair(column, row) : std::pair(row, column);
   }
 
@@ -67,7 +68,8 @@ struct Fragment {
   bool isTransposed;
 };
 
-/// A lane's part of a fragment, as bytes that `Packing` moves to and from slots.
+/// A lane's part of a fragment, as bytes that `Packing` moves to and from
+/// slots.
 struct Elements {
   explicit Elements(const Fragment &fragment)
       : packing(Type::B32, fragment.getNumSlots()),
@@ -81,7 +83,8 @@ struct Elements {
   Packing packing;
   unsigned size;
   Scratch scratch;
-  uint8_t data[maxExtent * maxExtent / warpSize * 8] = {}, tags[sizeof data] = {};
+  uint8_t data[maxExtent * maxExtent / warpSize * 8] = {},
+                                                  tags[sizeof data] = {};
 };
 
 /// The uses are the address, the stride, and what is stored.
@@ -119,10 +122,12 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
     for (unsigned lane : LanesOf{lanes}) {
       auto [row, column] = fragment.locate(lane, index);
       uint64_t stride = warp.registers[instruction.uses[2]][lane];
-      uint64_t offset = alongRows ? row * stride + column : column * stride + row;
-      access.places[lane] = resolve(
-          warp, instruction, lane, address.space,
-          address.get(warp, instruction, lane) + offset * size, size, size, isStore);
+      uint64_t offset =
+          alongRows ? row * stride + column : column * stride + row;
+      access.places[lane] =
+          resolve(warp, instruction, lane, address.space,
+                  address.get(warp, instruction, lane) + offset * size, size,
+                  size, isStore);
       if (!access.places[lane].region)
         return;
     }
@@ -133,7 +138,8 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
     Site site{&warp, &instruction, laneBit(lane)};
     if (isStore)
       elements.packing.store(warp, instruction, lane,
-                             instruction.uses.drop_front(3), elements.getPlace());
+                             instruction.uses.drop_front(3),
+                             elements.getPlace());
     for (auto [index, access] : llvm::enumerate(accesses)) {
       Place ours = elements.getPlace(index), theirs = access.places[lane];
       copyBytes(site, isStore ? theirs : ours, isStore ? ours : theirs, size);
@@ -163,9 +169,10 @@ static Numbers gather(Warp &warp, const Instruction &instruction,
         bits &= ~0x1FFFu;
       auto [row, column] = fragment.locate(lane, index);
       numbers[row][column] = {
-          isFloat(fragment.type)    ? decodeNumber(fragment.type, bits)
-          : isSigned(fragment.type) ? llvm::SignExtend64(bits, 8 * elements.size)
-                                    : int64_t(bits),
+          isFloat(fragment.type) ? decodeNumber(fragment.type, bits)
+          : isSigned(fragment.type)
+              ? llvm::SignExtend64(bits, 8 * elements.size)
+              : int64_t(bits),
           *std::max_element(place.getTags(), place.getTags() + elements.size)};
     }
   }
@@ -193,9 +200,10 @@ static void executeProduct(Warp &warp, const Instruction &instruction,
       }
       if (product.saturates)
         sum = std::clamp<double>(sum, INT32_MIN, INT32_MAX);
-      uint64_t bits = product.d.type == Type::S32
-                          ? int64_t(sum)
-                          : encodeNumber(product.d.type, sum, Rounding::Nearest);
+      uint64_t bits =
+          product.d.type == Type::S32
+              ? int64_t(sum)
+              : encodeNumber(product.d.type, sum, Rounding::Nearest);
       std::memcpy(elements.getPlace(index).getData(), &bits, elements.size);
       std::memset(elements.getPlace(index).getTags(), tag, elements.size);
     }
@@ -244,11 +252,14 @@ void emulator::decodeAnyProduct(Decoder &decoder, MmaShape shape) {
   if (areIntegers ? c != d || getBits(a) != 8 || getBits(b) != 8
                   : !isFloat(d) || !isFloat(c) || !isFloat(a) || a != b)
     return decoder.notModelled();
-  Multiplication product{{C, d, shape, isWmma}, {A, a, shape, isWmma},
-                  {B, b, shape, isWmma}, {C, c, shape, isWmma},
-                  areIntegers && decoder.take("satfinite")};
+  Multiplication product{{C, d, shape, isWmma},
+                         {A, a, shape, isWmma},
+                         {B, b, shape, isWmma},
+                         {C, c, shape, isWmma},
+                         areIntegers && decoder.take("satfinite")};
   unsigned operand = 0;
-  for (const Fragment &fragment : {product.d, product.a, product.b, product.c}) {
+  for (const Fragment &fragment :
+       {product.d, product.a, product.b, product.c}) {
     addFragment(decoder, operand, fragment, operand == 0);
     ++operand;
   }
@@ -279,7 +290,8 @@ static void decodeWmma(Decoder &decoder) {
                                                            : fragment.rows);
   decoder.endControlUses();
   addFragment(decoder, isStore ? 1 : 0, fragment, !isStore);
-  decoder.emit(executeTransfer, Transfer{fragment, address, isStore, alongRows});
+  decoder.emit(executeTransfer,
+               Transfer{fragment, address, isStore, alongRows});
 }
 
 void emulator::addWmmaInstructions(InstructionSet &set) {

@@ -183,9 +183,12 @@ static void decodeFindNth(Decoder &decoder) {
     if (!offset)
       return position < 32 && mask >> position & 1 ? position : ~0u;
     int step = offset > 0 ? 1 : -1;
-    for (; position < 32; position += step)
-      if (mask >> position & 1 && !(offset -= step))
+    for (; position < 32; position += step) {
+      if (mask >> position & 1)
+        offset -= step;
+      if (!offset)
         return position;
+    }
     return ~0u;
   }));
 }
