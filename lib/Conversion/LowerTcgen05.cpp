@@ -66,10 +66,12 @@ static LogicalResult lower(MmaOp mma) {
   if (failed(sums) || failed(aView) || failed(b))
     return failure();
   std::optional<SharedOperand> a;
-  if (aType.getSpace() == Space::Shared &&
-      !(a = SharedOperand::get(emit, mma, mma.getA(), /*kMode=*/1, {}, shape[0],
-                               rows)))
-    return failure();
+  if (aType.getSpace() == Space::Shared) {
+    a = SharedOperand::get(emit, mma, mma.getA(), /*kMode=*/1, {}, shape[0],
+                           rows);
+    if (!a)
+      return failure();
+  }
   llvm::Expected<uint32_t> instruction =
       InstructionDescriptor{getOperandType(*aKind),
                             getOperandType(*bKind),

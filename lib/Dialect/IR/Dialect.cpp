@@ -130,7 +130,9 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> emitError,
       return emitError() << "extents must be from 1 to 2^31 - 1, but the shape "
                             "is "
                          << describeShape(shape);
-    if (space != Space::Global && (elements *= extent) > maxLocalElements)
+    if (space != Space::Global)
+      elements *= extent;
+    if (elements > maxLocalElements)
       return emitError() << "shape " << describeShape(shape)
                          << " is far beyond what a CTA can hold";
   }

@@ -85,7 +85,7 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
         tags = transposeIf(transposes, definedness->read(slot));
       for (unsigned row = 0; row < 8; ++row) {
         if (std::memcmp(places[row].getData(), getChunk(values, row),
-                        chunkBytes))
+                        chunkBytes) != 0)
           access.unchanged &=
               ~(transposes ? 0x11111111u << row / 2 : 0xFu << row * 4);
         std::memcpy(places[row].getData(), getChunk(values, row), chunkBytes);

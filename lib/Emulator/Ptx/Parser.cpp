@@ -396,8 +396,8 @@ Variable Parser::parseVariableType() {
       advance();
     } else if (token.text.ends_with("ref")) {
       fail("textures and surfaces are not modelled", FindingKind::NotModelled);
-    } else if (!type && (type = parseType(token.text.drop_front()))) {
-      advance();
+    } else if (!type && parseType(token.text.drop_front())) {
+      type = parseType(advance().text.drop_front());
     } else {
       expected("a type or a name");
     }
@@ -552,8 +552,8 @@ void Parser::parseStatement(Function &function) {
   } else {
     // Blanks may separate an opcode's qualifiers.
     while (token.kind == Token::Directive)
-      statement.name = {statement.name.data(),
-                        size_t(advance().text.end() - statement.name.data())};
+      statement.name = {statement.name.begin(),
+                        size_t(advance().text.end() - statement.name.begin())};
     parseOperands(statement.operands, ";");
   }
   function.body.push_back(std::move(statement));

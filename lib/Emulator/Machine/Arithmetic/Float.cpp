@@ -288,7 +288,7 @@ static void decodeExtremum(Decoder &decoder) {
     return IsMinimum ? minimumNumber(a, b) : maximumNumber(a, b);
   };
   static constexpr auto chooseOrNaN = [](auto a, auto b) {
-    return a != a || b != b ? a + b : choose(a, b);
+    return std::isunordered(a, b) ? a + b : choose(a, b);
   };
   bool keepsNaN = decoder.take("NaN");
   if (decoder.getNumOperands() == 4)
