@@ -45,7 +45,7 @@ lint: all $(VENV)/requirements-test.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	run-clang-tidy-22 -quiet -p build -j $(JOBS) '^$(CURDIR)/(lib|python|tools)/'
+	run-clang-tidy-22 -quiet -p build -j $(JOBS) '^$(CURDIR)/(lib|python|test|tools)/'
 
 format: $(VENV)/requirements-test.stamp
 	clang-format-22 -i $(CXX_SOURCES)

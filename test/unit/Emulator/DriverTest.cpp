@@ -124,7 +124,8 @@ TEST(Driver, RefusesTensorMapsThatCudaHDoes) {
 }
 
 TEST(Driver, TellsWhereThePtxIsMalformed) {
-  for (auto [body, message] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[body, message] :
+       std::vector<std::pair<std::string, std::string>>{
            {"\nfrob.b32 %r1;",
             "k.ptx:2:1: error: 'frob' is not a PTX instruction"},
            {"\nmov.u32 %r1, %nope;",

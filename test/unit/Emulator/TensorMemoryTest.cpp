@@ -201,8 +201,9 @@ TEST(TensorCore, PlacesTheRowsOfEachShape) {
               [](unsigned t, unsigned n) { return float((t + 1) * (n + 1)); });
   expectSaved(number() + handOver + multiply(64) + complete() + read, 1,
               [](unsigned t, unsigned n) {
+                unsigned row = t / 32 * 16 + t % 16;
                 return t & 16 ? llvm::bit_cast<float>(t << 8 | n)
-                              : float((t / 32 * 16 + t % 16 + 1) * (n + 1));
+                              : float((row + 1) * (n + 1));
               });
   // Columns 4 to 11 straddle the two halves of B.
   expectSaved(multiply(256, 2) + complete(2) + "add.u32 %r17, %r17, 4;" + read,

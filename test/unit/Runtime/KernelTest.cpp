@@ -171,7 +171,7 @@ TEST_F(KernelTest, EvaluatesAsPythonDoes) {
   EXPECT_THAT(of(Max, 2, 5), HasSubstr(" is 5,"));
   EXPECT_THAT(evaluate({SmCount}), HasSubstr(" is 4,"));
   EXPECT_THAT(evaluate({ResidentClusters}), HasSubstr(" is 128,"));
-  for (std::string error :
+  for (const std::string &error :
        {of(Mod, 1, 0), of(Add, INT64_MAX, 1), of(FloorDiv, INT64_MIN, -1)})
     EXPECT_THAT(error, HasSubstr("overflows or divides by zero"));
 }
