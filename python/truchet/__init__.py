@@ -29,8 +29,9 @@ from truchet._language.functions import (
 from truchet._language.functions import device_print as print
 from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
-from truchet._language.schedule import Ring, Stage, grid, persistent, ring, role, turn
+from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
+from truchet._language.schedule import grid, persistent, role, turn
 from truchet._language.targets import Target, target
 from truchet._language.values import Scalar, Tile, full
 from truchet._language.views import (

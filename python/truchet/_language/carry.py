@@ -14,7 +14,7 @@ from typing import Any
 from truchet._language.context import Region, Value, compute, current, emit, show
 from truchet._language.dtypes import DType
 from truchet._language.facts import Facts
-from truchet._language.schedule import Stage
+from truchet._language.rings import Stage
 from truchet._language.snapshot import same
 from truchet._language.values import (
     Held,
