@@ -53,8 +53,8 @@ ArrayRef<StringLiteral> getNames(Requirement::Relation) {
 }
 
 ArrayRef<StringLiteral> getNames(EntryArgument::Kind) {
-  static constexpr StringLiteral names[] = {
-      "address", "scalar", "int32", "int64", "tensor_map", "workspace"};
+  static constexpr StringLiteral names[] = {"address", "scalar", "int32",
+                                            "int64", "tensor_map"};
   return names;
 }
 
@@ -89,7 +89,8 @@ void visitFields(Record &record, Visitor field) {
     field("swizzle_bytes", record.swizzleBytes);
   } else if constexpr (std::is_same_v<T, Workspace>) {
     field("name", record.name);
-    field("bytes", record.bytes);
+    field("type", record.type);
+    field("shape", record.shape);
   } else if constexpr (std::is_same_v<T, EntryArgument>) {
     field("kind", record.kind);
     field("index", record.index);

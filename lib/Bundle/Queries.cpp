@@ -43,8 +43,20 @@ unsigned bundle::getSize(DataType type) {
 
 bool bundle::isInteger(DataType type) { return getName(type).front() == 'i'; }
 
+const Workspace *bundle::findWorkspace(const Bundle &bundle, unsigned index) {
+  size_t first = bundle.parameters.size();
+  if (index < first || index - first >= bundle.workspaces.size())
+    return nullptr;
+  return &bundle.workspaces[index - first];
+}
+
+StringRef bundle::getName(const Bundle &bundle, unsigned index) {
+  const Workspace *workspace = findWorkspace(bundle, index);
+  return workspace ? workspace->name : bundle.parameters[index].name;
+}
+
 std::string bundle::format(const Expression &expression, const Bundle &bundle) {
-  auto name = [&] { return bundle.parameters[expression.parameter].name; };
+  auto name = [&] { return getName(bundle, expression.parameter).str(); };
   auto infix = [&](StringRef symbol) {
     auto operand = [&](unsigned index) {
       const Expression &inner = expression.operands[index];
@@ -93,12 +105,28 @@ std::string bundle::format(const Expression &expression, const Bundle &bundle) {
   llvm_unreachable("unknown expression");
 }
 
-static const Parameter *findParameter(const Bundle &bundle, unsigned index,
-                                      bool isTensor) {
-  if (index >= bundle.parameters.size() ||
-      bundle.parameters[index].isTensor != isTensor)
+static const Parameter *findScalar(const Bundle &bundle, unsigned index) {
+  if (index >= bundle.parameters.size() || bundle.parameters[index].isTensor)
     return nullptr;
   return &bundle.parameters[index];
+}
+
+/// Empty unless `index` names a tensor.
+static std::optional<size_t> getRank(const Bundle &bundle, unsigned index) {
+  if (const Workspace *workspace = findWorkspace(bundle, index))
+    return workspace->shape.size();
+  if (index >= bundle.parameters.size() || !bundle.parameters[index].isTensor)
+    return std::nullopt;
+  return bundle.parameters[index].shape.size();
+}
+
+static bool namesWorkspace(const Expression &expression, const Bundle &bundle) {
+  using enum Expression::Kind;
+  if (expression.kind == Extent || expression.kind == Stride)
+    return findWorkspace(bundle, expression.parameter);
+  return any_of(expression.operands, [&](const Expression &operand) {
+    return namesWorkspace(operand, bundle);
+  });
 }
 
 static bool isValid(const Expression &expression, const Bundle &bundle) {
@@ -110,16 +138,13 @@ static bool isValid(const Expression &expression, const Bundle &bundle) {
   case ResidentClusters:
     return isLeaf;
   case Scalar: {
-    const Parameter *scalar =
-        findParameter(bundle, expression.parameter, false);
+    const Parameter *scalar = findScalar(bundle, expression.parameter);
     return isLeaf && scalar && isInteger(scalar->type);
   }
   case Extent:
-  case Stride: {
-    const Parameter *tensor = findParameter(bundle, expression.parameter, true);
-    return isLeaf && tensor &&
-           static_cast<uint64_t>(expression.value) < tensor->shape.size();
-  }
+  case Stride:
+    return isLeaf && static_cast<uint64_t>(expression.value) <
+                         getRank(bundle, expression.parameter).value_or(0);
   default:
     return expression.operands.size() == 2 &&
            isValid(expression.operands[0], bundle) &&
@@ -139,23 +164,23 @@ static bool isValid(const Requirement &requirement, const Bundle &bundle) {
 }
 
 static bool isValid(const Workspace &workspace, const Bundle &bundle) {
-  return isValid(workspace.bytes, bundle);
+  return all_of(workspace.shape, [&](const Expression &extent) {
+    return isValid(extent, bundle) && !namesWorkspace(extent, bundle);
+  });
 }
 
 static bool isValid(const EntryArgument &argument, const Bundle &bundle) {
   using Kind = EntryArgument::Kind;
   switch (argument.kind) {
   case Kind::Address:
+    return getRank(bundle, argument.index).has_value();
   case Kind::Scalar:
-    return findParameter(bundle, argument.index,
-                         argument.kind == Kind::Address);
+    return findScalar(bundle, argument.index);
   case Kind::Int32:
   case Kind::Int64:
     return isValid(argument.value, bundle);
   case Kind::TensorMap:
     return argument.index < bundle.tensorMaps.size();
-  case Kind::Workspace:
-    return argument.index < bundle.workspaces.size();
   }
   llvm_unreachable("unknown entry argument");
 }
@@ -167,7 +192,7 @@ static bool areValid(const Range &range, const Bundle &bundle) {
 
 static bool isValid(const TensorMap &map, const Bundle &bundle) {
   size_t rank = map.extents.size();
-  return findParameter(bundle, map.parameter, true) && rank >= 1 && rank <= 5 &&
+  return getRank(bundle, map.parameter) && rank >= 1 && rank <= 5 &&
          map.strides.size() == rank - 1 && map.box.size() == rank &&
          is_contained({0u, 32u, 64u, 128u}, map.swizzleBytes) &&
          areValid(map.extents, bundle) && areValid(map.strides, bundle);

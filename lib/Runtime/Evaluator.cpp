@@ -9,6 +9,7 @@
 #include "truchet/Runtime/Failure.h"
 
 #include "llvm/Support/CheckedArithmetic.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
 using namespace truchet;
@@ -44,13 +45,36 @@ static std::optional<int64_t> apply(Expression::Kind kind, int64_t left,
                                                      : remainder;
 }
 
-/// A stride that no element uses may be anything, so the code gets one that has
-/// the properties that it was compiled for.
-int64_t Evaluator::getStride(unsigned parameter, unsigned mode) const {
-  const Argument &tensor = arguments[parameter];
+int64_t Evaluator::record(std::optional<int64_t> result,
+                          const Expression &expression) {
+  if (!result && !undefined)
+    undefined = &expression;
+  return result.value_or(0);
+}
+
+int64_t Evaluator::getExtent(unsigned index, unsigned mode) {
+  const bundle::Workspace *workspace = findWorkspace(bundle, index);
+  if (!workspace)
+    return arguments[index].shape[mode];
+  // Every step must see the same shape.
+  SaveAndRestore first(residentClusters, firstResidentClusters);
+  return evaluate(workspace->shape[mode]);
+}
+
+int64_t Evaluator::getStride(const Expression &stride) {
+  unsigned index = stride.parameter, mode = stride.value;
+  if (const bundle::Workspace *workspace = findWorkspace(bundle, index)) {
+    int64_t product = 1;
+    while (++mode < workspace->shape.size())
+      product = record(checkedMul(product, getExtent(index, mode)), stride);
+    return product;
+  }
+  const Argument &tensor = arguments[index];
   if (tensor.shape[mode] > 1 && !tensor.isEmpty())
     return tensor.strides[mode];
-  return bundle.parameters[parameter].unitStrideMode == mode;
+  // A stride that no element uses may be anything, so the code gets one that
+  // has the properties that it was compiled for.
+  return bundle.parameters[index].unitStrideMode == mode;
 }
 
 int64_t Evaluator::evaluate(const Expression &expression) {
@@ -61,9 +85,9 @@ int64_t Evaluator::evaluate(const Expression &expression) {
   case Scalar:
     return static_cast<int64_t>(arguments[expression.parameter].bits);
   case Extent:
-    return arguments[expression.parameter].shape[expression.value];
+    return getExtent(expression.parameter, expression.value);
   case Stride:
-    return getStride(expression.parameter, expression.value);
+    return getStride(expression);
   case SmCount:
     return smCount;
   case ResidentClusters:
@@ -73,10 +97,7 @@ int64_t Evaluator::evaluate(const Expression &expression) {
   }
   int64_t left = evaluate(expression.operands[0]);
   int64_t right = evaluate(expression.operands[1]);
-  std::optional<int64_t> result = apply(expression.kind, left, right);
-  if (!result && !undefined)
-    undefined = &expression;
-  return result.value_or(0);
+  return record(apply(expression.kind, left, right), expression);
 }
 
 Error Evaluator::takeError() {

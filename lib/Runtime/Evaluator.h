@@ -15,21 +15,28 @@ namespace truchet::runtime {
 /// overflow or a division by zero gives 0 and is kept for `takeError`.
 class Evaluator {
 public:
+  /// `residentClusters` is that of the first launch step.
   Evaluator(const bundle::Bundle &bundle, llvm::ArrayRef<Argument> arguments,
-            unsigned smCount)
-      : bundle(bundle), arguments(arguments), smCount(smCount) {}
+            unsigned smCount, unsigned residentClusters)
+      : bundle(bundle), arguments(arguments), smCount(smCount),
+        firstResidentClusters(residentClusters),
+        residentClusters(residentClusters) {}
 
   void setResidentClusters(unsigned count) { residentClusters = count; }
   int64_t evaluate(const bundle::Expression &expression);
   llvm::Error takeError();
 
 private:
-  int64_t getStride(unsigned parameter, unsigned mode) const;
+  int64_t getExtent(unsigned index, unsigned mode);
+  int64_t getStride(const bundle::Expression &stride);
+  int64_t record(std::optional<int64_t> result,
+                 const bundle::Expression &expression);
 
   const bundle::Bundle &bundle;
   llvm::ArrayRef<Argument> arguments;
   unsigned smCount;
-  unsigned residentClusters = 0;
+  unsigned firstResidentClusters;
+  unsigned residentClusters;
   const bundle::Expression *undefined = nullptr;
 };
 

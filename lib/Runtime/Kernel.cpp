@@ -22,6 +22,9 @@ using bundle::Expression;
 using bundle::LaunchStep;
 using Kind = Failure::Kind;
 
+/// More than any device addresses, and far from overflowing.
+static constexpr uint64_t maxScratchBytes = uint64_t(1) << 48;
+
 namespace {
 /// A range of addresses.
 struct Span {
@@ -50,7 +53,10 @@ public:
        Allocator allocator)
       : kernel(kernel), bundle(*kernel.bundle), device(kernel.device),
         arguments(arguments), stream(stream), allocator(allocator),
-        evaluator(bundle, arguments, device.getSmCount()) {}
+        evaluator(bundle, arguments, device.getSmCount(),
+                  kernel.entries.empty()
+                      ? 0
+                      : kernel.entries.front().residentClusters) {}
 
   Error prepare();
   Error run();
@@ -61,16 +67,35 @@ private:
     /// The value of each of the entry's parameters, tensor maps aside.
     SmallVector<uint64_t, 32> values;
   };
+  /// A part of the call's one block of scratch memory.
   struct Scratch {
-    CUdeviceptr address = 0;
     size_t bytes = 0;
+    /// Whether it is zeroed before the first launch.
+    bool isZeroed = false;
+    size_t offset = 0;
+  };
+  struct Map {
+    TensorMapShape shape;
+    /// The index in `scratch` of what it describes in place of an empty tensor.
+    std::optional<unsigned> standIn;
   };
 
   Error checkRequirements();
-  Error allocateWorkspaces();
+  Error measureWorkspaces();
+  Error measureTensorMaps();
+  Error allocateScratch();
   Error encodeTensorMaps();
+  CUdeviceptr getAddress(const Scratch &part) const {
+    return part.bytes ? scratchAddress + part.offset : 0;
+  }
+  /// A scalar's bits, or the address of a tensor or workspace.
+  uint64_t getBits(unsigned index) const {
+    return index < arguments.size()
+               ? arguments[index].bits
+               : getAddress(scratch[index - arguments.size()]);
+  }
   Error prepareLaunch(const LaunchStep &step, Launch &launch);
-  Error zero(Scratch scratch);
+  Error zero(CUdeviceptr address, size_t bytes);
   emulator::Labels getLabels(const LaunchStep &step) const;
 
   const Kernel &kernel;
@@ -80,8 +105,12 @@ private:
   CUstream stream;
   Allocator allocator;
   Evaluator evaluator;
-  SmallVector<Scratch, 4> workspaces;
-  SmallVector<Scratch, 4> emptyMapStandIns;
+  /// The workspaces, then the stand-ins.
+  SmallVector<Scratch, 4> scratch;
+  CUdeviceptr scratchAddress = 0;
+  /// The zeroed parts come first, and end here.
+  size_t zeroedBytes = 0;
+  SmallVector<Map, 8> mapPlans;
   SmallVector<CUtensorMap, 8> maps;
   SmallVector<Launch, 2> launches;
 };
@@ -111,50 +140,93 @@ Error Call::checkRequirements() {
   return Error::success();
 }
 
-Error Call::allocateWorkspaces() {
+Error Call::measureWorkspaces() {
   for (const bundle::Workspace &workspace : bundle.workspaces) {
-    int64_t bytes = evaluator.evaluate(workspace.bytes);
-    if (Error error = evaluator.takeError())
-      return error;
-    if (bytes < 0)
-      return fail(Kind::Value,
-                  formatv("workspace '{0}' would have {1} bytes, from {2}",
-                          workspace.name, bytes,
-                          format(workspace.bytes, bundle)));
-    Scratch &scratch = workspaces.emplace_back(Scratch{0, size_t(bytes)});
-    if (bytes)
-      if (Error error = allocator(bytes).moveInto(scratch.address))
+    SmallVector<int64_t, 5> shape;
+    for (const Expression &expression : workspace.shape) {
+      shape.push_back(evaluator.evaluate(expression));
+      if (Error error = evaluator.takeError())
         return error;
+      if (shape.back() < 0)
+        return fail(
+            Kind::Value,
+            formatv(
+                "workspace '{0}' would have the negative extent {1}, from {2}",
+                workspace.name, shape.back(), format(expression, bundle)));
+    }
+    uint64_t bytes = getSize(workspace.type);
+    for (uint64_t extent : shape)
+      bytes = SaturatingMultiply(bytes, extent);
+    if (bytes > maxScratchBytes)
+      return fail(Kind::Value,
+                  formatv("workspace '{0}' would have {1:$[ x ]} elements of "
+                          "{2}, but may have at most 2^48 bytes",
+                          workspace.name, iterator_range(shape),
+                          getName(workspace.type)));
+    scratch.push_back({bytes});
+  }
+  for (const auto &step : bundle.steps) {
+    const auto *zeroStep = std::get_if<bundle::ZeroStep>(&step);
+    if (!zeroStep)
+      break;
+    scratch[zeroStep->workspace].isZeroed = true;
   }
   return Error::success();
 }
 
-Error Call::encodeTensorMaps() {
-  maps.resize_for_overwrite(bundle.tensorMaps.size());
-  for (auto [recipe, map] : zip(bundle.tensorMaps, maps)) {
-    const Argument &tensor = arguments[recipe.parameter];
-    TensorMapShape shape{.type = tensor.type,
+Error Call::measureTensorMaps() {
+  for (const bundle::TensorMap &recipe : bundle.tensorMaps) {
+    unsigned index = recipe.parameter;
+    const bundle::Workspace *workspace = findWorkspace(bundle, index);
+    bool isEmpty = workspace ? !scratch[index - arguments.size()].bytes
+                             : arguments[index].isEmpty();
+    TensorMapShape shape{.type = workspace ? workspace->type
+                                           : arguments[index].type,
                          .rank = static_cast<unsigned>(recipe.box.size()),
                          .swizzleBytes = recipe.swizzleBytes};
     for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
       shape.extents[dimension] =
-          tensor.isEmpty() ? 0 : evaluator.evaluate(recipe.extents[dimension]);
+          isEmpty ? 0 : evaluator.evaluate(recipe.extents[dimension]);
       shape.box[dimension] = recipe.box[dimension];
       if (dimension)
         shape.strides[dimension] =
             evaluator.evaluate(recipe.strides[dimension - 1]);
     }
-    if (Error error = evaluator.takeError())
-      return error;
-    CUdeviceptr address = tensor.bits;
+    mapPlans.push_back({shape});
     if (shape.isEmpty()) {
-      if (Error error = allocator(emptyTensorMapBytes).moveInto(address))
-        return error;
-      emptyMapStandIns.push_back({address, emptyTensorMapBytes});
+      mapPlans.back().standIn = scratch.size();
+      scratch.push_back({emptyTensorMapBytes, /*isZeroed=*/true});
     }
-    if (Error error =
-            encodeTensorMap(device, shape, address,
-                            bundle.parameters[recipe.parameter].name, map))
+  }
+  return evaluator.takeError();
+}
+
+Error Call::allocateScratch() {
+  uint64_t end = 0;
+  for (bool isZeroed : {true, false}) {
+    for (Scratch &part : scratch) {
+      if (part.isZeroed != isZeroed || !part.bytes)
+        continue;
+      part.offset = alignTo(end, scratchAlignment);
+      end = part.offset + part.bytes;
+      if (end > maxScratchBytes)
+        return fail(Kind::Value, "the workspaces of '" + bundle.name +
+                                     "' would have more than the 2^48 bytes "
+                                     "that they may have together");
+    }
+    if (isZeroed)
+      zeroedBytes = end;
+  }
+  return end ? allocator(end).moveInto(scratchAddress) : Error::success();
+}
+
+Error Call::encodeTensorMaps() {
+  maps.resize_for_overwrite(bundle.tensorMaps.size());
+  for (auto [recipe, plan, map] : zip(bundle.tensorMaps, mapPlans, maps)) {
+    CUdeviceptr address = plan.standIn ? getAddress(scratch[*plan.standIn])
+                                       : getBits(recipe.parameter);
+    if (Error error = encodeTensorMap(device, plan.shape, address,
+                                      getName(bundle, recipe.parameter), map))
       return error;
   }
   return Error::success();
@@ -177,10 +249,7 @@ Error Call::prepareLaunch(const LaunchStep &step, Launch &launch) {
     switch (argument.kind) {
     case EntryArgument::Kind::Address:
     case EntryArgument::Kind::Scalar:
-      value = arguments[argument.index].bits;
-      break;
-    case EntryArgument::Kind::Workspace:
-      value = workspaces[argument.index].address;
+      value = getBits(argument.index);
       break;
     case EntryArgument::Kind::TensorMap:
       break;
@@ -200,12 +269,13 @@ Error Call::prepareLaunch(const LaunchStep &step, Launch &launch) {
 }
 
 Error Call::prepare() {
-  // Outside a launch step, occupancy is that of the first one.
-  if (!kernel.entries.empty())
-    evaluator.setResidentClusters(kernel.entries.front().residentClusters);
   if (Error error = checkRequirements())
     return error;
-  if (Error error = allocateWorkspaces())
+  if (Error error = measureWorkspaces())
+    return error;
+  if (Error error = measureTensorMaps())
+    return error;
+  if (Error error = allocateScratch())
     return error;
   if (Error error = encodeTensorMaps())
     return error;
@@ -223,12 +293,12 @@ Error Call::prepare() {
   return Error::success();
 }
 
-Error Call::zero(Scratch scratch) {
-  if (!scratch.bytes)
+Error Call::zero(CUdeviceptr address, size_t bytes) {
+  if (!bytes)
     return Error::success();
-  return device.check(device.getDriver().cuMemsetD8Async(scratch.address, 0,
-                                                         scratch.bytes, stream),
-                      "zeroing a workspace");
+  return device.check(
+      device.getDriver().cuMemsetD8Async(address, 0, bytes, stream),
+      "zeroing a workspace");
 }
 
 emulator::Labels Call::getLabels(const LaunchStep &step) const {
@@ -248,19 +318,20 @@ emulator::Labels Call::getLabels(const LaunchStep &step) const {
     labels.tensors.push_back(
         {parameter.name, span.begin, span.end - span.begin});
   }
-  for (auto [workspace, scratch] : zip(bundle.workspaces, workspaces))
-    labels.tensors.push_back({workspace.name, scratch.address, scratch.bytes});
+  for (auto [workspace, part] : zip(bundle.workspaces, scratch))
+    labels.tensors.push_back({workspace.name, getAddress(part), part.bytes});
   return labels;
 }
 
 Error Call::run() {
-  for (Scratch standIn : emptyMapStandIns)
-    if (Error error = zero(standIn))
-      return error;
+  if (Error error = zero(scratchAddress, zeroedBytes))
+    return error;
   unsigned launchIndex = 0;
   for (const auto &step : bundle.steps) {
     if (const auto *zeroStep = std::get_if<bundle::ZeroStep>(&step)) {
-      if (Error error = zero(workspaces[zeroStep->workspace]))
+      // Those before the first launch have just been done, all at once.
+      const Scratch &part = scratch[zeroStep->workspace];
+      if (Error error = zero(getAddress(part), launchIndex ? part.bytes : 0))
         return error;
       continue;
     }

@@ -35,7 +35,7 @@ struct Expression {
     Constant,
     /// The integer scalar passed for `parameter`.
     Scalar,
-    /// Of mode `value` of the tensor passed for `parameter`, in elements.
+    /// Of mode `value` of tensor `parameter`, in elements.
     Extent,
     Stride,
     SmCount,
@@ -93,16 +93,20 @@ struct TensorMap {
   unsigned swizzleBytes = 0;
 };
 
-/// Scratch memory that belongs to one call.
+/// A scratch tensor that belongs to one call: row-major, dense, and aligned to
+/// 256 bytes. Wherever an index names a tensor, the workspaces follow the
+/// parameters: `parameters.size() + i` is workspace i.
 struct Workspace {
   std::string name;
-  Expression bytes;
+  DataType type = DataType::F32;
+  /// These name no workspace. Their ResidentClusters is the first launch's.
+  std::vector<Expression> shape;
 };
 
 /// One `.param` of an entry.
 struct EntryArgument {
   enum class Kind : uint8_t {
-    /// The address of tensor parameter `index`.
+    /// The address of tensor `index`.
     Address,
     /// The bits of scalar parameter `index`.
     Scalar,
@@ -110,9 +114,7 @@ struct EntryArgument {
     Int32,
     Int64,
     /// The 128 bytes of tensor map `index`.
-    TensorMap,
-    /// The address of workspace `index`.
-    Workspace
+    TensorMap
   };
   Kind kind = Kind::Address;
   unsigned index = 0;
@@ -141,6 +143,7 @@ struct LaunchStep {
 };
 
 struct ZeroStep {
+  /// An index into the workspaces alone.
   unsigned workspace = 0;
 };
 

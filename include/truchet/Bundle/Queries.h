@@ -20,6 +20,11 @@ std::optional<DataType> parseDataType(llvm::StringRef name);
 unsigned getSize(DataType type);
 bool isInteger(DataType type);
 
+/// The workspace that a tensor's index names, or null.
+const Workspace *findWorkspace(const Bundle &bundle, unsigned index);
+/// Of the parameter or workspace that a valid index names.
+llvm::StringRef getName(const Bundle &bundle, unsigned index);
+
 /// Spells an expression as Python would, such as "a.shape[1] * 2".
 std::string format(const Expression &expression, const Bundle &bundle);
 

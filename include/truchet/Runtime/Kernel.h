@@ -12,8 +12,11 @@
 
 namespace truchet::runtime {
 
-/// Gives device memory, aligned to 256 bytes, that stays valid for the work
-/// that one call puts on its stream.
+/// In bytes, of every workspace.
+constexpr unsigned scratchAlignment = 256;
+
+/// Gives device memory, aligned to `scratchAlignment`, that stays valid for the
+/// work that one call puts on its stream. A call asks at most once.
 using Allocator = llvm::function_ref<llvm::Expected<CUdeviceptr>(size_t bytes)>;
 
 /// A bundle loaded on a device, which must outlive it. Several threads may

@@ -60,9 +60,9 @@ TEST(Format, RefusesEveryTruncationAndEveryChangedByte) {
 
 TEST(Format, RefusesDeepNesting) {
   Bundle bundle = makeScale();
-  Expression &bytes = bundle.workspaces[0].bytes;
+  Expression &size = bundle.workspaces[0].shape[0];
   for (int depth = 0; depth < 300; ++depth)
-    bytes = binary(Expression::Kind::Add, bytes, constant(1));
+    size = binary(Expression::Kind::Add, size, constant(1));
   EXPECT_THAT(getError(serialize(bundle)), HasSubstr("nests too deeply"));
 }
 
@@ -79,6 +79,17 @@ TEST(Verify, RefusesWhatTheRuntimeWouldReadOutOfRange) {
       HasSubstr("step 1"));
   EXPECT_THAT(getFault([](Bundle &b, auto &) { b.workspaces.clear(); }),
               HasSubstr("step 0"));
+  EXPECT_THAT(
+      getFault([](Bundle &, auto &step) { step.grid[0] = extent(3, 1); }),
+      HasSubstr("step 1"));
+  EXPECT_THAT(
+      getFault([](Bundle &, auto &step) { step.arguments[5].index = 4; }),
+      HasSubstr("step 1"));
+  EXPECT_THAT(getFault([](Bundle &b, auto &) {
+                b.workspaces[0].shape[0] =
+                    binary(Expression::Kind::Add, constant(1), extent(3, 0));
+              }),
+              HasSubstr("workspace 0"));
   EXPECT_THAT(getFault([](Bundle &b, auto &) { b.tensorMaps[0].box = {32}; }),
               HasSubstr("tensor map 0"));
   EXPECT_THAT(getFault([](Bundle &b, auto &) {

@@ -101,6 +101,48 @@ TEST_F(KernelTest, GivesAnUnzeroedWorkspaceNoValue) {
   EXPECT_THAT(run(), HasSubstr("error: "));
 }
 
+TEST_F(KernelTest, GivesAWorkspaceExtentsAndStrides) {
+  bundle.workspaces.push_back(
+      {"partials",
+       DataType::F16,
+       {constant(1), extent(1, 0), {ResidentClusters}}});
+  auto evaluate = [&](Expression expression) {
+    bundle.requirements = {{.left = expression, .right = constant(-99)}};
+    return refuse();
+  };
+  EXPECT_THAT(evaluate(extent(4, 1)), HasSubstr("partials.shape[1] is 2,"));
+  EXPECT_THAT(evaluate(stride(4, 0)), HasSubstr("partials.stride[0] is 256,"));
+  EXPECT_THAT(evaluate(stride(4, 2)), HasSubstr("partials.stride[2] is 1,"));
+}
+
+TEST_F(KernelTest, MapsAWorkspace) {
+  std::fill_n(output, 6, 9.0f);
+  bundle.workspaces.push_back(
+      {"rows", DataType::F32, {constant(2), constant(4)}});
+  bundle.tensorMaps = {
+      {4, {extent(4, 1), extent(4, 0)}, {stride(4, 0)}, {32, 1}}};
+  EXPECT_THAT(run(), HasSubstr("rows"));
+  bundle.steps.insert(bundle.steps.begin(), bundle::ZeroStep{1});
+  EXPECT_EQ(run(), "");
+  EXPECT_THAT(output, Each(0));
+}
+
+TEST_F(KernelTest, RefusesAWorkspaceOfNoPossibleSize) {
+  auto with = [&](std::vector<Expression> shape) {
+    bundle.workspaces[0].shape = std::move(shape);
+    return refuse();
+  };
+  EXPECT_EQ(with({binary(Sub, constant(1), extent(0, 0))}),
+            "workspace 'tickets' would have the negative extent -1, from 1 - "
+            "x.shape[0]");
+  EXPECT_EQ(with({constant(int64_t(1) << 62), constant(4)}),
+            "workspace 'tickets' would have 4611686018427387904 x 4 elements "
+            "of i32, but may have at most 2^48 bytes");
+  bundle.workspaces.push_back({"more", DataType::I8, {constant(1)}});
+  EXPECT_THAT(with({constant(int64_t(1) << 46)}),
+              HasSubstr("may have together"));
+}
+
 TEST_F(KernelTest, NamesTheArgumentAndTheRule) {
   auto with = [&](Argument &argument, auto change) {
     Argument original = argument;

@@ -98,7 +98,7 @@ inline bundle::Bundle makeScale() {
                                   {Kind::Scalar, 2},
                                   {Kind::Int32, 0, extent(1, 1)},
                                   {Kind::Int64, 0, stride(1, 0)},
-                                  {Kind::Workspace, 0}},
+                                  {Kind::Address, 3}},
                     .buffers = {{"row", 0, 128}},
                     .barriers = {{"full", 128, 8}},
                     .roles = {{"all", 0, 1}}};
@@ -114,7 +114,7 @@ inline bundle::Bundle makeScale() {
                             "a warp holds a row", "scale.py:4:5"}},
           .tensorMaps =
               {{0, {extent(0, 1), extent(0, 0)}, {stride(0, 0)}, {32, 1}}},
-          .workspaces = {{"tickets", constant(4)}},
+          .workspaces = {{"tickets", DataType::I32, {constant(1)}}},
           .steps = {ZeroStep{0}, launch},
           .insertions = {{"barrier", "'full' is used after its initialization",
                           "scale.py:6:5"}}};
