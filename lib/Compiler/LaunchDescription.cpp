@@ -162,6 +162,26 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
   }
   map.box.assign(op.getBox().begin(), op.getBox().end());
   map.swizzleBytes = op.getSwizzle();
+  auto constant = [](int64_t value) {
+    return Expression{Expression::Kind::Constant, value};
+  };
+  if (std::optional<uint64_t> length = op.getRowLength()) {
+    Expression cut{Expression::Kind::Min};
+    cut.operands = {map.extents.front(), constant(*length)};
+    map.extents.front() = std::move(cut);
+  }
+  if (!op.getSliding())
+    return map;
+  // With these extents the map's last element is 2^64 bytes past the tensor's,
+  // so the map still seems as large as the tensor. Through one that seems
+  // larger, Blackwell has been seen to touch 128 KiB from a small tensor's
+  // start.
+  constexpr int64_t base = TensorMapOp::digitBase;
+  int64_t unit =
+      tmaGlobalAlignment / op.getTensor().getType().getElementBytes();
+  llvm::append_values(map.extents, constant(base + 1), constant(base));
+  llvm::append_values(map.strides, constant(unit), constant(unit * base));
+  llvm::append_values(map.box, 1u, 1u);
   return map;
 }
 

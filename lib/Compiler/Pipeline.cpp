@@ -50,7 +50,7 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createAllocateShared());
 }
 
-void truchet::addLoweringPasses(OpPassManager &passes) {
+void truchet::addLoweringPasses(OpPassManager &passes, bool debug) {
   OpPassManager &features = passes.nest<KernelOp>();
   features.addPass(createStripHostCode());
   features.addPass(createLowerTma());
@@ -61,6 +61,9 @@ void truchet::addLoweringPasses(OpPassManager &passes) {
   features.addPass(createLowerWarpMma());
   features.addPass(createLowerMatrixCopies());
   features.addPass(createLowerVectorCopies());
+  // Lowerings add assertions of their own.
+  if (!debug)
+    features.addPass(createStripDebug());
   passes.addPass(createLowerDebug());
 
   OpPassManager &kernel = passes.nest<KernelOp>();
@@ -90,7 +93,7 @@ void truchet::registerPipeline() {
       [](OpPassManager &passes, const PipelineOptions &options) {
         addPreparationPasses(passes, options.debug);
         addSchedulingPasses(passes);
-        addLoweringPasses(passes);
+        addLoweringPasses(passes, options.debug);
         addFinalPasses(passes);
       });
 }

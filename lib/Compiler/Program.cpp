@@ -136,7 +136,10 @@ build(ModuleOp module, const CompileOptions &options, Output output) {
       failed(runStage(module, addSchedulingPasses)))
     return failure();
   describeSchedule(kernel, bundle, launch);
-  if (failed(runStage(module, addLoweringPasses)))
+  auto lower = [&](OpPassManager &passes) {
+    addLoweringPasses(passes, options.debug);
+  };
+  if (failed(runStage(module, lower)))
     return failure();
   describeEntry(kernel, bundle, launch);
   bundle.steps.emplace_back(std::move(launch));

@@ -1,6 +1,7 @@
 add_truchet_library(TruchetConversion
   CheckLowerable.cpp
   Cluster.cpp
+  Edges.cpp
   Emitter.cpp
   Entry.cpp
   LowerDebug.cpp
@@ -22,6 +23,7 @@ add_truchet_library(TruchetConversion
   StripHostCode.cpp
   TensorAddress.cpp
   TileAccess.cpp
+  TmaWindow.cpp
 
   USES_MLIR
   LINK

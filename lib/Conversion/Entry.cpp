@@ -23,7 +23,9 @@ static bool askAlike(Operation *a, Operation *b) {
         auto other = cast<TensorMapOp>(b);
         return map.getModes() == other.getModes() &&
                map.getBox() == other.getBox() &&
-               map.getSwizzle() == other.getSwizzle();
+               map.getSwizzle() == other.getSwizzle() &&
+               map.getRowLength() == other.getRowLength() &&
+               map.getSliding() == other.getSliding();
       })
       .Default(true);
 }

@@ -13,6 +13,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Cluster.h"
+#include "TmaWindow.h"
 #include "truchet/Conversion/Passes.h"
 
 #include <numeric>
@@ -91,11 +92,6 @@ static LogicalResult checkTensor(CopyOp copy, const ResolvedView &global) {
     return refuse(copy, global)
            << "it has " << global.numAxes << " modes; merge them into "
            << tmaMaxRank << throughRegisters;
-  if (!global.edges.empty())
-    return refuse(copy, global)
-           << "a slice of run-time length ends where TMA knows of no edge; "
-              "slice to a static length"
-           << throughRegisters;
   int64_t start =
       global.getOriginDivisor(global.modes[*mode].front().axis) * bytes;
   if (start % tmaGlobalAlignment != 0)
@@ -254,27 +250,21 @@ static LogicalResult lowerCopy(CopyOp copy) {
     mask = shareAmongPeers(emit, copy, *transfer, origin, address);
   if (failed(mask))
     return failure();
-  for (int64_t axis : llvm::seq(global->numAxes)) {
-    if (llvm::is_contained(transfer->modes, axis))
-      continue;
-    transfer->modes.push_back(axis);
-    transfer->box.push_back(1);
-  }
-  Value map = LLVM::IntToPtrOp::create(
-      emit, emit.getType<LLVM::LLVMPointerType>(),
-      TensorMapOp::create(emit, global->root, transfer->modes, transfer->box,
-                          swizzle,
-                          /*written=*/!copy.isLoad())
-          .getResult());
+  llvm::Expected<TmaWindow> window = TmaWindow::get(
+      emit, *global, transfer->modes, transfer->box, swizzle, !copy.isLoad());
+  if (!window)
+    return refuse(copy, *global)
+           << llvm::toString(window.takeError()) << throughRegisters;
+  Value map = window->getMap();
 
   emit.when(ElectOp::create(emit, Group::Role), [&] {
     for (int64_t piece : llvm::seq(getSize(transfer->globalRepeats))) {
       Coordinate shift =
           evaluate(transfer->globalRepeats, piece, global->numAxes);
-      SmallVector<Value> coordinates =
-          llvm::map_to_vector(transfer->modes, [&](int64_t axis) {
-            return emit.add(origin[axis], shift[axis]);
-          });
+      SmallVector<Value> position;
+      for (auto [start, step] : llvm::zip_equal(origin, shift))
+        position.push_back(emit.add(start, step));
+      SmallVector<Value> coordinates = window->getCoordinates(emit, position);
       Value pointer = emit.getSharedPointer(emit.add(
           address,
           evaluate(transfer->sharedRepeats, piece, 1).front() * bytes));

@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Edges.h"
 #include "TileAccess.h"
 #include "truchet/Conversion/Passes.h"
 
@@ -278,28 +279,9 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
   threadAddress = AddressOp::create(emit, wide, view.root, access.isStore());
 
   for (auto [axis, extent] : llvm::enumerate(view.root.getType().getShape())) {
-    Value begin = emit.constant(0);
-    Value end = ShapedType::isStatic(extent)
-                    ? emit.constant(extent)
-                    : DimOp::create(emit, emit.getI32Type(), view.root, axis);
-    int64_t divisor = ShapedType::isStatic(extent) ? extent : 1;
-    for (const ResolvedView::Edge &edge : view.edges) {
-      if (edge.axis != axis)
-        continue;
-      ResolvedView outer = view;
-      outer.offsets.truncate(edge.numOffsets);
-      Value start = emit.getOrigin(outer)[axis];
-      begin = emit.createOrFold<arith::MaxSIOp>(begin, start);
-      // In 64 bits, since the sum of two extents need not fit in 32.
-      auto widen = [&](Value value) {
-        return emit.createOrFold<arith::ExtSIOp>(wide, value);
-      };
-      Value cut = emit.createOrFold<arith::MinSIOp>(
-          widen(end), emit.add(widen(start), widen(edge.size)));
-      end =
-          emit.resize(emit.createOrFold<arith::MaxSIOp>(cut, widen(begin)), 32);
-      divisor = 1;
-    }
+    Bounds bounds = Bounds::get(emit, view, axis);
+    int64_t divisor =
+        ShapedType::isStatic(extent) && !hasEdge(view, axis) ? extent : 1;
     Value stride = axis == unitAxis
                        ? emit.constant(1, wide)
                        : StrideOp::create(emit, wide, view.root, axis);
@@ -309,9 +291,9 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
     threadAddress = emit.add(
         threadAddress, emit.createOrFold<arith::MulIOp>(position, stride));
 
-    Value start = emit.createOrFold<arith::SubIOp>(origin[axis], begin);
-    axes.push_back({emit.createOrFold<arith::SubIOp>(end, begin), start,
-                    emit.add(start, thread[axis]), stride, divisor});
+    Value start = emit.createOrFold<arith::SubIOp>(origin[axis], bounds.begin);
+    axes.push_back({emit.createOrFold<arith::SubIOp>(bounds.end, bounds.begin),
+                    start, emit.add(start, thread[axis]), stride, divisor});
   }
 }
 

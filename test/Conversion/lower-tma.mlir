@@ -48,6 +48,21 @@ truchet.kernel @store_longer_than_a_box(
   }
 }
 
+// The map slides to the slice's end. To make room for that, mode 2 gives up its dimension.
+// CHECK-LABEL: @live_rows
+truchet.kernel @live_rows(
+    %g: !truchet.view<?x?x?x32xf32, global> {truchet.unit_stride = 3, truchet.align = 16}, %i: i32) {
+  %s = truchet.shared "s" layout <"(16,32):(32,1)"> at 0 : <16x32xf32, shared>
+  truchet.role "store" warps 1 {
+    %live = truchet.slice %g[%i, 0, %i, 0] [1, %i, 1, 32] drop [0, 2] : <?x?x?x32xf32, global>
+    %tile = truchet.slice %live[0, 0] [16, 32] : <?x32xf32, global>
+    // CHECK: modes [3, 1, 0] box [32, 16, 1] swizzle 0 sliding written
+    // CHECK: nvvm.cp.async.bulk.tensor.global.shared.cta
+    // CHECK-NEXT: nvvm.cp.async.bulk.commit.group
+    truchet.copy %s, %tile : <16x32xf32, shared>, <16x32xf32, global>
+  }
+}
+
 // -----
 
 truchet.kernel @unaligned_tensor(

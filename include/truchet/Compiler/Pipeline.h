@@ -29,7 +29,7 @@ void addPreparationPasses(mlir::OpPassManager &passes, bool debug);
 void addSchedulingPasses(mlir::OpPassManager &passes);
 
 /// Lowers each feature, leaving a kernel of scalar code for one thread.
-void addLoweringPasses(mlir::OpPassManager &passes);
+void addLoweringPasses(mlir::OpPassManager &passes, bool debug);
 
 /// Leaves nothing but the llvm and nvvm dialects.
 void addFinalPasses(mlir::OpPassManager &passes);

@@ -203,10 +203,14 @@ LogicalResult AddressOp::verify() {
 }
 
 LogicalResult TensorMapOp::verify() {
-  if (!isOrderOf(getModes(), getTensor().getType().getRank()) ||
+  int64_t rank = getTensor().getType().getRank();
+  SmallVector<int64_t> modes(getModes());
+  for (int64_t mode : llvm::seq(getSliding() ? rank : 0))
+    if (!llvm::is_contained(modes, mode))
+      modes.push_back(mode);
+  if (!isOrderOf(modes, rank) || getBox().empty() ||
       getBox().size() != getModes().size())
-    return emitOpError() << "needs each of the tensor's "
-                         << getTensor().getType().getRank()
+    return emitOpError() << "needs each of the tensor's " << rank
                          << " modes once and a box extent for each, not "
                          << describeShape(getModes()) << " and "
                          << describeShape(getBox());

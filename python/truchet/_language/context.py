@@ -90,6 +90,8 @@ class Trace:
         self.name_hint: str | None = None
         self.dropped: dict[tuple[CodeType, str], Refusal] = {}
         """Why device control flow has unbound a function's name."""
+        self._roles: list[str] = []
+        self._needed_roles: dict[str, Position] = {}
         self._base = base
         self._ops = 0
         self._names: set[str] = set()
@@ -169,6 +171,8 @@ class Trace:
         return self.builder.create(op, self.location(), groups, results, attributes or {}, regions)
 
     def enter(self, kind: str, op: Op, index: int = 0, role: Role | None = None) -> Region:
+        if role:
+            self._roles.append(role.name)
         role = role or self.region.role
         self.region = Region(kind, self.position(), self.region, op, index, role)
         self.resume()
@@ -211,6 +215,19 @@ class Trace:
         if not self.region.role:
             raise Refusal(f"{what} needs threads to run on; put it under `with tr.role(...)`")
         return self.region.role
+
+    def need_role(self, name: object) -> None:
+        """Notes a name that one of the kernel's roles must have by its end."""
+        self._needed_roles.setdefault(text(name, "a role's name"), self.position())
+
+    def check_roles(self) -> None:
+        for name, position in self._needed_roles.items():
+            if name not in self._roles:
+                known = ", ".join(map(repr, self._roles)) or "none"
+                raise Refusal(
+                    f"the kernel has no role called {name!r}; its roles are {known}",
+                    (position, "it is named here"),
+                )
 
     def declare(self, what: str) -> None:
         if self.region.parent:

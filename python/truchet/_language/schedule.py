@@ -223,6 +223,8 @@ def persistent(
     Each cluster's tiles are fixed in advance. But where the target has cluster launch control, the
     role named `stolen_by` asks for each next one, which evens out SMs that are slow or busy.
     """
+    if stolen_by is not None:
+        current().need_role(stolen_by)
     if stolen_by is not None and target().launch_control:
         return Stealing(grid, cluster, group, text(stolen_by, "a role's name"))
     return Persistent(grid, cluster, group)

@@ -9,6 +9,7 @@ from truchet._errors import CompileError
 from truchet._language import schedule
 from truchet._language.context import Region, Trace, show
 from truchet._language.dtypes import BY_NAME
+from truchet._language.functions import require
 from truchet._language.rewrite import call
 from truchet._language.source import Position, Refusal, describe, is_authored, position_of
 from truchet._language.values import index, type_of, wrap
@@ -40,6 +41,7 @@ def trace(
             state.expect(body)
             if result is not None:
                 raise Refusal(f"a kernel cannot return {show(result)}; store it in a tensor")
+            state.check_roles()
             if state.grid is None:
                 schedule.grid(1)
         return state.builder.finish()
@@ -63,10 +65,10 @@ def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dic
     kernel = state.builder.create_kernel(symbol, state.arch, parameters, state.location())
     state.region = Region("kernel", state.definition, None, kernel)
     handles = state.builder.region_arguments(kernel, 0)
-    return {name: _stand_in(specs[name], it) for name, it in zip(specs, handles, strict=True)}
+    return {name: _stand_in(name, specs[name], it) for name, it in zip(specs, handles, strict=True)}
 
 
-def _stand_in(spec: Spec, handle: Handle) -> object:
+def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
     dtype = BY_NAME[spec.dtype]
     if isinstance(spec, ScalarSpec):
         return wrap(handle, dtype)
@@ -76,6 +78,10 @@ def _stand_in(spec: Spec, handle: Handle) -> object:
         index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode) if extent is None else extent
         for mode, extent in enumerate(spec.shape)
     )
+    for mode, extent in enumerate(spec.shape):
+        if extent == 0:
+            actual = index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode)
+            require(actual == 0, f"the kernel was compiled for an empty '{name}'")
     return tensor
 
 

@@ -64,9 +64,9 @@ def _describe(dtype: DType, shape: Sequence[Any]) -> str:
 
 
 def view_type(dtype: DType, shape: Sequence[Any], space: str) -> Type:
-    """An extent that is no Python integer is a run-time one."""
+    """An extent that is no Python integer is a run-time one. To the compiler, so is zero."""
     trace = current()
-    extents = [extent if isinstance(extent, int) else DYNAMIC for extent in shape]
+    extents = [extent if isinstance(extent, int) and extent else DYNAMIC for extent in shape]
     return trace.builder.view_type(extents, type_of(dtype), space, trace.location())
 
 
@@ -132,18 +132,19 @@ class Tensor(Value):
             and size + (start if isinstance(start, int) else 0) > extent
         ]
         source = self._with_edges(overhanging)
+        given = [constant(0, i32) if same(size, 0) else size for size in sizes]
         handle = compute(
             "truchet.slice",
             source,
             [start for start in starts if isinstance(start, Value)],
-            [size for size in sizes if isinstance(size, Value)],
+            [size for size in given if isinstance(size, Value)],
             static_offsets=[DYNAMIC if isinstance(n, Value) else n for n in starts],
-            static_sizes=[DYNAMIC if isinstance(n, Value) else n for n in sizes],
+            static_sizes=[DYNAMIC if isinstance(n, Value) else n for n in given],
             dropped=list(dropped) or None,
         )
         kept = [mode for mode in range(len(sizes)) if mode not in dropped]
         edged = [
-            isinstance(sizes[mode], Value)
+            isinstance(given[mode], Value)
             or (self._edged[mode] and same(starts[mode], 0) and same(sizes[mode], self.shape[mode]))
             for mode in kept
         ]
@@ -206,7 +207,7 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
     if isinstance(start, Scalar) and isinstance(stop, Scalar):
         size = stop._facts.minus(start._facts)
     size = stop - start if size is None else size
-    if isinstance(size, int) and size <= 0:
+    if isinstance(size, int) and size <= 0 and not (size == 0 and same(extent, 0)):
         raise Refusal(f"a slice must not be empty, but this one has size {size}")
     return start, size
 

@@ -171,7 +171,12 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure]> {
   let summary = "The generic address of a TMA tensor map that the host builds";
   let description = [{
     Dimension `i` of the map is mode `modes[i]` of the tensor, and is `box[i]`
-    wide in one transfer. `written` says that stores use the map.
+    wide in one transfer. `written` says that stores use the map. `row_length` cuts
+    dimension 0 short.
+
+    A `sliding` map has two more dimensions. Their coordinates are the low and the
+    high digit, in base 2^30, of a distance in units of 16 bytes, which is added to
+    the address modulo 2^64. Such a map may leave out modes of the tensor.
 
     ```mlir
     %map = truchet.tensor_map %global modes [1, 0] box [64, 128] swizzle 128
@@ -180,11 +185,16 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure]> {
   }];
   let arguments = (ins Truchet_ViewIn<"Global">:$tensor,
                        DenseI64ArrayAttr:$modes, DenseI64ArrayAttr:$box,
-                       I64Attr:$swizzle, UnitAttr:$written);
+                       I64Attr:$swizzle, OptionalAttr<I64Attr>:$row_length,
+                       UnitAttr:$sliding, UnitAttr:$written);
   let results = (outs I64:$result);
   let assemblyFormat = [{
-    $tensor `modes` $modes `box` $box `swizzle` $swizzle (`written` $written^)?
+    $tensor `modes` $modes `box` $box `swizzle` $swizzle
+    (`row_length` $row_length^)? (`sliding` $sliding^)? (`written` $written^)?
     attr-dict `:` type($tensor)
+  }];
+  let extraClassDeclaration = [{
+    static constexpr int64_t numDigits = 2, digitBase = 1 << 30;
   }];
   let hasVerifier = 1;
 }
