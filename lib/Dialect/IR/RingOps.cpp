@@ -63,8 +63,11 @@ LogicalResult FieldOp::inferReturnTypes(MLIRContext *,
 }
 
 LogicalResult ReleaseOp::verify() {
-  if (getLag() != 0 && !isa<scf::ForOp>((*this)->getParentOp()))
+  Operation *loop = (*this)->getParentOp();
+  if (getLag() != 0 &&
+      (!isa<scf::ForOp, scf::WhileOp>(loop) ||
+       (*this)->getParentRegion() != &loop->getRegions().back()))
     return emitError() << "a lag counts the trips of a loop, so this release "
-                          "must be directly inside a run-time 'for' loop";
+                          "must be directly inside a run-time loop";
   return success();
 }

@@ -129,6 +129,10 @@ static LogicalResult applyLag(ReleaseOp release) {
   SmallVector<Value> none(lag, NoStageOp::create(builder, type));
   loop = addCarriedValues(loop, ValueRange(none).getTypes(), none);
 
+  if (auto whileLoop = dyn_cast<scf::WhileOp>(loop))
+    whileLoop.getConditionOp().getArgsMutable().append(
+        whileLoop.getBeforeArguments().take_back(lag));
+
   Block *body = release->getBlock();
   SmallVector<Value> queue(body->getArguments().take_back(lag));
   queue.push_back(release.getStage());

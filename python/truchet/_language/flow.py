@@ -267,8 +267,12 @@ class _Loop(_Statement):
 class For(_Loop):
     items: Iterable[Any]
 
-    def __init__(self, iterable: Any, names: tuple[tuple[str, ...], ...]) -> None:
+    def __init__(
+        self, iterable: Any, names: tuple[tuple[str, ...], ...], broke: str | None
+    ) -> None:
+        """`broke` names the flag that the body's `break` sets, if it has one."""
         super().__init__(names)
+        self._broke = broke
         if not isinstance(iterable, DeviceIterable):
             self.items = iterable
             return
@@ -289,9 +293,23 @@ class For(_Loop):
                 counter._facts = counter._facts._replace(low=min(low, high), high=high)
         self.items = (iterable._item(counter),)
 
+    def makes_trip(self, broke: Any) -> Any:
+        return self.device or negate(broke)
+
+    def stops(self, broke: Any) -> bool:
+        return not self.device and broke is True
+
     def close(self) -> tuple[Any, ...]:
+        broke = self._read()[self._broke] if self._broke else False
         if self._advance:
+            if broke is not False:
+                raise Refusal(
+                    "`break` cannot leave a loop over work that is handed out at run time, since "
+                    "the other roles would wait for this one; use `continue`"
+                )
             self._counter.set(self._advance())
+        elif self._broke:
+            self._going.set(negate(broke))
         return super().close()
 
     def _open_until_negative(self, start: Any, high: int) -> Any:
@@ -300,7 +318,20 @@ class For(_Loop):
         self._open_while(lambda: expand(self._counter.get(), i32, ()) >= 0)
         return self._counter.get(Facts.between(0, max(0, high)))
 
+    def _open_breakable(self, start: Any, stop: Any, step: Any) -> Held:
+        """Counts trips, so that the compiler still sees what divides the counter."""
+        trips, self._going = carry.Variable((i32, ())), carry.Variable((i1, ()))
+        trips.set(0)
+        self._going.set(True)
+        self._open_while(lambda: (start + trips.get() * step < stop) & self._going.get())
+        trip: Any = trips.get()
+        trips.set(trip + 1)
+        return expand(start + trip * step, i32, ())
+
     def _open(self, start: Any, stop: Any, step: Any, low: int, high: int) -> Held:
+        if self._broke:
+            counter = self._open_breakable(start, stop, step)
+            return wrap(counter._use(), i32, (), Facts.between(low, max(low, high)))
         trace = current()
         bounds = [expand(bound, i32, ()) for bound in (start, stop, step)]
         self._op, _ = trace.create("scf.for", bounds, (), None, [[type_of(i32)]])
@@ -347,14 +378,11 @@ class While(_Loop):
 
 
 def jump(keyword: str, *enclosing: _Statement) -> None:
-    """Runs before a `break`, `continue`, `return` or `yield` that leaves these statements."""
+    """Runs before a `return` or `yield` that leaves these statements."""
     for statement in enclosing:
         if statement.device:
-            cure = "put the rest under an if"
-            if keyword == "break":
-                cure = "use a while loop with a flag"
             raise Refusal(
-                f"`{keyword}` cannot leave a run-time {statement.kind}; {cure}",
+                f"`{keyword}` cannot leave a run-time {statement.kind}; put the rest under an if",
                 (statement._position, f"the {statement.kind} is here"),
             )
 

@@ -26,7 +26,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-from truchet._language import flow, names
+from truchet._language import flow, jumps, names
 from truchet._language.context import Value, active, current
 from truchet._language.definition import find_definition, nested_code
 from truchet._language.functions import maximum, minimum
@@ -83,8 +83,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self, function: names.Function, sites: Iterator[int]) -> None:
         self._sites = sites
-        self._enclosing: list[tuple[str, bool]] = []
-        """The variables of the statements round the current one, and which are loops."""
+        self._enclosing: list[str] = []
+        """The variables of the statements round the current one."""
         self._hints: dict[ast.AST, str] = {}
         body = names.body_of(function)
         self._globals = names.declared(body, ast.Global)
@@ -95,8 +95,8 @@ class _Rewriter(ast.NodeTransformer):
     def _block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return self.generic_visit(ast.Module(list(body), [])).body  # type: ignore[attr-defined,no-any-return]
 
-    def _inside(self, variable: str, is_loop: bool, body: list[ast.stmt]) -> list[ast.stmt]:
-        self._enclosing.append((variable, is_loop))
+    def _inside(self, variable: str, body: list[ast.stmt]) -> list[ast.stmt]:
+        self._enclosing.append(variable)
         block = self._block(body)
         self._enclosing.pop()
         return block
@@ -139,8 +139,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
         sets = self._names(node, [*node.body, *node.orelse])
         variable, start = self._start("If", self._test(node.test), tuple(sets))
-        yes = self._inside(variable, False, node.body)
-        no = self._inside(variable, False, node.orelse)
+        yes = self._inside(variable, node.body)
+        no = self._inside(variable, node.orelse)
         statements = [
             start,
             ast.If(_member(variable, "then"), yes, []),
@@ -151,37 +151,51 @@ class _Rewriter(ast.NodeTransformer):
         return [_at(statement, node) for statement in statements]
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
+        broke = jumps.remove(node, next(self._sites))
         sets = self._names(node, [node.target, *node.body])
-        variable, start = self._start("For", self.visit(node.iter), tuple(sets))
-        body = self._inside(variable, True, node.body)
-        after = [self._rebind(variable, "close", sets.assigned), *self._block(node.orelse)]
-        loop = ast.For(node.target, _member(variable, "items"), body, after)
+        variable, start = self._start("For", self.visit(node.iter), tuple(sets), broke)
+        target, body, stop = node.target, node.body, []
+        if broke:
+            # Python goes on unrolling after a run-time `break`, so each trip has a condition.
+            target = ast.Name(f"{variable}item", ast.Store())
+            body = [ast.Assign([node.target], _load(target.id)), *body]
+            trip = ast.If(_invoke(_member(variable, "makes_trip"), _load(broke)), body, [])
+            body = [_at(trip, node)]
+            stop = [ast.If(_invoke(_member(variable, "stops"), _load(broke)), [ast.Break()], [])]
+        body = [*self._inside(variable, body), *stop]
+        close = self._rebind(variable, "close", sets.assigned)
+        loop = ast.For(target, _member(variable, "items"), body, [close])
         begin = self._rebind(variable, "begin_trip", sets.assigned)
-        return [_at(statement, node) for statement in (start, begin, loop)]
+        return self._finish_loop(node, [start, begin, loop], broke)
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
+        broke = jumps.remove(node, next(self._sites))
         sets = self._names(node, [*node.body, node.test])
         variable, start = self._start("While", tuple(sets))
+        if broke:
+            node.test = _at(ast.BoolOp(ast.And(), [jumps.is_clear(broke), node.test]), node.test)
         test = _invoke(_member(variable, "test"), self._test(node.test))
         begin = self._rebind(variable, "begin_trip", sets.assigned)
-        body = [begin, *self._inside(variable, True, node.body)]
-        after = [self._rebind(variable, "close", sets.assigned), *self._block(node.orelse)]
-        return [_at(statement, node) for statement in (start, ast.While(test, body, after))]
+        body = [begin, *self._inside(variable, node.body)]
+        close = self._rebind(variable, "close", sets.assigned)
+        return self._finish_loop(node, [start, ast.While(test, body, [close])], broke)
+
+    def _finish_loop(
+        self, node: ast.For | ast.While, statements: list[ast.stmt], broke: str | None
+    ) -> list[ast.stmt]:
+        orelse = node.orelse
+        if broke:
+            statements = [jumps.set_flags([broke], False, node), *statements]
+            orelse = jumps.unless(broke, orelse, node)
+        return [*(_at(statement, node) for statement in statements), *self._block(orelse)]
 
     def _jump(self, keyword: str) -> ast.expr:
-        left = []
-        for variable, is_loop in reversed(self._enclosing):
-            left.append(_load(variable))
-            if is_loop and keyword in ("break", "continue"):
-                break
-        return _flow("jump", keyword, *left)
+        return _flow("jump", keyword, *map(_load, reversed(self._enclosing)))
 
-    def visit_Return(self, node: ast.Return | ast.Break | ast.Continue) -> list[ast.stmt]:
-        check = _at(ast.Expr(self._jump(type(node).__name__.lower())), node)
+    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
+        check = _at(ast.Expr(self._jump("return")), node)
         self.generic_visit(node)
         return [check, node] if self._enclosing else [node]
-
-    visit_Break = visit_Continue = visit_Return
 
     def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> ast.expr:
         self.generic_visit(node)

@@ -1,5 +1,6 @@
 """Each case runs on Python's integers and on the device's, and must agree with itself."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -271,6 +272,96 @@ def constant_loops_may_break(a, b):
                 break
             total += j
     return (total,)
+
+
+@case
+def breaks_and_continues(a, b):
+    results = []
+    for bounds in ((a,), (b, a, 2), (a, b, -1), (a, b, b | 1)):
+        total, i = 0, -99
+        for i in range(*bounds):
+            if i == 1:
+                continue
+            total = total * 3 + i
+            if i == b + 1:
+                break
+        else:
+            total += 1000
+        results += [total, i]
+    return results
+
+
+@case
+def jumps_in_a_while(a, b):
+    total, trips = 0, 0
+    while a > 0:
+        a -= 1
+        if a % 2:
+            step = a
+        elif a == b:
+            break
+        else:
+            continue
+        total += step
+    while True:
+        trips += 1
+        last = trips * 2
+        if trips > b:
+            break
+    return a, total, last
+
+
+@case
+def a_run_time_break_in_an_unrolled_loop(a, b):
+    total = 0
+    for i, weight in enumerate([3, 5, 7, 11]):
+        if i == b:
+            continue
+        if a < i:
+            break
+        total += weight * [1, 10, 100, 1000][i]
+    else:
+        total = -total
+    return total, i
+
+
+@case
+def deep_jumps(a, b):
+    total = 0
+    for i in range(a):
+        with contextlib.nullcontext():
+            if i > 1:
+                if i == b:
+                    continue
+                total += 1
+        try:
+            if i == 7:
+                break
+        except KeyError:
+            pass
+        else:
+            total += 10
+        finally:
+            total += 100
+        for j in range(b):
+            if j == i:
+                break
+        else:
+            continue
+        total *= 2
+    for _ in range(a):
+        total += 5
+        break
+    return (total,)
+
+
+@case
+def a_break_leaves_the_rest_of_an_iterator(a, b):
+    numbers = itertools.count()
+    for number in numbers:
+        if number == 2:
+            break
+    return (a + next(numbers),)
 
 
 class Base:

@@ -37,17 +37,37 @@ def in_role(function):
 # Control flow
 
 
+@refused
+def a_stage_that_a_break_keeps(x, n):
+    ring = tr.ring(2, a=SQUARE)
+    with tr.role("load", warps=1):
+        for i in range(n):
+            stage = ring.produce()
+            if i == 3:
+                break
+            stage.release()  # error: this stage ... is released in only one of its arms
+    with tr.role("use", warps=1):
+        ring.consume().release()
+
+
 @in_role
-def break_under_a_branch(x, n, s):
+def an_append_after_a_continue(x, n, s):
+    kept = []
     for i in range(4):
-        if n > i:  # note: the branch is here
-            break  # error: `break` cannot leave a run-time branch; use a while loop with a flag
+        if n > i:  # error: 'kept' is changed under a run-time branch, ...
+            continue
+        kept.append(i)
 
 
 @in_role
-def continue_in_a_loop(x, n, s):
-    for _ in range(n):  # note: the loop is here
-        continue  # error: `continue` cannot leave a run-time loop; put the rest under an if
+def a_row_of_run_time_length(x, n, s):
+    tr.copy(x[:, :n].tiled(64, 64)[0, 0], s)
+    # error: TMA cannot copy this part of 'x': along the contiguous mode it is sliced at run time...
+
+
+@in_role
+def a_stored_row_that_ends_between_chunks(x, n, s):
+    tr.copy(s, x[:, :20].tiled(64, 64)[0, 0])  # error: ... its rows end after 40 bytes, ...
 
 
 @in_role
@@ -716,6 +736,15 @@ def test_is_refused(function, kernel):
 
 def test_a_kernel_returns_nothing():
     assert "error: a kernel cannot return a run-time i32" in error_of(lambda x, n: n)
+
+
+def test_a_thief_must_be_a_role():
+    def kernel(x, n):
+        tr.persistent(n, stolen_by="laod")
+        with tr.role("load"):
+            pass
+
+    assert "error: the kernel has no role called 'laod'; its roles are 'load'" in error_of(kernel)
 
 
 def test_the_column_is_the_expression_s():

@@ -238,3 +238,35 @@ def test_print_and_assert_on_the_emulator(capfd):
 
 def test_print_and_assert_cost_a_gpu_nothing():
     assert not re.search("vprintf|assertfail|trap", talkative.compile("f32[2]", 3).ptx)
+
+
+@pytest.mark.parametrize("last", [0, 1, 4, 9])
+def test_stages_are_held_across_jumps(last):
+    @tr.kernel
+    def some(x, out, last):
+        x = x.tiled(64, 64)
+        ring = tr.ring(2, a=x.tile)
+        with tr.role("load", warps=1):
+            for k in range(x.grid[1]):
+                stage = ring.produce()
+                tr.copy(x[0, k], stage.a)
+                if k == last:
+                    stage.release()
+                    break
+                stage.release()
+        with tr.role("math"):
+            acc = tr.accumulator(tr.f32, (64, 64))
+            for k in range(x.grid[1]):
+                with ring.consume(lag=1) as stage:
+                    if k == 2:
+                        continue
+                    tr.mma(stage.a, stage.a.T, acc)
+                    if k == last:
+                        break
+            out[:64, :64] = acc
+
+    x = np.random.default_rng(0).integers(-1, 2, (64, 6, 64))
+    out = np.zeros((64, 64), np.float32)
+    some(x.reshape(64, -1).astype(np.float16), out, last)
+    used = x[:, [k for k in range(6) if k <= last and k != 2]].reshape(64, -1)
+    np.testing.assert_array_equal(out, used @ used.T)
