@@ -1,6 +1,8 @@
 add_truchet_library(TruchetConversion
+  BankConflicts.cpp
   CheckLowerable.cpp
   Cluster.cpp
+  Collectives.cpp
   Edges.cpp
   Emitter.cpp
   Entry.cpp

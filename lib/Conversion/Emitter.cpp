@@ -53,6 +53,11 @@ Value Emitter::both(Value a, Value b) {
   return createOrFold<arith::AndIOp>(a, b);
 }
 
+Value Emitter::getThread() {
+  auto thread = ThreadIdOp::create(*this);
+  return getScope(thread) == Group::Warp ? rem(thread, threadsPerWarp) : thread;
+}
+
 SmallVector<Value> Emitter::evaluate(ArrayRef<AxisLeaf> leaves, Value index,
                                      unsigned rank) {
   SmallVector<Value> position(rank, constant(0));

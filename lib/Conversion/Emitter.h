@@ -39,6 +39,8 @@ public:
   /// The conjunction of two conditions.
   mlir::Value both(mlir::Value a, mlir::Value b);
 
+  /// This thread's index among those that share tiles here.
+  mlir::Value getThread();
   /// Where `leaves` lead from a run-time i32 index: one i32 for each of `rank`
   /// axes. The last leaf keeps counting beyond its extent.
   llvm::SmallVector<mlir::Value> evaluate(llvm::ArrayRef<AxisLeaf> leaves,

@@ -121,7 +121,7 @@ void DebugLowering::lower(PrintOp op) {
 
   ValueRange values = op.getValues();
   if (values.empty() || !isa<RankedTensorType>(values[0].getType())) {
-    emit.when(ElectOp::create(emit, Group::Role), [&] {
+    emit.when(ElectOp::create(emit, getScope(op)), [&] {
       SmallVector<Value> arguments;
       for (Value value : values) {
         format += ((format.empty() ? "" : " ") + getConversion(value.getType()))
@@ -140,7 +140,7 @@ void DebugLowering::lower(PrintOp op) {
             "\n";
   emit.when(isFirstReplica(emit, layout), [&] {
     SmallVector<Value> thread =
-        emit.evaluate(layout.getThreads(), ThreadIdOp::create(emit), rank);
+        emit.evaluate(layout.getThreads(), emit.getThread(), rank);
     for (auto [index, element] :
          llvm::enumerate(UnpackOp::create(emit, values[0]).getElements())) {
       SmallVector<Value> arguments;

@@ -216,9 +216,7 @@ static bool isCandidate(const TileAccess &access) {
       access.getSharedAlignment() < sharedChunkBytes)
     return false;
   // Every lane of a stmatrix stores, so it would store replicas twice.
-  return !access.isStore() ||
-         llvm::none_of(access.layout->getThreads(),
-                       [](AxisLeaf leaf) { return leaf.step == 0; });
+  return !access.isStore() || !access.layout->isReplicated();
 }
 
 namespace {

@@ -65,6 +65,7 @@ private:
   LogicalResult lower(Operation *op);
   Value elect(Group group);
   LogicalResult sync(BarrierOp op);
+  void inlineBody(EachWarpOp op);
   LogicalResult lowerTurn(Operation *op);
   void takeTurn(Emitter &emit);
   void passTurn(Emitter &emit);
@@ -141,6 +142,18 @@ LogicalResult RoleLowering::sync(BarrierOp op) {
   return success();
 }
 
+void RoleLowering::inlineBody(EachWarpOp op) {
+  Emitter emit(op);
+  op.getBody()->getArgument(0).replaceAllUsesWith(warpId);
+  Value takesPart = op.getWarps() == role.getWarps()
+                        ? emit.constant(1, emit.getI1Type())
+                        : emit.below(warpId, emit.constant(op.getWarps()));
+  emit.when(takesPart, [&] {
+    emit.getInsertionBlock()->getOperations().splice(
+        emit.getInsertionPoint(), op.getBody()->getOperations());
+  });
+}
+
 // Each copy waits at a barrier of its own, at which the one before it arrives.
 void RoleLowering::takeTurn(Emitter &emit) {
   waitAt(emit, turnBarrier, 2 * role.getThreads());
@@ -210,6 +223,10 @@ LogicalResult RoleLowering::lower(Operation *op) {
       .Case([&](ElectOp op) { return replace(elect(op.getGroup())); })
       .Case([&](InlinePtxOp op) { return replace(lowerInlinePtx(op)); })
       .Case([&](BarrierOp op) { return sync(op); })
+      .Case([&](EachWarpOp op) {
+        inlineBody(op);
+        return success();
+      })
       .Case<TakeTurnOp, PassTurnOp>([&](Operation *) { return lowerTurn(op); })
       .Case([&](NamedBarrierOp op) {
         (op.getArriveOnly() ? arriveAt : waitAt)(

@@ -10,7 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Collectives.h"
 #include "truchet/Conversion/Passes.h"
 
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
@@ -72,8 +72,7 @@ static Elements lower(Emitter &emit, ub::PoisonOp op, ArrayRef<Value>) {
 
 static Elements lower(Emitter &emit, IotaOp op, ArrayRef<Value>) {
   TileLayout layout = TileLayout::of(op.getType());
-  Value start =
-      emit.evaluate(layout.getThreads(), ThreadIdOp::create(emit), 1)[0];
+  Value start = emit.evaluate(layout.getThreads(), emit.getThread(), 1)[0];
   Elements elements;
   for (int64_t value : llvm::seq(layout.getNumValues()))
     elements.push_back(emit.add(start, layout.getValueCoordinate(value)[0]));
@@ -122,85 +121,42 @@ static Elements lower(Emitter &, TransposeOp op, ArrayRef<Value> source) {
   });
 }
 
-static Value combine(Emitter &emit, Reduction kind, Value a, Value b) {
-  bool isFloat = isa<FloatType>(a.getType());
-  using arith::AtomicRMWKind;
-  AtomicRMWKind op = isFloat ? AtomicRMWKind::addf : AtomicRMWKind::addi;
-  if (kind == Reduction::Max)
-    op = isFloat ? AtomicRMWKind::maximumf : AtomicRMWKind::maxs;
-  if (kind == Reduction::Min)
-    op = isFloat ? AtomicRMWKind::minimumf : AtomicRMWKind::mins;
-  return arith::getReductionOp(op, emit, emit.getLoc(), a, b);
-}
-
-static Value combineTree(Emitter &emit, Reduction kind, ArrayRef<Value> parts) {
-  if (parts.size() == 1)
-    return parts.front();
-  Value left = combineTree(emit, kind, parts.take_front(parts.size() / 2));
-  Value right = combineTree(emit, kind, parts.drop_front(parts.size() / 2));
-  return combine(emit, kind, left, right);
-}
-
-/// What `value` is in the lane whose index differs by the bits of `mask`.
-static Value exchange(Emitter &emit, Value value, int64_t mask) {
-  unsigned width = value.getType().getIntOrFloatBitWidth();
-  Value bits = emit.bitcast(value, emit.getIntegerType(width));
-  auto shuffle = [&](Value part) {
-    Value lanes = emit.constant(-1), offset = emit.constant(mask);
-    Value word = emit.resize(part, 32);
-    return emit.resize(NVVM::ShflOp::create(emit, emit.getI32Type(), lanes,
-                                            word, offset,
-                                            emit.constant(threadsPerWarp - 1),
-                                            NVVM::ShflKind::bfly, nullptr),
-                       width);
-  };
-  Value result = shuffle(bits);
-  if (width == 64) {
-    Value half = emit.constant(32, bits.getType());
-    Value high = shuffle(arith::ShRUIOp::create(emit, bits, half));
-    result = arith::OrIOp::create(emit, result,
-                                  arith::ShLIOp::create(emit, high, half));
-  }
-  return emit.bitcast(result, value.getType());
-}
-
-/// The bits of a lane's index that move it along the axis. Fails if the threads
-/// along it are not the corners of such a cube in one warp.
-static std::optional<int64_t> getLaneBits(ReduceOp op) {
-  TileLayout layout = TileLayout::of(op.getSource().getType());
-  int64_t bits = 0, period = 1;
-  for (AxisLeaf leaf : layout.getThreads()) {
-    if (leaf.axis == op.getAxis() && leaf.step != 0) {
-      if (threadsPerWarp % (period * leaf.extent) != 0)
-        return std::nullopt;
-      bits |= period * (leaf.extent - 1);
+static Elements lower(Emitter &, ConcatOp op, ArrayRef<Value> source) {
+  TileLayout whole = TileLayout::of(op.getType());
+  Elements elements(whole.getNumValues());
+  for (auto [type, offsets] :
+       llvm::zip_equal(op->getOperandTypes(), op.getOffsets())) {
+    TileLayout part = TileLayout::of(type);
+    for (int64_t value : llvm::seq(part.getNumValues())) {
+      Coordinate place = part.getValueCoordinate(value);
+      place[op.getAxis()] += offsets[op.getAxis()];
+      elements[*whole.findValue(place)] = source.consume_front();
     }
-    period *= leaf.extent;
   }
-  return bits;
+  return elements;
+}
+
+template <typename Op>
+static Lines getLines(Emitter &emit, Op op, ArrayRef<Value> source) {
+  return {emit, TileLayout::of(op.getSource().getType()),
+          unsigned(op.getAxis()), source};
 }
 
 static Elements lower(Emitter &emit, ReduceOp op, ArrayRef<Value> source) {
-  TileLayout from = TileLayout::of(op.getSource().getType());
-  std::optional<TileLayout> to;
-  if (isTile(op.getType()))
-    to = TileLayout::of(op.getType());
-  SmallVector<Elements> lines(to ? to->getNumValues() : 1);
-  for (auto [value, element] : llvm::enumerate(source)) {
-    Coordinate place = from.getValueCoordinate(value);
-    place.erase(place.begin() + op.getAxis());
-    lines[to ? *to->findValue(place) : 0].push_back(element);
-  }
-  Elements results;
-  for (const Elements &line : lines)
-    results.push_back(combineTree(emit, op.getKind(), line));
-  int64_t laneBits = *getLaneBits(op);
-  for (int64_t bit = 1; bit < threadsPerWarp; bit *= 2)
-    if (laneBits & bit)
-      for (Value &result : results)
-        result =
-            combine(emit, op.getKind(), result, exchange(emit, result, bit));
-  return results;
+  return getLines(emit, op, source)
+      .reduce(op.getKind(), op->getParentOfType<KernelOp>().getTarget());
+}
+
+static Elements lower(Emitter &emit, CumsumOp op, ArrayRef<Value> source) {
+  return getLines(emit, op, source).accumulate();
+}
+
+static Elements lower(Emitter &emit, PickOp op, ArrayRef<Value> source) {
+  return getLines(emit, op, source).pick(op.getIndex());
+}
+
+static Elements lower(Emitter &emit, VoteOp, ArrayRef<Value> source) {
+  return {isAnyInWarp(emit, source)};
 }
 
 static Elements lower(Emitter &, PackOp, ArrayRef<Value> source) {
@@ -309,7 +265,16 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
 
 /// Whether `op` leaves each element in its thread.
 static bool layoutsMatch(Operation *op) {
-  if (!isa<BroadcastOp, ExtractOp, ReduceOp, ReshapeOp, TransposeOp>(op) ||
+  if (auto concat = dyn_cast<ConcatOp>(op))
+    return llvm::all_of(
+        llvm::zip_equal(op->getOperandTypes(), concat.getOffsets()),
+        [&](auto pair) {
+          TileLayout part = TileLayout::of(std::get<0>(pair));
+          return part == TileLayout::of(concat.getType())
+                             .extract(std::get<1>(pair), part.getShape());
+        });
+  if (!isa<BroadcastOp, ExtractOp, PickOp, ReduceOp, ReshapeOp, TransposeOp>(
+          op) ||
       !isTile(op->getResult(0).getType()))
     return true;
   TileLayout from = TileLayout::of(op->getOperand(0).getType());
@@ -319,9 +284,22 @@ static bool layoutsMatch(Operation *op) {
       .Case([&](ExtractOp op) {
         return to == from.extract(op.getOffsets(), to.getShape());
       })
-      .Case([&](ReduceOp op) { return to == from.dropAxis(op.getAxis()); })
+      .Case<PickOp, ReduceOp>(
+          [&](auto op) { return to == from.dropAxis(op.getAxis()); })
       .Case([&](ReshapeOp) { return to == from.reshape(to.getShape()); })
       .Case([&](TransposeOp op) { return to == from.permute(op.getOrder()); });
+}
+
+template <typename Op>
+static LogicalResult checkWithinWarp(Op op, StringRef verb) {
+  TileLayout layout = TileLayout::of(op.getSource().getType());
+  if (layout.getLaneBits(op.getAxis()))
+    return success();
+  return op.emitError()
+         << "cannot " << verb << " along axis " << op.getAxis()
+         << ", which layout " << layout.toLayout().str()
+         << " spreads over several warps; give the tile a layout that keeps "
+            "it in one, or go through shared memory";
 }
 
 static LogicalResult check(Operation *op) {
@@ -336,14 +314,11 @@ static LogicalResult check(Operation *op) {
     return op->emitError("the layouts of the operand and the result do not "
                          "match; leave one out");
 
-  if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !getLaneBits(reduce))
-    return op->emitError()
-           << "cannot reduce along axis " << reduce.getAxis()
-           << ", which layout "
-           << TileLayout::of(reduce.getSource().getType()).toLayout().str()
-           << " spreads over several warps; give the tile a layout that keeps "
-              "it in one, or go through shared memory";
-  return success();
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case([](ReduceOp op) { return checkWithinWarp(op, "reduce"); })
+      .Case([](CumsumOp op) { return checkWithinWarp(op, "scan"); })
+      .Case([](PickOp op) { return checkWithinWarp(op, "index"); })
+      .Default(success());
 }
 
 namespace {
@@ -379,6 +354,8 @@ struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
                  LowerByElements<IotaOp>, LowerByElements<arith::ConstantOp>,
                  LowerByElements<BroadcastOp>, LowerByElements<ExtractOp>,
                  LowerByElements<TransposeOp>, LowerByElements<ReduceOp>,
+                 LowerByElements<CumsumOp>, LowerByElements<PickOp>,
+                 LowerByElements<VoteOp>, LowerByElements<ConcatOp>,
                  LowerByElements<PackOp>, KeepRegisters<ReshapeOp>,
                  KeepRegisters<WithLayoutOp>, LowerUnpack, LowerElementwise>(
         converter, &getContext());

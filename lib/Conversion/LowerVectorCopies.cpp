@@ -10,8 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "BankConflicts.h"
 #include "Edges.h"
-#include "TileAccess.h"
 #include "truchet/Conversion/Passes.h"
 
 #include <map>
@@ -274,7 +274,7 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
 
   SmallVector<Value> origin = emit.getOrigin(view);
   SmallVector<Value> thread =
-      emit.evaluate(access.threads, ThreadIdOp::create(emit), view.numAxes);
+      emit.evaluate(access.threads, emit.getThread(), view.numAxes);
   Type wide = emit.getI64Type();
   threadAddress = AddressOp::create(emit, wide, view.root, access.isStore());
 
@@ -394,17 +394,19 @@ SmallVector<Value> GlobalMover::move() {
 static void lower(const TileAccess &access) {
   Emitter emit(access.op);
   auto move = [&](ValueRange stored) {
-    return access.isShared() ? moveShared(emit, access, stored)
-                             : GlobalMover(emit, access, stored).move();
+    if (!access.isShared())
+      return GlobalMover(emit, access, stored).move();
+    int64_t width = getVectorWidth(access, 0, access.getSharedAlignment());
+    return moveAroundConflicts(emit, access, width, stored, moveShared);
   };
   auto store = dyn_cast<StoreOp>(access.op);
   if (!store)
     return access.replace(emit, move({}));
 
-  Value owner = access.layout
-                    ? isFirstReplica(emit, *access.layout)
-                    : ElectOp::create(emit, store.getPerThread() ? Group::Thread
-                                                                 : Group::Role);
+  Value owner = access.layout ? isFirstReplica(emit, *access.layout)
+                              : ElectOp::create(emit, store.getPerThread()
+                                                          ? Group::Thread
+                                                          : getScope(store));
   emit.when(owner, [&] { move(access.getStored(emit)); });
   access.replace(emit, {});
 }

@@ -286,7 +286,7 @@ static SmallVector<Value> findOverlappedTiles(WaitOp wait) {
   SmallVector<Value> tiles;
   for (Operation *op = wait->getPrevNode(); op && !isa<MmaOp, WaitOp>(op);
        op = op->getPrevNode()) {
-    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<ReduceOp>(op))
+    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<ReduceOp, CumsumOp>(op))
       continue;
     auto type = dyn_cast<RankedTensorType>(op->getResult(0).getType());
     if (type && type.getEncoding() && type.getElementType().isF32() &&

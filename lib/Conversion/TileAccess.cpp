@@ -99,8 +99,7 @@ Value truchet::isFirstReplica(Emitter &emit, const TileLayout &layout) {
   AxisLeaves replicas;
   for (AxisLeaf leaf : layout.getThreads())
     replicas.push_back({leaf.extent, leaf.step == 0, 0});
-  return emit.equals(emit.evaluate(replicas, ThreadIdOp::create(emit), 1)[0],
-                     0);
+  return emit.equals(emit.evaluate(replicas, emit.getThread(), 1)[0], 0);
 }
 
 SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
@@ -111,8 +110,8 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
   bufferAddress = emit.add(SharedBaseOp::create(emit), *buffer.getOffset());
 
   Value origin = emit.mul(emit.getOrigin(access.view)[0], elementBytes);
-  Value thread = emit.mul(
-      emit.evaluate(threads, ThreadIdOp::create(emit), 1)[0], elementBytes);
+  Value thread =
+      emit.mul(emit.evaluate(threads, emit.getThread(), 1)[0], elementBytes);
   // Whole periods of the origin, such as a stage's offset, stay outside the
   // swizzle, which a loop then need not repeat.
   int64_t period = swizzle.bits ? swizzle.getPeriod() : 1;

@@ -16,6 +16,7 @@ from truchet._language.functions import (
     coords,
     exp,
     exp2,
+    floor,
     log,
     log2,
     rcp,
@@ -23,6 +24,7 @@ from truchet._language.functions import (
     rsqrt,
     sqrt,
     tanh,
+    warp_any,
     where,
     zeros,
 )
@@ -31,9 +33,9 @@ from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
 from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
-from truchet._language.schedule import grid, persistent, role, turn
+from truchet._language.schedule import each_warp, grid, persistent, role, turn
 from truchet._language.targets import Target, target
-from truchet._language.values import Scalar, Tile, full
+from truchet._language.values import Scalar, Tile, concat, full
 from truchet._language.views import (
     Accumulator,
     Tensor,
@@ -78,16 +80,19 @@ __all__ = [
     "bf16",
     "cdiv",
     "clamp",
+    "concat",
     "coords",
     "copy",
     "e4m3",
     "e5m2",
+    "each_warp",
     "emulate",
     "exp",
     "exp2",
     "f16",
     "f32",
     "f64",
+    "floor",
     "full",
     "grid",
     "i1",
@@ -121,6 +126,7 @@ __all__ = [
     "tile",
     "tune",
     "turn",
+    "warp_any",
     "where",
     "zeros",
 ]

@@ -21,12 +21,12 @@ truchet.kernel @pairs(%x: f32, %n: i32) {
 
 // -----
 
-// A tree in the thread, then a butterfly over the four lanes of a row.
+// Three at a time in the thread, then a butterfly over the four lanes of a row.
 // CHECK-LABEL: @reduce
 // CHECK-SAME: %[[A:.*]]: f32, %[[B:.*]]: f32, %[[C:.*]]: f32, %[[D:.*]]: f32
 // CHECK: %[[AB:.*]] = arith.maximumf %[[A]], %[[B]]
-// CHECK: %[[CD:.*]] = arith.maximumf %[[C]], %[[D]]
-// CHECK: arith.maximumf %[[AB]], %[[CD]]
+// CHECK: %[[ABC:.*]] = arith.maximumf %[[AB]], %[[C]]
+// CHECK: arith.maximumf %[[D]], %[[ABC]]
 // CHECK: nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c1_i32
 // CHECK: nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c2_i32
 // CHECK-NOT: nvvm.shfl

@@ -12,6 +12,7 @@ add_truchet_library(TruchetDialect
   View.cpp
   ViewOps.cpp
   WarpMma.cpp
+  WarpScope.cpp
   USES_MLIR
   LINK TruchetLayout TruchetTarget MLIRArithDialect MLIRFunctionInterfaces MLIRIR
        MLIRSCFDialect MLIRUBDialect)

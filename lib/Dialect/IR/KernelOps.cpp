@@ -130,14 +130,18 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
 
   // Several times the register file, so that only hopeless tiles are refused.
   constexpr int64_t maxValuesPerThread = 1024;
-  int64_t room = maxValuesPerThread * role.getThreads();
+  int64_t threads = getScopeWarps(op) * threadsPerWarp;
+  std::string owner = getScope(op) == Group::Warp
+                          ? "a warp"
+                          : ("role '" + role.getName() + "'").str();
+  int64_t room = maxValuesPerThread * threads;
   for (int64_t extent : tile.getShape())
     room /= extent;
   if (room == 0)
     return op->emitError() << "a tile of shape "
                            << describeShape(tile.getShape())
-                           << " gives each of the role's " << role.getThreads()
-                           << " threads over " << maxValuesPerThread
+                           << " gives each of the " << threads << " threads of "
+                           << owner << " over " << maxValuesPerThread
                            << " elements; use smaller tiles or more warps";
   if (!tile.getEncoding())
     return success();
@@ -150,11 +154,10 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
                            << " gives each thread over " << maxValuesPerThread
                            << " elements; a reduced axis is not divided among "
                               "warps, so give the tile another that is";
-  if (layout->getNumThreads() != role.getThreads())
+  if (layout->getNumThreads() != threads)
     return op->emitError() << "layout " << layout->toLayout().str()
                            << " is for " << layout->getNumThreads()
-                           << " threads, but role '" << role.getName()
-                           << "' has " << role.getThreads();
+                           << " threads, but " << owner << " has " << threads;
   return success();
 }
 

@@ -266,6 +266,38 @@ TileLayout::extract(ArrayRef<int64_t> offsets,
   return result;
 }
 
+std::optional<TileLayout> TileLayout::extend(ArrayRef<int64_t> newShape) const {
+  AxisLeaves newValues = values;
+  for (unsigned axis : llvm::seq(shape.size())) {
+    auto *outermost = llvm::find_if(newValues, [&](const AxisLeaf &leaf) {
+      return leaf.axis == axis && leaf.extent * leaf.step == shape[axis];
+    });
+    if (outermost == newValues.end())
+      outermost = &newValues.emplace_back(AxisLeaf{1, shape[axis], axis});
+    if (newShape[axis] % outermost->step != 0)
+      return std::nullopt;
+    outermost->extent = newShape[axis] / outermost->step;
+  }
+  return TileLayout(newShape, threads, newValues);
+}
+
+std::optional<int64_t> TileLayout::getLaneBits(unsigned axis) const {
+  int64_t bits = 0, period = 1;
+  for (AxisLeaf leaf : threads) {
+    if (leaf.axis == axis && leaf.step != 0) {
+      if (threadsPerWarp % (period * leaf.extent) != 0)
+        return std::nullopt;
+      bits |= period * (leaf.extent - 1);
+    }
+    period *= leaf.extent;
+  }
+  return bits;
+}
+
+bool TileLayout::isReplicated() const {
+  return llvm::any_of(threads, [](AxisLeaf leaf) { return leaf.step == 0; });
+}
+
 Layout TileLayout::toLayout() const {
   auto toMode = [&](ArrayRef<AxisLeaf> leaves) {
     return Layout::fromLeaves(llvm::map_to_vector(leaves, [&](AxisLeaf leaf) {

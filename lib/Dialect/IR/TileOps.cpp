@@ -16,12 +16,18 @@ static ArrayRef<int64_t> getShape(Value value) {
   return tile ? tile.getShape() : ArrayRef<int64_t>();
 }
 
+static LogicalResult verifyAxis(Operation *op, Value tile, uint64_t axis) {
+  if (axis < getShape(tile).size())
+    return success();
+  return op->emitError() << "a tile of shape " << describeShape(getShape(tile))
+                         << " has no axis " << int64_t(axis);
+}
+
 static LogicalResult verifyAxisDropped(Operation *op, Value whole, Value rest,
                                        uint64_t axis) {
+  if (failed(verifyAxis(op, whole, axis)))
+    return failure();
   Coordinate expected(getShape(whole));
-  if (axis >= expected.size())
-    return op->emitError() << "a tile of shape " << describeShape(expected)
-                           << " has no axis " << int64_t(axis);
   expected.erase(expected.begin() + axis);
   if (ArrayRef(expected) != getShape(rest))
     return op->emitError() << "shape " << describeShape(getShape(whole))
@@ -47,15 +53,49 @@ void BroadcastOp::constrainLayouts(LayoutConstraints &constraints) {
   relateAxisDropped(constraints, getResult(), getSource(), getAxis());
 }
 
+static LogicalResult verifyCombinable(Operation *op, Type element) {
+  if (element.getIntOrFloatBitWidth() >= 16)
+    return success();
+  return op->emitError() << "elements of type " << element
+                         << " cannot be combined; convert them to a wider type";
+}
+
 LogicalResult ReduceOp::verify() {
   Type element = getSource().getType().getElementType();
-  if (element.getIntOrFloatBitWidth() < 16)
-    return emitError() << "elements of type " << element
-                       << " cannot be reduced; convert them to a wider type";
+  bool votes = element.isInteger(1) && getKind() != Reduction::Sum;
+  if (!votes && failed(verifyCombinable(*this, element)))
+    return failure();
   return verifyAxisDropped(*this, getSource(), getResult(), getAxis());
 }
 
 void ReduceOp::constrainLayouts(LayoutConstraints &constraints) {
+  constraints.keepInWarp(getSource(), getAxis());
+  if (isa<TensorType>(getType()))
+    relateAxisDropped(constraints, getSource(), getResult(), getAxis());
+}
+
+LogicalResult CumsumOp::verify() {
+  if (failed(verifyCombinable(*this, getType().getElementType())))
+    return failure();
+  return verifyAxis(*this, getSource(), getAxis());
+}
+
+void CumsumOp::constrainLayouts(LayoutConstraints &constraints) {
+  constraints.keepInWarp(getSource(), getAxis());
+  constraints.relate(getSource(), getResult(), {}, {});
+}
+
+LogicalResult PickOp::verify() {
+  if (failed(verifyAxisDropped(*this, getSource(), getResult(), getAxis())))
+    return failure();
+  int64_t extent = getShape(getSource())[getAxis()];
+  if (getIndex() >= uint64_t(extent))
+    return emitError() << "index " << int64_t(getIndex())
+                       << " is outside an extent of " << extent;
+  return success();
+}
+
+void PickOp::constrainLayouts(LayoutConstraints &constraints) {
   constraints.keepInWarp(getSource(), getAxis());
   if (isa<TensorType>(getType()))
     relateAxisDropped(constraints, getSource(), getResult(), getAxis());
@@ -76,22 +116,53 @@ LogicalResult ExtractOp::verify() {
   return success();
 }
 
-void ExtractOp::constrainLayouts(LayoutConstraints &constraints) {
-  ArrayRef<int64_t> offsets = getOffsets(), part = getShape(getResult());
-  ArrayRef<int64_t> whole = getShape(getSource());
-  auto repeat = [=](const TileLayout &to) -> std::optional<TileLayout> {
-    AxisLeaves values(to.getValues());
-    for (unsigned axis : llvm::seq(whole.size())) {
-      if (whole[axis] % part[axis] != 0)
-        return std::nullopt;
-      values.push_back({whole[axis] / part[axis], part[axis], axis});
-    }
-    return TileLayout(whole, to.getThreads(), values);
-  };
+static void relateSlice(LayoutConstraints &constraints, Value whole, Value part,
+                        const Coordinate &offsets) {
   constraints.relate(
-      getSource(), getResult(),
-      [=](const TileLayout &from) { return from.extract(offsets, part); },
-      repeat);
+      whole, part,
+      [=](const TileLayout &from) {
+        return from.extract(offsets, getShape(part));
+      },
+      [=](const TileLayout &to) { return to.extend(getShape(whole)); });
+}
+
+void ExtractOp::constrainLayouts(LayoutConstraints &constraints) {
+  relateSlice(constraints, getSource(), getResult(), Coordinate(getOffsets()));
+}
+
+LogicalResult ConcatOp::verify() {
+  if (failed(verifyAxis(*this, getResult(), getAxis())))
+    return failure();
+  ArrayRef<int64_t> whole = getShape(getResult());
+  int64_t length = 0;
+  for (Value part : getParts()) {
+    Coordinate stretched(getShape(part));
+    if (stretched.size() == whole.size())
+      length += std::exchange(stretched[getAxis()], whole[getAxis()]);
+    if (ArrayRef(stretched) != whole)
+      return emitError() << "a part of shape " << describeShape(getShape(part))
+                         << " may differ from " << describeShape(whole)
+                         << " only along axis " << getAxis();
+  }
+  if (length != whole[getAxis()])
+    return emitError() << "the parts add up to " << length << " along axis "
+                       << getAxis() << ", not to " << whole[getAxis()];
+  return success();
+}
+
+SmallVector<Coordinate> ConcatOp::getOffsets() {
+  SmallVector<Coordinate> offsets;
+  Coordinate next(getType().getRank(), 0);
+  for (Value part : getParts()) {
+    offsets.push_back(next);
+    next[getAxis()] += getShape(part)[getAxis()];
+  }
+  return offsets;
+}
+
+void ConcatOp::constrainLayouts(LayoutConstraints &constraints) {
+  for (auto [part, offsets] : llvm::zip_equal(getParts(), getOffsets()))
+    relateSlice(constraints, getResult(), part, offsets);
 }
 
 LogicalResult TransposeOp::verify() {

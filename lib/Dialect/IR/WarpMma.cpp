@@ -138,7 +138,7 @@ LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
                            << describeShape(shape);
   auto role = op->getParentOfType<RoleOp>();
   int64_t needed =
-      WarpTiling::getAll(shape, role.getWarps()).front().getNumValues();
+      WarpTiling::getAll(shape, getScopeWarps(op)).front().getNumValues();
   if (needed >= getAvailableRegisters(role))
     return op->emitError()
            << "an accumulator of shape " << describeShape(shape) << " takes "
@@ -150,11 +150,10 @@ LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
 }
 
 bool truchet::suitsWgmma(AccumulatorOp accumulator) {
-  auto role = accumulator->getParentOfType<RoleOp>();
-  if (!role->getParentOfType<KernelOp>().getTarget().hasWgmma ||
-      llvm::errorToBool(
-          MmaTiling::get(accumulator.getType().getShape(), role.getWarps())
-              .takeError()))
+  if (!accumulator->getParentOfType<KernelOp>().getTarget().hasWgmma ||
+      llvm::errorToBool(MmaTiling::get(accumulator.getType().getShape(),
+                                       getScopeWarps(accumulator))
+                            .takeError()))
     return false;
   return llvm::all_of(accumulator->getUsers(), [](Operation *user) {
     auto mma = dyn_cast<MmaOp>(user);
@@ -188,7 +187,7 @@ getAlternatives(WarpMmaOp op, bool withAccumulatorRun) {
   auto role = op->getParentOfType<RoleOp>();
   std::vector<LayoutConstraints::Layouts> alternatives;
   for (const WarpTiling &tiling :
-       WarpTiling::getAll(op.getType().getShape(), role.getWarps()))
+       WarpTiling::getAll(op.getType().getShape(), getScopeWarps(op)))
     if (tiling.getNumValues() < getAvailableRegisters(role))
       for (int64_t run : runs)
         alternatives.push_back({tiling.getOperandALayout(a.getDimSize(1), run),

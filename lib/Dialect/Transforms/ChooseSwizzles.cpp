@@ -16,6 +16,7 @@
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
+#include "truchet/Layout/Algebra.h"
 
 #include <numeric>
 
@@ -132,13 +133,39 @@ static std::optional<unsigned> chooseRowAxis(ArrayRef<Use> uses,
   return rows;
 }
 
+/// Whether the use leaves the order of each eight rows to the compiler.
+static bool takesRowsInAnyOrder(const Use &use, unsigned rows) {
+  for (const AxisLeaves &mode : use.view.modes)
+    for (const AxisLeaf &leaf : mode)
+      if (leaf.axis == rows && leaf.extent > 1 &&
+          (leaf.step != 1 || leaf.extent % sharedAtomRows != 0 ||
+           use.view.getOriginDivisor(rows) % sharedAtomRows != 0))
+        return false;
+  return use.engine == Engine::Threads;
+}
+
+/// An MMA's fragment of 32-bit elements takes two chunks from each of four rows
+/// at once. A swizzle sends neighbouring lines' pairs of chunks to the same
+/// banks, so those four rows are put on every other line.
+static Layout spreadRows(int64_t rows, int64_t width, int64_t swizzle) {
+  int64_t perLine = sharedBanks * sharedBankBytes / swizzle;
+  return coalesce(
+      Layout::fromLeaves({{perLine, width},
+                          {sharedAtomRows / 2 / perLine, 2 * perLine * width},
+                          {2, perLine * width},
+                          {rows / sharedAtomRows, sharedAtomRows * width}}));
+}
+
 static Layout getStripLayout(ViewType type, unsigned contiguous,
-                             std::optional<unsigned> rows, int64_t width) {
+                             std::optional<unsigned> rows, int64_t width,
+                             bool spread) {
   ArrayRef<int64_t> shape = type.getShape();
   SmallVector<Layout> modes(shape.size(), Layout(1, 0));
   int64_t stride = width;
   if (rows) {
-    modes[*rows] = Layout(shape[*rows], stride);
+    modes[*rows] =
+        spread ? spreadRows(shape[*rows], width, width * type.getElementBytes())
+               : Layout(shape[*rows], stride);
     stride *= shape[*rows];
   }
   int64_t strips = shape[contiguous] / width;
@@ -185,8 +212,12 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
            << "the rows of '" << buffer.getName() << "' are " << extent * bytes
            << " bytes long, but must be a multiple of " << width * bytes
            << " for its swizzle or its MMAs";
+  bool spread = bytes == sharedBankBytes && swizzle != 0 && suits(swizzle) &&
+                llvm::all_of(uses, [&](const Use &use) {
+                  return takesRowsInAnyOrder(use, *rows);
+                });
   buffer.setLayoutAttr(LayoutAttr::get(
-      buffer.getContext(), getStripLayout(type, *axis, rows, width)));
+      buffer.getContext(), getStripLayout(type, *axis, rows, width, spread)));
   buffer.setSwizzle(swizzle);
   return success();
 }

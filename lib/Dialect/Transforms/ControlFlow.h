@@ -13,8 +13,9 @@
 
 namespace truchet {
 
-/// Reports any op with regions, below `kernel`, other than a role, scf.for,
-/// scf.while and scf.if, which are all that the analyses follow.
+/// Reports any op with regions, below `kernel`, other than a role, a warp's
+/// scope, scf.for, scf.while and scf.if, which are all that the analyses
+/// follow.
 mlir::LogicalResult verifyControlFlow(KernelOp kernel);
 
 /// Calls `visit(from, to)` for each value that `op`, a loop, a branch or one of

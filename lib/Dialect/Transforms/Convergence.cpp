@@ -11,15 +11,23 @@
 using namespace mlir;
 using namespace truchet;
 
-static bool takesAllThreads(Operation *op) {
+static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
+
+/// The threads that must do `op` together.
+static Group getParticipants(Operation *op) {
   if (auto copy = dyn_cast<CopyOp>(op))
-    return !copy.getBarriers();
-  return isa<MmaOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op) ||
-         isa<ReduceOp, WarpMmaOp>(op) ||
-         (isa<LoadOp, StoreOp>(op) &&
-          llvm::any_of(
-              llvm::concat<Value>(op->getOperands(), op->getResults()),
-              [](Value value) { return isa<TensorType>(value.getType()); }));
+    return copy.getBarriers() ? Group::Thread : Group::Role;
+  if (isa<MmaOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
+    return Group::Role;
+  bool movesTile =
+      isa<AccessOpInterface>(op) &&
+      llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
+                   isTile);
+  return movesTile ||
+                 isa<ReduceOp, CumsumOp, PickOp, VoteOp, WarpMmaOp, EachWarpOp>(
+                     op)
+             ? Group::Warp
+             : Group::Thread;
 }
 
 /// The values that decide whether, or how often, the regions of `op` run.
@@ -31,47 +39,72 @@ static ValueRange getConditions(Operation *op) {
   return op->getOperands();
 }
 
-LogicalResult truchet::verifyConvergence(RoleOp role) {
-  DenseSet<Value> varying;
-  auto dependsOnThread = [&](Operation *op) {
-    if (auto elect = dyn_cast<ElectOp>(op))
-      return elect.getGroup() != Group::Thread;
-    return isa<ThreadIdOp>(op) || (isa<WarpIdOp>(op) && role.getWarps() > 1) ||
-           llvm::any_of(getConditions(op), [&](Value value) {
-             return !isa<TensorType>(value.getType()) &&
-                    varying.contains(value);
-           });
-  };
-  for (size_t known = -1;
-       std::exchange(known, varying.size()) != varying.size();)
+Convergence::Convergence(RoleOp role) : role(role) {
+  for (bool changed = true; std::exchange(changed, false);) {
+    auto narrow = [&](Value value, Group group) {
+      if (group >= getAgreement(value))
+        return;
+      agreements[value] = group;
+      changed = true;
+    };
     role.walk([&](Operation *op) {
-      if (dependsOnThread(op))
-        varying.insert_range(op->getResults());
-      forEachCarried(op, [&](Value from, Value to) {
-        if (varying.contains(from))
-          varying.insert(to);
-      });
+      Group group = getAgreement(op);
+      for (Value result : op->getResults())
+        narrow(result, group);
+      for (Region &region : op->getRegions())
+        for (Value argument : region.getArguments())
+          narrow(argument, group);
+      forEachCarried(
+          op, [&](Value from, Value to) { narrow(to, getAgreement(from)); });
     });
+  }
+}
 
-  WalkResult result =
-      role.walk([&](Operation *op) -> WalkResult {
-        if (!takesAllThreads(op))
-          return success();
-        for (Operation *outer = op->getParentOp(); outer != role;
-             outer = outer->getParentOp()) {
-          if (!dependsOnThread(outer))
-            continue;
-          InFlightDiagnostic error =
-              op->emitError()
-              << "all the threads of role '" << role.getName()
-              << "' must do this together, and the compiler elects one where "
-                 "that is needed; "
-                 "move it out of the condition, or make the role manual";
-          error.attachNote(outer->getLoc())
-              << "only some threads may enter here";
-          return error;
-        }
-        return success();
-      });
+Group Convergence::getAgreement(Value value) const {
+  return agreements.lookup_or(value, Group::Role);
+}
+
+Group Convergence::getAgreement(Operation *op) const {
+  if (auto elect = dyn_cast<ElectOp>(op))
+    return elect.getGroup() == Group::Thread ? Group::Role : Group::Thread;
+  if (isa<ThreadIdOp>(op))
+    return Group::Thread;
+  Group group =
+      isa<WarpIdOp, VoteOp, EachWarpOp>(op) ? Group::Warp : Group::Role;
+  // A scalar comes from a tile by an exchange that leaves a warp in agreement.
+  for (Value value : getConditions(op))
+    group =
+        std::min(group, std::max(getAgreement(value),
+                                 isTile(value) ? Group::Warp : Group::Thread));
+  return group == Group::Warp && RoleOp(role).getWarps() == 1 ? Group::Role
+                                                              : group;
+}
+
+Operation *Convergence::findDivergence(Operation *op, Group group) const {
+  for (op = op->getParentOp(); op != role; op = op->getParentOp())
+    if (getAgreement(op) < group)
+      return op;
+  return nullptr;
+}
+
+LogicalResult Convergence::verify() const {
+  RoleOp whole = role;
+  WalkResult result = whole.getBody()->walk([&](Operation *op) -> WalkResult {
+    Group group = getParticipants(op);
+    Operation *outer = findDivergence(op, group);
+    if (!outer)
+      return success();
+    InFlightDiagnostic error = op->emitError();
+    if (group == Group::Warp)
+      error << "all the threads of a warp must do this together; move it out "
+               "of the condition";
+    else
+      error << "all the threads of role '" << whole.getName()
+            << "' must do this together, and the compiler elects one where "
+               "that is needed; move it out of the condition, or make the role "
+               "manual";
+    error.attachNote(outer->getLoc()) << "only some threads may enter here";
+    return error;
+  });
   return failure(result.wasInterrupted());
 }

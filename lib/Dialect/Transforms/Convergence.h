@@ -11,9 +11,29 @@
 
 namespace truchet {
 
-/// Reports an op that takes all the threads of `role`, in a loop or a branch
-/// that depends on which thread is asking.
-mlir::LogicalResult verifyConvergence(RoleOp role);
+/// Which values of a role, and so which of its loops and branches, differ from
+/// warp to warp or from thread to thread.
+class Convergence {
+public:
+  explicit Convergence(RoleOp role);
+
+  /// The largest group whose threads agree on the results of `op`, and on
+  /// whether and how often to run its regions.
+  Group getAgreement(mlir::Operation *op) const;
+  /// The innermost op round `op` on which the threads of `group` may disagree.
+  mlir::Operation *findDivergence(mlir::Operation *op, Group group) const;
+
+  /// Reports an op that takes all the threads of the role or of a warp, where
+  /// only some of them may arrive.
+  mlir::LogicalResult verify() const;
+
+private:
+  Group getAgreement(mlir::Value value) const;
+
+  RoleOp role;
+  /// Leaves out the values on which the whole role agrees.
+  llvm::DenseMap<mlir::Value, Group> agreements;
+};
 
 } // namespace truchet
 

@@ -24,7 +24,16 @@ struct Preference {
 class Dealer {
 public:
   explicit Dealer(ArrayRef<int64_t> shape)
-      : shape(shape), covered(shape.size(), 1) {}
+      : shape(shape), available(shape), covered(shape.size(), 1) {}
+
+  /// Keeps enough of `axes` back that `warps` can still be spread over them.
+  void reserve(ArrayRef<unsigned> axes, int64_t warps) {
+    for (unsigned axis : llvm::reverse(axes)) {
+      int64_t share = std::gcd(warps, shape[axis]);
+      available[axis] /= share;
+      warps /= share;
+    }
+  }
 
   /// Gives each thread up to `count` times more values along `axis`.
   void dealValues(unsigned axis, int64_t count) { deal(values, axis, count); }
@@ -36,6 +45,11 @@ public:
     threads.push_back({count, 0, 0});
   }
 
+  void dealWarps(ArrayRef<unsigned> axes, int64_t warps) {
+    available.assign(shape);
+    dealThreads(axes, warps);
+  }
+
   TileLayout finish() {
     for (unsigned axis : llvm::seq(shape.size()))
       dealValues(axis, shape[axis]);
@@ -44,14 +58,14 @@ public:
 
 private:
   int64_t deal(AxisLeaves &leaves, unsigned axis, int64_t count) {
-    count = std::gcd(count, shape[axis] / covered[axis]);
+    count = std::gcd(count, available[axis] / covered[axis]);
     leaves.push_back({count, covered[axis], axis});
     covered[axis] *= count;
     return count;
   }
 
   ArrayRef<int64_t> shape;
-  Coordinate covered;
+  Coordinate available, covered;
   AxisLeaves threads, values;
 };
 } // namespace
@@ -88,7 +102,18 @@ TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
     if (axis != contiguous)
       order.push_back(axis);
 
+  auto isWarpLocal = [&](unsigned axis) {
+    return llvm::is_contained(wishes.warpLocalAxes, axis);
+  };
+  SmallVector<unsigned> warpAxes = order;
+  llvm::erase_if(warpAxes, isWarpLocal);
+  int64_t lines = 1;
+  for (unsigned axis : warpAxes)
+    lines *= shape[axis];
+
   Dealer dealer(shape);
+  if (warpAxes.size() < order.size())
+    dealer.reserve(warpAxes, warps);
   const auto *across = llvm::find_if(preferences, [&](const Preference &other) {
     return other.axis != contiguous;
   });
@@ -114,12 +139,17 @@ TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
     while (vector > 1 &&
            ShapedType::getNumElements(shape) < vector * warps * threadsPerWarp)
       vector /= 2;
+    // A thread that holds whole lines needs no shuffles.
+    int64_t word =
+        preferences.empty()
+            ? 1
+            : sharedBankBytes / preferences[0].type.getElementBytes();
+    while (!isWarpLocal(contiguous) && vector > std::max<int64_t>(word, 1) &&
+           lines < vector * warps * threadsPerWarp)
+      vector /= 2;
     dealer.dealValues(contiguous, vector);
     dealer.dealThreads(order, threadsPerWarp);
   }
-  llvm::erase_if(order, [&](unsigned axis) {
-    return llvm::is_contained(wishes.warpLocalAxes, axis);
-  });
-  dealer.dealThreads(order, warps);
+  dealer.dealWarps(warpAxes, warps);
   return dealer.finish();
 }

@@ -16,7 +16,7 @@ namespace truchet {
 struct LayoutWishes {
   /// The views that the tiles are loaded from and stored to.
   llvm::SmallVector<mlir::Value> views;
-  /// The axes that are reduced.
+  /// The axes that are reduced, scanned or indexed.
   llvm::SmallVector<unsigned> warpLocalAxes;
 };
 

@@ -63,7 +63,7 @@ static void rebuildCheapTiles(KernelOp kernel) {
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getNumResults() == 1 && isTile(op->getResult(0)) &&
         op->getNumRegions() == 0 && isPure(op) &&
-        !isa<ReduceOp, PackOp, WarpMmaOp>(op) &&
+        !isa<ReduceOp, CumsumOp, PickOp, PackOp, WarpMmaOp>(op) &&
         llvm::all_of(op->getOperands(),
                      [&](Value operand) {
                        return !isTile(operand) || isCheap(operand);
@@ -83,6 +83,46 @@ static void rebuildCheapTiles(KernelOp kernel) {
   }
   for (Operation *op : llvm::reverse(cheap))
     op->erase();
+}
+
+/// Whether `tile` follows from scalars alone.
+static bool isComputed(Value tile) {
+  SetVector<Value> sources;
+  sources.insert(tile);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (!op || op->getNumRegions() != 0 || op->getNumResults() != 1 ||
+        !isPure(op) || isa<PackOp>(op))
+      return false;
+    sources.insert_range(llvm::make_filter_range(op->getOperands(), isTile));
+  }
+  return true;
+}
+
+/// A warp cannot use the role's tiles, but can compute some of them again.
+static LogicalResult rebuildInWarps(KernelOp kernel) {
+  WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
+    auto scope = op->getParentOfType<EachWarpOp>();
+    for (OpOperand &use : op->getOpOperands()) {
+      Value tile = use.get();
+      if (!scope || !isTile(tile) ||
+          scope.getRegion().isAncestor(tile.getParentRegion()))
+        continue;
+      if (!isComputed(tile)) {
+        InFlightDiagnostic error =
+            op->emitError()
+            << "one warp cannot use a tile that is spread over its role; store "
+               "it in shared memory, and load this warp's part";
+        error.attachNote(tile.getLoc()) << "the tile is made here";
+        return error;
+      }
+      OpBuilder builder(op);
+      IRMapping copies;
+      use.set(rebuild(builder, tile, copies));
+    }
+    return success();
+  });
+  return failure(result.wasInterrupted());
 }
 
 namespace {
@@ -151,6 +191,8 @@ private:
   bool search(MutableArrayRef<Choice> linked);
   LogicalResult makeChoices();
   SetVector<Value> getGroup(Value tile);
+  bool staysInWarps(Value tile, const TileLayout &layout);
+  TileLayout chooseLayout(Value tile, const LayoutWishes &wishes);
   std::optional<Demand> propose(Value tile, bool insist);
   LogicalResult solve();
 
@@ -242,11 +284,6 @@ LogicalResult Solver::assign(Value tile, Demand demand) {
   return success();
 }
 
-static bool crossesWarps(const TileLayout &layout, unsigned axis) {
-  return layout.getThreadCoordinate(threadsPerWarp - 1)[axis] !=
-         layout.getThreadCoordinate(layout.getNumThreads() - 1)[axis];
-}
-
 /// Adds to `supposed` what `assign` would do. Returns false at a conflict.
 bool Solver::suppose(Value tile, const TileLayout &layout) {
   SmallVector<std::pair<Value, TileLayout>, 0> work = {{tile, layout}};
@@ -260,7 +297,7 @@ bool Solver::suppose(Value tile, const TileLayout &layout) {
     if (!isNew || state.demand)
       continue;
     for (unsigned axis : state.wishes.warpLocalAxes)
-      if (crossesWarps(wanted, axis))
+      if (!wanted.getLaneBits(axis))
         return false;
     for (unsigned index : state.relations) {
       const auto &[op, from, to, forward, backward] = relations[index];
@@ -354,6 +391,50 @@ SetVector<Value> Solver::getGroup(Value tile) {
   return group;
 }
 
+/// Whether the free tiles that follow from `tile` could still be reduced.
+bool Solver::staysInWarps(Value tile, const TileLayout &layout) {
+  SmallVector<std::pair<Value, TileLayout>, 0> work = {{tile, layout}};
+  DenseSet<Value> seen;
+  while (!work.empty()) {
+    auto [value, given] = work.pop_back_val();
+    const Tile &state = tiles[value];
+    if (state.demand || !seen.insert(value).second)
+      continue;
+    for (unsigned axis : state.wishes.warpLocalAxes)
+      if (!given.getLaneBits(axis))
+        return false;
+    for (unsigned index : state.relations) {
+      const auto &[op, from, to, forward, backward] = relations[index];
+      if (!forward)
+        work.push_back({from == value ? to : from, given});
+      else if (from == value)
+        if (std::optional<TileLayout> derived = forward(given))
+          work.push_back({to, *derived});
+    }
+  }
+  return true;
+}
+
+/// Keeps one more axis within warps, or else all, if a tile that is derived
+/// from this one needs that.
+TileLayout Solver::chooseLayout(Value tile, const LayoutWishes &wishes) {
+  Operation *op = tile.getDefiningOp();
+  int64_t warps = getScopeWarps(op ? op : tile.getParentBlock()->getParentOp());
+  ArrayRef<int64_t> shape = getShape(tile);
+  TileLayout layout = chooseFreeLayout(shape, warps, wishes);
+  for (unsigned axis : llvm::seq(shape.size() + 1)) {
+    if (warps == 1 || staysInWarps(tile, layout))
+      break;
+    LayoutWishes more = wishes;
+    if (axis < shape.size())
+      more.warpLocalAxes.push_back(axis);
+    else
+      more.warpLocalAxes = llvm::to_vector(llvm::seq(axis));
+    layout = chooseFreeLayout(shape, warps, more);
+  }
+  return layout;
+}
+
 /// A layout for a free tile: the one that suits its accesses if that agrees
 /// with the tiles derived from it, else one worked back from those. Unless told
 /// to `insist`, it proposes nothing while those tiles are better decided first.
@@ -369,7 +450,7 @@ std::optional<Solver::Demand> Solver::propose(Value tile, bool insist) {
         derived.push_back(&relations[index]);
   }
   Operation *origin = tile.getDefiningOp();
-  Demand free{chooseFreeLayout(getShape(tile), role.getWarps(), wishes),
+  Demand free{chooseLayout(tile, wishes),
               origin ? origin : tile.getParentBlock()->getParentOp()};
   bool derivable = true;
   for (const Relation *relation : derived) {
@@ -439,6 +520,8 @@ struct InferLayouts : truchet::impl::InferLayoutsBase<InferLayouts> {
     KernelOp kernel = getOperation();
     if (failed(verifyControlFlow(kernel)) ||
         failed(verifyAccumulatorsSuitWgmma(kernel)))
+      return signalPassFailure();
+    if (failed(rebuildInWarps(kernel)))
       return signalPassFailure();
     rebuildCheapTiles(kernel);
     for (RoleOp role : kernel.getOps<RoleOp>())

@@ -50,7 +50,8 @@ using State = SmallVector<Open>;
 
 class Analysis {
 public:
-  Analysis(RoleOp role, const RingUses &rings) : role(role), rings(rings) {}
+  Analysis(RoleOp role, const RingUses &rings, const Convergence &convergence)
+      : role(role), rings(rings), convergence(convergence) {}
   FailureOr<Orderings> run();
 
 private:
@@ -64,10 +65,14 @@ private:
   void applyOrdering(Operation *op, State &state);
   void visit(Block &block, State &state);
   void visitLoop(LoopLikeOpInterface loop, State &state);
+  void orderAllBefore(Operation *op, State &state, bool finishedOnly);
+  void visitWarps(EachWarpOp scope, State &state);
   void visit(Operation *op, State &state);
+  LogicalResult verifyReachedByAll(Operation *op, const Ordering &ordering);
 
   RoleOp role;
   const RingUses &rings;
+  const Convergence &convergence;
   std::deque<Site> sites;
   DenseMap<Operation *, SmallVector<const Site *>> sitesOfOp;
   Orderings orderings;
@@ -97,6 +102,32 @@ static std::string describe(const Site &site) {
   return llvm::formatv("{0} at line {1} {2} {3}", who,
                        location ? location.getLine() : 0,
                        site.writes ? "writes" : "reads", site.name);
+}
+
+/// The view and the tile of a load or a store.
+static std::pair<Value, Value> getTransfer(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return {load.getSource(), load.getResult()};
+  if (auto store = dyn_cast<StoreOp>(op))
+    return {store.getDestination(), store.getValue()};
+  return {};
+}
+
+/// Whether each element that both accesses touch stays with one thread, or in
+/// tensor memory with one warp. `op` is where they would have to be ordered.
+static bool keepsOwner(const Open &open, const Site &later, Operation *op) {
+  auto [view, tile] = getTransfer(open.site->op);
+  auto [laterView, laterTile] = getTransfer(later.op);
+  if (!view || !laterView || getScope(open.site->op) != getScope(op) ||
+      getScope(later.op) != getScope(op))
+    return false;
+  if (later.space == Space::Tensor && getScopeWarps(op) == warpsPerWarpgroup)
+    return true;
+  auto type = dyn_cast<RankedTensorType>(tile.getType());
+  return view == laterView && type && type == laterTile.getType() &&
+         type.getEncoding() && !TileLayout::of(type).isReplicated() &&
+         !(open.loop &&
+           open.loop->isAncestor(view.getParentBlock()->getParentOp()));
 }
 
 /// Adds `open` to `state`, and returns whether that says anything new.
@@ -156,11 +187,13 @@ void Analysis::collectSites() {
   // registers.
   llvm::EquivalenceClasses<Value> registers = groupCarriedValues(role);
   auto rearranges = [](Operation *op) {
-    return isa<TileLayoutOpInterface>(op) && isPure(op) && !isa<ReduceOp>(op);
+    return isa<TileLayoutOpInterface>(op) && isPure(op) &&
+           !isa<ReduceOp, CumsumOp>(op);
   };
   role.walk([&](Operation *op) {
     if (rearranges(op))
-      registers.unionSets(op->getOperand(0), op->getResult(0));
+      for (Value source : op->getOperands())
+        registers.unionSets(source, op->getResult(0));
   });
 
   auto add = [&](Site site) {
@@ -213,8 +246,11 @@ void Analysis::require(Operation *op, const Open &open, bool fence,
   fence &= open.unfenced;
   if (fence)
     orderings[op].fences.try_emplace(site.space, describe(site));
-  if (barrier && (open.age || open.unsynced || fence) && !orderings[op].barrier)
+  if (barrier && (open.age || open.unsynced || fence) &&
+      !orderings[op].barrier) {
     orderings[op].barrier = describe(site);
+    orderings[op].group = getScope(op);
+  }
 }
 
 void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
@@ -248,7 +284,8 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
       continue;
     }
     bool sameThreads =
-        site.space == Space::Accumulator || earlier.engine == Engine::TmaLoad ||
+        keepsOwner(open, site, op) || site.space == Space::Accumulator ||
+        earlier.engine == Engine::TmaLoad ||
         (earlier.engine == Engine::TmaStore && isTma(site.engine)) ||
         (earlier.engine == Engine::Mma &&
          (role.getWarps() == warpsPerWarpgroup || isTensorMma(earlier.op)));
@@ -311,12 +348,29 @@ void Analysis::applyOrdering(Operation *op, State &state) {
     synchronize(state);
 }
 
+/// Does before `op` what the accesses within it need.
+void Analysis::orderAllBefore(Operation *op, State &state, bool finishedOnly) {
+  for (const Site &site : sites)
+    if (op->isAncestor(site.op))
+      orderBefore(op, site, state, finishedOnly);
+  applyOrdering(op, state);
+}
+
+/// To the role, the region is one op. Its warp barriers order nothing beyond
+/// it.
+void Analysis::visitWarps(EachWarpOp scope, State &state) {
+  orderAllBefore(scope, state, /*finishedOnly=*/false);
+  State inner;
+  visit(*scope.getBody(), inner);
+  for (const Site &site : sites)
+    if (scope->isAncestor(site.op) && site.space != Space::Accumulator)
+      merge(state, {&site, site.stage, /*loop=*/nullptr, /*age=*/{},
+                    /*unfenced=*/true, /*unsynced=*/true});
+}
+
 void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
   // What only the first trip would need is better done once, before the loop.
-  for (const Site &site : sites)
-    if (loop->isAncestor(site.op))
-      orderBefore(loop, site, state, /*finishedOnly=*/true);
-  applyOrdering(loop, state);
+  orderAllBefore(loop, state, /*finishedOnly=*/true);
 
   auto whileLoop = dyn_cast<scf::WhileOp>(*loop);
   Block &body = loop->getRegions().back().front();
@@ -345,6 +399,12 @@ void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
 }
 
 void Analysis::visit(Operation *op, State &state) {
+  if (auto scope = dyn_cast<EachWarpOp>(op))
+    return visitWarps(scope, state);
+  // The role can meet only before its warps part.
+  if (op->getNumRegions() != 0 && getScope(op) == Group::Role &&
+      convergence.getAgreement(op) == Group::Warp)
+    orderAllBefore(op, state, /*finishedOnly=*/false);
   if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
     return visitLoop(loop, state);
   if (isa<scf::IfOp>(op)) {
@@ -368,7 +428,7 @@ void Analysis::visit(Operation *op, State &state) {
   if (auto written = dyn_cast<FenceProxyOp>(op))
     return fence(state, written.getSpace());
   if (auto written = dyn_cast<BarrierOp>(op)) {
-    if (written.getGroup() == Group::Role || role.getWarps() == 1)
+    if (written.getGroup() == Group::Role || getScopeWarps(op) == 1)
       synchronize(state);
     return;
   }
@@ -414,6 +474,21 @@ void Analysis::visit(Block &block, State &state) {
     visit(&op, state);
 }
 
+LogicalResult Analysis::verifyReachedByAll(Operation *op,
+                                           const Ordering &ordering) {
+  if (op == role || !ordering.barrier || ordering.group != Group::Role)
+    return success();
+  Operation *outer = convergence.findDivergence(op, Group::Role);
+  if (!outer || convergence.getAgreement(outer) != Group::Warp)
+    return success();
+  InFlightDiagnostic error =
+      op->emitError() << "this needs a barrier of role '" << role.getName()
+                      << "', because " << *ordering.barrier
+                      << "; move one of the two out of the condition";
+  error.attachNote(outer->getLoc()) << "only some warps may enter here";
+  return error;
+}
+
 FailureOr<Orderings> Analysis::run() {
   collectSites();
   State state;
@@ -422,12 +497,14 @@ FailureOr<Orderings> Analysis::run() {
   for (const Open &open : state)
     if (open.site->space != Space::Global)
       require(role, open, /*fence=*/false, /*barrier=*/false);
-  if (failed)
+  if (failed || !llvm::all_of(orderings, [&](const auto &entry) {
+        return succeeded(verifyReachedByAll(entry.first, entry.second));
+      }))
     return failure();
   return std::move(orderings);
 }
 
-FailureOr<Orderings> truchet::findOrderings(RoleOp role,
-                                            const RingUses &rings) {
-  return Analysis(role, rings).run();
+FailureOr<Orderings> truchet::findOrderings(RoleOp role, const RingUses &rings,
+                                            const Convergence &convergence) {
+  return Analysis(role, rings, convergence).run();
 }

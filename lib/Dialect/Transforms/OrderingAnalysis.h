@@ -22,6 +22,7 @@
 #ifndef TRUCHET_LIB_DIALECT_TRANSFORMS_ORDERINGANALYSIS_H
 #define TRUCHET_LIB_DIALECT_TRANSFORMS_ORDERINGANALYSIS_H
 
+#include "Convergence.h"
 #include "RingUses.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -41,6 +42,8 @@ struct Ordering {
   llvm::SmallMapVector<mlir::Operation *, std::string, 1> loads;
   std::map<Space, std::string> fences;
   std::optional<std::string> barrier;
+  /// The threads that meet at the barrier.
+  Group group = Group::Role;
 };
 
 /// The role itself stands for the end of its body.
@@ -49,7 +52,8 @@ using Orderings =
                     llvm::DenseMap<mlir::Operation *, unsigned>,
                     std::vector<std::pair<mlir::Operation *, Ordering>>>;
 
-mlir::FailureOr<Orderings> findOrderings(RoleOp role, const RingUses &rings);
+mlir::FailureOr<Orderings> findOrderings(RoleOp role, const RingUses &rings,
+                                         const Convergence &convergence);
 
 } // namespace truchet
 

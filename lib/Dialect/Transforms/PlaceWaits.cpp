@@ -76,7 +76,7 @@ static void insert(ImplicitLocOpBuilder &builder, const Ordering &ordering,
   for (const auto &[space, reason] : ordering.fences)
     FenceProxyOp::create(builder, space, builder.getStringAttr(reason));
   if (ordering.barrier)
-    BarrierOp::create(builder, Group::Role,
+    BarrierOp::create(builder, ordering.group,
                       builder.getStringAttr(*ordering.barrier));
 }
 
@@ -98,10 +98,11 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
   }
   if (role.getManual())
     return success();
-  if (failed(verifyConvergence(role)))
+  Convergence convergence(role);
+  if (failed(convergence.verify()))
     return failure();
 
-  FailureOr<Orderings> orderings = findOrderings(role, rings);
+  FailureOr<Orderings> orderings = findOrderings(role, rings, convergence);
   if (failed(orderings))
     return failure();
   DenseMap<Operation *, LoadBarrier> barriers;

@@ -8,6 +8,8 @@
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace truchet {
 #define GEN_PASS_DEF_USETENSORMEMORY
 #include "truchet/Dialect/Transforms/Passes.h.inc"
@@ -19,6 +21,8 @@ using namespace truchet;
 /// A result that may become an operand in registers is better left in them.
 static bool readsOnlyMemory(RoleOp role) {
   WalkResult result = role.walk([](MmaOp mma) {
+    if (getScope(mma) == Group::Warp)
+      return WalkResult::advance();
     auto b = dyn_cast<ViewType>(mma.getB().getType());
     return WalkResult(success(isa<ViewType>(mma.getA().getType()) && b &&
                               lookupWgmmaKind(b.getElementType())));
@@ -30,8 +34,12 @@ static bool readsOnlyMemory(RoleOp role) {
 static bool reducesAcrossWarpgroups(RoleOp role) {
   if (role.getWarps() <= warpsPerWarpgroup)
     return false;
-  WalkResult result = role.walk([](ReduceOp reduce) {
-    return WalkResult(success(reduce.getAxis() != 1));
+  WalkResult result = role.walk([](Operation *op) {
+    bool alongRows = TypeSwitch<Operation *, bool>(op)
+                         .Case<ReduceOp, CumsumOp, PickOp>(
+                             [](auto each) { return each.getAxis() == 1; })
+                         .Default(false);
+    return WalkResult(failure(alongRows && getScope(op) == Group::Role));
   });
   return result.wasInterrupted();
 }
@@ -39,7 +47,7 @@ static bool reducesAcrossWarpgroups(RoleOp role) {
 static bool suitsTcgen05(AccumulatorOp op, RoleOp role) {
   return getTensorMmaColumns(op.getType().getShape(), /*pair=*/false) &&
          llvm::expectedToOptional(
-             getTensorMemoryLayout(op.getType(), role.getWarps())) &&
+             getTensorMemoryLayout(op.getType(), getScopeWarps(op))) &&
          readsOnlyMemory(role) && !reducesAcrossWarpgroups(role);
 }
 

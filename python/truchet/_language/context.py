@@ -20,7 +20,7 @@ MAX_OPS = 200_000
 
 @dataclass(eq=False)
 class Region:
-    """The body of the kernel, of a role, of a branch or of a loop."""
+    """The body of the kernel, of a role, of each warp, of a branch or of a loop."""
 
     kind: str
     position: Position
@@ -62,7 +62,10 @@ class Value:
         if self._trace is not _CURRENT.get():
             raise Refusal(f"{self!r} belongs to another kernel, or to another compilation of it")
         if not self._region.open and (scope := self._region.closed_scope()):
-            cure = "hand it over through a ring" if scope.kind == "role" else "carry it by name"
+            cure = {
+                "role": "hand it over through a ring",
+                "each_warp": "hand it over through shared memory",
+            }.get(scope.kind, "carry it by name")
             raise Refusal(
                 f"{self!r} is used outside the {scope.kind} that made it; {cure}",
                 (scope.position, f"the {scope.kind} is here"),

@@ -26,6 +26,7 @@ from truchet._language.values import (
     natural_dtype,
     operand,
     select,
+    squeeze,
     type_of,
     wrap,
 )
@@ -71,6 +72,14 @@ def where(condition: Any, yes: Any, no: Any) -> Any:
     return select(convert(mask, i1), yes, no)
 
 
+def warp_any(condition: Any) -> Any:
+    """Whether any element that this warp holds is true. Each warp may branch on its own answer."""
+    x = convert(condition, i1)
+    if not squeeze(x.shape):
+        return wrap(x._use(), i1)
+    return wrap(compute("truchet.vote", x, to=type_of(i1)), i1)
+
+
 def _extreme(name: str, choose: Callable[[Any, Any], Any], values: tuple[Any, ...]) -> Any:
     if len(values) < 2:
         raise Refusal(f"tr.{name} needs two or more values; x.{name}(axis) reduces a tile")
@@ -114,7 +123,7 @@ def _real(name: str, value: Any, exact: Callable[[float], float], rule: Any) -> 
     check_arithmetic(name, x.dtype)
     if x.dtype is not f64:
         return rule(x.to(f32)).to(x.dtype)
-    if name not in ("rcp", "sqrt", "rsqrt"):
+    if name not in ("rcp", "sqrt", "rsqrt", "floor"):
         raise Refusal(f"tr.{name} has no f64 form; convert with .to(tr.f32)")
     return rule(x)
 
@@ -174,6 +183,11 @@ def tanh(x: Any, *, precise: bool = False) -> Any:
     """The hyperbolic tangent. The hardware's is good to about 11 bits."""
     rule = _precise_tanh if precise else lambda x: _math("math.tanh", False, x)
     return _real("tanh", x, math.tanh, rule)
+
+
+def floor(x: Any) -> Any:
+    """Rounds down to a whole number, of the same type."""
+    return _real("floor", x, lambda x: x // 1.0, lambda x: _math("math.floor", True, x))
 
 
 def _precise_tanh(x: Held) -> Any:

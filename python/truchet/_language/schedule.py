@@ -17,11 +17,12 @@ from truchet._language.context import (
     text,
 )
 from truchet._language.dtypes import i32
+from truchet._language.facts import Facts
 from truchet._language.functions import cdiv, maximum, minimum
 from truchet._language.rings import ring
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, expand, index, spread
+from truchet._language.values import Held, expand, index, spread, type_of, wrap
 from truchet._language.views import TileSpec, integer
 
 _MOST = 2**31 - 1
@@ -266,6 +267,22 @@ def role(
     registers = None if registers is None else static_int(registers, "registers", 1)
     described = Role(text(name, "a role's name"), warps, copies)
     return _RoleScope(described, registers=registers, manual=bool(manual), pair=bool(pair))
+
+
+@contextlib.contextmanager
+def each_warp(warps: int | None = None) -> Iterator[Any]:
+    """Each of the role's first `warps` warps, or of all, runs the body of this `with` for itself.
+
+    It gives the warp's index. Tiles made here are spread over one warp, and stay here.
+    """
+    trace = current()
+    most = trace.role("tr.each_warp").warps
+    count = most if warps is None else static_int(warps, "the number of warps", 1)
+    op, _ = trace.create("truchet.each_warp", (), (), {"warps": count}, [[type_of(i32)]])
+    region = trace.enter("each_warp", op)
+    (warp,) = trace.builder.region_arguments(op, 0)
+    yield wrap(warp, i32, (), Facts.between(0, count - 1))
+    trace.leave(region)
 
 
 @contextlib.contextmanager

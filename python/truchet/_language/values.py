@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from truchet._language import dtypes
@@ -21,6 +21,7 @@ from truchet._native.builder import Attribute, Handle, Type
 from truchet.layout import Layout
 
 Shape = tuple[int, ...]
+Axes = int | tuple[int, ...] | None
 
 _FLOAT_OPS = {
     "+": "addf",
@@ -195,30 +196,15 @@ class TileMethods(Numeric):
         return (self[i] for i in range(self.shape[0]))
 
     def __getitem__(self, key: Any) -> Any:
-        x = self._read()
-        offsets, sizes, shape = [], [], []
-        extents = iter(x.shape)
-        for item in expand_key(key, len(x.shape)):
+        x: Any = self._read()
+        dropped = []
+        for axis, item in enumerate(expand_key(key, len(x.shape))):
             if item is None:
-                shape.append(1)
-                continue
-            extent = next(extents)
-            offset, size = _static_part(item, extent)
-            if isinstance(item, slice):
-                shape.append(size)
-            if extent > 1:
-                offsets.append(offset)
-                sizes.append(size)
-        handle = x._use()
-        if tuple(sizes) != squeeze(x.shape):
-            part = current().type(x.dtype._mlir, tuple(sizes))
-            handle = compute("truchet.extract", handle, to=part, offsets=offsets)
-            for axis in reversed(range(len(sizes))):
-                if sizes[axis] == 1:
-                    # The reduction of one element drops its axis.
-                    del sizes[axis]
-                    handle = _reduce_axis("sum", handle, axis, x.dtype, tuple(sizes))
-        return wrap(handle, x.dtype, tuple(shape), _bounds_of(x))
+                x = x.reshape(*x.shape[:axis], 1, *x.shape[axis:])
+            else:
+                x = _take(x, axis, _static_part(item, x.shape[axis]))
+                dropped += [] if isinstance(item, slice) else [axis]
+        return x.reshape([n for axis, n in enumerate(x.shape) if axis not in dropped])
 
     @property
     def T(self) -> Any:
@@ -256,19 +242,35 @@ class TileMethods(Numeric):
             raise Refusal(f"{x!r} has one element, which every thread holds; it takes no layout")
         return apply("truchet.with_layout", x.dtype, x, layout=check_layout(layout))
 
-    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        """Along one axis or all. Conditions are counted in i32."""
-        return _reduce("sum", self._read(), axis, keepdims)
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """Along one axis, several or all. Conditions are counted in i32."""
+        x = self._read()
+        return _reduce("sum", convert(x, i32) if x.dtype is i1 else x, axis, keepdims)
 
-    def max(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
         return _reduce("max", self._read(), axis, keepdims)
 
-    def min(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
         return _reduce("min", self._read(), axis, keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        return _reduce("max", convert(self, i1), axis, keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        return _reduce("min", convert(self, i1), axis, keepdims)
+
+    def cumsum(self, axis: int) -> Any:
+        """Each element plus those before it along the axis. Conditions are counted in i32."""
+        x = self._read()
+        x, axis = convert(x, i32) if x.dtype is i1 else x, check_axis(axis, x)
+        check_arithmetic("cumsum", x.dtype)
+        if x.shape[axis] == 1:
+            return x
+        return apply("truchet.cumsum", x.dtype, x, axis=_ir_axis(x.shape, axis))
 
 
 class Tile(Held, TileMethods):
-    """An array spread over the registers of a role's threads."""
+    """An array spread over the registers of a role's threads, or of one warp's."""
 
     __slots__ = ()
 
@@ -299,6 +301,11 @@ def spread(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple | list) else items
 
 
+def check_axis(axis: Any, x: Held) -> int:
+    rank = len(x.shape)
+    return static_int(axis, f"an axis of {x!r}", -rank, rank - 1) % rank
+
+
 def check_order(order: tuple[Any, ...], rank: int) -> list[int]:
     axes = [static_int(axis, "an axis") for axis in spread(order)]
     if sorted(axes) != list(range(rank)):
@@ -323,13 +330,10 @@ def expand_key(key: Any, rank: int) -> list[Any]:
         raise Refusal("a subscript may hold only one ellipsis")
     at = dots[0] if dots else len(items)
     items[at : at + 1] = [slice(None)] * (rank - given)
-    for item in items:
-        if isinstance(item, slice) and item.step is not None:
-            raise Refusal("a slice cannot have a step; use .reshape on a tile, .compose on a view")
     return items
 
 
-def _static_part(item: Any, extent: int) -> tuple[int, int]:
+def _static_part(item: Any, extent: int) -> range:
     def bound(value: Any, default: int, most: int) -> int:
         if value is None:
             return default
@@ -337,11 +341,67 @@ def _static_part(item: Any, extent: int) -> tuple[int, int]:
         return number + extent if number < 0 else number
 
     if not isinstance(item, slice):
-        return bound(item, 0, extent - 1), 1
+        position = bound(item, 0, extent - 1)
+        return range(position, position + 1)
     start, stop = bound(item.start, 0, extent), bound(item.stop, extent, extent)
     if stop <= start:
         raise Refusal(f"the slice {start}:{stop} is empty")
-    return start, stop - start
+    return range(start, stop, 1 if item.step is None else static_int(item.step, "a step", 1))
+
+
+def _resized(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def _take(x: Any, axis: int, part: range) -> Any:
+    """These indices of one axis."""
+    extent, shape = x.shape[axis], _resized(x.shape, axis, len(part))
+    if len(part) == extent:
+        return x
+    at, to = _ir_axis(x.shape, axis), type_of(x.dtype, shape)
+    if len(part) == 1:
+        handle = compute("truchet.pick", x, to=to, index=part.start, axis=at)
+    elif part.step == 1:
+        offsets = [part.start if other == at else 0 for other in range(len(squeeze(shape)))]
+        handle = compute("truchet.extract", x, to=to, offsets=offsets)
+    else:
+        if extent % part.step:
+            raise Refusal(f"a step must divide its axis, but {part.step} does not divide {extent}")
+        first, phase = divmod(part.start, part.step)
+        groups = x.reshape(_resized(x.shape, axis, extent // part.step, part.step))
+        return groups[(*[slice(None)] * axis, slice(first, first + len(part)), phase)]
+    return wrap(handle, x.dtype, shape, _bounds_of(x))
+
+
+def concat(tiles: Sequence[Any], axis: int = 0) -> Any:
+    """Tiles of one type, side by side along an axis. Each element stays in its thread."""
+    if not isinstance(tiles, tuple | list) or not tiles:
+        raise Refusal(f"tr.concat needs a list of one or more tiles, not {show(tiles)}")
+    for x in tiles:
+        if not isinstance(x, TileMethods):
+            raise Refusal(f"tr.concat joins tiles, not {show(x)}")
+    first, *_ = parts = [x._read() for x in tiles]
+    axis = check_axis(axis, first)
+    for x in parts:
+        others_agree = _resized(x.shape, axis, 1) == _resized(first.shape, axis, 1)
+        if x.dtype is not first.dtype or len(x.shape) != len(first.shape) or not others_agree:
+            raise Refusal(f"cannot join {first!r} and {x!r} along axis {axis}")
+    if len(parts) == 1:
+        return first
+    shape = _resized(first.shape, axis, sum(x.shape[axis] for x in parts))
+    at = _ir_axis(shape, axis)
+
+    def with_axis(x: Held) -> Handle:
+        if x.shape[axis] > 1:
+            return x._use()
+        to = current().type(x.dtype._mlir, _resized(squeeze(shape), at, 1))
+        if squeeze(x.shape):
+            return compute("truchet.broadcast", x, to=to, axis=at)
+        return compute("truchet.splat", x, to=to)
+
+    handles, to = [with_axis(x) for x in parts], type_of(first.dtype, shape)
+    facts = Facts.between(min(x._facts.low for x in parts), max(x._facts.high for x in parts))
+    return wrap(compute("truchet.concat", handles, to=to, axis=at), first.dtype, shape, facts)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -567,27 +627,17 @@ def _needs_f32(source: DType, to: DType) -> bool:
     return has_fp8 or {source, to} == {dtypes.f16, bf16}
 
 
-def _reduce_axis(kind: str, handle: Handle, axis: int, dtype: DType, rest: Shape) -> Handle:
-    trace = current()
-    to, reduction = trace.type(dtype._mlir, rest), trace.enum("reduction", kind)
-    return compute("truchet.reduce", handle, to=to, kind=reduction, axis=axis)
-
-
 def _reduce(kind: str, x: Held, axis: Any, keepdims: bool) -> Held:
-    if x.dtype is i1:
-        count = _reduce(kind, convert(x, i32), axis, keepdims)
-        return count if kind == "sum" else convert(count, i1)
-    check_arithmetic(kind, x.dtype)
-    rank = len(x.shape)
-    axes = list(range(rank))
-    if axis is not None:
-        axes = [static_int(axis, f"an axis of {x!r}", -rank, rank - 1) % rank]
-    handle, shape = x._use(), list(x.shape)
+    if x.dtype is not i1:
+        check_arithmetic(kind, x.dtype)
+    asked = range(len(x.shape)) if axis is None else spread((axis,))
+    axes = sorted({check_axis(each, x) for each in asked})
+    handle, shape = x._use(), x.shape
     for each in reversed(axes):
         if shape[each] > 1:
-            shape[each] = 1
-            at, rest = _ir_axis(x.shape, each), squeeze(tuple(shape))
-            handle = _reduce_axis(kind, handle, at, x.dtype, rest)
+            shape = _resized(shape, each, 1)
+            to, how = type_of(x.dtype, shape), current().enum("reduction", kind)
+            handle = compute("truchet.reduce", handle, to=to, kind=how, axis=_ir_axis(shape, each))
     kept = tuple(extent for i, extent in enumerate(shape) if keepdims or i not in axes)
     return wrap(handle, x.dtype, kept, None if kind == "sum" else _bounds_of(x))
 

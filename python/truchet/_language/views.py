@@ -201,6 +201,8 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
         if isinstance(position, int) and isinstance(extent, int) and position >= extent:
             raise Refusal(f"the index {position} is outside an extent of {extent}")
         return position, 1
+    if item.step is not None:
+        raise Refusal("a view's slice cannot have a step; use .compose")
     start = 0 if item.start is None else bound(item.start)
     stop = extent if item.stop is None else bound(item.stop)
     size = None
@@ -315,7 +317,9 @@ class Accumulator(TileMethods):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         for item in expand_key(key, len(self.shape)):
-            if not isinstance(item, slice) or item.start is not None or item.stop is not None:
+            if not isinstance(item, slice) or any(
+                x is not None for x in (item.start, item.stop, item.step)
+            ):
                 raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
         copy(value, self)
 

@@ -60,7 +60,7 @@ truchet.kernel @inside_a_role() {
 
 truchet.kernel @huge_tile() {
   truchet.role "all" warps 4 {
-    // expected-error @+1 {{gives each of the role's 128 threads over 1024 elements}}
+    // expected-error @+1 {{gives each of the 128 threads of role 'all' over 1024 elements}}
     %t = arith.constant dense<0.0> : tensor<4096x4096xf32>
   }
 }

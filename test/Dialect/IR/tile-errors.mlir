@@ -77,3 +77,43 @@ truchet.kernel @unpack_without_layout() {
     %r = truchet.unpack %t : tensor<64x8xf32>
   }
 }
+
+// -----
+
+truchet.kernel @pick_outside() {
+  truchet.role "all" warps 4 {
+    %t = arith.constant dense<0.0> : tensor<64x8xf32>
+    // expected-error @+1 {{index 8 is outside an extent of 8}}
+    %r = truchet.pick %t [8] along 1 : tensor<64x8xf32> -> tensor<64xf32>
+  }
+}
+
+// -----
+
+truchet.kernel @concat_length() {
+  truchet.role "all" warps 4 {
+    %t = arith.constant dense<0.0> : tensor<64x8xf32>
+    // expected-error @+1 {{the parts add up to 16 along axis 1, not to 24}}
+    %r = truchet.concat %t, %t along 1 : tensor<64x8xf32>, tensor<64x8xf32> -> tensor<64x24xf32>
+  }
+}
+
+// -----
+
+truchet.kernel @concat_shape() {
+  truchet.role "all" warps 4 {
+    %t = arith.constant dense<0.0> : tensor<64x8xf32>
+    // expected-error @+1 {{a part of shape [64, 8] may differ from [32, 8] only along axis 1}}
+    %r = truchet.concat %t along 1 : tensor<64x8xf32> -> tensor<32x8xf32>
+  }
+}
+
+// -----
+
+truchet.kernel @cumsum_of_conditions() {
+  truchet.role "all" warps 4 {
+    %t = arith.constant dense<true> : tensor<64xi1>
+    // expected-error @+1 {{elements of type 'i1' cannot be combined}}
+    %r = truchet.cumsum %t along 0 : tensor<64xi1>
+  }
+}

@@ -63,3 +63,18 @@ truchet.kernel @swizzle_wider_than_a_row() {
   // expected-error @+1 {{the rows of 's' are 64 bytes long, but must be a multiple of 128}}
   %s = truchet.shared "s" swizzle 128 : <64x32xbf16, shared>
 }
+
+// -----
+
+// CHECK-LABEL: @words_that_only_threads_touch
+truchet.kernel @words_that_only_threads_touch() {
+  // CHECK: "whole" layout <"((4,2,2),32):((64,32,256),1)"> swizzle 128
+  %whole = truchet.shared "whole" : <16x32xf32, shared>
+  // CHECK: "cut" layout <"(16,32):(32,1)"> swizzle 128
+  %cut = truchet.shared "cut" : <16x32xf32, shared>
+  truchet.role "all" warps 1 {
+    %a = truchet.load %whole : <16x32xf32, shared> -> tensor<16x32xf32>
+    %rows = truchet.slice %cut[1, 0] [8, 32] : <16x32xf32, shared>
+    %b = truchet.load %rows : <8x32xf32, shared> -> tensor<8x32xf32>
+  }
+}

@@ -213,3 +213,44 @@ truchet.kernel @copy_by_an_elected_thread(%g: !truchet.view<64xf32, global>) {
     }
   }
 }
+
+// -----
+
+// The role meets before a region, and a warp only with itself inside it.
+// CHECK-LABEL: @warps_on_their_own
+// CHECK: truchet.store
+// CHECK-NEXT: truchet.sync role
+// CHECK-NEXT: truchet.each_warp 2
+// CHECK: truchet.load
+// CHECK-NEXT: truchet.sync warp
+// CHECK-NEXT: truchet.store
+// CHECK: truchet.sync role
+// CHECK-NEXT: truchet.load
+truchet.kernel @warps_on_their_own() {
+  %s = truchet.shared "s" : <2x8x8xf32, shared>
+  truchet.role "all" warps 4 {
+    %zeros = arith.constant dense<0.0> : tensor<2x8x8xf32>
+    truchet.store %zeros, %s : tensor<2x8x8xf32>, <2x8x8xf32, shared>
+    truchet.each_warp 2 {
+    ^bb0(%w: i32):
+      %own = truchet.slice %s[%w, 0, 0] [1, 8, 8] : <2x8x8xf32, shared>
+      %turned = truchet.permute %own [0, 2, 1] : <1x8x8xf32, shared>
+      %x = truchet.load %own : <1x8x8xf32, shared> -> tensor<1x8x8xf32>
+      truchet.store %x, %turned : tensor<1x8x8xf32>, <1x8x8xf32, shared>
+    }
+    %all = truchet.load %s : <2x8x8xf32, shared> -> tensor<2x8x8xf32>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @elements_that_keep_their_thread
+// CHECK-NOT: truchet.sync
+!own = tensor<128xf32, #truchet.layout<"(128,1):(1,0)">>
+truchet.kernel @elements_that_keep_their_thread() {
+  %s = truchet.shared "s" : <128xf32, shared>
+  truchet.role "all" warps 4 {
+    %x = truchet.load %s : <128xf32, shared> -> !own
+    truchet.store %x, %s : !own, <128xf32, shared>
+  }
+}

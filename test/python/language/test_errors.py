@@ -501,7 +501,7 @@ def empty_slice(x, n, s):
 
 @in_role
 def slice_with_a_step(x, n, s):
-    x[::2]  # error: a slice cannot have a step; use .reshape on a tile, .compose on a view
+    x[::2]  # error: a view's slice cannot have a step; use .compose
 
 
 @in_role
@@ -701,6 +701,88 @@ def unknown_group(x, n, s):
 def barrier_out_of_range(x, n):
     full = raw.mbarriers(2, arrivals=1)
     full[2]  # error: an index into the mbarriers 'full' must be at most 1, not 2
+
+
+# Scans, joins and warps
+
+
+@in_role
+def scan_across_warps(x, n, s):
+    s[:] = tr.mma(s, s).cumsum(0).to(tr.f16)  # error: cannot scan along axis 0, ... warps; ...
+
+
+@in_role
+def index_across_warps(x, n, s):
+    s[0] = tr.mma(s, s)[3].to(tr.f16)  # error: cannot index along axis 0, ... several warps; ...
+
+
+@in_role
+def step_that_does_not_divide(x, n, s):
+    tr.load(s)[:, ::3]  # error: a step must divide its axis, but 3 does not divide 64
+
+
+@in_role
+def join_of_other_shapes(x, n, s):
+    tr.concat([tr.load(s), tr.load(s[:8])], 1)  # error: cannot join ... f16[8, 64] along axis 1
+
+
+@in_role
+def barrier_under_a_vote(x, n, s):
+    tile = tr.load(x[:64, :64])
+    if tr.warp_any(tile > 0):  # note: only some warps may enter here
+        s[:] = tile
+        x[0, :64] = tr.load(s[0])  # error: this needs a barrier of role 'main', because the ...
+
+
+@in_role
+def tma_under_a_vote(x, n, s):
+    if tr.warp_any(tr.load(s) > 0):  # note: only some threads may enter here
+        tr.copy(x[:64, :64], s)  # error: all the threads of role 'main' must do this together...
+
+
+@in_role
+def tile_under_a_thread_s_condition(x, n, s):
+    if raw.thread_id() < 7:  # note: only some threads may enter here
+        s[:] = 0  # error: all the threads of a warp must do this together; ...
+
+
+@in_role
+def too_many_warps(x, n, s):
+    with tr.each_warp(5):  # error: each_warp asks for 5 warps, but role 'main' has 4
+        pass
+
+
+@in_role
+def warps_within_warps(x, n, s):
+    with tr.each_warp(), tr.each_warp():  # error: this is already within each_warp
+        pass
+
+
+@in_role
+def tile_into_a_warp(x, n, s):
+    tile = tr.load(s)  # note: the tile is made here
+    with tr.each_warp():
+        s[:] = tile  # error: one warp cannot use a tile that is spread over its role; ...
+
+
+@in_role
+def tile_out_of_a_warp(x, n, s):
+    with tr.each_warp():  # note: the each_warp is here
+        tile = tr.load(s)
+    s[:] = tile  # error: ... is used outside the each_warp that made it; ... shared memory
+
+
+@in_role
+def tma_in_a_warp(x, n, s):
+    with tr.each_warp():  # note: each warp is on its own from here
+        tr.copy(x[:64, :64], s)  # error: one warp cannot start a TMA copy; ...
+
+
+@in_role
+def accumulator_into_a_warp(x, n, s):
+    acc = tr.accumulator(tr.f32, (64, 64))
+    with tr.each_warp():  # note: each warp is on its own from here
+        tr.mma(s, s, acc)  # error: one warp cannot use the role's accumulator; ...
 
 
 def expected_lines(function):

@@ -98,6 +98,31 @@ def Truchet_RoleOp : Truchet_Op<"role", [
   }];
 }
 
+def Truchet_EachWarpOp : Truchet_Op<"each_warp", [
+    NoTerminator, SingleBlock, RecursiveMemoryEffects, Truchet_InRole]> {
+  let summary = "A region that each of a role's first warps runs for itself";
+  let description = [{
+    The argument is the warp's index. In the body, tiles are spread over the lanes
+    of one warp, scalars are uniform in a warp, and MMAs are `mma.sync`. Nothing
+    in it may take the whole role, and no tile or accumulator enters or leaves.
+
+    Program order holds within each warp, and between the region as a whole and
+    the rest of the role. One warp's accesses are not ordered with another's.
+
+    ```mlir
+    truchet.each_warp 2 {
+    ^bb0(%warp: i32):
+      %row = truchet.slice %shared[%warp, 0] [1, 64] : <64x64xbf16, shared>
+    }
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<1>]>:$warps);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$warps $region attr-dict";
+  let hasRegionVerifier = 1;
+  let hasVerifier = 1;
+}
+
 def Truchet_GridOp : Truchet_Op<"grid", [Truchet_Declaration]> {
   let summary = "The number of CTAs to launch";
   let description = [{

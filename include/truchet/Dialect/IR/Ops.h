@@ -54,7 +54,12 @@ inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
 
 mlir::LogicalResult verifyInRole(mlir::Operation *op);
 mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
-/// Checks a tile type, and its layout if it has one, for the role round `op`.
+/// The warps that share the tiles made at `op`: one within `truchet.each_warp`,
+/// and otherwise those of a copy of the role.
+int64_t getScopeWarps(mlir::Operation *op);
+/// The group whose threads hold the same scalars at `op`.
+Group getScope(mlir::Operation *op);
+/// Checks a tile type, and its layout if it has one, for the scope of `op`.
 mlir::LogicalResult verifyTileType(mlir::Operation *op, mlir::Type type);
 mlir::LogicalResult verifyBarrier(mlir::Operation *op, mlir::Value barriers,
                                   mlir::Value index);

@@ -82,6 +82,14 @@ public:
   std::optional<TileLayout> reshape(llvm::ArrayRef<int64_t> newShape) const;
   std::optional<TileLayout> extract(llvm::ArrayRef<int64_t> offsets,
                                     llvm::ArrayRef<int64_t> newShape) const;
+  /// A layout of a larger shape, from which extract gives this one.
+  std::optional<TileLayout> extend(llvm::ArrayRef<int64_t> newShape) const;
+
+  /// The bits of a lane's index that move it along `axis`. Fails unless the
+  /// threads along it are the corners of such a cube in one warp.
+  std::optional<int64_t> getLaneBits(unsigned axis) const;
+  /// Whether several threads hold the same elements.
+  bool isReplicated() const;
 
   Layout toLayout() const;
   bool operator==(const TileLayout &) const = default;

@@ -64,8 +64,8 @@ def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
   let description = [{
     The order is unspecified but fixed. Lanes exchange their parts by shuffles, so
     the axis must not be spread over several warps. Every thread that held a part
-    gets the result. `max` and `min` keep NaN. Reducing the only axis gives a
-    scalar.
+    gets the result. `max` and `min` keep NaN, and on conditions mean "any" and
+    "all". Reducing the only axis gives a scalar.
 
     ```mlir
     %top = truchet.reduce max %tile along 1 : tensor<64x64xf32> -> tensor<64xf32>
@@ -76,6 +76,77 @@ def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
   let results = (outs Truchet_TileOrScalar:$result);
   let assemblyFormat = [{
     $kind $source `along` $axis attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
+    SameOperandsAndResultType, Truchet_ConstrainsLayouts]> {
+  let summary = "The sum of each element and those before it along an axis";
+  let description = [{
+    The order of the additions is unspecified but fixed. As for `truchet.reduce`,
+    the axis must not be spread over several warps.
+
+    ```mlir
+    %running = truchet.cumsum %tile along 0 : tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, I64Attr:$axis);
+  let results = (outs Truchet_Tile:$result);
+  let assemblyFormat = "$source `along` $axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Truchet_PickOp : Truchet_RearrangeOp<"pick"> {
+  let summary = "The elements at one index of an axis, without that axis";
+  let description = [{
+    The result has the layout of a reduction along the axis. If lanes divide the
+    axis, the one that holds the index gives its elements to the others by
+    shuffles. Warps must not divide it.
+
+    ```mlir
+    %row = truchet.pick %tile [3] along 0 : tensor<64x64xf32> -> tensor<64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, I64Attr:$index, I64Attr:$axis);
+  let results = (outs Truchet_TileOrScalar:$result);
+  let assemblyFormat = [{
+    $source ` ` `[` $index `]` `along` $axis attr-dict `:` type($source) `->`
+    type($result)
+  }];
+}
+
+def Truchet_VoteOp : Truchet_TileOp<"vote"> {
+  let summary = "Whether any element that this warp holds is true";
+  let description = [{
+    Warps may get different answers, and each may branch on its own.
+
+    ```mlir
+    %unordered = arith.cmpf uno, %tile, %tile : tensor<64x64xf32>
+    %mine = truchet.vote %unordered : tensor<64x64xi1>
+    ```
+  }];
+  let arguments = (ins StaticShapeTensorOf<[I1]>:$source);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
+def Truchet_ConcatOp : Truchet_RearrangeOp<"concat"> {
+  let summary = "Tiles side by side along an axis";
+  let description = [{
+    Each is a slice of the result, as `truchet.extract` would take it.
+
+    ```mlir
+    %wide = truchet.concat %tile, %tile along 1
+        : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x128xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<Truchet_Tile>:$parts, I64Attr:$axis);
+  let assemblyFormat = [{
+    $parts `along` $axis attr-dict `:` type($parts) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// Where each part starts in the result.
+    ::llvm::SmallVector<::llvm::SmallVector<int64_t, 4>> getOffsets();
   }];
 }
 

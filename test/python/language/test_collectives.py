@@ -1,0 +1,171 @@
+"""Scans, votes, indices and joins of tiles: their values, and what they cost."""
+
+import re
+
+import numpy as np
+import pytest
+import truchet as tr
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.integers(-9, 10, (16, 32)).astype(np.float32)
+LAYOUTS = {
+    "free": None,
+    "accumulator": "((4,8),(2,2,4)):((32,1),(16,8,128))",
+    "a column a lane": "(32,16):(16,1)",
+    "replicated rows": "((2,16),32):((0,1),16)",
+    "lanes out of order": "((2,4,4),(4,4)):((256,4,16),(1,64))",
+}
+
+
+def applied(function, x, like, warps=1, layout=None):
+    """The result of a function of one tile, and the PTX."""
+
+    @tr.kernel(static={"a": list(range(x.ndim)), "out": list(range(max(like.ndim, 1)))})
+    def apply(a, out):
+        with tr.role("main", warps=warps):
+            result = function(tr.load(a, layout=layout))
+            assert result.shape == like.shape
+            tr.copy(result.to(out.dtype), out)
+
+    out = np.zeros(like.shape or 1, np.float64)
+    apply(x, out)
+    return out.reshape(like.shape), apply.compile(x, out).ptx
+
+
+def everything(x):
+    return (
+        x.cumsum(0)
+        + 3 * x.cumsum(1)
+        + 5 * x[11] * x[:, -3, None]
+        + 7 * x[9, 21]
+        + 1000 * (x > 7).any(0) * (x > -9).all(1, keepdims=True)
+        + 10000 * (x > 8).any() * ((x > 0).all() + 2)
+    )
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_scans_indices_and_votes_follow_from_any_layout(layout):
+    def function(x):
+        def number(condition):
+            return condition.to(tr.f32)
+
+        votes = number((x > 7).any(0)) * number((x > -9).all(1, keepdims=True))
+        whole = number((x > 8).any()) * (number((x > 0).all()) + 2)
+        scans = x.cumsum(0) + 3 * x.cumsum(1)
+        return scans + 5 * x[11] * x[:, -3, None] + 7 * x[9, 21] + 1000 * votes + 10000 * whole
+
+    result, _ = applied(function, X, X, layout=LAYOUTS[layout])
+    np.testing.assert_array_equal(result, everything(X))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float16, np.int32])
+def test_a_scan_of_other_types_and_of_an_odd_length(dtype):
+    x = RANDOM.integers(-9, 10, (4, 80)).astype(dtype)
+    result, _ = applied(lambda x: x.cumsum(1) + x.sum(1)[:, None], x, x, warps=4)
+    np.testing.assert_array_equal(result, x.cumsum(1) + x.sum(1)[:, None])
+
+
+def test_a_scan_keeps_infinities_and_minus_zero():
+    x = np.float32([-0.0] * 40 + [1, -np.inf] + [2] * 86)
+    result, _ = applied(lambda x: x.cumsum(0), x, x)
+    np.testing.assert_array_equal(result, x.cumsum())
+    assert np.signbit(result[:40]).all()
+
+
+def test_a_free_tile_is_scanned_down_its_columns_without_shuffles():
+    x = RANDOM.integers(-9, 10, (64, 128)).astype(np.float32)
+    result, ptx = applied(lambda x: x.cumsum(0), x, x, warps=4)
+    np.testing.assert_array_equal(result, x.cumsum(0))
+    assert "shfl.sync.bfly" not in ptx
+    assert len(re.findall(r"add(\.rn)?\.f32", ptx)) == 63
+
+
+def test_a_free_tile_suits_what_is_done_to_tiles_derived_from_it():
+    result, _ = applied(lambda x: x.T.cumsum(1).max(0).sum(), X, X.max(), warps=4)
+    assert result == X.cumsum(0).max(1).sum()
+
+
+def test_a_count_over_a_warp_is_one_instruction():
+    x = RANDOM.integers(0, 9, 32).astype(np.int32)
+    result, ptx = applied(lambda x: (x.cumsum(0) <= 50).sum(0), x, x.max())
+    assert result == (x.cumsum() <= 50).sum()
+    assert (ptx.count("shfl.sync.bfly"), ptx.count("redux.sync")) == (5, 1)
+
+
+MOVES = {
+    "halves swapped": lambda m, x: m.concat([x[:, 16:], -x[:, :16]], 1),
+    "unequal parts": lambda m, x: m.concat([x[:, :8] * 2, x[:, 8:], x[:, 8:16]], -1),
+    "rows": lambda m, x: m.concat([x[8:], x, x[:8]], 0),
+    "steps": lambda m, x: x[:, 0::2] - 2 * x[:, 1::2],
+    "interleaved": lambda m, x: m.concat([-x[:, 1::2, None], x[:, ::2, None]], 2).reshape(16, 32),
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize("layout", ["free", "accumulator"])
+def test_slices_and_joins_move_nothing(name, layout):
+    expected = MOVES[name](np, X)
+    result, ptx = applied(lambda x: MOVES[name](tr, x), X, expected, layout=LAYOUTS[layout])
+    np.testing.assert_array_equal(result, expected)
+    assert ptx.count("shfl") <= 1  # That of the warp's index.
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a", "sm_120a"])
+def test_a_carried_row_sum_shuffles_only_after_its_loop(arch):
+    @tr.kernel(static={"a": [0, 1], "out": [0]})
+    def total(a, out, trips):
+        s = tr.shared(tr.tile(a.dtype, 64, 64))
+        with tr.role("main", warps=4):
+            tr.copy(a, s)
+            parts = tr.zeros((64, 4))
+            for _ in range(trips):
+                p = tr.mma(s, s.T)
+                parts = parts * 2 + p.reshape(64, -1, 4, 2).sum((1, 3))
+            tr.copy(parts.sum(1), out)
+
+    a, out = RANDOM.integers(-3, 4, (64, 64)).astype(np.float16), np.zeros(64, np.float32)
+    with tr.emulate(arch, strict=True):
+        total(a, out, 3)
+        # Two rows in each thread, and four lanes to a row.
+        assert total.compile(a, out, 3).ptx.count("shfl.sync.bfly") == 4
+    np.testing.assert_array_equal(out, 7 * (np.float32(a) @ np.float32(a).T).sum(1))
+
+
+def polynomial_exp2(x):
+    x = tr.max(x, -127.0)
+    shifted = x + 12582912.0
+    f = x - (shifted - 12582912.0)
+    y = ((0.05500893 * f + 0.24221096) * f + 0.69328293) * f + 1.0
+    return (y.bits() + (shifted.bits() << 23)).bits(tr.f32)
+
+
+def test_exp2_by_a_polynomial_and_floor():
+    x = np.append(np.linspace(-120, 8, 1022, dtype=np.float32), np.float32([-np.inf, -200]))
+    result, _ = applied(polynomial_exp2, x, x)
+    np.testing.assert_allclose(result, np.exp2(x), rtol=1.1e-4)
+    np.testing.assert_array_equal(applied(tr.floor, x, x)[0], np.floor(x))
+
+
+@tr.kernel(static={"x": [0, 1], "alpha": [0], "y": [0, 1]})
+def lazy_rescale(x, alpha, y):
+    acc = tr.tensor_memory(tr.tile(tr.f32, 128, 64))
+    with tr.role("correct", warps=4):
+        tr.copy(tr.load(x), acc)
+        factor = tr.load(alpha)
+        if tr.warp_any(factor < 1):
+            for c in range(0, 64, 16):
+                tr.copy(tr.load(acc[:, c : c + 16]) * factor[:, None], acc[:, c : c + 16])
+        tr.copy(acc, y)
+
+
+def test_each_warp_rescales_its_own_rows_or_not():
+    x = RANDOM.standard_normal((128, 64), np.float32)
+    alpha, y = np.full(128, 2, np.float32), np.empty_like(x)
+    alpha[[37, 127]] = 0.5
+    with tr.emulate("sm_100a", strict=True):
+        lazy_rescale(x, alpha, y)
+        ptx = lazy_rescale.compile(x, alpha, y).ptx
+    taken = np.isin(np.arange(128) // 32, (1, 3))
+    np.testing.assert_array_equal(y, x * np.where(taken, alpha, 1)[:, None])
+    assert "vote.sync.any" in ptx
+    assert not re.search(r"bar(rier)?\.sync\s+[^0]", ptx[ptx.index("tcgen05.st") :])
