@@ -330,8 +330,8 @@ class For(_Loop):
 
     def _open(self, start: Any, stop: Any, step: Any, low: int, high: int) -> Held:
         if self._broke:
-            counter = self._open_breakable(start, stop, step)
-            return wrap(counter._use(), i32, (), Facts.between(low, max(low, high)))
+            counter = self._open_breakable(start, stop, step)._use()
+            return wrap(counter, i32, (), Facts.between(low, max(low, high)))
         trace = current()
         bounds = [expand(bound, i32, ()) for bound in (start, stop, step)]
         self._op, _ = trace.create("scf.for", bounds, (), None, [[type_of(i32)]])

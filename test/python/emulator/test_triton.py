@@ -98,6 +98,13 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
 
 
+def test_a_ragged_map_wraps_round_the_addresses(tmp_path, matrix, expect):
+    x, x_file = matrix("x", "f16", (50, 64))
+    arguments = {"x": x_file, "out": Pointer("f16", (32, 64)), "start": 5, "length": 20}
+    words = kernels.prepare(tmp_path, kernels.copy_a_sequence, (1, 1), arguments, {})
+    expect(words, "out", "f16", np.pad(x[5:25], [(0, 12), (0, 0)]), 0, ["cp.async.bulk.tensor.4d"])
+
+
 @pytest.mark.parametrize("specialize", [False, True])
 def test_persistent_matmul_in_tensor_memory(tmp_path, matrix, expect, specialize):
     m, n, k = 300, 384, 320

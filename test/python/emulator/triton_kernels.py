@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.tools import ragged_tma
 
 
 @triton.jit
@@ -25,6 +26,17 @@ def matmul(a, b, c, size_k, a_is_km: tl.constexpr, b_is_kn: tl.constexpr):
         right = b.load([k, n]) if b_is_kn else b.load([n, k]).T
         total = tl.dot(left, right, total)
     c.store([m, n], total.to(c.dtype))
+
+
+@triton.jit
+def copy_a_sequence(x, out, start, length):
+    """The map is a ragged one, whose first stride leads back only because addresses wrap."""
+    most: tl.constexpr = 0x7FFF0000
+    rows = tl.make_tensor_descriptor(
+        x, [most, most, 2**30, 64], [2**34 - 64, 64, 64, 1], [1, 1, 32, 64]
+    )
+    tile = ragged_tma.load_ragged(rows, start, length, [0, 0])
+    tl.store(out + tl.arange(0, 32)[:, None] * 64 + tl.arange(0, 64), tile)
 
 
 @triton.jit

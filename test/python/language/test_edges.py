@@ -1,5 +1,7 @@
 """A slice has an edge of its own, for TMA as for ordinary accesses."""
 
+import mmap
+
 import numpy as np
 import pytest
 import truchet as tr
@@ -103,6 +105,26 @@ def test_a_tensor_of_hardly_any_rows(rows):
     x = numbers(ROWS, 3, 64)
     out = gathered(x[:rows], 0, 20, pick=FORMS["packed"][1])
     np.testing.assert_array_equal(out, padded(x[:, 1], 0, rows))
+
+
+@pytest.mark.parametrize(
+    ("form", "strides"),
+    [("packed", (2**29 + 16, 256, 4)), ("padded", (256, 768, 2**33 + 2**20, 4))],
+)
+def test_a_sequence_far_into_a_tensor(tmp_path, form, strides):
+    shape, pick = FORMS[form]
+    with open(tmp_path / "sparse", "w+b") as file:
+        file.truncate(5 << 32)
+        x = np.ndarray(shape, np.float32, mmap.mmap(file.fileno(), 0), 0, strides)
+    sequence = pick(x, slice(None), 1)
+    sequence[...] = expected = numbers(ROWS, 64)
+    with tr.emulate(check=False):
+        for start in (1, 35):
+            out = gathered(x, start, 4, pick=pick)
+            np.testing.assert_array_equal(out, padded(expected, start, 4))
+        scatter(x, np.zeros((TILE * TRIPS, 64), np.float32), 35, 4, 1, pick=pick)
+    expected[35:39] = 0
+    np.testing.assert_array_equal(sequence, expected)
 
 
 def test_what_tma_cannot_clip_is_reported():

@@ -829,6 +829,18 @@ def test_a_thief_must_be_a_role():
     assert "error: the kernel has no role called 'laod'; its roles are 'load'" in error_of(kernel)
 
 
+def test_a_break_cannot_leave_stolen_work():
+    def kernel(x, n):
+        work = tr.persistent(n, stolen_by="load")
+        with tr.role("load", warps=1):
+            for i in work:
+                if i == 3:
+                    break
+
+    with tr.emulate(arch="sm_100a"):
+        assert "error: `break` cannot leave a loop over work that is" in error_of(kernel)
+
+
 def test_the_column_is_the_expression_s():
     def kernel(x, n):
         return 1 + n / 2
