@@ -121,7 +121,7 @@ typedef struct TruchetArgument {
   const int64_t *strides;
 } TruchetArgument;
 
-/// Provides the workspaces of one launch.
+/// Provides the workspaces of one launch, which asks once for all of them.
 typedef struct TruchetAllocator {
   /// Returns device memory aligned to 256 bytes, or null. The caller may reuse
   /// it for work that follows the launch on the same stream.

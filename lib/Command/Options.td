@@ -53,6 +53,10 @@ defm save : Valued<[Run, Check], "NAME=FILE.npy",
 def emulate : Switch<[Run], "Use the emulator even where there is a GPU">;
 def strict : Switch<[Check], "Treat warnings as errors">;
 defm seed : Valued<Launching, "N", "Vary the emulator's schedule, reproducibly">;
+defm resident : Valued<[Run, Check], "N",
+    "The most CTAs that the emulator runs at once, though always one cluster">;
+defm order : Valued<[Run, Check], "ORDER",
+    "How the emulator starts CTAs: forward, reverse or shuffled">;
 defm sms : Valued<Launching, "N", "The number of SMs of the emulated GPU">;
 def json : Switch<[Check, Report], "Print JSON on standard output">;
 

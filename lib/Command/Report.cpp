@@ -87,6 +87,10 @@ static double getSectorUse(const LineCounts &line) {
   return double(line.globalBytes) / double(line.globalSectors * sectorBytes);
 }
 
+static double getCacheLinesPerRequest(const LineCounts &line) {
+  return double(line.globalCacheLines) / double(line.globalRequests);
+}
+
 static std::string spell(const emulator::Location &location) {
   return formatv("{0}:{1}", location.file, location.line);
 }
@@ -134,17 +138,24 @@ static void printBuffers(raw_ostream &os, const bundle::LaunchStep &step) {
 
 static void printCounts(raw_ostream &os, const LaunchCounts &launch) {
   Table shared, global, load;
-  shared.addRow({"line", "requests", "wavefronts", "bank conflicts"});
-  global.addRow({"line", "requests", "bytes", "sectors", "sectors used"});
+  shared.addRow(
+      {"line", "requests", "wavefronts", "bank conflicts", "atomics"});
+  global.addRow({"line", "requests", "bytes", "sectors", "sectors used",
+                 "widest access", "cache lines a request", "atomics"});
   for (const LineCounts &line : launch.lines) {
     if (line.sharedRequests)
       shared.addRow({spell(line.location), utostr(line.sharedRequests),
                      utostr(line.sharedWavefronts),
-                     utostr(countConflicts(line))});
+                     utostr(countConflicts(line)), utostr(line.sharedAtomics)});
     if (line.globalSectors)
       global.addRow({spell(line.location), utostr(line.globalRequests),
                      utostr(line.globalBytes), utostr(line.globalSectors),
-                     formatv("{0:P0}", getSectorUse(line))});
+                     formatv("{0:P0}", getSectorUse(line)),
+                     line.maxGlobalAccessBytes
+                         ? utostr(line.maxGlobalAccessBytes) + " B"
+                         : "bulk",
+                     formatv("{0:F1}", getCacheLinesPerRequest(line)),
+                     utostr(line.globalAtomics)});
   }
   std::string scope = formatv("{0}, counted on the emulator over {1} CTAs",
                               launch.entry, launch.ctas);
@@ -258,6 +269,13 @@ static json::Value encode(const LaunchCounts &launch) {
         {"global_sectors", line.globalSectors},
         {"sector_use",
          line.globalSectors ? json::Value(getSectorUse(line)) : nullptr},
+        {"global_cache_lines", line.globalCacheLines},
+        {"cache_lines_per_request",
+         line.globalRequests ? json::Value(getCacheLinesPerRequest(line))
+                             : nullptr},
+        {"shared_atomics", line.sharedAtomics},
+        {"global_atomics", line.globalAtomics},
+        {"max_global_access_bytes", line.maxGlobalAccessBytes},
         {"min_access_bytes", line.minAccessBytes},
         {"max_access_bytes", line.maxAccessBytes}});
   for (const RoleCounts &role : launch.roles) {

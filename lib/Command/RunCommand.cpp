@@ -73,6 +73,15 @@ createEmulator(const Input &input, const opt::ArgList &options,
   if (Error error = getNumber(options, OPT_seed, 0, 0, UINT64_MAX)
                         .moveInto(settings.seed))
     return error;
+  if (Error error = getNumber(options, OPT_resident, 0, 1, UINT32_MAX)
+                        .moveInto(settings.residentCtas))
+    return error;
+  if (const opt::Arg *order = options.getLastArg(OPT_order)) {
+    settings.order = emulator::parseOrder(order->getValue());
+    if (!settings.order)
+      return usageError("--order needs forward, reverse or shuffled, not '" +
+                        StringRef(order->getValue()) + "'");
+  }
   // Standard output then holds nothing but the JSON.
   raw_ostream &os = options.hasArg(OPT_json) ? errs() : outs();
   settings.print = [&os](StringRef text) { (os << text).flush(); };
@@ -108,7 +117,8 @@ static void summarize(const HostArgument &argument) {
 static Error run(const Invocation &invocation) {
   const opt::ArgList &options = invocation.options;
   std::unique_ptr<Device> device;
-  if (!options.hasArg(OPT_emulate, OPT_sms, OPT_seed) &&
+  if (!options.hasArg(OPT_emulate, OPT_sms, OPT_seed, OPT_resident,
+                      OPT_order) &&
       !errorToBool(cuda::loadSystemDriver().takeError()))
     if (Error error = Device::openGpu(0).moveInto(device))
       return error;

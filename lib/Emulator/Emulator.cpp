@@ -6,11 +6,21 @@
 
 #include "truchet/Emulator/Emulator.h"
 #include "Driver/Device.h"
+#include "Machine/Addressing.h"
 
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
+
+std::optional<Order> emulator::parseOrder(llvm::StringRef name) {
+  return llvm::StringSwitch<std::optional<Order>>(name)
+      .Case("forward", Order::Forward)
+      .Case("reverse", Order::Reverse)
+      .Case("shuffled", Order::Shuffled)
+      .Default(std::nullopt);
+}
 
 llvm::Expected<ModuleInfo> emulator::inspectPtx(llvm::StringRef ptx,
                                                 llvm::StringRef fileName,
@@ -72,6 +82,25 @@ void Emulator::setPtxName(llvm::StringRef fileName) {
 }
 
 void Emulator::setLabels(Labels labels) { device->labels = std::move(labels); }
+
+CUdeviceptr Emulator::createAlias(CUdeviceptr address, uint64_t size,
+                                  bool forgets) {
+  Place place = device->memory.find(address, size);
+  if (!place.region || place.region->space != Space::Global)
+    return 0;
+  Region *alias =
+      device->memory.alias(place, size, forgets && device->options.check);
+  if (!alias)
+    return 0;
+  if (forgets)
+    poisonBytes({alias, 0}, size);
+  return alias->base;
+}
+
+void Emulator::destroyAlias(CUdeviceptr alias) {
+  if (const Region *region = device->memory.findNear(alias))
+    device->memory.release(*region);
+}
 
 llvm::StringRef Emulator::getLastRefusal() const { return device->lastRefusal; }
 

@@ -43,6 +43,56 @@ static Span getSpan(const Argument &tensor) {
   return span;
 }
 
+static bool isContiguous(const Argument &tensor) {
+  int64_t dense = 1;
+  for (auto [extent, stride] :
+       zip(reverse(tensor.shape), reverse(tensor.strides))) {
+    if (extent != 1 && stride != dense)
+      return tensor.isEmpty();
+    dense *= extent;
+  }
+  return true;
+}
+
+/// The rules for a caller's workspace that hold however much a call needs.
+static Error checkWorkspace(const Argument &workspace,
+                            ArrayRef<Argument> arguments,
+                            const bundle::Bundle &bundle) {
+  if (!isContiguous(workspace))
+    return fail(Kind::Value,
+                formatv("argument 'workspace' has the shape ({0}) and the "
+                        "strides ({1}), but must be contiguous",
+                        iterator_range(workspace.shape),
+                        iterator_range(workspace.strides)));
+  if (workspace.isReadOnly)
+    return fail(Kind::Value,
+                "argument 'workspace' is read-only, but must be writable");
+  Span scratch = getSpan(workspace);
+  for (auto [argument, parameter] : zip(arguments, bundle.parameters)) {
+    Span span = argument.isTensor ? getSpan(argument) : Span();
+    if (span.begin < scratch.end && scratch.begin < span.end)
+      return fail(Kind::Value, "argument 'workspace' overlaps '" +
+                                   parameter.name +
+                                   "', but must have memory of its own");
+  }
+  return Error::success();
+}
+
+static Error checkRoom(const Argument &workspace, size_t bytes,
+                       unsigned alignment) {
+  auto [begin, end] = getSpan(workspace);
+  if (end - begin < bytes)
+    return fail(
+        Kind::Value,
+        formatv("argument 'workspace' has {0} bytes, but this call needs {1}",
+                end - begin, bytes));
+  if (begin % alignment)
+    return fail(Kind::Value, formatv("argument 'workspace' has the address "
+                                     "{0:x}, but must be aligned to {1} bytes",
+                                     begin, alignment));
+  return Error::success();
+}
+
 namespace truchet::runtime {
 
 /// One call. Everything that can refuse its arguments happens in `prepare`,
@@ -58,8 +108,13 @@ public:
                       ? 0
                       : kernel.entries.front().residentClusters) {}
 
-  Error prepare();
-  Error run();
+  Call(const Call &) = delete;
+  ~Call();
+
+  Error execute() {
+    Error error = prepare();
+    return error ? std::move(error) : run();
+  }
 
 private:
   struct Launch {
@@ -73,6 +128,8 @@ private:
     /// Whether it is zeroed before the first launch.
     bool isZeroed = false;
     size_t offset = 0;
+    /// On the emulator, where the kernel sees it.
+    CUdeviceptr alias = 0;
   };
   struct Map {
     TensorMapShape shape;
@@ -80,13 +137,18 @@ private:
     std::optional<unsigned> standIn;
   };
 
+  Error prepare();
+  Error run();
   Error checkRequirements();
   Error measureWorkspaces();
   Error measureTensorMaps();
   Error allocateScratch();
+  Error separateScratch(emulator::Emulator &emulator);
   Error encodeTensorMaps();
   CUdeviceptr getAddress(const Scratch &part) const {
-    return part.bytes ? scratchAddress + part.offset : 0;
+    if (part.alias || !part.bytes)
+      return part.alias;
+    return scratchAddress + part.offset;
   }
   /// A scalar's bits, or the address of a tensor or workspace.
   uint64_t getBits(unsigned index) const {
@@ -217,7 +279,35 @@ Error Call::allocateScratch() {
     if (isZeroed)
       zeroedBytes = end;
   }
-  return end ? allocator(end).moveInto(scratchAddress) : Error::success();
+  if (!end)
+    return Error::success();
+  if (Error error = allocator(end).moveInto(scratchAddress))
+    return error;
+  emulator::Emulator *emulator = device.getEmulator();
+  return emulator ? separateScratch(*emulator) : Error::success();
+}
+
+/// Lets the emulator catch an access that strays from one part into the next,
+/// and a read of what the block held before this call.
+Error Call::separateScratch(emulator::Emulator &emulator) {
+  for (Scratch &part : scratch) {
+    if (!part.bytes)
+      continue;
+    part.alias = emulator.createAlias(scratchAddress + part.offset, part.bytes,
+                                      /*forgets=*/!part.isZeroed);
+    if (!part.alias)
+      return fail(Kind::Value,
+                  formatv("the allocator gave the address {0:x}, where the "
+                          "emulator has no {1} bytes",
+                          scratchAddress, part.offset + part.bytes));
+  }
+  return Error::success();
+}
+
+Call::~Call() {
+  for (const Scratch &part : scratch)
+    if (part.alias)
+      device.getEmulator()->destroyAlias(part.alias);
 }
 
 Error Call::encodeTensorMaps() {
@@ -428,16 +518,44 @@ Error Kernel::launch(ArrayRef<Argument> arguments, CUstream stream,
     return error;
   Device::Scope scope(device);
   Allocations owned(device, stream);
-  auto allocateOwned = [&](size_t bytes) { return owned.allocate(bytes); };
-  Call call(*this, arguments, stream, allocator ? allocator : allocateOwned);
-  if (Error error = call.prepare())
-    return error;
-  return call.run();
+  auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
+    Expected<CUdeviceptr> address =
+        allocator ? allocator(bytes) : owned.allocate(bytes);
+    if (!address || *address % scratchAlignment == 0)
+      return address;
+    return fail(Kind::Value,
+                formatv("the allocator gave the address {0:x}, but a workspace "
+                        "must be aligned to {1} bytes",
+                        *address, scratchAlignment));
+  };
+  return Call(*this, arguments, stream, allocate).execute();
 }
 
-Error Kernel::launchOnHostMemory(ArrayRef<Argument> arguments) const {
+Error Kernel::launch(ArrayRef<Argument> arguments, CUstream stream,
+                     const Argument &workspace) const {
   if (Error error = checkArguments(arguments))
     return error;
+  if (Error error = checkWorkspace(workspace, arguments, *bundle))
+    return error;
+  Device::Scope scope(device);
+  auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
+    if (Error error = checkRoom(workspace, bytes, scratchAlignment))
+      return error;
+    return workspace.bits;
+  };
+  return Call(*this, arguments, stream, allocate).execute();
+}
+
+Error Kernel::launchOnHostMemory(ArrayRef<Argument> given,
+                                 const Argument *workspace) const {
+  if (Error error = checkArguments(given))
+    return error;
+  SmallVector<Argument> arguments(given);
+  if (workspace) {
+    if (Error error = checkWorkspace(*workspace, given, *bundle))
+      return error;
+    arguments.push_back(*workspace);
+  }
   auto hasData = [](const Argument &argument) {
     return argument.isTensor && !argument.isEmpty();
   };
@@ -477,5 +595,13 @@ Error Kernel::launchOnHostMemory(ArrayRef<Argument> arguments) const {
           original.bits < range.end)
         moved.bits = base + (original.bits - range.begin);
   }
-  return launch(mapped, nullptr);
+  if (!workspace)
+    return launch(mapped, nullptr);
+  auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
+    // No host array promises more, and the kernel sees aligned aliases.
+    if (Error error = checkRoom(*workspace, bytes, Argument::maxAlignment))
+      return error;
+    return mapped.back().bits;
+  };
+  return Call(*this, ArrayRef(mapped).drop_back(), nullptr, allocate).execute();
 }

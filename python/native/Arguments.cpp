@@ -42,6 +42,10 @@ struct ExchangeTable {
   raise(type, ("argument '" + name + "' " + reason).str());
 }
 
+nb::handle python::getFromArrays(const char *name) {
+  return nb::getattr(nb::module_::import_("truchet._arrays"), name).release();
+}
+
 static const ExchangeTable *findExchangeTable(nb::handle type) {
   // Calls nearly always repeat one type, which is kept alive to stay unique.
   static nb::handle knownType;
@@ -183,8 +187,10 @@ void Arguments::addNumber(nb::handle number, StringRef name,
 
 void Arguments::addExported(nb::handle object, StringRef name,
                             std::optional<DataType> scalarType) {
-  nb::object exported = nb::module_::import_("truchet._arrays")
-                            .attr("export")(object, toText(name));
+  static nb::handle exportValue;
+  if (!exportValue)
+    exportValue = getFromArrays("export");
+  nb::object exported = exportValue(object, toText(name));
   if (!nb::isinstance<nb::tuple>(exported))
     return addNumber(exported, name, scalarType);
 
@@ -232,4 +238,18 @@ void Arguments::add(nb::handle object, StringRef name,
   arguments.push_back(unwrap(example->get(scalarType)));
   if (arguments.back().isTensor)
     place(object, name, onHost);
+}
+
+void Arguments::addWorkspace() {
+  static nb::handle variable;
+  if (!variable)
+    variable = getFromArrays("_workspace");
+  PyObject *tensor = nullptr;
+  if (PyContextVar_Get(variable.ptr(), Py_None, &tensor))
+    throw nb::python_error();
+  workspaceOwner = nb::steal(tensor);
+  if (workspaceOwner.is_none())
+    return;
+  add(workspaceOwner, "workspace", std::nullopt);
+  workspace = arguments.pop_back_val();
 }

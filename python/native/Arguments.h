@@ -14,6 +14,9 @@
 
 namespace truchet::python {
 
+/// An attribute of truchet._arrays, which is never released.
+nanobind::handle getFromArrays(const char *name);
+
 /// Borrows the memory of one call's Python objects, without copying any.
 class Arguments {
 public:
@@ -24,7 +27,14 @@ public:
   void add(nanobind::handle object, llvm::StringRef name,
            std::optional<bundle::DataType> scalarType);
 
+  /// Takes the tensor of `_arrays.use_workspace`, if any, after the last `add`.
+  void addWorkspace();
+
   llvm::ArrayRef<runtime::Argument> get() const { return arguments; }
+  /// Null unless the caller has given one.
+  const runtime::Argument *getWorkspace() const {
+    return workspace ? &*workspace : nullptr;
+  }
   /// The ordinal of the GPU that all the tensors are on, or `onHost`.
   int getDevice() const { return device; }
   /// The stream that the first tensor's library is working on.
@@ -44,6 +54,8 @@ private:
   bool place(nanobind::handle tensor, llvm::StringRef name, int ordinal);
 
   llvm::SmallVector<runtime::Argument, 12> arguments;
+  std::optional<runtime::Argument> workspace;
+  nanobind::object workspaceOwner;
   llvm::SmallVector<nanobind::object, 0> capsules;
   nanobind::handle firstTensor;
   llvm::StringRef firstName;

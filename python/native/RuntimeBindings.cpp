@@ -167,18 +167,16 @@ LoadedDevice::load(const std::shared_ptr<const Bundle> &bundle) {
 void LoadedDevice::launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
                                const Arguments &arguments) {
   // The caller's allocator keeps a freed block for later work on this stream.
-  llvm::SmallVector<nb::object, 2> workspaces;
+  nb::object block;
   std::exception_ptr exception;
   auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
     nb::gil_scoped_acquire acquire;
     try {
-      Arguments scratch;
-      scratch.add(workspaces.emplace_back(
-                      nb::module_::import_("truchet._arrays")
-                          .attr("empty")(nb::make_tuple(bytes), "i8",
-                                         arguments.getFirstTensor())),
-                  "workspace", std::nullopt);
-      return scratch.get().front().bits;
+      static nb::handle allocateLike;
+      if (!allocateLike)
+        allocateLike = getFromArrays("allocate");
+      block = allocateLike(bytes, arguments.getFirstTensor());
+      return nb::cast<uintptr_t>(block[0]);
     } catch (...) {
       // It may not unwind through the runtime, which has no exceptions.
       exception = std::current_exception();
@@ -188,9 +186,11 @@ void LoadedDevice::launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
   Error error = [&]() -> Error {
     nb::gil_scoped_release release;
     Expected<const Kernel &> kernel = load(bundle);
-    return kernel ? kernel->launch(arguments.get(), arguments.getStream(),
-                                   allocate)
-                  : kernel.takeError();
+    if (!kernel)
+      return kernel.takeError();
+    if (const Argument *workspace = arguments.getWorkspace())
+      return kernel->launch(arguments.get(), arguments.getStream(), *workspace);
+    return kernel->launch(arguments.get(), arguments.getStream(), allocate);
   }();
   if (exception) {
     consumeError(std::move(error));
@@ -209,7 +209,8 @@ void LoadedDevice::launch(const std::shared_ptr<const Bundle> &bundle,
     nb::gil_scoped_release release;
     Device::Scope scope(*device);
     Expected<const Kernel &> kernel = load(bundle);
-    Error outcome = kernel ? kernel->launchOnHostMemory(arguments.get())
+    Error outcome = kernel ? kernel->launchOnHostMemory(
+                                 arguments.get(), arguments.getWorkspace())
                            : kernel.takeError();
     results = device->takeResults();
     return outcome;
@@ -308,6 +309,7 @@ nb::tuple Launcher::specify(const nb::tuple &objects) const {
 void Launcher::call(const nb::tuple &objects) {
   Arguments arguments;
   read(objects, arguments);
+  arguments.addWorkspace();
   nb::object owner;
   LoadedDevice &target = LoadedDevice::get(arguments.getDevice(), owner);
 
@@ -379,7 +381,14 @@ static nb::tuple freezeKeywords(const nb::dict &keywords) {
 
 static void createEmulator(LoadedDevice *self, const std::string &arch,
                            unsigned sms, bool check, bool strict, bool count,
-                           uint64_t seed) {
+                           uint64_t seed, unsigned resident,
+                           const std::optional<std::string> &orderName) {
+  std::optional<emulator::Order> order =
+      emulator::parseOrder(orderName.value_or(""));
+  if (orderName && !order)
+    raise("ValueError",
+          "order is '" + *orderName +
+              "', but must be 'forward', 'reverse' or 'shuffled'");
   auto print = [](StringRef text) {
     nb::gil_scoped_acquire acquire;
     PySys_FormatStdout("%U", toText(text).ptr());
@@ -391,6 +400,8 @@ static void createEmulator(LoadedDevice *self, const std::string &arch,
                                                   .strict = strict,
                                                   .count = count,
                                                   .seed = seed,
+                                                  .residentCtas = resident,
+                                                  .order = order,
                                                   .print = print}),
                           /*debug=*/!count);
 }
@@ -413,6 +424,12 @@ static nb::tuple describe(nb::handle object, const std::string &name) {
                         toTuple(tensor.strides), tensor.getUnitStrideMode(),
                         tensor.getAlignment(), arguments.getDevice(),
                         tensor.suitsTma());
+}
+
+static uintptr_t getAddress(nb::handle object) {
+  Arguments arguments;
+  arguments.add(object, "workspace", std::nullopt);
+  return arguments.get().front().bits;
 }
 
 static nb::str report(LoadedDevice &self, const Bundle &bundle,
@@ -471,7 +488,9 @@ void truchet::python::bindRuntime(nb::module_ module) {
                   });
 
   nb::class_<LoadedDevice>(module, "Device")
-      .def("__init__", createEmulator)
+      .def("__init__", createEmulator, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg("resident") = 0,
+           nb::arg("order") = nb::none())
       .def_static("get_gpu", LoadedDevice::getGpu, nb::rv_policy::reference)
       .def_prop_ro(
           "name",
@@ -495,6 +514,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("specify", &Launcher::specify);
 
   module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));
+  module.def("get_address", getAddress);
   module.def("freeze", freezeKeywords);
   module.def("choose_target", [](const std::vector<std::string> &targets,
                                  const std::string &wanted) {

@@ -5,7 +5,9 @@ No array library is imported here: one whose tensor we are given is loaded alrea
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from truchet import _devices
@@ -27,6 +29,9 @@ _LIBRARY_NAMES = {
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _LEGACY_DEFAULT_STREAM = 1
+
+_workspace: ContextVar[object] = ContextVar("workspace")
+"""The launcher reads it at each call."""
 
 
 class TensorInfo(NamedTuple):
@@ -110,6 +115,53 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     if describe(like).ordinal == _devices.HOST:
         return _empty_numpy(shape, dtype)
     raise TypeError(f"cannot allocate a {type(like).__name__}: it has no __array_namespace__")
+
+
+def allocate(size: int, like: Any) -> tuple[int, object]:
+    """The address and the owner of a launch's scratch memory, on the GPU of `like`.
+
+    Every launch with a workspace comes here, so it avoids DLPack where it can.
+    """
+    if _is_from(like, "torch", "Tensor"):
+        block = like.new_empty(size, dtype=sys.modules["torch"].int8)
+        return block.data_ptr(), block
+    if _is_from(like, "cupy", "ndarray"):
+        with like.device:
+            block = sys.modules["cupy"].cuda.alloc(size)
+        return block.ptr, block
+    block = empty((size,), "i8", like)
+    return runtime.get_address(block), block
+
+
+@contextmanager
+def _set_workspace(buffer: object) -> Iterator[None]:
+    token = _workspace.set(buffer)
+    try:
+        yield
+    finally:
+        _workspace.reset(token)
+
+
+def ignore_workspace() -> AbstractContextManager[None]:
+    """Undoes `use_workspace` in this block, for launches that are not the caller's."""
+    return _set_workspace(None)
+
+
+def use_workspace(buffer: Any) -> AbstractContextManager[None]:
+    """Has the launches in this block take their scratch memory from a contiguous tensor.
+
+    Its contents do not matter, and are lost. `None` changes nothing.
+    """
+    if buffer is None:
+        return nullcontext()
+    # Kernels take no unsigned tensors, but bytes are the usual kind of workspace.
+    if _is_from(buffer, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        buffer = buffer.view(torch.int8) if buffer.dtype == torch.uint8 else buffer
+    elif _is_from(buffer, "numpy", "ndarray") or _is_from(buffer, "cupy", "ndarray"):
+        buffer = buffer.view("int8") if buffer.dtype == "uint8" else buffer
+    describe(buffer, "workspace")
+    return _set_workspace(buffer)
 
 
 def replicate(value: Any) -> Any:

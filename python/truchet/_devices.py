@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
 from truchet._native.runtime import Device
 
@@ -44,6 +45,8 @@ def emulate(
     seed: int | None = None,
     *,
     strict: bool = False,
+    resident: int | None = None,
+    order: Literal["forward", "reverse", "shuffled"] | None = None,
 ) -> Iterator[None]:
     """Sets up the emulator that runs calls on NumPy arrays and CPU tensors in this block.
 
@@ -53,10 +56,18 @@ def emulate(
         sms: The number of SMs; by default that of the architecture's usual chip.
         seed: Picks a random schedule, reproducibly; by default the plain one.
         strict: Whether the checker's warnings are findings too.
+        resident: The most CTAs that run at once, though always one whole cluster. Occupancy, and
+            so the size of a persistent grid, stays as it was.
+        order: How clusters start; by default forward without a seed, and shuffled with one.
     """
     if sms is not None and not 0 < sms < 2**32:
         raise ValueError(f"sms is {sms}, but must be a positive number of SMs")
     if seed is not None and not 0 <= seed < 2**64:
         raise ValueError(f"seed is {seed}, but must be from 0 to 2**64 - 1")
-    with use(Device(arch, sms or 0, bool(check), bool(strict), False, seed or 0)):
+    if resident is not None and not 0 < resident < 2**32:
+        raise ValueError(f"resident is {resident}, but must be a positive number of CTAs")
+    device = Device(
+        arch, sms or 0, bool(check), bool(strict), False, seed or 0, resident or 0, order
+    )
+    with use(device):
         yield

@@ -14,17 +14,30 @@ __all__ = ["assert_clean"]
 _Case = Mapping[str, object]
 
 
-def _check(kernel: Kernel, case: _Case, arch: str, sms: int, seeds: Sequence[int]) -> Iterator[str]:
+def _list_schedules(seeds: Sequence[int], ptx: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for seed in seeds:
+        yield f"seed {seed}", {"seed": seed}
+    # Hangs are found even unchecked. Only through atomics can the order change what races.
+    has_atomics = bool(re.search(r"(?<![\w.])(atom|red)\.", ptx))
+    yield (
+        "one cluster resident, in reverse order",
+        {"resident": 1, "order": "reverse", "check": has_atomics},
+    )
+
+
+def _check(
+    kernel: Kernel, case: _Case, arch: str, sms: int, seeds: Sequence[int], ptx: str
+) -> Iterator[str]:
+    for name, schedule in _list_schedules(seeds, ptx):
         arguments, constants = kernel._bind((), case, with_examples=True)
         launcher = kernel._get_launcher(constants)
         if launcher.specify(arguments)[0] != _devices.HOST:
             raise ValueError("the check runs on the emulator, so its tensors must be on the CPU")
         try:
-            with _devices.emulate(arch, sms=sms, seed=seed, strict=True):
+            with _devices.emulate(arch, sms=sms, strict=True, **schedule):
                 launcher.launch(tuple(map(_arrays.replicate, arguments)))
         except CheckError as error:
-            yield f"with seed {seed}, the checker finds:\n{error}"
+            yield f"with {name}, the checker finds:\n{error}"
             return
         except NotImplementedError as error:
             yield f"the emulator cannot judge it: {error}"
@@ -83,8 +96,9 @@ def assert_clean(
     """Asserts that a kernel is clean on each of its targets, and lists every way that it is not.
 
     A case gives keywords for `Kernel.compile`: arguments over the example's, and compile-time
-    parameters. In each, the strict checker must find nothing, and ptxas must report no spill,
-    stack frame or C75xx note.
+    parameters. In each, the strict checker must find nothing, the kernel must end even if its
+    clusters run one at a time from last to first, and ptxas must report no spill, stack frame or
+    C75xx note.
 
     Args:
         cases: Should make 0, 1 and an odd number of trips round each ring, and give a persistent
@@ -113,7 +127,7 @@ def assert_clean(
         for index, case in enumerate((full_tiles, *cases)):
             with _devices.emulate(arch, check=False, sms=sms):
                 compiled = kernel.compile(**case)
-            found = list(_check(kernel, case, arch, sms, seeds))
+            found = list(_check(kernel, case, arch, sms, seeds, compiled.ptx))
             runs = not found
             if compiled.ptx not in assembled:
                 assembled.add(compiled.ptx)

@@ -34,4 +34,6 @@ class Array:
 def empty(shape, dtype=np.float32, device=0):
     if dtype is int8:
         print(f"the caller allocates {shape[0]} bytes on GPU {device}", flush=True)
+        block = np.empty(shape[0] + 256, int8)
+        return Array(block[-block.ctypes.data % 256 :][: shape[0]], device)
     return Array(np.empty(shape, dtype), device)

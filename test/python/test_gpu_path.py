@@ -79,6 +79,26 @@ def test_a_wrong_device_is_refused(run, x, y, message):
     assert message in error
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("", ""),
+        ("buffer.device = 1", "'workspace' is on cuda:1, but 'x' is on cuda:0"),
+        ("buffer.array = buffer.array[16:]", "must be aligned to 256 bytes"),
+    ],
+)
+def test_a_callers_workspace_takes_the_place_of_the_allocator(run, change, message):
+    calls, error = run(f"""
+        from truchet import _arrays
+        buffer = empty((64,), np.int8); {change}
+        with _arrays.use_workspace(buffer):
+            scale(empty((3, 8)), empty((3, 8)), 2)
+    """)
+    assert message in error if message else not error
+    work = [] if message else ["zero 4 bytes on stream 0", "launch 3 CTAs on GPU 0, stream 0"]
+    assert [call for call in calls[1:] if not call.startswith("load")] == work
+
+
 def test_the_command_prefers_a_gpu_and_its_cubin(command, root, null_driver):
     command("compile", root / "test/Inputs/scale-v1.bundle", "--emit", "bundle", "-o", "scale")
     words = "run", "scale", "--arg", "x=f32[3,8]", "--arg", "y=f32[3,8]", "--arg", "alpha=2"

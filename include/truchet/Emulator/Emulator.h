@@ -30,6 +30,12 @@ struct Limits {
   uint64_t ctas = uint64_t(1) << 24;
 };
 
+/// The order in which the clusters of a grid start.
+enum class Order : uint8_t { Forward, Reverse, Shuffled };
+
+/// Reads "forward", "reverse" or "shuffled".
+std::optional<Order> parseOrder(llvm::StringRef name);
+
 struct Options {
   /// The GPU, as `.target` spells it.
   std::string arch = "sm_90a";
@@ -45,8 +51,10 @@ struct Options {
   /// 0 gives the plain schedule; another value, a reproducible random one.
   uint64_t seed = 0;
   /// At most this many CTAs are resident, though always one whole cluster; 0
-  /// gives as many as the SMs hold.
+  /// gives as many as the SMs hold. Queries of occupancy do not see it.
   unsigned residentCtas = 0;
+  /// By default forward without a seed, and shuffled with one.
+  std::optional<Order> order;
   /// Host threads to run on; 0 gives one a core.
   unsigned hostThreads = 0;
   Limits limits;
@@ -139,6 +147,14 @@ public:
   void setPtxName(llvm::StringRef fileName);
   /// Labels the next launch only.
   void setLabels(Labels labels);
+
+  /// Gives part of an allocation a second address, aligned to 256 bytes, at
+  /// which it is an allocation of its own, with its own bounds. With `forgets`,
+  /// it is poisoned and uninitialized there. Returns 0 if no allocation holds
+  /// it.
+  CUdeviceptr createAlias(CUdeviceptr address, uint64_t size, bool forgets);
+  /// To be called before the allocation is freed.
+  void destroyAlias(CUdeviceptr alias);
 
   /// Why the latest failing driver call was refused, with the values involved.
   llvm::StringRef getLastRefusal() const;

@@ -106,6 +106,11 @@ struct LineCounts {
   /// has only bulk copies and MMAs.
   unsigned minAccessBytes = 0;
   unsigned maxAccessBytes = 0;
+  /// The widest of those that go to global memory.
+  unsigned maxGlobalAccessBytes = 0;
+  /// The requests that are atomics or reductions, TMA's among them.
+  uint64_t sharedAtomics = 0;
+  uint64_t globalAtomics = 0;
 };
 
 /// The work of one role, summed over the grid. Without labels, each warpgroup

@@ -35,8 +35,15 @@ public:
   llvm::Error launch(llvm::ArrayRef<Argument> arguments, CUstream stream,
                      Allocator allocator = nullptr) const;
 
-  /// Runs on the emulator, in place on tensors in host memory.
-  llvm::Error launchOnHostMemory(llvm::ArrayRef<Argument> arguments) const;
+  /// Takes the scratch memory from `workspace`, a contiguous tensor of any
+  /// type.
+  llvm::Error launch(llvm::ArrayRef<Argument> arguments, CUstream stream,
+                     const Argument &workspace) const;
+
+  /// Runs on the emulator, in place on tensors in host memory, as is
+  /// `workspace` if there is one.
+  llvm::Error launchOnHostMemory(llvm::ArrayRef<Argument> arguments,
+                                 const Argument *workspace = nullptr) const;
 
 private:
   friend class Call;

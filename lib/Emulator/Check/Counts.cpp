@@ -17,6 +17,10 @@ static constexpr unsigned sectorBytes = 32, cacheLineBytes = 128;
 /// What one SM does in a cycle.
 static constexpr double issuesPerCycle = 4, specialFunctionsPerCycle = 16;
 
+static bool isAtomic(AccessKind kind) {
+  return kind == AccessKind::Atomic || kind == AccessKind::Reduce;
+}
+
 namespace {
 class Counter : public Observer {
 public:
@@ -77,7 +81,8 @@ private:
 } // namespace
 
 /// Counts one request, whose spans have addresses for offsets.
-static void countGlobal(LineCounts &line, llvm::MutableArrayRef<Span> spans) {
+static void countGlobal(LineCounts &line, AccessKind kind,
+                        llvm::MutableArrayRef<Span> spans) {
   llvm::sort(spans,
              [](const Span &a, const Span &b) { return a.offset < b.offset; });
   auto countUnits = [&](unsigned size) {
@@ -90,6 +95,7 @@ static void countGlobal(LineCounts &line, llvm::MutableArrayRef<Span> spans) {
     return count;
   };
   line.globalRequests += !spans.empty();
+  line.globalAtomics += !spans.empty() && isAtomic(kind);
   line.globalBytes += countUnits(1);
   line.globalSectors += countUnits(sectorBytes);
   line.globalCacheLines += countUnits(cacheLineBytes);
@@ -138,9 +144,13 @@ void Counter::accessed(Warp &warp, const Instruction &instruction,
     return;
   LineCounts &line = instructions[&instruction];
   noteWidth(line, access.size, access.size);
-  countGlobal(line, global);
+  countGlobal(line, access.kind, global);
+  if (!global.empty())
+    line.maxGlobalAccessBytes =
+        std::max(line.maxGlobalAccessBytes, access.size);
   if (!shared)
     return;
+  line.sharedAtomics += isAtomic(access.kind);
   // Wide accesses go half or a quarter of a warp at a time.
   unsigned lanesAtOnce = wavefrontBytes / std::max(access.size, bankBytes);
   unsigned taken = 0, ideal = 0;
@@ -164,8 +174,9 @@ void Counter::accessedBulk(Warp &warp, const Instruction &instruction,
     std::vector<Span> spans = access.spans;
     for (Span &span : spans)
       span.offset += access.region->base;
-    return countGlobal(line, spans);
+    return countGlobal(line, access.kind, spans);
   }
+  line.sharedAtomics += isAtomic(access.kind);
   uint64_t bytes = 0;
   for (const Span &span : access.spans)
     bytes += span.size;
@@ -204,9 +215,12 @@ void Counter::finished() {
          {&LineCounts::sharedRequests, &LineCounts::sharedWavefronts,
           &LineCounts::idealSharedWavefronts, &LineCounts::globalRequests,
           &LineCounts::globalBytes, &LineCounts::globalSectors,
-          &LineCounts::globalCacheLines})
+          &LineCounts::globalCacheLines, &LineCounts::sharedAtomics,
+          &LineCounts::globalAtomics})
       (*it).*field += counts.*field;
     noteWidth(*it, counts.minAccessBytes, counts.maxAccessBytes);
+    it->maxGlobalAccessBytes =
+        std::max(it->maxGlobalAccessBytes, counts.maxGlobalAccessBytes);
   }
 }
 

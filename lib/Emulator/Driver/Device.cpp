@@ -306,8 +306,6 @@ CUresult Device::configure(const Kernel &kernel, const CUlaunchConfig &config,
   uint64_t resident =
       uint64_t(options.sms) *
       getCtasPerSm(kernel, getVolume(block), config.sharedMemBytes);
-  if (options.residentCtas)
-    resident = std::min<uint64_t>(resident, options.residentCtas);
   launch.maxResidentClusters =
       std::max<uint64_t>(resident / launch.getCtasPerCluster(), 1);
   return CUDA_SUCCESS;

@@ -225,6 +225,41 @@ void emulator::decodeAsyncStore(Decoder &decoder) {
   decoder.emit(executeAsyncStore, atomic);
 }
 
+/// Whether `atom` has such a form.
+static bool isAtomicForm(Reduction reduction, unsigned length, Space space) {
+  auto [operation, type, keepsSubnormals] = reduction;
+  Type element = getElementType(type);
+  bool isHalf = element == Type::F16 || element == Type::BF16;
+  if (length > 1)
+    return (space == Space::Global || space == Space::Generic) &&
+           getBytes(type) * length <= 16 &&
+           (isHalf ? operation <= Reduction::Max
+                   : type == Type::F32 && operation == Reduction::Add);
+  if (isFloat(element))
+    return operation == Reduction::Add;
+  switch (operation) {
+  case Reduction::Add:
+    return llvm::is_contained({Type::U32, Type::S32, Type::U64}, type);
+  case Reduction::Min:
+  case Reduction::Max:
+    return llvm::is_contained({Type::U32, Type::S32, Type::U64, Type::S64},
+                              type);
+  case Reduction::Inc:
+  case Reduction::Dec:
+    return type == Type::U32;
+  case Reduction::And:
+  case Reduction::Or:
+  case Reduction::Xor:
+    return type == Type::B32 || type == Type::B64;
+  case Reduction::Exchange:
+    return llvm::is_contained({Type::B32, Type::B64, Type::B128}, type);
+  case Reduction::CompareAndSwap:
+    return llvm::is_contained({Type::B16, Type::B32, Type::B64, Type::B128},
+                              type);
+  }
+  llvm_unreachable("unknown operation");
+}
+
 static void decodeAtomic(Decoder &decoder) {
   bool returns = decoder.getMnemonic() == "atom";
   if (!returns && decoder.has("async"))
@@ -235,8 +270,14 @@ static void decodeAtomic(Decoder &decoder) {
   Reduction::Operation operation = Reduction::takeOperation(decoder);
   unsigned length = takeVectorLength(decoder);
   Type type = decoder.takeType();
-  if (getBits(type) < 16 || getBytes(type) * length > Scratch::capacity)
-    return decoder.notModelled();
+  if (!isAtomicForm({operation, type}, length, space))
+    return decoder.malformed(
+        "'" + decoder.statement.name +
+        "' has an operation that this type and state space lack");
+  if (!returns && (ordering.acquires() || operation >= Reduction::Exchange))
+    return decoder.malformed(
+        "'" + decoder.statement.name +
+        "' reads nothing, so it cannot acquire or exchange; use 'atom'");
   if (space == Space::Generic || space == Space::Global)
     decoder.linker.program.communicates = true;
 

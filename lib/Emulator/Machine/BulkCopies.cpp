@@ -194,6 +194,26 @@ static Type getType(const TensorMap &map) {
   return types[map.elementType];
 }
 
+/// Only the tensor map knows the type, so ptxas cannot check this.
+static bool isTensorReduction(const Reduction &reduction) {
+  using enum Type;
+  switch (reduction.operation) {
+  case Reduction::Add:
+    return llvm::is_contained({U32, S32, U64, F32, F64, F16, BF16},
+                              reduction.type);
+  case Reduction::Min:
+  case Reduction::Max:
+    return llvm::is_contained({U32, S32, U64, S64, F16, BF16}, reduction.type);
+  case Reduction::Inc:
+  case Reduction::Dec:
+    return reduction.type == U32;
+  case Reduction::Exchange:
+    return true;
+  default:
+    return llvm::is_contained({U32, S32, U64, S64}, reduction.type);
+  }
+}
+
 /// Lists the parts of the box's rows that are inside the tensor.
 static bool planRows(Warp &warp, const TensorMap &map,
                      llvm::ArrayRef<int64_t> start,
@@ -288,6 +308,12 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
   copy.swizzleMask = map->getSwizzleBytes() - 16;
   copy.filler = map->fillsWithNan ? 0x7FF7 : 0;
   copy.reduction.type = getType(*map);
+  if (!isTensorReduction(copy.reduction))
+    return fail(site, FindingKind::InvalidOperand,
+                "TMA has no such reduction of the tensor map's " +
+                    getSpelling(copy.reduction.type) + " elements",
+                "'add' takes floats, u32, s32 and u64; 'min' and 'max' take "
+                "f16, bf16 and integers of 32 or 64 bits");
   copy.reduction.keepsSubnormals = map->elementType != TensorMap::F32Ftz;
   copy.roundsToTF32 = !copy.isStore && copy.reduction.type == Type::TF32;
   return planRows(warp, *map, start, counts, copy);

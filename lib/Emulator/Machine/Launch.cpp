@@ -39,6 +39,8 @@ private:
     return started + cancelled < numClusters &&
            stalled.size() + running < launch.maxResidentClusters;
   }
+  /// Of the cluster that has a given place in the order of starting.
+  uint64_t getLinearId(uint64_t ordinal) const;
   std::unique_ptr<Cluster> pick(Lock &lock);
   std::unique_ptr<Cluster> start(Lock &lock);
   std::optional<uint64_t> cancel();
@@ -47,8 +49,8 @@ private:
 
   Launch &launch;
   uint64_t numClusters;
-  /// The n-th cluster to start is `(first + n * step) % numClusters`.
-  uint64_t first = 0, step = 1;
+  Order order;
+  std::vector<uint64_t> shuffled;
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -68,20 +70,26 @@ private:
 
 Scheduler::Scheduler(Launch &launch)
     : launch(launch),
-      numClusters(getVolume(launch.grid) / launch.getCtasPerCluster()) {
-  if (!launch.options.seed)
+      numClusters(getVolume(launch.grid) / launch.getCtasPerCluster()),
+      order(launch.options.order.value_or(
+          launch.options.seed ? Order::Shuffled : Order::Forward)) {
+  if (order != Order::Shuffled)
     return;
-  std::mt19937_64 random(launch.options.seed);
-  first = random() % numClusters;
-  do
-    step = random() % numClusters + 1;
-  while (std::gcd(step, numClusters) != 1);
+  shuffled.resize(numClusters);
+  std::iota(shuffled.begin(), shuffled.end(), 0);
+  llvm::shuffle(shuffled.begin(), shuffled.end(),
+                std::mt19937_64(launch.options.seed));
+}
+
+uint64_t Scheduler::getLinearId(uint64_t ordinal) const {
+  if (order == Order::Shuffled)
+    return shuffled[ordinal];
+  return order == Order::Reverse ? numClusters - 1 - ordinal : ordinal;
 }
 
 std::unique_ptr<Cluster> Scheduler::start(Lock &lock) {
   uint64_t ordinal = started++;
-  uint64_t linearId = first;
-  first = (first + step) % numClusters;
+  uint64_t linearId = getLinearId(ordinal);
   std::vector<Row> storage;
   if (!spareStorage.empty()) {
     storage = std::move(spareStorage.back());
@@ -101,8 +109,7 @@ std::optional<uint64_t> Scheduler::cancel() {
   Lock lock(mutex);
   if (std::max(started, launch.maxResidentClusters) + cancelled >= numClusters)
     return std::nullopt;
-  uint64_t ahead = numClusters - ++cancelled - started;
-  return (first + ahead * step) % numClusters;
+  return getLinearId(numClusters - ++cancelled);
 }
 
 std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
@@ -182,7 +189,8 @@ std::vector<Finding> Scheduler::run() {
       {llvm::hardware_concurrency(options.hostThreads).compute_thread_count(),
        numClusters, launch.maxResidentClusters});
   // Clusters that talk to each other repeat a run only on one host thread.
-  if (launch.program.communicates && (options.check || options.seed))
+  if (launch.program.communicates &&
+      (options.check || options.seed || options.order))
     numThreads = 1;
   {
     llvm::DefaultThreadPool pool(llvm::hardware_concurrency(numThreads));
@@ -253,5 +261,8 @@ std::vector<Finding> Launch::run() {
                              std::to_string(options.limits.ctas)})};
   maxResidentClusters = std::clamp<uint64_t>(
       2 * options.limits.clusterBytes / clusterBytes, 1, maxResidentClusters);
+  if (options.residentCtas)
+    maxResidentClusters = std::clamp<uint64_t>(
+        options.residentCtas / getCtasPerCluster(), 1, maxResidentClusters);
   return Scheduler(*this).run();
 }

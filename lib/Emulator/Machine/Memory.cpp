@@ -61,6 +61,19 @@ Region *GlobalMemory::map(void *host, uint64_t size) {
   return add(std::move(region), reinterpret_cast<uintptr_t>(host) % 256);
 }
 
+Region *GlobalMemory::alias(Place place, uint64_t size, bool withTags) {
+  auto region = std::make_unique<Region>();
+  region->data = place.getData();
+  region->size = size;
+  if (withTags) {
+    region->storage.reset(static_cast<uint8_t *>(std::calloc(size + 1, 1)));
+    region->tags = region->storage.get();
+    if (!region->tags)
+      return nullptr;
+  }
+  return add(std::move(region), 0);
+}
+
 void GlobalMemory::release(const Region &region) {
   stretches[region.base >> stretchBits].reset();
 }

@@ -78,6 +78,8 @@ public:
   /// Null if there is no room.
   Region *allocate(uint64_t size, bool withTags);
   Region *map(void *host, uint64_t size);
+  /// A region over another's bytes, with tags of its own or none.
+  Region *alias(Place place, uint64_t size, bool withTags);
   void release(const Region &region);
 
   /// The region nearest the address, which need not hold it.

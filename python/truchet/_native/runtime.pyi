@@ -14,7 +14,16 @@ class Example:
 
 class Device:
     def __init__(
-        self, arch: str, sms: int, check: bool, strict: bool, count: bool, seed: int, /
+        self,
+        arch: str,
+        sms: int,
+        check: bool,
+        strict: bool,
+        count: bool,
+        seed: int,
+        /,
+        resident: int = 0,
+        order: str | None = None,
     ) -> None:
         """Creates an emulator."""
 
@@ -52,5 +61,6 @@ class Launcher:
 def describe(
     tensor: object, name: str
 ) -> tuple[str, tuple[int, ...], tuple[int, ...], int | None, int, int, bool]: ...
+def get_address(tensor: object, /) -> int: ...
 def freeze(keywords: dict[str, object], /) -> Hashable: ...
 def choose_target(targets: Sequence[str], wanted: str, /) -> str: ...

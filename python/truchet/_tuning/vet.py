@@ -30,7 +30,7 @@ def vet(bytecode: bytes, arch: str, arguments: dict[str, object] | None) -> Comp
         for name, value in arguments.items()
     ]
     try:
-        with _devices.emulate(arch, sms=_SMS):
+        with _devices.emulate(arch, sms=_SMS), _arrays.ignore_workspace():
             compiled(*values)
     except CheckError as error:
         return f"fails the check: {error}"

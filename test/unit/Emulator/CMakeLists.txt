@@ -1,5 +1,6 @@
 add_truchet_unittest(EmulatorTests
   AsyncTest.cpp
+  AtomicTest.cpp
   BarrierTest.cpp
   BlackwellTest.cpp
   DriverTest.cpp

@@ -88,10 +88,9 @@ Ran test::run(const std::string &body, const Conditions &conditions) {
   cuuint64_t extents[] = {64, 64}, stride = 256;
   cuuint32_t box[] = {32, 8}, steps[] = {1, 1};
   EXPECT_FALSE(driver.cuTensorMapEncodeTiled(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2, llvm::bit_cast<void *>(in),
-      extents, &stride, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+      &map, conditions.mapType, 2, llvm::bit_cast<void *>(in), extents, &stride,
+      box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 
   if (CUfunction function = session.load(wrap(body, conditions))) {
     CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};

@@ -34,6 +34,7 @@ struct Conditions {
   /// Stand before the kernel, and before its body.
   std::string declarations, directives;
   emulator::Labels labels;
+  CUtensorMapDataType mapType = CU_TENSOR_MAP_DATA_TYPE_UINT32;
 };
 
 struct Ran {

@@ -127,6 +127,61 @@ TEST_F(KernelTest, MapsAWorkspace) {
   EXPECT_THAT(output, Each(0));
 }
 
+TEST_F(KernelTest, AllocatesOnceAndZeroesOneRange) {
+  bundle.workspaces.push_back({"partials", DataType::F32, {constant(65)}});
+  bundle.workspaces.push_back({"flags", DataType::I8, {constant(3)}});
+  bundle.steps.insert(bundle.steps.begin(), bundle::ZeroStep{2});
+  x = y = view(nullptr, 0, 0, 1);
+  auto kernel =
+      cantFail(Kernel::load(std::make_shared<bundle::Bundle>(bundle), *device));
+  Device::Scope scope(*device);
+  Allocations memory(*device);
+  CUdeviceptr block = cantFail(memory.allocate(2048));
+  std::vector<uint8_t> bytes(2048, 7);
+  device->getDriver().cuMemcpyHtoD(block, bytes.data(), bytes.size());
+  std::vector<size_t> requests;
+  auto allocate = [&](size_t size) -> llvm::Expected<CUdeviceptr> {
+    requests.push_back(size);
+    return block;
+  };
+  EXPECT_EQ(toString(kernel->launch({x, y, alpha}, nullptr, allocate)), "");
+
+  // The tickets, the flags and the empty map's stand-in, then the partials.
+  EXPECT_THAT(requests, ElementsAre(3 * 256 + 260));
+  device->getDriver().cuMemcpyDtoH(bytes.data(), block, bytes.size());
+  EXPECT_THAT(llvm::ArrayRef(bytes).take_front(513), Each(0));
+  EXPECT_THAT(llvm::ArrayRef(bytes).slice(768, 260), Each(0xFF));
+  EXPECT_THAT(llvm::ArrayRef(bytes).drop_front(1028), Each(7));
+
+  block += 16;
+  EXPECT_THAT(toString(kernel->launch({x, y, alpha}, nullptr, allocate)),
+              HasSubstr("must be aligned to 256 bytes"));
+}
+
+TEST_F(KernelTest, KeepsEachWorkspaceToItsBounds) {
+  bundle.workspaces = {{"tickets", DataType::I8, {constant(3)}},
+                       {"next", DataType::I32, {constant(64)}}};
+  EXPECT_THAT(
+      refuse(),
+      HasSubstr("'tickets', out of bounds of an allocation of 3 bytes"));
+}
+
+TEST_F(KernelTest, ForgetsWhatACallersWorkspaceHeld) {
+  bundle.steps.erase(bundle.steps.begin());
+  auto kernel =
+      cantFail(Kernel::load(std::make_shared<bundle::Bundle>(bundle), *device));
+  alignas(16) float zeros[4] = {};
+  Argument workspace = view(zeros, 1, 4, 4);
+  EXPECT_THAT(toString(kernel->launchOnHostMemory({x, y, alpha}, &workspace)),
+              HasSubstr("uninitialized"));
+}
+
+TEST_F(KernelTest, SeesTheWholeOccupancyWithOneCtaResident) {
+  device = cantFail(Device::createEmulated({.sms = 4, .residentCtas = 1}));
+  bundle.requirements = {{.left = {ResidentClusters}, .right = constant(128)}};
+  EXPECT_EQ(run(), "");
+}
+
 TEST_F(KernelTest, RefusesAWorkspaceOfNoPossibleSize) {
   auto with = [&](std::vector<Expression> shape) {
     bundle.workspaces[0].shape = std::move(shape);
