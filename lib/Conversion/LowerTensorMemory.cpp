@@ -4,9 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// A load or store is waited for at once, and stands between the two fences that
-// order it against other threads, each of which costs a NOP. So the rest of the
-// compiler can treat it as an ordinary access.
+// A run of loads and stores with no synchronization among them stands between
+// the two fences that order it against other threads, and has finished when it
+// ends. So the rest of the compiler can treat them as ordinary accesses. Within
+// a run, stores stay in flight until an access may touch their columns.
 //
 //===----------------------------------------------------------------------===//
 
@@ -40,15 +41,26 @@ struct Piece {
 };
 } // namespace
 
+/// ptxas refuses an instruction that leaves too few of the registers with which
+/// the kernel is launched, however many its role takes later.
+static int64_t getMostWords(RoleOp role) {
+  auto kernel = role->getParentOfType<KernelOp>();
+  int64_t registers =
+      kernel.getTarget().registersPerSm / kernel.getThreads().value_or(1);
+  registers =
+      std::min<int64_t>(registers, role.getRegisters().value_or(registers));
+  return std::min(registers / 2, maxWordsPerInstruction);
+}
+
 static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
-                                        int64_t packed) {
+                                        int64_t packed, int64_t words) {
   // What a thread gets from the instruction's shape, before it repeats.
   bool halfLanes = layout.getShape()[0] < tensorLanes;
   AxisLeaves unit = {{packed, 1, 1}};
   if (halfLanes)
     unit = {{std::max<int64_t>(packed, 2), 1, 1}, {2, 8, 0}};
   int64_t width = halfLanes ? 4 * unit.front().extent : packed;
-  int64_t most = maxWordsPerInstruction * packed / getSize(unit);
+  int64_t most = words * packed / getSize(unit);
   int64_t columns =
       layout.getShape()[1] / (layout.getNumThreads() / threadsPerWarpgroup);
 
@@ -86,6 +98,89 @@ static Value getWarpAddress(Emitter &emit, const ResolvedView &view,
                   emit.evaluate(warps, WarpIdOp::create(emit), 1).front());
 }
 
+/// The view of tensor memory that `op` loads or stores, if any.
+static Value getAccessedView(Operation *op) {
+  Value view;
+  if (auto load = dyn_cast<LoadOp>(op))
+    view = load.getSource();
+  else if (auto store = dyn_cast<StoreOp>(op))
+    view = store.getDestination();
+  return view && isInTensorMemory(view) ? view : Value();
+}
+
+namespace {
+/// The bytes of each lane that a view spans.
+struct LaneSpan {
+  LinearForm start;
+  int64_t length = 0;
+
+  bool mayOverlap(const LaneSpan &other) const {
+    int64_t distance = other.start.constant - start.constant;
+    return !start.hasSameTerms(other.start) ||
+           (distance < length && -distance < other.length);
+  }
+};
+} // namespace
+
+static LaneSpan getLaneSpan(const ResolvedView &view) {
+  int64_t bytes = view.root.getType().getElementBytes();
+  LaneSpan span{.length = bytes};
+  span.start.constant = *view.root.getDefiningOp<TensorMemoryOp>().getColumn() *
+                        tensorColumnBytes;
+  for (const AxisLeaves &mode : view.modes)
+    for (const AxisLeaf &leaf : mode)
+      if (leaf.axis == 1)
+        span.length += (leaf.extent - 1) * leaf.step * bytes;
+  for (const ResolvedView::Offset &offset : view.offsets) {
+    if (offset.mode.size() != 1)
+      return {{}, std::numeric_limits<int64_t>::max()};
+    if (offset.mode[0].axis == 1)
+      span.start.add(LinearForm::of(offset.index), offset.mode[0].step * bytes);
+  }
+  return span;
+}
+
+/// Puts the fences round each run in `block`, and the waits for its stores.
+static LogicalResult orderRuns(Block &block) {
+  Operation *last = nullptr;
+  SmallVector<LaneSpan> stored;
+  auto awaitStores = [&](Emitter &emit) {
+    if (!std::exchange(stored, {}).empty())
+      NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::STORE);
+  };
+  auto endRun = [&] {
+    if (!last)
+      return;
+    Emitter emit(last);
+    emit.setInsertionPointAfter(std::exchange(last, nullptr));
+    awaitStores(emit);
+    fence(emit, /*before=*/true);
+  };
+  for (Operation &op : block) {
+    Value memory = getAccessedView(&op);
+    if (!memory) {
+      if (!isPure(&op) && !isa<LoadOp, StoreOp>(op))
+        endRun();
+      continue;
+    }
+    FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
+    if (failed(view))
+      return failure();
+    Emitter emit(&op);
+    if (!std::exchange(last, &op))
+      fence(emit, /*before=*/false);
+    LaneSpan span = getLaneSpan(*view);
+    if (llvm::any_of(stored, [&](const LaneSpan &other) {
+          return span.mayOverlap(other);
+        }))
+      awaitStores(emit);
+    if (isa<StoreOp>(op))
+      stored.push_back(span);
+  }
+  endRun();
+  return success();
+}
+
 static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
   FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
   FailureOr<TileLayout> layout =
@@ -105,8 +200,8 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
     elements = UnpackOp::create(emit, tile).getResults();
   Value address = getWarpAddress(emit, *view, *layout);
 
-  fence(emit, /*before=*/false);
-  SmallVector<Piece> pieces = cutIntoPieces(*layout, packed);
+  SmallVector<Piece> pieces = cutIntoPieces(
+      *layout, packed, getMostWords(op->getParentOfType<RoleOp>()));
   SmallVector<Value> loaded;
   for (const Piece &piece : pieces) {
     Value pointer = getTensorPointer(
@@ -130,9 +225,8 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
     NVVM::Tcgen05StOp::create(emit, /*unpack=*/false, shape, pointer, all,
                               /*offset=*/nullptr);
   }
-  NVVM::Tcgen05WaitOp::create(emit, loads ? NVVM::Tcgen05WaitKind::LOAD
-                                          : NVVM::Tcgen05WaitKind::STORE);
-  fence(emit, /*before=*/true);
+  if (loads)
+    NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::LOAD);
 
   for (auto [piece, all] : llvm::zip(pieces, loaded)) {
     SmallVector<Value> words = {all};
@@ -216,7 +310,11 @@ struct LowerTensorMemory
     KernelOp kernel = getOperation();
     if (failed(verifyAllocated(kernel)))
       return signalPassFailure();
-    WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
+    WalkResult result = kernel.walk(
+        [](Block *block) -> WalkResult { return orderRuns(*block); });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    result = kernel.walk([](Operation *op) -> WalkResult {
       if (auto load = dyn_cast<LoadOp>(op);
           load && isInTensorMemory(load.getSource()))
         return lowerAccess(op, load.getResult(), load.getSource());

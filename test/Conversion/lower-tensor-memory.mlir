@@ -13,10 +13,11 @@ truchet.kernel @load_and_store() attributes {arch = "sm_100a"} {
     // CHECK: nvvm.tcgen05.ld {{.*}}32x32b{{.*}} vector<32xi32>
     // CHECK: nvvm.tcgen05.ld {{.*}}32x32b{{.*}} vector<8xi32>
     // CHECK-NEXT: nvvm.tcgen05.wait <load>
-    // CHECK-NEXT: nvvm.tcgen05.fence <before>
+    // CHECK-NOT: nvvm.tcgen05.fence
     %x = truchet.load %full : <128x40xf32, tensor> -> tensor<128x40xf32>
     // CHECK: nvvm.tcgen05.st {{.*}}16x128b{{.*}} vector<8xi32>
     // CHECK-NEXT: nvvm.tcgen05.wait <store>
+    // CHECK-NEXT: nvvm.tcgen05.fence <before>
     %zeros = arith.constant dense<0.0> : tensor<64x32xf16>
     truchet.store %zeros, %half : tensor<64x32xf16>, <64x32xf16, tensor>
     // CHECK: truchet.cluster_sync

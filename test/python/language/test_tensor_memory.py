@@ -1,5 +1,8 @@
 """Tensor memory, pairs of CTAs and stolen work, on the strict checker."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 import truchet as tr
@@ -146,3 +149,45 @@ def test_refused_at_the_line_that_says_why(body):
 def test_hopper_has_no_tensor_memory():
     with tr.emulate("sm_90a"), pytest.raises(tr.CompileError, match="sm_90a has no tensor memory"):
         tr.kernel(too_few_warps).compile()
+
+
+@pytest.mark.parametrize(("copies", "seed"), [(1, 0), (2, 1)])
+def test_a_younger_mma_stays_in_flight(copies, seed):
+    @tr.kernel
+    def two_products(a, b, c):
+        a, c = a.tiled(64, 64), c.tiled(64, 64)
+        ring = tr.ring(2, a=a.tile, b=a.tile)
+        with tr.role("load", warps=1):
+            for n in range(a.grid[0]):
+                with ring.produce() as stage:
+                    tr.copy(a[n, 0], stage.a)
+                    tr.copy(b[:64, :64], stage.b)
+        with tr.role("math", copies=copies) as me:
+            for n in range(a.grid[0]):
+                with ring.consume() as stage:
+                    first, second = tr.mma(stage.a, stage.b), tr.mma(stage.a, stage.b.T)
+                    doubled = first * 2
+                    c[n, me] = doubled + second
+
+    a, b, c = integers(320, 64), integers(64, 64), np.empty((320, 64 * copies), np.float32)
+    with tr.emulate("sm_100a", strict=True, seed=seed):
+        two_products(a, b, c)
+        ptx = two_products.compile(a, b, c).ptx
+    np.testing.assert_array_equal(c, np.tile(2 * product(a, b) + product(a, b.T), copies))
+    steps = [step for step, _ in itertools.groupby(re.findall(r"tcgen05\.(mma|commit|ld)", ptx))]
+    assert steps[:6] == ["mma", "commit", "mma", "ld", "commit", "ld"]
+
+
+def test_stores_are_awaited_only_before_their_columns_are_touched():
+    @tr.kernel
+    def strips(x, y):
+        buffer = tr.tensor_memory(tr.tile(x.dtype, 128, 64))
+        with tr.role("all"):
+            for c in range(0, 64, 16):
+                tr.copy(x[:128, c : c + 16], buffer[:, c : c + 16])
+            tr.copy(buffer, y[:128, :64])
+
+    x, y = integers(128, 64), np.empty((128, 64), np.float16)
+    strips(x, y)
+    np.testing.assert_array_equal(y, x)
+    assert strips.compile(x, y).ptx.count("tcgen05.wait::st") == 1
