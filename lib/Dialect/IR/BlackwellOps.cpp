@@ -41,7 +41,8 @@ int64_t TensorMemoryOp::getColumns() {
   ArrayRef<int64_t> shape = getType().getShape();
   int64_t lanes = std::min(shape[shape.size() - 2], tensorLanes);
   return ShapedType::getNumElements(shape) / lanes *
-         getType().getElementBytes() / tensorColumnBytes;
+             getType().getElementBytes() / tensorColumnBytes +
+         (shape[0] - 1) * getGap();
 }
 
 LogicalResult TensorMemoryOp::verify() {
@@ -59,6 +60,8 @@ LogicalResult TensorMemoryOp::verify() {
                        << " rows, each of whole 32-bit columns, but '"
                        << getName() << "' has shape " << describeShape(shape)
                        << " of " << getType().getElementType();
+  if (getGap() != 0 && shape.size() == 2)
+    return emitOpError() << "needs a mode before its rows to have a gap";
   uint64_t first = getColumn().value_or(0);
   if (first > uint64_t(target.tensorColumns) ||
       int64_t(first) + getColumns() > target.tensorColumns)

@@ -5,6 +5,7 @@ add_truchet_library(TruchetDialect
   MemoryOps.cpp
   Mma.cpp
   Ops.cpp
+  Overlay.cpp
   RawOps.cpp
   RingOps.cpp
   TileLayout.cpp

@@ -6,6 +6,8 @@
 
 #include "truchet/Dialect/IR/View.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 using namespace mlir;
 using namespace truchet;
 
@@ -26,13 +28,14 @@ LogicalResult RingOp::verify() {
       return emitError() << "ring '" << getName()
                          << "' needs whole buffers, with a mode for the stages";
     std::string name = ResolvedView::getLogical(buffer)->getName();
-    if (type.getShape()[0] != int64_t(getStages()))
-      return emitError() << "ring '" << getName() << "' has " << getStages()
+    if (type.getShape()[0] != int64_t(getStages() * getCopies()))
+      return emitError() << "ring '" << getName() << "' has "
+                         << getStages() * getCopies()
                          << " stages, so the shape of '" << name
                          << "' must start with that, unlike "
                          << describeShape(type.getShape());
     for (Operation *user : buffer.getUsers())
-      if (user != *this && !isa<FieldOp>(user))
+      if (user != *this && !isa<FieldOp, OverlayOp>(user))
         return user->emitError()
                << "'" << name << "' belongs to ring '" << getName()
                << "', and can be reached only through a stage of it";
@@ -48,6 +51,22 @@ LogicalResult AcquireOp::verify() {
     return emitError() << "ring '" << ring.getName() << "' has "
                        << ring.getHolders() << " holders, so none is number "
                        << int64_t(getHolder());
+  auto role = (*this)->getParentOfType<RoleOp>();
+  if (getCopy() && getCopy().getDefiningOp<CopyIdOp>()) {
+    if (role.getCopies() == ring.getCopies())
+      return success();
+    return emitError() << "role '" << role.getName() << "' has "
+                       << role.getCopies() << " copies, but ring '"
+                       << ring.getName() << "' has " << ring.getCopies();
+  }
+  std::optional<int64_t> copy =
+      getCopy() ? getConstantIntValue(getCopy()) : std::nullopt;
+  if (getCopy() ? !copy || uint64_t(*copy) >= ring.getCopies()
+                : ring.getCopies() > 1)
+    return emitError() << "ring '" << ring.getName() << "' has "
+                       << ring.getCopies()
+                       << " copies; pick one by a constant below that, or by "
+                          "the number of the role's own copy";
   return success();
 }
 

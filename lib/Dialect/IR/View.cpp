@@ -211,6 +211,9 @@ static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
   if (physical && root.getType().getSpace() == Space::Tensor) {
     view.numAxes = 2;
     view.modes = getTensorMemoryModes(root.getType().getShape());
+    view.modes[0][0].step += root.getDefiningOp<TensorMemoryOp>().getGap() *
+                             tensorColumnBytes /
+                             root.getType().getElementBytes();
     return view;
   }
   auto buffer = root.getDefiningOp<SharedOp>();

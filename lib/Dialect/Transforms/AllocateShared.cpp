@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 #include "truchet/Target/Atoms.h"
 
@@ -29,22 +30,24 @@ struct Allocation {
 } // namespace
 
 static Allocation getAllocation(SharedOp buffer) {
-  ViewType type = buffer.getType();
-  int64_t elements = buffer.getLayoutAttr()
-                         ? buffer.getLayoutAttr().getValue().cosize()
-                         : ShapedType::getNumElements(type.getShape());
-  int64_t swizzle = buffer.getSwizzle().value_or(0);
-  // A swizzle moves elements anywhere within their row.
-  int64_t bytes = llvm::alignTo(elements * type.getElementBytes(),
-                                std::max<int64_t>(swizzle, 1));
-  return {buffer, buffer.getName(), bytes,
-          std::max<int64_t>(tmaSharedAlignment, swizzle * sharedAtomRows)};
+  return {buffer, buffer.getName(), getExtent(buffer, /*staged=*/false),
+          getCommonAlignment(buffer)};
+}
+
+static LogicalResult placeOverBase(OverlayOp op) {
+  if (failed(verifyFits(op)))
+    return failure();
+  op.getBuffer().getDefiningOp<SharedOp>().setOffset(
+      *op.getBase().getDefiningOp<SharedOp>().getOffset() + op.getOffset());
+  op.erase();
+  return success();
 }
 
 static LogicalResult allocateShared(KernelOp kernel) {
   SmallVector<Allocation> allocations;
   for (SharedOp buffer : kernel.getOps<SharedOp>())
-    allocations.push_back(getAllocation(buffer));
+    if (!findOverlay(buffer))
+      allocations.push_back(getAllocation(buffer));
   for (BarriersOp barriers : kernel.getOps<BarriersOp>())
     allocations.push_back({barriers, barriers.getName(),
                            int64_t(barriers.getSize()) * mbarrierBytes,
@@ -60,6 +63,9 @@ static LogicalResult allocateShared(KernelOp kernel) {
         .Case<SharedOp, BarriersOp>([&](auto op) { op.setOffset(offset); });
     end = offset + allocation.bytes;
   }
+  for (OverlayOp op : llvm::make_early_inc_range(kernel.getOps<OverlayOp>()))
+    if (op.getBase().getDefiningOp<SharedOp>() && failed(placeOverBase(op)))
+      return failure();
   kernel.setSharedBytes(end);
   if (end <= kernel.getTarget().sharedBytesPerCta)
     return success();

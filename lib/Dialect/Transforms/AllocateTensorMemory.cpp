@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -30,10 +31,21 @@ static int64_t findRoom(TensorMemoryOp buffer,
   return first;
 }
 
+static void placeOverBase(OverlayOp op) {
+  auto buffer = op.getBuffer().getDefiningOp<TensorMemoryOp>();
+  auto base = op.getBase().getDefiningOp<TensorMemoryOp>();
+  buffer.setColumn(*base.getColumn() + op.getOffset());
+  if (op.getStaged())
+    buffer.setGap(getExtent(base, /*staged=*/true) -
+                  getExtent(buffer, /*staged=*/true));
+  op.erase();
+}
+
 static LogicalResult allocateTensorMemory(KernelOp kernel) {
   SmallVector<TensorMemoryOp> placed, unplaced;
   for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
-    (buffer.getColumn() ? placed : unplaced).push_back(buffer);
+    if (!findOverlay(buffer))
+      (buffer.getColumn() ? placed : unplaced).push_back(buffer);
   for (TensorMemoryOp buffer : unplaced) {
     int64_t first = findRoom(buffer, placed);
     if (first + buffer.getColumns() > kernel.getTarget().tensorColumns) {
@@ -45,14 +57,16 @@ static LogicalResult allocateTensorMemory(KernelOp kernel) {
       llvm::interleaveComma(placed, error, [&](TensorMemoryOp other) {
         error << "'" << other.getName() << "' takes " << other.getColumns();
       });
-      return error << "; use smaller buffers, or overlap some by giving their "
-                      "columns";
+      return error << "; use smaller buffers, or lay some over others";
     }
     buffer.setColumn(first);
     placed.push_back(buffer);
   }
   if (placed.empty())
     return success();
+  for (OverlayOp op : llvm::make_early_inc_range(kernel.getOps<OverlayOp>()))
+    if (isInTensorMemory(op.getBase()))
+      placeOverBase(op);
 
   ImplicitLocOpBuilder builder(placed.front().getLoc(), placed.front());
   SharedOp::create(

@@ -13,6 +13,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
@@ -192,10 +193,13 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
   int64_t extent = type.getShape()[*axis], bytes = type.getElementBytes();
   std::optional<unsigned> rows = chooseRowAxis(uses, *axis);
 
+  OverlayOp overlay = findOverlay(buffer);
+  int64_t offset = overlay ? overlay.getOffset() : 0;
   auto suits = [&](int64_t swizzle) {
     int64_t width = swizzle / bytes;
     return rows && type.getShape()[*rows] % sharedAtomRows == 0 &&
-           extent % width == 0 && llvm::all_of(uses, [&](const Use &use) {
+           offset % getSharedAlignment(swizzle) == 0 && extent % width == 0 &&
+           llvm::all_of(uses, [&](const Use &use) {
              return suitsStrips(use, *axis, width);
            });
   };
@@ -222,6 +226,21 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
   return success();
 }
 
+/// Gives the stages of an overlay and of its base one pitch, at which the
+/// swizzles of both start anew.
+static void alignStages(OverlayOp op) {
+  auto base = op.getBase().getDefiningOp<SharedOp>();
+  int64_t pitch =
+      llvm::alignTo(getExtent(base, /*staged=*/true), getCommonAlignment(base));
+  for (SharedOp buffer : {base, op.getBuffer().getDefiningOp<SharedOp>()}) {
+    ViewType type = buffer.getType();
+    auto modes = buffer.getLayoutAttr().getValue().getModes();
+    modes[0] = Layout(type.getShape()[0], pitch / type.getElementBytes());
+    buffer.setLayoutAttr(
+        LayoutAttr::get(op.getContext(), Layout::fromModes(modes)));
+  }
+}
+
 namespace {
 struct ChooseSwizzles : truchet::impl::ChooseSwizzlesBase<ChooseSwizzles> {
   void runOnOperation() override {
@@ -234,6 +253,12 @@ struct ChooseSwizzles : truchet::impl::ChooseSwizzlesBase<ChooseSwizzles> {
         buffer.setSwizzle(buffer.getSwizzle().value_or(0));
       else if (failed(chooseLayout(buffer, uses[buffer])))
         return signalPassFailure();
+    }
+    for (OverlayOp op : getOperation().getOps<OverlayOp>()) {
+      if (failed(verifyFits(op)))
+        return signalPassFailure();
+      if (op.getStaged() && !isInTensorMemory(op.getBase()))
+        alignStages(op);
     }
   }
 };

@@ -6,12 +6,16 @@
 
 #include "Footprint.h"
 
+#include "truchet/Dialect/IR/Overlay.h"
+
 using namespace mlir;
 using namespace truchet;
 
 Footprint Footprint::ofView(Value value) {
   ResolvedView view = *ResolvedView::getLogical(value);
   Footprint result{view.root};
+  result.overlay = findOverlay(view.root);
+  result.ring = findRing(view.root);
   result.ranges.assign(view.numAxes, Range{{}, 1});
   for (const AxisLeaves &mode : view.modes)
     for (const AxisLeaf &leaf : mode)
@@ -31,9 +35,34 @@ Footprint Footprint::ofView(Value value) {
   return result;
 }
 
+static Value getBase(const Footprint &footprint) {
+  OverlayOp overlay = footprint.overlay;
+  return overlay ? overlay.getBase() : footprint.storage;
+}
+
+bool Footprint::sharesStorage(const Footprint &other) const {
+  if (getBase(*this) != getBase(other))
+    return false;
+  OverlayOp a = overlay, b = other.overlay;
+  if (!a || !b || a.getStaged() != b.getStaged())
+    return true;
+  auto getEnd = [](OverlayOp op) {
+    return op.getOffset() + getExtent(op.getBuffer(), op.getStaged());
+  };
+  return a.getOffset() < getEnd(b) && b.getOffset() < getEnd(a);
+}
+
+bool Footprint::isSharedBeyondRing() const {
+  return llvm::any_of(getBase(*this).getUsers(), [&](Operation *user) {
+    return isa<OverlayOp>(user) &&
+           llvm::any_of(user->getOperands(),
+                        [&](Value buffer) { return findRing(buffer) != ring; });
+  });
+}
+
 bool Footprint::mayOverlap(const Footprint &later, Operation *loop) const {
   if (storage != later.storage)
-    return false;
+    return sharesStorage(later);
   auto mayHaveChanged = [&](std::pair<Value, int64_t> term) {
     return loop && loop->isAncestor(term.first.getParentBlock()->getParentOp());
   };

@@ -21,6 +21,11 @@ struct Footprint {
   /// access was made, so values defined in it may have changed.
   bool mayOverlap(const Footprint &later, mlir::Operation *loop) const;
 
+  /// Whether the two buffers are one, or one lies over some of the other.
+  bool sharesStorage(const Footprint &other) const;
+  /// Whether the storage is also that of a buffer outside this one's ring.
+  bool isSharedBeyondRing() const;
+
   struct Range {
     LinearForm start;
     int64_t length;
@@ -28,6 +33,9 @@ struct Footprint {
   mlir::Value storage;
   /// One for each axis; absent where nothing is known.
   llvm::SmallVector<std::optional<Range>, 3> ranges;
+  /// What lays `storage` over another buffer, and the ring that owns it.
+  OverlayOp overlay;
+  RingOp ring;
 };
 
 } // namespace truchet

@@ -14,6 +14,9 @@
 // is right on every path. The phase cannot end early, since the holder's
 // arrival is still to come.
 //
+// One thread's tcgen05 MMAs run in order. So where a role passes a stage to
+// itself, from such MMAs to others, it neither arrives nor waits.
+//
 //===----------------------------------------------------------------------===//
 
 #include "ControlFlow.h"
@@ -44,11 +47,16 @@ struct Gate {
   bool sharedOnly = true;
   /// Whether arrivals may come after the roles of this CTA have ended.
   bool needsDrain = false;
+  /// Whether the order of MMAs hands the stages over. The barriers then serve
+  /// only to wait for the last of those.
+  bool inOrder = false;
 };
 
 /// A holder's next stage, and the parity that it waits for there.
 struct Cursor {
   Value index, parity;
+  /// Where the stages of the holder's copy of the ring start; null for zero.
+  Value first;
 };
 } // namespace
 
@@ -58,12 +66,6 @@ static Value constant(ImplicitLocOpBuilder &builder, int64_t value) {
 
 static bool isPair(const Holding &holding) {
   return RoleOp(holding.role).getPair();
-}
-
-static bool commits(const Holding &holding) {
-  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
-    return isTensorMma(use.op);
-  });
 }
 
 static bool steals(const Holding &holding) {
@@ -77,7 +79,7 @@ static std::optional<Group> getArrivingGroup(const Holding &holding) {
   bool onlyMmas = llvm::all_of(holding.uses, [](const Holding::Use &use) {
     return use.access.engine == Engine::Mma;
   });
-  if (commits(holding))
+  if (holding.commits())
     return onlyMmas && RoleOp(holding.role).getWarps() == 1
                ? std::nullopt
                : std::optional(Group::Warp);
@@ -99,13 +101,14 @@ static SmallVector<int64_t> getArrivalAxes(const Holding &holding,
 /// How often `holding` arrives at one barrier of `gate` in each phase.
 static int64_t countArrivals(const Holding &holding, const Gate &gate) {
   RoleOp role = holding.role;
-  int64_t each = commits(holding);
+  int64_t each = holding.commits();
   if (std::optional<Group> group = getArrivingGroup(holding))
     each += role.getWarps() / (group == Group::Warp ? 1 : warpsPerWarpgroup);
   int64_t ctas = gate.pair ? 2 : 1;
   for (int64_t axis : gate.across)
     ctas += role->getParentOfType<KernelOp>().getCluster()[axis] - 1;
-  return each * role.getCopies() * (isPair(holding) ? 1 : ctas);
+  return each * (holding.copy ? role.getCopies() : 1) *
+         (isPair(holding) ? 1 : ctas);
 }
 
 static LogicalResult addMulticasts(Gate &gate, const Holding &holding) {
@@ -131,6 +134,38 @@ static LogicalResult addMulticasts(Gate &gate, const Holding &holding) {
   return success();
 }
 
+static bool runInOrder(ArrayRef<const Holding *> arriving,
+                       ArrayRef<const Holding *> waiting) {
+  RoleOp role = arriving.front()->role;
+  auto onlyMultiplies = [&](const Holding *holding) {
+    return holding->role == role && holding->commits() &&
+           (role.getCopies() == 1 || !holding->copy) &&
+           llvm::all_of(holding->uses, [](const Holding::Use &use) {
+             return isTensorMma(use.op);
+           });
+  };
+  return !waiting.empty() && llvm::all_of(arriving, onlyMultiplies) &&
+         llvm::all_of(waiting, onlyMultiplies);
+}
+
+/// The arrivals in one phase, on which the ring's copies must agree.
+static FailureOr<int64_t> countArrivals(RingOp ring,
+                                        ArrayRef<const Holding *> arriving,
+                                        const Gate &gate) {
+  SmallVector<int64_t> counts(ring.getCopies(), 0);
+  for (const Holding *holding : arriving)
+    for (auto [copy, count] : llvm::enumerate(counts))
+      if (holding->copy.value_or(copy) == int64_t(copy))
+        count += countArrivals(*holding, gate);
+  if (llvm::all_equal(counts))
+    return counts.front();
+  return ring.emitError() << "the copies of ring '" << ring.getName()
+                          << "' must be held alike, but as holder "
+                          << arriving.front()->holder << " they get "
+                          << describeShape(counts)
+                          << " arrivals; use each copy, or separate rings";
+}
+
 static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                                   ArrayRef<const Holding *> holdings) {
   unsigned previous = (holder + ring.getHolders() - 1) % ring.getHolders();
@@ -154,7 +189,7 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   for (const Holding *holding : waiting) {
     if (failed(addMulticasts(gate, *holding)))
       return failure();
-    if (isPair(*holding) && commits(*holding) && !gate.pair)
+    if (isPair(*holding) && holding->commits() && !gate.pair)
       return RoleOp(holding->role).emitError()
              << "a pair's MMAs use the stages of ring '" << ring.getName()
              << "' in both CTAs, so no other kind of role may hold them at the "
@@ -165,12 +200,13 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   if (ring->getParentOfType<KernelOp>().getCluster()[0] > 1 &&
       llvm::any_of(llvm::make_pointee_range(arriving), steals))
     gate.across = {0};
-  int64_t arrivals = 0;
+  FailureOr<int64_t> arrivals = countArrivals(ring, arriving, gate);
+  if (failed(arrivals))
+    return failure();
   bool remote = gate.pair || !gate.across.empty();
   for (const Holding *holding : arriving) {
-    arrivals += countArrivals(*holding, gate);
     remote |= isPair(*holding);
-    gate.needsDrain |= commits(*holding);
+    gate.needsDrain |= holding->commits();
   }
   // Arrivals from another CTA publish ordinary accesses only at the cluster's
   // scope.
@@ -180,15 +216,20 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                holding->usesEngine(Engine::Threads);
       });
   gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
+  if (runInOrder(arriving, waiting)) {
+    gate = Gate{.sharedOnly = false, .inOrder = true};
+    arrivals = 1;
+  }
 
   std::string name =
       (ring.getName() + (holder == 0 ? ".empty" : ".full")).str();
   if (holder > 1)
     name += std::to_string(holder);
   ImplicitLocOpBuilder builder(ring.getLoc(), ring);
-  gate.barriers = BarriersOp::create(builder, builder.getType<BarriersType>(),
-                                     name, ring.getStages(), arrivals,
-                                     /*offset=*/nullptr, gate.pair);
+  gate.barriers =
+      BarriersOp::create(builder, builder.getType<BarriersType>(), name,
+                         ring.getStages() * ring.getCopies(), *arrivals,
+                         /*offset=*/nullptr, gate.pair);
   return gate;
 }
 
@@ -197,8 +238,12 @@ static Value acquire(ImplicitLocOpBuilder &builder, const Gate &gate,
                      Cursor cursor, int64_t stages, StringAttr reason = {}) {
   Value index = GetOp::create(builder, cursor.index);
   Value parity = GetOp::create(builder, cursor.parity);
-  WaitPhaseOp::create(builder, gate.barriers, index, parity, gate.clusterScope,
-                      gate.sharedOnly, reason);
+  Value stage = index;
+  if (cursor.first)
+    stage = arith::AddIOp::create(builder, cursor.first, index);
+  if (!gate.inOrder)
+    WaitPhaseOp::create(builder, gate.barriers, stage, parity,
+                        gate.clusterScope, gate.sharedOnly, reason);
 
   Value one = constant(builder, 1);
   Value flipped = arith::XOrIOp::create(builder, parity, one);
@@ -212,7 +257,7 @@ static Value acquire(ImplicitLocOpBuilder &builder, const Gate &gate,
     flipped = arith::SelectOp::create(builder, wraps, flipped, parity);
   }
   SetOp::create(builder, cursor.parity, flipped);
-  return index;
+  return stage;
 }
 
 static void announceBytes(const Holding &holding, const Gate &next) {
@@ -251,7 +296,7 @@ static void signalNextHolder(const Holding &holding, const Gate &next) {
     if (group)
       ArriveOp::create(builder, next.barriers, index, present, *group, across,
                        next.clusterScope);
-    if (!commits(holding))
+    if (!holding.commits())
       continue;
     if (present)
       builder.setInsertionPoint(
@@ -272,6 +317,11 @@ static void waitForPreviousHolder(const Holding &holding, const Gate &gate) {
   };
   // Parity 1 passes on a new barrier: the first holder starts with every stage.
   Cursor cursor{declare(0), declare(holding.holder == 0)};
+  if (!holding.copy)
+    cursor.first = arith::MulIOp::create(builder, CopyIdOp::create(builder),
+                                         constant(builder, ring.getStages()));
+  else if (*holding.copy != 0)
+    cursor.first = constant(builder, *holding.copy * ring.getStages());
 
   for (AcquireOp op : holding.acquires) {
     ImplicitLocOpBuilder at(op.getLoc(), op);
@@ -279,9 +329,19 @@ static void waitForPreviousHolder(const Holding &holding, const Gate &gate) {
         acquire(at, gate, cursor, ring.getStages()));
     op.erase();
   }
+  builder.setInsertionPointToEnd(body);
+  if (gate.inOrder) {
+    Value zero = constant(builder, 0);
+    Value index = cursor.first ? cursor.first : zero;
+    CommitOp::create(builder, gate.barriers, index);
+    WaitPhaseOp::create(builder, gate.barriers, index, zero,
+                        /*cluster_scope=*/false, /*shared_only=*/false,
+                        builder.getStringAttr("MMAs may still use '" +
+                                              ring.getName() +
+                                              "' as the role ends"));
+  }
   if (!gate.needsDrain)
     return;
-  builder.setInsertionPointToEnd(body);
   Value zero = constant(builder, 0), one = constant(builder, 1);
   auto drain = scf::ForOp::create(builder, zero,
                                   constant(builder, ring.getStages()), one);
@@ -345,7 +405,8 @@ static LogicalResult lowerRings(KernelOp kernel) {
     for (const Holding *holding : holdings) {
       const Gate &next = gates[(holding->holder + 1) % gates.size()];
       announceBytes(*holding, next);
-      signalNextHolder(*holding, next);
+      if (!next.inOrder)
+        signalNextHolder(*holding, next);
       waitForPreviousHolder(*holding, gates[holding->holder]);
     }
   }

@@ -33,7 +33,7 @@ struct Site {
 /// An access that has been made, and the steps that it still lacks.
 struct Open {
   const Site *site;
-  /// What its stage is now called.
+  /// What its stage is now called; null once that is released.
   Value stage;
   /// The outermost loop that has gone round since.
   Operation *loop = nullptr;
@@ -266,14 +266,18 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
         require(op, open, /*fence=*/false, /*barrier=*/true);
       continue;
     }
-    if (!(earlier.writes || site.writes) || open.stage != site.stage ||
+    // Only within one ring do the stages' names tell accesses apart.
+    bool sameRing = earlier.footprint.ring == site.footprint.ring;
+    if (!(earlier.writes || site.writes) ||
+        (sameRing && open.stage != site.stage) ||
         !earlier.footprint.mayOverlap(site.footprint, open.loop))
       continue;
-    // MMAs on one accumulator run in order.
+    // MMAs that touch the same accumulator or tensor memory run in order.
     if (earlier.engine == Engine::Mma && site.engine == Engine::Mma)
       continue;
     if (earlier.engine == Engine::TmaLoad && open.stage) {
-      if (site.engine == Engine::TmaLoad || std::exchange(failed, true))
+      if (site.engine == Engine::TmaLoad || !sameRing ||
+          std::exchange(failed, true))
         continue;
       InFlightDiagnostic error =
           site.op->emitError()
@@ -295,23 +299,51 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
 
 void Analysis::orderRelease(ReleaseOp release, const State &state) {
   const Holding *own = rings.lookup(release.getStage());
+  if (!own)
+    return;
+  RingOp ring = own->ring;
   for (const Open &open : state) {
+    const Site &site = *open.site;
+    bool overlaid =
+        site.footprint.ring != ring &&
+        llvm::any_of(ring.getBuffers(), [&](Value buffer) {
+          return site.footprint.sharesStorage(Footprint::ofView(buffer));
+        });
+    if (open.stage != release.getStage() && !overlaid)
+      continue;
     // The next holder waits for loads, and for the commit that covers tcgen05.
-    if (open.stage != release.getStage() ||
-        open.site->engine == Engine::TmaLoad || isTensorMma(open.site->op))
+    if ((site.engine == Engine::TmaLoad && site.stage) ||
+        (isTensorMma(site.op) && own->commits()))
       continue;
     auto conflicts = [&](const Holding::Use &use) {
       return use.access.engine != Engine::Threads &&
-             (use.access.writes || open.site->writes) &&
-             ResolvedView::getLogical(use.access.storage)->root ==
-                 open.site->footprint.storage;
+             (use.access.writes || site.writes) &&
+             site.footprint.sharesStorage(
+                 Footprint::ofView(use.access.storage));
     };
     bool fence = llvm::any_of(rings.getHoldings(), [&](const Holding &holding) {
-      return holding.ring == own->ring && llvm::any_of(holding.uses, conflicts);
+      return llvm::any_of(holding.uses, conflicts);
     });
-    // The ring's own arrivals are the barrier.
-    require(release, open, fence, /*barrier=*/false);
+    // The ring's own arrivals are the barrier, if each warp makes one.
+    require(release, open, fence,
+            /*barrier=*/overlaid && !own->usesEngine(Engine::Threads));
   }
+}
+
+/// Forgets the accesses to a released stage, but for those that an overlay from
+/// outside its ring may still have to follow.
+static void forget(State &state, Value stage) {
+  State kept;
+  for (Open open : state) {
+    if (open.stage == stage) {
+      if (open.site->engine == Engine::TmaLoad ||
+          !open.site->footprint.isSharedBeyondRing())
+        continue;
+      open.stage = {};
+    }
+    merge(kept, open);
+  }
+  state = std::move(kept);
 }
 
 void Analysis::finish(State &state, function_ref<bool(const Open &)> covered) {
@@ -435,10 +467,7 @@ void Analysis::visit(Operation *op, State &state) {
   if (auto release = dyn_cast<ReleaseOp>(op)) {
     orderRelease(release, state);
     applyOrdering(op, state);
-    llvm::erase_if(state, [&](const Open &open) {
-      return open.stage == release.getStage();
-    });
-    return;
+    return forget(state, release.getStage());
   }
 
   auto found = sitesOfOp.find(op);
@@ -495,7 +524,7 @@ FailureOr<Orderings> Analysis::run() {
   visit(*role.getBody(), state);
   // Shared memory and registers go away with the CTA; global stores do not.
   for (const Open &open : state)
-    if (open.site->space != Space::Global)
+    if (open.site->space != Space::Global && !open.site->stage)
       require(role, open, /*fence=*/false, /*barrier=*/false);
   if (failed || !llvm::all_of(orderings, [&](const auto &entry) {
         return succeeded(verifyReachedByAll(entry.first, entry.second));

@@ -7,9 +7,16 @@
 #include "RingUses.h"
 
 #include "ControlFlow.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 using namespace truchet;
+
+bool Holding::commits() const {
+  return llvm::any_of(uses, [](const Use &use) { return isTensorMma(use.op); });
+}
 
 const Holding *RingUses::lookup(Value stage) const {
   auto found = holdingOfStage.find(stage);
@@ -33,10 +40,11 @@ FailureOr<RingUses> RingUses::get(KernelOp kernel) {
   WalkResult walk = kernel.walk([&](AcquireOp acquire) -> WalkResult {
     Holding key{acquire.getRing().getDefiningOp<RingOp>(),
                 unsigned(acquire.getHolder()),
-                acquire->getParentOfType<RoleOp>()};
+                acquire->getParentOfType<RoleOp>(),
+                acquire.getCopy() ? getConstantIntValue(acquire.getCopy()) : 0};
     auto *holding = llvm::find_if(result.holdings, [&](const Holding &other) {
       return other.ring == key.ring && other.holder == key.holder &&
-             other.role == key.role;
+             other.role == key.role && other.copy == key.copy;
     });
     if (holding == result.holdings.end())
       holding = &result.holdings.emplace_back(key);

@@ -16,6 +16,8 @@ struct Holding {
   RingOp ring;
   unsigned holder;
   RoleOp role;
+  /// Which of the ring's copies; nothing if each copy of the role has its own.
+  std::optional<int64_t> copy;
   llvm::SmallVector<AcquireOp> acquires;
   llvm::SmallVector<ReleaseOp> releases;
   struct Use {
@@ -27,6 +29,8 @@ struct Holding {
   /// Whether a released stage may be a `truchet.no_stage`.
   bool mayBeAbsent = false;
 
+  /// Whether its releases take effect as its MMAs on tensor memory finish.
+  bool commits() const;
   bool usesEngine(Engine engine) const {
     return llvm::any_of(
         uses, [&](const Use &use) { return use.access.engine == engine; });

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -109,7 +110,8 @@ static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
 static void useTensorMemory(KernelOp kernel) {
   int64_t free = usesPairs(kernel) ? 0 : kernel.getTarget().tensorColumns;
   for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
-    free -= buffer.getColumns();
+    if (!findOverlay(buffer))
+      free -= buffer.getColumns();
   for (RoleOp role : kernel.getOps<RoleOp>()) {
     SmallVector<AccumulatorOp> accumulators;
     role.walk([&](AccumulatorOp op) {

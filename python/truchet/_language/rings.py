@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from truchet._language.context import Region, Value, compute, current, emit, show, static_int, text
+from truchet._language.dtypes import i32
 from truchet._language.source import Refusal
-from truchet._language.values import spread
-from truchet._language.views import Tensor, TileSpec, buffer, check_spec
+from truchet._language.values import expand, spread
+from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer
 from truchet._native.builder import Handle
 
 
+class _Field(Tensor):
+    """All the stages of one of a ring's fields."""
+
+    __slots__ = ()
+
+
 class Ring(Value):
-    """Stages of shared buffers that go round a path of roles."""
+    """Stages of buffers that go round a path of roles. `ring[i]` is one of its copies."""
 
-    __slots__ = ("_buffers", "_name", "_path", "stages")
+    __slots__ = ("_buffers", "_copies", "_copy", "_name", "_path", "_whole", "stages")
 
-    def __init__(self, stages: int, path: list[list[str]], fields: dict[str, TileSpec]) -> None:
+    def __init__(
+        self, stages: int, copies: int, path: list[list[str]], fields: dict[str, TileSpec]
+    ) -> None:
         trace = current()
         self._name, self._path, self.stages = trace.take_name("ring"), path, stages
-        self._buffers = {
-            field: buffer(f"{self._name}.{field}", replace(spec, shape=(stages, *spec.shape)))
-            for field, spec in fields.items()
-        }
+        self._copies, self._whole = copies, self
+        self._copy: tuple[Any, ...] = ()
+        self._buffers: dict[str, Tensor] = {}
+        for field, spec in fields.items():
+            base = self.field(spec.base) if isinstance(spec.base, str) else spec.base
+            whole = replace(spec, shape=(copies * stages, *spec.shape), base=base)
+            made = buffer(f"{self._name}.{field}", whole, staged=isinstance(base, _Field))
+            self._buffers[field] = _Field(made._use(), made.dtype, made.shape, made._space)
         handle = compute(
             "truchet.ring",
             list(self._buffers.values()),
@@ -32,11 +46,34 @@ class Ring(Value):
             name=self._name,
             stages=stages,
             holders=len(path) or 2,
+            copies=copies if copies > 1 else None,
         )
         super().__init__(handle)
 
     def __repr__(self) -> str:
         return f"the ring '{self._name}'"
+
+    def __iter__(self) -> Iterator[Ring]:
+        return iter([self[number] for number in range(self._copies)])
+
+    def __getitem__(self, number: Any) -> Ring:
+        if self._copy:
+            raise Refusal(f"this is already one copy of {self!r}")
+        number = integer(number, "the number of a ring's copy")
+        if isinstance(number, int):
+            static_int(number, f"the number of a copy of {self!r}", 0, self._copies - 1)
+        one = copy.copy(self)
+        one._copy = (number,)
+        return one
+
+    def field(self, name: str) -> Tensor:
+        """A field's storage, to lay another buffer over. Only a stage gives access to it."""
+        if text(name, "a field's name") not in self._buffers:
+            listed = ", ".join(self._buffers) or "none"
+            raise Refusal(
+                f"the ring '{self._name}' has no field {show(name)}; its fields are {listed}"
+            )
+        return self._buffers[name]
 
     def produce(self) -> Stage:
         """Waits for the next free stage, as the first role of the path."""
@@ -62,7 +99,9 @@ class Ring(Value):
 
     def _acquire(self, holder: int, lag: int) -> Stage:
         to = current().type("!truchet.stage")
-        return Stage(compute("truchet.acquire", self, to=to, holder=holder), self, holder, lag)
+        number = [expand(each, i32, ()) for each in self._copy]
+        handle = compute("truchet.acquire", self, number, to=to, holder=holder)
+        return Stage(handle, self._whole, holder, lag)
 
 
 class Stage(Value):
@@ -84,12 +123,8 @@ class Stage(Value):
         return self[field]
 
     def __getitem__(self, field: str) -> Tensor:
-        buffers = self._ring._buffers
-        if field not in buffers:
-            listed = ", ".join(buffers) or "none"
-            raise Refusal(f"{self._ring!r} has no field {show(field)}; its fields are {listed}")
+        whole = self._ring.field(field)
         self._check_held()
-        whole = buffers[field]
         return Tensor(
             compute("truchet.field", self, whole), whole.dtype, whole.shape[1:], whole._space
         )
@@ -115,11 +150,15 @@ class Stage(Value):
             self.release()
 
 
-def ring(stages: int, /, *, path: Sequence[Any] | None = None, **fields: TileSpec) -> Ring:
+def ring(
+    stages: int, /, *, copies: int = 1, path: Sequence[Any] | None = None, **fields: TileSpec
+) -> Ring:
     """So many stages, each with a buffer for each field.
 
     `path` names the roles that hold a stage in turn, with a tuple for several that hold it
     together. Without one, stages go from the roles that produce to those that consume.
+
+    With `copies` it is so many independent rings. A role picks one as `ring[0]` or `ring[me]`.
     """
     current().declare("tr.ring")
     if path is not None and (not isinstance(path, tuple | list) or len(path) < 2):
@@ -129,4 +168,5 @@ def ring(stages: int, /, *, path: Sequence[Any] | None = None, **fields: TileSpe
         check_spec(spec, f"the field '{field}'")
         if field.startswith("_") or field in ("release", "tiled"):
             raise Refusal(f"a stage cannot have a field called '{field}'; rename it")
-    return Ring(static_int(stages, "the number of stages", 1, 64), holders, fields)
+    stages = static_int(stages, "the number of stages", 1, 64)
+    return Ring(stages, static_int(copies, "copies", 1, 32), holders, fields)

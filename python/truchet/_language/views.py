@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from truchet import layout as algebra
@@ -45,11 +45,22 @@ class TileSpec:
     shape: Shape
     space: str = "shared"
     column: int | None = None
+    base: Tensor | str | None = None
+    offset: int = 0
 
     def in_tensor_memory(self, *, column: int | None = None) -> TileSpec:
         """The same, for a ring's field in tensor memory. Its first stage starts at `column`."""
         column = None if column is None else static_int(column, "a column")
-        return TileSpec(self.dtype, self.shape, "tensor", column)
+        return replace(self, space="tensor", column=column)
+
+    def over(self, base: Tensor | str, *, offset: int = 0) -> TileSpec:
+        """The same, in the storage of `base`: a buffer, or the name of a field of the same ring.
+
+        `offset` counts bytes of shared memory, or 32-bit columns of tensor memory.
+        """
+        if not isinstance(base, Tensor | str):
+            raise Refusal(f"an overlay lies over a buffer or a field's name, not {show(base)}")
+        return replace(self, base=base, offset=static_int(offset, "an overlay's offset"))
 
 
 def tile(dtype: DType, *shape: Any) -> TileSpec:
@@ -256,7 +267,25 @@ def check_spec(spec: object, what: str) -> TileSpec:
     return spec
 
 
-def buffer(name: str, spec: TileSpec, layout: Any = None, swizzle: Any = None) -> Tensor:
+def buffer(
+    name: str, spec: TileSpec, layout: Any = None, swizzle: Any = None, staged: bool = False
+) -> Tensor:
+    """If `staged`, an overlay's first mode counts stages, each over that of its base."""
+    base = spec.base
+    if isinstance(base, str):
+        raise Refusal(
+            f"only a ring's field can lie over another by its name; write ring.field({base!r})"
+        )
+    if base is None:
+        return _allocate(name, spec, layout, swizzle)
+    if spec.space == "shared" and base._space == "tensor":
+        spec = replace(spec, space="tensor")
+    result = _allocate(name, spec, layout, swizzle)
+    emit("truchet.overlay", result, base, offset=spec.offset, staged=staged)
+    return result
+
+
+def _allocate(name: str, spec: TileSpec, layout: Any, swizzle: Any) -> Tensor:
     if spec.space == "tensor":
         to = view_type(spec.dtype, spec.shape, spec.space)
         handle = compute("truchet.tensor_memory", to=to, name=name, column=spec.column)
@@ -277,7 +306,8 @@ def shared(
     """A buffer in shared memory. The compiler chooses its layout and swizzle unless given."""
     trace = current()
     trace.declare("tr.shared")
-    if check_spec(tile, "a buffer").space != "shared":
+    base = check_spec(tile, "a buffer").base
+    if tile.space != "shared" or (isinstance(base, Tensor) and base._space == "tensor"):
         raise Refusal("this tile is for tensor memory; declare it with tr.tensor_memory")
     return buffer(trace.take_name("shared"), tile, layout, swizzle)
 

@@ -12,7 +12,8 @@ def Truchet_TensorMemoryOp : Truchet_Op<"tensor_memory", [Truchet_Declaration]> 
   let description = [{
     The last two modes are rows and columns. Row `r` lies in lane `r % 128`; if
     there are only 64 rows, each quarter of the lanes takes 16. The other modes,
-    and any rows beyond 128, follow one another along the 32-bit columns.
+    and any rows beyond 128, follow one another along the 32-bit columns, with
+    `gap` columns between the entries of the first mode.
 
     `truchet-allocate-tensor-memory` supplies the first column, after `at`, unless
     the author does. Buffers that the author places may overlap, and then the
@@ -23,9 +24,13 @@ def Truchet_TensorMemoryOp : Truchet_Op<"tensor_memory", [Truchet_Declaration]> 
     %weights = truchet.tensor_memory "weights" at 64 : <128x128xbf16, tensor>
     ```
   }];
-  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$column);
+  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$column,
+      ConfinedAttr<DefaultValuedAttr<I64Attr, "0">,
+                   [IntMinValue<0>, IntMaxValue<512>]>:$gap);
   let results = (outs Res<Truchet_ViewIn<"Tensor">, "", [MemAlloc]>:$result);
-  let assemblyFormat = "$name (`at` $column^)? attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    $name (`at` $column^)? (`gap` $gap^)? attr-dict `:` type($result)
+  }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// How many 32-bit columns it takes.

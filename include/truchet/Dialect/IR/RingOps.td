@@ -15,6 +15,9 @@ def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
     holder 0 and goes to the next each time it is released. All the copies of all
     the roles that acquire as one holder hold each stage together.
 
+    With `copies`, it is so many independent rings, whose stages follow one another
+    in the buffers.
+
     ```mlir
     %tiles = truchet.shared "tiles" : <3x64x64xbf16, shared>
     %ring = truchet.ring "ring" stages 3 holders 2 (%tiles : !truchet.view<3x64x64xbf16, shared>)
@@ -30,10 +33,12 @@ def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
   let arguments = (ins StrAttr:$name,
       ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<64>]>:$stages,
       ConfinedAttr<I64Attr, [IntMinValue<2>, IntMaxValue<32>]>:$holders,
-      Variadic<Truchet_ViewType>:$buffers);
+      Variadic<Truchet_ViewType>:$buffers,
+      ConfinedAttr<DefaultValuedAttr<I64Attr, "1">,
+                   [IntMinValue<1>, IntMaxValue<32>]>:$copies);
   let results = (outs Truchet_RingType:$result);
   let assemblyFormat = [{
-    $name `stages` $stages `holders` $holders
+    $name `stages` $stages `holders` $holders (`copies` $copies^)?
     (` ` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
   }];
   let hasVerifier = 1;
@@ -42,12 +47,13 @@ def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
 def Truchet_AcquireOp : Truchet_Op<"acquire", [Truchet_InRole]> {
   let summary = "Waits for a ring's next stage";
   let description = [{
-    Afterwards, all that earlier holders did to the stage is visible. See
-    `truchet.ring`.
+    Afterwards, all that earlier holders did to the stage is visible. `copy`
+    picks one of the ring's copies: by a constant, or by `truchet.copy_id`, which
+    gives each copy of the role its own. See `truchet.ring`.
   }];
-  let arguments = (ins Truchet_RingType:$ring, I64Attr:$holder);
+  let arguments = (ins Truchet_RingType:$ring, Optional<I32>:$copy, I64Attr:$holder);
   let results = (outs Truchet_StageType:$stage);
-  let assemblyFormat = "$ring `as` $holder attr-dict";
+  let assemblyFormat = "$ring (`[` $copy^ `]`)? `as` $holder attr-dict";
   let hasVerifier = 1;
 }
 

@@ -32,6 +32,33 @@ def Truchet_SharedOp : Truchet_Op<"shared", [Truchet_Declaration]> {
   let hasVerifier = 1;
 }
 
+def Truchet_OverlayOp : Truchet_Op<"overlay", [Truchet_Declaration]> {
+  let summary = "Lays one buffer over the storage of another";
+  let description = [{
+    The buffer keeps its own type, layout and swizzle, and starts `offset` bytes of
+    shared memory, or columns of tensor memory, into the base. If `staged`, the
+    first mode of both counts stages, and each stage lies over the base's.
+
+    A role's accesses to the two are ordered as if they were to one buffer. The
+    passes that allocate memory remove the op.
+
+    ```mlir
+    %sums = truchet.shared "sums" : <2x64x64xf32, shared>
+    %halves = truchet.shared "halves" : <2x64x64xbf16, shared>
+    truchet.overlay %halves over %sums at 8192 staged
+        : <2x64x64xbf16, shared>, <2x64x64xf32, shared>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewType:$buffer, Truchet_ViewType:$base,
+                       ConfinedAttr<I64Attr, [IntMinValue<0>]>:$offset,
+                       UnitAttr:$staged);
+  let assemblyFormat = [{
+    $buffer `over` $base `at` $offset (`staged` $staged^)? attr-dict `:`
+    type($buffer) `,` type($base)
+  }];
+  let hasVerifier = 1;
+}
+
 def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
     Truchet_InRole, Truchet_Accesses]> {
   let summary = "Storage for the results of MMAs";
