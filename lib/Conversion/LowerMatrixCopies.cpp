@@ -70,8 +70,13 @@ static bool join(Groups &groups, int64_t distance) {
 static std::optional<int64_t> joinNearest(Groups &groups,
                                           const TileAccess &access) {
   SmallVector<std::tuple<int64_t, int64_t, int64_t>> candidates;
+  std::optional<unsigned> contiguous = access.view.findContiguousMode();
   for (auto &[offset, registers] : groups) {
     Coordinate place = access.layout->getValueCoordinate(registers.front());
+    // A matrix is as wide as it is high, whatever the size of its elements.
+    for (auto [mode, position] : llvm::enumerate(place))
+      position *= mode == contiguous ? access.getElementBytes()
+                                     : sharedChunkBytes / matrixRows;
     candidates.emplace_back(std::reduce(place.begin(), place.end()),
                             -place.front(), offset - groups.begin()->first);
   }

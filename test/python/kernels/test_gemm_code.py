@@ -26,6 +26,11 @@ def test_gemm_is_clean(arch):
     assert_clean(kernels.gemm, cases, full_tiles=size(256, 512, 128), targets=[arch])
 
 
+def test_hopper_stores_f32_without_bank_conflicts():
+    full_tiles = size(256, 256, 64) | {"c": "f32[256,256]"}
+    assert_clean(kernels.gemm, [], full_tiles=full_tiles, seeds=[0], targets=["sm_90a"])
+
+
 def test_repack_is_clean():
     def matrices(m, n):
         return {"source": f"bf16[{m},{n}]", "target": f"bf16[{m},{n}]"}

@@ -65,6 +65,14 @@ def test_each_warp_multiplies_its_own_number_of_blocks(arch, dtype):
     assert ("wgmma.mma_async" if arch == "sm_90a" else "tcgen05.mma") in ptx
 
 
+def test_ldmatrix_gives_tf32_operands_in_the_order_of_the_mma(inverse):
+    ptx = inverse.compile().ptx
+    rounded = dict(re.findall(r"cvt\.rn\.tf32\.f32\s+(%\w+), (%\w+);", ptx))
+    operands = re.findall(r"mma\.sync\S*\s+\{.*?\},\s+\{(.*?)\}", ptx)
+    sources = {", ".join(rounded[name] for name in a.split(", ")) for a in operands}
+    assert sources and sources == set(re.findall(r"ldmatrix\S*\s+\{(.*?)\}", ptx))
+
+
 @tr.kernel(static={"x": [0, 1, 2], "sums": [0, 1]})
 def rotate(x, sums, trips, *, apart=True):
     """On each trip, each of three warps transposes a block, and then takes its neighbour's."""
