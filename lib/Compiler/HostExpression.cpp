@@ -11,6 +11,8 @@
 
 #include "HostExpression.h"
 
+#include "truchet/Dialect/IR/View.h"
+
 using namespace mlir;
 using namespace truchet;
 using bundle::Expression;
@@ -220,7 +222,7 @@ FailureOr<Expression> Translator::get(Value value) {
   Operation *op = value.getDefiningOp();
   auto ofMode = [&](Expression::Kind kind, uint64_t mode) {
     return Expression{kind, static_cast<int64_t>(mode),
-                      cast<BlockArgument>(op->getOperand(0)).getArgNumber()};
+                      getTensorIndex(op->getOperand(0))};
   };
   if (auto dim = dyn_cast<DimOp>(op))
     return ofMode(Extent, dim.getMode());

@@ -9,6 +9,7 @@
 #include "HostExpression.h"
 #include "ProgramState.h"
 #include "truchet/Conversion/Entry.h"
+#include "truchet/Dialect/IR/View.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -85,6 +86,25 @@ static LogicalResult addRequirements(RequireOp op, Value condition,
   return success();
 }
 
+static LogicalResult addWorkspace(WorkspaceOp op, bundle::Bundle &bundle) {
+  if (op.getZeroed())
+    bundle.steps.emplace_back(
+        bundle::ZeroStep{unsigned(bundle.workspaces.size())});
+  bundle::Workspace &workspace = bundle.workspaces.emplace_back();
+  workspace.name = op.getName();
+  workspace.type = getDataType(op.getType().getElementType());
+  for (auto [mode, extent] : llvm::enumerate(op.getType().getShape())) {
+    FailureOr<Expression> expression =
+        Expression{Expression::Kind::Constant, extent};
+    if (ShapedType::isDynamic(extent))
+      expression = getHostExpression(cast<Value>(op.getExtent(mode)), op);
+    if (failed(expression))
+      return failure();
+    workspace.shape.push_back(std::move(*expression));
+  }
+  return success();
+}
+
 LogicalResult truchet::describeHostCode(KernelOp kernel, bundle::Bundle &bundle,
                                         bundle::LaunchStep &launch) {
   for (auto [axis, extent] : llvm::enumerate(kernel.getCluster())) {
@@ -99,6 +119,9 @@ LogicalResult truchet::describeHostCode(KernelOp kernel, bundle::Bundle &bundle,
       launch.grid[axis] = std::move(*expression);
     }
   }
+  for (WorkspaceOp op : kernel.getOps<WorkspaceOp>())
+    if (failed(addWorkspace(op, bundle)))
+      return failure();
   for (RequireOp op : kernel.getOps<RequireOp>())
     if (failed(addRequirements(op, op.getCondition(), bundle)))
       return failure();
@@ -148,13 +171,9 @@ void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
   });
 }
 
-static unsigned getIndex(Value argument) {
-  return cast<BlockArgument>(argument).getArgNumber();
-}
-
 static bundle::TensorMap describeTensorMap(TensorMapOp op) {
   bundle::TensorMap map;
-  map.parameter = getIndex(op.getTensor());
+  map.parameter = getTensorIndex(op.getTensor());
   for (int64_t mode : op.getModes()) {
     if (!map.extents.empty())
       map.strides.push_back({Expression::Kind::Stride, mode, map.parameter});
@@ -205,9 +224,9 @@ static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
   using enum EntryArgument::Kind;
   Operation *op = value.getDefiningOp();
   if (!op)
-    return {Scalar, getIndex(value)};
+    return {Scalar, getTensorIndex(value)};
   if (auto address = dyn_cast<AddressOp>(op))
-    return {Address, getIndex(address.getTensor())};
+    return {Address, getTensorIndex(address.getTensor())};
   if (auto map = dyn_cast<TensorMapOp>(op)) {
     bundle.tensorMaps.push_back(describeTensorMap(map));
     if (map.getWritten())

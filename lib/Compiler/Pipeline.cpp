@@ -38,6 +38,7 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createUseTensorMemory());
   kernel.addPass(createUseWarpMma());
   kernel.addPass(createPromoteVariables());
+  kernel.addPass(createShareAtomics());
   kernel.addPass(createChooseSwizzles());
   kernel.addPass(createInferLayouts());
   kernel.addPass(createCSEPass());

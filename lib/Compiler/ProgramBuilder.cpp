@@ -155,6 +155,12 @@ static mlir::Attribute lookupEnum(mlir::MLIRContext *context, StringRef kind,
     return getEnumAttr<SpaceAttr>(context, symbolizeSpace(name));
   if (kind == "reduction")
     return getEnumAttr<ReductionAttr>(context, symbolizeReduction(name));
+  if (kind == "atomic")
+    return getEnumAttr<AtomicKindAttr>(context, symbolizeAtomicKind(name));
+  if (kind == "order")
+    return getEnumAttr<MemoryOrderAttr>(context, symbolizeMemoryOrder(name));
+  if (kind == "scope")
+    return getEnumAttr<ScopeAttr>(context, symbolizeScope(name));
   if (kind == "queue")
     return getEnumAttr<QueueAttr>(context, symbolizeQueue(name));
   if (kind == "group")

@@ -1,4 +1,5 @@
 add_truchet_library(TruchetConversion
+  Atomics.cpp
   BankConflicts.cpp
   CheckLowerable.cpp
   Cluster.cpp

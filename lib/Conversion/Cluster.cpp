@@ -16,12 +16,30 @@ Value truchet::getOwnBarrier(Emitter &emit, Value barriers, Value index) {
                emit.mul(index, mbarrierBytes)));
 }
 
-Value truchet::mapToPairLeader(Emitter &emit, Value pointer) {
-  Value rank = NVVM::ClusterId::create(emit, emit.getI32Type());
+Value truchet::mapToRank(Emitter &emit, Value pointer, Value rank) {
   auto type = emit.getType<LLVM::LLVMPointerType>(
       static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
-  return NVVM::MapaOp::create(emit, type, pointer,
-                              emit.mul(emit.div(rank, 2), 2));
+  return NVVM::MapaOp::create(emit, type, pointer, rank);
+}
+
+Value truchet::mapToPairLeader(Emitter &emit, Value pointer) {
+  Value rank = NVVM::ClusterId::create(emit, emit.getI32Type());
+  return mapToRank(emit, pointer, emit.mul(emit.div(rank, 2), 2));
+}
+
+Value truchet::getPeerRank(Emitter &emit, PeerOp peer) {
+  std::array<int64_t, 3> cluster =
+      peer->getParentOfType<KernelOp>().getCluster();
+  if (cluster[peer.getAxis()] == 1)
+    return {};
+  Value rank = emit.constant(0);
+  for (unsigned axis : llvm::reverse(llvm::seq(3u)))
+    rank =
+        emit.add(emit.mul(rank, cluster[axis]),
+                 axis == peer.getAxis()
+                     ? peer.getPosition()
+                     : emit.rem(BlockIdOp::create(emit, axis), cluster[axis]));
+  return rank;
 }
 
 Value truchet::getPeerMask(Emitter &emit, KernelOp kernel,

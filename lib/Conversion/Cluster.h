@@ -14,8 +14,11 @@ namespace truchet {
 /// The pointer to one of this CTA's mbarriers.
 mlir::Value getOwnBarrier(Emitter &emit, mlir::Value barriers,
                           mlir::Value index);
-/// The same place as `pointer` in the even CTA of this pair, in address
-/// space 7.
+/// The rank of the CTA that `peer` names, or null if that can only be this one.
+mlir::Value getPeerRank(Emitter &emit, PeerOp peer);
+/// The same place as `pointer` in a CTA of this cluster, in address space 7.
+mlir::Value mapToRank(Emitter &emit, mlir::Value pointer, mlir::Value rank);
+/// The same, in the even CTA of this pair.
 mlir::Value mapToPairLeader(Emitter &emit, mlir::Value pointer);
 /// An i16 with a bit for each CTA that differs from this one along at most one
 /// of `axes`.

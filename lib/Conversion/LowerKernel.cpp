@@ -149,7 +149,7 @@ static LogicalResult lowerRemainder(LLVM::LLVMFuncOp entry) {
     else if (auto base = dyn_cast<SharedBaseOp>(op))
       base.replaceAllUsesWith(
           getSharedBase(emit, entry->getParentOfType<ModuleOp>()));
-    else if (!isa<GridOp, RequireOp>(op) && !isOpTriviallyDead(op))
+    else if (!isa<GridOp, RequireOp, WorkspaceOp>(op) && !isOpTriviallyDead(op))
       return op->emitError()
              << "'" << op->getName() << "' must be lowered before its kernel";
     op->erase();

@@ -270,6 +270,11 @@ static LogicalResult lowerCopy(CopyOp copy) {
           evaluate(transfer->sharedRepeats, piece, 1).front() * bytes));
       if (copy.isLoad())
         issueLoad(emit, copy, map, coordinates, pointer, *mask);
+      else if (copy.getReduce())
+        NVVM::CpAsyncBulkTensorReduceOp::create(
+            emit, map, pointer,
+            *NVVM::symbolizeTMAReduxKind(stringifyEnum(*copy.getReduce())),
+            NVVM::TMAStoreMode::TILE, coordinates, /*l2CacheHint=*/Value());
       else
         NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
             emit, map, pointer, coordinates, /*l2CacheHint=*/Value(),

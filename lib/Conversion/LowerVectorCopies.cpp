@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Atomics.h"
 #include "BankConflicts.h"
 #include "Edges.h"
 #include "truchet/Conversion/Passes.h"
@@ -37,6 +38,9 @@ static constexpr unsigned wordBits = 32;
 static int64_t getVectorWidth(const TileAccess &access, unsigned axis,
                               int64_t alignment) {
   std::set<Coordinate> held(access.registers.begin(), access.registers.end());
+
+  if (AtomicOp atomic = access.getAtomic())
+    alignment = std::min(alignment, getAtomicBytes(atomic));
 
   int64_t width = 1;
   for (; 2 * width * access.getElementBytes() <=
@@ -86,7 +90,7 @@ static SmallVector<Value> moveRuns(const TileAccess &access, ValueRange stored,
       }
       run->second = move(start, given);
     }
-    if (!access.isStore())
+    if (access.givesResult())
       loaded.push_back(run->second[place]);
   }
   return loaded;
@@ -217,8 +221,12 @@ static SmallVector<Value> moveShared(Emitter &emit, const TileAccess &access,
                   getVectorWidth(access, 0, access.getSharedAlignment()));
   return moveRuns(access, stored, 0, carrier.width,
                   [&](const Coordinate &start, ValueRange run) {
-                    return move(emit, carrier, addresses.getPointer(start[0]),
-                                run);
+                    Value pointer = addresses.getPointer(start[0]);
+                    if (AtomicOp atomic = access.getAtomic())
+                      return emitAtomic(emit, atomic,
+                                        emit.constant(1, emit.getI1Type()),
+                                        pointer, 0, run);
+                    return move(emit, carrier, pointer, run);
                   });
 }
 
@@ -262,13 +270,22 @@ private:
 };
 } // namespace
 
+static Value getStride(Emitter &emit, TypedValue<ViewType> tensor,
+                       unsigned mode) {
+  Type wide = emit.getI64Type();
+  if (mode == getUnitStrideMode(tensor))
+    return emit.constant(1, wide);
+  ArrayRef<int64_t> inner = tensor.getType().getShape().drop_front(mode + 1);
+  if (tensor.getDefiningOp<WorkspaceOp>() && ShapedType::isStaticShape(inner))
+    return emit.constant(ShapedType::getNumElements(inner), wide);
+  return StrideOp::create(emit, wide, tensor, mode);
+}
+
 GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
                          ValueRange stored)
     : emit(emit), access(access), stored(stored) {
   const ResolvedView &view = access.view;
-  auto kernel = access.op->getParentOfType<KernelOp>();
-  unsigned argument = cast<BlockArgument>(view.root).getArgNumber();
-  unitAxis = kernel.getUnitStrideMode(argument);
+  unitAxis = getUnitStrideMode(view.root);
   if (unitAxis)
     width = getVectorWidth(access, *unitAxis, view.getRootAlignment());
 
@@ -282,10 +299,7 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
     Bounds bounds = Bounds::get(emit, view, axis);
     int64_t divisor =
         ShapedType::isStatic(extent) && !hasEdge(view, axis) ? extent : 1;
-    Value stride = axis == unitAxis
-                       ? emit.constant(1, wide)
-                       : StrideOp::create(emit, wide, view.root, axis);
-    stride = emit.mul(stride, access.getElementBytes());
+    Value stride = emit.mul(getStride(emit, view.root, axis), access.getElementBytes());
     Value position = emit.createOrFold<arith::ExtSIOp>(
         wide, emit.add(origin[axis], thread[axis]));
     threadAddress = emit.add(
@@ -340,6 +354,10 @@ SmallVector<Value> GlobalMover::moveInside() {
                   [&](const Coordinate &start, ValueRange run) {
                     Value pointer = emit.advance(getLinePointer(start),
                                                  getBytesInLine(start));
+                    if (AtomicOp atomic = access.getAtomic())
+                      return emitAtomic(emit, atomic,
+                                        emit.constant(1, emit.getI1Type()),
+                                        pointer, 0, run);
                     return ::move(emit, carrier, pointer, run);
                   });
 }
@@ -361,12 +379,20 @@ SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
     int64_t offset = getBytesInLine(start);
     if (!llvm::isInt<32>(offset))
       pointer = emit.advance(pointer, std::exchange(offset, 0));
+    if (AtomicOp atomic = access.getAtomic())
+      return emitAtomic(emit, atomic, predicate, pointer, offset, run);
+    if (auto wait = dyn_cast<WaitCountOp>(access.op)) {
+      emitWaitCount(emit, wait, predicate, emit.advance(pointer, offset));
+      return SmallVector<Value>();
+    }
     return moveIf(emit, carrier, predicate, pointer, offset, run);
   };
   return moveRuns(access, stored, unitAxis.value_or(0), width, moveRun);
 }
 
 SmallVector<Value> GlobalMover::move() {
+  if (isa<WaitCountOp>(access.op))
+    return moveAtEdge(1);
   Value inside = isWhollyInside();
   if (matchPattern(inside, m_One()))
     return moveInside();
@@ -375,7 +401,7 @@ SmallVector<Value> GlobalMover::move() {
   if (edgeWidth == width || matchPattern(inside, m_Zero()))
     return moveAtEdge(edgeWidth);
 
-  SmallVector<Type> types(access.isStore() ? 0 : access.registers.size(),
+  SmallVector<Type> types(access.givesResult() ? access.registers.size() : 0,
                           access.getElementType());
   auto branch = scf::IfOp::create(emit, types, inside, /*addThenBlock=*/true,
                                   /*addElseBlock=*/true);
@@ -399,16 +425,27 @@ static void lower(const TileAccess &access) {
     int64_t width = getVectorWidth(access, 0, access.getSharedAlignment());
     return moveAroundConflicts(emit, access, width, stored, moveShared);
   };
-  auto store = dyn_cast<StoreOp>(access.op);
-  if (!store)
+  if (isa<LoadOp>(access.op))
     return access.replace(emit, move({}));
 
+  // The old values of an atomic on a tile have no replicas.
+  bool perThread = access.op->hasAttr("per_thread");
+  if (access.givesResult() && (access.layout || perThread))
+    return access.replace(emit, move(access.getStored(emit)));
   Value owner = access.layout ? isFirstReplica(emit, *access.layout)
-                              : ElectOp::create(emit, store.getPerThread()
-                                                          ? Group::Thread
-                                                          : getScope(store));
-  emit.when(owner, [&] { move(access.getStored(emit)); });
-  access.replace(emit, {});
+                              : ElectOp::create(emit, perThread ? Group::Thread : getScope(access.op));
+  if (!access.givesResult()) {
+    emit.when(owner, [&] { move(access.getStored(emit)); });
+    return access.replace(emit, {});
+  }
+  // Only the elected thread's result counts: see truchet-share-atomics.
+  auto branch = scf::IfOp::create(emit, access.getElementType(), owner,
+                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
+  emit.setInsertionPointToEnd(branch.thenBlock());
+  scf::YieldOp::create(emit, move(access.getStored(emit)));
+  emit.setInsertionPointToEnd(branch.elseBlock());
+  scf::YieldOp::create(emit, access.getStored(emit));
+  access.replace(emit, branch.getResults());
 }
 
 namespace {

@@ -21,6 +21,9 @@ struct StripHostCode : truchet::impl::StripHostCodeBase<StripHostCode> {
     KernelOp kernel = getOperation();
     for (RequireOp op : llvm::make_early_inc_range(kernel.getOps<RequireOp>()))
       op.erase();
+    for (WorkspaceOp op : kernel.getOps<WorkspaceOp>())
+      for (OpOperand &extent : op.getExtentsMutable())
+        extent.set(Emitter(op).constant(0));
     // The op stays for the cluster's shape, as a grid of one cluster.
     std::array<int64_t, 3> cluster = kernel.getCluster();
     for (GridOp grid : kernel.getOps<GridOp>())

@@ -6,6 +6,7 @@
 
 #include "TileAccess.h"
 
+#include "Cluster.h"
 #include "truchet/Target/Atoms.h"
 
 #include <numeric>
@@ -14,26 +15,39 @@ using namespace mlir;
 using namespace truchet;
 
 static TypedValue<ViewType> getView(Operation *op) {
-  if (auto load = dyn_cast<LoadOp>(op))
-    return load.getSource();
-  return cast<StoreOp>(op).getDestination();
+  return cast<TypedValue<ViewType>>(
+      cast<AccessOpInterface>(op).getAccesses().front().storage);
 }
 
 static Value getData(Operation *op) {
   if (auto load = dyn_cast<LoadOp>(op))
     return load.getResult();
-  return cast<StoreOp>(op).getValue();
+  if (auto wait = dyn_cast<WaitCountOp>(op))
+    return wait.getCount();
+  return op->getOperand(0);
 }
 
 SmallVector<Operation *> truchet::getLoadsAndStores(KernelOp kernel) {
   SmallVector<Operation *> ops;
   kernel.walk([&](Operation *op) {
-    if (isa<LoadOp, StoreOp>(op) &&
+    if (isa<LoadOp, StoreOp, AtomicOp, WaitCountOp>(op) &&
         llvm::is_contained({Space::Global, Space::Shared},
                            getView(op).getType().getSpace()))
       ops.push_back(op);
   });
   return ops;
+}
+
+/// Puts vector `i` of thread `t` at `i * threads + t`.
+static void placeInStripes(TileAccess &access) {
+  int64_t threads = getSize(access.layout->getThreads());
+  int64_t values = access.layout->getNumValues();
+  int64_t vector = std::gcd(values, maxVectorBytes / access.getElementBytes());
+  unsigned axis = access.view.modes.front().front().axis;
+  access.threads = {{threads, vector, axis}};
+  for (int64_t value : llvm::seq(values))
+    access.registers.emplace_back(access.view.numAxes, 0)[axis] =
+        value / vector * vector * threads + value % vector;
 }
 
 FailureOr<TileAccess> TileAccess::get(Operation *op) {
@@ -57,6 +71,17 @@ FailureOr<TileAccess> TileAccess::get(Operation *op) {
     return op->emitError("the tile has no layout; run truchet-infer-layouts");
 
   TileLayout layout = TileLayout::of(tile);
+  access.layout = layout;
+  if (layout.isReplicated() &&
+      (view->striped || (access.getAtomic() && access.givesResult())))
+    return op->emitError()
+           << (view->striped ? "stripes" : "an atomic's old values")
+           << " need each element to be in one thread, unlike in layout "
+           << layout.toLayout().str() << "; use a larger tile or fewer warps";
+  if (view->striped) {
+    placeInStripes(access);
+    return access;
+  }
   AxisLeaves all(layout.getThreads());
   llvm::append_range(all, layout.getValues());
   if (!view->compose(all))
@@ -68,7 +93,6 @@ FailureOr<TileAccess> TileAccess::get(Operation *op) {
   for (int64_t value : llvm::seq(layout.getNumValues()))
     access.registers.push_back(
         view->getPosition(layout.getValueCoordinate(value)));
-  access.layout = layout;
   return access;
 }
 
@@ -86,8 +110,8 @@ SmallVector<Value> TileAccess::getStored(Emitter &emit) const {
 }
 
 void TileAccess::replace(Emitter &emit, ValueRange loaded) const {
-  if (!isStore()) {
-    Value result = getData(op);
+  if (givesResult()) {
+    Value result = op->getResult(0);
     result.replaceAllUsesWith(
         layout ? Value(PackOp::create(emit, result.getType(), loaded))
                : loaded.front());
@@ -108,6 +132,9 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
   auto buffer = access.view.root.getDefiningOp<SharedOp>();
   swizzle = getByteSwizzle(buffer.getSwizzle().value_or(0));
   bufferAddress = emit.add(SharedBaseOp::create(emit), *buffer.getOffset());
+
+  if (PeerOp peer = access.view.peer)
+    rank = getPeerRank(emit, peer);
 
   Value origin = emit.mul(emit.getOrigin(access.view)[0], elementBytes);
   Value thread =
@@ -153,9 +180,12 @@ Value SharedAddresses::getPointer(int64_t offset) {
     outer += inner & ~field;
   }
   Value &pointer = pointers[{added, flipped}];
-  if (!pointer)
+  if (!pointer) {
     pointer = emit.getSharedPointer(emit.add(
         bufferAddress, emit.createOrFold<arith::XOrIOp>(
                            getAddress(added), emit.constant(flipped))));
+    if (rank)
+      pointer = mapToRank(emit, pointer, rank);
+  }
   return emit.advance(pointer, outer);
 }

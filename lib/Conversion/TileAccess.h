@@ -17,10 +17,13 @@ namespace truchet {
 /// thread, plus a constant that depends on the register. A scalar is one
 /// register that no thread moves.
 struct TileAccess {
-  /// Reports at `op`, a LoadOp or a StoreOp, if the layouts do not compose.
+  /// Reports at `op`, one of those that `getLoadsAndStores` gives, if the
+  /// layouts do not compose.
   static mlir::FailureOr<TileAccess> get(mlir::Operation *op);
 
-  bool isStore() const { return mlir::isa<StoreOp>(op); }
+  bool isStore() const { return mlir::isa<StoreOp, AtomicOp>(op); }
+  bool givesResult() const { return !op->use_empty(); }
+  AtomicOp getAtomic() const { return mlir::dyn_cast<AtomicOp>(op); }
   bool isShared() const {
     return view.root.getType().getSpace() == Space::Shared;
   }
@@ -48,7 +51,8 @@ struct TileAccess {
   llvm::SmallVector<Coordinate> registers;
 };
 
-/// The loads and stores of `kernel` in global and shared memory.
+/// The loads, stores, atomics and waits for a count of `kernel`, in global and
+/// shared memory.
 llvm::SmallVector<mlir::Operation *> getLoadsAndStores(KernelOp kernel);
 
 /// Whether one thread of those that hold the same elements is this one.
@@ -76,6 +80,8 @@ private:
   Swizzle swizzle;
   int64_t elementBytes;
   mlir::Value bufferAddress, threadBytes;
+  /// Of the CTA that has the buffer, if that is another.
+  mlir::Value rank;
   /// The bits below the period that `threadBytes` may have.
   int64_t threadBits = 0;
   /// By what is added before the swizzle, and what is XORed after it.

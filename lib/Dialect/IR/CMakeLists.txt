@@ -1,6 +1,7 @@
 add_truchet_library(TruchetDialect
   BlackwellOps.cpp
   Dialect.cpp
+  GridOps.cpp
   KernelOps.cpp
   MemoryOps.cpp
   Mma.cpp

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/LayoutConstraints.h"
+#include "Transfer.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
@@ -24,15 +24,23 @@ static Type getElementType(Type type) {
   return view ? view.getElementType() : getElementTypeOrSelf(type);
 }
 
-/// Checks that every view among the operands can be traced to its storage.
-static LogicalResult verifyViews(Operation *op) {
-  return success(llvm::all_of(op->getOperands(), [](Value operand) {
-    return !isa<ViewType>(operand.getType()) ||
-           succeeded(ResolvedView::getLogical(operand));
-  }));
+LogicalResult truchet::verifyViews(Operation *op) {
+  for (const Access &access : cast<AccessOpInterface>(op).getAccesses()) {
+    if (!isa<ViewType>(access.storage.getType()))
+      continue;
+    FailureOr<ResolvedView> view = ResolvedView::getLogical(access.storage);
+    if (failed(view))
+      return failure();
+    if (access.engine != Engine::Threads && (view->peer || view->striped))
+      return op->emitError()
+             << "this view of '" << view->getName() << "' is "
+             << (view->peer ? "in another CTA" : "striped")
+             << ", so only loads, stores and atomics can use it";
+  }
+  return success();
 }
 
-static LogicalResult verifyTransfer(Operation *op, Type from, Type to) {
+LogicalResult truchet::verifyTransfer(Operation *op, Type from, Type to) {
   for (Type type : {from, to})
     if (!ShapedType::isStaticShape(getShape(type)))
       return op->emitError()
@@ -55,8 +63,23 @@ static LogicalResult verifyTransfer(Operation *op, Type from, Type to) {
   return verifyViews(op);
 }
 
-static void constrainTransfer(LayoutConstraints &constraints, Value tile,
-                              TypedValue<ViewType> view) {
+/// The first tile that is loaded from, or stored to, stripes in `storage`.
+static Value findFirstStriped(Value storage) {
+  Value found;
+  storage.getParentRegion()->walk([&](StripeOp stripe) {
+    if (found || ResolvedView::getLogical(stripe)->root != storage)
+      return;
+    for (Operation *user : stripe->getUsers())
+      for (Value value :
+           llvm::concat<Value>(user->getOperands(), user->getResults()))
+        if (isa<TensorType>(value.getType()))
+          found = value;
+  });
+  return found;
+}
+
+void truchet::constrainTransfer(LayoutConstraints &constraints, Value tile,
+                                TypedValue<ViewType> view) {
   if (view.getType().getSpace() == Space::Accumulator)
     constraints.fix(tile, MmaTiling::of(view).getAccumulatorLayout());
   else if (isInTensorMemory(view))
@@ -65,8 +88,13 @@ static void constrainTransfer(LayoutConstraints &constraints, Value tile,
         llvm::cantFail(getTensorMemoryLayout(
             view.getType(),
             tile.getParentRegion()->getParentOfType<RoleOp>().getWarps())));
-  else if (isa<TensorType>(tile.getType()))
+  else if (!isa<TensorType>(tile.getType()))
+    return;
+  else if (!view.getDefiningOp<StripeOp>())
     constraints.noteAccess(tile, view);
+  else if (Value first = findFirstStriped(ResolvedView::getLogical(view)->root);
+           first != tile)
+    constraints.equate(first, tile);
 }
 
 LogicalResult LoadOp::verify() {
@@ -96,6 +124,23 @@ void StoreOp::constrainLayouts(LayoutConstraints &constraints) {
   constrainTransfer(constraints, getValue(), getDestination());
 }
 
+static LogicalResult verifyTmaReduction(CopyOp op) {
+  if (op.isLoad())
+    return op.emitError() << "only a copy into global memory can reduce";
+  AtomicKind kind = *op.getReduce();
+  Type type = op.getSource().getType().getElementType();
+  bool isHalf = type.isF16() || type.isBF16();
+  bool orders = kind == AtomicKind::Min || kind == AtomicKind::Max;
+  if (kind != AtomicKind::Exchange &&
+      (type.isInteger(32) || (orders && isHalf) ||
+       (kind == AtomicKind::Add && (isHalf || type.isF32()))))
+    return success();
+  return op.emitError() << "TMA cannot reduce " << type << " by "
+                        << stringifyEnum(kind)
+                        << "; it adds f32, also takes the min and max of f16 "
+                           "and bf16, and also combines the bits of i32";
+}
+
 LogicalResult CopyOp::verify() {
   if (getGlobalView().getType().getSpace() != Space::Global ||
       getSharedView().getType().getSpace() != Space::Shared)
@@ -110,6 +155,8 @@ LogicalResult CopyOp::verify() {
   if (!isLoad() && (getMulticast() || getBarriers()))
     return emitError() << "only a copy into shared memory can multicast or "
                           "signal an mbarrier";
+  if (getReduce() && failed(verifyTmaReduction(*this)))
+    return failure();
   if (bool(getBarriers()) != bool(getIndex()))
     return emitOpError() << "needs both the mbarriers and an index, or neither";
   if (getMulticast() > 2u)
@@ -142,7 +189,8 @@ void CopyOp::signal(Value barriers, Value index) {
 SmallVector<Access> CopyOp::getAccesses() {
   Engine engine = isLoad() ? Engine::TmaLoad : Engine::TmaStore;
   return {{getSource(), /*writes=*/false, engine},
-          {getDestination(), /*writes=*/true, engine}};
+          {getDestination(), /*writes=*/true, engine, MemoryOrder::Relaxed,
+           getReduce()}};
 }
 
 LogicalResult MmaOp::verify() {

@@ -160,22 +160,44 @@ static KernelOp getKernel(BlockArgument argument) {
   return cast<KernelOp>(argument.getOwner()->getParentOp());
 }
 
+unsigned truchet::getTensorIndex(Value tensor) {
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return argument.getArgNumber();
+  auto workspace = tensor.getDefiningOp<WorkspaceOp>();
+  auto kernel = workspace->getParentOfType<KernelOp>();
+  auto all = kernel.getOps<WorkspaceOp>();
+  return kernel.getNumArguments() +
+         std::distance(all.begin(), llvm::find(all, workspace));
+}
+
+std::optional<unsigned> truchet::getUnitStrideMode(Value tensor) {
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return getKernel(argument).getUnitStrideMode(argument.getArgNumber());
+  return cast<ViewType>(tensor.getType()).getRank() - 1;
+}
+
 std::optional<unsigned> ResolvedView::findContiguousMode() const {
-  auto argument = dyn_cast<BlockArgument>(Value(root));
-  if (!argument)
+  if (root.getType().getSpace() != Space::Global)
     return findModeAlong(0);
-  std::optional<unsigned> axis =
-      getKernel(argument).getUnitStrideMode(argument.getArgNumber());
+  std::optional<unsigned> axis = getUnitStrideMode(root);
   return axis ? findModeAlong(*axis) : std::nullopt;
 }
 
 int64_t ResolvedView::getRootAlignment() const {
+  if (ViewType type = root.getType(); root.getDefiningOp<WorkspaceOp>()) {
+    int64_t row = type.getRank() == 1 ? 0 : type.getShape().back();
+    return std::gcd(WorkspaceOp::alignment,
+                    type.getElementBytes() *
+                        (ShapedType::isStatic(row) ? row : 1));
+  }
   auto argument = dyn_cast<BlockArgument>(Value(root));
   return argument ? getKernel(argument).getAlignment(argument.getArgNumber())
                   : tmaSharedAlignment;
 }
 
 std::string ResolvedView::getName() const {
+  if (auto workspace = root.getDefiningOp<WorkspaceOp>())
+    return workspace.getName().str();
   if (auto buffer = root.getDefiningOp<SharedOp>())
     return buffer.getName().str();
   if (auto buffer = root.getDefiningOp<TensorMemoryOp>())
@@ -262,6 +284,8 @@ static bool isWholeMode(const ResolvedView &view, ArrayRef<AxisLeaf> mode) {
 }
 
 static bool isExtent(Value size, Value tensor, unsigned axis) {
+  if (auto workspace = tensor.getDefiningOp<WorkspaceOp>())
+    return workspace.getExtent(axis) == OpFoldResult(size);
   auto dim = size.getDefiningOp<DimOp>();
   return dim && dim.getTensor() == tensor && dim.getMode() == axis;
 }
@@ -361,16 +385,41 @@ static LogicalResult apply(FieldOp op, ResolvedView &view) {
   return success();
 }
 
+static LogicalResult apply(PeerOp op, ResolvedView &view) {
+  if (view.peer)
+    return op.emitError() << "this view of '" << view.getName()
+                          << "' is in another CTA already";
+  view.peer = op;
+  return success();
+}
+
+static LogicalResult apply(StripeOp op, ResolvedView &view) {
+  if (view.modes.front().size() != 1 || view.modes.front().front().step != 1)
+    return op.emitError() << "stripes need consecutive elements of '"
+                          << view.getName() << "'";
+  unsigned axis = view.modes.front().front().axis;
+  int64_t step = op.getSource().getType().getShape().front();
+  view.modes.clear();
+  for (int64_t extent : op.getType().getShape())
+    view.modes.push_back({{extent, step /= extent, axis}});
+  view.striped = true;
+  return success();
+}
+
 static FailureOr<ResolvedView> resolve(Value value, bool physical) {
   SmallVector<Operation *> path;
   for (Operation *op = value.getDefiningOp();
-       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp>(op);
+       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp,
+                       StripeOp>(op);
        op = value.getDefiningOp()) {
+    if (isa<StripeOp>(op) && !path.empty())
+      return path.back()->emitError()
+             << "a striped view has no parts; load or store it whole";
     path.push_back(op);
     value = op->getOperands().drop_front(isa<FieldOp>(op)).front();
   }
   Operation *owner = value.getDefiningOp();
-  if (owner ? !isa<SharedOp, TensorMemoryOp, AccumulatorOp>(owner)
+  if (owner ? !isa<WorkspaceOp, SharedOp, TensorMemoryOp, AccumulatorOp>(owner)
             : !isa<KernelOp>(value.getParentBlock()->getParentOp()))
     return emitError(value.getLoc())
            << "a view cannot be chosen or carried by control flow; carry an "
@@ -383,9 +432,10 @@ static FailureOr<ResolvedView> resolve(Value value, bool physical) {
 
   ResolvedView view = resolveRoot(cast<TypedValue<ViewType>>(value), physical);
   for (Operation *op : llvm::reverse(path))
-    if (failed(TypeSwitch<Operation *, LogicalResult>(op)
-                   .Case<SliceOp, PermuteOp, ComposeOp, FieldOp>(
-                       [&](auto viewOp) { return apply(viewOp, view); })))
+    if (failed(
+            TypeSwitch<Operation *, LogicalResult>(op)
+                .Case<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp, StripeOp>(
+                    [&](auto viewOp) { return apply(viewOp, view); })))
       return failure();
   return view;
 }

@@ -176,12 +176,13 @@ LogicalResult ComposeOp::inferReturnTypes(MLIRContext *context,
   return success(type != nullptr);
 }
 
-/// Checks that `tensor` is an argument of the kernel and has all the `modes`.
+/// Checks that `tensor` is an argument or a workspace, and has all the `modes`.
 static LogicalResult verifyTensor(Operation *op, TypedValue<ViewType> tensor,
                                   ArrayRef<int64_t> modes) {
-  if (tensor.getDefiningOp() ||
+  if ((tensor.getDefiningOp() && !tensor.getDefiningOp<WorkspaceOp>()) ||
       !isa<KernelOp>(tensor.getParentBlock()->getParentOp()))
-    return op->emitOpError() << "takes one of the kernel's arguments";
+    return op->emitOpError()
+           << "takes one of the kernel's arguments or workspaces";
   for (int64_t mode : modes)
     if (mode < 0 || mode >= tensor.getType().getRank())
       return op->emitError() << "a tensor of shape "

@@ -15,6 +15,7 @@ add_truchet_library(TruchetTransforms
   PlaceWaits.cpp
   PromoteVariables.cpp
   RingUses.cpp
+  ShareAtomics.cpp
   StripDebug.cpp
   UseTensorMemory.cpp
   UseWarpMma.cpp

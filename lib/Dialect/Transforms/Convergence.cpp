@@ -19,6 +19,10 @@ static Group getParticipants(Operation *op) {
     return copy.getBarriers() ? Group::Thread : Group::Role;
   if (isa<MmaOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
     return Group::Role;
+  if (auto atomic = dyn_cast<AtomicOp>(op); atomic && !isTile(atomic.getValue()))
+    return atomic.getPerThread() ? Group::Thread : getScope(op);
+  if (isa<WaitCountOp>(op))
+    return getScope(op);
   bool movesTile =
       isa<AccessOpInterface>(op) &&
       llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
@@ -67,7 +71,8 @@ Group Convergence::getAgreement(Value value) const {
 Group Convergence::getAgreement(Operation *op) const {
   if (auto elect = dyn_cast<ElectOp>(op))
     return elect.getGroup() == Group::Thread ? Group::Role : Group::Thread;
-  if (isa<ThreadIdOp>(op))
+  auto atomic = dyn_cast<AtomicOp>(op);
+  if (isa<ThreadIdOp>(op) || (atomic && atomic.getPerThread()))
     return Group::Thread;
   Group group =
       isa<WarpIdOp, VoteOp, EachWarpOp>(op) ? Group::Warp : Group::Role;

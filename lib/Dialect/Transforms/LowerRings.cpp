@@ -166,6 +166,26 @@ static FailureOr<int64_t> countArrivals(RingOp ring,
                           << " arrivals; use each copy, or separate rings";
 }
 
+/// A holder that reaches into its peers' stages waits for them all, and they
+/// all wait for it.
+static LogicalResult addPeers(Gate &gate, ArrayRef<const Holding *> holdings) {
+  for (const Holding *holding : holdings) {
+    for (const Holding::Use &use : holding->uses) {
+      PeerOp peer = ResolvedView::getLogical(use.access.storage)->peer;
+      if (!peer || llvm::is_contained(gate.across, int64_t(peer.getAxis())) ||
+          peer->getParentOfType<KernelOp>().getCluster()[peer.getAxis()] == 1)
+        continue;
+      if (gate.pair || isPair(*holding))
+        return use.op->emitError()
+               << "a stage that is reached in other CTAs "
+                  "cannot go to or from a pair's role alone";
+      gate.across.push_back(peer.getAxis());
+    }
+  }
+  llvm::sort(gate.across);
+  return success();
+}
+
 static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                                   ArrayRef<const Holding *> holdings) {
   unsigned previous = (holder + ring.getHolders() - 1) % ring.getHolders();
@@ -200,6 +220,8 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   if (ring->getParentOfType<KernelOp>().getCluster()[0] > 1 &&
       llvm::any_of(llvm::make_pointee_range(arriving), steals))
     gate.across = {0};
+  if (failed(addPeers(gate, waiting)) || failed(addPeers(gate, arriving)))
+    return failure();
   FailureOr<int64_t> arrivals = countArrivals(ring, arriving, gate);
   if (failed(arrivals))
     return failure();

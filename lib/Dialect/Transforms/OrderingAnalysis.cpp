@@ -28,6 +28,8 @@ struct Site {
   Footprint footprint;
   Value stage;
   std::string name;
+  MemoryOrder order = MemoryOrder::Relaxed;
+  std::optional<AtomicKind> reduction;
 };
 
 /// An access that has been made, and the steps that it still lacks.
@@ -219,7 +221,8 @@ void Analysis::collectSites() {
       add({op, access.engine, access.writes, type.getSpace(),
            Footprint::ofView(access.storage), view.stage,
            type.getSpace() == Space::Accumulator ? "its accumulator"
-                                                 : "'" + view.getName() + "'"});
+                                                 : "'" + view.getName() + "'",
+           access.order, access.reduction});
     }
   });
   for (Value leader : held)
@@ -266,6 +269,17 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
         require(op, open, /*fence=*/false, /*barrier=*/true);
       continue;
     }
+    if (earlier.space == site.space &&
+        (acquires(earlier.order) || releases(site.order))) {
+      // Both are made by one thread, or by a few, on behalf of all.
+      if (earlier.engine != Engine::TmaLoad || !open.stage)
+        require(op, open, /*fence=*/site.engine != Engine::Threads,
+                /*barrier=*/true);
+      continue;
+    }
+    if (earlier.reduction && earlier.reduction == site.reduction &&
+        earlier.engine == site.engine)
+      continue;
     // Only within one ring do the stages' names tell accesses apart.
     bool sameRing = earlier.footprint.ring == site.footprint.ring;
     if (!(earlier.writes || site.writes) ||

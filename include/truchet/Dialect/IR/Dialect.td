@@ -51,6 +51,27 @@ def Truchet_Reduction : Truchet_Enum<"Reduction", "a reduction", [
   I32EnumAttrCase<"Max", 1, "max">,
   I32EnumAttrCase<"Min", 2, "min">]>;
 
+def Truchet_AtomicKind : Truchet_Enum<"AtomicKind", "an atomic operation", [
+  I32EnumAttrCase<"Add", 0, "add">,
+  I32EnumAttrCase<"Min", 1, "min">,
+  I32EnumAttrCase<"Max", 2, "max">,
+  I32EnumAttrCase<"And", 3, "and">,
+  I32EnumAttrCase<"Or", 4, "or">,
+  I32EnumAttrCase<"Xor", 5, "xor">,
+  I32EnumAttrCase<"Exchange", 6, "exchange">]>;
+
+def Truchet_MemoryOrder : Truchet_Enum<"MemoryOrder", "a memory order", [
+  I32EnumAttrCase<"Relaxed", 0, "relaxed">,
+  I32EnumAttrCase<"Acquire", 1, "acquire">,
+  I32EnumAttrCase<"Release", 2, "release">,
+  I32EnumAttrCase<"AcquireRelease", 3, "acq_rel">]>;
+
+def Truchet_Scope : Truchet_Enum<"Scope", "the threads that an atomic is for", [
+  I32EnumAttrCase<"Cta", 0, "cta">,
+  I32EnumAttrCase<"Cluster", 1, "cluster">,
+  I32EnumAttrCase<"Gpu", 2, "gpu">,
+  I32EnumAttrCase<"System", 3, "sys">]>;
+
 def Truchet_Queue : Truchet_Enum<"Queue", "a queue of asynchronous groups", [
   I32EnumAttrCase<"Mma", 0, "mma">,
   I32EnumAttrCase<"StoreSource", 1, "store_source">,

@@ -28,6 +28,11 @@ public:
   /// given, proposes a layout for `from` that satisfies this.
   virtual void relate(mlir::Value from, mlir::Value to, Function forward,
                       Function backward) = 0;
+  /// The two tiles must have one layout.
+  void equate(mlir::Value first, mlir::Value second) {
+    auto same = [](const TileLayout &layout) { return std::optional(layout); };
+    relate(first, second, same, same);
+  }
   /// `tile` is loaded from or stored to `view`, which any layout can do, though
   /// not equally fast.
   virtual void noteAccess(mlir::Value tile, mlir::Value view) = 0;

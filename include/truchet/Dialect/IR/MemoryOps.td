@@ -60,7 +60,8 @@ def Truchet_CopyOp : Truchet_Op<"copy", [
     the count: the next holder's if the destination is a stage of a ring.
 
     With `multicast`, all the CTAs along that axis of the cluster must make the
-    same copy. Each fetches a share and delivers it to all.
+    same copy. Each fetches a share and delivers it to all. With `reduce`, a store
+    combines its elements with those that are there, each atomically.
 
     ```mlir
     %box = truchet.slice %global[%i, 0] [64, 64] : <?x?xbf16, global>
@@ -70,9 +71,10 @@ def Truchet_CopyOp : Truchet_Op<"copy", [
   let arguments = (ins Truchet_ViewType:$source, Truchet_ViewType:$destination,
                        Optional<Truchet_BarriersType>:$barriers,
                        Optional<I32>:$index,
-                       OptionalAttr<I64Attr>:$multicast);
+                       OptionalAttr<I64Attr>:$multicast,
+                       OptionalAttr<Truchet_AtomicKind>:$reduce);
   let assemblyFormat = [{
-    $source `,` $destination (`multicast` $multicast^)?
+    $source `,` $destination (`multicast` $multicast^)? (`reduce` $reduce^)?
     (`signal` $barriers^ `[` $index `]`)? attr-dict `:`
     type($source) `,` type($destination)
   }];

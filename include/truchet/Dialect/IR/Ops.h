@@ -38,7 +38,18 @@ struct Access {
   mlir::Value storage;
   bool writes;
   Engine engine;
+  /// Of an atomic, which also orders the role's other accesses to that space.
+  MemoryOrder order = MemoryOrder::Relaxed;
+  /// Reductions of one kind need no order among themselves.
+  std::optional<AtomicKind> reduction;
 };
+
+inline bool acquires(MemoryOrder order) {
+  return order == MemoryOrder::Acquire || order == MemoryOrder::AcquireRelease;
+}
+inline bool releases(MemoryOrder order) {
+  return order == MemoryOrder::Release || order == MemoryOrder::AcquireRelease;
+}
 
 struct Delivery {
   /// What reaches each CTA.

@@ -71,10 +71,15 @@ struct ResolvedView {
   /// The buffer's or the argument's name.
   std::string getName() const;
 
-  /// A kernel's argument, a shared buffer or an accumulator.
+  /// A kernel's argument, a workspace, a buffer or an accumulator.
   mlir::TypedValue<ViewType> root;
   /// The stage of which this is a field, if any.
   mlir::Value stage;
+  /// What puts it in another CTA, if anything.
+  PeerOp peer;
+  /// Whether its elements lie in the order of the threads that hold them, over
+  /// the positions that `modes` gives.
+  bool striped = false;
   /// The number of axes of a position.
   unsigned numAxes = 0;
   /// A run-time extent is ShapedType::kDynamic, in a mode of one leaf.
@@ -82,6 +87,11 @@ struct ResolvedView {
   llvm::SmallVector<Offset> offsets;
   llvm::SmallVector<Edge, 1> edges;
 };
+
+/// Of one of a kernel's arguments or workspaces: its index among the arguments
+/// and then the workspaces, and the mode whose stride is one.
+unsigned getTensorIndex(mlir::Value tensor);
+std::optional<unsigned> getUnitStrideMode(mlir::Value tensor);
 
 } // namespace truchet
 

@@ -44,6 +44,10 @@ def UseWarpMma : Truchet_Pass<"truchet-use-warp-mma"> {
   }];
 }
 
+def ShareAtomics : Truchet_Pass<"truchet-share-atomics"> {
+  let summary = "Hand the result of a scalar atomic to all the role's threads";
+}
+
 def ChooseSwizzles : Truchet_Pass<"truchet-choose-swizzles"> {
   let summary = "Choose the layout and swizzle of each shared buffer";
   let description = [{

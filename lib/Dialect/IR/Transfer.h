@@ -1,0 +1,29 @@
+//===- Transfer.h - What the ops that move data have in common --*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_DIALECT_IR_TRANSFER_H
+#define TRUCHET_LIB_DIALECT_IR_TRANSFER_H
+
+#include "truchet/Dialect/IR/LayoutConstraints.h"
+#include "truchet/Dialect/IR/View.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+namespace truchet {
+
+/// Checks that every view among the operands can be traced to its storage, and
+/// that the op's engine can reach it.
+mlir::LogicalResult verifyViews(mlir::Operation *op);
+/// Checks the views too, and that data of one type fits the other.
+mlir::LogicalResult verifyTransfer(mlir::Operation *op, mlir::Type from,
+                                   mlir::Type to);
+/// States what moving `tile` to or from `view` asks of its layout.
+void constrainTransfer(LayoutConstraints &constraints, mlir::Value tile,
+                       mlir::TypedValue<ViewType> view);
+
+} // namespace truchet
+
+#endif // TRUCHET_LIB_DIALECT_IR_TRANSFER_H
