@@ -7,6 +7,7 @@ from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel, kernel
+from truchet._language.atomics import atomic, semaphores, workspace
 from truchet._language.dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i16, i32, i64
 from truchet._language.functions import absolute as abs
 from truchet._language.functions import (
@@ -33,7 +34,7 @@ from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
 from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
-from truchet._language.schedule import each_warp, grid, persistent, role, turn
+from truchet._language.schedule import each_warp, role, turn
 from truchet._language.targets import Target, target
 from truchet._language.values import Scalar, Tile, concat, full
 from truchet._language.views import (
@@ -47,6 +48,7 @@ from truchet._language.views import (
     tensor_memory,
     tile,
 )
+from truchet._language.work import grid, grouped, persistent, resident_clusters
 
 if _TYPE_CHECKING:
     from truchet._tuning import tune
@@ -77,6 +79,7 @@ __all__ = [
     "abs",
     "accumulator",
     "arange",
+    "atomic",
     "bf16",
     "cdiv",
     "clamp",
@@ -95,6 +98,7 @@ __all__ = [
     "floor",
     "full",
     "grid",
+    "grouped",
     "i1",
     "i8",
     "i16",
@@ -115,9 +119,11 @@ __all__ = [
     "raw",
     "rcp",
     "require",
+    "resident_clusters",
     "ring",
     "role",
     "rsqrt",
+    "semaphores",
     "shared",
     "sqrt",
     "tanh",
@@ -128,5 +134,6 @@ __all__ = [
     "turn",
     "warp_any",
     "where",
+    "workspace",
     "zeros",
 ]

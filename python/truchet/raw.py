@@ -9,16 +9,18 @@ A group is "thread", "warp", "warpgroup" or "role".
 from collections.abc import Sequence
 from typing import Any
 
+from truchet._language import atomics as _atomics
 from truchet._language import context as _context
 from truchet._language import dtypes as _dtypes
 from truchet._language import values as _values
 from truchet._language import views as _views
-from truchet._language.schedule import block_id, grid_size
 from truchet._language.source import Refusal as _Refusal
+from truchet._language.work import block_id, grid_size
 
 __all__ = [
     "Barrier",
     "Barriers",
+    "atomic",
     "block_id",
     "cluster_sync",
     "copy",
@@ -35,18 +37,9 @@ __all__ = [
     "warp_id",
 ]
 
-_CHOICES = {
-    "group": ("thread", "warp", "warpgroup", "role"),
-    "queue": ("mma", "store_source", "store"),
-    "space": ("shared", "global"),
-}
-
 
 def _choice(kind: str, name: object) -> object:
-    if not isinstance(name, str) or name not in _CHOICES[kind]:
-        listed = ", ".join(map(repr, _CHOICES[kind]))
-        raise _Refusal(f"the {kind} must be one of {listed}, not {_context.show(name)}")
-    return _context.current().enum(kind, name)
+    return _context.current().choice(kind, name)
 
 
 def _i32(value: Any, what: str) -> _values.Held:
@@ -193,6 +186,13 @@ def copy(source: Any, destination: Any, signal: Barrier, *, multicast: int | Non
 def store(value: Any, element: Any) -> None:
     """Each thread stores its own scalar, in its own view of one element."""
     _views.store(value, _views.check_view(element, "the destination"), per_thread=True)
+
+
+def atomic(
+    operation: str, element: Any, value: Any, *, order: str = "relaxed", scope: str | None = None
+) -> Any:
+    """`tr.atomic`, which each thread makes with its own scalar and its own view of one element."""
+    return _atomics.update(operation, element, value, order, scope, per_thread=True)
 
 
 def ptx(text: str, *inputs: Any, results: Any = ()) -> Any:

@@ -150,6 +150,14 @@ class Trace:
     def enum(self, kind: str, name: str) -> Attribute:
         return self.builder.enum(kind, name)
 
+    def choice(self, kind: str, name: object) -> Attribute:
+        """The case of one of the dialect's enums that the author has named."""
+        noun, names = _CHOICES[kind]
+        if not isinstance(name, str) or name not in names:
+            listed = ", ".join(map(repr, names))
+            raise Refusal(f"the {noun} must be one of {listed}, not {show(name)}")
+        return self.enum(kind, name)
+
     def create(
         self,
         op: str,
@@ -250,6 +258,14 @@ class Trace:
         return name
 
 
+_CHOICES = {
+    "atomic": ("operation", ("add", "min", "max", "and", "or", "xor", "exchange")),
+    "group": ("group", ("thread", "warp", "warpgroup", "role")),
+    "order": ("order", ("relaxed", "acquire", "release", "acq_rel")),
+    "queue": ("queue", ("mma", "store_source", "store")),
+    "scope": ("scope", ("cta", "cluster", "gpu", "sys")),
+    "space": ("space", ("shared", "global")),
+}
 _CURRENT: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 

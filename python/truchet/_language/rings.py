@@ -11,7 +11,7 @@ from truchet._language.context import Region, Value, compute, current, emit, sho
 from truchet._language.dtypes import i32
 from truchet._language.source import Refusal
 from truchet._language.values import expand, spread
-from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer
+from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer, stack
 from truchet._native.builder import Handle
 
 
@@ -36,7 +36,7 @@ class Ring(Value):
         self._buffers: dict[str, Tensor] = {}
         for field, spec in fields.items():
             base = self.field(spec.base) if isinstance(spec.base, str) else spec.base
-            whole = replace(spec, shape=(copies * stages, *spec.shape), base=base)
+            whole = stack(replace(spec, base=base), copies * stages)
             made = buffer(f"{self._name}.{field}", whole, staged=isinstance(base, _Field))
             self._buffers[field] = _Field(made._use(), made.dtype, made.shape, made._space)
         handle = compute(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from truchet._errors import CompileError
-from truchet._language import schedule
+from truchet._language import work
 from truchet._language.context import Region, Trace, show
 from truchet._language.dtypes import BY_NAME
 from truchet._language.functions import require
@@ -43,7 +43,7 @@ def trace(
                 raise Refusal(f"a kernel cannot return {show(result)}; store it in a tensor")
             state.check_roles()
             if state.grid is None:
-                schedule.grid(1)
+                work.grid(1)
         return state.builder.finish()
     except CompileError as error:
         message = str(error)

@@ -47,6 +47,15 @@ class TileSpec:
     column: int | None = None
     base: Tensor | str | None = None
     offset: int = 0
+    layout: Layout | None = None
+    swizzle: int | None = None
+
+    def with_layout(
+        self, layout: Layout | str | None = None, *, swizzle: int | None = None
+    ) -> TileSpec:
+        """The same, with a layout in shared memory or a swizzle that the author has chosen."""
+        width = None if swizzle is None else static_int(swizzle, "a swizzle's width in bytes")
+        return replace(self, layout=None if layout is None else check_layout(layout), swizzle=width)
 
     def in_tensor_memory(self, *, column: int | None = None) -> TileSpec:
         """The same, for a ring's field in tensor memory. Its first stage starts at `column`."""
@@ -61,6 +70,17 @@ class TileSpec:
         if not isinstance(base, Tensor | str):
             raise Refusal(f"an overlay lies over a buffer or a field's name, not {show(base)}")
         return replace(self, base=base, offset=static_int(offset, "an overlay's offset"))
+
+
+def stack(spec: TileSpec, count: int) -> TileSpec:
+    """So many buffers along a new first mode, each aligned for TMA and for its swizzle."""
+    layout = spec.layout
+    if layout is not None:
+        period = 8 * max(8 * (spec.swizzle or 0), 128) // spec.dtype.bits
+        modes = layout.modes if len(spec.shape) > 1 else (layout,)
+        step = cdiv(algebra.cosize(layout), period) * period
+        layout = Layout([count, *(m.shape for m in modes)], [step, *(m.stride for m in modes)])
+    return replace(spec, shape=(count, *spec.shape), layout=layout)
 
 
 def tile(dtype: DType, *shape: Any) -> TileSpec:
@@ -95,7 +115,7 @@ def integer(value: Any, what: str) -> Any:
 class Tensor(Value):
     """A view of memory. Indexing it gives a view; `tr.load` reads one."""
 
-    __slots__ = ("_edged", "_space", "dtype", "shape", "suits_tma")
+    __slots__ = ("_edged", "_in_peer", "_space", "dtype", "shape", "suits_tma")
 
     def __init__(
         self,
@@ -113,6 +133,7 @@ class Tensor(Value):
         self.suits_tma = suits_tma
         """Whether the underlying tensor has the strides and the alignment that TMA needs."""
         self._space = space
+        self._in_peer = False
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
     def __repr__(self) -> str:
@@ -162,7 +183,9 @@ class Tensor(Value):
         return self._view(handle, [sizes[mode] for mode in kept], edged)
 
     def _view(self, handle: Handle, shape: Sequence[Any], edged: Sequence[bool] = ()) -> Tensor:
-        return Tensor(handle, self.dtype, shape, self._space, edged, self.suits_tma)
+        view = Tensor(handle, self.dtype, shape, self._space, edged, self.suits_tma)
+        view._in_peer = self._in_peer
+        return view
 
     def _with_edges(self, modes: list[int]) -> Tensor:
         """The same view, in which slices may overhang these static extents."""
@@ -190,6 +213,22 @@ class Tensor(Value):
         handle = compute("truchet.compose", self, layout=layout)
         shape = [algebra.size(mode) for mode in layout.modes]
         return self._view(handle, shape)
+
+    def in_peer(self, position: Any, axis: int = 0) -> Tensor:
+        """The same shared memory in the CTA at `position` along an axis of the cluster."""
+        if self._space != "shared":
+            raise Refusal(f"only shared memory differs between CTAs, unlike {self!r}")
+        place = expand(integer(position, "a CTA's position"), i32, ())
+        axis = static_int(axis, "a cluster's axis", 0, 2)
+        view = self._view(compute("truchet.peer", self, place, axis=axis), self.shape)
+        view._in_peer = True
+        return view
+
+    def striped(self, *shape: Any) -> Tensor:
+        """This run of elements as room for a tile, in the order of the threads that hold it."""
+        extents = static_shape(spread(shape))
+        to = view_type(self.dtype, [n for n in extents if n != 1], self._space)
+        return self._view(compute("truchet.stripe", self, to=to), squeeze(extents))
 
     def tiled(self, *shape: Any) -> Tiled:
         """Cuts the last modes into tiles of this shape."""
@@ -268,7 +307,7 @@ def check_spec(spec: object, what: str) -> TileSpec:
 
 
 def buffer(
-    name: str, spec: TileSpec, layout: Any = None, swizzle: Any = None, staged: bool = False
+    name: str, spec: TileSpec, staged: bool = False
 ) -> Tensor:
     """If `staged`, an overlay's first mode counts stages, each over that of its base."""
     base = spec.base
@@ -277,15 +316,15 @@ def buffer(
             f"only a ring's field can lie over another by its name; write ring.field({base!r})"
         )
     if base is None:
-        return _allocate(name, spec, layout, swizzle)
+        return _allocate(name, spec)
     if spec.space == "shared" and base._space == "tensor":
         spec = replace(spec, space="tensor")
-    result = _allocate(name, spec, layout, swizzle)
+    result = _allocate(name, spec)
     emit("truchet.overlay", result, base, offset=spec.offset, staged=staged)
     return result
 
 
-def _allocate(name: str, spec: TileSpec, layout: Any, swizzle: Any) -> Tensor:
+def _allocate(name: str, spec: TileSpec) -> Tensor:
     if spec.space == "tensor":
         to = view_type(spec.dtype, spec.shape, spec.space)
         handle = compute("truchet.tensor_memory", to=to, name=name, column=spec.column)
@@ -294,22 +333,20 @@ def _allocate(name: str, spec: TileSpec, layout: Any, swizzle: Any) -> Tensor:
         "truchet.shared",
         to=view_type(spec.dtype, spec.shape, "shared"),
         name=name,
-        layout=None if layout is None else check_layout(layout),
-        swizzle=None if swizzle is None else static_int(swizzle, "a swizzle's width in bytes"),
+        layout=spec.layout,
+        swizzle=spec.swizzle,
     )
     return Tensor(handle, spec.dtype, spec.shape, "shared")
 
 
-def shared(
-    tile: TileSpec, *, layout: Layout | str | None = None, swizzle: int | None = None
-) -> Tensor:
+def shared(tile: TileSpec) -> Tensor:
     """A buffer in shared memory. The compiler chooses its layout and swizzle unless given."""
     trace = current()
     trace.declare("tr.shared")
     base = check_spec(tile, "a buffer").base
     if tile.space != "shared" or (isinstance(base, Tensor) and base._space == "tensor"):
         raise Refusal("this tile is for tensor memory; declare it with tr.tensor_memory")
-    return buffer(trace.take_name("shared"), tile, layout, swizzle)
+    return buffer(trace.take_name("shared"), tile)
 
 
 def tensor_memory(tile: TileSpec, *, column: int | None = None) -> Tensor:
@@ -422,7 +459,7 @@ def check_view(view: object, what: str) -> Tensor:
     return view
 
 
-def _squeezed(view: Tensor) -> Tensor:
+def squeezed(view: Tensor) -> Tensor:
     units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
     return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
 
@@ -437,12 +474,13 @@ def load(view: Tensor, *, layout: Layout | str | None = None) -> Any:
         result: Any = view._read()
     else:
         check_view(view, "the source")
-        handle = compute("truchet.load", _squeezed(view), to=type_of(view.dtype, view.shape))
+        handle = compute("truchet.load", squeezed(view), to=type_of(view.dtype, view.shape))
         result = wrap(handle, view.dtype, view.shape)
     return result if layout is None else TileMethods.with_layout(result, layout)
 
 
-def store(value: Any, destination: Tensor | Accumulator, per_thread: bool = False) -> None:
+def fit(value: Any, destination: Tensor | Accumulator) -> Held:
+    """`value` with the type and the shape of `destination`."""
     x, dtype, shape = operand(value), destination.dtype, destination.shape
     if isinstance(x, Held):
         if x.dtype is not dtype:
@@ -453,26 +491,35 @@ def store(value: Any, destination: Tensor | Accumulator, per_thread: bool = Fals
         if any(have not in (1, wanted) for have, wanted in pairs):
             raise Refusal(f"cannot store {x!r} in {destination!r}; the shapes differ")
         shape = broadcast_shapes(x.shape, shape)
+    return expand(x, dtype, shape)
+
+
+def store(value: Any, destination: Tensor | Accumulator, per_thread: bool = False) -> None:
+    x = fit(value, destination)
     if isinstance(destination, Accumulator):
-        emit("truchet.store", expand(x, dtype, shape), destination)
+        emit("truchet.store", x, destination)
         destination._loaded = None
     else:
-        emit(
-            "truchet.store", expand(x, dtype, shape), _squeezed(destination), per_thread=per_thread
-        )
+        emit("truchet.store", x, squeezed(destination), per_thread=per_thread)
 
 
-def transfer(source: Tensor, destination: Tensor, multicast: Any, *signal: Value) -> None:
+def transfer(
+    source: Tensor, destination: Tensor, multicast: Any, *signal: Value, reduce: str | None = None
+) -> None:
     """A TMA copy, which may signal an element of an array of mbarriers."""
     axis = None if multicast is None else static_int(multicast, "the axis to multicast along", 0, 2)
-    emit("truchet.copy", source, destination, signal[:1], signal[1:], multicast=axis)
+    kind = None if reduce is None else current().choice("atomic", reduce)
+    emit("truchet.copy", source, destination, signal[:1], signal[1:], multicast=axis, reduce=kind)
 
 
-def copy(source: Any, destination: Any, *, multicast: int | None = None) -> None:
+def copy(
+    source: Any, destination: Any, *, multicast: int | None = None, reduce: str | None = None
+) -> None:
     """Copies a view, a tile, a scalar or a number to a view or an accumulator.
 
     Between global and shared memory it starts a TMA transfer. With `multicast`, the CTAs along that
-    axis of the cluster must all make the same copy, and share the fetching.
+    axis of the cluster must all make the same copy, and share the fetching. With `reduce`, such as
+    "add", a transfer to global memory combines its elements with those there, each atomically.
     """
     current().role("tr.copy")
     if not isinstance(destination, Accumulator):
@@ -490,11 +537,13 @@ def copy(source: Any, destination: Any, *, multicast: int | None = None) -> None
         across = spaces == {"global", "shared"}
         if across and squeeze(source.shape):
             if source.shape != destination.shape:
-                source, destination = _squeezed(source), _squeezed(destination)
-            transfer(source, destination, multicast)
+                source, destination = squeezed(source), squeezed(destination)
+            transfer(source, destination, multicast, reduce=reduce)
             return
-        source = load(_squeezed(source))
-        destination = _squeezed(destination) if isinstance(destination, Tensor) else destination
+        source = load(squeezed(source))
+        destination = squeezed(destination) if isinstance(destination, Tensor) else destination
+    if reduce is not None:
+        raise Refusal("only a copy from shared to global memory can reduce; use tr.atomic")
     if multicast is not None:
         raise Refusal("only a copy from global to shared memory can multicast")
     store(source, destination)

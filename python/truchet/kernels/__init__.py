@@ -2,5 +2,6 @@
 
 from truchet.kernels._gemm import gemm
 from truchet.kernels._repack import repack
+from truchet.kernels._split_k import split_k
 
-__all__ = ["gemm", "repack"]
+__all__ = ["gemm", "repack", "split_k"]

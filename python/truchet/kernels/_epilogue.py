@@ -1,46 +1,37 @@
 """What every schedule of the GEMM does with its sums."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._activations import Activation, find_activation
+from truchet.kernels._activations import find_activation
+from truchet.library import Job
 
 ROW_BITS = 128 * 8
 """The widest swizzle: a step along K, and a strip of the result, are this wide."""
 
 
-@dataclass
 class Epilogue:
     """Adds the bias, applies the activation and stores, one strip of columns after another."""
 
-    c: tr.Tensor
-    bias: tr.Tensor | None
-    activation: str | Activation | None
-    use_tma: bool
-    bn: int
+    def __init__(self, c: Any, bias: Any, activation: Any, tma: bool, bn: int, copies: int) -> None:
+        self.c, self.bias, self.activation, self.tma = c, bias, activation, tma
+        self.bn, self.copies, self.width = bn, copies, math.gcd(ROW_BITS // c.dtype.bits, bn)
+        self.out = tr.shared(tr.tile(c.dtype, copies, 2, 128 // copies, self.width))
 
-    @property
-    def width(self) -> int:
-        return math.gcd(ROW_BITS // self.c.dtype.bits, self.bn)
+    def store(self, acc: Any, me: Any, job: Job) -> None:
+        """Finishes one copy's rows of a tile, from registers or tensor memory."""
+        for j in range(self.bn // self.width):
+            x = tr.load(acc[:, j * self.width : (j + 1) * self.width])
+            row, column = job.m * self.copies + me, job.n * (self.bn // self.width) + j
+            self.finish(x, row, column, self.out[me, j % 2])
 
-    def strips(self, *shape: int) -> Any:
-        """Describes shared memory for strips, the last of `shape` being their rows."""
-        return tr.tile(self.c.dtype, *shape, self.width)
-
-    def store(self, acc: Any, out: tr.Tensor, m: Any, n: Any) -> None:
-        """Finishes tile (m, n) from registers or tensor memory, through the two strips of `out`."""
-        c, width = self.c.tiled(*out.shape[1:]), self.width
-        for j in range(self.bn // width):
-            column = n * (self.bn // width) + j
-            x = tr.load(acc[:, j * width : (j + 1) * width])
-            if self.bias is not None:
-                x += tr.load(self.bias.tiled(width)[column]).to(tr.f32)
-            if self.activation is not None:
-                x = find_activation(self.activation)(x)
-            if self.use_tma:
-                tr.copy(x.to(c.dtype), out[j % 2])
-                tr.copy(out[j % 2], c[m, column])
-            else:
-                tr.copy(x.to(c.dtype), c[m, column])
+    def finish(self, x: Any, row: Any, column: Any, buffer: tr.Tensor) -> None:
+        """`row` and `column` count tiles of the shape of `x`."""
+        if self.bias is not None:
+            x += tr.load(self.bias.tiled(x.shape[1])[column]).to(tr.f32)
+        if self.activation is not None:
+            x = find_activation(self.activation)(x)
+        if self.tma:
+            tr.copy(x.to(self.c.dtype), buffer)
+        tr.copy(buffer if self.tma else x.to(self.c.dtype), self.c.tiled(x.shape)[row, column])

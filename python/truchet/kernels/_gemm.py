@@ -1,13 +1,18 @@
 """A persistent, warp-specialized GEMM, with a schedule for each kind of tensor core."""
 
+from typing import Any
+
 import truchet as tr
 from truchet.kernels._activations import Activation
 from truchet.kernels._epilogue import ROW_BITS, Epilogue
+from truchet.library import Job
+
+TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f", "sm_120a")
 
 
 @tr.kernel(
     example={"a": "bf16[384,320]", "b": "bf16[520,320]", "c": "bf16[384,520]", "bias": None},
-    targets=("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f", "sm_120a"),
+    targets=TARGETS,
 )
 def gemm(
     a: tr.Tensor,
@@ -25,80 +30,77 @@ def gemm(
 
     Pass `tma_store=False` if c has aligned strides, but its rows are no multiple of 16 bytes long.
     """
+    check_product(a, b, c, bias)
+    schedule, copies, columns, bits, depth = SCHEDULES[tr.target().mma]
+    bn, ctas = columns if bn is None else bn, 2 if tr.target().multicast else 1
+    a_tiles, grid = a.tiled(128, bits // a.dtype.bits), c.tiled(128, bn).grid
+    work = tr.persistent(grid, cluster=(ctas, 1), group=group, order="stolen", fetched_by="load")
+    # With no K, one step of zeros clears the sums.
+    work = work.map(lambda m, n: Job(m, n, range(tr.max(a_tiles.grid[1], 1))))
+    epilogue = Epilogue(c, bias, activation, tma_store and c.suits_tma, bn, copies)
+    schedule(a_tiles, b, work, epilogue, depth if stages is None else stages, ctas)
+
+
+def check_product(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, bias: tr.Tensor | None) -> None:
     for name, x, rank in (("a", a, 2), ("b", b, 2), ("c", c, 2), ("bias", bias, 1)):
         if not (len(x.shape) == rank if isinstance(x, tr.Tensor) else x is None and rank == 1):
             raise ValueError(f"argument '{name}' must be a tensor of rank {rank}, not {x!r}")
     tr.require(a.shape[1] == b.shape[1], "a and b must have the same K")
     tr.require(c.shape[0] == a.shape[0] and c.shape[1] == b.shape[0], "c must be M by N")
     tr.require(bias is None or bias.shape[0] == c.shape[1], "bias must have N elements")
-    schedule, columns, bits, depth = SCHEDULES[tr.target().mma]
-    epilogue = Epilogue(
-        c, bias, activation, tma_store and c.suits_tma, columns if bn is None else bn
-    )
-    schedule(a, b, epilogue, bits // a.dtype.bits, depth if stages is None else stages, group)
 
 
-def in_registers(
-    a: tr.Tensor, b: tr.Tensor, epilogue: Epilogue, bk: int, stages: int, group: int
-) -> None:
-    """Two warpgroups each multiply 64 rows. The two CTAs of a cluster share their tiles of b."""
-    a_tiles, b_tiles = a.tiled(128, bk), b.tiled(epilogue.bn, bk)
-    cluster = (2, 1) if tr.target().multicast else None
-    work = tr.persistent((a_tiles.grid[0], b_tiles.grid[0]), cluster=cluster, group=group)
-    ring = tr.ring(stages, a=a_tiles.tile, b=b_tiles.tile)
-    out = tr.shared(epilogue.strips(2, 2, 64))
+def in_registers(a: Any, b: Any, work: Any, epilogue: Epilogue, stages: int, ctas: int) -> None:
+    """Two warpgroups each multiply 64 rows. The CTAs of a cluster share their tiles of b."""
+    b = b.tiled(epilogue.bn, a.tile.shape[1])
+    ring = tr.ring(stages, a=a.tile, b=b.tile)
 
     with tr.role("load", warps=1, registers=40):
-        for m, n in work:
-            for k in range(a_tiles.grid[1]):
+        for job in work:
+            for k in job.steps:
                 with ring.produce() as stage:
-                    tr.copy(a_tiles[m, k], stage.a)
-                    tr.copy(b_tiles[n, k], stage.b, multicast=0)
+                    tr.copy(a[job.m, k], stage.a)
+                    tr.copy(b[job.n, k], stage.b, multicast=0)
 
     with tr.role("math", warps=4, copies=2, registers=232) as me:
-        for m, n in work:
+        for job in work:
             acc = tr.accumulator(tr.f32, (64, epilogue.bn))
-            for _ in range(a_tiles.grid[1]):
+            for _ in job.steps:
                 with ring.consume(lag=1) as stage:
-                    tr.mma(stage.a.tiled(64, bk)[me, 0], stage.b.T, acc)
-            epilogue.store(acc, out[me], 2 * m + me, n)
+                    tr.mma(stage.a[64 * me : 64 * me + 64], stage.b.T, acc)
+            epilogue.store(acc, me, job)
 
 
-def in_tensor_memory(
-    a: tr.Tensor, b: tr.Tensor, epilogue: Epilogue, bk: int, stages: int, group: int
-) -> None:
-    """A pair of CTAs multiplies 256 rows, while its epilogues store the tile before."""
-    a_tiles, b_halves = a.tiled(128, bk), b.tiled(epilogue.bn // 2, bk)
-    grid = a_tiles.grid[0], tr.cdiv(b.shape[0], epilogue.bn)
-    work = tr.persistent(grid, cluster=(2, 1), group=group, stolen_by="load")
-    ring = tr.ring(stages, a=a_tiles.tile, b=b_halves.tile)
+def in_tensor_memory(a: Any, b: Any, work: Any, epilogue: Epilogue, stages: int, ctas: int) -> None:
+    """A CTA multiplies 128 rows, or a pair 256, while the epilogues store the tile before."""
+    b = b.tiled(epilogue.bn // ctas, a.tile.shape[1])
+    ring = tr.ring(stages, a=a.tile, b=b.tile)
     sums = tr.ring(2, acc=tr.tile(tr.f32, 128, epilogue.bn).in_tensor_memory())
-    out = tr.shared(epilogue.strips(2, 128))
-    steps = tr.max(a_tiles.grid[1], 1)  # With no K, one step of zeros clears the sums.
 
     with tr.role("load", warps=1):
-        for m, n in work:
-            for k in range(steps):
+        for job in work:
+            for k in job.steps:
                 with ring.produce() as stage:
-                    tr.copy(a_tiles[m, k], stage.a)
-                    tr.copy(b_halves[2 * n + m % 2, k], stage.b)
+                    tr.copy(a[job.m, k], stage.a)
+                    tr.copy(b[ctas * job.n + job.m % ctas, k], stage.b)
 
-    with tr.role("mma", warps=1, pair=True):
-        for _ in work:
+    with tr.role("mma", warps=1, pair=ctas == 2):
+        for job in work:
             with sums.produce() as held:
-                for k in range(steps):
+                for k in job.steps:
                     with ring.consume() as stage:
-                        tr.mma(stage.a, stage.b.T, held.acc, accumulate=k > 0)
+                        tr.mma(stage.a, stage.b.T, held.acc, accumulate=k > job.steps.start)
 
     with tr.role("epilogue", warps=4):
-        for m, n in work:
+        for job in work:
             with sums.consume() as held:
-                epilogue.store(held.acc, out, m, n)
+                epilogue.store(held.acc, 0, job)
 
 
 SCHEDULES = {
-    "wgmma": (in_registers, 256, ROW_BITS, 4),
-    "tcgen05": (in_tensor_memory, 256, ROW_BITS, 6),
-    "mma.sync": (in_registers, 128, ROW_BITS // 2, 4),
+    "wgmma": (in_registers, 2, 256, ROW_BITS, 4),
+    "tcgen05": (in_tensor_memory, 1, 256, ROW_BITS, 6),
+    "mma.sync": (in_registers, 2, 128, ROW_BITS // 2, 4),
 }
-"""For each kind of MMA: the schedule, a tile's columns, the bits of a step along K, the stages."""
+"""For each kind of MMA: the schedule, the copies of the role that gets the sums, a tile's columns,
+the bits of a step along K, and the stages."""

@@ -1,13 +1,17 @@
 """The host side of the GEMM."""
 
+import operator
 from typing import Any
 
 from truchet import _arrays, kernels
 from truchet._arrays import TensorInfo
 from truchet.kernels._activations import Activation, find_activation
+from truchet.kernels._split_k import REDUCTIONS
+from truchet.ops._matmul_plan import MAX_CLUSTER, choose
 
 _FP8 = ("e4m3", "e5m2")
 _WIDE = ("f16", "bf16", "f32")
+_MAX_SPLITS = 1024
 _PITCH = 16
 """A row of this many elements is a multiple of TMA's 16 bytes for every type."""
 
@@ -41,6 +45,22 @@ def _check_bias(bias: TensorInfo, columns: int) -> None:
         raise TypeError(f"argument 'bias' is {bias.dtype}, but must be f16, bf16 or f32")
 
 
+def _check_split(split_k: Any, reduction: object) -> int | None:
+    if reduction is not None and (not isinstance(reduction, str) or reduction not in REDUCTIONS):
+        raise ValueError(
+            f"argument 'reduction' is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}"
+        )
+    if split_k is None:
+        return None
+    if isinstance(split_k, bool) or not hasattr(split_k, "__index__"):
+        raise TypeError(f"argument 'split_k' is {split_k!r}, but must be an integer or None")
+    most = MAX_CLUSTER if reduction == "cluster" else _MAX_SPLITS
+    if not 1 <= split_k <= most:
+        why = ", the most CTAs in a cluster" if reduction == "cluster" else ""
+        raise ValueError(f"argument 'split_k' is {split_k}, but must be from 1 to {most}{why}")
+    return operator.index(split_k)
+
+
 def _make_addressable(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
     """`matrix` with K as its last mode, copied if TMA or the MMA could not read it."""
     matrix = matrix if k_mode == 1 else matrix.T
@@ -62,6 +82,8 @@ def matmul(
     activation: str | Activation | None = None,
     out_dtype: object = None,
     split_k: int | None = None,
+    reduction: str | None = None,
+    workspace: Any = None,
 ) -> Any:
     """Returns `activation(a @ b + bias)`, accumulated in f32, as a new row-major matrix.
 
@@ -71,7 +93,9 @@ def matmul(
         bias: `[N]` in f16, bf16 or f32.
         activation: "relu", "silu", "gelu", "gelu_tanh", or a function from tile to tile.
         out_dtype: f16, bf16 or f32. By default the operands' type, or bf16 for fp8.
-        split_k: Into how many parts to split K. Only 1 is implemented.
+        split_k: Into how many parts to split K. By default the shape and the GPU decide.
+        reduction: How the parts are added: "cluster", "serial", "unswizzled" or "stream".
+        workspace: A contiguous tensor to use as scratch memory, in place of a new one.
     """
     a_info, b_info = _describe_matrix(a, "a"), _describe_matrix(b, "b")
     _check_operands(a_info, b_info)
@@ -86,16 +110,24 @@ def matmul(
         dtype = "bf16" if a_info.dtype in _FP8 else a_info.dtype
     elif (dtype := _arrays.get_dtype_name(out_dtype, "out_dtype")) not in _WIDE:
         raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
-    if split_k not in (None, 1):
-        raise ValueError(f"argument 'split_k' is {split_k!r}, but must be None or 1")
+    if split_k is not None or reduction is not None:
+        split_k = _check_split(split_k, reduction)
     constants: dict[str, object] = {}
     if activation is not None:
         constants["activation"] = find_activation(activation)
     if b_info.shape[1] % (4 if dtype == "f32" else 8):
         constants["tma_store"] = False
 
-    c = _arrays.empty((a_info.shape[0], b_info.shape[1]), dtype, like=a)
-    if 0 not in c.shape:
-        a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
-        kernels.gemm(a, b, c, bias, **constants)
+    (m, k), n, device = a_info.shape, b_info.shape[1], a_info.device
+    c = _arrays.empty((m, n), dtype, like=a)
+    if m == 0 or n == 0:
+        return c
+    k_bytes = k if a_info.dtype in _FP8 else 2 * k
+    plan = choose(m, n, k_bytes, device.arch, device.sm_count, split_k, reduction)
+    a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
+    if plan.reduction is None:
+        kernels.gemm(a, b, c, bias, bn=plan.bn, stages=plan.stages, **constants)
+        return c
+    with _arrays.use_workspace(workspace):
+        kernels.split_k(a, b, c, bias, **plan._asdict(), **constants)
     return c

@@ -1,0 +1,95 @@
+"""What CTAs share in global memory: workspaces, atomics and semaphores."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from truchet._language.context import Value, compute, current, emit, show, static_int
+from truchet._language.dtypes import DType, check_dtype, i1, i32
+from truchet._language.source import Refusal
+from truchet._language.values import expand, spread, type_of, wrap
+from truchet._language.views import Tensor, check_view, fit, integer, squeezed, view_type
+
+
+def workspace(dtype: DType, *shape: Any, zeroed: bool = False) -> Tensor:
+    """A row-major tensor in global memory for one launch. It holds nothing, unless `zeroed`."""
+    trace = current()
+    trace.declare("tr.workspace")
+    if check_dtype(dtype) is i1:
+        raise Refusal("memory cannot hold i1; use tr.i8")
+    given = [integer(extent, "a workspace's extent") for extent in spread(shape)]
+    extents = [n if isinstance(n, Value) else static_int(n, "an extent", 1) for n in given]
+    handle = compute(
+        "truchet.workspace",
+        [extent for extent in extents if isinstance(extent, Value)],
+        to=view_type(dtype, extents, "global"),
+        name=trace.take_name("workspace"),
+        zeroed=bool(zeroed),
+    )
+    row = extents[-1] if len(extents) > 1 else 0
+    suits_tma = isinstance(row, int) and math.gcd(row * dtype.bits, 128) == 128
+    return Tensor(handle, dtype, extents, "global", [True] * len(extents), suits_tma)
+
+
+def update(
+    operation: str, view: Tensor, value: Any, order: str, scope: str | None, per_thread: bool
+) -> Any:
+    trace = current()
+    trace.role("an atomic")
+    check_view(view, "the destination")
+    if scope is None:
+        scope = "gpu" if view._space == "global" else "cluster" if view._in_peer else "cta"
+    handle = compute(
+        "truchet.atomic",
+        fit(value, view),
+        squeezed(view),
+        to=type_of(view.dtype, view.shape),
+        kind=trace.choice("atomic", operation),
+        order=trace.choice("order", order),
+        scope=trace.choice("scope", scope),
+        per_thread=per_thread,
+    )
+    return wrap(handle, view.dtype, view.shape)
+
+
+def atomic(
+    operation: str, view: Tensor, value: Any, *, order: str = "relaxed", scope: str | None = None
+) -> Any:
+    """Combines a tile or a scalar with memory, and returns what was there.
+
+    Args:
+        operation: "add", "min", "max", "and", "or", "xor" or "exchange".
+        order: "relaxed", "acquire", "release" or "acq_rel", on behalf of the whole role.
+        scope: "cta", "cluster", "gpu" or "sys". By default, all that can reach the memory.
+    """
+    return update(operation, view, value, order, scope, per_thread=False)
+
+
+class Semaphores:
+    """Counters that start each launch as zero. Index them for one."""
+
+    def __init__(self, counts: Tensor) -> None:
+        self._counts = counts
+
+    def __getitem__(self, key: Any) -> Semaphores:
+        return Semaphores(self._counts[key])
+
+    def _get_one(self) -> Tensor:
+        if self._counts.shape:
+            raise Refusal(f"these semaphores are {show(self._counts)}; index them for one")
+        return self._counts
+
+    def wait(self, count: Any) -> None:
+        """Waits for so many posts. The role then sees what was done to global memory before."""
+        current().role("a semaphore's wait")
+        emit("truchet.wait_count", self._get_one(), expand(integer(count, "a count"), i32, ()))
+
+    def post(self, count: Any = 1) -> None:
+        """Adds to the count, once all that the role has done to global memory is complete."""
+        atomic("add", self._get_one(), integer(count, "a count"), order="release")
+
+
+def semaphores(*shape: Any) -> Semaphores:
+    """An array of semaphores in a workspace."""
+    return Semaphores(workspace(i32, *shape, zeroed=True))

@@ -1,0 +1,271 @@
+"""Which CTA does what: grids, and the iterators that hand out their tiles."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from truchet._language.atomics import atomic, workspace
+from truchet._language.context import Role, Value, current, emit, show, static_int
+from truchet._language.dtypes import i32
+from truchet._language.functions import cdiv, maximum, minimum, where
+from truchet._language.rewrite import call
+from truchet._language.rings import ring
+from truchet._language.schedule import DeviceIterable
+from truchet._language.source import Refusal
+from truchet._language.targets import target
+from truchet._language.values import Held, expand, index, spread
+from truchet._language.views import TileSpec, copy, integer, load
+
+_MOST = 2**31 - 1
+
+
+def _cluster_shape(cluster: Any, rank: int) -> list[int]:
+    sizes = [] if cluster is None else spread((cluster,))
+    shape = [static_int(size, "a cluster's extent", 1) for size in sizes]
+    if len(shape) > min(rank, 3):
+        raise Refusal(f"the cluster {shape} has more axes than the grid's {min(rank, 3)}")
+    return shape + [1] * (rank - len(shape))
+
+
+def _extents(extents: Sequence[Any]) -> list[Any]:
+    counts = [integer(extent, "a grid's extent") for extent in extents]
+    return [n if isinstance(n, Value) else static_int(n, "a grid's extent") for n in counts]
+
+
+def _launch(extents: Sequence[Any], cluster: list[int]) -> None:
+    trace = current()
+    trace.declare("the grid")
+    if trace.grid:
+        raise Refusal("a kernel has only one grid", (trace.grid, "the first is here"))
+    trace.grid = trace.position()
+    counts = [expand(extent, i32, ()) for extent in extents]
+    emit("truchet.grid", counts, cluster=cluster if max(cluster) > 1 else None)
+
+
+def block_id(axis: int = 0) -> Any:
+    """This CTA's position along an axis of the launch."""
+    return index("truchet.block_id", 0, _MOST - 1, axis=static_int(axis, "an axis", 0, 2))
+
+
+def grid_size(axis: int = 0) -> Any:
+    """The number of CTAs launched along an axis."""
+    return index("truchet.grid_size", 1, _MOST, axis=static_int(axis, "an axis", 0, 2))
+
+
+def grid(*extents: Any, cluster: Any = None) -> Any:
+    """Launches so many CTAs, rounded up to whole clusters, and gives this one's position.
+
+    That is a scalar for one extent, and a tuple for several or for a tuple.
+    """
+    counts = _extents(spread(extents))
+    if not 1 <= len(counts) <= 3:
+        raise Refusal(f"a grid has 1 to 3 axes, not {len(counts)}; tr.persistent takes more")
+    shape = _cluster_shape(cluster, len(counts))
+    _launch([cdiv(n, size) * size for n, size in zip(counts, shape, strict=True)], shape)
+    position = tuple(block_id(axis) for axis in range(len(counts)))
+    return position if len(counts) > 1 or isinstance(extents[0], tuple | list) else position[0]
+
+
+def resident_clusters() -> Any:
+    """How many of this kernel's clusters, or CTAs without one, the GPU holds at once."""
+    return index("truchet.resident_clusters", 1, _MOST)
+
+
+def _split(counter: Any, count: Any) -> tuple[Any, Any]:
+    """The count is positive wherever there is work. Saying so makes the division unsigned."""
+    count = maximum(count, 1)
+    return counter // count, counter % count
+
+
+def grouped(number: Any, rows: Any, columns: Any, group: int) -> tuple[Any, Any]:
+    """The row and column of a grid's tile of this number, in the order of `tr.persistent`.
+
+    That goes down each column of a band of `group` rows, so that a wave shares its operands.
+    """
+    band, within = _split(number, columns * static_int(group, "group", 1))
+    if group == 1:
+        return band, within
+    first = band * group
+    column, row = _split(within, minimum(rows - first, group))
+    return first + row, column
+
+
+class Work(DeviceIterable):
+    """What each role loops over for its CTA's share of a grid."""
+
+    def map(self, function: Callable[..., Any]) -> Work:
+        """The same work, as the results of `function`, which takes a tile's coordinates."""
+        if not callable(function):
+            raise Refusal(f"map takes a function, not {show(function)}")
+        return _Mapped(self, function)
+
+
+class _Mapped(Work):
+    def __init__(self, source: Work, function: Callable[..., Any]) -> None:
+        self._source, self._function = source, function
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        return self._source._bounds()
+
+    def _advance(self) -> Callable[[], Any] | None:
+        return self._source._advance()
+
+    def _item(self, counter: Held) -> Any:
+        item = self._source._item(counter)
+        return call(self._function)(*(item if isinstance(item, tuple) else (item,)))
+
+
+class _Static(Work):
+    """The clusters stand in one row, and take the grid's clusters of tiles in turn."""
+
+    def __init__(self, extents: Any, cluster: Any, group: int) -> None:
+        self._is_tuple = isinstance(extents, tuple | list)
+        counts = _extents(spread((extents,)))
+        if not counts:
+            raise Refusal("a grid needs at least one axis")
+        self._cluster = _cluster_shape(cluster, len(counts))
+        self._counts = [cdiv(n, size) for n, size in zip(counts, self._cluster, strict=True)]
+        self._group = static_int(group, "group", 1)
+        self._total = functools.reduce(operator.mul, self._counts)
+        shape = self._cluster[:3]
+        _launch([self._count_clusters() * shape[0], *shape[1:]], shape)
+
+    def _count_clusters(self) -> Any:
+        return minimum(self._total, resident_clusters())
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        return block_id(0) // self._cluster[0], self._total, grid_size(0) // self._cluster[0]
+
+    def _item(self, counter: Held) -> Any:
+        place: list[Any] = [counter]
+        if len(self._counts) > 1:
+            rows, columns, *others = self._counts
+            place = []
+            if others:
+                outer, counter = _split(counter, rows * columns)
+                for count in others[:-1]:
+                    outer, inner = _split(outer, count)
+                    place.append(inner)
+                place.append(outer)
+            place[:0] = grouped(counter, rows, columns, self._group)
+        for axis, size in enumerate(self._cluster):
+            if size > 1:
+                place[axis] = place[axis] * size + block_id(axis) % size
+        return tuple(place) if self._is_tuple else place[0]
+
+
+class _Fetched(_Static):
+    """One role asks for each next tile, and tells the others through a ring."""
+
+    def __init__(self, extents: Any, cluster: Any, group: int, fetcher: str) -> None:
+        self._name = current().name_hint or "work"
+        super().__init__(extents, cluster, group)
+        self._fetcher = fetcher
+        self._roles: list[Role] = []
+
+    def _enter(self) -> None:
+        region = current().region
+        if region.kind != "role" or any(role is region.role for role in self._roles):
+            raise Refusal("a role must loop over fetched work once, outside any loop or branch")
+        self._roles.append(current().role("fetched work"))
+
+    def _fetches(self) -> bool:
+        role = current().role("fetched work")
+        if role.name == self._fetcher and role.copies > 1:
+            raise Refusal(f"the role '{role.name}' fetches work, so it cannot have copies")
+        return role.name == self._fetcher
+
+
+class _Stolen(_Fetched):
+    """Every tile has a cluster in the launch, and those that run take over those that wait."""
+
+    def __init__(self, extents: Any, cluster: Any, group: int, fetcher: str) -> None:
+        super().__init__(extents, cluster, group, fetcher)
+        current().name_hint = self._name
+        self._answers = ring(2, answer=TileSpec(i32, (4,)))
+
+    def _count_clusters(self) -> Any:
+        return self._total
+
+    def _advance(self) -> Callable[[], Any]:
+        self._enter()
+        return self._receive
+
+    def _item(self, counter: Held) -> Any:
+        # The request is made a whole tile ahead of the need for its answer.
+        if self._fetches():
+            with self._answers.produce() as stage:
+                emit("truchet.steal", stage.answer, (), ())
+        return super()._item(counter)
+
+    def _receive(self) -> Any:
+        with self._answers.consume() as stage:
+            first_cta = index("truchet.stolen", -1, _MOST - 1, stage.answer)
+        return first_cta // self._cluster[0]
+
+
+class _Ticketed(_Fetched):
+    """A running cluster draws the next tile's number, and none ahead of its need."""
+
+    def __init__(self, extents: Any, cluster: Any, group: int, fetcher: str) -> None:
+        super().__init__(extents, cluster, group, fetcher)
+        if max(self._cluster[1:], default=1) > 1:
+            raise Refusal(f"tickets need a cluster along axis 0 alone, not {self._cluster}")
+        current().name_hint = self._name + ".drawn"
+        self._drawn = workspace(i32, 1, zeroed=True)
+        current().name_hint = self._name
+        self._tickets = ring(2, ticket=TileSpec(i32, (self._cluster[0],)))
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        self._enter()
+        return self._receive(), self._total, 1
+
+    def _advance(self) -> Callable[[], Any]:
+        return self._receive
+
+    def _receive(self) -> Any:
+        if self._fetches():
+            # For all but a cluster's first CTA the counter is beyond the edge, and nobody reads
+            # what they pass on.
+            rank = block_id(0) % self._cluster[0]
+            with self._tickets.produce() as stage:
+                ticket = atomic("add", self._drawn[rank], 1)
+                for peer in range(self._cluster[0]):
+                    copy(where(ticket < self._total, ticket, -1), stage.ticket.in_peer(peer)[rank])
+        with self._tickets.consume() as stage:
+            return load(stage.ticket[0])
+
+
+_ORDERS = {"static": _Static, "ticket": _Ticketed, "stolen": _Stolen}
+
+
+def persistent(
+    grid: Any,
+    *,
+    cluster: Any = None,
+    group: int = 8,
+    order: str = "static",
+    fetched_by: str | None = None,
+) -> Any:
+    """Launches as many CTAs as the GPU holds, and gives what each role loops over for its tiles.
+
+    A cluster takes neighbouring tiles. Where it overhangs the grid, some lie beyond the edge.
+    `group` clusters along axis 0 advance along axis 1 together, and further axes go slowest.
+
+    In the "static" order each cluster's tiles are fixed in advance. In the others, the role named
+    `fetched_by` asks for each next one. By "ticket", tiles start in order, so one may wait for an
+    earlier one. "stolen" uses cluster launch control, and is static where the target has none.
+    """
+    if not isinstance(order, str) or order not in _ORDERS:
+        listed = ", ".join(map(repr, _ORDERS))
+        raise Refusal(f"the order must be one of {listed}, not {show(order)}")
+    if (order == "static") != (fetched_by is None):
+        raise Refusal("fetched_by= names the role that asks for work, unless the order is static")
+    if fetched_by is not None:
+        current().need_role(fetched_by)
+    if order == "static" or (order == "stolen" and not target().launch_control):
+        return _Static(grid, cluster, group)
+    return _ORDERS[order](grid, cluster, group, fetched_by)
