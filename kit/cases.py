@@ -4,6 +4,7 @@ A family has `KERNELS`, the shipped kernels that it covers, and `get_cases(small
 `Case`s. With `small`, they must be quick on the emulator.
 """
 
+import functools
 import importlib
 import math
 import statistics
@@ -30,6 +31,10 @@ class Problem:
     """With a peer, the problem is timed."""
     peer_name: str = ""
     flops: float = 0
+    floor_bytes: float = 0
+    """What any kernel must move. The floor is its time at the bandwidth of a large copy."""
+    group: str = ""
+    """The table gives the geometric mean of each group's ratios."""
 
 
 @dataclass
@@ -103,6 +108,15 @@ def summarize(samples, flops):
     }
 
 
+@functools.cache
+def measure_bandwidth(device):
+    """The bytes that a large copy reads and writes in a microsecond."""
+    size = 2 * L2_FLUSH_BYTES if device == "cuda" else 1 << 20
+    source, target = torch.zeros(2, size, dtype=torch.uint8, device=device)
+    sample = sample_on_gpu if device == "cuda" else sample_on_host
+    return 2 * size / statistics.median(sample([lambda: target.copy_(source)], 9)[0])
+
+
 def time_beside_peer(problem, device):
     functions = problem.ours, problem.peer
     if device == "cpu":
@@ -116,6 +130,8 @@ def time_beside_peer(problem, device):
         "ours": ours,
         "peer": peer | {"name": problem.peer_name},
         "ratio": ours["median_us"] / peer["median_us"],
+        "floor_us": problem.floor_bytes and problem.floor_bytes / measure_bandwidth(device),
+        "group": problem.group,
     }
 
 

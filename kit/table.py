@@ -1,8 +1,20 @@
 """A run's results as text."""
 
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
 
-HEADING = ("case", "status", "error", "us", "TFLOP/s", "peer", "us", "TFLOP/s", "ours/peer")
+HEADING = (
+    "case",
+    "status",
+    "error",
+    "us",
+    "TFLOP/s",
+    "peer",
+    "us",
+    "TFLOP/s",
+    "ours/peer",
+    "floor us",
+)
 
 
 def get_cells(result):
@@ -15,7 +27,18 @@ def get_cells(result):
         return [f"{side['median_us']:.1f}", f"{side['tflops']:.0f}" if side["tflops"] else "-"]
 
     ours, peer = result["ours"], result["peer"]
-    return [*cells, *get_speed(ours), peer["name"], *get_speed(peer), f"{result['ratio']:.3f}"]
+    cells += [*get_speed(ours), peer["name"], *get_speed(peer), f"{result['ratio']:.3f}"]
+    return [*cells, f"{result['floor_us']:.1f}" if result["floor_us"] else "-"]
+
+
+def summarize_groups(results):
+    groups = defaultdict(list)
+    for result in results:
+        if result.get("group"):
+            groups[result["group"]].append(result["ratio"])
+    for name, ratios in groups.items():
+        mean = statistics.geometric_mean(ratios)
+        yield f"{name}: ours/peer is {mean:.3f} in the geometric mean of {len(ratios)}"
 
 
 def align(rows):
@@ -31,7 +54,7 @@ def format_table(report):
         place = "The emulator, whose times say nothing of a GPU"
     lines = [f"{place}; {', '.join(map(' '.join, machine['versions'].items()))}", ""]
     if rows := [get_cells(result) for result in results if result["part"] == "kernels"]:
-        lines += [*align([HEADING, *rows]), ""]
+        lines += [*align([HEADING, *rows]), "", *summarize_groups(results)]
     for result in results:
         if result["part"] == "probes" or result["status"] not in ("ok", "skipped"):
             message = result.get("message", "").strip().partition("\n")[0]

@@ -32,7 +32,7 @@ def draw(rows, columns, dtype, order, device):
     return torch.randn(rows, columns, device=device).to(dtype)
 
 
-def make_product(device, *, size, dtype=BF16, orders="rc", timed=False):
+def make_product(device, *, size, dtype=BF16, orders="rc", timed=False, group="", **options):
     m, n, k = size
     a, b = draw(m, k, dtype, orders[0], device), draw(k, n, dtype, orders[1], device)
     peer, tolerance = partial(torch.matmul, a, b), torch.finfo(dtype).eps / 2
@@ -42,12 +42,14 @@ def make_product(device, *, size, dtype=BF16, orders="rc", timed=False):
         peer = partial(torch._scaled_mm, a, b, one, one, out_dtype=BF16, use_fast_accum=True)
         tolerance = torch.finfo(BF16).eps / 2
     return Problem(
-        ours=lambda: ops.matmul(a, b),
+        ours=lambda: ops.matmul(a, b, **options),
         reference=lambda: a.double() @ b.double(),
         tolerance=tolerance,
         peer=peer if timed else None,
         peer_name="cuBLAS" if device == "cuda" else "torch",
         flops=2 * m * n * k,
+        floor_bytes=(m + n) * k * dtype.itemsize + 2 * m * n,
+        group=group,
     )
 
 
@@ -77,11 +79,11 @@ def get_cases(small):
         yield Case(f"bias and {activation}", make)
 
     for size in (128,) if small else (1024, 2048, 4096, 8192):
-        yield product("bf16", (size,) * 3, timed=True)
+        yield product("bf16", (size,) * 3, timed=True, group="gemm" * (size > 1024))
     yield product("e4m3", (128 if small else 8192,) * 3, dtype=E4M3, timed=True)
     if small:
         return
     yield product("bf16 orders rr", (4096,) * 3, orders="rr", timed=True)
     for layer, (n, k) in LAYERS.items():
-        yield product(f"bf16 Llama {layer}", (4096, n, k), timed=True)
+        yield product(f"bf16 Llama {layer}", (4096, n, k), timed=True, group="gemm")
     yield product("bf16 Llama 8B gate+up, decoding", (128, *LAYERS["8B gate+up"]), timed=True)

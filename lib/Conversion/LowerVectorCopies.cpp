@@ -299,7 +299,8 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
     Bounds bounds = Bounds::get(emit, view, axis);
     int64_t divisor =
         ShapedType::isStatic(extent) && !hasEdge(view, axis) ? extent : 1;
-    Value stride = emit.mul(getStride(emit, view.root, axis), access.getElementBytes());
+    Value stride =
+        emit.mul(getStride(emit, view.root, axis), access.getElementBytes());
     Value position = emit.createOrFold<arith::ExtSIOp>(
         wide, emit.add(origin[axis], thread[axis]));
     threadAddress = emit.add(
@@ -432,8 +433,10 @@ static void lower(const TileAccess &access) {
   bool perThread = access.op->hasAttr("per_thread");
   if (access.givesResult() && (access.layout || perThread))
     return access.replace(emit, move(access.getStored(emit)));
-  Value owner = access.layout ? isFirstReplica(emit, *access.layout)
-                              : ElectOp::create(emit, perThread ? Group::Thread : getScope(access.op));
+  Value owner = access.layout
+                    ? isFirstReplica(emit, *access.layout)
+                    : ElectOp::create(emit, perThread ? Group::Thread
+                                                      : getScope(access.op));
   if (!access.givesResult()) {
     emit.when(owner, [&] { move(access.getStored(emit)); });
     return access.replace(emit, {});

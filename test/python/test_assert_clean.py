@@ -22,7 +22,7 @@ def move(x, y, *, fault=None):
     """y = x, a tile of 32 by 32 to each CTA, unless it is asked to be at fault."""
     m = tr.grid(x.tiled(32, 32).grid[0])
     source, target = x.tiled(32, 32)[m, 0], y.tiled(32, 32)[m, 0]
-    buffer = tr.shared(tr.tile(tr.f32, 32, 32), layout="(32,32):(32,1)", swizzle=0)
+    buffer = tr.shared(tr.tile(tr.f32, 32, 32).with_layout("(32,32):(32,1)", swizzle=0))
     by_columns = "(32,32):(32,1)"
     with tr.role("move", warps=1):
         tile = tr.load(source, layout=by_columns)

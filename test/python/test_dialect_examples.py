@@ -19,7 +19,16 @@ EXAMPLES = {
     for name, text in OPS.items()
     if (match := re.search(r"```mlir\n(.*?) *```", text, re.DOTALL))
 }
-DECLARATIONS = ("SliceOp", "GridOp", "RequireOp", "RoleOp", "SharedOp", "RingOp", "TensorMemoryOp")
+DECLARATIONS = (
+    "WorkspaceOp",
+    "SliceOp",
+    "GridOp",
+    "RequireOp",
+    "RoleOp",
+    "SharedOp",
+    "RingOp",
+    "TensorMemoryOp",
+)
 KERNEL = """truchet.kernel @example(%global: !truchet.view<?x?xbf16, global>, %i: i32)
     attributes {{arch = "sm_100a"}} {{
   %shared = truchet.shared "shared" : <64x64xbf16, shared>

@@ -119,3 +119,32 @@ def test_the_c_example_runs_on_the_gpu(command, root, tmp_path):
     subprocess.run(["cc", *sources, *flags, "-ltruchet-runtime"], cwd=tmp_path, check=True)
     output = subprocess.check_output(["./a.out", "gemm.bundle"], cwd=tmp_path, text=True)
     assert output.startswith("0 of ")
+
+
+def split(a, b, reduction):
+    return ops.matmul(a, b, out_dtype=torch.float32, split_k=6, reduction=reduction)
+
+
+@pytest.mark.parametrize("reduction", ["serial", "unswizzled", "stream", "cluster"])
+def test_split_products_overlap_on_two_streams(reduction):
+    b, streams = draw(2048, 8192).T, [torch.cuda.Stream(), torch.cuda.Stream()]
+    operands, results = [draw(200, 8192) for _ in range(16)], []
+    split(operands[0], b, reduction)
+    torch.cuda.synchronize()
+    for index, a in enumerate(operands):
+        with torch.cuda.stream(streams[index % 2]):
+            results.append(split(a, b, reduction))
+    torch.cuda.synchronize()
+    assert all(is_product(c, a, b) for c, a in zip(results, operands, strict=True))
+
+
+@pytest.mark.parametrize("reduction", ["serial", "unswizzled", "stream", "cluster"])
+def test_a_graph_replays_a_split_product_with_no_reset(reduction):
+    a, b, graph = draw(200, 8192), draw(2048, 8192).T, torch.cuda.CUDAGraph()
+    split(a, b, reduction)
+    with torch.cuda.graph(graph):
+        c = split(a, b, reduction)
+    for _ in range(3):
+        a.copy_(draw(*a.shape))
+        graph.replay()
+        assert is_product(c, a, b)

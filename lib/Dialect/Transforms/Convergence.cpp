@@ -19,7 +19,8 @@ static Group getParticipants(Operation *op) {
     return copy.getBarriers() ? Group::Thread : Group::Role;
   if (isa<MmaOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
     return Group::Role;
-  if (auto atomic = dyn_cast<AtomicOp>(op); atomic && !isTile(atomic.getValue()))
+  if (auto atomic = dyn_cast<AtomicOp>(op);
+      atomic && !isTile(atomic.getValue()))
     return atomic.getPerThread() ? Group::Thread : getScope(op);
   if (isa<WaitCountOp>(op))
     return getScope(op);

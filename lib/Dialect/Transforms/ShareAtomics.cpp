@@ -19,7 +19,8 @@ using namespace truchet;
 static void share(AtomicOp op) {
   auto role = op->getParentOfType<RoleOp>();
   ImplicitLocOpBuilder builder(op.getLoc(), role);
-  auto type = ViewType::get(op.getContext(), {int64_t(role.getCopies() * role.getWarps())},
+  auto type = ViewType::get(op.getContext(),
+                            {int64_t(role.getCopies() * role.getWarps())},
                             op.getOld().getType(), Space::Shared);
   Value slots = SharedOp::create(builder, type, "atomic.old",
                                  /*layout=*/nullptr, /*swizzle=*/nullptr,
@@ -27,14 +28,15 @@ static void share(AtomicOp op) {
 
   builder.setInsertionPointAfter(op);
   Group scope = getScope(op);
-  Value index = arith::MulIOp::create(builder, CopyIdOp::create(builder),
+  Value index = arith::MulIOp::create(
+      builder, CopyIdOp::create(builder),
       arith::ConstantIntOp::create(builder, role.getWarps(), 32));
   if (scope == Group::Warp)
     index = arith::AddIOp::create(builder, index, WarpIdOp::create(builder));
-  Value slot = SliceOp::create(builder, type.withShape({}), slots,
-                               ValueRange(index),
-                               ValueRange(), ArrayRef{ShapedType::kDynamic},
-                               ArrayRef<int64_t>{1}, ArrayRef<int64_t>{0});
+  Value slot =
+      SliceOp::create(builder, type.withShape({}), slots, ValueRange(index),
+                      ValueRange(), ArrayRef{ShapedType::kDynamic},
+                      ArrayRef<int64_t>{1}, ArrayRef<int64_t>{0});
   StringAttr reason = builder.getStringAttr(
       "one thread makes the atomic, and all read its result");
   BarrierOp::create(builder, scope, reason);

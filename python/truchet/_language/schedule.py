@@ -15,14 +15,10 @@ from truchet._language.context import (
 )
 from truchet._language.dtypes import i32
 from truchet._language.facts import Facts
-from truchet._language.functions import cdiv, maximum, minimum
-from truchet._language.rings import ring
+from truchet._language.functions import cdiv
 from truchet._language.source import Refusal
-from truchet._language.targets import target
-from truchet._language.values import Held, expand, index, spread, type_of, wrap
-from truchet._language.views import TileSpec, integer
-
-_MOST = 2**31 - 1
+from truchet._language.values import Held, index, type_of, wrap
+from truchet._language.views import integer
 
 
 class DeviceIterable:

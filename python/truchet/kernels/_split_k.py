@@ -38,7 +38,8 @@ def split_k(
     schedule, copies, _, bits, _ = SCHEDULES[tr.target().mma]
     if not isinstance(splits, int) or splits < 1:
         raise ValueError(f"splits is {splits!r}, but must be at least 1")
-    reduction = REDUCTIONS[reduction] if isinstance(reduction, str) else reduction
+    if not isinstance(reduction := REDUCTIONS.get(reduction, reduction), type):
+        raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}")
     tma = tma_store and c.suits_tma and reduction.keeps_layout
     epilogue = Reducing(c, bias, activation, tma, bn, copies)
     a, b = (b, a) if swap else (a, b)

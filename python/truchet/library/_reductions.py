@@ -37,7 +37,6 @@ class Sums:
     strips: int
     rows: int
     columns: int
-    
 
     def in_workspace(self, *slots: Any) -> tr.Tensor:
         partials = tr.workspace(tr.f32, *slots, self.copies, self.strips, self.rows * self.columns)

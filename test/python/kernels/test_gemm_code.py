@@ -1,16 +1,13 @@
 """What the shipped GEMM and the attention example are made of: their lines, PTX and SASS."""
 
-import ast
-import inspect
-import re
 import runpy
-import textwrap
 
 import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
-from truchet import kernels
+from reading import count_lines, find_loop
+from truchet import kernels, library
 from truchet.kernels import _epilogue, _gemm
 from truchet.testing import assert_clean
 
@@ -38,38 +35,12 @@ def test_repack_is_clean():
     assert_clean(kernels.repack, [matrices(1, 1), matrices(900, 777)], full_tiles=matrices(128, 64))
 
 
-def count_lines(*definitions):
-    """Those that are not blank, comments or docstrings."""
-    count = 0
-    for definition in definitions:
-        source = textwrap.dedent(inspect.getsource(definition))
-        lines = dict(enumerate(source.splitlines(), 1))
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                lines |= dict.fromkeys(range(node.lineno, node.end_lineno + 1), "")
-        count += sum(bool(line.split("#")[0].strip()) for line in lines.values())
-    return count
-
-
 @pytest.mark.parametrize(
     ("schedule", "budget"), [(_gemm.in_registers, 80), (_gemm.in_tensor_memory, 110)]
 )
 def test_gemm_is_short(schedule, budget):
-    assert 40 < count_lines(kernels.gemm.function, schedule, _epilogue.Epilogue) <= budget
-
-
-def find_loop(kernel, instruction):
-    """The shortest loop, from label to conditional back branch, that holds `instruction`."""
-    lines = re.findall(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+([^;]+);", kernel.sass, re.MULTILINE)
-    code, labels, loops = [], {}, []
-    for label, text in lines:
-        if label:
-            labels[label] = len(code)
-            continue
-        code.append(text)
-        if (target := re.search(r"^@.*\bBRA\b.*(\.L_\w+)", text)) and target[1] in labels:
-            loops.append(code[labels[target[1]] :])
-    return min((loop for loop in loops if any(instruction in x for x in loop)), key=len)
+    shared = kernels.gemm.function, _gemm.check_product, _epilogue.Epilogue, library.Job
+    assert 40 < count_lines(schedule, *shared) <= budget
 
 
 def test_hopper_loop_is_as_short_as_cutlass():

@@ -5,13 +5,12 @@ The strict checker must report every such mutant, except exactly those in SURVIV
 
 import collections
 import re
-import struct
 
 import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
-import xxhash
+from reading import replace_ptx
 from truchet.kernels import gemm
 
 SYNCHRONIZES = re.compile(
@@ -128,16 +127,6 @@ def mutate(ptx):
         for change, (place, text) in changes.items():
             name = f"{opcode} #{seen[opcode]}: {change}"
             yield name, "".join([*lines[:place], text, *lines[place + 1 :]])
-
-
-def replace_ptx(bundle, ptx, path):
-    """Loads the bundle with other PTX, and without its cubin."""
-    header = struct.Struct("<16s4Q")
-    start, _, size, _, _ = header.unpack_from(bundle)
-    body = bundle[header.size :][:size] + ptx.encode()
-    checksum = xxhash.xxh3_64_intdigest(body)
-    path.write_bytes(header.pack(start, checksum, size, len(body) - size, 0) + body)
-    return tr.load_bundle(path)
 
 
 def operands(m, n, k):

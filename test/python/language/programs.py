@@ -240,7 +240,7 @@ def tensor_memory(rng):
         f"m, n = tr.grid(grid, cluster={cluster})"
         if order == "grid"
         else f"work = tr.persistent(grid, cluster={cluster}, group={pick([1, 2, 8])}, "
-        f"stolen_by={thief!r})",
+        f"order={'stolen' if thief else 'static'!r}, fetched_by={thief!r})",
         f"ring, other = tr.ring({stages}, a=a.tile), tr.ring({stages}, b=b.tile)"
         if two_rings
         else f"ring = tr.ring({stages}, a=a.tile, b=b.tile)",

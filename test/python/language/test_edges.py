@@ -35,7 +35,7 @@ def rows_of(start, length):
 @tr.kernel
 def gather(x, out, start, length, index, *, pick, tma=True):
     x = pick(x, slice(start, start + length), index).tiled(TILE, 64)
-    buffer = tr.shared(x.tile, swizzle=128)
+    buffer = tr.shared(x.tile.with_layout(swizzle=128))
     with tr.role("main"):
         for i in tr.range(TRIPS):
             tr.copy(x[i, 0] if tma else tr.load(x[i, 0]), buffer)

@@ -822,7 +822,7 @@ def test_a_kernel_returns_nothing():
 
 def test_a_thief_must_be_a_role():
     def kernel(x, n):
-        tr.persistent(n, stolen_by="laod")
+        tr.persistent(n, order="stolen", fetched_by="laod")
         with tr.role("load"):
             pass
 
@@ -831,7 +831,7 @@ def test_a_thief_must_be_a_role():
 
 def test_a_break_cannot_leave_stolen_work():
     def kernel(x, n):
-        work = tr.persistent(n, stolen_by="load")
+        work = tr.persistent(n, order="stolen", fetched_by="load")
         with tr.role("load", warps=1):
             for i in work:
                 if i == 3:

@@ -68,7 +68,7 @@ def test_a_product_becomes_a_where_it_lay(rows, order):
 def test_stolen_work_is_done_once(cluster, seed):
     @tr.kernel
     def count(visits, owners):
-        work = tr.persistent(visits.shape[0], cluster=cluster, stolen_by="count")
+        work = tr.persistent(visits.shape[0], cluster=cluster, order="stolen", fetched_by="count")
         first = tr.raw.block_id()
         with tr.role("count", warps=2):
             for i in work:

@@ -102,7 +102,7 @@ def test_tma_reads_one_matrix_of_a_batch():
 def test_a_store_broadcasts_and_one_element_is_a_scalar():
     @tr.kernel
     def spread(x, out):
-        buffer = tr.shared(tr.tile(tr.f32, 8, 32), layout="(8,32):(33,1)", swizzle=0)
+        buffer = tr.shared(tr.tile(tr.f32, 8, 32).with_layout("(8,32):(33,1)", swizzle=0))
         with tr.role("main", warps=2):
             buffer[...] = tr.load(x[0, 0, :32])
             buffer[2, 3] = x[1, 1, 1]

@@ -1,0 +1,276 @@
+"""Split-K: right, repeatable, unable to hang, and coalesced."""
+
+import linecache
+
+import ml_dtypes
+import numpy as np
+import pytest
+import truchet as tr
+from reading import count_lines, replace_ptx
+from truchet import kernels, library, ops
+from truchet.kernels import _split_k
+from truchet.ops._matmul_plan import choose
+from truchet.testing import assert_clean
+
+BF16 = ml_dtypes.bfloat16
+ARCHS = ["sm_90a", "sm_100a"]
+REDUCTIONS = list(_split_k.REDUCTIONS)
+TILES = {"square": {}, "skinny": {"swap": True, "bn": 16}}
+
+
+def random(*shape, dtype=BF16):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def size(m, n, k):
+    return {"a": f"bf16[{m},{k}]", "b": f"bf16[{n},{k}]", "c": f"bf16[{m},{n}]"}
+
+
+def assert_sums_in_f32(c, expected, depth):
+    """Allows the result's own rounding. Partials in 16 bits would be hundreds of times worse."""
+    rtol = float(ml_dtypes.finfo(c.dtype).eps) / 2
+    np.testing.assert_allclose(c.astype(np.float64), expected, rtol=rtol, atol=2**-21 * depth)
+
+
+def multiply(m, n, k, dtype=BF16, **options):
+    """With a bias and an activation, either of which would show if it were applied twice."""
+    a, b, bias = random(m, k), random(n, k), random(n, dtype=np.float32)
+    c = np.full((m, n), np.nan, dtype)
+    kernels.split_k(a, b, c, bias, activation=halve, **options)
+    assert_sums_in_f32(c, (a.astype(np.float64) @ b.astype(np.float64).T + bias) / 2, max(k, 1))
+    return c.tobytes()
+
+
+def halve(x):
+    return x * 0.5
+
+
+@pytest.mark.parametrize("tile", TILES)
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("arch", ARCHS)
+def test_results_do_not_depend_on_the_schedule(arch, reduction, tile):
+    m = 150 if tile == "square" else 19
+    options = {"splits": 3, "reduction": reduction, "dtype": np.float32} | TILES[tile]
+    schedules = [{}, {"seed": 1}, {"seed": 2, "resident": 1}, {"resident": 1, "order": "reverse"}]
+    results = set()
+    for schedule in schedules:
+        with tr.emulate(arch, strict=True, sms=7, **schedule):
+            results.add(multiply(m, 136, 456, **options))
+    assert len(results) == 1
+    with tr.emulate(arch, strict=True, sms=7):
+        multiply(m, 136, 72, **options)  # Fewer steps than parts.
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_stream_k_evens_out_the_last_wave(arch):
+    # Three clusters, and 4, 5 and 6 tiles for them.
+    for columns in 1000, 1280, 1536:
+        with tr.emulate(arch, strict=True, sms=6, seed=columns):
+            multiply(136, columns, 328, reduction="stream", bn=256)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize(
+    ("arch", "tile"),
+    [
+        ("sm_90a", {}),
+        ("sm_100a", {}),
+        *(
+            pytest.param(arch, tile, marks=pytest.mark.slow)
+            for arch in ARCHS
+            for tile in (
+                {"swap": True, "bn": 16},
+                {"swap": True, "bn": 64},
+                {"bn": 256, "stages": 3},
+            )
+        ),
+        pytest.param("sm_120a", {"stages": 3}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_is_clean(arch, tile, reduction):
+    options = {"reduction": reduction, "splits": 2} | tile
+    cases = [size(100, 72, 0), size(16, 128, 64), size(260, 264, 648)]
+    assert_clean(
+        kernels.split_k,
+        [case | options for case in cases],
+        full_tiles=size(256, 256, 256) | options,
+        targets=[arch],
+        sms=6,
+        seeds=[1],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", sorted(set(kernels.split_k.targets) - {*ARCHS, "sm_120a"}))
+def test_is_clean_on_the_rest_of_the_family(arch):
+    assert_clean(
+        kernels.split_k, [size(100, 72, 200)], full_tiles=size(128, 128, 512), targets=[arch]
+    )
+
+
+class FragmentOrder(library.Serial):
+    """What not to do: a row-major workspace, written straight from the MMA's registers."""
+
+    def _arrange(self, x, me, room):
+        return x, room.compose(f"{x.shape}:({x.shape[1]},1)")
+
+
+@pytest.mark.parametrize(
+    ("arch", "reduction", "row"),
+    [
+        ("sm_90a", FragmentOrder, "| `sm_90a` | in fragment order | 8 | 8 | 0 |"),
+        ("sm_90a", "unswizzled", '| `sm_90a` | `"unswizzled"` | 16 | 4 | 3 |'),
+        ("sm_90a", "serial", '| `sm_90a` | `"serial"` | 16 | 4 | 0 |'),
+        ("sm_100a", FragmentOrder, "| `sm_100a` | in fragment order | 16 | 32 | 0 |"),
+        ("sm_100a", "unswizzled", '| `sm_100a` | `"unswizzled"` | 16 | 4 | 2 |'),
+        ("sm_100a", "serial", '| `sm_100a` | `"serial"` | 16 | 4 | 0 |'),
+    ],
+)
+def test_the_manual_has_the_workspace_s_traffic(root, arch, reduction, row):
+    with tr.emulate(arch):
+        (launch,) = kernels.split_k.report(**size(128, 128, 128), splits=2, reduction=reduction)[
+            "launches"
+        ]
+
+    def select(*texts):
+        sources = [(linecache.getline(x["file"], x["line"]), x) for x in launch["lines"]]
+        return [line for source, line in sources if any(text in source for text in texts)]
+
+    load, store = select("tr.load(partial)", "tr.copy(x, partial)")
+    width, lines, shared = (int(cell) for cell in row.split("|")[3:6])
+    for line in load, store:
+        assert (line["max_access_bytes"], line["cache_lines_per_request"]) == (width, lines)
+    # Each of the two parts passes the whole tile through shared memory.
+    staged = sum(line["shared_requests"] for line in select("self._rows[me]"))
+    assert staged / 2 / (128 * 128 * 4 / 512) == shared
+    assert row in (root / "docs/split-k.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("reduction", "strong", "weak"),
+    [
+        ("serial", "red.release.", "red.relaxed."),
+        ("serial", "ld.acquire.", "ld.relaxed."),
+        ("stream", "atom.acq_rel.", "atom.acquire."),
+        ("stream", "atom.acq_rel.", "atom.release."),
+        ("cluster", "arrive.release.cluster", "arrive.relaxed.cluster"),
+    ],
+)
+def test_a_missing_release_or_acquire_is_reported(command, tmp_path, reduction, strong, weak):
+    path = tmp_path / "split_k.bundle"
+    original = kernels.split_k.compile(reduction=reduction)
+    original.save(path)
+    arguments = [f"--arg={name}={spec}" for name, spec in size(48, 128, 512).items()]
+    command("check", path, "--strict", *arguments)
+    assert strong in original.ptx
+    replace_ptx(path.read_bytes(), original.ptx.replace(strong, weak), path)
+    assert "partials" in command("check", path, *arguments, status=1).stderr
+
+
+def test_waiting_without_tickets_would_hang():
+    class Unordered(library.Serial):
+        def __init__(self, grid, steps, splits, sums):
+            self.work = library._reductions.divide(tr.persistent((*grid, splits)), steps, splits)
+            self._splits, self._sums = splits, sums
+            self._turns, self._partials = tr.semaphores(*grid, 2), sums.in_workspace(*grid)
+
+    with tr.emulate():
+        multiply(16, 128, 256, reduction=Unordered)
+    with tr.emulate(resident=1, order="reverse"), pytest.raises(tr.CheckError, match="spin"):
+        multiply(16, 128, 256, reduction=Unordered)
+
+
+def test_is_short():
+    pieces = [
+        getattr(library, name) for name in ("Sums", "Serial", "Unswizzled", "Cluster", "StreamK")
+    ]
+    kernel = kernels.split_k.function, _split_k.Reducing
+    assert 100 < count_lines(*kernel, *pieces, library._reductions.divide) <= 160
+
+
+@pytest.mark.parametrize("arch", [*ARCHS, "sm_120a"])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "options"),
+    [
+        (1, 136, 2048, {}),
+        (40, 131, 1000, {"split_k": 20}),
+        (130, 72, 520, {"split_k": 2}),
+        (70, 300, 520, {"reduction": "stream", "out_dtype": np.float16}),
+    ],
+)
+def test_matmul(arch, m, n, k, options):
+    a, b = random(m, k), random(k, n)
+    with tr.emulate(arch, strict=True, sms=16):
+        c = ops.matmul(a, b, **options)
+    assert_sums_in_f32(c, a.astype(np.float64) @ b.astype(np.float64), k)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_matmul_of_8_bit_operands(arch):
+    a, b = (random(rows, 1024, dtype=ml_dtypes.float8_e4m3fn) for rows in (24, 200))
+    with tr.emulate(arch, strict=True):
+        c = ops.matmul(a, b.T, split_k=4)
+    assert_sums_in_f32(c, a.astype(np.float64) @ b.astype(np.float64).T, 1024)
+
+
+@pytest.mark.parametrize(("arch", "sms"), [("sm_90a", 132), ("sm_100a", 148)])
+def test_the_cost_model_fills_the_gpu(arch, sms):
+    def plan(m, n, k, split_k=None):
+        return choose(m, n, 2 * k, arch, sms, split_k, None)
+
+    for m in 1, 16, 64, 128, 256:
+        for n in 1024, 4096:
+            for k in 4096, 16384, 65536:
+                _, splits, bn, swap, _ = plan(m, n, k)
+                assert swap == (m <= 64)
+                tiles = n // 128 if swap else -(-m // 128) * n // bn
+                assert tiles * splits >= 64
+    assert plan(2048, 2048, 2048)[:3] == (None, 1, 256)
+    # One tile more than a wave holds.
+    assert plan(256, 128 * sms + 256, 16384).reduction == "stream"
+    assert [plan(64, 1024, 4096, split_k).splits for split_k in (1, 5, 12)] == [1, 5, 12]
+
+
+def test_a_caller_s_workspace_needs_no_reset():
+    a, b = random(16, 512), random(512, 256)
+    raw = np.full(2**16 + 256, 0x7F, np.int8)
+    workspace = raw[-raw.ctypes.data % 256 :][: 2**16]
+    first, second = (
+        ops.matmul(a, b, split_k=4, reduction="serial", workspace=workspace) for _ in "12"
+    )
+    assert (workspace != 0x7F).any()
+    assert first.tobytes() == second.tobytes()
+    assert_sums_in_f32(second, a.astype(np.float64) @ b.astype(np.float64), 512)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"split_k": 0}, ValueError, "'split_k' is 0, but must be from 1 to 1024"),
+        ({"split_k": 2.0}, TypeError, "'split_k' is 2.0, but must be an integer"),
+        ({"split_k": 9, "reduction": "cluster"}, ValueError, "1 to 8, the most CTAs in a cluster"),
+        ({"reduction": "tree"}, ValueError, "must be one of serial, unswizzled, cluster, stream"),
+        (
+            {"split_k": 2, "reduction": "serial", "workspace": np.zeros(64, np.int8)},
+            ValueError,
+            r"'workspace' has 64 bytes, but this call needs \d+",
+        ),
+    ],
+)
+def test_matmul_refuses(options, error, message):
+    with pytest.raises(error, match=message):
+        ops.matmul(random(16, 512), random(512, 256), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"splits": 0}, "splits is 0, but must be at least 1"),
+        ({"splits": 9, "reduction": "cluster"}, "a cluster holds 1 to 8 CTAs"),
+        ({"reduction": "tree"}, "must be one of serial, unswizzled, cluster, stream"),
+    ],
+)
+def test_the_kernel_refuses(options, message):
+    with pytest.raises(tr.CompileError, match=message):
+        kernels.split_k.compile(**options)
