@@ -161,6 +161,9 @@ static void executeAtomic(Warp &warp, const Instruction &instruction,
     seen = llvm::hash_combine(seen, place.getAddress(),
                               warp.registers[instruction.defs[0]][lane]);
   }
+  if (changed && returns &&
+      access.places[*LanesOf{lanes}].region->space == Space::Global)
+    warp.cluster.hasClaimed = true;
   if (changed)
     warp.cluster.noteEvent();
   else if (returns)

@@ -125,6 +125,8 @@ Cluster::Status Cluster::run() {
       return Status::Stopped;
     if (impatience > maxImpatience)
       return Status::Stalled;
+    if (std::exchange(hasClaimed, false))
+      return Status::Yielded;
   }
   return Status::Finished;
 }

@@ -102,7 +102,7 @@ public:
 /// The unit of scheduling: all of a cluster runs on one host thread at a time.
 class Cluster {
 public:
-  enum class Status { Finished, Stopped, Stalled };
+  enum class Status { Finished, Stopped, Stalled, Yielded };
 
   /// `ordinal` says how many clusters started before. `storage` may hold
   /// anything.
@@ -112,7 +112,8 @@ public:
   /// Host bytes for registers and local memory.
   static uint64_t estimateBytes(const Launch &launch);
 
-  /// Runs until the end, a fatal finding, or a wait for another cluster.
+  /// Runs until the end, a fatal finding, a wait for another cluster, or a
+  /// claim.
   Status run();
 
   template <typename... Parameters, typename... Arguments>
@@ -176,6 +177,8 @@ public:
   bool awaitsOthers = false;
   /// Grows with polls of global memory, until other clusters get a turn.
   unsigned impatience = 0;
+  /// It has claimed something in global memory, such as a ticket.
+  bool hasClaimed = false;
   /// In this round, `try_wait` gives up rather than block.
   bool timesOut = false;
   /// Some lanes spun in this round, or blocked in a way that can time out.

@@ -6,7 +6,9 @@
 //
 // Clusters start only when a host thread has nothing else to run, so that few
 // are in memory at once. One that spins on global memory goes to the back of
-// the queue, and lets another start if the GPU has room for it.
+// the queue, and lets another start if the GPU has room for it. One that claims
+// something there by an atomic lets a few others run, or the first cluster
+// would take every ticket and no hand-over between clusters would be tested.
 //
 //===----------------------------------------------------------------------===//
 
@@ -37,7 +39,8 @@ private:
 
   bool canStart() const {
     return started + cancelled < numClusters &&
-           stalled.size() + running < launch.maxResidentClusters;
+           stalled.size() + yielded.size() + running <
+               launch.maxResidentClusters;
   }
   /// Of the cluster that has a given place in the order of starting.
   uint64_t getLinearId(uint64_t ordinal) const;
@@ -55,6 +58,7 @@ private:
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Stalled> stalled;
+  std::deque<std::unique_ptr<Cluster>> yielded;
   std::vector<std::vector<Row>> spareStorage;
   uint64_t started = 0, cancelled = 0;
   unsigned running = 0;
@@ -113,7 +117,16 @@ std::optional<uint64_t> Scheduler::cancel() {
 }
 
 std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
+  constexpr size_t maxYielded = 8;
   while (!stopped) {
+    if (!yielded.empty()) {
+      if (canStart() && yielded.size() + stalled.size() < maxYielded)
+        return start(lock);
+      std::unique_ptr<Cluster> cluster = std::move(yielded.front());
+      yielded.pop_front();
+      ++running;
+      return cluster;
+    }
     uint64_t patience =
         std::max<uint64_t>(maxIdlePolls / (stalled.size() + 1), 1024);
     auto it = llvm::find_if(stalled, [&](const Stalled &candidate) {
@@ -170,6 +183,8 @@ void Scheduler::work() {
     }
     if (status == Cluster::Status::Stalled) {
       stalled.push_back({std::move(cluster), epochBefore});
+    } else if (status == Cluster::Status::Yielded) {
+      yielded.push_back(std::move(cluster));
     } else {
       stopped |= status == Cluster::Status::Stopped;
       retire(*cluster);
@@ -210,6 +225,8 @@ std::vector<Finding> Scheduler::run() {
   }
   for (Stalled &entry : stalled)
     retire(*entry.cluster);
+  for (std::unique_ptr<Cluster> &cluster : yielded)
+    retire(*cluster);
 
   for (auto &[ordinal, text] : printed) {
     if (options.print)

@@ -6,7 +6,8 @@
 //
 // MMAs and copies run, in the order of their issue, when a phase that a later
 // commit arrives in is seen to complete. A run of MMAs into one accumulator is
-// a single product, with their K dimensions joined.
+// a single product, with their K dimensions joined. A commit ends a run, so
+// that rounding does not depend on when its phase is seen.
 //
 // In a pair, each CTA has half of the rows of A and of D, and half of B's
 // columns. The rows of D lie in the lanes as follows.
@@ -238,8 +239,7 @@ static void multiplyRun(const std::deque<TensorOperation> &operations,
 }
 
 /// The number of operations, from the first on, that make one product.
-static unsigned getRunLength(const std::deque<TensorOperation> &operations,
-                             uint32_t lastSerial) {
+static unsigned getRunLength(const std::deque<TensorOperation> &operations) {
   constexpr unsigned maxLength = 16;
   const TensorOperation &first = operations.front();
   Mma mma(first);
@@ -247,9 +247,10 @@ static unsigned getRunLength(const std::deque<TensorOperation> &operations,
   for (; length < std::min<size_t>(operations.size(), maxLength); ++length) {
     const TensorOperation &next = operations[length];
     const auto &details = next.site.instruction->get<Details>();
-    if (mma.d == Type::F16 || next.serial > lastSerial || !next.accumulates ||
-        details.kind != mma.details.kind || details.scale ||
-        next.target != first.target || next.descriptor != first.descriptor ||
+    if (mma.d == Type::F16 || next.serial != first.serial + length ||
+        !next.accumulates || details.kind != mma.details.kind ||
+        details.scale || next.target != first.target ||
+        next.descriptor != first.descriptor ||
         next.disabledLanes != first.disabledLanes)
       break;
   }
@@ -296,7 +297,7 @@ static void performUpTo(TensorMemory &memory, uint32_t serial) {
     if (operations.front().site.instruction->get<Details>().kind == Kind::Copy)
       performCopy(operations.front());
     else
-      multiplyRun(operations, length = getRunLength(operations, serial));
+      multiplyRun(operations, length = getRunLength(operations));
     operations.erase(operations.begin(), operations.begin() + length);
   }
 }

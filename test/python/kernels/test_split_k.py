@@ -142,7 +142,10 @@ def test_the_manual_has_the_workspace_s_traffic(root, arch, reduction, row):
     for line in load, store:
         assert (line["max_access_bytes"], line["cache_lines_per_request"]) == (width, lines)
     # Each of the two parts passes the whole tile through shared memory.
-    staged = sum(line["shared_requests"] for line in select("self._rows[me]"))
+    staged = sum(
+        line["shared_requests"]
+        for line in select("tr.copy(x, self._rows[me])", "tr.load(self._rows[me])")
+    )
     assert staged / 2 / (128 * 128 * 4 / 512) == shared
     assert row in (root / "docs/split-k.md").read_text()
 
