@@ -306,9 +306,7 @@ def check_spec(spec: object, what: str) -> TileSpec:
     return spec
 
 
-def buffer(
-    name: str, spec: TileSpec, staged: bool = False
-) -> Tensor:
+def buffer(name: str, spec: TileSpec, staged: bool = False) -> Tensor:
     """If `staged`, an overlay's first mode counts stages, each over that of its base."""
     base = spec.base
     if isinstance(base, str):

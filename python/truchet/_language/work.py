@@ -7,19 +7,23 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from truchet._language import carry
 from truchet._language.atomics import atomic, workspace
 from truchet._language.context import Role, Value, current, emit, show, static_int
-from truchet._language.dtypes import i32
+from truchet._language.dtypes import i1, i32
+from truchet._language.facts import Facts
 from truchet._language.functions import cdiv, maximum, minimum, where
 from truchet._language.rewrite import call
 from truchet._language.rings import ring
 from truchet._language.schedule import DeviceIterable
+from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, expand, index, spread
-from truchet._language.views import TileSpec, copy, integer, load
+from truchet._language.values import Held, Scalar, expand, index, spread
+from truchet._language.views import Tensor, TileSpec, copy, integer, load
 
 _MOST = 2**31 - 1
+_TICKET_WORDS = 16
 
 
 def _cluster_shape(cluster: Any, rank: int) -> list[int]:
@@ -80,13 +84,13 @@ def _split(counter: Any, count: Any) -> tuple[Any, Any]:
     return counter // count, counter % count
 
 
-def grouped(number: Any, rows: Any, columns: Any, group: int) -> tuple[Any, Any]:
+def grouped(number: Any, rows: Any, columns: Any, group: Any) -> tuple[Any, Any]:
     """The row and column of a grid's tile of this number, in the order of `tr.persistent`.
 
     That goes down each column of a band of `group` rows, so that a wave shares its operands.
     """
-    band, within = _split(number, columns * static_int(group, "group", 1))
-    if group == 1:
+    band, within = _split(number, columns * integer(group, "group"))
+    if same(group, 1):
         return band, within
     first = band * group
     column, row = _split(within, minimum(rows - first, group))
@@ -101,6 +105,13 @@ class Work(DeviceIterable):
         if not callable(function):
             raise Refusal(f"map takes a function, not {show(function)}")
         return _Mapped(self, function)
+
+    def select(self, function: Callable[..., Any]) -> Work:
+        """Like `map`, but `function` returns a condition and a job, and only one role calls it.
+
+        That is the role that draws tickets. It hands on the jobs whose condition holds.
+        """
+        raise Refusal("select needs work in the ticket order, with no cluster and not yet mapped")
 
 
 class _Mapped(Work):
@@ -217,7 +228,10 @@ class _Ticketed(_Fetched):
         current().name_hint = self._name + ".drawn"
         self._drawn = workspace(i32, 1, zeroed=True)
         current().name_hint = self._name
-        self._tickets = ring(2, ticket=TileSpec(i32, (self._cluster[0],)))
+        self._tickets = ring(2, ticket=TileSpec(i32, (_TICKET_WORDS,)))
+
+    def select(self, function: Callable[..., Any]) -> Work:
+        return super().select(function) if self._cluster[0] > 1 else _Selected(self, function)
 
     def _bounds(self) -> tuple[Any, Any, Any]:
         self._enter()
@@ -236,6 +250,76 @@ class _Ticketed(_Fetched):
                 for peer in range(self._cluster[0]):
                     copy(where(ticket < self._total, ticket, -1), stage.ticket.in_peer(peer)[rank])
         with self._tickets.consume() as stage:
+            return load(stage.ticket[0])
+
+
+class _Selected(Work):
+    """A stage holds the ticket and then the run-time members of its job."""
+
+    def __init__(self, source: _Ticketed, function: Callable[..., Any]) -> None:
+        self._source, self._jobs = source, source.map(function)
+
+    def _evaluate(self, ticket: Any) -> tuple[Any, Any, list[Held]]:
+        result = self._jobs._item(ticket)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise Refusal(
+                f"select's function must return a condition and a job, not {show(result)}"
+            )
+        members: list[Held] = []
+
+        def collect(path: str, leaf: Any) -> Any:
+            if isinstance(leaf, Value):
+                if not isinstance(leaf, Scalar) or leaf.dtype is not i32:
+                    raise Refusal(f"a job can hold only i32 at run time, but job{path} is {leaf!r}")
+                members.append(leaf)
+            return leaf
+
+        carry.map_leaves(collect, result[1])
+        if len(members) >= _TICKET_WORDS:
+            raise Refusal(f"a job can hold {_TICKET_WORDS - 1} run-time values, not {len(members)}")
+        return result[0], result[1], members
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        self._source._enter()
+        # This call is only for the job's structure, and leaves no code.
+        _, self._like, members = self._evaluate(block_id(0))
+        self._words = [carry.Variable((i32, ())) for _ in members]
+        return self._receive(), self._source._total, 1
+
+    def _advance(self) -> Callable[[], Any]:
+        return self._receive
+
+    def _item(self, counter: Held) -> Any:
+        words = iter(self._words)
+
+        def fill(path: str, leaf: Any) -> Any:
+            if not isinstance(leaf, Scalar):
+                return leaf
+            return next(words).get(Facts.between(leaf._facts.low, leaf._facts.high))
+
+        return carry.map_leaves(fill, self._like)
+
+    def _draw(self, words: Tensor) -> None:
+        trace, total = current(), self._source._total
+        loop, _ = trace.create("scf.while", (), (), None, [[], []])
+        head = trace.enter("loop", loop)
+        ticket = atomic("add", self._source._drawn[0], 1)
+        wanted, _, members = self._evaluate(maximum(minimum(ticket, total - 1), 0))
+        for place, word in enumerate([where(ticket < total, ticket, -1), *members]):
+            copy(word, words[place])
+        emit("scf.condition", (ticket < total) & ~expand(wanted, i1, ()))
+        trace.leave(head)
+        body = trace.enter("loop", loop, 1)
+        emit("scf.yield")
+        trace.leave(body)
+
+    def _receive(self) -> Any:
+        if self._source._fetches():
+            with self._source._tickets.produce() as stage:
+                self._draw(stage.ticket)
+        with self._source._tickets.consume() as stage:
+            for place, word in enumerate(self._words, 1):
+                word.set(load(stage.ticket[place]))
             return load(stage.ticket[0])
 
 

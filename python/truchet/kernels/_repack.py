@@ -1,19 +1,19 @@
-"""A copy that gives a matrix the order and the alignment that TMA needs."""
+"""A copy that gives a tensor the order and the alignment that TMA needs."""
 
 import truchet as tr
 
 
 @tr.kernel(example={"source": "bf16[100,77]", "target": "bf16[100,77]"})
 def repack(source: tr.Tensor, target: tr.Tensor) -> None:
-    """target[M,N] = source[M,N], whatever the strides and alignment of each"""
-    tr.require(source.shape[0] == target.shape[0], "source and target must have equally many rows")
-    tr.require(source.shape[1] == target.shape[1], "their rows must be equally long")
+    """target[...,M,N] = source[...,M,N], whatever the strides and alignment of each"""
+    for one, other in zip(source.shape, target.shape, strict=True):
+        tr.require(one == other, "source and target must have one shape")
     sources, targets = source.tiled(64, 64), target.tiled(64, 64)
     work = tr.persistent(sources.grid, group=1)
     # Going through shared memory lets each side be accessed along its own contiguous mode.
     buffer = tr.shared(sources.tile)
 
     with tr.role("copy", warps=8):
-        for m, n in work:
-            tr.copy(tr.load(sources[m, n]), buffer)
-            tr.copy(tr.load(buffer), targets[m, n])
+        for place in work:
+            tr.copy(tr.load(sources[place]), buffer)
+            tr.copy(tr.load(buffer), targets[place])

@@ -1,5 +1,17 @@
 """Pieces of kernels, written in the language."""
 
+from truchet.library._masks import Mask, Sequence, Softcap, Window
 from truchet.library._reductions import Cluster, Job, Serial, StreamK, Sums, Unswizzled
 
-__all__ = ["Cluster", "Job", "Serial", "StreamK", "Sums", "Unswizzled"]
+__all__ = [
+    "Cluster",
+    "Job",
+    "Mask",
+    "Sequence",
+    "Serial",
+    "Softcap",
+    "StreamK",
+    "Sums",
+    "Unswizzled",
+    "Window",
+]

@@ -1,0 +1,1 @@
+"""Softmax attention: forward, decoding and backward."""

@@ -1,0 +1,95 @@
+"""Attention's forward pass with FlashAttention-3's schedule.
+
+A warpgroup starts the scores of one block and the values of the block before, and then does the
+softmax while the second product runs. Warpgroups take turns to start theirs, so that one's softmax
+also runs under another's products.
+"""
+
+import contextlib
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
+from truchet.kernels._attention.softmax import Scoring, Softmax
+from truchet.library import Window
+
+TILES = {64: (3, 128, 160, 32), 128: (2, 128, 232, 40), 256: (2, 80, 240, 24)}
+"""For each head dim: the warpgroups, the keys of a block, and the registers of math and load."""
+
+
+def attend(
+    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring
+) -> None:
+    heads, d = q.shape[-2:]
+    groups, bn, math_registers, load_registers = TILES[d]
+    bm, turn = 64 * groups, tr.turn if d <= 128 else contextlib.nullcontext
+    work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
+    queries = tr.ring(1, x=tr.tile(q.dtype, bm, d))
+    keys = tr.ring(2, x=tr.tile(k.dtype, bn, d))
+    values = tr.ring(2, x=tr.tile(v.dtype, bn, d))
+    # Where there is no room for this, the output leaves from where the queries were.
+    out = tr.shared(tr.tile(o.dtype, groups, 64, d)) if d <= 128 else None
+
+    def list_blocks(job: Job) -> Any:
+        spans = scoring.mask.keys(job, job.tile * bm, job.tile * bm + bm - 1)
+        return find_blocks(spans, job.keys, bn)
+
+    def load(ring: Any, x: tr.Tensor, rows: int, index: Any) -> None:
+        with ring.produce() as stage:
+            tr.copy(x.tiled(rows, d)[index, 0], stage.x)
+
+    def weigh(state: Softmax, s: Any) -> tuple[Softmax, Any, Any]:
+        state, rescale = state.grow(s)
+        weights = tr.exp2(state.get_exponents(s))
+        return state.add(weights), weights, rescale
+
+    with tr.role("load", warps=1, registers=load_registers):
+        for job in work:
+            blocks, own_k, own_v = (
+                list_blocks(job),
+                job.select_keys(k, heads),
+                job.select_keys(v, heads),
+            )
+            load(keys, own_k, bn, blocks.high - 1)
+            load(queries, job.select_queries(q), bm, job.tile)
+            for n in range(blocks.high - 2, blocks.low - 1, -1):
+                load(keys, own_k, bn, n)
+                load(values, own_v, bn, n + 1)
+            load(values, own_v, bn, blocks.low)
+
+    with tr.role("math", warps=4, copies=groups, registers=math_registers) as me:
+        for job in work:
+            blocks, tile = list_blocks(job), job.tile * groups + me
+            held = queries.consume()
+            mine = held.x.tiled(64, d)[me, 0]
+            acc = tr.accumulator(tr.f32, (64, d))
+            with keys.consume() as stage:
+                s = tr.mma(mine, stage.x.T)
+            s = scoring.adjust(s, job, tile * 64, (blocks.high - 1) * bn, True)
+            state, weights, _ = weigh(Softmax.start(scoring.factor, 64, 4), s)
+            p = weights.to(v.dtype)
+            for run, masked in blocks.runs:
+                for n in run:
+                    key = keys.consume()
+                    with turn():
+                        s = tr.mma(mine, key.x.T)
+                        value = values.consume()
+                        tr.mma(p, value.x, acc)
+                    key.release()
+                    s = scoring.adjust(s, job, tile * 64, n * bn, masked)
+                    state, weights, rescale = weigh(state, s)
+                    value.release()
+                    p = weights.to(v.dtype)
+                    acc *= rescale[:, None]
+            if out is not None:
+                held.release()
+            with values.consume() as stage:
+                tr.mma(p, stage.x, acc)
+                inverse, sums = state.finish()
+            if lse is not None:
+                tr.copy(sums, job.select_rows(lse).tiled(64)[tile])
+            buffer = mine if out is None else out[me]
+            tr.copy((acc * inverse[:, None]).to(o.dtype), buffer)
+            tr.copy(buffer, job.select_queries(o).tiled(64, d)[tile, 0])
+            if out is None:
+                held.release()

@@ -1,0 +1,105 @@
+"""Cuts a batch of sequences, padded or packed, into the jobs of persistent CTAs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import truchet as tr
+from truchet.library import Sequence
+from truchet.library._masks import Span
+
+L2_BYTES = 24 << 20
+"""The keys and values of the heads that are at work together should fit in this."""
+
+
+@dataclass
+class Job(Sequence):
+    """One tile of a sequence's queries or keys. Its rows start at these of a packed batch."""
+
+    tile: Any
+    first_query: Any
+    first_key: Any
+
+    def select_queries(self, x: tr.Tensor) -> tr.Tensor:
+        """The [queries, D] that belong to this job, of a tensor like q."""
+        return _select(x, self.batch, self.first_query, self.queries, self.head)
+
+    def select_keys(self, x: tr.Tensor, heads: Any) -> tr.Tensor:
+        """The same of a tensor like k, whose heads each serve some of the `heads` of q."""
+        head = self.head // tr.max(heads // tr.max(x.shape[-2], 1), 1)
+        return _select(x, self.batch, self.first_key, self.keys, head)
+
+    def select_rows(self, x: tr.Tensor) -> tr.Tensor:
+        """This job's [queries], of a tensor like the LSE."""
+        rows = slice(self.first_query, self.first_query + self.queries)
+        return x[self.batch, self.head] if len(x.shape) == 3 else x[self.head, rows]
+
+
+def _select(x: tr.Tensor, batch: Any, first: Any, length: Any, head: Any) -> tr.Tensor:
+    return x[batch, :, head] if len(x.shape) == 4 else x[first : first + length, head]
+
+
+def read_span(offsets: tr.Tensor, batch: Any, total: Any) -> tuple[Any, Any]:
+    """The start and length of a packed sequence, within the tensor whatever the offsets hold."""
+    start = tr.clamp(tr.load(offsets[batch]), 0, total)
+    return start, tr.max(tr.min(tr.load(offsets[batch + 1]), total) - start, 0)
+
+
+def find_sequence(offsets: tr.Tensor, slot: Any, rows: int) -> Any:
+    """Sequence b has the slots from `offsets[b] // rows + b`, of which at most one stays empty."""
+    low, high = 0, offsets.shape[0] - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        is_before = tr.load(offsets[middle]) // rows + middle <= slot
+        low, high = tr.where(is_before, middle, low), tr.where(is_before, high, middle)
+    return tr.max(low, 0)
+
+
+def list_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, rows: int, is_uneven: bool) -> Any:
+    """Tiles of so many queries. Uneven ones go by ticket, a sequence's last first."""
+    heads, is_packed = q.shape[-2], cu_q is not None
+    slots = q.shape[0] // rows + cu_q.shape[0] - 1 if is_packed else tr.cdiv(q.shape[1], rows)
+    lanes = heads if is_packed else heads * q.shape[0]
+    keys = k.shape[0] // tr.max(cu_k.shape[0] - 1, 1) if is_packed else k.shape[1]
+    group = tr.max(L2_BYTES // (4 * k.shape[-1]) // tr.max(keys, 1024), 1) if is_uneven else 1
+    group = group * tr.max(heads // tr.max(k.shape[-2], 1), 1)
+
+    def locate(number: Any) -> tuple[Any, Job]:
+        lane, slot = tr.grouped(number, lanes, slots, group)
+        batch, head = divmod(lane, tr.max(heads, 1))
+        if not is_packed:
+            return True, Job(batch, head, q.shape[1], k.shape[1], slots - 1 - slot, 0, 0)
+        batch = find_sequence(cu_q, slot, rows)
+        (q0, queries), (k0, keys) = (
+            read_span(cu_q, batch, q.shape[0]),
+            read_span(cu_k, batch, k.shape[0]),
+        )
+        tile = tr.cdiv(queries, rows) - 1 - tr.max(slot - q0 // rows - batch, 0)
+        return tile >= 0, Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
+
+    if is_uneven or is_packed:
+        return tr.persistent(lanes * slots, order="ticket", fetched_by="load").select(locate)
+    return tr.persistent(lanes * slots).map(lambda number: locate(number)[1])
+
+
+@dataclass
+class Blocks:
+    """The blocks from `low` up to `high` are needed, at least one. They are visited downwards."""
+
+    low: Any
+    high: Any
+    runs: list[tuple[Any, bool]]
+    """All but the first visited, which is always masked: ranges, and whether each needs a mask."""
+
+
+def find_blocks(spans: tuple[Span, Span], length: Any, size: int) -> Blocks:
+    """From what `Mask.keys` or `Mask.queries` gives, for blocks of `size` out of `length`."""
+    (start, end), (whole_start, whole_end) = spans
+    low = 0 if start is None else tr.max(start, 0) // size
+    high = tr.max(tr.cdiv(length if end is None else tr.clamp(end, 0, length), size), low + 1)
+    top = high - 1 if whole_end is None else tr.clamp(whole_end // size, low, high - 1)
+    bottom = low if whole_start is None else tr.clamp(tr.cdiv(whole_start, size), low, top)
+    runs = [(range(high - 2, top - 1, -1), True)] * (whole_end is not None)
+    runs += [(range(top - 1, bottom - 1, -1), False)]
+    return Blocks(
+        low, high, runs + [(range(bottom - 1, low - 1, -1), True)] * (whole_start is not None)
+    )

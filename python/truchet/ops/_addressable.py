@@ -1,0 +1,19 @@
+"""Copies the tensors that TMA could not read."""
+
+from typing import Any
+
+from truchet import _arrays, kernels
+from truchet._arrays import TensorInfo
+
+
+def make_addressable(tensor: Any, info: TensorInfo) -> Any:
+    """`tensor`, or a dense copy unless its last mode is contiguous and TMA can address it.
+
+    That mode must be a multiple of 16 bytes long.
+    """
+    if info.suits_tma and info.unit_stride == len(info.shape) - 1:
+        return tensor
+    copy = _arrays.empty(info.shape, info.dtype, like=tensor)
+    if 0 not in info.shape:
+        kernels.repack(tensor, copy)
+    return copy

@@ -1,0 +1,161 @@
+"""Checks the tensors and the options that the attention ops share."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+from truchet import _arrays
+from truchet._arrays import TensorInfo
+from truchet.library import Mask, Softcap, Window
+
+_MOST = 2**30
+"""A window this wide hides nothing, and a wider one would overflow."""
+_UNSUPPORTED = {
+    "dropout_p": 0,
+    "alibi_slopes": None,
+    "attention_chunk": 0,
+    "block_table": None,
+    "learnable_sink": None,
+    "qv": None,
+    "q_descale": None,
+    "k_descale": None,
+    "v_descale": None,
+    "return_attn_probs": False,
+    "seqused_q": None,
+    "seqused_k": None,
+    "sm_margin": 0,
+}
+"""FlashAttention's options that are accepted only with the value that turns them off."""
+
+
+class Scores(NamedTuple):
+    """What the kernels need to know of how scores are made."""
+
+    scale: float
+    mask: Mask
+    score: Any
+
+
+def refuse_others(function: str, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _UNSUPPORTED:
+            raise TypeError(f"{function} has no argument '{name}'")
+        off = _UNSUPPORTED[name]
+        if value is not None and (
+            off is None or not isinstance(value, int | float) or value != off
+        ):
+            raise ValueError(f"argument '{name}' is not supported, so it must be {off}")
+
+
+def describe_heads(tensor: object, name: str, rank: int) -> TensorInfo:
+    """Of a tensor like q, k or v."""
+    info = _arrays.describe(tensor, name)
+    if len(info.shape) != rank:
+        modes = "[batch, length, heads, head dim]" if rank == 4 else "[total, heads, head dim]"
+        raise ValueError(f"argument '{name}' has shape {info.shape}, but must be {modes}")
+    if info.dtype not in ("f16", "bf16"):
+        raise TypeError(f"argument '{name}' is {info.dtype}, but must be f16 or bf16")
+    return info
+
+
+def check_alike(infos: dict[str, TensorInfo], head_dims: tuple[int, ...], batched: bool) -> None:
+    """`infos` starts with those of q, k and v. `batched` says that q and k share a first mode."""
+    (q_name, q), (k_name, k), (v_name, v) = list(infos.items())[:3]
+    for name, info in infos.items():
+        if info.dtype != q.dtype:
+            raise TypeError(f"argument '{name}' is {info.dtype}, but '{q_name}' is {q.dtype}")
+        if info.ordinal != q.ordinal:
+            raise ValueError(f"arguments '{q_name}' and '{name}' must be on the same device")
+    if q.shape[-1] not in head_dims:
+        listed = ", ".join(map(str, head_dims))
+        raise ValueError(f"the head dim is {q.shape[-1]}, but must be one of {listed}")
+    if k.shape != v.shape:
+        raise ValueError(f"argument '{v_name}' has shape {v.shape}, but '{k_name}' has {k.shape}")
+    if k.shape[-1] != q.shape[-1] or (batched and k.shape[0] != q.shape[0]):
+        what = "head dim" if k.shape[-1] != q.shape[-1] else "batch size"
+        raise ValueError(
+            f"argument '{q_name}' has shape {q.shape} and '{k_name}' has {k.shape}, "
+            f"but they must have one {what}"
+        )
+    if k.shape[-2] == 0 or q.shape[-2] % k.shape[-2]:
+        raise ValueError(
+            f"the {k.shape[-2]} heads of '{k_name}' must divide the {q.shape[-2]} of '{q_name}'"
+        )
+
+
+def check_offsets(cu_seqlens_q: object, cu_seqlens_k: object) -> None:
+    """Only their types and shapes. Whatever they hold, the kernels stay within the tensors."""
+    shapes = []
+    for name, offsets in ("cu_seqlens_q", cu_seqlens_q), ("cu_seqlens_k", cu_seqlens_k):
+        info = _arrays.describe(offsets, name)
+        if info.dtype != "i32":
+            raise TypeError(f"argument '{name}' is {info.dtype}, but must be i32")
+        if len(info.shape) != 1 or info.shape[0] == 0:
+            raise ValueError(f"argument '{name}' has shape {info.shape}, but must be [batch + 1]")
+        shapes.append(info.shape)
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"argument 'cu_seqlens_k' has shape {shapes[1]}, but 'cu_seqlens_q' has {shapes[0]}"
+        )
+
+
+def _get_number(value: Any, name: str) -> float:
+    if isinstance(value, str) or not hasattr(value, "__float__"):
+        raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
+    if not math.isfinite(value):
+        raise ValueError(f"argument '{name}' is {value}, but must be finite")
+    return float(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _make_window(causal: bool, *sides: Any) -> Window:
+    if len(sides) != 2 or not all(
+        x is None or (hasattr(x, "__index__") and x >= -1) for x in sides
+    ):
+        raise ValueError(
+            f"argument 'window_size' is {sides}, but must be two counts, or -1 for no limit"
+        )
+    left, right = (int(x) if x is not None and 0 <= x < _MOST else None for x in sides)
+    return Window(left, 0 if causal else right)
+
+
+class _Unchanged:
+    """Makes the kernels scale before they take maxima, as a scale that is not positive needs."""
+
+    def __call__(self, s: Any, *place: Any) -> Any:
+        return s
+
+    def slope(self, s: Any, *place: Any) -> Any:
+        return 1.0
+
+
+_UNCHANGED = _Unchanged()
+
+
+def describe_scores(
+    head_dim: int,
+    softmax_scale: Any,
+    causal: Any,
+    window_size: Any,
+    softcap: Any,
+    mask: Any,
+    score: Any,
+) -> Scores:
+    scale = head_dim**-0.5 if softmax_scale is None else _get_number(softmax_scale, "softmax_scale")
+    sides = window_size if hasattr(window_size, "__iter__") else (window_size,)
+    window = _make_window(bool(causal), *sides)
+    if mask is not None and not isinstance(mask, Mask):
+        raise TypeError(f"argument 'mask' is {mask!r}, but must be a truchet.library.Mask")
+    if mask is not None and window != Window():
+        raise ValueError("argument 'mask' takes the place of 'causal' and 'window_size'")
+    if score is not None and not callable(score):
+        raise TypeError(f"argument 'score' is {score!r}, but must be a function")
+    if cap := 0 if softcap is None else _get_number(softcap, "softcap"):
+        if cap < 0:
+            raise ValueError(f"argument 'softcap' is {cap}, but must not be negative")
+        if score is not None:
+            raise ValueError("argument 'score' takes the place of 'softcap'")
+        score = Softcap(cap)
+    if score is None and scale < 2**-100:
+        score = _UNCHANGED
+    return Scores(scale, window if mask is None else mask, score)
