@@ -30,6 +30,8 @@ struct Site {
   std::string name;
   MemoryOrder order = MemoryOrder::Relaxed;
   std::optional<AtomicKind> reduction;
+  /// Null for registers.
+  Value view;
 };
 
 /// An access that has been made, and the steps that it still lacks.
@@ -62,6 +64,7 @@ private:
   void orderBefore(Operation *op, const Site &site, const State &state,
                    bool finishedOnly);
   void orderRelease(ReleaseOp release, const State &state);
+  void orderPassing(PassTurnOp pass, const State &state);
   void finish(State &state, function_ref<bool(const Open &)> covered);
   void wait(State &state, Queue queue, int64_t pending);
   void applyOrdering(Operation *op, State &state);
@@ -222,7 +225,8 @@ void Analysis::collectSites() {
            Footprint::ofView(access.storage), view.stage,
            type.getSpace() == Space::Accumulator ? "its accumulator"
                                                  : "'" + view.getName() + "'",
-           access.order, access.reduction});
+           access.order, access.reduction,
+           type.getSpace() == Space::Accumulator ? Value() : access.storage});
     }
   });
   for (Value leader : held)
@@ -341,6 +345,39 @@ void Analysis::orderRelease(ReleaseOp release, const State &state) {
     // The ring's own arrivals are the barrier, if each warp makes one.
     require(release, open, fence,
             /*barrier=*/overlaid && !own->usesEngine(Engine::Threads));
+  }
+}
+
+/// Whether every copy of the role computes `value` alike.
+static bool isCommonToCopies(Value value, DenseSet<Value> &seen) {
+  if (!seen.insert(value).second)
+    return true;
+  auto areCommon = [&](ValueRange values) {
+    return llvm::all_of(
+        values, [&](Value each) { return isCommonToCopies(each, seen); });
+  };
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+    return areCommon({loop.getLowerBound(), loop.getStep()});
+  if (!value.getParentRegion()->getParentOfType<RoleOp>())
+    return true;
+  Operation *op = value.getDefiningOp();
+  return op && isPure(op) && op->getNumRegions() == 0 && !isa<CopyIdOp>(op) &&
+         areCommon(op->getOperands());
+}
+
+/// The next copy will make the same accesses to a buffer that all use.
+void Analysis::orderPassing(PassTurnOp pass, const State &state) {
+  for (const Open &open : state) {
+    const Site &site = *open.site;
+    DenseSet<Value> seen;
+    if (site.stage || !site.view || site.space == Space::Global ||
+        !isCommonToCopies(site.view, seen))
+      continue;
+    for (const Site &later : sites)
+      if ((site.writes || later.writes) &&
+          site.footprint.mayOverlap(later.footprint, role))
+        require(pass, open, /*fence=*/later.engine != Engine::Threads,
+                /*barrier=*/false);
   }
 }
 
@@ -477,6 +514,10 @@ void Analysis::visit(Operation *op, State &state) {
     if (written.getGroup() == Group::Role || getScopeWarps(op) == 1)
       synchronize(state);
     return;
+  }
+  if (auto pass = dyn_cast<PassTurnOp>(op)) {
+    orderPassing(pass, state);
+    return applyOrdering(op, state);
   }
   if (auto release = dyn_cast<ReleaseOp>(op)) {
     orderRelease(release, state);

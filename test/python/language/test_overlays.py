@@ -185,3 +185,52 @@ def test_a_bad_choice_of_a_copy_is_refused(copies, pick, message):
 
     with pytest.raises(tr.CompileError, match=message):
         wrong(integers(8))
+
+
+def test_copies_take_turns_with_one_buffer():
+    @tr.kernel
+    def double(x, y):
+        x, y = x.tiled(32, 64), y.tiled(32, 64)
+        out = tr.shared(y.tile)
+        with tr.role("math", copies=2) as me:
+            for n in range(me, x.grid[0], 2):
+                with tr.turn():
+                    tr.copy(tr.load(x[n, 0]) * 2, out)
+                    tr.copy(out, y[n, 0])
+
+    x, y = integers(192, 64), np.empty((192, 64), np.float16)
+    double(x, y)
+    np.testing.assert_array_equal(y, 2 * x)
+
+
+@pytest.mark.parametrize(("stages", "pair", "warps"), [(1, True, 4), (2, False, 8), (3, True, 8)])
+def test_a_stage_returns_to_the_mmas_as_their_operand(stages, pair, warps):
+    @tr.kernel
+    def cube(a, b, c, *, trips=5):
+        half = 32 if pair else 64
+        rank = tr.grid(2, cluster=2 if pair else None)
+        a, b, c = a.tiled(128, 64), b.tiled(half, 64), c.tiled(128, 64)
+        inputs = tr.ring(1, a=a.tile, b=b.tile)
+        path = ("mma", "narrow", "mma")
+        ring = tr.ring(stages, path=path, s=SUMS, p=HALVES.over("s", offset=16))
+        sums = tr.ring(1, c=SUMS)
+        with tr.role("load", warps=1), inputs.produce() as stage:
+            tr.copy(a[rank, 0], stage.a)
+            tr.copy(b[rank if pair else 0, 0], stage.b)
+        with tr.role("mma", warps=1, pair=pair), inputs.consume() as x, sums.produce() as out:
+            for n in tr.range(trips):
+                with ring.produce() as stage:
+                    tr.mma(x.a, x.b.T, stage.s, accumulate=False)
+                with ring.consume() as stage:
+                    tr.mma(stage.p, x.b.T, out.c, accumulate=n > 0)
+        with tr.role("narrow", warps=warps):
+            for _ in tr.range(trips):
+                with ring.consume() as stage:
+                    stage.p[:] = tr.load(stage.s).to(tr.f16)
+            with sums.consume() as out:
+                tr.copy(out.c, c[rank, 0])
+
+    a, b, c = integers(256, 64), integers(64, 64), np.empty((256, 64), np.float32)
+    with tr.emulate("sm_100a", strict=True, seed=stages):
+        cube(a, b, c)
+    np.testing.assert_array_equal(c, 5 * (a.astype(np.float32) @ b.T @ b.T))
