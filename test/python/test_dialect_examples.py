@@ -21,6 +21,7 @@ EXAMPLES = {
 }
 DECLARATIONS = (
     "WorkspaceOp",
+    "OverlayOp",
     "SliceOp",
     "GridOp",
     "RequireOp",
