@@ -3,17 +3,18 @@
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention import hopper
+from truchet.kernels._attention import blackwell, hopper
 from truchet.kernels._attention.softmax import Scoring
 from truchet.library import Mask, Window
 
-SCHEDULES = {"wgmma": hopper.attend}
+SCHEDULES = {"wgmma": hopper.attend, "tcgen05": blackwell.attend}
+TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f")
 EVERYTHING = Window()
 _MATRIX = "bf16[1,300,2,128]"
 EXAMPLE = dict.fromkeys("qkvo", _MATRIX) | {"lse": "f32[1,2,300]", "scale": "f32:0.09"}
 
 
-@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=("sm_90a",))
+@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
 def attention(
     q: tr.Tensor,
     k: tr.Tensor,

@@ -48,7 +48,7 @@ class Softmax:
         """Also returns what earlier sums must be scaled by. Growth up to `slack` is put off."""
         top = tr.max(self.top, s.max(1))
         if slack:
-            top = tr.where((top - self.top) * self.factor > slack, top, self.top)
+            top = tr.where((top - self.top) * self.factor <= slack, self.top, top)
         rescale = tr.exp2((self.top - _make_finite(top)) * self.factor)
         return Softmax(self.factor, top, self.parts * rescale[:, None]), rescale
 

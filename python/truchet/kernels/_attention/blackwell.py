@@ -1,0 +1,165 @@
+"""Attention's forward pass with FlashAttention-4's schedule.
+
+One warp multiplies for two tiles of queries in turn, so that the softmax of one, which has a
+warpgroup of its own, runs under the products of the other. Scores, weights and sums stay in tensor
+memory. A third warpgroup corrects the sums when a maximum has grown much, and stores them.
+"""
+
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
+from truchet.kernels._attention.softmax import Scoring, Softmax
+from truchet.library import Window
+
+SIZE = 128
+"""The queries of a tile, and the keys of a block."""
+EARLY = 96
+"""The product with the values starts once so many of a block's weights are written."""
+SLACK = 8
+"""A row keeps its old maximum while no weight passes 2 to this power."""
+TILES = {64: (2, 8), 128: (2, 4), 256: (1, 2)}
+"""For each head dim: the tiles of a job, and the stages of keys and values."""
+
+
+def polynomial_exp2(x: Any) -> Any:
+    """Good to 1.1e-4 below 128. It gives 0 for -inf, but no NaN for NaN."""
+    x = tr.max(x, -127.0)
+    # Adding this leaves the nearest integer in the low bits.
+    shifted = x + 1.5 * 2**23
+    f = x - (shifted - 1.5 * 2**23)
+    y = ((0.05500893 * f + 0.24221096) * f + 0.69328293) * f + 1.0
+    return (y.bits() + (shifted.bits() << 23)).bits(tr.f32)
+
+
+def mixed_exp2(x: Any) -> Any:
+    """Takes some load off the special function unit, except where that is twice as fast.
+
+    One NaN makes its row's maximum NaN, and so reaches the columns that keep it.
+    """
+    spared = () if tr.target().name in ("sm_103a", "sm_107") else range(28, EARLY, 16)
+    parts = [
+        (polynomial_exp2 if c in spared else tr.exp2)(x[:, c : c + 4]) for c in range(0, SIZE, 4)
+    ]
+    return tr.concat(parts, 1)
+
+
+def attend(
+    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring
+) -> None:
+    heads, d = q.shape[-2:]
+    tiles, stages = TILES[d]
+    bm = SIZE * tiles
+    work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
+    queries = tr.ring(1, copies=tiles, x=tr.tile(q.dtype, SIZE, d))
+    operands = tr.ring(stages, x=tr.tile(k.dtype, SIZE, d))
+    # The weights overwrite the upper half of the scores, and go back to the MMAs in two parts.
+    square = tr.tile(tr.f32, SIZE, SIZE).in_tensor_memory()
+    early = tr.tile(v.dtype, SIZE, EARLY).over("s", offset=SIZE // 2)
+    scores = tr.ring(1, copies=tiles, path=("mma", "softmax", "mma"), s=square, p=early)
+    late = tr.tile(v.dtype, SIZE, SIZE - EARLY).over(scores.field("s"), offset=(SIZE + EARLY) // 2)
+    tails = tr.ring(1, copies=tiles, p=late)
+    sums = tr.ring(1, copies=tiles, o=tr.tile(tr.f32, SIZE, d).in_tensor_memory())
+    factors = tr.ring(1, copies=tiles, x=tr.tile(tr.f32, SIZE))
+    out = tr.shared(tr.tile(o.dtype, 2, SIZE, 64))
+
+    def list_blocks(job: Job) -> Any:
+        spans = scoring.mask.keys(job, job.tile * bm, job.tile * bm + bm - 1)
+        return find_blocks(spans, job.keys, SIZE)
+
+    def send(ring: Any, x: Any) -> None:
+        with ring.produce() as stage:
+            tr.copy(x, stage.x)
+
+    def weigh(state: Softmax, job: Job, t: Any, n: Any, masked: bool, is_first: bool) -> Softmax:
+        with scores[t].consume() as stage:
+            s = scoring.adjust(tr.load(stage.s), job, job.tile * bm + t * SIZE, n * SIZE, masked)
+            state, rescale = state.grow(s, SLACK)
+            if not is_first:
+                send(factors[t], rescale)
+            weights = mixed_exp2(state.get_exponents(s))
+            for c in range(0, EARLY, 32):
+                stage.p[:, c : c + 32] = weights[:, c : c + 32].to(v.dtype)
+        with tails[t].produce() as stage:
+            stage.p[:] = weights[:, EARLY:].to(v.dtype)
+        return state.add(weights)
+
+    def receive_factor(t: int) -> Any:
+        with factors[t].consume() as stage:
+            return tr.load(stage.x)[:, None]
+
+    def score(t: int, held: Any, key: Any) -> None:
+        with scores[t].produce() as stage:
+            tr.mma(held[t].x, key.x.T, stage.s, accumulate=False)
+
+    def gather(t: int, value: Any, accumulate: Any) -> None:
+        with sums[t].produce() as total:
+            with scores[t].consume() as stage:
+                tr.mma(stage.p, value.x[:EARLY], total.o, accumulate=accumulate)
+            with tails[t].consume() as stage:
+                tr.mma(stage.p, value.x[EARLY:], total.o)
+
+    with tr.role("softmax", copies=tiles, registers=192) as me:
+        for job in work:
+            blocks, state = list_blocks(job), Softmax.start(scoring.factor, SIZE, 1)
+            state = weigh(state, job, me, blocks.high - 1, True, True)
+            for run, masked in blocks.runs:
+                for n in run:
+                    state = weigh(state, job, me, n, masked, False)
+            inverse, logarithm = state.finish()
+            send(factors[me], inverse)
+            if lse is not None:
+                tr.copy(logarithm, job.select_rows(lse).tiled(SIZE)[job.tile * tiles + me])
+
+    with tr.role("correct", registers=72):
+        for job in work:
+            blocks, own_o = list_blocks(job), job.select_queries(o).tiled(SIZE, 64)
+            for _ in range(blocks.high - blocks.low - 1):
+                for t in range(tiles):
+                    factor = receive_factor(t)
+                    with sums[t].consume() as total:
+                        if tr.warp_any(factor < 1):
+                            for c in range(0, d, 32):
+                                total.o[:, c : c + 32] = tr.load(total.o[:, c : c + 32]) * factor
+            for t in range(tiles):
+                factor = receive_factor(t)
+                with sums[t].consume() as total:
+                    for c in range(d // 64):
+                        buffer = out[(t * d // 64 + c) % 2]
+                        for half in range(2):
+                            part = tr.load(total.o.tiled(SIZE, 32)[0, 2 * c + half]) * factor
+                            tr.copy(part.to(o.dtype), buffer.tiled(SIZE, 32)[0, half])
+                        tr.copy(buffer, own_o[job.tile * tiles + t, c])
+
+    with tr.role("mma", warps=1, registers=56):
+        for job in work:
+            blocks, held = list_blocks(job), [ring.consume() for ring in queries]
+            with operands.consume() as key:
+                for t in range(tiles):
+                    score(t, held, key)
+            for n in range(blocks.high - blocks.low - 1):
+                value = operands.consume()
+                gather(0, value, n > 0)
+                with operands.consume() as key:
+                    for t in range(1, tiles):
+                        score(t - 1, held, key)
+                        gather(t, value, n > 0)
+                    value.release()
+                    score(tiles - 1, held, key)
+            for stage in held:
+                stage.release()
+            with operands.consume() as value:
+                for t in range(tiles):
+                    gather(t, value, blocks.high - blocks.low > 1)
+
+    with tr.role("load", warps=1, registers=56):
+        for job in work:
+            blocks, own_q = list_blocks(job), job.select_queries(q).tiled(SIZE, d)
+            own_k, own_v = (job.select_keys(x, heads).tiled(SIZE, d) for x in (k, v))
+            send(operands, own_k[blocks.high - 1, 0])
+            for t in range(tiles):
+                send(queries[t], own_q[job.tile * tiles + t, 0])
+            for n in range(blocks.high - 1, blocks.low, -1):
+                send(operands, own_v[n, 0])
+                send(operands, own_k[n - 1, 0])
+            send(operands, own_v[blocks.low, 0])
