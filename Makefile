@@ -4,6 +4,7 @@
 # make quick  runs all but the slow ones, which build and install wheels
 # make lint   runs clang-format, clang-tidy, ruff and mypy
 # make format reformats the sources
+# make bench  compares with peers, in all that needs no GPU
 # make gpu-kit fills gpu-kit/, which checks and times the kernels on a GPU's host
 
 PYTHON ?= python3
@@ -17,7 +18,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-.PHONY: all clean demo format gpu-kit lint quick system-packages test
+.PHONY: all bench clean demo format gpu-kit lint quick system-packages test
 .NOTPARALLEL:
 
 all: system-packages build/build.ninja
@@ -36,6 +37,9 @@ quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp
 
 test: quick $(KIT_VENV)/bin/python
 	$(BIN)/python -m pytest -m slow
+
+bench: all $(VENV)/requirements-test.stamp $(VENV)/requirements-bench.stamp
+	@set -e; for script in bench/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script; echo; done
 
 gpu-kit: system-packages $(KIT_VENV)/bin/python
 	$(KIT_VENV)/bin/python kit/pack.py gpu-kit
@@ -70,6 +74,11 @@ $(VENV)/%.stamp: %.txt | $(BIN)/python
 # In a folder of their own, so that they displace none of the wheels that torch pins.
 $(VENV)/requirements-rubin.stamp: requirements-rubin.txt | $(BIN)/python
 	$(PIP) --no-deps --upgrade --target $(VENV)/rubin --requirement $<
+	@touch $@
+
+# Likewise, since CuTe DSL and CUTLASS's headers both install a module called cutlass.
+$(VENV)/requirements-bench.stamp: requirements-bench.txt | $(BIN)/python
+	$(PIP) --no-deps --upgrade --target $(VENV)/peers --requirement $<
 	@touch $@
 
 # NVIDIA's wheels stand in for a CUDA 13 toolkit where there is none.

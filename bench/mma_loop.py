@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import truchet
+from _sass import find_loops
 
 sys.path.append(str(Path(__file__).absolute().parents[1] / "test/python/emulator"))
 import nvcc
@@ -18,19 +19,6 @@ import nvcc
 PEERS = {"sm_90a": "cutlass_gemm.cu", "sm_100a": "cutlass_pair_gemm.cu"}
 COMMAND = Path(truchet.__file__).parent / "bin/truchet"
 MMA = re.compile(r"\b(HGMMA|UTCHMMA)\b")
-
-
-def find_loops(sass):
-    """Yields the instructions of each loop."""
-    code, labels = [], {}
-    for line in sass.splitlines():
-        if label := re.match(r"\s*(\.L\w+):", line):
-            labels[label[1]] = len(code)
-        elif instruction := re.match(r"\s*/\*[0-9a-f]+\*/\s+(.*);", line):
-            code.append(instruction[1])
-            branch = re.search(r"\bBRA\b.*`\((\.L\w+)\)", line)
-            if branch and branch[1] in labels:
-                yield code[labels[branch[1]] :]
 
 
 def measure(kernel, arch):

@@ -19,7 +19,7 @@ from truchet._language.schedule import DeviceIterable
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, Scalar, expand, index, spread
+from truchet._language.values import Held, Scalar, expand, full, index, spread
 from truchet._language.views import Tensor, TileSpec, copy, integer, load
 
 _MOST = 2**31 - 1
@@ -218,6 +218,15 @@ class _Stolen(_Fetched):
         return first_cta // self._cluster[0]
 
 
+def _load_uniform(word: Tensor) -> Any:
+    """A reduction over a warp ends in a uniform register, and so does all that follows from it.
+
+    After a plain load ptxas keeps loop counters and MMA descriptors in each thread's registers.
+    """
+    warps = current().role("fetched work").warps
+    return full((32,), load(word)).with_layout(f"((32,{warps}),1):((1,0),0)").max()
+
+
 class _Ticketed(_Fetched):
     """A running cluster draws the next tile's number, and none ahead of its need."""
 
@@ -250,7 +259,7 @@ class _Ticketed(_Fetched):
                 for peer in range(self._cluster[0]):
                     copy(where(ticket < self._total, ticket, -1), stage.ticket.in_peer(peer)[rank])
         with self._tickets.consume() as stage:
-            return load(stage.ticket[0])
+            return _load_uniform(stage.ticket[0])
 
 
 class _Selected(Work):
@@ -319,8 +328,8 @@ class _Selected(Work):
                 self._draw(stage.ticket)
         with self._source._tickets.consume() as stage:
             for place, word in enumerate(self._words, 1):
-                word.set(load(stage.ticket[place]))
-            return load(stage.ticket[0])
+                word.set(_load_uniform(stage.ticket[place]))
+            return _load_uniform(stage.ticket[0])
 
 
 _ORDERS = {"static": _Static, "ticket": _Ticketed, "stolen": _Stolen}

@@ -13,7 +13,7 @@ from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
 from truchet.kernels._attention.softmax import Scoring, Softmax
 from truchet.library import Window
 
-TILES = {64: (3, 128, 160, 32), 128: (2, 128, 232, 40), 256: (2, 80, 240, 24)}
+TILES = {64: (3, 128, 160, 32), 128: (2, 128, 232, 40), 256: (2, 80, 232, 40)}
 """For each head dim: the warpgroups, the keys of a block, and the registers of math and load."""
 
 
