@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from truchet import kernels, ops
+from truchet.ops import _matmul, _matmul_plan
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 erf = np.vectorize(math.erf)
@@ -23,6 +24,14 @@ def emulator(request):
     # Two clusters, so that each CTA takes several tiles even of a small product.
     with tr.emulate(arch=request.param, check=True, strict=True, sms=4):
         yield
+
+
+@pytest.fixture(autouse=True)
+def plan(request, monkeypatch):
+    """The cost model would give products this small other tiles than the one large ones get."""
+    if getattr(request, "param", "default") == "default":
+        default = _matmul_plan.Plan(None, splits=1, bn=None, swap=False, stages=None)
+        monkeypatch.setattr(_matmul, "choose", lambda *_: default)
 
 
 def random(shape, dtype=BF16, order="C"):
@@ -49,6 +58,7 @@ def assert_rounds_to(result, expected, depth):
     ("m", "n", "k"),
     [(256, 256, 64), (1, 8, 8), (130, 264, 200), (700, 776, 328), (100, 72, 0), (2200, 16, 24)],
 )
+@pytest.mark.parametrize("plan", ["default", "chosen"], indirect=True)
 def test_sizes(m, n, k):
     a, b = random((m, k)), random((k, n))
     c = ops.matmul(a, b)
@@ -74,6 +84,7 @@ def test_fp8(a_type, b_type, b_order):
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(67, 131, 45), (5, 1, 3), (1, 77, 8), (1, 1, 1)])
+@pytest.mark.parametrize("plan", ["default", "chosen"], indirect=True)
 def test_what_tma_cannot_address(m, n, k):
     a, b = random((m, k)), random((k, n))
     assert_rounds_to(ops.matmul(a, b), exact(a, b), k)
