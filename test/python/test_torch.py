@@ -90,6 +90,14 @@ def test_matmul_has_pytorchs_gradients(activation, reference):
         assert (actual - exact).norm() <= 2**-7 * exact.norm()
 
 
+def test_matmul_takes_a_reduction():
+    a, b, _ = (operand.detach() for operand in make_operands())
+    options = {"split_k": 2, "reduction": "serial"}
+    assert torch.equal(truchet.torch.matmul(a, b, **options), truchet.ops.matmul(a, b, **options))
+    with pytest.raises(ValueError, match="the most CTAs in a cluster"):
+        truchet.torch.matmul(a, b, split_k=9, reduction="cluster")
+
+
 def test_matmul_compiles_through_inductor_for_any_size():
     a, b, _ = (operand.detach() for operand in make_operands())
     compiled = torch.compile(truchet.torch.matmul, fullgraph=True, dynamic=True)

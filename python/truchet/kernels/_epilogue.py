@@ -15,6 +15,8 @@ class Epilogue:
     """Adds the bias, applies the activation and stores, one strip of columns after another."""
 
     def __init__(self, c: Any, bias: Any, activation: Any, tma: bool, bn: int, copies: int) -> None:
+        if type(bn) is not int or bn < 8 or bn % 8:
+            raise ValueError(f"bn is {bn!r}, but must be a positive multiple of 8")
         self.c, self.bias, self.activation, self.tma = c, bias, activation, tma
         self.bn, self.copies, self.width = bn, copies, math.gcd(ROW_BITS // c.dtype.bits, bn)
         self.out = tr.shared(tr.tile(c.dtype, copies, 2, 128 // copies, self.width))

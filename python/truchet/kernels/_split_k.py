@@ -36,9 +36,9 @@ def split_k(
     """
     check_product(a, b, c, bias)
     schedule, copies, _, bits, _ = SCHEDULES[tr.target().mma]
-    if not isinstance(splits, int) or splits < 1:
-        raise ValueError(f"splits is {splits!r}, but must be at least 1")
-    if not isinstance(reduction := REDUCTIONS.get(reduction, reduction), type):
+    if type(splits) is not int or splits < 1:
+        raise ValueError(f"splits is {splits!r}, but must be at least 1, and an integer")
+    if not hasattr(reduction := REDUCTIONS.get(reduction, reduction), "reduce"):
         raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}")
     tma = tma_store and c.suits_tma and reduction.keeps_layout
     epilogue = Reducing(c, bias, activation, tma, bn, copies)

@@ -125,9 +125,9 @@ def matmul(
     k_bytes = k if a_info.dtype in _FP8 else 2 * k
     plan = choose(m, n, k_bytes, device.arch, device.sm_count, split_k, reduction)
     a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
-    if plan.reduction is None:
-        kernels.gemm(a, b, c, bias, bn=plan.bn, stages=plan.stages, **constants)
-        return c
     with _arrays.use_workspace(workspace):
-        kernels.split_k(a, b, c, bias, **plan._asdict(), **constants)
+        if plan.reduction is None:
+            kernels.gemm(a, b, c, bias, bn=plan.bn, stages=plan.stages, **constants)
+        else:
+            kernels.split_k(a, b, c, bias, **plan._asdict(), **constants)
     return c

@@ -1,4 +1,4 @@
-"""Chooses a product's tile, split and reduction, by the cost model of docs/kernels.md.
+"""Chooses a product's tile, split and reduction, by the cost model of docs/split-k.md.
 
 Times are in clocks of one SM. The constants come from data sheets and rules of thumb.
 """

@@ -32,9 +32,16 @@ def _matmul(
     activation: str | None = None,
     out_dtype: torch.dtype | None = None,
     split_k: int | None = None,
+    reduction: str | None = None,
 ) -> Tensor:
     result: Tensor = ops.matmul(
-        a, b, bias=bias, activation=activation, out_dtype=out_dtype, split_k=split_k
+        a,
+        b,
+        bias=bias,
+        activation=activation,
+        out_dtype=out_dtype,
+        split_k=split_k,
+        reduction=reduction,
     )
     return result
 
@@ -48,6 +55,7 @@ def _allocate(
     activation: str | None = None,
     out_dtype: torch.dtype | None = None,
     split_k: int | None = None,
+    reduction: str | None = None,
 ) -> Tensor:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(
@@ -89,6 +97,7 @@ def matmul(
     activation: str | None = None,
     out_dtype: torch.dtype | None = None,
     split_k: int | None = None,
+    reduction: str | None = None,
 ) -> Tensor:
     """`truchet.ops.matmul`, differentiable in `a`, `b` and `bias`. An activation goes by name."""
     if activation is not None and activation not in _DERIVATIVES:
@@ -96,6 +105,6 @@ def matmul(
             f"argument 'activation' is {activation!r}, but must be one of {', '.join(_DERIVATIVES)}"
         )
     result: Tensor = _matmul(
-        a, b, bias, activation=activation, out_dtype=out_dtype, split_k=split_k
+        a, b, bias, activation=activation, out_dtype=out_dtype, split_k=split_k, reduction=reduction
     )
     return result

@@ -209,6 +209,20 @@ def test_matmul(arch, m, n, k, options):
     assert_sums_in_f32(c, a.astype(np.float64) @ b.astype(np.float64), k)
 
 
+@pytest.mark.parametrize("arch", [*ARCHS, "sm_120a"])
+def test_a_skinny_matmul_of_a_column_major_operand_with_a_bias(arch):
+    a, b, bias = np.asfortranarray(random(24, 520)), random(520, 136), random(136)
+    with tr.emulate(arch, strict=True):
+        c = ops.matmul(a, b, bias=bias, activation="relu", out_dtype=np.float32, split_k=5)
+    expected = a.astype(np.float64) @ b.astype(np.float64) + bias.astype(np.float64)
+    assert_sums_in_f32(c, np.maximum(expected, 0), 520)
+
+
+def test_a_bad_workspace_is_refused_even_by_a_plan_that_needs_none():
+    with pytest.raises(TypeError, match="'workspace'"):
+        ops.matmul(random(128, 64), random(64, 128), split_k=1, workspace="scratch")
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 def test_matmul_of_8_bit_operands(arch):
     a, b = (random(rows, 1024, dtype=ml_dtypes.float8_e4m3fn) for rows in (24, 200))
@@ -270,6 +284,10 @@ def test_matmul_refuses(options, error, message):
     ("options", "message"),
     [
         ({"splits": 0}, "splits is 0, but must be at least 1"),
+        ({"splits": True}, "splits is True, but must be at least 1, and an integer"),
+        ({"bn": 0}, "bn is 0, but must be a positive multiple of 8"),
+        ({"bn": 2.5}, "bn is 2.5, but must be a positive multiple of 8"),
+        ({"reduction": int}, "must be one of serial, unswizzled, cluster, stream"),
         ({"splits": 9, "reduction": "cluster"}, "a cluster holds 1 to 8 CTAs"),
         ({"reduction": "tree"}, "must be one of serial, unswizzled, cluster, stream"),
     ],
