@@ -6,7 +6,8 @@
 //
 // A thread moves each aligned run of its elements with one instruction. In
 // global memory that holds for a tile inside every edge. A tile that an edge
-// cuts takes a second path, of predicated instructions.
+// cuts takes a path of predicated instructions, which are narrow only if the
+// edge cuts its rows.
 //
 //===----------------------------------------------------------------------===//
 
@@ -250,7 +251,11 @@ private:
     int64_t divisor;
   };
 
-  Value isWhollyInside();
+  using Path = function_ref<SmallVector<Value>()>;
+  /// The least and the greatest position of the tile along an axis.
+  std::array<int64_t, 2> getCorners(unsigned axis) const;
+  Value isInsideAlong(unsigned axis);
+  SmallVector<Value> choose(Value condition, Path ifTrue, Path ifFalse);
   SmallVector<Value> moveInside();
   SmallVector<Value> moveAtEdge(int64_t width);
   /// Of the register at `position`, leaving out the unit-stride axis.
@@ -312,22 +317,25 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
   }
 }
 
-// Comparisons are unsigned, so that a negative position is outside too.
-Value GlobalMover::isWhollyInside() {
-  Value inside = emit.constant(1, emit.getI1Type());
-  for (auto [index, axis] : llvm::enumerate(axes)) {
-    int64_t least = 0, most = 0;
-    for (const Coordinate &position : access.registers) {
-      least = std::min(least, position[index]);
-      most = std::max(most, position[index]);
-    }
-    for (AxisLeaf leaf : access.threads)
-      if (leaf.axis == index)
-        (leaf.step < 0 ? least : most) += (leaf.extent - 1) * leaf.step;
-    for (int64_t corner : {least, most})
-      inside = emit.both(
-          inside, emit.below(emit.add(axis.viewOrigin, corner), axis.length));
+std::array<int64_t, 2> GlobalMover::getCorners(unsigned axis) const {
+  int64_t least = 0, most = 0;
+  for (const Coordinate &position : access.registers) {
+    least = std::min(least, position[axis]);
+    most = std::max(most, position[axis]);
   }
+  for (AxisLeaf leaf : access.threads)
+    if (leaf.axis == axis)
+      (leaf.step < 0 ? least : most) += (leaf.extent - 1) * leaf.step;
+  return {least, most};
+}
+
+// Comparisons are unsigned, so that a negative position is outside too.
+Value GlobalMover::isInsideAlong(unsigned axis) {
+  Value inside = emit.constant(1, emit.getI1Type());
+  for (int64_t corner : getCorners(axis))
+    inside =
+        emit.both(inside, emit.below(emit.add(axes[axis].viewOrigin, corner),
+                                     axes[axis].length));
   return inside;
 }
 
@@ -391,27 +399,49 @@ SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
   return moveRuns(access, stored, unitAxis.value_or(0), width, moveRun);
 }
 
-SmallVector<Value> GlobalMover::move() {
-  if (isa<WaitCountOp>(access.op))
-    return moveAtEdge(1);
-  Value inside = isWhollyInside();
-  if (matchPattern(inside, m_One()))
-    return moveInside();
-  // An edge may cut a run, unless it is known to fall between two.
-  int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
-  if (edgeWidth == width || matchPattern(inside, m_Zero()))
-    return moveAtEdge(edgeWidth);
-
+SmallVector<Value> GlobalMover::choose(Value condition, Path ifTrue,
+                                       Path ifFalse) {
+  if (matchPattern(condition, m_One()))
+    return ifTrue();
+  if (matchPattern(condition, m_Zero()))
+    return ifFalse();
   SmallVector<Type> types(access.givesResult() ? access.registers.size() : 0,
                           access.getElementType());
-  auto branch = scf::IfOp::create(emit, types, inside, /*addThenBlock=*/true,
+  auto branch = scf::IfOp::create(emit, types, condition, /*addThenBlock=*/true,
                                   /*addElseBlock=*/true);
   OpBuilder::InsertionGuard guard(emit);
   emit.setInsertionPointToEnd(branch.thenBlock());
-  scf::YieldOp::create(emit, moveInside());
+  scf::YieldOp::create(emit, ifTrue());
   emit.setInsertionPointToEnd(branch.elseBlock());
-  scf::YieldOp::create(emit, moveAtEdge(edgeWidth));
+  scf::YieldOp::create(emit, ifFalse());
   return branch.getResults();
+}
+
+SmallVector<Value> GlobalMover::move() {
+  if (isa<WaitCountOp>(access.op))
+    return moveAtEdge(1);
+  Value inside = emit.constant(1, emit.getI1Type());
+  bool hasLines = false;
+  for (unsigned axis : llvm::seq<unsigned>(axes.size())) {
+    inside = emit.both(inside, isInsideAlong(axis));
+    auto [least, most] = getCorners(axis);
+    hasLines |= axis != unitAxis && least != most;
+  }
+  // An edge may cut a run, unless it is known to fall between two.
+  int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
+  if (edgeWidth == width && !matchPattern(inside, m_One()))
+    return moveAtEdge(width);
+
+  auto moveCutRuns = [&] { return moveAtEdge(edgeWidth); };
+  return choose(
+      inside, [&] { return moveInside(); },
+      [&] {
+        if (!hasLines)
+          return moveCutRuns();
+        return choose(
+            isInsideAlong(*unitAxis), [&] { return moveAtEdge(width); },
+            moveCutRuns);
+      });
 }
 
 //===----------------------------------------------------------------------===//

@@ -109,6 +109,13 @@ def test_is_clean_on_the_rest_of_the_family(arch):
     )
 
 
+def test_a_single_row_is_stored_in_whole_sectors():
+    options = {"reduction": "cluster", "swap": True, "bn": 16}
+    (launch,) = kernels.split_k.report(**size(1, 128, 256), **options)["launches"]
+    (store,) = (x for x in launch["lines"] if "_epilogue" in x["file"] and x["global_requests"])
+    assert (store["max_access_bytes"], store["sector_use"]) == (8, 1)
+
+
 class FragmentOrder(library.Serial):
     """What not to do: a row-major workspace, written straight from the MMA's registers."""
 
