@@ -12,6 +12,7 @@ from truchet.ops._attention_arguments import (
     describe_scores,
     refuse_others,
 )
+from truchet.ops._attention_decode import choose_tile, suits_decoding
 
 HEAD_DIMS = (64, 128, 256)
 
@@ -28,7 +29,13 @@ def _attend(
     lse = _arrays.empty((*batch, heads, length), "f32", like=q) if return_lse else None
     if 0 not in shape:
         q, k, v = (make_addressable(tensors[name], info) for name, info in infos.items())
-        kernels.attention(q, k, v, out, lse, scale, *offsets, mask=mask, score=score)
+        if not offsets and suits_decoding(infos["q"], infos["k"]):
+            keys, tile = infos["k"].shape[1], choose_tile(infos["q"], infos["k"])
+            kernels.attention_decode(
+                q, k, v, out, lse, scale, None, keys, mask=mask, score=score, **tile
+            )
+        else:
+            kernels.attention(q, k, v, out, lse, scale, *offsets, mask=mask, score=score)
     return (out, lse) if return_lse else out
 
 

@@ -1,0 +1,307 @@
+"""Decoding: right, repeatable, evenly shared, and deaf to what is not live."""
+
+import linecache
+import mmap
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import truchet as tr
+from attention_reference import BF16, assert_attends, random
+from truchet import kernels, ops
+from truchet.library import Mask, Window
+from truchet.testing import assert_clean
+
+ARCHS = ["sm_90a", "sm_100a"]
+slow = pytest.mark.slow
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def make_batch(lengths, queries=1, heads=8, key_heads=1, d=64, dtype=BF16, room=None):
+    """The cache holds NaN beyond the live keys."""
+    shape = len(lengths), room or max(lengths) + 5, key_heads, d
+    k, v = (random(*shape, dtype=dtype, seed=seed) for seed in (1, 2))
+    for b, length in enumerate(lengths):
+        k[b, length:] = v[b, length:] = np.nan
+    return random(len(lengths), queries, heads, d, dtype=dtype), k, v
+
+
+def paginate(k, v, lengths, page):
+    """Shuffles the pages. The table's unused entries are wild, and unused pages hold NaN."""
+    rng, width = np.random.default_rng(page), -(-k.shape[1] // page)
+    table = rng.permutation(len(k) * width + 1)[1:].reshape(-1, width).astype(np.int32)
+    pools = [np.full((table.size + 1, page, *k.shape[2:]), np.nan, k.dtype) for _ in "kv"]
+    for b, length in enumerate(lengths):
+        places = np.arange(length)
+        for pool, x in zip(pools, (k, v), strict=True):
+            pool[table[b, places // page], places % page] = x[b, :length]
+        unused = table[b, -(-length // page) :]
+        unused[:] = rng.choice([-1, -(2**31), 2**31 - 1, 0, 1], len(unused))
+    return *pools, table
+
+
+def assert_decodes(results, q, k, v, lengths, **options):
+    """Judges the batch as a packed one."""
+    out, lse = results
+    packed = {"out": np.concatenate(out), "lse": np.concatenate(lse, axis=1)}
+    k, v = (np.concatenate([x[b, :n] for b, n in enumerate(lengths)]) for x in (k, v))
+    offsets = np.arange(len(q) + 1) * q.shape[1], np.cumsum([0, *lengths])
+    assert_attends(packed, np.concatenate(q), k, v, *offsets, **options)
+
+
+def decode(lengths, *shape, page=None, dtype=BF16, reference=None, **options):
+    q, k, v = make_batch(lengths, *shape, dtype=dtype)
+    *cache, table = paginate(k, v, lengths, page) if page else (k, v, None)
+    results = ops.flash_attn_with_kvcache(
+        q, *cache, cache_seqlens=i32(lengths), block_table=table, return_lse=True, **options
+    )
+    assert_decodes(results, q, k, v, lengths, **(reference or options))
+    return b"".join(x.tobytes() for x in results)
+
+
+UNEVEN = [0, 900, 1, 128, 0, 257]
+# The queries, the heads, the heads of k and the head dim; and options.
+CASES = {
+    "paged": ((2, 14, 2, 128), {"page": 16, "causal": True}),
+    "wide": ((5, 6, 2, 256), {"dtype": np.float16, "window_size": (300, 1), "softcap": 5.0}),
+    "prefill": ((70, 4, 2, 64), {"page": 256, "causal": True}),
+}
+MORE_CASES = {
+    "no groups": ((1, 3, 3, 128), {"page": 8, "softmax_scale": -0.1}),
+    "group of 32": ((2, 32, 1, 128), {"page": 48, "window_size": (130, 0)}),
+    "group of 128": ((1, 128, 1, 128), {}),
+    "group of 80": ((2, 80, 1, 256), {"page": 64, "causal": True}),
+}
+
+
+@pytest.mark.parametrize("case", [*CASES, *(pytest.param(x, marks=slow) for x in MORE_CASES)])
+@pytest.mark.parametrize("arch", ARCHS)
+def test_shapes_and_options(arch, case):
+    shape, options = (CASES | MORE_CASES)[case]
+    with tr.emulate(arch, strict=True, sms=7, seed=1):
+        decode(UNEVEN, *shape, **options)
+
+
+def test_results_do_not_depend_on_the_schedule():
+    results = set()
+    for schedule in (
+        {},
+        {"seed": 1},
+        {"seed": 2, "resident": 2},
+        {"resident": 1, "order": "reverse"},
+    ):
+        with tr.emulate(strict=True, sms=16, **schedule):
+            results.add(decode([3000, 200]))  # More parts than are merged at once.
+    assert len(results) == 1
+
+
+def test_one_split_makes_a_sequence_independent_of_the_batch_and_the_gpu():
+    q, k, v = make_batch(UNEVEN)
+    with tr.emulate(sms=5):
+        whole = ops.flash_attn_with_kvcache(q, k, v, cache_seqlens=i32(UNEVEN), num_splits=1)
+    alone = ops.flash_attn_with_kvcache(q[1:2], k[1:2], v[1:2], cache_seqlens=900, num_splits=1)
+    assert whole[1].tobytes() == alone.tobytes()
+    decode(UNEVEN, num_splits=3)
+
+
+def test_more_sequences_than_are_weighed_at_once():
+    with tr.emulate(sms=5):
+        decode([(0, 3, 0, 0, 140, 0, 0)[b % 7] for b in range(140)])
+
+
+def test_ctas_share_the_live_keys_evenly_and_read_each_once():
+    lengths = [128, 128 * 21, 256]
+    q, k, v = make_batch(lengths, room=4096)
+    with tr.emulate(sms=8):
+        report = kernels.attention_decode.report(q, k, v, q.copy(), None, 0.1, i32(lengths), 0)
+    lines = report["launches"][0]["lines"]
+
+    def count_bytes(text):
+        return sum(
+            x["global_bytes"] for x in lines if text in linecache.getline(x["file"], x["line"])
+        )
+
+    assert count_bytes(": job.keys, head]") == sum(lengths) * 2 * 64 * 2
+    # Shares of three blocks give the long sequence a part in each CTA, and the others are whole.
+    assert count_bytes("tr.copy(out, outputs[") == 8 * 16 * 64 * 4
+
+
+@dataclass(frozen=True)
+class LongerByHead(Mask):
+    def keep(self, sequence, i, j):
+        return (j >= sequence.keys - 100 * (sequence.head + 1)) & (j % 3 != i)
+
+    def keys(self, sequence, first, last):
+        return (sequence.keys - 100 * (sequence.head + 1), None), (None, 0)
+
+
+def tilt(s, sequence, i, j):
+    return s + ((sequence.head + i) * (j % 5)).to(tr.f32) * 0.125
+
+
+def test_masks_and_scores_may_depend_on_the_head():
+    def change(s, head, i, j):
+        return np.where(j >= j.size - 100 * (head + 1), s + (head + i) * (j % 5) / 8, -np.inf)
+
+    reference = {"keep": lambda i, j: j % 3 != i, "change": change}
+    with tr.emulate(sms=5):
+        decode([900, 20], 3, 6, 2, mask=LongerByHead(), score=tilt, reference=reference)
+
+
+def test_pages_before_the_window_may_be_freed():
+    q, k, v = make_batch([500])
+    *pools, table = paginate(k, v, [500], 16)
+    for pool in pools:
+        pool[table[0, :18]] = np.nan
+    options = {"window_size": (200, 0), "cache_seqlens": 500, "return_softmax_lse": True}
+    results = ops.flash_attn_with_kvcache(q, *pools, page_table=table, **options)
+    assert_decodes(results, q, k, v, [500], **options)
+
+
+@pytest.mark.parametrize("page", [None, 16])
+def test_appending_to_chosen_rows(page):
+    held, rows, grown = [14, 0, 127], [2, 0, 1], [17, 3, 130]
+    q, k, v = make_batch(grown, 3, 9, 9)
+    new = [np.stack([x[b, n : n + 3] for b, n in enumerate(held)]) for x in (k, v)]
+    order = np.argsort(rows)
+    *full, table = paginate(k, v, grown, page) if page else (k[order], v[order], None)
+    table, caches = table if table is None else table[order], [x.copy() for x in full]
+    for row, n in zip(rows, held, strict=True):
+        places = np.arange(n, n + 3)
+        for x in caches:
+            x[(table[row, places // page], places % page) if page else (row, places)] = np.nan
+    options = {"cache_batch_idx": i32(rows), "block_table": table, "return_lse": True}
+    with tr.emulate(strict=True):
+        results = ops.flash_attn_with_kvcache(
+            q, *caches, *new, cache_seqlens=i32(held), causal=True, **options
+        )
+    assert [x.tobytes() for x in caches] == [x.tobytes() for x in full]
+    assert_decodes(results, q, k, v, grown, causal=True)
+
+
+@pytest.mark.parametrize("paged", [False, True])
+def test_wild_lengths_pages_and_rows_stay_within_the_tensors(paged):
+    wild = [-1, 2**31 - 1, -(2**31), 1000]
+    q, k, v = make_batch([16] * 6, 3, 9, 9, room=16)
+    new, before = random(6, 3, 9, 64), k.copy()
+    table = i32([wild] * 5 + [[1, 2, 3, 4]]) if paged else None
+    options = {"cache_seqlens": i32([0, 2, -5, 16, 2**31 - 1, 1000]), "block_table": table}
+    options["cache_batch_idx"] = i32([*wild, 5, 0])
+    with tr.emulate(strict=True):
+        out = ops.flash_attn_with_kvcache(q, k, v, new, new, causal=True, **options)
+    assert k.tobytes() == before.tobytes()
+    assert not out[:4].any() and np.isfinite(out).all() and out[4].all()
+
+
+@pytest.mark.parametrize("paged", [False, True])
+def test_offsets_past_two_to_the_31(paged):
+    q, k, v = make_batch([16] * 3, 3, 9, 9, room=16)
+    step = 2**30 + 2**20
+    # Only the pages that are touched take memory.
+    memory = np.frombuffer(mmap.mmap(-1, 4 * step + 2**20), BF16)
+    far = [
+        np.lib.stride_tricks.as_strided(memory[at:], k.shape, (2 * step, *k.strides[1:]))
+        for at in (0, 2**16)
+    ]
+    far[0][:, :13], far[1][:, :13] = k[:, :13], v[:, :13]
+    options = {"cache_seqlens": i32([13] * 3), "cache_batch_idx": i32([0, 1, 2]), "causal": True}
+    options |= {"block_table": i32([[0], [1], [2]]) if paged else None, "return_lse": True}
+    results = ops.flash_attn_with_kvcache(q, *far, k[:, 13:], v[:, 13:], **options)
+    assert_decodes(results, q, k, v, [16] * 3, causal=True)
+
+
+def test_strided_and_empty_operands():
+    fused = random(2, 40, 10, 64)
+    q, k, v = fused[:, -1:, :8], fused[:, :, 8:9], np.asfortranarray(fused[:, :, 9:])
+    assert_decodes(ops.flash_attn_with_kvcache(q, k, v, return_lse=True), q, k, v, [40, 40])
+    out, lse = ops.flash_attn_with_kvcache(q, k[:, :0], v[:, :0], return_lse=True)
+    assert not out.any() and (lse == -np.inf).all()
+    assert ops.flash_attn_with_kvcache(q[:0], k[:0], v[:0]).shape == (0, 1, 8, 64)
+
+
+def test_the_plain_op_decodes_when_there_are_few_queries(monkeypatch):
+    monkeypatch.setattr(kernels, "attention", None)
+    q, k, v = make_batch([300, 300], room=300)
+    assert_decodes(ops.flash_attn_func(q, k, v, return_lse=True), q, k, v, [300, 300])
+
+
+def describe(d, bm, pack, keys, queries, page=None):
+    shapes = dict.fromkeys("qo", f"bf16[2,{queries},{2 * pack},{d}]")
+    shapes |= {"lse": f"f32[2,{2 * pack},{queries}]", "lengths": i32(keys), "more": 0}
+    shapes |= dict.fromkeys("kv", f"bf16[2,1024,2,{d}]") | {"bm": bm, "pack": pack}
+    if page is None:
+        return shapes
+    table = np.arange(2048 // page, dtype=np.int32).reshape(2, -1)
+    pools = dict.fromkeys("kv", f"bf16[{table.size},{page},2,{d}]")
+    return shapes | pools | {"table": table, "page": page, "mask": Window(right=0)}
+
+
+TILES = [(d, bm) for d in (64, 128, 256) for bm in (16, 32, 64, 128) if bm * d <= 16384]
+
+
+@pytest.mark.parametrize(
+    ("d", "bm"), [x if x == (128, 16) else pytest.param(*x, marks=slow) for x in TILES]
+)
+def test_is_clean(d, bm):
+    page = 16 if bm != 32 else None
+    assert_clean(
+        kernels.attention_decode,
+        [describe(d, bm, 8, [0, 300], 3, page)],
+        full_tiles=describe(d, bm, 8, [128, 512], bm // 8, page),
+        instructions=[r"cp\.async\.bulk\.tensor", r"atom\.acq_rel\.gpu"],
+        # A tile has one number of these for each row, and the rows of the LSE lie far apart.
+        unjudged=["tr.load(sums[", "tr.copy(lse"],
+        seeds=(1,),
+        targets=ARCHS,
+    )
+
+
+def test_appending_is_clean():
+    full = dict.fromkeys(("new_k", "new_v"), "bf16[2,3,8,128]") | dict.fromkeys(
+        "kv", "bf16[2,9,8,128]"
+    )
+    assert_clean(kernels.append_to_cache, [{}], full_tiles=full, targets=ARCHS)
+
+
+Q, K, V = make_batch([10, 10], room=16)
+NEW = random(2, 1, 1, 64)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"rotary_cos": Q}, ValueError, "'rotary_cos' is not supported"),
+        ({"cache_leftpad": i32([0, 0])}, ValueError, "'cache_leftpad' is not supported"),
+        ({"alibi_slopes": Q}, ValueError, "'alibi_slopes' is not supported"),
+        ({"casual": True}, TypeError, "no argument 'casual'"),
+        ({"cache_seqlens": 17}, ValueError, "'cache_seqlens' is 17, but must be from 0 to 16"),
+        ({"cache_seqlens": [1, 2]}, TypeError, "must be an integer or an i32 tensor"),
+        ({"cache_seqlens": np.array([1, 2])}, TypeError, "is i64, but must be i32"),
+        ({"cache_seqlens": i32([1])}, ValueError, r"has shape \(1,\), but must be \[2\]"),
+        ({"cache_batch_idx": i32([1])}, ValueError, "'cache_batch_idx' has shape"),
+        ({"block_table": i32([0, 1])}, ValueError, r"must be \[2, pages\]"),
+        ({"block_table": Q, "page_table": Q}, ValueError, "give only one"),
+        (
+            {"page_table": i32([[0], [1]]), "k_cache": K[:, :12], "v_cache": V[:, :12]},
+            ValueError,
+            "the page size is 12",
+        ),
+        ({"k": NEW}, ValueError, "must be given together"),
+        ({"k": NEW, "v": NEW}, ValueError, "'cache_seqlens' must say where"),
+        (
+            {"k": NEW, "v": NEW, "cache_seqlens": 16},
+            ValueError,
+            "17 keys, but there is room for 16",
+        ),
+        ({"k": Q, "v": Q, "cache_seqlens": 1}, ValueError, "'k' has 8 heads, but 'k_cache' has 1"),
+        ({"num_splits": -1}, ValueError, "'num_splits' is -1"),
+        ({"q": Q[:1]}, ValueError, "one batch size"),
+        ({"v_cache": V[:, :8]}, ValueError, "'v_cache' has shape"),
+    ],
+)
+def test_errors(changes, error, message):
+    with pytest.raises(error, match=message):
+        ops.flash_attn_with_kvcache(**{"q": Q, "k_cache": K, "v_cache": V} | changes)
