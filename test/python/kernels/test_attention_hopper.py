@@ -55,7 +55,7 @@ def test_the_exponentials_run_under_an_mma(d, mask, scores):
     assert sum("MUFU.EX2" in text for text in loop[first:second]) >= scores
     assert any("BAR.ARV" in text for text in loop[:first]) == (d <= 128), "the turn passes first"
     assert not any("R2UR" in text for text in loop), "descriptors stay in uniform registers"
-    assert sum("FSEL" in text for text in loop) <= 2, "the steady loop does not mask"
+    assert sum("FSEL" in text for text in loop) == 0, "the steady loop does not mask"
 
 
 def test_is_short():

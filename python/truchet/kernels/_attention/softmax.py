@@ -34,7 +34,7 @@ class Scoring:
 
 @dataclass
 class Softmax:
-    """Each row's maximum so far, and its sum in as many parts as there are lanes that share it."""
+    """Each row's highest exponent so far, and its sum in as many parts as there are lanes that share it."""
 
     factor: Any
     top: Any
@@ -42,18 +42,19 @@ class Softmax:
 
     @staticmethod
     def start(factor: Any, rows: int, lanes: int) -> "Softmax":
-        return Softmax(factor, tr.full((rows,), -math.inf), tr.zeros((rows, lanes)))
+        # A finite start keeps a row that has seen nothing from taking infinity from infinity.
+        return Softmax(factor, tr.full((rows,), -3e38), tr.zeros((rows, lanes)))
 
     def grow(self, s: Any, slack: float = 0) -> tuple["Softmax", Any]:
         """Also returns what earlier sums must be scaled by. Growth up to `slack` is put off."""
-        top = tr.max(self.top, s.max(1))
+        top = tr.max(self.top, s.max(1) * self.factor)
         if slack:
-            top = tr.where((top - self.top) * self.factor <= slack, self.top, top)
-        rescale = tr.exp2((self.top - _make_finite(top)) * self.factor)
+            top = tr.where(top - self.top <= slack, self.top, top)
+        rescale = tr.exp2(self.top - top)
         return Softmax(self.factor, top, self.parts * rescale[:, None]), rescale
 
     def get_exponents(self, s: Any) -> Any:
-        return s * self.factor - (_make_finite(self.top) * self.factor)[:, None]
+        return s * self.factor - self.top[:, None]
 
     def add(self, p: Any) -> "Softmax":
         rows, lanes = self.parts.shape
@@ -64,9 +65,5 @@ class Softmax:
     def finish(self) -> tuple[Any, Any]:
         """Each row's inverse sum and natural LSE: 0 and -inf if it has seen nothing."""
         total = self.parts.sum(1)
-        lse = (self.top * self.factor + tr.log2(total)) * math.log(2)
+        lse = (self.top + tr.log2(total)) * math.log(2)
         return tr.where(total == 0, 0, tr.rcp(total)), lse
-
-
-def _make_finite(top: Any) -> Any:
-    return tr.where(top == -math.inf, 0, top)
