@@ -1,5 +1,6 @@
 """The shipped kernels, written in the language. `truchet.ops` chooses and launches them."""
 
+from truchet.kernels._attention.backward import attention_backward
 from truchet.kernels._attention.cache import append_to_cache
 from truchet.kernels._attention.decode import attention_decode
 from truchet.kernels._attention.forward import attention
@@ -7,4 +8,12 @@ from truchet.kernels._gemm import gemm
 from truchet.kernels._repack import repack
 from truchet.kernels._split_k import split_k
 
-__all__ = ["append_to_cache", "attention", "attention_decode", "gemm", "repack", "split_k"]
+__all__ = [
+    "append_to_cache",
+    "attention",
+    "attention_backward",
+    "attention_decode",
+    "gemm",
+    "repack",
+    "split_k",
+]

@@ -1,0 +1,178 @@
+"""What the backward schedules share. Their scores are transposed, with a row for each key."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._attention.jobs import Job, list_jobs
+from truchet.kernels._attention.softmax import Scoring
+from truchet.library import Window
+
+KEYS = 128
+"""Those of one job."""
+SLOT = 128
+"""In the scratch tensors, each sequence's queries are padded to whole slots of this many."""
+RUN = 256
+"""dQ is summed in rows of this many, the longest that one TMA transfer takes."""
+
+
+def make_room(size: int) -> Any:
+    """For so many elements of dQ in shared memory."""
+    return tr.tile(tr.f32, size // RUN, RUN).with_layout(f"({size // RUN},{RUN}):({RUN},1)")
+
+
+def scramble(dq: Any) -> Any:
+    """Reorders a tile of dQ so that each thread's part of a product is in runs of 16 bytes."""
+    rows, columns = dq.shape
+    if tr.target().mma == "tcgen05":
+        return dq.reshape(rows, -1, 4).permute(1, 0, 2).reshape(-1, RUN)
+    return dq.reshape(-1, 4, 2, 8, columns // 8, 4, 2).permute(0, 4, 1, 3, 5, 2, 6).reshape(-1, RUN)
+
+
+def unscramble(run: Any, columns: int) -> Any:
+    if tr.target().mma == "tcgen05":
+        return run.reshape(-1, SLOT, 4).permute(1, 0, 2).reshape(-1, columns)
+    parts = run.reshape(-1, columns // 8, 4, 8, 4, 2, 2)
+    return parts.permute(0, 2, 5, 3, 1, 4, 6).reshape(-1, columns)
+
+
+def find_slot(job: Job, is_packed: bool) -> tuple[Any, Any]:
+    """Where a sequence starts in the scratch tensors: along their batch, and along their slots."""
+    return (0, job.first_query // SLOT + job.batch) if is_packed else (job.batch, 0)
+
+
+@dataclass
+class Visits:
+    """A job needs the blocks of queries from `low` up to `high`. Some need no mask."""
+
+    low: Any
+    high: Any
+    first_whole: Any
+    end_whole: Any
+
+    @property
+    def blocks(self) -> Any:
+        return tr.range(self.high - 1, self.low - 1, -1)
+
+    def needs_mask(self, block: Any) -> Any:
+        return (block < self.first_whole) | (block >= self.end_whole)
+
+
+class Pass:
+    """One launch. A job is a tile of keys, and a step is a block of `rows` queries of one head.
+
+    The heads of a group go fastest, and the last block comes first. Under a causal mask all jobs
+    then start together, so those that wait for each other lose little.
+    """
+
+    def __init__(
+        self, inputs: Any, outputs: Any, offsets: Any, scoring: Scoring, rows: int, ordered: bool
+    ) -> None:
+        self.q, self.k, self.v, self.dout, self.stats = inputs
+        self.sums, self.dk, self.dv = outputs
+        self.scoring, self.rows, self.is_packed = scoring, rows, offsets[0] is not None
+        self.heads, self.d = self.q.shape[-2:]
+        self.group = tr.max(self.heads // tr.max(self.k.shape[-2], 1), 1)
+        by_ticket = ordered or scoring.mask != Window()
+        self.work = list_jobs(self.q, self.k, *offsets, KEYS, by_ticket, of_keys=True)
+        turns = tr.semaphores(*self.sums.shape[:3], SLOT // rows) if ordered else None
+        self._turns = turns
+
+    def find_visits(self, job: Job, tile: Any) -> Visits:
+        visits = self._find_for_head(job, tile)
+        if type(self.scoring.mask) is not Window:  # Another mask may differ between heads.
+            for member in range(1, self.group):
+                other = self._find_for_head(self.get_member(job, member), tile)
+                visits = Visits(
+                    tr.min(visits.low, other.low),
+                    tr.max(visits.high, other.high),
+                    tr.max(visits.first_whole, other.first_whole),
+                    tr.min(visits.end_whole, other.end_whole),
+                )
+        return visits
+
+    def _find_for_head(self, job: Job, tile: Any) -> Visits:
+        def clamp(span: Any) -> list[Any]:
+            limits = zip(span, (0, job.queries), strict=True)
+            return [tr.clamp(limit if x is None else x, 0, job.queries) for x, limit in limits]
+
+        last = tile * KEYS + KEYS - 1
+        some, whole = self.scoring.mask.queries(job, tile * KEYS, last)
+        (start, end), (whole_start, whole_end) = clamp(some), clamp(whole)
+        return Visits(
+            start // self.rows,
+            tr.where(start < end, tr.cdiv(end, self.rows), start // self.rows),
+            tr.cdiv(whole_start, self.rows),
+            tr.where(last < job.keys, whole_end // self.rows, 0),
+        )
+
+    def count_steps(self, visits: Visits) -> Any:
+        return (visits.high - visits.low) * self.group
+
+    def advance(self, block: Any, member: Any) -> tuple[Any, Any]:
+        """The next step. In nested loops the mask would be hoisted, and fill the registers."""
+        is_last = member + 1 == self.group
+        return tr.where(is_last, block - 1, block), tr.where(is_last, 0, member + 1)
+
+    def get_member(self, job: Job, member: Any) -> Job:
+        return dataclasses.replace(job, head=job.head + member)
+
+    def select_keys(self, x: tr.Tensor, job: Job) -> Any:
+        return job.select_keys(x, self.heads)
+
+    def select_block(self, x: tr.Tensor, job: Job, block: Any) -> Any:
+        return job.select_queries(x).tiled(self.rows, self.d)[block, 0]
+
+    def _locate(self, job: Job, block: Any) -> tuple[Any, Any]:
+        batch, first = find_slot(job, self.is_packed)
+        slot, part = divmod(tr.max(block, 0), SLOT // self.rows)
+        return (batch, job.head, first + slot), part
+
+    def select_stats(self, job: Job, block: Any) -> Any:
+        slot, part = self._locate(job, block)
+        return self.stats[slot].tiled(2, self.rows)[0, part]
+
+    def select_sums(self, job: Job, block: Any, size: int, piece: int = 0) -> Any:
+        slot, part = self._locate(job, block)
+        return self.sums[slot].tiled(size // RUN, RUN)[
+            part * (self.rows * self.d // size) + piece, 0
+        ]
+
+    def find_turn(self, job: Job, block: Any) -> Any:
+        """One more than the last tile of keys before the job's that adds to this block, or 0."""
+        if self._turns is None:
+            return 0
+        turn, is_found = job.tile, False
+        while turn > 0 and not is_found:
+            visits = self.find_visits(job, turn - 1)
+            is_found = (visits.low <= block) & (block < visits.high)
+            turn = tr.where(is_found, turn, turn - 1)
+        return turn
+
+    def wait_turn(self, job: Job, block: Any, turn: Any) -> None:
+        if self._turns is not None:
+            slot, part = self._locate(job, block)
+            self._turns[(*slot, part)].wait(turn)
+
+    def pass_turn(self, job: Job, block: Any, turn: Any) -> None:
+        if self._turns is not None:
+            slot, part = self._locate(job, block)
+            self._turns[(*slot, part)].post(job.tile + 1 - turn)
+
+    def weigh(self, s: Any, lse: Any, job: Job, key: Any, query: Any, masked: Any) -> Any:
+        """P, and the factor that makes `dP - delta` into dS. `lse` is a view, in base 2."""
+        j, i = key + tr.coords(s)[0], query + tr.coords(s)[1]
+        score, s, slope = self.scoring.score, s[:], None
+        if score is not None:
+            s = s * self.scoring.scale
+            s, slope = score(s, job, i, j), tr.zeros(s.shape) + score.slope(s, job, i, j)
+        if masked:
+            keep = (j < job.keys) & self.scoring.mask.keep(job, i, j)
+            if score is not None:  # It may give anything where it is not meant to be used.
+                keep = keep & (i < job.queries)
+                slope = tr.where(keep, slope, 0)
+            s = tr.where(keep, s, -math.inf)
+        p = tr.exp2(s * self.scoring.factor - tr.load(lse)[None, :])
+        return p, p if slope is None else p * slope

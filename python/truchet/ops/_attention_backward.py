@@ -1,0 +1,98 @@
+"""The host side of attention's backward pass."""
+
+from typing import Any
+
+from truchet import _arrays
+from truchet._arrays import TensorInfo
+from truchet.kernels._attention import backward
+from truchet.library import Mask
+from truchet.ops._addressable import make_addressable
+from truchet.ops._attention_arguments import (
+    check_alike,
+    check_offsets,
+    describe_heads,
+    describe_scores,
+    refuse_others,
+)
+
+
+def check_differentiable(head_dim: int, score: Any) -> None:
+    if head_dim not in backward.HEAD_DIMS:
+        raise ValueError(f"the head dim is {head_dim}, but gradients need it to be 64 or 128")
+    if score is not None and not callable(getattr(score, "slope", None)):
+        raise TypeError(f"argument 'score' is {score!r}, but gradients need it to have a 'slope'")
+
+
+def _check_results(infos: dict[str, TensorInfo], lse: TensorInfo) -> None:
+    *batch, length, heads, _ = shape = infos["q"].shape
+    for name in "out", "dout":
+        if infos[name].shape != shape:
+            raise ValueError(
+                f"argument '{name}' has shape {infos[name].shape}, but 'q' has {shape}"
+            )
+    if lse.dtype != "f32":
+        raise TypeError(f"argument 'lse' is {lse.dtype}, but must be f32")
+    if lse.shape != (rows := (*batch, heads, length)):
+        raise ValueError(f"argument 'lse' has shape {lse.shape}, but must have {rows}")
+    if lse.ordinal != infos["q"].ordinal:
+        raise ValueError("arguments 'q' and 'lse' must be on the same device")
+
+
+def flash_attn_backward(
+    dout: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    lse: Any,
+    *,
+    cu_seqlens_q: Any = None,
+    cu_seqlens_k: Any = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int | None, int | None] = (-1, -1),
+    softcap: float = 0.0,
+    mask: Mask | None = None,
+    score: Any = None,
+    deterministic: bool = False,
+    **others: Any,
+) -> tuple[Any, Any, Any]:
+    """Returns `(dq, dk, dv)` from `dout`, the gradient of `out`, for head dims 64 and 128.
+
+    `out` and `lse` are what `flash_attn_func` gave for the same tensors and options, or with the
+    offsets what `flash_attn_varlen_func` gave. Rows in no sequence get zeros. A `score` needs a
+    `slope`. With `deterministic`, dq is summed in a fixed order, as dk and dv always are.
+    """
+    refuse_others("flash_attn_backward", others)
+    if (cu_seqlens_q is None) != (cu_seqlens_k is None):
+        raise ValueError("a packed batch needs both 'cu_seqlens_q' and 'cu_seqlens_k'")
+    offsets, sequences = (cu_seqlens_q, cu_seqlens_k), None
+    if is_packed := cu_seqlens_q is not None:
+        check_offsets(*offsets)
+        sequences = cu_seqlens_q.shape[0] - 1
+    tensors = {"q": q, "k": k, "v": v, "out": out, "dout": dout}
+    infos = {name: describe_heads(x, name, 3 if is_packed else 4) for name, x in tensors.items()}
+    shape, dtype = infos["q"].shape, infos["q"].dtype
+    scale, mask, score = describe_scores(
+        shape[-1] or 1, softmax_scale, causal, window_size, softcap, mask, score
+    )
+    check_differentiable(shape[-1], score)
+    check_alike(infos, backward.HEAD_DIMS, batched=not is_packed)
+    _check_results(infos, _arrays.describe(lse, "lse"))
+    if shape[-2] == 0:
+        raise ValueError(f"argument 'q' has shape {shape}, but must have at least one head")
+
+    dq, dk, dv = (_arrays.empty(infos[name].shape, dtype, like=q) for name in "qkv")
+    stats, sums = (
+        _arrays.empty(x, "f32", like=q) for x in backward.get_scratch_shapes(shape, sequences)
+    )
+    q, k, v, out, dout = (make_addressable(tensors[name], info) for name, info in infos.items())
+    if is_packed:
+        backward.clear_margins(dq, dk, dv, *offsets)
+    backward.prepare(out, dout, lse, stats, sums, cu_seqlens_q)
+    constants = {"mask": mask, "score": score, "deterministic": bool(deterministic)}
+    backward.attention_backward(q, k, v, dout, stats, sums, dk, dv, scale, *offsets, **constants)
+    backward.finish(sums, dq, scale, cu_seqlens_q)
+    return dq, dk, dv
