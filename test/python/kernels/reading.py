@@ -32,7 +32,9 @@ def find_loop(kernel, instruction):
             labels[label] = len(code)
             continue
         code.append(text)
-        if (target := re.search(r"^@.*\bBRA\b.*(\.L_\w+)", text)) and target[1] in labels:
+        if (target := re.search(r"^(?:@.*\bBRA\b|BRA\.U !?UP).*(\.L_\w+)", text)) and target[
+            1
+        ] in labels:
             loops.append(code[labels[target[1]] :])
     return min((loop for loop in loops if any(instruction in x for x in loop)), key=len)
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import truchet as tr
+from truchet.kernels._attention.blackwell import polynomial_exp2
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(-9, 10, (16, 32)).astype(np.float32)
@@ -129,14 +130,6 @@ def test_a_carried_row_sum_shuffles_only_after_its_loop(arch):
         # Two rows in each thread, and four lanes to a row.
         assert total.compile(a, out, 3).ptx.count("shfl.sync.bfly") == 4
     np.testing.assert_array_equal(out, 7 * (np.float32(a) @ np.float32(a).T).sum(1))
-
-
-def polynomial_exp2(x):
-    x = tr.max(x, -127.0)
-    shifted = x + 12582912.0
-    f = x - (shifted - 12582912.0)
-    y = ((0.05500893 * f + 0.24221096) * f + 0.69328293) * f + 1.0
-    return (y.bits() + (shifted.bits() << 23)).bits(tr.f32)
 
 
 def test_exp2_by_a_polynomial_and_floor():

@@ -2,9 +2,11 @@
 
 One warp multiplies for two tiles of queries in turn, so that the softmax of one, which has a
 warpgroup of its own, runs under the products of the other. Scores, weights and sums stay in tensor
-memory. A third warpgroup corrects the sums when a maximum has grown much, and stores them.
+memory. Another warpgroup rescales the sums when a maximum has grown much, and at the end divides
+them.
 """
 
+import itertools
 from typing import Any
 
 import truchet as tr
@@ -18,6 +20,8 @@ EARLY = 96
 """The product with the values starts once so many of a block's weights are written."""
 SLACK = 8
 """A row keeps its old maximum while no weight passes 2 to this power."""
+SPARED = (44, 60, 76, 92)
+"""Four columns from each of these get a polynomial, to spare the special function unit."""
 TILES = {64: (2, 8), 128: (2, 4), 256: (1, 2)}
 """For each head dim: the tiles of a job, and the stages of keys and values."""
 
@@ -33,15 +37,9 @@ def polynomial_exp2(x: Any) -> Any:
 
 
 def mixed_exp2(x: Any) -> Any:
-    """Takes some load off the special function unit, except where that is twice as fast.
-
-    One NaN makes its row's maximum NaN, and so reaches the columns that keep it.
-    """
-    spared = () if tr.target().name in ("sm_103a", "sm_107") else range(28, EARLY, 16)
-    parts = [
-        (polynomial_exp2 if c in spared else tr.exp2)(x[:, c : c + 4]) for c in range(0, SIZE, 4)
-    ]
-    return tr.concat(parts, 1)
+    """A NaN makes its row's maximum NaN, and so reaches the columns that keep it."""
+    ways = {c: polynomial_exp2 if c in SPARED else tr.exp2 for c in range(0, SIZE, 4)}
+    return tr.concat([way(x[:, c : c + 4]) for c, way in ways.items()], 1)
 
 
 def attend(
@@ -49,19 +47,21 @@ def attend(
 ) -> None:
     heads, d = q.shape[-2:]
     tiles, stages = TILES[d]
-    bm = SIZE * tiles
+    # The special function unit keeps up with long products, and is twice as fast from sm_103.
+    is_spared = d <= 128 and tr.target().name in ("sm_100a", "sm_100f")
+    bm, exp2 = SIZE * tiles, mixed_exp2 if is_spared else tr.exp2
     work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
     queries = tr.ring(1, copies=tiles, x=tr.tile(q.dtype, SIZE, d))
     operands = tr.ring(stages, x=tr.tile(k.dtype, SIZE, d))
     # The weights overwrite the upper half of the scores, and go back to the MMAs in two parts.
     square = tr.tile(tr.f32, SIZE, SIZE).in_tensor_memory()
     early = tr.tile(v.dtype, SIZE, EARLY).over("s", offset=SIZE // 2)
-    scores = tr.ring(1, copies=tiles, path=("mma", "softmax", "mma"), s=square, p=early)
+    scores = tr.ring(2 // tiles, copies=tiles, path=("mma", "softmax", "mma"), s=square, p=early)
     late = tr.tile(v.dtype, SIZE, SIZE - EARLY).over(scores.field("s"), offset=(SIZE + EARLY) // 2)
-    tails = tr.ring(1, copies=tiles, p=late)
+    tails = tr.ring(2 // tiles, copies=tiles, p=late)
     sums = tr.ring(1, copies=tiles, o=tr.tile(tr.f32, SIZE, d).in_tensor_memory())
     factors = tr.ring(1, copies=tiles, x=tr.tile(tr.f32, SIZE))
-    out = tr.shared(tr.tile(o.dtype, 2, SIZE, 64))
+    out = tr.ring(2, x=tr.tile(o.dtype, SIZE, 64))
 
     def list_blocks(job: Job) -> Any:
         spans = scoring.mask.keys(job, job.tile * bm, job.tile * bm + bm - 1)
@@ -77,7 +77,7 @@ def attend(
             state, rescale = state.grow(s, SLACK)
             if not is_first:
                 send(factors[t], rescale)
-            weights = mixed_exp2(state.get_exponents(s))
+            weights = exp2(state.get_exponents(s))
             for c in range(0, EARLY, 32):
                 stage.p[:, c : c + 32] = weights[:, c : c + 32].to(v.dtype)
         with tails[t].produce() as stage:
@@ -113,23 +113,22 @@ def attend(
 
     with tr.role("correct", registers=72):
         for job in work:
-            blocks, own_o = list_blocks(job), job.select_queries(o).tiled(SIZE, 64)
+            blocks = list_blocks(job)
             for _ in range(blocks.high - blocks.low - 1):
                 for t in range(tiles):
                     factor = receive_factor(t)
                     with sums[t].consume() as total:
                         if tr.warp_any(factor < 1):
-                            for c in range(0, d, 32):
-                                total.o[:, c : c + 32] = tr.load(total.o[:, c : c + 32]) * factor
+                            for c in range(0, d, 16):
+                                total.o[:, c : c + 16] = tr.load(total.o[:, c : c + 16]) * factor
             for t in range(tiles):
                 factor = receive_factor(t)
                 with sums[t].consume() as total:
-                    for c in range(d // 64):
-                        buffer = out[(t * d // 64 + c) % 2]
-                        for half in range(2):
-                            part = tr.load(total.o.tiled(SIZE, 32)[0, 2 * c + half]) * factor
-                            tr.copy(part.to(o.dtype), buffer.tiled(SIZE, 32)[0, half])
-                        tr.copy(buffer, own_o[job.tile * tiles + t, c])
+                    for first in range(0, d, 64):
+                        with out.produce() as stage:
+                            for c in range(0, 64, 16):
+                                part = tr.load(total.o[:, first + c : first + c + 16]) * factor
+                                stage.x[:, c : c + 16] = part.to(o.dtype)
 
     with tr.role("mma", warps=1, registers=56):
         for job in work:
@@ -138,14 +137,20 @@ def attend(
                 for t in range(tiles):
                     score(t, held, key)
             for n in range(blocks.high - blocks.low - 1):
+                if tiles == 1:
+                    # A lone tile has both buffers of scores, and overlaps with its own next block.
+                    with operands.consume() as key:
+                        score(0, held, key)
+                    with operands.consume() as value:
+                        gather(0, value, n > 0)
+                    continue
                 value = operands.consume()
                 gather(0, value, n > 0)
                 with operands.consume() as key:
-                    for t in range(1, tiles):
-                        score(t - 1, held, key)
-                        gather(t, value, n > 0)
+                    score(0, held, key)
+                    gather(1, value, n > 0)
                     value.release()
-                    score(tiles - 1, held, key)
+                    score(1, held, key)
             for stage in held:
                 stage.release()
             with operands.consume() as value:
@@ -160,6 +165,14 @@ def attend(
             for t in range(tiles):
                 send(queries[t], own_q[job.tile * tiles + t, 0])
             for n in range(blocks.high - 1, blocks.low, -1):
-                send(operands, own_v[n, 0])
-                send(operands, own_k[n - 1, 0])
+                key, value = own_k[n - 1, 0], own_v[n, 0]
+                for x in (key, value) if tiles == 1 else (value, key):
+                    send(operands, x)
             send(operands, own_v[blocks.low, 0])
+
+    with tr.role("store", warps=1, registers=56):
+        for job in work:
+            own_o = job.select_queries(o).tiled(SIZE, 64)
+            for t, c in itertools.product(range(tiles), range(d // 64)):
+                with out.consume() as stage:
+                    tr.copy(stage.x, own_o[job.tile * tiles + t, c])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.library import Mask, Sequence
+from truchet.library import Mask, Sequence, Window
 
 LOG2E = math.log2(math.e)
 
@@ -29,7 +29,12 @@ class Scoring:
         s = s[:] if self.score is None else self.score(s * self.scale, sequence, i, j)
         if not masked:
             return s
-        return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
+        if type(self.mask) is not Window:
+            return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
+        # A window's span for one row is exact, so each side takes one comparison with a constant.
+        (start, end), c = self.mask.keys(sequence, i, i)[0], tr.coords(s)[1]
+        seen = c < (sequence.keys if end is None else tr.min(end, sequence.keys)) - column
+        return tr.where(seen if start is None else seen & (c >= start - column), s, -math.inf)
 
 
 @dataclass
@@ -58,9 +63,8 @@ class Softmax:
 
     def add(self, p: Any) -> "Softmax":
         rows, lanes = self.parts.shape
-        return Softmax(
-            self.factor, self.top, self.parts + p.reshape(rows, -1, lanes, 2).sum((1, 3))
-        )
+        sums = p.sum(1)[:, None] if lanes == 1 else p.reshape(rows, -1, lanes, 2).sum((1, 3))
+        return Softmax(self.factor, self.top, self.parts + sums)
 
     def finish(self) -> tuple[Any, Any]:
         """Each row's inverse sum and natural LSE: 0 and -inf if it has seen nothing."""
