@@ -64,7 +64,8 @@ std::vector<bundle::Parameter> truchet::describeParameters(KernelOp kernel) {
           ShapedType::isStatic(extent) ? std::optional(extent) : std::nullopt);
     parameter.unitStrideMode = kernel.getUnitStrideMode(index);
     parameter.alignment = kernel.getAlignment(index);
-    parameter.written = isWritten(argument);
+    for (KernelOp launch : kernel->getBlock()->getOps<KernelOp>())
+      parameter.written |= isWritten(launch.getArgument(index));
   }
   return parameters;
 }
@@ -86,13 +87,14 @@ static LogicalResult addRequirements(RequireOp op, Value condition,
   return success();
 }
 
+static bool countsResidents(const Expression &expression) {
+  return expression.kind == Expression::Kind::ResidentClusters ||
+         llvm::any_of(expression.operands, countsResidents);
+}
+
 static LogicalResult addWorkspace(WorkspaceOp op, bundle::Bundle &bundle) {
-  if (op.getZeroed())
-    bundle.steps.emplace_back(
-        bundle::ZeroStep{unsigned(bundle.workspaces.size())});
-  bundle::Workspace &workspace = bundle.workspaces.emplace_back();
-  workspace.name = op.getName();
-  workspace.type = getDataType(op.getType().getElementType());
+  bundle::Workspace workspace{op.getName().str(),
+                              getDataType(op.getType().getElementType())};
   for (auto [mode, extent] : llvm::enumerate(op.getType().getShape())) {
     FailureOr<Expression> expression =
         Expression{Expression::Kind::Constant, extent};
@@ -100,8 +102,23 @@ static LogicalResult addWorkspace(WorkspaceOp op, bundle::Bundle &bundle) {
       expression = getHostExpression(cast<Value>(op.getExtent(mode)), op);
     if (failed(expression))
       return failure();
+    if (op->getParentOp()->getPrevNode() && countsResidents(*expression))
+      return op.emitError() << "only a workspace of the first launch alone can "
+                               "depend on the resident clusters";
     workspace.shape.push_back(std::move(*expression));
   }
+  unsigned index = getTensorIndex(op) - bundle.parameters.size();
+  if (index < bundle.workspaces.size()) {
+    const bundle::Workspace &earlier = bundle.workspaces[index];
+    if (earlier.type == workspace.type &&
+        earlier.shape.size() == workspace.shape.size())
+      return success();
+    return op.emitError() << "an earlier launch gives workspace '"
+                          << op.getName() << "' another type or rank";
+  }
+  if (op.getZeroed())
+    bundle.steps.emplace_back(bundle::ZeroStep{index});
+  bundle.workspaces.push_back(std::move(workspace));
   return success();
 }
 

@@ -28,8 +28,8 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
   kernel.addPass(createPromoteVariables());
   if (!debug)
     kernel.addPass(createStripDebug());
+  // CSE waits for the layouts: a view may be loaded twice to get two of them.
   kernel.addPass(createCanonicalizerPass());
-  kernel.addPass(createCSEPass());
 }
 
 void truchet::addSchedulingPasses(OpPassManager &passes) {

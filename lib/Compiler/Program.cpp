@@ -38,7 +38,23 @@ static KernelOp getKernel(ModuleOp module) {
   return *module.getOps<KernelOp>().begin();
 }
 
-/// Erases every kernel but the one called `name`.
+/// The launches of a program are kernels named `x`, `x.2` and so on.
+static StringRef getProgramName(KernelOp kernel) {
+  return kernel.getName().split('.').first;
+}
+
+static LogicalResult checkLaunches(ModuleOp module) {
+  KernelOp first = getKernel(module);
+  for (KernelOp kernel : module.getOps<KernelOp>())
+    if (kernel.getFunctionType() != first.getFunctionType() ||
+        kernel.getArgAttrsAttr() != first.getArgAttrsAttr())
+      return kernel.emitError()
+             << "this is a launch of '" << getProgramName(first)
+             << "', so it must have the same arguments as the first";
+  return success();
+}
+
+/// Erases every kernel but the launches of the program called `name`.
 static LogicalResult selectKernel(ModuleOp module, StringRef name,
                                   Location file) {
   SmallVector<StringRef> names;
@@ -47,12 +63,13 @@ static LogicalResult selectKernel(ModuleOp module, StringRef name,
     if (!kernel)
       return op.emitError() << "expected a 'truchet.kernel', but found '"
                             << op.getName() << "'";
-    names.push_back(kernel.getName());
-    if (!name.empty() && kernel.getName() != name)
+    if (!llvm::is_contained(names, getProgramName(kernel)))
+      names.push_back(getProgramName(kernel));
+    if (!name.empty() && getProgramName(kernel) != name)
       kernel.erase();
   }
-  if (llvm::hasSingleElement(module.getOps()))
-    return success();
+  if (name.empty() ? names.size() == 1 : llvm::is_contained(names, name))
+    return checkLaunches(module);
   if (names.empty())
     return emitError(file, "the file holds no 'truchet.kernel'");
   if (name.empty())
@@ -116,35 +133,43 @@ static LogicalResult runStage(ModuleOp module,
 /// Consumes `module`. The bundle's `ptx` holds the output, whatever its kind.
 static FailureOr<bundle::Bundle>
 build(ModuleOp module, const CompileOptions &options, Output output) {
-  KernelOp kernel = getKernel(module);
   // LLVM would act on the module's attributes.
   module->setDiscardableAttrs(ArrayRef<NamedAttribute>());
-  kernel.setArch(options.arch);
-  if (failed(verify(kernel)))
-    return failure();
+  SmallVector<KernelOp, 2> kernels(module.getOps<KernelOp>());
+  for (KernelOp kernel : kernels) {
+    kernel.setArch(options.arch);
+    if (failed(verify(kernel)))
+      return failure();
+  }
   bundle::Bundle bundle;
-  bundle::LaunchStep launch;
-  bundle.name = kernel.getName();
+  bundle.name = getProgramName(kernels.front());
   bundle.arch = options.arch;
-  bundle.parameters = describeParameters(kernel);
+  bundle.parameters = describeParameters(kernels.front());
+  std::vector<bundle::LaunchStep> launches(kernels.size());
 
   auto prepare = [&](OpPassManager &passes) {
     addPreparationPasses(passes, options.debug);
   };
-  if (failed(runStage(module, prepare)) ||
-      failed(describeHostCode(kernel, bundle, launch)) ||
-      failed(runStage(module, addSchedulingPasses)))
-    return failure();
-  describeSchedule(kernel, bundle, launch);
   auto lower = [&](OpPassManager &passes) {
     addLoweringPasses(passes, options.debug);
   };
+  if (failed(runStage(module, prepare)))
+    return failure();
+  for (auto [kernel, launch] : llvm::zip(kernels, launches))
+    if (failed(describeHostCode(kernel, bundle, launch)))
+      return failure();
+  if (failed(runStage(module, addSchedulingPasses)))
+    return failure();
+  for (auto [kernel, launch] : llvm::zip(kernels, launches))
+    describeSchedule(kernel, bundle, launch);
   if (failed(runStage(module, lower)))
     return failure();
-  describeEntry(kernel, bundle, launch);
-  bundle.steps.emplace_back(std::move(launch));
+  for (auto [kernel, launch] : llvm::zip(kernels, launches)) {
+    describeEntry(kernel, bundle, launch);
+    bundle.steps.emplace_back(std::move(launch));
+  }
 
-  Location location = kernel.getLoc();
+  Location location = kernels.front().getLoc();
   if (failed(runStage(module, addFinalPasses)))
     return failure();
   FailureOr<std::string> text =

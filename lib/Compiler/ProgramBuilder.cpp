@@ -207,7 +207,8 @@ ProgramBuilder::createKernel(StringRef name, StringRef arch,
     promises.push_back(list.getDictionary(builder.getContext()));
   }
 
-  state->module = mlir::ModuleOp::create(unwrap(location));
+  if (!state->module)
+    state->module = mlir::ModuleOp::create(unwrap(location));
   builder.setInsertionPointToEnd(state->module->getBody());
   mlir::OperationState kernel(unwrap(location), KernelOp::getOperationName());
   kernel.addAttribute("sym_name", builder.getStringAttr(name));

@@ -173,7 +173,8 @@ private:
   /// The zeroed parts come first, and end here.
   size_t zeroedBytes = 0;
   SmallVector<Map, 8> mapPlans;
-  SmallVector<CUtensorMap, 8> maps;
+  /// A SmallVector would not keep their alignment on the heap.
+  std::vector<CUtensorMap> maps;
   SmallVector<Launch, 2> launches;
 };
 
@@ -311,7 +312,7 @@ Call::~Call() {
 }
 
 Error Call::encodeTensorMaps() {
-  maps.resize_for_overwrite(bundle.tensorMaps.size());
+  maps.resize(bundle.tensorMaps.size());
   for (auto [recipe, plan, map] : zip(bundle.tensorMaps, mapPlans, maps)) {
     CUdeviceptr address = plan.standIn ? getAddress(scratch[*plan.standIn])
                                        : getBits(recipe.parameter);

@@ -48,7 +48,7 @@ from truchet._language.views import (
     tensor_memory,
     tile,
 )
-from truchet._language.work import grid, grouped, persistent, resident_clusters
+from truchet._language.work import grid, grouped, launches, persistent, resident_clusters
 
 if _TYPE_CHECKING:
     from truchet._tuning import tune
@@ -105,6 +105,7 @@ __all__ = [
     "i32",
     "i64",
     "kernel",
+    "launches",
     "layout",
     "load",
     "load_bundle",

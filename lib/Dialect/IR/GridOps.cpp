@@ -17,6 +17,9 @@ LogicalResult WorkspaceOp::verify() {
   if (getType().getRank() == 0)
     return emitError() << "workspace '" << getName()
                        << "' needs at least one mode";
+  for (WorkspaceOp other : (*this)->getBlock()->getOps<WorkspaceOp>())
+    if (other != *this && other.getName() == getName())
+      return emitError() << "two workspaces are named '" << getName() << "'";
   return success();
 }
 

@@ -165,9 +165,13 @@ unsigned truchet::getTensorIndex(Value tensor) {
     return argument.getArgNumber();
   auto workspace = tensor.getDefiningOp<WorkspaceOp>();
   auto kernel = workspace->getParentOfType<KernelOp>();
-  auto all = kernel.getOps<WorkspaceOp>();
+  // The launches of one program share the workspaces that they name alike.
+  llvm::SetVector<StringAttr> names;
+  for (KernelOp launch : kernel->getBlock()->getOps<KernelOp>())
+    for (WorkspaceOp op : launch.getOps<WorkspaceOp>())
+      names.insert(op.getNameAttr());
   return kernel.getNumArguments() +
-         std::distance(all.begin(), llvm::find(all, workspace));
+         (llvm::find(names, workspace.getNameAttr()) - names.begin());
 }
 
 std::optional<unsigned> truchet::getUnitStrideMode(Value tensor) {

@@ -20,11 +20,13 @@ def workspace(dtype: DType, *shape: Any, zeroed: bool = False) -> Tensor:
         raise Refusal("memory cannot hold i1; use tr.i8")
     given = [integer(extent, "a workspace's extent") for extent in spread(shape)]
     extents = [n if isinstance(n, Value) else static_int(n, "an extent", 1) for n in given]
+    name = trace.take_name("workspace")
+    trace.workspaces.add(name)
     handle = compute(
         "truchet.workspace",
         [extent for extent in extents if isinstance(extent, Value)],
         to=view_type(dtype, extents, "global"),
-        name=trace.take_name("workspace"),
+        name=name,
         zeroed=bool(zeroed),
     )
     row = extents[-1] if len(extents) > 1 else 0

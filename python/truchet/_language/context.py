@@ -87,6 +87,20 @@ class Trace:
         self.definition = definition
         self.epoch = 0
         """Counts the region boundaries passed."""
+        self.launches = 1
+        self.workspaces: set[str] = set()
+        """The names of those that any launch has declared."""
+        self._base = base
+        self._ops = 0
+        self._types: dict[tuple[str, tuple[int, ...]], Type] = {}
+        self._locations: dict[tuple[int, int, Location | None], tuple[Location, CodeType]] = {}
+        self.begin_launch(0)
+
+    def begin_launch(self, number: int) -> None:
+        """The function runs once for each launch."""
+        self.launch = number
+        self.is_divided = self.is_closed = False
+        """Whether `tr.launches` has been called, and whether it has returned."""
         self.atoms: dict[object, int] = {}
         """Numbers the integers that are no linear function of others."""
         self.grid: Position | None = None
@@ -95,11 +109,7 @@ class Trace:
         """Why device control flow has unbound a function's name."""
         self._roles: list[str] = []
         self._needed_roles: dict[str, Position] = {}
-        self._base = base
-        self._ops = 0
         self._names: set[str] = set()
-        self._types: dict[tuple[str, tuple[int, ...]], Type] = {}
-        self._locations: dict[tuple[int, int, Location | None], tuple[Location, CodeType]] = {}
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:
@@ -240,7 +250,16 @@ class Trace:
                     (position, "it is named here"),
                 )
 
+    def divide(self, launches: int) -> None:
+        self.declare("tr.launches")
+        if self.is_divided or self.grid or self._roles:
+            raise Refusal("tr.launches comes once, and takes all the kernel's grids and roles")
+        self.launches, self.is_divided = launches, True
+        self._names |= self.workspaces
+
     def declare(self, what: str) -> None:
+        if self.is_closed:
+            raise Refusal(f"{what} must come before tr.launches, or within one of its functions")
         if self.region.parent:
             raise Refusal(
                 f"{what} belongs to the whole kernel; move it out of the {self.region.kind}",

@@ -34,16 +34,10 @@ def trace(
     state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1), arch)
     try:
         with state.activate():
-            values = {**arguments, **constants, **_begin(state, code.co_name, arguments)}
-            body = state.region
-            leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
-            result = call(function)(*leading, **values)
-            state.expect(body)
-            if result is not None:
-                raise Refusal(f"a kernel cannot return {show(result)}; store it in a tensor")
-            state.check_roles()
-            if state.grid is None:
-                work.grid(1)
+            _run(state, function, arguments, constants)
+            while state.launch + 1 < state.launches:
+                state.begin_launch(state.launch + 1)
+                _run(state, function, arguments, constants)
         return state.builder.finish()
     except CompileError as error:
         message = str(error)
@@ -51,6 +45,26 @@ def trace(
         message = _explain(state, error)
     # Raised out here, it holds neither the language's frames nor the first exception.
     raise CompileError(message)
+
+
+def _run(
+    state: Trace,
+    function: Callable[..., object],
+    arguments: Mapping[str, Spec | None],
+    constants: Mapping[str, object],
+) -> None:
+    """Builds one launch."""
+    code = getattr(function, "__wrapped__", function).__code__
+    values = {**arguments, **constants, **_begin(state, code.co_name, arguments)}
+    body = state.region
+    leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
+    result = call(function)(*leading, **values)
+    state.expect(body)
+    if result is not None:
+        raise Refusal(f"a kernel cannot return {show(result)}; store it in a tensor")
+    state.check_roles()
+    if state.grid is None:
+        work.grid(1)
 
 
 def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dict[str, Any]:
@@ -61,7 +75,7 @@ def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dic
         else (name, type_of(BY_NAME[s.dtype]), None, None)
         for name, s in specs.items()
     ]
-    symbol = re.sub(r"\W", "_", name, flags=re.ASCII)
+    symbol = re.sub(r"\W", "_", name, flags=re.ASCII) + f".{state.launch + 1}" * (state.launch > 0)
     kernel = state.builder.create_kernel(symbol, state.arch, parameters, state.location())
     state.region = Region("kernel", state.definition, None, kernel)
     handles = state.builder.region_arguments(kernel, 0)

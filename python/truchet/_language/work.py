@@ -73,6 +73,21 @@ def grid(*extents: Any, cluster: Any = None) -> Any:
     return position if len(counts) > 1 or isinstance(extents[0], tuple | list) else position[0]
 
 
+def launches(*functions: Callable[[], object]) -> None:
+    """Makes each function a launch of its own, which starts when the one before has ended.
+
+    They share the kernel's arguments, and the workspaces that are declared before.
+    """
+    if not functions or not all(map(callable, functions)):
+        raise Refusal("tr.launches takes one or more functions without arguments")
+    trace = current()
+    trace.divide(len(functions))
+    call(functions[trace.launch])()
+    if trace.grid is None:
+        grid(1)
+    trace.is_closed = True
+
+
 def resident_clusters() -> Any:
     """How many of this kernel's clusters, or CTAs without one, the GPU holds at once."""
     return index("truchet.resident_clusters", 1, _MOST)

@@ -4,6 +4,7 @@ from truchet.kernels._attention.backward import attention_backward
 from truchet.kernels._attention.cache import append_to_cache
 from truchet.kernels._attention.decode import attention_decode
 from truchet.kernels._attention.forward import attention
+from truchet.kernels._delta_net.prefill import delta_net
 from truchet.kernels._gemm import gemm
 from truchet.kernels._repack import repack
 from truchet.kernels._split_k import split_k
@@ -13,6 +14,7 @@ __all__ = [
     "attention",
     "attention_backward",
     "attention_decode",
+    "delta_net",
     "gemm",
     "repack",
     "split_k",

@@ -1,5 +1,6 @@
 """Pieces of kernels, written in the language."""
 
+from truchet.library._inverse import invert_unit_lower
 from truchet.library._masks import Mask, Sequence, Softcap, Window
 from truchet.library._reductions import Cluster, Job, Serial, StreamK, Sums, Unswizzled
 
@@ -14,4 +15,5 @@ __all__ = [
     "Sums",
     "Unswizzled",
     "Window",
+    "invert_unit_lower",
 ]

@@ -195,3 +195,44 @@ def test_a_workspace_s_extent_must_be_known_to_the_host():
 
     with pytest.raises(tr.CompileError, match="the host must compute this"):
         kernel.compile("f32[256]")
+
+
+def test_launches_share_arguments_and_earlier_workspaces():
+    @tr.kernel
+    def reverse(x, y, z):
+        rows = tr.workspace(tr.i32, x.shape[0], 128)
+
+        def move(source, target, warps):
+            # Each launch has its own counter of tickets.
+            work = tr.persistent(x.shape[0], order="ticket", fetched_by="all")
+            with tr.role("all", warps=warps):
+                for i in work:
+                    target[i, :128] = tr.load(source[x.shape[0] - 1 - i, :128]) + 1
+
+        tr.launches(lambda: move(x, rows, 1), lambda: move(rows, y, 4), lambda: move(y, z, 2))
+
+    x, (y, z) = integers(9, 128), np.zeros((2, 9, 128), np.int32)
+    reverse(x, y, z)
+    np.testing.assert_array_equal([y, z], [x + 2, x[::-1] + 3])
+    assert [len(launch["roles"]) for launch in reverse.report(x, y, z)["launches"]] == [1, 1, 1]
+    z.flags.writeable = False
+    with pytest.raises(ValueError, match="'z'"):
+        reverse(x, y, z)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda: (tr.grid(2), tr.launches(dict)), "takes all the kernel's grids and roles"),
+        (lambda: tr.launches(lambda: tr.launches(dict)), "comes once"),
+        (lambda: (tr.launches(dict), tr.workspace(tr.i32, 1)), "must come before tr.launches"),
+        (lambda: tr.launches(dict, lambda: tr.workspace(tr.i32, tr.resident_clusters())), "first"),
+    ],
+)
+def test_launches_are_refused(body, message):
+    @tr.kernel
+    def kernel():
+        body()
+
+    with pytest.raises(tr.CompileError, match=message):
+        kernel.compile()

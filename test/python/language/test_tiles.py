@@ -174,3 +174,14 @@ def test_python_numbers_adapt(dtype):
     x, y = X.astype(dtype), Y.astype(dtype)
     expected = np.maximum(x + dtype(0.1), y) * dtype(3)
     np.testing.assert_array_equal(run(lambda x, y: tr.max(x + 0.1, y) * 3, x, y, x), expected)
+
+
+def test_two_loads_of_one_view_may_have_two_layouts():
+    @tr.kernel
+    def outer(x, y):
+        with tr.role("all"):
+            y[:64, :64] = tr.load(x[:64])[:, None] * tr.load(x[:64])
+
+    x, y = np.arange(64, dtype=np.float32), np.zeros((64, 64), np.float32)
+    outer(x, y)
+    np.testing.assert_array_equal(y, np.outer(x, x))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
+from truchet.kernels._packing import find_sequence, read_span
 from truchet.library import Sequence
 from truchet.library._masks import Span
 
@@ -36,22 +37,6 @@ class Job(Sequence):
 
 def _select(x: tr.Tensor, batch: Any, first: Any, length: Any, head: Any) -> tr.Tensor:
     return x[batch, :, head] if len(x.shape) == 4 else x[first : first + length, head]
-
-
-def read_span(offsets: tr.Tensor, batch: Any, total: Any) -> tuple[Any, Any]:
-    """The start and length of a packed sequence, within the tensor whatever the offsets hold."""
-    start = tr.clamp(tr.load(offsets[batch]), 0, total)
-    return start, tr.max(tr.min(tr.load(offsets[batch + 1]), total) - start, 0)
-
-
-def find_sequence(offsets: tr.Tensor, slot: Any, rows: int) -> Any:
-    """Sequence b has the slots from `offsets[b] // rows + b`, of which at most one stays empty."""
-    low, high = 0, offsets.shape[0] - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        is_before = tr.load(offsets[middle]) // rows + middle <= slot
-        low, high = tr.where(is_before, middle, low), tr.where(is_before, high, middle)
-    return tr.max(low, 0)
 
 
 def list_jobs(

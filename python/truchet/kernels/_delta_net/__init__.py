@@ -1,0 +1,1 @@
+"""The delta rule: GDN2, KDA, Gated DeltaNet and DeltaNet."""

@@ -1,0 +1,67 @@
+"""Cuts sequences into chunks, and holds what is prepared for each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._packing import find_sequence, read_span
+
+CHUNK = 64
+QUERY, ERASE, WRITE, STATE = range(4)
+"""The order of a chunk's operands, or of the factors that make them, by what they are for."""
+INVERSE, SCORES = range(2)
+
+
+@dataclass
+class Sequence:
+    number: Any
+    start: Any
+    """In a packed batch, or else None."""
+    length: Any
+    first_slot: Any
+
+    def select(self, x: tr.Tensor, head: Any) -> tr.Tensor:
+        """This sequence's tokens of one head."""
+        if self.start is None:
+            return x[self.number, :, head]
+        return x[0, self.start : self.start + self.length, head]
+
+
+class Batch:
+    """Every chunk has a slot. A packed batch has up to one more for each sequence."""
+
+    def __init__(self, q: tr.Tensor, cu: tr.Tensor | None) -> None:
+        self.cu, self.tokens, self.chunks = cu, q.shape[1], tr.cdiv(q.shape[1], CHUNK)
+        self.count = q.shape[0] if cu is None else cu.shape[0] - 1
+        self.slots = self.count * self.chunks if cu is None else self.tokens // CHUNK + self.count
+
+    def get(self, number: Any) -> Sequence:
+        if self.cu is None:
+            return Sequence(number, None, self.tokens, number * self.chunks)
+        start, length = read_span(self.cu, number, self.tokens)
+        return Sequence(number, start, length, start // CHUNK + number)
+
+    def find(self, slot: Any) -> Sequence:
+        if self.cu is None:
+            return self.get(slot // tr.max(self.chunks, 1))
+        return self.get(find_sequence(self.cu, slot, CHUNK))
+
+
+class Prepared:
+    """Workspaces, with a row for each slot and each head of the gates.
+
+    A decay for each channel needs operands of its own, and `factors` is the state's decay.
+    Otherwise q and k serve as they are, and `factors` scales the products, a token at a time.
+    """
+
+    def __init__(self, batch: Batch, heads: Any, q: tr.Tensor, is_per_channel: bool) -> None:
+        rows, d = batch.slots * heads, q.shape[3]
+        squares = tr.workspace(q.dtype, rows, 2, CHUNK, CHUNK)
+        factors = tr.workspace(tr.f32, rows, *((d,) if is_per_channel else (4, CHUNK)))
+        operands = tr.workspace(q.dtype, rows, 3, CHUNK, d) if is_per_channel else None
+        self.heads, self.squares, self.factors, self.operands = heads, squares, factors, operands
+
+
+def find_head(head: Any, heads: Any, fewer: Any) -> Any:
+    """Which of `fewer` heads serves this one of `heads`."""
+    return head // tr.max(heads // tr.max(fewer, 1), 1)

@@ -1,0 +1,73 @@
+"""Chunked prefill, in two launches.
+
+The first prepares every chunk of 64 tokens at once: all that does not depend on the state. The
+second carries each head's state through its chunks. So even one sequence of few heads fills the GPU
+for most of the work.
+"""
+
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._attention.forward import TARGETS
+from truchet.kernels._delta_net.chunks import Batch, Prepared
+from truchet.kernels._delta_net.gates import Gates
+from truchet.kernels._delta_net.prepare import prepare
+from truchet.kernels._delta_net.scan import scan
+
+EXAMPLE = dict.fromkeys("qvow", "bf16[1,100,2,128]") | dict.fromkeys("kb", "bf16[1,100,2,128]=0.08")
+EXAMPLE |= {"g": "f32[1,100,2,128]=-0.1", "final": "f32[1,2,128,128]", "scale": "f32:0.09"}
+
+
+@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
+def delta_net(
+    q: tr.Tensor,
+    k: tr.Tensor,
+    v: tr.Tensor,
+    o: tr.Tensor,
+    scale: float,
+    g: tr.Tensor | None,
+    b: tr.Tensor,
+    w: tr.Tensor | None = None,
+    initial: tr.Tensor | None = None,
+    final: tr.Tensor | None = None,
+    cu: tr.Tensor | None = None,
+    a_log: tr.Tensor | None = None,
+    dt_bias: tr.Tensor | None = None,
+    *,
+    normalize: bool = False,
+    activate: bool = False,
+    lower_bound: float | None = None,
+    beta_range: int = 0,
+    columns: int = 128,
+) -> None:
+    """For each token, S = exp(g) * S; S += k (w * v - S.T (b * k)).T; o = scale * S.T q
+
+    q and k are [B,T,H,K], v and o [B,T,HV,V], and the states [N,HV,K,V] in f32. The gates' shapes
+    choose the model, as in `Gates`; H divides their heads, which divide HV. With the offsets `cu`
+    the batch is packed, and B is 1. A CTA carries at most so many `columns` of a state.
+    """
+    gates, batch = Gates(g, b, w, a_log, dt_bias, activate, lower_bound, beta_range), Batch(q, cu)
+    check_operands(q, k, v, o, gates, batch, (initial, final))
+    prepared = Prepared(batch, b.shape[2], q, gates.is_per_channel)
+    tr.launches(
+        lambda: prepare(q, k, scale, gates, normalize, batch, prepared),
+        lambda: scan(q, k, v, w, o, initial, final, batch, prepared, min(columns, v.shape[3])),
+    )
+
+
+def check_operands(q: Any, k: Any, v: Any, o: Any, gates: Gates, batch: Batch, states: Any) -> None:
+    g, b, w = gates.g, gates.b, gates.w
+    assert all(len(x.shape) == 4 for x in (q, k, v, o)), "q, k, v and o must have rank 4"
+    assert {q.shape[3], v.shape[3]} <= {64, 128}, "the head dims must be 64 or 128"
+    assert w is None or gates.is_per_channel, "gates b and w need a decay for each channel"
+    rows, state = (
+        (*q.shape[:2], b.shape[2], q.shape[3]),
+        (batch.count, v.shape[2], q.shape[3], v.shape[3]),
+    )
+    shapes = [(k, q.shape), (v, (*q.shape[:2], *v.shape[2:])), (o, v.shape), (w, v.shape)]
+    shapes += [(g, rows[: 3 + gates.is_per_channel]), (b, rows[: 3 + (w is not None)])]
+    for x, shape in [*shapes, *((x, state) for x in states)]:
+        for one, other in () if x is None else zip(x.shape, shape, strict=True):
+            tr.require(one == other, "the operands' shapes must agree")
+    for few, many in (q, b), (b, v):
+        tr.require(many.shape[2] % tr.max(few.shape[2], 1) == 0, "the heads must divide")
