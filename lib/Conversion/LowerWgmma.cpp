@@ -102,19 +102,36 @@ void MmaEmitter::emitBlock(int64_t row, int64_t column) {
 
   std::string text;
   llvm::raw_string_ostream os(text);
-  auto buildDescriptor = [&](StringRef name, const SharedOperand &operand,
-                             unsigned lowWord, int64_t mn, int64_t k) {
+  // A 64-bit sum is one uniform instruction, where two halves take two.
+  auto declare = [&](StringRef name, unsigned lowWord, const Twine &highWord) {
     os << llvm::formatv(
-        "\tadd.u32 low, ${0}, {1};\n\tmov.b64 {2}, {{low, {3:x}};\n", lowWord,
-        operand.getAdvance(mn, k), name,
-        operand.descriptor.encodeWgmma(0) >> 32);
+        "\t.reg .b64 {0}, first_{0};\n\tmov.b64 first_{0}, {{${1}, {2}};\n",
+        name, lowWord, highWord.str());
   };
-  os << "{\n\t.reg .b32 low;\n\t.reg .b64 a, b;\n";
+  auto getHighWord = [](const SharedOperand &operand) {
+    return llvm::formatv("{0:x}", operand.descriptor.encodeWgmma(0) >> 32)
+        .str();
+  };
+  auto advance = [&](StringRef name, const SharedOperand &operand, int64_t mn,
+                     int64_t k) {
+    os << llvm::formatv("\tadd.s64 {0}, first_{0}, {1};\n", name,
+                        operand.getAdvance(mn, k));
+  };
+  os << "{\n";
+  if (a) {
+    // The shift gives zero. Round a loop, ptxas would otherwise keep only the
+    // low word, and take three instructions for each sum.
+    os << llvm::formatv("\t.reg .b32 high;\n\tshr.u32 high, ${0}, "
+                        "31;\n\tor.b32 high, high, {1};\n",
+                        aOperand, getHighWord(*a));
+    declare("a", aOperand, "high");
+  }
+  declare("b", bOperand, getHighWord(b));
   int64_t steps = cast<ViewType>(mma.getB().getType()).getShape()[0] / aKind.k;
   for (int64_t step : llvm::seq(steps)) {
     if (a)
-      buildDescriptor("a", *a, aOperand, row, step * aKind.k);
-    buildDescriptor("b", b, bOperand, column, step * aKind.k);
+      advance("a", *a, row, step * aKind.k);
+    advance("b", b, column, step * aKind.k);
     unsigned words = (inputs.size() - 2) / steps;
     os << llvm::formatv(
         "\twgmma.mma_async.sync.aligned.m{0}n{1}k{2}.f32.{3}.{4} {5}, {6}, b, "

@@ -10,11 +10,11 @@ truchet.kernel @both_majors_from_shared_memory() {
     // The second step along K moves A by 32 bytes and B by 16 rows, and always accumulates.
     // CHECK: nvvm.wgmma.fence.aligned
     // CHECK-NEXT: llvm.inline_asm
-    // CHECK-SAME: mov.b64 a, {low, 0x80000020}
-    // CHECK-SAME: mov.b64 b, {low, 0x40000040}
+    // CHECK-SAME: or.b32 high, high, 0x80000020
+    // CHECK-SAME: mov.b64 first_b, {$65, 0x40000040}
     // CHECK-SAME: m64n64k16.f32.bf16.bf16 {{.*}}$31}, a, b, $64, 1, 1, 0, 1;
-    // CHECK-SAME: add.u32 low, $66, 2;
-    // CHECK-SAME: add.u32 low, $65, 128;
+    // CHECK-SAME: add.s64 a, first_a, 2;
+    // CHECK-SAME: add.s64 b, first_b, 128;
     // CHECK-SAME: m64n64k16.f32.bf16.bf16 {{.*}}$31}, a, b, 1, 1, 1, 0, 1;
     // CHECK: nvvm.wgmma.commit.group.sync.aligned
     truchet.mma %a, %b, %c : !truchet.view<64x32xbf16, shared>, <32x64xbf16, shared>, <64x64xf32, accumulator>
