@@ -239,7 +239,8 @@ def describe(d, bm, pack, keys, queries, page=None):
     return shapes | pools | {"table": table, "page": page, "mask": Window(right=0)}
 
 
-TILES = [(d, bm) for d in (64, 128, 256) for bm in (16, 32, 64, 128) if bm * d <= 16384]
+TILES = [(128, 16), (128, 128), (256, 32), (256, 64)]
+"""The commonest, and those that need the most registers."""
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def attention_decode(
     loader = Loader(q, v, cache, mask, bm, pack, bn, page, splits)
     merger = Merger(o, lse, bm, pack)
     scoring = Scoring(scale, mask, score)
-    math_registers, merge_registers = (216, 216) if bm < 128 else (160, 120)
+    math_registers, merge_registers = (160, 120) if bm == 128 else (216, 216)
 
     def attend(job: Job, me: Any) -> None:
         row, width = tr.arange(bm)[:, None], bn // copies
@@ -231,16 +231,24 @@ class Loader:
         def find_pages(n: Any) -> list[Any]:
             return [self.cache.find_page(row, key // page) for key in list_keys(n)]
 
-        pages = find_pages(job.low)
-        for n in range(job.low, job.high):
-            following = find_pages(n + 1)
+        def load(n: Any, pages: list[Any], clipped: bool) -> None:
             for x in self.cache.k, self.v:
                 with blocks.produce() as stage:
                     for j, (key, number) in enumerate(zip(list_keys(n), pages, strict=True)):
                         live = tr.clamp(job.keys - key // page * page, 0, page)
                         live = tr.where(key + piece > start, live, 0)
-                        source = x[number, :live, head].tiled(piece, d)[key % page // piece, 0]
+                        own = x[number, :live, head] if clipped else x[number, :, head]
+                        source = own.tiled(piece, d)[key % page // piece, 0]
                         tr.copy(source, stage.x.tiled(piece, d)[j, 0])
+
+        pages = find_pages(job.low)
+        for n in range(job.low, job.high):
+            following = find_pages(n + 1)
+            # Clipping takes many instructions, which small pages cannot afford in every block.
+            if n * self.bn >= start and (n + 1) * self.bn <= job.keys:
+                load(n, pages, False)
+            else:
+                load(n, pages, True)
             pages = following
 
 
@@ -293,7 +301,7 @@ class Merger:
 
     def gather(self, outputs: tr.Tensor, sums: tr.Tensor, count: Any) -> tuple[Any, Any]:
         d = self.o.shape[3]
-        in_flight = min((1024 if self.bm < 128 else 512) // d, 8)
+        in_flight = min((512 if self.bm == 128 else 768) // d, 8)
         merged = tr.zeros((STRIP, d)), tr.full((STRIP,), -math.inf)
         for i in range(0, count, in_flight):
             parts = [
