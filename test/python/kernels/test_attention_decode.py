@@ -239,7 +239,7 @@ def describe(d, bm, pack, keys, queries, page=None):
     return shapes | pools | {"table": table, "page": page, "mask": Window(right=0)}
 
 
-TILES = [(128, 16), (128, 128), (256, 32), (256, 64)]
+TILES = [(128, 16), (64, 16), (128, 128), (256, 32), (256, 64)]
 """The commonest, and those that need the most registers."""
 
 
@@ -247,7 +247,7 @@ TILES = [(128, 16), (128, 128), (256, 32), (256, 64)]
     ("d", "bm"), [x if x == (128, 16) else pytest.param(*x, marks=slow) for x in TILES]
 )
 def test_is_clean(d, bm):
-    page = 16 if bm != 32 else None
+    page = None if bm == 32 else 8 if d == 64 else 16
     assert_clean(
         kernels.attention_decode,
         [describe(d, bm, 8, [0, 300], 3, page)],

@@ -89,7 +89,7 @@ def attention_decode(
     loader = Loader(q, v, cache, mask, bm, pack, bn, page, splits)
     merger = Merger(o, lse, bm, pack)
     scoring = Scoring(scale, mask, score)
-    math_registers, merge_registers = (160, 120) if bm == 128 else (216, 216)
+    registers = (160, 120, 72) if bm == 128 else (232, 200, 72) if d == 256 else (232, 160, 112)
 
     def attend(job: Job, me: Any) -> None:
         row, width = tr.arange(bm)[:, None], bn // copies
@@ -117,11 +117,11 @@ def attention_decode(
             tr.copy(acc * inverse[:, None], stage.o[me])
             tr.copy(sums, stage.lse[me])
 
-    with tr.role("math", warps=warps, copies=copies, registers=math_registers) as me:
+    with tr.role("math", warps=warps, copies=copies, registers=registers[0]) as me:
         jobs.serve(lambda job: attend(job, me))
-    with tr.role("merge", warps=4, registers=merge_registers):
+    with tr.role("merge", warps=4, registers=registers[1]):
         jobs.serve(lambda job: merger.merge(job, found, cta))
-    with tr.role("load", warps=1, registers=72):
+    with tr.role("load", warps=1, registers=registers[2]):
         loader.run(cta, jobs, queries, blocks)
 
 
@@ -224,31 +224,30 @@ class Loader:
     def load_pages(self, job: Job, row: Any, head: Any, start: Any, blocks: Any, page: int) -> None:
         """TMA clips each page to its live keys, so that what lies beyond arrives as zeros."""
         piece, d = math.gcd(page, self.bn), self.q.shape[3]
+        pieces = self.bn // piece
 
-        def list_keys(n: Any) -> list[Any]:
-            return [tr.max(n, 0) * self.bn + j for j in range(0, self.bn, piece)]
+        def find_page(n: Any, j: Any) -> Any:
+            return self.cache.find_page(row, (tr.max(n, 0) * self.bn + j * piece) // page)
 
-        def find_pages(n: Any) -> list[Any]:
-            return [self.cache.find_page(row, key // page) for key in list_keys(n)]
+        def load(x: tr.Tensor, n: Any, j: Any, stage: Any) -> None:
+            index = (tr.max(n, 0) * pieces + j) % (page // piece)
+            tr.copy(x.tiled(piece, d)[index, 0], stage.x.tiled(piece, d)[j, 0])
 
-        def load(n: Any, pages: list[Any], clipped: bool) -> None:
+        pages = [find_page(job.low, j) for j in range(pieces)]
+        for n in range(job.low, job.high):
+            following = [find_page(n + 1, j) for j in range(pieces)]
             for x in self.cache.k, self.v:
                 with blocks.produce() as stage:
-                    for j, (key, number) in enumerate(zip(list_keys(n), pages, strict=True)):
-                        live = tr.clamp(job.keys - key // page * page, 0, page)
-                        live = tr.where(key + piece > start, live, 0)
-                        own = x[number, :live, head] if clipped else x[number, :, head]
-                        source = own.tiled(piece, d)[key % page // piece, 0]
-                        tr.copy(source, stage.x.tiled(piece, d)[j, 0])
-
-        pages = find_pages(job.low)
-        for n in range(job.low, job.high):
-            following = find_pages(n + 1)
-            # Clipping takes many instructions, which small pages cannot afford in every block.
-            if n * self.bn >= start and (n + 1) * self.bn <= job.keys:
-                load(n, pages, False)
-            else:
-                load(n, pages, True)
+                    # Clipping takes many instructions, which small pages cannot afford everywhere.
+                    if n * self.bn >= start and (n + 1) * self.bn <= job.keys:
+                        for j in range(pieces):
+                            load(x[pages[j], :, head], n, j, stage)
+                    else:
+                        for j in tr.range(pieces):
+                            key = n * self.bn + j * piece
+                            live = tr.clamp(job.keys - key // page * page, 0, page)
+                            live = tr.where(key + piece > start, live, 0)
+                            load(x[find_page(n, j), :live, head], n, j, stage)
             pages = following
 
 
@@ -301,7 +300,7 @@ class Merger:
 
     def gather(self, outputs: tr.Tensor, sums: tr.Tensor, count: Any) -> tuple[Any, Any]:
         d = self.o.shape[3]
-        in_flight = min((512 if self.bm == 128 else 768) // d, 8)
+        in_flight = {64: 8, 128: 4 if self.bm == 128 else 6, 256: 2}[d]  # As registers allow.
         merged = tr.zeros((STRIP, d)), tr.full((STRIP,), -math.inf)
         for i in range(0, count, in_flight):
             parts = [
