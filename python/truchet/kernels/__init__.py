@@ -4,6 +4,7 @@ from truchet.kernels._attention.backward import attention_backward
 from truchet.kernels._attention.cache import append_to_cache
 from truchet.kernels._attention.decode import attention_decode
 from truchet.kernels._attention.forward import attention
+from truchet.kernels._delta_net.decode import delta_net_decode
 from truchet.kernels._delta_net.prefill import delta_net
 from truchet.kernels._gemm import gemm
 from truchet.kernels._repack import repack
@@ -15,6 +16,7 @@ __all__ = [
     "attention_backward",
     "attention_decode",
     "delta_net",
+    "delta_net_decode",
     "gemm",
     "repack",
     "split_k",

@@ -3,12 +3,27 @@
 from truchet.ops._attention import flash_attn_func, flash_attn_varlen_func
 from truchet.ops._attention_backward import flash_attn_backward
 from truchet.ops._attention_decode import flash_attn_with_kvcache
+from truchet.ops._delta_net import chunk_delta_rule, chunk_gated_delta_rule, chunk_gdn2, chunk_kda
+from truchet.ops._delta_net_decode import (
+    fused_recurrent_delta_rule,
+    fused_recurrent_gated_delta_rule,
+    fused_recurrent_gdn2,
+    fused_recurrent_kda,
+)
 from truchet.ops._matmul import matmul
 
 __all__ = [
+    "chunk_delta_rule",
+    "chunk_gated_delta_rule",
+    "chunk_gdn2",
+    "chunk_kda",
     "flash_attn_backward",
     "flash_attn_func",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
+    "fused_recurrent_delta_rule",
+    "fused_recurrent_gated_delta_rule",
+    "fused_recurrent_gdn2",
+    "fused_recurrent_kda",
     "matmul",
 ]

@@ -99,7 +99,7 @@ def check_offsets(cu_seqlens_q: object, cu_seqlens_k: object) -> None:
         )
 
 
-def _get_number(value: Any, name: str) -> float:
+def get_number(value: Any, name: str) -> float:
     if isinstance(value, str) or not hasattr(value, "__float__"):
         raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
     if not math.isfinite(value):
@@ -141,7 +141,7 @@ def describe_scores(
     mask: Any,
     score: Any,
 ) -> Scores:
-    scale = head_dim**-0.5 if softmax_scale is None else _get_number(softmax_scale, "softmax_scale")
+    scale = head_dim**-0.5 if softmax_scale is None else get_number(softmax_scale, "softmax_scale")
     sides = window_size if hasattr(window_size, "__iter__") else (window_size,)
     window = _make_window(bool(causal), *sides)
     if mask is not None and not isinstance(mask, Mask):
@@ -150,7 +150,7 @@ def describe_scores(
         raise ValueError("argument 'mask' takes the place of 'causal' and 'window_size'")
     if score is not None and not callable(score):
         raise TypeError(f"argument 'score' is {score!r}, but must be a function")
-    if cap := 0 if softcap is None else _get_number(softcap, "softcap"):
+    if cap := 0 if softcap is None else get_number(softcap, "softcap"):
         if cap < 0:
             raise ValueError(f"argument 'softcap' is {cap}, but must not be negative")
         if score is not None:

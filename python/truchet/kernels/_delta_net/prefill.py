@@ -57,11 +57,12 @@ def delta_net(
 
 def check_operands(q: Any, k: Any, v: Any, o: Any, gates: Gates, batch: Batch, states: Any) -> None:
     g, b, w = gates.g, gates.b, gates.w
+    gated = v if b is None else b
     assert all(len(x.shape) == 4 for x in (q, k, v, o)), "q, k, v and o must have rank 4"
     assert {q.shape[3], v.shape[3]} <= {64, 128}, "the head dims must be 64 or 128"
     assert w is None or gates.is_per_channel, "gates b and w need a decay for each channel"
     rows, state = (
-        (*q.shape[:2], b.shape[2], q.shape[3]),
+        (*q.shape[:2], gated.shape[2], q.shape[3]),
         (batch.count, v.shape[2], q.shape[3], v.shape[3]),
     )
     shapes = [(k, q.shape), (v, (*q.shape[:2], *v.shape[2:])), (o, v.shape), (w, v.shape)]
@@ -69,5 +70,5 @@ def check_operands(q: Any, k: Any, v: Any, o: Any, gates: Gates, batch: Batch, s
     for x, shape in [*shapes, *((x, state) for x in states)]:
         for one, other in () if x is None else zip(x.shape, shape, strict=True):
             tr.require(one == other, "the operands' shapes must agree")
-    for few, many in (q, b), (b, v):
+    for few, many in (q, gated), (gated, v):
         tr.require(many.shape[2] % tr.max(few.shape[2], 1) == 0, "the heads must divide")

@@ -1,0 +1,240 @@
+"""The delta rule a chunk at a time, with the signatures of flash-linear-attention."""
+
+from typing import Any
+
+from truchet.ops._attention_arguments import get_number
+from truchet.ops._delta_net_call import Call, get_beta_range, refuse
+
+
+def _check_chunk_size(size: Any, *sizes: int) -> None:
+    """Any size gives the same sums, so it is only a hint."""
+    if size not in sizes:
+        listed = " or ".join(map(str, sizes))
+        raise ValueError(f"argument 'chunk_size' is {size!r}, but must be {listed}")
+
+
+def _check_graph(use_graph: bool, max_num_seqs: int | None, cu_seqlens: Any) -> None:
+    """Every call can be captured in a graph, so these too are only hints."""
+    shape = tuple(getattr(cu_seqlens, "shape", ()))
+    if use_graph and max_num_seqs is not None and shape and shape != (max_num_seqs + 1,):
+        raise ValueError(
+            f"argument 'max_num_seqs' is {max_num_seqs}, but 'cu_seqlens' has shape {shape}"
+        )
+
+
+def _get_lower_bound(bound: Any, safe_gate: bool, use_gate_in_kernel: bool) -> Any:
+    """That of the activation. Without one, `safe_gate` makes it a promise about `g`."""
+    if not safe_gate:
+        return bound
+    if not use_gate_in_kernel:
+        return None
+    if bound is None or not -5 <= get_number(bound, "lower_bound") < 0:
+        raise ValueError(f"argument 'lower_bound' is {bound}, but 'safe_gate' needs it in [-5, 0)")
+    return bound
+
+
+def chunk_gdn2(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    b: Any,
+    w: Any,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    cu_seqlens: Any = None,
+    cu_seqlens_cpu: Any = None,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    disable_recompute: bool = False,
+    return_intermediate_states: bool = False,
+    state_v_first: bool = False,
+    cp_context: Any = None,
+    *,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    chunk_size: int = 64,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """Gated DeltaNet-2. Returns `(o, final_state)`, the first shaped like `v`.
+
+    For each token, `S = exp(g) * S`, `S += k (w * v - S.T (b * k)).T` and `o = scale * S.T q`.
+
+    Args:
+        q: `[B, T, H, K]` in f16 or bf16, where K is 64 or 128.
+        k: Like `q`.
+        v: `[B, T, HV, V]`, where H divides HV and V is 64 or 128.
+        g: The logarithm of each channel's decay, at most 0: `[B, T, H, K]` or `[B, T, HV, K]`, in
+            f32, f16 or bf16.
+        b: The erase gate, shaped like `g` and of the type of `q`.
+        w: The write gate, like `v`.
+        scale: By default `K ** -0.5`.
+        initial_state: `[N, HV, K, V]` in f32 for N sequences; by default zero.
+        output_final_state: Otherwise the second result is None.
+        use_qk_l2norm_in_kernel: Gives each row of `q` and `k` length 1.
+        use_gate_in_kernel: The decay's logarithm is `-exp(A_log) * softplus(g + dt_bias)`.
+        cu_seqlens: `[N + 1]` in i32 or i64: where the sequences of a packed batch start and end.
+            B must be 1. Rows in no sequence are left unwritten.
+        lower_bound: Makes the activation `lower_bound * sigmoid(exp(A_log) * (g + dt_bias))`.
+        state_v_first: Both states are `[N, HV, V, K]`. Its older name is `transpose_state_layout`.
+        A_log: One number for each head of `g`. It may be left out with `lower_bound`.
+        dt_bias: One number for each head and channel of `g`; by default zero.
+
+    No result depends on `cu_seqlens_cpu`, `safe_gate`, `disable_recompute` or `chunk_size`.
+    `return_intermediate_states` and `cp_context` must be off. There is no backward pass.
+    """
+    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    _check_chunk_size(chunk_size, 64)
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "chunk_gdn2",
+        q,
+        k,
+        v,
+        *common,
+        {"g": g, "b": b, "w": w},
+        is_per_channel=True,
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        lower_bound=_get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
+    ).prefill()
+
+
+def chunk_kda(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    disable_recompute: bool = False,
+    return_intermediate_states: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Any = None,
+    cu_seqlens_cpu: Any = None,
+    cp_context: Any = None,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
+    *,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    chunk_size: int = 64,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """Kimi Delta Attention: `chunk_gdn2` with one number, `beta`, for both `b` and `w`.
+
+    Args:
+        g: `[B, T, HV, K]`.
+        beta: `[B, T, HV]` in f32, f16 or bf16.
+        use_beta_sigmoid_in_kernel: Takes the sigmoid of `beta`.
+        allow_neg_eigval: Doubles that sigmoid.
+
+    No result depends on `use_graph` or `max_num_seqs`.
+    """
+    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    _check_chunk_size(chunk_size, 32, 64)
+    _check_graph(use_graph, max_num_seqs, cu_seqlens)
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "chunk_kda",
+        q,
+        k,
+        v,
+        *common,
+        {"g": g, "beta": beta},
+        is_per_channel=True,
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        lower_bound=_get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
+        beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+    ).prefill()
+
+
+def chunk_gated_delta_rule(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Any = None,
+    cu_seqlens_cpu: Any = None,
+    chunk_indices: Any = None,
+    cp_context: Any = None,
+    return_intermediate_states: bool = False,
+    disable_recompute: bool = False,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
+    *,
+    use_gate_in_kernel: bool = False,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    chunk_size: int = 64,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """Gated DeltaNet: `chunk_kda` with one decay for a head, so `g` is `[B, T, HV]`.
+
+    `dt_bias` is `[HV]`. No result depends on `chunk_indices`.
+    """
+    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    _check_chunk_size(chunk_size, 16, 32, 64)
+    _check_graph(use_graph, max_num_seqs, cu_seqlens)
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "chunk_gated_delta_rule",
+        q,
+        k,
+        v,
+        *common,
+        {"g": g, "beta": beta},
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+    ).prefill()
+
+
+def chunk_delta_rule(
+    q: Any,
+    k: Any,
+    v: Any,
+    beta: Any,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    cu_seqlens: Any = None,
+    cu_seqlens_cpu: Any = None,
+    *,
+    state_v_first: bool = False,
+    chunk_size: int = 64,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """DeltaNet: `chunk_gated_delta_rule` without decay."""
+    _check_chunk_size(chunk_size, 16, 32, 64)
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "chunk_delta_rule", q, k, v, *common, {"beta": beta}, state_v_first=state_v_first
+    ).prefill()

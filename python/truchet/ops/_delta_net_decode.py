@@ -1,0 +1,156 @@
+"""The delta rule a token at a time, with the signatures of flash-linear-attention."""
+
+from typing import Any
+
+from truchet.ops._delta_net_call import Call, get_beta_range, refuse
+
+
+def fused_recurrent_gdn2(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    b: Any,
+    w: Any,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    lower_bound: float | None = None,
+    state_v_first: bool = False,
+    cu_seqlens: Any = None,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """`chunk_gdn2` for decoding, where each sequence has one token or a few."""
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "fused_recurrent_gdn2",
+        q,
+        k,
+        v,
+        *common,
+        {"g": g, "b": b, "w": w},
+        is_per_channel=True,
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        lower_bound=lower_bound,
+    ).decode()
+
+
+def fused_recurrent_kda(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    lower_bound: float | None = None,
+    state_v_first: bool = False,
+    cu_seqlens: Any = None,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """`chunk_kda` for decoding, where each sequence has one token or a few."""
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "fused_recurrent_kda",
+        q,
+        k,
+        v,
+        *common,
+        {"g": g, "beta": beta},
+        is_per_channel=True,
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        lower_bound=lower_bound,
+        beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+    ).decode()
+
+
+def fused_recurrent_gated_delta_rule(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any = None,
+    gk: Any = None,
+    gv: Any = None,
+    beta: Any = None,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Any = None,
+    dt_bias: Any = None,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Any = None,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """`chunk_gated_delta_rule` for decoding, where each sequence has one token or a few.
+
+    Args:
+        g: By default there is no decay.
+        gk: A decay for each channel, `[B, T, HV, K]`, in place of `g`.
+        gv: Must be None.
+        beta: By default 1.
+    """
+    refuse(gv=gv)
+    if g is not None and gk is not None:
+        raise ValueError("argument 'gk' takes the place of 'g'; give only one")
+    if use_gate_in_kernel and g is None:
+        raise ValueError("argument 'use_gate_in_kernel' needs 'g'")
+    if use_beta_sigmoid_in_kernel and beta is None:
+        raise ValueError("argument 'use_beta_sigmoid_in_kernel' needs 'beta'")
+    gates = {name: x for name, x in {"g": g, "gk": gk, "beta": beta}.items() if x is not None}
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "fused_recurrent_gated_delta_rule",
+        q,
+        k,
+        v,
+        *common,
+        gates,
+        state_v_first=state_v_first,
+        activate=use_gate_in_kernel,
+        a_log=A_log,
+        dt_bias=dt_bias,
+        beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+    ).decode()
+
+
+def fused_recurrent_delta_rule(
+    q: Any,
+    k: Any,
+    v: Any,
+    beta: Any = None,
+    scale: float | None = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    cu_seqlens: Any = None,
+    *,
+    state_v_first: bool = False,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """`chunk_delta_rule` for decoding. By default `beta` is 1."""
+    gates = {} if beta is None else {"beta": beta}
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    return Call(
+        "fused_recurrent_delta_rule", q, k, v, *common, gates, state_v_first=state_v_first
+    ).decode()
