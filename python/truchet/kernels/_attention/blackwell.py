@@ -7,6 +7,7 @@ them.
 """
 
 import itertools
+import math
 from typing import Any
 
 import truchet as tr
@@ -42,6 +43,16 @@ def mixed_exp2(x: Any) -> Any:
     return tr.concat([way(x[:, c : c + 4]) for c, way in ways.items()], 1)
 
 
+def adjust(scoring: Scoring, s: Any, job: Job, row: Any, column: Any, masked: bool) -> Any:
+    """A thread holds a whole row, so each side of a window is one comparison with a constant."""
+    if not masked or type(scoring.mask) is not Window:
+        return scoring.adjust(s, job, row, column, masked)
+    s, (i, j) = scoring.adjust(s, job, row, column, False), tr.coords(s)
+    start, end = scoring.mask.keys(job, row + i, row + i)[0]
+    seen = j < (job.keys if end is None else tr.min(end, job.keys)) - column
+    return tr.where(seen if start is None else seen & (j >= start - column), s, -math.inf)
+
+
 def attend(
     q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring
 ) -> None:
@@ -73,13 +84,12 @@ def attend(
 
     def weigh(state: Softmax, job: Job, t: Any, n: Any, masked: bool, is_first: bool) -> Softmax:
         with scores[t].consume() as stage:
-            s = scoring.adjust(tr.load(stage.s), job, job.tile * bm + t * SIZE, n * SIZE, masked)
+            s = adjust(scoring, tr.load(stage.s), job, job.tile * bm + t * SIZE, n * SIZE, masked)
             state, rescale = state.grow(s, SLACK)
             if not is_first:
                 send(factors[t], rescale)
             weights = exp2(state.get_exponents(s))
-            for c in range(0, EARLY, 32):
-                stage.p[:, c : c + 32] = weights[:, c : c + 32].to(v.dtype)
+            stage.p[:] = weights[:, :EARLY].to(v.dtype)
         with tails[t].produce() as stage:
             stage.p[:] = weights[:, EARLY:].to(v.dtype)
         return state.add(weights)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.library import Mask, Sequence, Window
+from truchet.library import Mask, Sequence
 
 LOG2E = math.log2(math.e)
 
@@ -29,12 +29,7 @@ class Scoring:
         s = s[:] if self.score is None else self.score(s * self.scale, sequence, i, j)
         if not masked:
             return s
-        if type(self.mask) is not Window:
-            return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
-        # A window's span for one row is exact, so each side takes one comparison with a constant.
-        (start, end), c = self.mask.keys(sequence, i, i)[0], tr.coords(s)[1]
-        seen = c < (sequence.keys if end is None else tr.min(end, sequence.keys)) - column
-        return tr.where(seen if start is None else seen & (c >= start - column), s, -math.inf)
+        return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
 
 
 @dataclass
