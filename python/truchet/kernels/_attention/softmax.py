@@ -34,7 +34,7 @@ class Scoring:
 
 @dataclass
 class Softmax:
-    """Each row's highest exponent so far, and its sum in as many parts as there are lanes that share it."""
+    """Each row's highest exponent so far, and its sum in one part for each lane that shares it."""
 
     factor: Any
     top: Any
