@@ -76,6 +76,14 @@ def _is_from(tensor: object, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(tensor, getattr(sys.modules[module], kind))
 
 
+def needs_gradient(*tensors: Any) -> bool:
+    """Whether PyTorch's autograd would record an operation on these."""
+    for tensor in tensors:
+        if getattr(tensor, "requires_grad", False) and _is_from(tensor, "torch", "Tensor"):
+            return bool(sys.modules["torch"].is_grad_enabled())
+    return False
+
+
 def _get_numpy_dtype(dtype: str) -> Any:
     import numpy
 

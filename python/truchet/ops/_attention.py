@@ -18,8 +18,18 @@ HEAD_DIMS = (64, 128, 256)
 
 
 def _attend(
-    q: Any, k: Any, v: Any, offsets: tuple[Any, ...], return_lse: bool, *options: Any
+    q: Any,
+    k: Any,
+    v: Any,
+    offsets: tuple[Any, ...],
+    return_lse: bool,
+    deterministic: bool,
+    *options: Any,
 ) -> Any:
+    if _arrays.needs_gradient(q, k, v):
+        from truchet.torch._attention import attend
+
+        return attend((q, k, v, *offsets), return_lse, deterministic, *options)
     tensors = {"q": q, "k": k, "v": v}
     infos = {name: describe_heads(x, name, 3 if offsets else 4) for name, x in tensors.items()}
     check_alike(infos, HEAD_DIMS, batched=not offsets)
@@ -71,7 +81,7 @@ def flash_attn_func(
     """
     refuse_others("flash_attn_func", others)
     options = softmax_scale, causal, window_size, softcap, mask, score
-    return _attend(q, k, v, (), return_lse, *options)
+    return _attend(q, k, v, (), return_lse, deterministic, *options)
 
 
 def flash_attn_varlen_func(
@@ -102,4 +112,4 @@ def flash_attn_varlen_func(
     refuse_others("flash_attn_varlen_func", others)
     check_offsets(cu_seqlens_q, cu_seqlens_k)
     options = softmax_scale, causal, window_size, softcap, mask, score
-    return _attend(q, k, v, (cu_seqlens_q, cu_seqlens_k), return_lse, *options)
+    return _attend(q, k, v, (cu_seqlens_q, cu_seqlens_k), return_lse, deterministic, *options)

@@ -23,19 +23,21 @@ def check_differentiable(head_dim: int, score: Any) -> None:
         raise TypeError(f"argument 'score' is {score!r}, but gradients need it to have a 'slope'")
 
 
-def _check_results(infos: dict[str, TensorInfo], lse: TensorInfo) -> None:
+def _check_results(infos: dict[str, TensorInfo], rows: dict[str, Any]) -> None:
     *batch, length, heads, _ = shape = infos["q"].shape
     for name in "out", "dout":
         if infos[name].shape != shape:
             raise ValueError(
                 f"argument '{name}' has shape {infos[name].shape}, but 'q' has {shape}"
             )
-    if lse.dtype != "f32":
-        raise TypeError(f"argument 'lse' is {lse.dtype}, but must be f32")
-    if lse.shape != (rows := (*batch, heads, length)):
-        raise ValueError(f"argument 'lse' has shape {lse.shape}, but must have {rows}")
-    if lse.ordinal != infos["q"].ordinal:
-        raise ValueError("arguments 'q' and 'lse' must be on the same device")
+    for name, x in rows.items():
+        info = _arrays.describe(x, name)
+        if info.dtype != "f32":
+            raise TypeError(f"argument '{name}' is {info.dtype}, but must be f32")
+        if info.shape != (wanted := (*batch, heads, length)):
+            raise ValueError(f"argument '{name}' has shape {info.shape}, but must have {wanted}")
+        if info.ordinal != infos["q"].ordinal:
+            raise ValueError(f"arguments 'q' and '{name}' must be on the same device")
 
 
 def flash_attn_backward(
@@ -46,6 +48,7 @@ def flash_attn_backward(
     out: Any,
     lse: Any,
     *,
+    dlse: Any = None,
     cu_seqlens_q: Any = None,
     cu_seqlens_k: Any = None,
     max_seqlen_q: int | None = None,
@@ -64,6 +67,7 @@ def flash_attn_backward(
     `out` and `lse` are what `flash_attn_func` gave for the same tensors and options, or with the
     offsets what `flash_attn_varlen_func` gave. Rows in no sequence get zeros. A `score` needs a
     `slope`. With `deterministic`, dq is summed in a fixed order, as dk and dv always are.
+    `dlse` is the gradient of `lse`, if that was used too.
     """
     refuse_others("flash_attn_backward", others)
     if (cu_seqlens_q is None) != (cu_seqlens_k is None):
@@ -80,7 +84,7 @@ def flash_attn_backward(
     )
     check_differentiable(shape[-1], score)
     check_alike(infos, backward.HEAD_DIMS, batched=not is_packed)
-    _check_results(infos, _arrays.describe(lse, "lse"))
+    _check_results(infos, {"lse": lse} if dlse is None else {"lse": lse, "dlse": dlse})
     if shape[-2] == 0:
         raise ValueError(f"argument 'q' has shape {shape}, but must have at least one head")
 
@@ -91,7 +95,7 @@ def flash_attn_backward(
     q, k, v, out, dout = (make_addressable(tensors[name], info) for name, info in infos.items())
     if is_packed:
         backward.clear_margins(dq, dk, dv, *offsets)
-    backward.prepare(out, dout, lse, stats, sums, cu_seqlens_q)
+    backward.prepare(out, dout, lse, dlse, stats, sums, cu_seqlens_q)
     constants = {"mask": mask, "score": score, "deterministic": bool(deterministic)}
     backward.attention_backward(q, k, v, dout, stats, sums, dk, dv, scale, *offsets, **constants)
     backward.finish(sums, dq, scale, cu_seqlens_q)

@@ -45,6 +45,12 @@ def _check_bias(bias: TensorInfo, columns: int) -> None:
         raise TypeError(f"argument 'bias' is {bias.dtype}, but must be f16, bf16 or f32")
 
 
+def _check_out_dtype(out_dtype: object) -> str:
+    if (dtype := _arrays.get_dtype_name(out_dtype, "out_dtype")) not in _WIDE:
+        raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
+    return dtype
+
+
 def _check_split(split_k: Any, reduction: object) -> int | None:
     if reduction is not None and (not isinstance(reduction, str) or reduction not in REDUCTIONS):
         raise ValueError(
@@ -74,6 +80,21 @@ def _make_addressable(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
     return copy
 
 
+def _record(
+    a: Any, b: Any, bias: Any, activation: Any, out_dtype: Any, split_k: Any, reduction: Any
+) -> Any:
+    """Goes through the custom op, which comes back here with gradients turned off."""
+    import torch
+
+    from truchet.torch import matmul
+
+    if out_dtype is not None:
+        dtypes = dict(zip(_WIDE, (torch.float16, torch.bfloat16, torch.float32), strict=True))
+        out_dtype = dtypes[_check_out_dtype(out_dtype)]
+    options = {"split_k": _check_split(split_k, reduction), "reduction": reduction}
+    return matmul(a, b, bias=bias, activation=activation, out_dtype=out_dtype, **options)
+
+
 def matmul(
     a: Any,
     b: Any,
@@ -97,6 +118,9 @@ def matmul(
         reduction: How the parts are added: "cluster", "serial", "unswizzled" or "stream".
         workspace: A contiguous tensor to use as scratch memory, in place of a new one.
     """
+    if _arrays.needs_gradient(a, b, bias):
+        with _arrays.use_workspace(workspace):
+            return _record(a, b, bias, activation, out_dtype, split_k, reduction)
     a_info, b_info = _describe_matrix(a, "a"), _describe_matrix(b, "b")
     _check_operands(a_info, b_info)
     infos = {"b": b_info}
@@ -108,8 +132,8 @@ def matmul(
             raise ValueError(f"arguments 'a' and '{name}' must be on the same device")
     if out_dtype is None:
         dtype = "bf16" if a_info.dtype in _FP8 else a_info.dtype
-    elif (dtype := _arrays.get_dtype_name(out_dtype, "out_dtype")) not in _WIDE:
-        raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
+    else:
+        dtype = _check_out_dtype(out_dtype)
     if split_k is not None or reduction is not None:
         split_k = _check_split(split_k, reduction)
     constants: dict[str, object] = {}

@@ -77,6 +77,7 @@ def prepare(
     out: tr.Tensor,
     dout: tr.Tensor,
     lse: tr.Tensor,
+    dlse: tr.Tensor | None,
     stats: tr.Tensor,
     sums: tr.Tensor,
     cu_q: tr.Tensor | None = None,
@@ -92,7 +93,10 @@ def prepare(
             )
             top = tr.load(job.select_rows(lse).tiled(SLOT)[job.tile])
             tr.copy(tr.where(top == -math.inf, math.inf, top * LOG2E), stats[slot][0])
-            tr.copy((o.to(tr.f32) * do.to(tr.f32)).sum(1), stats[slot][1])
+            delta = (o.to(tr.f32) * do.to(tr.f32)).sum(1)
+            if dlse is not None:
+                delta -= tr.load(job.select_rows(dlse).tiled(SLOT)[job.tile])
+            tr.copy(tr.where(top == -math.inf, 0, delta), stats[slot][1])
             tr.copy(0, sums[slot])
 
 

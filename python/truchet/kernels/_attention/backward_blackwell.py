@@ -44,7 +44,7 @@ def differentiate(run: Pass) -> None:
         tr.mma(select_half(a, 0), b[:64], total, accumulate=accumulate)
         tr.mma(select_half(a, 1), b[64:], total)
 
-    with tr.role("load", warps=1, registers=56):
+    with tr.role("load", warps=1, registers=88):
         for job in run.work:
             with owned.produce() as stage:
                 tr.copy(run.select_keys(run.k, job).tiled(KEYS, d)[job.tile, 0], stage.k)
@@ -87,7 +87,7 @@ def differentiate(run: Pass) -> None:
         if d == 128:
             parts.consume().release()
 
-    with tr.role("mma", warps=1, registers=56):
+    with tr.role("mma", warps=1, registers=88):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             steps, held = run.count_steps(visits), owned.consume()
@@ -107,7 +107,7 @@ def differentiate(run: Pass) -> None:
             else:
                 held.release()
 
-    with tr.role("softmax", warps=4, copies=2, registers=144) as me:
+    with tr.role("softmax", warps=4, copies=2, registers=136) as me:
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             m, member = visits.high - 1, 0
@@ -139,7 +139,7 @@ def differentiate(run: Pass) -> None:
         tr.copy(x.to(dtype), buffer)
         tr.copy(buffer, target)
 
-    with tr.role("dq", warps=4, registers=168):
+    with tr.role("dq", warps=4, registers=152):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             for m in visits.blocks:
