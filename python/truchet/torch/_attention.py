@@ -1,9 +1,11 @@
 """Attention as custom ops, with its gradient."""
 
+import dataclasses
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from truchet import ops
 from truchet.library import Mask
@@ -15,8 +17,32 @@ _CHOICES: list[tuple[Mask, Any]] = []
 _INDICES: dict[tuple[Mask, Any], int] = {}
 
 
+def _take_apart(x: Any) -> tuple[Any, ...]:
+    """Constants that `torch.compile` can hand to `_choose`. If one changes, it traces again."""
+    if x is None or isinstance(x, str):
+        return "value", x
+    if isinstance(x, int | float):
+        return "value", guard_scalar(x)
+    if type(x) in (tuple, list):
+        return "items", tuple(_take_apart(item) for item in x)
+    if dataclasses.is_dataclass(x):
+        names = tuple(field.name for field in dataclasses.fields(x))
+        return "fields", _take_apart([getattr(x, name) for name in names]), type(x), names
+    return "value", x, id(x)
+
+
+def _put_together(kind: str, content: Any, *rest: Any) -> Any:
+    if kind != "fields":
+        return content if kind == "value" else tuple(_put_together(*item) for item in content)
+    x = object.__new__(rest[0])
+    for name, value in zip(rest[1], _put_together(*content), strict=True):
+        object.__setattr__(x, name, value)
+    return x
+
+
 @torch.compiler.assume_constant_result
-def _choose(*options: Any, differentiable: bool, identities: object) -> int:
+def _choose(parts: tuple[Any, ...], differentiable: bool) -> int:
+    options = _put_together(*parts)
     _, mask, score = describe_scores(*options)
     if differentiable:
         check_differentiable(options[0], score)
@@ -104,12 +130,10 @@ def attend(tensors: tuple[Any, ...], return_lse: bool, deterministic: bool, *opt
     q, k, v, cu_q, cu_k = (*tensors, None, None)[:5]
     if q.ndim != (rank := 4 if cu_q is None else 3):
         raise ValueError(f"argument 'q' has shape {tuple(q.shape)}, but must have rank {rank}")
+    given = q.shape[-1] or 1, *options
     choice = _choose(
-        int(q.shape[-1]) or 1,
-        *options,
-        differentiable=torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v)),
-        # Asking for these makes `torch.compile` trace again when it is given other objects.
-        identities=[id(x) for x in options[-2:] if x is not None],
+        _take_apart(given) if torch.compiler.is_dynamo_compiling() else ("value", given),
+        torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v)),
     )
     out, lse = _forward(q, k, v, cu_q, cu_k, options[0], choice, bool(deterministic))
     return (out, lse) if return_lse else out

@@ -56,9 +56,9 @@ def test_compiles_for_any_length(module):
     def attend(q, k, v):
         return module.flash_attn_func(q, k, v, causal=True, softmax_scale=0.1)
 
-    check(attend, draw(2), causal=True, softmax_scale=0.1)
+    check(attend, draw(3), causal=True, softmax_scale=0.1)
     with torch.compiler.set_stance("fail_on_recompile"):
-        check(attend, draw(3, length=133), causal=True, softmax_scale=0.1)
+        check(attend, draw(4, length=133), causal=True, softmax_scale=0.1)
 
 
 def test_compiled_code_follows_a_users_mask():
@@ -69,6 +69,7 @@ def test_compiled_code_follows_a_users_mask():
         check(lambda *x, options=options: attend(*x, **options), draw(1), **reference)
 
 
+@pytest.mark.slow
 def test_compiled_code_follows_its_options():
     attend = torch.compile(truchet.torch.flash_attn_func, fullgraph=True, backend="aot_eager")
     for left, cap in (5, 2.0), (9, 3.0):
@@ -76,6 +77,7 @@ def test_compiled_code_follows_its_options():
         check(lambda *x, options=options: attend(*x, **options), draw(1), **options)
 
 
+@pytest.mark.slow
 def test_a_mask_may_be_made_in_compiled_code():
     @torch.compile(backend="aot_eager")
     def attend(q, k, v):

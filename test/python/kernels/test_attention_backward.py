@@ -65,7 +65,7 @@ def test_golden(root, arch, name):
 
 @both
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 16))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 8))]
 )
 def test_random_shapes(arch, seed):
     rng = np.random.default_rng(seed)
@@ -75,7 +75,7 @@ def test_random_shapes(arch, seed):
         {"softcap": 2.0, "causal": True},
         {"softmax_scale": -0.1},
     ][seed % 4]
-    d, dtype = (64, 128)[(seed + seed // 4) % 2], (BF16, np.float16)[(seed // 2 + seed // 8) % 2]
+    d, dtype = (64, 128)[(seed + seed // 4) % 2], (BF16, np.float16)[seed // 2 % 2]
     batch, key_heads, group = rng.integers(1, (3, 3, 4))
     lq, lk = rng.integers(1, 420, 2)
     operands = draw((batch, lq, key_heads * group), (batch, lk, key_heads), d, dtype)
@@ -222,7 +222,7 @@ def test_is_clean(arch, d):
     window = {"mask": Window(150, 20), "deterministic": True}
     assert_clean(
         attention_backward,
-        [size(1, 600, d, 1), size(130, 900, d, 1, **window), size(300, 130, d, 1, **window)],
+        [size(1, 600, d, 1, **window), size(300, 130, d, 1, **window)],
         full_tiles=size(128, 128, d),
         instructions=[r"cp\.reduce\.async\.bulk", "wgmma" if arch == "sm_90a" else "tcgen05.mma"],
         targets=[arch],

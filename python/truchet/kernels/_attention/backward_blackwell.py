@@ -107,7 +107,7 @@ def differentiate(run: Pass) -> None:
             else:
                 held.release()
 
-    with tr.role("softmax", warps=4, copies=2, registers=136) as me:
+    with tr.role("softmax", warps=4, copies=2, registers=152) as me:
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             m, member = visits.high - 1, 0
@@ -139,7 +139,7 @@ def differentiate(run: Pass) -> None:
         tr.copy(x.to(dtype), buffer)
         tr.copy(buffer, target)
 
-    with tr.role("dq", warps=4, registers=152):
+    with tr.role("dq", warps=4, registers=120):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             for m in visits.blocks:
@@ -147,10 +147,14 @@ def differentiate(run: Pass) -> None:
                 for member in range(run.group):
                     step = run.get_member(job, member)
                     with parts.consume() as stage:
-                        dq = [tr.load(stage.dq[:, n : n + STRIP]) for n in range(0, d, STRIP)]
+                        views = stage.dq.tiled(bm, STRIP)
+                        for n, buffer in enumerate(strips):  # The registers cannot hold them all.
+                            tr.copy(scramble(tr.load(views[0, n])), buffer)
+                        rest = {n: tr.load(views[0, n]) for n in range(2, d // STRIP)}
                     run.wait_turn(step, m, turn)
-                    for n, x in enumerate(dq):
-                        tr.copy(scramble(x), strips[n % 2])
+                    for n in range(d // STRIP):
+                        if n in rest:
+                            tr.copy(scramble(rest[n]), strips[n % 2])
                         sums = run.select_sums(step, m, bm * STRIP, n)
                         tr.copy(strips[n % 2], sums, reduce="add")
                     run.pass_turn(step, m, turn)

@@ -62,7 +62,6 @@ def differentiate(run: Pass) -> None:
                 place = run.get_member(job, member), tile * 64, m * bm
                 p, factor = run.weigh(s, query.stats[0], *place, visits.needs_mask(m))
                 if has_score:  # Its slope has had the registers until now.
-                    p = p.to(dtype)
                     dp = tr.mma(held.v.tiled(64, d)[me, 0], dout.x.T)
                 ds = (factor * (dp[:] - tr.load(query.stats[1])[None, :])).to(dtype)
                 with slopes.produce() as stage:

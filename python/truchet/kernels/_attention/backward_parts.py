@@ -162,17 +162,28 @@ class Pass:
             self._turns[(*slot, part)].post(job.tile + 1 - turn)
 
     def weigh(self, s: Any, lse: Any, job: Job, key: Any, query: Any, masked: Any) -> Any:
-        """P, and the factor that makes `dP - delta` into dS. `lse` is a view, in base 2."""
+        """P, and the factor that makes `dP - delta` into dS. `lse` is a view."""
         j, i = key + tr.coords(s)[0], query + tr.coords(s)[1]
-        score, s, slope = self.scoring.score, s[:], None
+        s, score = s[:], self.scoring.score
+
+        def find_visible() -> Any:
+            return (j < job.keys) & self.scoring.mask.keep(job, i, j)
+
+        def exponentiate(x: Any) -> Any:
+            return tr.exp2(x * self.scoring.factor - tr.load(lse)[None, :])
+
+        def change(keep: Any) -> Any:
+            scaled = s * self.scoring.scale
+            p = exponentiate(score(scaled, job, i, j))
+            factor = p * score.slope(scaled, job, i, j)
+            if keep is not None:  # A user's function may give anything where it is hidden.
+                p, factor = tr.where(keep, p, 0), tr.where(keep, factor, 0)
+            return p.to(self.q.dtype), factor
+
         if score is not None:
-            s = s * self.scoring.scale
-            s, slope = score(s, job, i, j), tr.zeros(s.shape) + score.slope(s, job, i, j)
+            # One branch round all of it, so that no slope outlives its element.
+            return change(find_visible() & (i < job.queries)) if masked else change(None)
         if masked:
-            keep = (j < job.keys) & self.scoring.mask.keep(job, i, j)
-            if score is not None:  # It may give anything where it is not meant to be used.
-                keep = keep & (i < job.queries)
-                slope = tr.where(keep, slope, 0)
-            s = tr.where(keep, s, -math.inf)
-        p = tr.exp2(s * self.scoring.factor - tr.load(lse)[None, :])
-        return p, p if slope is None else p * slope
+            s = tr.where(find_visible(), s, -math.inf)
+        p = exponentiate(s)
+        return p, p

@@ -67,8 +67,9 @@ def list_jobs(
             read_span(cu_q, batch, q.shape[0]),
             read_span(cu_k, batch, k.shape[0]),
         )
-        tile = tr.cdiv(queries, rows) - 1 - tr.max(slot - q0 // rows - batch, 0)
-        return tile >= 0, Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
+        before = slot - q0 // rows - batch
+        tile = tr.cdiv(queries, rows) - 1 - before
+        return (before >= 0) & (tile >= 0), Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
 
     def locate_keys(number: Any) -> tuple[Any, Job]:
         is_real, job = locate(number)
