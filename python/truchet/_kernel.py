@@ -27,6 +27,14 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"there are {', '.join(choices)}" if choices else "there are none"
 
 
+def _find_uncompared_attribute(value: object) -> str | None:
+    """A plain subclass of a dataclass inherits its ==, so unlike values would share one kernel."""
+    own, fields = vars(type(value)), getattr(type(value), "__dataclass_fields__", None)
+    if fields is None or "__init__" not in own or own.keys() & {"__dataclass_fields__", "__eq__"}:
+        return None
+    return next((name for name in getattr(value, "__dict__", ()) if name not in fields), None)
+
+
 class Kernel:
     """A function in the tile language. Calling it launches it.
 
@@ -191,6 +199,11 @@ class Kernel:
                     f"the compile-time parameter '{name}' must be hashable, "
                     f"but is of type {type(value).__name__}"
                 ) from None
+            if ignored := _find_uncompared_attribute(value):
+                raise TypeError(
+                    f"the compile-time parameter '{name}' has an attribute '{ignored}' that == "
+                    f"ignores; make {type(value).__name__} a frozen dataclass with that field"
+                )
         key = runtime.freeze(constants)
         if key not in self._launchers:
             self._launchers[key] = self._make_launcher(constants)

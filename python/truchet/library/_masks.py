@@ -26,6 +26,11 @@ class Sequence:
 class Mask:
     """Hides nothing. Override `keep`; the spans then say which blocks need no work or no mask."""
 
+    def __init_subclass__(cls) -> None:
+        # A parent's spans say nothing about another `keep`.
+        for name in {"keys", "queries"} - vars(cls).keys() if "keep" in vars(cls) else ():
+            setattr(cls, name, getattr(Mask, name))
+
     def keep(self, sequence: Sequence, i: Any, j: Any) -> Any:
         """Whether query `i` sees key `j`. They are tiles, and may pass the sequence's end."""
         return True

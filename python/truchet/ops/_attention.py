@@ -7,6 +7,7 @@ from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
 from truchet.ops._attention_arguments import (
     check_alike,
+    check_longest,
     check_offsets,
     describe_heads,
     describe_scores,
@@ -111,5 +112,6 @@ def flash_attn_varlen_func(
     """
     refuse_others("flash_attn_varlen_func", others)
     check_offsets(cu_seqlens_q, cu_seqlens_k)
+    check_longest(max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k)
     options = softmax_scale, causal, window_size, softcap, mask, score
     return _attend(q, k, v, (cu_seqlens_q, cu_seqlens_k), return_lse, deterministic, *options)

@@ -1,7 +1,7 @@
 """Checks the tensors and the options that the attention ops share."""
 
 import functools
-import math
+from numbers import Real
 from typing import Any, NamedTuple
 
 from truchet import _arrays
@@ -10,17 +10,23 @@ from truchet.library import Mask, Softcap, Window
 
 _MOST = 2**30
 """A window this wide hides nothing, and a wider one would overflow."""
+_LARGEST = 2.0**127
+"""A scale or a cap must fit in f32, also in base 2."""
 _UNSUPPORTED = {
     "dropout_p": 0,
     "alibi_slopes": None,
     "attention_chunk": 0,
     "block_table": None,
     "learnable_sink": None,
+    "mask_mod": None,
+    "num_splits": 0,
+    "pack_gqa": None,
     "qv": None,
     "q_descale": None,
     "k_descale": None,
     "v_descale": None,
     "return_attn_probs": False,
+    "score_mod": None,
     "seqused_q": None,
     "seqused_k": None,
     "sm_margin": 0,
@@ -41,9 +47,7 @@ def refuse_others(function: str, options: dict[str, Any]) -> None:
         if name not in _UNSUPPORTED:
             raise TypeError(f"{function} has no argument '{name}'")
         off = _UNSUPPORTED[name]
-        if value is not None and (
-            off is None or not isinstance(value, int | float) or value != off
-        ):
+        if value is not None and (off is None or not isinstance(value, Real) or value != off):
             raise ValueError(f"argument '{name}' is not supported, so it must be {off}")
 
 
@@ -102,21 +106,45 @@ def check_offsets(cu_seqlens_q: object, cu_seqlens_k: object) -> None:
 def get_number(value: Any, name: str) -> float:
     if isinstance(value, str) or not hasattr(value, "__float__"):
         raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
-    if not math.isfinite(value):
-        raise ValueError(f"argument '{name}' is {value}, but must be finite")
+    if not abs(float(value)) < _LARGEST:
+        raise ValueError(f"argument '{name}' is {value}, but must be finite, and below 2**127")
     return float(value)
 
 
-@functools.lru_cache(maxsize=256)
-def _make_window(causal: bool, *sides: Any) -> Window:
-    if len(sides) != 2 or not all(
-        x is None or (hasattr(x, "__index__") and x >= -1) for x in sides
-    ):
+def _is_limit(side: Any, least: int) -> bool:
+    return side is None or (hasattr(side, "__index__") and side >= least)
+
+
+def check_longest(**lengths: Any) -> None:
+    """No result depends on them, but something else in their place is a mistake."""
+    for name, length in lengths.items():
+        if not _is_limit(length, 0):
+            raise ValueError(f"argument '{name}' is {length!r}, but must be a count or None")
+
+
+def _check_mask(mask: Any) -> None:
+    if not isinstance(mask, Mask):
+        raise TypeError(f"argument 'mask' is {mask!r}, but must be a truchet.library.Mask")
+    sides = (mask.left, mask.right) if isinstance(mask, Window) else ()
+    if not all(x is None or (_is_limit(x, 0) and x < _MOST) for x in sides):
+        raise ValueError(
+            f"argument 'mask' is {mask!r}, but a window's sides must be counts below 2**30, "
+            "or None for no limit"
+        )
+
+
+_intern_window = functools.lru_cache(maxsize=256)(Window)
+
+
+def _make_window(causal: Any, *sides: Any) -> Window:
+    if getattr(causal, "shape", ()) or causal not in (None, False, True):
+        raise TypeError(f"argument 'causal' is {causal!r}, but must be True or False")
+    if len(sides) != 2 or not all(_is_limit(x, -1) for x in sides):
         raise ValueError(
             f"argument 'window_size' is {sides}, but must be two counts, or -1 for no limit"
         )
     left, right = (int(x) if x is not None and 0 <= x < _MOST else None for x in sides)
-    return Window(left, 0 if causal else right)
+    return _intern_window(left, 0 if causal else right)
 
 
 class _Unchanged:
@@ -143,9 +171,9 @@ def describe_scores(
 ) -> Scores:
     scale = head_dim**-0.5 if softmax_scale is None else get_number(softmax_scale, "softmax_scale")
     sides = window_size if hasattr(window_size, "__iter__") else (window_size,)
-    window = _make_window(bool(causal), *sides)
-    if mask is not None and not isinstance(mask, Mask):
-        raise TypeError(f"argument 'mask' is {mask!r}, but must be a truchet.library.Mask")
+    window = _make_window(causal, *sides)
+    if mask is not None:
+        _check_mask(mask)
     if mask is not None and window != Window():
         raise ValueError("argument 'mask' takes the place of 'causal' and 'window_size'")
     if score is not None and not callable(score):

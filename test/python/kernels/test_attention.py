@@ -109,6 +109,22 @@ def test_bad_offsets_stay_within_the_tensors(emulator, cu):
     assert np.isnan(wholes[3, :200]).all() and np.isnan(wholes[3, 400:]).all()
 
 
+def test_rows_before_the_first_sequence_make_no_jobs(emulator):
+    """A job that ran twice would race for its rows, and add twice to dq."""
+    cu, live = offsets(70, 30) + 600, slice(600, 700)
+    q, k, v = operands((710, 1, 64), (710, 1, 64))
+    for x in q, k, v:
+        x[:600] = x[700:] = np.nan
+    out, lse = attend(q, k, v, cu, cu, causal=True).values()
+    gradients = ops.flash_attn_backward(
+        q, q, k, v, out, lse, cu_seqlens_q=cu, cu_seqlens_k=cu, causal=True
+    )
+    results = zip(("out", "dq", "dk", "dv"), (out, *gradients), strict=True)
+    results = {name: x[live] for name, x in results}
+    q, k, v, cu = q[live], k[live], v[live], cu - 600
+    assert_attends(results, q, k, v, cu, cu, dout=q, causal=True)
+
+
 def test_rows_that_see_nothing_are_zero(emulator):
     q, k, v = operands((1, 300, 1, 128), (1, 20, 1, 128))
     results = attend(q, k, v, causal=True)
@@ -174,6 +190,23 @@ def test_a_user_s_mask_and_scores(emulator):
         assert_attends(attend(q, k, v, mask=mask, score=alibi), q, k, v, **meaning)
 
 
+class EvenKeys(library.Window):
+    def keep(self, sequence, i, j):
+        return super().keep(sequence, i, j) & (j % 2 == 0)
+
+
+def test_a_new_keep_does_not_inherit_spans():
+    q, k, v = operands((1, 130, 1, 64), (1, 400, 1, 64))
+    with tr.emulate("sm_90a"):
+        results = attend(q, k, v, mask=EvenKeys(right=0))
+    assert_attends(results, q, k, v, causal=True, keep=lambda i, j: j % 2 == 0)
+
+
+class Prefix(library.Mask):
+    def __init__(self, size):
+        self.size = size
+
+
 def test_blocks_that_a_mask_hides_are_never_loaded(emulator):
     q, k, v = operands((1, 100, 1, 128), (1, 900, 1, 128))
     options = {"window_size": (100, 0)}
@@ -213,6 +246,16 @@ Q, K = np.zeros((1, 8, 4, 64), BF16), np.zeros((1, 8, 2, 64), BF16)
         ({"softcap": -1}, ValueError, "'softcap' is -1.0, but must not be negative"),
         ({"softmax_scale": np.nan}, ValueError, "'softmax_scale' is nan"),
         ({"mask": Chunks(4), "causal": True}, ValueError, "'mask' takes the place of 'causal'"),
+        ({"mask": Prefix(4)}, TypeError, "attribute 'size' that == ignores; make Prefix a frozen"),
+        ({"mask": library.Window(-1, 0)}, ValueError, "sides must be counts below"),
+        ({"mask": library.Window(2**31 - 1)}, ValueError, "sides must be counts below"),
+        ({"window_size": ([1], 2)}, ValueError, "'window_size' is"),
+        ({"softcap": 1e39}, ValueError, "'softcap' is 1e.39, but must be finite, and below"),
+        ({"causal": "no"}, TypeError, "'causal' is 'no', but must be True or False"),
+        ({"causal": np.ones((8, 8))}, TypeError, "but must be True or False"),
+        ({"num_splits": 4}, ValueError, "'num_splits' is not supported"),
+        ({"score_mod": alibi}, ValueError, "'score_mod' is not supported"),
+        ({"score": lambda s, *place: None}, tr.CompileError, "'score' must return an f32 tile"),
         ({"mask": alibi}, TypeError, "must be a truchet.library.Mask"),
         ({"score": alibi, "softcap": 1}, ValueError, "'score' takes the place of 'softcap'"),
     ],
@@ -232,3 +275,8 @@ def test_bad_input(changes, error, message):
 def test_bad_offsets(cu_k, error, message):
     with pytest.raises(error, match=message):
         ops.flash_attn_varlen_func(Q[0], K[0], K[0], offsets(8), cu_k, 8, 8)
+
+
+def test_bad_longest_length():
+    with pytest.raises(ValueError, match="'max_seqlen_k' is -3, but must be a count"):
+        ops.flash_attn_varlen_func(Q[0], K[0], K[0], offsets(8), offsets(8), 8, -3)

@@ -45,11 +45,8 @@ def attend(
 
     with tr.role("load", warps=1, registers=load_registers):
         for job in work:
-            blocks, own_k, own_v = (
-                list_blocks(job),
-                job.select_keys(k, heads),
-                job.select_keys(v, heads),
-            )
+            blocks = list_blocks(job)
+            own_k, own_v = (job.select_keys(x, heads) for x in (k, v))
             load(keys, own_k, bn, blocks.high - 1)
             load(queries, job.select_queries(q), bm, job.tile)
             for n in range(blocks.high - 2, blocks.low - 1, -1):

@@ -63,13 +63,11 @@ def list_jobs(
         if not is_packed:
             return True, Job(batch, head, q.shape[1], k.shape[1], slots - 1 - slot, 0, 0)
         batch = find_sequence(cu_q, slot, rows)
-        (q0, queries), (k0, keys) = (
-            read_span(cu_q, batch, q.shape[0]),
-            read_span(cu_k, batch, k.shape[0]),
-        )
-        before = slot - q0 // rows - batch
-        tile = tr.cdiv(queries, rows) - 1 - before
-        return (before >= 0) & (tile >= 0), Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
+        q0, queries = read_span(cu_q, batch, q.shape[0])
+        k0, keys = read_span(cu_k, batch, k.shape[0])
+        place = slot - q0 // rows - batch  # negative for the rows before the first sequence
+        tile = tr.cdiv(queries, rows) - 1 - place
+        return (place >= 0) & (tile >= 0), Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
 
     def locate_keys(number: Any) -> tuple[Any, Job]:
         is_real, job = locate(number)
@@ -104,6 +102,5 @@ def find_blocks(spans: tuple[Span, Span], length: Any, size: int) -> Blocks:
     bottom = low if whole_start is None else tr.clamp(tr.cdiv(whole_start, size), low, top)
     runs = [(range(high - 2, top - 1, -1), True)] * (whole_end is not None)
     runs += [(range(top - 1, bottom - 1, -1), False)]
-    return Blocks(
-        low, high, runs + [(range(bottom - 1, low - 1, -1), True)] * (whole_start is not None)
-    )
+    runs += [(range(bottom - 1, low - 1, -1), True)] * (whole_start is not None)
+    return Blocks(low, high, runs)

@@ -27,6 +27,7 @@ class Scoring:
         """Changes and masks the products of the queries from `row` and the keys from `column`."""
         i, j = row + tr.coords(s)[0], column + tr.coords(s)[1]
         s = s[:] if self.score is None else self.score(s * self.scale, sequence, i, j)
+        assert getattr(s, "dtype", None) == tr.f32 and s.shape, "'score' must return an f32 tile"
         if not masked:
             return s
         return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
