@@ -2,6 +2,7 @@
 
 import dataclasses
 import mmap
+import re
 from pathlib import Path
 
 import numpy as np
@@ -188,6 +189,19 @@ def test_a_user_s_mask_and_scores(emulator):
     }
     for mask in Chunks(260), SkippingChunks(260):
         assert_attends(attend(q, k, v, mask=mask, score=alibi), q, k, v, **meaning)
+
+
+def test_the_manual_s_example():
+    page = (Path(__file__).parents[3] / "docs/attention.md").read_text()
+    names = {"__name__": __name__}
+    with tr.emulate("sm_90a"):
+        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert_attends(
+        {"out": names["out"]},
+        *(names[x] for x in "qkv"),
+        keep=lambda i, j: (j < 150) | (j <= i),
+        change=lambda s, head, i, j: s - abs(i - j) * 0.5 ** (head + 1),
+    )
 
 
 class EvenKeys(library.Window):

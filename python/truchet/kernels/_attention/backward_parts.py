@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention.jobs import Job, list_jobs
+from truchet.kernels._attention.jobs import Job, find_sequence, list_jobs
 from truchet.kernels._attention.softmax import Scoring
 from truchet.library import Window
 
@@ -36,6 +36,21 @@ def unscramble(run: Any, columns: int) -> Any:
         return run.reshape(-1, SLOT, 4).permute(1, 0, 2).reshape(-1, columns)
     parts = run.reshape(-1, columns // 8, 4, 8, 4, 2, 2)
     return parts.permute(0, 2, 5, 3, 1, 4, 6).reshape(-1, columns)
+
+
+def list_key_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, by_ticket: bool) -> Any:
+    """Tiles of keys, a sequence's first first. Their head is the first of its group in q."""
+    members = tr.max(q.shape[-2] // tr.max(k.shape[-2], 1), 1)
+
+    def swap(is_real: Any, job: Job) -> tuple[Any, Job]:
+        tile = tr.max(tr.cdiv(job.queries, KEYS) - 1 - job.tile, 0)
+        if cu_k is not None:  # A tile may wait for earlier ones, which bad offsets could leave out.
+            is_real &= find_sequence(cu_k, job.first_query // KEYS + job.batch, KEYS) == job.batch
+        lengths, starts = (job.keys, job.queries), (job.first_key, job.first_query)
+        return is_real, Job(job.batch, job.head * members, *lengths, tile, *starts)
+
+    # A tile of keys reads Q and dO, and adds to dQ in f32, for each head of its group.
+    return list_jobs(k, q, cu_k, cu_q, KEYS, by_ticket, 2 * members, swap)
 
 
 def find_slot(job: Job, is_packed: bool) -> tuple[Any, Any]:
@@ -76,7 +91,7 @@ class Pass:
         self.heads, self.d = self.q.shape[-2:]
         self.group = tr.max(self.heads // tr.max(self.k.shape[-2], 1), 1)
         by_ticket = ordered or scoring.mask != Window()
-        self.work = list_jobs(self.q, self.k, *offsets, KEYS, by_ticket, of_keys=True)
+        self.work = list_key_jobs(self.q, self.k, *offsets, by_ticket)
         turns = tr.semaphores(*self.sums.shape[:3], SLOT // rows) if ordered else None
         self._turns = turns
 

@@ -40,25 +40,21 @@ def _select(x: tr.Tensor, batch: Any, first: Any, length: Any, head: Any) -> tr.
 
 
 def list_jobs(
-    q: Any, k: Any, cu_q: Any, cu_k: Any, rows: int, is_uneven: bool, of_keys: bool = False
+    q: Any, k: Any, cu_q: Any, cu_k: Any, rows: int, uneven: bool, cost: Any = 1, adapt: Any = None
 ) -> Any:
     """Tiles of so many queries. Uneven ones go by ticket, a sequence's last first.
 
-    Tiles `of_keys` go in their own order, and their head is the first of its group in q.
+    A head takes `cost` times its keys and values of L2. `adapt` changes what `locate` finds.
     """
     members = tr.max(q.shape[-2] // tr.max(k.shape[-2], 1), 1)
-    if of_keys:
-        q, k, cu_q, cu_k = k, q, cu_k, cu_q
-    heads, is_packed = q.shape[-2], cu_q is not None
+    heads, is_packed, adapt = q.shape[-2], cu_q is not None, adapt or (lambda *found: found)
     slots = q.shape[0] // rows + cu_q.shape[0] - 1 if is_packed else tr.cdiv(q.shape[1], rows)
     lanes = heads if is_packed else heads * q.shape[0]
     keys = k.shape[0] // tr.max(cu_k.shape[0] - 1, 1) if is_packed else k.shape[1]
-    group = tr.max(L2_BYTES // (4 * k.shape[-1]) // tr.max(keys, 1024), 1) if is_uneven else 1
-    # A tile of keys reads Q and dO, and adds to dQ in f32, for each head of its group.
-    group = tr.max(group // (2 * members), 1) if of_keys else group * members
+    group = tr.max(L2_BYTES // (4 * k.shape[-1]) // tr.max(keys, 1024) // cost, 1) if uneven else 1
 
     def locate(number: Any) -> tuple[Any, Job]:
-        lane, slot = tr.grouped(number, lanes, slots, group)
+        lane, slot = tr.grouped(number, lanes, slots, group * members)
         batch, head = divmod(lane, tr.max(heads, 1))
         if not is_packed:
             return True, Job(batch, head, q.shape[1], k.shape[1], slots - 1 - slot, 0, 0)
@@ -69,18 +65,10 @@ def list_jobs(
         tile = tr.cdiv(queries, rows) - 1 - place
         return (place >= 0) & (tile >= 0), Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
 
-    def locate_keys(number: Any) -> tuple[Any, Job]:
-        is_real, job = locate(number)
-        tile = tr.max(tr.cdiv(job.queries, rows) - 1 - job.tile, 0)
-        if is_packed:  # A tile may wait for those before it, which bad offsets could leave out.
-            is_real &= find_sequence(cu_q, job.first_query // rows + job.batch, rows) == job.batch
-        lengths, starts = (job.keys, job.queries), (job.first_key, job.first_query)
-        return is_real, Job(job.batch, job.head * members, *lengths, tile, *starts)
-
-    find = locate_keys if of_keys else locate
-    if is_uneven or is_packed:
-        return tr.persistent(lanes * slots, order="ticket", fetched_by="load").select(find)
-    return tr.persistent(lanes * slots).map(lambda number: find(number)[1])
+    if uneven or is_packed:
+        work = tr.persistent(lanes * slots, order="ticket", fetched_by="load")
+        return work.select(lambda number: adapt(*locate(number)))
+    return tr.persistent(lanes * slots).map(lambda number: adapt(*locate(number))[1])
 
 
 @dataclass
