@@ -118,7 +118,8 @@ def _is_limit(side: Any, least: int) -> bool:
 def check_longest(**lengths: Any) -> None:
     """No result depends on them, but something else in their place is a mistake."""
     for name, length in lengths.items():
-        if not _is_limit(length, 0):
+        # A tensor is not read, since that would wait for its GPU.
+        if not (hasattr(length, "__dlpack__") or _is_limit(length, 0)):
             raise ValueError(f"argument '{name}' is {length!r}, but must be a count or None")
 
 
