@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention.jobs import Job, find_sequence, list_jobs
+from truchet.kernels._attention.jobs import Job, list_jobs
 from truchet.kernels._attention.softmax import Scoring
+from truchet.kernels._packing import find_sequence
 from truchet.library import Window
 
 KEYS = 128
@@ -38,7 +39,7 @@ def unscramble(run: Any, columns: int) -> Any:
     return parts.permute(0, 2, 5, 3, 1, 4, 6).reshape(-1, columns)
 
 
-def list_key_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, by_ticket: bool) -> Any:
+def list_key_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, *, by_ticket: bool) -> Any:
     """Tiles of keys, a sequence's first first. Their head is the first of its group in q."""
     members = tr.max(q.shape[-2] // tr.max(k.shape[-2], 1), 1)
 
@@ -91,7 +92,7 @@ class Pass:
         self.heads, self.d = self.q.shape[-2:]
         self.group = tr.max(self.heads // tr.max(self.k.shape[-2], 1), 1)
         by_ticket = ordered or scoring.mask != Window()
-        self.work = list_key_jobs(self.q, self.k, *offsets, by_ticket)
+        self.work = list_key_jobs(self.q, self.k, *offsets, by_ticket=by_ticket)
         turns = tr.semaphores(*self.sums.shape[:3], SLOT // rows) if ordered else None
         self._turns = turns
 
