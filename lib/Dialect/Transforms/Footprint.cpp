@@ -60,18 +60,36 @@ bool Footprint::isSharedBeyondRing() const {
   });
 }
 
+/// How far a position moves in each trip of `loop`, if that is a constant.
+static std::optional<int64_t> getAdvance(const LinearForm &position,
+                                         Operation *loop) {
+  auto counted = dyn_cast_or_null<scf::ForOp>(loop);
+  int64_t advance = 0;
+  for (auto [value, factor] : position.terms) {
+    if (!loop || !loop->isAncestor(value.getParentBlock()->getParentOp()))
+      continue;
+    std::optional<APInt> step =
+        counted ? counted.getConstantStep() : std::nullopt;
+    if (!step || value != counted.getInductionVar())
+      return std::nullopt;
+    advance = factor * step->getSExtValue();
+  }
+  return advance;
+}
+
 bool Footprint::mayOverlap(const Footprint &later, Operation *loop) const {
   if (storage != later.storage)
     return sharesStorage(later);
-  auto mayHaveChanged = [&](std::pair<Value, int64_t> term) {
-    return loop && loop->isAncestor(term.first.getParentBlock()->getParentOp());
-  };
   for (auto [a, b] : llvm::zip(ranges, later.ranges)) {
-    if (!a || !b || !a->start.hasSameTerms(b->start) ||
-        llvm::any_of(a->start.terms, mayHaveChanged))
+    if (!a || !b || !a->start.hasSameTerms(b->start))
       continue;
-    int64_t distance = b->start.constant - a->start.constant;
-    if (distance >= a->length || -distance >= b->length)
+    std::optional<int64_t> advance = getAdvance(a->start, loop);
+    if (!advance)
+      continue;
+    // After one trip; each further one takes it further the same way.
+    int64_t distance = b->start.constant - a->start.constant + *advance;
+    if ((*advance >= 0 && distance >= a->length) ||
+        (*advance <= 0 && -distance >= b->length))
       return false;
   }
   return true;

@@ -18,6 +18,8 @@ struct Preference {
   /// The widest vector, in elements.
   int64_t vector;
   ViewType type;
+  /// Its width in bytes.
+  int64_t swizzle;
 };
 
 /// Hands out a tile's elements, along each axis from the smallest step up.
@@ -80,8 +82,10 @@ static std::optional<Preference> getPreference(Value value) {
   int64_t vector =
       std::gcd(view.getRootAlignment() / type.getElementBytes(),
                std::gcd(run.extent, view.getOriginDivisor(run.axis)));
+  auto buffer = view.root.getDefiningOp<SharedOp>();
   return Preference{
-      *mode, std::gcd(vector, maxVectorBytes / type.getElementBytes()), type};
+      *mode, std::gcd(vector, maxVectorBytes / type.getElementBytes()), type,
+      buffer ? int64_t(buffer.getSwizzle().value_or(0)) : 0};
 }
 
 TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
@@ -148,7 +152,16 @@ TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
            lines < vector * warps * threadsPerWarp)
       vector /= 2;
     dealer.dealValues(contiguous, vector);
-    dealer.dealThreads(order, threadsPerWarp);
+    // A swizzle spreads eight rows over the banks, but not two parts of rows.
+    bool goesDown =
+        order.size() > 1 && !preferences.empty() &&
+        shape[order[1]] % side == 0 &&
+        vector * preferences[0].type.getElementBytes() == maxVectorBytes &&
+        shape[contiguous] * preferences[0].type.getElementBytes() <
+            preferences[0].swizzle;
+    if (goesDown)
+      dealer.dealThreads(order[1], side);
+    dealer.dealThreads(order, threadsPerWarp / (goesDown ? side : 1));
   }
   dealer.dealWarps(warpAxes, warps);
   return dealer.finish();

@@ -10,6 +10,16 @@ import truchet as tr
 import xxhash
 
 
+def list_definitions(*modules):
+    """The kernels, functions and classes that the modules define."""
+    for module in modules:
+        for member in vars(module).values():
+            member = member.function if isinstance(member, tr.Kernel) else member
+            is_code = inspect.isfunction(member) or inspect.isclass(member)
+            if is_code and member.__module__ == module.__name__:
+                yield member
+
+
 def count_lines(*definitions):
     """Those that are not blank, comments or docstrings."""
     count = 0

@@ -270,3 +270,23 @@ def test_stages_are_held_across_jumps(last):
     some(x.reshape(64, -1).astype(np.float16), out, last)
     used = x[:, [k for k in range(6) if k <= last and k != 2]].reshape(64, -1)
     np.testing.assert_array_equal(out, used @ used.T)
+
+
+@pytest.mark.parametrize(("step", "is_awaited"), [(64, False), (32, True), (0, True)])
+def test_stores_of_successive_trips_are_awaited_only_if_they_may_overlap(step, is_awaited):
+    @tr.kernel
+    def fill(x, trips):
+        buffer = tr.shared(tr.tile(tr.i32, 64))
+        with tr.role("all", warps=1):
+            for i in range(trips):
+                buffer[:] = i
+                tr.copy(buffer, x[i * step : i * step + 64])
+
+    x, expected = np.zeros((2, 192), np.int32)
+    for i in range(3):
+        expected[i * step : i * step + 64] = i
+    fill(x, 3)
+    np.testing.assert_array_equal(x, expected)
+    assert (
+        "cp.async.bulk.wait_group \t0" in fill.compile(x, 3).ptx.replace("  ", " ")
+    ) == is_awaited

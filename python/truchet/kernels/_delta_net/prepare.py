@@ -26,7 +26,7 @@ from truchet.kernels._delta_net.chunks import (
 from truchet.kernels._delta_net.gates import Gates, get_inverse_norms
 from truchet.library import invert_unit_lower
 
-BLOCK = 16
+BLOCK, STRIP = 16, 32
 HALVES = (8, 4, 2, 1)
 
 
@@ -53,6 +53,8 @@ def prepare(
             g = tr.zeros((CHUNK,))
             if gates.g is not None:
                 g = gates.get_log2_decay(tr.load(select(gates.g, head)), head)
+            if gates.is_per_channel:  # One thread sums each channel.
+                g = g.with_layout(f"(({d},{128 // d}),{CHUNK}):(({CHUNK},0),1)")
             # Beyond the sequence a gate reads as 0, which its activation may have changed.
             live = tr.coords(g)[0] < sequence.length - n * CHUNK
             tr.copy(tr.where(live, g, 0).cumsum(0), chunk.sums)
@@ -61,7 +63,7 @@ def prepare(
             chunk.q_scales[:] = scale * (get_inverse_norms(tr.load(chunk.q)) if normalize else 1)
             chunk.k_scales[:] = get_inverse_norms(tr.load(chunk.k)) if normalize else 1
 
-            if gates.is_per_channel:
+            if prepared.operands is not None:
                 chunk.score_by_channel()
                 chunk.decay_operands(prepared.operands[row], prepared.factors[row])
             else:
@@ -144,11 +146,11 @@ class Chunk:
         """Halves the block again and again. A split serves the pairs that it is first to part."""
         levels = [[tr.accumulator(tr.f32, (BLOCK, BLOCK)) for _ in "LM"] for _ in HALVES]
         undecayed = tr.accumulator(tr.f32, (BLOCK, BLOCK))
-        for c in tr.range(self.d // BLOCK):
-            sums, query, erase, key = self.load_rows(BLOCK, BLOCK, w, c)
+        for c in tr.range(self.d // STRIP):
+            sums, query, erase, key = self.load_rows(BLOCK, STRIP, w, c)
             tr.mma(query.to(self.dtype), key.to(self.dtype).T, undecayed)
             for half, (lower, scores) in zip(HALVES, levels, strict=True):
-                between = repeat_middle_rows(self.sums.tiled(BLOCK, BLOCK)[w, c], half)
+                between = repeat_middle_rows(self.sums.tiled(BLOCK, STRIP)[w, c], half)
                 decay = tr.exp2(-tr.abs(sums - tr.load(between)))
                 decayed = (key * decay).to(self.dtype).T
                 tr.mma((erase * decay).to(self.dtype), decayed, lower)
@@ -180,5 +182,5 @@ class Chunk:
 def repeat_middle_rows(block: tr.Tensor, half: int) -> tr.Tensor:
     """In each run of twice `half` rows, all become the last of the first half."""
     size, runs = 2 * half, BLOCK // (2 * half)
-    middles = block.compose(f"({size},{runs},{BLOCK}):(1,{size},{BLOCK})")[half - 1]
-    return middles.compose(f"(({size},{runs}),{BLOCK}):((0,1),{runs})")
+    middles = block.compose(f"({size},{runs},{STRIP}):(1,{size},{BLOCK})")[half - 1]
+    return middles.compose(f"(({size},{runs}),{STRIP}):((0,1),{runs})")

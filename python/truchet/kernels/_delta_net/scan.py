@@ -92,7 +92,7 @@ def scan(
 
     def load(stage: Any, sequence: Any, n: Any) -> None:
         row = (sequence.first_slot + n) * prepared.heads + find_head(head, heads, prepared.heads)
-        if is_per_channel:
+        if prepared.operands is not None:
             tr.copy(prepared.operands[row], stage.operands)
         for index, x in enumerate([] if is_per_channel else [q, k]):
             tokens = sequence.select(x, find_head(head, heads, q.shape[2]))
@@ -108,19 +108,19 @@ def scan(
         def scale(x: Any, index: int) -> Any:
             return tr.load(x) if is_per_channel else tr.load(x) * tr.load(stage.factors[index])
 
-        before = tr.load(state)
-        held = core.hold("state", before)
+        held = core.hold("state", tr.load(state))
         erased = core.multiply("erased", held, stage.operands[ERASE].T)
-        out = core.multiply("out", held, stage.operands[QUERY].T)
-        state[:] = before * tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
         own = [stage.values.tiled(CHUNK, core.rows)[i, 0, me].T for i in range(len(values))]
         target = tr.load(own[0]).to(tr.f32) * (1 if w is None else tr.load(own[1]).to(tr.f32))
         residue = core.hold("residue", target - scale(erased, ERASE))
         update = core.multiply("update", residue, stage.squares[INVERSE].T)
-        if not is_per_channel:
-            out[:] = scale(out, QUERY)
+        out = core.multiply("out", held, stage.operands[QUERY].T)
+        decay = tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
+        state[:] = tr.load(state) * decay
         held = core.hold("update", tr.load(update))
         written = held if is_per_channel else core.hold("written", scale(update, WRITE))
+        if not is_per_channel:
+            out[:] = scale(out, QUERY)
         tr.mma(held, stage.squares[SCORES].T, out)
         tr.mma(written, stage.operands[-1], state)
         return tr.load(out).to(o.dtype).T
