@@ -40,7 +40,7 @@ def _put_together(kind: str, content: Any, *rest: Any) -> Any:
     return x
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _choose(parts: tuple[Any, ...], differentiable: bool) -> int:
     options = _put_together(*parts)
     _, mask, score = describe_scores(*options)

@@ -59,16 +59,16 @@ def differentiate(run: Pass) -> None:
                     with douts.produce() as stage:
                         tr.copy(run.select_block(run.dout, step, m), stage.x)
 
-    def start_scores(held: Any) -> Any:
+    def start_scores(k: tr.Tensor) -> Any:
         query = queries.consume()
         with scores.produce() as stage:
-            tr.mma(held.k, query.x.T, stage.s, accumulate=False)
+            tr.mma(k, query.x.T, stage.s, accumulate=False)
         return query
 
-    def start_changes(held: Any) -> Any:
+    def start_changes(v: tr.Tensor) -> Any:
         dout = douts.consume()
         with changes.produce() as stage:
-            tr.mma(held.v, dout.x.T, stage.dp, accumulate=False)
+            tr.mma(v, dout.x.T, stage.dp, accumulate=False)
         return dout
 
     def use_weights(dout: Any, total: Any, accumulate: Any) -> None:
@@ -76,12 +76,12 @@ def differentiate(run: Pass) -> None:
             add_product(stage.p, dout.x, total.dv, accumulate)
         dout.release()
 
-    def use_slopes(held: Any, query: Any, total: Any, accumulate: Any) -> None:
+    def use_slopes(k: tr.Tensor, query: Any, total: Any, accumulate: Any) -> None:
         with changes.consume() as stage:
             add_product(stage.ds, query.x, total.dk, accumulate)
         query.release()
         with slopes.consume() as stage, parts.produce() as part:
-            tr.mma(stage.ds.T, held.k, part.dq, accumulate=False)
+            tr.mma(stage.ds.T, k, part.dq, accumulate=False)
 
     def wait_for_room() -> None:
         if d == 128:
@@ -92,22 +92,25 @@ def differentiate(run: Pass) -> None:
             visits = run.find_visits(job, job.tile)
             steps, held = run.count_steps(visits), owned.consume()
             if steps > 0:
-                query, dout = start_scores(held), start_changes(held)
+                query, dout = start_scores(held.k), start_changes(held.v)
                 with totals.produce() as total:
                     use_weights(dout, total, False)
                     for done in range(steps - 1):
-                        following = start_scores(held)
-                        use_slopes(held, query, total, done > 0)
+                        # Always tile 0. Were that known, all their descriptors would be hoisted
+                        # out of the loop, and spilled.
+                        k, v = (x.tiled(KEYS, d)[done >> 30, 0] for x in (held.k, held.v))
+                        following = start_scores(k)
+                        use_slopes(k, query, total, done > 0)
                         wait_for_room()
-                        use_weights(start_changes(held), total, True)
+                        use_weights(start_changes(v), total, True)
                         query = following
-                    use_slopes(held, query, total, steps > 1)
+                    use_slopes(held.k, query, total, steps > 1)
                 held.release()
                 wait_for_room()
             else:
                 held.release()
 
-    with tr.role("softmax", warps=4, copies=2, registers=152) as me:
+    with tr.role("softmax", warps=4, copies=2, registers=144) as me:
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             m, member = visits.high - 1, 0
@@ -139,7 +142,7 @@ def differentiate(run: Pass) -> None:
         tr.copy(x.to(dtype), buffer)
         tr.copy(buffer, target)
 
-    with tr.role("dq", warps=4, registers=120):
+    with tr.role("dq", warps=4, registers=136):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             for m in visits.blocks:
