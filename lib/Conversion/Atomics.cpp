@@ -23,18 +23,6 @@ int64_t truchet::getAtomicBytes(AtomicOp op) {
   return type.getSpace() == Space::Global ? maxVectorBytes : 4;
 }
 
-static StringRef getSpace(Value pointer) {
-  switch (NVVM::NVVMMemorySpace(
-      cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace())) {
-  case NVVM::NVVMMemorySpace::Shared:
-    return "shared";
-  case NVVM::NVVMMemorySpace::SharedCluster:
-    return "shared::cluster";
-  default:
-    return "global";
-  }
-}
-
 /// Such as "add.noftz.v2.f16x2".
 static std::string getOperation(AtomicKind kind, Type type, size_t elements,
                                 size_t registers) {
@@ -80,7 +68,7 @@ SmallVector<Value> truchet::emitAtomic(Emitter &emit, AtomicOp op,
                    ", ");
     return count > 1 ? "{" + text + "}" : text;
   };
-  StringRef space = getSpace(pointer);
+  StringRef space = getSpaceName(pointer);
   if (space != "global")
     pointer = LLVM::PtrToIntOp::create(emit, emit.getI32Type(), pointer);
   std::string text, constraints;

@@ -94,7 +94,7 @@ static std::optional<Swap> makeSwap(const TileAccess &access, int64_t laneBit,
 
 static std::optional<Swap> findSwap(const TileAccess &access, int64_t width) {
   auto isNegative = [](AxisLeaf leaf) { return leaf.step < 0; };
-  if (!isa<LoadOp, StoreOp>(access.op) || !access.layout ||
+  if (!isa<LoadOp, StoreOp>(access.op) || !access.layout || access.view.take ||
       access.getElementBytes() != sharedBankBytes ||
       llvm::any_of(access.threads, isNegative) ||
       llvm::any_of(access.registers, [](auto &at) { return at[0] < 0; }) ||

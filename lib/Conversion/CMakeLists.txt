@@ -22,6 +22,7 @@ add_truchet_library(TruchetConversion
   LowerWarpMma.cpp
   LowerWgmma.cpp
   PackF32.cpp
+  Runs.cpp
   SharedOperand.cpp
   StripHostCode.cpp
   TensorAddress.cpp

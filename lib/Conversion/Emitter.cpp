@@ -230,3 +230,15 @@ StringRef truchet::getRegisterConstraint(Type type) {
     return type.isF64() ? "d" : "l";
   }
 }
+
+StringRef truchet::getSpaceName(Value pointer) {
+  switch (NVVM::NVVMMemorySpace(
+      cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace())) {
+  case NVVM::NVVMMemorySpace::Shared:
+    return "shared";
+  case NVVM::NVVMMemorySpace::SharedCluster:
+    return "shared::cluster";
+  default:
+    return "global";
+  }
+}

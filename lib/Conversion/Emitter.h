@@ -76,6 +76,8 @@ public:
   mlir::Value getHalf(mlir::Value pair, unsigned index);
 };
 
+/// The state space of a pointer, as PTX spells it.
+llvm::StringRef getSpaceName(mlir::Value pointer);
 /// The inline-assembly constraint for a register of `type`.
 llvm::StringRef getRegisterConstraint(mlir::Type type);
 

@@ -302,7 +302,8 @@ struct LowerTma : truchet::impl::LowerTmaBase<LowerTma> {
       if (auto copy = dyn_cast<CopyOp>(op))
         return lowerCopy(copy);
       if (auto wait = dyn_cast<WaitOp>(op);
-          wait && wait.getQueue() != Queue::Mma)
+          wait && llvm::is_contained({Queue::Store, Queue::StoreSource},
+                                     wait.getQueue()))
         lowerWait(wait);
       return success();
     });

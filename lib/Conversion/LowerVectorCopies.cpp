@@ -14,11 +14,11 @@
 #include "Atomics.h"
 #include "BankConflicts.h"
 #include "Edges.h"
+#include "Runs.h"
 #include "truchet/Conversion/Passes.h"
 
 #include <map>
 #include <numeric>
-#include <set>
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERVECTORCOPIES
@@ -28,189 +28,6 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-static constexpr unsigned wordBits = 32;
-
-//===----------------------------------------------------------------------===//
-// Runs of registers
-//===----------------------------------------------------------------------===//
-
-/// The most elements, up to `alignment` bytes, that every thread holds in
-/// aligned runs along `axis`.
-static int64_t getVectorWidth(const TileAccess &access, unsigned axis,
-                              int64_t alignment) {
-  std::set<Coordinate> held(access.registers.begin(), access.registers.end());
-
-  if (AtomicOp atomic = access.getAtomic())
-    alignment = std::min(alignment, getAtomicBytes(atomic));
-
-  int64_t width = 1;
-  for (; 2 * width * access.getElementBytes() <=
-         std::min<int64_t>(alignment, maxVectorBytes);
-       width *= 2) {
-    auto isAligned = [&](AxisLeaf leaf) {
-      return leaf.axis != axis || leaf.step % (2 * width) == 0;
-    };
-    auto hasPartner = [&](Coordinate position) {
-      position[axis] ^= width;
-      return held.count(position) != 0;
-    };
-    if (access.view.getOriginDivisor(axis) % (2 * width) != 0 ||
-        !llvm::all_of(access.threads, isAligned) ||
-        !llvm::all_of(access.registers, hasPartner))
-      break;
-  }
-  return width;
-}
-
-/// Moves `width` elements from a position. It gets those to store, or returns
-/// those that it loaded.
-using MoveRun =
-    function_ref<SmallVector<Value>(const Coordinate &, ValueRange)>;
-
-/// Moves every run once, and returns the registers of a load.
-static SmallVector<Value> moveRuns(const TileAccess &access, ValueRange stored,
-                                   unsigned axis, int64_t width, MoveRun move) {
-  std::map<Coordinate, Value> elements;
-  for (auto [position, element] : llvm::zip(access.registers, stored))
-    elements[position] = element;
-
-  std::map<Coordinate, SmallVector<Value>> runs;
-  SmallVector<Value> loaded;
-  for (Coordinate start : access.registers) {
-    int64_t place = width > 1 ? start[axis] & (width - 1) : 0;
-    if (place != 0)
-      start[axis] -= place;
-    auto [run, isNew] = runs.try_emplace(start);
-    if (isNew) {
-      SmallVector<Value> given;
-      for (int64_t index : llvm::seq(access.isStore() ? width : 0)) {
-        Coordinate position = start;
-        if (index != 0)
-          position[axis] += index;
-        given.push_back(elements[position]);
-      }
-      run->second = move(start, given);
-    }
-    if (access.givesResult())
-      loaded.push_back(run->second[place]);
-  }
-  return loaded;
-}
-
-namespace {
-/// How a run travels: as `count` integers of `bits`.
-struct Carrier {
-  Carrier(const TileAccess &access, int64_t width)
-      : element(access.getElementType()), width(width) {
-    unsigned elementBits = element.getIntOrFloatBitWidth();
-    bits = std::min<unsigned>(width * elementBits,
-                              std::max(elementBits, wordBits));
-    count = width * elementBits / bits;
-  }
-
-  SmallVector<Value> pack(Emitter &emit, ValueRange elements) const {
-    bool whole = bits == element.getIntOrFloatBitWidth();
-    SmallVector<Value> parts = elements;
-    if (!whole)
-      parts = emit.packWords(elements);
-    for (Value &part : parts)
-      part = whole ? emit.bitcast(part, emit.getIntegerType(bits))
-                   : emit.resize(part, bits);
-    return parts;
-  }
-
-  SmallVector<Value> unpack(Emitter &emit, SmallVector<Value> parts) const {
-    bool whole = bits == element.getIntOrFloatBitWidth();
-    for (Value &part : parts)
-      part = whole ? emit.bitcast(part, element) : emit.resize(part, wordBits);
-    if (!whole)
-      parts = emit.unpackWords(parts, element);
-    parts.truncate(width);
-    return parts;
-  }
-
-  Type element;
-  int64_t width;
-  unsigned bits, count;
-};
-} // namespace
-
-/// Stores `stored`, or loads if there is none.
-static SmallVector<Value> move(Emitter &emit, const Carrier &carrier,
-                               Value pointer, ValueRange stored) {
-  Type type = emit.getIntegerType(carrier.bits);
-  if (carrier.count > 1)
-    type = VectorType::get(carrier.count, type);
-  unsigned alignment = carrier.count * carrier.bits / 8;
-
-  if (stored.empty()) {
-    Value all = LLVM::LoadOp::create(emit, type, pointer, alignment);
-    SmallVector<Value> parts;
-    for (unsigned index : llvm::seq(carrier.count))
-      parts.push_back(carrier.count == 1
-                          ? all
-                          : LLVM::ExtractElementOp::create(
-                                emit, all, emit.constant(index)));
-    return carrier.unpack(emit, parts);
-  }
-  SmallVector<Value> parts = carrier.pack(emit, stored);
-  Value all = parts.front();
-  if (carrier.count > 1) {
-    all = LLVM::PoisonOp::create(emit, type);
-    for (auto [index, part] : llvm::enumerate(parts))
-      all =
-          LLVM::InsertElementOp::create(emit, all, part, emit.constant(index));
-  }
-  LLVM::StoreOp::create(emit, all, pointer, alignment);
-  return {};
-}
-
-/// The same in global memory, `offset` bytes from `pointer`, under a predicate.
-/// LLVM would branch round each access. A load that is skipped gives zero.
-static SmallVector<Value> moveIf(Emitter &emit, const Carrier &carrier,
-                                 Value predicate, Value pointer, int64_t offset,
-                                 ValueRange stored) {
-  // PTX has no 8-bit registers.
-  unsigned registerBits = std::max(carrier.bits, 16u);
-  Type type = emit.getIntegerType(registerBits);
-  bool loads = stored.empty();
-  unsigned count = carrier.count;
-
-  std::string data, constraints, zeroing;
-  for (unsigned index : llvm::seq(count)) {
-    data += llvm::formatv("{0}${1}", index ? ", " : "", index);
-    constraints +=
-        ((loads ? "=" : "") + getRegisterConstraint(type) + ",").str();
-    zeroing += llvm::formatv("mov.b{0} ${1}, 0;\n\t", registerBits, index);
-  }
-  constraints += "b,l,~{memory}";
-  std::string shape = llvm::formatv(".b{0}", carrier.bits);
-  if (count > 1) {
-    data = "{" + data + "}";
-    shape = ".v" + std::to_string(count) + shape;
-  }
-  std::string address = llvm::formatv("[${0}+{1}]", count + 1, offset);
-
-  SmallVector<Value> parts;
-  if (loads) {
-    parts = emit.assembly(llvm::formatv("{0}@${1} ld.global{2} {3}, {4};",
-                                        zeroing, count, shape, data, address)
-                              .str(),
-                          constraints, SmallVector<Type>(count, type),
-                          {predicate, pointer});
-    for (Value &part : parts)
-      part = emit.resize(part, carrier.bits);
-    return carrier.unpack(emit, parts);
-  }
-  for (Value part : carrier.pack(emit, stored))
-    parts.push_back(emit.resize(part, registerBits));
-  parts.append({predicate, pointer});
-  return emit.assembly(
-      llvm::formatv("@${0} st.global{1} {2}, {3};", count, shape, address, data)
-          .str(),
-      constraints, {}, parts);
-}
-
 //===----------------------------------------------------------------------===//
 // Shared memory
 //===----------------------------------------------------------------------===//
@@ -218,17 +35,19 @@ static SmallVector<Value> moveIf(Emitter &emit, const Carrier &carrier,
 static SmallVector<Value> moveShared(Emitter &emit, const TileAccess &access,
                                      ValueRange stored) {
   SharedAddresses addresses(emit, access, access.threads);
-  Carrier carrier(access,
-                  getVectorWidth(access, 0, access.getSharedAlignment()));
-  return moveRuns(access, stored, 0, carrier.width,
-                  [&](const Coordinate &start, ValueRange run) {
-                    Value pointer = addresses.getPointer(start[0]);
-                    if (AtomicOp atomic = access.getAtomic())
-                      return emitAtomic(emit, atomic,
-                                        emit.constant(1, emit.getI1Type()),
-                                        pointer, 0, run);
-                    return move(emit, carrier, pointer, run);
-                  });
+  int64_t width = getVectorWidth(access, 0, access.getSharedAlignment());
+  SmallVector<Value> indices = access.getIndices(emit);
+  return moveRuns(
+      access, stored, 0, width, [&](const Coordinate &start, ValueRange run) {
+        if (indices.empty())
+          return moveRun(emit, access, addresses.getPointer(start[0]), width,
+                         run);
+        Value index = indices[start.back()];
+        Value pointer = addresses.getPointer(
+            emit.evaluate(access.view.taken, index, 1)[0], start[0]);
+        return moveRunIf(emit, access, access.isInExtent(emit, index), pointer,
+                         0, width, run);
+      });
 }
 
 //===----------------------------------------------------------------------===//
@@ -240,6 +59,7 @@ class GlobalMover {
 public:
   GlobalMover(Emitter &emit, const TileAccess &access, ValueRange stored);
   SmallVector<Value> move();
+  LogicalResult gatherInto(const TileAccess &target);
 
 private:
   /// What exists along one axis, as positions from zero up to `length`.
@@ -255,6 +75,11 @@ private:
   /// The least and the greatest position of the tile along an axis.
   std::array<int64_t, 2> getCorners(unsigned axis) const;
   Value isInsideAlong(unsigned axis);
+  bool isTaken(unsigned axis) const {
+    return !indices.empty() && access.view.taken.front().axis == axis;
+  }
+  /// Whether the register at `position` lies within every edge.
+  Value exists(const Coordinate &position);
   SmallVector<Value> choose(Value condition, Path ifTrue, Path ifFalse);
   SmallVector<Value> moveInside();
   SmallVector<Value> moveAtEdge(int64_t width);
@@ -271,7 +96,9 @@ private:
   int64_t width = 1;
   SmallVector<Axis> axes;
   Value threadAddress;
+  SmallVector<Value> indices;
   std::map<Coordinate, Value> lines;
+  DenseMap<std::pair<size_t, int64_t>, Value> checks;
 };
 } // namespace
 
@@ -288,7 +115,8 @@ static Value getStride(Emitter &emit, TypedValue<ViewType> tensor,
 
 GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
                          ValueRange stored)
-    : emit(emit), access(access), stored(stored) {
+    : emit(emit), access(access), stored(stored),
+      indices(access.getIndices(emit)) {
   const ResolvedView &view = access.view;
   unitAxis = getUnitStrideMode(view.root);
   if (unitAxis)
@@ -347,6 +175,13 @@ Value GlobalMover::getLinePointer(Coordinate position) {
     Value address = threadAddress;
     for (auto [axis, steps] : llvm::zip(axes, position))
       address = emit.add(address, emit.mul(axis.stride, steps));
+    if (!indices.empty()) {
+      Value index = arith::ExtSIOp::create(emit, emit.getI64Type(),
+                                           indices[position.back()]);
+      address = emit.add(
+          address, emit.createOrFold<arith::MulIOp>(
+                       index, axes[access.view.taken.front().axis].stride));
+    }
     pointer = LLVM::IntToPtrOp::create(
         emit,
         emit.getType<LLVM::LLVMPointerType>(
@@ -356,47 +191,78 @@ Value GlobalMover::getLinePointer(Coordinate position) {
   return pointer;
 }
 
+Value GlobalMover::exists(const Coordinate &position) {
+  Value all = emit.constant(1, emit.getI1Type());
+  for (auto [number, axis] : llvm::enumerate(axes)) {
+    Value place = emit.add(axis.threadOrigin, position[number]);
+    if (isTaken(number)) {
+      Value index = indices[position.back()];
+      place = emit.add(place, index);
+      all = emit.both(all, access.isInExtent(emit, index));
+    }
+    Value &known =
+        checks[{number, isTaken(number) ? position.back() : position[number]}];
+    if (!known)
+      known = emit.below(place, axis.length);
+    all = emit.both(all, known);
+  }
+  return all;
+}
+
 SmallVector<Value> GlobalMover::moveInside() {
   lines.clear();
-  Carrier carrier(access, width);
   return moveRuns(access, stored, unitAxis.value_or(0), width,
                   [&](const Coordinate &start, ValueRange run) {
                     Value pointer = emit.advance(getLinePointer(start),
                                                  getBytesInLine(start));
-                    if (AtomicOp atomic = access.getAtomic())
-                      return emitAtomic(emit, atomic,
-                                        emit.constant(1, emit.getI1Type()),
-                                        pointer, 0, run);
-                    return ::move(emit, carrier, pointer, run);
+                    return moveRun(emit, access, pointer, width, run);
                   });
 }
 
 SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
   lines.clear();
-  Carrier carrier(access, width);
-  DenseMap<std::pair<size_t, int64_t>, Value> exists;
-  auto moveRun = [&](const Coordinate &start, ValueRange run) {
-    Value predicate = emit.constant(1, emit.getI1Type());
-    for (auto [index, axis] : llvm::enumerate(axes)) {
-      Value &known = exists[{index, start[index]}];
-      if (!known)
-        known =
-            emit.below(emit.add(axis.threadOrigin, start[index]), axis.length);
-      predicate = emit.both(predicate, known);
-    }
-    Value pointer = getLinePointer(start);
+  checks.clear();
+  auto move = [&](const Coordinate &start, ValueRange run) {
+    Value predicate = exists(start), pointer = getLinePointer(start);
     int64_t offset = getBytesInLine(start);
     if (!llvm::isInt<32>(offset))
       pointer = emit.advance(pointer, std::exchange(offset, 0));
-    if (AtomicOp atomic = access.getAtomic())
-      return emitAtomic(emit, atomic, predicate, pointer, offset, run);
-    if (auto wait = dyn_cast<WaitCountOp>(access.op)) {
-      emitWaitCount(emit, wait, predicate, emit.advance(pointer, offset));
-      return SmallVector<Value>();
-    }
-    return moveIf(emit, carrier, predicate, pointer, offset, run);
+    auto wait = dyn_cast<WaitCountOp>(access.op);
+    if (!wait)
+      return moveRunIf(emit, access, predicate, pointer, offset, width, run);
+    emitWaitCount(emit, wait, predicate, emit.advance(pointer, offset));
+    return SmallVector<Value>();
   };
-  return moveRuns(access, stored, unitAxis.value_or(0), width, moveRun);
+  return moveRuns(access, stored, unitAxis.value_or(0), width, move);
+}
+
+LogicalResult GlobalMover::gatherInto(const TileAccess &target) {
+  int64_t vector = maxVectorBytes / access.getElementBytes();
+  if (width != vector || axes[*unitAxis].divisor % vector != 0)
+    return access.op->emitError()
+           << "a gather moves " << maxVectorBytes
+           << " bytes at a time, so the rows of '" << access.view.getName()
+           << "' must be contiguous and so aligned, and their length static "
+              "and such a multiple; or load the tile and store it";
+  if (getVectorWidth(target, 0, target.getSharedAlignment()) != vector)
+    return access.op->emitError() << "the rows of '" << target.view.getName()
+                                  << "' must be contiguous and aligned to "
+                                  << maxVectorBytes << " bytes for a gather";
+  SharedAddresses addresses(emit, target, target.threads);
+  emit.when(isFirstReplica(emit, *access.layout), [&] {
+    for (size_t value = 0; value < access.registers.size(); value += vector) {
+      const Coordinate &start = access.registers[value];
+      // Where no byte is read, the rest are zeros.
+      Value bytes = arith::SelectOp::create(
+          emit, exists(start), emit.constant(maxVectorBytes), emit.constant(0));
+      NVVM::CpAsyncOp::create(
+          emit, addresses.getPointer(target.registers[value][0]),
+          emit.advance(getLinePointer(start), getBytesInLine(start)),
+          maxVectorBytes, NVVM::LoadCacheModifierKind::CG, bytes);
+    }
+  });
+  NVVM::CpAsyncCommitGroupOp::create(emit);
+  return success();
 }
 
 SmallVector<Value> GlobalMover::choose(Value condition, Path ifTrue,
@@ -420,8 +286,8 @@ SmallVector<Value> GlobalMover::choose(Value condition, Path ifTrue,
 SmallVector<Value> GlobalMover::move() {
   if (isa<WaitCountOp>(access.op))
     return moveAtEdge(1);
-  Value inside = emit.constant(1, emit.getI1Type());
-  bool hasLines = false;
+  Value inside = emit.constant(indices.empty(), emit.getI1Type());
+  bool hasLines = !indices.empty();
   for (unsigned axis : llvm::seq<unsigned>(axes.size())) {
     inside = emit.both(inside, isInsideAlong(axis));
     auto [least, most] = getCorners(axis);
@@ -481,6 +347,26 @@ static void lower(const TileAccess &access) {
   access.replace(emit, branch.getResults());
 }
 
+static LogicalResult lower(GatherOp op) {
+  TileLayout layout = getGatherLayout(op);
+  if (!op.getSource()
+           .getDefiningOp<TakeOp>()
+           .getIndices()
+           .getType()
+           .getEncoding())
+    return op.emitError(
+        "the indices have no layout; run truchet-infer-layouts");
+  FailureOr<TileAccess> source = TileAccess::get(op, op.getSource(), layout);
+  FailureOr<TileAccess> target =
+      TileAccess::get(op, op.getDestination(), layout);
+  Emitter emit(op);
+  if (failed(source) || failed(target) ||
+      failed(GlobalMover(emit, *source, {}).gatherInto(*target)))
+    return failure();
+  op.erase();
+  return success();
+}
+
 namespace {
 struct LowerVectorCopies
     : truchet::impl::LowerVectorCopiesBase<LowerVectorCopies> {
@@ -491,6 +377,21 @@ struct LowerVectorCopies
         return signalPassFailure();
       lower(*access);
     }
+    WalkResult result = getOperation().walk([](Operation *op) -> WalkResult {
+      if (auto gather = dyn_cast<GatherOp>(op))
+        return lower(gather);
+      if (auto wait = dyn_cast<WaitOp>(op);
+          wait && wait.getQueue() == Queue::Gather) {
+        Emitter emit(op);
+        NVVM::CpAsyncWaitGroupOp::create(emit, wait.getPending());
+        wait.erase();
+      }
+      return success();
+    });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    // They would keep their indices alive as tiles.
+    getOperation().walk([](TakeOp op) { op.erase(); });
   }
 };
 } // namespace

@@ -51,7 +51,16 @@ static void placeInStripes(TileAccess &access) {
 }
 
 FailureOr<TileAccess> TileAccess::get(Operation *op) {
-  FailureOr<ResolvedView> view = ResolvedView::getPhysical(getView(op));
+  auto tile = dyn_cast<RankedTensorType>(getData(op).getType());
+  if (tile && !tile.getEncoding())
+    return op->emitError("the tile has no layout; run truchet-infer-layouts");
+  return get(op, getView(op),
+             tile ? std::optional(TileLayout::of(tile)) : std::nullopt);
+}
+
+FailureOr<TileAccess> TileAccess::get(Operation *op, Value storage,
+                                      std::optional<TileLayout> tile) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(storage);
   if (failed(view))
     return failure();
   if (view->stage)
@@ -62,15 +71,11 @@ FailureOr<TileAccess> TileAccess::get(Operation *op) {
                            << "' has no address; run truchet-allocate-shared";
 
   TileAccess access{op, *view};
-  auto tile = dyn_cast<RankedTensorType>(getData(op).getType());
   if (!tile) {
     access.registers.emplace_back(view->numAxes, 0);
     return access;
   }
-  if (!tile.getEncoding())
-    return op->emitError("the tile has no layout; run truchet-infer-layouts");
-
-  TileLayout layout = TileLayout::of(tile);
+  const TileLayout &layout = *tile;
   access.layout = layout;
   if (layout.isReplicated() &&
       (view->striped || (access.getAtomic() && access.givesResult())))
@@ -90,17 +95,38 @@ FailureOr<TileAccess> TileAccess::get(Operation *op) {
            << " does not compose with that of '" << view->getName()
            << "'; give either one a layout whose extents divide the other's";
   access.threads = *view->compose(layout.getThreads());
-  for (int64_t value : llvm::seq(layout.getNumValues()))
-    access.registers.push_back(
-        view->getPosition(layout.getValueCoordinate(value)));
+  for (int64_t value : llvm::seq(layout.getNumValues())) {
+    Coordinate place = layout.getValueCoordinate(value);
+    Coordinate &position =
+        access.registers.emplace_back(view->getPosition(place));
+    if (!view->take)
+      continue;
+    RankedTensorType indices = view->take.getIndices().getType();
+    position.push_back(*TileLayout::of(indices).findValue(
+        ArrayRef(place).take_front(indices.getRank())));
+  }
   return access;
 }
 
 int64_t TileAccess::getSharedAlignment() const {
   auto start =
       static_cast<int64_t>(*view.root.getDefiningOp<SharedOp>().getOffset());
+  for (const AxisLeaf &leaf : view.taken)
+    start = std::gcd(start, leaf.step * getElementBytes());
   return std::gcd(std::gcd(start, int64_t(sharedChunkBytes)),
                   view.getOriginDivisor(0) * getElementBytes());
+}
+
+SmallVector<Value> TileAccess::getIndices(Emitter &emit) const {
+  if (TakeOp take = view.take)
+    return UnpackOp::create(emit, take.getIndices()).getElements();
+  return {};
+}
+
+Value TileAccess::isInExtent(Emitter &emit, Value index) const {
+  int64_t extent = TakeOp(view.take).getSource().getType().getShape().front();
+  return ShapedType::isStatic(extent) ? emit.below(index, emit.constant(extent))
+                                      : emit.constant(1, emit.getI1Type());
 }
 
 SmallVector<Value> TileAccess::getStored(Emitter &emit) const {
@@ -155,8 +181,7 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
   threadBits = (threadBits | -step) & (period - 1);
 }
 
-Value SharedAddresses::getAddress(int64_t bytes) {
-  Value offset = emit.add(threadBytes, bytes);
+Value SharedAddresses::applySwizzle(Value offset) {
   if (swizzle.bits) {
     Value row =
         emit.createOrFold<arith::ShRUIOp>(offset, emit.constant(swizzle.shift));
@@ -165,6 +190,16 @@ Value SharedAddresses::getAddress(int64_t bytes) {
     offset = emit.createOrFold<arith::XOrIOp>(offset, flips);
   }
   return offset;
+}
+
+Value SharedAddresses::makePointer(Value swizzled) {
+  Value pointer = emit.getSharedPointer(emit.add(bufferAddress, swizzled));
+  return rank ? mapToRank(emit, pointer, rank) : pointer;
+}
+
+Value SharedAddresses::getPointer(Value variable, int64_t offset) {
+  Value bytes = emit.mul(emit.add(variable, offset), elementBytes);
+  return makePointer(applySwizzle(emit.add(threadBytes, bytes)));
 }
 
 Value SharedAddresses::getPointer(int64_t offset) {
@@ -180,12 +215,8 @@ Value SharedAddresses::getPointer(int64_t offset) {
     outer += inner & ~field;
   }
   Value &pointer = pointers[{added, flipped}];
-  if (!pointer) {
-    pointer = emit.getSharedPointer(emit.add(
-        bufferAddress, emit.createOrFold<arith::XOrIOp>(
-                           getAddress(added), emit.constant(flipped))));
-    if (rank)
-      pointer = mapToRank(emit, pointer, rank);
-  }
+  if (!pointer)
+    pointer = makePointer(emit.createOrFold<arith::XOrIOp>(
+        applySwizzle(emit.add(threadBytes, added)), emit.constant(flipped)));
   return emit.advance(pointer, outer);
 }

@@ -20,6 +20,9 @@ struct TileAccess {
   /// Reports at `op`, one of those that `getLoadsAndStores` gives, if the
   /// layouts do not compose.
   static mlir::FailureOr<TileAccess> get(mlir::Operation *op);
+  /// One side of an op that moves data in `layout`, or a scalar without one.
+  static mlir::FailureOr<TileAccess> get(mlir::Operation *op, mlir::Value view,
+                                         std::optional<TileLayout> layout);
 
   bool isStore() const { return mlir::isa<StoreOp, AtomicOp>(op); }
   bool givesResult() const { return !op->use_empty(); }
@@ -36,6 +39,10 @@ struct TileAccess {
   /// A number of bytes that divides the address of a shared view's origin.
   int64_t getSharedAlignment() const;
 
+  /// The registers of the tile that indexes the view, if any.
+  llvm::SmallVector<mlir::Value> getIndices(Emitter &emit) const;
+  /// Whether `index` is within a static extent of the mode that it picks from.
+  mlir::Value isInExtent(Emitter &emit, mlir::Value index) const;
   /// The registers that a store writes.
   llvm::SmallVector<mlir::Value> getStored(Emitter &emit) const;
   /// Erases the op. `loaded` are the registers of a load's result.
@@ -47,7 +54,8 @@ struct TileAccess {
   std::optional<TileLayout> layout;
   /// From a thread's index to its position.
   AxisLeaves threads;
-  /// The position of each register.
+  /// The position of each register. Where a tile indexes the view, one more
+  /// coordinate says which of that tile's registers holds the index.
   llvm::SmallVector<Coordinate> registers;
 };
 
@@ -72,9 +80,12 @@ public:
 
   /// The pointer to the element that lies `offset` further.
   mlir::Value getPointer(int64_t offset);
+  /// The same, for an offset of which a part is a run-time i32.
+  mlir::Value getPointer(mlir::Value variable, int64_t offset);
 
 private:
-  mlir::Value getAddress(int64_t bytes);
+  mlir::Value applySwizzle(mlir::Value offset);
+  mlir::Value makePointer(mlir::Value swizzled);
 
   Emitter &emit;
   Swizzle swizzle;

@@ -1,6 +1,7 @@
 add_truchet_library(TruchetDialect
   BlackwellOps.cpp
   Dialect.cpp
+  GatherOps.cpp
   GridOps.cpp
   KernelOps.cpp
   MemoryOps.cpp

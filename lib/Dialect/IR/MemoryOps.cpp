@@ -31,10 +31,14 @@ LogicalResult truchet::verifyViews(Operation *op) {
     FailureOr<ResolvedView> view = ResolvedView::getLogical(access.storage);
     if (failed(view))
       return failure();
-    if (access.engine != Engine::Threads && (view->peer || view->striped))
+    if (access.engine != Engine::Threads &&
+        (view->peer || view->striped ||
+         (view->take && usesAsyncProxy(access.engine))))
       return op->emitError()
              << "this view of '" << view->getName() << "' is "
-             << (view->peer ? "in another CTA" : "striped")
+             << (view->peer   ? "in another CTA"
+                 : view->take ? "indexed by a tile"
+                              : "striped")
              << ", so only loads, stores and atomics can use it";
   }
   return success();
@@ -80,6 +84,8 @@ static Value findFirstStriped(Value storage) {
 
 void truchet::constrainTransfer(LayoutConstraints &constraints, Value tile,
                                 TypedValue<ViewType> view) {
+  if (auto take = view.getDefiningOp<TakeOp>())
+    constrainIndices(constraints, tile, take);
   if (view.getType().getSpace() == Space::Accumulator)
     constraints.fix(tile, MmaTiling::of(view).getAccumulatorLayout());
   else if (isInTensorMemory(view))

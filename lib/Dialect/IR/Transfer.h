@@ -24,6 +24,10 @@ mlir::LogicalResult verifyTransfer(mlir::Operation *op, mlir::Type from,
 void constrainTransfer(LayoutConstraints &constraints, mlir::Value tile,
                        mlir::TypedValue<ViewType> view);
 
+/// States that each thread has the indices of the elements of `tile` it holds.
+void constrainIndices(LayoutConstraints &constraints, mlir::Value tile,
+                      TakeOp take);
+
 } // namespace truchet
 
 #endif // TRUCHET_LIB_DIALECT_IR_TRANSFER_H

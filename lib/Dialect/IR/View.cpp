@@ -410,15 +410,36 @@ static LogicalResult apply(StripeOp op, ResolvedView &view) {
   return success();
 }
 
+static LogicalResult apply(TakeOp op, ResolvedView &view) {
+  view.take = op;
+  view.taken = view.modes.front();
+  view.modes.erase(view.modes.begin());
+  auto isAlong = [&](AxisLeaf leaf) {
+    return leaf.axis == view.taken.front().axis;
+  };
+  if (view.root.getType().getSpace() == Space::Global &&
+      (view.taken.size() != 1 || view.taken.front().step != 1 ||
+       llvm::any_of(view.modes,
+                    [&](auto &mode) { return llvm::any_of(mode, isAlong); })))
+    return op.emitError() << "a tile can index only a plain mode of '"
+                          << view.getName()
+                          << "'; compute the indices rather than composing";
+  for (int64_t extent : llvm::reverse(op.getIndices().getType().getShape()))
+    view.modes.insert(view.modes.begin(), {{extent, 0, 0}});
+  return success();
+}
+
 static FailureOr<ResolvedView> resolve(Value value, bool physical) {
   SmallVector<Operation *> path;
   for (Operation *op = value.getDefiningOp();
-       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp,
-                       StripeOp>(op);
+       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp, StripeOp,
+                       TakeOp>(op);
        op = value.getDefiningOp()) {
-    if (isa<StripeOp>(op) && !path.empty())
+    if (isa<StripeOp, TakeOp>(op) && !path.empty())
       return path.back()->emitError()
-             << "a striped view has no parts; load or store it whole";
+             << (isa<TakeOp>(op) ? "a view that a tile indexes"
+                                 : "a striped view")
+             << " has no parts; load or store it whole";
     path.push_back(op);
     value = op->getOperands().drop_front(isa<FieldOp>(op)).front();
   }
@@ -436,10 +457,10 @@ static FailureOr<ResolvedView> resolve(Value value, bool physical) {
 
   ResolvedView view = resolveRoot(cast<TypedValue<ViewType>>(value), physical);
   for (Operation *op : llvm::reverse(path))
-    if (failed(
-            TypeSwitch<Operation *, LogicalResult>(op)
-                .Case<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp, StripeOp>(
-                    [&](auto viewOp) { return apply(viewOp, view); })))
+    if (failed(TypeSwitch<Operation *, LogicalResult>(op)
+                   .Case<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp,
+                         StripeOp, TakeOp>(
+                       [&](auto viewOp) { return apply(viewOp, view); })))
       return failure();
   return view;
 }

@@ -36,6 +36,8 @@ LogicalResult EachWarpOp::verify() {
 static StringRef describeRoleWork(Operation *op, EachWarpOp scope) {
   if (isa<CopyOp, DeliveryOpInterface>(op))
     return "start a TMA copy; load and store a tile, or";
+  if (isa<GatherOp>(op))
+    return "start a gather; load and store a tile, or";
   if (isa<AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
     return "take or pass on a stage or a turn;";
   if (auto barrier = dyn_cast<BarrierOp>(op);

@@ -74,6 +74,8 @@ static void addUses(AccessOpInterface op,
       use.axis = getAxis(
           use.view,
           ResolvedView::getLogical(copy.getGlobalView())->findContiguousMode());
+    } else if (isa<GatherOp>(op)) {
+      use.axis = getAxis(use.view, 1);
     } else if (auto mma = dyn_cast<MmaOp>(*op)) {
       bool isA = index == 0;
       use.axis = getAxis(use.view, isA ? 1 : 0);

@@ -17,7 +17,7 @@ static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
 static Group getParticipants(Operation *op) {
   if (auto copy = dyn_cast<CopyOp>(op))
     return copy.getBarriers() ? Group::Thread : Group::Role;
-  if (isa<MmaOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
+  if (isa<MmaOp, GatherOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
     return Group::Role;
   if (auto atomic = dyn_cast<AtomicOp>(op);
       atomic && !isTile(atomic.getValue()))

@@ -20,6 +20,8 @@ Footprint Footprint::ofView(Value value) {
   for (const AxisLeaves &mode : view.modes)
     for (const AxisLeaf &leaf : mode)
       result.ranges[leaf.axis]->length += (leaf.extent - 1) * leaf.step;
+  for (const AxisLeaf &leaf : view.taken)
+    result.ranges[leaf.axis].reset();
   for (const ResolvedView::Offset &offset : view.offsets) {
     // Stages are told apart by name, since control flow renames them.
     if (offset.index == OpFoldResult(view.stage))

@@ -235,7 +235,8 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   gate.clusterScope =
       remote && llvm::any_of(holdings, [&](const Holding *holding) {
         return holding->holder != holder &&
-               holding->usesEngine(Engine::Threads);
+               (holding->usesEngine(Engine::Threads) ||
+                holding->usesEngine(Engine::Gather));
       });
   gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
   if (runInOrder(arriving, waiting)) {

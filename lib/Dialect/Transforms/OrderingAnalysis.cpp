@@ -92,6 +92,8 @@ static bool isTma(Engine engine) {
 static std::optional<Queue> getQueue(const Site &site) {
   if (site.engine == Engine::Mma)
     return Queue::Mma;
+  if (site.engine == Engine::Gather)
+    return Queue::Gather;
   if (site.engine == Engine::TmaStore)
     return site.writes ? Queue::Store : Queue::StoreSource;
   return std::nullopt;
@@ -99,7 +101,7 @@ static std::optional<Queue> getQueue(const Site &site) {
 
 static std::string describe(const Site &site) {
   static constexpr StringRef engines[] = {"", "the MMA", "the TMA load",
-                                          "the TMA store"};
+                                          "the TMA store", "the gather"};
   StringRef who = site.engine != Engine::Threads ? engines[int(site.engine)]
                   : site.writes                  ? StringRef("the store")
                                                  : StringRef("the load");
@@ -123,7 +125,8 @@ static std::pair<Value, Value> getTransfer(Operation *op) {
 static bool keepsOwner(const Open &open, const Site &later, Operation *op) {
   auto [view, tile] = getTransfer(open.site->op);
   auto [laterView, laterTile] = getTransfer(later.op);
-  if (!view || !laterView || getScope(open.site->op) != getScope(op) ||
+  if (!view || !laterView || view.getDefiningOp<TakeOp>() ||
+      getScope(open.site->op) != getScope(op) ||
       getScope(later.op) != getScope(op))
     return false;
   if (later.space == Space::Tensor && getScopeWarps(op) == warpsPerWarpgroup)
@@ -171,7 +174,8 @@ static State rename(State state, ValueRange from, ValueRange to) {
 static void fence(State &state, Space space) {
   // The fence counts for other threads only after a barrier.
   for (Open &open : state)
-    if (open.site->space == space && std::exchange(open.unfenced, false))
+    if (open.site->space == space && !open.age &&
+        std::exchange(open.unfenced, false))
       open.unsynced = true;
 }
 
@@ -277,7 +281,7 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
         (acquires(earlier.order) || releases(site.order))) {
       // Both are made by one thread, or by a few, on behalf of all.
       if (earlier.engine != Engine::TmaLoad || !open.stage)
-        require(op, open, /*fence=*/site.engine != Engine::Threads,
+        require(op, open, /*fence=*/usesAsyncProxy(site.engine),
                 /*barrier=*/true);
       continue;
     }
@@ -311,7 +315,7 @@ void Analysis::orderBefore(Operation *op, const Site &site, const State &state,
         (earlier.engine == Engine::TmaStore && isTma(site.engine)) ||
         (earlier.engine == Engine::Mma &&
          (role.getWarps() == warpsPerWarpgroup || isTensorMma(earlier.op)));
-    require(op, open, /*fence=*/site.engine != Engine::Threads, !sameThreads);
+    require(op, open, /*fence=*/usesAsyncProxy(site.engine), !sameThreads);
   }
 }
 
@@ -334,7 +338,7 @@ void Analysis::orderRelease(ReleaseOp release, const State &state) {
         (isTensorMma(site.op) && own->commits()))
       continue;
     auto conflicts = [&](const Holding::Use &use) {
-      return use.access.engine != Engine::Threads &&
+      return usesAsyncProxy(use.access.engine) &&
              (use.access.writes || site.writes) &&
              site.footprint.sharesStorage(
                  Footprint::ofView(use.access.storage));
@@ -376,7 +380,7 @@ void Analysis::orderPassing(PassTurnOp pass, const State &state) {
     for (const Site &later : sites)
       if ((site.writes || later.writes) &&
           site.footprint.mayOverlap(later.footprint, role))
-        require(pass, open, /*fence=*/later.engine != Engine::Threads,
+        require(pass, open, /*fence=*/usesAsyncProxy(later.engine),
                 /*barrier=*/false);
   }
 }
@@ -549,7 +553,8 @@ void Analysis::visit(Operation *op, State &state) {
     // Only the next holder learns when a ring's load has read global memory.
     if (site->engine != Engine::TmaLoad || site->writes ||
         !found->second.back()->stage)
-      merge(state, {site, site->stage, nullptr, /*age=*/0});
+      merge(state, {site, site->stage, nullptr, /*age=*/0,
+                    /*unfenced=*/!usesAsyncProxy(site->engine)});
   }
 }
 

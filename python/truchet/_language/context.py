@@ -281,7 +281,7 @@ _CHOICES = {
     "atomic": ("operation", ("add", "min", "max", "and", "or", "xor", "exchange")),
     "group": ("group", ("thread", "warp", "warpgroup", "role")),
     "order": ("order", ("relaxed", "acquire", "release", "acq_rel")),
-    "queue": ("queue", ("mma", "store_source", "store")),
+    "queue": ("queue", ("mma", "store_source", "store", "gather")),
     "scope": ("scope", ("cta", "cluster", "gpu", "sys")),
     "space": ("space", ("shared", "global")),
 }

@@ -75,13 +75,13 @@ class Ring(Value):
             )
         return self._buffers[name]
 
-    def produce(self) -> Stage:
-        """Waits for the next free stage, as the first role of the path."""
+    def produce(self, *, lag: int = 0) -> Stage:
+        """Waits for the next free stage, as the first role of the path. `lag` is `consume`'s."""
         name = current().role("a ring's stage").name
         if self._path and name not in self._path[0]:
             first = " or ".join(map(repr, self._path[0]))
             raise Refusal(f"the path of {self!r} starts at {first}, so '{name}' cannot produce")
-        return self._acquire(0, 0)
+        return self._acquire(0, static_int(lag, "lag"))
 
     def consume(self, *, lag: int = 0) -> Stage:
         """Waits for the next stage that the role before this one has released.

@@ -115,7 +115,7 @@ def integer(value: Any, what: str) -> Any:
 class Tensor(Value):
     """A view of memory. Indexing it gives a view; `tr.load` reads one."""
 
-    __slots__ = ("_edged", "_in_peer", "_space", "dtype", "shape", "suits_tma")
+    __slots__ = ("_edged", "_in_peer", "_is_taken", "_space", "dtype", "shape", "suits_tma")
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Tensor(Value):
         self.suits_tma = suits_tma
         """Whether the underlying tensor has the strides and the alignment that TMA needs."""
         self._space = space
-        self._in_peer = False
+        self._in_peer = self._is_taken = False
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
     def __repr__(self) -> str:
@@ -146,9 +146,27 @@ class Tensor(Value):
         items = expand_key(key, len(self.shape))
         if any(item is None for item in items):
             raise Refusal("a view cannot take a new axis; add it to the tile that tr.load gives")
+        if any(isinstance(item, TileMethods) for item in items):
+            return self._take(items)
         parts = [_part(item, extent) for item, extent in zip(items, self.shape, strict=True)]
         dropped = [mode for mode, item in enumerate(items) if not isinstance(item, slice)]
         return self._slice([start for start, _ in parts], [size for _, size in parts], dropped)
+
+    def _take(self, items: list[Any]) -> Tensor:
+        mode, *others = (i for i, item in enumerate(items) if isinstance(item, TileMethods))
+        indices = items[mode]._read()
+        if others or any(isinstance(item, slice) for item in items[:mode]):
+            raise Refusal("one tile can index a view, before any mode that is sliced; permute it")
+        if indices.dtype is not i32 or not squeeze(indices.shape):
+            raise Refusal(f"a tile of indices must hold several i32, unlike {indices!r}")
+        source = self[(*items[:mode], slice(None), *items[mode + 1 :])]
+        units = [i for i, extent in enumerate(source.shape) if i and same(extent, 1)]
+        if units:
+            source = source._slice([0] * len(source.shape), list(source.shape), units)
+        shape = (*squeeze(indices.shape), *source.shape[1:])
+        view = self._view(compute("truchet.take", source, indices), shape)
+        view._is_taken = True
+        return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
         copy(value, self[key])
@@ -533,7 +551,11 @@ def copy(
             raise Refusal(f"cannot copy {source!r} to {destination!r}; the shapes differ")
         spaces = {source._space, destination._space if isinstance(destination, Tensor) else None}
         across = spaces == {"global", "shared"}
-        if across and squeeze(source.shape):
+        is_plain = multicast is None and reduce is None
+        if across and source._space == "global" and source._is_taken and is_plain:
+            emit("truchet.gather", source, squeezed(destination))
+            return
+        if across and squeeze(source.shape) and not (destination._is_taken or source._is_taken):
             if source.shape != destination.shape:
                 source, destination = squeezed(source), squeezed(destination)
             transfer(source, destination, multicast, reduce=reduce)

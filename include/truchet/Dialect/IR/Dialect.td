@@ -75,7 +75,8 @@ def Truchet_Scope : Truchet_Enum<"Scope", "the threads that an atomic is for", [
 def Truchet_Queue : Truchet_Enum<"Queue", "a queue of asynchronous groups", [
   I32EnumAttrCase<"Mma", 0, "mma">,
   I32EnumAttrCase<"StoreSource", 1, "store_source">,
-  I32EnumAttrCase<"Store", 2, "store">]>;
+  I32EnumAttrCase<"Store", 2, "store">,
+  I32EnumAttrCase<"Gather", 3, "gather">]>;
 
 def Truchet_Group : Truchet_Enum<"Group", "a group of a role's threads", [
   I32EnumAttrCase<"Thread", 0, "thread">,

@@ -29,9 +29,12 @@ namespace truchet {
 
 class LayoutConstraints;
 
-/// What carries out an access. All but the threads work asynchronously, and
-/// reach memory through the async proxy.
-enum class Engine : uint8_t { Threads, Mma, TmaLoad, TmaStore };
+/// What carries out an access. All but the threads work asynchronously.
+enum class Engine : uint8_t { Threads, Mma, TmaLoad, TmaStore, Gather };
+
+inline bool usesAsyncProxy(Engine engine) {
+  return engine != Engine::Threads && engine != Engine::Gather;
+}
 
 struct Access {
   /// A view, or a tile whose registers are held.

@@ -80,6 +80,10 @@ struct ResolvedView {
   /// Whether its elements lie in the order of the threads that hold them, over
   /// the positions that `modes` gives.
   bool striped = false;
+  /// What picks entries by a tile, if anything. Then the leading `modes` lead
+  /// nowhere, and each index adds `taken(index)` to the position.
+  TakeOp take;
+  AxisLeaves taken;
   /// The number of axes of a position.
   unsigned numAxes = 0;
   /// A run-time extent is ShapedType::kDynamic, in a mode of one leaf.
@@ -92,6 +96,9 @@ struct ResolvedView {
 /// and then the workspaces, and the mode whose stride is one.
 unsigned getTensorIndex(mlir::Value tensor);
 std::optional<unsigned> getUnitStrideMode(mlir::Value tensor);
+
+/// Which thread copies which 16 bytes: a row's lie in neighbouring threads.
+TileLayout getGatherLayout(GatherOp op);
 
 } // namespace truchet
 
