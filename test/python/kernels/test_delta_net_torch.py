@@ -1,0 +1,47 @@
+"""The delta-net ops on PyTorch's tensors."""
+
+import pytest
+import torch
+import truchet.torch
+from delta_net_reference import BF16, assert_close, draw, recur
+from truchet import ops
+
+
+def convert(inputs):
+    return {
+        name: torch.tensor(x.astype("f4")).bfloat16() if x.dtype == BF16 else torch.tensor(x)
+        for name, x in inputs.items()
+    }
+
+
+@pytest.mark.parametrize("name", ["chunk_gdn2", "fused_recurrent_gdn2"])
+def test_a_gradient_is_refused(name):
+    inputs = convert(draw("gdn2", [3]))
+    inputs["g"].requires_grad_()
+    with pytest.raises(NotImplementedError, match=f"'g' requires a gradient, but {name} has no"):
+        getattr(ops, name)(**inputs)
+    with truchet.emulate(sms=1):
+        with torch.no_grad():
+            expected = getattr(ops, name)(**inputs, output_final_state=True)
+        results = getattr(truchet.torch, name)(**inputs, output_final_state=True)
+    torch.testing.assert_close(results, expected, rtol=0, atol=0)
+    with pytest.raises(NotImplementedError, match=f"{name} has no backward pass"):
+        results[0].sum().backward()
+
+
+def test_a_step_compiles_whole():
+    arrays = draw("kda", [1, 2], dims=(64, 128))
+    arrays["initial_state"] = arrays["initial_state"].swapaxes(2, 3).copy()
+    options = {"scale": 0.5, "output_final_state": True, "state_v_first": True}
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(q, k, v, **others):
+        o, state = truchet.torch.fused_recurrent_kda(q, k, v, **others, **options)
+        return o.float(), state + 0
+
+    inputs = convert(arrays)
+    assert_close([x.numpy() for x in step(**inputs)], recur(**arrays, **options))
+    op = torch.ops.truchet.fused_recurrent_kda
+    torch.library.opcheck(op, (), inputs | options, test_utils="test_faketensor")
+    with pytest.raises(TypeError, match="fused_recurrent_kda has no argument 'head_first'"):
+        truchet.torch.fused_recurrent_kda(**inputs, head_first=True)
