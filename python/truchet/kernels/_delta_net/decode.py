@@ -72,7 +72,9 @@ def delta_net_decode(
 
         def read(x: tr.Tensor, head: Any, t: Any) -> Any:
             tokens = sequence.select(x, head)
-            return tr.load(tokens[t] if len(x.shape) == 3 else tokens.tiled(d)[t, 0]).to(tr.f32)
+            if len(x.shape) == 3:
+                return tr.load(tokens[t]).to(tr.f32)
+            return tr.load(tokens.tiled(d)[t, 0]).to(tr.f32)
 
         state = tr.zeros((d, columns)) if initial is None else tr.load(select(initial))
         state = state.with_layout(get_layout(d, warps))
