@@ -32,6 +32,10 @@ KERNELS = {
         "Triton": get_command("triton_attention.py"),
         "CuTe DSL": get_command("flash_attn_4.py", "sm_90a", 128, True),
     },
+    "delta_net": {
+        "Truchet": compile_ours("kernels.delta_net.compile()"),
+        "Triton": get_command("fla_gdn2.py"),
+    },
 }
 
 

@@ -42,6 +42,8 @@ class Case:
     name: str
     make: Callable[[str], Problem]
     """Draws random inputs on a device, "cuda" or "cpu"."""
+    tuning_seconds: float = 0
+    """For a peer that tunes itself at its first call, beyond the case's and the run's limits."""
 
 
 def load_family(name):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LIMIT_MIB = 50
-CARRIED = "ml_dtypes|numpy|pytest|tqdm"
+CARRIED = "einops|fla-core|ml_dtypes|numpy|pytest|tqdm"
 COPIES = {
     "run.py": "kit/bootstrap.py",
     "kernels": "python/truchet/kernels",

@@ -95,10 +95,11 @@ def run_kernels(run):
     for family in sorted(path.stem for path in (KIT / "families").glob("[a-z]*.py")):
         worker = Worker(family, run.options.emulate)
         try:
-            for case in worker.start():
+            for case, tuning in worker.start().items():
                 if re.search(run.options.only, name := f"{family}: {case}"):
-                    seconds = run.allow(run.options.timeout)
-                    result = worker.run(case, seconds) if seconds else OUT_OF_TIME
+                    seconds, start = run.allow(run.options.timeout), time.monotonic()
+                    result = worker.run(case, seconds + tuning) if seconds else OUT_OF_TIME
+                    run.options.budget += min(tuning, time.monotonic() - start)
                     run.record("kernels", name, result)
         except (TimeoutError, ChildProcessError) as error:
             run.record("kernels", family, describe_failure(error))

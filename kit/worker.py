@@ -13,7 +13,7 @@ def serve(pipe, family, emulate):
     import truchet
 
     found = {case.name: case for case in cases.load_family(family).get_cases(emulate)}
-    pipe.send(list(found))
+    pipe.send({name: case.tuning_seconds for name, case in found.items()})
     with truchet.emulate(sms=4, strict=True) if emulate else contextlib.nullcontext():
         while True:
             case = found[pipe.recv()]
@@ -30,7 +30,7 @@ class Worker:
         self._process = None
 
     def start(self):
-        """Returns the names of the cases."""
+        """Returns the names of the cases, and their `tuning_seconds`."""
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(theirs, *self._arguments), daemon=True)
