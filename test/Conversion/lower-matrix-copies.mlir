@@ -57,6 +57,6 @@ truchet.kernel @unallocated() {
   %s = truchet.shared "s" layout <"32:1"> : <32xf32, shared>
   truchet.role "all" warps 1 {
     // expected-error @below {{'s' has no address; run truchet-allocate-shared}}
-    %t = truchet.load %s : <32xf32, shared> -> tensor<32xf32>
+    %t = truchet.load %s : <32xf32, shared> -> tensor<32xf32, #truchet.layout<"(32,1):(1,0)">>
   }
 }

@@ -6,7 +6,7 @@
 // CHECK: } else {
 // CHECK-NOT: scf.if
 // CHECK-COUNT-4: "mov.b32 $0, 0;\0A\09@$1 ld.global.b32 $0, [$2+{{0|4|8|12}}];"
-// CHECK: scf.yield
+// CHECK: }
 !tile = tensor<128xf32, #truchet.layout<"(32,4):(4,1)">>
 truchet.kernel @two_paths(
     %x: !truchet.view<?xf32, global> {truchet.unit_stride = 0, truchet.align = 16}) {
