@@ -52,13 +52,20 @@ class Prepared:
 
     A decay for each channel needs operands of its own, and `factors` is the state's decay.
     Otherwise q and k serve as they are, and `factors` scales the products, a token at a time.
+
+    But f16 lacks the range to keep a key apart from its norm, so there Prepare `rescales` the keys.
     """
 
-    def __init__(self, batch: Batch, heads: Any, q: tr.Tensor, is_per_channel: bool) -> None:
+    def __init__(
+        self, batch: Batch, heads: Any, q: tr.Tensor, is_per_channel: bool, normalize: bool
+    ) -> None:
+        self.rescales = normalize and q.dtype is tr.f16
         rows, d = batch.slots * heads, q.shape[3]
         squares = tr.workspace(q.dtype, rows, 2, CHUNK, CHUNK)
         factors = tr.workspace(tr.f32, rows, *((d,) if is_per_channel else (4, CHUNK)))
         operands = tr.workspace(q.dtype, rows, 3, CHUNK, d) if is_per_channel else None
+        has_keys = self.rescales and not is_per_channel
+        self.keys: Any = tr.workspace(q.dtype, rows, CHUNK, d) if has_keys else None
         self.heads, self.squares, self.factors, self.operands = heads, squares, factors, operands
 
 

@@ -46,9 +46,10 @@ def delta_net(
     choose the model, as in `Gates`; H divides their heads, which divide HV. With the offsets `cu`
     the batch is packed, and B is 1. A CTA carries at most so many `columns` of a state.
     """
+    assert columns in (64, 128), "columns must be 64 or 128"
     gates, batch = Gates(g, b, w, a_log, dt_bias, activate, lower_bound, beta_range), Batch(q, cu)
     check_operands(q, k, v, o, gates, batch, (initial, final))
-    prepared = Prepared(batch, b.shape[2], q, gates.is_per_channel)
+    prepared = Prepared(batch, b.shape[2], q, gates.is_per_channel, normalize)
     tr.launches(
         lambda: prepare(q, k, scale, gates, normalize, batch, prepared),
         lambda: scan(q, k, v, w, o, initial, final, batch, prepared, min(columns, v.shape[3])),
@@ -61,12 +62,17 @@ def check_operands(q: Any, k: Any, v: Any, o: Any, gates: Gates, batch: Batch, s
     assert all(len(x.shape) == 4 for x in (q, k, v, o)), "q, k, v and o must have rank 4"
     assert {q.shape[3], v.shape[3]} <= {64, 128}, "the head dims must be 64 or 128"
     assert w is None or gates.is_per_channel, "gates b and w need a decay for each channel"
+    is_plain = all(x is None for x in (gates.a_log, gates.dt_bias, gates.lower_bound))
+    assert gates.activate or is_plain, "a_log, dt_bias and lower_bound need activate"
+    tr.require(batch.cu is None or q.shape[0] == 1, "a packed batch must have B = 1")
     rows, state = (
         (*q.shape[:2], gated.shape[2], q.shape[3]),
         (batch.count, v.shape[2], q.shape[3], v.shape[3]),
     )
     shapes = [(k, q.shape), (v, (*q.shape[:2], *v.shape[2:])), (o, v.shape), (w, v.shape)]
     shapes += [(g, rows[: 3 + gates.is_per_channel]), (b, rows[: 3 + (w is not None)])]
+    shapes += [(gates.a_log, rows[2:3])]
+    shapes += [(gates.dt_bias, [rows[2] * (rows[3] if gates.is_per_channel else 1)])]
     for x, shape in [*shapes, *((x, state) for x in states)]:
         for one, other in () if x is None else zip(x.shape, shape, strict=True):
             tr.require(one == other, "the operands' shapes must agree")

@@ -62,6 +62,12 @@ def prepare(
             chunk.beta[:] = beta
             chunk.q_scales[:] = scale * (get_inverse_norms(tr.load(chunk.q)) if normalize else 1)
             chunk.k_scales[:] = get_inverse_norms(tr.load(chunk.k)) if normalize else 1
+            if prepared.rescales:
+                keys = tr.load(chunk.k).to(tr.f32) * tr.load(chunk.k_scales)[:, None]
+                chunk.k[:] = keys.to(q.dtype)
+                chunk.k_scales[:] = 1
+            if prepared.keys is not None:
+                tr.copy(chunk.k, prepared.keys[row])
 
             if prepared.operands is not None:
                 chunk.score_by_channel()

@@ -95,8 +95,9 @@ def scan(
         if prepared.operands is not None:
             tr.copy(prepared.operands[row], stage.operands)
         for index, x in enumerate([] if is_per_channel else [q, k]):
-            tokens = sequence.select(x, find_head(head, heads, q.shape[2]))
-            tr.copy(tokens.tiled(CHUNK, d)[n, 0], stage.operands[index])
+            tile = sequence.select(x, find_head(head, heads, q.shape[2])).tiled(CHUNK, d)[n, 0]
+            is_rescaled = index == ERASE and prepared.rescales
+            tr.copy(prepared.keys[row] if is_rescaled else tile, stage.operands[index])
         for index, x in enumerate(values):
             tr.copy(sequence.select(x, head).tiled(CHUNK, columns)[n, part], stage.values[index])
         tr.copy(prepared.squares[row], stage.squares)
