@@ -34,13 +34,21 @@ static InstructionDescriptor::Operand getOperandType(const WgmmaKind &kind) {
   llvm_unreachable("unknown operand type");
 }
 
-static Value getDescriptor(Emitter &emit, const SharedOperand &operand,
-                           int64_t mn, int64_t k) {
-  Value low =
-      emit.resize(emit.add(operand.lowWord, operand.getAdvance(mn, k)), 64);
-  uint64_t high = operand.descriptor.encodeTcgen05(0) >> 32 << 32;
-  return arith::OrIOp::create(emit, low,
-                              emit.constant(high, emit.getI64Type()));
+/// It is assembly so that it stays in its loop. LLVM would hoist every
+/// descriptor that follows from it, and they would spill.
+static Value getFirstDescriptor(Emitter &emit, const SharedOperand &operand) {
+  std::string text = llvm::formatv("mov.b64 $0, {{$1, {0:x}};",
+                                   operand.descriptor.encodeTcgen05(0) >> 32);
+  return emit.assembly(text, "=l,r", emit.getI64Type(), operand.lowWord)
+      .front();
+}
+
+/// NVPTX would fold a plain sum into the operand, as if that were an address.
+static Value advance(Emitter &emit, Value descriptor, int64_t distance) {
+  if (distance == 0)
+    return descriptor;
+  std::string text = llvm::formatv("add.s64 $0, $1, {0};", distance);
+  return emit.assembly(text, "=l,l", emit.getI64Type(), descriptor).front();
 }
 
 static LogicalResult lower(MmaOp mma) {
@@ -88,6 +96,8 @@ static LogicalResult lower(MmaOp mma) {
   Value sumsAddress = getTensorAddress(emit, *sums);
   Value aAddress = a ? Value() : getTensorAddress(emit, *aView);
   Value yes = emit.constant(1, emit.getI1Type());
+  Value aFirst = a ? getFirstDescriptor(emit, *a) : Value();
+  Value bFirst = getFirstDescriptor(emit, *b);
   auto issue = [&](int64_t row, int64_t column, int64_t k) {
     NVVM::Tcgen05MMAOp::create(
         emit,
@@ -98,10 +108,11 @@ static LogicalResult lower(MmaOp mma) {
         /*aShift=*/false,
         getTensorPointer(
             emit, emit.add(sumsAddress, getTensorOffset(*sums, {row, column}))),
-        a ? getDescriptor(emit, *a, row, k)
+        a ? advance(emit, aFirst, a->getAdvance(row, k))
           : getTensorPointer(
                 emit, emit.add(aAddress, getTensorOffset(*aView, {row, k}))),
-        getDescriptor(emit, *b, column, k), emit.constant(*instruction),
+        advance(emit, bFirst, b->getAdvance(column, k)),
+        emit.constant(*instruction),
         k == 0 && mma.getAccumulate() ? mma.getAccumulate() : yes,
         /*scaleInputD=*/nullptr, /*disableOutputLane=*/nullptr);
   };

@@ -385,12 +385,15 @@ class Statements:
 def program_order(rng):
     """One role mixes TMA, ordinary accesses and MMAs on the same storage, under control flow."""
     ours, theirs = Statements(rng).sequence(rng.randint(4, 10), [])
-    layouts = ["", "", "", ", swizzle=64", ", swizzle=32"]
+    layouts = ["", "", "", "swizzle=64", "swizzle=32"]
     if "[:, " not in ours:  # TMA cannot copy half a row of the widest swizzle.
-        layouts.append(', layout="(64,64):(64,1)", swizzle=128')
+        layouts.append('"(64,64):(64,1)", swizzle=128')
     kernel = [
         "g, out = g[:3, :64, :64], out[:6, :64, :64]",
-        *(f"s{i} = tr.shared(tr.tile(tr.f16, 64, 64){rng.choice(layouts)})" for i in range(3)),
+        *(
+            f"s{i} = tr.shared(tr.tile(tr.f16, 64, 64).with_layout({rng.choice(layouts)}))"
+            for i in range(3)
+        ),
         block(
             f'with tr.role("main", warps={rng.choice([4, 4, 8])}):',
             *(f"tr.copy(g[{i}], s{i})" for i in range(3)),

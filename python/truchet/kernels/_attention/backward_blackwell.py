@@ -96,13 +96,10 @@ def differentiate(run: Pass) -> None:
                 with totals.produce() as total:
                     use_weights(dout, total, False)
                     for done in range(steps - 1):
-                        # Always tile 0. Were that known, all their descriptors would be hoisted
-                        # out of the loop, and spilled.
-                        k, v = (x.tiled(KEYS, d)[done >> 30, 0] for x in (held.k, held.v))
-                        following = start_scores(k)
-                        use_slopes(k, query, total, done > 0)
+                        following = start_scores(held.k)
+                        use_slopes(held.k, query, total, done > 0)
                         wait_for_room()
-                        use_weights(start_changes(v), total, True)
+                        use_weights(start_changes(held.v), total, True)
                         query = following
                     use_slopes(held.k, query, total, steps > 1)
                 held.release()
