@@ -10,6 +10,7 @@ from truchet.ops._delta_net_decode import (
     fused_recurrent_gdn2,
     fused_recurrent_kda,
 )
+from truchet.ops._indexer import indexer_scores
 from truchet.ops._matmul import matmul
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_gdn2",
     "fused_recurrent_kda",
+    "indexer_scores",
     "matmul",
 ]

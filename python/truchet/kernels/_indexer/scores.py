@@ -1,0 +1,253 @@
+"""The indexer's scores.
+
+Keys are the rows of each product, and the heads of a few queries its columns. So a thread keeps
+the weights of its columns in registers for a whole job, and sums over heads mostly by itself.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import truchet as tr
+from truchet.kernels._indexer.ranges import KeyRanges
+
+HEADS = (32, 64)
+HEAD_DIM = 128
+TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f")
+COLUMNS = 128
+"""Those of one warpgroup: the heads of two or four queries."""
+JOBS_PER_CTA = 4
+"""With fewer tiles of queries than this, each is shared out by its keys."""
+SHORTEST_PART = 1024
+"""Fewer keys do not repay the loading of the queries."""
+FILLED = 256
+"""The scores that one step sets to -inf."""
+
+
+@dataclass
+class Job:
+    """The queries from `query`, with the blocks of keys from `low` up to `high`."""
+
+    batch: Any
+    query: Any
+    part: Any
+    low: Any
+    high: Any
+
+
+@dataclass
+class Problem:
+    """The operands, and the steps that both schedules share."""
+
+    q: Any
+    k: Any
+    w: Any
+    scores: Any
+    scale: Any
+    q_scale: Any
+    k_scale: Any
+    ranges: KeyRanges
+    fill: bool
+
+    def list_jobs(self, groups: int, rows: int) -> tuple[Any, Any]:
+        """The work for so many warpgroups and keys of a block, and the parts of each tile.
+
+        Later queries usually have more keys, so they go first.
+        """
+        batches, queries, heads, _ = self.q.shape
+        size = groups * COLUMNS // heads
+        tiles = tr.cdiv(queries, size)
+        wanted = tr.cdiv(JOBS_PER_CTA * tr.resident_clusters(), tr.max(batches * tiles, 1))
+        parts = tr.max(tr.min(wanted, self.k.shape[1] // SHORTEST_PART), 1)
+
+        def locate(number: Any) -> tuple[Any, Job]:
+            number, part = divmod(number, parts)
+            tile, batch = divmod(number, tr.max(batches, 1))
+            query, first, last = tr.max(tiles - 1 - tile, 0) * size, self.k.shape[1], 0
+            for t in range(size):
+                start, end = self.ranges.read(batch, query + t)
+                first = tr.where(start < end, tr.min(first, start), first)
+                last = tr.where(start < end, tr.max(last, end), last)
+            low, high = first // rows, tr.cdiv(last, rows)
+            share = tr.cdiv(tr.max(high - low, 0), parts)
+            low += part * share
+            return True, Job(batch, query, part, low, tr.min(low + share, high))
+
+        work = tr.persistent(batches * tiles * parts, order="ticket", fetched_by="load")
+        return work.select(locate), parts
+
+    def load(self, work: Any, queries: Any, keys: Any, rows: int) -> None:
+        heads = self.q.shape[2]
+        for job in work:
+            blocks = self.k[job.batch].tiled(rows, HEAD_DIM)
+            with queries.produce() as stage:
+                places = stage.x.tiled(heads, HEAD_DIM)
+                for t in range(places.grid[0]):
+                    tr.copy(self.q[job.batch, job.query + t], places[t, 0])
+            for n in range(job.low, job.high):
+                with keys.produce() as stage:
+                    tr.copy(blocks[n, 0], stage.x)
+
+    def list_rows(self, job: Job, group: Any) -> list["Row"]:
+        count, rows = COLUMNS // self.q.shape[2], []
+        for t in range(count):
+            query = job.query + group * count + t
+            weights = tr.load(self.w[job.batch, query]).to(tr.f32) * self.scale
+            if self.q_scale is not None:
+                weights *= tr.load(self.q_scale[job.batch, query])
+            start, end = self.ranges.read(job.batch, query)
+            rows.append(Row(weights, self.scores[job.batch, query, start:end], start))
+        return rows
+
+    def load_key_scales(self, job: Job, block: Any, rows: int) -> Any:
+        return 1.0 if self.k_scale is None else tr.load(self.k_scale[job.batch].tiled(rows)[block])
+
+    def fill_outside(self, work: Any, parts: Any, groups: int) -> None:
+        """The parts of a tile take its rows' steps in turn."""
+        for job in work:
+            for t in tr.range(groups * COLUMNS // self.q.shape[2]):
+                start, end = self.ranges.read(job.batch, job.query + t)
+                row = self.scores[job.batch, job.query + t]
+                for low, high in [(0, start), (end, self.k.shape[1])][self.ranges.starts is None :]:
+                    for n in range(job.part, tr.cdiv(high, FILLED) - low // FILLED, parts):
+                        first = n * FILLED - low % FILLED
+                        row[low:high][first : first + FILLED] = -math.inf
+
+
+@dataclass
+class Row:
+    """One query's weights, and the scores of its range, which begins at the key `start`."""
+
+    weights: Any
+    scores: Any
+    start: Any
+
+    def weigh(self, z: Any, width: int, head: int = 0, sums: Any = None) -> Any:
+        """Adds z[keys, heads from `head`] to `width` partial sums: a max and an FMA each."""
+        for c in range(0, z.shape[1], width):
+            term = (
+                tr.max(z[:, c : c + width], 0.0) * self.weights[None, head + c : head + c + width]
+            )
+            sums = term if sums is None else term + sums
+        return sums
+
+    def store(self, block: Any, values: Any) -> None:
+        first = block * values.shape[0] - self.start
+        self.scores[first : first + values.shape[0]] = values
+
+
+def score_on_hopper(problem: Problem) -> None:
+    """Three warpgroups take turns to multiply, so each has two products' time for its sums."""
+    dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 3, 64
+    work, parts = problem.list_jobs(groups, size)
+    queries = tr.ring(16 // dtype.bits, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
+    keys = tr.ring(6, x=tr.tile(dtype, size, HEAD_DIM))
+
+    with tr.role("math", copies=groups, registers=152) as me:
+        for job in work:
+            rows = problem.list_rows(job, me)
+            with queries.consume() as held:
+                mine = held.x.tiled(COLUMNS, HEAD_DIM)[me, 0]
+                for n in range(job.low, job.high):
+                    scales = problem.load_key_scales(job, n, size)
+                    with keys.consume() as stage, tr.turn():
+                        z = tr.mma(stage.x, mine.T)
+                    for t, row in enumerate(rows):
+                        sums = row.weigh(z[:, t * heads : (t + 1) * heads], 8)
+                        row.store(n, sums.sum(1) * scales)
+
+    with tr.role("load", warps=1, registers=56):
+        problem.load(work, queries, keys, size)
+
+    if problem.fill:
+        with tr.role("fill", warps=2, registers=56):
+            problem.fill_outside(work, parts, groups)
+
+
+def score_on_blackwell(problem: Problem) -> None:
+    """One warp multiplies into two buffers of tensor memory, and two warpgroups sum half each."""
+    dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 2, 128
+    work, parts = problem.list_jobs(groups, size)
+    queries = tr.ring(2, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
+    keys = tr.ring(48 // dtype.bits, x=tr.tile(dtype, size, HEAD_DIM))
+    products = tr.ring(2, z=tr.tile(tr.f32, size, groups * COLUMNS).in_tensor_memory())
+
+    with tr.role("sum", copies=groups, registers=224) as me:
+        for job in work:
+            rows = problem.list_rows(job, me)
+            for n in range(job.low, job.high):
+                scales, totals = problem.load_key_scales(job, n, size), []
+                with products.consume() as stage:
+                    mine = stage.z.tiled(size, COLUMNS)[0, me].tiled(size, 32)
+                    for t, row in enumerate(rows):
+                        sums = None
+                        for h in range(0, heads, 32):
+                            sums = row.weigh(tr.load(mine[0, (t * heads + h) // 32]), 4, h, sums)
+                        totals.append(sums.sum(1))
+                for row, total in zip(rows, totals, strict=True):
+                    row.store(n, total * scales)
+
+    with tr.role("mma", warps=1, registers=56):
+        for job in work:
+            with queries.consume() as held:
+                for _ in range(job.low, job.high):
+                    with keys.consume() as stage, products.produce() as out:
+                        tr.mma(stage.x, held.x.T, out.z, accumulate=False)
+
+    with tr.role("load", warps=1, registers=56):
+        problem.load(work, queries, keys, size)
+
+    if problem.fill:
+        with tr.role("fill", warps=2, registers=56):
+            problem.fill_outside(work, parts, groups)
+
+
+SCHEDULES = {"wgmma": score_on_hopper, "tcgen05": score_on_blackwell}
+EXAMPLE = {
+    "q": "bf16[1,24,64,128]",
+    "k": "bf16[1,256,128]",
+    "w": "f32[1,24,64]",
+    "scores": "f32[1,24,256]",
+    "scale": "f32:1",
+    "offset": "i32:232",
+}
+STATIC = {"q": [-2, -1], "k": [-1], "w": [-1], "q_scale": [-1]}
+
+
+@tr.kernel(static=STATIC, example=EXAMPLE, targets=TARGETS)
+def indexer(
+    q: tr.Tensor,
+    k: tr.Tensor,
+    w: tr.Tensor,
+    scores: tr.Tensor,
+    scale: float,
+    starts: tr.Tensor | None = None,
+    ends: tr.Tensor | None = None,
+    ratio: int = 1,
+    offset: int = 0,
+    q_scale: tr.Tensor | None = None,
+    k_scale: tr.Tensor | None = None,
+    *,
+    fill: bool = True,
+) -> None:
+    """scores[B,Sq,Sk] = scale * sum over H of w[B,Sq,H] * relu(q[B,Sq,H,D] @ k[B,Sk,D].T)
+
+    Query t has the keys from `starts[b,t]`, or 0, up to `ends[b,t]`, or `(offset + t + 1) //
+    ratio`. Its other scores are -inf, or without `fill` are left as they were. `q_scale[B,Sq,H]`
+    and `k_scale[B,Sk]` multiply q and k, and must not be negative.
+    """
+    assert len(q.shape) == 4, "q must be [B,Sq,H,D]"
+    batches, queries, heads, d = q.shape
+    assert heads in HEADS, f"there are {heads} heads, not 32 or 64"
+    assert d == HEAD_DIM, f"the head dim is {d}, not {HEAD_DIM}"
+    assert q.dtype == k.dtype and q.dtype in (tr.bf16, tr.e4m3), "q and k must be bf16 or e4m3"
+    assert len(k.shape) == 3, "k must be [B,Sk,D]"
+    keys = k.shape[1]
+    shapes = [(k, (batches, keys, d)), (scores, (batches, queries, keys)), (w, q.shape[:3])]
+    for x, shape in (*shapes, (q_scale, q.shape[:3]), (k_scale, (batches, keys))):
+        if x is not None:
+            assert len(x.shape) == len(shape), "the operands' ranks must agree"
+            for one, other in zip(x.shape, shape, strict=True):
+                tr.require(one == other, "the operands' shapes must agree")
+    ranges = KeyRanges(batches, queries, keys, starts, ends, ratio, offset)
+    SCHEDULES[tr.target().mma](Problem(q, k, w, scores, scale, q_scale, k_scale, ranges, fill))
