@@ -8,6 +8,7 @@ from truchet.kernels._delta_net.decode import delta_net_decode
 from truchet.kernels._delta_net.prefill import delta_net
 from truchet.kernels._gemm import gemm
 from truchet.kernels._indexer.scores import indexer
+from truchet.kernels._indexer.topk import indexer_topk
 from truchet.kernels._repack import repack
 from truchet.kernels._split_k import split_k
 
@@ -20,6 +21,7 @@ __all__ = [
     "delta_net_decode",
     "gemm",
     "indexer",
+    "indexer_topk",
     "repack",
     "split_k",
 ]

@@ -1,0 +1,103 @@
+"""The host side of the indexer's selection, which scores a slab of queries at a time."""
+
+import itertools
+import operator
+from typing import Any
+
+import truchet as tr
+from truchet import _arrays, kernels
+from truchet.kernels._indexer.topk import MOST_SELECTED
+from truchet.ops._addressable import make_addressable
+from truchet.ops._attention_arguments import get_number
+from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales
+
+SCRATCH_BYTES = 256 * 2**20
+
+_LINE = 32
+"""A row of scratch memory is whole cache lines, of so many scores."""
+_WHOLE_TILES = 128
+"""So many queries fill the tiles of every schedule."""
+
+
+def _get_index(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"argument '{name}' is {value!r}, but must be an integer")
+    return operator.index(value)
+
+
+def check_top_k(top_k: Any) -> int:
+    count = _get_index(top_k, "top_k")
+    if not 1 <= count <= MOST_SELECTED:
+        raise ValueError(f"argument 'top_k' is {count}, but must be from 1 to {MOST_SELECTED}")
+    return count
+
+
+def _choose_slab(batches: int, queries: int, rows: int) -> tuple[int, int]:
+    """Whole sequences if one fits in so many rows, and otherwise a part of one."""
+    if queries <= rows:
+        return min(rows // queries, batches), queries
+    return 1, rows // _WHOLE_TILES * _WHOLE_TILES or rows
+
+
+def _cut(key: Any, *tensors: Any) -> list[Any]:
+    return [x if x is None or key is None else x[key] for x in tensors]
+
+
+def indexer_topk(
+    q: Any,
+    k: Any,
+    w: Any,
+    top_k: int,
+    *,
+    scale: float = 1.0,
+    ratio: int = 1,
+    offset: int = 0,
+    starts: Any = None,
+    ends: Any = None,
+    q_scale: Any = None,
+    k_scale: Any = None,
+    scratch_bytes: int = SCRATCH_BYTES,
+) -> tuple[Any, Any]:
+    """Returns each query's best keys by `indexer_scores`, as `(indices, scores)`.
+
+    Both are `[B, Sq, top_k]`, in i32 and f32. The indices ascend, and slots left over hold -1 and
+    -inf. Of equal scores the smaller index wins. NaN ranks above everything, and -inf is never
+    selected. The result is bitwise the same in every run.
+
+    Args:
+        top_k: From 1 to 2048.
+        scratch_bytes: The most memory for scores at any time. It must hold one query's.
+
+    The other arguments are those of `indexer_scores`.
+    """
+    q_info, k_info, _ = check_operands(q, k, w)
+    ratio, offset = check_ranges(q_info, starts, ends, ratio, offset)
+    check_scales(q_info, k_info, q_scale, k_scale)
+    scale, top_k = get_number(scale, "scale"), check_top_k(top_k)
+    (batches, queries), keys = q_info.shape[:2], k_info.shape[1]
+    width = tr.cdiv(max(keys, 1), _LINE) * _LINE
+    if (rows := _get_index(scratch_bytes, "scratch_bytes") // (4 * width)) < 1:
+        raise ValueError(
+            f"argument 'scratch_bytes' is {scratch_bytes}, but one query's scores need {4 * width}"
+        )
+    indices, scores = (_arrays.empty((batches, queries, top_k), x, like=q) for x in ("i32", "f32"))
+    if not batches or not queries:
+        return indices, scores
+
+    q, k = make_addressable(q, q_info), make_addressable(k, k_info)
+    depth, height = _choose_slab(batches, queries, rows)
+    scratch = _arrays.empty((depth, height, width), "f32", like=q)
+    is_whole = (depth, height) == (batches, queries)
+    for b, t in itertools.product(range(0, batches, depth), range(0, queries, height)):
+        here = slice(b, min(b + depth, batches)), slice(t, min(t + height, queries))
+        slab = scratch[: batches - b, : queries - t, :keys]
+        # DLPack does not promise slices, so a call that needs none takes none.
+        of_queries, of_keys = (None, None) if is_whole else (here, here[0])
+        ranges = *_cut(of_queries, starts, ends), ratio, offset + t
+        if keys:
+            q_here, w_here, q_scale_here = _cut(of_queries, q, w, q_scale)
+            k_here, k_scale_here = _cut(of_keys, k, k_scale)
+            scales = q_scale_here, k_scale_here
+            kernels.indexer(q_here, k_here, w_here, slab, scale, *ranges, *scales, fill=False)
+        kernels.indexer_topk(slab, indices[here], scores[here], *ranges)
+    return indices, scores
