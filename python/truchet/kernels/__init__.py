@@ -7,6 +7,7 @@ from truchet.kernels._attention.forward import attention
 from truchet.kernels._delta_net.decode import delta_net_decode
 from truchet.kernels._delta_net.prefill import delta_net
 from truchet.kernels._gemm import gemm
+from truchet.kernels._indexer.backward import indexer_backward
 from truchet.kernels._indexer.scores import indexer
 from truchet.kernels._indexer.topk import indexer_topk
 from truchet.kernels._repack import repack
@@ -21,6 +22,7 @@ __all__ = [
     "delta_net_decode",
     "gemm",
     "indexer",
+    "indexer_backward",
     "indexer_topk",
     "repack",
     "split_k",

@@ -11,6 +11,7 @@ from truchet.ops._delta_net_decode import (
     fused_recurrent_kda,
 )
 from truchet.ops._indexer import indexer_scores
+from truchet.ops._indexer_backward import indexer_backward
 from truchet.ops._indexer_topk import indexer_topk
 from truchet.ops._matmul import matmul
 
@@ -27,6 +28,7 @@ __all__ = [
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_gdn2",
     "fused_recurrent_kda",
+    "indexer_backward",
     "indexer_scores",
     "indexer_topk",
     "matmul",
