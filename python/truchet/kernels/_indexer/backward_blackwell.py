@@ -68,6 +68,6 @@ def differentiate(run: Pass) -> None:
             for _ in range(count_blocks(queries)):
                 with slots.consume() as slot:
                     for half in range(2):
-                        with parts.consume() as part:
-                            dk = tr.load(part.dk)
+                        with parts.consume() as stage:
+                            dk = tr.load(stage.dk)
                         run.sums.add(b, slot, half, dk)

@@ -31,11 +31,11 @@ class Pass:
 
         `per_query` and `per_slot` name the other roles that hold the first two rings.
         """
-        (batch, length, heads, _), count = self.q.shape, tr.tile(tr.i32, 1)
+        batch, length, heads, _ = self.q.shape
         work, floats = tr.persistent((length, batch)), tr.tile(tr.f32, BLOCK)
-        fields = dict.fromkeys(("w", "dw"), tr.tile(tr.f32, heads))
+        q, w = tr.tile(tr.bf16, heads, D), tr.tile(tr.f32, heads)
         path = "load", ("gather", *per_query)
-        queries = tr.ring(2, path=path, q=tr.tile(tr.bf16, heads, D), blocks=count, **fields)
+        queries = tr.ring(2, path=path, q=q, blocks=tr.tile(tr.i32, 1), w=w, dw=w)
         path = "load", ("gather", *per_slot)
         slots = tr.ring(6, path=path, rows=tr.tile(tr.i32, BLOCK), grad=floats, factors=floats)
         keys = tr.ring(3, k=tr.tile(tr.bf16, BLOCK, D))
