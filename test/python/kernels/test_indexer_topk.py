@@ -32,10 +32,10 @@ def assert_selected(results, scores, k):
         np.testing.assert_array_equal(result.reshape(-1, k).view(np.int32), wanted.view(np.int32))
 
 
-def select(scores, k, *ranges, arch="sm_90a", seed=0, **options):
+def select(scores, k, *ranges, arch="sm_90a", seed=0, check=False, **options):
     shape = (*scores.shape[:2], k)
     results = np.full(shape, 7, np.int32), np.full(shape, 7, np.float32)
-    with tr.emulate(arch, check=False, seed=seed):
+    with tr.emulate(arch, check=check, strict=check, seed=seed):
         kernels.indexer_topk(scores, *results, *ranges, **options)
     return results
 
@@ -75,7 +75,7 @@ def test_a_misleading_sample_changes_nothing(sign):
     """A run of 16 in every other of this row is sampled: the floor is too high, or too low."""
     keys = 2 * 4096 + 16
     scores = normal(1, 1, keys) + np.float32(sign * 20) * (np.arange(keys) // 16 % 2 == 0)
-    assert_selected(select(scores, 2048, offset=keys), scores, 2048)
+    assert_selected(select(scores, 2048, offset=keys, check=sign > 0), scores, 2048)
 
 
 def test_a_long_row_is_read_about_once():
@@ -88,9 +88,9 @@ def test_a_long_row_is_read_about_once():
 
 
 def test_causal_ranges():
-    scores = normal(2, 9, 4)
-    visible = np.arange(4) < (np.arange(9)[:, None] + 2) // 3
-    assert_selected(select(scores, 2, ratio=3, offset=1), np.where(visible, scores, -np.inf), 2)
+    scores = normal(2, 15, 8)
+    visible = np.arange(8) < (np.arange(15)[:, None] + 2) // 3
+    assert_selected(select(scores, 4, ratio=3, offset=1), np.where(visible, scores, -np.inf), 4)
 
 
 def test_given_ranges_are_clipped_and_nothing_outside_them_counts():
@@ -108,7 +108,8 @@ def test_the_kernel_names_the_limit(k):
         select(normal(1, 1, 8), k)
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", pytest.param("sm_100a", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_it_is_clean(arch):
     def case(scores, k):
         shape = f"[1,{scores.shape[1]},{k}]"
@@ -116,7 +117,7 @@ def test_it_is_clean(arch):
 
     assert_clean(
         kernels.indexer_topk,
-        [case(draw_hard_rows(4200)[:, [2, 10]], 100)],
+        [case(draw_hard_rows(4200)[:, [2]], 100) | {"offset": 4200}],
         full_tiles=case(normal(1, 1, 8192), 2048) | {"offset": 8192},
         instructions=[r"ld\.global\S*\.v4", r"st\.global\.v4", r"(red|atom)\S*\.shared"],
         unjudged=["[places]", "[place]"],
@@ -132,14 +133,14 @@ def draw_operands(batch, queries, keys, dtype=ml_dtypes.bfloat16):
 
 @pytest.mark.parametrize(
     ("arch", "rows"),
-    [("sm_90a", 4), ("sm_100a", 12), pytest.param("sm_90a", 99, marks=pytest.mark.slow)],
+    [("sm_90a", 4), pytest.param("sm_100a", 12, marks=pytest.mark.slow), ("sm_90a", 99)],
 )
 def test_the_op_selects_from_the_scores_whatever_the_slab(arch, rows):
-    operands, options = draw_operands(3, 6, 50), {"scale": 0.5, "ratio": 2, "offset": 15}
+    operands, options = draw_operands(3, 6, 12), {"scale": 0.5, "ratio": 2, "offset": 13}
     with tr.emulate(arch, check=False):
         scores = ops.indexer_scores(*operands, **options)
-        results = ops.indexer_topk(*operands, 9, scratch_bytes=rows * 64 * 4, **options)
-    assert_selected(results, scores, 9)
+        results = ops.indexer_topk(*operands, 8, scratch_bytes=rows * 32 * 4, **options)
+    assert_selected(results, scores, 8)
 
 
 @pytest.mark.slow

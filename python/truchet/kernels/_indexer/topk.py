@@ -19,8 +19,6 @@ MOST_SELECTED = 2048
 _WARPS = 8
 _CHUNK = 4096
 """So many scores are in registers at once, and there is room for as many candidates."""
-_DIGITS = ((21, 11), (10, 11), (0, 10))
-"""The lowest bit and the width of each."""
 _BINS = 2048
 _SAMPLED = 16
 """The sample has at least one of so many scores, and takes them in runs as long."""
@@ -91,14 +89,15 @@ class _Selector:
     def find_cut(self, read: _Reader, chunks: Any, rank: Any, digits: int = 3) -> tuple[Any, Any]:
         """The level of the score of that rank, counting from 1, and its rank among its equals."""
         cut = tr.i32(0)
-        for low, width in _DIGITS[:digits]:
-            # The highest digit comes first in the bins. The first digit has a sign.
-            top = (cut >> low) + (1 << (width - 1 if low + width == 32 else width)) - 1
+        for digit in tr.range(digits):
+            # The digits have 11 bits with the sign, 11 and 10. Bin 0 counts the highest value.
+            low = tr.max(21 - 11 * digit, 0)
+            top = (cut >> low) + tr.where(digit == 1, 2047, 1023)
             self._bins[:] = 0
             for n in range(chunks):
-                # Levels with other leading digits fall outside the bins.
+                # Levels with other leading digits fall outside the bins, or after the cut.
                 place = top - (_to_level(read(n)) >> low)
-                tr.atomic("add", self._bins[: 1 << width][place], 1)
+                tr.atomic("add", self._bins[place], 1)
             counts = tr.load(self._bins, layout=_spread(_BINS)).reshape(_WARPS, -1)
             within = counts.cumsum(1)
             warps, _ = self._scan_warps(within[:, -1])
@@ -113,13 +112,15 @@ class _Selector:
     def select(self, read: _Reader, name: _Reader, chunks: Any, k: Any) -> Any:
         """Keeps the best `k` of the chunks that `read` gives, with the indices from `name`."""
         cut, quota = self.find_cut(read, chunks, k)
-        held, tied = tr.i32(0), tr.i32(0)
+        quota = tr.where(cut > -_INFINITY, quota, 0)
+        held = tr.i32(0)
         for n in range(chunks):
             scores = read(n)
             levels = _to_level(scores)
-            earlier, tied = self._count_before(levels == cut, tied)
-            least = tr.max(tr.where(earlier < quota, cut, cut + 1), 1 - _INFINITY)
-            held = self.append(levels >= least, scores, name(n), held)
+            turns, passed = self._count_before(levels == cut, -quota)
+            # Ties within the quota have negative turns, and that lifts them above the cut.
+            held = self.append(levels - (turns >> 31) > cut, scores, name(n), held)
+            quota = -passed
         return held
 
     def estimate_floor(self, row: tr.Tensor, start: Any, length: Any, k: Any) -> Any:
@@ -174,7 +175,8 @@ def indexer_topk(
     number = tr.grid(batch * queries)
     selector = _Selector()
 
-    with tr.role("select", warps=_WARPS):
+    # Two CTAs fit an SM, and each has its next chunk in flight.
+    with tr.role("select", warps=_WARPS, registers=128):
         # Under a causal mask the longest rows start first.
         b, t = divmod(tr.max(batch * queries - 1 - number, 0), tr.max(queries, 1))
         start, end = ranges.read(b, t)
@@ -187,17 +189,24 @@ def indexer_topk(
 
         def read(n: Any) -> Any:
             here = first + n * _CHUNK
-            x = tr.load(row[here : here + _CHUNK], layout=_spread(_CHUNK))
+            chunk = row[here : here + _CHUNK]
+            # With a load in each branch, whole chunks do not pay for the mask.
             if here < start or end - here < _CHUNK:
-                x = tr.where((places >= start - here) & (places < end - here), x, -math.inf)
+                is_inside = (places >= start - here) & (places < end - here)
+                x = tr.where(is_inside, tr.load(chunk), -math.inf)
+            else:
+                x = tr.load(chunk, layout=_spread(_CHUNK))
             return x
 
+        ahead = read(0)
         floor = lowest = _to_floor(tr.i32(-_INFINITY))
         if end - start > _CHUNK:
             floor = selector.estimate_floor(row, start, end - start, k)
         held = tr.i32(0)
         for n in range(chunks):
-            x = read(n)
+            x = ahead
+            if n + 1 < chunks:
+                ahead = read(n + 1)
             held = selector.append(~(x < floor), x, name(n), held)
 
         if held > _CHUNK or (held < k and floor > lowest):
