@@ -8,6 +8,7 @@ from truchet.kernels._delta_net.decode import delta_net_decode
 from truchet.kernels._delta_net.prefill import delta_net
 from truchet.kernels._gemm import gemm
 from truchet.kernels._indexer.backward import indexer_backward
+from truchet.kernels._indexer.loss import indexer_kl_loss
 from truchet.kernels._indexer.scores import indexer
 from truchet.kernels._indexer.topk import indexer_topk
 from truchet.kernels._repack import repack
@@ -23,6 +24,7 @@ __all__ = [
     "gemm",
     "indexer",
     "indexer_backward",
+    "indexer_kl_loss",
     "indexer_topk",
     "repack",
     "split_k",

@@ -12,6 +12,7 @@ from truchet.ops._delta_net_decode import (
 )
 from truchet.ops._indexer import indexer_scores
 from truchet.ops._indexer_backward import indexer_backward
+from truchet.ops._indexer_loss import indexer_kl_loss
 from truchet.ops._indexer_topk import indexer_topk
 from truchet.ops._matmul import matmul
 
@@ -29,6 +30,7 @@ __all__ = [
     "fused_recurrent_gdn2",
     "fused_recurrent_kda",
     "indexer_backward",
+    "indexer_kl_loss",
     "indexer_scores",
     "indexer_topk",
     "matmul",

@@ -36,6 +36,17 @@ class Job:
 
 
 @dataclass
+class Share:
+    """A warpgroup's queries. The blocks from `low` up to `high` are within all their ranges."""
+
+    batch: Any
+    query: Any
+    weights: list[Any]
+    low: Any
+    high: Any
+
+
+@dataclass
 class Problem:
     """The operands, and the steps that both schedules share."""
 
@@ -69,16 +80,20 @@ class Problem:
                 first = tr.where(start < end, tr.min(first, start), first)
                 last = tr.where(start < end, tr.max(last, end), last)
             low, high = first // rows, tr.cdiv(last, rows)
-            share = tr.cdiv(tr.max(high - low, 0), parts)
-            low += part * share
-            return True, Job(batch, query, part, low, tr.min(low + share, high))
+            length = tr.cdiv(tr.max(high - low, 0), parts)
+            low += part * length
+            return True, Job(batch, query, part, low, tr.min(low + length, high))
 
         work = tr.persistent(batches * tiles * parts, order="ticket", fetched_by="load")
         return work.select(locate), parts
 
-    def load(self, work: Any, queries: Any, keys: Any, rows: int) -> None:
+    def load(self, work: Any, weights: Any, queries: Any, keys: Any, rows: int) -> None:
         heads = self.q.shape[2]
         for job in work:
+            with weights.produce() as stage:
+                own = job.batch, slice(job.query, job.query + stage.x.shape[0])
+                x = tr.load(self.w[own]).to(tr.f32) * self.scale
+                stage.x[:] = x if self.q_scale is None else x * tr.load(self.q_scale[own])
             blocks = self.k[job.batch].tiled(rows, HEAD_DIM)
             with queries.produce() as stage:
                 places = stage.x.tiled(heads, HEAD_DIM)
@@ -88,16 +103,26 @@ class Problem:
                 with keys.produce() as stage:
                     tr.copy(blocks[n, 0], stage.x)
 
-    def list_rows(self, job: Job, group: Any) -> list["Row"]:
-        count, rows = COLUMNS // self.q.shape[2], []
+    def take_share(self, job: Job, weights: Any, group: Any, rows: int) -> Share:
+        count = COLUMNS // self.q.shape[2]
+        query, low, high = job.query + group * count, 0, job.high
         for t in range(count):
-            query = job.query + group * count + t
-            weights = tr.load(self.w[job.batch, query]).to(tr.f32) * self.scale
-            if self.q_scale is not None:
-                weights *= tr.load(self.q_scale[job.batch, query])
-            start, end = self.ranges.read(job.batch, query)
-            rows.append(Row(weights, self.scores[job.batch, query, start:end], start))
-        return rows
+            start, end = self.ranges.read(job.batch, query + t)
+            low, high = tr.max(low, tr.cdiv(start, rows)), tr.min(high, end // rows)
+        with weights.consume() as stage:
+            own = [tr.load(stage.x[group * count + t]) for t in range(count)]
+        return Share(job.batch, query, own, low, high)
+
+    def store(self, share: Share, block: Any, totals: list[Any], scales: Any) -> None:
+        totals, rows = [x * scales for x in totals], totals[0].shape[0]
+        if share.low <= block < share.high:
+            place = self.scores[share.batch, share.query : share.query + len(totals)]
+            place[:, block * rows : block * rows + rows] = tr.concat([x[None] for x in totals])
+        else:
+            for t, x in enumerate(totals):
+                start, end = self.ranges.read(share.batch, share.query + t)
+                first = block * rows - start
+                self.scores[share.batch, share.query + t, start:end][first : first + rows] = x
 
     def load_key_scales(self, job: Job, block: Any, rows: int) -> Any:
         return 1.0 if self.k_scale is None else tr.load(self.k_scale[job.batch].tiled(rows)[block])
@@ -114,50 +139,37 @@ class Problem:
                         row[low:high][first : first + FILLED] = -math.inf
 
 
-@dataclass
-class Row:
-    """One query's weights, and the scores of its range, which begins at the key `start`."""
-
-    weights: Any
-    scores: Any
-    start: Any
-
-    def weigh(self, z: Any, width: int, head: int = 0, sums: Any = None) -> Any:
-        """Adds z[keys, heads from `head`] to `width` partial sums: a max and an FMA each."""
-        for c in range(0, z.shape[1], width):
-            term = (
-                tr.max(z[:, c : c + width], 0.0) * self.weights[None, head + c : head + c + width]
-            )
-            sums = term if sums is None else term + sums
-        return sums
-
-    def store(self, block: Any, values: Any) -> None:
-        first = block * values.shape[0] - self.start
-        self.scores[first : first + values.shape[0]] = values
+def weigh(z: Any, weights: Any, width: int, sums: Any = None) -> Any:
+    """Adds the heads of z[keys, heads] to `width` partial sums, by a max and an FMA each."""
+    for c in range(0, z.shape[1], width):
+        term = tr.max(z[:, c : c + width], 0.0) * weights[None, c : c + width]
+        sums = term if sums is None else term + sums
+    return sums
 
 
 def score_on_hopper(problem: Problem) -> None:
     """Three warpgroups take turns to multiply, so each has two products' time for its sums."""
     dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 3, 64
     work, parts = problem.list_jobs(groups, size)
+    weights = tr.ring(2, x=tr.tile(tr.f32, groups * COLUMNS // heads, heads))
     queries = tr.ring(16 // dtype.bits, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
     keys = tr.ring(6, x=tr.tile(dtype, size, HEAD_DIM))
 
     with tr.role("math", copies=groups, registers=152) as me:
         for job in work:
-            rows = problem.list_rows(job, me)
+            share = problem.take_share(job, weights, me, size)
             with queries.consume() as held:
                 mine = held.x.tiled(COLUMNS, HEAD_DIM)[me, 0]
                 for n in range(job.low, job.high):
                     scales = problem.load_key_scales(job, n, size)
                     with keys.consume() as stage, tr.turn():
                         z = tr.mma(stage.x, mine.T)
-                    for t, row in enumerate(rows):
-                        sums = row.weigh(z[:, t * heads : (t + 1) * heads], 8)
-                        row.store(n, sums.sum(1) * scales)
+                    own = [z[:, c : c + heads] for c in range(0, COLUMNS, heads)]
+                    totals = [weigh(x, w, 8).sum(1) for x, w in zip(own, share.weights, strict=True)]
+                    problem.store(share, n, totals, scales)
 
     with tr.role("load", warps=1, registers=56):
-        problem.load(work, queries, keys, size)
+        problem.load(work, weights, queries, keys, size)
 
     if problem.fill:
         with tr.role("fill", warps=2, registers=56):
@@ -168,24 +180,25 @@ def score_on_blackwell(problem: Problem) -> None:
     """One warp multiplies into two buffers of tensor memory, and two warpgroups sum half each."""
     dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 2, 128
     work, parts = problem.list_jobs(groups, size)
+    weights = tr.ring(2, x=tr.tile(tr.f32, groups * COLUMNS // heads, heads))
     queries = tr.ring(2, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
     keys = tr.ring(48 // dtype.bits, x=tr.tile(dtype, size, HEAD_DIM))
     products = tr.ring(2, z=tr.tile(tr.f32, size, groups * COLUMNS).in_tensor_memory())
 
     with tr.role("sum", copies=groups, registers=224) as me:
         for job in work:
-            rows = problem.list_rows(job, me)
+            share = problem.take_share(job, weights, me, size)
             for n in range(job.low, job.high):
                 scales, totals = problem.load_key_scales(job, n, size), []
                 with products.consume() as stage:
                     mine = stage.z.tiled(size, COLUMNS)[0, me].tiled(size, 32)
-                    for t, row in enumerate(rows):
+                    for t, w in enumerate(share.weights):
                         sums = None
                         for h in range(0, heads, 32):
-                            sums = row.weigh(tr.load(mine[0, (t * heads + h) // 32]), 4, h, sums)
+                            z = tr.load(mine[0, (t * heads + h) // 32])
+                            sums = weigh(z, w[h : h + 32], 4, sums)
                         totals.append(sums.sum(1))
-                for row, total in zip(rows, totals, strict=True):
-                    row.store(n, total * scales)
+                problem.store(share, n, totals, scales)
 
     with tr.role("mma", warps=1, registers=56):
         for job in work:
@@ -195,7 +208,7 @@ def score_on_blackwell(problem: Problem) -> None:
                         tr.mma(stage.x, held.x.T, out.z, accumulate=False)
 
     with tr.role("load", warps=1, registers=56):
-        problem.load(work, queries, keys, size)
+        problem.load(work, weights, queries, keys, size)
 
     if problem.fill:
         with tr.role("fill", warps=2, registers=56):
