@@ -33,6 +33,8 @@ class Problem:
     flops: float = 0
     floor_bytes: float = 0
     """What any kernel must move. The floor is its time at the bandwidth of a large copy."""
+    floor_dtype: torch.dtype | None = None
+    """With it, the floor is at least the time of `flops` at the rate of a large cuBLAS product."""
     group: str = ""
     """The table gives the geometric mean of each group's ratios."""
 
@@ -119,6 +121,28 @@ def measure_bandwidth(device):
     return 2 * size / statistics.median(sample([lambda: target.copy_(source)], 9)[0])
 
 
+@functools.cache
+def measure_tensor_rate(device, dtype):
+    """The operations of a large product in a microsecond."""
+    size = 8192 if device == "cuda" else 64
+    a, b = torch.randn(2, size, size, device=device).to(dtype)
+    product = functools.partial(torch.matmul, a, b.T)
+    if dtype.itemsize == 1:
+        one = torch.ones((), device=device)
+        options = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
+        product = functools.partial(torch._scaled_mm, a, b.T, one, one, **options)
+    sample = sample_on_gpu if device == "cuda" else sample_on_host
+    return 2 * size**3 / statistics.median(sample([product], 9)[0])
+
+
+def measure_floor(problem, device):
+    """In microseconds, or 0 if the problem names none."""
+    floor = problem.floor_bytes and problem.floor_bytes / measure_bandwidth(device)
+    if problem.floor_dtype:
+        return max(floor, problem.flops / measure_tensor_rate(device, problem.floor_dtype))
+    return floor
+
+
 def time_beside_peer(problem, device):
     functions = problem.ours, problem.peer
     if device == "cpu":
@@ -132,7 +156,7 @@ def time_beside_peer(problem, device):
         "ours": ours,
         "peer": peer | {"name": problem.peer_name},
         "ratio": ours["median_us"] / peer["median_us"],
-        "floor_us": problem.floor_bytes and problem.floor_bytes / measure_bandwidth(device),
+        "floor_us": measure_floor(problem, device),
         "group": problem.group,
     }
 

@@ -59,6 +59,10 @@ def get_integer(value: Any, name: str, least: int) -> int:
     return operator.index(value)
 
 
+def get_rule(ratio: Any, offset: Any) -> tuple[int, int]:
+    return get_integer(ratio, "ratio", 1), get_integer(offset, "offset", -_MOST)
+
+
 def check_ranges(
     q: TensorInfo, starts: object, ends: object, ratio: Any, offset: Any
 ) -> tuple[int, int]:
@@ -66,7 +70,7 @@ def check_ranges(
     for name, x in ("starts", starts), ("ends", ends):
         if x is not None:
             check_tensor(x, name, ("i32",), q.shape[:2], q)
-    rule = get_integer(ratio, "ratio", 1), get_integer(offset, "offset", -_MOST)
+    rule = get_rule(ratio, offset)
     if ends is not None and rule != (1, 0):
         raise ValueError("argument 'ends' takes the place of 'ratio' and 'offset'")
     return rule

@@ -19,14 +19,14 @@ _WHOLE_TILES = 128
 """So many queries fill the tiles of every schedule."""
 
 
-def _get_index(value: Any, name: str) -> int:
+def get_index(value: Any, name: str) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"argument '{name}' is {value!r}, but must be an integer")
     return operator.index(value)
 
 
 def check_top_k(top_k: Any) -> int:
-    count = _get_index(top_k, "top_k")
+    count = get_index(top_k, "top_k")
     if not 1 <= count <= MOST_SELECTED:
         raise ValueError(f"argument 'top_k' is {count}, but must be from 1 to {MOST_SELECTED}")
     return count
@@ -57,6 +57,7 @@ def indexer_topk(
     q_scale: Any = None,
     k_scale: Any = None,
     scratch_bytes: int = SCRATCH_BYTES,
+    deterministic: bool = False,
 ) -> tuple[Any, Any]:
     """Returns each query's best keys by `indexer_scores`, as `(indices, scores)`.
 
@@ -67,16 +68,24 @@ def indexer_topk(
     Args:
         top_k: From 1 to 2048.
         scratch_bytes: The most memory for scores at any time. It must hold one query's.
+        deterministic: For the gradient under PyTorch, as in `indexer_backward`.
 
     The other arguments are those of `indexer_scores`.
     """
+    if _arrays.needs_gradient(q, k, w, q_scale, k_scale):
+        from truchet.torch import _indexer
+
+        options: dict[str, Any] = {"ratio": ratio, "offset": offset, "starts": starts, "ends": ends}
+        options |= {"scale": scale, "q_scale": q_scale, "k_scale": k_scale}
+        options |= {"scratch_bytes": scratch_bytes, "deterministic": deterministic}
+        return _indexer.indexer_topk(q, k, w, top_k, **options)
     q_info, k_info, _ = check_operands(q, k, w)
     ratio, offset = check_ranges(q_info, starts, ends, ratio, offset)
     check_scales(q_info, k_info, q_scale, k_scale)
     scale, top_k = get_number(scale, "scale"), check_top_k(top_k)
     (batches, queries), keys = q_info.shape[:2], k_info.shape[1]
     width = tr.cdiv(max(keys, 1), _LINE) * _LINE
-    if (rows := _get_index(scratch_bytes, "scratch_bytes") // (4 * width)) < 1:
+    if (rows := get_index(scratch_bytes, "scratch_bytes") // (4 * width)) < 1:
         raise ValueError(
             f"argument 'scratch_bytes' is {scratch_bytes}, but one query's scores need {4 * width}"
         )

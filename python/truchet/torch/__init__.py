@@ -14,6 +14,7 @@ from truchet.torch._delta_net import (
     fused_recurrent_gdn2,
     fused_recurrent_kda,
 )
+from truchet.torch._indexer import indexer_kl_loss, indexer_topk
 from truchet.torch._matmul import matmul
 from truchet.torch._register import register
 
@@ -28,6 +29,8 @@ __all__ = [
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_gdn2",
     "fused_recurrent_kda",
+    "indexer_kl_loss",
+    "indexer_topk",
     "matmul",
     "register",
 ]

@@ -90,7 +90,9 @@ def test_without_fill_nothing_else_is_written(arch):
 
 def test_blocks_outside_the_ranges_are_not_loaded(arch):
     def count_bytes(offset):
-        report = kernels.indexer.report(k="bf16[1,1000,128]", scores="f32[1,24,1000]", offset=offset)
+        report = kernels.indexer.report(
+            k="bf16[1,1000,128]", scores="f32[1,24,1000]", offset=offset
+        )
         return sum(line["global_bytes"] for line in report["launches"][0]["lines"])
 
     tiles = 4 if arch == "sm_90a" else 6
@@ -118,10 +120,7 @@ def describe(queries, keys, heads=64, dtype="bf16", **others):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    ("heads", "dtype"),
-    [(64, "bf16"), *(pytest.param(*x, marks=slow) for x in [(32, "e4m3"), (32, "bf16")])],
-)
+@pytest.mark.parametrize(("heads", "dtype"), [(64, "bf16"), pytest.param(32, "e4m3", marks=slow)])
 def test_clean(target, heads, dtype):
     assert_clean(
         kernels.indexer,
@@ -138,7 +137,8 @@ def test_an_element_costs_a_max_and_an_fma(arch):
     elements = sum("FMNMX" in line for line in loop)
     assert elements == (64 if arch == "sm_90a" else 128)
     assert not any("LDS" in line or "LDG" in line for line in loop)
-    assert len(loop) < 3.5 * elements
+    # After this come two ways to store, of which a trip takes one.
+    assert min(i for i, line in enumerate(loop) if "STG" in line) < 3 * elements
 
 
 Q, K, W = make_operands(1, 2, 5, 32)

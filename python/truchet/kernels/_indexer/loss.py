@@ -27,8 +27,8 @@ def indexer_kl_loss(
 ) -> None:
     """losses[B,Sq] = factor * KL(target[B,Sq,K] || softmax(scores)), and grad[B,Sq,K] by scores
 
-    A slot whose score is -inf is empty, and the target is normalized over the others. `total`, which
-    has no modes, gets the sum of the losses. Every sum has a fixed order.
+    A slot whose score is -inf is empty, and the target is normalized over the others. `total`,
+    which has no modes, gets the sum of the losses. Every sum has a fixed order.
     """
     assert len(scores.shape) == 3, "scores must be [B,Sq,K]"
     for x, shape in (target, scores.shape), (grad, scores.shape), (losses, scores.shape[:2]):

@@ -165,7 +165,9 @@ def score_on_hopper(problem: Problem) -> None:
                     with keys.consume() as stage, tr.turn():
                         z = tr.mma(stage.x, mine.T)
                     own = [z[:, c : c + heads] for c in range(0, COLUMNS, heads)]
-                    totals = [weigh(x, w, 8).sum(1) for x, w in zip(own, share.weights, strict=True)]
+                    totals = [
+                        weigh(x, w, 8).sum(1) for x, w in zip(own, share.weights, strict=True)
+                    ]
                     problem.store(share, n, totals, scales)
 
     with tr.role("load", warps=1, registers=56):
@@ -179,6 +181,7 @@ def score_on_hopper(problem: Problem) -> None:
 def score_on_blackwell(problem: Problem) -> None:
     """One warp multiplies into two buffers of tensor memory, and two warpgroups sum half each."""
     dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 2, 128
+    step = 16  # Wider loads from tensor memory would crowd out the weights.
     work, parts = problem.list_jobs(groups, size)
     weights = tr.ring(2, x=tr.tile(tr.f32, groups * COLUMNS // heads, heads))
     queries = tr.ring(2, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
@@ -191,12 +194,12 @@ def score_on_blackwell(problem: Problem) -> None:
             for n in range(job.low, job.high):
                 scales, totals = problem.load_key_scales(job, n, size), []
                 with products.consume() as stage:
-                    mine = stage.z.tiled(size, COLUMNS)[0, me].tiled(size, 32)
+                    mine = stage.z.tiled(size, COLUMNS)[0, me].tiled(size, step)
                     for t, w in enumerate(share.weights):
                         sums = None
-                        for h in range(0, heads, 32):
-                            z = tr.load(mine[0, (t * heads + h) // 32])
-                            sums = weigh(z, w[h : h + 32], 4, sums)
+                        for h in range(0, heads, step):
+                            z = tr.load(mine[0, (t * heads + h) // step])
+                            sums = weigh(z, w[h : h + step], 4, sums)
                         totals.append(sums.sum(1))
                 problem.store(share, n, totals, scales)
 
