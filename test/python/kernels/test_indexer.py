@@ -137,8 +137,10 @@ def test_an_element_costs_a_max_and_an_fma(arch):
     elements = sum("FMNMX" in line for line in loop)
     assert elements == (64 if arch == "sm_90a" else 128)
     assert not any("LDS" in line or "LDG" in line for line in loop)
-    # After this come two ways to store, of which a trip takes one.
-    assert min(i for i, line in enumerate(loop) if "STG" in line) < 3 * elements
+    # The loop has two ways to store, and a trip takes only one.
+    stores = [i for i, line in enumerate(loop) if "STG" in line]
+    skipped = stores[-1] - stores[len(stores) // 2 - 1]
+    assert len(loop) - skipped < 3.5 * elements
 
 
 Q, K, W = make_operands(1, 2, 5, 32)

@@ -196,7 +196,7 @@ def score_on_blackwell(problem: Problem) -> None:
                 with products.consume() as stage:
                     mine = stage.z.tiled(size, COLUMNS)[0, me].tiled(size, step)
                     for t, w in enumerate(share.weights):
-                        sums = None
+                        sums: Any = None
                         for h in range(0, heads, step):
                             z = tr.load(mine[0, (t * heads + h) // step])
                             sums = weigh(z, w[h : h + step], 4, sums)
