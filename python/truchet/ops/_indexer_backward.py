@@ -4,6 +4,7 @@ from typing import Any
 
 from truchet import _arrays, kernels
 from truchet.ops._addressable import make_addressable
+from truchet.ops._attention_arguments import get_number
 from truchet.ops._indexer_arguments import check_operands, check_tensor, describe_tensor
 
 
@@ -41,6 +42,7 @@ def indexer_backward(
     shape = *q_info.shape[:2], slots.shape[2]
     check_tensor(indices, "indices", ("i32", "i64"), shape, q_info)
     check_tensor(grad_scores, "grad_scores", ("f32", "bf16"), shape, q_info)
+    scale = get_number(scale, "scale")
     dq, dk, dw = (_arrays.empty(info.shape, info.dtype, like=q) for info in infos)
     q, k = make_addressable(q, q_info), make_addressable(k, k_info)
     kernels.indexer_backward(

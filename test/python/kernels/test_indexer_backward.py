@@ -169,7 +169,15 @@ def test_bad_arguments(change, error, message):
         ops.indexer_backward(**arguments | change)
 
 
+@pytest.mark.parametrize(("scale", "error"), [(None, TypeError), (np.nan, ValueError)])
+def test_the_scale_must_be_a_finite_number(scale, error):
+    with pytest.raises(error, match="argument 'scale' is"):
+        ops.indexer_backward(*draw(), scale=scale)
+
+
 def test_the_kernel_checks_its_own_arguments():
+    with pytest.raises(tr.CompileError, match="indices must be i32 or i64"):
+        indexer_backward(**size() | {"indices": size()["indices"].astype("f4")}, scale=1.0)
     with pytest.raises(tr.CompileError, match="16 heads, but there must be 32 or 64"):
         indexer_backward(**size(heads=16), scale=1.0)
     with pytest.raises(ValueError, match="shapes must agree"):

@@ -108,6 +108,19 @@ def test_the_kernel_names_the_limit(k):
         select(normal(1, 1, 8), k)
 
 
+@pytest.mark.parametrize(
+    ("operands", "message"),
+    [
+        (("f32[1,8]", "i32[1,1,2]", "f32[1,1,2]"), "must have rank 3"),
+        (("f16[1,1,8]", "i32[1,1,2]", "f32[1,1,2]"), "scores and selected must be f32"),
+        (("f32[1,1,8]", "i64[1,1,2]", "f32[1,1,2]"), "indices must be i32"),
+    ],
+)
+def test_the_kernel_names_its_ranks_and_types(operands, message):
+    with pytest.raises(tr.CompileError, match=message):
+        kernels.indexer_topk.compile(*operands)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_it_is_clean(arch):

@@ -3,11 +3,10 @@
 from functools import partial
 
 import truchet as tr
-from truchet.kernels._attention.forward import TARGETS
 from truchet.kernels._indexer import backward_blackwell, backward_hopper
 from truchet.kernels._indexer.backward_parts import Pass
 from truchet.kernels._indexer.backward_sums import D, Sums
-from truchet.kernels._indexer.scores import HEADS
+from truchet.kernels._indexer.scores import HEADS, TARGETS
 
 SCHEDULES = {"wgmma": backward_hopper, "tcgen05": backward_blackwell}
 _STATIC = {"q": [2, 3], "dq": [2, 3], "k": [2], "dk": [2], "w": [2], "dw": [2]}
@@ -45,6 +44,7 @@ def indexer_backward(
     assert q.shape[2] in HEADS, f"there are {q.shape[2]} heads, but there must be 32 or 64"
     assert q.shape[3] == D, f"the head dim is {q.shape[3]}, but must be {D}"
     assert q.dtype == k.dtype == tr.bf16, "q and k must be bf16"
+    assert indices.dtype in (tr.i32, tr.i64), "indices must be i32 or i64"
     keys, slots = (q.shape[0], k.shape[1], D), (*q.shape[:2], indices.shape[2])
     shapes = q.shape, keys, keys, q.shape[:3], q.shape[:3], slots, slots
     for x, shape in zip((dq, k, dk, w, dw, indices, grad), shapes, strict=True):

@@ -13,6 +13,7 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._indexer.ranges import KeyRanges
+from truchet.kernels._indexer.scores import TARGETS
 
 MOST_SELECTED = 2048
 
@@ -148,7 +149,7 @@ class _Selector:
         "selected": "f32[1,4,2048]",
         "offset": 8188,
     },
-    targets=("sm_90a", "sm_100f"),
+    targets=TARGETS,
 )
 def indexer_topk(
     scores: tr.Tensor,
@@ -165,6 +166,9 @@ def indexer_topk(
     the row's first key, not the range's. Slots left over hold -1 and -inf. Of equal scores the
     smaller index wins, and +0 equals -0. NaN ranks above everything; -inf is never selected.
     """
+    assert all(len(x.shape) == 3 for x in (scores, indices, selected)), "operands must have rank 3"
+    assert scores.dtype == selected.dtype == tr.f32, "scores and selected must be f32"
+    assert indices.dtype == tr.i32, "indices must be i32"
     batch, queries, keys = scores.shape
     k = indices.shape[2]
     tr.require((k >= 1) & (k <= MOST_SELECTED), f"k must be from 1 to {MOST_SELECTED}")
