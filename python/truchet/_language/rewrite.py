@@ -256,8 +256,12 @@ class _Rewriter(ast.NodeTransformer):
                 self._hint(*pair)
         elif isinstance(value, ast.ListComp):
             self._hint(target, value.elt)
+        elif isinstance(value, ast.IfExp):
+            self._hint(target, value.body)
+            self._hint(target, value.orelse)
         elif isinstance(value, ast.Call) and isinstance(target, ast.Name | ast.Attribute):
-            self._hints[value] = target.id if isinstance(target, ast.Name) else target.attr
+            name = target.id if isinstance(target, ast.Name) else target.attr.lstrip("_")
+            self._hints[value] = name
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self._hint(node.targets[0], node.value)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from truchet._language import views
 from truchet._language.context import Region, Value, compute, current, emit, show, static_int, text
 from truchet._language.dtypes import i32
 from truchet._language.source import Refusal
@@ -96,6 +97,23 @@ class Ring(Value):
                 f"not {len(places)} times"
             )
         return self._acquire(places[0] if places else 1, static_int(lag, "lag"))
+
+    def send(self, *sources: Any) -> None:
+        """Produces a stage, and fills its fields in order, each as `tr.copy` would."""
+        if len(sources) != len(self._buffers):
+            listed = ", ".join(self._buffers) or "none"
+            raise Refusal(
+                f"send takes one source for each field of {self!r} ({listed}), not {len(sources)}"
+            )
+        with self.produce() as stage:
+            for field, source in zip(self._buffers, sources, strict=True):
+                views.copy(source, stage[field])
+
+    def receive(self) -> Any:
+        """Consumes a stage, and loads its one field, or a tuple of them all."""
+        with self.consume() as stage:
+            tiles = tuple(views.load(stage[field]) for field in self._buffers)
+        return tiles[0] if len(tiles) == 1 else tiles
 
     def _acquire(self, holder: int, lag: int) -> Stage:
         to = current().type("!truchet.stage")

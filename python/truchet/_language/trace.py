@@ -88,6 +88,7 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
         return wrap(handle, dtype)
     suits_tma = spec.unit_stride is not None and spec.alignment >= 16
     tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape), suits_tma)
+    tensor._name = name
     tensor.shape = tuple(
         index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode) if extent is None else extent
         for mode, extent in enumerate(spec.shape)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from truchet import layout as algebra
 from truchet._language.context import Value, compute, current, emit, show, static_int, static_shape
 from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
-from truchet._language.functions import cdiv
+from truchet._language.functions import cdiv, require
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.values import (
@@ -115,7 +115,16 @@ def integer(value: Any, what: str) -> Any:
 class Tensor(Value):
     """A view of memory. Indexing it gives a view; `tr.load` reads one."""
 
-    __slots__ = ("_edged", "_in_peer", "_is_taken", "_space", "dtype", "shape", "suits_tma")
+    __slots__ = (
+        "_edged",
+        "_in_peer",
+        "_is_taken",
+        "_name",
+        "_space",
+        "dtype",
+        "shape",
+        "suits_tma",
+    )
 
     def __init__(
         self,
@@ -133,6 +142,7 @@ class Tensor(Value):
         self.suits_tma = suits_tma
         """Whether the underlying tensor has the strides and the alignment that TMA needs."""
         self._space = space
+        self._name: str | None = None
         self._in_peer = self._is_taken = False
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
@@ -280,6 +290,29 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
     if isinstance(size, int) and size <= 0 and not (size == 0 and same(extent, 0)):
         raise Refusal(f"a slice must not be empty, but this one has size {size}")
     return start, size
+
+
+def require_shape(tensor: Tensor | None, shape: Sequence[Any]) -> None:
+    """`tr.require`s this rank and these extents, of which None is any. An absent tensor passes."""
+    if tensor is None:
+        return
+    if not isinstance(tensor, Tensor | Tiled):
+        raise Refusal(f"tr.require_shape needs a tensor, not {show(tensor)}")
+    if not isinstance(shape, tuple | list):
+        raise Refusal(f"a shape must be a tuple of extents, not {show(shape)}")
+    view = tensor._view if isinstance(tensor, Tiled) else tensor
+    what = f"argument '{view._name}'" if view._name else repr(view)
+    if len(view.shape) != len(shape):
+        raise Refusal(f"{what} has rank {len(view.shape)}, but must have rank {len(shape)}")
+    for mode, (extent, wanted) in enumerate(zip(view.shape, shape, strict=True)):
+        if wanted is None or wanted is extent:
+            continue
+        holds = extent == integer(wanted, "an extent")
+        message = f"{what} has the wrong extent in mode {mode}"
+        # For run-time extents, the launch adds both values.
+        require(
+            holds, message if isinstance(holds, Value) else f"{message}: {extent}, not {wanted}"
+        )
 
 
 class Tiled:

@@ -5,7 +5,7 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._activations import find_activation
-from truchet.library import Job
+from truchet.library import GemmJob
 
 ROW_BITS = 128 * 8
 """The widest swizzle: a step along K, and a strip of the result, are this wide."""
@@ -21,7 +21,7 @@ class Epilogue:
         self.bn, self.copies, self.width = bn, copies, math.gcd(ROW_BITS // c.dtype.bits, bn)
         self.out = tr.shared(tr.tile(c.dtype, copies, 2, 128 // copies, self.width))
 
-    def store(self, acc: Any, me: Any, job: Job) -> None:
+    def store(self, acc: Any, me: Any, job: GemmJob) -> None:
         """Finishes one copy's rows of a tile, from registers or tensor memory."""
         for j in range(self.bn // self.width):
             x = tr.load(acc[:, j * self.width : (j + 1) * self.width])

@@ -5,7 +5,7 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._activations import Activation
 from truchet.kernels._epilogue import ROW_BITS, Epilogue
-from truchet.library import Job
+from truchet.library import GemmJob
 
 TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f", "sm_120a")
 
@@ -36,7 +36,7 @@ def gemm(
     a_tiles, grid = a.tiled(128, bits // a.dtype.bits), c.tiled(128, bn).grid
     work = tr.persistent(grid, cluster=(ctas, 1), group=group, order="stolen", fetched_by="load")
     # With no K, one step of zeros clears the sums.
-    work = work.map(lambda m, n: Job(m, n, range(tr.max(a_tiles.grid[1], 1))))
+    work = work.map(lambda m, n: GemmJob(m, n, range(tr.max(a_tiles.grid[1], 1))))
     epilogue = Epilogue(c, bias, activation, tma_store and c.suits_tma, bn, copies)
     schedule(a_tiles, b, work, epilogue, depth if stages is None else stages, ctas)
 

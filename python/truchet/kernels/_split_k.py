@@ -6,7 +6,7 @@ import truchet as tr
 from truchet.kernels._activations import Activation
 from truchet.kernels._epilogue import Epilogue
 from truchet.kernels._gemm import SCHEDULES, TARGETS, check_product
-from truchet.library import Cluster, Job, Serial, StreamK, Sums, Unswizzled
+from truchet.library import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 
 REDUCTIONS = {"serial": Serial, "unswizzled": Unswizzled, "cluster": Cluster, "stream": StreamK}
 
@@ -56,7 +56,7 @@ class Reducing(Epilogue):
     parts: Any
     swap: bool
 
-    def store(self, acc: Any, me: Any, job: Job) -> None:
+    def store(self, acc: Any, me: Any, job: GemmJob) -> None:
         def load(j: int) -> Any:
             x = tr.load(acc[:, j * self.width : (j + 1) * self.width])
             return x.T if self.swap else x

@@ -1,12 +1,14 @@
 """Pieces of kernels, written in the language."""
 
+from truchet.library._activations import gelu, gelu_tanh, relu, sigmoid, silu, softplus
 from truchet.library._inverse import invert_unit_lower
 from truchet.library._masks import Mask, Sequence, Softcap, Window
-from truchet.library._reductions import Cluster, Job, Serial, StreamK, Sums, Unswizzled
+from truchet.library._packing import count_group, find_head, find_sequence, read_span
+from truchet.library._reductions import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 
 __all__ = [
     "Cluster",
-    "Job",
+    "GemmJob",
     "Mask",
     "Sequence",
     "Serial",
@@ -15,5 +17,15 @@ __all__ = [
     "Sums",
     "Unswizzled",
     "Window",
+    "count_group",
+    "find_head",
+    "find_sequence",
+    "gelu",
+    "gelu_tanh",
     "invert_unit_lower",
+    "read_span",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softplus",
 ]

@@ -20,7 +20,7 @@ Finish = Callable[[Any, int, Any], None]
 
 
 @dataclass
-class Job:
+class GemmJob:
     """The steps along K that one CTA takes for tile (m, n)."""
 
     m: Any
@@ -50,7 +50,7 @@ def divide(work: Any, steps: Any, splits: int) -> Any:
     tr.require(steps <= (2**31 - 1) // splits, f"K is too long for {splits} parts")
     steps = tr.max(steps, splits)  # No part is empty: a step beyond the edge adds zeros.
     return work.map(
-        lambda m, n, z: Job(m, n, range(steps * z // splits, steps * (z + 1) // splits), z)
+        lambda m, n, z: GemmJob(m, n, range(steps * z // splits, steps * (z + 1) // splits), z)
     )
 
 
@@ -68,7 +68,7 @@ class Serial:
     def _arrange(self, x: Any, me: Any, room: tr.Tensor) -> tuple[Any, tr.Tensor]:
         return x, room.striped(x.shape)
 
-    def reduce(self, job: Job, me: Any, load: Load, finish: Finish) -> None:
+    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
         self._turns[job.m, job.n, me].wait(job.part)
         for j in range(self._sums.strips):
             x, partial = self._arrange(load(j), me, self._partials[job.m, job.n, me, j])
@@ -106,7 +106,7 @@ class Cluster:
         self.work, self._splits, self._sums = divide(work, steps, splits), splits, sums
         self._partials = partials
 
-    def reduce(self, job: Job, me: Any, load: Load, finish: Finish) -> None:
+    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
         height = max(self._sums.rows >> (self._splits - 1).bit_length(), 8)
         for j in range(self._sums.strips):
             with self._partials.produce() as stage:
@@ -142,7 +142,7 @@ class StreamK:
         arrivals = tr.workspace(tr.i32, self._rest, ctas, sums.copies, zeroed=True)
         self._arrivals, self._partials = arrivals, sums.in_workspace(parts, ctas)
 
-    def _locate(self, number: Any) -> Job:
+    def _locate(self, number: Any) -> GemmJob:
         tile, rank = divmod(number, self.ctas)
         second, worker = divmod(tile - self._whole, self._wave)
         first, last = 0, self._steps
@@ -153,9 +153,9 @@ class StreamK:
             last = tr.where(tile < self._rest, tr.min(start + self._share, last), 0)
             tile += self._whole
         m, n = tr.grouped(tile, *self._grid, 8)
-        return Job(m * self.ctas + rank, n, range(first, last), (tile - self._whole, worker))
+        return GemmJob(m * self.ctas + rank, n, range(first, last), (tile - self._whole, worker))
 
-    def reduce(self, job: Job, me: Any, load: Load, finish: Finish) -> None:
+    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
         (tile, worker), rank = job.part, job.m % self.ctas
         shape, taken = (self._sums.rows, self._sums.columns), job.steps.stop - job.steps.start
         first, last = (tile * self._steps + k for k in (0, self._steps - 1))

@@ -6,9 +6,8 @@ import truchet as tr
 from delta_net_reference import assert_close, draw, recur
 from reading import count_lines, list_definitions
 from truchet import kernels, ops
-from truchet.kernels import _packing
 from truchet.kernels._delta_net import chunks, gates, prefill, prepare, scan
-from truchet.library import _inverse
+from truchet.library import _inverse, _packing
 from truchet.testing import assert_clean
 
 

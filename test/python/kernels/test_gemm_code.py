@@ -39,7 +39,7 @@ def test_repack_is_clean():
     ("schedule", "budget"), [(_gemm.in_registers, 80), (_gemm.in_tensor_memory, 110)]
 )
 def test_gemm_is_short(schedule, budget):
-    shared = kernels.gemm.function, _gemm.check_product, _epilogue.Epilogue, library.Job
+    shared = kernels.gemm.function, _gemm.check_product, _epilogue.Epilogue, library.GemmJob
     assert 40 < count_lines(schedule, *shared) <= budget
 
 

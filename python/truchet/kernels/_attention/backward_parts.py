@@ -8,8 +8,7 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._attention.jobs import Job, list_jobs
 from truchet.kernels._attention.softmax import Scoring
-from truchet.kernels._packing import find_sequence
-from truchet.library import Window
+from truchet.library import Window, find_sequence
 
 KEYS = 128
 """Those of one job."""

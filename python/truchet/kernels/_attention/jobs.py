@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._packing import find_sequence, read_span
-from truchet.library import Sequence
+from truchet.library import Sequence, find_sequence, read_span
 from truchet.library._masks import Span
 
 L2_BYTES = 24 << 20

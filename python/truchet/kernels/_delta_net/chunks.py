@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._packing import find_sequence, read_span
+from truchet.library import find_sequence, read_span
 
 CHUNK = 64
 QUERY, ERASE, WRITE, STATE = range(4)
