@@ -1,0 +1,60 @@
+"""Prints the manual's table of the shipped kernels' lines of code."""
+
+import importlib
+
+from reading import count_lines, list_definitions
+
+# Each kernel's modules under truchet.kernels, then those that only Hopper or Blackwell uses.
+SOURCES = {
+    "gemm": ("_gemm _epilogue", "_gemm:in_registers", "_gemm:in_tensor_memory"),
+    "split_k": ("_split_k .library._reductions", "", ""),
+    "attention": (
+        "_attention.forward _attention.jobs _attention.softmax .library._masks",
+        "_attention.hopper",
+        "_attention.blackwell",
+    ),
+    "attention_decode": ("_attention.decode _attention.shares", "", ""),
+    "attention_backward": (
+        "_attention.backward _attention.backward_parts",
+        "_attention.backward_hopper",
+        "_attention.backward_blackwell",
+    ),
+    "delta_net": (
+        "_delta_net.prefill _delta_net.chunks _delta_net.gates _delta_net.prepare _delta_net.scan"
+        " _packing .library._inverse",
+        "",
+        "",
+    ),
+    "delta_net_decode": ("_delta_net.decode", "", ""),
+    "indexer": (
+        "_indexer.scores _indexer.ranges",
+        "_indexer.scores:score_on_hopper",
+        "_indexer.scores:score_on_blackwell",
+    ),
+    "indexer_topk": ("_indexer.topk", "", ""),
+    "indexer_kl_loss": ("_indexer.loss", "", ""),
+    "indexer_backward": (
+        "_indexer.backward _indexer.backward_parts _indexer.backward_sums",
+        "_indexer.backward_hopper",
+        "_indexer.backward_blackwell",
+    ),
+    "append_to_cache": ("_attention.cache", "", ""),
+    "repack": ("_repack", "", ""),
+}
+
+
+def find(names):
+    found = set()
+    for name in names.split():
+        path, _, member = name.partition(":")
+        module = importlib.import_module("." + path, "truchet.kernels")
+        found |= {getattr(module, member)} if member else set(list_definitions(module))
+    return found
+
+
+if __name__ == "__main__":
+    for kernel, names in SOURCES.items():
+        common, hopper, blackwell = map(find, names)
+        common -= hopper | blackwell
+        counts = (count_lines(*common, *own) for own in (hopper, blackwell))
+        print("| `{}` | {} | {} |".format(kernel, *counts))
