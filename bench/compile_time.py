@@ -1,9 +1,11 @@
 """The time from source to cubin, in a fresh process with empty caches, as a ratio to a peer's.
 
-Ours are the shipped kernels, for sm_90a. The peers' are in peers/. No GPU is needed. Name kernels
-on the command line to time only those.
+Ours are the shipped kernels, for sm_90a. The peers' are in peers/. No GPU is needed. Some peers
+spend seconds on importing torch, so the time is also given without what `-X importtime` counts.
 """
 
+import argparse
+import re
 import resource
 import statistics
 import subprocess
@@ -14,7 +16,10 @@ from pathlib import Path
 
 from _peers import get_command, get_environment
 
-ROUNDS = 5
+sys.path.append(str(Path(__file__).absolute().parents[1] / "test/python/emulator"))
+import nvcc
+
+OUTERMOST_IMPORT = re.compile(r"^import time: +\d+ \| +(\d+) \| \S", re.MULTILINE)
 
 
 def compile_ours(call: str) -> list[str]:
@@ -22,10 +27,17 @@ def compile_ours(call: str) -> list[str]:
     return [sys.executable, "-c", program]
 
 
+def compile_cutlass(name: str) -> list[str]:
+    options = "-cubin", "-arch=sm_90a", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr"
+    return nvcc.get_command(*options, f"-I{nvcc.get_cutlass_include()}", nvcc.INPUTS / name)
+
+
 KERNELS = {
     "gemm": {
         "Truchet": compile_ours("kernels.gemm.compile()"),
         "Triton": get_command("triton_gemm.py"),
+        "CuTe DSL": get_command("quack_gemm.py"),
+        "nvcc": compile_cutlass("cutlass_gemm.cu"),
     },
     "attention": {
         "Truchet": compile_ours("kernels.attention.compile(mask=library.Window(right=0))"),
@@ -39,31 +51,50 @@ KERNELS = {
 }
 
 
-def measure(words: list[str]) -> tuple[float, float]:
-    """The wall-clock and the CPU seconds of one process, with its children."""
+def measure(words: list[str]) -> tuple[float, float, float]:
+    """The seconds of a process and its children: by the clock, without imports, and of CPU."""
     with tempfile.TemporaryDirectory() as folder:
+        environment = get_environment(folder) | {"PYTHONPROFILEIMPORTTIME": "1"}
         used, start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
-        subprocess.run(words, cwd=folder, env=get_environment(folder), check=True)
+        run = subprocess.run(words, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True)
         wall = time.perf_counter() - start
-        if not any(x.read_bytes().startswith(b"\x7fELF") for x in Path(folder).rglob("*.cubin")):
-            sys.exit(f"error: {words} wrote no cubin")
-        return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+        used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+        cubins = (path.read_bytes() for path in Path(folder).rglob("*.cubin"))
+        if run.returncode or not any(cubin.startswith(b"\x7fELF") for cubin in cubins):
+            log = re.sub(r"(?m)^import time:.*\n", "", run.stderr)
+            sys.exit(f"{log}error: {words} failed or wrote no cubin")
+        return wall, wall - sum(map(int, OUTERMOST_IMPORT.findall(run.stderr))) / 1e6, used
+
+
+def compare(kernel: str, rounds: int) -> None:
+    """The sides alternate. nvcc takes so long that it runs once."""
+    sides = KERNELS[kernel]
+    times = {name: [measure(words)] for name, words in sides.items()}
+    repeated = [name for name in sides if name != "nvcc"]
+    # Their first run has only warmed the system's file cache.
+    times.update({name: [] for name in repeated})
+    for name in rounds * repeated:
+        times[name].append(measure(sides[name]))
+    medians = {name: [*map(statistics.median, zip(*times[name], strict=True))] for name in sides}
+    for name, side in medians.items():
+        pairs = zip(side, medians["Truchet"], strict=True)
+        columns = "".join(f"{its:12.2f}{its / ours:10.1f}" for its, ours in pairs)
+        print(f"{kernel:11}{name:9}{columns}", flush=True)
 
 
 def main() -> None:
-    print(f"{'':22}{'wall s':>8}{'ours / it':>11}{'CPU s':>8}{'ours / it':>11}")
-    for kernel in sys.argv[1:] or KERNELS:
-        sides = KERNELS[kernel]
-        # The first round only warms the system's file cache. The sides alternate.
-        _, *rounds = [[measure(words) for words in sides.values()] for _ in range(1 + ROUNDS)]
-        medians = [
-            [statistics.median(times) for times in zip(*side, strict=True)]
-            for side in zip(*rounds, strict=True)
-        ]
-        our_wall, our_cpu = medians[0]
-        for name, (wall, cpu) in zip(sides, medians, strict=True):
-            times = f"{wall:8.2f}{our_wall / wall:11.3f}{cpu:8.2f}{our_cpu / cpu:11.3f}"
-            print(f"{kernel:12}{name:10}{times}", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", help=f"any of {', '.join(KERNELS)}; by default, all")
+    parser.add_argument("--rounds", type=int, default=5, help="how many times each side is timed")
+    options = parser.parse_args()
+    if unknown := set(options.kernels) - set(KERNELS):
+        parser.error(f"no peer is known for {', '.join(sorted(unknown))}")
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, not {options.rounds}")
+    titles = "whole s", "no import s", "CPU s"
+    print(f"{'':20}" + "".join(f"{title:>12}{'/ ours':>10}" for title in titles))
+    for kernel in options.kernels or KERNELS:
+        compare(kernel, options.rounds)
 
 
 if __name__ == "__main__":

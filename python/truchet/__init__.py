@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from truchet import layout, raw
+from truchet import _lazy, layout, raw
 from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
@@ -54,15 +54,7 @@ from truchet._language.work import grid, grouped, launches, persistent, resident
 if _TYPE_CHECKING:
     from truchet._tuning import tune
 else:
-
-    def __getattr__(name: str) -> object:
-        # The tuner's imports would take as long as all the rest.
-        if name != "tune":
-            raise AttributeError(f"module 'truchet' has no attribute '{name}'")
-        from truchet._tuning import tune
-
-        return tune
-
+    _lazy.import_on_demand(__name__)
 
 __all__ = [
     "Accumulator",

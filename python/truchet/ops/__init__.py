@@ -1,20 +1,32 @@
 """Ready-made operations. Each checks its arguments, allocates its results and launches kernels."""
 
-from truchet.ops._attention import flash_attn_func, flash_attn_varlen_func
-from truchet.ops._attention_backward import flash_attn_backward
-from truchet.ops._attention_decode import flash_attn_with_kvcache
-from truchet.ops._delta_net import chunk_delta_rule, chunk_gated_delta_rule, chunk_gdn2, chunk_kda
-from truchet.ops._delta_net_decode import (
-    fused_recurrent_delta_rule,
-    fused_recurrent_gated_delta_rule,
-    fused_recurrent_gdn2,
-    fused_recurrent_kda,
-)
-from truchet.ops._indexer import indexer_scores
-from truchet.ops._indexer_backward import indexer_backward
-from truchet.ops._indexer_loss import indexer_kl_loss
-from truchet.ops._indexer_topk import indexer_topk
-from truchet.ops._matmul import matmul
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from truchet import _lazy
+
+if _TYPE_CHECKING:
+    from truchet.ops._attention import flash_attn_func, flash_attn_varlen_func
+    from truchet.ops._attention_backward import flash_attn_backward
+    from truchet.ops._attention_decode import flash_attn_with_kvcache
+    from truchet.ops._delta_net import (
+        chunk_delta_rule,
+        chunk_gated_delta_rule,
+        chunk_gdn2,
+        chunk_kda,
+    )
+    from truchet.ops._delta_net_decode import (
+        fused_recurrent_delta_rule,
+        fused_recurrent_gated_delta_rule,
+        fused_recurrent_gdn2,
+        fused_recurrent_kda,
+    )
+    from truchet.ops._indexer import indexer_scores
+    from truchet.ops._indexer_backward import indexer_backward
+    from truchet.ops._indexer_loss import indexer_kl_loss
+    from truchet.ops._indexer_topk import indexer_topk
+    from truchet.ops._matmul import matmul
+else:
+    _lazy.import_on_demand(__name__)
 
 __all__ = [
     "chunk_delta_rule",

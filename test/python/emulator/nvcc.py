@@ -24,10 +24,18 @@ def _find_nvcc():
     return program, subprocess.check_output([program, "--version"])
 
 
+def get_command(*options):
+    return [_find_nvcc()[0], "-std=c++17", "--allow-unsupported-compiler", *map(str, options)]
+
+
+def get_cutlass_include():
+    return Path(importlib.util.find_spec("cutlass_library").origin).parent / "source/include"
+
+
 def build(name, suffix, *options):
     """Runs nvcc on a file of Inputs, and returns the path of what it wrote."""
-    program, version = _find_nvcc()
-    words = ["-std=c++17", "--allow-unsupported-compiler", *map(str, options), f"Inputs/{name}"]
+    _, version = _find_nvcc()
+    program, *words = get_command(*options, f"Inputs/{name}")
     text = (INPUTS / name).read_bytes()
     headers = [
         path.read_bytes() for path in sorted(INPUTS.glob("*.cuh")) if path.name.encode() in text
@@ -52,14 +60,13 @@ def build_ptx(name, *options):
 
 def build_cutlass(name, arch):
     """Makes an object file that holds the PTX as text."""
-    package = Path(importlib.util.find_spec("cutlass_library").origin).parent
     virtual = arch.replace("sm_", "compute_")
     return build(
         name,
         ".o",
         *("-c", "-O3", "-DNDEBUG", "-lineinfo", "--expt-relaxed-constexpr", "--no-compress"),
         *("-Xcompiler=-fPIC", f"-gencode=arch={virtual},code={virtual}"),
-        f"-I{package}/source/include",
+        f"-I{get_cutlass_include()}",
     )
 
 

@@ -1,0 +1,22 @@
+"""Puts off a package's imports until their names are asked for."""
+
+import ast
+import sys
+from importlib import import_module
+
+
+def import_on_demand(package: str) -> None:
+    """Serves the names that the package imports under `if TYPE_CHECKING`."""
+    namespace = vars(sys.modules[package])
+    tree = ast.parse(namespace["__loader__"].get_source(package))
+    (block,) = (node for node in tree.body if isinstance(node, ast.If))
+    imports = (node for node in block.body if isinstance(node, ast.ImportFrom))
+    homes = {alias.name: str(node.module) for node in imports for alias in node.names}
+
+    def find(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module '{package}' has no attribute '{name}'")
+        namespace[name] = getattr(import_module(homes[name]), name)
+        return namespace[name]
+
+    namespace.update(__getattr__=find, __dir__=lambda: sorted({*namespace, *homes}))
