@@ -36,7 +36,7 @@ quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
 test: quick $(KIT_VENV)/bin/python
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile -m slow
 
 bench: all $(VENV)/requirements-test.stamp $(VENV)/requirements-bench.stamp
 	@set -e; for script in bench/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script; echo; done

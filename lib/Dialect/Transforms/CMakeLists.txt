@@ -1,4 +1,5 @@
 add_truchet_library(TruchetTransforms
+  AccessSites.cpp
   AllocateShared.cpp
   AllocateTensorMemory.cpp
   AssignWarps.cpp

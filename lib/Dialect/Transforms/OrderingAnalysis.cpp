@@ -6,34 +6,14 @@
 
 #include "OrderingAnalysis.h"
 
+#include "AccessSites.h"
 #include "ControlFlow.h"
-#include "Footprint.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
-
-#include "llvm/Support/FormatVariadic.h"
-
-#include <deque>
 
 using namespace mlir;
 using namespace truchet;
 
 namespace {
-/// One access of one op.
-struct Site {
-  Operation *op;
-  Engine engine;
-  bool writes;
-  /// Registers count as the accumulator space: both are private to a thread.
-  Space space;
-  Footprint footprint;
-  Value stage;
-  std::string name;
-  MemoryOrder order = MemoryOrder::Relaxed;
-  std::optional<AtomicKind> reduction;
-  /// Null for registers.
-  Value view;
-};
-
 /// An access that has been made, and the steps that it still lacks.
 struct Open {
   const Site *site;
@@ -55,11 +35,14 @@ using State = SmallVector<Open>;
 class Analysis {
 public:
   Analysis(RoleOp role, const RingUses &rings, const Convergence &convergence)
-      : role(role), rings(rings), convergence(convergence) {}
+      : role(role), rings(rings), convergence(convergence),
+        sites(collectSites(role)) {
+    for (const Site &site : sites)
+      sitesOfOp[site.op].push_back(&site);
+  }
   FailureOr<Orderings> run();
 
 private:
-  void collectSites();
   void require(Operation *op, const Open &open, bool fence, bool barrier);
   void orderBefore(Operation *op, const Site &site, const State &state,
                    bool finishedOnly);
@@ -78,7 +61,7 @@ private:
   RoleOp role;
   const RingUses &rings;
   const Convergence &convergence;
-  std::deque<Site> sites;
+  SmallVector<Site, 0> sites;
   DenseMap<Operation *, SmallVector<const Site *>> sitesOfOp;
   Orderings orderings;
   bool failed = false;
@@ -87,28 +70,6 @@ private:
 
 static bool isTma(Engine engine) {
   return engine == Engine::TmaLoad || engine == Engine::TmaStore;
-}
-
-static std::optional<Queue> getQueue(const Site &site) {
-  if (site.engine == Engine::Mma)
-    return Queue::Mma;
-  if (site.engine == Engine::Gather)
-    return Queue::Gather;
-  if (site.engine == Engine::TmaStore)
-    return site.writes ? Queue::Store : Queue::StoreSource;
-  return std::nullopt;
-}
-
-static std::string describe(const Site &site) {
-  static constexpr StringRef engines[] = {"", "the MMA", "the TMA load",
-                                          "the TMA store", "the gather"};
-  StringRef who = site.engine != Engine::Threads ? engines[int(site.engine)]
-                  : site.writes                  ? StringRef("the store")
-                                                 : StringRef("the load");
-  auto location = site.op->getLoc()->findInstanceOf<FileLineColLoc>();
-  return llvm::formatv("{0} at line {1} {2} {3}", who,
-                       location ? location.getLine() : 0,
-                       site.writes ? "writes" : "reads", site.name);
 }
 
 /// The view and the tile of a load or a store.
@@ -189,56 +150,6 @@ static void synchronize(State &state) {
   for (Open &open : state)
     open.unsynced = false;
   dropOrdered(state);
-}
-
-void Analysis::collectSites() {
-  // Tiles that are carried into one another, or only rearranged, come to share
-  // registers.
-  llvm::EquivalenceClasses<Value> registers = groupCarriedValues(role);
-  auto rearranges = [](Operation *op) {
-    return isa<TileLayoutOpInterface>(op) && isPure(op) &&
-           !isa<ReduceOp, CumsumOp>(op);
-  };
-  role.walk([&](Operation *op) {
-    if (rearranges(op))
-      for (Value source : op->getOperands())
-        registers.unionSets(source, op->getResult(0));
-  });
-
-  auto add = [&](Site site) {
-    sitesOfOp[site.op].push_back(&sites.emplace_back(std::move(site)));
-  };
-  SetVector<Value> held;
-  role.walk([&](AccessOpInterface op) {
-    for (const Access &access : op.getAccesses()) {
-      auto type = dyn_cast<ViewType>(access.storage.getType());
-      if (!type) {
-        Value leader = registers.getOrInsertLeaderValue(access.storage);
-        held.insert(leader);
-        add({op,
-             access.engine,
-             access.writes,
-             Space::Accumulator,
-             Footprint::ofWhole(leader),
-             {},
-             "its operand's registers"});
-        continue;
-      }
-      ResolvedView view = *ResolvedView::getLogical(access.storage);
-      add({op, access.engine, access.writes, type.getSpace(),
-           Footprint::ofView(access.storage), view.stage,
-           type.getSpace() == Space::Accumulator ? "its accumulator"
-                                                 : "'" + view.getName() + "'",
-           access.order, access.reduction,
-           type.getSpace() == Space::Accumulator ? Value() : access.storage});
-    }
-  });
-  for (Value leader : held)
-    for (Value tile : registers.members(leader))
-      if (Operation *op = tile.getDefiningOp();
-          op && op->getNumRegions() == 0 && !rearranges(op))
-        add({op, Engine::Threads, /*writes=*/true, Space::Accumulator,
-             Footprint::ofWhole(leader)});
 }
 
 /// Has `open` finish before `op`, with a fence and a barrier if it lacks them.
@@ -579,7 +490,6 @@ LogicalResult Analysis::verifyReachedByAll(Operation *op,
 }
 
 FailureOr<Orderings> Analysis::run() {
-  collectSites();
   State state;
   visit(*role.getBody(), state);
   // Shared memory and registers go away with the CTA; global stores do not.
