@@ -69,12 +69,16 @@ private:
     Value stride;
     /// Divides both ends, counted from the tensor's start.
     int64_t divisor;
+    /// The ends, counted so.
+    Value begin, end;
   };
 
   using Path = function_ref<SmallVector<Value>()>;
   /// The least and the greatest position of the tile along an axis.
   std::array<int64_t, 2> getCorners(unsigned axis) const;
   Value isInsideAlong(unsigned axis);
+  /// Whether each run lies wholly on one side of the unit-stride axis's edges.
+  Value keepsRunsWhole();
   bool isTaken(unsigned axis) const {
     return !indices.empty() && access.view.taken.front().axis == axis;
   }
@@ -141,7 +145,8 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
 
     Value start = emit.createOrFold<arith::SubIOp>(origin[axis], bounds.begin);
     axes.push_back({emit.createOrFold<arith::SubIOp>(bounds.end, bounds.begin),
-                    start, emit.add(start, thread[axis]), stride, divisor});
+                    start, emit.add(start, thread[axis]), stride, divisor,
+                    bounds.begin, bounds.end});
   }
 }
 
@@ -165,6 +170,15 @@ Value GlobalMover::isInsideAlong(unsigned axis) {
         emit.both(inside, emit.below(emit.add(axes[axis].viewOrigin, corner),
                                      axes[axis].length));
   return inside;
+}
+
+Value GlobalMover::keepsRunsWhole() {
+  const Axis &axis = axes[*unitAxis];
+  Value ends = emit.createOrFold<arith::OrIOp>(axis.begin, axis.end);
+  Value inRun =
+      emit.createOrFold<arith::AndIOp>(ends, emit.constant(width - 1));
+  Value isInside = isInsideAlong(*unitAxis);
+  return emit.createOrFold<arith::OrIOp>(isInside, emit.equals(inRun, 0));
 }
 
 Value GlobalMover::getLinePointer(Coordinate position) {
@@ -287,12 +301,8 @@ SmallVector<Value> GlobalMover::move() {
   if (isa<WaitCountOp>(access.op))
     return moveAtEdge(1);
   Value inside = emit.constant(indices.empty(), emit.getI1Type());
-  bool hasLines = !indices.empty();
-  for (unsigned axis : llvm::seq<unsigned>(axes.size())) {
+  for (unsigned axis : llvm::seq<unsigned>(axes.size()))
     inside = emit.both(inside, isInsideAlong(axis));
-    auto [least, most] = getCorners(axis);
-    hasLines |= axis != unitAxis && least != most;
-  }
   // An edge may cut a run, unless it is known to fall between two.
   int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
   if (edgeWidth == width && !matchPattern(inside, m_One()))
@@ -302,11 +312,8 @@ SmallVector<Value> GlobalMover::move() {
   return choose(
       inside, [&] { return moveInside(); },
       [&] {
-        if (!hasLines)
-          return moveCutRuns();
         return choose(
-            isInsideAlong(*unitAxis), [&] { return moveAtEdge(width); },
-            moveCutRuns);
+            keepsRunsWhole(), [&] { return moveAtEdge(width); }, moveCutRuns);
       });
 }
 

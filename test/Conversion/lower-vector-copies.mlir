@@ -1,14 +1,19 @@
 // RUN: truchet-opt %s --truchet-lower-vector-copies --cse --split-input-file --verify-diagnostics | FileCheck %s
 
-// CHECK-LABEL: @two_paths
+// Inside, at an edge that falls between runs, and at one that cuts a run.
+// CHECK-LABEL: @three_paths
 // CHECK: scf.if
 // CHECK: llvm.load {{.*}} {alignment = 16 : i64} : !llvm.ptr<1> -> vector<4xi32>
+// CHECK: } else {
+// CHECK: arith.andi %{{.*}}, %c3_i32
+// CHECK: scf.if
+// CHECK: @$4 ld.global.v4.b32
 // CHECK: } else {
 // CHECK-NOT: scf.if
 // CHECK-COUNT-4: "mov.b32 $0, 0;\0A\09@$1 ld.global.b32 $0, [$2+{{0|4|8|12}}];"
 // CHECK: }
 !tile = tensor<128xf32, #truchet.layout<"(32,4):(4,1)">>
-truchet.kernel @two_paths(
+truchet.kernel @three_paths(
     %x: !truchet.view<?xf32, global> {truchet.unit_stride = 0, truchet.align = 16}) {
   truchet.role "all" warps 1 {
     %box = truchet.slice %x[128] [128] : <?xf32, global>
