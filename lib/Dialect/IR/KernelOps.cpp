@@ -150,10 +150,11 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
   if (failed(layout))
     return failure();
   if (layout->getNumValues() > maxValuesPerThread)
-    return op->emitError() << "layout " << layout->toLayout().str()
-                           << " gives each thread over " << maxValuesPerThread
-                           << " elements; a reduced axis is not divided among "
-                              "warps, so give the tile another that is";
+    return op->emitError()
+           << "layout " << layout->toLayout().str()
+           << " gives each thread over " << maxValuesPerThread
+           << " elements; a scanned or indexed axis is not divided among "
+              "warps, so give the tile another that is";
   if (layout->getNumThreads() != threads)
     return op->emitError() << "layout " << layout->toLayout().str()
                            << " is for " << layout->getNumThreads()

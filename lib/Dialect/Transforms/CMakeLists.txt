@@ -17,6 +17,7 @@ add_truchet_library(TruchetTransforms
   PromoteVariables.cpp
   RingUses.cpp
   ShareAtomics.cpp
+  SplitReductions.cpp
   StripDebug.cpp
   UseTensorMemory.cpp
   UseWarpMma.cpp

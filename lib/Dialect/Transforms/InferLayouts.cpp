@@ -6,6 +6,7 @@
 
 #include "ControlFlow.h"
 #include "FreeLayout.h"
+#include "SplitReductions.h"
 #include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
@@ -128,7 +129,8 @@ static LogicalResult rebuildInWarps(KernelOp kernel) {
 namespace {
 class Solver : LayoutConstraints {
 public:
-  explicit Solver(RoleOp role) : role(role) {}
+  Solver(RoleOp role, const Convergence &convergence)
+      : role(role), convergence(convergence) {}
 
   LogicalResult run() {
     return failure(role.getBody()
@@ -155,6 +157,8 @@ private:
     std::optional<Demand> demand;
     SmallVector<unsigned> relations;
     LayoutWishes wishes;
+    /// Those of its warp-local axes that nothing could carry between warps.
+    SmallVector<unsigned> confinedAxes;
   };
   struct Choice {
     Operation *op;
@@ -182,6 +186,9 @@ private:
   }
   void keepInWarp(Value tile, unsigned axis) override {
     tiles[tile].wishes.warpLocalAxes.push_back(axis);
+    auto reduce = dyn_cast<ReduceOp>(current);
+    if (!reduce || !canCrossWarps(reduce, convergence))
+      tiles[tile].confinedAxes.push_back(axis);
   }
 
   LogicalResult collect(Operation *op);
@@ -191,12 +198,13 @@ private:
   bool search(MutableArrayRef<Choice> linked);
   LogicalResult makeChoices();
   SetVector<Value> getGroup(Value tile);
-  bool staysInWarps(Value tile, const TileLayout &layout);
+  bool staysInWarps(Value tile, const TileLayout &layout, bool onlyConfined);
   TileLayout chooseLayout(Value tile, const LayoutWishes &wishes);
   std::optional<Demand> propose(Value tile, bool insist);
   LogicalResult solve();
 
   RoleOp role;
+  const Convergence &convergence;
   Operation *current = nullptr;
   llvm::MapVector<Value, Tile, DenseMap<Value, unsigned>,
                   std::vector<std::pair<Value, Tile>>>
@@ -391,8 +399,10 @@ SetVector<Value> Solver::getGroup(Value tile) {
   return group;
 }
 
-/// Whether the free tiles that follow from `tile` could still be reduced.
-bool Solver::staysInWarps(Value tile, const TileLayout &layout) {
+/// Whether the free tiles that follow from `tile` keep their warp-local axes,
+/// or only their confined ones, within warps.
+bool Solver::staysInWarps(Value tile, const TileLayout &layout,
+                          bool onlyConfined) {
   SmallVector<std::pair<Value, TileLayout>, 0> work = {{tile, layout}};
   DenseSet<Value> seen;
   while (!work.empty()) {
@@ -400,7 +410,8 @@ bool Solver::staysInWarps(Value tile, const TileLayout &layout) {
     const Tile &state = tiles[value];
     if (state.demand || !seen.insert(value).second)
       continue;
-    for (unsigned axis : state.wishes.warpLocalAxes)
+    for (unsigned axis :
+         onlyConfined ? state.confinedAxes : state.wishes.warpLocalAxes)
       if (!given.getLaneBits(axis))
         return false;
     for (unsigned index : state.relations) {
@@ -416,14 +427,15 @@ bool Solver::staysInWarps(Value tile, const TileLayout &layout) {
 }
 
 /// Keeps one more axis within warps, or else all, if a tile that is derived
-/// from this one needs that.
+/// from this one needs that. But rather than repeat a large tile in several
+/// warps, it lets reductions cross them.
 TileLayout Solver::chooseLayout(Value tile, const LayoutWishes &wishes) {
   Operation *op = tile.getDefiningOp();
   int64_t warps = getScopeWarps(op ? op : tile.getParentBlock()->getParentOp());
   ArrayRef<int64_t> shape = getShape(tile);
   TileLayout layout = chooseFreeLayout(shape, warps, wishes);
   for (unsigned axis : llvm::seq(shape.size() + 1)) {
-    if (warps == 1 || staysInWarps(tile, layout))
+    if (warps == 1 || staysInWarps(tile, layout, /*onlyConfined=*/false))
       break;
     LayoutWishes more = wishes;
     if (axis < shape.size())
@@ -432,6 +444,13 @@ TileLayout Solver::chooseLayout(Value tile, const LayoutWishes &wishes) {
       more.warpLocalAxes = llvm::to_vector(llvm::seq(axis));
     layout = chooseFreeLayout(shape, warps, more);
   }
+  // With fewer values a thread, the barrier costs more than the repetition.
+  constexpr int64_t leastValues = 8;
+  TileLayout spread = chooseFreeLayout(shape, warps, {wishes.views, {}});
+  if (spread.getNumValues() >= leastValues &&
+      spread.getNumValues() < layout.getNumValues() &&
+      staysInWarps(tile, spread, /*onlyConfined=*/true))
+    return spread;
   return layout;
 }
 
@@ -524,9 +543,12 @@ struct InferLayouts : truchet::impl::InferLayoutsBase<InferLayouts> {
     if (failed(rebuildInWarps(kernel)))
       return signalPassFailure();
     rebuildCheapTiles(kernel);
-    for (RoleOp role : kernel.getOps<RoleOp>())
-      if (failed(Solver(role).run()))
+    for (RoleOp role : kernel.getOps<RoleOp>()) {
+      Convergence convergence(role);
+      if (failed(Solver(role, convergence).run()))
         return signalPassFailure();
+      splitReductions(role, convergence);
+    }
     kernel.walk([](WithLayoutOp op) {
       op.replaceAllUsesWith(op.getSource());
       op.erase();

@@ -51,6 +51,22 @@ truchet.kernel @a_reduced_axis_stays_in_a_warp(
 
 // -----
 
+// CHECK-LABEL: @warps_share_a_long_row
+truchet.kernel @warps_share_a_long_row(
+    %x: !truchet.view<1024xf32, global> {truchet.unit_stride = 0, truchet.align = 16}) {
+  // CHECK: truchet.shared "reduction.parts" {{.*}} <1x4xf32, shared>
+  truchet.role "all" warps 4 {
+    // CHECK: truchet.load {{.*}}"(128,(4,2)):(4,(1,512))"
+    %tile = truchet.load %x : <1024xf32, global> -> tensor<1024xf32>
+    // CHECK: truchet.store {{.*}}"((32,4),1):((0,1),0)"
+    // CHECK: %[[PARTS:.*]] = truchet.load
+    // CHECK: truchet.reduce sum %[[PARTS]] {{.*}} -> f32
+    %sum = truchet.reduce sum %tile along 0 : tensor<1024xf32> -> f32
+  }
+}
+
+// -----
+
 truchet.kernel @two_layouts() {
   truchet.role "all" warps 4 {
     %c = truchet.accumulator : <64x8xf32, accumulator>
@@ -77,8 +93,8 @@ truchet.kernel @a_slice_that_only_some_threads_hold() {
 
 truchet.kernel @every_warp_would_hold_it_all(%x: !truchet.view<65536xf32, global>) {
   truchet.role "all" warps 32 {
-    // expected-error @+1 {{gives each thread over 1024 elements; a reduced axis is not divided among warps}}
+    // expected-error @+1 {{gives each thread over 1024 elements; a scanned or indexed axis is not divided among warps}}
     %tile = truchet.load %x : <65536xf32, global> -> tensor<65536xf32>
-    %sum = truchet.reduce sum %tile along 0 : tensor<65536xf32> -> f32
+    %sums = truchet.cumsum %tile along 0 : tensor<65536xf32>
   }
 }

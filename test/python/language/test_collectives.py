@@ -59,6 +59,52 @@ def test_scans_indices_and_votes_follow_from_any_layout(layout):
     np.testing.assert_array_equal(result, everything(X))
 
 
+@pytest.mark.parametrize(
+    ("shape", "warps", "layout"),
+    [
+        ((2, 1536), 3, None),
+        ((16, 32), 4, "((16,8),4):((1,16),128)"),
+        ((16, 32), 8, "((32,2,2,2),4):((16,8,0,1),2)"),
+        ((3, 64), 3, "((3,32),2):((1,3),96)"),
+    ],
+    ids=["free", "warps along a row", "warps apart and repeated", "rows astride warps"],
+)
+def test_a_reduction_crosses_warps(shape, warps, layout):
+    def function(x, number):
+        sums = x + x.sum(1)[:, None] + 3 * x.max(0) + 5 * x.sum() + 7 * x.min()
+        return sums + 1000 * number((x > 8).any(1))[:, None] + 2000 * number((x > -9).all(0))
+
+    x = RANDOM.integers(-9, 10, shape).astype(np.int32)
+    result, ptx = applied(lambda x: function(x, tr.i32), x, x, warps, layout)
+    np.testing.assert_array_equal(result, function(x, np.int32))
+    assert "st.shared" in ptx
+
+
+def test_copies_of_a_role_reduce_across_their_own_warps_in_a_loop():
+    @tr.kernel
+    def norms(x, out):
+        with tr.role("main", warps=2, copies=2) as me:
+            for row in range(me, x.shape[0], 2):
+                out[row] = tr.load(x[row, :512]).sum()
+
+    x, out = RANDOM.integers(-9, 10, (7, 512)).astype(np.float32), np.zeros(7, np.float32)
+    norms(x, out)
+    np.testing.assert_array_equal(out, x.sum(1))
+
+
+def test_a_warp_that_branches_alone_keeps_a_reduction_to_itself():
+    @tr.kernel
+    def total(x, out):
+        with tr.role("main", warps=2):
+            tile = tr.load(x[:512])
+            if tr.warp_any(tile > -10):
+                out[:512] = tile + tile.sum()
+
+    x, out = RANDOM.integers(-9, 10, 512).astype(np.float32), np.zeros(512, np.float32)
+    total(x, out)
+    np.testing.assert_array_equal(out, x + x.sum())
+
+
 @pytest.mark.parametrize("dtype", [np.int64, np.float16, np.int32])
 def test_a_scan_of_other_types_and_of_an_odd_length(dtype):
     x = RANDOM.integers(-9, 10, (4, 80)).astype(dtype)
