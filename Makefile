@@ -2,6 +2,7 @@
 # make demo   compiles a GEMM, runs it and prints its error against NumPy
 # make test   runs every test
 # make quick  runs all but the slow ones, which build and install wheels
+# make docs   builds the manual as a site, in build/site
 # make lint   runs clang-format, clang-tidy, ruff and mypy
 # make format reformats the sources
 # make bench  compares with peers, in all that needs no GPU
@@ -18,7 +19,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-.PHONY: all bench clean demo format gpu-kit lint quick system-packages test
+.PHONY: all bench clean demo docs format gpu-kit lint quick system-packages test
 .NOTPARALLEL:
 
 all: system-packages build/build.ninja
@@ -35,8 +36,12 @@ quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
-test: quick $(KIT_VENV)/bin/python
+test: quick $(KIT_VENV)/bin/python $(VENV)/requirements-docs.stamp
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile -m slow
+
+# The reference imports truchet.torch, and so needs the tests' packages.
+docs: all $(VENV)/requirements-test.stamp $(VENV)/requirements-docs.stamp
+	$(BIN)/python -m mkdocs build
 
 bench: all $(VENV)/requirements-test.stamp $(VENV)/requirements-bench.stamp
 	@set -e; for script in bench/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script; echo; done

@@ -84,18 +84,22 @@ static void bindLayoutClass(nb::module_ &module) {
           "parse",
           [](const std::string &text) { return unwrap(Layout::parse(text)); },
           "text"_a, "Reads CuTe's notation, such as `(4,(2,2)):(2,(1,8))`.")
-      .def_prop_ro("shape",
-                   [](const Layout &self) { return toPython(self.getShape()); })
+      .def_prop_ro(
+          "shape", [](const Layout &self) { return toPython(self.getShape()); },
+          "The extents: an integer or nested tuples.")
       .def_prop_ro(
           "stride",
-          [](const Layout &self) { return toPython(self.getStride()); })
-      .def_prop_ro("modes",
-                   [](const Layout &self) {
-                     nb::list modes;
-                     for (const Layout &mode : self.getModes())
-                       modes.append(mode);
-                     return nb::tuple(modes);
-                   })
+          [](const Layout &self) { return toPython(self.getStride()); },
+          "The strides, nested as the shape is.")
+      .def_prop_ro(
+          "modes",
+          [](const Layout &self) {
+            nb::list modes;
+            for (const Layout &mode : self.getModes())
+              modes.append(mode);
+            return nb::tuple(modes);
+          },
+          "The top-level modes, each as a layout.")
       .def(
           "__call__",
           [](const Layout &self, const nb::args &parts) {
@@ -135,9 +139,10 @@ static void bindSwizzleClass(nb::module_ &module) {
           "parse",
           [](const std::string &text) { return unwrap(Swizzle::parse(text)); },
           "text"_a, "Reads CuTe's notation, such as `Sw<3,4,3>`.")
-      .def_ro("b", &Swizzle::bits)
-      .def_ro("m", &Swizzle::base)
-      .def_ro("s", &Swizzle::shift)
+      .def_ro("b", &Swizzle::bits, "The number of bits that change.")
+      .def_ro("m", &Swizzle::base, "The number of low bits that take no part.")
+      .def_ro("s", &Swizzle::shift,
+              "How far above the changed bits the XORed ones lie.")
       .def(
           "__call__",
           [](Swizzle self, nb::handle offset) {

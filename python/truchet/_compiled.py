@@ -40,20 +40,22 @@ class CompiledKernel:
 
     @property
     def arch(self) -> str:
+        """The target, such as "sm_90a"."""
         return self._bundle.arch
 
     @property
     def ptx(self) -> str:
+        """The PTX of all the kernel's launches."""
         return self._bundle.ptx
 
     @property
     def cubin(self) -> bytes:
-        """Needs ptxas."""
+        """The machine code, as an ELF file. It needs ptxas."""
         return self._bundle.assemble(get_site_packages())
 
     @property
     def sass(self) -> str:
-        """Needs ptxas and nvdisasm."""
+        """The machine code, as text. It needs ptxas and nvdisasm."""
         return self._bundle.disassemble(get_site_packages())
 
     def _assess(self) -> dict[str, Any] | None:

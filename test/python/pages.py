@@ -1,4 +1,4 @@
-"""Runs the examples on a page of the manual. docs/contributing.md has the convention."""
+"""Runs the examples on a page of the manual. docs/writing-docs.md has the convention."""
 
 import os
 import re

@@ -1,32 +1,16 @@
-"""docs/finding-a-race.md: its code runs, and its reports are the real ones."""
+"""The kernels of docs/finding-a-race.md all give the right numbers, though one races."""
 
-import re
 import runpy
 
 import numpy as np
 import pytest
 import truchet as tr
-
-
-@pytest.fixture
-def page(root, tmp_path):
-    """Its text. Its code is then in the test's folder."""
-    text = (root / "docs/finding-a-race.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    (tmp_path / "handoff.py").write_text("\n\n".join(blocks))
-    return text
-
-
-def test_the_reports_are_real(page, command):
-    sessions = re.findall(r"^\$ truchet (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
-    for (words, shown), status in zip(sessions, [1, 0, 1, 0, 0], strict=True):
-        result = command(*words.split(), status=status)
-        assert result.stdout + result.stderr == shown
-    assert "error: data race" in sessions[0][1]
+from pages import read_blocks, write_files
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
-def test_all_give_the_right_numbers_and_only_one_races(page, tmp_path, arch):
+def test_all_give_the_right_numbers_and_only_one_races(root, tmp_path, arch):
+    write_files(read_blocks(root / "docs/finding-a-race.md"), tmp_path)
     versions = runpy.run_path(str(tmp_path / "handoff.py"))
     g, w = np.arange(128, dtype=np.float32), np.arange(64, dtype=np.float32) - 9
     for name in "elected", "counted", "ringed":

@@ -5,7 +5,6 @@ import doctest
 import json
 import pickle
 import re
-import shlex
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,7 +16,6 @@ from truchet import layout
 from truchet.layout import Layout, Swizzle
 
 ROOT = Path(__file__).parents[2]
-MANUAL = ROOT / "docs/layouts.md"
 GOLDEN = ROOT.parent / "shared/golden/layouts/layouts.jsonl"
 COMMAND = Path(truchet.__file__).parent / "bin/truchet"
 
@@ -187,19 +185,8 @@ def test_draws_a_swizzles_banks(tmp_path):
     assert len({colour for colour, _, _ in cells[::8]}) == 8
 
 
-def test_python_examples():
-    text = MANUAL.read_text().replace("```", "") + layout.__doc__
-    examples = doctest.DocTestParser().get_doctest(text, dict(vars(layout)), "layouts", None, 0)
+def test_the_docstring():
+    parser = doctest.DocTestParser()
+    examples = parser.get_doctest(layout.__doc__, dict(vars(layout)), "layout", None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed
-
-
-def test_command_examples(tmp_path):
-    pattern = r"^\$ truchet layout (.*)\n((?:(?!\$ |```).*\n)*)"
-    examples = re.findall(pattern, MANUAL.read_text(), re.MULTILINE)
-    assert examples
-    for words, shown in examples:
-        result = run(*shlex.split(words), cwd=tmp_path)
-        assert doctest.OutputChecker().check_output(
-            shown, result.stdout + result.stderr, doctest.ELLIPSIS
-        ), words

@@ -1,4 +1,4 @@
-"""The README's kernel is right and clean, and the manual's links lead somewhere."""
+"""The README's kernel is right and clean."""
 
 import re
 import runpy
@@ -19,13 +19,3 @@ def test_the_gemm(root, tmp_path, arch):
     with tr.emulate(arch, strict=True, sms=2):
         gemm(a, b, c)
     np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64).T)
-
-
-def test_links(root):
-    links = [
-        page.parent / link
-        for page in (root / "README.md", *root.glob("docs/*.md"))
-        for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
-    ]
-    assert len(links) > 20
-    assert [link for link in links if not link.exists()] == []

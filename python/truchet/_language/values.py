@@ -212,6 +212,7 @@ class TileMethods(Numeric):
         return self.permute(*reversed(range(len(self.shape))))
 
     def permute(self, *order: Any) -> Any:
+        """The same elements, with the axes in this order."""
         x = self._read()
         axes = check_order(order, len(x.shape))
         shape = tuple(x.shape[axis] for axis in axes)
@@ -248,15 +249,19 @@ class TileMethods(Numeric):
         return _reduce("sum", convert(x, i32) if x.dtype is i1 else x, axis, keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """The largest element, along one axis, several or all. NaN is kept."""
         return _reduce("max", self._read(), axis, keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """The smallest element, along one axis, several or all. NaN is kept."""
         return _reduce("min", self._read(), axis, keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """Whether any element is true, along one axis, several or all."""
         return _reduce("max", convert(self, i1), axis, keepdims)
 
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """Whether every element is true, along one axis, several or all."""
         return _reduce("min", convert(self, i1), axis, keepdims)
 
     def cumsum(self, axis: int) -> Any:

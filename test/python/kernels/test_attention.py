@@ -195,7 +195,7 @@ def test_the_manual_s_example():
     page = (Path(__file__).parents[3] / "docs/attention.md").read_text()
     names = {"__name__": __name__}
     with tr.emulate("sm_90a"):
-        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+        exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert_attends(
         {"out": names["out"]},
         *(names[x] for x in "qkv"),

@@ -42,13 +42,3 @@ def test_plain_gemm(root, m, n, k):
 def test_plain_gemm_fits_99_kib(root):
     report = load(root, "plain_gemm").report()
     assert 96 * 1024 <= report["ptxas"]["entries"][0]["shared_bytes"] <= 99 * 1024
-
-
-def test_the_kernel_in_the_manual(root, tmp_path):
-    source = (root / "docs/language.md").read_text().split("```python\n")[1].split("```")[0]
-    (tmp_path / "manual.py").write_text(source)
-    random = np.random.default_rng(0)
-    a, b = (random.standard_normal((rows, 264)).astype(np.float16) for rows in (300, 520))
-    c = np.zeros((300, 520), np.float16)
-    runpy.run_path(str(tmp_path / "manual.py"))["gemm"](a, b, c)
-    np.testing.assert_allclose(c, a.astype(np.float64) @ b.T.astype(np.float64), 1e-3, 1e-3)

@@ -1,0 +1,58 @@
+site_name: Truchet
+site_dir: build/site
+strict: true
+use_directory_urls: false # So that the site can be read from the disk.
+exclude_docs: __pycache__/
+hooks:
+  - docs/hooks/reference.py
+  - docs/hooks/links.py
+
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [style.css]
+markdown_extensions:
+  - codehilite: {guess_lang: false, noclasses: true}
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: overview.md # README.md, which docs/hooks/links.py adds.
+      - installing.md
+  - Writing kernels:
+      - language.md
+      - layouts.md
+      - calling.md
+      - targets.md
+      - tuning.md
+  - Checking kernels:
+      - finding-a-race.md
+      - checking.md
+      - testing.md
+      - emulator.md
+      - gpu-kit.md
+  - Shipped kernels:
+      - kernels.md
+      - split-k.md
+      - attention.md
+      - attention-decode.md
+      - attention-backward.md
+      - delta-net.md
+      - indexer.md
+  - Reference:
+      - python-api.md
+      - command-line.md
+      - c-api.md
+      - dialect.md
+      - passes.md
+  - The project:
+      - architecture.md
+      - figures.md
+      - writing-docs.md
