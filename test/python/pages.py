@@ -1,11 +1,14 @@
 """Runs the examples on a page of the manual. docs/writing-docs.md has the convention."""
 
+import contextlib
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 import textwrap
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +92,15 @@ def run(block, folder, command, may_fail=False, stdin=""):
     return result.stdout
 
 
+def run_python(block, folder):
+    """In this process, so that PyTorch is imported once for all the pages."""
+    with contextlib.chdir(folder):
+        try:
+            runpy.run_path(str(folder / block.file), run_name="__main__")
+        except Exception:
+            block.fail(f"{block.file} fails:\n{traceback.format_exc()}")
+
+
 def matches(shown, printed):
     """Whether the two agree, where `...` stands for anything."""
     shown, printed = (re.sub(r" +$", "", x.rstrip(), flags=re.M) + "\n" for x in (shown, printed))
@@ -151,7 +163,7 @@ def run_page(page, folder):
         if use and use not in commands:
             block.fail(f"no command of the page runs this; one should hold `{use}`")
         if block.kind == "python":
-            run(block, folder, f"python {name}")
+            run_python(block, folder)
     for block in blocks:
         if block.run_by:
             check_run_by(block)

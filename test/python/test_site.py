@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import re
-import subprocess
 import sys
 import types
 
@@ -30,12 +29,18 @@ def test_a_longer_name_does_not_stand_for_a_shorter():
     ]
 
 
+def build(root, **options):
+    # Not at the top, since the GPU kit collects these tests without MkDocs.
+    from mkdocs.commands.build import build
+    from mkdocs.config import load_config
+
+    build(load_config(str(root / "mkdocs.yml"), **options))
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", folder]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    build(ROOT, site_dir=str(folder))
     return folder
 
 
@@ -121,9 +126,6 @@ BROKEN = [
 
 @pytest.mark.parametrize(("file", "text", "warning"), BROKEN, ids=range(len(BROKEN)))
 def test_a_broken_site_fails(file, text, warning, tmp_path, caplog, monkeypatch):
-    # Not at the top, since the GPU kit collects these tests without MkDocs.
-    from mkdocs.commands.build import build
-    from mkdocs.config import load_config
     from mkdocs.exceptions import Abort
 
     settings = read("mkdocs.yml").split("\nnav:")[0].replace("- docs/", f"- {ROOT}/docs/")
@@ -138,9 +140,9 @@ def test_a_broken_site_fails(file, text, warning, tmp_path, caplog, monkeypatch)
     monkeypatch.setitem(sys.modules, "undocumented", types.ModuleType("undocumented"))
     exec(UNDOCUMENTED, vars(sys.modules["undocumented"]))
 
-    build(load_config(str(tmp_path / "mkdocs.yml")))
+    build(tmp_path)
     with open(tmp_path / file, "a") as stream:
         stream.write(text)
     with pytest.raises(Abort):
-        build(load_config(str(tmp_path / "mkdocs.yml")))
+        build(tmp_path)
     assert warning in caplog.text

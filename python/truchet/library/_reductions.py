@@ -39,10 +39,12 @@ class Sums:
     columns: int
 
     def in_workspace(self, *slots: Any) -> tr.Tensor:
+        """Declares a workspace with room for one tile's sums, strip by strip, in each slot."""
         partials = tr.workspace(tr.f32, *slots, self.copies, self.strips, self.rows * self.columns)
         return partials
 
     def in_shared(self) -> Any:
+        """Describes a buffer with room for one strip of each copy."""
         return tr.tile(tr.f32, self.copies, self.rows, self.columns)
 
 
@@ -69,6 +71,7 @@ class Serial:
         return x, room.striped(x.shape)
 
     def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
+        """Adds each strip `load(j)` to the running sum. The last part gives it to `finish`."""
         self._turns[job.m, job.n, me].wait(job.part)
         for j in range(self._sums.strips):
             x, partial = self._arrange(load(j), me, self._partials[job.m, job.n, me, j])
@@ -107,6 +110,7 @@ class Cluster:
         self._partials = partials
 
     def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
+        """Shares each strip `load(j)`, and gives this part's rows of the total to `finish`."""
         height = max(self._sums.rows >> (self._splits - 1).bit_length(), 8)
         for j in range(self._sums.strips):
             with self._partials.produce() as stage:
@@ -156,6 +160,7 @@ class StreamK:
         return GemmJob(m * self.ctas + rank, n, range(first, last), (tile - self._whole, worker))
 
     def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
+        """Stores each strip `load(j)`. The part that ends last gives the total to `finish`."""
         (tile, worker), rank = job.part, job.m % self.ctas
         shape, taken = (self._sums.rows, self._sums.columns), job.steps.stop - job.steps.start
         first, last = (tile * self._steps + k for k in (0, self._steps - 1))
