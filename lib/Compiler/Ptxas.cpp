@@ -6,6 +6,7 @@
 
 #include "truchet/Compiler/Ptxas.h"
 
+#include "truchet/Compiler/Cache.h"
 #include "truchet/Target/Target.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -17,6 +18,9 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
+
+#include <list>
+#include <mutex>
 
 using namespace llvm;
 using namespace truchet;
@@ -148,6 +152,50 @@ runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
   return ToolRun{status, readOrEmpty(logPath), readOrEmpty(outputPath)};
 }
 
+/// What tells two copies of ptxas, or two settings of its options, apart.
+static std::string identify(StringRef ptxas) {
+  sys::fs::file_status status;
+  std::ignore = sys::fs::status(ptxas, status);
+  return formatv("{0} {1} {2}", status.getSize(),
+                 status.getLastModificationTime().time_since_epoch().count(),
+                 sys::Process::GetEnv("PTXAS_OPTIONS").value_or(""));
+}
+
+/// A wrapper script's own size and date say too little of what it will do.
+static bool isBinary(StringRef program) {
+  auto start = MemoryBuffer::getFileSlice(program, 4, 0);
+  return start && (*start)->getBuffer() == ELF::ElfMagic;
+}
+
+/// Repeats none of the last few runs that `isGood` has accepted. A kernel's
+/// compilation, its report and its checks all ask for the same assembly.
+static Expected<ToolRun> runPtxas(StringRef program,
+                                  ArrayRef<StringRef> arguments,
+                                  StringRef input,
+                                  function_ref<bool(const ToolRun &)> isGood) {
+  constexpr size_t capacity = 32;
+  static std::mutex mutex;
+  static std::list<std::pair<std::string, ToolRun>> recent;
+  std::string key =
+      Cache::makeKey({program, identify(program), join(arguments, " "), input});
+  {
+    std::scoped_lock lock(mutex);
+    auto found = find_if(recent, [&](auto &run) { return run.first == key; });
+    if (found != recent.end()) {
+      recent.splice(recent.begin(), recent, found);
+      return found->second;
+    }
+  }
+  Expected<ToolRun> run = runTool(program, arguments, input);
+  if (run && run->status == 0 && isGood(*run) && isBinary(program)) {
+    std::scoped_lock lock(mutex);
+    recent.emplace_front(key, *run);
+    if (recent.size() > capacity)
+      recent.pop_back();
+  }
+  return run;
+}
+
 std::vector<std::string> Toolkit::findAll(StringRef tool) const {
   if (std::optional<std::string> chosen =
           sys::Process::GetEnv("TRUCHET_" + tool.upper()))
@@ -187,7 +235,9 @@ Expected<Toolkit::Ptxas> Toolkit::findPtxas(StringRef arch) const {
   unsigned needed = target ? target->firstToolkit : 0, newest = 0;
   std::string newestPath;
   for (const std::string &path : findAll("ptxas")) {
-    Expected<ToolRun> run = runTool(path, {"--version"}, "");
+    Expected<ToolRun> run =
+        runPtxas(path, {"--version"}, "",
+                 [](const ToolRun &run) { return !run.log.empty(); });
     std::string version = run ? run->log : toString(run.takeError());
     unsigned release = 10 * findNumber(version, "release ([0-9]+)") +
                        findNumber(version, "release [0-9]+[.]([0-9])");
@@ -207,15 +257,7 @@ Expected<Toolkit::Ptxas> Toolkit::findPtxas(StringRef arch) const {
 
 std::string Toolkit::identifyPtxas(StringRef arch) const {
   std::optional<Ptxas> ptxas = expectedToOptional(findPtxas(arch));
-  if (!ptxas)
-    return "";
-  // The file may be a wrapper script, whose own size and date say too little.
-  sys::fs::file_status status;
-  std::ignore = sys::fs::status(ptxas->path, status);
-  return formatv("{0} {1} {2} {3}", status.getSize(),
-                 status.getLastModificationTime().time_since_epoch().count(),
-                 sys::Process::GetEnv("PTXAS_OPTIONS").value_or(""),
-                 ptxas->version);
+  return ptxas ? identify(ptxas->path) + " " + ptxas->version : "";
 }
 
 static StringRef findQuoted(StringRef text, StringRef before) {
@@ -310,7 +352,8 @@ Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
     return ptxas.takeError();
   std::string target = ("--gpu-name=" + arch).str();
   Expected<ToolRun> run =
-      runTool(ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx);
+      runPtxas(ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx,
+               [](const ToolRun &run) { return isWholeElf(run.output); });
   if (!run)
     return run.takeError();
   if (run->status)
