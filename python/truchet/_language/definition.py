@@ -46,16 +46,29 @@ def _defines(node: names.Function, code: CodeType) -> bool:
     return code.co_name == "<lambda>" and all(start <= a and b <= end for a, b in spans)
 
 
+class _Statement:
+    """Whole lines at the top level of a file, which can be parsed alone."""
+
+    def __init__(self, first: int, last: int, nodes: list[ast.stmt]) -> None:
+        self.first, self.last, self.nodes = first, last, nodes
+
+    def take(self, lines: list[str]) -> ast.Module:
+        """A tree for the caller to change. Only the first caller is spared the parsing."""
+        if nodes := vars(self).pop("nodes", None):
+            return ast.Module(nodes, [])
+        return ast.parse("\n" * (self.first - 1) + "".join(lines[self.first - 1 : self.last]))
+
+
 @functools.lru_cache(maxsize=32)
-def _statements(source: str) -> list[tuple[int, int]]:
-    """The lines that each of a file's statements spans, so that one can be parsed alone."""
-    spans: list[tuple[int, int]] = []
+def _statements(source: str) -> list[_Statement]:
+    statements: list[_Statement] = []
     for node in ast.parse(source).body:
-        first = _first_line(node)
-        if spans and spans[-1][1] >= first:
-            first = spans.pop()[0]
-        spans.append((first, node.end_lineno or first))
-    return spans
+        first, nodes = _first_line(node), [node]
+        if statements and statements[-1].last >= first:
+            before = statements.pop()
+            first, nodes = before.first, before.nodes + nodes
+        statements.append(_Statement(first, node.end_lineno or first, nodes))
+    return statements
 
 
 def _is_stale(function: FunctionType, source: str) -> bool:
@@ -80,12 +93,11 @@ def find_definition(function: FunctionType) -> tuple[names.Function, str] | None
     if lines and _is_stale(function, source):
         raise Refusal(f"the file has changed since {code.co_name} was defined; import it again")
     try:
-        spans = [(first, last) for first, last in _statements(source) if first <= line <= last]
+        statements = [it for it in _statements(source) if it.first <= line <= it.last]
     except SyntaxError:
         return None
-    for first, last in spans:
-        tree = ast.parse("\n" * (first - 1) + "".join(lines[first - 1 : last]))
-        for node, owner in reversed(list(_definitions(tree, line))):
+    for statement in statements:
+        for node, owner in reversed(list(_definitions(statement.take(lines), line))):
             if _defines(node, code):
                 return node, owner
     return None

@@ -1,18 +1,28 @@
 """Which names a statement reads and assigns."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_HOLD_NO_DECLARATION = (ast.expr, ast.FunctionDef, ast.AsyncFunctionDef)
+_OPERATORS = (ast.expr_context, ast.boolop, ast.operator, ast.unaryop, ast.cmpop)
+LEAVES = {ast.Name, ast.Constant, *(kind for base in _OPERATORS for kind in base.__subclasses__())}
+_OPAQUE = {*LEAVES, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda}
+_HIDE_BINDINGS = {*_OPAQUE, ast.ClassDef, ast.comprehension}
+_HIDE_READS = {*_OPAQUE, *_COMPREHENSIONS}
 
 
 def children(node: ast.AST) -> list[ast.AST]:
     """Those that can hold a name. This is several times as quick as `ast.iter_child_nodes`."""
+    if type(node) in LEAVES:
+        return []
+    if type(node) is ast.Attribute:
+        return [node.value]
+    if type(node) is ast.Call:
+        return [node.func, *node.args, *node.keywords]
+    if type(node) is ast.BinOp:
+        return [node.left, node.right]
     found: list[ast.AST] = []
-    if type(node) is ast.Name or type(node) is ast.Constant:
-        return found
     for field in node._fields:
         value = getattr(node, field, None)
         if type(value) is list:
@@ -22,39 +32,48 @@ def children(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+def _walk(nodes: Iterable[ast.AST], stops: Container[type]) -> list[ast.AST]:
+    """These nodes and all below them, in the order of the source, but nothing within `stops`."""
+    found, stack = [], list(nodes)[::-1]
+    while stack:
+        found.append(node := stack.pop())
+        if type(node) not in stops:
+            stack += children(node)[::-1]
+    return found
+
+
 def assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names of the enclosing function that these may bind or delete."""
-    for node in nodes:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield node.name
+    for node in _walk(nodes, _HIDE_BINDINGS):
+        if type(node) is ast.Name:
+            if type(node.ctx) is not ast.Load:
+                yield node.id
+        elif isinstance(node, ast.expr):
+            continue
         elif isinstance(node, ast.alias):
             yield node.asname or node.name.partition(".")[0]
         elif isinstance(node, ast.comprehension):
             yield from assigned(node.ifs)
-        elif not isinstance(node, ast.Lambda):
-            for field in ("name", "rest"):
-                if isinstance(name := getattr(node, field, None), str):
-                    yield name
-            yield from assigned(children(node))
+        elif isinstance(name := getattr(node, "name", getattr(node, "rest", None)), str):
+            yield name
 
 
 def read(nodes: Iterable[ast.AST]) -> set[str]:
     """The names of enclosing scopes that these read, now or when a function in them is called."""
     names = set()
-    for node in nodes:
-        if isinstance(node, ast.Name):
-            names |= {node.id} if not isinstance(node.ctx, ast.Store) else set()
+    for node in _walk(nodes, _HIDE_READS):
+        if type(node) is ast.Name:
+            if type(node.ctx) is not ast.Store:
+                names.add(node.id)
+        elif type(node) is ast.AugAssign and type(node.target) is ast.Name:
+            names.add(node.target.id)
+        elif type(node) not in _HIDE_READS:
+            continue
         elif isinstance(node, Function):
             names |= read([node.args, *getattr(node, "decorator_list", ())]) | free(node)
         elif isinstance(node, _COMPREHENSIONS):
             own = set(assigned(generator.target for generator in node.generators))
             names |= read(children(node)) - own | read([node.generators[0].iter])
-        else:
-            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                names.add(node.target.id)
-            names |= read(children(node))
     return names
 
 
@@ -69,22 +88,23 @@ def free(function: Function) -> set[str]:
     return read(body) - (own | set(assigned(body))) | outer
 
 
-def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def in_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     """These nodes and all below them, but for the insides of functions."""
-    for node in nodes:
+    return _walk(nodes, _OPAQUE)
+
+
+def statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """These and the statements within them, but for those of functions."""
+    for node in body:
         yield node
-        if not isinstance(node, Function):
-            yield from in_scope(children(node))
+        if not isinstance(node, Function | ast.expr):
+            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+                if block := getattr(node, field, None):
+                    yield from statements(block)
 
 
 def declared(body: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal]) -> set[str]:
-    names: set[str] = set()
-    for node in body:
-        if isinstance(node, ast.Global | ast.Nonlocal) and isinstance(node, kind):
-            names.update(node.names)
-        elif not isinstance(node, _HOLD_NO_DECLARATION):
-            names |= declared(children(node), kind)
-    return names
+    return {name for node in statements(body) if isinstance(node, kind) for name in node.names}
 
 
 def exposed(body: Iterable[ast.AST], bound: set[str]) -> set[str]:

@@ -89,8 +89,13 @@ class _Rewriter(ast.NodeTransformer):
         body = names.body_of(function)
         self._globals = names.declared(body, ast.Global)
         self._nonlocals = names.declared(body, ast.Nonlocal)
-        nested = (node for node in names.in_scope(body) if isinstance(node, names.Function))
+        # Only loops ask about closures.
+        loops = any(isinstance(node, ast.For | ast.While) for node in names.statements(body))
+        nested = (n for n in names.in_scope(body if loops else ()) if isinstance(n, names.Function))
         self._closures = [(node.lineno, names.free(node)) for node in nested]
+
+    def visit(self, node: ast.AST) -> Any:
+        return node if type(node) in names.LEAVES else super().visit(node)
 
     def _block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return self.generic_visit(ast.Module(list(body), [])).body  # type: ignore[attr-defined,no-any-return]
@@ -276,13 +281,15 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _at(_invoke(_load(_CALL), node.func, self._hints.get(node)), node)
         return node
 
-    def visit_FunctionDef(self, node: names.Function) -> ast.AST:
-        inner = _Rewriter(node, self._sites)
+    def rewrite_body(self, node: names.Function) -> ast.AST:
         if isinstance(node, ast.Lambda):
-            node.body = inner.visit(node.body)
+            node.body = self.visit(node.body)
         else:
-            node.body = inner._block(node.body)
+            node.body = self._block(node.body)
         return node
+
+    def visit_FunctionDef(self, node: names.Function) -> ast.AST:
+        return _Rewriter(node, self._sites).rewrite_body(node)
 
     visit_Lambda = visit_FunctionDef
 
@@ -312,7 +319,7 @@ def _compile(function: FunctionType) -> CodeType:
     if not found:
         return code
     node, owner = found
-    _Rewriter(node, _SITES).visit(node)
+    _Rewriter(node, _SITES).rewrite_body(node)
 
     # Within a function that has the free variables, and a class that mangles private names alike.
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
