@@ -34,7 +34,9 @@ def test_the_table_is_what_the_command_lists(command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "arch"), [x for x, entry in TABLE.items() if entry == "checked"])
-def test_a_checked_kernel_passes_and_assembles(command, name, arch):
-    command("check", name, "--arch", arch, "--strict", "--sms", 4)
-    with tr.emulate(arch):
-        assert getattr(kernels, name).compile().cubin.startswith(b"\x7fELF")
+def test_a_checked_kernel_passes_and_assembles(name, arch):
+    kernel = getattr(kernels, name)
+    arguments, _ = kernel._bind((), {}, with_examples=True)
+    with tr.emulate(arch, strict=True, sms=4):
+        kernel(*arguments)
+        assert kernel.compile().cubin.startswith(b"\x7fELF")
