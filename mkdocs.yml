@@ -23,9 +23,12 @@ validation:
   anchors: warn
 
 nav:
+  - index.md
   - Start:
       - Overview: overview.md # README.md, which docs/hooks/links.py adds.
       - installing.md
+      - tutorial.md
+      - coming-from.md
   - Writing kernels:
       - language.md
       - layouts.md
@@ -34,6 +37,7 @@ nav:
       - tuning.md
   - Checking kernels:
       - finding-a-race.md
+      - reports.md
       - checking.md
       - testing.md
       - emulator.md

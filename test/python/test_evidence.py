@@ -1,6 +1,8 @@
-"""The manual's table of evidence has every shipped kernel and target, and no other."""
+"""The manual's tables of evidence and of lines have every shipped kernel, and no other."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,11 @@ def test_a_checked_kernel_passes_and_assembles(name, arch):
     with tr.emulate(arch, strict=True, sms=4):
         kernel(*arguments)
         assert kernel.compile().cubin.startswith(b"\x7fELF")
+
+
+def test_every_kernel_has_its_lines_counted(root):
+    words = [sys.executable, root / "test/python/kernels/kernel_lines.py"]
+    printed = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+    for text in printed, (root / "docs/figures.md").read_text().partition("## Lines of code")[2]:
+        names = re.findall(r"^\| `(\w+)` \| [1-9]\d* \| [1-9]\d* \|$", text, re.MULTILINE)
+        assert sorted(names) == sorted(kernels.__all__)

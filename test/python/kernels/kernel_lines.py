@@ -21,7 +21,7 @@ SOURCES = {
     ),
     "delta_net": (
         "_delta_net.prefill _delta_net.chunks _delta_net.gates _delta_net.prepare _delta_net.scan"
-        " _packing .library._inverse",
+        " .library._packing .library._inverse",
         "",
         "",
     ),
