@@ -46,7 +46,17 @@ def get_docstring(item):
         return " ".join(doc for _, doc, *_ in overloads if doc)
     if inspect.isclass(item) and text.startswith(f"{item.__name__}("):
         return ""
-    return re.sub(r"^(>>> .*\n?(?:.+\n?)*)", r"```pycon\n\1\n```\n", text or "", flags=re.MULTILINE)
+    return text or ""
+
+
+def to_markdown(docstring):
+    """Fences the doctests, and makes lists of sections such as `Args:`."""
+
+    def as_list(match):
+        return f"{match[1]}\n\n" + re.sub(r"(?m)^    (\*{0,2}\w+):", r"- `\1`:", match[2])
+
+    text = re.sub(r"(?m)^(>>> .*\n?(?:.+\n?)*)", r"```pycon\n\1\n```\n", docstring)
+    return re.sub(r"(?m)^(\w+:)\n((?:    .*\n?)+)", as_list, text)
 
 
 def get_signatures(name, item):
@@ -86,7 +96,7 @@ def describe(level, path, item, shows_call):
     if shows_call:
         called = item.__init__ if is_native(getattr(item, "__init__", None)) else item
         text += f"```python\n{get_signatures(path.rpartition('.')[2], called)}\n```\n\n"
-    return text + docstring + "\n\n"
+    return text + to_markdown(docstring) + "\n\n"
 
 
 def describe_module(name):
