@@ -5,14 +5,13 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._activations import Activation
 from truchet.kernels._epilogue import ROW_BITS, Epilogue
+from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import GemmJob
-
-TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f", "sm_120a")
 
 
 @tr.kernel(
     example={"a": "bf16[384,320]", "b": "bf16[520,320]", "c": "bf16[384,520]", "bias": None},
-    targets=TARGETS,
+    targets=ALL_TARGETS,
 )
 def gemm(
     a: tr.Tensor,
@@ -42,12 +41,12 @@ def gemm(
 
 
 def check_product(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, bias: tr.Tensor | None) -> None:
-    for name, x, rank in (("a", a, 2), ("b", b, 2), ("c", c, 2), ("bias", bias, 1)):
-        if not (len(x.shape) == rank if isinstance(x, tr.Tensor) else x is None and rank == 1):
-            raise ValueError(f"argument '{name}' must be a tensor of rank {rank}, not {x!r}")
+    assert all(x is not None for x in (a, b, c)), "a, b and c must be tensors, not None"
+    for x in a, b:
+        tr.require_shape(x, (None, None))
     tr.require(a.shape[1] == b.shape[1], "a and b must have the same K")
-    tr.require(c.shape[0] == a.shape[0] and c.shape[1] == b.shape[0], "c must be M by N")
-    tr.require(bias is None or bias.shape[0] == c.shape[1], "bias must have N elements")
+    tr.require_shape(c, (a.shape[0], b.shape[0]))
+    tr.require_shape(bias, (b.shape[0],))
 
 
 def in_registers(a: Any, b: Any, work: Any, epilogue: Epilogue, stages: int, ctas: int) -> None:
@@ -80,9 +79,7 @@ def in_tensor_memory(a: Any, b: Any, work: Any, epilogue: Epilogue, stages: int,
     with tr.role("load", warps=1):
         for job in work:
             for k in job.steps:
-                with ring.produce() as stage:
-                    tr.copy(a[job.m, k], stage.a)
-                    tr.copy(b[ctas * job.n + job.m % ctas, k], stage.b)
+                ring.send(a[job.m, k], b[ctas * job.n + job.m % ctas, k])
 
     with tr.role("mma", warps=1, pair=ctas == 2):
         for job in work:

@@ -6,8 +6,7 @@ import truchet as tr
 @tr.kernel(example={"source": "bf16[100,77]", "target": "bf16[100,77]"})
 def repack(source: tr.Tensor, target: tr.Tensor) -> None:
     """target[...,M,N] = source[...,M,N], whatever the strides and alignment of each"""
-    for one, other in zip(source.shape, target.shape, strict=True):
-        tr.require(one == other, "source and target must have one shape")
+    tr.require_shape(target, source.shape)
     sources, targets = source.tiled(64, 64), target.tiled(64, 64)
     work = tr.persistent(sources.grid, group=1)
     # Going through shared memory lets each side be accessed along its own contiguous mode.

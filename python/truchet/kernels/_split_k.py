@@ -5,7 +5,8 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._activations import Activation
 from truchet.kernels._epilogue import Epilogue
-from truchet.kernels._gemm import SCHEDULES, TARGETS, check_product
+from truchet.kernels._gemm import SCHEDULES, check_product
+from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 
 REDUCTIONS = {"serial": Serial, "unswizzled": Unswizzled, "cluster": Cluster, "stream": StreamK}
@@ -13,7 +14,7 @@ REDUCTIONS = {"serial": Serial, "unswizzled": Unswizzled, "cluster": Cluster, "s
 
 @tr.kernel(
     example={"a": "bf16[48,1024]", "b": "bf16[264,1024]", "c": "bf16[48,264]", "bias": None},
-    targets=TARGETS,
+    targets=ALL_TARGETS,
 )
 def split_k(
     a: tr.Tensor,

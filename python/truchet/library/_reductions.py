@@ -63,9 +63,8 @@ class Serial:
 
     def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
         work = tr.persistent((*grid, splits), order="ticket", fetched_by="load")
-        turns = tr.semaphores(*grid, sums.copies)
         self.work, self._splits, self._sums = divide(work, steps, splits), splits, sums
-        self._turns, self._partials = turns, sums.in_workspace(*grid)
+        self._turns, self._partials = tr.semaphores(*grid, sums.copies), sums.in_workspace(*grid)
 
     def _arrange(self, x: Any, me: Any, room: tr.Tensor) -> tuple[Any, tr.Tensor]:
         return x, room.striped(x.shape)
@@ -105,9 +104,8 @@ class Cluster:
 
     def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
         work = tr.persistent((*grid, splits), cluster=(1, 1, splits))
-        partials = tr.ring(1, x=sums.in_shared())
         self.work, self._splits, self._sums = divide(work, steps, splits), splits, sums
-        self._partials = partials
+        self._partials = tr.ring(1, x=sums.in_shared())
 
     def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
         """Shares each strip `load(j)`, and gives this part's rows of the total to `finish`."""
@@ -143,8 +141,8 @@ class StreamK:
         # A share can reach into two tiles, and so takes two more rounds.
         self.work = tr.persistent((waves + 2) * self._wave * ctas, cluster=ctas).map(self._locate)
         parts = tr.cdiv(self._rest * self._steps, self._share) + self._rest
-        arrivals = tr.workspace(tr.i32, self._rest, ctas, sums.copies, zeroed=True)
-        self._arrivals, self._partials = arrivals, sums.in_workspace(parts, ctas)
+        self._arrivals = tr.workspace(tr.i32, self._rest, ctas, sums.copies, zeroed=True)
+        self._partials = sums.in_workspace(parts, ctas)
 
     def _locate(self, number: Any) -> GemmJob:
         tile, rank = divmod(number, self.ctas)

@@ -4,32 +4,26 @@ import ast
 import inspect
 import re
 import struct
-import textwrap
 
 import truchet as tr
 import xxhash
 
 
-def list_definitions(*modules):
-    """The kernels, functions and classes that the modules define."""
+def count_lines(*modules, without=()):
+    """All but blank lines, comments, docstrings, imports and the top-level names `without`."""
+    count, unseen = 0, set(without)
     for module in modules:
-        for member in vars(module).values():
-            member = member.function if isinstance(member, tr.Kernel) else member
-            is_code = inspect.isfunction(member) or inspect.isclass(member)
-            if is_code and member.__module__ == module.__name__:
-                yield member
-
-
-def count_lines(*definitions):
-    """Those that are not blank, comments or docstrings."""
-    count = 0
-    for definition in definitions:
-        source = textwrap.dedent(inspect.getsource(definition))
-        lines = dict(enumerate(source.splitlines(), 1))
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                lines |= dict.fromkeys(range(node.lineno, node.end_lineno + 1), "")
+        source = inspect.getsource(module)
+        tree, lines = ast.parse(source), dict(enumerate(source.splitlines(), 1))
+        left_out = [node for node in tree.body if getattr(node, "name", None) in without]
+        unseen -= {node.name for node in left_out}
+        for node in ast.walk(tree):
+            is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            if is_text or isinstance(node, ast.Import | ast.ImportFrom) or node in left_out:
+                first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+                lines |= dict.fromkeys(range(first, node.end_lineno + 1), "")
         count += sum(bool(line.split("#")[0].strip()) for line in lines.values())
+    assert not unseen, f"nothing defines {unseen}"
     return count
 
 

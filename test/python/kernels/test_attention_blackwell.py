@@ -11,7 +11,7 @@ from reading import count_lines, find_loop
 from truchet import ops
 from truchet.kernels import attention
 from truchet.kernels._attention import blackwell, forward, jobs, softmax
-from truchet.library import Softcap, Window
+from truchet.library import Softcap, Window, _masks
 from truchet.testing import assert_clean
 
 HEAD_DIMS = [64, 128, 256]
@@ -46,7 +46,7 @@ def attend(q, k, v, *cu, arch="sm_100a", **options):
 
 
 def test_it_is_short():
-    assert count_lines(forward, jobs, softmax, Window, blackwell) <= 320
+    assert count_lines(forward, jobs, softmax, _masks, blackwell) <= 320
 
 
 @pytest.mark.parametrize("d", HEAD_DIMS)

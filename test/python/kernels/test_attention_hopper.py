@@ -1,7 +1,5 @@
 """What attention's Hopper schedule is made of: its lines, PTX and SASS."""
 
-import inspect
-
 import numpy as np
 import pytest
 from reading import count_lines, find_loop
@@ -59,10 +57,4 @@ def test_the_exponentials_run_under_an_mma(d, mask, scores):
 
 
 def test_is_short():
-    def define(module):
-        members = (getattr(x, "function", x) for x in vars(module).values())
-        kinds = (x for x in members if inspect.isfunction(x) or inspect.isclass(x))
-        return [x for x in kinds if x.__module__ == module.__name__]
-
-    modules = forward, hopper, jobs, softmax, _masks
-    assert 150 < count_lines(*(x for module in modules for x in define(module))) <= 260
+    assert 150 < count_lines(forward, jobs, softmax, _masks, hopper) <= 260

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import truchet as tr
 from delta_net_reference import assert_close, draw, recur
-from reading import count_lines, list_definitions
+from reading import count_lines
 from truchet import kernels, ops
 from truchet.kernels._delta_net import chunks, gates, prefill, prepare, scan
-from truchet.library import _inverse, _packing
+from truchet.library import _inverse
 from truchet.testing import assert_clean
 
 
@@ -63,8 +63,8 @@ def test_keys_of_any_length_are_normalized_in_f16(arch, model):
     [
         ({"columns": 32}, "columns must be 64 or 128"),
         ({"lower_bound": -5.0}, "need activate"),
-        ({"activate": True, "a_log": np.zeros(1, "f4")}, "shapes must agree"),
-        ({"activate": True, "dt_bias": np.zeros(2, "f4")}, "shapes must agree"),
+        ({"activate": True, "a_log": np.zeros(1, "f4")}, "'a_log' has the wrong extent"),
+        ({"activate": True, "dt_bias": np.zeros(2, "f4")}, "'dt_bias' has the wrong extent"),
         ({"cu": np.int32([0, 2, 5])}, "must have B = 1"),
     ],
     ids=["columns", "lower_bound", "a_log", "dt_bias", "cu"],
@@ -79,8 +79,8 @@ def test_the_kernels_ignore_no_argument(changes, message):
 
 def test_is_short():
     """Both targets' ways of holding the state are counted."""
-    modules = chunks, gates, prefill, prepare, scan, _inverse, _packing
-    assert 250 < count_lines(*list_definitions(*modules)) <= 450
+    modules = chunks, gates, prefill, prepare, scan, _inverse
+    assert 250 < count_lines(*modules) <= 450
 
 
 @pytest.mark.parametrize(("model", "floor"), [("gdn2", 2048), slow("gdn", 1030)])

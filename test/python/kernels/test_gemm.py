@@ -167,5 +167,5 @@ def test_bad_arguments(changes, error, message):
 def test_the_kernel_checks_its_own_shapes():
     with pytest.raises(ValueError, match="a and b must have the same K"):
         kernels.gemm(random((8, 16)), random((8, 24)), random((8, 8)))
-    with pytest.raises(tr.CompileError, match="argument 'a' must be a tensor of rank 2"):
+    with pytest.raises(tr.CompileError, match="'a' has rank 1, but must have rank 2"):
         kernels.gemm(random((8,)), random((8, 8)), random((8, 8)))

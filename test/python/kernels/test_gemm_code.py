@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from reading import count_lines, find_loop
-from truchet import kernels, library
+from truchet import kernels
 from truchet.kernels import _epilogue, _gemm
 from truchet.testing import assert_clean
 
@@ -35,12 +35,9 @@ def test_repack_is_clean():
     assert_clean(kernels.repack, [matrices(1, 1), matrices(900, 777)], full_tiles=matrices(128, 64))
 
 
-@pytest.mark.parametrize(
-    ("schedule", "budget"), [(_gemm.in_registers, 80), (_gemm.in_tensor_memory, 110)]
-)
-def test_gemm_is_short(schedule, budget):
-    shared = kernels.gemm.function, _gemm.check_product, _epilogue.Epilogue, library.GemmJob
-    assert 40 < count_lines(schedule, *shared) <= budget
+@pytest.mark.parametrize(("other", "budget"), [("in_tensor_memory", 80), ("in_registers", 110)])
+def test_gemm_is_short(other, budget):
+    assert 40 < count_lines(_gemm, _epilogue, without=[other]) <= budget
 
 
 def test_hopper_loop_is_as_short_as_cutlass():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from indexer_reference import BF16, gradients, make_operands, relative_rms
-from reading import count_lines, list_definitions
+from reading import count_lines
 from truchet import ops
 from truchet.kernels import indexer_backward
 from truchet.kernels._indexer import backward, backward_parts, backward_sums
@@ -149,7 +149,7 @@ def test_is_clean(arch, heads, deterministic):
 
 @pytest.mark.parametrize("schedule", backward.SCHEDULES.values(), ids=backward.SCHEDULES)
 def test_is_short(schedule):
-    assert count_lines(*list_definitions(backward, backward_parts, backward_sums, schedule)) <= 250
+    assert count_lines(backward, backward_parts, backward_sums, schedule) <= 250
 
 
 @pytest.mark.parametrize(

@@ -192,11 +192,7 @@ def test_waiting_without_tickets_would_hang():
 
 
 def test_is_short():
-    pieces = [
-        getattr(library, name) for name in ("Sums", "Serial", "Unswizzled", "Cluster", "StreamK")
-    ]
-    kernel = kernels.split_k.function, _split_k.Reducing
-    assert 100 < count_lines(*kernel, *pieces, library._reductions.divide) <= 160
+    assert 100 < count_lines(_split_k, library._reductions) <= 160
 
 
 @pytest.mark.parametrize("arch", [*ARCHS, "sm_120a"])

@@ -12,9 +12,10 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._attention import backward_blackwell, backward_hopper
 from truchet.kernels._attention.backward_parts import RUN, SLOT, Pass, find_slot, unscramble
-from truchet.kernels._attention.forward import EVERYTHING, TARGETS, check_operands
+from truchet.kernels._attention.forward import EVERYTHING, check_operands
 from truchet.kernels._attention.jobs import list_jobs
 from truchet.kernels._attention.softmax import LOG2E, Scoring
+from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
 HEAD_DIMS = (64, 128)
@@ -64,9 +65,7 @@ def attention_backward(
     check_operands(q, k, v, dout, None, cu_q, cu_k)
     scratch = get_scratch_shapes(q.shape, None if cu_q is None else cu_q.shape[0] - 1)
     for x, shape in zip((dk, dv, stats, sums), (k.shape, k.shape, *scratch), strict=True):
-        assert len(x.shape) == len(shape), "the ranks of dk, dv, stats and sums must suit q and k"
-        for one, other in zip(x.shape, shape, strict=True):
-            tr.require(one == other, "the shapes of dk, dv, stats and sums must suit q and k")
+        tr.require_shape(x, shape)
     tensors = (q, k, v, dout, stats), (sums, dk, dv), (cu_q, cu_k)
     rows = schedule.choose_rows(d, score is not None)
     schedule.differentiate(Pass(*tensors, Scoring(scale, mask, score), rows, deterministic))

@@ -46,18 +46,13 @@ def differentiate(run: Pass) -> None:
 
     with tr.role("load", warps=1, registers=88):
         for job in run.work:
-            with owned.produce() as stage:
-                tr.copy(run.select_keys(run.k, job).tiled(KEYS, d)[job.tile, 0], stage.k)
-                tr.copy(run.select_keys(run.v, job).tiled(KEYS, d)[job.tile, 0], stage.v)
+            owned.send(*run.select_operands(job))
             for m in run.find_visits(job, job.tile).blocks:
                 for member in range(run.group):
                     step = run.get_member(job, member)
-                    with queries.produce() as stage:
-                        tr.copy(run.select_block(run.q, step, m), stage.x)
-                    with stats.produce() as stage:
-                        tr.copy(run.select_stats(step, m), stage.x)
-                    with douts.produce() as stage:
-                        tr.copy(run.select_block(run.dout, step, m), stage.x)
+                    queries.send(run.select_block(run.q, step, m))
+                    stats.send(run.select_stats(step, m))
+                    douts.send(run.select_block(run.dout, step, m))
 
     def start_scores(k: tr.Tensor) -> Any:
         query = queries.consume()

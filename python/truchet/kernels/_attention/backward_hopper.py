@@ -24,17 +24,12 @@ def differentiate(run: Pass) -> None:
 
     with tr.role("load", warps=1, registers=40):
         for job in run.work:
-            with owned.produce() as stage:
-                tr.copy(run.select_keys(run.k, job).tiled(KEYS, d)[job.tile, 0], stage.k)
-                tr.copy(run.select_keys(run.v, job).tiled(KEYS, d)[job.tile, 0], stage.v)
+            owned.send(*run.select_operands(job))
             for m in run.find_visits(job, job.tile).blocks:
                 for member in range(run.group):
                     step = run.get_member(job, member)
-                    with queries.produce() as stage:
-                        tr.copy(run.select_block(run.q, step, m), stage.q)
-                        tr.copy(run.select_stats(step, m), stage.stats)
-                    with douts.produce() as stage:
-                        tr.copy(run.select_block(run.dout, step, m), stage.x)
+                    queries.send(run.select_block(run.q, step, m), run.select_stats(step, m))
+                    douts.send(run.select_block(run.dout, step, m))
 
     with tr.role("dq", warps=1, registers=40):
         for job in run.work:

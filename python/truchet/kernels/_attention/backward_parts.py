@@ -8,7 +8,7 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._attention.jobs import Job, list_jobs
 from truchet.kernels._attention.softmax import Scoring
-from truchet.library import Window, find_sequence
+from truchet.library import Window, count_group, find_sequence
 
 KEYS = 128
 """Those of one job."""
@@ -40,7 +40,7 @@ def unscramble(run: Any, columns: int) -> Any:
 
 def list_key_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, *, by_ticket: bool) -> Any:
     """Tiles of keys, a sequence's first first. Their head is the first of its group in q."""
-    members = tr.max(q.shape[-2] // tr.max(k.shape[-2], 1), 1)
+    members = count_group(q.shape[-2], k.shape[-2])
 
     def swap(is_real: Any, job: Job) -> tuple[Any, Job]:
         tile = tr.max(tr.cdiv(job.queries, KEYS) - 1 - job.tile, 0)
@@ -89,11 +89,10 @@ class Pass:
         self.sums, self.dk, self.dv = outputs
         self.scoring, self.rows, self.is_packed = scoring, rows, offsets[0] is not None
         self.heads, self.d = self.q.shape[-2:]
-        self.group = tr.max(self.heads // tr.max(self.k.shape[-2], 1), 1)
+        self.group = count_group(self.heads, self.k.shape[-2])
         by_ticket = ordered or scoring.mask != Window()
         self.work = list_key_jobs(self.q, self.k, *offsets, by_ticket=by_ticket)
-        turns = tr.semaphores(*self.sums.shape[:3], SLOT // rows) if ordered else None
-        self._turns = turns
+        self._turns = tr.semaphores(*self.sums.shape[:3], SLOT // rows) if ordered else None
 
     def find_visits(self, job: Job, tile: Any) -> Visits:
         visits = self._find_for_head(job, tile)
@@ -136,6 +135,10 @@ class Pass:
 
     def select_keys(self, x: tr.Tensor, job: Job) -> Any:
         return job.select_keys(x, self.heads)
+
+    def select_operands(self, job: Job) -> list[tr.Tensor]:
+        """The job's tiles of k and v."""
+        return [self.select_keys(x, job).tiled(KEYS, self.d)[job.tile, 0] for x in (self.k, self.v)]
 
     def select_block(self, x: tr.Tensor, job: Job, block: Any) -> Any:
         return job.select_queries(x).tiled(self.rows, self.d)[block, 0]

@@ -75,28 +75,19 @@ def attend(
     out = tr.ring(2, x=tr.tile(o.dtype, SIZE, 64))
 
     def list_blocks(job: Job) -> Any:
-        spans = scoring.mask.keys(job, job.tile * bm, job.tile * bm + bm - 1)
-        return find_blocks(spans, job.keys, SIZE)
-
-    def send(ring: Any, x: Any) -> None:
-        with ring.produce() as stage:
-            tr.copy(x, stage.x)
+        return find_blocks(job, scoring.mask, bm, SIZE)
 
     def weigh(state: Softmax, job: Job, t: Any, n: Any, masked: bool, is_first: bool) -> Softmax:
         with scores[t].consume() as stage:
             s = adjust(scoring, tr.load(stage.s), job, job.tile * bm + t * SIZE, n * SIZE, masked)
             state, rescale = state.grow(s, SLACK)
             if not is_first:
-                send(factors[t], rescale)
+                factors[t].send(rescale)
             weights = exp2(state.get_exponents(s))
             stage.p[:] = weights[:, :EARLY].to(v.dtype)
         with tails[t].produce() as stage:
             stage.p[:] = weights[:, EARLY:].to(v.dtype)
         return state.add(weights)
-
-    def receive_factor(t: int) -> Any:
-        with factors[t].consume() as stage:
-            return tr.load(stage.x)[:, None]
 
     def score(t: int, held: Any, key: Any) -> None:
         with scores[t].produce() as stage:
@@ -117,7 +108,7 @@ def attend(
                 for n in run:
                     state = weigh(state, job, me, n, masked, False)
             inverse, logarithm = state.finish()
-            send(factors[me], inverse)
+            factors[me].send(inverse)
             if lse is not None:
                 tr.copy(logarithm, job.select_rows(lse).tiled(SIZE)[job.tile * tiles + me])
 
@@ -126,13 +117,13 @@ def attend(
             blocks = list_blocks(job)
             for _ in range(blocks.high - blocks.low - 1):
                 for t in range(tiles):
-                    factor = receive_factor(t)
+                    factor = factors[t].receive()[:, None]
                     with sums[t].consume() as total:
                         if tr.warp_any(factor < 1):
                             for c in range(0, d, 16):
                                 total.o[:, c : c + 16] = tr.load(total.o[:, c : c + 16]) * factor
             for t in range(tiles):
-                factor = receive_factor(t)
+                factor = factors[t].receive()[:, None]
                 with sums[t].consume() as total:
                     for first in range(0, d, 64):
                         with out.produce() as stage:
@@ -171,14 +162,14 @@ def attend(
         for job in work:
             blocks, own_q = list_blocks(job), job.select_queries(q).tiled(SIZE, d)
             own_k, own_v = (job.select_keys(x, heads).tiled(SIZE, d) for x in (k, v))
-            send(operands, own_k[blocks.high - 1, 0])
+            operands.send(own_k[blocks.high - 1, 0])
             for t in range(tiles):
-                send(queries[t], own_q[job.tile * tiles + t, 0])
+                queries[t].send(own_q[job.tile * tiles + t, 0])
             for n in range(blocks.high - 1, blocks.low, -1):
                 key, value = own_k[n - 1, 0], own_v[n, 0]
                 for x in (key, value) if tiles == 1 else (value, key):
-                    send(operands, x)
-            send(operands, own_v[blocks.low, 0])
+                    operands.send(x)
+            operands.send(own_v[blocks.low, 0])
 
     with tr.role("store", warps=1, registers=56):
         for job in work:

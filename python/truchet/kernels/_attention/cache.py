@@ -22,20 +22,14 @@ class Cache:
     def capacity(self) -> Any:
         return self.k.shape[1] * (1 if self.table is None else self.table.shape[1])
 
-    def check(self, v: tr.Tensor, batch: Any) -> None:
-        pairs = [*zip(self.k.shape, v.shape, strict=True)]
-        for name, x, rank in (
-            ("lengths", self.lengths, 1),
-            ("rows", self.rows, 1),
-            ("table", self.table, 2),
-        ):
-            if x is not None:
-                assert (x.dtype, len(x.shape)) == (tr.i32, rank), f"{name} must be i32, rank {rank}"
-                pairs += [(x.shape[0], batch)] * (rank == 1)
-        if self.rows is None:
-            pairs += [((self.k if self.table is None else self.table).shape[0], batch)]
-        for one, other in pairs:
-            tr.require(one == other, "the operands' shapes must agree")
+    def check(self, batch: Any) -> None:
+        for name, x in ("lengths", self.lengths), ("rows", self.rows), ("table", self.table):
+            assert x is None or x.dtype == tr.i32, f"{name} must be i32"
+        tr.require_shape(self.lengths, (batch,))
+        tr.require_shape(self.rows, (batch,))
+        sequences = batch if self.rows is None else None
+        tr.require_shape(self.table, (sequences, None))
+        tr.require_shape(self.k, (sequences if self.table is None else None, None, None, None))
         pages = 1 if self.table is None else self.table.shape[1]
         tr.require(pages <= MOST_KEYS // tr.max(self.k.shape[1], 1), "a sequence is too long")
 
@@ -75,12 +69,11 @@ def append_to_cache(
 
     What does not fit is dropped.
     """
-    assert all(len(x.shape) == 4 for x in (new_k, new_v, k, v)), "the operands must have rank 4"
     cache = Cache(k, lengths, more, table, rows)
-    cache.check(v, new_k.shape[0])
-    pairs = zip((*new_k.shape, *k.shape[2:]), (*new_v.shape, *new_k.shape[2:]), strict=True)
-    for one, other in pairs:
-        tr.require(one == other, "the operands' shapes must agree")
+    tr.require_shape(new_k, (None, None, *k.shape[-2:]))
+    tr.require_shape(new_v, new_k.shape)
+    cache.check(new_k.shape[0])
+    tr.require_shape(v, k.shape)
     work = tr.persistent((tr.cdiv(k.shape[2], 8), new_k.shape[1], new_k.shape[0]))
 
     with tr.role("copy", warps=2):

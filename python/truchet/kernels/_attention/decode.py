@@ -12,9 +12,10 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._attention.cache import Cache
-from truchet.kernels._attention.forward import EVERYTHING, TARGETS
+from truchet.kernels._attention.forward import EVERYTHING, check_heads
 from truchet.kernels._attention.shares import Mailbox, Part, share_out
 from truchet.kernels._attention.softmax import Scoring, Softmax
+from truchet.kernels._targets import TARGETS
 from truchet.library import Mask, Sequence, Window
 
 STRIP = 16
@@ -128,23 +129,15 @@ def attention_decode(
 def check_operands(
     q: Any, v: Any, o: Any, lse: Any, cache: Cache, bm: int, pack: int, page: int | None
 ) -> None:
-    k = cache.k
-    assert all(len(x.shape) == 4 for x in (q, k, v, o)), "q, k, v and o must have rank 4"
-    assert q.shape[3] in (64, 128, 256), f"the head dim is {q.shape[3]}, not 64, 128 or 256"
+    check_heads(q, cache.k, v, o, lse, 4)
     heights = [x for x in (16, 32, 64, 128) if x <= get_most_rows(q.shape[3])]
     assert bm in heights, f"bm is {bm}, but must be one of {heights}"
     assert pack > 0 and bm % pack == 0, f"pack is {pack}, but must divide bm, which is {bm}"
     assert (page is None) == (cache.table is None), "a paged cache needs both table and page"
-    cache.check(v, q.shape[0])
-    pairs = [*zip(q.shape, o.shape, strict=True), (q.shape[3], k.shape[3])]
-    if lse is not None:
-        pairs += zip(lse.shape, (q.shape[0], q.shape[2], q.shape[1]), strict=True)
+    cache.check(q.shape[0])
     if page is not None:
         assert page > 0 and page % 8 == 0, f"page is {page}, but must be a multiple of 8"
-        pairs += [(k.shape[1], page)]
-    for one, other in pairs:
-        tr.require(one == other, "the operands' shapes must agree")
-    tr.require(q.shape[2] % tr.max(k.shape[2], 1) == 0, "the heads of k must divide those of q")
+        tr.require_shape(cache.k, (None, page, None, None))
 
 
 class Loader:
@@ -213,8 +206,7 @@ class Loader:
             if self.page is None:
                 for n in range(job.low, job.high):
                     for x in self.cache.k, self.v:
-                        with blocks.produce() as stage:
-                            tr.copy(x[row, : job.keys, head].tiled(self.bn, d)[n, 0], stage.x)
+                        blocks.send(x[row, : job.keys, head].tiled(self.bn, d)[n, 0])
             else:
                 self.load_pages(job, row, head, start, blocks, self.page)
 
@@ -272,10 +264,9 @@ class Merger:
     def __init__(self, o: tr.Tensor, lse: tr.Tensor | None, bm: int, pack: int) -> None:
         self.o, self.lse, self.bm, self.pack = o, lse, bm, pack
         ctas = tr.resident_clusters()
-        arrivals = tr.workspace(tr.i32, ctas, zeroed=True)
-        outputs = tr.workspace(tr.f32, 2 * ctas, bm // STRIP, STRIP, o.shape[3])
-        sums = tr.workspace(tr.f32, 2 * ctas, bm // STRIP, STRIP)
-        self.arrivals, self.outputs, self.sums = arrivals, outputs, sums
+        self.arrivals = tr.workspace(tr.i32, ctas, zeroed=True)
+        self.outputs = tr.workspace(tr.f32, 2 * ctas, bm // STRIP, STRIP, o.shape[3])
+        self.sums = tr.workspace(tr.f32, 2 * ctas, bm // STRIP, STRIP)
 
     def merge(self, job: Job, found: Any, cta: Any) -> None:
         d, strips = self.o.shape[3], tr.range(self.bm // STRIP)

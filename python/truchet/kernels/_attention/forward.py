@@ -5,10 +5,10 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
 from truchet.kernels._attention.softmax import Scoring
+from truchet.kernels._targets import TARGETS
 from truchet.library import Mask, Window
 
 SCHEDULES = {"wgmma": hopper.attend, "tcgen05": blackwell.attend}
-TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f")
 EVERYTHING = Window()
 _MATRIX = "bf16[1,300,2,128]"
 EXAMPLE = dict.fromkeys("qkvo", _MATRIX) | {"lse": "f32[1,2,300]", "scale": "f32:0.09"}
@@ -38,14 +38,20 @@ def attention(
 
 
 def check_operands(q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any) -> None:
-    rank = 4 if cu_q is None else 3
     assert (cu_q is None) == (cu_k is None), "a packed batch needs both cu_q and cu_k"
-    assert all(len(x.shape) == rank for x in (q, k, v, o)), f"q, k, v and o must have rank {rank}"
-    assert q.shape[-1] in (64, 128, 256), f"the head dim is {q.shape[-1]}, not 64, 128 or 256"
-    pairs = [*zip(q.shape, o.shape, strict=True), *zip(k.shape, v.shape, strict=True)]
-    pairs += [(q.shape[0], k.shape[0]) if cu_q is None else (cu_q.shape[0], cu_k.shape[0])]
-    if lse is not None:
-        pairs += zip(lse.shape, (*q.shape[:-3], q.shape[-2], q.shape[-3]), strict=True)
-    for one, other in (*pairs, (q.shape[-1], k.shape[-1])):
-        tr.require(one == other, "the operands' shapes must agree")
-    tr.require(q.shape[-2] % tr.max(k.shape[-2], 1) == 0, "the heads of k must divide those of q")
+    check_heads(q, k, v, o, lse, 4 if cu_q is None else 3)
+    if cu_q is None:
+        tr.require_shape(k, (q.shape[0], None, None, None))
+    else:
+        tr.require_shape(cu_k, cu_q.shape[:1])
+
+
+def check_heads(q: Any, k: Any, v: Any, o: Any, lse: Any, rank: int) -> None:
+    tr.require_shape(q, (None,) * rank)
+    *batch, length, heads, d = q.shape
+    assert d in (64, 128, 256), f"the head dim is {d}, not 64, 128 or 256"
+    tr.require_shape(k, (None,) * (rank - 1) + (d,))
+    tr.require_shape(v, k.shape)
+    tr.require_shape(o, q.shape)
+    tr.require_shape(lse, (*batch, heads, length))
+    tr.require(heads % tr.max(k.shape[-2], 1) == 0, "the heads of k must divide those of q")

@@ -9,7 +9,7 @@ import contextlib
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
+from truchet.kernels._attention.jobs import find_blocks, list_jobs
 from truchet.kernels._attention.softmax import Scoring, Softmax
 from truchet.library import Window
 
@@ -30,14 +30,6 @@ def attend(
     # Where there is no room for this, the output leaves from where the queries were.
     out = tr.shared(tr.tile(o.dtype, groups, 64, d)) if d <= 128 else None
 
-    def list_blocks(job: Job) -> Any:
-        spans = scoring.mask.keys(job, job.tile * bm, job.tile * bm + bm - 1)
-        return find_blocks(spans, job.keys, bn)
-
-    def load(ring: Any, x: tr.Tensor, rows: int, index: Any) -> None:
-        with ring.produce() as stage:
-            tr.copy(x.tiled(rows, d)[index, 0], stage.x)
-
     def weigh(state: Softmax, s: Any) -> tuple[Softmax, Any, Any]:
         state, rescale = state.grow(s)
         weights = tr.exp2(state.get_exponents(s))
@@ -45,18 +37,18 @@ def attend(
 
     with tr.role("load", warps=1, registers=load_registers):
         for job in work:
-            blocks = list_blocks(job)
-            own_k, own_v = (job.select_keys(x, heads) for x in (k, v))
-            load(keys, own_k, bn, blocks.high - 1)
-            load(queries, job.select_queries(q), bm, job.tile)
+            blocks = find_blocks(job, scoring.mask, bm, bn)
+            own_k, own_v = (job.select_keys(x, heads).tiled(bn, d) for x in (k, v))
+            keys.send(own_k[blocks.high - 1, 0])
+            queries.send(job.select_queries(q).tiled(bm, d)[job.tile, 0])
             for n in range(blocks.high - 2, blocks.low - 1, -1):
-                load(keys, own_k, bn, n)
-                load(values, own_v, bn, n + 1)
-            load(values, own_v, bn, blocks.low)
+                keys.send(own_k[n, 0])
+                values.send(own_v[n + 1, 0])
+            values.send(own_v[blocks.low, 0])
 
     with tr.role("math", warps=4, copies=groups, registers=math_registers) as me:
         for job in work:
-            blocks, tile = list_blocks(job), job.tile * groups + me
+            blocks, tile = find_blocks(job, scoring.mask, bm, bn), job.tile * groups + me
             held = queries.consume()
             mine = held.x.tiled(64, d)[me, 0]
             acc = tr.accumulator(tr.f32, (64, d))

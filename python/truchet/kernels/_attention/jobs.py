@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
-from truchet.library import Sequence, find_sequence, read_span
-from truchet.library._masks import Span
+from truchet.library import Mask, Sequence, count_group, find_head, find_sequence, read_span
 
 L2_BYTES = 24 << 20
 """The keys and values of the heads that are at work together should fit in this."""
@@ -25,7 +24,7 @@ class Job(Sequence):
 
     def select_keys(self, x: tr.Tensor, heads: Any) -> tr.Tensor:
         """The same of a tensor like k, whose heads each serve some of the `heads` of q."""
-        head = self.head // tr.max(heads // tr.max(x.shape[-2], 1), 1)
+        head = find_head(self.head, heads, x.shape[-2])
         return _select(x, self.batch, self.first_key, self.keys, head)
 
     def select_rows(self, x: tr.Tensor) -> tr.Tensor:
@@ -45,7 +44,7 @@ def list_jobs(
 
     A head takes `cost` times its keys and values of L2. `adapt` changes what `locate` finds.
     """
-    members = tr.max(q.shape[-2] // tr.max(k.shape[-2], 1), 1)
+    members = count_group(q.shape[-2], k.shape[-2])
     heads, is_packed, adapt = q.shape[-2], cu_q is not None, adapt or (lambda *found: found)
     slots = q.shape[0] // rows + cu_q.shape[0] - 1 if is_packed else tr.cdiv(q.shape[1], rows)
     lanes = heads if is_packed else heads * q.shape[0]
@@ -54,7 +53,7 @@ def list_jobs(
 
     def locate(number: Any) -> tuple[Any, Job]:
         lane, slot = tr.grouped(number, lanes, slots, group * members)
-        batch, head = divmod(lane, tr.max(heads, 1))
+        batch, head = divmod(lane, heads)
         if not is_packed:
             return True, Job(batch, head, q.shape[1], k.shape[1], slots - 1 - slot, 0, 0)
         batch = find_sequence(cu_q, slot, rows)
@@ -80,11 +79,12 @@ class Blocks:
     """All but the first visited, which is always masked: ranges, and whether each needs a mask."""
 
 
-def find_blocks(spans: tuple[Span, Span], length: Any, size: int) -> Blocks:
-    """From what `Mask.keys` or `Mask.queries` gives, for blocks of `size` out of `length`."""
-    (start, end), (whole_start, whole_end) = spans
+def find_blocks(job: Job, mask: Mask, rows: int, size: int) -> Blocks:
+    """The blocks of `size` keys that a job of so many queries sees."""
+    first = job.tile * rows
+    (start, end), (whole_start, whole_end) = mask.keys(job, first, first + rows - 1)
     low = 0 if start is None else tr.max(start, 0) // size
-    high = tr.max(tr.cdiv(length if end is None else tr.clamp(end, 0, length), size), low + 1)
+    high = tr.max(tr.cdiv(job.keys if end is None else tr.clamp(end, 0, job.keys), size), low + 1)
     top = high - 1 if whole_end is None else tr.clamp(whole_end // size, low, high - 1)
     bottom = low if whole_start is None else tr.clamp(tr.cdiv(whole_start, size), low, top)
     runs = [(range(high - 2, top - 1, -1), True)] * (whole_end is not None)

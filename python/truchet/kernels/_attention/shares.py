@@ -82,8 +82,7 @@ class Mailbox:
 
     def __init__(self, kind: type, path: tuple[Any, ...]) -> None:
         self._kind, self._names = kind, [field.name for field in fields(kind)]
-        jobs = tr.ring(4, path=path, words=tr.tile(tr.i32, 16))
-        self._jobs = jobs
+        self._jobs = tr.ring(4, path=path, words=tr.tile(tr.i32, 16))
 
     def send(self, job: Any) -> None:
         with self._jobs.produce() as stage:

@@ -13,7 +13,9 @@ INVERSE, SCORES = range(2)
 
 
 @dataclass
-class Sequence:
+class Tokens:
+    """Where those of one sequence lie."""
+
     number: Any
     start: Any
     """In a packed batch, or else None."""
@@ -35,13 +37,13 @@ class Batch:
         self.count = q.shape[0] if cu is None else cu.shape[0] - 1
         self.slots = self.count * self.chunks if cu is None else self.tokens // CHUNK + self.count
 
-    def get(self, number: Any) -> Sequence:
+    def get(self, number: Any) -> Tokens:
         if self.cu is None:
-            return Sequence(number, None, self.tokens, number * self.chunks)
+            return Tokens(number, None, self.tokens, number * self.chunks)
         start, length = read_span(self.cu, number, self.tokens)
-        return Sequence(number, start, length, start // CHUNK + number)
+        return Tokens(number, start, length, start // CHUNK + number)
 
-    def find(self, slot: Any) -> Sequence:
+    def find(self, slot: Any) -> Tokens:
         if self.cu is None:
             return self.get(slot // tr.max(self.chunks, 1))
         return self.get(find_sequence(self.cu, slot, CHUNK))
@@ -59,16 +61,10 @@ class Prepared:
     def __init__(
         self, batch: Batch, heads: Any, q: tr.Tensor, is_per_channel: bool, normalize: bool
     ) -> None:
-        self.rescales = normalize and q.dtype is tr.f16
+        self.heads, self.rescales = heads, normalize and q.dtype is tr.f16
         rows, d = batch.slots * heads, q.shape[3]
-        squares = tr.workspace(q.dtype, rows, 2, CHUNK, CHUNK)
-        factors = tr.workspace(tr.f32, rows, *((d,) if is_per_channel else (4, CHUNK)))
-        operands = tr.workspace(q.dtype, rows, 3, CHUNK, d) if is_per_channel else None
+        self.squares = tr.workspace(q.dtype, rows, 2, CHUNK, CHUNK)
+        self.factors = tr.workspace(tr.f32, rows, *((d,) if is_per_channel else (4, CHUNK)))
+        self.operands = tr.workspace(q.dtype, rows, 3, CHUNK, d) if is_per_channel else None
         has_keys = self.rescales and not is_per_channel
         self.keys: Any = tr.workspace(q.dtype, rows, CHUNK, d) if has_keys else None
-        self.heads, self.squares, self.factors, self.operands = heads, squares, factors, operands
-
-
-def find_head(head: Any, heads: Any, fewer: Any) -> Any:
-    """Which of `fewer` heads serves this one of `heads`."""
-    return head // tr.max(heads // tr.max(fewer, 1), 1)

@@ -7,10 +7,11 @@ and its one store. Its columns never mix, so each warp has its own and talks to 
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention.forward import TARGETS
-from truchet.kernels._delta_net.chunks import Batch, find_head
+from truchet.kernels._delta_net.chunks import Batch
 from truchet.kernels._delta_net.gates import Gates, get_inverse_norms
 from truchet.kernels._delta_net.prefill import check_operands
+from truchet.kernels._targets import TARGETS
+from truchet.library import find_head
 
 STRIP = 16
 """A warp's columns of the state."""
@@ -56,7 +57,7 @@ def delta_net_decode(
     check_operands(q, k, v, o, gates, batch, (initial, final))
     (heads, width), d, warps = v.shape[2:], q.shape[3], columns // STRIP
     rest, part = divmod(tr.grid(batch.count * heads * (width // columns)), width // columns)
-    number, head = divmod(rest, tr.max(heads, 1))
+    number, head = divmod(rest, heads)
 
     with tr.role("step", warps=warps):
         sequence = batch.get(number)

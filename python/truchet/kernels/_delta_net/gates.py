@@ -5,21 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
+from truchet.library import sigmoid, softplus
 
 LOG2E = math.log2(math.e)
 STRONGEST = -64.0
 """A token's decay is cut off at 2 to this power, which keeps their sums finite and precise."""
-
-
-def sigmoid(x: Any) -> Any:
-    return tr.rcp(1 + tr.exp(-x))
-
-
-def softplus(x: Any) -> Any:
-    # The logarithm would lose a small term against 1, so that takes a series.
-    small = tr.exp(-tr.abs(x))
-    series = small * (1 - small * (0.5 - small * (1 / 3)))
-    return tr.max(x, 0) + tr.where(small < 2**-5, series, tr.log(1 + small))
 
 
 @dataclass

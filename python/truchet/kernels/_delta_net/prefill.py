@@ -8,11 +8,11 @@ for most of the work.
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._attention.forward import TARGETS
 from truchet.kernels._delta_net.chunks import Batch, Prepared
 from truchet.kernels._delta_net.gates import Gates
 from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.scan import scan
+from truchet.kernels._targets import TARGETS
 
 EXAMPLE = dict.fromkeys("qvow", "bf16[1,100,2,128]") | dict.fromkeys("kb", "bf16[1,100,2,128]=0.08")
 EXAMPLE |= {"g": "f32[1,100,2,128]=-0.1", "final": "f32[1,2,128,128]", "scale": "f32:0.09"}
@@ -59,22 +59,23 @@ def delta_net(
 def check_operands(q: Any, k: Any, v: Any, o: Any, gates: Gates, batch: Batch, states: Any) -> None:
     g, b, w = gates.g, gates.b, gates.w
     gated = v if b is None else b
-    assert all(len(x.shape) == 4 for x in (q, k, v, o)), "q, k, v and o must have rank 4"
+    tr.require_shape(q, (None,) * 4)
+    tr.require_shape(v, (*q.shape[:2], None, None))
     assert {q.shape[3], v.shape[3]} <= {64, 128}, "the head dims must be 64 or 128"
     assert w is None or gates.is_per_channel, "gates b and w need a decay for each channel"
     is_plain = all(x is None for x in (gates.a_log, gates.dt_bias, gates.lower_bound))
     assert gates.activate or is_plain, "a_log, dt_bias and lower_bound need activate"
     tr.require(batch.cu is None or q.shape[0] == 1, "a packed batch must have B = 1")
-    rows, state = (
-        (*q.shape[:2], gated.shape[2], q.shape[3]),
-        (batch.count, v.shape[2], q.shape[3], v.shape[3]),
-    )
-    shapes = [(k, q.shape), (v, (*q.shape[:2], *v.shape[2:])), (o, v.shape), (w, v.shape)]
-    shapes += [(g, rows[: 3 + gates.is_per_channel]), (b, rows[: 3 + (w is not None)])]
-    shapes += [(gates.a_log, rows[2:3])]
-    shapes += [(gates.dt_bias, [rows[2] * (rows[3] if gates.is_per_channel else 1)])]
-    for x, shape in [*shapes, *((x, state) for x in states)]:
-        for one, other in () if x is None else zip(x.shape, shape, strict=True):
-            tr.require(one == other, "the operands' shapes must agree")
+    tr.require_shape(k, q.shape)
+    for x in o, w:
+        tr.require_shape(x, v.shape)
+    heads, d = gated.shape[2], q.shape[3]
+    by_head, by_channel = (*q.shape[:2], heads), (*q.shape[:2], heads, d)
+    tr.require_shape(g, by_channel if gates.is_per_channel else by_head)
+    tr.require_shape(b, by_head if w is None else by_channel)
+    tr.require_shape(gates.a_log, (heads,))
+    tr.require_shape(gates.dt_bias, (heads * d if gates.is_per_channel else heads,))
+    for state in states:
+        tr.require_shape(state, (batch.count, v.shape[2], d, v.shape[3]))
     for few, many in (q, gated), (gated, v):
         tr.require(many.shape[2] % tr.max(few.shape[2], 1) == 0, "the heads must divide")

@@ -21,10 +21,9 @@ from truchet.kernels._delta_net.chunks import (
     WRITE,
     Batch,
     Prepared,
-    find_head,
 )
 from truchet.kernels._delta_net.gates import Gates, get_inverse_norms
-from truchet.library import invert_unit_lower
+from truchet.library import find_head, invert_unit_lower
 
 BLOCK, STRIP = 16, 32
 HALVES = (8, 4, 2, 1)
@@ -34,7 +33,7 @@ def prepare(
     q: Any, k: Any, scale: Any, gates: Gates, normalize: bool, batch: Batch, prepared: Prepared
 ) -> None:
     row = tr.grid(batch.slots * prepared.heads)
-    slot, head = divmod(row, tr.max(prepared.heads, 1))
+    slot, head = divmod(row, prepared.heads)
     chunk, d = Chunk(q, gates), q.shape[3]
 
     with tr.role("prepare"):
@@ -85,13 +84,12 @@ class Chunk:
 
     def __init__(self, q: tr.Tensor, gates: Gates) -> None:
         self.dtype, self.d, self.has_b = q.dtype, q.shape[3], gates.w is not None
-        operands = tr.shared(tr.tile(q.dtype, 2 + gates.is_per_channel, CHUNK, self.d))
-        sums = tr.shared(tr.tile(tr.f32, CHUNK, *[self.d] * gates.is_per_channel))
-        lower = tr.shared(tr.tile(tr.f32, CHUNK, CHUNK))
-        square = tr.shared(tr.tile(q.dtype, CHUNK, CHUNK))
+        self.operands = tr.shared(tr.tile(q.dtype, 2 + gates.is_per_channel, CHUNK, self.d))
+        self.sums = tr.shared(tr.tile(tr.f32, CHUNK, *[self.d] * gates.is_per_channel))
+        self.lower = tr.shared(tr.tile(tr.f32, CHUNK, CHUNK))
+        self.square = tr.shared(tr.tile(q.dtype, CHUNK, CHUNK))
         scales = tr.shared(tr.tile(tr.f32, 3 * CHUNK))
-        self.operands, self.sums, self.lower, self.square = operands, sums, lower, square
-        self.q, self.b, self.k = operands[QUERY], operands[ERASE], operands[-1]
+        self.q, self.b, self.k = self.operands[QUERY], self.operands[ERASE], self.operands[-1]
         self.q_scales, self.k_scales, self.beta = (scales.tiled(CHUNK)[i] for i in range(3))
 
     def store_scores(self, lower: Any, scores: Any, row: Any, column: Any) -> None:

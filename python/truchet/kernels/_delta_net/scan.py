@@ -21,8 +21,8 @@ from truchet.kernels._delta_net.chunks import (
     WRITE,
     Batch,
     Prepared,
-    find_head,
 )
+from truchet.library import find_head
 
 
 class InRegisters:
@@ -78,7 +78,7 @@ def scan(
 ) -> None:
     (heads, width), d, is_per_channel = v.shape[2:], q.shape[3], prepared.operands is not None
     rest, part = divmod(tr.grid(batch.count * heads * (width // columns)), width // columns)
-    number, head = divmod(rest, tr.max(heads, 1))
+    number, head = divmod(rest, heads)
     core = (InTensorMemory if tr.target().mma == "tcgen05" else InRegisters)(q.dtype, columns, d)
     copies, values = columns // core.rows, [v] if w is None else [v, w]
     chunks = tr.ring(
