@@ -4,14 +4,12 @@ import functools
 from numbers import Real
 from typing import Any, NamedTuple
 
-from truchet import _arrays
 from truchet._arrays import TensorInfo
 from truchet.library import Mask, Softcap, Window
+from truchet.ops._arguments import check_device, check_tensor, get_number
 
 _MOST = 2**30
 """A window this wide hides nothing, and a wider one would overflow."""
-_LARGEST = 2.0**127
-"""A scale or a cap must fit in f32, also in base 2."""
 _UNSUPPORTED = {
     "dropout_p": 0,
     "alibi_slopes": None,
@@ -53,13 +51,8 @@ def refuse_others(function: str, options: dict[str, Any]) -> None:
 
 def describe_heads(tensor: object, name: str, rank: int) -> TensorInfo:
     """Of a tensor like q, k or v."""
-    info = _arrays.describe(tensor, name)
-    if len(info.shape) != rank:
-        modes = "[batch, length, heads, head dim]" if rank == 4 else "[total, heads, head dim]"
-        raise ValueError(f"argument '{name}' has shape {info.shape}, but must be {modes}")
-    if info.dtype not in ("f16", "bf16"):
-        raise TypeError(f"argument '{name}' is {info.dtype}, but must be f16 or bf16")
-    return info
+    modes = ("batch", "length") if rank == 4 else ("total",)
+    return check_tensor(tensor, name, ("f16", "bf16"), (*modes, "heads", "head dim"))
 
 
 def check_alike(infos: dict[str, TensorInfo], head_dims: tuple[int, ...], batched: bool) -> None:
@@ -68,8 +61,7 @@ def check_alike(infos: dict[str, TensorInfo], head_dims: tuple[int, ...], batche
     for name, info in infos.items():
         if info.dtype != q.dtype:
             raise TypeError(f"argument '{name}' is {info.dtype}, but '{q_name}' is {q.dtype}")
-        if info.ordinal != q.ordinal:
-            raise ValueError(f"arguments '{q_name}' and '{name}' must be on the same device")
+        check_device(info, name, q)
     if q.shape[-1] not in head_dims:
         listed = ", ".join(map(str, head_dims))
         raise ValueError(f"the head dim is {q.shape[-1]}, but must be one of {listed}")
@@ -89,26 +81,10 @@ def check_alike(infos: dict[str, TensorInfo], head_dims: tuple[int, ...], batche
 
 def check_offsets(cu_seqlens_q: object, cu_seqlens_k: object) -> None:
     """Only their types and shapes. Whatever they hold, the kernels stay within the tensors."""
-    shapes = []
-    for name, offsets in ("cu_seqlens_q", cu_seqlens_q), ("cu_seqlens_k", cu_seqlens_k):
-        info = _arrays.describe(offsets, name)
-        if info.dtype != "i32":
-            raise TypeError(f"argument '{name}' is {info.dtype}, but must be i32")
-        if len(info.shape) != 1 or info.shape[0] == 0:
-            raise ValueError(f"argument '{name}' has shape {info.shape}, but must be [batch + 1]")
-        shapes.append(info.shape)
-    if shapes[0] != shapes[1]:
-        raise ValueError(
-            f"argument 'cu_seqlens_k' has shape {shapes[1]}, but 'cu_seqlens_q' has {shapes[0]}"
-        )
-
-
-def get_number(value: Any, name: str) -> float:
-    if isinstance(value, str) or not hasattr(value, "__float__"):
-        raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
-    if not abs(float(value)) < _LARGEST:
-        raise ValueError(f"argument '{name}' is {value}, but must be finite, and below 2**127")
-    return float(value)
+    shape = check_tensor(cu_seqlens_q, "cu_seqlens_q", ("i32",), ("batch + 1",)).shape
+    if shape == (0,):
+        raise ValueError(f"argument 'cu_seqlens_q' has shape {shape}, but must be [batch + 1]")
+    check_tensor(cu_seqlens_k, "cu_seqlens_k", ("i32",), shape)
 
 
 def _is_limit(side: Any, least: int) -> bool:

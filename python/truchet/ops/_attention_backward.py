@@ -7,6 +7,7 @@ from truchet._arrays import TensorInfo
 from truchet.kernels._attention import backward
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
+from truchet.ops._arguments import check_tensor
 from truchet.ops._attention_arguments import (
     check_alike,
     check_offsets,
@@ -23,21 +24,13 @@ def check_differentiable(head_dim: int, score: Any) -> None:
         raise TypeError(f"argument 'score' is {score!r}, but gradients need it to have a 'slope'")
 
 
-def _check_results(infos: dict[str, TensorInfo], rows: dict[str, Any]) -> None:
-    *batch, length, heads, _ = shape = infos["q"].shape
-    for name in "out", "dout":
-        if infos[name].shape != shape:
-            raise ValueError(
-                f"argument '{name}' has shape {infos[name].shape}, but 'q' has {shape}"
-            )
-    for name, x in rows.items():
-        info = _arrays.describe(x, name)
-        if info.dtype != "f32":
-            raise TypeError(f"argument '{name}' is {info.dtype}, but must be f32")
-        if info.shape != (wanted := (*batch, heads, length)):
-            raise ValueError(f"argument '{name}' has shape {info.shape}, but must have {wanted}")
-        if info.ordinal != infos["q"].ordinal:
-            raise ValueError(f"arguments 'q' and '{name}' must be on the same device")
+def _check_results(q: TensorInfo, out: Any, dout: Any, lse: Any, dlse: Any) -> None:
+    *batch, length, heads, _ = q.shape
+    check_tensor(out, "out", (q.dtype,), q.shape, q)
+    check_tensor(dout, "dout", (q.dtype,), q.shape, q)
+    check_tensor(lse, "lse", ("f32",), (*batch, heads, length), q)
+    if dlse is not None:
+        check_tensor(dlse, "dlse", ("f32",), (*batch, heads, length), q)
 
 
 def flash_attn_backward(
@@ -84,7 +77,7 @@ def flash_attn_backward(
     )
     check_differentiable(shape[-1], score)
     check_alike(infos, backward.HEAD_DIMS, batched=not is_packed)
-    _check_results(infos, {"lse": lse} if dlse is None else {"lse": lse, "dlse": dlse})
+    _check_results(infos["q"], out, dout, lse, dlse)
     if shape[-2] == 0:
         raise ValueError(f"argument 'q' has shape {shape}, but must have at least one head")
 

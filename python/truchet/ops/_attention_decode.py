@@ -1,6 +1,5 @@
 """The host side of attention against a cache."""
 
-import operator
 from typing import Any
 
 from truchet import _arrays, kernels
@@ -8,6 +7,7 @@ from truchet._arrays import TensorInfo
 from truchet.kernels._attention.decode import STRIP, get_most_rows
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
+from truchet.ops._arguments import check_tensor, get_index, get_integer
 from truchet.ops._attention_arguments import (
     check_alike,
     describe_heads,
@@ -47,30 +47,6 @@ def suits_decoding(q: TensorInfo, k: TensorInfo) -> bool:
     """Whether the forward pass would leave most of its rows empty."""
     _, queries, heads, _ = q.shape
     return queries <= 16 or queries * _round_up(heads // k.shape[2]) <= 64
-
-
-def _get_count(value: Any, name: str, most: int, kinds: str = "an integer") -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"argument '{name}' is {value!r}, but must be {kinds}")
-    if not 0 <= value <= most:
-        raise ValueError(f"argument '{name}' is {value}, but must be from 0 to {most}")
-    return operator.index(value)
-
-
-def _check_indices(tensor: Any, name: str, q: TensorInfo, *shape: int | str) -> TensorInfo:
-    """A string in `shape` stands for any extent."""
-    info = _arrays.describe(tensor, name)
-    if info.dtype != "i32":
-        raise TypeError(f"argument '{name}' is {info.dtype}, but must be i32")
-    if len(info.shape) != len(shape) or any(
-        isinstance(wanted, int) and wanted != extent
-        for wanted, extent in zip(shape, info.shape, strict=True)
-    ):
-        listed = ", ".join(map(str, shape))
-        raise ValueError(f"argument '{name}' has shape {info.shape}, but must be [{listed}]")
-    if info.ordinal != q.ordinal:
-        raise ValueError(f"arguments 'q' and '{name}' must be on the same device")
-    return info
 
 
 def _count_new(k: Any, v: Any, q: TensorInfo, cache: TensorInfo) -> int:
@@ -142,20 +118,20 @@ def flash_attn_with_kvcache(
     scale, mask, score = describe_scores(
         head_dim, softmax_scale, causal, window_size, softcap, mask, score
     )
-    splits = _get_count(num_splits, "num_splits", 2**31 - 1)
+    splits = get_integer(num_splits, "num_splits", 0, 2**31 - 1)
 
     capacity, page = k_info.shape[1], None
     if cache_batch_idx is not None:
-        _check_indices(cache_batch_idx, "cache_batch_idx", q_info, batch)
+        check_tensor(cache_batch_idx, "cache_batch_idx", ("i32",), (batch,), q_info)
     if table is not None:
         name, page = "block_table" if page_table is None else "page_table", capacity
         rows = batch if cache_batch_idx is None else "rows"
-        capacity *= _check_indices(table, name, q_info, rows, "pages").shape[1]
+        capacity *= check_tensor(table, name, ("i32",), (rows, "pages"), q_info).shape[1]
         if page == 0 or page % 8:
             raise ValueError(f"the page size is {page}, but must be a positive multiple of 8")
     new = _count_new(k, v, q_info, k_info)
     if getattr(cache_seqlens, "ndim", 0):
-        _check_indices(cache_seqlens, "cache_seqlens", q_info, batch)
+        check_tensor(cache_seqlens, "cache_seqlens", ("i32",), (batch,), q_info)
         lengths, held = cache_seqlens, 0
     elif cache_seqlens is None:
         if new:
@@ -164,8 +140,8 @@ def flash_attn_with_kvcache(
     elif hasattr(cache_seqlens, "__dlpack__"):
         raise ValueError(f"argument 'cache_seqlens' has shape (), but must be [{batch}]")
     else:
-        kinds = "an integer or an i32 tensor"
-        lengths, held = None, _get_count(cache_seqlens, "cache_seqlens", capacity, kinds)
+        count = get_index(cache_seqlens, "cache_seqlens", "an integer or an i32 tensor")
+        lengths, held = None, get_integer(count, "cache_seqlens", 0, capacity)
     if held + new > capacity:
         raise ValueError(
             f"a sequence would have {held + new} keys, but there is room for {capacity}"

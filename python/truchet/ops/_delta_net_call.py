@@ -7,7 +7,8 @@ from typing import Any
 from truchet import _arrays, kernels
 from truchet._arrays import TensorInfo
 from truchet.ops._addressable import make_addressable
-from truchet.ops._attention_arguments import describe_heads, get_number
+from truchet.ops._arguments import check_device, check_dtype, get_number
+from truchet.ops._attention_arguments import describe_heads
 
 _HEAD_DIMS = (64, 128)
 _FLOATS = ("f32", "f16", "bf16")
@@ -120,8 +121,7 @@ class Call:
                 )
             is_main = name in ("q", "k", "v")
             infos[name] = describe_heads(x, name, 4) if is_main else _arrays.describe(x, name)
-            if infos[name].ordinal != infos["q"].ordinal:
-                raise ValueError(f"arguments 'q' and '{name}' must be on the same device")
+            check_device(infos[name], name, infos["q"])
         _check_types(infos)
         _check_heads(infos)
         self._check_gates(infos)
@@ -202,8 +202,7 @@ def _check_types(infos: dict[str, TensorInfo]) -> None:
     for name, info in infos.items():
         if name in ("k", "v", "b", "w") and info.dtype != infos["q"].dtype:
             raise TypeError(f"argument '{name}' is {info.dtype}, but 'q' is {infos['q'].dtype}")
-        if info.dtype not in (dtypes := allowed.get(name, _FLOATS)):
-            raise TypeError(f"argument '{name}' is {info.dtype}, but must be {' or '.join(dtypes)}")
+        check_dtype(info.dtype, name, allowed.get(name, _FLOATS))
 
 
 def _check_shape(

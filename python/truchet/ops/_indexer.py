@@ -4,7 +4,7 @@ from typing import Any
 
 from truchet import _arrays, kernels
 from truchet.ops._addressable import make_addressable
-from truchet.ops._attention_arguments import get_number
+from truchet.ops._arguments import get_number
 from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from truchet import _arrays, kernels
 from truchet.ops._addressable import make_addressable
-from truchet.ops._attention_arguments import get_number
-from truchet.ops._indexer_arguments import check_operands, check_tensor, describe_tensor
+from truchet.ops._arguments import check_tensor, get_number
+from truchet.ops._indexer_arguments import check_operands
 
 
 def indexer_backward(
@@ -38,10 +38,8 @@ def indexer_backward(
             that is not finite, the key's whole row of dk is NaN.
     """
     q_info, k_info, _ = infos = check_operands(q, k, w, ("bf16",))
-    slots = describe_tensor(indices, "indices", ("i32", "i64"), ("batch", "queries", "slots"))
-    shape = *q_info.shape[:2], slots.shape[2]
-    check_tensor(indices, "indices", ("i32", "i64"), shape, q_info)
-    check_tensor(grad_scores, "grad_scores", ("f32", "bf16"), shape, q_info)
+    slots = check_tensor(indices, "indices", ("i32", "i64"), (*q_info.shape[:2], "slots"), q_info)
+    check_tensor(grad_scores, "grad_scores", ("f32", "bf16"), slots.shape, q_info)
     scale = get_number(scale, "scale")
     dq, dk, dw = (_arrays.empty(info.shape, info.dtype, like=q) for info in infos)
     q, k = make_addressable(q, q_info), make_addressable(k, k_info)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from truchet import _arrays, kernels
-from truchet.ops._indexer_arguments import check_tensor, describe_tensor
+from truchet.ops._arguments import check_tensor
 
 
 def check_reduction(reduction: object) -> None:
@@ -29,7 +29,7 @@ def indexer_kl_loss(scores: Any, target: Any, *, reduction: str = "mean") -> tup
         from truchet.torch import _indexer
 
         return _indexer.indexer_kl_loss(scores, target, reduction=reduction)
-    info = describe_tensor(scores, "scores", ("f32",), ("batch", "queries", "slots"))
+    info = check_tensor(scores, "scores", ("f32",), ("batch", "queries", "slots"))
     check_tensor(target, "target", ("f32", "bf16"), info.shape, info)
     check_reduction(reduction)
     batches, queries, _ = info.shape

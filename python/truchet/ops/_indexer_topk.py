@@ -1,14 +1,13 @@
 """The host side of the indexer's selection, which scores a slab of queries at a time."""
 
 import itertools
-import operator
 from typing import Any
 
 import truchet as tr
 from truchet import _arrays, kernels
 from truchet.kernels._indexer.topk import MOST_SELECTED
 from truchet.ops._addressable import make_addressable
-from truchet.ops._attention_arguments import get_number
+from truchet.ops._arguments import get_index, get_integer, get_number
 from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales
 
 SCRATCH_BYTES = 256 * 2**20
@@ -19,17 +18,8 @@ _WHOLE_TILES = 128
 """So many queries fill the tiles of every schedule."""
 
 
-def get_index(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"argument '{name}' is {value!r}, but must be an integer")
-    return operator.index(value)
-
-
 def check_top_k(top_k: Any) -> int:
-    count = get_index(top_k, "top_k")
-    if not 1 <= count <= MOST_SELECTED:
-        raise ValueError(f"argument 'top_k' is {count}, but must be from 1 to {MOST_SELECTED}")
-    return count
+    return get_integer(top_k, "top_k", 1, MOST_SELECTED)
 
 
 def _choose_slab(batches: int, queries: int, rows: int) -> tuple[int, int]:

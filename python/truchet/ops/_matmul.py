@@ -1,15 +1,16 @@
 """The host side of the GEMM."""
 
-import operator
 from typing import Any
 
 from truchet import _arrays, kernels
 from truchet._arrays import TensorInfo
 from truchet.kernels._activations import Activation, find_activation
 from truchet.kernels._split_k import REDUCTIONS
+from truchet.ops._arguments import check_device, check_dtype, check_tensor, get_integer
 from truchet.ops._matmul_plan import MAX_CLUSTER, choose
 
 _FP8 = ("e4m3", "e5m2")
+_OPERANDS = ("f16", "bf16", *_FP8)
 _WIDE = ("f16", "bf16", "f32")
 _MAX_SPLITS = 1024
 _PITCH = 16
@@ -20,8 +21,7 @@ def _describe_matrix(matrix: object, name: str) -> TensorInfo:
     info = _arrays.describe(matrix, name)
     if len(info.shape) != 2:
         raise ValueError(f"argument '{name}' has shape {info.shape}, but must be a matrix")
-    if info.dtype not in ("f16", "bf16", *_FP8):
-        raise TypeError(f"argument '{name}' is {info.dtype}, but must be f16, bf16, e4m3 or e5m2")
+    check_dtype(info.dtype, name, _OPERANDS)
     return info
 
 
@@ -38,16 +38,9 @@ def _check_operands(a: TensorInfo, b: TensorInfo) -> None:
         )
 
 
-def _check_bias(bias: TensorInfo, columns: int) -> None:
-    if bias.shape != (columns,):
-        raise ValueError(f"argument 'bias' has shape {bias.shape}, but must have ({columns},)")
-    if bias.dtype not in _WIDE:
-        raise TypeError(f"argument 'bias' is {bias.dtype}, but must be f16, bf16 or f32")
-
-
 def _check_out_dtype(out_dtype: object) -> str:
-    if (dtype := _arrays.get_dtype_name(out_dtype, "out_dtype")) not in _WIDE:
-        raise TypeError(f"argument 'out_dtype' is {dtype}, but must be f16, bf16 or f32")
+    dtype = _arrays.get_dtype_name(out_dtype, "out_dtype")
+    check_dtype(dtype, "out_dtype", _WIDE)
     return dtype
 
 
@@ -58,13 +51,9 @@ def _check_split(split_k: Any, reduction: object) -> int | None:
         )
     if split_k is None:
         return None
-    if isinstance(split_k, bool) or not hasattr(split_k, "__index__"):
-        raise TypeError(f"argument 'split_k' is {split_k!r}, but must be an integer or None")
-    most = MAX_CLUSTER if reduction == "cluster" else _MAX_SPLITS
-    if not 1 <= split_k <= most:
-        why = ", the most CTAs in a cluster" if reduction == "cluster" else ""
-        raise ValueError(f"argument 'split_k' is {split_k}, but must be from 1 to {most}{why}")
-    return operator.index(split_k)
+    if reduction == "cluster":
+        return get_integer(split_k, "split_k", 1, MAX_CLUSTER, ", the most CTAs in a cluster")
+    return get_integer(split_k, "split_k", 1, _MAX_SPLITS)
 
 
 def _make_addressable(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
@@ -123,13 +112,9 @@ def matmul(
             return _record(a, b, bias, activation, out_dtype, split_k, reduction)
     a_info, b_info = _describe_matrix(a, "a"), _describe_matrix(b, "b")
     _check_operands(a_info, b_info)
-    infos = {"b": b_info}
+    check_device(b_info, "b", a_info)
     if bias is not None:
-        infos["bias"] = _arrays.describe(bias, "bias")
-        _check_bias(infos["bias"], b_info.shape[1])
-    for name, info in infos.items():
-        if info.ordinal != a_info.ordinal:
-            raise ValueError(f"arguments 'a' and '{name}' must be on the same device")
+        check_tensor(bias, "bias", _WIDE, b_info.shape[1:], a_info)
     if out_dtype is None:
         dtype = "bf16" if a_info.dtype in _FP8 else a_info.dtype
     else:

@@ -11,6 +11,7 @@ from truchet import ops
 from truchet.library import Mask
 from truchet.ops._attention_arguments import describe_scores, refuse_others
 from truchet.ops._attention_backward import check_differentiable
+from truchet.torch._arguments import check_kinds
 
 _CHOICES: list[tuple[Mask, Any]] = []
 """The masks and scores that have been used. A custom op takes no objects, so it gets an index."""
@@ -122,11 +123,7 @@ _forward.register_autograd(_differentiate, setup_context=_save)
 def attend(tensors: tuple[Any, ...], return_lse: bool, deterministic: bool, *options: Any) -> Any:
     """`tensors` are q, k, v and any offsets, and `options` are for `describe_scores`."""
     names = ("q", "k", "v", "cu_seqlens_q", "cu_seqlens_k")[: len(tensors)]
-    for name, x in zip(names, tensors, strict=True):
-        if not isinstance(x, Tensor):
-            raise TypeError(
-                f"argument '{name}' is a {type(x).__name__}, but must be a torch.Tensor"
-            )
+    check_kinds(**dict(zip(names, tensors, strict=True)))
     q, k, v, cu_q, cu_k = (*tensors, None, None)[:5]
     if q.ndim != (rank := 4 if cu_q is None else 3):
         raise ValueError(f"argument 'q' has shape {tuple(q.shape)}, but must have rank {rank}")

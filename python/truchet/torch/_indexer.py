@@ -6,18 +6,11 @@ import torch
 from torch import Tensor
 
 from truchet import ops
-from truchet.ops._attention_arguments import get_number
+from truchet.ops._arguments import get_index, get_number
 from truchet.ops._indexer_arguments import get_rule
 from truchet.ops._indexer_loss import check_reduction
-from truchet.ops._indexer_topk import SCRATCH_BYTES, check_top_k, get_index
-
-
-def _check_kinds(**tensors: Any) -> None:
-    for name, x in tensors.items():
-        if not isinstance(x, Tensor):
-            raise TypeError(
-                f"argument '{name}' is a {type(x).__name__}, but must be a torch.Tensor"
-            )
+from truchet.ops._indexer_topk import SCRATCH_BYTES, check_top_k
+from truchet.torch._arguments import check_kinds
 
 
 @torch.library.custom_op("truchet::indexer_topk", mutates_args=())
@@ -97,7 +90,7 @@ def indexer_topk(
     """`truchet.ops.indexer_topk`, whose scores are differentiable in `q`, `k` and `w`."""
     optional = {"starts": starts, "ends": ends, "q_scale": q_scale, "k_scale": k_scale}
     given = {name: x for name, x in optional.items() if x is not None}
-    _check_kinds(q=q, k=k, w=w, **given)
+    check_kinds(q=q, k=k, w=w, **given)
     is_recorded = torch.is_grad_enabled() and any(
         x.requires_grad for x in (q, k, w, *given.values())
     )
@@ -140,7 +133,7 @@ def indexer_kl_loss(
     scores: Tensor, target: Tensor, *, reduction: str = "mean"
 ) -> tuple[Tensor, Tensor]:
     """`truchet.ops.indexer_kl_loss`, whose loss is differentiable in `scores`."""
-    _check_kinds(scores=scores, target=target)
+    check_kinds(scores=scores, target=target)
     check_reduction(reduction)
     loss, grad = _judge(scores, target.detach(), reduction)
     return loss, grad

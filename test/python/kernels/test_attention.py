@@ -283,7 +283,7 @@ def test_bad_input(changes, error, message):
     ("cu_k", "error", "message"),
     [
         (offsets(8).astype(np.int64), TypeError, "'cu_seqlens_k' is i64, but must be i32"),
-        (offsets(4, 4), ValueError, r"'cu_seqlens_k' has shape \(3,\), but 'cu_seqlens_q' has"),
+        (offsets(4, 4), ValueError, r"'cu_seqlens_k' has shape \(3,\), but must be \[2\]"),
     ],
 )
 def test_bad_offsets(cu_k, error, message):

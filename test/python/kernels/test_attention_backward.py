@@ -265,7 +265,7 @@ def test_hoppers_products_run_under_other_work(d):
         ({"cu_seqlens_q": add_up(8)}, ValueError, "needs both 'cu_seqlens_q' and 'cu_seqlens_k'"),
         ({"dout": random(1, 9, 2, 64)}, ValueError, r"'dout' has shape \(1, 9, 2, 64\)"),
         ({"out": random(1, 8, 2, 64, dtype=np.float16)}, TypeError, "'out' is f16"),
-        ({"lse": np.zeros((1, 8, 2), np.float32)}, ValueError, r"must have \(1, 2, 8\)"),
+        ({"lse": np.zeros((1, 8, 2), np.float32)}, ValueError, r"must be \[1, 2, 8\]"),
         ({"dlse": np.zeros((1, 2, 8))}, TypeError, "'dlse' is f64, but must be f32"),
     ],
 )

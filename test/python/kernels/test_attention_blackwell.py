@@ -129,7 +129,7 @@ def test_the_mma_warp_waits_only_for_other_roles(d):
             waits.add(linecache.getline(blackwell.__file__, line))
     # A wait for an MMA would be at an MMA, a release or the production of scores. Those at a ring's
     # declaration end the kernel.
-    allowed = r"\.consume\(\)|(?<!scores\[t\])\.produce\(\)|tr\.ring\("
+    allowed = r"\.(consume|send|receive)\(|(?<!scores\[t\])\.produce\(\)|tr\.ring\("
     assert any("sums[t].produce" in x for x in waits)
     assert [x for x in waits if not re.search(allowed, x)] == []
 

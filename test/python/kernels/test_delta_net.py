@@ -303,7 +303,7 @@ ERRORS = [
     ("gdn2", {"q": zeros(1, 5, 2, 128, dtype="f4")}, "'q' is f32, but must be f16 or bf16"),
     ("gdn2", {"v": zeros(1, 5, 2, 64, dtype="f2")}, "'v' is f16, but 'q' is bf16"),
     ("gdn2", {"b": zeros(1, 5, 2, 128, dtype="f4")}, "'b' is f32, but 'q' is bf16"),
-    ("gdn2", {"g": zeros(1, 5, 2, 128, dtype="f8")}, "'g' is f64, but must be f32 or f16 or bf16"),
+    ("gdn2", {"g": zeros(1, 5, 2, 128, dtype="f8")}, "'g' is f64, but must be f32, f16 or bf16"),
     ("gdn2", {"g": None}, "'g'"),
     ("gdn2", {"k": zeros(1, 5, 1, 128)}, "'k' has shape (1, 5, 1, 128), but must be [B, T, H, K]"),
     ("gdn2", {"v": zeros(1, 4, 2, 64)}, "'v' has shape (1, 4, 2, 64), but must be [B, T, HV, V]"),

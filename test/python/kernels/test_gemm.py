@@ -153,7 +153,7 @@ def test_empty_results():
         ({"a": random((8, 8), np.float32)}, TypeError, "'a' is f32, but must be f16, bf16"),
         ({"b": random((8, 8), np.float16)}, TypeError, "'a' is bf16 and 'b' is f16"),
         ({"b": random((16, 8))}, ValueError, "a row for each column of a"),
-        ({"bias": random((9,))}, ValueError, r"'bias' has shape \(9,\), but must have \(8,\)"),
+        ({"bias": random((9,))}, ValueError, r"'bias' has shape \(9,\), but must be \[8\]"),
         ({"activation": "swish"}, ValueError, "one of gelu, gelu_tanh, relu, silu"),
         ({"out_dtype": np.int32}, TypeError, "'out_dtype' is i32"),
         ({"split_k": 0}, ValueError, "'split_k' is 0"),

@@ -155,14 +155,14 @@ RANGE = np.zeros((1, 2), "i4")
         ({"q": Q[0]}, ValueError, r"must be \[batch, queries, heads, head dim\]"),
         ({"q": Q.astype("f2")}, TypeError, "'q' is f16, but must be bf16 or e4m3"),
         ({"k": K.astype(E4M3)}, TypeError, "'k' is e4m3, but must be bf16"),
-        ({"k": K[..., :64]}, ValueError, r"must have \(1, 5, 128\)"),
+        ({"k": K[..., :64]}, ValueError, r"must be \[1, keys, 128\]"),
         ({"w": W[:, :1]}, ValueError, r"'w' has shape \(1, 1, 32\)"),
         ({"ratio": 0}, ValueError, "'ratio' is 0, but must be from 1"),
         ({"offset": 1.5}, TypeError, "'offset' is 1.5, but must be an integer"),
         ({"scale": np.nan}, ValueError, "'scale' is nan"),
         ({"starts": RANGE.astype("i8")}, TypeError, "'starts' is i64, but must be i32"),
         ({"ends": RANGE, "ratio": 4}, ValueError, "'ends' takes the place of 'ratio'"),
-        ({"k_scale": np.ones((1, 4), "f4")}, ValueError, r"must have \(1, 5\)"),
+        ({"k_scale": np.ones((1, 4), "f4")}, ValueError, r"must be \[1, 5\]"),
     ],
 )
 def test_bad_arguments(change, error, message):

@@ -159,7 +159,7 @@ def test_is_short(schedule):
         ({"q": np.zeros((1, 5, 64, 64), BF16)}, ValueError, "head dim is 64, but must be 128"),
         ({"k": np.zeros((1, 90, 128), "f2")}, TypeError, "'k' is f16, but must be bf16"),
         ({"indices": np.zeros((1, 5, 300), "f4")}, TypeError, "must be i32 or i64"),
-        ({"indices": np.zeros((1, 4, 300), "i4")}, ValueError, r"must have \(1, 5, 300\)"),
+        ({"indices": np.zeros((1, 4, 300), "i4")}, ValueError, r"must be \[1, 5, slots\]"),
         ({"grad_scores": np.zeros((1, 5, 9), "f4")}, ValueError, "'grad_scores' has shape"),
     ],
 )
@@ -180,5 +180,5 @@ def test_the_kernel_checks_its_own_arguments():
         indexer_backward(**size() | {"indices": size()["indices"].astype("f4")}, scale=1.0)
     with pytest.raises(tr.CompileError, match="16 heads, but there must be 32 or 64"):
         indexer_backward(**size(heads=16), scale=1.0)
-    with pytest.raises(ValueError, match="shapes must agree"):
+    with pytest.raises(ValueError, match="'grad' has the wrong extent in mode 2"):
         indexer_backward(**size() | {"grad": np.zeros((1, 5, 4), "f4")}, scale=1.0)

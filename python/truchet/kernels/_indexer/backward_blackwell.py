@@ -55,8 +55,7 @@ def differentiate(run: Pass) -> None:
                 for _ in range(tr.load(query.blocks[0])):
                     with slots.consume() as slot, scores.consume() as stage:
                         a = find_slopes(tr.load(stage.z), slot.grad)
-                    with slopes.produce() as stage:
-                        tr.copy(a, stage.a)
+                    slopes.send(a)
                 with totals.consume() as total:
                     tr.copy(tr.load(total.u).to(tr.bf16), turned.T)
                 for part in range(heads // 32):
@@ -68,6 +67,4 @@ def differentiate(run: Pass) -> None:
             for _ in range(count_blocks(queries)):
                 with slots.consume() as slot:
                     for half in range(2):
-                        with parts.consume() as stage:
-                            dk = tr.load(stage.dk)
-                        run.sums.add(b, slot, half, dk)
+                        run.sums.add(b, slot, half, parts.receive())

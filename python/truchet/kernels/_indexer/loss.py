@@ -30,11 +30,10 @@ def indexer_kl_loss(
     A slot whose score is -inf is empty, and the target is normalized over the others. `total`,
     which has no modes, gets the sum of the losses. Every sum has a fixed order.
     """
-    assert len(scores.shape) == 3, "scores must be [B,Sq,K]"
-    for x, shape in (target, scores.shape), (grad, scores.shape), (losses, scores.shape[:2]):
-        assert len(x.shape) == len(shape), "the operands' ranks must agree"
-        for one, other in zip(x.shape, shape, strict=True):
-            tr.require(one == other, "the operands' shapes must agree")
+    tr.require_shape(scores, (None,) * 3)
+    tr.require_shape(target, scores.shape)
+    tr.require_shape(grad, scores.shape)
+    tr.require_shape(losses, scores.shape[:2])
     if total is None:
         judge_rows(scores, target, losses, grad, factor)
     else:

@@ -26,10 +26,8 @@ class KeyRanges:
         tr.require(self.ratio >= 1, "the ratio must be at least 1")
         tr.require(self.offset <= 2**31 - 1 - self.queries, "the last position must fit in i32")
         for x in self.starts, self.ends:
-            if x is not None:
-                assert x.dtype == tr.i32 and len(x.shape) == 2, "a key range must be i32[B,Sq]"
-                tr.require(x.shape[0] == self.batches, "a key range must be [B,Sq]")
-                tr.require(x.shape[1] == self.queries, "a key range must be [B,Sq]")
+            assert x is None or x.dtype == tr.i32, "a key range must be i32"
+            tr.require_shape(x, (self.batches, self.queries))
 
     def read(self, batch: Any, query: Any) -> tuple[Any, Any]:
         """`0 <= start <= end <= keys`, whatever the tensors hold. Past the queries it is empty."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._indexer.ranges import KeyRanges
+from truchet.kernels._targets import TARGETS
 
 HEADS = (32, 64)
 HEAD_DIM = 128
-TARGETS = ("sm_90a", "sm_100a", "sm_103a", "sm_107", "sm_100f")
 COLUMNS = 128
 """Those of one warpgroup: the heads of two or four queries."""
 JOBS_PER_CTA = 4
@@ -100,8 +100,7 @@ class Problem:
                 for t in range(places.grid[0]):
                     tr.copy(self.q[job.batch, job.query + t], places[t, 0])
             for n in range(job.low, job.high):
-                with keys.produce() as stage:
-                    tr.copy(blocks[n, 0], stage.x)
+                keys.send(blocks[n, 0])
 
     def take_share(self, job: Job, weights: Any, group: Any, rows: int) -> Share:
         count = COLUMNS // self.q.shape[2]
@@ -252,18 +251,15 @@ def indexer(
     ratio`. Its other scores are -inf, or without `fill` are left as they were. `q_scale[B,Sq,H]`
     and `k_scale[B,Sk]` multiply q and k, and must not be negative.
     """
-    assert len(q.shape) == 4, "q must be [B,Sq,H,D]"
+    tr.require_shape(q, (None, None, None, HEAD_DIM))
     batches, queries, heads, d = q.shape
     assert heads in HEADS, f"there are {heads} heads, not 32 or 64"
-    assert d == HEAD_DIM, f"the head dim is {d}, not {HEAD_DIM}"
     assert q.dtype == k.dtype and q.dtype in (tr.bf16, tr.e4m3), "q and k must be bf16 or e4m3"
-    assert len(k.shape) == 3, "k must be [B,Sk,D]"
+    tr.require_shape(k, (batches, None, d))
     keys = k.shape[1]
-    shapes = [(k, (batches, keys, d)), (scores, (batches, queries, keys)), (w, q.shape[:3])]
-    for x, shape in (*shapes, (q_scale, q.shape[:3]), (k_scale, (batches, keys))):
-        if x is not None:
-            assert len(x.shape) == len(shape), "the operands' ranks must agree"
-            for one, other in zip(x.shape, shape, strict=True):
-                tr.require(one == other, "the operands' shapes must agree")
+    tr.require_shape(scores, (batches, queries, keys))
+    tr.require_shape(k_scale, (batches, keys))
+    for x in w, q_scale:
+        tr.require_shape(x, (batches, queries, heads))
     ranges = KeyRanges(batches, queries, keys, starts, ends, ratio, offset)
     SCHEDULES[tr.target().mma](Problem(q, k, w, scores, scale, q_scale, k_scale, ranges, fill))

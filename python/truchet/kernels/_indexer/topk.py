@@ -13,7 +13,7 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._indexer.ranges import KeyRanges
-from truchet.kernels._indexer.scores import TARGETS
+from truchet.kernels._targets import TARGETS
 
 MOST_SELECTED = 2048
 
@@ -52,13 +52,11 @@ class _Selector:
     """A CTA's shared memory, and the steps that all its warps take together."""
 
     def __init__(self) -> None:
-        scores = tr.shared(tr.tile(tr.f32, _CHUNK))
-        indices = tr.shared(tr.tile(tr.i32, _CHUNK))
-        bins = tr.shared(tr.tile(tr.i32, _BINS))
-        totals = tr.shared(tr.tile(tr.i32, _WARPS))
-        crossing = tr.shared(tr.tile(tr.i32, 2))
-        self.scores, self.indices = scores, indices
-        self._bins, self._totals, self._crossing = bins, totals, crossing
+        self.scores = tr.shared(tr.tile(tr.f32, _CHUNK))
+        self.indices = tr.shared(tr.tile(tr.i32, _CHUNK))
+        self._bins = tr.shared(tr.tile(tr.i32, _BINS))
+        self._totals = tr.shared(tr.tile(tr.i32, _WARPS))
+        self._crossing = tr.shared(tr.tile(tr.i32, 2))
 
     def _scan_warps(self, totals: Any) -> tuple[Any, Any]:
         """The sum of the warps before each, and of all."""
@@ -166,15 +164,14 @@ def indexer_topk(
     the row's first key, not the range's. Slots left over hold -1 and -inf. Of equal scores the
     smaller index wins, and +0 equals -0. NaN ranks above everything; -inf is never selected.
     """
-    assert all(len(x.shape) == 3 for x in (scores, indices, selected)), "operands must have rank 3"
+    tr.require_shape(scores, (None,) * 3)
+    tr.require_shape(indices, (*scores.shape[:2], None))
+    tr.require_shape(selected, indices.shape)
     assert scores.dtype == selected.dtype == tr.f32, "scores and selected must be f32"
     assert indices.dtype == tr.i32, "indices must be i32"
     batch, queries, keys = scores.shape
     k = indices.shape[2]
     tr.require((k >= 1) & (k <= MOST_SELECTED), f"k must be from 1 to {MOST_SELECTED}")
-    for result in indices, selected:
-        for have, wanted in zip(result.shape, (batch, queries, k), strict=True):
-            tr.require(have == wanted, "indices and selected must both be [B, Sq, k]")
     ranges = KeyRanges(batch, queries, keys, starts, ends, ratio, offset)
     number = tr.grid(batch * queries)
     selector = _Selector()
