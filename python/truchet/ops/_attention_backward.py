@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from truchet import _arrays
+from truchet import _arrays, kernels
 from truchet._arrays import TensorInfo
-from truchet.kernels._attention import backward
+from truchet.kernels._attention.backward import HEAD_DIMS
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import check_tensor
@@ -18,7 +18,7 @@ from truchet.ops._attention_arguments import (
 
 
 def check_differentiable(head_dim: int, score: Any) -> None:
-    if head_dim not in backward.HEAD_DIMS:
+    if head_dim not in HEAD_DIMS:
         raise ValueError(f"the head dim is {head_dim}, but gradients need it to be 64 or 128")
     if score is not None and not callable(getattr(score, "slope", None)):
         raise TypeError(f"argument 'score' is {score!r}, but gradients need it to have a 'slope'")
@@ -65,10 +65,9 @@ def flash_attn_backward(
     refuse_others("flash_attn_backward", others)
     if (cu_seqlens_q is None) != (cu_seqlens_k is None):
         raise ValueError("a packed batch needs both 'cu_seqlens_q' and 'cu_seqlens_k'")
-    offsets, sequences = (cu_seqlens_q, cu_seqlens_k), None
+    offsets = cu_seqlens_q, cu_seqlens_k
     if is_packed := cu_seqlens_q is not None:
         check_offsets(*offsets)
-        sequences = cu_seqlens_q.shape[0] - 1
     tensors = {"q": q, "k": k, "v": v, "out": out, "dout": dout}
     infos = {name: describe_heads(x, name, 3 if is_packed else 4) for name, x in tensors.items()}
     shape, dtype = infos["q"].shape, infos["q"].dtype
@@ -76,20 +75,14 @@ def flash_attn_backward(
         shape[-1] or 1, softmax_scale, causal, window_size, softcap, mask, score
     )
     check_differentiable(shape[-1], score)
-    check_alike(infos, backward.HEAD_DIMS, batched=not is_packed)
+    check_alike(infos, HEAD_DIMS, batched=not is_packed)
     _check_results(infos["q"], out, dout, lse, dlse)
     if shape[-2] == 0:
         raise ValueError(f"argument 'q' has shape {shape}, but must have at least one head")
 
     dq, dk, dv = (_arrays.empty(infos[name].shape, dtype, like=q) for name in "qkv")
-    stats, sums = (
-        _arrays.empty(x, "f32", like=q) for x in backward.get_scratch_shapes(shape, sequences)
-    )
     q, k, v, out, dout = (make_addressable(tensors[name], info) for name, info in infos.items())
-    if is_packed:
-        backward.clear_margins(dq, dk, dv, *offsets)
-    backward.prepare(out, dout, lse, dlse, stats, sums, cu_seqlens_q)
     constants = {"mask": mask, "score": score, "deterministic": bool(deterministic)}
-    backward.attention_backward(q, k, v, dout, stats, sums, dk, dv, scale, *offsets, **constants)
-    backward.finish(sums, dq, scale, cu_seqlens_q)
+    operands = q, k, v, out, lse, dout, dlse
+    kernels.attention_backward(*operands, dq, dk, dv, scale, *offsets, **constants)
     return dq, dk, dv

@@ -11,7 +11,6 @@ from attention_reference import BF16, assert_attends, assert_within, attend_batc
 from reading import find_loop
 from truchet import ops
 from truchet.kernels import attention_backward
-from truchet.kernels._attention.backward import get_scratch_shapes
 from truchet.library import Mask, Softcap, Window
 from truchet.testing import assert_clean
 
@@ -189,7 +188,7 @@ def test_a_users_mask_and_score(arch):
 def test_deterministic_sums_are_the_same_in_any_order(arch):
     """In f32, since rounding to 16 bits would hide most differences."""
     dout, q, k, v = draw((1, 200, 1), (1, 768, 1), 64)
-    shapes = get_scratch_shapes(q.shape)
+    lse = np.full((1, 1, 200), 2, np.float32)
     runs = [
         {"seed": 1},
         {"seed": 2, "sms": 3},
@@ -198,22 +197,20 @@ def test_deterministic_sums_are_the_same_in_any_order(arch):
     ]
 
     def add(deterministic, run):
-        stats, sums = np.full(shapes[0], 3, np.float32), np.zeros(shapes[1], np.float32)
+        gradients = np.empty(q.shape, np.float32), np.empty_like(k), np.empty_like(v)
         with tr.emulate(arch=arch, **run):
-            tensors = q, k, v, dout, stats, sums, np.empty_like(k), np.empty_like(v)
-            attention_backward(*tensors, 0.125, deterministic=deterministic)
-        return sums.tobytes()
+            operands = q, k, v, q, lse, dout, None
+            attention_backward(*operands, *gradients, 0.125, deterministic=deterministic)
+        return gradients[0].tobytes()
 
     assert len({add(True, run) for run in runs}) == 1
     assert len({add(False, run) for run in runs}) > 1
 
 
 def size(lq, lk, d, heads=2, **others):
-    shapes = get_scratch_shapes((1, lq, heads, d))
-    case = dict.fromkeys(("q", "dout"), f"bf16[1,{lq},{heads},{d}]")
+    case = dict.fromkeys(("q", "out", "dout", "dq"), f"bf16[1,{lq},{heads},{d}]")
     case |= dict.fromkeys(("k", "v", "dk", "dv"), f"bf16[1,{lk},1,{d}]")
-    scratch = {n: np.full(x, 9, np.float32) for n, x in zip(("stats", "sums"), shapes, strict=True)}
-    return case | scratch | others
+    return case | {"lse": np.full((1, heads, lq), 9, np.float32)} | others
 
 
 @both

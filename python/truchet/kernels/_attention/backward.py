@@ -1,6 +1,6 @@
-"""Attention's backward pass, and the small kernels that go before and after it.
+"""Attention's backward pass: the main launch, and the small ones before and after it.
 
-They share two f32 scratch tensors, with a slot for each 128 queries of each head. `stats` is
+They share two f32 workspaces, with a slot for each 128 queries of each head. `stats` is
 [B, H, slots, 2, 128], for the LSE in base 2 and for delta, and `sums` is
 [B, H, slots, D / 2, 256], for dQ in an order of the target's own. A packed batch has one B, and a
 spare slot for each sequence.
@@ -20,31 +20,21 @@ from truchet.library import Mask
 
 HEAD_DIMS = (64, 128)
 SCHEDULES = {"wgmma": backward_hopper, "tcgen05": backward_blackwell}
-_MATRICES = ("q", "k", "v", "dout", "dk", "dv")
-_SCRATCH = {"stats": [-2, -1], "sums": [-2, -1]}
-EXAMPLE = dict.fromkeys(_MATRICES, "bf16[1,300,2,128]") | {
-    "stats": "f32[1,2,3,2,128]",
-    "sums": "f32[1,2,3,64,256]",
-    "scale": "f32:0.09",
-}
+_MATRICES = ("q", "k", "v", "out", "dout", "dq", "dk", "dv")
+EXAMPLE = dict.fromkeys(_MATRICES, "bf16[1,300,2,128]")
+EXAMPLE |= {"lse": "f32[1,2,300]=9", "dlse": None, "scale": "f32:0.09"}
 
 
-def get_scratch_shapes(shape: Any, sequences: Any = None) -> tuple[Any, Any]:
-    """Those of `stats` and `sums`, from that of q and the number of packed sequences."""
-    *batch, length, heads, d = shape
-    slots = (length + SLOT - 1) // SLOT if batch else length // SLOT + sequences
-    start = (*(batch or [1]), heads, slots)
-    return (*start, 2, SLOT), (*start, SLOT * d // RUN, RUN)
-
-
-@tr.kernel(static={name: [-1] for name in _MATRICES} | _SCRATCH, example=EXAMPLE, targets=TARGETS)
+@tr.kernel(static={name: [-1] for name in _MATRICES}, example=EXAMPLE, targets=TARGETS)
 def attention_backward(
     q: tr.Tensor,
     k: tr.Tensor,
     v: tr.Tensor,
+    out: tr.Tensor,
+    lse: tr.Tensor,
     dout: tr.Tensor,
-    stats: tr.Tensor,
-    sums: tr.Tensor,
+    dlse: tr.Tensor | None,
+    dq: tr.Tensor,
     dk: tr.Tensor,
     dv: tr.Tensor,
     scale: float,
@@ -55,34 +45,32 @@ def attention_backward(
     score: Any = None,
     deterministic: bool = False,
 ) -> None:
-    """dk, dv = the gradients of attention, and sums += that of q, unscaled
-
-    `truchet.ops.flash_attn_backward` fills `stats` before it, and makes `sums` into dq after it.
-    """
+    """dq, dk, dv = the gradients of `attention`, given its results and their gradients"""
     d, schedule = q.shape[-1], SCHEDULES[tr.target().mma]
     assert d in HEAD_DIMS, f"the head dim is {d}, but the backward pass needs 64 or 128"
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
-    check_operands(q, k, v, dout, None, cu_q, cu_k)
-    scratch = get_scratch_shapes(q.shape, None if cu_q is None else cu_q.shape[0] - 1)
-    for x, shape in zip((dk, dv, stats, sums), (k.shape, k.shape, *scratch), strict=True):
-        tr.require_shape(x, shape)
+    check_operands(q, k, v, out, lse, cu_q, cu_k)
+    for gradient, x in (dout, out), (dlse, lse), (dq, q), (dk, k), (dv, v):
+        tr.require_shape(gradient, x.shape)
+    *batch, length, heads, _ = q.shape
+    slots = tr.cdiv(length, SLOT) if cu_q is None else length // SLOT + cu_q.shape[0] - 1
+    stats = tr.workspace(tr.f32, *(batch or [1]), heads, slots, 2, SLOT)
+    sums = tr.workspace(tr.f32, *stats.shape[:3], SLOT * d // RUN, RUN)
     tensors = (q, k, v, dout, stats), (sums, dk, dv), (cu_q, cu_k)
-    rows = schedule.choose_rows(d, score is not None)
-    schedule.differentiate(Pass(*tensors, Scoring(scale, mask, score), rows, deterministic))
+    scoring, rows = Scoring(scale, mask, score), schedule.choose_rows(d, score is not None)
+    tr.launches(
+        lambda: prepare(out, dout, lse, dlse, stats, sums, cu_q),
+        lambda: schedule.differentiate(Pass(*tensors, scoring, rows, deterministic)),
+        lambda: finish(sums, dq, scale, cu_q),
+        *([] if cu_q is None else [lambda: clear_margins(dq, dk, dv, cu_q, cu_k)]),
+    )
 
 
-@tr.kernel(static={"out": [-1], "dout": [-1]} | _SCRATCH, targets=TARGETS)
-def prepare(
-    out: tr.Tensor,
-    dout: tr.Tensor,
-    lse: tr.Tensor,
-    dlse: tr.Tensor | None,
-    stats: tr.Tensor,
-    sums: tr.Tensor,
-    cu_q: tr.Tensor | None = None,
-) -> None:
+def prepare(out: Any, dout: Any, lse: Any, dlse: Any, stats: Any, sums: Any, cu_q: Any) -> None:
     """Fills `stats` and zeroes `sums`. A row that saw nothing gets an LSE that makes P zero."""
     work, d = list_jobs(out, out, cu_q, cu_q, SLOT, False), out.shape[-1]
+    # A warp sums only a few rows at a time, which would not fill a sector.
+    deltas = tr.shared(tr.tile(tr.f32, SLOT))
     with tr.role("load", warps=8):
         for job in work:
             batch, first = find_slot(job, cu_q is not None)
@@ -92,15 +80,15 @@ def prepare(
             )
             top = tr.load(job.select_rows(lse).tiled(SLOT)[job.tile])
             tr.copy(tr.where(top == -math.inf, math.inf, top * LOG2E), stats[slot][0])
-            delta = (o.to(tr.f32) * do.to(tr.f32)).sum(1)
+            tr.copy((o.to(tr.f32) * do.to(tr.f32)).sum(1), deltas)
+            delta = tr.load(deltas)
             if dlse is not None:
                 delta -= tr.load(job.select_rows(dlse).tiled(SLOT)[job.tile])
             tr.copy(tr.where(top == -math.inf, 0, delta), stats[slot][1])
             tr.copy(0, sums[slot])
 
 
-@tr.kernel(static={"sums": [-2, -1], "dq": [-1]}, targets=TARGETS)
-def finish(sums: tr.Tensor, dq: tr.Tensor, scale: float, cu_q: tr.Tensor | None = None) -> None:
+def finish(sums: Any, dq: Any, scale: Any, cu_q: Any) -> None:
     """dq = scale * sums"""
     work, d = list_jobs(dq, dq, cu_q, cu_q, SLOT, False), dq.shape[-1]
     buffer = tr.shared(tr.tile(dq.dtype, SLOT, d))
@@ -112,10 +100,7 @@ def finish(sums: tr.Tensor, dq: tr.Tensor, scale: float, cu_q: tr.Tensor | None 
             tr.copy(buffer, job.select_queries(dq).tiled(SLOT, d)[job.tile, 0])
 
 
-@tr.kernel(static={"dq": [-1], "dk": [-1], "dv": [-1]}, targets=TARGETS)
-def clear_margins(
-    dq: tr.Tensor, dk: tr.Tensor, dv: tr.Tensor, cu_q: tr.Tensor, cu_k: tr.Tensor
-) -> None:
+def clear_margins(dq: Any, dk: Any, dv: Any, cu_q: Any, cu_k: Any) -> None:
     """Zeroes the rows of a packed batch that lie before its first sequence or after its last."""
     head, part = tr.grid(dq.shape[1], 8)
     with tr.role("clear", warps=4):

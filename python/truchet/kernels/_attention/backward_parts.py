@@ -13,7 +13,7 @@ from truchet.library import Window, count_group, find_sequence
 KEYS = 128
 """Those of one job."""
 SLOT = 128
-"""In the scratch tensors, each sequence's queries are padded to whole slots of this many."""
+"""In the workspaces, each sequence's queries are padded to whole slots of this many."""
 RUN = 256
 """dQ is summed in rows of this many, the longest that one TMA transfer takes."""
 
@@ -54,7 +54,7 @@ def list_key_jobs(q: Any, k: Any, cu_q: Any, cu_k: Any, *, by_ticket: bool) -> A
 
 
 def find_slot(job: Job, is_packed: bool) -> tuple[Any, Any]:
-    """Where a sequence starts in the scratch tensors: along their batch, and along their slots."""
+    """Where a sequence starts in the workspaces: along their batch, and along their slots."""
     return (0, job.first_query // SLOT + job.batch) if is_packed else (job.batch, 0)
 
 
