@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from truchet.ops._attention_arguments import get_number
+from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_call import Call, get_beta_range, refuse
 
 

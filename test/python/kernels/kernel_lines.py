@@ -2,7 +2,7 @@
 
 import importlib
 
-from reading import count_lines, list_definitions
+from reading import count_lines
 
 # Each kernel's modules under truchet.kernels, then those that only Hopper or Blackwell uses.
 SOURCES = {
@@ -43,18 +43,19 @@ SOURCES = {
 }
 
 
-def find(names):
-    found = set()
-    for name in names.split():
-        path, _, member = name.partition(":")
-        module = importlib.import_module("." + path, "truchet.kernels")
-        found |= {getattr(module, member)} if member else set(list_definitions(module))
-    return found
+def count(common, own, other):
+    """`other` may name a function of a common module, which is then left out."""
+    paths = [path for path in (*common.split(), own) if path and ":" not in path]
+    modules = [importlib.import_module("." + path, "truchet.kernels") for path in paths]
+    return count_lines(*modules, without=other.split(":")[1:])
+
+
+def count_kernel(kernel):
+    """Its lines on Hopper and on Blackwell."""
+    common, hopper, blackwell = SOURCES[kernel]
+    return count(common, hopper, blackwell), count(common, blackwell, hopper)
 
 
 if __name__ == "__main__":
-    for kernel, names in SOURCES.items():
-        common, hopper, blackwell = map(find, names)
-        common -= hopper | blackwell
-        counts = (count_lines(*common, *own) for own in (hopper, blackwell))
-        print("| `{}` | {} | {} |".format(kernel, *counts))
+    for kernel in SOURCES:
+        print("| `{}` | {} | {} |".format(kernel, *count_kernel(kernel)))

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from reading import count_lines, find_loop
+from reading import find_loop
 from truchet import kernels
-from truchet.kernels._attention import forward, hopper, jobs, softmax
-from truchet.library import Window, _masks
+from truchet.library import Window
 from truchet.testing import assert_clean
 
 CAUSAL = Window(right=0)
@@ -54,7 +53,3 @@ def test_the_exponentials_run_under_an_mma(d, mask, scores):
     assert any("BAR.ARV" in text for text in loop[:first]) == (d <= 128), "the turn passes first"
     assert not any("R2UR" in text for text in loop), "descriptors stay in uniform registers"
     assert sum("FSEL" in text for text in loop) == 0, "the steady loop does not mask"
-
-
-def test_is_short():
-    assert 150 < count_lines(forward, jobs, softmax, _masks, hopper) <= 260

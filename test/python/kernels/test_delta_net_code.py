@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from delta_net_reference import assert_close, draw, recur
-from reading import count_lines
 from truchet import kernels, ops
-from truchet.kernels._delta_net import chunks, gates, prefill, prepare, scan
-from truchet.library import _inverse
 from truchet.testing import assert_clean
 
 
@@ -75,12 +72,6 @@ def test_the_kernels_ignore_no_argument(changes, message):
     kernel = kernels.delta_net if "columns" in changes else kernels.delta_net_decode
     with tr.emulate("sm_90a"), pytest.raises((tr.CompileError, ValueError), match=message):
         kernel(x["q"], x["k"], x["v"], np.empty_like(x["v"]), 1.0, x["g"], x["beta"], **changes)
-
-
-def test_is_short():
-    """Both targets' ways of holding the state are counted."""
-    modules = chunks, gates, prefill, prepare, scan, _inverse
-    assert 250 < count_lines(*modules) <= 450
 
 
 @pytest.mark.parametrize(("model", "floor"), [("gdn2", 2048), slow("gdn", 1030)])

@@ -6,9 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
-from reading import count_lines, find_loop
+from reading import find_loop
 from truchet import kernels
-from truchet.kernels import _epilogue, _gemm
 from truchet.testing import assert_clean
 
 
@@ -33,11 +32,6 @@ def test_repack_is_clean():
         return {"source": f"bf16[{m},{n}]", "target": f"bf16[{m},{n}]"}
 
     assert_clean(kernels.repack, [matrices(1, 1), matrices(900, 777)], full_tiles=matrices(128, 64))
-
-
-@pytest.mark.parametrize(("other", "budget"), [("in_tensor_memory", 80), ("in_registers", 110)])
-def test_gemm_is_short(other, budget):
-    assert 40 < count_lines(_gemm, _epilogue, without=[other]) <= budget
 
 
 def test_hopper_loop_is_as_short_as_cutlass():

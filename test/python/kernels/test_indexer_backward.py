@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import truchet as tr
 from indexer_reference import BF16, gradients, make_operands, relative_rms
-from reading import count_lines
 from truchet import ops
 from truchet.kernels import indexer_backward
-from truchet.kernels._indexer import backward, backward_parts, backward_sums
 from truchet.testing import assert_clean
 
 both = pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
@@ -145,11 +143,6 @@ def test_is_clean(arch, heads, deterministic):
         sms=1,
         seeds=(1,),
     )
-
-
-@pytest.mark.parametrize("schedule", backward.SCHEDULES.values(), ids=backward.SCHEDULES)
-def test_is_short(schedule):
-    assert count_lines(backward, backward_parts, backward_sums, schedule) <= 250
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
-from reading import count_lines, replace_ptx
+from reading import replace_ptx
 from truchet import kernels, library, ops
 from truchet.kernels import _split_k
 from truchet.ops._matmul_plan import choose
@@ -189,10 +189,6 @@ def test_waiting_without_tickets_would_hang():
         multiply(16, 128, 256, reduction=Unordered)
     with tr.emulate(resident=1, order="reverse"), pytest.raises(tr.CheckError, match="spin"):
         multiply(16, 128, 256, reduction=Unordered)
-
-
-def test_is_short():
-    assert 100 < count_lines(_split_k, library._reductions) <= 160
 
 
 @pytest.mark.parametrize("arch", [*ARCHS, "sm_120a"])

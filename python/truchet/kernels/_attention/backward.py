@@ -21,7 +21,7 @@ from truchet.library import Mask
 HEAD_DIMS = (64, 128)
 SCHEDULES = {"wgmma": backward_hopper, "tcgen05": backward_blackwell}
 _MATRICES = ("q", "k", "v", "out", "dout", "dq", "dk", "dv")
-EXAMPLE = dict.fromkeys(_MATRICES, "bf16[1,300,2,128]")
+EXAMPLE: dict[str, Any] = dict.fromkeys(_MATRICES, "bf16[1,300,2,128]")
 EXAMPLE |= {"lse": "f32[1,2,300]=9", "dlse": None, "scale": "f32:0.09"}
 
 
