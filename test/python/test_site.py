@@ -66,8 +66,8 @@ def test_the_reference_has_every_op_and_pass(site):
     ops = {
         f"truchet.{name}" for name in re.findall(r'def Truchet_\w+Op\s*:\s*\w+<\s*"(\w+)"', text)
     }
-    passes = {f"-{name}" for name in re.findall(r'Pass<\s*"([\w-]+)"', text)}
-    assert len(ops) > 40 and len(passes) > 20
+    passes = {f"-{name}" for name in re.findall(r'<\s*"(truchet-[\w-]+)"', text)}
+    assert len(ops) > 40 and len(passes) > 25
     assert ops - get_headings(site / "dialect.html") == set()
     assert passes - get_headings(site / "passes.html") == set()
 
