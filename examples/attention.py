@@ -29,7 +29,7 @@ def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None
     keys, d = k.shape
     bn = bn or (128 if tr.target().shared_bytes > 192 * 1024 else 32)
     tr.require(keys > 0, "there must be a key")
-    tr.require(v.shape[0] == keys, "each key needs a value")
+    tr.require_shape(v, k.shape)
     factor = math.log2(math.e) / math.sqrt(d)
     q, k, v, o = q.tiled(128, d), k.tiled(bn, d), v.tiled(bn, d), o.tiled(64, d)
     work = tr.persistent(q.grid[0])
@@ -37,18 +37,14 @@ def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None
     qs, ks, vs = tr.ring(1, x=q.tile), tr.ring(2, x=k.tile), tr.ring(2, x=v.tile)
     out = tr.shared(tr.tile(o.dtype, 2, 64, d))
 
-    def load(ring, tile):
-        with ring.produce() as stage:
-            tr.copy(tile, stage.x)
-
     with tr.role("load", warps=1, registers=24):
         for m in work:
-            load(ks, k[last, 0])
-            load(qs, q[m, 0])
+            ks.send(k[last, 0])
+            qs.send(q[m, 0])
             for n in range(last - 1, -1, -1):
-                load(ks, k[n, 0])
-                load(vs, v[n + 1, 0])
-            load(vs, v[0, 0])
+                ks.send(k[n, 0])
+                vs.send(v[n + 1, 0])
+            vs.send(v[0, 0])
 
     with tr.role("math", warps=4, copies=2, registers=240) as me:
         for m in work:

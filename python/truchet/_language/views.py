@@ -44,7 +44,6 @@ class TileSpec:
     dtype: DType
     shape: Shape
     space: str = "shared"
-    column: int | None = None
     base: Tensor | str | None = None
     offset: int = 0
     layout: Layout | None = None
@@ -57,10 +56,9 @@ class TileSpec:
         width = None if swizzle is None else static_int(swizzle, "a swizzle's width in bytes")
         return replace(self, layout=None if layout is None else check_layout(layout), swizzle=width)
 
-    def in_tensor_memory(self, *, column: int | None = None) -> TileSpec:
-        """The same, for a ring's field in tensor memory. Its first stage starts at `column`."""
-        column = None if column is None else static_int(column, "a column")
-        return replace(self, space="tensor", column=column)
+    def in_tensor_memory(self) -> TileSpec:
+        """The same, for a ring's field in tensor memory."""
+        return replace(self, space="tensor")
 
     def over(self, base: Tensor | str, *, offset: int = 0) -> TileSpec:
         """The same, in the storage of `base`: a buffer, or the name of a field of the same ring.
@@ -376,7 +374,7 @@ def buffer(name: str, spec: TileSpec, staged: bool = False) -> Tensor:
 def _allocate(name: str, spec: TileSpec) -> Tensor:
     if spec.space == "tensor":
         to = view_type(spec.dtype, spec.shape, spec.space)
-        handle = compute("truchet.tensor_memory", to=to, name=name, column=spec.column)
+        handle = compute("truchet.tensor_memory", to=to, name=name)
         return Tensor(handle, spec.dtype, spec.shape, spec.space)
     handle = compute(
         "truchet.shared",
@@ -398,16 +396,11 @@ def shared(tile: TileSpec) -> Tensor:
     return buffer(trace.take_name("shared"), tile)
 
 
-def tensor_memory(tile: TileSpec, *, column: int | None = None) -> Tensor:
-    """A buffer in Blackwell's tensor memory, whose last two modes are rows and columns.
-
-    The compiler finds it free columns, unless `column` gives the first. Buffers so placed may
-    overlap, and then the author orders their accesses.
-    """
+def tensor_memory(tile: TileSpec) -> Tensor:
+    """A buffer in Blackwell's tensor memory, whose last two modes are rows and columns."""
     trace = current()
     trace.declare("tr.tensor_memory")
-    column = check_spec(tile, "a buffer").column if column is None else column
-    return buffer(trace.take_name("tensor_memory"), tile.in_tensor_memory(column=column))
+    return buffer(trace.take_name("tensor_memory"), check_spec(tile, "a buffer").in_tensor_memory())
 
 
 class Accumulator(TileMethods):

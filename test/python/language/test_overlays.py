@@ -150,7 +150,6 @@ HALVES = tr.tile(tr.f16, 128, 64)
         (lambda x: tr.shared(SQUARE.over(x)), "over a whole buffer"),
         (lambda x: tr.shared(SQUARE.over(tr.shared(SQUARE)[:32])), "over a whole buffer"),
         (lambda x: tr.shared(HALVES.over(tr.tensor_memory(SUMS))), "tr.tensor_memory"),
-        (lambda x: tr.tensor_memory(HALVES.over(tr.tensor_memory(SUMS)), column=0), "two places"),
         (lambda x: tr.ring(2, copies=2)[2], "at most 1, not 2"),
     ],
 )

@@ -45,8 +45,8 @@ def test_a_product_becomes_a_where_it_lay(rows, order):
     @tr.kernel(static={name: [0, 1] for name in "abc"})
     def twice(a, b, c):
         sa, sb = tr.shared(tr.tile(a.dtype, *a.shape)), tr.shared(tr.tile(b.dtype, *b.shape))
-        first = tr.tensor_memory(tr.tile(tr.f32, *a.shape), column=0)
-        halved = tr.tensor_memory(tr.tile(a.dtype, *a.shape), column=0)
+        first = tr.tensor_memory(tr.tile(tr.f32, *a.shape))
+        halved = tr.tensor_memory(tr.tile(a.dtype, *a.shape).over(first))
         second = tr.tensor_memory(tr.tile(tr.f32, *a.shape))
         with tr.role("all", warps=4):
             tr.copy(a, sa)
