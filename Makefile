@@ -1,7 +1,7 @@
 # make        installs what is missing and builds
 # make demo   compiles a GEMM, runs it and prints its error against NumPy
 # make test   runs every test
-# make quick  runs all but the slow ones, which build and install wheels
+# make quick  runs all but the slow ones
 # make docs   builds the manual as a site, in build/site
 # make lint   runs clang-format, clang-tidy, ruff and mypy
 # make format reformats the sources

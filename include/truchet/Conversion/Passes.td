@@ -20,10 +20,18 @@ class Truchet_Lowering<string name, string anchor = "::truchet::KernelOp">
 def CheckLowerable
     : Pass<"truchet-check-lowerable", "::truchet::KernelOp"> {
   let summary = "Refuse the ops and types that verify but have no lowering";
+  let description = [{
+    The upstream dialects allow more than a kernel can hold. The later passes
+    assume the subset that this one accepts.
+  }];
 }
 
 def LowerTma : Truchet_Lowering<"truchet-lower-tma"> {
   let summary = "Lower copies to tensor maps and bulk tensor instructions";
+  let description = [{
+    The box of a tensor map is read off the buffer's layout. What one box cannot
+    cover takes more instructions.
+  }];
 }
 
 def LowerLaunchControl : Truchet_Lowering<"truchet-lower-launch-control"> {
@@ -43,6 +51,10 @@ def LowerTensorMemory : Truchet_Lowering<"truchet-lower-tensor-memory"> {
 
 def LowerWgmma : Truchet_Lowering<"truchet-lower-wgmma"> {
   let summary = "Lower MMAs to wgmma, and accumulators to variables";
+  let description = [{
+    Reads and writes of an accumulator are pinned between the waits and fences
+    around them, so that ptxas need not serialize the MMAs.
+  }];
 }
 
 def LowerWarpMma : Truchet_Lowering<"truchet-lower-warp-mma"> {
@@ -51,10 +63,18 @@ def LowerWarpMma : Truchet_Lowering<"truchet-lower-warp-mma"> {
 
 def LowerMatrixCopies : Truchet_Lowering<"truchet-lower-matrix-copies"> {
   let summary = "Lower the loads and stores that ldmatrix and stmatrix can do";
+  let description = [{
+    It takes any access in which each thread's elements lie as those
+    instructions move them, plain or transposed.
+  }];
 }
 
 def LowerVectorCopies : Truchet_Lowering<"truchet-lower-vector-copies"> {
   let summary = "Lower loads and stores to the widest accesses that are safe";
+  let description = [{
+    A thread moves each aligned run of its elements with one instruction. A tile
+    that a tensor's edge cuts takes a path of predicated ones.
+  }];
 }
 
 def LowerMbarriers : Truchet_Lowering<"truchet-lower-mbarriers"> {
@@ -63,6 +83,9 @@ def LowerMbarriers : Truchet_Lowering<"truchet-lower-mbarriers"> {
 
 def LowerDebug : Truchet_Lowering<"truchet-lower-debug", "::mlir::ModuleOp"> {
   let summary = "Lower prints and assertions to calls of the device runtime";
+  let description = [{
+    They call `vprintf` and `__assertfail`, which the driver links in.
+  }];
 }
 
 def PackF32 : Truchet_Lowering<"truchet-pack-f32"> {
@@ -71,14 +94,25 @@ def PackF32 : Truchet_Lowering<"truchet-pack-f32"> {
 
 def LowerTiles : Truchet_Lowering<"truchet-lower-tiles"> {
   let summary = "Replace each tile by the registers of one thread";
+  let description = [{
+    They come in the order of the layout's values, with 16-bit floats in pairs.
+  }];
 }
 
 def LowerMath : Truchet_Lowering<"truchet-lower-math"> {
   let summary = "Lower math functions and 8-bit floats to NVIDIA's instructions";
+  let description = [{
+    No library is linked in. A function that is neither an instruction nor one
+    that LLVM expands in place is an error.
+  }];
 }
 
 def LowerRoles : Truchet_Lowering<"truchet-lower-roles"> {
   let summary = "Turn roles into branches on the warp, with their barriers";
+  let description = [{
+    The kernel branches on whole warpgroups first, sets their registers, and
+    then separates the small roles that share one.
+  }];
 }
 
 def StripHostCode : Truchet_Lowering<"truchet-strip-host-code"> {

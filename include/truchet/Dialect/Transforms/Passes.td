@@ -13,6 +13,9 @@ class Truchet_Pass<string name> : Pass<name, "::truchet::KernelOp">;
 
 def PromoteVariables : Truchet_Pass<"truchet-promote-variables"> {
   let summary = "Turn variables into SSA values carried by control flow";
+  let description = [{
+    A variable that a loop or a branch assigns becomes one of its results.
+  }];
   let dependentDialects = ["::mlir::ub::UBDialect"];
 }
 
@@ -71,6 +74,10 @@ def InferLayouts : Truchet_Pass<"truchet-infer-layouts"> {
 
 def DeferReleases : Truchet_Pass<"truchet-defer-releases"> {
   let summary = "Check how stages are held, and turn lags into carried stages";
+  let description = [{
+    A stage must be released exactly once, after its last use. With a lag, the
+    loop carries the stage and releases it on a later trip.
+  }];
 }
 
 def PlaceWaits : Truchet_Pass<"truchet-place-waits"> {
@@ -83,6 +90,10 @@ def PlaceWaits : Truchet_Pass<"truchet-place-waits"> {
 
 def AwaitCommits : Truchet_Pass<"truchet-await-commits"> {
   let summary = "Turn waits for tcgen05 into commits and waits on an mbarrier";
+  let description = [{
+    Each wait gets an mbarrier of its own. Its commit stands ahead of the MMAs
+    that may stay in flight.
+  }];
 }
 
 def LowerRings : Truchet_Pass<"truchet-lower-rings"> {
@@ -100,6 +111,10 @@ def AllocateTensorMemory : Truchet_Pass<"truchet-allocate-tensor-memory"> {
 
 def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {
   let summary = "Place buffers and mbarriers in shared memory";
+  let description = [{
+    The strictest alignment comes first, and a swizzled buffer starts where its
+    pattern does. A kernel that needs more than the target has is an error.
+  }];
 }
 
 #endif // TRUCHET_DIALECT_TRANSFORMS_PASSES_TD
