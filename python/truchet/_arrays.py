@@ -244,4 +244,5 @@ def export(value: Any, name: str) -> object:
         return float(value)
     raise TypeError(
         f"argument '{name}' is of type {type(value).__name__}, but must be a tensor or a number"
+        + "; convert it with numpy.array or torch.tensor" * isinstance(value, list | tuple)
     )

@@ -11,8 +11,9 @@ import sys
 import types
 from typing import NoReturn
 
+from truchet._advice import suggest
 from truchet._errors import CompileError
-from truchet._kernel import Kernel, suggest
+from truchet._kernel import Kernel
 
 _COMPILE_ERROR = 1
 _USAGE_ERROR = 2

@@ -4,10 +4,11 @@ import builtins
 import functools
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn, overload
 
 from truchet import _devices
+from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
 from truchet._native import compiler, runtime
@@ -15,16 +16,6 @@ from truchet._signature import DTYPES, ScalarSpec, TensorSpec
 
 _Specs = Sequence[TensorSpec | ScalarSpec | None]
 _Parameter = inspect.Parameter
-
-
-def suggest(name: str, choices: Iterable[str]) -> str:
-    """The end of a message about a `name` that is none of `choices`."""
-    import difflib
-
-    choices = list(choices)
-    if close := difflib.get_close_matches(name, choices, n=1):
-        return f"did you mean '{close[0]}'?"
-    return f"there are {', '.join(choices)}" if choices else "there are none"
 
 
 def _find_uncompared_attribute(value: object) -> str | None:
@@ -87,6 +78,12 @@ class Kernel:
             return launcher.launch(arguments + tail)
         arguments, constants = self._bind(arguments, keywords)
         return self._get_launcher(constants).launch(arguments)
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise TypeError(
+            f"a launch takes no [grid]: call {self.name}(...), and declare the grid in its body "
+            "with tr.grid or tr.persistent"
+        )
 
     def compile(self, /, *arguments: object, **keywords: object) -> CompiledKernel:
         """Compiles for the device that this call would run on, and launches nothing.

@@ -4,6 +4,8 @@ import ast
 import sys
 from importlib import import_module
 
+from truchet._advice import describe_missing
+
 
 def import_on_demand(package: str) -> None:
     """Serves the names that the package imports under `if TYPE_CHECKING`."""
@@ -15,7 +17,7 @@ def import_on_demand(package: str) -> None:
 
     def find(name: str) -> object:
         if name not in homes:
-            raise AttributeError(f"module '{package}' has no attribute '{name}'")
+            raise AttributeError(describe_missing(package, name, namespace.get("__all__", homes)))
         namespace[name] = getattr(import_module(homes[name]), name)
         return namespace[name]
 

@@ -132,10 +132,11 @@ LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
   if (!elementType.isF32())
     return op->emitError() << "an accumulator holds f32, not " << elementType;
   if (shape.size() != 2 || shape[0] % mmaSyncM != 0 || shape[1] % mmaSyncN != 0)
-    return op->emitError() << "an accumulator needs two modes, a multiple of "
-                           << mmaSyncM << " rows and a multiple of " << mmaSyncN
-                           << " columns, but has shape "
-                           << describeShape(shape);
+    return op->emitError()
+           << "an accumulator needs two modes, a multiple of " << mmaSyncM
+           << " rows and a multiple of " << mmaSyncN
+           << " columns, but has shape " << describeShape(shape)
+           << "; round it up, since a tile may overhang its tensor";
   auto role = op->getParentOfType<RoleOp>();
   int64_t needed =
       WarpTiling::getAll(shape, getScopeWarps(op)).front().getNumValues();

@@ -89,8 +89,15 @@ static LogicalResult assignRegisters(KernelOp kernel, ArrayRef<RoleOp> roles) {
                 << " x " << *role.getRegisters();
         },
         [&] { error << ", "; });
-    return error << "), but a CTA of " << threads << " threads has "
-                 << most * threads << "; lower a count";
+    error << "), but a CTA of " << threads << " threads has " << most * threads
+          << "; lower a count";
+    int64_t excess = llvm::divideCeil(requested - most * threads,
+                                      getAllWarps(largest) * threadsPerWarp);
+    int64_t fitting = int64_t(*largest.getRegisters()) -
+                      llvm::alignTo(excess, target.registerStep);
+    if (fitting >= target.minRoleRegisters)
+      error << ", such as that of '" << largest.getName() << "' to " << fitting;
+    return error;
   }
 
   kernel.setEntryRegisters(

@@ -186,6 +186,24 @@ static LogicalResult addPeers(Gate &gate, ArrayRef<const Holding *> holdings) {
   return success();
 }
 
+static LogicalResult reportMissingHolder(RingOp ring, unsigned holder,
+                                         ArrayRef<const Holding *> holdings) {
+  auto getVerb = [](unsigned which) {
+    return which == 0 ? "produces" : "consumes";
+  };
+  InFlightDiagnostic error = ring.emitError() << "no role " << getVerb(holder)
+                                              << " the stages of ring '"
+                                              << ring.getName() << "'";
+  if (ring.getHolders() > 2)
+    error << " at place " << holder + 1 << " of its path";
+  error << ", so the other roles would wait for ever";
+  for (const Holding *holding : holdings)
+    error.attachNote(holding->acquires.front()->getLoc())
+        << "role '" << RoleOp(holding->role).getName() << "' "
+        << getVerb(holding->holder) << " them here";
+  return error;
+}
+
 static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                                   ArrayRef<const Holding *> holdings) {
   unsigned previous = (holder + ring.getHolders() - 1) % ring.getHolders();
@@ -196,10 +214,7 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   SmallVector<const Holding *> waiting = select(holder),
                                arriving = select(previous);
   if (arriving.empty())
-    return ring.emitError()
-           << "no role " << (previous == 0 ? "produces" : "consumes")
-           << " the stages of ring '" << ring.getName() << "' (as holder "
-           << previous << "), so the other roles would wait for ever";
+    return reportMissingHolder(ring, previous, holdings);
 
   Gate gate;
   gate.pair = !waiting.empty() &&

@@ -381,7 +381,8 @@ void Checker::exitedCta(Cta &cta, const Instruction &) {
       return report(FindingKind::Lifetime, message,
                     getKind(epoch.agent) == AgentKind::TensorCore
                         ? "commit it, and wait for the mbarrier before the exit"
-                        : "wait for the copy's mbarrier before the exit");
+                        : "wait for the copy's mbarrier before the exit; in a "
+                          "ring, consume every stage that is produced");
     // CUTLASS leaves its last stores in flight.
     llvm::StringRef cure = "commit the copy, and run "
                            "'cp.async.bulk.wait_group.read' before the exit";

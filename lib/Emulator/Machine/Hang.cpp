@@ -75,12 +75,14 @@ static Explanation explainMbarrier(const Mbarrier &barrier) {
   }
   if (barrier.pending < barrier.count || barrier.bytesExpected)
     result.blame = Blame::Likely;
-  result.cure = barrier.bytesExpected && barrier.arrivals.empty()
-                    ? "expecting bytes is no arrival: use "
-                      "'mbarrier.arrive.expect_tx', or arrive as well"
-                : barrier.arrivals.empty()
-                    ? "make a thread arrive, or wait for the other parity"
-                    : "make the barrier's count equal the arrivals of a phase";
+  result.cure =
+      barrier.bytesExpected && barrier.arrivals.empty()
+          ? "expecting bytes is no arrival: use "
+            "'mbarrier.arrive.expect_tx', or arrive as well"
+      : barrier.arrivals.empty()
+          ? "in a ring, produce and consume equally many stages; otherwise "
+            "make a thread arrive, or wait for the other parity"
+          : "make the barrier's count equal the arrivals of a phase";
   return result;
 }
 

@@ -90,6 +90,7 @@ class Trace:
         self.launches = 1
         self.workspaces: set[str] = set()
         """The names of those that any launch has declared."""
+        self._cures: dict[int, tuple[Value, str]] = {}
         self._base = base
         self._ops = 0
         self._types: dict[tuple[str, tuple[int, ...]], Type] = {}
@@ -104,6 +105,7 @@ class Trace:
         self.atoms: dict[object, int] = {}
         """Numbers the integers that are no linear function of others."""
         self.grid: Position | None = None
+        self.unentered_role: Position | None = None
         self.name_hint: str | None = None
         self.dropped: dict[tuple[CodeType, str], Refusal] = {}
         """Why device control flow has unbound a function's name."""
@@ -234,8 +236,21 @@ class Trace:
 
     def role(self, what: str) -> Role:
         if not self.region.role:
-            raise Refusal(f"{what} needs threads to run on; put it under `with tr.role(...)`")
+            stray = self.unentered_role
+            raise Refusal(
+                f"{what} needs threads to run on; put it under `with tr.role(...)`",
+                *([(stray, "this role lacks its `with`")] if stray else []),
+            )
         return self.region.role
+
+    def note_cure(self, value: Value, cure: str) -> None:
+        """Notes how the author could make this value a compile-time one."""
+        # The entry keeps the value alive, and with it the meaning of its id.
+        self._cures[id(value)] = value, cure
+
+    def find_cure(self, value: object, joint: str = "; ") -> str:
+        """The end of a message about a value that is wanted at compile time."""
+        return joint + self._cures[id(value)][1] if id(value) in self._cures else ""
 
     def need_role(self, name: object) -> None:
         """Notes a name that one of the kernel's roles must have by its end."""
@@ -299,7 +314,15 @@ def active() -> Trace | None:
 def current() -> Trace:
     trace = _CURRENT.get()
     if trace is None:
-        raise RuntimeError("the language works only inside a function decorated with @tr.kernel")
+        frame = sys._getframe()
+        while frame.f_back and not is_authored(frame.f_code.co_filename):
+            frame = frame.f_back
+        name = frame.f_code.co_name
+        raise RuntimeError(
+            f"{position_of(frame.f_code, frame.f_lasti)}: error: the language works only inside a "
+            "function decorated with @tr.kernel"
+            + (f"; decorate '{name}', or call it from a kernel" if name.isidentifier() else "")
+        )
     return trace
 
 
@@ -326,7 +349,8 @@ def show(thing: object) -> str:
 def static_int(number: Any, what: str, least: int = 0, most: int = 2**31 - 1) -> int:
     """Checks an integer that must be known at compile time."""
     if isinstance(number, Value) or not hasattr(number, "__index__"):
-        raise Refusal(f"{what} must be a compile-time integer, not {show(number)}")
+        cure = number._trace.find_cure(number) if isinstance(number, Value) else ""
+        raise Refusal(f"{what} must be a compile-time integer, not {show(number)}{cure}")
     value = operator.index(number)
     if not least <= value <= most:
         bound = f"at least {least}" if value < least else f"at most {most}"

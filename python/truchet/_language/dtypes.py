@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from truchet._advice import translate_type
 from truchet._language.context import show
 from truchet._language.source import Refusal
 
@@ -48,6 +49,11 @@ BY_NAME = {d.name: d for d in (i1, i8, i16, i32, i64, e4m3, e5m2, f16, bf16, f32
 
 
 def check_dtype(dtype: object) -> DType:
-    if not isinstance(dtype, DType):
-        raise Refusal(f"expected an element type such as tr.f32, not {show(dtype)}")
-    return dtype
+    if isinstance(dtype, DType):
+        return dtype
+    # NumPy's and Python's types are classes. Those of PyTorch and Triton print their names.
+    name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else str(dtype)
+    given = show(dtype)
+    if ours := translate_type(name.rpartition(".")[2]):
+        given = f"{given if isinstance(dtype, str) else name}; write tr.{ours}"
+    raise Refusal(f"expected an element type such as tr.f32, not {given}")

@@ -37,6 +37,8 @@ _TANH = (-929569 / 638512875, 21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 
 
 def zeros(shape: Any, dtype: DType = f32) -> Any:
     """A tile of zeros."""
+    if isinstance(shape, DType):
+        raise Refusal(f"tr.zeros takes the shape first, as in tr.zeros((64, 64), tr.{shape})")
     return full(shape, 0, dtype)
 
 

@@ -26,7 +26,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-from truchet._language import flow, jumps, names
+from truchet._language import flow, jumps, misuse, names
 from truchet._language.context import Value, active, current
 from truchet._language.definition import find_definition, nested_code
 from truchet._language.functions import maximum, minimum
@@ -400,6 +400,8 @@ def _named(function: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any
 
 def call(function: Any, name: str | None = None) -> Any:
     """What to call in the place of `function`. `name` is the variable that takes the result."""
+    if library := misuse.find_host_library(function):
+        return functools.partial(misuse.call_on_host, function, library)
     if isinstance(function, FunctionType):
         if name and active() and not is_authored(function.__code__.co_filename):
             return functools.partial(_named, function, name)

@@ -77,6 +77,7 @@ class _RoleScope:
     def __enter__(self) -> Any:
         trace, role = current(), self._role
         trace.declare("a role")
+        trace.unentered_role = None
         attributes = vars(role) | self._options
         op, _ = trace.create("truchet.role", (), (), attributes, [[]])
         self._region = trace.enter("role", op, role=role)
@@ -105,6 +106,7 @@ def role(
     warps, copies = static_int(warps, "warps", 1, 32), static_int(copies, "copies", 1, 32)
     registers = None if registers is None else static_int(registers, "registers", 1)
     described = Role(text(name, "a role's name"), warps, copies)
+    current().unentered_role = current().position()
     return _RoleScope(described, registers=registers, manual=bool(manual), pair=bool(pair))
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 IMPORTED_AT = time.time()
 
 _LANGUAGE = os.path.dirname(__file__) + os.sep
-_RAW = os.path.join(os.path.dirname(os.path.dirname(__file__)), "raw.py")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_FACADES = tuple(os.path.join(_PACKAGE, name) for name in ("raw.py", "_lazy.py"))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _NUMERICS = tuple(
     f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "ml_dtypes")
@@ -38,7 +39,7 @@ class Position(NamedTuple):
 @functools.cache
 def is_authored(file: str) -> bool:
     """Whether a file holds kernel code, as opposed to the language or Python's libraries."""
-    if file.startswith((_LANGUAGE, "<frozen ")) or file == _RAW:
+    if file.startswith((_LANGUAGE, "<frozen ")) or file in _FACADES:
         return False
     if "-packages" + os.sep in file:
         return not any(library in file for library in _NUMERICS)

@@ -7,9 +7,10 @@ from typing import Any
 
 from truchet._errors import CompileError
 from truchet._language import work
-from truchet._language.context import Region, Trace, show
+from truchet._language.context import Region, Trace, current, show
 from truchet._language.dtypes import BY_NAME
 from truchet._language.functions import require
+from truchet._language.misuse import retell
 from truchet._language.rewrite import call
 from truchet._language.source import Position, Refusal, describe, is_authored, position_of
 from truchet._language.values import index, type_of, wrap
@@ -85,7 +86,9 @@ def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dic
 def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
     dtype = BY_NAME[spec.dtype]
     if isinstance(spec, ScalarSpec):
-        return wrap(handle, dtype)
+        scalar = wrap(handle, dtype)
+        current().note_cure(scalar, f"put '{name}' after a * in the kernel's parameters")
+        return scalar
     suits_tma = spec.unit_stride is not None and spec.alignment >= 16
     tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape), suits_tma)
     tensor._name = name
@@ -94,7 +97,10 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
         for mode, extent in enumerate(spec.shape)
     )
     for mode, extent in enumerate(spec.shape):
-        if extent == 0:
+        if extent is None:
+            cure = f'compile it in with @tr.kernel(static={{"{name}": [{mode}]}})'
+            current().note_cure(tensor.shape[mode], cure)
+        elif extent == 0:
             actual = index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode)
             require(actual == 0, f"the kernel was compiled for an empty '{name}'")
     return tensor
@@ -118,6 +124,8 @@ def _explain(state: Trace, error: Exception) -> str:
     message, notes = str(error), getattr(error, "notes", ()) if isinstance(error, Refusal) else ()
     if isinstance(error, AssertionError):
         message = f"assertion failed: {message}"
+    elif retold := retell(error):
+        message = retold
     elif not isinstance(error, Refusal):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return describe(stack[::-1] or [state.definition], message, notes)

@@ -531,6 +531,11 @@ def check_arithmetic(name: str, dtype: DType) -> None:
 
 
 def binary(name: str, left: Any, right: Any) -> Held:
+    if name == "+" and hasattr(left, "tiled") and getattr(right, "dtype", None) in (i32, i64):
+        raise Refusal(
+            f"{left!r} is no pointer; index it, as in x[offsets] or x[i : i + 64], and read that "
+            "with tr.load"
+        )
     left, right = operand(left), operand(right)
     dtype, shape = common_type(name, left, right)
     if not (dtype is i1 and name in _BITWISE):

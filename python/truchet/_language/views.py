@@ -292,6 +292,7 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
 
 def require_shape(tensor: Tensor | None, shape: Sequence[Any]) -> None:
     """`tr.require`s this rank and these extents, of which None is any. An absent tensor passes."""
+    current()  # In a function that is no kernel, that is the mistake to name.
     if tensor is None:
         return
     if not isinstance(tensor, Tensor | Tiled):
@@ -313,12 +314,19 @@ def require_shape(tensor: Tensor | None, shape: Sequence[Any]) -> None:
         )
 
 
+def _tell_rank(view: Tensor) -> str:
+    return f"; argument '{view._name}' has rank {len(view.shape)}" if view._name else ""
+
+
 class Tiled:
     """A view cut into tiles. `x[i, j]` is one of them."""
 
     def __init__(self, view: Tensor, shape: Shape) -> None:
         if not 1 <= len(shape) <= len(view.shape):
-            raise Refusal(f"cannot cut {view!r} into tiles of shape {list(shape)}")
+            raise Refusal(
+                f"cannot cut {view!r} into tiles of shape {list(shape)}{_tell_rank(view)}"
+            )
+        self._source = view
         self._outer = len(view.shape) - len(shape)
         self._steps = (1,) * self._outer + shape
         pairs = list(zip(view.shape, self._steps, strict=True))
@@ -333,13 +341,19 @@ class Tiled:
         self.grid: tuple[Any, ...] = tuple(cdiv(n, step) for n, step in pairs)
         """The number of tiles along each mode, ragged ones included."""
 
+    def __repr__(self) -> str:
+        return f"a grid of tiles {_describe(self.dtype, self.tile.shape)}"
+
     def __iter__(self) -> NoReturn:
         raise Refusal("cannot iterate over tiles; loop over range(x.grid[0])")
 
     def __getitem__(self, key: Any) -> Tensor:
         items = key if isinstance(key, tuple) else (key,)
         if len(items) != len(self.grid):
-            raise Refusal(f"a tile of this view takes {len(self.grid)} indices, not {len(items)}")
+            raise Refusal(
+                f"a tile of this view takes {len(self.grid)} indices, not {len(items)}"
+                + _tell_rank(self._source)
+            )
         starts = []
         for item, count, step in zip(items, self.grid, self._steps, strict=True):
             starts.append(_part(integer(item, "a tile's index"), count)[0] * step)
@@ -451,13 +465,18 @@ class Accumulator(TileMethods):
 
 def accumulator(dtype: DType, shape: Any) -> Accumulator:
     """Storage for MMAs, which starts as zero."""
+    if isinstance(shape, DType):
+        raise Refusal(
+            f"tr.accumulator takes the type first, as in tr.accumulator(tr.{shape}, (64, 64))"
+        )
     return Accumulator(check_dtype(dtype), static_shape(shape))
 
 
 def _mma_operand(x: Any, name: str) -> Any:
     x = x._read() if isinstance(x, Numeric) else x
     if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
-        raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}")
+        cure = "; copy it to a tr.shared buffer or a ring's stage" * isinstance(x, Tensor)
+        raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}{cure}")
     return x
 
 
@@ -485,7 +504,14 @@ def mma(a: Any, b: Any, acc: Any = None, *, accumulate: Any = True) -> Any:
     if acc is None:
         acc = Accumulator(f32 if a.dtype.is_float else i32, (a.shape[0], b.shape[1]))
     if not isinstance(acc, Accumulator):
-        raise Refusal(f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}")
+        cure = (
+            f"; start with acc = tr.accumulator(tr.{acc.dtype}, {acc.shape})"
+            if isinstance(acc, Tile)
+            else ""
+        )
+        raise Refusal(
+            f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}{cure}"
+        )
     emit("truchet.mma", a, b, acc)
     acc._loaded = None
     return acc
@@ -496,8 +522,12 @@ def check_view(view: object, what: str) -> Tensor:
         raise Refusal(f"{what} is a whole grid of tiles; pick one, as in x[i, j]")
     if not isinstance(view, Tensor):
         raise Refusal(f"{what} must be a view of memory, not {show(view)}")
-    if not all(isinstance(extent, int) for extent in view.shape):
-        raise Refusal(f"{what} is {view!r}, with a run-time extent; take a tile of it with .tiled")
+    for extent in view.shape:
+        if not isinstance(extent, int):
+            raise Refusal(
+                f"{what} is {view!r}, with a run-time extent; take a tile of it with .tiled"
+                + view._trace.find_cure(extent, ", or ")
+            )
     return view
 
 

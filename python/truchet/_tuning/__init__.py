@@ -14,9 +14,10 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from truchet import _arrays, _devices
+from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
-from truchet._kernel import Kernel, suggest
+from truchet._kernel import Kernel
 from truchet._native import compiler
 from truchet._signature import TensorSpec
 from truchet._tuning.store import Entry, Record

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch._library.custom_ops import CustomOpDef
 
-from truchet._kernel import Kernel, suggest
+from truchet._advice import suggest
+from truchet._kernel import Kernel
 from truchet._native import compiler
 from truchet._signature import DTYPES
 

@@ -83,6 +83,7 @@ truchet.kernel @nobody_consumes() {
   // expected-error @+1 {{no role consumes the stages of ring 'ring'}}
   %ring = truchet.ring "ring" stages 2 holders 2
   truchet.role "load" warps 1 {
+    // expected-note @+1 {{role 'load' produces them here}}
     %stage = truchet.acquire %ring as 0
     truchet.release %stage
   }

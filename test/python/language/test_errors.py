@@ -330,7 +330,7 @@ def constant_assertion(x, n, s):
 
 @refused
 def misspelt_option(x, n):
-    tr.role("main", warp=4)  # error: TypeError: role() got an unexpected keyword argument 'warp'...
+    tr.role("main", warp=4)  # error: tr.role has no parameter 'warp'; did you mean 'warps'?
 
 
 # Tiles
@@ -403,7 +403,7 @@ def bits_of_another_width(x, n, s):
 
 @in_role
 def not_a_type(x, n, s):
-    n.to("f32")  # error: expected an element type such as tr.f32, not 'f32'
+    n.to("f32")  # error: expected an element type such as tr.f32, not 'f32'; write tr.f32
 
 
 @in_role
@@ -453,7 +453,8 @@ def wrong_fill(x, n, s):
 
 @in_role
 def run_time_shape(x, n, s):
-    tr.zeros(x.shape)  # error: an extent must be a compile-time integer, not a run-time i32
+    tr.zeros(x.shape)
+    # error: an extent must be a ... not a run-time i32; compile it in with ...{"x": [0]})
 
 
 @in_role
@@ -531,7 +532,8 @@ def layout_reaches_outside(x, n, s):
 
 @in_role
 def tiles_of_another_rank(x, n, s):
-    x.tiled(1, 2, 3)  # error: cannot cut a global view f16[?, ?] into tiles of shape [1, 2, 3]
+    x.tiled(1, 2, 3)
+    # error: cannot cut a ... f16[?, ?] into tiles of shape [1, 2, 3]; argument 'x' has rank 2
 
 
 @in_role
@@ -541,7 +543,7 @@ def ragged_buffer(x, n, s):
 
 @in_role
 def tile_needs_all_indices(x, n, s):
-    x.tiled(64, 64)[0]  # error: a tile of this view takes 2 indices, not 1
+    x.tiled(64, 64)[0]  # error: a tile of this view takes 2 indices, not 1; argument 'x' has rank 2
 
 
 @in_role
@@ -634,7 +636,8 @@ def cluster_of_another_rank(x, n):
 
 @refused
 def run_time_warps(x, n):
-    tr.role("main", warps=n)  # error: warps must be a compile-time integer, not a run-time i32
+    tr.role("main", warps=n)
+    # error: warps must be a compile-time integer, not a run-time i32; put 'n' after a * ...
 
 
 @refused
