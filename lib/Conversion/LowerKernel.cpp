@@ -157,6 +157,22 @@ static LogicalResult lowerRemainder(LLVM::LLVMFuncOp entry) {
   return success();
 }
 
+/// Where a branch ends the arm of one that has results, LLVM would join both
+/// at once and copy the results on each path. If only some threads take the
+/// inner branch, ptxas then holds them, and all that follows from them, to
+/// differ among threads. Empty assembly makes the threads meet first.
+static void separateJoins(LLVM::LLVMFuncOp entry) {
+  entry.walk([](scf::YieldOp yield) {
+    if (yield.getResults().empty() || !isa<scf::IfOp>(yield->getParentOp()))
+      return;
+    Operation *last = yield->getPrevNode();
+    while (last && isMemoryEffectFree(last))
+      last = last->getPrevNode();
+    if (isa_and_present<scf::IfOp>(last) && last->use_empty())
+      Emitter(yield).assembly("", "", {}, {});
+  });
+}
+
 static LogicalResult lower(KernelOp kernel) {
   if (!kernel.getThreads())
     return kernel.emitError(
@@ -178,6 +194,7 @@ static LogicalResult lower(KernelOp kernel) {
       size->moveBefore(buffer);
   }
 
+  separateJoins(entry);
   LogicalResult result = lowerRemainder(entry);
   if (failed(result))
     entry.erase();

@@ -252,6 +252,12 @@ def test_hoppers_products_run_under_other_work(d):
     assert sum("MUFU" in x for x in loop) == 4096 // d
 
 
+def test_blackwells_descriptors_stay_in_uniform_registers():
+    with tr.emulate("sm_100a"):
+        loop = find_loop(attention_backward.compile(**size(128, 128, 128)), "UTCHMMA")
+    assert not any("R2UR" in text or "BRA.DIV" in text for text in loop)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
