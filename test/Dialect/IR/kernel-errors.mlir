@@ -74,3 +74,12 @@ truchet.kernel @print() {
     truchet.print "t" (%t, %t : tensor<64x8xf32>, tensor<64x8xf32>)
   }
 }
+
+// -----
+
+truchet.kernel @placed_twice() attributes {arch = "sm_100a"} {
+  %sums = truchet.tensor_memory "sums" : <128x128xf32, tensor>
+  %halves = truchet.tensor_memory "halves" at 0 : <128x64xf16, tensor>
+  // expected-error @+1 {{'halves' has been given two places}}
+  truchet.overlay %halves over %sums at 0 : <128x64xf16, tensor>, <128x128xf32, tensor>
+}
