@@ -104,7 +104,8 @@ def statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def declared(body: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal]) -> set[str]:
-    return {name for node in statements(body) if isinstance(node, kind) for name in node.names}
+    nodes = (node for node in statements(body) if isinstance(node, ast.Global | ast.Nonlocal))
+    return {name for node in nodes if isinstance(node, kind) for name in node.names}
 
 
 def exposed(body: Iterable[ast.AST], bound: set[str]) -> set[str]:

@@ -62,10 +62,10 @@ def Truchet_BroadcastOp : Truchet_RearrangeOp<"broadcast"> {
 def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
   let summary = "Combines the elements along an axis";
   let description = [{
-    The order is unspecified but fixed. Lanes exchange their parts by shuffles, so
-    the axis must not be spread over several warps. Every thread that held a part
-    gets the result. `max` and `min` keep NaN, and on conditions mean "any" and
-    "all". Reducing the only axis gives a scalar.
+    The order is unspecified but fixed. Lanes exchange their parts by shuffles, and
+    warps, where they can all meet, through shared memory. Every thread that held
+    a part gets the result. `max` and `min` keep NaN, and on conditions mean "any"
+    and "all". Reducing the only axis gives a scalar.
 
     ```mlir
     %top = truchet.reduce max %tile along 1 : tensor<64x64xf32> -> tensor<64xf32>

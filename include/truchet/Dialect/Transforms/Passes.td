@@ -67,8 +67,8 @@ def InferLayouts : Truchet_Pass<"truchet-infer-layouts"> {
     loops. An op that can work in several layouts takes the fastest that suits
     the rest. Tiles that are still free then take the layout that suits their loads
     and stores. Constants, iotas and what is computed from them alone are rebuilt
-    for each use. Data never moves between threads: two demands that differ are an
-    error.
+    for each use. Only a reduction moves data between threads: two demands that
+    differ are an error.
   }];
 }
 
