@@ -31,6 +31,7 @@ add_truchet_library(TruchetConversion
 
   USES_MLIR
   LINK
+  MLIRAnalysis
   MLIRArithToLLVM
   MLIRArithTransforms
   MLIRControlFlowToLLVM

@@ -11,6 +11,8 @@
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
+
 namespace truchet {
 #define GEN_PASS_DEF_LOWERTCGEN05
 #include "truchet/Conversion/Passes.h.inc"
@@ -159,6 +161,36 @@ static void fenceAfterSynchronization(RoleOp role) {
   });
 }
 
+static bool followsFromLoad(Value value) {
+  SetVector<Operation *> sources;
+  BackwardSliceOptions options;
+  options.inclusive = true;
+  options.omitBlockArguments = true;
+  return succeeded(getBackwardSlice(value, &sources, options)) &&
+         llvm::any_of(sources, llvm::IsaPred<LoadOp>);
+}
+
+/// ptxas keeps a loop's state, and so its descriptors, out of uniform registers
+/// if the bound was loaded. It drops a shuffle of that, but not a reduction.
+static void makeBoundsUniform(RoleOp role) {
+  role.walk([](scf::ForOp loop) {
+    auto findMma = [](Operation *op) {
+      return isTensorMma(op) ? WalkResult::interrupt() : WalkResult::advance();
+    };
+    if (!loop.getUpperBound().getType().isInteger(32) ||
+        !loop.walk(findMma).wasInterrupted())
+      return;
+    Emitter emit(loop);
+    for (OpOperand *bound :
+         {&loop.getLowerBoundMutable(), &loop.getUpperBoundMutable()})
+      if (followsFromLoad(bound->get()))
+        bound->set(NVVM::ReduxOp::create(
+            emit, emit.getI32Type(), bound->get(),
+            emit.getAttr<NVVM::ReduxKindAttr>(NVVM::ReduxKind::MAX),
+            emit.constant(-1)));
+  });
+}
+
 namespace {
 struct LowerTcgen05 : truchet::impl::LowerTcgen05Base<LowerTcgen05> {
   void runOnOperation() override {
@@ -166,8 +198,10 @@ struct LowerTcgen05 : truchet::impl::LowerTcgen05Base<LowerTcgen05> {
     if (failed(verifyAllocated(kernel)))
       return signalPassFailure();
     for (RoleOp role : kernel.getOps<RoleOp>())
-      if (hasTensorMma(role))
+      if (hasTensorMma(role)) {
         fenceAfterSynchronization(role);
+        makeBoundsUniform(role);
+      }
     WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
       if (isTensorMma(op))
         return lower(cast<MmaOp>(op));

@@ -40,6 +40,27 @@ truchet.kernel @pair_with_a_in_tensor_memory(%i: i32) attributes {arch = "sm_100
   }
 }
 
+// CHECK-LABEL: @loaded_bound
+truchet.kernel @loaded_bound(%n: i32, %count: !truchet.view<i32, global>) attributes {arch = "sm_100a"} {
+  %x = truchet.shared "x" : <128x128xbf16, shared>
+  %c = truchet.tensor_memory "c" : <128x128xf32, tensor>
+  truchet.role "mma" warps 1 {
+    %one = arith.constant 1 : i32
+    %loaded = truchet.load %count : <i32, global> -> i32
+    // CHECK: truchet.load
+    // CHECK-NEXT: %[[SUM:.*]] = arith.addi
+    %sum = arith.addi %loaded, %n : i32
+    // CHECK: %[[BOUND:.*]] = nvvm.redux.sync max %[[SUM]]
+    // CHECK-NEXT: scf.for {{.*}} = %arg0 to %[[BOUND]]
+    scf.for %i = %n to %sum step %one : i32 {
+      truchet.mma %x, %x, %c : <128x128xbf16, shared>, <128x128xbf16, shared>, <128x128xf32, tensor>
+    }
+    // CHECK-NOT: nvvm.redux.sync
+    scf.for %i = %n to %sum step %one : i32 {
+    }
+  }
+}
+
 // -----
 
 truchet.kernel @tf32() attributes {arch = "sm_100a"} {
