@@ -44,7 +44,9 @@ docs: all $(VENV)/requirements-test.stamp $(VENV)/requirements-docs.stamp
 	$(BIN)/python -m mkdocs build
 
 bench: all $(VENV)/requirements-test.stamp $(VENV)/requirements-bench.stamp
-	@set -e; for script in bench/[a-z]*.py; do echo "$$script"; $(BIN)/python $$script; echo; done
+	@status=0; for script in bench/[a-z]*.py; do \
+	  echo "$$script"; $(BIN)/python $$script || status=1; echo; \
+	done; exit $$status
 
 gpu-kit: system-packages $(KIT_VENV)/bin/python
 	$(KIT_VENV)/bin/python kit/pack.py gpu-kit
