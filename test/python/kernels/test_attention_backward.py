@@ -278,3 +278,9 @@ def test_errors(change, error, message):
     arguments = dict.fromkeys(("dout", "q", "k", "v", "out"), x)
     with pytest.raises(error, match=message):
         ops.flash_attn_backward(**arguments | {"lse": np.zeros((1, 2, 8), np.float32)} | change)
+
+
+@pytest.mark.parametrize("name", ["dout", "dk", "dv"])
+def test_the_kernel_refuses_a_gradient_of_another_type(name):
+    with pytest.raises(tr.CompileError, match="dout, dk and dv need the type of q"):
+        attention_backward.compile(**{name: "f32[1,300,2,128]"})

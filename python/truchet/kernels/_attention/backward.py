@@ -45,10 +45,14 @@ def attention_backward(
     score: Any = None,
     deterministic: bool = False,
 ) -> None:
-    """dq, dk, dv = the gradients of `attention`, given its results and their gradients"""
+    """dq, dk, dv = the gradients of `attention`, given its results and their gradients
+
+    Each gradient has the shape of its tensor. `dq` may be f32, and only `dlse` may be None.
+    """
     d, schedule = q.shape[-1], SCHEDULES[tr.target().mma]
     assert d in HEAD_DIMS, f"the head dim is {d}, but the backward pass needs 64 or 128"
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
+    assert dout.dtype == dk.dtype == dv.dtype == q.dtype, "dout, dk and dv need the type of q"
     check_operands(q, k, v, out, lse, cu_q, cu_k)
     for gradient, x in (dout, out), (dlse, lse), (dq, q), (dk, k), (dv, v):
         tr.require_shape(gradient, x.shape)
@@ -105,9 +109,8 @@ def clear_margins(dq: Any, dk: Any, dv: Any, cu_q: Any, cu_k: Any) -> None:
     head, part = tr.grid(dq.shape[1], 8)
     with tr.role("clear", warps=4):
         for x, offsets in (dq, cu_q), (dk, cu_k), (dv, cu_k):
-            total, last = x.shape[0], offsets.shape[0] - 1
-            start, end = (tr.clamp(tr.load(offsets[b]), 0, total) for b in (0, last))
-            for margin in x[0:start, head], x[end:total, head]:
+            start, end = (tr.clamp(tr.load(offsets[b]), 0, x.shape[0]) for b in (0, -1))
+            for margin in x[:start, head], x[end:, head]:
                 tiles = margin.tiled(32, x.shape[-1])
                 for n in range(part, tiles.grid[0], 8):
                     tr.copy(0, tiles[n, 0])
