@@ -1,5 +1,7 @@
 """The gated half of a Llama feed-forward layer: two products that share each tile of x.
 
+For TMA, the rows of each matrix must be multiples of 16 bytes.
+
 Try: truchet check --strict examples/dual_gemm.py --arch sm_100a
 """
 

@@ -1,6 +1,7 @@
 """The GEMM of a mixture of experts: each run of tokens meets the weights of its own expert.
 
-The host never reads the offsets, so a launch can be captured in a CUDA graph.
+The host never reads the offsets, so a launch can be captured in a CUDA graph. Rows of no expert
+are left unwritten. For TMA, the rows of x, w and y must be multiples of 16 bytes.
 
 Try: truchet check --strict examples/grouped_gemm.py --sms 2
 """
