@@ -34,21 +34,25 @@ void History::Writer::forget() {
   drop(std::exchange(after, nullptr));
 }
 
+/// Out of line, so that `getList` is small enough to be inlined.
+LLVM_ATTRIBUTE_NOINLINE void History::Writer::openPage(uint64_t index) {
+  forget();
+  lock = {};
+  pageIndex = index;
+  std::atomic<Page *> &slot = history.pages[pageIndex];
+  page = slot.load();
+  if (!page) {
+    auto fresh = std::make_unique<Page>();
+    if (slot.compare_exchange_strong(page, fresh.get()))
+      page = fresh.release();
+  }
+  lock = std::unique_lock(page->mutex);
+}
+
 inline History::List *&History::Writer::getList(uint64_t offset) {
   uint64_t granule = offset / granuleBytes;
-  if (granule / pageGranules != pageIndex) {
-    forget();
-    lock = {};
-    pageIndex = granule / pageGranules;
-    std::atomic<Page *> &slot = history.pages[pageIndex];
-    page = slot.load();
-    if (!page) {
-      auto fresh = std::make_unique<Page>();
-      if (slot.compare_exchange_strong(page, fresh.get()))
-        page = fresh.release();
-    }
-    lock = std::unique_lock(page->mutex);
-  }
+  if (granule / pageGranules != pageIndex)
+    openPage(granule / pageGranules);
   return page->lists[granule % pageGranules];
 }
 

@@ -98,6 +98,7 @@ public:
   void addSpans(llvm::ArrayRef<Span> spans, Record record);
 
 private:
+  void openPage(uint64_t index);
   List *&getList(uint64_t offset);
   void update(List *&list, uint64_t offset, const Record &record);
   void insert(List &list, const Record &record) const;

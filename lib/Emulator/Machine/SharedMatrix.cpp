@@ -47,12 +47,16 @@ void SharedMatrix::load(Warp &warp, const Site &site, unsigned firstK,
 void SharedMatrix::notifyRead(Warp &warp, const Site &site,
                               Completion completion, unsigned firstRow,
                               unsigned numRows, bool isCommon) const {
-  thread_local std::vector<Span> spans;
-  spans.clear();
+  // Transposed, the rows are rounded up to whole chunks.
+  thread_local std::vector<Span> buffer;
+  buffer.resize(std::max<size_t>(buffer.size(),
+                                 size_t(numRows + chunkBytes) * chunksPerRow));
+  Span *end = buffer.data();
   forEachChunk(warp, site, firstRow, numRows,
                [&](unsigned, unsigned, Place place) {
-                 spans.push_back({place.offset, chunkBytes});
+                 *end++ = {place.offset, chunkBytes};
                });
+  llvm::ArrayRef<Span> spans(buffer.data(), end);
   warp.cluster.notify(&Observer::accessedBulk, warp, *site.instruction,
                       BulkAccess{AccessKind::Read, completion, site.lanes,
                                  &shared, spans, isCommon});
