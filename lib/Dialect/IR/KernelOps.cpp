@@ -153,8 +153,10 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
     return op->emitError()
            << "layout " << layout->toLayout().str()
            << " gives each thread over " << maxValuesPerThread
-           << " elements; a scanned or indexed axis is not divided among "
-              "warps, so give the tile another that is";
+           << " elements; the threads divide neither an axis that is scanned "
+              "or indexed nor an odd extent, so give the tile another axis or "
+              "round an extent up to a multiple of "
+           << threads;
   if (layout->getNumThreads() != threads)
     return op->emitError() << "layout " << layout->toLayout().str()
                            << " is for " << layout->getNumThreads()

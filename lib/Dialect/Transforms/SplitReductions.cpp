@@ -13,6 +13,7 @@
 
 #include "truchet/Dialect/IR/TileLayout.h"
 
+#include <map>
 #include <numeric>
 
 using namespace mlir;
@@ -49,17 +50,51 @@ static Type getTileType(const TileLayout &layout, Type element) {
       LayoutAttr::get(element.getContext(), layout.toLayout()));
 }
 
-/// Row-major shared memory of its own for each copy of `role`.
+/// The modes of a buffer in which the threads of `reader` take neighbouring
+/// vectors, and so different banks. Its vectors are ones that `writer` has too.
+static SmallVector<Layout> getScratchModes(const TileLayout &writer,
+                                           const TileLayout &reader,
+                                           Type element) {
+  AxisLeaves order(reader.getThreads());
+  llvm::append_range(order, reader.getValues());
+  auto shared = llvm::find_if(
+      llvm::drop_begin(order, reader.getThreads().size()), [&](AxisLeaf leaf) {
+        return llvm::is_contained(writer.getValues(), leaf);
+      });
+  if (shared != order.end()) {
+    int64_t width = std::gcd<int64_t>(shared->extent,
+                                      128 / element.getIntOrFloatBitWidth());
+    AxisLeaf vector = {width, shared->step, shared->axis};
+    *shared = {shared->extent / width, shared->step * width, shared->axis};
+    order.insert(order.begin(), vector);
+  }
+
+  SmallVector<std::map<int64_t, Layout>> byStep(reader.getShape().size());
+  int64_t stride = 1;
+  for (const AxisLeaf &leaf : order) {
+    if (leaf.step == 0 || leaf.extent == 1)
+      continue;
+    byStep[leaf.axis].try_emplace(leaf.step, leaf.extent, stride);
+    stride *= leaf.extent;
+  }
+  return llvm::map_to_vector(byStep, [](const auto &leaves) {
+    auto modes = llvm::to_vector(llvm::make_second_range(leaves));
+    return modes.empty() ? Layout(1, 1) : Layout::fromModes(modes);
+  });
+}
+
+/// Shared memory of its own for each copy of `role`.
 static Value makeScratch(ImplicitLocOpBuilder &builder, RoleOp role,
-                         ArrayRef<int64_t> shape, Type element) {
+                         const TileLayout &writer, const TileLayout &reader,
+                         Type element) {
+  ArrayRef<int64_t> shape = reader.getShape();
   Coordinate whole(shape), sizes(shape), offsets(shape.size() + 1, 0);
   whole.insert(whole.begin(), role.getCopies());
   sizes.insert(sizes.begin(), 1);
   offsets.front() = ShapedType::kDynamic;
-  SmallVector<Layout> modes;
-  int64_t stride = ShapedType::getNumElements(whole);
-  for (int64_t extent : whole)
-    modes.emplace_back(extent, stride /= extent);
+  SmallVector<Layout> modes = {
+      Layout(role.getCopies(), ShapedType::getNumElements(shape))};
+  llvm::append_range(modes, getScratchModes(writer, reader, element));
 
   ImplicitLocOpBuilder outside(builder.getLoc(), role);
   auto type = ViewType::get(role.getContext(), whole, element, Space::Shared);
@@ -79,10 +114,10 @@ static Value exchange(ImplicitLocOpBuilder &builder, RoleOp role, Value tile,
   Type element = getElementTypeOrSelf(tile);
   // Memory holds no single bits.
   Type stored = element.isInteger(1) ? builder.getI32Type() : element;
+  TileLayout before = TileLayout::of(tile.getType());
   if (stored != element)
-    tile = arith::ExtUIOp::create(
-        builder, getTileType(TileLayout::of(tile.getType()), stored), tile);
-  Value scratch = makeScratch(builder, role, layout.getShape(), stored);
+    tile = arith::ExtUIOp::create(builder, getTileType(before, stored), tile);
+  Value scratch = makeScratch(builder, role, before, layout, stored);
   StoreOp::create(builder, tile, scratch);
   tile = LoadOp::create(builder, getTileType(layout, stored), scratch);
   if (stored == element)

@@ -93,7 +93,7 @@ truchet.kernel @a_slice_that_only_some_threads_hold() {
 
 truchet.kernel @every_warp_would_hold_it_all(%x: !truchet.view<65536xf32, global>) {
   truchet.role "all" warps 32 {
-    // expected-error @+1 {{gives each thread over 1024 elements; a scanned or indexed axis is not divided among warps}}
+    // expected-error @+1 {{gives each thread over 1024 elements; the threads divide neither an axis that is scanned or indexed nor an odd extent}}
     %tile = truchet.load %x : <65536xf32, global> -> tensor<65536xf32>
     %sums = truchet.cumsum %tile along 0 : tensor<65536xf32>
   }

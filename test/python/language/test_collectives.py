@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from truchet.kernels._attention.blackwell import polynomial_exp2
+from truchet.testing import assert_clean
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(-9, 10, (16, 32)).astype(np.float32)
@@ -78,6 +79,22 @@ def test_a_reduction_crosses_warps(shape, warps, layout):
     result, ptx = applied(lambda x: function(x, tr.i32), x, x, warps, layout)
     np.testing.assert_array_equal(result, function(x, np.int32))
     assert "st.shared" in ptx
+
+
+@pytest.mark.parametrize("warps", [4, 8])
+@pytest.mark.parametrize("dtype", [tr.f16, tr.f32])
+def test_warps_exchange_their_parts_without_bank_conflicts(warps, dtype):
+    @tr.kernel
+    def column_maxima(a, out):
+        buffer = tr.shared(tr.tile(tr.f16, 128, 64))
+        with tr.role("main", warps=warps):
+            tr.copy(a[:128, :64], buffer)
+            out[:128] = tr.mma(buffer, buffer.T).to(dtype).max(0).to(tr.f32)
+
+    a, out = RANDOM.integers(-3, 4, (128, 64)).astype(np.float16), np.zeros(128, np.float32)
+    assert_clean(column_maxima, [], full_tiles={"a": "f16[128,64]", "out": "f32[128]"})
+    column_maxima(a, out)
+    np.testing.assert_array_equal(out, (a @ a.T).max(0))
 
 
 def test_copies_of_a_role_reduce_across_their_own_warps_in_a_loop():
