@@ -29,6 +29,8 @@ _LIBRARY_NAMES = {
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _LEGACY_DEFAULT_STREAM = 1
+_NO_CHANGE = nullcontext()
+
 
 _workspace: ContextVar[object] = ContextVar("workspace")
 """The launcher reads it at each call."""
@@ -58,7 +60,7 @@ class TensorInfo(NamedTuple):
 
 def describe(tensor: object, name: str = "tensor") -> TensorInfo:
     """Reads a tensor's properties. Errors call it the argument `name`."""
-    return TensorInfo._make(runtime.describe(tensor, name))
+    return tuple.__new__(TensorInfo, runtime.describe(tensor, name))
 
 
 def get_dtype_name(dtype: object, name: str = "dtype") -> str:
@@ -110,7 +112,9 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     It comes from that library's allocator.
     """
     if _is_from(like, "torch", "Tensor"):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype]))
+        element = getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype])
+        # PyTorch parses loose extents a microsecond sooner than a tuple of them.
+        return like.new_empty(*(shape or [()]), dtype=element)
     if _is_from(like, "numpy", "ndarray"):
         return _empty_numpy(shape, dtype)
     if _is_from(like, "cupy", "ndarray"):
@@ -161,7 +165,7 @@ def use_workspace(buffer: Any) -> AbstractContextManager[None]:
     Its contents do not matter, and are lost. `None` changes nothing.
     """
     if buffer is None:
-        return nullcontext()
+        return _NO_CHANGE
     # Kernels take no unsigned tensors, but bytes are the usual kind of workspace.
     if _is_from(buffer, "torch", "Tensor"):
         torch = sys.modules["torch"]
