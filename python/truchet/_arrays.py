@@ -114,7 +114,8 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     if _is_from(like, "torch", "Tensor"):
         element = getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype])
         # PyTorch parses loose extents a microsecond sooner than a tuple of them.
-        return like.new_empty(*(shape or [()]), dtype=element)
+        extents: Sequence[object] = shape or [()]
+        return like.new_empty(*extents, dtype=element)
     if _is_from(like, "numpy", "ndarray"):
         return _empty_numpy(shape, dtype)
     if _is_from(like, "cupy", "ndarray"):
