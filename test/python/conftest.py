@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import sysconfig
+
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,15 @@ from truchet import _devices
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent
 
-# Last, so that these newer tools serve only the target that needs them.
-os.environ["PATH"] += os.pathsep + os.path.join(sys.prefix, "rubin/nvidia/cu13/bin")
+# Rubin's newer tools come after every other place that Truchet searches, so that they serve only
+# the target that needs them.
+TOOLKITS = (
+    os.path.join(sysconfig.get_path("purelib"), "nvidia/cu13"),
+    os.environ.get("CUDA_HOME", "/usr/local/cuda"),
+    os.path.join(sys.prefix, "rubin/nvidia/cu13"),
+)
+os.environ["PATH"] += "".join(f"{os.pathsep}{toolkit}/bin" for toolkit in TOOLKITS)
+
 
 
 def pytest_addoption(parser):
