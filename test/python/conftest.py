@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import sysconfig
-
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,6 @@ TOOLKITS = (
     os.path.join(sys.prefix, "rubin/nvidia/cu13"),
 )
 os.environ["PATH"] += "".join(f"{os.pathsep}{toolkit}/bin" for toolkit in TOOLKITS)
-
 
 
 def pytest_addoption(parser):
