@@ -1,6 +1,7 @@
 """Attention's backward pass: values, determinism, cleanliness and errors."""
 
 import itertools
+import mmap
 import re
 from dataclasses import dataclass
 
@@ -151,6 +152,26 @@ def test_bad_offsets_neither_stray_nor_hang(arch):
     for cu_q, cu_k in [*cases, *rng.integers(-200, 900, (8, 2, 5))]:
         with tr.emulate(arch=arch, check=False, sms=2, resident=1, order="reverse"):
             assert run_packed(cu_q, cu_k)[0].shape == (400, 2, 64)
+
+
+@both
+@pytest.mark.parametrize("packed", [False, True])
+def test_offsets_past_2_to_the_31(arch, packed):
+    """The second sequence starts 2^32 elements in. Pages that are never touched take no memory."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+    memory = mmap.mmap(-1, 2**34, flags)
+    # Rows of 2^25 elements, which hold the eight tensors side by side.
+    whole = np.ndarray((8, 2, 128, 1, 64), BF16, memory, strides=(128, 2**33, 2**26, 128, 2))
+    whole[:4] = draw((2, 128, 1), (2, 128, 1), 64)
+    cu = (add_up(150, 106),) * 2 if packed else ()
+    dout, q, k, v, out, *gradients = whole.reshape(8, 256, 1, 64) if packed else whole
+    forward = attend_batch(q, k, v, *cu, causal=True)
+    out[:], lse = forward["out"], forward["lse"].astype(np.float32)
+    with tr.emulate(arch, check=False):
+        tensors = q, k, v, out, lse, dout, None, *gradients
+        attention_backward(*tensors, 64**-0.5, *cu, mask=Window(right=0))
+    results = dict(zip(NAMES, gradients, strict=True))
+    assert_attends(results, q, k, v, *cu, dout=dout, causal=True)
 
 
 @dataclass(frozen=True)
