@@ -4,28 +4,41 @@
     python kit/probes.py --replay FILE     the emulator against saved answers
     python kit/probes.py --assemble        only checks with ptxas that the kernels are valid
 
-The exit status is 1 if they disagree. A probe that the emulator does not model, or refuses as a
-misuse, is listed, and counts neither way.
+The probes are those that apply to the GPU, and the emulator plays the same chip. The exit status
+is 1 if they disagree. A probe that the emulator does not model, or refuses as a misuse, is listed,
+and counts neither way. Nor do the driver's encodings of tensor maps, which are only recorded, or
+probes for which no time was left. The last line is a summary.
 """
 
 import argparse
+import functools
+import math
+import os
 import re
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from probing import answers, catalog, workers
-from probing.probe import HEADER
+from probing import answers, catalog, chips, driver, verdict, workers
+from probing.probe import Probe
+
+CORES = len(os.sched_getaffinity(0))
+MAX_GPU_PROCESSES = 6
 
 
-def assemble(probes):
+def assemble(probes: Sequence[Probe], chip: chips.Chip) -> int:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probes.ptx")
-        entries = [probe.get_entry(f"probe{index}") for index, probe in enumerate(probes)]
-        source.write_text(HEADER + "".join(entries))
-        words = ["ptxas", "-arch=sm_90a", "-O0", source, "-o", source.with_suffix(".cubin")]
-        result = subprocess.run(words, capture_output=True, text=True)
+        kernels = [probe for probe in probes if not probe.only_encodes]
+        entries = [probe.get_entry(f"probe{index}") for index, probe in enumerate(kernels)]
+        source.write_text(chip.header + "".join(entries))
+        words = ["ptxas", f"-arch={chip.target}", "-O0", source.name, "-o", "probes.cubin"]
+        result = subprocess.run(words, cwd=folder, capture_output=True, text=True)
         lines = source.read_text().splitlines()
     for message in result.stderr.splitlines() if result.returncode else ():
         place = re.search(r"line (\d+); (.*)", message)
@@ -33,7 +46,60 @@ def assemble(probes):
     return result.returncode
 
 
-def main():
+def pick(chip: chips.Chip, pattern: str) -> list[Probe]:
+    return [probe for name, probe in catalog.get_probes(chip).items() if re.search(pattern, name)]
+
+
+def emulate(probes: Sequence[Probe], chip: chips.Chip, deadline: float) -> workers.Outcome:
+    opener = functools.partial(driver.open_emulator, chip)
+    return workers.run_all(probes, opener, faults_spoil=False, processes=CORES, deadline=deadline)
+
+
+def run_on_gpu(probes: Sequence[Probe], deadline: float) -> workers.Outcome:
+    processes = min(CORES, MAX_GPU_PROCESSES)
+    return workers.run_all(
+        probes, driver.open_gpu, faults_spoil=True, processes=processes, deadline=deadline
+    )
+
+
+def start_record(options: argparse.Namespace) -> answers.Record:
+    """Saved answers, or a record of the device that has none yet."""
+    if options.replay:
+        return answers.load(options.replay)
+    device = driver.open_emulator(options.arch) if options.emulate else driver.open_gpu()
+    return answers.Record(device.name, chips.find(device.arch), driver.get_version(device), {})
+
+
+def compare(record: answers.Record, options: argparse.Namespace, deadline: float) -> int:
+    probes = pick(record.chip, options.only)
+    if options.replay:
+        probes = [probe for probe in probes if probe.key in record.answers]
+    kernels = [probe for probe in probes if not probe.only_encodes]
+
+    # The two sides run at once and in one order, so the deadline leaves them much in common.
+    with ThreadPoolExecutor(1) as pool:
+        emulation = pool.submit(emulate, kernels, record.chip, deadline)
+        if options.replay:
+            expected = workers.Outcome(record.answers)
+        elif options.emulate:
+            expected = emulate(probes, record.chip, deadline)
+        else:
+            expected = run_on_gpu(probes, deadline)
+        if options.save:
+            options.save.mkdir(parents=True, exist_ok=True)
+            answers.save(options.save / "answers.xz", replace(record, answers=expected.answers))
+        actual = emulation.result()
+
+    result = verdict.judge(probes, expected.answers, actual.answers)
+    errors = [f"error: a process did not start: {text}" for text in expected.errors | actual.errors]
+    for line in (*result.unencoded, *result.refusals, *result.differences, *errors):
+        print(line)
+    print(result.summarize(record.device))
+    return 1 if result.differences or (errors and result.not_run) else 0
+
+
+def main() -> int:
+    start = time.monotonic()
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -43,34 +109,20 @@ def main():
     mode.add_argument("--assemble", action="store_true")
     parser.add_argument("--only", default="", metavar="REGEX", help="picks probes by name")
     parser.add_argument("--emulate", action="store_true", help="the emulator plays the GPU too")
+    parser.add_argument("--arch", default="sm_90a", help="the chip for --emulate and --assemble")
+    parser.add_argument(
+        "--seconds", type=float, default=math.inf, help="then saves and compares what it has"
+    )
     options = parser.parse_args()
 
-    probes = [p for p in catalog.get_probes().values() if re.search(options.only, p.name)]
-    if options.assemble:
-        return assemble(probes)
-    if options.replay:
-        device, expected = answers.load(options.replay)
-        probes = [probe for probe in probes if probe.key in expected]
-    else:
-        try:
-            device, expected = workers.run_all(probes, on_gpu=not options.emulate)
-        except workers.NoDeviceError as error:
-            parser.exit(2, f"error: {error}\n")
-    if options.save:
-        options.save.mkdir(parents=True, exist_ok=True)
-        answers.save(options.save / "answers.xz", device, expected)
-
-    _, actual = workers.run_all(probes, on_gpu=False)
-    refusals = {p.name: p.explain_refusal(expected[p.key], actual[p.key]) for p in probes}
-    refusals = {name: text for name, text in refusals.items() if text}
-    compared = [probe for probe in probes if probe.name not in refusals]
-    differences = {p.name: p.compare(expected[p.key], actual[p.key]) for p in compared}
-    differences = {name: text for name, text in differences.items() if text}
-    for name, text in (refusals | differences).items():
-        print(f"{name}: {text}")
-    summary = f"the emulator agrees with {device} on {len(compared) - len(differences)}"
-    print(f"{summary} of {len(probes)}" + f", and refuses {len(refusals)}" * bool(refusals))
-    return 1 if differences else 0
+    try:
+        options.arch = chips.find(options.arch)
+        if options.assemble:
+            return assemble(pick(options.arch, options.only), options.arch)
+        record = start_record(options)
+    except (OSError, RuntimeError, ValueError) as error:
+        parser.exit(2, f"error: {error}\n")
+    return compare(record, options, start + options.seconds)
 
 
 if __name__ == "__main__":

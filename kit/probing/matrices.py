@@ -1,10 +1,11 @@
 """ldmatrix, stmatrix, movmatrix, mma.sync and wmma."""
 
 import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from probing.numbers import FORMATS, draw, draw_small, pack
+from probing.numbers import FORMATS, draw, draw_small, draw_words, pack
 from probing.probe import (
     Probe,
     Tolerance,
@@ -30,7 +31,7 @@ m8n8k4 f64.f64.f64, m16n8k4 f64.f64.f64, m16n8k8 f64.f64.f64, m16n8k16 f64.f64.f
 """
 
 
-def _make_transfers():
+def _make_transfers() -> Iterator[Probe]:
     for count, transposes in itertools.product((1, 2, 4), ("", ".trans")):
         form, list = f"sync.aligned.m8n8.x{count}{transposes}.shared.b16", registers(0, count)
         body = f"{read_input(512)}{_SCATTER}ldmatrix.{form} {list}, [%r8];\n"
@@ -43,12 +44,19 @@ def _make_transfers():
     yield Probe("movmatrix", body + store_registers(1, 1), _HALVES, bytes(128), word=2)
 
 
-def _get_sizes(shape):
+def _get_sizes(shape: str) -> tuple[int, int, int]:
     m, n, k = map(int, shape[1:].replace("n", "k").split("k"))
     return m, n, k
 
 
-def _multiply(name, shape, types, draw_operand, qualifier="", **options):
+def _multiply(
+    name: str,
+    shape: str,
+    types: Sequence[str],
+    draw_operand: Callable[[str, str, int], bytes],
+    qualifier: str = "",
+    tolerance: Tolerance | None = None,
+) -> Probe:
     m, n, k = _get_sizes(shape)
     kind, bits = ("d", 64) if types[0] == "f64" else ("r", 32)
     body, data, lists = "", b"", []
@@ -61,20 +69,20 @@ def _multiply(name, shape, types, draw_operand, qualifier="", **options):
     body += f"mma.sync.aligned.{form} {', '.join(lists)}, {lists[0]};\n"
     size = m * n * _BITS[types[0]] // 8
     body += store_registers(0, size * 8 // 32 // bits, kind)
-    return Probe(f"mma {name}", body, data, bytes(size), **options)
+    return Probe(f"mma {name}", body, data, bytes(size), tolerance=tolerance)
 
 
-def _draw_near_one(type, seed, count):
+def _draw_near_one(type: str, seed: str, count: int) -> bytes:
     return pack(FORMATS[type].draw(seed, count, -3, -1), FORMATS[type].size)
 
 
-def _draw_overflowing(type, seed, count):
+def _draw_overflowing(type: str, seed: str, count: int) -> bytes:
     if type == "s32":
         return pack(2**31 - 2**14 + draw(seed, count, 2**15), 4)
-    return pack(draw(seed, count), 1)
+    return pack(draw_words(seed, count), 1)
 
 
-def _make_products():
+def _make_products() -> Iterator[Probe]:
     for name in map(str.strip, _MMAS.split(",")):
         shape, types = name.split()[0], name.split()[1].split(".")
         yield _multiply(name, shape, types, draw_small)
@@ -87,11 +95,11 @@ def _make_products():
         # Every term is below one, and may lose a unit in the last place of that.
         result = FORMATS[types[0]]
         lost = (_get_sizes(shape)[2] + 1) * 2.0 ** -max(result.fraction, 23)
-        tolerance = Tolerance(types[0], lambda d, lost=lost, r=result: lost + r.get_ulp(d))
+        tolerance = Tolerance.of_sum(types[0], lost)
         yield _multiply(f"{name} rounding", shape, types, _draw_near_one, tolerance=tolerance)
 
 
-def _make_fragments():
+def _make_fragments() -> Iterator[Probe]:
     """The ISA does not say which elements wmma gives a thread, but kernels come to rely on it."""
     fragments = [("m16n16k8", "tf32", 4, 4), ("m8n8k4", "f64", 1, 1)]
     for shape, a, b in (("m16n16k16", 4, 4), ("m32n8k16", 8, 2), ("m8n32k16", 2, 8)):
@@ -112,7 +120,7 @@ def _make_fragments():
                 yield Probe(name, body, data, output, word=size)
 
 
-def make_probes():
+def make_probes() -> Iterator[Probe]:
     yield from _make_transfers()
     yield from _make_products()
     yield from _make_fragments()

@@ -5,15 +5,22 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Bits = NDArray[np.uint64]
+Reals = NDArray[np.float64]
 
 
-def draw(seed, count, bound=None):
-    """Random 64-bit words, or integers below `bound`."""
-    words = np.frombuffer(hashlib.shake_128(seed.encode()).digest(8 * count), np.uint64)
-    return words if bound is None else (words % np.uint64(bound)).astype(np.int64)
+def draw_words(seed: str, count: int) -> Bits:
+    return np.frombuffer(hashlib.shake_128(seed.encode()).digest(8 * count), np.uint64)
 
 
-def pack(values, size):
+def draw(seed: str, count: int, bound: int) -> NDArray[np.int64]:
+    """Random integers below `bound`."""
+    return (draw_words(seed, count) % np.uint64(bound)).astype(np.int64)
+
+
+def pack(values: ArrayLike, size: int) -> bytes:
     """The bytes of integers, each cut to `size` bytes."""
     return np.asarray(values).astype(f"<u{size}").tobytes()
 
@@ -24,22 +31,22 @@ class Format:
     fraction: int
 
     @property
-    def size(self):
+    def size(self) -> int:
         return (1 + self.exponent + self.fraction) // 8
 
     @property
-    def bias(self):
-        return 2 ** (self.exponent - 1) - 1
+    def bias(self) -> int:
+        return (1 << self.exponent - 1) - 1
 
     @property
-    def sign(self):
+    def sign(self) -> int:
         return 1 << (self.exponent + self.fraction)
 
     @property
-    def infinity(self):
-        return (2**self.exponent - 1) << self.fraction
+    def infinity(self) -> int:
+        return self.sign - (1 << self.fraction)
 
-    def encode(self, value):
+    def encode(self, value: float) -> int:
         """The bits of zero or a normal number, rounded toward zero."""
         if value == 0:
             return 0
@@ -47,7 +54,7 @@ class Format:
         fraction = int((2 * mantissa - 1) * 2**self.fraction)
         return (value < 0) * self.sign | (int(power) - 1 + self.bias) << self.fraction | fraction
 
-    def decode(self, data):
+    def decode(self, data: bytes) -> Reals:
         bits = np.frombuffer(data, f"<u{self.size}").astype(np.uint64)
         fraction = (bits & np.uint64(2**self.fraction - 1)) / 2.0**self.fraction
         power = (bits >> np.uint64(self.fraction)).astype(np.int64) & (2**self.exponent - 1)
@@ -57,11 +64,12 @@ class Format:
         magnitude = np.where(special, np.where(fraction, np.nan, np.inf), finite)
         return np.where(bits & np.uint64(self.sign), -magnitude, magnitude)
 
-    def get_ulp(self, values):
+    def get_ulp(self, values: Reals) -> Reals:
         power = np.where(values == 0, -self.bias, np.frexp(values)[1] - 1)
-        return np.ldexp(1.0, np.maximum(power, 1 - self.bias) - self.fraction)
+        units: Reals = np.ldexp(1.0, np.maximum(power, 1 - self.bias) - self.fraction)
+        return units
 
-    def draw(self, seed, count, lowest, highest, sparse=False):
+    def draw(self, seed: str, count: int, lowest: int, highest: int, sparse: bool = False) -> Bits:
         """Numbers with exponents in a range. Sparse ones end in zeros, so many are ties."""
         lowest, highest = max(lowest, -self.bias), min(highest, self.bias)
         powers = draw(seed + "e", count, highest - lowest + 1) + lowest + self.bias
@@ -72,12 +80,12 @@ class Format:
         signs = draw(seed + "s", count, 2).astype(np.uint64) * np.uint64(self.sign)
         return (powers << self.fraction | fractions).astype(np.uint64) | signs
 
-    def draw_integers(self, seed, count, largest=3):
+    def draw_integers(self, seed: str, count: int, largest: int = 3) -> Bits:
         """Numbers whose products add up exactly, in any order."""
         table = np.array([self.encode(n) for n in range(-largest, largest + 1)], np.uint64)
         return table[draw(seed, count, len(table))]
 
-    def get_edges(self):
+    def get_edges(self) -> list[int]:
         one, smallest = self.encode(1), 1 << self.fraction
         quiet = self.infinity | smallest >> 1
         positive = [0, one, self.infinity, quiet | 1, 1, smallest, self.infinity - 1]
@@ -96,7 +104,7 @@ FORMATS = {
 }
 
 
-def draw_small(type, seed, count):
+def draw_small(type: str, seed: str, count: int) -> bytes:
     """The bytes of small integers, in any type."""
     if type in FORMATS:
         return pack(FORMATS[type].draw_integers(seed, count), FORMATS[type].size)

@@ -4,26 +4,31 @@ import functools
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from probing.numbers import FORMATS, draw
+from probing.numbers import FORMATS, Bits, Format, draw, draw_words
 
 THREADS = 256
 _PAIRED = 12
 """The first edge values of two operands meet in every combination."""
 
 # Where conversions round, saturate or overflow.
-_LIMITS = (0.5, 1.5, 2.5, 0.75, 127.5, 128.5, 255.5, 448, 464, 480, 32767.5, 32768.5, 57344, 61440)
+_LIMITS: tuple[float, ...] = ()
+_LIMITS += (0.5, 1.5, 2.5, 0.75, 127.5, 128.5, 255.5, 448, 464, 480, 32767.5, 32768.5, 57344, 61440)
 _LIMITS += (65504, 65520, 65535.5, 2**31, 2**32, 2**63, 2**64, 2**127, 2**128 - 2**103)
 _LIMITS += tuple(1.5**n * 2.0**-e for e in (6, 9, 10, 14, 16, 17, 24, 25, 126, 150) for n in (0, 1))
 
+_Values = tuple[list[int], Bits | NDArray[np.int64]]
+"""Edge values, and a random value for each thread."""
 
-def get_size(kind):
+
+def get_size(kind: str) -> int:
     if kind in FORMATS:
         return FORMATS[kind].size
-    return {"b16": 2, "b64": 8}.get(kind, 4)
+    return {"b16": 2, "b64": 8, "f32x2": 8}.get(kind, 4)
 
 
-def _get_floats(format, seed):
+def _get_floats(format: Format, seed: str) -> _Values:
     limits = [
         format.encode(x) for x in _LIMITS if 1 - format.bias <= math.log2(x) < format.bias + 1
     ]
@@ -33,20 +38,22 @@ def _get_floats(format, seed):
     return edges, np.choose(np.arange(THREADS) % 4, [near, wide, near, far])
 
 
-def _get_integers(bits, seed):
+def _get_integers(bits: int, seed: str) -> _Values:
     top, full = 1 << bits - 1, 2**bits - 1
     edges = [0, 1, 2, 7, full, full - 6, top, top - 1, top + 1, 0x80, 0x7FFF, full // 0x101 * 0xFF]
     edges += [
         n & full for e in (8, 11, 16, 24, 25, 32, 53) for n in (2**e - 1, 2**e + 1, -(2**e) - 3)
     ]
     words = (
-        draw(seed, THREADS).astype(np.int64) >> 64 - bits >> draw(seed + "s", THREADS, bits) // 2
+        draw_words(seed, THREADS).astype(np.int64)
+        >> 64 - bits
+        >> draw(seed + "s", THREADS, bits) // 2
     )
     return edges, words.astype(np.uint64) & np.uint64(full)
 
 
 @functools.cache
-def _get_values(kind, seed):
+def _get_values(kind: str, seed: str) -> _Values:
     if kind in FORMATS:
         return _get_floats(FORMATS[kind], seed)
     if kind == "angle":
@@ -65,13 +72,13 @@ def _get_values(kind, seed):
 
 
 @functools.cache
-def make_operand(kind, position, count):
+def make_operand(kind: str, position: int, count: int) -> Bits:
     """The values of source `position` of `count`, by thread."""
     if kind.endswith("x2"):
         low = make_operand(kind[:-2], position, count)
-        return low | low[::-1] << np.uint64(16)
-    edges, random = _get_values(kind, f"{kind} {position}")
-    values, edges = random.astype(np.uint64), np.array(edges, np.uint64)
+        return low | low[::-1] << np.uint64(4 * get_size(kind))
+    listed, random = _get_values(kind, f"{kind} {position}")
+    values, edges = random.astype(np.uint64), np.array(listed, np.uint64)
     if count == 1:
         values[: len(edges)] = edges
     elif len(edges):

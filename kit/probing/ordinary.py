@@ -7,10 +7,13 @@ a result as well.
 
 import itertools
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from probing.numbers import FORMATS, pack
+from probing.chips import Feature
+from probing.numbers import FORMATS, Reals, pack
 from probing.operands import THREADS, get_size, make_operand
 from probing.probe import Probe, Tolerance
 
@@ -148,6 +151,16 @@ red.(global|shared).add.noftz.(T=f16|f16x2|bf16|bf16x2) &$<T>, $<T>
 mov.b32 {%h6, %h7}, $(T=f16|bf16)x2; red.global.(add|min|max).noftz.v2.<T> &$<T>x2, {%h6, %h7}
 """
 
+_BLACKWELL = {
+    Feature.BLACKWELL: f"""
+(add|sub)(|.rz|.rm|.rp|.sat).f32.(T=f16|bf16) =$f32, $<T>, $f32
+fma.{_R}.f32.(T=f16|bf16) =$f32, $<T>, $<T>, $f32
+(add|sub|mul).(rn|rm|rn.ftz).f32x2 =$f32x2, $f32x2, $f32x2
+fma.(rn|rm|rn.ftz).f32x2 =$f32x2, $f32x2, $f32x2, $f32x2
+""",
+    Feature.PTX_88: "(min|max)(|.NaN).f32 =$f32, $f32, $f32, $f32",
+}
+
 # The ISA's bounds: relative, absolute, and in units in the last place. The emulator rounds an
 # exact result, for which `_approximate` allows half a unit more.
 _APPROXIMATIONS = {
@@ -169,9 +182,9 @@ _APPROXIMATIONS = {
 }
 
 
-def _expand(template):
+def _expand(template: str) -> Iterator[str]:
     parts = re.split(r"\(([^()]*)\)", template)
-    groups = [re.fullmatch(r"(?:([A-Z])=)?(.*)", group).groups() for group in parts[1::2]]
+    groups = [re.findall(r"(?:([A-Z])=)?(.*)", group)[0] for group in parts[1::2]]
     for choices in itertools.product(*(options.split("|") for _, options in groups)):
         parts[1::2] = choices
         text = "".join(parts)
@@ -180,7 +193,7 @@ def _expand(template):
         yield text
 
 
-def _make_probe(text, tolerance=None):
+def _make_probe(text: str, tolerance: Tolerance | None = None) -> Probe:
     """Operand i of thread t is element t of array i of the input, or of the output."""
     operands = re.findall(r"([=&]?)\$(\w+)", text)
     sources = sum(role != "=" for role, _ in operands)
@@ -219,10 +232,10 @@ def _make_probe(text, tolerance=None):
     return Probe(name, body, data, output, threads=THREADS, word=word, tolerance=tolerance)
 
 
-def _approximate(text, relative, absolute, units):
-    type = re.search(r"=\$(\w+)", text)[1].removesuffix("x2")
+def _approximate(text: str, relative: float, absolute: float, units: int) -> Probe:
+    type = re.findall(r"=\$(\w+)", text)[0].removesuffix("x2")
 
-    def bound(values):
+    def bound(values: Reals) -> Reals:
         stated = (relative * abs(values)).clip(absolute)
         # The ISA gives ex2.f16 only a relative bound, which neither neighbour of a subnormal
         # result need meet. Which of the two is chosen is not compared.
@@ -233,7 +246,13 @@ def _approximate(text, relative, absolute, units):
     return _make_probe(text, Tolerance(type, bound))
 
 
-def make_probes():
+def make_blackwell_probes() -> Iterator[Probe]:
+    for feature, templates in _BLACKWELL.items():
+        for template in templates.strip().splitlines():
+            yield from (replace(_make_probe(text), needs=feature) for text in _expand(template))
+
+
+def make_probes() -> Iterator[Probe]:
     for templates in (_INTEGERS, _FLOATS, _COMPARISONS, _CONVERSIONS, _COLLECTIVES, _ATOMICS):
         for template in templates.strip().splitlines():
             yield from map(_make_probe, _expand(template))

@@ -1,15 +1,16 @@
 """What a probe is, and the pieces of PTX that probes share."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 
 import numpy as np
 
-from probing.numbers import FORMATS
+from probing.chips import Feature
+from probing.numbers import FORMATS, Reals
 
-HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n.extern .shared .align 1024 .b8 smem[];\n"
 SHARED_BYTES = 40 << 10
 
 # The sizes of CUtensorMapDataType's members, in its order.
@@ -46,6 +47,9 @@ class Fault:
     is_judged: bool = True
 
 
+Answer = bytes | Fault
+
+
 @dataclass(frozen=True)
 class TensorMap:
     """A tiled map over the input or the output. Dimension 0 is contiguous."""
@@ -57,13 +61,33 @@ class TensorMap:
     steps: tuple[int, ...] = ()
     fills_nan: bool = False
     is_output: bool = False
+    _: KW_ONLY
+    strides: tuple[int, ...] = ()
+    """In bytes, of the outer dimensions, if they are not those of `get_strides`."""
+    interleave: int = 0
+    promotion: int = 0
+    """The bytes that L2 fetches at once."""
+    offset: int = 0
+    """Of the map's address from the buffer's."""
+    ends_page: bool = False
+    """The buffer is the end of an allocation of 2 MiB, so what follows may not be mapped."""
+    clears_bit_85: bool = False
+    """NVIDIA's cure for drivers that encode overlapping maps of small tensors wrongly."""
 
-    def get_strides(self):
+    def get_identity(self) -> dict[str, object]:
+        """A keyword-only field counts only if it is set, so adding one keeps saved answers."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if not field.kw_only or getattr(self, field.name) != field.default
+        }
+
+    def get_strides(self) -> list[int]:
         """In bytes, of each outer dimension and then of the whole. Rows are padded."""
         pitch = (self.extents[0] * MAP_TYPES[self.type] + 31) // 16 * 16
         return [pitch * math.prod(self.extents[1:end]) for end in range(1, len(self.extents) + 1)]
 
-    def get_box_bytes(self):
+    def get_box_bytes(self) -> int:
         steps = self.steps or (1,) * len(self.box)
         counts = [-(-extent // step) for extent, step in zip(self.box, steps, strict=True)]
         return math.prod(counts) * MAP_TYPES[self.type]
@@ -74,7 +98,12 @@ class Tolerance:
     """For results that the ISA leaves open. `bound` maps the GPU's values to the error allowed."""
 
     type: str
-    bound: Callable
+    bound: Callable[[Reals], Reals]
+
+    @staticmethod
+    def of_sum(type: str, lost: float | Reals) -> "Tolerance":
+        """What the terms may lose, and a unit in the result's last place."""
+        return Tolerance(type, lambda values: lost + FORMATS[type].get_ulp(values))
 
 
 @dataclass(frozen=True)
@@ -94,27 +123,39 @@ class Probe:
     tolerance: Tolerance | None = None
     misuse: str = ""
     """Why the emulator refuses the kernel, though a GPU runs it."""
+    intended: bytes = b""
+    """What those who rely on the misuse expect, if anybody does."""
+    needs: Feature = Feature.NONE
+    only_encodes: bool = False
+    """No kernel runs. The answer is the map's bytes, which are recorded and not compared."""
 
-    def get_entry(self, name):
+    def get_entry(self, name: str) -> str:
         return f".visible .entry {name}{_PROLOGUE}{self.body}\nret;\n}}\n"
 
-    @property
-    def key(self):
+    @functools.cached_property
+    def key(self) -> str:
         """Changes with the kernel and its data, so that no saved answer outlives them."""
-        launch = self.get_entry(""), self.threads, self.ctas, self.map and vars(self.map)
+        launch = self.get_entry(""), self.threads, self.ctas, self.map and self.map.get_identity()
         digest = hashlib.sha256(repr(launch).encode() + self.input + self.output)
         return f"{self.name} #{digest.hexdigest()[:8]}"
 
-    def explain_refusal(self, gpu, emulator):
+    def explain_refusal(self, gpu: Answer, emulator: Answer) -> str:
         """Why the emulator has, by design, no answer to compare; otherwise empty."""
         if not isinstance(emulator, Fault) or not emulator.is_reported:
             return ""
         if not emulator.is_judged:
             return f"not modelled: {emulator.message}"
-        is_misuse = self.misuse and not isinstance(gpu, Fault)
-        return f"refused as a misuse: {self.misuse}" if is_misuse else ""
+        if not self.misuse:
+            return ""
+        refusal = f"refused as a misuse: {self.misuse}"
+        if isinstance(gpu, Fault):
+            return f"{refusal}; the GPU fails too: {gpu.message}"
+        if self.intended:
+            does = "does" if gpu == self.intended else "does not do"
+            return f"{refusal}; the GPU {does} what was intended"
+        return refusal
 
-    def compare(self, gpu, emulator):
+    def compare(self, gpu: Answer, emulator: Answer) -> str:
         """Describes how the two answers differ; empty if they agree."""
         if isinstance(emulator, Fault):
             agrees = isinstance(gpu, Fault) and emulator.is_reported and emulator.is_judged
@@ -133,11 +174,11 @@ class Probe:
         return f"{len(places)} of {len(differs)} differ, GPU first: {shown}" if shown else ""
 
 
-def registers(first, count, kind="r"):
+def registers(first: int, count: int, kind: str = "r") -> str:
     return "{" + ", ".join(f"%{kind}{first + index}" for index in range(count)) + "}"
 
 
-def _for_each_word(size, statements):
+def _for_each_word(size: int, statements: str) -> str:
     return f"""{{
 shl.b32 %i, %t, 2;
 bra TEST;
@@ -155,13 +196,13 @@ _PUBLISH = "fence.proxy.async;\nbar.sync 0;\n"
 CLUSTER_SYNC = "barrier.cluster.arrive;\nbarrier.cluster.wait;\n"
 
 
-def fill_shared(size):
+def fill_shared(size: int) -> str:
     """Marks the start of shared memory, so that bytes left alone can be told."""
     store = "add.u32 %word, %smem, %i;\nst.shared.b32 [%word], 0xEEEEEEEE;"
     return _for_each_word(size, store) + _PUBLISH
 
 
-def read_input(size):
+def read_input(size: int) -> str:
     """Copies the input to the start of shared memory."""
     copy = """cvt.u64.u32 %at, %i;
 add.u64 %at, %at, %in;
@@ -171,7 +212,7 @@ st.shared.b32 [%r159], %word;"""
     return _for_each_word(size, copy) + _PUBLISH
 
 
-def write_output(size):
+def write_output(size: int) -> str:
     """Copies the start of each CTA's shared memory to its part of the output."""
     copy = f"""add.u32 %word, %smem, %i;
 ld.shared.b32 %word, [%word];
@@ -182,7 +223,7 @@ st.global.b32 [%at], %word;"""
     return "bar.sync 0;\n" + _for_each_word(size, copy)
 
 
-def load_registers(first, count, offset=0, kind="r"):
+def load_registers(first: int, count: int, offset: int = 0, kind: str = "r") -> str:
     """Gives each thread `count` consecutive words of the input."""
     size = 8 if kind == "d" else 4
     loads = (
@@ -192,7 +233,7 @@ def load_registers(first, count, offset=0, kind="r"):
     return f"mad.wide.u32 %at, %t, {size * count}, %in;\n" + "".join(loads)
 
 
-def store_registers(first, count, kind="r"):
+def store_registers(first: int, count: int, kind: str = "r") -> str:
     """Puts each thread's registers in consecutive words of the output."""
     size = 8 if kind == "d" else 4
     stores = (
@@ -201,7 +242,7 @@ def store_registers(first, count, kind="r"):
     return f"mad.wide.u32 %at, %t, {size * count}, %out;\n" + "".join(stores)
 
 
-def expect_bytes(size):
+def expect_bytes(size: int | str) -> str:
     """Sets up the barrier %bar, whose first phase ends when `size` bytes have come."""
     return f"""@%first mbarrier.init.shared.b64 [%bar], 1;
 fence.mbarrier_init.release.cluster;

@@ -1,5 +1,7 @@
 """The states of an mbarrier, barriers that reduce, and what a kernel can see of its launch."""
 
+from collections.abc import Iterator
+
 from probing.probe import CLUSTER_SYNC, Probe, store_registers
 
 _STEPS = {
@@ -41,7 +43,7 @@ _SPECIAL = """%laneid %tid.x %tid.y %ntid.x %ntid.z %ctaid.x %nctaid.x %lanemask
 %cluster_nctaid.x %cluster_ctarank %cluster_nctarank %dynamic_smem_size WARP_SZ smem"""
 
 
-def _follow(history):
+def _follow(history: str) -> Probe:
     """After each step, records both parities' tests, the last state's, and a pending count."""
     body, has_state = "mov.u32 %r2, 0;\nmov.u32 %r3, 0;\n", False
     steps = [step.split() for step in history.split(",")]
@@ -58,7 +60,7 @@ def _follow(history):
     return Probe(f"mbarrier {history}", body, b"", output, threads=1, misuse=misuse)
 
 
-def make_probes():
+def make_probes() -> Iterator[Probe]:
     yield from map(_follow, _HISTORIES.strip().splitlines())
 
     body = """setp.lt.u32 %p0, %t, 37;

@@ -1,8 +1,12 @@
 """Warpgroup MMA: its descriptors, types, options and rounding."""
 
-import numpy as np
+from collections.abc import Iterator
 
-from probing.numbers import FORMATS, draw, draw_small, pack
+import numpy as np
+from numpy.typing import NDArray
+
+from probing.chips import Feature
+from probing.numbers import FORMATS, draw, draw_small, draw_words, pack
 from probing.probe import Probe, Tolerance, load_registers, read_input, registers, store_registers
 
 _ROW_BYTES = 32
@@ -12,22 +16,39 @@ _FLOATS += [(d, a, b) for d in ("f32", "f16") for a in ("e4m3", "e5m2") for b in
 _INTEGERS = [("s32", a, b) for a in ("s8", "u8") for b in ("s8", "u8")]
 
 
-def _get_size(type):
+def _get_size(type: str) -> int:
     return FORMATS[type].size if type in FORMATS else int(type[1:]) // 8
 
 
-def _describe(start, leading=128, stride=256, swizzle=0, base=0):
+def _describe(
+    start: int, leading: int = 128, stride: int = 256, swizzle: int = 0, base: int = 0
+) -> int:
     """A descriptor, less the address of shared memory. The defaults suit `_to_core_matrices`."""
     mode = (0, 128, 64, 32).index(swizzle)
     return start >> 4 | leading >> 4 << 16 | stride >> 4 << 32 | base << 49 | mode << 62
 
 
-def _to_core_matrices(rows):
+def _to_core_matrices(rows: bytes) -> bytes:
     """Rearranges rows of 32 bytes into blocks of 8 rows of 16 bytes."""
     return np.frombuffer(rows, np.uint8).reshape(-1, 8, 2, 16).swapaxes(1, 2).tobytes()
 
 
-def _multiply(name, types, n, shared, a, b, *, c=None, scales=(1, 1), transposes=(0, 0), **options):
+def _multiply(
+    name: str,
+    types: tuple[str, str, str],
+    n: int,
+    shared: bytes,
+    a: int | bytes,
+    b: int,
+    *,
+    c: bytes | None = None,
+    scales: tuple[int, int] = (1, 1),
+    transposes: tuple[int, ...] = (0, 0),
+    qualifier: str = "",
+    repeats: int = 1,
+    word: int = 4,
+    tolerance: Tolerance | None = None,
+) -> Probe:
     """`a` is a descriptor, or the bytes of each thread's registers. `c` is the latter too."""
     count = n * _get_size(types[0]) // 8
     body = read_input(len(shared)) + "shr.u32 %r0, %smem, 4;\ncvt.u64.u32 %d0, %r0;\n"
@@ -43,18 +64,27 @@ def _multiply(name, types, n, shared, a, b, *, c=None, scales=(1, 1), transposes
         operands = registers(0, 4) + ", %d2, %p0"
         transposes = transposes[1:]
     flags = [*(scales if types[0] != "s32" else ()), *(transposes if "16" in types[1] else ())]
-    shape = f"m64n{n}k{_ROW_BYTES // _get_size(types[1])}{options.pop('qualifier', '')}"
+    shape = f"m64n{n}k{_ROW_BYTES // _get_size(types[1])}{qualifier}"
     operands = ", ".join([registers(8, count), operands, *map(str, flags)])
     multiply = f"wgmma.mma_async.sync.aligned.{shape}.{'.'.join(types)} {operands};\n"
     body += f"""setp.ne.u32 %p0, {int(c is not None)}, 0;
 wgmma.fence.sync.aligned;
-{multiply * options.pop("repeats", 1)}wgmma.commit_group.sync.aligned;
+{multiply * repeats}wgmma.commit_group.sync.aligned;
 wgmma.wait_group.sync.aligned 0;
 {store_registers(8, count)}"""
-    return Probe(f"wgmma {name}", body, data, bytes(512 * count), threads=128, **options)
+    return Probe(
+        f"wgmma {name}",
+        body,
+        data,
+        bytes(512 * count),
+        threads=128,
+        word=word,
+        tolerance=tolerance,
+        needs=Feature.WGMMA,
+    )
 
 
-def _make_descriptors():
+def _make_descriptors() -> Iterator[Probe]:
     """One operand is the identity, and each element of the other holds its own address."""
     types = ("f32", "f16", "f16")
     identity = _to_core_matrices(pack(np.eye(64, 16) * FORMATS["f16"].encode(1), 2))
@@ -81,7 +111,7 @@ def _make_descriptors():
                     )
 
 
-def _make_types():
+def _make_types() -> Iterator[Probe]:
     b = _describe(_A_BYTES)
     for types in _FLOATS + _INTEGERS:
         name = ".".join(types)
@@ -101,7 +131,10 @@ def _make_types():
                 )
     shared = draw_small("bf16", "wide", 1024) + draw_small("bf16", "wide", 16 * 8) * 32
     yield _multiply("of 256 columns", ("f32", "bf16", "bf16"), 256, shared, _describe(0), b)
-    shared, c = pack(draw("overflow", 4096), 1), pack(2**31 - 2**14 + draw("c", 512, 2**15), 4)
+    shared, c = (
+        pack(draw_words("overflow", 4096), 1),
+        pack(2**31 - 2**14 + draw("c", 512, 2**15), 4),
+    )
     for qualifier in ("", ".satfinite"):
         yield _multiply(
             f"overflow{qualifier}",
@@ -115,13 +148,13 @@ def _make_types():
         )
 
 
-def _get_places():
+def _get_places() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The row and the column of each accumulator element, thread by thread, for 8 columns."""
     thread, index = np.divmod(np.arange(512), 4)
     return thread // 32 * 16 + thread % 32 // 4 + index // 2 * 8, thread % 4 * 2 + index % 2
 
 
-def _make_rounding():
+def _make_rounding() -> Iterator[Probe]:
     """The ISA leaves the order and the rounding of the sum open.
 
     Each term may lose a unit in the last place of the largest, and the sum one of its own. Terms
@@ -142,7 +175,7 @@ def _make_rounding():
         rows, columns = _get_places()
         largest = np.maximum(abs(x[rows] * y[columns]).max(axis=1), abs(result.decode(c)))
         lost = (depth + 1) * largest * 2.0 ** (-13 if operand.size == 1 else -23)
-        tolerance = Tolerance(types[0], lambda d, lost=lost, r=result: lost + r.get_ulp(d))
+        tolerance = Tolerance.of_sum(types[0], lost)
         yield _multiply(
             f"{name} rounding",
             types,
@@ -170,7 +203,7 @@ def _make_rounding():
         )
 
 
-def make_probes():
+def make_probes() -> Iterator[Probe]:
     yield from _make_descriptors()
     yield from _make_types()
     yield from _make_rounding()
