@@ -42,6 +42,7 @@ nav:
       - testing.md
       - emulator.md
       - gpu-kit.md
+      - gpu-kit-rates.md
   - Shipped kernels:
       - kernels.md
       - split-k.md

@@ -1,6 +1,6 @@
 """What a file in families/ provides.
 
-KERNELS                  the names of the shipped kernels that it covers
+KERNELS                  the names of the shipped kernels that it covers, the main one first
 get_smoke_cases(small)   yields one untimed `Case` for each main form of each kernel
 get_cases(small)         yields the timed `Case`s, the most telling first
 get_sweeps(small, arch)  yields a `Sweep` for each case whose variants are worth timing
@@ -11,7 +11,6 @@ With `small`, a case must be quick on the emulator.
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import ModuleType
 from typing import TypeAlias
 
@@ -96,10 +95,6 @@ class Sweep:
 
     case: Case
     variants: Sequence[Variant]
-
-
-def list_families() -> list[str]:
-    return sorted(path.stem for path in Path(__file__).with_name("families").glob("[a-z]*.py"))
 
 
 def load_family(name: str) -> ModuleType:

@@ -1,180 +1,200 @@
-"""Checks Truchet on a GPU, and times each shipped kernel beside its peer.
+"""Checks Truchet on a GPU, and times each shipped kernel beside its peers.
 
+  smoke    one untimed case for each main form of each shipped kernel
   probes   small PTX kernels on the GPU and on the emulator, whose answers must agree
-  kernels  every shipped kernel against PyTorch, and its time beside its peer's
+  rates    the hardware's least known rates and latencies
   tests    the tests that need hardware
+  kernels  every shipped kernel against float64, and its time beside its peers'
+  sweep    each kernel's variants, timed beside the one that ships; only when named
 
-Everything runs in child processes with time-outs. The exit status is 1 if anything fails.
+Everything runs in child processes, and the run ends within its budget. The exit status is 1 if
+anything fails, or if the smoke part is incomplete.
 """
 
 import argparse
-import contextlib
+import datetime
 import json
 import os
-import platform
 import re
-import signal
 import subprocess
 import sys
 import time
-from importlib import metadata
+from collections.abc import Iterable
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import cast
 
+import schedule
+from budget import Deadline, share_out
+from records import FAILURES, FORMAT, Job, Machine, Report, Result
+from scripts import KIT, Scripts
 from table import format_table
-from truchet import _devices
-from worker import Worker, describe_failure
+from worker import START_SECONDS, TaskError, Worker
 
-KIT = Path(__file__).resolve().parent
-PARTS = ("probes", "kernels", "tests")
-PROBE_SECONDS = 150
-TEST_FILE_SECONDS = 120
-OUT_OF_TIME = {"status": "not run", "message": "the time for the whole run was used up"}
+SHARES = {"smoke": 45, "probes": 60, "rates": 30, "tests": 60, "kernels": 240, "sweep": 240}
+"""The parts in order, with their seconds in the default run."""
+COMPILE_SHARE = 45
+FAMILY_PARTS = "smoke", "kernels", "sweep"
+BUDGET_SECONDS = 480
+SMOKE_BUDGET_SECONDS = 90
+CASE_SECONDS = 45
+SMOKE_CASE_SECONDS = 12
+"""Its kernels are compiled and small, and a hang must leave time for the other families."""
 
 
-def describe_machine(emulate):
-    device = _devices.get_device(_devices.HOST if emulate else 0)
-    versions = {"python": platform.python_version()}
-    for package in ("torch", "triton"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {"gpu": device.name, "arch": device.arch, "sms": device.sm_count, "versions": versions}
+def find_commit() -> str:
+    """A packed kit has no repository, so pack.py notes the commit in a file."""
+    if (KIT / "commit.txt").exists():
+        return (KIT / "commit.txt").read_text().strip()
+    words = ["git", "-C", str(KIT), "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(words, capture_output=True, text=True).stdout.strip()
 
 
 class Run:
-    """The results so far. They are saved after each, so that a run that is stopped keeps them."""
+    """The results are saved after each, so that a run that is stopped keeps them."""
 
-    def __init__(self, options):
-        self.options = options
-        self.start = time.monotonic()
-        machine = describe_machine(options.emulate)
-        self.report = {"format": 1, "emulated": options.emulate, "machine": machine, "results": []}
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._start = time.monotonic()
+        self._arch = options.arch if options.emulate else None
+        self._log = options.out / "output.log"
+        self._log.write_text("")
+        self._worker = self._make_worker()
 
-    def allow(self, seconds):
-        """So many seconds, or what is left of the whole run's."""
-        return max(0, min(seconds, self.start + self.options.budget - time.monotonic()))
-
-    def record(self, part, name, result):
-        print(f"{part} {name}: {result['status']}", file=sys.stderr, flush=True)
-        self.report["results"].append({"part": part, "name": name, **result})
-        self.report["seconds"] = round(time.monotonic() - self.start, 1)
-        (self.options.out / "results.json").write_text(json.dumps(self.report, indent=1) + "\n")
-        (self.options.out / "results.txt").write_text(format_table(self.report))
-
-    def run_python(self, words, log_name, seconds):
-        """The message of its result is the last line that it prints."""
-        log, seconds = self.options.out / log_name, self.allow(seconds)
-        if not seconds:
-            return OUT_OF_TIME
-        with log.open("w") as file:
-            child = subprocess.Popen(
-                [sys.executable, "-u", *words],
-                cwd=KIT.parent,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
+    def execute(self) -> Report:
+        options = self._options
+        shares = {part: share for part, share in SHARES.items() if part in options.parts}
+        family_parts = [part for part in shares if part in FAMILY_PARTS]
+        if family_parts:
+            shares = {"compile": COMPILE_SHARE, **shares}
+        deadlines = share_out(self._start, options.budget, shares)
+        end = deadlines[list(shares)[-1]]
+        scripts = Scripts(options.out, self._log, options.only, self._arch)
         try:
-            status = child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return {"status": "hang", "message": f"stopped after {seconds:.0f} s; see {log_name}"}
+            self._report = self._open_report(end)
+            jobs = {part: self._list_jobs(part, end) for part in family_parts}
+            for part, deadline in deadlines.items():
+                if part == "compile":
+                    self._compile([job for own in jobs.values() for job in own], deadline)
+                elif part in jobs:
+                    self._record(part, self._run_jobs(part, jobs[part], deadline))
+                else:
+                    self._record(part, getattr(scripts, f"run_{part}")(deadline))
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-        last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return {"status": "failed" if status else "ok", "message": last, "log": log_name}
+            self._worker.stop()
+        return self._report
+
+    def _make_worker(self) -> Worker:
+        return Worker(self._arch, self._log)
+
+    def _open_report(self, deadline: Deadline) -> Report:
+        machine = self._worker.ask("describe_machine", seconds=START_SECONDS, deadline=deadline)
+        return {
+            "format": FORMAT,
+            "emulated": self._options.emulate,
+            "commit": find_commit(),
+            "date": datetime.date.today().isoformat(),
+            "machine": cast(Machine, machine),
+            "seconds": 0,
+            "results": [],
+        }
+
+    def _list_jobs(self, part: str, deadline: Deadline) -> list[Job]:
+        only = self._options.only
+        jobs, results = schedule.list_jobs(self._worker, part, only, CASE_SECONDS, deadline)
+        self._record(part, results)
+        return jobs
+
+    def _compile(self, jobs: list[Job], deadline: Deadline) -> None:
+        machine = self._report["machine"]
+        compiled = schedule.compile_jobs(jobs, machine, self._worker, self._make_worker, deadline)
+        self._announce(f"compiled {len(compiled)} of {len(jobs)} cases")
+
+    def _run_jobs(self, part: str, jobs: list[Job], deadline: Deadline) -> Iterable[Result]:
+        options = self._options
+        is_brief = part == "smoke" and not options.emulate
+        seconds = options.timeout or (SMOKE_CASE_SECONDS if is_brief else CASE_SECONDS)
+        with_peers = part == "sweep" or not options.no_peer
+        return schedule.run_jobs(self._worker, jobs, with_peers, seconds, deadline)
+
+    def _announce(self, text: str) -> None:
+        print(f"{time.monotonic() - self._start:4.0f} s  {text}", file=sys.stderr, flush=True)
+
+    def _record(self, part: str, results: Iterable[Result]) -> None:
+        for result in results:
+            self._report["results"].append({"part": part, **result})
+            # Hundreds may be left when the time ends, and they cost nothing to lose.
+            if result["status"] != "not run":
+                self._announce(f"{part} {result['name']}: {result['status']}")
+                self._save()
+        self._save()
+
+    def _save(self) -> None:
+        self._report["seconds"] = round(time.monotonic() - self._start, 1)
+        (self._options.out / "results.json").write_text(json.dumps(self._report, indent=1) + "\n")
+        (self._options.out / "results.txt").write_text(format_table(self._report))
 
 
-def run_probes(run):
-    words = [KIT / "probes.py", "--save", run.options.out, "--only", run.options.only]
-    words += ["--emulate"] * run.options.emulate
-    run.record("probes", "all", run.run_python(words, "probes.log", PROBE_SECONDS))
-
-
-def run_kernels(run):
-    for family in sorted(path.stem for path in (KIT / "families").glob("[a-z]*.py")):
-        worker = Worker(family, run.options.emulate)
-        try:
-            for case, tuning in worker.start().items():
-                if re.search(run.options.only, name := f"{family}: {case}"):
-                    seconds, start = run.allow(run.options.timeout), time.monotonic()
-                    result = worker.run(case, seconds + tuning) if seconds else OUT_OF_TIME
-                    run.options.budget += min(tuning, time.monotonic() - start)
-                    run.record("kernels", name, result)
-        except (TimeoutError, ChildProcessError) as error:
-            run.record("kernels", family, describe_failure(error))
-        finally:
-            worker.stop()
-
-
-def read_tests(path, may_skip):
-    for test in ElementTree.parse(path).iter("testcase"):
-        result = {"status": "ok"}
-        for outcome in test:
-            if outcome.tag in ("failure", "error", "skipped"):
-                skipped = outcome.tag == "skipped" and may_skip
-                result = {"status": "skipped" if skipped else "failed"}
-                result["message"] = outcome.get("message", "")
-        yield test.get("name"), result
-
-
-def run_tests(run):
-    for path in sorted((KIT.parent / "test/python").rglob("test_*.py")):
-        if "pytest.mark.gpu" not in path.read_text() or not re.search(run.options.only, path.name):
-            continue
-        junit = run.options.out / f"{path.stem}.xml"
-        junit.unlink(missing_ok=True)
-        words = ["-m", "pytest", "-v", "-m", "gpu", "-p", "no:cacheprovider", path]
-        whole = run.run_python([*words, "--junitxml", junit], f"{path.stem}.log", TEST_FILE_SECONDS)
-        tests = dict(read_tests(junit, run.options.emulate)) if junit.exists() else {}
-        if whole["status"] != "ok" and all(test["status"] != "failed" for test in tests.values()):
-            tests[path.name] = whole
-        for name, result in tests.items():
-            run.record("tests", name, result)
-
-
-def make_parser():
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help="by default, all three")
+    add("parts", nargs="*", metavar="PART", help="by default, all but the sweep")
     add("--out", type=Path, default="gpu-results", metavar="DIR", help="default: %(default)s")
     add("--only", default="", metavar="REGEX", help="picks probes, cases and test files by name")
+    add("--no-peer", action="store_true", help="times our kernels alone")
     add("--emulate", action="store_true", help="small sizes on the emulator, to try the kit out")
-    add("--timeout", type=float, default=45, metavar="S", help="for a case; default: %(default)s")
-    add("--budget", type=float, default=450, metavar="S", help="in all; default: %(default)s")
+    add("--arch", metavar="A", help="the GPU to emulate; default: sm_90a")
+    add("--timeout", type=float, metavar="S", help=f"for a case; default: {CASE_SECONDS}")
+    add("--budget", type=float, metavar="S", help=f"in all; default: {BUDGET_SECONDS}")
     return parser
 
 
-def main():
-    parser = make_parser()
-    options = parser.parse_intermixed_args()
-    for part in set(options.parts) - set(PARTS):
-        parser.error(f"there is no part '{part}'; there are {', '.join(PARTS)}")
+def complete_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    for part in set(options.parts) - set(SHARES):
+        parser.error(f"there is no part '{part}'; there are {', '.join(SHARES)}")
+    if options.arch and not options.emulate:
+        parser.error("--arch needs --emulate; a real GPU decides for itself")
+    for name in "timeout", "budget":
+        if (seconds := getattr(options, name)) is not None and not 0 < seconds < 1e6:
+            parser.error(f"--{name} is {seconds:g}, but must be a positive number of seconds")
+    options.arch = options.arch or "sm_90a"
+    options.parts = options.parts or [part for part in SHARES if part != "sweep"]
+    is_smoke = options.parts == ["smoke"] and not options.emulate
+    options.budget = options.budget or (SMOKE_BUDGET_SECONDS if is_smoke else BUDGET_SECONDS)
     try:
         re.compile(options.only)
         options.out = options.out.resolve()
         options.out.mkdir(parents=True, exist_ok=True)
     except (re.error, OSError) as error:
         parser.error(str(error))
+
+
+def has_failed(result: Result) -> bool:
+    if result["part"] == "smoke":
+        return result["status"] not in ("ok", "skipped")
+    return result["status"] in FAILURES
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_intermixed_args()
+    complete_options(parser, options)
     # Children run in other folders.
     paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
     os.environ["TRUCHET_PYTHON"] = sys.executable
 
     try:
-        run = Run(options)
-    except RuntimeError as error:
-        parser.error(f"{error}; --emulate runs small sizes on the emulator")
-    for part, function in zip(PARTS, (run_probes, run_kernels, run_tests), strict=True):
-        if part in (options.parts or PARTS):
-            function(run)
-    if not run.report["results"]:
+        report = Run(options).execute()
+    except TaskError as error:
+        advice = "" if options.emulate else "; --emulate runs small sizes on the emulator"
+        parser.error(f"no device could be opened: {error}{advice}")
+    if not report["results"]:
         parser.error(f"nothing matches '{options.only}'")
-    print(format_table(run.report), end="")
-    return any(result["status"] not in ("ok", "skipped") for result in run.report["results"])
+    print(format_table(report), end="")
+    return int(any(map(has_failed, report["results"])))
 
 
 if __name__ == "__main__":
-    sys.exit(int(main()))
+    sys.exit(main())

@@ -1,0 +1,126 @@
+"""What a worker's process can be asked to do. Only this side imports PyTorch and opens the GPU."""
+
+import contextlib
+import functools
+import platform
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from importlib import metadata
+from unittest import mock
+
+import catalog
+import launches
+import torch
+import truchet
+from cases import Published
+from hollow import HollowTensors
+from records import Job, Machine, Progress, Result
+from timing import EmulatorStream, GpuStream, Timer
+from trial import Trial, describe_exception
+from truchet import _devices
+
+EMULATED_SMS = 4
+PACKAGES = "torch", "triton", "fla-core", "flash-attn-4", "nvidia-cudnn-cu13", "nvidia-cublas"
+
+
+def _is_gpu_usable() -> bool:
+    """After a fault, CUDA refuses all further work in a process."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _add_published(result: Result, times: Sequence[Published], gpu: str) -> None:
+    if own := [time for time in times if time.gpu.split()[0] in gpu.split()]:
+        best = min(own, key=lambda time: time.microseconds)
+        result["published"] = {
+            "library": best.library,
+            "us": best.microseconds,
+            "source": best.source,
+        }
+
+
+def compile_job(job: Job, machine: Machine, emulated: bool) -> list[str]:
+    """Compiles what a job would launch on that machine, without a GPU, and returns the hashes."""
+    entry = catalog.find_jobs(job.part, job.family, emulated, machine["arch"])[job]
+    clusters = tuple(machine["resident_clusters"])
+    with (
+        truchet.emulate(machine["arch"], check=emulated, sms=machine["sms"]),
+        mock.patch.object(_devices, "count_resident_clusters", lambda device: clusters),
+        HollowTensors(),
+    ):
+        # A problem's set-up may launch kernels too, as a backward pass needs a forward one.
+        with launches.watch(launch=False):
+            problem = entry.make_problem("cpu")
+        with launches.watch(launch=False) as seen:
+            problem.ours()
+    return seen
+
+
+class Tasks:
+    def __init__(self, emulated_arch: str | None, report: Callable[[Progress], None]) -> None:
+        self._emulated_arch = emulated_arch
+        self._report = report
+        self._device = "cpu" if emulated_arch else "cuda"
+        self.is_spoiled = False
+
+    def open(self) -> contextlib.AbstractContextManager[None]:
+        if self._emulated_arch:
+            return truchet.emulate(self._emulated_arch, sms=EMULATED_SMS, strict=True)
+        return contextlib.nullcontext()
+
+    @functools.cached_property
+    def _machine(self) -> Machine:
+        device = _devices.get_device(_devices.HOST if self._emulated_arch else 0)
+        versions = {"python": platform.python_version()}
+        for package in PACKAGES:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        return {
+            "gpu": device.name,
+            "arch": device.arch,
+            "sms": device.sm_count,
+            "resident_clusters": list(_devices.count_resident_clusters(device)),
+            "versions": versions,
+        }
+
+    @functools.cached_property
+    def _timer(self) -> Timer:
+        sms = self._machine["sms"]
+        return Timer(EmulatorStream(sms) if self._emulated_arch else GpuStream(sms))
+
+    def describe_machine(self) -> Machine:
+        return self._machine
+
+    def list_jobs(self, part: str, family: str) -> list[Job] | None:
+        """None if the family's kernels are not written for this GPU."""
+        arch = self._machine["arch"]
+        if not catalog.is_offered(family, arch):
+            return None
+        return list(catalog.find_jobs(part, family, bool(self._emulated_arch), arch))
+
+    def compile(self, job: Job, machine: Machine) -> list[str]:
+        return compile_job(job, machine, bool(self._emulated_arch))
+
+    def run(self, job: Job, peers_left_out: Collection[str] | None) -> Result:
+        """With None for `peers_left_out`, no peer runs."""
+        small, arch = bool(self._emulated_arch), self._machine["arch"]
+        entry = catalog.find_jobs(job.part, job.family, small, arch)[job]
+        result: Result
+        try:
+            problem = entry.make_problem(self._device)
+            trial = Trial(problem, self._timer, self._device)
+            result = trial.result
+            if trial.check() and job.part != "smoke":
+                if job.part == "kernels":
+                    _add_published(result, entry.case.published, self._machine["gpu"])
+                left_out = problem.peers if peers_left_out is None else peers_left_out
+                for progress in trial.time(left_out, entry.case.tuning_seconds):
+                    self._report(progress)
+        except Exception as error:
+            result = {"status": "error", "message": describe_exception(error)}
+            result["trace"] = traceback.format_exc()
+        self.is_spoiled = self._device == "cuda" and not _is_gpu_usable()
+        return result
