@@ -39,20 +39,25 @@ def delta_net(
     lower_bound: float | None = None,
     beta_range: int = 0,
     columns: int = 128,
+    stages: int | None = None,
 ) -> None:
     """For each token, S = exp(g) * S; S += k (w * v - S.T (b * k)).T; o = scale * S.T q
 
     q and k are [B,T,H,K], v and o [B,T,HV,V], and the states [N,HV,K,V] in f32. The gates' shapes
     choose the model, as in `Gates`; H divides their heads, which divide HV. With the offsets `cu`
-    the batch is packed, and B is 1. A CTA carries at most so many `columns` of a state.
+    the batch is packed, and B is 1. A CTA carries at most so many `columns` of a state, and
+    holds `stages` chunks.
     """
     assert columns in (64, 128), "columns must be 64 or 128"
     gates, batch = Gates(g, b, w, a_log, dt_bias, activate, lower_bound, beta_range), Batch(q, cu)
     check_operands(q, k, v, o, gates, batch, (initial, final))
     prepared = Prepared(batch, b.shape[2], q, gates.is_per_channel, normalize)
+    columns = min(columns, v.shape[3])
+    if stages is None:
+        stages = 2 if gates.is_per_channel else 3
     tr.launches(
         lambda: prepare(q, k, scale, gates, normalize, batch, prepared),
-        lambda: scan(q, k, v, w, o, initial, final, batch, prepared, min(columns, v.shape[3])),
+        lambda: scan(q, k, v, w, o, initial, final, batch, prepared, columns, stages),
     )
 
 

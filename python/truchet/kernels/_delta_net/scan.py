@@ -75,6 +75,7 @@ def scan(
     batch: Batch,
     prepared: Prepared,
     columns: int,
+    stages: int,
 ) -> None:
     (heads, width), d, is_per_channel = v.shape[2:], q.shape[3], prepared.operands is not None
     rest, part = divmod(tr.grid(batch.count * heads * (width // columns)), width // columns)
@@ -82,7 +83,7 @@ def scan(
     core = (InTensorMemory if tr.target().mma == "tcgen05" else InRegisters)(q.dtype, columns, d)
     copies, values = columns // core.rows, [v] if w is None else [v, w]
     chunks = tr.ring(
-        2 if is_per_channel else 3,
+        stages,
         operands=tr.tile(q.dtype, 2 + is_per_channel, CHUNK, d),
         squares=tr.tile(q.dtype, 2, CHUNK, CHUNK),
         factors=tr.tile(tr.f32, prepared.factors.shape[1:]),

@@ -34,11 +34,13 @@ def indexer_backward(
     scale: float,
     *,
     deterministic: bool = False,
+    stages: int = 3,
 ) -> None:
     """dq, dk, dw = the gradients of the scores of k[indices], given theirs in `grad`
 
     `truchet.ops.indexer_backward` gives the shapes. A launch adds dK up in a workspace and the next
-    converts it. With `deterministic`, one before them chooses the units of its fixed point.
+    converts it. With `deterministic`, one before them chooses the units of its fixed point. A CTA
+    holds `stages` blocks of keys.
     """
     tr.require_shape(q, (None, None, None, D))
     assert q.shape[2] in HEADS, f"there are {q.shape[2]} heads, but there must be 32 or 64"
@@ -50,7 +52,7 @@ def indexer_backward(
     for gradient, x in (dq, q), (dk, k), (dw, w), (grad, indices):
         tr.require_shape(gradient, x.shape)
     sums = Sums(k, indices, deterministic)
-    run = Pass(q, k, w, indices, grad, dq, dw, scale, sums)
+    run = Pass(q, k, w, indices, grad, dq, dw, scale, sums, stages)
     tr.launches(
         *[partial(sums.find_bounds, q, w, grad)] * deterministic,
         partial(SCHEDULES[tr.target().mma].differentiate, run),

@@ -25,6 +25,7 @@ class Pass:
     dw: tr.Tensor
     scale: Any
     sums: Sums
+    stages: int
 
     def feed(self, per_query: Any, per_slot: Any, registers: int) -> tuple[Any, Any, Any, Any]:
         """Declares the work, the rings of queries, slots and keys, and the roles that fill them.
@@ -38,7 +39,7 @@ class Pass:
         queries = tr.ring(2, path=path, q=q, blocks=tr.tile(tr.i32, 1), w=w, dw=w)
         path = "load", ("gather", *per_slot)
         slots = tr.ring(6, path=path, rows=tr.tile(tr.i32, BLOCK), grad=floats, factors=floats)
-        keys = tr.ring(3, k=tr.tile(tr.bf16, BLOCK, D))
+        keys = tr.ring(self.stages, k=tr.tile(tr.bf16, BLOCK, D))
 
         with tr.role("load", warps=1, registers=registers):
             for t, b in work:

@@ -146,13 +146,13 @@ def weigh(z: Any, weights: Any, width: int, sums: Any = None) -> Any:
     return sums
 
 
-def score_on_hopper(problem: Problem) -> None:
+def score_on_hopper(problem: Problem, stages: int | None) -> None:
     """Three warpgroups take turns to multiply, so each has two products' time for its sums."""
     dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 3, 64
     work, parts = problem.list_jobs(groups, size)
     weights = tr.ring(2, x=tr.tile(tr.f32, groups * COLUMNS // heads, heads))
     queries = tr.ring(16 // dtype.bits, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
-    keys = tr.ring(6, x=tr.tile(dtype, size, HEAD_DIM))
+    keys = tr.ring(6 if stages is None else stages, x=tr.tile(dtype, size, HEAD_DIM))
 
     with tr.role("math", copies=groups, registers=152) as me:
         for job in work:
@@ -177,14 +177,14 @@ def score_on_hopper(problem: Problem) -> None:
             problem.fill_outside(work, parts, groups)
 
 
-def score_on_blackwell(problem: Problem) -> None:
+def score_on_blackwell(problem: Problem, stages: int | None) -> None:
     """One warp multiplies into two buffers of tensor memory, and two warpgroups sum half each."""
     dtype, heads, groups, size = problem.q.dtype, problem.q.shape[2], 2, 128
     step = 16  # Wider loads from tensor memory would crowd out the weights.
     work, parts = problem.list_jobs(groups, size)
     weights = tr.ring(2, x=tr.tile(tr.f32, groups * COLUMNS // heads, heads))
     queries = tr.ring(2, x=tr.tile(dtype, groups * COLUMNS, HEAD_DIM))
-    keys = tr.ring(48 // dtype.bits, x=tr.tile(dtype, size, HEAD_DIM))
+    keys = tr.ring(48 // dtype.bits if stages is None else stages, x=tr.tile(dtype, size, HEAD_DIM))
     products = tr.ring(2, z=tr.tile(tr.f32, size, groups * COLUMNS).in_tensor_memory())
 
     with tr.role("sum", copies=groups, registers=224) as me:
@@ -244,12 +244,14 @@ def indexer(
     k_scale: tr.Tensor | None = None,
     *,
     fill: bool = True,
+    stages: int | None = None,
 ) -> None:
     """scores[B,Sq,Sk] = scale * sum over H of w[B,Sq,H] * relu(q[B,Sq,H,D] @ k[B,Sk,D].T)
 
     Query t has the keys from `starts[b,t]`, or 0, up to `ends[b,t]`, or `(offset + t + 1) //
     ratio`. Its other scores are -inf, or without `fill` are left as they were. `q_scale[B,Sq,H]`
-    and `k_scale[B,Sk]` multiply q and k, and must not be negative.
+    and `k_scale[B,Sk]` multiply q and k, and must not be negative. A CTA holds `stages` blocks of
+    keys.
     """
     tr.require_shape(q, (None, None, None, HEAD_DIM))
     batches, queries, heads, d = q.shape
@@ -262,4 +264,5 @@ def indexer(
     for x in w, q_scale:
         tr.require_shape(x, (batches, queries, heads))
     ranges = KeyRanges(batches, queries, keys, starts, ends, ratio, offset)
-    SCHEDULES[tr.target().mma](Problem(q, k, w, scores, scale, q_scale, k_scale, ranges, fill))
+    problem = Problem(q, k, w, scores, scale, q_scale, k_scale, ranges, fill)
+    SCHEDULES[tr.target().mma](problem, stages)

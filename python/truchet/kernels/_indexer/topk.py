@@ -157,12 +157,15 @@ def indexer_topk(
     ends: tr.Tensor | None = None,
     ratio: int = 1,
     offset: int = 0,
+    *,
+    registers: int = 128,
 ) -> None:
     """indices[B,Sq,k], selected[B,Sq,k] = the k largest of each row's range of scores[B,Sq,Sk]
 
     The ranges are those of `indexer`, and k is from 1 to 2048. The indices ascend, and count from
     the row's first key, not the range's. Slots left over hold -1 and -inf. Of equal scores the
     smaller index wins, and +0 equals -0. NaN ranks above everything; -inf is never selected.
+    A thread's `registers` decide how many CTAs share an SM.
     """
     tr.require_shape(scores, (None,) * 3)
     tr.require_shape(indices, (*scores.shape[:2], None))
@@ -176,8 +179,8 @@ def indexer_topk(
     number = tr.grid(batch * queries)
     selector = _Selector()
 
-    # Two CTAs fit an SM, and each has its next chunk in flight.
-    with tr.role("select", warps=_WARPS, registers=128):
+    # By default two CTAs fit an SM, and each has its next chunk in flight.
+    with tr.role("select", warps=_WARPS, registers=registers):
         # Under a causal mask the longest rows start first.
         b, t = divmod(tr.max(batch * queries - 1 - number, 0), tr.max(queries, 1))
         start, end = ranges.read(b, t)
