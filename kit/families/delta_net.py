@@ -1,135 +1,98 @@
 """The delta rule beside flash-linear-attention. It is bound by bandwidth at best."""
 
-import importlib
-import itertools
-import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
-from cases import Case, Problem
-from torch.nn.functional import normalize
-from truchet import ops
+from cases import Case, Sweep, Variant
+from families._delta_layer import Layer
+from families._published import read_published
 
 KERNELS = ("delta_net", "delta_net_decode")
+
+MODELS = "gdn2", "kda", "gated_delta_rule", "delta_rule"
 PACKED = [63, 129, 257, 31, 512, 65, 128, 17, 333, 91, 211, 7, 401, 255, 144, 73, 289, 377, 19, 694]
-TUNING_SECONDS = 240
+
+_decode = partial(Layer, decodes=True, has_initial=True)
 
 
-def recur(q, k, v, *, g, beta=None, b=None, w=None, initial_state=None, cu_seqlens=None):
-    """In float64, a token at a time, for all heads at once."""
-    if cu_seqlens is not None:
-        spans = itertools.pairwise(cu_seqlens.tolist())
-        tensors = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "b": b, "w": w}
-        results = [
-            recur(
-                **{name: x[:, start:end] for name, x in tensors.items() if x is not None},
-                initial_state=None if initial_state is None else initial_state[n : n + 1],
-            )
-            for n, (start, end) in enumerate(spans)
-        ]
-        outputs, states = zip(*results, strict=True)
-        return torch.cat(outputs, 1), torch.cat(states)
-
-    def widen(x):
-        x = x.double().view(*x.shape[:3], 1, -1)
-        return x.repeat_interleave(v.shape[2] // x.shape[2], 2)
-
-    b, w = (b, w) if beta is None else (beta, beta)
-    q, k, decay, target = (
-        widen(q) * q.shape[3] ** -0.5,
-        widen(k),
-        widen(g).exp(),
-        widen(v) * widen(w),
-    )
-    erase, out = k * widen(b), torch.empty_like(target)
-    state = k.new_zeros(v.shape[0], v.shape[2], k.shape[-1], v.shape[3])
-    if initial_state is not None:
-        state += initial_state
-    for t in range(v.shape[1]):
-        state *= decay[:, t].mT
-        state += k[:, t].mT * (target[:, t] - erase[:, t] @ state)
-        out[:, t] = q[:, t] @ state
-    return out.squeeze(3), state
-
-
-def load_peer(form, model):
-    """It comes with the kit, and in a checkout with `make bench`."""
-    sys.path.append(str(Path(sys.prefix, "peers")))
-    function = getattr(importlib.import_module(f"fla.ops.{model}"), f"{form}_{model}")
-
-    def call(**inputs):
-        # Its GDN2 has no grouped heads, so its own layer repeats them.
-        if model == "gdn2" and (group := inputs["v"].shape[2] // inputs["q"].shape[2]) > 1:
-            inputs |= {name: inputs[name].repeat_interleave(group, 2) for name in "qkgb"}
-        return function(**inputs)
-
-    return call
-
-
-def make(device, *, model, lengths, heads, form="chunk", d=128, states="", group=""):
-    """`states` has "i" for an initial one and "o" for a final one."""
-    is_packed, inputs = len(set(lengths)) > 1, {}
-    tokens = (1, sum(lengths)) if is_packed else (len(lengths), lengths[0])
-    keys, values = (*tokens, heads[0], d), (*tokens, heads[1], d)
-    normal, uniform = partial(torch.randn, device=device), partial(torch.rand, device=device)
-    inputs |= {name: normalize(normal(keys), dim=-1) for name in "qk"} | {"v": normal(values)}
-    gates = {"b": keys, "w": values} if model == "gdn2" else {"beta": values[:3]}
-    inputs |= {name: uniform(shape) for name, shape in gates.items()}
-    inputs = {name: x.bfloat16() for name, x in inputs.items()}
-    # From slow decay, which makes the state matter, to fast.
-    decays = {"gdn2": keys, "kda": values, "gated_delta_rule": values[:3]}[model]
-    inputs["g"] = -uniform(decays) * torch.logspace(-2, 0.5, decays[-1], device=device)
-    state = len(lengths), heads[1], d, d
-    floor = sum(x.nbytes for x in inputs.values()) + inputs["v"].nbytes
-    floor += 4 * torch.Size(state).numel() * len(states)
-    if "i" in states:
-        inputs["initial_state"] = normal(state) / 4
-    if is_packed:
-        inputs["cu_seqlens"] = torch.tensor([0, *lengths], device=device).cumsum(0)
-    count = 1 + ("o" in states)
-
-    def bind(function):
-        return lambda: function(**inputs, output_final_state="o" in states)[:count]
-
-    return Problem(
-        ours=bind(getattr(ops, f"{form}_{model}")),
-        reference=lambda: recur(**inputs)[:count],
-        tolerance=2**-5,
-        peer=bind(load_peer(form, model)) if device == "cuda" else None,
-        peer_name="FLA",
-        floor_bytes=floor,
-        group=group,
-    )
-
-
-def get_cases(small):
-    def case(model, lengths, heads, **options):
-        step = " decode" * ("form" in options)
-        size = (
-            f"{len(lengths)}x{lengths[0]}" if len(set(lengths)) == 1 else f"{len(lengths)} packed"
-        )
-        problem = partial(make, model=model, lengths=lengths, heads=heads, **options)
-        name = f"{model}{step} {size}, {heads[0]}/{heads[1]} heads"
-        return Case(name, problem, tuning_seconds=0 if small else TUNING_SECONDS)
-
-    decode = partial(case, form="fused_recurrent", states="io")
+def get_smoke_cases(small: bool) -> Iterator[Case]:
     if small:
-        yield case("gdn2", [70, 5], (1, 2), d=64, states="io")
-        yield decode("gated_delta_rule", [1] * 2, (1, 2), d=64)
-        return
-    gdn2 = partial(case, "gdn2", group="GDN2 prefill")
-    yield gdn2([64], (16, 16))
-    yield gdn2([1024], (16, 16), states="io")
-    yield gdn2(PACKED, (16, 16), states="o")
-    yield gdn2([1024], (16, 64), states="io")
-    yield gdn2([1024], (16, 32), states="o")
-    for heads in 16, 64, 96:
-        yield gdn2([8192], (heads, heads), states="o")
+        layers = [
+            Layer("gdn2", [70, 5], 1, 2, d=64, has_initial=True),
+            Layer("kda", [70], 1, 1, d=64, is_raw=True),
+            Layer("gated_delta_rule", [70], 1, 2, d=64),
+            Layer("delta_rule", [70], 1, 1, d=64, dtype=torch.float16, has_final=False),
+            _decode("gdn2", [1, 3], 1, 1, d=64),
+            *(_decode(model, [1] * 2, 1, 2, d=64) for model in MODELS),
+        ]
+    else:
+        # With few states a CTA has half of one, and with many a whole one.
+        layers = [Layer(model, [600] * 3, 16, 32, has_initial=True) for model in MODELS]
+        layers += [_decode(model, [2] * 16, 16, 32) for model in MODELS]
+        layers += [
+            Layer("gdn2", PACKED, 8, 8, has_initial=True),
+            Layer("gdn2", [1000], 4, 4, has_final=False),
+            Layer("kda", [600], 8, 8, is_raw=True),
+            Layer("gated_delta_rule", PACKED[:8], 4, 8, d=64, dtype=torch.float16),
+            _decode("gdn2", [1, 3, 2], 2, 4),
+        ]
+    return (layer.as_case() for layer in layers)
+
+
+def _list_timed_layers() -> Iterator[Layer]:
+    """The peer compiles again for each model and count of heads, so those stay together."""
+    gdn2 = partial(Layer, "gdn2", group="GDN2 prefill")
+    yield gdn2([8192], 16, 16)
+    yield _decode("gdn2", [1] * 256, 16, 16)
+    yield gdn2([1024], 16, 16, has_initial=True)
+    yield gdn2([64], 16, 16, has_final=False)
+    yield gdn2([8192], 64, 64)
+    yield gdn2([1024], 16, 64, has_initial=True)
+    yield Layer("gated_delta_rule", [8192], 16, 64)
+    yield Layer("kda", [8192], 96, 96, is_raw=True)
+    yield gdn2(PACKED, 16, 16)
+    yield gdn2([1024], 16, 32)
+    yield gdn2([8192], 96, 96)
+    yield _decode("gdn2", [1], 16, 16)
+    yield _decode("kda", [1] * 64, 32, 32)
+    yield _decode("gated_delta_rule", [4] * 64, 16, 32)
     for model in "kda", "gated_delta_rule":
         for lengths in [8192], [1024] * 8:
-            yield case(model, lengths, (64, 64), states="o")
-    for batch in 1, 256:
-        yield decode("gdn2", [1] * batch, (16, 16))
-    yield decode("kda", [1] * 64, (32, 32))
-    yield decode("gated_delta_rule", [4] * 64, (16, 32))
+            yield Layer(model, lengths, 64, 64)
+
+
+def get_cases(small: bool) -> Iterator[Case]:
+    if small:
+        yield Layer("gdn2", [70, 5], 1, 2, d=64, has_initial=True).as_case()
+        yield _decode("gated_delta_rule", [1] * 2, 1, 2, d=64).as_case()
+        return
+    cases = {case.name: case for case in map(Layer.as_case, _list_timed_layers())}
+    for model in MODELS:
+        by_heads = sorted(read_published(model).items(), key=lambda item: item[0][::-1])
+        for (count, length, key_heads, value_heads), times in by_heads:
+            # KDA's published times include the norms and the gates' activations.
+            layer = Layer(model, [length] * count, key_heads, value_heads, is_raw=model == "kda")
+            case = layer.as_case()
+            cases[case.name] = replace(cases.get(case.name, case), published=times)
+    yield from cases.values()
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
+    def scan(columns: int, stages: int) -> Variant:
+        constants = {"columns": columns, "stages": stages}
+        return Variant(f"{columns} columns, {stages} stages", {"delta_net": constants})
+
+    steps = [Variant(f"{n} columns", {"delta_net_decode": {"columns": n}}) for n in (64, 32, 16)]
+    if small:
+        yield Sweep(Layer("gated_delta_rule", [70], 1, 2, d=64).as_case(), [scan(64, 2)])
+        return
+    for heads in 16, 64:
+        variants = [scan(64, 2), scan(128, 2), scan(64, 1)]
+        yield Sweep(Layer("gdn2", [8192], heads, heads).as_case(), variants)
+    variants = [scan(64, 2), scan(64, 3), scan(128, 2), scan(128, 3)]
+    for count in 1, 4:
+        yield Sweep(Layer("gated_delta_rule", [2048] * count, 16, 64).as_case(), variants)
+    for count in 256, 1:
+        yield Sweep(_decode("gdn2", [1] * count, 16, 16).as_case(), steps)

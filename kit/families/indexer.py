@@ -1,125 +1,57 @@
 """The indexer's scores beside a plain Triton kernel, and its loss beside PyTorch."""
 
-import itertools
-from functools import cache, partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import torch
-from cases import Case, Problem
-from truchet import ops
+from cases import Case, Problem, Results, Sweep, Variant
+from families._published import read_published
+from families._scoring import BF16, E4M3, TUNING_SECONDS, Scoring, sample
+from truchet import kernels, ops
 
 KERNELS = ("indexer", "indexer_kl_loss")
-BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
-TOLERANCES = {BF16: 2**-14, E4M3: 2**-8}
-"""Hopper's tensor cores add fp8 products with fewer bits than f32 has."""
-SAMPLES = 61
-"""About so many queries of each sequence are compared, to keep the reference short."""
-TUNING_SECONDS = 30
+
+EXPONENTIAL_ERROR = 2**-16
+"""The kernel's probability is an approximate exponential, of an f32 argument of up to 16 in base 2
+that has an approximate logarithm in it. That errs by 2^-18 of a probability, which is at most 4
+times the measure's divisor."""
 
 
-@cache
-def make_triton_kernel():
-    """A program takes a few queries. Triton is imported here, as the small cases do without it."""
-    import triton
-    import triton.language as tl
+def make_scores(scoring: Scoring, device: str) -> Problem:
+    x = scoring.draw(device)
+    keywords = scoring.get_keywords(x)
 
-    tiles = (128, 64, 4), (128, 128, 4), (128, 128, 8), (256, 128, 8)
-    configs = [triton.Config({"columns": n, "rows": m}, num_warps=warps) for n, m, warps in tiles]
+    def ours() -> Results:
+        if scoring.fills:
+            scores: torch.Tensor = ops.indexer_scores(x.q, x.k, x.w, **keywords)
+        else:
+            scores = x.w.new_empty(1, scoring.tokens, scoring.keys)
+            kernels.indexer(x.q, x.k, x.w, scores, 1.0, **keywords, fill=False)
+        return scores
 
-    @triton.autotune(configs, key=["tokens", "keys", "heads"])
-    @triton.jit
-    def kernel(
-        q,
-        k,
-        w,
-        q_scale,
-        k_scale,
-        out,
-        tokens,
-        keys,
-        ratio: tl.constexpr,
-        heads: tl.constexpr,
-        columns: tl.constexpr,
-        rows: tl.constexpr,
-    ):
-        count: tl.constexpr = columns // heads
-        first = tokens - (tl.program_id(0) + 1) * count
-        t, column = first + tl.arange(0, count), first * heads + tl.arange(0, columns)
-        d, row = tl.arange(0, 128), tl.arange(0, rows)
-        queries, weights = tl.load(q + column[None, :] * 128 + d[:, None]), tl.load(w + column)
-        if q_scale is not None:
-            weights *= tl.load(q_scale + column)
-        places = out + t[None, :].to(tl.int64) * keys + row[:, None]
-        end = tl.cdiv((first + count) // ratio, rows) * rows
-        for s in range(0, end, rows):
-            z = tl.dot(tl.load(k + (s + row)[:, None] * 128 + d[None, :]), queries)
-            x = tl.sum(tl.reshape(tl.maximum(z, 0.0) * weights[None, :], rows, count, heads), 2)
-            if k_scale is not None:
-                x *= tl.load(k_scale + s + row)[:, None]
-            is_valid = (s + row)[:, None] < (t[None, :] + 1) // ratio
-            tl.store(places + s, tl.where(is_valid, x, float("-inf")))
-        for s in range(end, keys, rows):
-            tl.store(places + s, tl.full((rows, count), float("-inf"), tl.float32))
+    def select(scores: Results) -> Results:
+        assert isinstance(scores, torch.Tensor)
+        return sample(scores) if scoring.fills else x.mask_sample(sample(scores))
 
-    return kernel
-
-
-def run_triton(q, k, w, ratio, q_scale=None, k_scale=None):
-    """For one sequence, with a multiple of 128 keys."""
-    (_, tokens, heads), keys = w.shape, k.shape[1]
-    out = w.new_empty(1, tokens, keys)
-    kernel = make_triton_kernel()[lambda chosen: (tokens * heads // chosen["columns"],)]
-    kernel(q, k, w, q_scale, k_scale, out, tokens, keys, ratio, heads)
-    return out
-
-
-def sample(x):
-    """An odd step visits every place in a tile of queries."""
-    return x[:, (x.shape[1] - 1) % (step := x.shape[1] // SAMPLES | 1) :: step]
-
-
-def score(q, k, w, starts, ends, q_scale=None, k_scale=None):
-    q, k, w = sample(q).double(), k.double(), sample(w).double()
-    if q_scale is not None:
-        q, k = q * sample(q_scale)[..., None], k * k_scale[..., None]
-    scores = torch.einsum("bths,bth->bts", torch.einsum("bthd,bsd->bths", q, k).relu_(), w)
-    key = torch.arange(k.shape[1], device=k.device)
-    is_outside = (key < sample(starts)[..., None]) | (key >= sample(ends)[..., None])
-    return scores.masked_fill_(is_outside, -torch.inf)
-
-
-def make_scores(device, *, tokens, heads, dtype, ratio=1, lengths=None):
-    """With `lengths` the batch is packed, and is not timed."""
-    normal, keys = partial(torch.randn, device=device), tokens // ratio
-    q, k = normal(1, tokens, heads, 128).to(dtype), normal(1, keys, 128).to(dtype)
-    w, scales = normal(1, tokens, heads) / (128 * heads) ** 0.5, {}
-    if dtype == E4M3:
-        scales = {"q_scale": 0.5 + torch.rand_like(w), "k_scale": normal(1, keys).abs()}
-    ends = torch.arange(1, tokens + 1, device=device, dtype=torch.int32)[None] // ratio
-    starts, ranges, peer = torch.zeros_like(ends), {"ratio": ratio}, None
-    if lengths:
-        for first in itertools.accumulate(lengths):
-            starts[:, first:] = first
-        ranges = {"starts": starts, "ends": ends}
-    elif device == "cuda":
-
-        def peer():
-            return sample(run_triton(q, k, w, ratio, **scales))
-
+    has_peer = device == "cuda" and not scoring.packed
+    stored = scoring.tokens * scoring.keys if scoring.fills else x.count_scores()
     return Problem(
-        ours=lambda: sample(ops.indexer_scores(q, k, w, **ranges, **scales)),
-        reference=lambda: score(q, k, w, starts, ends, **scales),
-        tolerance=TOLERANCES[dtype],
-        peer=peer,
-        peer_name="Triton",
-        flops=2 * heads * 128 * (ends - starts).sum().item(),
-        floor_bytes=q.nbytes + k.nbytes + w.nbytes + 4 * tokens * keys,
-        floor_dtype=dtype,
-        group="the indexer's scores",
+        ours=ours,
+        reference=partial(x.score_sample, torch.float64),
+        model=partial(x.score_sample, torch.float32),
+        tolerance=scoring.tolerance,
+        select=select,
+        peers={"Triton": partial(scoring.run_triton, x)} if has_peer else {},
+        flops=x.count_flops(),
+        floor_bytes=x.count_bytes() + 4 * stored,
+        floor_dtype=scoring.dtype,
+        group="the indexer's scores" if scoring.fills else "",
     )
 
 
-def judge(scores, target):
-    """Every row has a slot."""
+def compute_loss(scores: torch.Tensor, target: torch.Tensor) -> Results:
+    """Every row must have a slot."""
     is_empty, rows = scores == -torch.inf, scores.shape[0] * scores.shape[1]
     a = torch.nn.functional.normalize(target.masked_fill(is_empty, 0), p=1, dim=2)
     log_p = scores.log_softmax(2)
@@ -127,36 +59,71 @@ def judge(scores, target):
     return loss / rows, (log_p.exp() - a) / rows
 
 
-def make_loss(device, *, tokens, slots):
+def make_loss(tokens: int, slots: int, device: str) -> Problem:
     target = torch.rand(1, tokens, slots, device=device)
-    is_later = torch.ones_like(target, dtype=torch.bool).triu(1)
-    scores = torch.randn_like(target).masked_fill(is_later, -torch.inf)
+    # No row is under half full, so that the gradients of all are of about one size.
+    is_empty = torch.ones_like(target, dtype=torch.bool).triu(slots // 2)
+    scores = torch.randn_like(target).masked_fill(is_empty, -torch.inf)
     return Problem(
         ours=lambda: ops.indexer_kl_loss(scores, target),
-        reference=lambda: judge(scores.double(), target.double()),
-        tolerance=2**-12,
-        peer=lambda: judge(scores, target),
-        peer_name="torch",
+        reference=lambda: compute_loss(scores.double(), target.double()),
+        model=partial(compute_loss, scores, target),
+        tolerance=EXPONENTIAL_ERROR,
+        peers={"torch": partial(compute_loss, scores, target)},
         floor_bytes=3 * scores.nbytes,
     )
 
 
-def get_cases(small):
-    def scores(tokens, heads, dtype, label="", **options):
-        name = f"scores {tokens}, {heads} heads, {'e4m3' if dtype == E4M3 else 'bf16'}{label}"
-        make = partial(make_scores, tokens=tokens, heads=heads, dtype=dtype, **options)
-        return Case(
-            name, make, tuning_seconds=0 if small or "lengths" in options else TUNING_SECONDS
-        )
+def scores_case(scoring: Scoring) -> Case:
+    name = f"scores {scoring.describe()}, {'e4m3' if scoring.dtype == E4M3 else 'bf16'}"
+    name += f", ratio {scoring.ratio}" * (scoring.ratio > 1) + ", packed" * bool(scoring.packed)
+    name += ", unfilled" * (not scoring.fills)
+    return Case(name, partial(make_scores, scoring), TUNING_SECONDS)
 
-    def loss(tokens, slots):
-        return Case(f"loss {tokens}x{slots}", partial(make_loss, tokens=tokens, slots=slots))
 
-    lengths = (20, 1, 14) if small else (1000, 1, 2049, 333)
-    yield scores(sum(lengths), 32, E4M3, ", packed", lengths=lengths)
+def loss_case(tokens: int, slots: int) -> Case:
+    return Case(f"loss {tokens}x{slots}", partial(make_loss, tokens, slots))
+
+
+def get_smoke_cases(small: bool) -> Iterator[Case]:
+    lengths = (20, 1, 14) if small else (2000, 1, 4097, 333)
+    tokens = sum(lengths)
+    yield scores_case(Scoring(tokens, 64, ratio=4, earlier=300 if small else 5000))
+    yield scores_case(Scoring(tokens, 32, E4M3, packed=lengths))
+    yield loss_case(9, 16) if small else loss_case(3001, 2000)
+    if not small:
+        yield scores_case(Scoring(tokens, 32))
+        yield scores_case(Scoring(tokens, 64, E4M3))
+        yield scores_case(Scoring(3, 64, E4M3, earlier=50000))
+
+
+def get_cases(small: bool) -> Iterator[Case]:
     if small:
-        yield loss(9, 16)
+        yield scores_case(Scoring(35, 32, E4M3, earlier=100, fills=False))
+        yield loss_case(9, 16)
         return
-    yield from itertools.starmap(scores, itertools.product((8192, 32768), (32, 64), (BF16, E4M3)))
-    yield scores(32768, 64, BF16, ", ratio 4", ratio=4)
-    yield from (loss(tokens, 2048) for tokens in (8192, 32768))
+    # As in the published runs, the scores outside a query's range are left unwritten.
+    published = [
+        replace(
+            scores_case(Scoring(tokens, heads, E4M3, earlier=earlier, fills=False)), published=times
+        )
+        for (tokens, earlier, heads), times in read_published("indexer").items()
+    ]
+    forms = (64, BF16), (64, E4M3), (32, BF16), (32, E4M3)
+    plain = [scores_case(Scoring(tokens, *form)) for tokens in (8192, 32768) for form in forms]
+    yield from (plain[0], published[1], loss_case(8192, 2048))
+    yield from (*plain[1:], published[0], *published[2:])
+    yield scores_case(Scoring(32768, 64, ratio=4))
+    yield loss_case(32768, 2048)
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
+    def stages(*counts: int) -> list[Variant]:
+        return [Variant(f"{count} stages", {"indexer": {"stages": count}}) for count in counts]
+
+    if small:
+        yield Sweep(scores_case(Scoring(9, 32, earlier=400)), stages(2))
+        return
+    yield Sweep(scores_case(Scoring(8192, 32, E4M3)), stages(2, 4, 8))
+    # Blackwell's blocks have twice the keys.
+    yield Sweep(scores_case(Scoring(8192, 64)), stages(2, 4, 7) if arch == "sm_90a" else stages(2))
