@@ -21,6 +21,7 @@ UNANSWERED_TOPICS = {
     "tcgen05": tcgen05.make_probes,
     "barriers": barriers.make_probes,
     "encodings": encodings.make_probes,
+    "vector reductions": ordinary.make_vector_reductions,
     "blackwell arithmetic": ordinary.make_blackwell_probes,
 }
 """No GPU's answers to these are committed, so they come first."""

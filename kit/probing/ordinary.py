@@ -15,7 +15,7 @@ import numpy as np
 from probing.chips import Feature
 from probing.numbers import FORMATS, Reals, pack
 from probing.operands import THREADS, get_size, make_operand
-from probing.probe import Probe, Tolerance
+from probing.probe import Probe, Tolerance, load_registers, registers
 
 _R, _RI = "(rn|rz|rm|rp)", "(rni|rzi|rmi|rpi)"
 _INT = "(s|u)(N=16|32|64)"
@@ -155,7 +155,7 @@ _BLACKWELL = {
     Feature.BLACKWELL: f"""
 (add|sub)(|.rz|.rm|.rp|.sat).f32.(T=f16|bf16) =$f32, $<T>, $f32
 fma.{_R}.f32.(T=f16|bf16) =$f32, $<T>, $<T>, $f32
-(add|sub|mul).(rn|rm|rn.ftz).f32x2 =$f32x2, $f32x2, $f32x2
+(add|sub|mul)(|.rn|.rm|.rn.ftz).f32x2 =$f32x2, $f32x2, $f32x2
 fma.(rn|rm|rn.ftz).f32x2 =$f32x2, $f32x2, $f32x2, $f32x2
 """,
     Feature.PTX_88: "(min|max)(|.NaN).f32 =$f32, $f32, $f32, $f32",
@@ -244,6 +244,16 @@ def _approximate(text: str, relative: float, absolute: float, units: int) -> Pro
         return np.where(is_open, unit, stated + (units + 0.5) * unit)
 
     return _make_probe(text, Tolerance(type, bound))
+
+
+def make_vector_reductions() -> Iterator[Probe]:
+    data, output = (pack(make_operand("f32", position, 2), 4) for position in range(2))
+    for width in (2, 4):
+        name = f"red.relaxed.gpu.global.add.v{width}.f32"
+        body = f"""{load_registers(0, width)}mad.wide.u32 %at, %t, {4 * width}, %out;
+{name} [%at], {registers(0, width)};
+"""
+        yield Probe(name, body, data, output, threads=THREADS // width)
 
 
 def make_blackwell_probes() -> Iterator[Probe]:

@@ -165,7 +165,7 @@ mov.b32 %r154, {mma.describe():#x};
 mov.b16 %h0, 3;
 setp.ne.u32 %p0, {int(mma.accumulates)}, 0;
 setp.eq.and.u32 %p1, %rank, 0, %first;
-@%p1 tcgen05.mma.{group}.kind::{kind} [%r152], {a}, %d2, %r154, %p0;
+@%p1 tcgen05.mma.{group}.kind::{kind}.collector::a::discard [%r152], {a}, %d2, %r154, %p0;
 @%p1 {commit};
 {AWAIT_BYTES}{_synchronize(mma.ctas)}{_LOAD_ALL}"""
     inputs = [_draw_operands(mma, f"CTA {rank}") for rank in range(mma.ctas)]

@@ -232,6 +232,14 @@ def test_a_mixed_sum_widens_its_first_operand(type):
     np.testing.assert_array_equal(emulate(probe, np.float32), expected)
 
 
+def test_a_vector_reduction_adds_every_element():
+    for probe in pick(r"^red.*\.v.\.f32"):
+        terms = np.frombuffer(probe.input + probe.output, np.float32).reshape(2, -1)
+        ordinary = ((abs(terms) > 1e-30) & (abs(terms) < 1e30)).all(axis=0)
+        result = emulate(probe, np.float32)
+        np.testing.assert_array_equal(result[ordinary], terms[:, ordinary].sum(axis=0))
+
+
 HANGS = Probe("hangs", "", bytes(1234), bytes(4))
 
 
