@@ -23,6 +23,12 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
+static bool waitsForCluster(Operation *op) {
+  auto ptx = dyn_cast<InlinePtxOp>(op);
+  return isa<ClusterSyncOp>(op) ||
+         (ptx && ptx.getText().contains("barrier.cluster"));
+}
+
 namespace {
 /// Hands out the CTA's numbered barriers that the author does not use.
 class BarrierPool {
@@ -30,6 +36,12 @@ public:
   explicit BarrierPool(KernelOp kernel)
       : used(kernel.getTarget().namedBarriers) {
     kernel.walk([&](NamedBarrierOp op) { used.set(op.getId()); });
+    // Without a cluster, ptxas's code for the cluster barrier uses barrier 0.
+    if (llvm::product_of(kernel.getCluster()) == 1)
+      kernel.walk([&](Operation *op) {
+        if (waitsForCluster(op))
+          used.set(0);
+      });
   }
 
   /// The first of `count` consecutive numbers. Reports at `op` if none is left.

@@ -60,6 +60,35 @@ truchet.kernel @too_many_barriers() {
 
 // -----
 
+// CHECK-LABEL: @cluster_barrier_leaves_zero_free
+truchet.kernel @cluster_barrier_leaves_zero_free(%n: i32) {
+  truchet.grid %n cluster [2]
+  truchet.role "pairs" warps 2 copies 15 at 0 {
+    truchet.sync role
+  }
+  truchet.role "last" warps 2 at 30 {
+    truchet.sync role
+    // CHECK: nvvm.barrier id = %c0_i32
+    // CHECK: nvvm.cluster.wait
+    truchet.cluster_sync
+  }
+}
+
+// -----
+
+truchet.kernel @cluster_barrier_takes_zero() {
+  truchet.role "pairs" warps 2 copies 15 at 0 {
+    truchet.sync role
+  }
+  truchet.role "last" warps 2 at 30 {
+    // expected-error @below {{but 16 of the CTA's 16 are taken}}
+    truchet.sync role
+    truchet.cluster_sync
+  }
+}
+
+// -----
+
 truchet.kernel @unassigned() {
   // expected-error @below {{the role has no warps yet; run truchet-assign-warps}}
   truchet.role "all" warps 1 {

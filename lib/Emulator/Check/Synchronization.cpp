@@ -6,6 +6,7 @@
 
 #include "Check/Check.h"
 #include "Check/Checker.h"
+#include "Machine/Barriers.h"
 #include "Machine/Report.h"
 
 #include "llvm/ADT/TinyPtrVector.h"
@@ -176,7 +177,8 @@ void Checker::arrived(Warp &warp, const Instruction &instruction,
       barrier.generation, allLanes};
   if (cluster.hasError()) {
     // What follows from a fault is not worth wording.
-  } else if (!hasCount && instruction.meeting == Meeting::Aligned &&
+  } else if (!hasCount && !isClusterWait(instruction) &&
+             instruction.meeting == Meeting::Aligned &&
              barrier.firstArrival.instruction->statement !=
                  instruction.statement) {
     report(FindingKind::Divergence,
@@ -188,15 +190,21 @@ void Checker::arrived(Warp &warp, const Instruction &instruction,
            barrier.firstArrival, "another warp waits here");
   } else if (state.awaited.warp &&
              !knowledge.getKnownToAny(warp.live, previous, view::Order)) {
+    llvm::StringRef cure =
+        "give each group of warps its own barrier, and let a warp that only "
+        "arrives wait for something before it arrives again";
+    if (isClusterWait(instruction) || isClusterWait(*state.awaited.instruction))
+      cure = barrierZeroCure;
     report(FindingKind::NamedBarrier,
            formatv("this arrival at barrier {0} races with the barrier's "
                    "previous use: nothing orders it after that, so it may be "
                    "counted there",
                    barrier.id),
-           "give each group of warps its own barrier, and let a warp that only "
-           "arrives wait for something before it arrives again",
-           state.awaited, "an arrival of the previous use");
+           cure, state.awaited, "an arrival of the previous use");
   }
+  // The ISA promises only what the cluster barrier's own arrival released.
+  if (isClusterWait(instruction))
+    return;
   knowledge.release(warp.live, makeUnique(state.clock), view::All,
                     state.joined.get());
   if (const ClockRef *common = knowledge.getCommonClock())
@@ -205,11 +213,17 @@ void Checker::arrived(Warp &warp, const Instruction &instruction,
 
 void Checker::completed(Cta &cta, NamedBarrier &barrier) {
   NamedState &state = ctas[cta.rank].named[barrier.id];
-  state.clock->add(
-      {getAgent(AgentKind::NamedBarrier, cta.rank * 16 + barrier.id),
-       barrier.generation + 1, allLanes, view::Order});
-  for (unsigned index : LanesOf{barrier.waiting})
-    getKnowledge(*cta.warps[index]).adopt(allLanes, state.clock);
+  makeUnique(state.clock)
+      .add({getAgent(AgentKind::NamedBarrier, cta.rank * 16 + barrier.id),
+            barrier.generation + 1, allLanes, view::Order});
+  for (unsigned index : LanesOf{barrier.waiting}) {
+    Knowledge &knowledge = getKnowledge(*cta.warps[index]);
+    // Only a warp that has released to the clock may take it for its own.
+    if (isClusterWait(*barrier.firstArrival.instruction))
+      knowledge.acquire(allLanes, state.clock);
+    else
+      knowledge.adopt(allLanes, state.clock);
+  }
   state = {.awaited = barrier.waiting ? barrier.firstArrival : Site()};
 }
 

@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Machine/Barriers.h"
 #include "Machine/Instructions.h"
 #include "Machine/Report.h"
 
@@ -35,16 +36,19 @@ static void decodeWarpBarrier(Decoder &decoder) {
 //===----------------------------------------------------------------------===//
 
 namespace {
-enum NamedForm { Sync, Arrive, Count, AllTrue, AnyTrue };
+enum NamedForm { Sync, Arrive, ClusterWait, Count, AllTrue, AnyTrue };
 } // namespace
 
-static void executeArrive(Warp &warp, const Instruction &instruction,
-                          LaneMask lanes) {
+bool emulator::isClusterWait(const Instruction &arrival) {
+  return arrival.mode.variant == ClusterWait;
+}
+
+/// A `count` of 0 is the whole CTA.
+static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
+                   unsigned id, unsigned count) {
   Cluster &cluster = warp.cluster;
   Site site{&warp, &instruction, lanes};
-  unsigned lane = *LanesOf{lanes}, form = instruction.mode.variant;
-  unsigned id = warp.registers[instruction.uses[0]][lane];
-  unsigned count = warp.registers[instruction.uses[1]][lane];
+  unsigned form = instruction.mode.variant;
   auto fail = [&](const llvm::Twine &message, const llvm::Twine &cure,
                   const Site &other = {}) {
     Finding finding =
@@ -53,7 +57,8 @@ static void executeArrive(Warp &warp, const Instruction &instruction,
     addNote(finding, other, "the first arrival since it last completed");
     cluster.stop(std::move(finding));
   };
-  if (warp.getAlike(instruction.uses.take_front(2), lanes) != lanes)
+  if (form != ClusterWait &&
+      warp.getAlike(instruction.uses.take_front(2), lanes) != lanes)
     return fail("the lanes of a warp name different barriers or counts", "");
   if (id >= warp.cta.namedBarriers.size())
     return fail(formatv("barrier {0} does not exist; a CTA has 0 to 15", id),
@@ -66,6 +71,11 @@ static void executeArrive(Warp &warp, const Instruction &instruction,
 
   NamedBarrier &barrier = warp.cta.namedBarriers[id];
   unsigned everyone = warp.cta.warps.size() * warpSize;
+  if (barrier.arrived && isClusterWait(instruction) !=
+                             isClusterWait(*barrier.firstArrival.instruction))
+    return fail("barrier 0 is in use as a named barrier and as the cluster "
+                "barrier at once",
+                barrierZeroCure, barrier.firstArrival);
   if (barrier.arrived & 1u << warp.index)
     return fail(formatv("warp {0} arrives at barrier {1} a second time before "
                         "it completes",
@@ -98,6 +108,13 @@ static void executeArrive(Warp &warp, const Instruction &instruction,
   }
   cluster.notify(&Observer::arrived, warp, instruction, barrier, count != 0);
   warp.cta.tryComplete(barrier);
+}
+
+static void executeArrive(Warp &warp, const Instruction &instruction,
+                          LaneMask lanes) {
+  unsigned lane = *LanesOf{lanes};
+  arrive(warp, instruction, lanes, warp.registers[instruction.uses[0]][lane],
+         warp.registers[instruction.uses[1]][lane]);
 }
 
 static void executeWait(Warp &warp, const Instruction &instruction,
@@ -160,10 +177,19 @@ static void executeClusterArrive(Warp &warp, const Instruction &instruction,
   cluster.tryCompleteBarrier();
 }
 
+static void beginClusterWait(Warp &warp, const Instruction &instruction,
+                             LaneMask lanes) {
+  ++warp.clusterWaits;
+  if (!warp.cluster.launch.isExplicitCluster)
+    arrive(warp, instruction, lanes, /*id=*/0, /*count=*/0);
+}
+
 static void executeClusterWait(Warp &warp, const Instruction &instruction,
                                LaneMask lanes) {
   if (warp.cluster.barrierGeneration < warp.clusterWaits)
     return warp.block(lanes, {Wait::ClusterBarrier});
+  if (warp.awaitedBarrier)
+    return warp.block(lanes, {Wait::NamedBarrier, warp.awaitedBarrier->id});
   warp.cluster.notify(&Observer::passedCluster, warp, lanes);
 }
 
@@ -176,8 +202,8 @@ static void decodeClusterBarrier(Decoder &decoder, bool isAligned) {
     return decoder.emit(executeClusterArrive, ordering);
   if (!decoder.take("wait"))
     return decoder.malformed("'barrier.cluster' needs .arrive or .wait");
-  decoder.emit(
-      [](Warp &warp, const Instruction &, LaneMask) { ++warp.clusterWaits; });
+  decoder.next.mode.variant = ClusterWait;
+  decoder.emit(beginClusterWait);
   decoder.emit(executeClusterWait);
 }
 

@@ -247,6 +247,43 @@ TEST(NamedBarrier, IsNotSharedByUnorderedGroups) {
               {.threads = 128}, {NamedBarrier}, {"its own barrier"});
 }
 
+TEST(NamedBarrier, ZeroServesTheClusterBarrierWithoutACluster) {
+  // Either use may come first.
+  for (std::string users : {"lt", "ge"}) {
+    std::string body = "setp." + users + R"(.u32 %p0, %warp, 2;
+  - @%p0 bar.sync 0, 64; // !
+  + @%p0 bar.sync 1, 64;
+    barrier.cluster.arrive;
+    barrier.cluster.wait; // !)";
+    expectFault(body, {.threads = 128, .cluster = 0}, {NamedBarrier},
+                {"'barrier.cluster.wait' takes barrier 0"});
+  }
+}
+
+TEST(NamedBarrier, ZeroIsFreeInACluster) {
+  EXPECT_EQ(run(R"(
+    setp.lt.u32 %p0, %warp, 2;
+    @%p0 bar.sync 0, 64;
+    barrier.cluster.arrive;
+    barrier.cluster.wait;)",
+                {.threads = 128, .ctas = 2, .cluster = 2})
+                .text,
+            "");
+}
+
+TEST(NamedBarrier, ZeroAddsNoOrderToTheClusterBarrier) {
+  expectFault(R"(
+    bar.sync 0;
+    @%first st.shared.u32 [%s], 1; // !
+  - barrier.cluster.arrive.relaxed.aligned;
+  + barrier.cluster.arrive.aligned;
+    barrier.cluster.wait.aligned;
+    setp.eq.u32 %p0, %warp, 1;
+    @%p0 ld.shared.u32 %r1, [%s]; // !
+    bar.sync 0;)",
+              {.threads = 64, .cluster = 0}, {Race});
+}
+
 TEST(NamedBarrier, HasOneCount) {
   expectFault(R"(
     setp.eq.u32 %p0, %warp, 0;

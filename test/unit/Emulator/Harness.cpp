@@ -104,7 +104,7 @@ Ran test::run(const std::string &body, const Conditions &conditions) {
                              32768 + 64,
                              nullptr,
                              &cluster,
-                             1};
+                             conditions.cluster ? 1u : 0u};
     void *parameters[] = {&out, &in, &map};
     session.emulator->setLabels(conditions.labels);
     CUresult result =

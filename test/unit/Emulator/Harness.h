@@ -29,6 +29,7 @@ public:
 struct Conditions {
   unsigned threads = 32;
   unsigned ctas = 1;
+  /// 0 launches without a cluster.
   unsigned cluster = 1;
   emulator::Options options = {.check = true};
   /// Stand before the kernel, and before its body.
