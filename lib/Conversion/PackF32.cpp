@@ -4,9 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// The f32x2 instructions round each half as the scalar ones do, and take half
-// as many slots to issue. They need a pair in neighbouring registers, which is
-// where MMAs and vector loads leave a thread's neighbouring elements.
+// The f32x2 instructions take half as many slots to issue as the scalar ones.
+// They need a pair in neighbouring registers, which is where MMAs and vector
+// loads leave a thread's neighbouring elements.
+//
+// ptxas fuses a paired multiply into a paired add even if both say `.rn`, which
+// keeps scalar ones apart. So only those that may be contracted are paired.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,6 +26,11 @@ using namespace truchet;
 
 static bool canPack(Operation *op) {
   if (!isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(op))
+    return false;
+  arith::FastMathFlags flags =
+      cast<arith::ArithFastMathInterface>(op).getFastMathFlagsAttr().getValue();
+  if (!isa<math::FmaOp>(op) &&
+      !bitEnumContainsAll(flags, arith::FastMathFlags::contract))
     return false;
   auto tile = dyn_cast<RankedTensorType>(op->getResult(0).getType());
   return tile && tile.getElementType().isF32() && tile.getEncoding() &&

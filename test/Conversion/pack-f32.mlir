@@ -12,22 +12,28 @@ truchet.kernel @pairs(%s: f32) attributes {arch = "sm_100a"} {
     // CHECK-COUNT-2: arith.mulf {{.*}} fastmath<contract> : vector<2xf32>
     // CHECK: truchet.pack
     %product = arith.mulf %x, %x fastmath<contract> : !even
-    // CHECK-COUNT-2: arith.addf %{{[0-9]+}}, %{{[0-9]+}} : vector<2xf32>
-    %sum = arith.addf %product, %x : !even
+    // CHECK-COUNT-2: arith.addf {{.*}} : vector<2xf32>
+    %sum = arith.addf %product, %x fastmath<contract> : !even
     // CHECK-COUNT-2: arith.subf {{.*}} : vector<2xf32>
-    %difference = arith.subf %sum, %x : !even
+    %difference = arith.subf %sum, %x fastmath<contract> : !even
     // CHECK-COUNT-2: math.fma {{.*}} : vector<2xf32>
     %fused = math.fma %difference, %x, %x : !even
+
+    // ptxas would fuse these if they were paired.
+    // CHECK: arith.mulf {{.*}} : tensor<128xf32
+    %rounded = arith.mulf %x, %x : !even
+    // CHECK: arith.addf {{.*}} : tensor<128xf32
+    %rounded_again = arith.addf %rounded, %x : !even
 
     // CHECK: arith.divf {{.*}} : tensor<128xf32
     %quotient = arith.divf %fused, %x : !even
     // CHECK: arith.addf {{.*}} : tensor<96xf32
     %y = truchet.splat %s : !odd
-    %unpaired = arith.addf %y, %y : !odd
+    %unpaired = arith.addf %y, %y fastmath<contract> : !odd
     // CHECK: arith.addf {{.*}} : tensor<128xf64
     %z = arith.constant dense<1.0> : !double
-    %wide = arith.addf %z, %z : !double
+    %wide = arith.addf %z, %z fastmath<contract> : !double
     // CHECK: arith.addf {{.*}} : f32
-    %scalar = arith.addf %s, %s : f32
+    %scalar = arith.addf %s, %s fastmath<contract> : f32
   }
 }
