@@ -4,6 +4,7 @@ add_truchet_library(TruchetRuntime
   Evaluator.cpp
   Failure.cpp
   Kernel.cpp
+  Streams.cpp
   TensorMap.cpp
 
   LINK

@@ -6,6 +6,7 @@
 
 #include "truchet/Runtime/Device.h"
 #include "truchet/Runtime/Failure.h"
+#include "truchet/Runtime/Streams.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -231,6 +232,11 @@ Expected<CUmodule> Device::loadModule(StringRef moduleName, StringRef codeArch,
   CUresult result = driver.cuModuleLoadDataEx(
       &module, ptx.c_str(), std::size(options), options, values);
   if (Error error = check(result, "loading '" + moduleName + "'")) {
+    if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ||
+        result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+      return fail(Kind::Driver, toString(std::move(error)) +
+                                    "; make the same call once before the "
+                                    "capture begins");
     if (emulator || !*log)
       return error;
     return fail(Kind::Driver, toString(std::move(error)) + "\n" + log);

@@ -8,6 +8,7 @@
 #include "Evaluator.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Runtime/Failure.h"
+#include "truchet/Runtime/Streams.h"
 #include "truchet/Runtime/TensorMap.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -117,6 +118,8 @@ public:
   }
 
 private:
+  static constexpr size_t inlineMaps = 8;
+
   struct Launch {
     LaunchShape shape;
     /// The value of each of the entry's parameters, tensor maps aside.
@@ -172,9 +175,12 @@ private:
   CUdeviceptr scratchAddress = 0;
   /// The zeroed parts come first, and end here.
   size_t zeroedBytes = 0;
-  SmallVector<Map, 8> mapPlans;
-  /// A SmallVector would not keep their alignment on the heap.
-  std::vector<CUtensorMap> maps;
+  SmallVector<Map, inlineMaps> mapPlans;
+  /// In `fewMaps` or `manyMaps`. A SmallVector would not keep their alignment
+  /// on the heap.
+  MutableArrayRef<CUtensorMap> maps;
+  SmallVector<CUtensorMap, inlineMaps> fewMaps;
+  std::vector<CUtensorMap> manyMaps;
   SmallVector<Launch, 2> launches;
 };
 
@@ -312,7 +318,13 @@ Call::~Call() {
 }
 
 Error Call::encodeTensorMaps() {
-  maps.resize(bundle.tensorMaps.size());
+  if (mapPlans.size() <= inlineMaps) {
+    fewMaps.resize(mapPlans.size());
+    maps = fewMaps;
+  } else {
+    manyMaps.resize(mapPlans.size());
+    maps = manyMaps;
+  }
   for (auto [recipe, plan, map] : zip(bundle.tensorMaps, mapPlans, maps)) {
     CUdeviceptr address = plan.standIn ? getAddress(scratch[*plan.standIn])
                                        : getBits(recipe.parameter);
@@ -455,6 +467,8 @@ Kernel::load(std::shared_ptr<const bundle::Bundle> source, Device &device) {
   if (Error error = verify(bundle))
     return fail(Kind::Value, toString(std::move(error)));
   Device::Scope scope(device);
+  // Finding an entry or its occupancy may load too, where loading is lazy.
+  RelaxedCapture relaxed(device.getDriver());
   if (Error error = device
                         .loadModule(bundle.name + ".ptx", bundle.arch,
                                     bundle.ptx, bundle.cubin)
@@ -463,11 +477,12 @@ Kernel::load(std::shared_ptr<const bundle::Bundle> source, Device &device) {
 
   // The shared-memory limit belongs to an entry, which steps may share.
   StringMap<unsigned> sharedLimits;
+  SmallVector<Entry, 1> entries;
   for (const auto &step : bundle.steps) {
     const auto *launch = std::get_if<LaunchStep>(&step);
     if (!launch)
       continue;
-    Entry &entry = kernel->entries.emplace_back();
+    Entry &entry = entries.emplace_back();
     entry.shape = {.block = {launch->threads, 1, 1},
                    .cluster = launch->cluster,
                    .sharedBytes = launch->sharedBytes};
@@ -490,6 +505,7 @@ Kernel::load(std::shared_ptr<const bundle::Bundle> source, Device &device) {
                   iterator_range(launch->cluster), launch->threads,
                   launch->sharedBytes));
   }
+  kernel->entries = std::move(entries);
   return kernel;
 }
 
@@ -497,8 +513,10 @@ Kernel::~Kernel() {
   if (!module)
     return;
   Device::Scope scope(device);
-  // Launches may still be running its code.
-  device.getDriver().cuCtxSynchronize();
+  RelaxedCapture relaxed(device.getDriver());
+  // Launches may still be running its code, unless it failed to load.
+  if (!entries.empty())
+    device.getDriver().cuCtxSynchronize();
   device.getDriver().cuModuleUnload(module);
 }
 
@@ -520,6 +538,11 @@ Error Kernel::launch(ArrayRef<Argument> arguments, CUstream stream,
   Device::Scope scope(device);
   Allocations owned(device, stream);
   auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
+    if (!allocator && isCapturing(device.getDriver(), stream))
+      return fail(Kind::Value, "'" + bundle->name +
+                                   "' needs a workspace, which on a stream "
+                                   "that is being captured must come from an "
+                                   "allocator");
     Expected<CUdeviceptr> address =
         allocator ? allocator(bytes) : owned.allocate(bytes);
     if (!address || *address % scratchAlignment == 0)

@@ -25,14 +25,36 @@ using nb::dlpack::dltensor;
 
 namespace {
 
-/// DLPackExchangeAPI of DLPack 1, which nanobind does not declare.
+/// DLManagedTensorVersioned, which nanobind does not declare.
+struct ManagedTensor {
+  static constexpr uint64_t readOnlyFlag = 1;
+  static constexpr uint64_t copiedFlag = 2;
+
+  uint32_t major;
+  uint32_t minor;
+  void *context;
+  void (*deleter)(ManagedTensor *self);
+  uint64_t flags;
+  dltensor tensor;
+};
+
+/// DLPackExchangeAPI of DLPack 1, likewise.
 struct ExchangeTable {
   uint32_t major;
   uint32_t minor;
   const ExchangeTable *previous;
-  void *managedTensorCalls[3];
+  void *allocateTensor;
+  int (*exportTensor)(void *object, ManagedTensor **tensor);
+  void *importTensor;
   int (*borrowTensor)(void *object, dltensor *tensor);
   int (*getCurrentStream)(int32_t deviceType, int32_t ordinal, void **stream);
+};
+
+/// How the tensors of one type are read.
+struct Exchange {
+  const ExchangeTable *table = nullptr;
+  /// PyTorch's `is_neg`. Null for another library.
+  nb::handle isNegated;
 };
 
 } // namespace
@@ -46,26 +68,30 @@ nb::handle python::getFromArrays(const char *name) {
   return nb::getattr(nb::module_::import_("truchet._arrays"), name).release();
 }
 
-static const ExchangeTable *findExchangeTable(nb::handle type) {
+static Exchange findExchange(nb::handle type) {
   // Calls nearly always repeat one type, which is kept alive to stay unique.
   static nb::handle knownType;
-  static const ExchangeTable *knownTable = nullptr;
+  static Exchange known;
   if (type.is(knownType))
-    return knownTable;
+    return known;
+  static nb::handle tableName =
+      PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  static nb::handle isNegatedName = PyUnicode_InternFromString("is_neg");
   constexpr const char *capsuleName = "dlpack_exchange_api";
-  nb::object capsule =
-      nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  nb::object capsule = nb::getattr(type, tableName, nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), capsuleName))
-    return nullptr;
+    return {};
   const auto *table = static_cast<const ExchangeTable *>(
       PyCapsule_GetPointer(capsule.ptr(), capsuleName));
   while (table && table->major != 1)
     table = table->previous;
-  if (!table || !table->borrowTensor)
-    return nullptr;
-  knownTable = table;
-  std::exchange(knownType, type.inc_ref()).dec_ref();
-  return table;
+  if (!table)
+    return {};
+  Exchange found{table,
+                 nb::getattr(type, isNegatedName, nb::handle()).release()};
+  nb::object oldMethod = nb::steal(std::exchange(known, found).isNegated);
+  nb::object oldType = nb::steal(std::exchange(knownType, type.inc_ref()));
+  return found;
 }
 
 static std::optional<DataType> getDataType(nb::dlpack::dtype type) {
@@ -119,12 +145,12 @@ static int describe(const dltensor &tensor, nb::handle object, StringRef name,
   }
 }
 
-bool Arguments::place(nb::handle tensor, StringRef name, int ordinal) {
+void Arguments::place(nb::handle tensor, StringRef name, int ordinal) {
   if (!firstTensor) {
     firstTensor = tensor;
     firstName = name;
     device = ordinal;
-    return true;
+    return;
   }
   auto spell = [](int place) {
     return place == onHost ? "the CPU" : "cuda:" + std::to_string(place);
@@ -133,7 +159,34 @@ bool Arguments::place(nb::handle tensor, StringRef name, int ordinal) {
     refuse("ValueError", name,
            "is on " + spell(ordinal) + ", but '" + firstName + "' is on " +
                spell(device) + "; all tensors must be on one device");
-  return false;
+}
+
+void Arguments::addStream(std::optional<CUstream> current, StringRef name) {
+  if (current == CU_STREAM_LEGACY)
+    current = CUstream();
+  if (!std::exchange(hasStream, true))
+    stream = current.value_or(nullptr);
+  if (current != stream)
+    foreignTensors.push_back({name, current});
+}
+
+CUstream Arguments::getWaitingStream() const {
+  // DLPack has no stream 0.
+  if (!stream)
+    return CU_STREAM_LEGACY;
+  // A graph may not wait for work outside it. DLPack's -1 asks for no wait, but
+  // JAX takes it for a stream's address.
+  const cuda::Driver &driver = unwrap(cuda::loadSystemDriver(), "RuntimeError");
+  return runtime::isCapturing(driver, stream) ? CU_STREAM_LEGACY : stream;
+}
+
+void Arguments::addDlpack(const dltensor &tensor, uint64_t flags,
+                          nb::handle object, StringRef name) {
+  runtime::Argument &argument = arguments.emplace_back();
+  place(object, name, describe(tensor, object, name, argument));
+  // What is written to a copy never reaches its owner.
+  argument.isReadOnly =
+      flags & (ManagedTensor::readOnlyFlag | ManagedTensor::copiedFlag);
 }
 
 [[noreturn]] static void refuseWithCause(StringRef name) {
@@ -144,19 +197,55 @@ bool Arguments::place(nb::handle tensor, StringRef name, int ordinal) {
              StringRef(reason.c_str()).split('\n').first);
 }
 
+static void checkVersion(const ManagedTensor &managed, StringRef name) {
+  if (managed.major != 1)
+    refuse("ValueError", name,
+           "is shared by DLPack " + Twine(managed.major) +
+               ", but must be shared by DLPack 0 or 1");
+}
+
+static void releaseTensor(void *tensor) noexcept {
+  if (auto *managed = static_cast<ManagedTensor *>(tensor); managed->deleter)
+    managed->deleter(managed);
+}
+
+/// DLPack cannot say that the values are the negatives of those in memory.
+static void checkSign(nb::handle isNegated, nb::handle object, StringRef name) {
+  nb::object answer =
+      nb::steal(PyObject_CallOneArg(isNegated.ptr(), object.ptr()));
+  if (!answer.is_valid())
+    throw nb::python_error();
+  if (answer.is(Py_True))
+    refuse("ValueError", name,
+           "has PyTorch's negation bit, but its memory must hold its values; "
+           "call resolve_neg() on it");
+}
+
 bool Arguments::tryExchange(nb::handle object, StringRef name) {
-  const ExchangeTable *table = findExchangeTable(object.type());
+  auto [table, isNegated] = findExchange(object.type());
   if (!table)
     return false;
-  dltensor tensor;
-  if (table->borrowTensor(object.ptr(), &tensor))
-    refuseWithCause(name);
-  int ordinal = describe(tensor, object, name, arguments.emplace_back());
-  if (place(object, name, ordinal) && ordinal != onHost) {
+  if (isNegated)
+    checkSign(isNegated, object, name);
+  // Borrowing is faster but gives no flags. PyTorch sets none.
+  if (isNegated && table->borrowTensor) {
+    dltensor tensor;
+    if (table->borrowTensor(object.ptr(), &tensor))
+      refuseWithCause(name);
+    addDlpack(tensor, /*flags=*/0, object, name);
+  } else {
+    ManagedTensor *managed = nullptr;
+    if (table->exportTensor(object.ptr(), &managed))
+      refuseWithCause(name);
+    capsules.push_back(nb::capsule(managed, releaseTensor));
+    checkVersion(*managed, name);
+    addDlpack(managed->tensor, managed->flags, object, name);
+  }
+  if (device != onHost && std::exchange(askedTable, table) != table) {
     void *current = nullptr;
-    if (table->getCurrentStream(nb::device::cuda::value, ordinal, &current))
+    if (table->getCurrentStream(nb::device::cuda::value, device, &current))
       throw nb::python_error();
-    stream = static_cast<CUstream>(current);
+    addStream(static_cast<CUstream>(current), name);
   }
   return true;
 }
@@ -190,23 +279,34 @@ void Arguments::addExported(nb::handle object, StringRef name,
   static nb::handle exportValue;
   if (!exportValue)
     exportValue = getFromArrays("export");
-  nb::object exported = exportValue(object, toText(name));
+  nb::object exported = exportValue(
+      object, toText(name), reinterpret_cast<uintptr_t>(getWaitingStream()));
   if (!nb::isinstance<nb::tuple>(exported))
     return addNumber(exported, name, scalarType);
 
-  runtime::Argument &argument = arguments.emplace_back();
   if (nb::len(exported) == 2) {
     // The capsule is left unconsumed, so it frees the tensor when it goes.
-    nb::handle capsule = capsules.emplace_back(exported[0]);
-    auto *tensor = static_cast<dltensor *>(
-        PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-    if (!tensor)
+    PyObject *capsule = capsules.emplace_back(exported[0]).ptr();
+    constexpr const char *versionedName = "dltensor_versioned";
+    if (PyCapsule_IsValid(capsule, versionedName)) {
+      auto *managed = static_cast<ManagedTensor *>(
+          PyCapsule_GetPointer(capsule, versionedName));
+      checkVersion(*managed, name);
+      addDlpack(managed->tensor, managed->flags, object, name);
+    } else if (void *tensor = PyCapsule_GetPointer(capsule, "dltensor")) {
+      addDlpack(*static_cast<dltensor *>(tensor), /*flags=*/0, object, name);
+    } else {
       refuseWithCause(name);
-    if (place(object, name, describe(*tensor, object, name, argument)))
-      stream = reinterpret_cast<CUstream>(nb::cast<uintptr_t>(exported[1]));
-    return;
+    }
+    if (device == onHost)
+      return;
+    std::optional<CUstream> current;
+    if (nb::object known = exported[1]; !known.is_none())
+      current = reinterpret_cast<CUstream>(nb::cast<uintptr_t>(known));
+    return addStream(current, name);
   }
 
+  runtime::Argument &argument = arguments.emplace_back();
   std::optional<DataType> type =
       bundle::parseDataType(nb::cast<const char *>(exported[0]));
   if (!type)

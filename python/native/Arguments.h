@@ -9,8 +9,9 @@
 
 #include "Bindings.h"
 #include "truchet/Runtime/Argument.h"
+#include "truchet/Runtime/Streams.h"
 
-#include <cuda.h>
+#include <nanobind/ndarray.h>
 
 namespace truchet::python {
 
@@ -37,8 +38,11 @@ public:
   }
   /// The ordinal of the GPU that all the tensors are on, or `onHost`.
   int getDevice() const { return device; }
-  /// The stream that the first tensor's library is working on.
+  /// The current stream of the first tensor's library, or else the default one.
   CUstream getStream() const { return stream; }
+  llvm::ArrayRef<runtime::ForeignTensor> getForeignTensors() const {
+    return foreignTensors;
+  }
   nanobind::handle getFirstTensor() const { return firstTensor; }
 
   /// Whether `add` should make the data of an Example, or only describe it.
@@ -50,8 +54,13 @@ private:
                    std::optional<bundle::DataType> scalarType);
   void addNumber(nanobind::handle number, llvm::StringRef name,
                  std::optional<bundle::DataType> scalarType);
-  /// Returns whether this is the first tensor.
-  bool place(nanobind::handle tensor, llvm::StringRef name, int ordinal);
+  void addDlpack(const nanobind::dlpack::dltensor &tensor, uint64_t flags,
+                 nanobind::handle object, llvm::StringRef name);
+  void place(nanobind::handle tensor, llvm::StringRef name, int ordinal);
+  /// Notes the current stream, if known, of the last tensor's library.
+  void addStream(std::optional<CUstream> current, llvm::StringRef name);
+  /// The stream that a library should make wait for its tensor.
+  CUstream getWaitingStream() const;
 
   llvm::SmallVector<runtime::Argument, 12> arguments;
   std::optional<runtime::Argument> workspace;
@@ -61,6 +70,10 @@ private:
   llvm::StringRef firstName;
   int device = onHost;
   CUstream stream = nullptr;
+  bool hasStream = false;
+  llvm::SmallVector<runtime::ForeignTensor, 0> foreignTensors;
+  /// The exchange table that was last asked for its stream.
+  const void *askedTable = nullptr;
 };
 
 } // namespace truchet::python

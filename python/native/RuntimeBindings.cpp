@@ -188,9 +188,17 @@ void LoadedDevice::launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
     Expected<const Kernel &> kernel = load(bundle);
     if (!kernel)
       return kernel.takeError();
-    if (const Argument *workspace = arguments.getWorkspace())
-      return kernel->launch(arguments.get(), arguments.getStream(), *workspace);
-    return kernel->launch(arguments.get(), arguments.getStream(), allocate);
+    CUstream stream = arguments.getStream();
+    auto launch = [&] {
+      if (const Argument *workspace = arguments.getWorkspace())
+        return kernel->launch(arguments.get(), stream, *workspace);
+      return kernel->launch(arguments.get(), stream, allocate);
+    };
+    if (arguments.getForeignTensors().empty())
+      return launch();
+    Device::Scope scope(*device);
+    return launchInOrder(*device, stream, arguments.getForeignTensors(),
+                         launch);
   }();
   if (exception) {
     consumeError(std::move(error));
@@ -432,6 +440,12 @@ static uintptr_t getAddress(nb::handle object) {
   return arguments.get().front().bits;
 }
 
+static uintptr_t getStream(nb::handle object) {
+  Arguments arguments;
+  arguments.add(object, "tensor", std::nullopt);
+  return reinterpret_cast<uintptr_t>(arguments.getStream());
+}
+
 static nb::str report(LoadedDevice &self, const Bundle &bundle,
                       const std::vector<std::string> &sitePackages) {
   command::Report report{bundle, std::nullopt, std::exchange(self.counts, {})};
@@ -515,6 +529,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
 
   module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));
   module.def("get_address", getAddress);
+  module.def("get_stream", getStream);
   module.def("freeze", freezeKeywords);
   module.def("choose_target", [](const std::vector<std::string> &targets,
                                  const std::string &wanted) {

@@ -28,12 +28,15 @@ _LIBRARY_NAMES = {
 }
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
-_LEGACY_DEFAULT_STREAM = 1
+_DLPACK_VERSION = (1, 0)
+_DLPACK_NO_WAIT = -1
 _NO_CHANGE = nullcontext()
 
 
 _workspace: ContextVar[object] = ContextVar("workspace")
 """The launcher reads it at each call."""
+_kept: ContextVar[list[object] | None] = ContextVar("kept", default=None)
+"""Under `defer_waits`, the tensors that launches may still be using."""
 
 
 class TensorInfo(NamedTuple):
@@ -177,6 +180,16 @@ def use_workspace(buffer: Any) -> AbstractContextManager[None]:
     return _set_workspace(buffer)
 
 
+@contextmanager
+def defer_waits() -> Iterator[None]:
+    """Has no launch in this block wait for the GPU. The block must do so before it ends."""
+    token = _kept.set([])
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
 def replicate(value: Any) -> Any:
     """A copy of a host tensor with the same strides and alignment, or any other argument itself.
 
@@ -212,35 +225,53 @@ def _export_numpy(array: Any, name: str) -> tuple[object, ...]:
     return dtype, array.ctypes.data, not array.flags.writeable, array.shape, strides
 
 
-def _export_dlpack(tensor: Any) -> tuple[object, int]:
+def _get_capsule(tensor: Any, **options: int) -> object:
+    """Only a capsule of DLPack 1 says whether it may be written. Older libraries make none."""
+    try:
+        return tensor.__dlpack__(max_version=_DLPACK_VERSION, **options)
+    except TypeError:
+        return tensor.__dlpack__(**options)
+
+
+def _get_current_stream(tensor: Any, ordinal: int) -> int | None:
+    """None if its library does not tell, as JAX does not."""
+    if _is_from(tensor, "torch", "Tensor"):
+        return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
+    if _is_from(tensor, "cupy", "ndarray"):
+        with tensor.device:
+            return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    return None
+
+
+def _export_dlpack(tensor: Any, waiting_stream: int) -> tuple[object, int | None]:
     kind, ordinal = tensor.__dlpack_device__()
-    is_torch = _is_from(tensor, "torch", "Tensor")
-    if is_torch:
+    if _is_from(tensor, "torch", "Tensor"):
+        if tensor.is_neg():
+            raise BufferError("it has PyTorch's negation bit; call resolve_neg() on it")
         tensor = tensor.detach()
     if kind not in _DLPACK_GPUS:
-        return tensor.__dlpack__(), 0
-    stream = 0
-    if is_torch:
-        stream = sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
-    elif _is_from(tensor, "cupy", "ndarray"):
-        with tensor.device:
-            stream = sys.modules["cupy"].cuda.get_current_stream().ptr
-    else:
-        # Its library has no current stream that we know of, so it orders its work before ours.
-        return tensor.__dlpack__(stream=_LEGACY_DEFAULT_STREAM), stream
-    return tensor.__dlpack__(stream=-1), stream
+        return _get_capsule(tensor), None
+    if (current := _get_current_stream(tensor, ordinal)) is not None:
+        # The launcher orders it, both before the launch and after.
+        return _get_capsule(tensor, stream=_DLPACK_NO_WAIT), current
+    capsule = _get_capsule(tensor, stream=waiting_stream)
+    if (kept := _kept.get()) is None:
+        return capsule, None
+    kept.append(capsule)
+    return capsule, waiting_stream
 
 
-def export(value: Any, name: str) -> object:
+def export(value: Any, name: str, waiting_stream: int) -> object:
     """Puts an argument in a form that the launcher reads.
 
     That is a Python number, `(capsule, stream)`, or `(dtype, address, read_only, shape, strides)`.
+    A library whose `stream` is None has made `waiting_stream` wait for the tensor.
     """
     if _is_from(value, "numpy", "ndarray"):
         return _export_numpy(value, name)
     if hasattr(value, "__dlpack__"):
         try:
-            return _export_dlpack(value)
+            return _export_dlpack(value, waiting_stream)
         except (BufferError, RuntimeError, ValueError) as error:
             raise ValueError(f"argument '{name}' cannot be shared by DLPack: {error}") from None
     if hasattr(value, "__index__"):

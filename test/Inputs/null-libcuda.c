@@ -6,7 +6,8 @@
 //
 // Built as libcuda.so.1, it stands in for two Hopper GPUs and an Ampere one, so
 // that the host's side of a launch can be tested and timed. With NULL_CUDA_LOG
-// set, it prints the calls that load, launch, copy or wait.
+// set, it prints the calls that load, launch, copy or wait. It enforces the
+// rules of stream capture, for one capture at a time.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,6 +27,29 @@ static _Thread_local int depth;
     __VA_ARGS__;                                                               \
     return CUDA_SUCCESS;                                                       \
   }
+
+static CUstream capturedStream;
+static CUstreamCaptureMode captureMode;
+static CUstreamCaptureStatus captureStatus;
+static _Thread_local CUstreamCaptureMode threadMode;
+
+/// A call that breaks a rule of capture also spoils the capture.
+#define FORBID_IF(condition, error)                                            \
+  if (captureStatus && (condition))                                            \
+  return captureStatus = CU_STREAM_CAPTURE_STATUS_INVALIDATED, error
+#define FORBID_WAITING(condition)                                              \
+  FORBID_IF(condition, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+/// What cuda.h calls a potentially unsafe call. NULL_CUDA_NEVER_RELAX stands
+/// for a driver that refuses it in every mode.
+#define FORBID_UNLESS_RELAXED                                                  \
+  FORBID_IF((captureMode != CU_STREAM_CAPTURE_MODE_RELAXED &&                  \
+             threadMode != CU_STREAM_CAPTURE_MODE_RELAXED) ||                  \
+                getenv("NULL_CUDA_NEVER_RELAX"),                               \
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+
+struct CUevent_st {
+  CUstream stream;
+};
 
 static int getCurrentGpu(void) { return (int)(uintptr_t)contexts[depth] - 1; }
 
@@ -61,9 +85,10 @@ CALL(cuCtxPushCurrent, (CUcontext context), contexts[++depth] = context)
 CALL(cuCtxPopCurrent, (CUcontext *context), *context = contexts[depth--])
 CALL(cuCtxGetLimit, (size_t *value, CUlimit limit), *value = 0)
 CALL(cuCtxSetLimit, (CUlimit limit, size_t value), )
-CALL(cuCtxSynchronize, (void), LOG("synchronize\n"))
-CALL(cuMemAlloc, (CUdeviceptr *address, size_t bytes), *address = 1 << 20; LOG("allocate\n"))
-CALL(cuMemFree, (CUdeviceptr address), )
+CALL(cuCtxSynchronize, (void), FORBID_WAITING(1); LOG("synchronize\n"))
+CALL(cuMemAlloc, (CUdeviceptr *address, size_t bytes),
+     FORBID_UNLESS_RELAXED; *address = 1 << 20; LOG("allocate\n"))
+CALL(cuMemFree, (CUdeviceptr address), FORBID_UNLESS_RELAXED)
 CALL(cuMemcpyHtoD, (CUdeviceptr to, const void *from, size_t bytes), LOG("copy\n"))
 CALL(cuMemcpyDtoH, (void *to, CUdeviceptr from, size_t bytes), LOG("copy\n"))
 CALL(cuMemsetD8Async, (CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream),
@@ -77,22 +102,39 @@ CALL(cuPointerGetAttribute, (void *value, CUpointer_attribute attribute, CUdevic
      *(CUdeviceptr *)value = address)
 CALL(cuStreamCreate, (CUstream *stream, unsigned flags), *stream = NULL)
 CALL(cuStreamDestroy, (CUstream stream), )
-CALL(cuStreamSynchronize, (CUstream stream), LOG("synchronize\n"))
+CALL(cuStreamSynchronize, (CUstream stream),
+     FORBID_WAITING(stream == capturedStream);
+     LOG("the host waits for stream %zu\n", (size_t)stream))
+CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags),
+     FORBID_IF(stream == capturedStream && event->stream != stream,
+               CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+     LOG("stream %zu waits for stream %zu\n", (size_t)stream, (size_t)event->stream))
+CALL(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode mode),
+     capturedStream = stream; captureMode = mode; captureStatus = CU_STREAM_CAPTURE_STATUS_ACTIVE)
+CALL(cuStreamEndCapture, (CUstream stream, CUgraph *graph),
+     int isValid = captureStatus == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+     captureStatus = CU_STREAM_CAPTURE_STATUS_NONE;
+     LOG("the capture is %s\n", isValid ? "valid" : "spoilt"))
+CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status),
+     *status = stream == capturedStream ? captureStatus : CU_STREAM_CAPTURE_STATUS_NONE)
+CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode),
+     CUstreamCaptureMode old = threadMode; threadMode = *mode; *mode = old)
 CALL(cuMemsetD32Async, (CUdeviceptr address, unsigned value, size_t count, CUstream stream),
      LOG("fill %zu MiB on GPU %d\n", count * 4 >> 20, getCurrentGpu()))
-CALL(cuEventCreate, (CUevent *event, unsigned flags), *event = (CUevent)1)
-CALL(cuEventDestroy, (CUevent event), )
-CALL(cuEventRecord, (CUevent event, CUstream stream), LOG("record on stream %zu\n", (size_t)stream))
+CALL(cuEventCreate, (CUevent *event, unsigned flags), *event = calloc(1, sizeof **event))
+CALL(cuEventDestroy, (CUevent event), free(event))
+CALL(cuEventRecord, (CUevent event, CUstream stream),
+     event->stream = stream; LOG("record on stream %zu\n", (size_t)stream))
 CALL(cuEventSynchronize, (CUevent event), )
 CALL(cuEventElapsedTime, (float *milliseconds, CUevent start, CUevent end), *milliseconds = 250)
 CALL(cuModuleLoadData, (CUmodule *module, const void *image), *module = (CUmodule)1)
 CALL(cuModuleLoadDataEx,
      (CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values),
-     *module = (CUmodule)1;
+     FORBID_UNLESS_RELAXED; *module = (CUmodule)1;
      LOG("load %s on GPU %d\n", memcmp(image, "\177ELF", 4) ? "PTX" : "a cubin", getCurrentGpu()))
-CALL(cuModuleUnload, (CUmodule module), )
+CALL(cuModuleUnload, (CUmodule module), FORBID_UNLESS_RELAXED)
 CALL(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name),
-     *function = (CUfunction)1)
+     FORBID_UNLESS_RELAXED; *function = (CUfunction)1)
 CALL(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function),
      *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0)
 CALL(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute attribute, int value), )

@@ -12,18 +12,22 @@ import truchet as tr
 
 PRELUDE = """
 import numpy as np, truchet as tr
-from cuda_tensors import empty
+from cuda_tensors import Exchanged, Hidden, ndarray, capture, empty, set_stream
 scale = tr.load_bundle("scale-v1.bundle")
 """
 
 
 @pytest.fixture(scope="module")
-def null_driver(tmp_path_factory, root):
-    """The environment in which the stand-in is the system's driver."""
+def includes():
     import nvidia
 
+    return [f"-I{Path(path) / 'cu13/include'}" for path in nvidia.__path__]
+
+
+@pytest.fixture(scope="module")
+def null_driver(tmp_path_factory, root, includes):
+    """The environment in which the stand-in is the system's driver."""
     folder = tmp_path_factory.mktemp("driver")
-    includes = [f"-I{Path(path) / 'cu13/include'}" for path in nvidia.__path__]
     source, library = root / "test/Inputs/null-libcuda.c", folder / "libcuda.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", *includes, source, "-o", library], check=True)
     return {"LD_LIBRARY_PATH": str(folder), "NULL_CUDA_LOG": "1"}
@@ -83,7 +87,10 @@ def test_a_wrong_device_is_refused(run, x, y, message):
     ("change", "message"),
     [
         ("", ""),
-        ("buffer.device = 1", "'workspace' is on cuda:1, but 'x' is on cuda:0"),
+        (
+            "buffer = type(buffer)(buffer.array, device=1)",
+            "'workspace' is on cuda:1, but 'x' is on cuda:0",
+        ),
         ("buffer.array = buffer.array[16:]", "must be aligned to 256 bytes"),
     ],
 )
@@ -108,9 +115,10 @@ def test_the_command_prefers_a_gpu_and_its_cubin(command, root, null_driver):
     assert "ran on the emulator" in command(*words, "--emulate", **null_driver).stdout
 
 
-def test_the_c_api_uses_the_given_stream_and_allocator(root, null_driver, tmp_path):
+def test_the_c_api_uses_the_given_stream_and_allocator(root, null_driver, includes, tmp_path):
     prefix, program = Path(tr.__file__).parent, tmp_path / "launch"
     flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    flags += [*includes, f"-L{null_driver['LD_LIBRARY_PATH']}", "-l:libcuda.so.1"]
     source = root / "test/Inputs/launch-on-stream.c"
     subprocess.run(["cc", source, *flags, "-ltruchet-runtime", "-o", program], check=True)
     words = [program, root / "test/Inputs/scale-v1.bundle"]
@@ -119,6 +127,9 @@ def test_the_c_api_uses_the_given_stream_and_allocator(root, null_driver, tmp_pa
         "load PTX on GPU 1",
         "zero 4 bytes on stream 7",
         "launch 3 CTAs on GPU 1, stream 7",
+        "1: 'scale' needs a workspace, which on a stream that is being captured must come from an "
+        "allocator",
+        "the capture is valid",
         "1: argument 'y' is not in memory that Null GPU can reach",
         "synchronize",
     ]
@@ -137,6 +148,165 @@ def test_tuning_times_each_launch_between_events_from_a_cold_l2(run, tmp_path):
         *("fill 256 MiB on GPU 1", record, launch, record) * 35,
         " 250000.0 us  block=256",
     ]
+
+
+def test_tuning_leaves_the_hosts_wait_out_of_the_time(run, tmp_path):
+    calls, error = run(f"""
+        from axpy import axpy
+        x, y = empty(512, kind=Exchanged), empty(512, kind=Hidden)
+        set_stream(Exchanged, 7)
+        tr.tune(axpy, [dict(block=256)], x, y, store={str(tmp_path)!r}, progress=False)
+    """)
+    record = "record on stream 7"
+    launch = "the library makes stream 7 wait", "launch 2 CTAs on GPU 0, stream 7"
+    assert not error
+    assert calls[calls.index("the host waits for stream 7") + 1 :] == [
+        *("fill 256 MiB on GPU 0", record, *launch, record) * 35
+    ]
+
+
+def test_tuning_refuses_to_spoil_a_capture(run, tmp_path):
+    calls, error = run(f"""
+        from axpy import axpy
+        x, y = empty(512), empty(512)
+        with capture(ndarray, 7):
+            tr.tune(axpy, [dict(block=256)], x, y, store={str(tmp_path)!r}, progress=False)
+    """)
+    assert calls == ["the capture is valid"]
+    assert error.startswith("ValueError: tune cannot time a stream that is being captured")
+
+
+def work_on(stream):
+    """What `scale` does to three rows."""
+    return [
+        "the caller allocates 4 bytes on GPU 0",
+        f"zero 4 bytes on stream {stream}",
+        f"launch 3 CTAs on GPU 0, stream {stream}",
+    ]
+
+
+def order(earlier, later):
+    return [f"record on stream {earlier}", f"stream {later} waits for stream {earlier}"]
+
+
+LOAD = "load PTX on GPU 0"
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"),
+    [
+        ("Exchanged", "Exchanged", [LOAD, *work_on(7)]),
+        ("ndarray", "ndarray", [LOAD, *work_on(9)]),
+        ("Exchanged", "ndarray", [LOAD, *order(9, 7), *work_on(7), *order(7, 9)]),
+        ("ndarray", "Exchanged", [LOAD, *order(7, 9), *work_on(9), *order(9, 7)]),
+        (
+            "Exchanged",
+            "Hidden",
+            ["the library makes stream 7 wait", LOAD, *work_on(7), "the host waits for stream 7"],
+        ),
+        (
+            "Hidden",
+            "Exchanged",
+            [
+                *("the library makes stream 1 wait", LOAD, *order(7, 0), work_on(0)[0]),
+                *("the library makes stream 1 wait", *work_on(0)[1:], *order(0, 7)),
+                "the host waits for stream 0",
+            ],
+        ),
+    ],
+)
+def test_a_launch_is_ordered_with_each_librarys_work(run, x, y, expected):
+    calls, error = run(f"""
+        set_stream(Exchanged, 7), set_stream(ndarray, 9)
+        scale(empty((3, 8), kind={x}), empty((3, 8), kind={y}), 2)
+    """)
+    assert not error
+    assert calls == expected
+
+
+def test_two_names_of_the_default_stream_are_one_stream(run):
+    calls, error = run("""
+        set_stream(Exchanged, 1)
+        scale(empty((3, 8)), empty((3, 8), kind=Exchanged), 2)
+    """)
+    assert (calls, error) == ([LOAD, *work_on(0)], "")
+
+
+def test_a_workspace_is_ordered_like_any_tensor(run):
+    calls, error = run("""
+        from truchet import _arrays
+        set_stream(Exchanged, 7)
+        with _arrays.use_workspace(empty((64,), np.int8, kind=Exchanged)):
+            scale(empty((3, 8)), empty((3, 8)), 2)
+    """)
+    assert not error
+    assert calls[1:] == [LOAD, *order(7, 0), *work_on(0)[1:], *order(0, 7)]
+
+
+@pytest.mark.parametrize("kind", ["ndarray", "Exchanged"])
+def test_a_read_only_tensor_may_be_read_but_not_written(run, kind):
+    calls, error = run(f"""
+        x, y = empty((3, 8), kind={kind}), empty((3, 8), kind={kind})
+        x.array.flags.writeable = False
+        scale(x, y, 2)
+        scale(y, x, 2)
+    """)
+    assert calls == [LOAD, *work_on(0)]
+    assert error.startswith("ValueError: argument 'y' is read-only")
+
+
+@pytest.mark.parametrize(
+    ("other", "before"),
+    [("Exchanged", []), ("ndarray", []), ("Hidden", ["the library makes stream 1 wait"])],
+)
+def test_a_first_call_can_be_captured(run, other, before):
+    calls, error = run(f"""
+        with capture(Exchanged, 7):
+            scale(empty((3, 8), kind=Exchanged), empty((3, 8), kind={other}), 2)
+    """)
+    assert not error
+    assert calls == [*before, LOAD, *work_on(7), "the capture is valid"]
+
+
+def test_an_ops_first_call_can_be_captured(run):
+    calls, error = run("""
+        from truchet import ops
+        a, b = empty((128, 64), np.float16), empty((64, 128), np.float16)
+        with capture(ndarray, 7):
+            ops.matmul(a, b)
+    """)
+    assert not error
+    assert calls[-2].endswith("on GPU 0, stream 7")
+    assert calls[-1] == "the capture is valid"
+
+
+def test_a_load_leaves_the_captures_rules_in_force(run):
+    calls, error = run("""
+        with capture(ndarray, 7) as driver:
+            scale(empty((3, 8)), empty((3, 8)), 2)
+            driver.cuMemFree_v2(0)
+    """)
+    assert (calls[-1], error) == ("the capture is spoilt", "")
+
+
+def test_a_driver_that_will_not_load_in_a_capture_gets_advice(run):
+    _, error = run("""
+        import os
+        os.environ["NULL_CUDA_NEVER_RELAX"] = "1"
+        with capture(ndarray, 7):
+            scale(empty((3, 8)), empty((3, 8)), 2)
+    """)
+    assert error.endswith("make the same call once before the capture begins")
+
+
+@pytest.mark.parametrize("first", ["ndarray", "Hidden"])
+def test_a_call_that_would_escape_a_capture_is_refused(run, first):
+    calls, error = run(f"""
+        with capture(Exchanged, 7):
+            scale(empty((3, 8), kind={first}), empty((3, 8), kind=Exchanged), 2)
+    """)
+    assert calls[-2:] == [LOAD, "the capture is valid"]
+    assert error.startswith("ValueError: argument 'y' is of a library whose stream is being")
 
 
 @pytest.mark.gpu

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from truchet import ops
+from truchet import kernels, ops
 
 pytestmark = pytest.mark.gpu
 
@@ -91,6 +91,51 @@ def test_a_graph_replays_on_new_values(operands):
         multiply(draw(*a.shape), b)
         graph.replay()
         assert is_product(c, a, b)
+
+
+@pytest.mark.parametrize("options", ["", "split_k=4, reduction='serial'"])
+def test_the_first_call_of_a_process_can_be_captured(options):
+    script = f"""if True:
+        import torch, truchet.ops
+        a, graph = torch.zeros(512, 512, device="cuda").half(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            c = truchet.ops.matmul(a, a, out_dtype=torch.float32, {options})
+        for _ in range(2):
+            a.random_(-3, 4)
+            graph.replay()
+            assert torch.equal(c.double(), a.double() @ a.double())
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class Hidden:
+    """A tensor of a library that, like JAX, works on a non-blocking stream of its own."""
+
+    def __init__(self, tensor, stream):
+        self.tensor, self.stream = tensor, stream
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        with torch.cuda.stream(self.stream):
+            return self.tensor.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("late", ["caller", "library"])
+def test_a_launch_is_ordered_with_a_library_that_hides_its_stream(late):
+    streams = {"caller": torch.cuda.Stream(), "library": torch.cuda.Stream()}
+    a, values = draw(256, 64), draw(256, 64)
+    b, c = torch.zeros_like(values), torch.zeros(256, 256, device="cuda")
+    kernels.gemm(a, b, c)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(streams[late]):
+        torch.cuda._sleep(DELAY_CYCLES)
+    with torch.cuda.stream(streams["library"]):
+        b.copy_(values)
+    with torch.cuda.stream(streams["caller"]):
+        kernels.gemm(a, Hidden(b, streams["library"]), Hidden(c, streams["library"]))
+    with torch.cuda.stream(streams["library"]):
+        b.zero_()
+        assert is_product(c, a, values.T)
 
 
 def test_without_ptxas_the_driver_compiles_the_ptx(tmp_path):

@@ -1,5 +1,6 @@
 """Calls on each kind of tensor, through a bundle of the first format."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import truchet as tr
-from truchet import _arrays
+from truchet import _arrays, ops
 
 
 class Foreign:
@@ -18,6 +19,28 @@ class Foreign:
     def __init__(self, array):
         self.__dlpack__ = array.__dlpack__
         self.__dlpack_device__ = array.__dlpack_device__
+
+
+class Old(Foreign):
+    """From before DLPack 1."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda stream=None: array.__dlpack__(stream=stream)
+
+
+class Copying(Foreign):
+    """It shares only copies of itself."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = functools.partial(array.__dlpack__, copy=True)
+
+
+class WithoutTable(torch.Tensor):
+    """As in releases of PyTorch without DLPack's C exchange table."""
+
+    __dlpack_c_exchange_api__ = None
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +56,14 @@ def make(rows=3, columns=8):
 
 @pytest.mark.parametrize(
     "wrap",
-    [np.asarray, torch.from_numpy, lambda x: torch.nn.Parameter(torch.from_numpy(x)), Foreign],
+    [
+        np.asarray,
+        torch.from_numpy,
+        lambda x: torch.nn.Parameter(torch.from_numpy(x)),
+        lambda x: torch.from_numpy(x).as_subclass(WithoutTable),
+        Foreign,
+        Old,
+    ],
 )
 def test_each_kind_of_tensor_is_used_in_place(scale, wrap):
     x, y = make()
@@ -88,6 +118,10 @@ def test_a_compiled_kernel_can_be_saved_and_pickled(scale, tmp_path):
         (np.zeros((3, 8), "f4,i1")["f0"], ValueError, "has the byte strides"),
         (torch.zeros(3, 8, device="meta"), ValueError, "on a CUDA GPU or the CPU"),
         (torch.zeros(3, 8).to_sparse(), ValueError, "must be a dense tensor"),
+        (torch._neg_view(torch.ones(3, 8)), ValueError, "negation bit.*resolve_neg"),
+        (torch._neg_view(torch.ones(3, 8)).as_subclass(WithoutTable), ValueError, "negation bit"),
+        (torch.ones(3, 8, dtype=torch.cfloat).conj(), TypeError, "has the dtype torch.complex64"),
+        (torch._efficientzerotensor(3, 8), ValueError, "has a null address"),
     ],
 )
 def test_a_bad_argument_is_named_before_anything_runs(scale, x, error, message):
@@ -97,12 +131,31 @@ def test_a_bad_argument_is_named_before_anything_runs(scale, x, error, message):
     assert y.all()
 
 
-def test_a_read_only_array_may_be_read_but_not_written(scale):
+@pytest.mark.parametrize("wrap", [np.asarray, Foreign])
+def test_a_read_only_array_may_be_read_but_not_written(scale, wrap):
     x, y = make()
     x.flags.writeable = False
-    scale(x, y, 2)
+    scale(wrap(x), y, 2)
+    np.testing.assert_array_equal(y, 2 * x)
     with pytest.raises(ValueError, match="argument 'y' is read-only"):
-        scale(y, x, 2)
+        scale(y, wrap(x), 2)
+
+
+def test_a_copy_may_be_read_but_not_written(scale):
+    x, y = make()
+    scale(Copying(x), y, 2)
+    np.testing.assert_array_equal(y, 2 * x)
+    with pytest.raises(ValueError, match="argument 'y' is read-only"):
+        scale(x, Copying(y), 2)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_an_op_never_drops_a_lazy_sign():
+    a = torch.ones(8, 8, dtype=torch.float16)
+    b = torch.view_as_complex(torch.ones(8, 8, 2, dtype=torch.float16)).conj().imag
+    with pytest.raises(ValueError, match="argument 'b' has PyTorch's negation bit"):
+        ops.matmul(a, b)
+    assert (ops.matmul(a, b.resolve_neg()) == -8).all()
 
 
 def test_a_finding_raises_only_where_checks_are_on(scale):

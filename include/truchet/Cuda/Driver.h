@@ -39,6 +39,12 @@
   CALL(cuStreamCreate)                                                         \
   CALL(cuStreamDestroy)                                                        \
   CALL(cuStreamSynchronize)                                                    \
+  CALL(cuStreamIsCapturing)                                                    \
+  CALL(cuThreadExchangeStreamCaptureMode)                                      \
+  CALL(cuStreamWaitEvent)                                                      \
+  CALL(cuEventCreate)                                                          \
+  CALL(cuEventRecord)                                                          \
+  CALL(cuEventDestroy)                                                         \
   CALL(cuModuleLoadDataEx)                                                     \
   CALL(cuModuleUnload)                                                         \
   CALL(cuModuleGetFunction)                                                    \

@@ -482,6 +482,18 @@ static CUresult tensorMapEncodeTiled(
   return CUDA_SUCCESS;
 }
 
+static CUresult threadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  if (!mode)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::swap(current, *mode);
+  return CUDA_SUCCESS;
+}
+
+template <typename... Parameters> static CUresult notSupported(Parameters...) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 const cuda::Driver &Emulator::getDriver() {
   static const cuda::Driver driver = {
       .cuInit =
@@ -520,6 +532,16 @@ const cuda::Driver &Emulator::getDriver() {
       .cuStreamCreate = OnCurrentDevice<streamCreate>::call,
       .cuStreamDestroy = OnCurrentDevice<streamDestroy>::call,
       .cuStreamSynchronize = OnCurrentDevice<streamSynchronize>::call,
+      // Work is done when its call returns, so there are no graphs or events.
+      .cuStreamIsCapturing =
+          [](CUstream, CUstreamCaptureStatus *status) {
+            return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+          },
+      .cuThreadExchangeStreamCaptureMode = threadExchangeStreamCaptureMode,
+      .cuStreamWaitEvent = notSupported,
+      .cuEventCreate = notSupported,
+      .cuEventRecord = notSupported,
+      .cuEventDestroy = notSupported,
       .cuModuleLoadDataEx = OnCurrentDevice<moduleLoadDataEx>::call,
       .cuModuleUnload = OnCurrentDevice<moduleUnload>::call,
       .cuModuleGetFunction = OnCurrentDevice<moduleGetFunction>::call,

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 
 from truchet import _arrays
+from truchet._native import runtime
 
 _LAUNCHES = 7
 _FLUSH_BYTES = 256 << 20
@@ -34,7 +35,7 @@ def open_gpu_timer(
 ) -> Iterator[Callable[[object, Callable[[], None]], float]]:
     """Gives a timer for launches on the stream that `arguments` select."""
     tensor = next(argument for argument in arguments if hasattr(argument, "__dlpack__"))
-    stream = c_void_p(_arrays._export_dlpack(tensor)[1])
+    stream = c_void_p(runtime.get_stream(tensor))
     driver, device, context, flush = _Driver(), c_int(), c_void_p(), c_uint64()
     spans = [(c_void_p(), c_void_p()) for _ in range(_LAUNCHES)]
 
@@ -45,12 +46,14 @@ def open_gpu_timer(
         return milliseconds.value / 1000
 
     def timer(config: object, launch: Callable[[], None]) -> float:
-        for start, end in spans:
-            driver.call("cuMemsetD32Async", flush, 0, c_size_t(_FLUSH_BYTES // 4), stream)
-            driver.call("cuEventRecord", start, stream)
-            launch()
-            driver.call("cuEventRecord", end, stream)
-        return statistics.median(get_seconds(*span) for span in spans)
+        # A launch that waited would put the host's time before its second event.
+        with _arrays.defer_waits():
+            for start, end in spans:
+                driver.call("cuMemsetD32Async", flush, 0, c_size_t(_FLUSH_BYTES // 4), stream)
+                driver.call("cuEventRecord", start, stream)
+                launch()
+                driver.call("cuEventRecord", end, stream)
+            return statistics.median(get_seconds(*span) for span in spans)
 
     with ExitStack() as stack:
         driver.call("cuDeviceGet", byref(device), ordinal)
@@ -58,6 +61,9 @@ def open_gpu_timer(
         driver.defer(stack, "cuDevicePrimaryCtxRelease_v2", device)
         driver.call("cuCtxPushCurrent_v2", context)
         driver.defer(stack, "cuCtxPopCurrent_v2", byref(c_void_p()))
+        driver.call("cuStreamIsCapturing", stream, byref(is_capturing := c_int()))
+        if is_capturing:
+            raise ValueError("tune cannot time a stream that is being captured; tune before that")
         driver.call("cuMemAlloc_v2", byref(flush), c_size_t(_FLUSH_BYTES))
         driver.defer(stack, "cuMemFree_v2", flush)
         for event in (event for span in spans for event in span):
