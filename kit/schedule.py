@@ -12,7 +12,7 @@ from typing import cast
 
 from budget import Deadline
 from records import FAILURES, Job, Machine, Progress, Result
-from worker import TaskError, Worker
+from worker import START_SECONDS, TaskError, Worker
 
 FAMILIES = Path(__file__).with_name("families")
 MOST_FAILURES = 2
@@ -81,6 +81,7 @@ def _run_job(
 ) -> Result:
     reports: list[Progress] = []
     try:
+        worker.ask("warm_up", job, seconds=START_SECONDS, deadline=deadline)
         answer = worker.ask(
             "run",
             job,

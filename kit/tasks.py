@@ -104,6 +104,13 @@ class Tasks:
     def compile(self, job: Job, machine: Machine) -> list[str]:
         return compile_job(job, machine, bool(self._emulated_arch))
 
+    def warm_up(self, job: Job) -> None:
+        """Does what only a process's first case would pay for, and could be taken for a hang."""
+        self.list_jobs(job.part, job.family)
+        if self._device == "cuda":
+            ones = torch.ones(8, 8, dtype=torch.float64, device="cuda")
+            (ones @ ones).cpu()
+
     def run(self, job: Job, peers_left_out: Collection[str] | None) -> Result:
         """With None for `peers_left_out`, no peer runs."""
         small, arch = bool(self._emulated_arch), self._machine["arch"]

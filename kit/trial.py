@@ -18,11 +18,11 @@ WRONG_PEER_ERROR = 0.5
 
 def call_poisoned(call: Call) -> Results:
     """In this mode PyTorch fills new tensors with NaN, so an element left unwritten shows."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.set_deterministic_debug_mode("warn")
     try:
         return call()
     finally:
-        torch.use_deterministic_algorithms(False)
+        torch.set_deterministic_debug_mode("default")
 
 
 def describe_exception(error: Exception) -> str:

@@ -136,10 +136,10 @@ def test_the_budget_holds_against_a_peer_that_tunes(run_kit):
     tuning = case("tunes", peer=hang, peer_name="tuner")
     return Case(tuning.name, tuning.make, tuning_seconds=600), case("late")
 """
-    results, _ = run_kit("kernels", "--budget", "40", "--timeout", "5", families={"slow": family})
+    results, _ = run_kit("kernels", "--budget", "30", "--timeout", "5", families={"slow": family})
     assert get_statuses(results) == {"slow: tunes": "ok", "slow: late": "not run"}
     assert results["slow: tunes"]["peers"]["tuner"]["status"] == "cut off"
-    assert run_kit.report["seconds"] <= 40
+    assert run_kit.report["seconds"] <= 30
 
 
 @pytest.mark.slow
