@@ -53,6 +53,7 @@ struct LaunchConfig : CUlaunchConfig {
 static constexpr unsigned firstSpecificCapability = 90;
 /// Code for Rubin is its family's, though the target's name has no suffix.
 static constexpr StringLiteral rubin = "sm_107";
+static constexpr unsigned firstClusterCapability = 90;
 static constexpr unsigned maxPortableCluster = 8;
 
 static unsigned getVolume(Dim3 extents) {
@@ -147,7 +148,7 @@ Error Device::queryProperties() {
         std::pair(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)})
     if (result == CUDA_SUCCESS)
       result = driver.cuDeviceGetAttribute(value, attribute, handle);
-  unsigned capability = 10 * major + minor;
+  capability = 10 * major + minor;
   name = emulator ? "the emulator" : text;
   arch = formatv("sm_{0}{1}", capability,
                  capability >= firstSpecificCapability ? "a" : "");
@@ -290,6 +291,45 @@ Expected<unsigned> Device::countResidentClusters(CUfunction function,
   if (Error error = check(result, "computing the occupancy"))
     return error;
   return count;
+}
+
+Expected<std::vector<unsigned>> Device::countResidentClustersBySize() {
+  RelaxedCapture relaxed(driver);
+  std::vector<unsigned> counts(maxPortableCluster);
+  counts.front() = smCount;
+  if (capability < firstClusterCapability)
+    return counts;
+
+  // The driver answers only for a kernel. One that takes all the shared memory
+  // that it may has its SM to itself.
+  int sharedBytes = 0;
+  if (Error error = check(
+          driver.cuDeviceGetAttribute(
+              &sharedBytes,
+              CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle),
+          "querying the device"))
+    return error;
+  LaunchShape shape{.block = {128, 1, 1}, .sharedBytes = unsigned(sharedBytes)};
+  // It stays loaded, since unloading waits for the GPU, which a capture
+  // forbids.
+  Expected<CUmodule> module = loadModule("empty", "sm_90",
+                                         ".version 7.8\n"
+                                         ".target sm_90\n"
+                                         ".address_size 64\n"
+                                         ".visible .entry empty() { ret; }\n",
+                                         /*cubin=*/"");
+  if (!module)
+    return module.takeError();
+  Expected<CUfunction> function = getFunction(*module, "empty", shape);
+  if (!function)
+    return function.takeError();
+  for (unsigned size = 2; size <= maxPortableCluster; ++size) {
+    shape.cluster[0] = size;
+    if (Error error =
+            countResidentClusters(*function, shape).moveInto(counts[size - 1]))
+      return error;
+  }
+  return counts;
 }
 
 Error Device::launch(CUfunction function, const LaunchShape &shape,

@@ -73,6 +73,8 @@ public:
   /// Whether its code keeps prints and assertions.
   bool debug;
   std::vector<emulator::LaunchCounts> counts;
+  /// A tuple, once the driver has been asked.
+  nb::object residentClusters;
 
 private:
   Expected<const Kernel &> load(const std::shared_ptr<const Bundle> &bundle);
@@ -456,6 +458,19 @@ static nb::str report(LoadedDevice &self, const Bundle &bundle,
   return toText(report.toJSON());
 }
 
+static nb::object countResidentClusters(LoadedDevice &self) {
+  if (self.residentClusters.is_valid())
+    return self.residentClusters;
+  Expected<std::vector<unsigned>> counts = [&] {
+    nb::gil_scoped_release release;
+    Device::Scope scope(*self.device);
+    return self.device->countResidentClustersBySize();
+  }();
+  if (!counts)
+    raiseFailure(counts.takeError());
+  return self.residentClusters = nb::tuple(nb::cast(*counts));
+}
+
 template <typename... Parameters>
 static CUresult callWithWords(CUresult (*function)(Parameters...),
                               llvm::ArrayRef<uint64_t> words) {
@@ -519,6 +534,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
                      return self.device->getEmulator() != nullptr;
                    })
       .def_ro("debug", &LoadedDevice::debug)
+      .def("count_resident_clusters", countResidentClusters)
       .def("report", report)
       .def("call_driver", callDriver);
 

@@ -27,6 +27,15 @@ def get_device(ordinal: int) -> Device:
     return get_emulator() if ordinal == HOST else Device.get_gpu(ordinal)
 
 
+def count_resident_clusters(device: Device) -> tuple[int, ...]:
+    """Entry i is how many clusters of i + 1 CTAs, up to 8, are resident at one CTA an SM.
+
+    A cluster lies within one group of SMs, and the groups differ from chip to chip, so this is the
+    driver's answer. The device keeps it.
+    """
+    return device.count_resident_clusters()
+
+
 @contextmanager
 def use(device: Device) -> Iterator[None]:
     """Sends calls on host tensors to `device`."""

@@ -69,6 +69,8 @@ public:
   llvm::StringRef getName() const { return name; }
   /// Such as "sm_90a".
   llvm::StringRef getArch() const { return arch; }
+  /// Such as 90.
+  unsigned getCapability() const { return capability; }
   unsigned getSmCount() const { return smCount; }
 
   /// Turns the result of a driver call into an error that says `action` failed.
@@ -87,6 +89,9 @@ public:
                                          const LaunchShape &shape);
   llvm::Expected<unsigned> countResidentClusters(CUfunction function,
                                                  const LaunchShape &shape);
+  /// Entry i is how many clusters of i + 1 CTAs are resident at one CTA an SM,
+  /// for each portable size. Loads a module, so keep the answer.
+  llvm::Expected<std::vector<unsigned>> countResidentClustersBySize();
   llvm::Error launch(CUfunction function, const LaunchShape &shape,
                      void **parameters, CUstream stream);
 
@@ -104,6 +109,7 @@ private:
   CUcontext context = nullptr;
   std::string name;
   std::string arch;
+  unsigned capability = 0;
   unsigned smCount = 0;
 };
 

@@ -272,6 +272,40 @@ static CUresult configureCluster(Device &device, const Kernel &kernel,
   return CUDA_SUCCESS;
 }
 
+/// The SMs in each group (GPC) of the usual chip. Those of 132 and 148 SMs give
+/// the numbers of resident clusters that others have measured; chips vary.
+static llvm::ArrayRef<unsigned> getSmGroups(const Architecture &architecture) {
+  static constexpr unsigned of132[] = {18, 18, 18, 18, 18, 18, 16, 8};
+  static constexpr unsigned of148[] = {20, 20, 20, 18, 18, 18, 18, 10, 2, 2, 2};
+  static constexpr unsigned unmeasured[] = {16};
+  switch (architecture.usualSms) {
+  case 132:
+    return of132;
+  case 148:
+    return of148;
+  default:
+    return unmeasured;
+  }
+}
+
+/// A cluster lies within one group. Any number of SMs fills the usual chip's
+/// groups in order, and then starts over.
+static uint64_t countResidentClusters(const Device &device, uint64_t ctasPerSm,
+                                      unsigned ctasPerCluster) {
+  llvm::ArrayRef<unsigned> groups = getSmGroups(device.architecture);
+  unsigned smsPerChip = llvm::sum_of(groups);
+  uint64_t wholeChips = device.options.sms / smsPerChip;
+  unsigned rest = device.options.sms % smsPerChip;
+  uint64_t count = 0;
+  for (unsigned sms : groups) {
+    unsigned ofRest = std::min(sms, rest);
+    rest -= ofRest;
+    count += wholeChips * (sms * ctasPerSm / ctasPerCluster) +
+             ofRest * ctasPerSm / ctasPerCluster;
+  }
+  return count;
+}
+
 CUresult Device::configure(const Kernel &kernel, const CUlaunchConfig &config,
                            Launch &launch) {
   const Function &entry = *kernel.program->entry;
@@ -303,11 +337,11 @@ CUresult Device::configure(const Kernel &kernel, const CUlaunchConfig &config,
     return result;
   launch.dynamicSharedBytes = config.sharedMemBytes;
   launch.entryRegisters = kernel.getEntryRegisters();
-  uint64_t resident =
-      uint64_t(options.sms) *
+  unsigned ctasPerSm =
       getCtasPerSm(kernel, getVolume(block), config.sharedMemBytes);
-  launch.maxResidentClusters =
-      std::max<uint64_t>(resident / launch.getCtasPerCluster(), 1);
+  // Even too few SMs run one whole cluster.
+  launch.maxResidentClusters = std::max<uint64_t>(
+      countResidentClusters(*this, ctasPerSm, launch.getCtasPerCluster()), 1);
   return CUDA_SUCCESS;
 }
 

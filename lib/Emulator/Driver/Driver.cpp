@@ -419,10 +419,7 @@ static CUresult occupancyMaxActiveClusters(Device &device, int *count,
                 device.memory};
   if (CUresult result = device.configure(*kernel, *config, launch))
     return result;
-  unsigned ctas = device.options.sms *
-                  device.getCtasPerSm(*kernel, launch.getThreadsPerCta(),
-                                      config->sharedMemBytes);
-  return give(count, std::max(ctas / launch.getCtasPerCluster(), 1u));
+  return give(count, launch.maxResidentClusters);
 }
 
 static CUresult launchKernelEx(Device &device, const CUlaunchConfig *config,

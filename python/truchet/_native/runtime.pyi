@@ -39,6 +39,9 @@ class Device:
     def is_emulated(self) -> bool: ...
     @property
     def debug(self) -> bool: ...
+    def count_resident_clusters(self) -> tuple[int, ...]:
+        """For clusters of 1 to 8 CTAs, at one CTA an SM. Only the first call asks the driver."""
+
     def report(self, bundle: Bundle, site_packages: list[str], /) -> str:
         """The JSON of `truchet report`, with the counts since the last call."""
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from truchet import _arrays, kernels
+from truchet import _arrays, _devices, kernels
 from truchet._arrays import TensorInfo
 from truchet.kernels._activations import Activation, find_activation
 from truchet.kernels._split_k import REDUCTIONS
@@ -132,7 +132,8 @@ def matmul(
     if m == 0 or n == 0:
         return c
     k_bytes = k if a_info.dtype in _FP8 else 2 * k
-    plan = choose(m, n, k_bytes, device.arch, device.sm_count, split_k, reduction)
+    resident = _devices.count_resident_clusters(device)
+    plan = choose(m, n, k_bytes, device.arch, resident, split_k, reduction)
     a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
     with _arrays.use_workspace(workspace):
         if plan.reduction is None:

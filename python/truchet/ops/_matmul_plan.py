@@ -53,16 +53,20 @@ def _count_ctas(plan: Plan, gpu: Gpu) -> int:
     return 2 if shares and gpu.multicast else 1
 
 
-def _estimate(plan: Plan, m: int, n: int, k_bytes: int, gpu: Gpu, sms: int) -> float:
+def _estimate(
+    plan: Plan, m: int, n: int, k_bytes: int, gpu: Gpu, resident: tuple[int, ...]
+) -> float:
     reduction, splits, bn, swap, _ = plan
+    sms = resident[0]
     rows, columns = (n, m) if swap else (m, n)
     ctas = _count_ctas(plan, gpu)
     tiles, steps = _cdiv(rows, 128 * ctas) * _cdiv(columns, bn), _cdiv(k_bytes, gpu.step_bytes)
     step = max(bn / gpu.columns_per_clock, (128 + bn / ctas) * gpu.step_bytes / _LOAD_BYTES)
     epilogue, exchange = _ROUND_TRIP + 6 * bn, 2 * _ROUND_TRIP + 8 * bn
-    # Large clusters do not fit every group of SMs evenly.
-    wave = (sms - 2 * max(splits - 2, 0)) // splits if reduction == "cluster" else sms // ctas
-    if wave < 1:
+    cluster = splits if reduction == "cluster" else ctas
+    wave = resident[cluster - 1]
+    # An emulator runs one cluster even if it has too few SMs.
+    if wave < 1 or cluster > sms:
         return float("inf")
     if reduction == "stream":
         waves, rest = divmod(tiles, wave)
@@ -96,8 +100,15 @@ def _list_plans(m: int, gpu: Gpu, split_k: int | None, reduction: str | None) ->
 
 @functools.lru_cache(maxsize=4096)
 def choose(
-    m: int, n: int, k_bytes: int, arch: str, sms: int, split_k: int | None, reduction: str | None
+    m: int,
+    n: int,
+    k_bytes: int,
+    arch: str,
+    resident: tuple[int, ...],
+    split_k: int | None,
+    reduction: str | None,
 ) -> Plan:
+    """`resident` is the answer of `_devices.count_resident_clusters`."""
     gpu = (
         _HOPPER
         if arch.startswith("sm_9")
@@ -107,7 +118,7 @@ def choose(
     )
     plan = min(
         _list_plans(m, gpu, split_k, reduction),
-        key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, sms),
+        key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, resident),
     )
     # A Blackwell pair keeps half the columns in each CTA.
     columns = plan.bn // (_count_ctas(plan, gpu) if gpu is _BLACKWELL else 1)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import truchet as tr
 from reading import replace_ptx
-from truchet import kernels, library, ops
+from truchet import _devices, kernels, library, ops
 from truchet.kernels import _split_k
 from truchet.ops._matmul_plan import choose
 from truchet.testing import assert_clean
@@ -230,10 +230,60 @@ def test_matmul_of_8_bit_operands(arch):
     assert_sums_in_f32(c, a.astype(np.float64) @ b.astype(np.float64).T, 1024)
 
 
+def count_resident_clusters(arch, sms=None):
+    with tr.emulate(arch, sms=sms):
+        return _devices.count_resident_clusters(_devices.get_emulator())
+
+
+@pytest.mark.parametrize(
+    ("arch", "sms", "by_size"),
+    [
+        ("sm_90a", None, {1: 132, 2: 66, 4: 30, 8: 15}),
+        ("sm_100a", None, {1: 148, 2: 74, 4: 33, 6: 22, 8: 15}),
+        ("sm_120a", None, {1: 170, 2: 85, 8: 21}),
+        ("sm_90a", 4, {1: 4, 2: 2, 3: 1, 8: 1}),
+        ("sm_90a", 36, {1: 36, 4: 8, 6: 6}),
+        ("sm_90a", 132 + 18, {1: 150, 4: 34, 8: 17}),
+    ],
+)
+def test_a_cluster_lies_within_a_group_of_sms(arch, sms, by_size):
+    resident = count_resident_clusters(arch, sms)
+    assert len(resident) == 8
+    assert {size: resident[size - 1] for size in by_size} == by_size
+
+
+def test_a_persistent_grid_is_one_wave_of_clusters():
+    @tr.kernel
+    def count(out: tr.Tensor):
+        tr.grid(4, cluster=4)
+        whole_sm = tr.shared(tr.tile(tr.f32, 40 << 10))
+        with tr.role("all", warps=1):
+            whole_sm[0] = 0
+            out[0] = tr.resident_clusters()
+
+    out = np.zeros(1, np.int32)
+    with tr.emulate("sm_90a", check=False):
+        count(out)
+    assert out[0] == 30
+
+
+def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
+    launched = []
+    monkeypatch.setattr(kernels, "split_k", lambda *_, splits, **__: launched.append(splits))
+    # 32 tiles: one wave of clusters of 4 on the first GPU, and two on the second.
+    a, b = np.empty((16, 4096), np.float16), np.empty((4096, 4096), np.float16)
+    for resident in (132, 66, 42, 32, 24, 18, 16, 16), (132, 66, 42, 30, 22, 21, 15, 15):
+        monkeypatch.setattr(_devices, "count_resident_clusters", lambda _, counts=resident: counts)
+        ops.matmul(a, b, reduction="cluster")
+    assert launched == [4, 3]
+
+
 @pytest.mark.parametrize(("arch", "sms"), [("sm_90a", 132), ("sm_100a", 148)])
 def test_the_cost_model_fills_the_gpu(arch, sms):
+    resident = count_resident_clusters(arch, sms)
+
     def plan(m, n, k, split_k=None):
-        return choose(m, n, 2 * k, arch, sms, split_k, None)
+        return choose(m, n, 2 * k, arch, resident, split_k, None)
 
     for m in 1, 16, 64, 128, 256:
         for n in 1024, 4096:
