@@ -47,6 +47,35 @@ static CUtensorMapSwizzle getMapSwizzle(unsigned bytes) {
                        : CU_TENSOR_MAP_SWIZZLE_NONE;
 }
 
+/// From the start of the first element to the end of the last. It wraps at 2^64
+/// as TMA's addresses do, which makes a sliding map's that of its tensor.
+static uint64_t getSpanBytes(const TensorMapShape &shape) {
+  uint64_t elements = 1;
+  if (!shape.isEmpty())
+    for (unsigned dimension = 0; dimension < shape.rank; ++dimension)
+      elements += uint64_t(shape.extents[dimension] - 1) *
+                  (dimension ? shape.strides[dimension] : 1);
+  return elements * getSize(shape.type);
+}
+
+/// Bit 85 of a map lets Blackwell touch the 128 KiB after the map's address.
+/// Drivers set it for some smaller tensors whose elements overlap or leave
+/// gaps, and the kernel then faults now and again. NVIDIA's remedy, in the
+/// release notes of driver 595.71.05, is to clear it. Drivers that call
+/// themselves 13.2 and 13.3 are reported to need that too, so the version is
+/// not consulted.
+static void keepWithinSmallTensor(const Device &device,
+                                  const TensorMapShape &shape,
+                                  CUtensorMap &map) {
+  constexpr unsigned firstBlackwell = 100, lastBlackwell = 129;
+  constexpr uint64_t reachBytes = 128 << 10;
+  constexpr unsigned reachBit = 85;
+  if (device.getCapability() >= firstBlackwell &&
+      device.getCapability() <= lastBlackwell &&
+      getSpanBytes(shape) < reachBytes)
+    map.opaque[reachBit / 64] &= ~(uint64_t(1) << reachBit % 64);
+}
+
 Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
                                CUdeviceptr address, StringRef name,
                                CUtensorMap &map) {
@@ -81,13 +110,14 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
     strides[dimension - 1] = stride * size;
   }
 
-  const cuda::Driver &driver = device.getDriver();
-  return device.check(driver.cuTensorMapEncodeTiled(
-                          &map, getMapType(shape.type), shape.rank,
-                          reinterpret_cast<void *>(address), extents, strides,
-                          shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                          getMapSwizzle(shape.swizzleBytes),
-                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                      "encoding a tensor map for argument '" + name + "'");
+  CUresult result = device.getDriver().cuTensorMapEncodeTiled(
+      &map, getMapType(shape.type), shape.rank,
+      reinterpret_cast<void *>(address), extents, strides, shape.box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, getMapSwizzle(shape.swizzleBytes),
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (Error error = device.check(
+          result, "encoding a tensor map for argument '" + name + "'"))
+    return error;
+  keepWithinSmallTensor(device, shape, map);
+  return Error::success();
 }

@@ -1,2 +1,2 @@
-add_truchet_unittest(RuntimeTests CApiTest.cpp KernelTest.cpp
+add_truchet_unittest(RuntimeTests CApiTest.cpp KernelTest.cpp TensorMapTest.cpp
                      LINK TruchetRuntime libtruchet-runtime)
