@@ -1,0 +1,1 @@
+"""Microbenchmarks of the hardware's rates. kit/rates.py runs them."""
