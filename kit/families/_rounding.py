@@ -5,7 +5,7 @@ import torch
 FP8_ERROR_AT_128 = 1.3e-4
 """An H200's relative RMS error for sums of 128 products. It was 16 times that for 8192."""
 FP8_WORST_OVER_RMS = 10
-"""Among 10^8 sums, noise reaches 6 deviations, and more where a running sum strays far."""
+"""Sums cut to 13 bits have those RMS errors, and the worst in 10^5 is 4 to 7 times as large."""
 
 
 def round_to(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -24,7 +24,7 @@ def bind_fla(
     @cache
     def prepare() -> Callable[..., Results]:
         operation: Callable[..., Results] = getattr(import_peer(f"fla.ops.{model}"), function)
-        import_peer("peers.triton_tuning").tune(lambda: run(operation))
+        import_peer("peers.triton_tuning").tune(function, lambda: run(operation))
         return operation
 
     return lambda: run(prepare())

@@ -1,10 +1,10 @@
 """Runs Triton's autotuner in seconds rather than minutes.
 
 Left alone, it compiles one candidate at a time and times each for 125 ms, and does both again
-whenever a count of heads changes. Here all candidates compile at once, and are timed briefly. A
-kernel's first tuning tries all that its authors list. Later ones still try every tile, but each
-with only the warps and stages that did best. Every call is tuned anew, although the authors' keys
-leave out the batch and the length, so that no case inherits a choice that suited another.
+whenever a count of heads changes. Here all candidates compile at once, and are timed briefly. An
+operation's first tuning tries all that its authors list. Later ones still try every tile, but each
+with only the warps and stages that did best. Every case is tuned anew, since the authors' keys
+leave out the batch and the length, and it would inherit a choice that suited another.
 """
 
 # mypy: disable-error-code="import-untyped"
@@ -13,7 +13,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, partialmethod
 from unittest import mock
 
 import triton
@@ -24,12 +24,14 @@ KEPT_FOR_A_TILE = 2
 WARM_UP_MS = 2
 TIMING_MS = 15
 
-_first_timings: dict[Autotuner, Mapping[triton.Config, list[float]]] = {}
+_first_timings: dict[tuple[str, Autotuner], Mapping[triton.Config, list[float]]] = {}
 _prune = Autotuner.prune_configs
 
 
-def _shortlist(tuner: Autotuner, keywords: dict[str, object]) -> list[triton.Config]:
-    timings, tiles = _first_timings.get(tuner, {}), defaultdict(list)
+def _shortlist(
+    tuner: Autotuner, keywords: dict[str, object], operation: str
+) -> list[triton.Config]:
+    timings, tiles = _first_timings.get((operation, tuner), {}), defaultdict(list)
     candidates = _prune(tuner, keywords)
     for config in sorted((x for x in candidates if x in timings), key=timings.__getitem__):
         tiles[str(config.kwargs)].append(config)
@@ -37,7 +39,7 @@ def _shortlist(tuner: Autotuner, keywords: dict[str, object]) -> list[triton.Con
     return [config for config in candidates if config not in dropped]
 
 
-def _compile_candidates(call: Callable[[], object]) -> set[Autotuner]:
+def _compile_candidates(operation: str, call: Callable[[], object]) -> set[Autotuner]:
     """Makes the call without launching any Triton kernel. Returns the tuners that it met."""
     launch, tuners = JITFunction.run, set()
 
@@ -47,7 +49,7 @@ def _compile_candidates(call: Callable[[], object]) -> set[Autotuner]:
     def compile_all(tuner: Autotuner, /, *arguments: object, **keywords: object) -> None:
         tuners.add(tuner)
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        for config in _shortlist(tuner, keywords):
+        for config in _shortlist(tuner, keywords, operation):
             tuner.fn.run(*arguments, **keywords, **config.all_kwargs())
 
     with (
@@ -61,14 +63,15 @@ def _compile_candidates(call: Callable[[], object]) -> set[Autotuner]:
     return tuners
 
 
-def tune(call: Callable[[], object]) -> None:
+def tune(operation: str, call: Callable[[], object]) -> None:
     """Afterwards `call` runs the best candidates. No host code may depend on a kernel's results."""
-    tuners = _compile_candidates(call)
+    tuners = _compile_candidates(operation, call)
     for tuner in tuners:
         tuner.cache.clear()
         tuner.cache_results = False
         tuner.do_bench = partial(do_bench, warmup=WARM_UP_MS, rep=TIMING_MS)
-    with mock.patch.object(Autotuner, "prune_configs", _shortlist):
+    shortlist = partialmethod(_shortlist, operation=operation)
+    with mock.patch.object(Autotuner, "prune_configs", shortlist):
         call()
     for tuner in tuners:
-        _first_timings.setdefault(tuner, getattr(tuner, "configs_timings", {}))
+        _first_timings.setdefault((operation, tuner), getattr(tuner, "configs_timings", {}))
