@@ -233,7 +233,7 @@ def measure(instruction: Instruction, machine: Machine) -> dict[str, float]:
     # The role that is not timed makes so many times its trips, to outlast the one that is.
     excess = 2 if machine.emulated else 32
     steps, mmas = chain_trips * STEPS * CHAINS, mma_trips * MMAS_A_TRIP
-    figures = {}
+    figures: dict[str, float] = {}
     for a_in in SOURCES_OF_A[machine.target.mma]:
         launch = functools.partial(run, machine, instruction, a_in)
         mma = f"MMA with A in {a_in}"

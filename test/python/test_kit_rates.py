@@ -189,7 +189,7 @@ def count(code, opcode):
 def get_trips_in(loop):
     """How many times ptxas has unrolled a loop, by the step of the counter that its end tests."""
     predicate = re.search(r"U?P\d", loop[-1])[0]
-    (test,) = (line for line in loop if re.match(rf"U?ISETP\S* {predicate},", line))
+    *_, test = (line for line in loop if re.match(rf"U?ISETP\S* {predicate},", line))
     steps = (re.match(r"UIADD3 (UR\d+), (?:UPT, )*\1, 0x(\w+), URZ", line) for line in loop)
     (step,) = (found[2] for found in steps if found and f" {found[1]}," in test)
     return int(step, 16)
