@@ -14,6 +14,7 @@ from truchet.kernels._attention import backward_blackwell, backward_hopper
 from truchet.kernels._attention.backward_parts import RUN, SLOT, Pass, find_slot, unscramble
 from truchet.kernels._attention.forward import EVERYTHING, check_operands
 from truchet.kernels._attention.jobs import list_jobs
+from truchet.kernels._attention.knobs import Knobs
 from truchet.kernels._attention.softmax import LOG2E, Scoring
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
@@ -44,10 +45,15 @@ def attention_backward(
     mask: Mask = EVERYTHING,
     score: Any = None,
     deterministic: bool = False,
+    bm: int = 0,
+    stages: int = 0,
+    registers: tuple[int, ...] = (),
 ) -> None:
     """dq, dk, dv = the gradients of `attention`, given its results and their gradients
 
-    Each gradient has the shape of its tensor. `dq` may be f32, and only `dlse` may be None.
+    Each gradient has the shape of its tensor. `dq` may be f32, and only `dlse` may be None. Unless
+    they are given, the target's schedule chooses a step's `bm` queries, their `stages` and its
+    roles' `registers`.
     """
     d, schedule = q.shape[-1], SCHEDULES[tr.target().mma]
     assert d in HEAD_DIMS, f"the head dim is {d}, but the backward pass needs 64 or 128"
@@ -61,10 +67,11 @@ def attention_backward(
     stats = tr.workspace(tr.f32, *(batch or [1]), heads, slots, 2, SLOT)
     sums = tr.workspace(tr.f32, *stats.shape[:3], SLOT * d // RUN, RUN)
     tensors = (q, k, v, dout, stats), (sums, dk, dv), (cu_q, cu_k)
-    scoring, rows = Scoring(scale, mask, score), schedule.choose_rows(d, score is not None)
+    scoring, defaults = Scoring(scale, mask, score), schedule.choose_knobs(d, score is not None)
+    knobs = Knobs(bm=bm, stages=stages, registers=registers).complete(defaults)
     tr.launches(
         lambda: prepare(out, dout, lse, dlse, stats, sums, cu_q),
-        lambda: schedule.differentiate(Pass(*tensors, scoring, rows, deterministic)),
+        lambda: schedule.differentiate(Pass(*tensors, scoring, knobs.bm, deterministic), knobs),
         lambda: finish(sums, dq, scale, cu_q),
         *([] if cu_q is None else [lambda: clear_margins(dq, dk, dv, cu_q, cu_k)]),
     )

@@ -9,22 +9,27 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._attention.backward_parts import KEYS, SLOT, Pass, make_room, scramble
+from truchet.kernels._attention.knobs import Knobs
 
 STRIP = 32
 """The columns that leave tensor memory at a time."""
 
 
-def choose_rows(d: int, has_score: bool) -> int:
-    return SLOT
+def choose_knobs(d: int, has_score: bool) -> Knobs:
+    """The registers are those of softmax, dq and the other roles."""
+    return Knobs(bm=SLOT, stages=2 if d == 128 else 3, registers=(144, 136, 88))
 
 
-def differentiate(run: Pass) -> None:
+def differentiate(run: Pass, knobs: Knobs) -> None:
     bm, d, dtype = run.rows, run.d, run.q.dtype
+    assert bm == SLOT, f"bm is {bm}, but must be {SLOT}"
+    assert knobs.stages >= 2, f"stages is {knobs.stages}, but must be at least 2"
+    softmax_registers, dq_registers, other_registers = knobs.registers
     wide, narrow = tr.tile(tr.f32, KEYS, bm).in_tensor_memory(), tr.tile(dtype, KEYS, 2 * bm)
     gradient, and_back = tr.tile(tr.f32, KEYS, d), ("mma", "softmax", "mma")
     owned = tr.ring(1, k=tr.tile(dtype, KEYS, d), v=tr.tile(dtype, KEYS, d))
-    queries = tr.ring(2 if d == 128 else 3, x=tr.tile(dtype, bm, d))
-    douts = tr.ring(1 if d == 128 else 2, x=tr.tile(dtype, bm, d))
+    queries = tr.ring(knobs.stages, x=tr.tile(dtype, bm, d))
+    douts = tr.ring(knobs.stages - 1, x=tr.tile(dtype, bm, d))
     stats = tr.ring(2, x=tr.tile(tr.f32, 2, bm))
     scores = tr.ring(1, path=and_back, s=wide, p=narrow.over("s"))
     changes = tr.ring(1, path=and_back, dp=wide, ds=narrow.over("dp"))
@@ -44,7 +49,7 @@ def differentiate(run: Pass) -> None:
         tr.mma(select_half(a, 0), b[:64], total, accumulate=accumulate)
         tr.mma(select_half(a, 1), b[64:], total)
 
-    with tr.role("load", warps=1, registers=88):
+    with tr.role("load", warps=1, registers=other_registers):
         for job in run.work:
             owned.send(*run.select_operands(job))
             for m in run.find_visits(job, job.tile).blocks:
@@ -82,7 +87,7 @@ def differentiate(run: Pass) -> None:
         if d == 128:
             parts.consume().release()
 
-    with tr.role("mma", warps=1, registers=88):
+    with tr.role("mma", warps=1, registers=other_registers):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             steps, held = run.count_steps(visits), owned.consume()
@@ -102,7 +107,7 @@ def differentiate(run: Pass) -> None:
             else:
                 held.release()
 
-    with tr.role("softmax", warps=4, copies=2, registers=144) as me:
+    with tr.role("softmax", warps=4, copies=2, registers=softmax_registers) as me:
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             m, member = visits.high - 1, 0
@@ -134,7 +139,7 @@ def differentiate(run: Pass) -> None:
         tr.copy(x.to(dtype), buffer)
         tr.copy(buffer, target)
 
-    with tr.role("dq", warps=4, registers=136):
+    with tr.role("dq", warps=4, registers=dq_registers):
         for job in run.work:
             visits = run.find_visits(job, job.tile)
             for m in visits.blocks:

@@ -6,23 +6,26 @@ also goes to shared memory, where each warpgroup reads all of it to make half of
 
 import truchet as tr
 from truchet.kernels._attention.backward_parts import KEYS, RUN, Pass, make_room, scramble
+from truchet.kernels._attention.knobs import Knobs
 
 
-def choose_rows(d: int, has_score: bool) -> int:
-    """The queries of a step: as many as the registers hold."""
-    return 128 if d == 64 and not has_score else 64
+def choose_knobs(d: int, has_score: bool) -> Knobs:
+    """A step has as many queries as the registers hold. Those are of math and the other roles."""
+    return Knobs(bm=128 if d == 64 and not has_score else 64, stages=2, registers=(232, 40))
 
 
-def differentiate(run: Pass) -> None:
+def differentiate(run: Pass, knobs: Knobs) -> None:
     bm, d, dtype, has_score = run.rows, run.d, run.q.dtype, run.scoring.score is not None
+    assert bm in (64, 128), f"bm is {bm}, but must be 64 or 128"
+    math_registers, other_registers = knobs.registers
     owned = tr.ring(1, k=tr.tile(dtype, KEYS, d), v=tr.tile(dtype, KEYS, d))
-    queries = tr.ring(2, q=tr.tile(dtype, bm, d), stats=tr.tile(tr.f32, 2, bm))
-    douts = tr.ring(2, x=tr.tile(dtype, bm, d))
+    queries = tr.ring(knobs.stages, q=tr.tile(dtype, bm, d), stats=tr.tile(tr.f32, 2, bm))
+    douts = tr.ring(knobs.stages, x=tr.tile(dtype, bm, d))
     slopes = tr.ring(2, ds=tr.tile(dtype, KEYS, bm))
     parts = tr.ring(1, dq=make_room(bm * d))
     out = tr.shared(tr.tile(dtype, 2, 64, d))
 
-    with tr.role("load", warps=1, registers=40):
+    with tr.role("load", warps=1, registers=other_registers):
         for job in run.work:
             owned.send(*run.select_operands(job))
             for m in run.find_visits(job, job.tile).blocks:
@@ -31,7 +34,7 @@ def differentiate(run: Pass) -> None:
                     queries.send(run.select_block(run.q, step, m), run.select_stats(step, m))
                     douts.send(run.select_block(run.dout, step, m))
 
-    with tr.role("dq", warps=1, registers=40):
+    with tr.role("dq", warps=1, registers=other_registers):
         for job in run.work:
             for m in run.find_visits(job, job.tile).blocks:
                 turn = run.find_turn(job, m)
@@ -42,7 +45,7 @@ def differentiate(run: Pass) -> None:
                         tr.copy(stage.dq, run.select_sums(step, m, bm * d), reduce="add")
                     run.pass_turn(step, m, turn)
 
-    with tr.role("math", warps=4, copies=2, registers=232) as me:
+    with tr.role("math", warps=4, copies=2, registers=math_registers) as me:
         for job in run.work:
             visits, tile = run.find_visits(job, job.tile), job.tile * 2 + me
             dk, dv = tr.accumulator(tr.f32, (64, d)), tr.accumulator(tr.f32, (64, d))

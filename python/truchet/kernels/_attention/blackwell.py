@@ -12,6 +12,7 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
+from truchet.kernels._attention.knobs import Knobs
 from truchet.kernels._attention.softmax import Scoring, Softmax
 from truchet.library import Window
 
@@ -23,8 +24,12 @@ SLACK = 8
 """A row keeps its old maximum while no weight passes 2 to this power."""
 SPARED = (44, 60, 76, 92)
 """Four columns from each of these get a polynomial, to spare the special function unit."""
-TILES = {64: (2, 8), 128: (2, 4), 256: (1, 2)}
-"""For each head dim: the tiles of a job, and the stages of keys and values."""
+DEFAULTS = {
+    64: Knobs(bm=2 * SIZE, bn=SIZE, stages=8, registers=(192, 72, 56)),
+    128: Knobs(bm=2 * SIZE, bn=SIZE, stages=4, registers=(192, 72, 56)),
+    256: Knobs(bm=SIZE, bn=SIZE, stages=2, registers=(192, 72, 56)),
+}
+"""For each head dim. The registers are those of softmax, correct and the other roles."""
 
 
 def polynomial_exp2(x: Any) -> Any:
@@ -54,10 +59,15 @@ def adjust(scoring: Scoring, s: Any, job: Job, row: Any, column: Any, masked: bo
 
 
 def attend(
-    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring
+    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring, knobs: Knobs
 ) -> None:
     heads, d = q.shape[-2:]
-    tiles, stages = TILES[d]
+    knobs = knobs.complete(DEFAULTS[d])
+    assert knobs.bm in (SIZE, 2 * SIZE), f"bm is {knobs.bm}, but must be {SIZE} or {2 * SIZE}"
+    assert knobs.bn == SIZE, f"bn is {knobs.bn}, but must be {SIZE}"
+    tiles, stages = knobs.bm // SIZE, knobs.stages
+    assert stages >= 2, f"stages is {stages}, but must be at least 2"
+    softmax_registers, correct_registers, other_registers = knobs.registers
     # The special function unit keeps up with long products, and is twice as fast from sm_103.
     is_spared = d <= 128 and tr.target().name in ("sm_100a", "sm_100f")
     bm, exp2 = SIZE * tiles, mixed_exp2 if is_spared else tr.exp2
@@ -100,7 +110,7 @@ def attend(
             with tails[t].consume() as stage:
                 tr.mma(stage.p, value.x[EARLY:], total.o)
 
-    with tr.role("softmax", copies=tiles, registers=192) as me:
+    with tr.role("softmax", copies=tiles, registers=softmax_registers) as me:
         for job in work:
             blocks, state = list_blocks(job), Softmax.start(scoring.factor, SIZE, 1)
             state = weigh(state, job, me, blocks.high - 1, True, True)
@@ -112,7 +122,7 @@ def attend(
             if lse is not None:
                 tr.copy(logarithm, job.select_rows(lse).tiled(SIZE)[job.tile * tiles + me])
 
-    with tr.role("correct", registers=72):
+    with tr.role("correct", registers=correct_registers):
         for job in work:
             blocks = list_blocks(job)
             for _ in range(blocks.high - blocks.low - 1):
@@ -131,7 +141,7 @@ def attend(
                                 part = tr.load(total.o[:, first + c : first + c + 16]) * factor
                                 stage.x[:, c : c + 16] = part.to(o.dtype)
 
-    with tr.role("mma", warps=1, registers=56):
+    with tr.role("mma", warps=1, registers=other_registers):
         for job in work:
             blocks, held = list_blocks(job), [ring.consume() for ring in queries]
             with operands.consume() as key:
@@ -158,7 +168,7 @@ def attend(
                 for t in range(tiles):
                     gather(t, value, blocks.high - blocks.low > 1)
 
-    with tr.role("load", warps=1, registers=56):
+    with tr.role("load", warps=1, registers=other_registers):
         for job in work:
             blocks, own_q = list_blocks(job), job.select_queries(q).tiled(SIZE, d)
             own_k, own_v = (job.select_keys(x, heads).tiled(SIZE, d) for x in (k, v))
@@ -171,7 +181,7 @@ def attend(
                     operands.send(x)
             operands.send(own_v[blocks.low, 0])
 
-    with tr.role("store", warps=1, registers=56):
+    with tr.role("store", warps=1, registers=other_registers):
         for job in work:
             own_o = job.select_queries(o).tiled(SIZE, 64)
             for t, c in itertools.product(range(tiles), range(d // 64)):

@@ -13,6 +13,7 @@ from typing import Any
 import truchet as tr
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.forward import EVERYTHING, check_heads
+from truchet.kernels._attention.knobs import Knobs
 from truchet.kernels._attention.shares import Mailbox, Part, share_out
 from truchet.kernels._attention.softmax import Scoring, Softmax
 from truchet.kernels._targets import TARGETS
@@ -29,6 +30,14 @@ EXAMPLE = (
 
 def get_most_rows(head_dim: int) -> int:
     return 128 if head_dim <= 128 else 64
+
+
+def choose_knobs(bm: int, d: int) -> Knobs:
+    if bm == 128:
+        return Knobs(bn=64, registers=(160, 120, 72))
+    if d == 256:
+        return Knobs(bn=64, registers=(232, 200, 72))
+    return Knobs(bn=128, registers=(232, 160, 112))
 
 
 @dataclass
@@ -69,28 +78,32 @@ def attention_decode(
     page: int | None = None,
     mask: Mask = EVERYTHING,
     score: Any = None,
+    bn: int = 0,
+    stages: int = 0,
+    registers: tuple[int, ...] = (),
 ) -> None:
     """`attention`, where sequence b has the first `lengths[b] + more` keys of k[rows[b]].
 
     With a `table`, those are in the pages `table[rows[b]]` of k[pages,page,Hk,D]. A tile has `bm`
     rows: `pack` heads of a group, for each of some queries. It is split among at most `splits`
-    CTAs, unless that is 0.
+    CTAs, unless that is 0. Unless they are given, it chooses a block's `bn` keys, as many `stages`
+    as fit, and the `registers` of math, merge and load.
     """
     cache = Cache(k, lengths, more, table, rows)
     check_operands(q, v, o, lse, cache, bm, pack, page)
     d, warps = q.shape[3], bm // STRIP
-    bn, copies = 64 if d == 256 or bm == 128 else 128, max(4 // warps, 1)
+    knobs = Knobs(bn=bn, registers=registers).complete(choose_knobs(bm, d))
+    bn, registers, copies = knobs.bn, knobs.registers, max(4 // warps, 1)
     cta = tr.grid(tr.resident_clusters())
     jobs = Mailbox(Job, ("load", ("math", "merge")))
     depth = 2 if bm * d <= 8192 else 1
     room = tr.target().shared_bytes - 3072 - bm * d * (2 * depth + 4 * copies)
     queries = tr.ring(depth, x=tr.tile(q.dtype, bm, d))
-    blocks = tr.ring(room // (2 * bn * d), x=tr.tile(k.dtype, bn, d))
+    blocks = tr.ring(stages or room // (2 * bn * d), x=tr.tile(k.dtype, bn, d))
     found = tr.ring(1, o=tr.tile(tr.f32, copies, bm, d), lse=tr.tile(tr.f32, copies, bm))
     loader = Loader(q, v, cache, mask, bm, pack, bn, page, splits)
     merger = Merger(o, lse, bm, pack)
     scoring = Scoring(scale, mask, score)
-    registers = (160, 120, 72) if bm == 128 else (232, 200, 72) if d == 256 else (232, 160, 112)
 
     def attend(job: Job, me: Any) -> None:
         row, width = tr.arange(bm)[:, None], bn // copies

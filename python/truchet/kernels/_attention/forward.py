@@ -4,6 +4,7 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
+from truchet.kernels._attention.knobs import Knobs
 from truchet.kernels._attention.softmax import Scoring
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask, Window
@@ -27,14 +28,20 @@ def attention(
     *,
     mask: Mask = EVERYTHING,
     score: Any = None,
+    bm: int = 0,
+    bn: int = 0,
+    stages: int = 0,
+    registers: tuple[int, ...] = (),
 ) -> None:
     """o[B,Lq,H,D] = softmax(scale * q @ k.T) @ v, where k and v are [B,Lk,Hk,D] and lse [B,H,Lq]
 
     With the offsets `cu_q` and `cu_k` the batch is packed, and no tensor has a mode B. Without
-    `score`, the scale must be positive.
+    `score`, the scale must be positive. Unless they are given, the target's schedule chooses a
+    job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`.
     """
     check_operands(q, k, v, o, lse, cu_q, cu_k)
-    SCHEDULES[tr.target().mma](q, k, v, o, lse, cu_q, cu_k, Scoring(scale, mask, score))
+    scoring, knobs = Scoring(scale, mask, score), Knobs(bm, bn, stages, registers)
+    SCHEDULES[tr.target().mma](q, k, v, o, lse, cu_q, cu_k, scoring, knobs)
 
 
 def check_operands(q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any) -> None:

@@ -10,25 +10,34 @@ from typing import Any
 
 import truchet as tr
 from truchet.kernels._attention.jobs import find_blocks, list_jobs
+from truchet.kernels._attention.knobs import Knobs
 from truchet.kernels._attention.softmax import Scoring, Softmax
 from truchet.library import Window
 
-TILES = {64: (3, 128, 160, 32), 128: (2, 128, 232, 40), 256: (2, 80, 232, 40)}
-"""For each head dim: the warpgroups, the keys of a block, and the registers of math and load."""
+DEFAULTS = {
+    64: Knobs(bm=192, bn=128, stages=2, registers=(160, 32)),
+    128: Knobs(bm=128, bn=128, stages=2, registers=(232, 40)),
+    256: Knobs(bm=128, bn=80, stages=2, registers=(232, 40)),
+}
+"""For each head dim. The registers are those of math and load."""
+BARRIER_BYTES = 1024
 
 
 def attend(
-    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring
+    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring, knobs: Knobs
 ) -> None:
     heads, d = q.shape[-2:]
-    groups, bn, math_registers, load_registers = TILES[d]
-    bm, turn = 64 * groups, tr.turn if d <= 128 else contextlib.nullcontext
+    knobs = knobs.complete(DEFAULTS[d])
+    bm, bn, (math_registers, load_registers) = knobs.bm, knobs.bn, knobs.registers
+    assert bm in (128, 192), f"bm is {bm}, but must be 128 or 192"
+    groups, turn = bm // 64, tr.turn if d <= 128 else contextlib.nullcontext
     work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
     queries = tr.ring(1, x=tr.tile(q.dtype, bm, d))
-    keys = tr.ring(2, x=tr.tile(k.dtype, bn, d))
-    values = tr.ring(2, x=tr.tile(v.dtype, bn, d))
+    keys = tr.ring(knobs.stages, x=tr.tile(k.dtype, bn, d))
+    values = tr.ring(knobs.stages, x=tr.tile(v.dtype, bn, d))
+    has_room = 4 * d * (bm + knobs.stages * bn) + BARRIER_BYTES <= tr.target().shared_bytes
     # Where there is no room for this, the output leaves from where the queries were.
-    out = tr.shared(tr.tile(o.dtype, groups, 64, d)) if d <= 128 else None
+    out = tr.shared(tr.tile(o.dtype, groups, 64, d)) if has_room else None
 
     def weigh(state: Softmax, s: Any) -> tuple[Softmax, Any, Any]:
         state, rescale = state.grow(s)
