@@ -11,7 +11,7 @@ HERE = Path(__file__).resolve().parent
 EDITABLE = ("kernels", "ops")
 
 
-def unpack(wheel, site):
+def unpack(wheel: Path, site: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             path = archive.extract(member, site)
@@ -19,7 +19,7 @@ def unpack(wheel, site):
                 os.chmod(path, 0o755)
 
 
-def fill(site):
+def fill(site: Path) -> None:
     partial = site.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     for wheel in sorted((HERE / "wheels").glob("*.whl")):
@@ -27,20 +27,25 @@ def fill(site):
         package = wheel.name.partition("-")[0].lower()
         if package == "truchet" or not importlib.util.find_spec(package):
             unpack(wheel, partial)
+    for wheel in (HERE / "wheels/peers").glob("*.whl"):
+        unpack(wheel, partial / "peers")
     for name in EDITABLE:
         shutil.rmtree(partial / "truchet" / name)
         (partial / "truchet" / name).symlink_to(f"../../{name}")
     partial.rename(site)
 
 
-def main():
-    if sys.version_info[:2] != (3, 12):
-        sys.exit(f"error: the kit was built for Python 3.12, but this is {sys.version.split()[0]}")
+def main() -> None:
+    (wheel,) = HERE.glob("wheels/truchet-*.whl")
+    minor = int(wheel.name.split("-")[2].removeprefix("cp3"))
+    if sys.version_info[:2] != (3, minor):
+        ours = sys.version.split()[0]
+        sys.exit(f"error: the kit was built for Python 3.{minor}, but this is {ours}")
     site = HERE / "site"
     if not site.exists():
         fill(site)
     paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-    words = [sys.executable, HERE / "kit/run.py", *sys.argv[1:]]
+    words = [sys.executable, str(HERE / "kit/run.py"), *sys.argv[1:]]
     os.execve(sys.executable, words, os.environ | {"PYTHONPATH": paths})
 
 

@@ -1,87 +1,129 @@
-"""Attention's forward pass, beside PyTorch's cuDNN and flash back ends."""
+"""Attention's forward pass, beside flash-attn-4 and cuDNN."""
 
 import itertools
+from collections.abc import Iterator
 from functools import partial
 
 import torch
-from cases import Case, Problem
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from truchet import ops
+from cases import Call, Case, Problem, Results, Sweep, Variant
+from families._attention_batch import (
+    DOCUMENTS,
+    LOCAL,
+    MASKS,
+    RAGGED,
+    TINY_PACKED,
+    TINY_PADDED,
+    Batch,
+    Shape,
+    make_classic,
+    make_llama,
+)
+from families._attention_published import find_published
+from families._attention_reference import CAUSAL, Scores, attend, level_queries
+from families._attention_variants import list_variants
+from peers import attention as peers
 
 KERNELS = ("attention",)
-PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
-TOLERANCE = 2**-5
-"""The weights and the result are each rounded to bf16, and the worst of millions counts."""
 
 
-def attend(q, k, v, causal=False, window=None, softcap=0):
-    """One sequence in float64, a head at a time."""
-    i, j = (torch.arange(len(x), device=q.device) for x in (q, k))
-    distance = j - i[:, None] - (len(k) - len(q))
-    hidden = (distance > 0) & causal | (distance < -(len(k) if window is None else window))
-    heads = []
-    for head in range(q.shape[1]):
-        own = head * k.shape[1] // q.shape[1]
-        s = q[:, head].double() @ k[:, own].double().T / q.shape[2] ** 0.5
-        s = softcap * torch.tanh(s / softcap) if softcap else s
-        heads.append(
-            s.masked_fill_(hidden, -torch.inf).softmax(1).nan_to_num_() @ v[:, own].double()
+def list_peers(batch: Batch) -> dict[str, Call]:
+    shape, operands = batch.shape, (batch.q, batch.k, batch.v)
+    found: dict[str, Call] = {}
+    if not shape.is_packed:
+        backend = peers.choose_backend(batch.device)
+        found[backend] = partial(peers.attend_by_sdpa, backend, *operands, shape.scores.causal)
+    if batch.device == "cuda":
+        packing = peers.describe_packing(batch.offsets, max(shape.lengths))
+        found[peers.FA4] = partial(
+            peers.attend_by_fa4, *operands, causal=shape.scores.causal, **packing
         )
-    return torch.stack(heads, 1)
+    return found
 
 
-def make_padded(device, *, shape, causal, peer):
-    q, k, v = torch.randn(3, *shape, device=device, dtype=torch.bfloat16)
+def make(shape: Shape, timed: bool, device: str) -> Problem:
+    batch, pieces, scores = Batch(shape, device), shape.list_pieces(sampled=timed), shape.scores
 
-    def run_peer():
-        with sdpa_kernel(PEERS[peer] if device == "cuda" else SDPBackend.MATH):
-            operands = (x.transpose(1, 2) for x in (q, k, v))
-            return torch.nn.functional.scaled_dot_product_attention(
-                *operands, is_causal=causal
-            ).transpose(1, 2)
+    def level(parts: list[torch.Tensor]) -> torch.Tensor:
+        return torch.cat([level_queries(part, len(part), scores) for part in parts])
 
-    batch, length, heads, head_dim = shape
+    def compute(rounded: bool) -> Results:
+        return level([attend(*batch.select_operands(x), scores, rounded) for x in pieces])
+
+    def select(out: Results) -> Results:
+        assert isinstance(out, torch.Tensor)
+        return level([piece.of_queries(out) for piece in pieces])
+
     return Problem(
-        ours=lambda: ops.flash_attn_func(q, k, v, causal=causal),
-        reference=lambda: torch.stack([attend(*x, causal) for x in zip(q, k, v, strict=True)]),
-        tolerance=TOLERANCE,
-        peer=run_peer,
-        peer_name=peer,
-        flops=4 * batch * heads * length**2 * head_dim / (1 + causal),
-        group=f"attention beside {peer}",
+        ours=batch.attend,
+        reference=partial(compute, rounded=False),
+        model=partial(compute, rounded=True),
+        select=select,
+        peers=list_peers(batch) if timed else {},
+        flops=2 * shape.product_flops,
+        group="attention",
     )
 
 
-def make_packed(device, *, lengths, head_dim):
-    """A fused QKV with grouped heads, which tests the tensor maps that keep to a slice."""
-    offsets = [0, *itertools.accumulate(lengths)]
-    cu = torch.tensor(offsets, dtype=torch.int32, device=device)
-    qkv = torch.randn(offsets[-1], 8, head_dim, device=device, dtype=torch.bfloat16)
-    q, k, v = qkv.split([4, 2, 2], 1)
-    sequences = [slice(a, b) for a, b in itertools.pairwise(offsets) if b > a]
-    options = {"causal": True, "window_size": (300, 0), "softcap": 30}
-    return Problem(
-        ours=lambda: ops.flash_attn_varlen_func(q, k, v, cu, cu, **options),
-        reference=lambda: torch.cat([attend(q[s], k[s], v[s], True, 300, 30) for s in sequences]),
-        tolerance=TOLERANCE,
+def make_timed_case(shape: Shape) -> Case:
+    name = f"attention {shape.name}"
+    return Case(name, partial(make, shape, True), peers.FA4_COMPILE_SECONDS, find_published(name))
+
+
+def get_smoke_cases(small: bool) -> Iterator[Case]:
+    shapes = [
+        Shape((1100,) * 4, (32, 8), 128, CAUSAL),
+        Shape((1100,) * 4, (24, 24), 64),
+        Shape((1100,) * 4, (16, 8), 256, CAUSAL),
+        Shape((1100,) * 4, (32, 8), 128, dtype=torch.float16),
+        Shape((1100,) * 4, (24, 1), 64, Scores(left=200, right=70)),
+        *(Shape(RAGGED, (24, 6), head_dim, LOCAL) for head_dim in (64, 128, 256)),
+    ]
+    for shape in (TINY_PADDED, TINY_PACKED) if small else shapes:
+        yield Case(f"attention {shape.name}", partial(make, shape, False))
+
+
+def list_timed_shapes() -> Iterator[Shape]:
+    yield from (make_llama(8192, scores) for scores in MASKS)
+    yield from (make_classic(4096, head_dim, CAUSAL) for head_dim in (64, 256))
+    yield make_llama(2048, CAUSAL)
+    yield DOCUMENTS
+    for length, batch in itertools.product((1024, 4096, 8192, 16384), (1, 4)):
+        yield Shape((length,) * batch, (32, 8), 128, CAUSAL)
+    for length, scores in itertools.product((2048, 4096, 16384, 32768), MASKS):
+        yield make_llama(length, scores)
+    yield from itertools.starmap(
+        make_classic, itertools.product((1024, 4096, 16384), (64, 128, 256), MASKS)
     )
 
 
-def get_cases(small):
-    lengths = (70, 0, 3) if small else (1000, 0, 1, 4097, 128, 333)
-    for head_dim in (64,) if small else (64, 128, 256):
-        yield Case(
-            f"attention packed d={head_dim}",
-            partial(make_packed, lengths=lengths, head_dim=head_dim),
-        )
+def get_cases(small: bool) -> Iterator[Case]:
+    return map(make_timed_case, [TINY_PADDED] if small else dict.fromkeys(list_timed_shapes()))
+
+
+def get_variants(head_dim: int, arch: str) -> list[Variant]:
+    vary = partial(list_variants, "attention")
+    if arch.startswith("sm_90"):
+        return {
+            64: vary({"stages": 3}, {"bn": 96}, {"bm": 128, "bn": 192, "registers": (232, 40)}),
+            128: vary(
+                {"bn": 176, "registers": (240, 24)},
+                {"bn": 160},
+                {"stages": 3},
+                {"registers": (240, 24)},
+                {"bm": 192, "bn": 64, "registers": (160, 32)},
+            ),
+            256: vary({"bn": 64}, {"registers": (240, 24)}),
+        }[head_dim]
+    registers = vary({"registers": (176, 88, 72)}, {"registers": (184, 80, 64)})
+    tiles = {64: vary({"stages": 4}, {"bm": 128}), 128: vary({"stages": 3}, {"bm": 128}), 256: []}
+    return tiles[head_dim] + registers
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
     if small:
-        yield Case(
-            "attention", partial(make_padded, shape=(1, 200, 1, 64), causal=True, peer="flash")
-        )
+        yield Sweep(make_timed_case(TINY_PADDED), get_variants(TINY_PADDED.head_dim, arch)[:1])
         return
-    for length, head_dim, causal, peer in itertools.product(
-        (1024, 2048, 4096, 8192, 16384), (64, 128), (False, True), PEERS
-    ):
-        shape = 16384 // length, length, 2048 // head_dim, head_dim
-        name = f"attention {length} d={head_dim}{' causal' * causal}, {peer}"
-        yield Case(name, partial(make_padded, shape=shape, causal=causal, peer=peer))
+    shapes = [make_llama(8192, scores) for scores in MASKS]
+    shapes += [make_classic(4096, head_dim, CAUSAL) for head_dim in (64, 256)]
+    for shape in shapes:
+        yield Sweep(make_timed_case(shape), get_variants(shape.head_dim, arch))

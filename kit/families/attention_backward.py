@@ -1,104 +1,143 @@
-"""Attention's backward pass, beside PyTorch's cuDNN and flash back ends."""
+"""Attention's backward pass, beside flash-attn-4 and cuDNN."""
 
 import itertools
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
-from cases import Case, Problem
-from families.attention import PEERS
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from cases import Call, Case, Problem, Results, Sweep, Variant
+from families._attention_batch import (
+    DOCUMENTS,
+    LOCAL,
+    MASKS,
+    RAGGED,
+    TINY_PACKED,
+    TINY_PADDED,
+    Batch,
+    Shape,
+    get_options,
+    make_classic,
+    make_llama,
+)
+from families._attention_published import find_published
+from families._attention_reference import CAUSAL, differentiate, level_keys, level_queries
+from families._attention_variants import list_variants
+from peers import attention as peers
+from torch import Tensor
 from truchet import ops
 
 KERNELS = ("attention_backward",)
-TOLERANCE = 2**-3
-"""P, dS, the output and the results are each rounded to bf16, and dS is a difference."""
-ROWS = 2048
-"""The reference takes this many queries at a time."""
 
 
-def differentiate(dout, q, k, v, causal=False, window=None, softcap=0):
-    """One sequence in float64, by autograd, in pieces that take little memory."""
-    q, k, v = (x.detach().double().requires_grad_() for x in (q, k, v))
-    for head, first in itertools.product(range(q.shape[1]), range(0, len(q), ROWS)):
-        own, rows = head * k.shape[1] // q.shape[1], slice(first, first + ROWS)
-        i, j = (torch.arange(len(x), device=q.device) for x in (q, k))
-        distance = j - i[rows, None] - (len(k) - len(q))
-        hidden = (distance > 0) & causal | (distance < -(len(k) if window is None else window))
-        s = q[rows, head] @ k[:, own].T / q.shape[2] ** 0.5
-        s = softcap * torch.tanh(s / softcap) if softcap else s
-        out = s.masked_fill(hidden, -torch.inf).softmax(1) @ v[:, own]
-        out.backward(dout[rows, head].double())
-    return q.grad, k.grad, v.grad
+def list_peers(batch: Batch, dout: Tensor, deterministic: bool) -> dict[str, Call]:
+    operands, causal = (dout, batch.q, batch.k, batch.v), batch.shape.scores.causal
+    found: dict[str, Call] = {}
+    if not batch.shape.is_packed:
+        backend = peers.choose_backend(batch.device)
+        name = f"{backend}, not deterministic" if deterministic else backend
+        found[name] = peers.defer(partial(peers.prepare_sdpa_backward, backend, *operands, causal))
+    if batch.device == "cuda":
+        packing = peers.describe_packing(batch.offsets, max(batch.shape.lengths))
+        found[peers.FA4] = peers.defer(
+            partial(peers.prepare_fa4_backward, *operands, deterministic, causal=causal, **packing)
+        )
+    return found
 
 
-def make_padded(device, *, shape, causal, peer, deterministic=False):
-    """Only the last sequence's first and last heads are compared, to keep the reference short."""
-    q, k, v, dout = torch.randn(4, *shape, device=device, dtype=torch.bfloat16)
-    out, lse = ops.flash_attn_func(q, k, v, causal=causal, return_lse=True)
-    leaves = [x.detach().requires_grad_() for x in (q, k, v)]
-    with sdpa_kernel(PEERS[peer] if device == "cuda" else SDPBackend.MATH):
-        theirs = torch.nn.functional.scaled_dot_product_attention(
-            *(x.transpose(1, 2) for x in leaves), is_causal=causal
-        ).transpose(1, 2)
-    batch, length, heads, head_dim = shape
-    options = {"causal": causal, "deterministic": deterministic}
+def make(shape: Shape, deterministic: bool, timed: bool, device: str) -> Problem:
+    batch, pieces, scores = Batch(shape, device), shape.list_pieces(sampled=timed), shape.scores
+    dout = batch.draw(shape.heads[0])
+    out, lse = batch.attend(return_lse=True)
 
-    def sample(tensors):
-        return tuple(x[-1, :, :: max(heads - 1, 1)] for x in tensors)
+    def level(parts: Sequence[Sequence[Tensor]]) -> Results:
+        dq, dk, dv = zip(*parts, strict=True)
+        return (
+            torch.cat([level_queries(x, len(x), scores) for x in dq]),
+            torch.cat([level_keys(x, len(x), scores) for x in dk]),
+            torch.cat([level_keys(x, len(x), scores) for x in dv]),
+        )
+
+    def compute(rounded: bool) -> Results:
+        operands = [(piece.of_queries(dout), *batch.select_operands(piece)) for piece in pieces]
+        return level([differentiate(*own, scores, rounded) for own in operands])
+
+    def select(gradients: Results) -> Results:
+        dq, dk, dv = gradients
+        return level([(x.of_queries(dq), x.of_keys(dk), x.of_keys(dv)) for x in pieces])
 
     return Problem(
-        ours=lambda: sample(ops.flash_attn_backward(dout, q, k, v, out, lse, **options)),
-        reference=lambda: differentiate(*sample((dout, q, k, v)), causal),
-        tolerance=TOLERANCE,
-        peer=lambda: sample(torch.autograd.grad(theirs, leaves, dout, retain_graph=True)),
-        peer_name=peer,
-        flops=10 * batch * heads * length**2 * head_dim / (1 + causal),
-        group="" if deterministic else f"attention's backward pass beside {peer}",
+        ours=partial(
+            ops.flash_attn_backward,
+            *(dout, batch.q, batch.k, batch.v, out, lse),
+            cu_seqlens_q=batch.offsets,
+            cu_seqlens_k=batch.offsets,
+            deterministic=deterministic,
+            **get_options(scores),
+        ),
+        reference=partial(compute, rounded=False),
+        model=partial(compute, rounded=True),
+        select=select,
+        peers=list_peers(batch, dout, deterministic) if timed else {},
+        flops=5 * shape.product_flops,
+        group="" if deterministic else "attention's backward pass",
     )
 
 
-def make_packed(device, *, lengths, head_dim, deterministic):
-    offsets = [0, *itertools.accumulate(lengths)]
-    cu = torch.tensor(offsets, dtype=torch.int32, device=device)
-    fused = torch.randn(offsets[-1], 12, head_dim, device=device, dtype=torch.bfloat16)
-    dout, q, k, v = tensors = fused.split([4, 4, 2, 2], 1)
-    options = {"causal": True, "window_size": (300, 0), "softcap": 30}
-    out, lse = ops.flash_attn_varlen_func(q, k, v, cu, cu, return_lse=True, **options)
-    options |= {"cu_seqlens_q": cu, "cu_seqlens_k": cu, "deterministic": deterministic}
-
-    def run_reference():
-        spans = [slice(a, b) for a, b in itertools.pairwise(offsets) if b > a]
-        parts = [differentiate(*(x[span] for x in tensors), True, 300, 30) for span in spans]
-        return tuple(map(torch.cat, zip(*parts, strict=True)))
-
-    return Problem(
-        ours=lambda: ops.flash_attn_backward(dout, q, k, v, out, lse, **options),
-        reference=run_reference,
-        tolerance=TOLERANCE,
-    )
+def name_case(shape: Shape, deterministic: bool) -> str:
+    return f"backward {shape.name}{', deterministic' * deterministic}"
 
 
-def get_cases(small):
-    def padded(length, head_dim, causal, peer, deterministic=False):
-        shape = (
-            (1, length, 1, 64) if small else (16384 // length, length, 2048 // head_dim, head_dim)
-        )
-        words = " causal" * causal + " deterministic" * deterministic
-        options = {"shape": shape, "causal": causal, "peer": peer, "deterministic": deterministic}
-        return Case(
-            f"backward {length} d={head_dim}{words}, {peer}", partial(make_padded, **options)
-        )
+def make_timed_case(shape: Shape, deterministic: bool = False) -> Case:
+    name, draw = name_case(shape, deterministic), partial(make, shape, deterministic, True)
+    return Case(name, draw, peers.FA4_COMPILE_SECONDS, find_published(name))
 
-    lengths = (70, 0, 3) if small else (1000, 0, 1, 4097, 128, 333)
-    for head_dim, ordered in [(64, True)] if small else itertools.product((64, 128), (False, True)):
-        make = partial(make_packed, lengths=lengths, head_dim=head_dim, deterministic=ordered)
-        yield Case(f"backward packed d={head_dim}{' deterministic' * ordered}", make)
+
+def get_smoke_cases(small: bool) -> Iterator[Case]:
+    forms = [
+        (Shape((1100,) * 4, (32, 16), 128, CAUSAL), False),
+        (Shape((1100,) * 4, (16, 16), 64), False),
+        (Shape((1100,) * 4, (32, 16), 64, CAUSAL), True),
+        (Shape((1100,) * 4, (16, 16), 128, dtype=torch.float16), True),
+        (Shape(RAGGED, (24, 12), 64, LOCAL), False),
+        (Shape(RAGGED, (24, 12), 128, LOCAL), True),
+    ]
+    for shape, deterministic in [(TINY_PACKED, True)] if small else forms:
+        yield Case(name_case(shape, deterministic), partial(make, shape, deterministic, False))
+
+
+def list_timed_forms() -> Iterator[tuple[Shape, bool]]:
+    """Each shape, and whether it is deterministic."""
+    yield from ((make_llama(8192, scores), False) for scores in MASKS)
+    yield make_classic(4096, 64, CAUSAL), False
+    yield make_llama(8192, CAUSAL), True
+    yield DOCUMENTS, False
+    for length, deterministic, scores in itertools.product(
+        (2048, 4096, 8192, 16384), (False, True), MASKS
+    ):
+        yield make_llama(length, scores), deterministic
+    for length, head_dim, scores in itertools.product((1024, 4096, 16384), (64, 128), MASKS):
+        yield make_classic(length, head_dim, scores), False
+    for deterministic, scores in itertools.product((False, True), MASKS):
+        yield make_llama(32768, scores), deterministic
+
+
+def get_cases(small: bool) -> Iterator[Case]:
+    forms = [(TINY_PADDED, False)] if small else dict.fromkeys(list_timed_forms())
+    return itertools.starmap(make_timed_case, forms)
+
+
+def get_variants(head_dim: int, arch: str) -> list[Variant]:
+    vary = partial(list_variants, "attention_backward")
+    if arch.startswith("sm_90"):
+        tiles = vary({"bm": 64}, {"bm": 64, "stages": 4}) if head_dim == 64 else []
+        return tiles + vary({"registers": (240, 24)})
+    stages = vary({"stages": 2}) if head_dim == 64 else []
+    return stages + vary({"registers": (152, 136, 72)}, {"registers": (136, 152, 88)})
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
     if small:
-        yield padded(200, 64, True, "flash")
+        yield Sweep(make_timed_case(TINY_PADDED), get_variants(TINY_PADDED.head_dim, arch)[:1])
         return
-    lengths = 1024, 2048, 4096, 8192, 16384
-    yield from itertools.starmap(
-        padded, itertools.product(lengths, (64, 128), (False, True), PEERS)
-    )
-    for causal in False, True:
-        yield padded(8192, 128, causal, "cuDNN", deterministic=True)
+    for shape in make_llama(8192, CAUSAL), make_classic(4096, 64, CAUSAL):
+        yield Sweep(make_timed_case(shape), get_variants(shape.head_dim, arch))

@@ -1,80 +1,234 @@
-"""Decoding beside PyTorch's attention. It is bound by bandwidth, so the floor is what to watch."""
+"""Decoding, beside flash-attn-4 and PyTorch. Bandwidth bounds it, so the floor is what to watch."""
 
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from cases import Case, Problem
-from torch.nn.functional import scaled_dot_product_attention
+from cases import Call, Case, Problem, Results, Sweep, Variant
+from families._attention_batch import LOCAL, describe_form, get_options
+from families._attention_published import find_published
+from families._attention_reference import CAUSAL, UNMASKED, Scores, attend, level_queries
+from families._attention_variants import list_variants
+from peers import attention as peers
+from torch import Tensor
 from truchet import ops
 
 KERNELS = ("attention_decode", "append_to_cache")
+MOST_COMPARED = 8
+"""Of a timed case's sequences."""
 
 
-def attend(q, k, v, lengths):
-    """Causally and in float64, a sequence at a time."""
-    out = torch.zeros_like(q, dtype=torch.float64)
-    for b, length in enumerate(lengths):
-        rows = q[b].double().unflatten(1, (k.shape[2], -1))
-        s = torch.einsum("ihgd,jhd->hgij", rows, k[b, :length].double()) * q.shape[3] ** -0.5
-        seen = torch.ones(s.shape[2:], dtype=torch.bool, device=q.device).tril(length - q.shape[1])
-        p = s.masked_fill(~seen, -torch.inf).softmax(-1).nan_to_num()
-        out[b] = torch.einsum("hgij,jhd->ihgd", p, v[b, :length].double()).flatten(1, 2)
-    return out
+@dataclass(frozen=True)
+class Shape:
+    lengths: tuple[int, ...]
+    """With the keys that are appended."""
+    heads: tuple[int, int] = (32, 8)
+    head_dim: int = 128
+    queries: int = 1
+    page: int = 0
+    appends: bool = False
+    """A key for each query."""
+    splits: int = 0
+    scores: Scores = CAUSAL
+    dtype: torch.dtype = torch.bfloat16
+
+    @property
+    def is_ragged(self) -> bool:
+        return len(set(self.lengths)) > 1
+
+    @property
+    def name(self) -> str:
+        scores = UNMASKED if self.scores == CAUSAL else self.scores
+        words = [
+            f"{len(self.lengths)}x{max(self.lengths)}{' ragged' * self.is_ragged}",
+            describe_form(self.heads, self.head_dim, scores, self.dtype),
+            f"pages of {self.page}" if self.page else "",
+            f"chunk of {self.queries}" if self.queries > 1 else "",
+            "appending" if self.appends else "",
+            f"num_splits={self.splits}" if self.splits else "",
+        ]
+        return "decode " + ", ".join(filter(None, words))
 
 
-def paginate(k, v, page):
-    order = torch.randperm(k.shape[0] * k.shape[1] // page, device=k.device)
-    pools = [x.view(-1, page, *x.shape[2:])[order] for x in (k, v)]
-    return *pools, order.argsort().int().view(k.shape[0], -1)
+class Batch:
+    """Random inputs. A paged cache has its pages in a random order."""
+
+    def __init__(self, shape: Shape, device: str) -> None:
+        self.shape, self.device = shape, device
+        count, page = len(shape.lengths), shape.page or max(shape.lengths)
+        pages = -(-max(shape.lengths) // page)
+
+        def draw(*sizes: int) -> Tensor:
+            return torch.randn(*sizes, shape.head_dim, dtype=shape.dtype, device=device)
+
+        self.q = draw(count, shape.queries, shape.heads[0])
+        self.k, self.v = (draw(count * pages, page, shape.heads[1]) for _ in "kv")
+        self.new = [draw(count, shape.queries, shape.heads[1]) for _ in "kv" if shape.appends]
+        self.held = [length - shape.queries * shape.appends for length in shape.lengths]
+        self.cache_seqlens = torch.tensor(self.held, dtype=torch.int32, device=device)
+        self.table: Tensor | None = None
+        if shape.page:
+            order = torch.randperm(count * pages, dtype=torch.int32, device=device)
+            self.table = order.view(count, pages)
+
+    def attend(self, num_splits: int | None = None) -> Tensor:
+        out: Tensor = ops.flash_attn_with_kvcache(
+            self.q,
+            self.k,
+            self.v,
+            *self.new,
+            cache_seqlens=self.cache_seqlens,
+            block_table=self.table,
+            num_splits=self.shape.splits if num_splits is None else num_splits,
+            **get_options(self.shape.scores),
+        )
+        return out
+
+    def gather(self, b: int) -> tuple[Tensor, Tensor]:
+        """A sequence's keys and values. The new ones are not read back from the cache."""
+        pages = slice(b, b + 1) if self.table is None else self.table[b]
+        k, v = (x[pages].flatten(0, 1)[: self.held[b]] for x in (self.k, self.v))
+        if self.new:
+            return torch.cat([k, self.new[0][b]]), torch.cat([v, self.new[1][b]])
+        return k, v
 
 
-def make(device, *, lengths, heads=(32, 8), d=128, queries=1, page=None, new=0, group=""):
-    draw = partial(torch.randn, dtype=torch.bfloat16, device=device)
-    q = draw(len(lengths), queries, heads[0], d)
-    k, v = draw(2, len(lengths), -(-max(lengths) // 256) * 256, heads[1], d)
-    *cache, table = paginate(k, v, page) if page else (k, v, None)
-    held = torch.tensor(lengths, dtype=torch.int32, device=device)
-    seen = torch.arange(k.shape[1], device=device) < held[:, None, None, None]
-    peer = partial(
-        scaled_dot_product_attention,
-        # With a group's heads as its queries, the peer too reads each key once.
-        q.view(len(lengths), heads[1], -1, d),
-        *(x.transpose(1, 2) for x in (k, v)),
-        attn_mask=None if seen.all() else seen,
-    )
-    if new:
-        cache += draw(2, len(lengths), new, heads[1], d)
-        k, v, held = k.clone(), v.clone(), held - new
-        for b, length in enumerate(lengths):
-            k[b, length - new : length], v[b, length - new : length] = cache[2][b], cache[3][b]
-    options = {"cache_seqlens": held, "block_table": table, "causal": True}
+def prepare_sdpa(backend: str, batch: Batch) -> Call:
+    """PyTorch takes no pages, so it gets a copy of the cache without them."""
+    q, k, v = batch.q, batch.k, batch.v
+    if batch.table is not None:
+        k, v = (x[batch.table].flatten(1, 2)[:, : batch.held[0]] for x in (k, v))
+    # With a group's heads as its queries, the peer too reads each key once.
+    rows = q.view(len(q), k.shape[2], -1, q.shape[3]).transpose(1, 2)
+    return lambda: peers.attend_by_sdpa(backend, rows, k, v, False).transpose(1, 2)
+
+
+def list_peers(batch: Batch) -> dict[str, Call]:
+    """None of them appends. PyTorch would read all of a ragged cache, which is no fair race."""
+    shape = batch.shape
+    found: dict[str, Call] = {}
+    if shape.appends:
+        return found
+    if shape.queries == 1 and not shape.is_ragged:
+        backends = peers.BACKENDS if batch.device == "cuda" else [peers.choose_backend("cpu")]
+        found = {name: peers.defer(partial(prepare_sdpa, name, batch)) for name in backends}
+    if batch.device == "cuda":
+        found[peers.FA4] = partial(
+            peers.attend_by_fa4,
+            *(batch.q, batch.k, batch.v),
+            seqused_k=batch.cache_seqlens,
+            max_seqlen_k=max(shape.lengths),
+            page_table=batch.table,
+            causal=shape.queries > 1,
+            num_splits=0,
+        )
+    return found
+
+
+def make(shape: Shape, timed: bool, device: str) -> Problem:
+    batch, count = Batch(shape, device), len(shape.lengths)
+    compared = sorted({*range(0, count, -(-count // MOST_COMPARED) if timed else 1), count - 1})
+
+    def level(parts: list[Tensor]) -> Tensor:
+        pairs = zip(parts, compared, strict=True)
+        return torch.cat([level_queries(x, shape.lengths[b], shape.scores) for x, b in pairs])
+
+    def compute(rounded: bool) -> Results:
+        return level(
+            [attend(batch.q[b], *batch.gather(b), shape.scores, rounded) for b in compared]
+        )
+
+    def select(out: Results) -> Results:
+        return level([out[b].reshape(batch.q.shape[1:]) for b in compared])
+
+    key_elements = sum(shape.lengths) * shape.heads[1] * shape.head_dim
     return Problem(
-        ours=lambda: ops.flash_attn_with_kvcache(q, *cache, **options),
-        reference=lambda: attend(q, k, v, lengths),
-        tolerance=2**-6,
-        peer=(lambda: peer().reshape(q.shape)) if queries == 1 and not new else None,
-        peer_name="SDPA",
-        flops=4 * sum(lengths) * queries * heads[0] * d,
-        floor_bytes=4 * sum(lengths) * heads[1] * d + 4 * q.numel(),
-        group=group,
+        ours=batch.attend,
+        reference=partial(compute, rounded=False),
+        model=partial(compute, rounded=True),
+        select=select,
+        peers=list_peers(batch) if timed else {},
+        flops=4 * sum(shape.lengths) * shape.queries * shape.heads[0] * shape.head_dim,
+        floor_bytes=2 * shape.dtype.itemsize * (key_elements + batch.q.numel()),
+        group="decode" if shape.queries == 1 else "",
     )
 
 
-def get_cases(small):
-    def case(name, lengths, **options):
-        return Case(f"decode {name}", partial(make, lengths=lengths, **options))
+def make_timed_case(shape: Shape) -> Case:
+    draw = partial(make, shape, True)
+    return Case(shape.name, draw, peers.FA4_COMPILE_SECONDS, find_published(shape.name))
 
+
+RAGGED = 32768, *(4 + 977 * b % 4096 for b in range(47))
+CHUNK = Shape((5000, 0, 300), queries=300, page=256)
+TINY = Shape((600,) * 2, (8, 1), 64)
+
+
+def get_smoke_cases(small: bool) -> Iterator[Case]:
+    ragged = 5000, *(4 + 977 * b % 1024 for b in range(47))
+    shapes = [
+        Shape(ragged),
+        Shape((20000,), (64, 8)),
+        Shape(ragged, splits=1),
+        Shape(ragged, (64, 8), 64, page=256, dtype=torch.float16),
+        Shape(ragged, (16, 8), 256, page=64),
+        Shape(ragged, (28, 4), queries=4, page=16, appends=True),
+        Shape(ragged, (64, 1), appends=True, splits=3),
+        Shape(ragged, queries=2, page=16, scores=LOCAL),
+        CHUNK,
+    ]
+    tiny = [TINY, Shape((300, 2), (6, 2), 64, queries=2, page=16, appends=True)]
+    for shape in tiny if small else shapes:
+        yield Case(shape.name, partial(make, shape, False))
+
+
+def make_dense(count: int, length: int) -> Shape:
+    """The shape for which cuDNN's times are published."""
+    return Shape((length,) * count, (64, 8))
+
+
+def make_paged(count: int, length: int) -> Shape:
+    """The shape for which servers' times are published, with pages of their own sizes."""
+    return Shape((length,) * count, page=128)
+
+
+def list_timed_shapes() -> Iterator[Shape]:
+    yield make_paged(32, 8192)
+    yield make_dense(1, 8192)
+    yield Shape(RAGGED, page=16)
+    yield make_dense(32, 2048)
+    yield make_dense(1, 131072)
+    yield CHUNK
+    yield Shape(RAGGED, queries=4, page=16, appends=True)
+    yield Shape(RAGGED, page=256)
+    for heads, head_dim in ((64, 8), 64), ((16, 8), 256), ((32, 32), 128), ((28, 4), 128):
+        yield Shape((8192,) * 32, heads, head_dim)
+    yield Shape((8192,) * 32, (64, 1))
+    sizes = list(itertools.product((1, 8, 32, 128), (2048, 8192, 32768, 131072)))
+    yield from (make_paged(b, n) for b, n in sizes if b * n <= 2**18 and n <= 32768)
+    # The largest cache would take 64 GiB.
+    yield from itertools.starmap(make_dense, sizes[:-1])
+
+
+def get_cases(small: bool) -> Iterator[Case]:
+    return map(make_timed_case, [TINY] if small else dict.fromkeys(list_timed_shapes()))
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
+    tiles = list_variants(
+        "attention_decode",
+        {"bn": 64},
+        {"bn": 256},
+        {"stages": 4},
+        {"bm": 64},
+        {"registers": (168, 168, 168)},
+    )
+    splits = [Variant(f"num_splits={n}", options={"num_splits": n}) for n in (4, 8)]
     if small:
-        yield case("2x256", [256] * 2, heads=(8, 1), d=64, group="decode")
-        yield case("paged, appending", [300, 2], heads=(6, 2), d=64, queries=2, page=16, new=2)
+        yield Sweep(make_timed_case(TINY), [tiles[0], splits[0]])
         return
-    for batch, length in (1, 8192), (1, 131072), (8, 32768), (64, 1024), (64, 8192), (256, 2048):
-        yield case(f"{batch}x{length}", [length] * batch, group="decode")
-    for d, heads in (64, (64, 8)), (256, (16, 8)), (128, (32, 32)), (128, (28, 4)), (128, (64, 1)):
-        name = f"32x8192, {heads[0]}/{heads[1]} heads of {d}"
-        yield case(name, [8192] * 32, heads=heads, d=d, group="decode")
-    ragged = [32768, *(1 + 977 * b % 4096 for b in range(47))]
-    for page in 16, 256:
-        yield case(f"ragged, pages of {page}", ragged, page=page)
-    yield case("appending 4", [n + 4 for n in ragged], queries=4, page=16, new=4)
-    yield case("chunk of 300", [5000, 0, 300], queries=300, page=256)
+    yield Sweep(make_timed_case(make_paged(32, 8192)), tiles)
+    yield Sweep(make_timed_case(make_dense(1, 8192)), tiles + splits)
+    yield Sweep(make_timed_case(Shape(RAGGED, page=16)), tiles)

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-INSTALLED = str(Path(sys.prefix, "peers"))
+FOLDERS = Path(__file__).resolve().parents[2] / "site/peers", Path(sys.prefix, "peers")
 
 
 def import_peer(module_name: str) -> ModuleType:
-    """Raises ImportError if it is absent. The packed kit's site is on the path from the start."""
-    if INSTALLED not in sys.path:
-        # This also reads .pth files, by which CuTe DSL is found.
-        site.addsitedir(INSTALLED)
+    """Raises ModuleNotFoundError if it is absent. A packed kit's site is on the path already."""
+    for folder in map(str, FOLDERS):
+        if folder not in sys.path:
+            # This also reads .pth files, by which CuTe DSL is found.
+            site.addsitedir(folder)
     return importlib.import_module(module_name)
