@@ -121,7 +121,6 @@ def contend(
     *,
     forms: tuple[str, ...],
     a_in: str,
-    timed: bool,
 ) -> None:
     """One role steps the chains in `values`, while another adds up a @ b.T."""
     rows, mma_warps = ROWS[tr.target().mma], MMA_WARPS[tr.target().mma]
@@ -139,11 +138,11 @@ def contend(
         # Each thread loads its own, so that they are in registers as a real kernel's would be.
         x, y = tr.load(operands[0, thread]), tr.load(operands[1, thread])
         raw.named_barrier(BOTH_READY, all_threads)
-        stamps.stamp(chain_stamps, START, timed)
+        stamps.stamp(chain_stamps, START)
         for _ in range(chain_trips):
             for form in forms * (STEPS // len(forms)):
                 chains = [raw.ptx(form, value, x, y, results=tr.i32) for value in chains]
-        stamps.stamp(chain_stamps, STOP, timed)
+        stamps.stamp(chain_stamps, STOP)
         raw.named_barrier(BOTH_DONE, all_threads)
         for chain, value in enumerate(chains):
             raw.store(value, values[chain, thread])
@@ -161,11 +160,11 @@ def contend(
         products.restart(left, b_shared, sums)
         raw.wait("mma")
         raw.named_barrier(BOTH_READY, all_threads)
-        stamps.stamp(mma_stamps, START, timed)
+        stamps.stamp(mma_stamps, START)
         for _ in range(mma_trips):
             tr.mma(left, b_shared.T, sums)
         raw.wait("mma")
-        stamps.stamp(mma_stamps, STOP, timed)
+        stamps.stamp(mma_stamps, STOP)
         raw.named_barrier(BOTH_DONE, all_threads)
         if stage is None:
             products.store(sums, product)
@@ -217,7 +216,6 @@ def run(
         mma_trips,
         forms=instruction.forms,
         a_in=a_in,
-        timed=not machine.emulated,
     )
     expected = instruction.predict(chain_trips * STEPS) if chain_trips else instruction.first
     check(f"the chains of {instruction.name}", values.view(dtype), expected, instruction.tolerance)
@@ -234,6 +232,12 @@ def measure(instruction: Instruction, machine: Machine) -> dict[str, float]:
     excess = 2 if machine.emulated else 32
     steps, mmas = chain_trips * STEPS * CHAINS, mma_trips * MMAS_A_TRIP
     figures: dict[str, float] = {}
+
+    def check_overlap(timed: Loop, other: Loop) -> None:
+        # The emulator runs one warp at a time.
+        if not machine.emulated:
+            timed.check_covered_by(other)
+
     for a_in in SOURCES_OF_A[machine.target.mma]:
         launch = functools.partial(run, machine, instruction, a_in)
         mma = f"MMA with A in {a_in}"
@@ -243,13 +247,13 @@ def measure(instruction: Instruction, machine: Machine) -> dict[str, float]:
             alone, _ = launch(chain_trips, 0)
             figures[f"{name} alone"] = alone.cycles / steps
         timed, other = launch(chain_trips, excess * mma_trips)
-        timed.check_covered_by(other)
+        check_overlap(timed, other)
         figures[f"{name} under {mma}"] = timed.cycles / steps
 
         _, alone = launch(0, mma_trips)
         figures[f"{mma} alone"] = alone.cycles / mmas
         other, timed = launch(excess * chain_trips, mma_trips)
-        timed.check_covered_by(other)
+        check_overlap(timed, other)
         figures[f"{mma} under {name}"] = timed.cycles / mmas
     return figures
 

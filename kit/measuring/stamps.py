@@ -10,19 +10,11 @@ from measuring.measurement import Machine, WrongError
 
 COUNTERS = ("%clock64", "%globaltimer")
 START, STOP = 0, 1
-STAND_IN_TICKS = 1000
 
 
-def stamp(stamps: tr.Tensor, number: int | tr.Scalar, timed: bool) -> None:
-    """Reads the counters into stamps[warp, number].
-
-    The emulator has no time, so unless `timed` they advance by a constant with each number.
-    """
-    stand_in = tr.i64((number + 1) * STAND_IN_TICKS)
-    readings = [
-        raw.ptx(f"mov.u64 $0, {counter if timed else '$1'};", stand_in, results=tr.i64)
-        for counter in COUNTERS
-    ]
+def stamp(stamps: tr.Tensor, number: int | tr.Scalar) -> None:
+    """Reads the counters into stamps[warp, number]."""
+    readings = [raw.ptx(f"mov.u64 $0, {counter};", results=tr.i64) for counter in COUNTERS]
     if raw.elect("warp"):
         for index, reading in enumerate(readings):
             raw.store(reading, stamps[raw.warp_id(), number, index])

@@ -30,8 +30,6 @@ def stream(
     span: int,
     in_flight: int,
     loads: int,
-    *,
-    timed: bool,
 ) -> None:
     """Each CTA goes round `span` tiles, a power of two, and stores the last that it has loaded.
 
@@ -63,13 +61,13 @@ def stream(
         # Timing from one arrival to another leaves out the first fetch of the tensor map.
         slot, parity = 0, 0
         full[slot].wait(parity)
-        stamps.stamp(cta_stamps[cta], START, timed)
+        stamps.stamp(cta_stamps[cta], START)
         for number in range(in_flight, in_flight + loads):
             raw.sync("warp")
             load(number, slot)
             slot, parity = advance(slot, parity)
             full[slot].wait(parity)
-        stamps.stamp(cta_stamps[cta], STOP, timed)
+        stamps.stamp(cta_stamps[cta], STOP)
         for _ in range(in_flight - 1):
             slot, parity = advance(slot, parity)
             full[slot].wait(parity)
@@ -105,7 +103,7 @@ def run(machine: Machine, traffic: Traffic, *, cached: bool) -> stamps.Readings:
     last = torch.full((ctas, rows, ROW_WORDS), -1, dtype=torch.int32, device=machine.device)
     cta_stamps = stamps.allocate(machine, ctas, 1, 2)
     arguments = source, plan, last, cta_stamps, traffic.span, traffic.in_flight, traffic.loads
-    launch = functools.partial(stream, *arguments, timed=not machine.emulated)
+    launch = functools.partial(stream, *arguments)
     if cached:
         launch()
     else:

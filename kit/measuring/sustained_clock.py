@@ -37,8 +37,6 @@ def sustain(
     product: tr.Tensor,
     cta_stamps: tr.Tensor,
     repeats: int,
-    *,
-    timed: bool,
 ) -> None:
     """In round i, each CTA makes the sum of `repeats` times a @ b.T, lengths[i] times over."""
     cta = tr.grid(product.shape[0])
@@ -55,7 +53,7 @@ def sustain(
         # This first product takes the wait for the operands out of the timed loops.
         products.restart(a_shared, b_shared, sums)
         tr.raw.wait("mma")
-        stamps.stamp(cta_stamps[cta], 0, timed)
+        stamps.stamp(cta_stamps[cta], 0)
         for number in range(lengths.shape[0]):
             for _ in range(tr.load(lengths[number])):
                 products.restart(a_shared, b_shared, sums)
@@ -64,7 +62,7 @@ def sustain(
             tr.raw.wait("mma")
             # Otherwise one warpgroup could run rounds ahead of the other.
             tr.raw.sync()
-            stamps.stamp(cta_stamps[cta], number + 1, timed)
+            stamps.stamp(cta_stamps[cta], number + 1)
         products.store(sums, product[cta])
 
 
@@ -101,7 +99,7 @@ def run(machine: Machine, lengths: list[int], repeats: int) -> History:
     product = torch.full((machine.sms, ROWS, COLUMNS), torch.nan, device=machine.device)
     cta_stamps = stamps.allocate(machine, machine.sms, WARPS[machine.target.mma], len(lengths) + 1)
     inputs = (x.to(machine.device) for x in (a, b, torch.tensor(lengths, dtype=torch.int32)))
-    sustain(*inputs, product, cta_stamps, repeats, timed=not machine.emulated)
+    sustain(*inputs, product, cta_stamps, repeats)
     check("the product", product, repeats * (a.double() @ b.double().T), TOLERANCE)
 
     readings = stamps.read(cta_stamps)

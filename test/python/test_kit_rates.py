@@ -154,7 +154,7 @@ def compile_launch(monkeypatch, arch, module, name, launch):
     kernel = getattr(module, name)
 
     def capture(*arguments, **constants):
-        raise Captured(kernel.compile(*arguments, **constants | {"timed": True}))
+        raise Captured(kernel.compile(*arguments, **constants))
 
     monkeypatch.setattr(module, name, capture)
     with tr.emulate(arch), pytest.raises(Captured) as captured:
