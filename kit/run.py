@@ -21,14 +21,14 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import cast
 
 import schedule
 from budget import Deadline, share_out
-from records import FAILURES, FORMAT, Job, Machine, Report, Result
+from machine import describe_machine
+from records import FAILURES, FORMAT, Job, Report, Result
 from scripts import KIT, Scripts
 from table import format_table
-from worker import START_SECONDS, TaskError, Worker
+from worker import Worker
 
 SHARES = {"smoke": 45, "probes": 60, "rates": 30, "tests": 60, "kernels": 240, "sweep": 240}
 """The parts in order, with their seconds in the default run."""
@@ -59,6 +59,15 @@ class Run:
         self._log = options.out / "output.log"
         self._log.write_text("")
         self._worker = self._make_worker()
+        self._report: Report = {
+            "format": FORMAT,
+            "emulated": options.emulate,
+            "commit": find_commit(),
+            "date": datetime.date.today().isoformat(),
+            "machine": describe_machine(self._arch),
+            "seconds": 0,
+            "results": [],
+        }
 
     def execute(self) -> Report:
         options = self._options
@@ -70,7 +79,6 @@ class Run:
         end = deadlines[list(shares)[-1]]
         scripts = Scripts(options.out, self._log, options.only, self._arch)
         try:
-            self._report = self._open_report(end)
             jobs = {part: self._list_jobs(part, end) for part in family_parts}
             for part, deadline in deadlines.items():
                 if part == "compile":
@@ -85,18 +93,6 @@ class Run:
 
     def _make_worker(self) -> Worker:
         return Worker(self._arch, self._log)
-
-    def _open_report(self, deadline: Deadline) -> Report:
-        machine = self._worker.ask("describe_machine", seconds=START_SECONDS, deadline=deadline)
-        return {
-            "format": FORMAT,
-            "emulated": self._options.emulate,
-            "commit": find_commit(),
-            "date": datetime.date.today().isoformat(),
-            "machine": cast(Machine, machine),
-            "seconds": 0,
-            "results": [],
-        }
 
     def _list_jobs(self, part: str, deadline: Deadline) -> list[Job]:
         only = self._options.only
@@ -186,10 +182,11 @@ def main() -> int:
     os.environ["TRUCHET_PYTHON"] = sys.executable
 
     try:
-        report = Run(options).execute()
-    except TaskError as error:
+        run = Run(options)
+    except (RuntimeError, ValueError) as error:
         advice = "" if options.emulate else "; --emulate runs small sizes on the emulator"
-        parser.error(f"no device could be opened: {error}{advice}")
+        parser.error(f"{error}{advice}")
+    report = run.execute()
     if not report["results"]:
         parser.error(f"nothing matches '{options.only}'")
     print(format_table(report), end="")

@@ -1,11 +1,8 @@
-"""What a worker's process can be asked to do. Only this side imports PyTorch and opens the GPU."""
+"""What a worker's process can be asked to do. Only this side imports PyTorch."""
 
-import contextlib
 import functools
-import platform
 import traceback
 from collections.abc import Callable, Collection, Sequence
-from importlib import metadata
 from unittest import mock
 
 import catalog
@@ -14,13 +11,11 @@ import torch
 import truchet
 from cases import Published
 from hollow import HollowTensors
+from machine import describe_machine
 from records import Job, Machine, Progress, Result
 from timing import EmulatorStream, GpuStream, Timer
 from trial import Trial, describe_exception
 from truchet import _devices
-
-EMULATED_SMS = 4
-PACKAGES = "torch", "triton", "fla-core", "flash-attn-4", "nvidia-cudnn-cu13", "nvidia-cublas"
 
 
 def _is_gpu_usable() -> bool:
@@ -49,7 +44,7 @@ def compile_job(job: Job, machine: Machine, emulated: bool) -> list[str]:
     with (
         truchet.emulate(machine["arch"], check=emulated, sms=machine["sms"]),
         mock.patch.object(_devices, "count_resident_clusters", lambda device: clusters),
-        HollowTensors(),
+        HollowTensors(),  # type: ignore[no-untyped-call]
     ):
         # A problem's set-up may launch kernels too, as a backward pass needs a forward one.
         with launches.watch(launch=False):
@@ -66,33 +61,14 @@ class Tasks:
         self._device = "cpu" if emulated_arch else "cuda"
         self.is_spoiled = False
 
-    def open(self) -> contextlib.AbstractContextManager[None]:
-        if self._emulated_arch:
-            return truchet.emulate(self._emulated_arch, sms=EMULATED_SMS, strict=True)
-        return contextlib.nullcontext()
-
     @functools.cached_property
     def _machine(self) -> Machine:
-        device = _devices.get_device(_devices.HOST if self._emulated_arch else 0)
-        versions = {"python": platform.python_version()}
-        for package in PACKAGES:
-            with contextlib.suppress(metadata.PackageNotFoundError):
-                versions[package] = metadata.version(package)
-        return {
-            "gpu": device.name,
-            "arch": device.arch,
-            "sms": device.sm_count,
-            "resident_clusters": list(_devices.count_resident_clusters(device)),
-            "versions": versions,
-        }
+        return describe_machine(self._emulated_arch)
 
     @functools.cached_property
     def _timer(self) -> Timer:
         sms = self._machine["sms"]
         return Timer(EmulatorStream(sms) if self._emulated_arch else GpuStream(sms))
-
-    def describe_machine(self) -> Machine:
-        return self._machine
 
     def list_jobs(self, part: str, family: str) -> list[Job] | None:
         """None if the family's kernels are not written for this GPU."""

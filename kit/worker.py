@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from budget import Deadline
+from machine import open_device
 from records import Progress, Status
 
 START_SECONDS = 90
@@ -43,7 +44,7 @@ def _serve(pipe: Connection, emulated_arch: str | None, log: Path) -> None:
     from tasks import Tasks
 
     tasks = Tasks(emulated_arch, pipe.send)
-    with tasks.open():
+    with open_device(emulated_arch):
         pipe.send(_Answer(None))
         while True:
             name, arguments = pipe.recv()

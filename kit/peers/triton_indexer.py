@@ -3,6 +3,7 @@
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 CONFIGS = [
     triton.Config({"columns": columns, "rows": rows}, num_warps=warps)
@@ -50,7 +51,16 @@ def score_kernel(
             tl.store(places + s, tl.full((rows, count), float("-inf"), tl.float32))
 
 
-def score(q, k, w, q_scale, k_scale, ratio, offset, fills):
+def score(
+    q: Tensor,
+    k: Tensor,
+    w: Tensor,
+    q_scale: Tensor | None,
+    k_scale: Tensor | None,
+    ratio: int,
+    offset: int,
+    fills: bool,
+) -> Tensor:
     """There must be a multiple of 128 keys."""
     (_, tokens, heads), keys = w.shape, k.shape[1]
     out = w.new_empty(1, tokens, keys)
@@ -82,7 +92,9 @@ def backward_kernel(q, k, w, indices, grad, dq, dk, dw, keys, slots, heads: tl.c
     tl.store(dw + h, dw_sum)
 
 
-def differentiate(q, k, w, indices, grad):
+def differentiate(
+    q: Tensor, k: Tensor, w: Tensor, indices: Tensor, grad: Tensor
+) -> tuple[Tensor, ...]:
     dq, dk, dw = torch.empty_like(q), torch.zeros_like(k, dtype=torch.float32), torch.empty_like(w)
     sizes = k.shape[1], indices.shape[2], q.shape[2]
     backward_kernel[q.shape[1],](q, k, w, indices, grad, dq, dk, dw, *sizes)

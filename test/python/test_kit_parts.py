@@ -104,7 +104,7 @@ def test_unused_time_goes_to_later_parts():
 def test_a_task_that_the_budget_ends_is_no_hang(tmp_path):
     worker = Worker("sm_90a", tmp_path / "log")
     with pytest.raises(TaskError) as caught:
-        worker.ask("describe_machine", seconds=45, deadline=Deadline(time.monotonic() + 0.1))
+        worker.ask("warm_up", seconds=45, deadline=Deadline(time.monotonic() + 0.1))
     assert caught.value.status == "cut off"
 
 

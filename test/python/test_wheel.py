@@ -1,5 +1,6 @@
 """Installs the package as its users do, away from the checkout."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from truchet import kernels
 
 pytestmark = pytest.mark.slow
 
@@ -129,6 +131,9 @@ def test_the_gpu_kit_needs_only_python_3_12(clone, root, tmp_path):
     shutil.rmtree(clone)
 
     assert "1 ok" in run(python, kit / "run.py", "probes", "--emulate", "--only", "stmatrix")
+    if sys.version_info[:2] != (3, 12):
+        refusal = subprocess.run([sys.executable, kit / "run.py"], capture_output=True, text=True)
+        assert "built for Python 3.12" in refusal.stderr
     environment = os.environ | {"PYTHONPATH": str(kit / "site"), "TRUCHET_PYTHON": str(python)}
     gemm_tests = kit / "test/python/kernels/test_gemm.py"
     assert " passed" in run(python, "-m", "pytest", f"{gemm_tests}::test_sizes", env=environment)
@@ -136,3 +141,21 @@ def test_the_gpu_kit_needs_only_python_3_12(clone, root, tmp_path):
     source = kit / "kernels/_gemm.py"
     source.write_text(source.read_text().replace('"""c[M,N] =', '"""Edited: c[M,N] ='))
     assert "Edited" in run(kit / "site/truchet/bin/truchet", "list", env=environment)
+
+
+def test_the_packed_kit_smokes_every_kernel(clone, tmp_path):
+    """Packed for this Python, which has PyTorch."""
+    kit = tmp_path / "kit"
+    run(sys.executable, clone / "kit/pack.py", kit)
+    commit = run("git", "-C", clone, "rev-parse", "--short", "HEAD").strip()
+    shutil.rmtree(clone)
+    with open(kit / "kernels/__init__.py", "a") as file:
+        file.write(f"open({str(tmp_path / 'imported')!r}, 'w').close()\n")
+
+    run(sys.executable, kit / "run.py", "smoke", "--emulate", "--budget", "900")
+    assert (tmp_path / "imported").exists()
+    report = json.loads(Path("gpu-results/results.json").read_text())
+    assert report["commit"] == commit
+    assert {result["status"] for result in report["results"]} == {"ok"}
+    launched = {x.partition(":")[0] for result in report["results"] for x in result["ptx"]}
+    assert launched == set(kernels.__all__)
