@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from cases import Call, Case, Problem, Results, Sweep, Variant
 from families._attention_batch import LOCAL, describe_form, get_options
-from families._attention_published import find_published
 from families._attention_reference import CAUSAL, UNMASKED, Scores, attend, level_queries
 from families._attention_variants import list_variants
+from families._published import find_published
 from peers import attention as peers
 from torch import Tensor
 from truchet import ops
@@ -177,7 +177,7 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
         Shape(ragged, (28, 4), queries=4, page=16, appends=True),
         Shape(ragged, (64, 1), appends=True, splits=3),
         Shape(ragged, queries=2, page=16, scores=LOCAL),
-        CHUNK,
+        Shape((2000, 0, 300), queries=300, page=256),
     ]
     tiny = [TINY, Shape((300, 2), (6, 2), 64, queries=2, page=16, appends=True)]
     for shape in tiny if small else shapes:

@@ -28,7 +28,9 @@ def defer(prepare: Callable[[], Call]) -> Call:
 def _attend_by_heads(backend: str, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     with sdpa_kernel(BACKENDS[backend]):
         return torch.nn.functional.scaled_dot_product_attention(
-            *(x.transpose(1, 2) for x in (q, k, v)),
+            q.transpose(1, 2),
+            k.transpose(1, 2),
+            v.transpose(1, 2),
             is_causal=causal,
             enable_gqa=q.shape[2] != k.shape[2],
         )
@@ -54,13 +56,13 @@ def prepare_sdpa_backward(
     return run
 
 
-def attend_by_fa4(q: Tensor, k: Tensor, v: Tensor, **options: object) -> Tensor:
+def attend_by_fa4(q: Tensor, k: Tensor, v: Tensor, /, **options: object) -> Tensor:
     out: Tensor = import_peer("flash_attn.cute.interface")._flash_attn_fwd(q, k, v, **options)[0]
     return out
 
 
 def prepare_fa4_backward(
-    dout: Tensor, q: Tensor, k: Tensor, v: Tensor, deterministic: bool, **options: object
+    dout: Tensor, q: Tensor, k: Tensor, v: Tensor, deterministic: bool, /, **options: object
 ) -> Call:
     fa4 = import_peer("flash_attn.cute.interface")
     out, lse, *_ = fa4._flash_attn_fwd(q, k, v, return_lse=True, **options)
