@@ -18,9 +18,9 @@ from families._attention_batch import (
     make_classic,
     make_llama,
 )
-from families._attention_published import find_published
 from families._attention_reference import CAUSAL, Scores, attend, level_queries
 from families._attention_variants import list_variants
+from families._published import find_published
 from peers import attention as peers
 
 KERNELS = ("attention",)

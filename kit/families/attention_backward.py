@@ -19,9 +19,9 @@ from families._attention_batch import (
     make_classic,
     make_llama,
 )
-from families._attention_published import find_published
 from families._attention_reference import CAUSAL, differentiate, level_keys, level_queries
 from families._attention_variants import list_variants
+from families._published import find_published
 from peers import attention as peers
 from torch import Tensor
 from truchet import ops

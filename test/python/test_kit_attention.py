@@ -11,8 +11,8 @@ import truchet as tr
 from errors import derive_limit, get_error
 from families import attention, attention_backward, attention_decode
 from families._attention_batch import LOCAL, Batch, Shape
-from families._attention_published import read_table
 from families._attention_reference import CAUSAL, Scores, attend, differentiate
+from families._published import read_times
 from truchet import ops
 
 FAMILIES = attention, attention_backward, attention_decode
@@ -166,7 +166,8 @@ def test_pytorch_computes_what_is_sampled(monkeypatch, make):
 
 def test_every_published_time_has_its_case():
     cases = [case for family in FAMILIES for case in family.get_cases(small=False)]
-    assert sum(len(case.published) for case in cases) == len(read_table()) > 100
+    count = sum(map(len, read_times("attention").values()))
+    assert sum(len(case.published) for case in cases) == count > 100
     for case in cases:
         assert len({entry.gpu for entry in case.published}) == len(case.published)
 
