@@ -83,9 +83,9 @@ class Tasks:
     def warm_up(self, job: Job) -> None:
         """Does what only a process's first case would pay for, and could be taken for a hang."""
         self.list_jobs(job.part, job.family)
-        if self._device == "cuda":
-            ones = torch.ones(8, 8, dtype=torch.float64, device="cuda")
-            (ones @ ones).cpu()
+        # PyTorch loads cuBLAS and its solvers, hundreds of megabytes, at their first use.
+        ones = torch.ones(8, 8, dtype=torch.float64, device=self._device)
+        torch.linalg.solve_triangular(ones, ones @ ones, upper=False).cpu()
 
     def run(self, job: Job, peers_left_out: Collection[str] | None) -> Result:
         """With None for `peers_left_out`, no peer runs."""
