@@ -10,6 +10,9 @@ import pytest
 import truchet
 from truchet import _devices
 
+# The tests run side by side, and PyTorch's threads spin while they wait for a busy core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent
 
@@ -25,6 +28,7 @@ os.environ["PATH"] += "".join(f"{os.pathsep}{toolkit}/bin" for toolkit in TOOLKI
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=60, help="how many programs to generate")
+    parser.addoption("--examples", type=int, help="how many examples a property test draws")
 
 
 def pytest_runtest_setup(item):
@@ -42,6 +46,24 @@ def _private_cache(tmp_path_factory):
         patch.setenv("TRUCHET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TRUCHET_VERIFY_EACH", "1")
         yield
+
+
+@pytest.fixture
+def property_settings(request):
+    """Hypothesis's settings: so many seeded examples, or as many new ones as --examples says."""
+    import hypothesis  # The GPU kit runs tests without it.
+
+    def make(examples):
+        wanted = request.config.getoption("--examples")
+        return hypothesis.settings(
+            max_examples=wanted or examples,
+            derandomize=not wanted,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+
+    return make
 
 
 @pytest.fixture(scope="session")
