@@ -54,6 +54,8 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
 void truchet::addLoweringPasses(OpPassManager &passes, bool debug) {
   OpPassManager &features = passes.nest<KernelOp>();
   features.addPass(createStripHostCode());
+  if (debug)
+    features.addPass(createAssertIndices());
   features.addPass(createLowerTma());
   features.addPass(createLowerLaunchControl());
   features.addPass(createLowerTcgen05());

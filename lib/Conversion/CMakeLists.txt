@@ -1,4 +1,5 @@
 add_truchet_library(TruchetConversion
+  AssertIndices.cpp
   Atomics.cpp
   BankConflicts.cpp
   CheckLowerable.cpp

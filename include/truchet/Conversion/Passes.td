@@ -26,6 +26,14 @@ def CheckLowerable
   }];
 }
 
+def AssertIndices : Truchet_Lowering<"truchet-assert-indices"> {
+  let summary = "Assert that run-time indices are in bounds, in a debug build";
+  let description = [{
+    It covers each slice that may not overhang its source, each peer and each
+    index of an mbarrier. It runs after scheduling, which it so cannot change.
+  }];
+}
+
 def LowerTma : Truchet_Lowering<"truchet-lower-tma"> {
   let summary = "Lower copies to tensor maps and bulk tensor instructions";
   let description = [{

@@ -327,6 +327,12 @@ def check_layout(layout: object) -> Layout:
 def expand_key(key: Any, rank: int) -> list[Any]:
     """The items of a subscript, with a slice for each axis that it leaves out."""
     items = list(key) if isinstance(key, tuple) else [key]
+    for item in items:
+        # These would pass for integers, but NumPy gives them an axis.
+        if isinstance(item, bool):
+            raise Refusal(f"{item} is a mask to NumPy, not an index; convert it with int()")
+        if not isinstance(item, Value) and getattr(item, "ndim", 0):
+            raise Refusal("an array of the host cannot be an index; use an integer or a tile")
     given = sum(item is not None and item is not ... for item in items)
     dots = [i for i, item in enumerate(items) if item is ...]
     if given > rank:

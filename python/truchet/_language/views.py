@@ -119,6 +119,7 @@ class Tensor(Value):
         "_is_taken",
         "_name",
         "_space",
+        "_whole",
         "dtype",
         "shape",
         "suits_tma",
@@ -142,6 +143,8 @@ class Tensor(Value):
         self._space = space
         self._name: str | None = None
         self._in_peer = self._is_taken = False
+        self._whole: str | None = None
+        """What to call a view that has no parts. Like a tile, it has no unit modes in the IR."""
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
     def __repr__(self) -> str:
@@ -168,12 +171,13 @@ class Tensor(Value):
         if indices.dtype is not i32 or not squeeze(indices.shape):
             raise Refusal(f"a tile of indices must hold several i32, unlike {indices!r}")
         source = self[(*items[:mode], slice(None), *items[mode + 1 :])]
+        # NumPy too puts the tile's axes first, wherever the integer indices stand.
+        shape = (*indices.shape, *source.shape[1:])
         units = [i for i, extent in enumerate(source.shape) if i and same(extent, 1)]
         if units:
             source = source._slice([0] * len(source.shape), list(source.shape), units)
-        shape = (*squeeze(indices.shape), *source.shape[1:])
         view = self._view(compute("truchet.take", source, indices), shape)
-        view._is_taken = True
+        view._is_taken, view._whole = True, "a view that a tile indexes"
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -193,7 +197,7 @@ class Tensor(Value):
         given = [constant(0, i32) if same(size, 0) else size for size in sizes]
         handle = compute(
             "truchet.slice",
-            source,
+            source._divisible(),
             [start for start in starts if isinstance(start, Value)],
             [size for size in given if isinstance(size, Value)],
             static_offsets=[DYNAMIC if isinstance(n, Value) else n for n in starts],
@@ -213,6 +217,12 @@ class Tensor(Value):
         view._in_peer = self._in_peer
         return view
 
+    def _divisible(self) -> Tensor:
+        """This view, as the source of another."""
+        if self._whole:
+            raise Refusal(f"{self._whole} has no parts; load or store it whole")
+        return self
+
     def _with_edges(self, modes: list[int]) -> Tensor:
         """The same view, in which slices may overhang these static extents."""
         modes = [mode for mode in modes if not self._edged[mode]]
@@ -229,14 +239,14 @@ class Tensor(Value):
     def permute(self, *order: Any) -> Tensor:
         """Mode i of the result is mode `order[i]` of this view."""
         modes = check_order(order, len(self.shape))
-        handle = compute("truchet.permute", self, order=modes)
+        handle = compute("truchet.permute", self._divisible(), order=modes)
         shape, edged = [self.shape[m] for m in modes], [self._edged[m] for m in modes]
         return self._view(handle, shape, edged)
 
     def compose(self, layout: Layout | str) -> Tensor:
         """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest."""
         layout = check_layout(layout)
-        handle = compute("truchet.compose", self, layout=layout)
+        handle = compute("truchet.compose", self._divisible(), layout=layout)
         shape = [algebra.size(mode) for mode in layout.modes]
         return self._view(handle, shape)
 
@@ -246,7 +256,7 @@ class Tensor(Value):
             raise Refusal(f"only shared memory differs between CTAs, unlike {self!r}")
         place = expand(integer(position, "a CTA's position"), i32, ())
         axis = static_int(axis, "a cluster's axis", 0, 2)
-        view = self._view(compute("truchet.peer", self, place, axis=axis), self.shape)
+        view = self._view(compute("truchet.peer", self._divisible(), place, axis=axis), self.shape)
         view._in_peer = True
         return view
 
@@ -254,7 +264,9 @@ class Tensor(Value):
         """This run of elements as room for a tile, in the order of the threads that hold it."""
         extents = static_shape(spread(shape))
         to = view_type(self.dtype, [n for n in extents if n != 1], self._space)
-        return self._view(compute("truchet.stripe", self, to=to), squeeze(extents))
+        view = self._view(compute("truchet.stripe", self._divisible(), to=to), extents)
+        view._whole = "a striped view"
+        return view
 
     def tiled(self, *shape: Any) -> Tiled:
         """Cuts the last modes into tiles of this shape."""
@@ -532,6 +544,10 @@ def check_view(view: object, what: str) -> Tensor:
 
 
 def squeezed(view: Tensor) -> Tensor:
+    if view._whole:
+        result = view._view(view._use(), squeeze(view.shape))
+        result._is_taken, result._whole = view._is_taken, view._whole
+        return result
     units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
     return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
 
