@@ -13,6 +13,7 @@ from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
 from truchet._native import compiler, runtime
 from truchet._signature import DTYPES, ScalarSpec, TensorSpec
+from truchet._watch import Versions
 
 _Specs = Sequence[TensorSpec | ScalarSpec | None]
 _Parameter = inspect.Parameter
@@ -30,7 +31,8 @@ class Kernel:
     """A function in the tile language. Calling it launches it.
 
     Positional parameters are run-time arguments, and keyword-only ones are compile-time
-    constants. Each combination of constants and argument types is compiled once.
+    constants. Each combination of constants and argument types is compiled once, and again if
+    a global or an object that the function reads has changed.
     """
 
     __module__ = "truchet"
@@ -65,17 +67,17 @@ class Kernel:
         required = sum(default is _Parameter.empty for default in defaults)
         # What completes a call that gives so many arguments by position.
         self._tails = {count: defaults[count:] for count in range(required, self._arity + 1)}
-        self._launchers: dict[Hashable, runtime.Launcher] = {}
+        self._versions: dict[Hashable, Versions] = {}
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *arguments: object, **keywords: object) -> None:
         try:
-            launcher = self._launchers.get(runtime.freeze(keywords) if keywords else ())
+            versions = self._versions.get(runtime.freeze(keywords) if keywords else ())
         except TypeError:
-            launcher = None
+            versions = None
         tail = self._tails.get(len(arguments))
-        if launcher is not None and tail is not None:
-            return launcher.launch(arguments + tail)
+        if versions is not None and tail is not None:
+            return versions.find_launcher(keywords).launch(arguments + tail)
         arguments, constants = self._bind(arguments, keywords)
         return self._get_launcher(constants).launch(arguments)
 
@@ -202,23 +204,16 @@ class Kernel:
                     f"ignores; make {type(value).__name__} a frozen dataclass with that field"
                 )
         key = runtime.freeze(constants)
-        if key not in self._launchers:
-            self._launchers[key] = self._make_launcher(constants)
-        return self._launchers[key]
+        versions = self._versions.get(key) or Versions(self)
+        launcher = versions.find_launcher(constants)
+        self._versions[key] = versions
+        return launcher
 
     def _make_launcher(
         self,
         constants: dict[str, object],
-        check: Callable[[compiler.Bundle], None] | None = None,
+        compile_for: Callable[[_Specs, runtime.Device], runtime.SharedBundle],
     ) -> runtime.Launcher:
-        """`check` sees each new compilation before it runs."""
-
-        def compile_for(specs: _Specs, device: runtime.Device) -> compiler.Bundle:
-            bundle = self._compile_for(constants, specs, device)
-            if check:
-                check(bundle)
-            return bundle
-
         self._complete(self._constants, constants)
         parameters = [
             (name, self._get_scalar_type(parameter), self._static.get(name, ()))
@@ -253,14 +248,19 @@ class Kernel:
 
         self._check_ranks(specs)
         arguments = dict(zip(self._arguments, specs, strict=True))
-        return trace(self.function, arguments, self._complete(self._constants, constants), arch)
+        given = {**(self.function.__kwdefaults__ or {}), **constants}
+        return trace(self.function, arguments, self._complete(self._constants, given), arch)
 
     def _compile_for(
         self, constants: Mapping[str, object], specs: _Specs, device: runtime.Device
     ) -> compiler.Bundle:
         arch = self._choose_arch(device.arch)
+        return self._compile_bytecode(self._trace(specs, constants, arch), arch, device)
+
+    def _compile_bytecode(
+        self, bytecode: bytes, arch: str, device: runtime.Device
+    ) -> compiler.Bundle:
         site_packages = None if device.is_emulated else get_site_packages()
-        bytecode = self._trace(specs, constants, arch)
         return compiler.compile(bytecode, arch, device.debug, site_packages)
 
 

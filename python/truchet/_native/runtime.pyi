@@ -48,11 +48,16 @@ class Device:
     def call_driver(self, name: str, words: Sequence[int], /) -> None:
         """Makes one call of the driver's table, with integers and addresses, or raises."""
 
+class SharedBundle:
+    """A device loads it once, however many launchers have it."""
+
+    def __init__(self, bundle: Bundle, /) -> None: ...
+
 class Launcher:
     def __init__(
         self,
         parameters: Sequence[tuple[str, str | None, Sequence[int]]],
-        compile: Callable[[_Specs, Device], Bundle],
+        compile: Callable[[_Specs, Device], Bundle | SharedBundle],
         /,
     ) -> None:
         """Each parameter has a name, the dtype of a scalar, and its static modes."""

@@ -11,6 +11,8 @@ from truchet._advice import suggest
 from truchet._kernel import Kernel
 from truchet._native import compiler
 from truchet._signature import DTYPES
+from truchet._watch import Versions
+from truchet.ops._torch.custom_op import guard_derivatives
 
 
 def _get_schema_type(kernel: Kernel, parameter: inspect.Parameter) -> str:
@@ -21,7 +23,9 @@ def _get_schema_type(kernel: Kernel, parameter: inspect.Parameter) -> str:
         if isinstance(sample, int | float):
             dtype = dtype or ("f32" if isinstance(sample, float) else "i32")
         elif (
-            isinstance(sample, str) and sample.partition(":")[0] in DTYPES and ".npy" not in sample
+            isinstance(sample, str)
+            and sample.partition(":")[0] in DTYPES
+            and ".npy" not in sample.lower()
         ):
             dtype = dtype or sample.partition(":")[0]
     kind = "Tensor" if dtype is None else "SymInt" if dtype.startswith("i") else "float"
@@ -89,7 +93,9 @@ def register(
                     f"'{kernel.name}' writes to '{parameter}'; name it in outputs= or mutates="
                 )
 
-    launcher = kernel._make_launcher(dict(constants or {}), check_writes)
+    given = dict(constants or {})
+    kernel._complete(kernel._constants, given)
+    versions = Versions(kernel, check_writes)
 
     def allocate(arguments: tuple[Any, ...]) -> dict[str, Any]:
         # The dispatcher leaves out trailing arguments that have their defaults.
@@ -103,7 +109,7 @@ def register(
 
     def run(*arguments: Any) -> Any:
         values = allocate(arguments)
-        launcher.launch(tuple(values[key] for key in kernel._arguments))
+        versions.find_launcher(given).launch(tuple(values[key] for key in kernel._arguments))
         return get_results(values)
 
     op = torch.library.custom_op(
@@ -114,4 +120,5 @@ def register(
         tags=(torch.Tag.needs_exact_strides,),
     )
     op.register_fake(lambda *arguments: get_results(allocate(arguments)))
+    guard_derivatives(op)
     return op
