@@ -13,7 +13,8 @@ add_subdirectory(Command)
 # The shared library behind the command and the Python module.
 get_property(libraries GLOBAL PROPERTY TRUCHET_LIBRARIES)
 list(TRANSFORM libraries REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
-add_library(libtruchet SHARED ${objects})
+add_library(libtruchet SHARED KeepStatics.cpp ${objects})
+target_link_options(libtruchet PRIVATE LINKER:--wrap=__cxa_atexit)
 target_link_libraries(libtruchet PRIVATE ${libraries})
 truchet_export_only(libtruchet ${CMAKE_CURRENT_SOURCE_DIR}/libtruchet.map)
 set_target_properties(libtruchet PROPERTIES

@@ -5,9 +5,11 @@ nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/Arguments.cpp
   native/BuilderBindings.cpp
   native/CompilerBindings.cpp
+  native/GuardBindings.cpp
   native/LayoutBindings.cpp
   native/Module.cpp
   native/RuntimeBindings.cpp
+  native/Threads.cpp
 )
 target_link_libraries(TruchetPython PRIVATE TruchetShared)
 set_target_properties(TruchetPython PROPERTIES

@@ -7,9 +7,12 @@
 #include "Command.h"
 #include "Python.h"
 #include "truchet/Command/Main.h"
+#include "truchet/Compiler/Temporary.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
 
 using namespace llvm;
@@ -138,17 +141,21 @@ static Error writeInPlace(StringRef path, StringRef contents) {
 }
 
 static Error writeAndRename(StringRef path, StringRef contents) {
-  Expected<sys::fs::TempFile> file =
-      sys::fs::TempFile::create(path + ".%%%%%%%%.tmp");
-  if (!file)
-    return file.takeError();
-  if (Error error = writeInPlace(file->TmpName, contents)) {
-    consumeError(file->discard());
+  std::string temporary = (path + truchet::makeUniqueSuffix() + ".tmp").str();
+  std::error_code failure;
+  raw_fd_ostream created(temporary, failure, sys::fs::CD_CreateNew);
+  if (failure)
+    return errorCodeToError(failure);
+  sys::RemoveFileOnSignal(temporary);
+  scope_exit remove([&] {
+    std::ignore = sys::fs::remove(temporary);
+    sys::DontRemoveFileOnSignal(temporary);
+  });
+  if (Error error = writeInPlace(temporary, contents))
     return error;
-  }
   if (ErrorOr<sys::fs::perms> permissions = sys::fs::getPermissions(path))
-    std::ignore = sys::fs::setPermissions(file->FD, *permissions);
-  return file->keep(path);
+    std::ignore = sys::fs::setPermissions(temporary, *permissions);
+  return errorCodeToError(sys::fs::rename(temporary, path));
 }
 
 Error truchet::command::writeOutput(StringRef path, StringRef contents) {

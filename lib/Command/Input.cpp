@@ -146,18 +146,18 @@ Error Input::readFile(const Invocation &invocation, StringRef path,
   if (!file)
     return usageError("cannot read '" + path +
                       "': " + StringRef(file.getError().message()).lower());
-  if (path.ends_with(".py"))
+  if (path.ends_with_insensitive(".py"))
     return readPython(invocation, path, name);
   if (invocation.options.hasArg(OPT_define))
     return usageError("-D applies only to Python kernels, not to '" + path +
                       "'");
-  if (path.ends_with(".mlir")) {
+  if (path.ends_with_insensitive(".mlir")) {
     if (Error error = checkTarget(invocation.options))
       return error;
     return readProgram(**file, name);
   }
 
-  if (path.ends_with(".ptx")) {
+  if (path.ends_with_insensitive(".ptx")) {
     if (Error error = readPtx(**file, name))
       return error;
   } else if (!bundle::isBundle((*file)->getBuffer())) {
@@ -192,7 +192,8 @@ Expected<Input> Input::read(const Invocation &invocation,
 
   StringRef path = invocation.operand, name;
   StringRef beforeColon = path.rsplit(':').first;
-  if (is_contained({".py", ".mlir", ".ptx"}, sys::path::extension(beforeColon)))
+  if (is_contained({".py", ".mlir", ".ptx"},
+                   sys::path::extension(beforeColon).lower()))
     std::tie(path, name) = path.rsplit(':');
   // A bare word is a shipped kernel, unless a bundle here has that name.
   bool isShipped = path.find_first_of("./") == StringRef::npos;

@@ -12,6 +12,7 @@
 
 #include "truchet/Compiler/Cache.h"
 #include "truchet/Bundle/Format.h"
+#include "truchet/Compiler/Temporary.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
@@ -101,10 +102,7 @@ void Cache::store(StringRef key, const bundle::Bundle &bundle) const {
   if (folder.empty() || sys::fs::create_directories(folder))
     return;
   // Not a TempFile, which would install signal handlers in the host process.
-  // The folder's name stays out of the pattern, in which every % is replaced.
-  SmallString<32> suffix;
-  sys::fs::createUniquePath(".%%%%%%%%%%%%", suffix, /*MakeAbsolute=*/false);
-  std::string path = getPath(key), temporary = (path + suffix).str();
+  std::string path = getPath(key), temporary = path + makeUniqueSuffix();
   std::error_code failure;
   raw_fd_ostream os(temporary, failure, sys::fs::CD_CreateNew);
   if (failure)

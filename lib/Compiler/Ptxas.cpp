@@ -7,6 +7,7 @@
 #include "truchet/Compiler/Ptxas.h"
 
 #include "truchet/Compiler/Cache.h"
+#include "truchet/Compiler/Temporary.h"
 #include "truchet/Target/Target.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -15,12 +16,16 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
 
+#include <csignal>
 #include <list>
 #include <mutex>
+#include <sys/wait.h>
+#include <thread>
 
 using namespace llvm;
 using namespace truchet;
@@ -113,15 +118,42 @@ static std::string readOrEmpty(const Twine &path) {
   return buffer ? (*buffer)->getBuffer().str() : "";
 }
 
+/// Not sys::Wait, which when it polls takes over the process's SIGALRM.
+static bool isRunning(const sys::ProcessInfo &tool) {
+  siginfo_t ended = {};
+  return waitid(P_PID, tool.Pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+         ended.si_pid == 0;
+}
+
+/// Kills the tool if `shouldStop` says so.
+static Expected<int> waitForTool(const sys::ProcessInfo &tool,
+                                 const std::function<bool()> &shouldStop) {
+  constexpr std::chrono::milliseconds period(1);
+  while (shouldStop && isRunning(tool)) {
+    if (shouldStop())
+      kill(tool.Pid, SIGKILL);
+    std::this_thread::sleep_for(period);
+  }
+  std::string failure;
+  sys::ProcessInfo ended = sys::Wait(tool, std::nullopt, &failure);
+  if (ended.ReturnCode < 0)
+    return createStringError(failure);
+  return ended.ReturnCode;
+}
+
 /// Runs a tool in a folder of its own. In `arguments`, INPUT and OUTPUT stand
 /// for the paths of two files there.
-static Expected<ToolRun>
-runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
+static Expected<ToolRun> runTool(StringRef program,
+                                 ArrayRef<StringRef> arguments, StringRef input,
+                                 const std::function<bool()> &shouldStop) {
   auto cannotRun = [&](const Twine &reason) {
     return createStringError("cannot run " + program + ": " + reason);
   };
   SmallString<128> folder;
-  if (std::error_code code = sys::fs::createUniqueDirectory("truchet", folder))
+  sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
+  sys::path::append(folder, "truchet" + makeUniqueSuffix());
+  if (std::error_code code = sys::fs::create_directory(
+          folder, /*IgnoreExisting=*/false, sys::fs::owner_all))
     return cannotRun("no temporary folder: " + code.message());
   scope_exit remove([&] { std::ignore = sys::fs::remove_directories(folder); });
   std::string inputPath = (folder + "/input").str(),
@@ -145,11 +177,16 @@ runTool(StringRef program, ArrayRef<StringRef> arguments, StringRef input) {
                     : argument == "OUTPUT" ? outputPath
                                            : argument);
   std::string failure;
-  int status = sys::ExecuteAndWait(program, words, std::nullopt,
-                                   {"", logPath, logPath}, 0, 0, &failure);
-  if (status < 0)
+  bool failed = false;
+  sys::ProcessInfo tool =
+      sys::ExecuteNoWait(program, words, std::nullopt, {"", logPath, logPath},
+                         0, &failure, &failed);
+  if (failed)
     return cannotRun(failure);
-  return ToolRun{status, readOrEmpty(logPath), readOrEmpty(outputPath)};
+  Expected<int> status = waitForTool(tool, shouldStop);
+  if (!status)
+    return cannotRun(toString(status.takeError()));
+  return ToolRun{*status, readOrEmpty(logPath), readOrEmpty(outputPath)};
 }
 
 /// What tells two copies of ptxas, or two settings of its options, apart.
@@ -172,6 +209,7 @@ static bool isBinary(StringRef program) {
 static Expected<ToolRun> runPtxas(StringRef program,
                                   ArrayRef<StringRef> arguments,
                                   StringRef input,
+                                  const std::function<bool()> &shouldStop,
                                   function_ref<bool(const ToolRun &)> isGood) {
   constexpr size_t capacity = 32;
   static std::mutex mutex;
@@ -186,7 +224,7 @@ static Expected<ToolRun> runPtxas(StringRef program,
       return found->second;
     }
   }
-  Expected<ToolRun> run = runTool(program, arguments, input);
+  Expected<ToolRun> run = runTool(program, arguments, input, shouldStop);
   if (run && run->status == 0 && isGood(*run) && isBinary(program)) {
     std::scoped_lock lock(mutex);
     recent.emplace_front(key, *run);
@@ -236,7 +274,7 @@ Expected<Toolkit::Ptxas> Toolkit::findPtxas(StringRef arch) const {
   std::string newestPath;
   for (const std::string &path : findAll("ptxas")) {
     Expected<ToolRun> run =
-        runPtxas(path, {"--version"}, "",
+        runPtxas(path, {"--version"}, "", shouldStop,
                  [](const ToolRun &run) { return !run.log.empty(); });
     std::string version = run ? run->log : toString(run.takeError());
     unsigned release = 10 * findNumber(version, "release ([0-9]+)") +
@@ -351,9 +389,9 @@ Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
   if (!ptxas)
     return ptxas.takeError();
   std::string target = ("--gpu-name=" + arch).str();
-  Expected<ToolRun> run =
-      runPtxas(ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx,
-               [](const ToolRun &run) { return isWholeElf(run.output); });
+  Expected<ToolRun> run = runPtxas(
+      ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx, shouldStop,
+      [](const ToolRun &run) { return isWholeElf(run.output); });
   if (!run)
     return run.takeError();
   if (run->status)
@@ -370,7 +408,8 @@ Expected<std::string> Toolkit::disassemble(StringRef cubin) const {
   std::optional<std::string> refusal;
   // An old one does not know a new target.
   for (const std::string &nvdisasm : findAll("nvdisasm")) {
-    Expected<ToolRun> run = runTool(nvdisasm, {"--print-code", "INPUT"}, cubin);
+    Expected<ToolRun> run =
+        runTool(nvdisasm, {"--print-code", "INPUT"}, cubin, shouldStop);
     if (!run)
       return run.takeError();
     if (run->status == 0)

@@ -56,7 +56,8 @@ std::string truchet::getEntryName(KernelOp kernel) {
   for (char character : kernel.getName())
     name += llvm::isAlnum(character) ? character : '_';
   // Names that start with an underscore are left to the compiler's own symbols.
-  static constexpr StringLiteral reserved[] = {"WARP_SZ", "function_name",
+  // ptxas declares A7 itself, and the next three are words of PTX.
+  static constexpr StringLiteral reserved[] = {"A7", "WARP_SZ", "function_name",
                                                "inlined_at", "vprintf"};
   if (name.empty() || !llvm::isAlpha(name.front()) ||
       llvm::is_contained(reserved, name))

@@ -52,6 +52,7 @@ add_truchet_library(TruchetEmulator
   Machine/TensorMemory.cpp
   Machine/TensorTransfers.cpp
   Machine/Warp.cpp
+  Machine/Watch.cpp
   Machine/Wgmma.cpp
   Machine/Wmma.cpp
   Ptx/BlockOrder.cpp

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bindings.h"
+#include "Threads.h"
 #include "truchet/Bundle/Format.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Compiler/Cache.h"
@@ -30,38 +31,40 @@ static nb::bytes toBytes(StringRef bytes) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
-/// Runs `work` while other Python threads go on.
-template <typename Work>
-static auto withoutGil(Work work) {
-  nb::gil_scoped_release release;
-  return work();
-}
-
 static Expected<Program> parse(StringRef bytecode) {
   return Program::parse({bytecode, "<kernel>"}, "");
 }
 
 static Bundle compile(const nb::bytes &bytecode, const std::string &arch,
                       bool debug, const std::optional<Folders> &sitePackages) {
-  auto work = [&, source = view(bytecode)]() -> Expected<Bundle> {
+  auto work = [source = view(bytecode).str(), arch, debug,
+               assembles = sitePackages.has_value()](
+                  const Toolkit &toolkit) -> Expected<Bundle> {
     Expected<Program> program = parse(source);
     if (!program)
       return program.takeError();
-    Toolkit toolkit(sitePackages.value_or(Folders()));
     return compileCached(*program, {arch, debug},
-                         sitePackages ? &toolkit : nullptr,
+                         assembles ? &toolkit : nullptr,
                          Cache::fromEnvironment());
   };
-  return unwrap(withoutGil(work), "CompileError");
+  return makeAside<Bundle>(sitePackages.value_or(Folders()), "CompileError",
+                           work);
 }
 
-static std::string getCubin(const Bundle &bundle, const Toolkit &toolkit) {
+static std::string getCubin(const Bundle &bundle, const Folders &sitePackages) {
   if (!bundle.cubin.empty())
     return bundle.cubin;
-  auto work = [&] {
+  auto work = [bundle](const Toolkit &toolkit) {
     return toolkit.assemble(bundle.ptx, bundle.arch, bundle.name + ".ptx");
   };
-  return unwrap(withoutGil(work), "CompileError").cubin;
+  return makeAside<Assembly>(sitePackages, "CompileError", work).cubin;
+}
+
+static nb::str disassemble(const Bundle &bundle, const Folders &sitePackages) {
+  auto work = [cubin = getCubin(bundle, sitePackages)](const Toolkit &toolkit) {
+    return toolkit.disassemble(cubin);
+  };
+  return toText(makeAside<std::string>(sitePackages, "RuntimeError", work));
 }
 
 static nb::list getParameters(const Bundle &bundle) {
@@ -100,13 +103,9 @@ void truchet::python::bindCompiler(nb::module_ module) {
       .def_prop_ro("parameters", getParameters)
       .def("assemble",
            [](const Bundle &self, const Folders &sitePackages) {
-             return toBytes(getCubin(self, Toolkit(sitePackages)));
+             return toBytes(getCubin(self, sitePackages));
            })
-      .def("disassemble", [](const Bundle &self, const Folders &sitePackages) {
-        Toolkit toolkit(sitePackages);
-        return toText(unwrap(toolkit.disassemble(getCubin(self, toolkit)),
-                             "RuntimeError"));
-      });
+      .def("disassemble", disassemble);
 
   module.def("get_targets", describeTargets);
   module.def("compile", compile, nb::arg("bytecode"), nb::arg("arch"),

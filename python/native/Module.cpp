@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bindings.h"
+#include "Threads.h"
 
 namespace nb = nanobind;
 using namespace truchet::python;
@@ -26,8 +27,10 @@ void truchet::python::raise(const char *name, const std::string &message) {
 NB_MODULE(_native, module) {
   // Kernels are module-level objects, which Python need not free at exit.
   nb::set_leak_warnings(false);
+  guardProcess();
   bindBuilder(module.def_submodule("builder"));
   bindCompiler(module.def_submodule("compiler"));
+  bindGuards(module.def_submodule("guards"));
   bindRuntime(module.def_submodule("runtime"));
   bindLayout(module.def_submodule("layout"));
 }

@@ -5,9 +5,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "Arguments.h"
+#include "Threads.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Command/HostArgument.h"
 #include "truchet/Command/Report.h"
+#include "truchet/Emulator/Interrupt.h"
 #include "truchet/Runtime/Failure.h"
 #include "truchet/Runtime/Kernel.h"
 
@@ -69,6 +71,9 @@ public:
   void launch(const std::shared_ptr<const Bundle> &bundle,
               const Arguments &arguments);
 
+  /// Gives this thread sole use of an emulator. Holds nothing for a GPU.
+  std::unique_lock<Turn> takeTurn();
+
   std::unique_ptr<Device> device;
   /// Whether its code keeps prints and assertions.
   bool debug;
@@ -81,8 +86,19 @@ private:
   void launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
                    const Arguments &arguments);
 
+  /// Guards a GPU's `kernels`, as `turn` does an emulator's.
   std::mutex mutex;
+  std::unique_ptr<Turn> turn = std::make_unique<Turn>();
   std::map<const Bundle *, std::unique_ptr<Kernel>> kernels;
+};
+
+/// A bundle that a device loads once, however many launchers have it.
+struct SharedBundle {
+  /// A copy, since a GPU keeps its kernels after the interpreter has gone.
+  explicit SharedBundle(const Bundle &bundle)
+      : copy(std::make_shared<Bundle>(bundle)) {}
+
+  std::shared_ptr<const Bundle> copy;
 };
 
 /// A kernel with its compile-time parameters set. It picks a compilation by the
@@ -99,7 +115,7 @@ public:
   /// The device's ordinal, and the specs that `compile` would get.
   nb::tuple specify(const nb::tuple &objects) const;
 
-  /// Calls back `(specs, device) -> Bundle`.
+  /// Calls back `(specs, device) -> Bundle | SharedBundle`.
   nb::object compile;
 
 private:
@@ -151,13 +167,27 @@ LoadedDevice &LoadedDevice::get(int ordinal, nb::object &owner) {
     getEmulator =
         nb::getattr(nb::module_::import_("truchet._devices"), "get_emulator")
             .release();
-  owner = getEmulator();
+  owner = stayingAtExit([] { return getEmulator(); });
   return nb::cast<LoadedDevice &>(owner);
+}
+
+std::unique_lock<Turn> LoadedDevice::takeTurn() {
+  if (!device->getEmulator())
+    return {};
+  if (turn->isLost()) {
+    // The emulator is in mid-launch, so it can be neither used nor destroyed.
+    std::unique_ptr<Device> fresh =
+        unwrap(Device::createEmulated(device->getEmulator()->getOptions()));
+    for (auto &[bundle, kernel] : std::exchange(kernels, {}))
+      std::ignore = kernel.release();
+    std::ignore = std::exchange(device, std::move(fresh)).release();
+    std::ignore = std::exchange(turn, std::make_unique<Turn>()).release();
+  }
+  return std::unique_lock(*turn);
 }
 
 Expected<const Kernel &>
 LoadedDevice::load(const std::shared_ptr<const Bundle> &bundle) {
-  std::lock_guard lock(mutex);
   if (auto found = kernels.find(bundle.get()); found != kernels.end())
     return *found->second;
   Expected<std::unique_ptr<Kernel>> kernel = Kernel::load(bundle, *device);
@@ -172,22 +202,29 @@ void LoadedDevice::launchOnGpu(const std::shared_ptr<const Bundle> &bundle,
   nb::object block;
   std::exception_ptr exception;
   auto allocate = [&](size_t bytes) -> Expected<CUdeviceptr> {
-    nb::gil_scoped_acquire acquire;
-    try {
-      static nb::handle allocateLike;
-      if (!allocateLike)
-        allocateLike = getFromArrays("allocate");
-      block = allocateLike(bytes, arguments.getFirstTensor());
-      return nb::cast<uintptr_t>(block[0]);
-    } catch (...) {
-      // It may not unwind through the runtime, which has no exceptions.
-      exception = std::current_exception();
+    CUdeviceptr address = 0;
+    withGil([&] {
+      try {
+        static nb::handle allocateLike;
+        if (!allocateLike)
+          allocateLike = getFromArrays("allocate");
+        block = stayingAtExit(
+            [&] { return allocateLike(bytes, arguments.getFirstTensor()); });
+        address = nb::cast<uintptr_t>(block[0]);
+      } catch (const std::exception &) {
+        // It may not unwind through the runtime, which has no exceptions.
+        exception = std::current_exception();
+      }
+    });
+    if (exception)
       return fail(Failure::Kind::Driver, "cannot allocate a workspace");
-    }
+    return address;
   };
   Error error = [&]() -> Error {
-    nb::gil_scoped_release release;
+    WithoutGil released;
+    std::unique_lock lock(mutex);
     Expected<const Kernel &> kernel = load(bundle);
+    lock.unlock();
     if (!kernel)
       return kernel.takeError();
     CUstream stream = arguments.getStream();
@@ -214,17 +251,31 @@ void LoadedDevice::launch(const std::shared_ptr<const Bundle> &bundle,
                           const Arguments &arguments) {
   if (!device->getEmulator())
     return launchOnGpu(bundle, arguments);
+  std::unique_lock<Turn> held = takeTurn();
+  // A signal handler is calling, while the launch that it paused has the
+  // device.
+  if (turn->isNested())
+    return LoadedDevice(
+               Device::createEmulated(device->getEmulator()->getOptions()),
+               debug)
+        .launch(bundle, arguments);
   emulator::Results results;
-  Error error = [&] {
-    nb::gil_scoped_release release;
+  Error error = Error::success();
+  std::exception_ptr interrupt = runInterruptibly([&](ShouldStop shouldStop) {
+    llvm::ErrorAsOutParameter out(&error);
+    emulator::InterruptScope interruptible(shouldStop);
     Device::Scope scope(*device);
     Expected<const Kernel &> kernel = load(bundle);
-    Error outcome = kernel ? kernel->launchOnHostMemory(
-                                 arguments.get(), arguments.getWorkspace())
-                           : kernel.takeError();
+    error = kernel ? kernel->launchOnHostMemory(arguments.get(),
+                                                arguments.getWorkspace())
+                   : kernel.takeError();
     results = device->takeResults();
-    return outcome;
-  }();
+  });
+  held.unlock();
+  if (interrupt) {
+    consumeError(std::move(error));
+    std::rethrow_exception(interrupt);
+  }
   if (error)
     raiseFailure(std::move(error));
   llvm::append_range(counts, results.counts);
@@ -253,7 +304,8 @@ void Launcher::read(const nb::tuple &objects, Arguments &arguments) const {
                            std::to_string(objects.size()));
   for (auto [index, parameter] : llvm::enumerate(parameters))
     if (nb::handle object = objects[index]; !object.is_none())
-      arguments.add(object, parameter.name, parameter.scalarType);
+      stayingAtExit(
+          [&] { arguments.add(object, parameter.name, parameter.scalarType); });
 }
 
 /// Holds exactly what `getSpecs` does.
@@ -329,13 +381,13 @@ void Launcher::call(const nb::tuple &objects) {
   makeKey(objects, arguments, key);
   auto found = bundles.find(std::string_view(key.data(), key.size()));
   if (found == bundles.end()) {
-    nb::object bundle = compile(getSpecs(objects, arguments),
-                                nb::cast(&target, nb::rv_policy::reference));
-    // A copy, since a GPU keeps its kernels after the interpreter has gone.
-    found = bundles
-                .emplace(std::string(key),
-                         std::make_shared<Bundle>(nb::cast<Bundle &>(bundle)))
-                .first;
+    nb::list specs = getSpecs(objects, arguments);
+    nb::object device = nb::cast(&target, nb::rv_policy::reference);
+    nb::object bundle = stayingAtExit([&] { return compile(specs, device); });
+    SharedBundle shared = nb::isinstance<SharedBundle>(bundle)
+                              ? nb::cast<SharedBundle &>(bundle)
+                              : SharedBundle(nb::cast<Bundle &>(bundle));
+    found = bundles.emplace(std::string(key), shared.copy).first;
   }
   target.launch(found->second, arguments);
 }
@@ -400,8 +452,10 @@ static void createEmulator(LoadedDevice *self, const std::string &arch,
           "order is '" + *orderName +
               "', but must be 'forward', 'reverse' or 'shuffled'");
   auto print = [](StringRef text) {
-    nb::gil_scoped_acquire acquire;
-    PySys_FormatStdout("%U", toText(text).ptr());
+    withGil([&] {
+      nb::str decoded = toText(text);
+      stayingAtExit([&] { PySys_FormatStdout("%U", decoded.ptr()); });
+    });
   };
   // Counts are of the code that a GPU would run.
   new (self) LoadedDevice(Device::createEmulated({.arch = arch,
@@ -451,18 +505,24 @@ static uintptr_t getStream(nb::handle object) {
 static nb::str report(LoadedDevice &self, const Bundle &bundle,
                       const std::vector<std::string> &sitePackages) {
   command::Report report{bundle, std::nullopt, std::exchange(self.counts, {})};
-  if (Toolkit toolkit(sitePackages); toolkit.hasPtxas())
+  auto assemble = [bundle](const Toolkit &toolkit) {
+    return toolkit.assemble(bundle.ptx, bundle.arch, bundle.name + ".ptx");
+  };
+  if (Toolkit(sitePackages).hasPtxas())
     report.assembly =
-        unwrap(toolkit.assemble(bundle.ptx, bundle.arch, bundle.name + ".ptx"),
-               "CompileError");
+        makeAside<Assembly>(sitePackages, "CompileError", assemble);
   return toText(report.toJSON());
 }
 
 static nb::object countResidentClusters(LoadedDevice &self) {
   if (self.residentClusters.is_valid())
     return self.residentClusters;
+  std::unique_lock<Turn> held = self.takeTurn();
   Expected<std::vector<unsigned>> counts = [&] {
-    nb::gil_scoped_release release;
+    // An emulator answers at once, and the GIL keeps a fork out of its way.
+    std::optional<WithoutGil> released;
+    if (!held)
+      released.emplace();
     Device::Scope scope(*self.device);
     return self.device->countResidentClustersBySize();
   }();
@@ -486,6 +546,7 @@ static CUresult callWithWords(CUresult (*function)(Parameters...),
 
 static void callDriver(LoadedDevice &self, const std::string &name,
                        const std::vector<uint64_t> &words) {
+  std::unique_lock<Turn> held = self.takeTurn();
   Device &device = *self.device;
   Device::Scope scope(device);
   std::optional<CUresult> result;
@@ -537,6 +598,9 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("count_resident_clusters", countResidentClusters)
       .def("report", report)
       .def("call_driver", callDriver);
+
+  nb::class_<SharedBundle>(module, "SharedBundle")
+      .def(nb::init<const Bundle &>());
 
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(launcherSlots))
       .def(nb::init<const std::vector<Launcher::Declaration> &, nb::object>())

@@ -4,9 +4,11 @@ Its words are the descriptor to reply on, then `list ARCH`, or
 `trace PATH NAME ARCH required|preferred (-D NAME=VALUE | --arg NAME=SPEC)...`.
 """
 
+import _thread
 import ast
 import importlib
 import os
+import select
 import sys
 import types
 from typing import NoReturn
@@ -164,9 +166,18 @@ def _exit(status: int, message: str = "") -> NoReturn:
     os._exit(status)
 
 
+def _end_with_command(channel: int) -> NoReturn:
+    """A signal that ends the command alone closes the other end of the reply's pipe."""
+    closing = select.poll()
+    closing.register(channel, select.POLLERR)
+    closing.poll()
+    os._exit(_COMPILE_ERROR)
+
+
 def main(words: list[str]) -> NoReturn:
     channel, action, *rest = words
     os.set_inheritable(int(channel), False)
+    _thread.start_new_thread(_end_with_command, (int(channel),))
     # What a kernel's file prints must not end up in the command's output.
     os.dup2(2, 1)
     try:
@@ -182,6 +193,6 @@ def main(words: list[str]) -> NoReturn:
         _exit(_COMPILE_ERROR, f"{_locate(error)}: error: {error.msg}")
     except BaseException as error:
         _exit(_COMPILE_ERROR, f"{_locate(error)}: error: {type(error).__name__}: {error}")
-    with open(int(channel), "wb") as pipe:
+    with open(int(channel), "wb", closefd=False) as pipe:
         pipe.write(b"\0".join(reply))
     _exit(0)

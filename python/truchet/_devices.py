@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Literal
 
+from truchet import _threads  # noqa: F401 - Prepares for forks.
+from truchet._inherited import Inherited
 from truchet._native.runtime import Device
 
 HOST = -1
 """The ordinal of tensors in host memory."""
 
-_emulator: ContextVar[Device | None] = ContextVar("emulator", default=None)
+_emulator: Inherited[Device] = Inherited("emulator")
 
 
 @functools.cache
@@ -39,11 +40,8 @@ def count_resident_clusters(device: Device) -> tuple[int, ...]:
 @contextmanager
 def use(device: Device) -> Iterator[None]:
     """Sends calls on host tensors to `device`."""
-    token = _emulator.set(device)
-    try:
+    with _emulator.set(device):
         yield
-    finally:
-        _emulator.reset(token)
 
 
 @contextmanager
@@ -58,6 +56,8 @@ def emulate(
     order: Literal["forward", "reverse", "shuffled"] | None = None,
 ) -> Iterator[None]:
     """Sets up the emulator that runs calls on NumPy arrays and CPU tensors in this block.
+
+    It reaches the threads that work for the block too, unless they have a block of their own.
 
     Args:
         arch: The GPU to emulate.

@@ -10,6 +10,7 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -58,9 +59,12 @@ public:
 /// CUDA_HOME and /usr/local/cuda. The first that knows the target is used.
 class Toolkit {
 public:
-  /// `sitePackages` are the folders where wheels may be installed.
-  explicit Toolkit(std::vector<std::string> sitePackages = {})
-      : sitePackages(std::move(sitePackages)) {}
+  /// `sitePackages` are the folders where wheels may be installed. While a tool
+  /// runs, `shouldStop` is asked many times a second whether to end it.
+  explicit Toolkit(std::vector<std::string> sitePackages = {},
+                   std::function<bool()> shouldStop = {})
+      : sitePackages(std::move(sitePackages)),
+        shouldStop(std::move(shouldStop)) {}
 
   bool hasPtxas() const { return !findAll("ptxas").empty(); }
   /// Text that changes whenever the ptxas for `arch` or its flags do; empty if
@@ -83,6 +87,7 @@ private:
   llvm::Expected<Ptxas> findPtxas(llvm::StringRef arch) const;
 
   std::vector<std::string> sitePackages;
+  std::function<bool()> shouldStop;
 };
 
 } // namespace truchet

@@ -8,6 +8,7 @@
 #include "Machine/Addressing.h"
 #include "Machine/Report.h"
 #include "Machine/TensorMemory.h"
+#include "Machine/Watch.h"
 
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/xxhash.h"
@@ -77,9 +78,16 @@ void Cluster::runRound() {
   if (isSeeded)
     for (size_t left = schedule.size(); left > 1; --left)
       std::swap(schedule[left - 1], schedule[random() % left]);
-  for (Warp *warp : schedule)
-    if (!stopped)
-      warp->run(isSeeded ? quantum >> random() % 11 : quantum);
+  stopped |= Watch::isInterrupted();
+  for (Warp *warp : schedule) {
+    if (stopped)
+      break;
+    uint64_t workBefore = work;
+    warp->run(isSeeded ? quantum >> random() % 11 : quantum);
+    // A round of a large cluster's MMAs can take seconds.
+    if (work - workBefore >= quantum)
+      stopped |= Watch::isInterrupted();
+  }
   llvm::erase_if(schedule, [](Warp *warp) { return !warp->live; });
 }
 

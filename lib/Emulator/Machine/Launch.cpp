@@ -14,6 +14,7 @@
 
 #include "Machine/Cluster.h"
 #include "Machine/Report.h"
+#include "Machine/Watch.h"
 
 #include "llvm/Support/ThreadPool.h"
 #include "llvm/Support/raw_ostream.h"
@@ -48,6 +49,8 @@ private:
   std::unique_ptr<Cluster> start(Lock &lock);
   std::optional<uint64_t> cancel();
   void retire(Cluster &cluster);
+  /// Waits a short while for another host thread.
+  void wait(Lock &lock);
   void work();
 
   Launch &launch;
@@ -65,6 +68,7 @@ private:
   /// Counts the turns in which something happened.
   uint64_t epoch = 0;
   bool stopped = false;
+  std::atomic<bool> interrupted = false;
   /// By the cluster's ordinal, which makes them independent of host threads.
   std::map<uint64_t, std::vector<Finding>> findings;
   std::map<uint64_t, std::string> printed;
@@ -116,6 +120,14 @@ std::optional<uint64_t> Scheduler::cancel() {
   return getLinearId(numClusters - ++cancelled);
 }
 
+void Scheduler::wait(Lock &lock) {
+  changed.wait_for(lock, Watch::period);
+  lock.unlock();
+  bool isInterrupted = Watch::isInterrupted();
+  lock.lock();
+  stopped |= isInterrupted;
+}
+
 std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
   constexpr size_t maxYielded = 8;
   while (!stopped) {
@@ -145,7 +157,7 @@ std::unique_ptr<Cluster> Scheduler::pick(Lock &lock) {
       return start(lock);
     if (!running)
       break;
-    changed.wait(lock);
+    wait(lock);
   }
   return nullptr;
 }
@@ -170,6 +182,7 @@ void Scheduler::retire(Cluster &cluster) {
 }
 
 void Scheduler::work() {
+  Watch watch(interrupted);
   Lock lock(mutex);
   while (std::unique_ptr<Cluster> cluster = pick(lock)) {
     uint64_t epochBefore = epoch, eventsBefore = cluster->events;
@@ -195,6 +208,9 @@ void Scheduler::work() {
     --running;
     changed.notify_all();
   }
+  // After a fault, the clusters that still run may take long.
+  while (running)
+    wait(lock);
 }
 
 std::vector<Finding> Scheduler::run() {
@@ -234,6 +250,9 @@ std::vector<Finding> Scheduler::run() {
     else
       (llvm::outs() << text).flush();
   }
+  if (interrupted)
+    return {makeFinding(FindingKind::Limit, {locateEntry(launch.program),
+                                             "the launch was interrupted"})};
   std::vector<Finding> merged;
   for (auto &[ordinal, list] : findings)
     mergeFindings(merged, std::move(list));

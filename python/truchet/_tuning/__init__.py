@@ -20,6 +20,7 @@ from truchet._errors import CompileError
 from truchet._kernel import Kernel
 from truchet._native import compiler
 from truchet._signature import TensorSpec
+from truchet._threads import Cancellation
 from truchet._tuning.store import Entry, Record
 from truchet._tuning.timer import open_gpu_timer
 from truchet._tuning.vet import vet
@@ -132,9 +133,12 @@ class _Search:
     def vet_all(
         self, executor: Executor, small: dict[str, object] | None, bar: Any
     ) -> dict[int, CompiledKernel]:
-        jobs = {executor.submit(vet, code, self.arch, small): i for i, code in self.sources.items()}
+        cancellation = Cancellation()
+        jobs = {}
         survivors = {}
         try:
+            for index, code in self.sources.items():
+                jobs[executor.submit(vet, code, self.arch, small, cancellation)] = index
             for job in as_completed(jobs):
                 if isinstance(outcome := job.result(), str):
                     self.dropped[jobs[job]] = outcome
@@ -142,6 +146,7 @@ class _Search:
                     survivors[jobs[job]] = outcome
                 bar.update()
         finally:
+            cancellation.is_requested = True
             for job in jobs:
                 job.cancel()
         return dict(sorted(survivors.items()))

@@ -6,13 +6,21 @@ from truchet import _arrays, _devices
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CheckError, CompileError
 from truchet._native import compiler, runtime
+from truchet._threads import Cancellation
 
 _SMS = 8
 """Room for the largest portable cluster, and so few that a persistent CTA takes several tiles."""
 
 
-def vet(bytecode: bytes, arch: str, arguments: dict[str, object] | None) -> CompiledKernel | str:
+def vet(
+    bytecode: bytes, arch: str, arguments: dict[str, object] | None, cancellation: Cancellation
+) -> CompiledKernel | str:
     """Returns the compiled kernel, or why it is dropped. It needs neither its source nor a GPU."""
+    with cancellation.watch():
+        return _vet(bytecode, arch, arguments)
+
+
+def _vet(bytecode: bytes, arch: str, arguments: dict[str, object] | None) -> CompiledKernel | str:
     try:
         compiled = CompiledKernel(compiler.compile(bytecode, arch, False, get_site_packages()))
         assembly = compiled._assess()
