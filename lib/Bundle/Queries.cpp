@@ -135,8 +135,14 @@ static bool isValid(const Expression &expression, const Bundle &bundle) {
   switch (expression.kind) {
   case Constant:
   case SmCount:
-  case ResidentClusters:
     return isLeaf;
+  case ResidentClusters: {
+    int64_t launches = count_if(bundle.steps, [](const auto &step) {
+      return std::holds_alternative<LaunchStep>(step);
+    });
+    return isLeaf && expression.value >= 0 &&
+           expression.value < std::max<int64_t>(launches, 1);
+  }
   case Scalar: {
     const Parameter *scalar = findScalar(bundle, expression.parameter);
     return isLeaf && scalar && isInteger(scalar->type);
@@ -146,7 +152,7 @@ static bool isValid(const Expression &expression, const Bundle &bundle) {
     return isLeaf && static_cast<uint64_t>(expression.value) <
                          getRank(bundle, expression.parameter).value_or(0);
   default:
-    return expression.operands.size() == 2 &&
+    return expression.operands.size() == 2 && expression.value >= 0 &&
            isValid(expression.operands[0], bundle) &&
            isValid(expression.operands[1], bundle);
   }

@@ -4,8 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// The host computes in 64 bits, so a product of extents that would wrap round
-// on the device is refused by the launch rather than launched short.
+// The host computes exactly, in 64 bits, where the device wraps at each type's
+// width. Sums and products keep the two congruent. Every other use of a value
+// needs them equal, so there the value gets a limit, and a launch that exceeds
+// it is refused.
 //
 //===----------------------------------------------------------------------===//
 
@@ -42,6 +44,8 @@ static bool isNonNegative(const Expression &expression) {
   case Stride:
   case Sub:
     return false;
+  case Mod:
+    return isNonNegative(expression.operands[1]);
   case Max:
     return llvm::any_of(expression.operands, isNonNegative);
   default:
@@ -78,11 +82,57 @@ static Expression divideTowardsZero(const Expression &a, const Expression &b) {
                apply(CeilDiv, apply(Min, a, number(0)), b));
 }
 
+/// The runtime skips the other factor of a zero, so what is not chosen cannot
+/// refuse a launch.
+static Expression choose(const Expression &condition, const Expression &yes,
+                         const Expression &no) {
+  return apply(Add, apply(Mul, condition, yes),
+               apply(Mul, negate(condition), no));
+}
+
+static unsigned getWidth(Type type) {
+  return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+}
+
+/// Refuses the launch unless `value` is from `-most - 1` to `most`. Constants
+/// and arguments fit their types already.
+static Expression limit(Expression value, int64_t most) {
+  if (!value.operands.empty())
+    value.value = value.value ? std::min(value.value, most) : most;
+  return value;
+}
+
+/// What an integer of `type` stands for in a signed op.
+static Expression asSigned(Expression value, Type type) {
+  unsigned width = getWidth(type);
+  if (width == 1)
+    return apply(Sub, number(0), std::move(value));
+  return width < 64 ? limit(std::move(value), llvm::maxIntN(width)) : value;
+}
+
 /// What an integer of `type` stands for in an unsigned op.
-static Expression asUnsigned(const Expression &value, Type type) {
-  if (isNonNegative(value) || !type.isInteger() || type.isInteger(64))
+static Expression asUnsigned(Expression value, Type type) {
+  unsigned width = getWidth(type);
+  if (width == 1)
     return value;
-  return apply(Mod, value, number(int64_t(1) << type.getIntOrFloatBitWidth()));
+  if (isNonNegative(value))
+    return width < 64 ? limit(std::move(value), llvm::maxUIntN(width)) : value;
+  if (width < 64)
+    return apply(Mod, std::move(value), number(int64_t(1) << width));
+  // The host has no such number if it is negative, and then this overflows.
+  return apply(Sub, apply(Add, std::move(value), number(INT64_MIN)),
+               number(INT64_MIN));
+}
+
+/// The low bits of `value`, as a signed integer of `type`.
+static Expression truncate(Expression value, Type type) {
+  unsigned width = getWidth(type);
+  if (width >= 64)
+    return value;
+  Expression half = number(int64_t(1) << (width - 1));
+  Expression whole = number(int64_t(1) << width);
+  Expression bits = apply(Mod, std::move(value), whole);
+  return apply(Sub, apply(Mod, apply(Add, bits, half), whole), half);
 }
 
 static Expression compare(arith::CmpIPredicate predicate, const Expression &a,
@@ -116,6 +166,22 @@ static bool isUnsigned(Operation *op) {
              arith::MaxUIOp, arith::ShRUIOp, arith::ExtUIOp>(op);
 }
 
+/// What `op` sees of an operand.
+static Expression asOperand(Operation *op, Expression value, Type type) {
+  using namespace arith;
+  if (isa<AddIOp, SubIOp, MulIOp, ShLIOp, AndIOp, OrIOp, XOrIOp, TruncIOp,
+          SelectOp>(op))
+    return value;
+  if (isa<ShRUIOp>(op) && getWidth(type) == 64)
+    return value;
+  auto comparison = dyn_cast<CmpIOp>(op);
+  if (comparison && type.isInteger(1) &&
+      comparison.getPredicate() <= CmpIPredicate::ne)
+    return value;
+  return isUnsigned(op) ? asUnsigned(std::move(value), type)
+                        : asSigned(std::move(value), type);
+}
+
 /// `op` of the expressions `x`, if the host can compute it.
 static std::optional<Expression> translate(Operation *op,
                                            ArrayRef<Expression> x) {
@@ -133,8 +199,10 @@ static std::optional<Expression> translate(Operation *op,
   };
   if (op->getResult(0).getType().isInteger(1) && !isa<CmpIOp, SelectOp>(op))
     return TypeSwitch<Operation *, Result>(op)
-        .Case<AndIOp>(binary(Min))
-        .Case<OrIOp>(binary(Max))
+        .Case<AndIOp>(binary(Mul))
+        .Case([&](OrIOp) {
+          return negate(apply(Mul, negate(x[0]), negate(x[1])));
+        })
         .Case([&](XOrIOp) { return differ(x[0], x[1]); })
         .Default(std::nullopt);
   return TypeSwitch<Operation *, Result>(op)
@@ -147,7 +215,17 @@ static std::optional<Expression> translate(Operation *op,
       .Case<MinSIOp, MinUIOp>(binary(Min))
       .Case<MaxSIOp, MaxUIOp>(binary(Max))
       .Case<ShLIOp>(shift(Mul))
-      .Case<ShRSIOp, ShRUIOp>(shift(FloorDiv))
+      .Case<ShRSIOp>(shift(FloorDiv))
+      .Case([&](ShRUIOp) -> Result {
+        Result shifted = shift(FloorDiv)(op);
+        if (!shifted || isNonNegative(x[0]))
+          return shifted;
+        // Only 64 bits come here with a sign, whose copies must be cleared.
+        if (x[1].value < 2)
+          return apply(FloorDiv, asUnsigned(x[0], op->getResult(0).getType()),
+                       shifted->operands[1]);
+        return apply(Mod, *shifted, number(int64_t(1) << (64 - x[1].value)));
+      })
       .Case([&](DivSIOp) { return divideTowardsZero(x[0], x[1]); })
       .Case([&](RemSIOp) {
         if (isNonNegative(x[0]) && isNonNegative(x[1]))
@@ -157,20 +235,16 @@ static std::optional<Expression> translate(Operation *op,
       })
       .Case([&](AndIOp) -> Result {
         if (x[1].kind != Constant || x[1].value < 0 ||
-            !llvm::isMask_32(x[1].value))
+            x[1].value == INT64_MAX || !llvm::isMask_64(x[1].value))
           return std::nullopt;
         return apply(Mod, x[0], number(x[1].value + 1));
       })
-      .Case([&](ExtSIOp extension) {
-        return extension.getIn().getType().isInteger(1)
-                   ? apply(Sub, number(0), x[0])
-                   : x[0];
+      .Case<ExtSIOp, ExtUIOp>([&](Operation *) { return x[0]; })
+      .Case<TruncIOp, IndexCastOp>([&](Operation *) {
+        return truncate(x[0], op->getResult(0).getType());
       })
-      .Case<ExtUIOp, TruncIOp, IndexCastOp>([&](Operation *) { return x[0]; })
       .Case([&](CmpIOp op) { return compare(op.getPredicate(), x[0], x[1]); })
-      .Case([&](SelectOp) {
-        return apply(Add, x[2], apply(Mul, x[0], apply(Sub, x[1], x[2])));
-      })
+      .Case([&](SelectOp) { return choose(x[0], x[1], x[2]); })
       .Default(std::nullopt);
 }
 
@@ -204,9 +278,8 @@ FailureOr<SmallVector<Expression>> Translator::getOperands(Operation *op) {
     FailureOr<Expression> expression = get(operand);
     if (failed(expression))
       return failure();
-    operands.push_back(isUnsigned(op)
-                           ? asUnsigned(*expression, operand.getType())
-                           : std::move(*expression));
+    operands.push_back(
+        asOperand(op, std::move(*expression), operand.getType()));
   }
   return operands;
 }
@@ -249,7 +322,10 @@ FailureOr<Expression> Translator::get(Value value) {
 }
 
 FailureOr<Expression> truchet::getHostExpression(Value value, Operation *user) {
-  return Translator(user).get(value);
+  FailureOr<Expression> result = Translator(user).get(value);
+  if (failed(result) || value.getType().isInteger(1))
+    return result;
+  return asSigned(std::move(*result), value.getType());
 }
 
 FailureOr<bundle::Requirement> truchet::getHostRelation(Value condition,

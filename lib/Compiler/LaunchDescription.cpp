@@ -70,6 +70,14 @@ std::vector<bundle::Parameter> truchet::describeParameters(KernelOp kernel) {
   return parameters;
 }
 
+/// A requirement lies in no launch, so it must say whose clusters it counts.
+static void nameLaunch(Expression &expression, int64_t launch) {
+  if (expression.kind == Expression::Kind::ResidentClusters)
+    expression.value = launch;
+  for (Expression &operand : expression.operands)
+    nameLaunch(operand, launch);
+}
+
 /// Splits a conjunction, so that a failed requirement can show its two sides.
 static LogicalResult addRequirements(RequireOp op, Value condition,
                                      bundle::Bundle &bundle) {
@@ -81,6 +89,11 @@ static LogicalResult addRequirements(RequireOp op, Value condition,
   FailureOr<bundle::Requirement> requirement = getHostRelation(condition, op);
   if (failed(requirement))
     return failure();
+  Operation *kernel = op->getParentOp();
+  int64_t launch =
+      std::distance(kernel->getBlock()->begin(), kernel->getIterator());
+  nameLaunch(requirement->left, launch);
+  nameLaunch(requirement->right, launch);
   requirement->message = op.getMessage();
   requirement->location = describeLocation(op.getLoc());
   bundle.requirements.push_back(std::move(*requirement));

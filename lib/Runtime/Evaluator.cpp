@@ -9,6 +9,7 @@
 #include "truchet/Runtime/Failure.h"
 
 #include "llvm/Support/CheckedArithmetic.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
@@ -46,9 +47,13 @@ static std::optional<int64_t> apply(Expression::Kind kind, int64_t left,
 }
 
 int64_t Evaluator::record(std::optional<int64_t> result,
-                          const Expression &expression) {
-  if (!result && !undefined)
+                          const Expression &expression, int64_t most) {
+  bool fits = result && (!most || (-most - 1 <= *result && *result <= most));
+  if (!fits && !undefined) {
     undefined = &expression;
+    excess = result;
+    limit = most;
+  }
   return result.value_or(0);
 }
 
@@ -57,7 +62,7 @@ int64_t Evaluator::getExtent(unsigned index, unsigned mode) {
   if (!workspace)
     return arguments[index].shape[mode];
   // Every step must see the same shape.
-  SaveAndRestore first(residentClusters, firstResidentClusters);
+  SaveAndRestore first(launch, 0u);
   return evaluate(workspace->shape[mode]);
 }
 
@@ -85,26 +90,36 @@ int64_t Evaluator::evaluate(const Expression &expression) {
   case Scalar:
     return static_cast<int64_t>(arguments[expression.parameter].bits);
   case Extent:
-    return getExtent(expression.parameter, expression.value);
+    // On the device it is an i32, as are the coordinates within it.
+    return record(getExtent(expression.parameter, expression.value), expression,
+                  INT32_MAX);
   case Stride:
     return getStride(expression);
   case SmCount:
     return smCount;
   case ResidentClusters:
-    return residentClusters;
+    if (residentClusters.empty())
+      return 0;
+    return residentClusters[expression.value ? expression.value : launch];
   default:
     break;
   }
   int64_t left = evaluate(expression.operands[0]);
+  if (expression.kind == Mul && !left)
+    return 0;
   int64_t right = evaluate(expression.operands[1]);
-  return record(apply(expression.kind, left, right), expression);
+  return record(apply(expression.kind, left, right), expression,
+                expression.value);
 }
 
 Error Evaluator::takeError() {
   if (!undefined)
     return Error::success();
+  const Expression &culprit = *std::exchange(undefined, nullptr);
+  std::string fault = "overflows or divides by zero";
+  if (excess)
+    fault = formatv("is {0}, but must fit in {1} bits", *excess,
+                    bit_ceil<unsigned>(bit_width<uint64_t>(limit)));
   return fail(Failure::Kind::Value,
-              "with these arguments, " +
-                  format(*std::exchange(undefined, nullptr), bundle) +
-                  " overflows or divides by zero");
+              "with these arguments, " + format(culprit, bundle) + " " + fault);
 }

@@ -12,6 +12,7 @@
 #include "truchet/Runtime/TensorMap.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -105,9 +106,9 @@ public:
       : kernel(kernel), bundle(*kernel.bundle), device(kernel.device),
         arguments(arguments), stream(stream), allocator(allocator),
         evaluator(bundle, arguments, device.getSmCount(),
-                  kernel.entries.empty()
-                      ? 0
-                      : kernel.entries.front().residentClusters) {}
+                  map_to_vector<4>(kernel.entries, [](const auto &entry) {
+                    return entry.residentClusters;
+                  })) {}
 
   Call(const Call &) = delete;
   ~Call();
@@ -190,8 +191,12 @@ Error Call::checkRequirements() {
   for (const bundle::Requirement &requirement : bundle.requirements) {
     int64_t left = evaluator.evaluate(requirement.left);
     int64_t right = evaluator.evaluate(requirement.right);
+    StringRef colon = requirement.message.empty() ? "" : ": ";
     if (Error error = evaluator.takeError())
-      return error;
+      return make_error<Failure>(Kind::Value,
+                                 formatv("{0}{1}{2}", requirement.message,
+                                         colon, toString(std::move(error))),
+                                 requirement.location);
     bool isEqual = requirement.relation == bundle::Requirement::Relation::Equal;
     if (isEqual ? left == right : left <= right)
       continue;
@@ -200,8 +205,7 @@ Error Call::checkRequirements() {
       limit = format(requirement.right, bundle) + ", which is " + limit;
     return make_error<Failure>(Kind::Value,
                                formatv("{0}{1}{2} is {3}, but must {4} {5}",
-                                       requirement.message,
-                                       requirement.message.empty() ? "" : ": ",
+                                       requirement.message, colon,
                                        format(requirement.left, bundle), left,
                                        isEqual ? "equal" : "be at most", limit),
                                requirement.location);
@@ -339,6 +343,8 @@ Error Call::prepareLaunch(const LaunchStep &step, Launch &launch) {
   static constexpr int64_t maxGrid[] = {INT32_MAX, UINT16_MAX, UINT16_MAX};
   for (auto [axis, expression] : enumerate(step.grid)) {
     int64_t extent = evaluator.evaluate(expression);
+    if (Error error = evaluator.takeError())
+      return error;
     if (extent < 0 || extent > maxGrid[axis])
       return fail(Kind::Value,
                   formatv("the grid of '{0}' would have {1} CTAs along {2}, "
@@ -387,7 +393,7 @@ Error Call::prepare() {
     if (!launchStep)
       continue;
     const Kernel::Entry &entry = kernel.entries[launches.size()];
-    evaluator.setResidentClusters(entry.residentClusters);
+    evaluator.enterLaunch(launches.size());
     Launch &launch = launches.emplace_back();
     launch.shape = entry.shape;
     if (Error error = prepareLaunch(*launchStep, launch))

@@ -40,7 +40,11 @@ struct Expression {
     Stride,
     SmCount,
     /// How many clusters of the enclosing launch the device holds at once.
+    /// Outside a launch, they are those of launch number `value`.
     ResidentClusters,
+    /// The operators. Where `value` is not zero, a result outside `-value - 1`
+    /// to `value` refuses the launch, since the device's would have wrapped.
+    /// A product whose first factor is zero does not evaluate its second.
     Add,
     Sub,
     Mul,
