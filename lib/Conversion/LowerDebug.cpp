@@ -11,6 +11,7 @@
 
 #include "TileAccess.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERDEBUG
@@ -121,7 +122,7 @@ void DebugLowering::lower(PrintOp op) {
 
   ValueRange values = op.getValues();
   if (values.empty() || !isa<RankedTensorType>(values[0].getType())) {
-    emit.when(ElectOp::create(emit, getScope(op)), [&] {
+    emit.when(ElectOp::create(emit, getElectorate(op)), [&] {
       SmallVector<Value> arguments;
       for (Value value : values) {
         format += ((format.empty() ? "" : " ") + getConversion(value.getType()))

@@ -6,6 +6,7 @@
 
 #include "Cluster.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERLAUNCHCONTROL
@@ -31,7 +32,7 @@ static FailureOr<Value> getAnswerPointer(Emitter &emit, Value answer) {
 static void lower(Emitter &emit, StealOp op, Value answer) {
   auto kernel = op->getParentOfType<KernelOp>();
   emit.when(emit.both(isFirstInCluster(emit, kernel),
-                      ElectOp::create(emit, Group::Role)),
+                      ElectOp::create(emit, getElectorate(op))),
             [&] {
               NVVM::ClusterLaunchControlTryCancelOp::create(
                   emit, /*multicast=*/kernel.getCluster()[0] > 1, answer,

@@ -6,6 +6,7 @@
 
 #include "Cluster.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERMBARRIERS
@@ -103,20 +104,6 @@ static SmallVector<Value> getPeers(Emitter &emit, KernelOp kernel,
   return peers;
 }
 
-static int64_t getGroupThreads(ArriveOp op) {
-  switch (op.getGroup()) {
-  case Group::Thread:
-    return 1;
-  case Group::Warp:
-    return threadsPerWarp;
-  case Group::Warpgroup:
-    return threadsPerWarpgroup;
-  case Group::Role:
-    return op->getParentOfType<RoleOp>().getThreads();
-  }
-  llvm_unreachable("unknown group");
-}
-
 /// Threads spread over the group serve one peer each, so that all the arrivals
 /// are one instruction. Who serves whom is settled as the role starts.
 static void lowerRemoteArrive(ArriveOp op, Value condition) {
@@ -126,7 +113,9 @@ static void lowerRemoteArrive(ArriveOp op, Value condition) {
       getPeers(early, op->getParentOfType<KernelOp>(), op.getAcross());
 
   Value serves = early.constant(1, early.getI1Type());
-  if (int64_t threads = getGroupThreads(op); threads > 1) {
+  int64_t threads =
+      countThreads(getElectorate(op), op->getParentOfType<RoleOp>());
+  if (threads > 1) {
     int64_t spacing = threads / llvm::PowerOf2Ceil(peers.size());
     Value member = early.rem(ThreadIdOp::create(early), threads);
     Value slot = early.div(member, spacing);
@@ -164,16 +153,18 @@ static void lower(ArriveOp op) {
                    [&](int64_t axis) { return cluster[axis] > 1; }))
     return lowerRemoteArrive(op, condition);
 
-  emit.when(emit.both(condition, ElectOp::create(emit, op.getGroup())), [&] {
-    NVVM::MBarrierArriveOp::create(
-        emit, Type(), getSignaledBarrier(emit, op.getBarriers(), op.getIndex()),
-        /*count=*/nullptr, getScope(op.getClusterScope()));
-  });
+  emit.when(emit.both(condition, ElectOp::create(emit, getElectorate(op))),
+            [&] {
+              NVVM::MBarrierArriveOp::create(
+                  emit, Type(),
+                  getSignaledBarrier(emit, op.getBarriers(), op.getIndex()),
+                  /*count=*/nullptr, getScope(op.getClusterScope()));
+            });
 }
 
 static void lower(ExpectBytesOp op) {
   Emitter emit(op);
-  emit.when(ElectOp::create(emit, Group::Role), [&] {
+  emit.when(ElectOp::create(emit, getElectorate(op)), [&] {
     Value barrier = getSignaledBarrier(emit, op.getBarriers(), op.getIndex());
     NVVM::MBarrierExpectTxOp::create(emit, barrier,
                                      emit.constant(op.getBytes()));

@@ -8,6 +8,7 @@
 #include "SharedOperand.h"
 #include "TensorAddress.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 
@@ -118,7 +119,7 @@ static LogicalResult lower(MmaOp mma) {
         k == 0 && mma.getAccumulate() ? mma.getAccumulate() : yes,
         /*scaleInputD=*/nullptr, /*disableOutputLane=*/nullptr);
   };
-  emit.when(ElectOp::create(emit, Group::Role), [&] {
+  emit.when(ElectOp::create(emit, getElectorate(mma)), [&] {
     for (int64_t k = 0; k < aType.getShape()[1]; k += aKind->k)
       for (int64_t row = 0; row < shape[0]; row += rows)
         for (int64_t column = 0; column < shape[1]; column += columns)
@@ -131,7 +132,7 @@ static LogicalResult lower(MmaOp mma) {
 static void lower(CommitOp commit) {
   Emitter emit(commit);
   auto kernel = commit->getParentOfType<KernelOp>();
-  emit.when(ElectOp::create(emit, Group::Role), [&] {
+  emit.when(ElectOp::create(emit, getElectorate(commit)), [&] {
     NVVM::Tcgen05CommitOp::create(
         emit, getOwnBarrier(emit, commit.getBarriers(), commit.getIndex()),
         commit.getAcross().empty()

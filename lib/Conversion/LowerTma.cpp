@@ -15,6 +15,7 @@
 #include "Cluster.h"
 #include "TmaWindow.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 
 #include <numeric>
 
@@ -257,7 +258,7 @@ static LogicalResult lowerCopy(CopyOp copy) {
            << llvm::toString(window.takeError()) << throughRegisters;
   Value map = window->getMap();
 
-  emit.when(ElectOp::create(emit, Group::Role), [&] {
+  emit.when(ElectOp::create(emit, getElectorate(copy)), [&] {
     for (int64_t piece : llvm::seq(getSize(transfer->globalRepeats))) {
       Coordinate shift =
           evaluate(transfer->globalRepeats, piece, global->numAxes);

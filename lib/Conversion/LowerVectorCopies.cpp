@@ -16,6 +16,7 @@
 #include "Edges.h"
 #include "Runs.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
 
 #include <map>
 #include <numeric>
@@ -333,13 +334,11 @@ static void lower(const TileAccess &access) {
     return access.replace(emit, move({}));
 
   // The old values of an atomic on a tile have no replicas.
-  bool perThread = access.op->hasAttr("per_thread");
-  if (access.givesResult() && (access.layout || perThread))
+  Group electorate = getElectorate(access.op);
+  if (access.givesResult() && electorate == Group::Thread)
     return access.replace(emit, move(access.getStored(emit)));
-  Value owner = access.layout
-                    ? isFirstReplica(emit, *access.layout)
-                    : ElectOp::create(emit, perThread ? Group::Thread
-                                                      : getScope(access.op));
+  Value owner = access.layout ? isFirstReplica(emit, *access.layout)
+                              : ElectOp::create(emit, electorate);
   if (!access.givesResult()) {
     emit.when(owner, [&] { move(access.getStored(emit)); });
     return access.replace(emit, {});

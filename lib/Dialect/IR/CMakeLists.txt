@@ -1,4 +1,5 @@
 add_truchet_library(TruchetDialect
+  Actors.cpp
   BlackwellOps.cpp
   Dialect.cpp
   GatherOps.cpp

@@ -8,6 +8,7 @@ add_truchet_library(TruchetTransforms
   ControlFlow.cpp
   Convergence.cpp
   DeferReleases.cpp
+  Elections.cpp
   Footprint.cpp
   FreeLayout.cpp
   InferLayouts.cpp
@@ -15,6 +16,7 @@ add_truchet_library(TruchetTransforms
   OrderingAnalysis.cpp
   PlaceWaits.cpp
   PromoteVariables.cpp
+  RingCapacity.cpp
   RingUses.cpp
   ShareAtomics.cpp
   SplitReductions.cpp

@@ -7,41 +7,41 @@
 #include "Convergence.h"
 
 #include "ControlFlow.h"
+#include "truchet/Dialect/IR/Actors.h"
+
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace truchet;
 
-static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
-
-/// The threads that must do `op` together.
-static Group getParticipants(Operation *op) {
-  if (auto copy = dyn_cast<CopyOp>(op))
-    return copy.getBarriers() ? Group::Thread : Group::Role;
-  if (isa<MmaOp, GatherOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
-    return Group::Role;
-  if (auto atomic = dyn_cast<AtomicOp>(op);
-      atomic && !isTile(atomic.getValue()))
-    return atomic.getPerThread() ? Group::Thread : getScope(op);
-  if (isa<WaitCountOp>(op))
-    return getScope(op);
-  bool movesTile =
-      isa<AccessOpInterface>(op) &&
-      llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
-                   isTile);
-  return movesTile ||
-                 isa<ReduceOp, CumsumOp, PickOp, VoteOp, WarpMmaOp, EachWarpOp>(
-                     op)
-             ? Group::Warp
-             : Group::Thread;
-}
-
-/// The values that decide whether, or how often, the regions of `op` run.
-static ValueRange getConditions(Operation *op) {
+ValueRange truchet::getConditions(Operation *op) {
   if (auto loop = dyn_cast<scf::WhileOp>(op))
     return loop.getConditionOp()->getOperands().take_front();
   if (auto loop = dyn_cast<scf::ForOp>(op))
     return op->getOperands().take_front(loop.getNumControlOperands());
   return op->getOperands();
+}
+
+/// Inline PTX tells threads apart only by a special register, or by an
+/// instruction that gives each an answer of its own.
+static Group getPtxAgreement(StringRef text) {
+  static const llvm::Regex ofThread(
+      "%(tid|laneid|lanemask)|(^|[^[:alnum:]_.])"
+      "(elect|atom|ldmatrix|movmatrix|mma|wmma|tcgen05\\.ld)\\.");
+  if (ofThread.match(text))
+    return Group::Thread;
+  return text.contains("%warpid") ? Group::Warp : Group::Role;
+}
+
+Group truchet::getOwnAgreement(Operation *op) {
+  if (auto elect = dyn_cast<ElectOp>(op))
+    return elect.getGroup() == Group::Thread ? Group::Role : Group::Thread;
+  if (auto ptx = dyn_cast<InlinePtxOp>(op))
+    return getPtxAgreement(ptx.getText());
+  auto atomic = dyn_cast<AtomicOp>(op);
+  if (isa<ThreadIdOp>(op) || (atomic && atomic.getPerThread()))
+    return Group::Thread;
+  return isa<WarpIdOp, VoteOp, EachWarpOp>(op) ? Group::Warp : Group::Role;
 }
 
 Convergence::Convergence(RoleOp role) : role(role) {
@@ -70,18 +70,12 @@ Group Convergence::getAgreement(Value value) const {
 }
 
 Group Convergence::getAgreement(Operation *op) const {
-  if (auto elect = dyn_cast<ElectOp>(op))
-    return elect.getGroup() == Group::Thread ? Group::Role : Group::Thread;
-  auto atomic = dyn_cast<AtomicOp>(op);
-  if (isa<ThreadIdOp>(op) || (atomic && atomic.getPerThread()))
-    return Group::Thread;
-  Group group =
-      isa<WarpIdOp, VoteOp, EachWarpOp>(op) ? Group::Warp : Group::Role;
-  // A scalar comes from a tile by an exchange that leaves a warp in agreement.
+  Group group = getOwnAgreement(op);
+  // These exchange a tile's elements, which leaves a warp in agreement.
+  bool exchanges = isa<ReduceOp, PickOp, VoteOp>(op);
   for (Value value : getConditions(op))
-    group =
-        std::min(group, std::max(getAgreement(value),
-                                 isTile(value) ? Group::Warp : Group::Thread));
+    group = std::min(group, std::max(getAgreement(value),
+                                     exchanges ? Group::Warp : Group::Thread));
   return group == Group::Warp && RoleOp(role).getWarps() == 1 ? Group::Role
                                                               : group;
 }

@@ -11,6 +11,13 @@
 
 namespace truchet {
 
+/// The values that decide whether, or how often, the regions of `op` run; or
+/// its operands, if it has no regions.
+mlir::ValueRange getConditions(mlir::Operation *op);
+
+/// The largest group that agrees on the results of `op`, given equal operands.
+Group getOwnAgreement(mlir::Operation *op);
+
 /// Which values of a role, and so which of its loops and branches, differ from
 /// warp to warp or from thread to thread.
 class Convergence {
@@ -20,6 +27,9 @@ public:
   /// The largest group whose threads agree on the results of `op`, and on
   /// whether and how often to run its regions.
   Group getAgreement(mlir::Operation *op) const;
+  Group getAgreement(mlir::Value value) const;
+  /// Whether the whole role agrees on everything.
+  bool isUniform() const { return agreements.empty(); }
   /// The innermost op round `op` on which the threads of `group` may disagree.
   mlir::Operation *findDivergence(mlir::Operation *op, Group group) const;
 
@@ -28,8 +38,6 @@ public:
   mlir::LogicalResult verify() const;
 
 private:
-  Group getAgreement(mlir::Value value) const;
-
   RoleOp role;
   /// Leaves out the values on which the whole role agrees.
   llvm::DenseMap<mlir::Value, Group> agreements;

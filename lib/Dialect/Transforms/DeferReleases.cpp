@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ControlFlow.h"
+#include "RingCapacity.h"
 #include "truchet/Dialect/IR/View.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -155,14 +156,18 @@ static LogicalResult deferReleases(KernelOp kernel) {
       return failure();
 
   SmallVector<ReleaseOp> lagging;
+  Lags lags;
   kernel.walk([&](ReleaseOp release) {
-    if (release.getLag() != 0)
-      lagging.push_back(release);
+    if (release.getLag() == 0)
+      return;
+    lagging.push_back(release);
+    lags[release.getStage().getDefiningOp()] = release.getLag();
   });
   // In reverse, so that the releases after a loop keep their order.
-  return success(llvm::all_of(llvm::reverse(lagging), [](ReleaseOp release) {
-    return succeeded(applyLag(release));
-  }));
+  for (ReleaseOp release : llvm::reverse(lagging))
+    if (failed(applyLag(release)))
+      return failure();
+  return verifyRingCapacity(kernel, lags);
 }
 
 namespace {

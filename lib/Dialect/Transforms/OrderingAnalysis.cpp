@@ -168,6 +168,8 @@ void Analysis::require(Operation *op, const Open &open, bool fence,
   fence &= open.unfenced;
   if (fence)
     orderings[op].fences.try_emplace(site.space, describe(site));
+  // Threads that have parted cannot meet, and each keeps its own order.
+  barrier &= !convergence.findDivergence(op, Group::Warp);
   if (barrier && (open.age || open.unsynced || fence) &&
       !orderings[op].barrier) {
     orderings[op].barrier = describe(site);
@@ -399,9 +401,8 @@ void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
 void Analysis::visit(Operation *op, State &state) {
   if (auto scope = dyn_cast<EachWarpOp>(op))
     return visitWarps(scope, state);
-  // The role can meet only before its warps part.
-  if (op->getNumRegions() != 0 && getScope(op) == Group::Role &&
-      convergence.getAgreement(op) == Group::Warp)
+  // Warps or threads can meet only before they part.
+  if (op->getNumRegions() != 0 && convergence.getAgreement(op) < getScope(op))
     orderAllBefore(op, state, /*finishedOnly=*/false);
   if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
     return visitLoop(loop, state);
@@ -479,7 +480,7 @@ LogicalResult Analysis::verifyReachedByAll(Operation *op,
   if (op == role || !ordering.barrier || ordering.group != Group::Role)
     return success();
   Operation *outer = convergence.findDivergence(op, Group::Role);
-  if (!outer || convergence.getAgreement(outer) != Group::Warp)
+  if (!outer)
     return success();
   InFlightDiagnostic error =
       op->emitError() << "this needs a barrier of role '" << role.getName()

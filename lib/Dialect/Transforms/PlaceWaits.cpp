@@ -12,6 +12,7 @@
 
 #include "ControlFlow.h"
 #include "Convergence.h"
+#include "Elections.h"
 #include "OrderingAnalysis.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -96,10 +97,10 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
              << "a multicast must know that the peers' buffers "
                 "are free; copy into a stage of a ring";
   }
-  if (role.getManual())
-    return success();
   Convergence convergence(role);
-  if (failed(convergence.verify()))
+  if (role.getManual())
+    return checkElections(role, convergence);
+  if (failed(convergence.verify()) || failed(checkElections(role, convergence)))
     return failure();
 
   FailureOr<Orderings> orderings = findOrderings(role, rings, convergence);

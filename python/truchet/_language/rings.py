@@ -16,6 +16,10 @@ from truchet._language.views import Tensor, TileSpec, buffer, check_spec, intege
 from truchet._native.builder import Handle
 
 
+class _NoSuchField(Refusal, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and `getattr` keep their meaning on a stage."""
+
+
 class _Field(Tensor):
     """All the stages of one of a ring's fields."""
 
@@ -71,7 +75,7 @@ class Ring(Value):
         """A field's storage, to lay another buffer over. Only a stage gives access to it."""
         if text(name, "a field's name") not in self._buffers:
             listed = ", ".join(self._buffers) or "none"
-            raise Refusal(
+            raise _NoSuchField(
                 f"the ring '{self._name}' has no field {show(name)}; its fields are {listed}"
             )
         return self._buffers[name]

@@ -1,0 +1,102 @@
+//===- Actors.cpp - Who takes part in an op -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/IR/Actors.h"
+
+#include "truchet/Dialect/IR/TensorMemory.h"
+#include "truchet/Dialect/IR/View.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace truchet;
+
+static constexpr llvm::StringLiteral electorateAttr = "by";
+
+static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
+
+Group truchet::getParticipants(Operation *op) {
+  if (auto copy = dyn_cast<CopyOp>(op))
+    return copy.getBarriers() ? Group::Thread : Group::Role;
+  if (isa<MmaOp, GatherOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
+    return Group::Role;
+  bool movesTile =
+      isa<AccessOpInterface>(op) &&
+      llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
+                   isTile);
+  if (movesTile ||
+      isa<ReduceOp, CumsumOp, PickOp, VoteOp, WarpMmaOp, EachWarpOp>(op))
+    return Group::Warp;
+  // These order the accesses of all whom the elected thread stands for.
+  return isa<AtomicOp, WaitCountOp>(op) ? getElectorate(op) : Group::Thread;
+}
+
+Group truchet::getElectorate(Operation *op) {
+  return llvm::TypeSwitch<Operation *, Group>(op)
+      .Case<StoreOp, AtomicOp>([](auto write) {
+        bool own = isTile(write.getValue()) || write.getPerThread();
+        return own ? Group::Thread : getScope(write);
+      })
+      .Case([](PrintOp print) {
+        if (llvm::any_of(print.getValues(), isTile))
+          return Group::Thread;
+        auto chosen = print->getAttrOfType<GroupAttr>(electorateAttr);
+        return chosen ? chosen.getValue() : getScope(print);
+      })
+      .Case([](WaitCountOp wait) { return getScope(wait); })
+      .Case([](ArriveOp arrive) { return arrive.getGroup(); })
+      .Case([](MmaOp mma) {
+        return isTensorMma(mma) ? Group::Role : Group::Thread;
+      })
+      .Case<CopyOp, ExpectBytesOp, CommitOp, StealOp>(
+          [](Operation *) { return Group::Role; })
+      .Default(Group::Thread);
+}
+
+void truchet::setElectorate(PrintOp op, Group group) {
+  op->setAttr(electorateAttr, GroupAttr::get(op.getContext(), group));
+}
+
+/// The tile whose elements `op` writes to memory or prints, or null.
+static Value getWrittenTile(Operation *op) {
+  return llvm::TypeSwitch<Operation *, Value>(op)
+      .Case<StoreOp, AtomicOp>([](auto write) -> Value {
+        Space space = write.getDestination().getType().getSpace();
+        if (space != Space::Global && space != Space::Shared)
+          return {};
+        return write.getValue();
+      })
+      .Case([](PrintOp print) {
+        return print.getValues().empty() ? Value() : print.getValues().front();
+      })
+      .Default(Value());
+}
+
+std::optional<TileLayout> truchet::getReplicatedLayout(Operation *op) {
+  Value tile = getWrittenTile(op);
+  auto gather = dyn_cast<GatherOp>(op);
+  if (gather)
+    tile = gather.getSource().getDefiningOp<TakeOp>().getIndices();
+  auto type = tile ? dyn_cast<RankedTensorType>(tile.getType()) : nullptr;
+  if (!type || !type.getEncoding())
+    return std::nullopt;
+  TileLayout layout = gather ? getGatherLayout(gather) : TileLayout::of(type);
+  return layout.isReplicated() ? std::optional(layout) : std::nullopt;
+}
+
+int64_t truchet::countThreads(Group group, RoleOp role) {
+  switch (group) {
+  case Group::Thread:
+    return 1;
+  case Group::Warp:
+    return threadsPerWarp;
+  case Group::Warpgroup:
+    return threadsPerWarpgroup;
+  case Group::Role:
+    return role.getThreads();
+  }
+  llvm_unreachable("unknown group");
+}
