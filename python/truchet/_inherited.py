@@ -8,14 +8,14 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
+
+# Not put off until the first block, since it cannot be imported once the main thread has ended.
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
 
 _Value = TypeVar("_Value")
 
@@ -90,8 +90,6 @@ class Inherited(Generic[_Value]):
         return block or self._of_main_thread
 
     def _follow_threads(self) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
         @functools.wraps(start)
@@ -100,14 +98,14 @@ class Inherited(Generic[_Value]):
                 self._started_in[thread] = block
             start(thread)
 
-        @functools.wraps(submit)
+        @functools.wraps(submit)  # type: ignore[arg-type]
         def submit_in_block(
-            pool: "ThreadPoolExecutor",
+            pool: ThreadPoolExecutor,
             job: Callable[..., object],
             /,
             *arguments: object,
             **keywords: object,
-        ) -> "Future[object]":
+        ) -> Future[object]:
             block = self._find()
             # A subclass may send its jobs to another interpreter, which only pickles reach.
             if block is None and type(pool) is not ThreadPoolExecutor:

@@ -8,7 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
-_IMPORTED_BY_A_CALL = ("truchet._language.trace", "truchet._arrays", "json")
+_IMPORTED_BY_A_CALL = (
+    "truchet._language.trace",
+    "truchet._watch.survey",
+    "truchet._arrays",
+    "json",
+)
 
 
 class CancelledError(Exception):

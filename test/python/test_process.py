@@ -218,6 +218,29 @@ def test_a_forked_child_can_call_kernels(script, work):
     """)
 
 
+def test_a_fork_leaves_a_call_nothing_to_import(script):
+    script("""
+        in_background(lambda: time.sleep(99))
+        tr._threads._finish_imports()
+        before = set(sys.modules)
+        with tr.emulate():
+            assert_usable()
+            spin.report(make(1), 1)
+        assert set(sys.modules) == before, set(sys.modules) - before
+    """)
+
+
+def test_a_block_may_begin_after_the_main_thread_has_ended(script):
+    script("""
+        def work():
+            threading.main_thread().join()
+            with tr.emulate():
+                assert_usable()
+
+        threading.Thread(target=work).start()
+    """)
+
+
 def get_sms(*_):
     return _devices.get_emulator().sm_count
 
