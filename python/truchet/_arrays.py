@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from truchet import _devices
 from truchet._native import runtime
@@ -37,6 +37,16 @@ _workspace: ContextVar[object] = ContextVar("workspace")
 """The launcher reads it at each call."""
 _kept: ContextVar[list[object] | None] = ContextVar("kept", default=None)
 """Under `defer_waits`, the tensors that launches may still be using."""
+
+
+class Array(Protocol):
+    """A tensor of NumPy, PyTorch or any other library with DLPack."""
+
+    def __dlpack_device__(self) -> object: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=Array)
+"""An op's results are of the same library as its first tensor."""
 
 
 class TensorInfo(NamedTuple):
@@ -77,16 +87,24 @@ def get_dtype_name(dtype: object, name: str = "dtype") -> str:
     return _DTYPES[text]
 
 
-def _is_from(tensor: object, module: str, kind: str) -> bool:
+def is_from(tensor: object, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(tensor, getattr(sys.modules[module], kind))
 
 
-def needs_gradient(*tensors: Any) -> bool:
-    """Whether PyTorch's autograd would record an operation on these."""
+def has_derivative(value: Any) -> bool:
+    """Whether PyTorch's autograd would follow it through an operation, backwards or forwards."""
+    if not is_from(value, "torch", "Tensor"):
+        return False
+    torch = sys.modules["torch"]
+    is_recorded = value.requires_grad and torch.is_grad_enabled()
+    return is_recorded or torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
+def mark_written(*tensors: object) -> None:
+    """Makes PyTorch refuse a backward pass that would need what these held before."""
     for tensor in tensors:
-        if getattr(tensor, "requires_grad", False) and _is_from(tensor, "torch", "Tensor"):
-            return bool(sys.modules["torch"].is_grad_enabled())
-    return False
+        if is_from(tensor, "torch", "Tensor"):
+            sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def _get_numpy_dtype(dtype: str) -> Any:
@@ -114,14 +132,16 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
 
     It comes from that library's allocator.
     """
-    if _is_from(like, "torch", "Tensor"):
+    if is_from(like, "torch", "Tensor"):
         element = getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype])
         # PyTorch parses loose extents a microsecond sooner than a tuple of them.
         extents: Sequence[object] = shape or [()]
+        if element is like.dtype:
+            return like.new_empty(*extents)
         return like.new_empty(*extents, dtype=element)
-    if _is_from(like, "numpy", "ndarray"):
+    if is_from(like, "numpy", "ndarray"):
         return _empty_numpy(shape, dtype)
-    if _is_from(like, "cupy", "ndarray"):
+    if is_from(like, "cupy", "ndarray"):
         with like.device:
             return sys.modules["cupy"].empty(shape, _get_numpy_dtype(dtype))
     if hasattr(like, "__array_namespace__"):
@@ -138,10 +158,10 @@ def allocate(size: int, like: Any) -> tuple[int, object]:
 
     Every launch with a workspace comes here, so it avoids DLPack where it can.
     """
-    if _is_from(like, "torch", "Tensor"):
+    if is_from(like, "torch", "Tensor"):
         block = like.new_empty(size, dtype=sys.modules["torch"].int8)
         return block.data_ptr(), block
-    if _is_from(like, "cupy", "ndarray"):
+    if is_from(like, "cupy", "ndarray"):
         with like.device:
             block = sys.modules["cupy"].cuda.alloc(size)
         return block.ptr, block
@@ -171,10 +191,10 @@ def use_workspace(buffer: Any) -> AbstractContextManager[None]:
     if buffer is None:
         return _NO_CHANGE
     # Kernels take no unsigned tensors, but bytes are the usual kind of workspace.
-    if _is_from(buffer, "torch", "Tensor"):
+    if is_from(buffer, "torch", "Tensor"):
         torch = sys.modules["torch"]
         buffer = buffer.view(torch.int8) if buffer.dtype == torch.uint8 else buffer
-    elif _is_from(buffer, "numpy", "ndarray") or _is_from(buffer, "cupy", "ndarray"):
+    elif is_from(buffer, "numpy", "ndarray") or is_from(buffer, "cupy", "ndarray"):
         buffer = buffer.view("int8") if buffer.dtype == "uint8" else buffer
     describe(buffer, "workspace")
     return _set_workspace(buffer)
@@ -198,8 +218,8 @@ def replicate(value: Any) -> Any:
     import copy
     import ctypes
 
-    if not _is_from(value, "numpy", "ndarray"):
-        value = value.detach() if _is_from(value, "torch", "Tensor") else value
+    if not is_from(value, "numpy", "ndarray"):
+        value = value.detach() if is_from(value, "torch", "Tensor") else value
         return copy.deepcopy(value) if hasattr(value, "__dlpack__") else value
     if not value.size:
         return value
@@ -235,9 +255,9 @@ def _get_capsule(tensor: Any, **options: int) -> object:
 
 def _get_current_stream(tensor: Any, ordinal: int) -> int | None:
     """None if its library does not tell, as JAX does not."""
-    if _is_from(tensor, "torch", "Tensor"):
+    if is_from(tensor, "torch", "Tensor"):
         return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
-    if _is_from(tensor, "cupy", "ndarray"):
+    if is_from(tensor, "cupy", "ndarray"):
         with tensor.device:
             return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
     return None
@@ -245,7 +265,7 @@ def _get_current_stream(tensor: Any, ordinal: int) -> int | None:
 
 def _export_dlpack(tensor: Any, waiting_stream: int) -> tuple[object, int | None]:
     kind, ordinal = tensor.__dlpack_device__()
-    if _is_from(tensor, "torch", "Tensor"):
+    if is_from(tensor, "torch", "Tensor"):
         if tensor.is_neg():
             raise BufferError("it has PyTorch's negation bit; call resolve_neg() on it")
         tensor = tensor.detach()
@@ -257,7 +277,7 @@ def _export_dlpack(tensor: Any, waiting_stream: int) -> tuple[object, int | None
     capsule = _get_capsule(tensor, stream=waiting_stream)
     if (kept := _kept.get()) is None:
         return capsule, None
-    kept.append(capsule)
+    kept.append((tensor, capsule))
     return capsule, waiting_stream
 
 
@@ -267,7 +287,7 @@ def export(value: Any, name: str, waiting_stream: int) -> object:
     That is a Python number, `(capsule, stream)`, or `(dtype, address, read_only, shape, strides)`.
     A library whose `stream` is None has made `waiting_stream` wait for the tensor.
     """
-    if _is_from(value, "numpy", "ndarray"):
+    if is_from(value, "numpy", "ndarray"):
         return _export_numpy(value, name)
     if hasattr(value, "__dlpack__"):
         try:

@@ -57,6 +57,15 @@ def test_an_op_that_mutates(axpy):
     torch.testing.assert_close(y, 3 * x)
 
 
+def test_a_registered_kernel_drops_no_derivative(axpy, scaled):
+    x = torch.ones(300)
+    with pytest.raises(NotImplementedError, match="'x' has a tangent"):
+        torch.func.jvp(scaled, (x,), (x,))
+    op = truchet.torch.register(axpy, "test::written", mutates=["y"])
+    with pytest.raises(NotImplementedError, match="'x' requires a gradient"):
+        op(x.requires_grad_(), torch.zeros(300))
+
+
 def test_a_write_must_be_declared(axpy):
     op = truchet.torch.register(axpy, "test::undeclared")
     with pytest.raises(ValueError, match="writes to 'y'; name it in outputs= or mutates="):

@@ -5,26 +5,25 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from truchet import _lazy
 
 if _TYPE_CHECKING:
-    from truchet.ops._attention import flash_attn_func, flash_attn_varlen_func
-    from truchet.ops._attention_backward import flash_attn_backward
-    from truchet.ops._attention_decode import flash_attn_with_kvcache
-    from truchet.ops._delta_net import (
+    from truchet.ops._public import (
         chunk_delta_rule,
         chunk_gated_delta_rule,
         chunk_gdn2,
         chunk_kda,
-    )
-    from truchet.ops._delta_net_decode import (
+        flash_attn_backward,
+        flash_attn_func,
+        flash_attn_varlen_func,
+        flash_attn_with_kvcache,
         fused_recurrent_delta_rule,
         fused_recurrent_gated_delta_rule,
         fused_recurrent_gdn2,
         fused_recurrent_kda,
+        indexer_backward,
+        indexer_kl_loss,
+        indexer_scores,
+        indexer_topk,
+        matmul,
     )
-    from truchet.ops._indexer import indexer_scores
-    from truchet.ops._indexer_backward import indexer_backward
-    from truchet.ops._indexer_loss import indexer_kl_loss
-    from truchet.ops._indexer_topk import indexer_topk
-    from truchet.ops._matmul import matmul
 else:
     _lazy.import_on_demand(__name__)
 

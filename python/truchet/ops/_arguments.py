@@ -1,10 +1,16 @@
 """The checks of tensors and numbers that all the ops share."""
 
 import operator
-from typing import Any
+from typing import Annotated, Any
 
 from truchet import _arrays
 from truchet._arrays import TensorInfo
+
+Refused = Annotated[object, "refused"]
+"""A peer's option that must be None or its default, which turns it off.
+
+It has a parameter because some callers silently drop an option that the signature does not name.
+"""
 
 _LARGEST = 2.0**127
 """A scale or a cap must fit in f32, also in base 2."""
@@ -48,6 +54,10 @@ def check_tensor(
 def get_number(value: Any, name: str) -> float:
     if isinstance(value, str) or not hasattr(value, "__float__"):
         raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
+    if not isinstance(value, float) and _arrays.has_derivative(value):
+        raise NotImplementedError(
+            f"argument '{name}' requires a gradient, but is taken as a plain number; detach it"
+        )
     if not abs(float(value)) < _LARGEST:
         raise ValueError(f"argument '{name}' is {value}, but must be finite, and below 2**127")
     return float(value)

@@ -3,15 +3,17 @@
 from typing import Any
 
 from truchet import _arrays, kernels
+from truchet._arrays import Array
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
+from truchet.ops._arguments import Refused
 from truchet.ops._attention_arguments import (
+    Score,
     check_alike,
     check_longest,
     check_offsets,
     describe_heads,
     describe_scores,
-    refuse_others,
 )
 from truchet.ops._attention_decode import choose_tile, suits_decoding
 
@@ -24,13 +26,8 @@ def _attend(
     v: Any,
     offsets: tuple[Any, ...],
     return_lse: bool,
-    deterministic: bool,
     *options: Any,
 ) -> Any:
-    if _arrays.needs_gradient(q, k, v):
-        from truchet.torch._attention import attend
-
-        return attend((q, k, v, *offsets), return_lse, deterministic, *options)
     tensors = {"q": q, "k": k, "v": v}
     infos = {name: describe_heads(x, name, 3 if offsets else 4) for name, x in tensors.items()}
     check_alike(infos, HEAD_DIMS, batched=not offsets)
@@ -51,19 +48,46 @@ def _attend(
 
 
 def flash_attn_func(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: Array,
+    k: Array,
+    v: Array,
     *,
     softmax_scale: float | None = None,
     causal: bool = False,
     window_size: tuple[int | None, int | None] = (-1, -1),
     softcap: float = 0.0,
     mask: Mask | None = None,
-    score: Any = None,
+    score: Score | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
-    **others: Any,
+    alibi_slopes: Refused = None,
+    attention_chunk: Refused = 0,
+    aux_scalars: Refused = None,
+    aux_tensors: Refused = None,
+    block_sparse_tensors: Refused = None,
+    block_sparse_tensors_bwd: Refused = None,
+    block_table: Refused = None,
+    config: Refused = None,
+    dropout_p: Refused = 0,
+    gather_bwd_recompute_p: Refused = False,
+    gather_bwd_token_chunk: Refused = None,
+    gather_kv_indices: Refused = None,
+    k_descale: Refused = None,
+    learnable_sink: Refused = None,
+    mask_mod: Refused = None,
+    num_splits: Refused = 0,
+    pack_gqa: Refused = None,
+    q_descale: Refused = None,
+    qv: Refused = None,
+    return_attn_probs: Refused = False,
+    s_aux: Refused = None,
+    scales: Refused = None,
+    score_mod: Refused = None,
+    score_mod_bwd: Refused = None,
+    seqused_k: Refused = None,
+    seqused_q: Refused = None,
+    sm_margin: Refused = 0,
+    v_descale: Refused = None,
 ) -> Any:
     """Returns `softmax(softmax_scale * q @ k.T) @ v` for each head, shaped like `q`.
 
@@ -79,18 +103,20 @@ def flash_attn_func(
         score: A function like `truchet.library.Softcap`, in place of `softcap`.
         deterministic: For the backward pass. The forward pass always is.
         return_lse: Also returns each row's log of the sum of exponentials, `[B, H, Lq]` in f32.
+
+    Under PyTorch it is differentiable in `q`, `k` and `v`, through the LSE too. The remaining
+    arguments are FlashAttention's, and must be left off.
     """
-    refuse_others("flash_attn_func", others)
     options = softmax_scale, causal, window_size, softcap, mask, score
-    return _attend(q, k, v, (), return_lse, deterministic, *options)
+    return _attend(q, k, v, (), return_lse, *options)
 
 
 def flash_attn_varlen_func(
-    q: Any,
-    k: Any,
-    v: Any,
-    cu_seqlens_q: Any,
-    cu_seqlens_k: Any,
+    q: Array,
+    k: Array,
+    v: Array,
+    cu_seqlens_q: Array,
+    cu_seqlens_k: Array,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     *,
@@ -99,10 +125,41 @@ def flash_attn_varlen_func(
     window_size: tuple[int | None, int | None] = (-1, -1),
     softcap: float = 0.0,
     mask: Mask | None = None,
-    score: Any = None,
+    score: Score | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
-    **others: Any,
+    alibi_slopes: Refused = None,
+    attention_chunk: Refused = 0,
+    aux_scalars: Refused = None,
+    aux_tensors: Refused = None,
+    block_sparse_tensors: Refused = None,
+    block_table: Refused = None,
+    config: Refused = None,
+    disable_scheduler_metadata: Refused = False,
+    dropout_p: Refused = 0,
+    gather_bwd_recompute_p: Refused = False,
+    gather_bwd_token_chunk: Refused = None,
+    gather_kv_indices: Refused = None,
+    k_descale: Refused = None,
+    learnable_sink: Refused = None,
+    mask_mod: Refused = None,
+    min_seqlen_k: Refused = None,
+    num_splits: Refused = 0,
+    pack_gqa: Refused = None,
+    page_table: Refused = None,
+    q_descale: Refused = None,
+    qv: Refused = None,
+    return_attn_probs: Refused = False,
+    s_aux: Refused = None,
+    scales: Refused = None,
+    scheduler_metadata: Refused = None,
+    score_mod: Refused = None,
+    score_mod_bwd: Refused = None,
+    seqlen_k_per_split: Refused = None,
+    seqused_k: Refused = None,
+    seqused_q: Refused = None,
+    sm_margin: Refused = 0,
+    v_descale: Refused = None,
 ) -> Any:
     """`flash_attn_func` for a packed batch: `q` is `[total, H, D]`, and the LSE `[H, total]`.
 
@@ -110,8 +167,7 @@ def flash_attn_varlen_func(
     no sequence are left unwritten. The longest lengths are only hints, and no result depends on
     them.
     """
-    refuse_others("flash_attn_varlen_func", others)
     check_offsets(cu_seqlens_q, cu_seqlens_k)
     check_longest(max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k)
     options = softmax_scale, causal, window_size, softcap, mask, score
-    return _attend(q, k, v, (cu_seqlens_q, cu_seqlens_k), return_lse, deterministic, *options)
+    return _attend(q, k, v, (cu_seqlens_q, cu_seqlens_k), return_lse, *options)

@@ -1,35 +1,18 @@
 """Checks the tensors and the options that the attention ops share."""
 
 import functools
-from numbers import Real
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from truchet._arrays import TensorInfo
 from truchet.library import Mask, Softcap, Window
 from truchet.ops._arguments import check_device, check_tensor, get_number
 
+Score = Callable[..., object]
+"""A function like `truchet.library.Softcap`."""
+
 _MOST = 2**30
 """A window this wide hides nothing, and a wider one would overflow."""
-_UNSUPPORTED = {
-    "dropout_p": 0,
-    "alibi_slopes": None,
-    "attention_chunk": 0,
-    "block_table": None,
-    "learnable_sink": None,
-    "mask_mod": None,
-    "num_splits": 0,
-    "pack_gqa": None,
-    "qv": None,
-    "q_descale": None,
-    "k_descale": None,
-    "v_descale": None,
-    "return_attn_probs": False,
-    "score_mod": None,
-    "seqused_q": None,
-    "seqused_k": None,
-    "sm_margin": 0,
-}
-"""FlashAttention's options that are accepted only with the value that turns them off."""
 
 
 class Scores(NamedTuple):
@@ -38,15 +21,6 @@ class Scores(NamedTuple):
     scale: float
     mask: Mask
     score: Any
-
-
-def refuse_others(function: str, options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name not in _UNSUPPORTED:
-            raise TypeError(f"{function} has no argument '{name}'")
-        off = _UNSUPPORTED[name]
-        if value is not None and (off is None or not isinstance(value, Real) or value != off):
-            raise ValueError(f"argument '{name}' is not supported, so it must be {off}")
 
 
 def describe_heads(tensor: object, name: str, rank: int) -> TensorInfo:
@@ -134,7 +108,7 @@ class _Unchanged:
         return 1.0
 
 
-_UNCHANGED = _Unchanged()
+UNCHANGED = _Unchanged()
 
 
 def describe_scores(
@@ -162,5 +136,5 @@ def describe_scores(
             raise ValueError("argument 'score' takes the place of 'softcap'")
         score = Softcap(cap)
     if score is None and scale < 2**-100:
-        score = _UNCHANGED
+        score = UNCHANGED
     return Scores(scale, window if mask is None else mask, score)

@@ -3,17 +3,17 @@
 from typing import Any
 
 from truchet import _arrays, kernels
-from truchet._arrays import TensorInfo
+from truchet._arrays import Array, ArrayT, TensorInfo
 from truchet.kernels._attention.backward import HEAD_DIMS
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
-from truchet.ops._arguments import check_tensor
+from truchet.ops._arguments import Refused, check_tensor
 from truchet.ops._attention_arguments import (
+    Score,
     check_alike,
     check_offsets,
     describe_heads,
     describe_scores,
-    refuse_others,
 )
 
 
@@ -34,16 +34,16 @@ def _check_results(q: TensorInfo, out: Any, dout: Any, lse: Any, dlse: Any) -> N
 
 
 def flash_attn_backward(
-    dout: Any,
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
-    lse: Any,
+    dout: Array,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
     *,
-    dlse: Any = None,
-    cu_seqlens_q: Any = None,
-    cu_seqlens_k: Any = None,
+    dlse: Array | None = None,
+    cu_seqlens_q: Array | None = None,
+    cu_seqlens_k: Array | None = None,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     softmax_scale: float | None = None,
@@ -51,10 +51,32 @@ def flash_attn_backward(
     window_size: tuple[int | None, int | None] = (-1, -1),
     softcap: float = 0.0,
     mask: Mask | None = None,
-    score: Any = None,
+    score: Score | None = None,
     deterministic: bool = False,
-    **others: Any,
-) -> tuple[Any, Any, Any]:
+    alibi_slopes: Refused = None,
+    attention_chunk: Refused = 0,
+    aux_scalars: Refused = None,
+    aux_tensors: Refused = None,
+    block_sparse_tensors: Refused = None,
+    block_table: Refused = None,
+    dropout_p: Refused = 0,
+    gather_kv_indices: Refused = None,
+    k_descale: Refused = None,
+    learnable_sink: Refused = None,
+    mask_mod: Refused = None,
+    num_splits: Refused = 0,
+    pack_gqa: Refused = None,
+    q_descale: Refused = None,
+    qv: Refused = None,
+    return_attn_probs: Refused = False,
+    s_aux: Refused = None,
+    score_mod: Refused = None,
+    score_mod_bwd: Refused = None,
+    seqused_k: Refused = None,
+    seqused_q: Refused = None,
+    sm_margin: Refused = 0,
+    v_descale: Refused = None,
+) -> tuple[ArrayT, ArrayT, ArrayT]:
     """Returns `(dq, dk, dv)` from `dout`, the gradient of `out`, for head dims 64 and 128.
 
     `out` and `lse` are what `flash_attn_func` gave for the same tensors and options, or with the
@@ -62,7 +84,6 @@ def flash_attn_backward(
     `slope`. With `deterministic`, dq is summed in a fixed order, as dk and dv always are.
     `dlse` is the gradient of `lse`, if that was used too.
     """
-    refuse_others("flash_attn_backward", others)
     if (cu_seqlens_q is None) != (cu_seqlens_k is None):
         raise ValueError("a packed batch needs both 'cu_seqlens_q' and 'cu_seqlens_k'")
     offsets = cu_seqlens_q, cu_seqlens_k

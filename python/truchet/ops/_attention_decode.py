@@ -3,31 +3,19 @@
 from typing import Any
 
 from truchet import _arrays, kernels
-from truchet._arrays import TensorInfo
+from truchet._arrays import Array, TensorInfo
 from truchet.kernels._attention.decode import STRIP, get_most_rows
 from truchet.library import Mask
 from truchet.ops._addressable import make_addressable
-from truchet.ops._arguments import check_tensor, get_index, get_integer
+from truchet.ops._arguments import Refused, check_tensor, get_index, get_integer
 from truchet.ops._attention_arguments import (
+    Score,
     check_alike,
     describe_heads,
     describe_scores,
-    refuse_others,
 )
 
 _HEAD_DIMS = (64, 128, 256)
-_UNSUPPORTED = (
-    "rotary_cos",
-    "rotary_sin",
-    "rotary_seqlens",
-    "cache_leftpad",
-    "cu_seqlens_q",
-    "cu_seqlens_k_new",
-    "max_seqlen_q",
-    "scheduler_metadata",
-    "pack_gqa",
-)
-"""FlashAttention's options for a cache that are accepted only as None."""
 
 
 def _round_up(count: int) -> int:
@@ -63,26 +51,53 @@ def _count_new(k: Any, v: Any, q: TensorInfo, cache: TensorInfo) -> int:
 
 
 def flash_attn_with_kvcache(
-    q: Any,
-    k_cache: Any,
-    v_cache: Any,
-    k: Any = None,
-    v: Any = None,
+    q: Array,
+    k_cache: Array,
+    v_cache: Array,
+    k: Array | None = None,
+    v: Array | None = None,
     *,
-    cache_seqlens: Any = None,
-    cache_batch_idx: Any = None,
-    block_table: Any = None,
+    cache_seqlens: Array | int | None = None,
+    cache_batch_idx: Array | None = None,
+    block_table: Array | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
     window_size: tuple[int | None, int | None] = (-1, -1),
     softcap: float = 0.0,
     mask: Mask | None = None,
-    score: Any = None,
+    score: Score | None = None,
     num_splits: int = 0,
     return_lse: bool = False,
-    page_table: Any = None,
+    page_table: Array | None = None,
     return_softmax_lse: bool = False,
-    **others: Any,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Refused = None,
+    attention_chunk: Refused = 0,
+    aux_scalars: Refused = None,
+    aux_tensors: Refused = None,
+    cache_leftpad: Refused = None,
+    cu_seqlens_k_new: Refused = None,
+    cu_seqlens_q: Refused = None,
+    dropout_p: Refused = 0,
+    gather_kv_indices: Refused = None,
+    k_descale: Refused = None,
+    learnable_sink: Refused = None,
+    mask_mod: Refused = None,
+    max_seqlen_q: Refused = None,
+    pack_gqa: Refused = None,
+    q_descale: Refused = None,
+    qv: Refused = None,
+    return_attn_probs: Refused = False,
+    rotary_cos: Refused = None,
+    rotary_seqlens: Refused = None,
+    rotary_sin: Refused = None,
+    s_aux: Refused = None,
+    scheduler_metadata: Refused = None,
+    score_mod: Refused = None,
+    seqused_k: Refused = None,
+    seqused_q: Refused = None,
+    sm_margin: Refused = 0,
+    v_descale: Refused = None,
 ) -> Any:
     """`flash_attn_func` against the live keys of a cache, after appending `k` and `v` to it.
 
@@ -100,13 +115,9 @@ def flash_attn_with_kvcache(
         page_table: Another name for `block_table`.
         return_softmax_lse: Another name for `return_lse`.
 
-    The other arguments are those of `flash_attn_func`.
+    The other arguments are those of `flash_attn_func`, or must be left off. `rotary_interleaved`
+    means nothing without `rotary_cos`. There is no backward pass.
     """
-    for name in _UNSUPPORTED:
-        if others.pop(name, None) is not None:
-            raise ValueError(f"argument '{name}' is not supported, so it must be None")
-    others.pop("rotary_interleaved", None)  # It means nothing without rotary_cos.
-    refuse_others("flash_attn_with_kvcache", others)
     if block_table is not None and page_table is not None:
         raise ValueError("argument 'page_table' is another name for 'block_table'; give only one")
     table = block_table if page_table is None else page_table
@@ -152,6 +163,7 @@ def flash_attn_with_kvcache(
     lse = _arrays.empty((batch, heads, queries), "f32", like=q) if return_lse else None
     if new and batch:
         kernels.append_to_cache(k, v, k_cache, v_cache, lengths, held, table, cache_batch_idx)
+        _arrays.mark_written(k_cache, v_cache)
     if 0 not in q_info.shape:
         operands = [make_addressable(tensors[name], info) for name, info in infos.items()]
         cache = lengths, held + new, table, cache_batch_idx, splits

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import get_number
-from truchet.ops._delta_net_call import Call, get_beta_range, refuse
+from truchet.ops._delta_net_call import Call, get_beta_range, get_v_first, refuse
 
 
 def _check_chunk_size(size: Any, *sizes: int) -> None:
@@ -34,31 +35,30 @@ def _get_lower_bound(bound: Any, safe_gate: bool, use_gate_in_kernel: bool) -> A
 
 
 def chunk_gdn2(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any,
-    b: Any,
-    w: Any,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array,
+    b: Array,
+    w: Array,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_gate_in_kernel: bool = False,
-    cu_seqlens: Any = None,
-    cu_seqlens_cpu: Any = None,
+    cu_seqlens: Array | None = None,
+    cu_seqlens_cpu: Array | None = None,
     safe_gate: bool = False,
     lower_bound: float | None = None,
     disable_recompute: bool = False,
     return_intermediate_states: bool = False,
     state_v_first: bool = False,
-    cp_context: Any = None,
-    *,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    cp_context: object = None,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     chunk_size: int = 64,
-    **others: Any,
-) -> tuple[Any, Any]:
+    transpose_state_layout: bool | None = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """Gated DeltaNet-2. Returns `(o, final_state)`, the first shaped like `v`.
 
     For each token, `S = exp(g) * S`, `S += k (w * v - S.T (b * k)).T` and `o = scale * S.T q`.
@@ -88,16 +88,15 @@ def chunk_gdn2(
     """
     refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     _check_chunk_size(chunk_size, 64)
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "chunk_gdn2",
         q,
         k,
         v,
         *common,
         {"g": g, "b": b, "w": w},
         is_per_channel=True,
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -106,13 +105,13 @@ def chunk_gdn2(
 
 
 def chunk_kda(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any,
-    beta: Any,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_gate_in_kernel: bool = False,
@@ -123,17 +122,16 @@ def chunk_kda(
     disable_recompute: bool = False,
     return_intermediate_states: bool = False,
     state_v_first: bool = False,
-    cu_seqlens: Any = None,
-    cu_seqlens_cpu: Any = None,
-    cp_context: Any = None,
+    cu_seqlens: Array | None = None,
+    cu_seqlens_cpu: Array | None = None,
+    cp_context: object = None,
     use_graph: bool = False,
     max_num_seqs: int | None = None,
-    *,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     chunk_size: int = 64,
-    **others: Any,
-) -> tuple[Any, Any]:
+    transpose_state_layout: bool | None = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """Kimi Delta Attention: `chunk_gdn2` with one number, `beta`, for both `b` and `w`.
 
     Args:
@@ -147,16 +145,15 @@ def chunk_kda(
     refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     _check_chunk_size(chunk_size, 32, 64)
     _check_graph(use_graph, max_num_seqs, cu_seqlens)
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "chunk_kda",
         q,
         k,
         v,
         *common,
         {"g": g, "beta": beta},
         is_per_channel=True,
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -166,33 +163,32 @@ def chunk_kda(
 
 
 def chunk_gated_delta_rule(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any,
-    beta: Any,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_beta_sigmoid_in_kernel: bool = False,
     allow_neg_eigval: bool = False,
     state_v_first: bool = False,
-    cu_seqlens: Any = None,
-    cu_seqlens_cpu: Any = None,
-    chunk_indices: Any = None,
-    cp_context: Any = None,
+    cu_seqlens: Array | None = None,
+    cu_seqlens_cpu: Array | None = None,
+    chunk_indices: Array | None = None,
+    cp_context: object = None,
     return_intermediate_states: bool = False,
     disable_recompute: bool = False,
     use_graph: bool = False,
     max_num_seqs: int | None = None,
-    *,
     use_gate_in_kernel: bool = False,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     chunk_size: int = 64,
-    **others: Any,
-) -> tuple[Any, Any]:
+    transpose_state_layout: bool | None = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """Gated DeltaNet: `chunk_kda` with one decay for a head, so `g` is `[B, T, HV]`.
 
     `dt_bias` is `[HV]`. No result depends on `chunk_indices`.
@@ -200,15 +196,14 @@ def chunk_gated_delta_rule(
     refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     _check_chunk_size(chunk_size, 16, 32, 64)
     _check_graph(use_graph, max_num_seqs, cu_seqlens)
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "chunk_gated_delta_rule",
         q,
         k,
         v,
         *common,
         {"g": g, "beta": beta},
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -217,24 +212,28 @@ def chunk_gated_delta_rule(
 
 
 def chunk_delta_rule(
-    q: Any,
-    k: Any,
-    v: Any,
-    beta: Any,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    beta: Array,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
-    cu_seqlens: Any = None,
-    cu_seqlens_cpu: Any = None,
-    *,
+    cu_seqlens: Array | None = None,
+    cu_seqlens_cpu: Array | None = None,
     state_v_first: bool = False,
     chunk_size: int = 64,
-    **others: Any,
-) -> tuple[Any, Any]:
+    transpose_state_layout: bool | None = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """DeltaNet: `chunk_gated_delta_rule` without decay."""
     _check_chunk_size(chunk_size, 16, 32, 64)
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "chunk_delta_rule", q, k, v, *common, {"beta": beta}, state_v_first=state_v_first
+        q,
+        k,
+        v,
+        *common,
+        {"beta": beta},
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
     ).prefill()

@@ -1,11 +1,11 @@
 """What the eight delta-net ops share: a call's checks, its results and its launch."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from truchet import _arrays, kernels
 from truchet._arrays import TensorInfo
+from truchet.ops import _views
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import check_device, check_dtype, get_number
 from truchet.ops._attention_arguments import describe_heads
@@ -18,7 +18,6 @@ _FLOATS = ("f32", "f16", "bf16")
 class Call:
     """The tensors are under the caller's names for them, and the options under the kernels'."""
 
-    function: str
     q: Any
     k: Any
     v: Any
@@ -27,8 +26,6 @@ class Call:
     output_final_state: bool
     normalize: bool
     cu_seqlens: Any
-    others: dict[str, Any]
-    """The keywords that the op's signature does not have."""
     gates: dict[str, Any]
     """Those of g, gk, beta, b and w that the model needs."""
     is_per_channel: bool = False
@@ -83,6 +80,8 @@ class Call:
         if 0 in shape:
             return o, final
         states = [self.initial_state, final]
+        if self.state_v_first:
+            states = [x if x is None else _views.transpose(x) for x in states]
         kernel(
             *(tensors[name] for name in "qkv"),
             o,
@@ -90,7 +89,7 @@ class Call:
             tensors.get("g", tensors.get("gk")),
             tensors.get("b", tensors.get("beta")),
             tensors.get("w"),
-            *(map(_transpose, states) if self.state_v_first else states),
+            *states,
             self.cu_seqlens,
             self.a_log,
             self.dt_bias,
@@ -103,7 +102,6 @@ class Call:
         return o, final
 
     def _check(self) -> dict[str, TensorInfo]:
-        self._take_others()
         self._check_activation()
         optional = {
             "initial_state": self.initial_state,
@@ -114,11 +112,6 @@ class Call:
         tensors = self._get_operands() | {n: x for n, x in optional.items() if x is not None}
         infos = {}
         for name, x in tensors.items():
-            if getattr(x, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-                raise NotImplementedError(
-                    f"argument '{name}' requires a gradient, but {self.function} has no backward "
-                    "pass; call it under torch.no_grad()"
-                )
             is_main = name in ("q", "k", "v")
             infos[name] = describe_heads(x, name, 4) if is_main else _arrays.describe(x, name)
             check_device(infos[name], name, infos["q"])
@@ -130,16 +123,6 @@ class Call:
         modes = "N, HV, V, K" if self.state_v_first else "N, HV, K, V"
         _check_shape(infos, "initial_state", modes, self._get_state_shape(infos))
         return infos
-
-    def _take_others(self) -> None:
-        for name, value in self.others.items():
-            if name != "transpose_state_layout":
-                raise TypeError(f"{self.function} has no argument '{name}'")
-            if self.state_v_first:
-                raise ValueError(
-                    f"argument '{name}' is another name for 'state_v_first'; give only one"
-                )
-            self.state_v_first = value
 
     def _check_activation(self) -> None:
         parts = {"A_log": self.a_log, "dt_bias": self.dt_bias, "lower_bound": self.lower_bound}
@@ -180,21 +163,21 @@ def get_beta_range(use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> 
     return bool(use_beta_sigmoid_in_kernel) + bool(allow_neg_eigval)
 
 
+def get_v_first(state_v_first: bool, transpose_state_layout: bool | None) -> bool:
+    if transpose_state_layout is None:
+        return state_v_first
+    if state_v_first:
+        raise ValueError(
+            "argument 'transpose_state_layout' is another name for 'state_v_first'; give only one"
+        )
+    return transpose_state_layout
+
+
 def refuse(**options: Any) -> None:
     """Takes the options of flash-linear-attention that must be off."""
     for name, value in options.items():
         if value is not None and value is not False:
             raise ValueError(f"argument '{name}' is not supported, so leave it out")
-
-
-def _transpose(state: Any) -> Any:
-    if state is None:
-        return None
-    if hasattr(state, "swapaxes"):
-        return state.swapaxes(2, 3)
-    if hasattr(state, "mT"):
-        return state.mT
-    raise TypeError(f"argument 'state_v_first' needs a state that has .mT, unlike {type(state)}")
 
 
 def _check_types(infos: dict[str, TensorInfo]) -> None:

@@ -1,40 +1,43 @@
 """The delta rule a token at a time, with the signatures of flash-linear-attention."""
 
-from typing import Any
-
-from truchet.ops._delta_net_call import Call, get_beta_range, refuse
+from truchet._arrays import Array, ArrayT
+from truchet.ops._arguments import Refused
+from truchet.ops._delta_net_call import Call, get_beta_range, get_v_first, refuse
 
 
 def fused_recurrent_gdn2(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any,
-    b: Any,
-    w: Any,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array,
+    b: Array,
+    w: Array,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_gate_in_kernel: bool = False,
     lower_bound: float | None = None,
     state_v_first: bool = False,
-    cu_seqlens: Any = None,
-    **others: Any,
-) -> tuple[Any, Any]:
+    cu_seqlens: Array | None = None,
+    transpose_state_layout: bool | None = None,
+    *,
+    inplace_final_state: Refused = False,
+    num_accepted_tokens: Refused = None,
+    ssm_state_indices: Refused = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_gdn2` for decoding, where each sequence has one token or a few."""
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "fused_recurrent_gdn2",
         q,
         k,
         v,
         *common,
         {"g": g, "b": b, "w": w},
         is_per_channel=True,
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -43,15 +46,15 @@ def fused_recurrent_gdn2(
 
 
 def fused_recurrent_kda(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any,
-    beta: Any,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_gate_in_kernel: bool = False,
@@ -59,20 +62,23 @@ def fused_recurrent_kda(
     allow_neg_eigval: bool = False,
     lower_bound: float | None = None,
     state_v_first: bool = False,
-    cu_seqlens: Any = None,
-    **others: Any,
-) -> tuple[Any, Any]:
+    cu_seqlens: Array | None = None,
+    transpose_state_layout: bool | None = None,
+    *,
+    inplace_final_state: Refused = False,
+    num_accepted_tokens: Refused = None,
+    ssm_state_indices: Refused = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_kda` for decoding, where each sequence has one token or a few."""
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "fused_recurrent_kda",
         q,
         k,
         v,
         *common,
         {"g": g, "beta": beta},
         is_per_channel=True,
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -82,26 +88,30 @@ def fused_recurrent_kda(
 
 
 def fused_recurrent_gated_delta_rule(
-    q: Any,
-    k: Any,
-    v: Any,
-    g: Any = None,
-    gk: Any = None,
-    gv: Any = None,
-    beta: Any = None,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    g: Array | None = None,
+    gk: Array | None = None,
+    gv: Array | None = None,
+    beta: Array | None = None,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     use_gate_in_kernel: bool = False,
-    A_log: Any = None,
-    dt_bias: Any = None,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
     use_beta_sigmoid_in_kernel: bool = False,
     allow_neg_eigval: bool = False,
     state_v_first: bool = False,
-    cu_seqlens: Any = None,
-    **others: Any,
-) -> tuple[Any, Any]:
+    cu_seqlens: Array | None = None,
+    transpose_state_layout: bool | None = None,
+    *,
+    inplace_final_state: Refused = False,
+    num_accepted_tokens: Refused = None,
+    ssm_state_indices: Refused = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_gated_delta_rule` for decoding, where each sequence has one token or a few.
 
     Args:
@@ -118,15 +128,14 @@ def fused_recurrent_gated_delta_rule(
     if use_beta_sigmoid_in_kernel and beta is None:
         raise ValueError("argument 'use_beta_sigmoid_in_kernel' needs 'beta'")
     gates = {name: x for name, x in {"g": g, "gk": gk, "beta": beta}.items() if x is not None}
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "fused_recurrent_gated_delta_rule",
         q,
         k,
         v,
         *common,
         gates,
-        state_v_first=state_v_first,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
@@ -135,22 +144,25 @@ def fused_recurrent_gated_delta_rule(
 
 
 def fused_recurrent_delta_rule(
-    q: Any,
-    k: Any,
-    v: Any,
-    beta: Any = None,
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    beta: Array | None = None,
     scale: float | None = None,
-    initial_state: Any = None,
+    initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
-    cu_seqlens: Any = None,
-    *,
+    cu_seqlens: Array | None = None,
     state_v_first: bool = False,
-    **others: Any,
-) -> tuple[Any, Any]:
+    transpose_state_layout: bool | None = None,
+    *,
+    inplace_final_state: Refused = False,
+    num_accepted_tokens: Refused = None,
+    ssm_state_indices: Refused = None,
+) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_delta_rule` for decoding. By default `beta` is 1."""
     gates = {} if beta is None else {"beta": beta}
-    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens, others
+    common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        "fused_recurrent_delta_rule", q, k, v, *common, gates, state_v_first=state_v_first
+        q, k, v, *common, gates, state_v_first=get_v_first(state_v_first, transpose_state_layout)
     ).decode()

@@ -1,23 +1,22 @@
 """The host side of the indexer's backward pass."""
 
-from typing import Any
-
 from truchet import _arrays, kernels
+from truchet._arrays import Array, ArrayT
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import check_tensor, get_number
 from truchet.ops._indexer_arguments import check_operands
 
 
 def indexer_backward(
-    q: Any,
-    k: Any,
-    w: Any,
-    indices: Any,
-    grad_scores: Any,
+    q: ArrayT,
+    k: Array,
+    w: Array,
+    indices: Array,
+    grad_scores: Array,
     *,
     scale: float = 1.0,
     deterministic: bool = False,
-) -> tuple[Any, Any, Any]:
+) -> tuple[ArrayT, ArrayT, ArrayT]:
     """Returns `(dq, dk, dw)`, in the types of q, k and w, from the selected scores' gradients.
 
     Slot j of query t has the score `scale * sum(w[t] * relu(q[t] @ k[indices[t, j]]))`. An index

@@ -1,8 +1,7 @@
 """The host side of the indexer's loss."""
 
-from typing import Any
-
 from truchet import _arrays, kernels
+from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import check_tensor
 
 
@@ -13,7 +12,9 @@ def check_reduction(reduction: object) -> None:
         )
 
 
-def indexer_kl_loss(scores: Any, target: Any, *, reduction: str = "mean") -> tuple[Any, Any]:
+def indexer_kl_loss(
+    scores: ArrayT, target: Array, *, reduction: str = "mean"
+) -> tuple[ArrayT, ArrayT]:
     """Returns each query's `KL(target || softmax(scores))`, reduced, and its gradient by `scores`.
 
     Both are f32, and the same bit for bit in every run. A query with no slot or no target adds
@@ -25,10 +26,6 @@ def indexer_kl_loss(scores: Any, target: Any, *, reduction: str = "mean") -> tup
             gets. It is normalized over the slots that are not empty, and has no gradient.
         reduction: The `"mean"` or the `"sum"` over all queries, or `"none"` for `[B, Sq]`.
     """
-    if _arrays.needs_gradient(scores, target):
-        from truchet.torch import _indexer
-
-        return _indexer.indexer_kl_loss(scores, target, reduction=reduction)
     info = check_tensor(scores, "scores", ("f32",), ("batch", "queries", "slots"))
     check_tensor(target, "target", ("f32", "bf16"), info.shape, info)
     check_reduction(reduction)

@@ -5,7 +5,9 @@ from typing import Any
 
 import truchet as tr
 from truchet import _arrays, kernels
+from truchet._arrays import Array, ArrayT
 from truchet.kernels._indexer.topk import MOST_SELECTED
+from truchet.ops import _views
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_index, get_integer, get_number
 from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales
@@ -29,26 +31,26 @@ def _choose_slab(batches: int, queries: int, rows: int) -> tuple[int, int]:
     return 1, rows // _WHOLE_TILES * _WHOLE_TILES or rows
 
 
-def _cut(key: Any, *tensors: Any) -> list[Any]:
-    return [x if x is None or key is None else x[key] for x in tensors]
+def _cut(slices: tuple[slice, ...], *tensors: Any) -> list[Any]:
+    return [_views.cut(x, *slices) if slices and x is not None else x for x in tensors]
 
 
 def indexer_topk(
-    q: Any,
-    k: Any,
-    w: Any,
+    q: ArrayT,
+    k: Array,
+    w: Array,
     top_k: int,
     *,
     scale: float = 1.0,
     ratio: int = 1,
     offset: int = 0,
-    starts: Any = None,
-    ends: Any = None,
-    q_scale: Any = None,
-    k_scale: Any = None,
+    starts: Array | None = None,
+    ends: Array | None = None,
+    q_scale: Array | None = None,
+    k_scale: Array | None = None,
     scratch_bytes: int = SCRATCH_BYTES,
     deterministic: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[ArrayT, ArrayT]:
     """Returns each query's best keys by `indexer_scores`, as `(indices, scores)`.
 
     Both are `[B, Sq, top_k]`, in i32 and f32. The indices ascend, and slots left over hold -1 and
@@ -62,13 +64,6 @@ def indexer_topk(
 
     The other arguments are those of `indexer_scores`.
     """
-    if _arrays.needs_gradient(q, k, w, q_scale, k_scale):
-        from truchet.torch import _indexer
-
-        options: dict[str, Any] = {"ratio": ratio, "offset": offset, "starts": starts, "ends": ends}
-        options |= {"scale": scale, "q_scale": q_scale, "k_scale": k_scale}
-        options |= {"scratch_bytes": scratch_bytes, "deterministic": deterministic}
-        return _indexer.indexer_topk(q, k, w, top_k, **options)
     q_info, k_info, _ = check_operands(q, k, w)
     ratio, offset = check_ranges(q_info, starts, ends, ratio, offset)
     check_scales(q_info, k_info, q_scale, k_scale)
@@ -89,14 +84,13 @@ def indexer_topk(
     is_whole = (depth, height) == (batches, queries)
     for b, t in itertools.product(range(0, batches, depth), range(0, queries, height)):
         here = slice(b, min(b + depth, batches)), slice(t, min(t + height, queries))
-        slab = scratch[: batches - b, : queries - t, :keys]
-        # DLPack does not promise slices, so a call that needs none takes none.
-        of_queries, of_keys = (None, None) if is_whole else (here, here[0])
+        slab = _views.cut(scratch, slice(batches - b), slice(queries - t), slice(keys))
+        of_queries, of_keys = ((), ()) if is_whole else (here, here[:1])
         ranges = *_cut(of_queries, starts, ends), ratio, offset + t
         if keys:
             q_here, w_here, q_scale_here = _cut(of_queries, q, w, q_scale)
             k_here, k_scale_here = _cut(of_keys, k, k_scale)
             scales = q_scale_here, k_scale_here
             kernels.indexer(q_here, k_here, w_here, slab, scale, *ranges, *scales, fill=False)
-        kernels.indexer_topk(slab, indices[here], scores[here], *ranges)
+        kernels.indexer_topk(slab, *_cut(of_queries, indices, scores), *ranges)
     return indices, scores

@@ -1,13 +1,16 @@
 """The host side of the GEMM."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 from truchet import _arrays, _devices, kernels
-from truchet._arrays import TensorInfo
+from truchet._arrays import Array, ArrayT, TensorInfo
+from truchet._native import runtime
 from truchet.kernels._activations import Activation, find_activation
 from truchet.kernels._split_k import REDUCTIONS
+from truchet.ops import _views
 from truchet.ops._arguments import check_device, check_dtype, check_tensor, get_integer
-from truchet.ops._matmul_plan import MAX_CLUSTER, choose
+from truchet.ops._matmul_plan import MAX_CLUSTER, Plan, choose
 
 _FP8 = ("e4m3", "e5m2")
 _OPERANDS = ("f16", "bf16", *_FP8)
@@ -17,12 +20,23 @@ _PITCH = 16
 """A row of this many elements is a multiple of TMA's 16 bytes for every type."""
 
 
-def _describe_matrix(matrix: object, name: str) -> TensorInfo:
-    info = _arrays.describe(matrix, name)
+class _Product(NamedTuple):
+    """What follows from the operands' descriptions, and so is worked out once."""
+
+    a: TensorInfo
+    b: TensorInfo
+    shape: tuple[int, int]
+    k_bytes: int
+    dtype: str
+    tma_store: bool
+    copies_a: bool
+    copies_b: bool
+
+
+def _check_matrix(info: TensorInfo, name: str) -> None:
     if len(info.shape) != 2:
         raise ValueError(f"argument '{name}' has shape {info.shape}, but must be a matrix")
     check_dtype(info.dtype, name, _OPERANDS)
-    return info
 
 
 def _check_operands(a: TensorInfo, b: TensorInfo) -> None:
@@ -38,13 +52,13 @@ def _check_operands(a: TensorInfo, b: TensorInfo) -> None:
         )
 
 
-def _check_out_dtype(out_dtype: object) -> str:
+def check_out_dtype(out_dtype: object) -> str:
     dtype = _arrays.get_dtype_name(out_dtype, "out_dtype")
     check_dtype(dtype, "out_dtype", _WIDE)
     return dtype
 
 
-def _check_split(split_k: Any, reduction: object) -> int | None:
+def check_split(split_k: Any, reduction: object) -> int | None:
     if reduction is not None and (not isinstance(reduction, str) or reduction not in REDUCTIONS):
         raise ValueError(
             f"argument 'reduction' is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}"
@@ -56,45 +70,61 @@ def _check_split(split_k: Any, reduction: object) -> int | None:
     return get_integer(split_k, "split_k", 1, _MAX_SPLITS)
 
 
-def _make_addressable(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
-    """`matrix` with K as its last mode, copied if TMA or the MMA could not read it."""
-    matrix = matrix if k_mode == 1 else matrix.T
-    if info.suits_tma and (info.dtype not in _FP8 or info.unit_stride == k_mode):
-        return matrix
+def _is_addressable(info: TensorInfo, k_mode: int) -> bool:
+    """Whether TMA and the MMA can read it."""
+    return info.suits_tma and (info.dtype not in _FP8 or info.unit_stride == k_mode)
+
+
+def _repack(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
+    """An addressable copy of `matrix`, whose last mode is K. That is mode `k_mode` of `info`."""
     rows, depth = info.shape[1 - k_mode], info.shape[k_mode]
     # Two rows at least, or the rows could be taken for the contiguous mode.
     padded = (max(rows, 2), depth + _PITCH - depth % _PITCH)
-    copy = _arrays.empty(padded, info.dtype, like=matrix)[:rows, :depth]
+    copy = _views.cut(_arrays.empty(padded, info.dtype, like=matrix), slice(rows), slice(depth))
     kernels.repack(matrix, copy)
     return copy
 
 
-def _record(
-    a: Any, b: Any, bias: Any, activation: Any, out_dtype: Any, split_k: Any, reduction: Any
-) -> Any:
-    """Goes through the custom op, which comes back here with gradients turned off."""
-    import torch
+@functools.lru_cache(maxsize=4096)
+def _describe_product(
+    a_fields: tuple[object, ...], b_fields: tuple[object, ...], dtype: str | None
+) -> _Product:
+    a, b = TensorInfo._make(a_fields), TensorInfo._make(b_fields)
+    _check_matrix(a, "a")
+    _check_matrix(b, "b")
+    _check_operands(a, b)
+    check_device(b, "b", a)
+    (m, k), n, is_fp8 = a.shape, b.shape[1], a.dtype in _FP8
+    dtype = dtype or ("bf16" if is_fp8 else a.dtype)
+    return _Product(
+        a,
+        b,
+        shape=(m, n),
+        k_bytes=k if is_fp8 else 2 * k,
+        dtype=dtype,
+        tma_store=n % (4 if dtype == "f32" else 8) == 0,
+        copies_a=not _is_addressable(a, k_mode=1),
+        copies_b=not _is_addressable(b, k_mode=0),
+    )
 
-    from truchet.torch import matmul
 
-    if out_dtype is not None:
-        dtypes = dict(zip(_WIDE, (torch.float16, torch.bfloat16, torch.float32), strict=True))
-        out_dtype = dtypes[_check_out_dtype(out_dtype)]
-    options = {"split_k": _check_split(split_k, reduction), "reduction": reduction}
-    return matmul(a, b, bias=bias, activation=activation, out_dtype=out_dtype, **options)
+@functools.cache
+def _configure(plan: Plan, tma_store: bool) -> dict[str, object]:
+    constants = plan._asdict() if plan.reduction else {"bn": plan.bn, "stages": plan.stages}
+    return constants if tma_store else constants | {"tma_store": False}
 
 
 def matmul(
-    a: Any,
-    b: Any,
+    a: ArrayT,
+    b: Array,
     *,
-    bias: Any = None,
+    bias: Array | None = None,
     activation: str | Activation | None = None,
     out_dtype: object = None,
     split_k: int | None = None,
     reduction: str | None = None,
-    workspace: Any = None,
-) -> Any:
+    workspace: Array | None = None,
+) -> ArrayT:
     """Returns `activation(a @ b + bias)`, accumulated in f32, as a new row-major matrix.
 
     Args:
@@ -106,38 +136,36 @@ def matmul(
         split_k: Into how many parts to split K. By default the shape and the GPU decide.
         reduction: How the parts are added: "cluster", "serial", "unswizzled" or "stream".
         workspace: A contiguous tensor to use as scratch memory, in place of a new one.
-    """
-    if _arrays.needs_gradient(a, b, bias):
-        with _arrays.use_workspace(workspace):
-            return _record(a, b, bias, activation, out_dtype, split_k, reduction)
-    a_info, b_info = _describe_matrix(a, "a"), _describe_matrix(b, "b")
-    _check_operands(a_info, b_info)
-    check_device(b_info, "b", a_info)
-    if bias is not None:
-        check_tensor(bias, "bias", _WIDE, b_info.shape[1:], a_info)
-    if out_dtype is None:
-        dtype = "bf16" if a_info.dtype in _FP8 else a_info.dtype
-    else:
-        dtype = _check_out_dtype(out_dtype)
-    if split_k is not None or reduction is not None:
-        split_k = _check_split(split_k, reduction)
-    constants: dict[str, object] = {}
-    if activation is not None:
-        constants["activation"] = find_activation(activation)
-    if b_info.shape[1] % (4 if dtype == "f32" else 8):
-        constants["tma_store"] = False
 
-    (m, k), n, device = a_info.shape, b_info.shape[1], a_info.device
-    c = _arrays.empty((m, n), dtype, like=a)
+    Under PyTorch it is differentiable in `a`, `b` and `bias`, with any of the named activations.
+    """
+    dtype = None if out_dtype is None else check_out_dtype(out_dtype)
+    product = _describe_product(runtime.describe(a, "a"), runtime.describe(b, "b"), dtype)
+    a_info, b_info, shape, k_bytes, dtype, tma_store, copies_a, copies_b = product
+    if bias is not None:
+        check_tensor(bias, "bias", _WIDE, shape[1:], a_info)
+    if split_k is not None or reduction is not None:
+        split_k = check_split(split_k, reduction)
+    function = None if activation is None else find_activation(activation)
+
+    c: ArrayT = _arrays.empty(shape, dtype, a)
+    m, n = shape
     if m == 0 or n == 0:
         return c
-    k_bytes = k if a_info.dtype in _FP8 else 2 * k
+    device = _devices.get_device(a_info.ordinal)
     resident = _devices.count_resident_clusters(device)
     plan = choose(m, n, k_bytes, device.arch, resident, split_k, reduction)
-    a, b = _make_addressable(a, a_info, k_mode=1), _make_addressable(b, b_info, k_mode=0)
-    with _arrays.use_workspace(workspace):
-        if plan.reduction is None:
-            kernels.gemm(a, b, c, bias, bn=plan.bn, stages=plan.stages, **constants)
-        else:
-            kernels.split_k(a, b, c, bias, **plan._asdict(), **constants)
+    kernel = kernels.split_k if plan.reduction else kernels.gemm
+    constants = _configure(plan, tma_store)
+    if function is not None:
+        constants = constants | {"activation": function}
+    b = _views.transpose(b)
+    a = _repack(a, a_info, k_mode=1) if copies_a else a
+    b = _repack(b, b_info, k_mode=0) if copies_b else b
+    # Even a `with` that does nothing is a few per cent of a call.
+    if workspace is None:
+        kernel(a, b, c, bias, **constants)
+    else:
+        with _arrays.use_workspace(workspace):
+            kernel(a, b, c, bias, **constants)
     return c

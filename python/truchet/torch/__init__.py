@@ -3,19 +3,26 @@
 Importing this module imports PyTorch, and registers the shipped ops in `torch.ops.truchet`.
 """
 
-from truchet.torch._attention import flash_attn_func, flash_attn_varlen_func
-from truchet.torch._delta_net import (
+from truchet.torch._ops import (
     chunk_delta_rule,
     chunk_gated_delta_rule,
     chunk_gdn2,
     chunk_kda,
+    declare,
+    flash_attn_backward,
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
     fused_recurrent_delta_rule,
     fused_recurrent_gated_delta_rule,
     fused_recurrent_gdn2,
     fused_recurrent_kda,
+    indexer_backward,
+    indexer_kl_loss,
+    indexer_scores,
+    indexer_topk,
+    matmul,
 )
-from truchet.torch._indexer import indexer_kl_loss, indexer_topk
-from truchet.torch._matmul import matmul
 from truchet.torch._register import register
 
 __all__ = [
@@ -23,13 +30,18 @@ __all__ = [
     "chunk_gated_delta_rule",
     "chunk_gdn2",
     "chunk_kda",
+    "declare",
+    "flash_attn_backward",
     "flash_attn_func",
     "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
     "fused_recurrent_delta_rule",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_gdn2",
     "fused_recurrent_kda",
+    "indexer_backward",
     "indexer_kl_loss",
+    "indexer_scores",
     "indexer_topk",
     "matmul",
     "register",

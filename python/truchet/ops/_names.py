@@ -1,0 +1,185 @@
+"""Names a mask, a score function or an activation by its content, since a graph holds no objects.
+
+The library's own are spelled out, so any process can make them. A user's is named by a digest of
+its code and of the values that the code reads, and a process must have met it to run it.
+"""
+
+import ast
+import dis
+import functools
+import hashlib
+import sys
+import types
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from truchet.library import Mask, Softcap, Window
+from truchet.ops._arguments import get_number
+
+_SPELLED_OUT = {kind.__name__: kind for kind in (Mask, Softcap, Window)}
+_LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "truchet"}
+"""Their functions and classes are told apart by name."""
+_BOOKKEEPING = frozenset(
+    """__annotations__ __dataclass_fields__ __dataclass_params__ __delattr__ __dict__ __doc__ __eq__
+    __firstlineno__ __hash__ __init__ __module__ __repr__ __setattr__ __slotnames__ __weakref__
+    _abc_impl""".split()  # noqa: SIM905
+)
+"""What a class holds that decides nothing about an instance that exists."""
+_PROCESS = uuid.uuid4().hex
+
+
+class _Known(NamedTuple):
+    value: object
+    digest: str
+    """As of its last use, in which it may have filled a cache of its own."""
+
+
+_known: dict[str, _Known] = {}
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+@functools.lru_cache(maxsize=1024)
+def _list_names(code: types.CodeType, *operations: str) -> list[str]:
+    """Those that these operations take, in the code and in the functions that it defines."""
+    own = {x.argval for x in dis.get_instructions(code) if x.opname in operations}
+    inner = (_list_names(x, *operations) for x in code.co_consts if isinstance(x, types.CodeType))
+    return sorted(own.union(*inner))
+
+
+class _Reader:
+    """Turns an object into nested plain values, which have the same `repr` in every process."""
+
+    def __init__(self) -> None:
+        self._path: list[object] = []
+        self._attributes: set[str] = set()
+        """The names in the code met so far: all that it can read of a module."""
+
+    def read(self, x: Any) -> object:
+        if x is None or type(x) in (bool, int, float, complex, str, bytes):
+            return x
+        for depth, outer in enumerate(self._path):
+            if outer is x:
+                return "cycle", depth
+        self._path.append(x)
+        content = self._read_parts(x)
+        self._path.pop()
+        return content
+
+    def _read_parts(self, x: Any) -> object:
+        if type(x) in (tuple, list):
+            return type(x).__name__, [self.read(item) for item in x]
+        if type(x) in (set, frozenset):
+            return "set", sorted(repr(self.read(item)) for item in x)
+        if type(x) in (dict, types.MappingProxyType):
+            return "dict", self.read(list(x.items()))
+        if isinstance(x, types.CodeType):
+            counts = x.co_argcount, x.co_kwonlyargcount
+            return x.co_code, x.co_names, x.co_varnames, counts, self.read(x.co_consts)
+        if isinstance(x, types.FunctionType):
+            return self._read_function(x)
+        if isinstance(x, types.ModuleType):
+            return self._read_module(x)
+        if isinstance(x, type):
+            return self._read_class(x)
+        if isinstance(x, types.MethodType):
+            return "method", self.read((x.__func__, x.__self__))
+        if isinstance(x, staticmethod | classmethod):
+            return type(x).__name__, self.read(x.__func__)
+        if isinstance(x, property):
+            return "property", self.read(x.fget)
+        return self._read_instance(x)
+
+    def _read_function(self, function: types.FunctionType) -> object:
+        cells = []
+        for cell in function.__closure__ or ():
+            try:
+                cells.append(cell.cell_contents)
+            except ValueError:  # It is not assigned yet.
+                cells.append(None)
+        scope = function.__globals__
+        if _is_library(scope.get("__name__")):
+            return scope["__name__"], function.__qualname__, self.read(cells)
+        code = function.__code__
+        self._attributes.update(_list_names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"))
+        self._attributes.update(x for x in code.co_consts if isinstance(x, str))  # For getattr.
+        names = _list_names(code, "LOAD_GLOBAL", "LOAD_NAME")
+        used = {name: scope[name] for name in names if name in scope}
+        defaults = function.__defaults__, function.__kwdefaults__
+        imports = _list_names(code, "IMPORT_NAME")
+        modules = [sys.modules.get(name) for name in imports if not _is_library(name)]
+        return self.read((code, defaults, cells, used, modules, vars(function)))
+
+    def _read_module(self, module: types.ModuleType) -> object:
+        if _is_library(module.__name__):
+            return "module", module.__name__
+        scope = vars(module)
+        names = sorted(self._attributes & scope.keys())
+        return self.read({name: scope[name] for name in names})
+
+    def _read_class(self, kind: type) -> object:
+        if _is_library(kind.__module__):
+            return kind.__module__, kind.__qualname__
+        members = {name: x for name, x in sorted(vars(kind).items()) if name not in _BOOKKEEPING}
+        return "class", self.read((kind.__bases__, members))
+
+    def _read_instance(self, x: Any) -> object:
+        kind = self.read(type(x))
+        if wrapped := getattr(x, "__wrapped__", None):
+            return kind, self.read(wrapped)
+        try:
+            state = x.__reduce_ex__(4)
+        except (TypeError, RuntimeError):
+            # What does not show its content is known only as itself, in this process.
+            return _PROCESS, id(x)
+        if isinstance(state, str):
+            return kind, state
+        return kind, self.read([list(p) if isinstance(p, Iterator) else p for p in state])
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(_Reader().read(value)).encode()).hexdigest()[:32]
+
+
+def _is_known(name: str) -> bool:
+    return name in _known and digest(_known[name].value) == _known[name].digest
+
+
+def give_name(value: object) -> str:
+    """Also makes the value known to `look_up`."""
+    if type(value) is Mask:
+        return "Mask()"
+    if type(value) is Window:
+        return f"Window{tuple(x if x is None else int(x) for x in (value.left, value.right))}"
+    if type(value) is Softcap:
+        return f"Softcap({get_number(value.cap, 'score')},)"
+    content = digest(value)
+    name = f"{getattr(value, '__name__', type(value).__name__)}#{content}"
+    if not _is_known(name):
+        _known[name] = _Known(value, content)
+    return name
+
+
+@contextmanager
+def look_up(name: str | None) -> Iterator[Any]:
+    """The value that has this name, for use within the block."""
+    if name is None:
+        yield None
+    elif "#" not in name:
+        kind, _, fields = name.partition("(")
+        yield _SPELLED_OUT[kind](*ast.literal_eval(f"({fields}"))
+    elif _is_known(name):
+        value = _known[name].value
+        yield value
+        _known[name] = _Known(value, digest(value))
+    else:
+        problem = "has changed since" if name in _known else "is unknown to this process"
+        raise LookupError(
+            f"the graph uses the mask, score function or activation '{name}', which {problem}; "
+            "pass one with the same code and values to truchet.torch.declare(), or trace the "
+            "graph again"
+        )

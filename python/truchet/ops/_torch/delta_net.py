@@ -1,0 +1,67 @@
+"""The delta-net ops as custom ops, whose schemas are their signatures. They have no gradient."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from truchet.ops import _delta_net, _delta_net_decode
+from truchet.ops._arguments import Refused
+from truchet.ops._delta_net_call import refuse
+from truchet.ops._torch.custom_op import Arguments, CustomOp
+
+_FUNCTIONS: tuple[Callable[..., tuple[Any, Any]], ...] = (
+    _delta_net.chunk_delta_rule,
+    _delta_net.chunk_gated_delta_rule,
+    _delta_net.chunk_gdn2,
+    _delta_net.chunk_kda,
+    _delta_net_decode.fused_recurrent_delta_rule,
+    _delta_net_decode.fused_recurrent_gated_delta_rule,
+    _delta_net_decode.fused_recurrent_gdn2,
+    _delta_net_decode.fused_recurrent_kda,
+)
+_SCHEMA_TYPES = {
+    bool: "bool",
+    bool | None: "bool?",
+    int: "int",
+    int | None: "int?",
+    float | None: "float?",
+}
+
+
+def _declare(parameter: inspect.Parameter) -> str:
+    if parameter.default is parameter.empty:
+        return f"Tensor {parameter.name}"
+    kind = _SCHEMA_TYPES.get(parameter.annotation, "Tensor?")
+    return f"{kind} {parameter.name}={parameter.default}"
+
+
+def _allocate(q: Tensor, v: Tensor, **options: Any) -> list[Tensor]:
+    if not options["output_final_state"]:
+        return [v.new_empty(v.shape)]
+    offsets, (d, width) = options["cu_seqlens"], (q.shape[-1], v.shape[-1])
+    count = v.shape[0] if offsets is None else offsets.shape[0] - 1
+    is_v_first = options["state_v_first"] or options["transpose_state_layout"]
+    shape = count, v.shape[2], *((width, d) if is_v_first else (d, width))
+    return [v.new_empty(v.shape), v.new_empty(shape, dtype=torch.float32)]
+
+
+def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], Any]:
+    def run(**arguments: object) -> list[Tensor]:
+        return [x for x in function(**arguments) if x is not None]
+
+    parameters = inspect.signature(function).parameters.values()
+    declared = ", ".join(_declare(p) for p in parameters if p.annotation is not Refused)
+    op = CustomOp(function.__name__, f"({declared}) -> Tensor[]", run, _allocate)
+
+    def call(arguments: Arguments) -> tuple[Tensor, Tensor | None]:
+        refuse(cp_context=arguments.get("cp_context"))
+        o, *final = op.call(arguments)
+        return o, final[0] if final else None
+
+    return call
+
+
+CALLS = {function.__name__: _define(function) for function in _FUNCTIONS}
