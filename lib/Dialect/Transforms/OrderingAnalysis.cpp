@@ -169,7 +169,7 @@ void Analysis::require(Operation *op, const Open &open, bool fence,
   if (fence)
     orderings[op].fences.try_emplace(site.space, describe(site));
   // Threads that have parted cannot meet, and each keeps its own order.
-  barrier &= !convergence.findDivergence(op, Group::Warp);
+  barrier = barrier && !convergence.findDivergence(op, Group::Warp);
   if (barrier && (open.age || open.unsynced || fence) &&
       !orderings[op].barrier) {
     orderings[op].barrier = describe(site);
