@@ -6,14 +6,17 @@ import contextlib
 import operator
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from truchet._language.source import Position, Refusal, is_authored, position_of
 from truchet._native.builder import Attribute, Builder, Handle, Location, Op, Type
+
+if TYPE_CHECKING:
+    from truchet._language.aliases import Aliases
 
 MAX_OPS = 200_000
 
@@ -109,6 +112,15 @@ class Trace:
         self.name_hint: str | None = None
         self.dropped: dict[tuple[CodeType, str], Refusal] = {}
         """Why device control flow has unbound a function's name."""
+        self.aliases: Aliases | None = None
+        self.handlers: list[Callable[[], Any]] = []
+        """For each `try` and `with` under way, what gives the exceptions that it catches."""
+        self.failure: BaseException | None = None
+        """An exception that ends the compilation, even if the function catches it."""
+        self.swallowed = 0
+        """Counts the exceptions that a `with` has swallowed."""
+        self.recording: list[tuple[str, bool]] | None = None
+        """If set, takes each new op's name, and whether it has a result."""
         self._roles: list[str] = []
         self._needed_roles: dict[str, Position] = {}
         self._names: set[str] = set()
@@ -180,6 +192,8 @@ class Trace:
     ) -> tuple[Op, list[Handle]]:
         """Attributes that are None or False are left out. Absent result types are inferred."""
         self._ops += 1
+        if self.recording is not None:
+            self.recording.append((op, results is None or bool(results)))
         if self._ops > MAX_OPS:
             raise Refusal(
                 f"the kernel has more than {MAX_OPS} operations; a loop with constant bounds is "

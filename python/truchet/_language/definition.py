@@ -27,7 +27,7 @@ def _definitions(node: ast.AST, line: int, owner: str = "") -> Iterator[tuple[na
     for child in ast.iter_child_nodes(node):
         first = _first_line(child)
         if first <= line <= getattr(child, "end_lineno", line):
-            if first == line and isinstance(child, ast.FunctionDef | ast.Lambda):
+            if first == line and isinstance(child, names.Function):
                 yield child, owner
             inner = child.name if isinstance(child, ast.ClassDef) else owner
             yield from _definitions(child, line, inner)
@@ -38,12 +38,36 @@ def _defines(node: names.Function, code: CodeType) -> bool:
         return node.name == code.co_name
     body = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
-    spans = [
+    return code.co_name == "<lambda>" and all(start <= a and b <= end for a, b in _spans(code))
+
+
+def _spans(code: CodeType) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    return [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
-    return code.co_name == "<lambda>" and all(start <= a and b <= end for a, b in spans)
+
+
+def _behaviour(code: CodeType) -> tuple[object, ...]:
+    """All of a function's code but its place."""
+    constants = [_behaviour(it) if isinstance(it, CodeType) else repr(it) for it in code.co_consts]
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    variables = code.co_names, code.co_varnames, code.co_freevars
+    return code.co_code, code.co_qualname, constants, counts, variables
+
+
+def _find_lambda(source: str, code: CodeType) -> tuple[names.Function, str]:
+    """Tells the lambdas of a line apart without columns, by what each compiles to."""
+    line, beyond = code.co_firstlineno, source.count("\n") + 2
+    marked = ast.parse(source)
+    for number, (node, _) in enumerate(list(_definitions(marked, line))):
+        node.lineno = node.end_lineno = beyond + number
+        node.col_offset = node.end_col_offset = 0
+    for other in nested_code(compile(marked, code.co_filename, "exec", dont_inherit=True)):
+        if other.co_firstlineno >= beyond and _behaviour(other) == _behaviour(code):
+            return list(_definitions(ast.parse(source), line))[other.co_firstlineno - beyond]
+    raise Refusal("this lambda cannot be told from the others on its line; give it its own line")
 
 
 class _Statement:
@@ -97,7 +121,9 @@ def find_definition(function: FunctionType) -> tuple[names.Function, str] | None
     except SyntaxError:
         return None
     for statement in statements:
-        for node, owner in reversed(list(_definitions(statement.take(lines), line))):
-            if _defines(node, code):
-                return node, owner
+        found = [it for it in _definitions(statement.take(lines), line) if _defines(it[0], code)]
+        if len(found) > 1 and code.co_name == "<lambda>" and not _spans(code):
+            return _find_lambda(source, code)
+        if found:
+            return found[-1]
     return None

@@ -7,20 +7,22 @@ function the new values of the names that the statement assigns.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable
-from types import FrameType
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from truchet._language import carry
+from truchet._language import aliases, carry, catching, identity
 from truchet._language.context import Region, Value, active, current, emit, text
+from truchet._language.counting import Counting, count
 from truchet._language.dtypes import i1, i32
 from truchet._language.facts import Facts
-from truchet._language.functions import cdiv, require
-from truchet._language.schedule import DeviceIterable
-from truchet._language.snapshot import MISSING, Guard, same
+from truchet._language.functions import require
+from truchet._language.schedule import DeviceIterable, Range
+from truchet._language.snapshot import MISSING, Guard, differ, parts_of, reach, same
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Held,
@@ -49,9 +51,26 @@ class Names(NamedTuple):
     replaced: tuple[str, ...]
     """Those that each trip assigns without reading, so that only the last trip's value counts."""
     mentioned: tuple[str, ...]
+    fragile: tuple[str, ...]
+    """Those that are exposed, or not replaced, after all if a `with` swallows an exception."""
+    iterated: tuple[str, ...]
+    """Those that a trip reads otherwise than by a subscript, and so may see the order of."""
+
+
+def step(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Runs before each statement, with the names that it reads."""
+    if trace := active():
+        if trace.failure:
+            raise trace.failure
+        if trace.aliases:
+            trace.aliases.check(sys._getframe(1), names)
+    return names
 
 
 def _condition(value: Any) -> Held | bool:
+    if isinstance(value, Range):
+        start, stop, stride = value._bounds()
+        value = ((stride > 0) & (start < stop)) | ((stride < 0) & (start > stop))
     if not isinstance(value, Numeric):
         return bool(value)
     if value.shape:
@@ -174,7 +193,7 @@ class _Choice:
     def merge(self, yes: Any, no: Any) -> Any:
         if not self.hoisted:
             return carry.join(self._op, (self._regions[0], yes), (self._regions[1], no))
-        return carry.map_leaves(self._select, yes, no)
+        return carry.merge_leaves(self._select, yes, no)
 
     def _select(self, path: str, yes: Any, no: Any) -> Any:
         if same(yes, no):
@@ -222,6 +241,7 @@ class _Loop(_Statement):
     def begin_trip(self) -> tuple[Any, ...]:
         values = self._before | {name: it.begin_trip() for name, it in self._carried.items()}
         self._watch(values)
+        self._start, self._swallowed = values, current().swallowed
         return tuple(values.values())
 
     def close(self) -> tuple[Any, ...]:
@@ -232,10 +252,24 @@ class _Loop(_Statement):
         for name in self._names.exposed:
             if reason := self._lost.get(name):
                 raise reason
+        self._check_carried(final)
         trace.leave(self._region)
         values = tuple(self._after(name, self._before[name], final[name]) for name in final)
         _terminate(self._region)
         return values
+
+    def _check_carried(self, final: dict[str, Any]) -> None:
+        for name in self._names.iterated:
+            if name in self._carried and self._carried[name].is_reordered:
+                raise Refusal(f"a trip changes the order of the keys in '{name}'; keep one order")
+        for name in self._names.fragile if current().swallowed > self._swallowed else ():
+            is_carried = name in self._carried and not self._lost[name]
+            start = self._start[name]
+            if not is_carried and start is not UNBOUND and not same(start, final[name]):
+                raise Refusal(
+                    f"a `with` has swallowed an exception, so '{name}' may keep its value from "
+                    "the trip before; use try and except"
+                )
 
     def _end_trip(self, name: str, final: Any) -> Refusal | None:
         """Why the name cannot be carried, which matters only if something reads it."""
@@ -274,30 +308,32 @@ class For(_Loop):
         super().__init__(names)
         self._broke = broke
         if not isinstance(iterable, DeviceIterable):
-            self.items = iterable
+            self._has_broken = False
+            self.items = self._unroll(iter(iterable)) if broke else iterable
             return
         self._prepare(sys._getframe(1))
         start, stop, step = iterable._bounds()
-        first, last = expand(start, i32, ())._facts, expand(stop, i32, ())._facts
         self._advance = iterable._advance()
         if self._advance:
-            counter = self._open_until_negative(start, last.high - 1)
-        elif expand(step, i32, ())._facts.low >= 0:
-            counter = self._open(start, stop, step, first.low, last.high - 1)
+            counter = self._open_until_negative(start, expand(stop, i32, ())._facts.high - 1)
         else:
-            # `scf.for` only counts upwards.
-            trips = start - stop if same(step, -1) else cdiv(stop - start, step)
-            counter = start + self._open(0, trips, 1, 0, 2**31 - 2) * step
-            if isinstance(step, int):
-                low, high = last.low + 1, first.high
-                counter._facts = counter._facts._replace(low=min(low, high), high=high)
+            counting = count((start, stop, step), iterable._is_reversed())
+            counter = counting.to_item(self._open(counting))
         self.items = (iterable._item(counter),)
 
     def makes_trip(self, broke: Any) -> Any:
         return self.device or negate(broke)
 
     def stops(self, broke: Any) -> bool:
+        self._has_broken = broke is not False
         return not self.device and broke is True
+
+    def _unroll(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            item = _advance_past_break(iterator) if self._has_broken else next(iterator, MISSING)
+            if item is MISSING:
+                return
+            yield item
 
     def close(self) -> tuple[Any, ...]:
         broke = self._read()[self._broke] if self._broke else False
@@ -318,44 +354,117 @@ class For(_Loop):
         self._open_while(lambda: expand(self._counter.get(), i32, ()) >= 0)
         return self._counter.get(Facts.between(0, max(0, high)))
 
-    def _open_breakable(self, start: Any, stop: Any, step: Any) -> Held:
+    def _open_breakable(self, counting: Counting) -> Held:
         """Counts trips, so that the compiler still sees what divides the counter."""
         trips, self._going = carry.Variable((i32, ())), carry.Variable((i1, ()))
         trips.set(0)
         self._going.set(True)
-        self._open_while(lambda: (start + trips.get() * step < stop) & self._going.get())
+        start, step = counting.start, counting.step
+        self._open_while(lambda: counting.continues(start + trips.get() * step) & self._going.get())
         trip: Any = trips.get()
         trips.set(trip + 1)
         return expand(start + trip * step, i32, ())
 
-    def _open(self, start: Any, stop: Any, step: Any, low: int, high: int) -> Held:
+    def _open(self, counting: Counting) -> Held:
         if self._broke:
-            counter = self._open_breakable(start, stop, step)._use()
-            return wrap(counter, i32, (), Facts.between(low, max(low, high)))
+            return wrap(self._open_breakable(counting)._use(), i32, (), counting.get_facts())
         trace = current()
-        bounds = [expand(bound, i32, ()) for bound in (start, stop, step)]
-        self._op, _ = trace.create("scf.for", bounds, (), None, [[type_of(i32)]])
+        bounds = [counting.start, counting.stop, counting.step]
+        attributes: dict[str, object] = {"unsignedCmp": counting.is_unsigned}
+        self._op, _ = trace.create("scf.for", bounds, (), attributes, [[type_of(i32)]])
         self._region = trace.enter(self.kind, self._op)
         (counter,) = trace.builder.region_arguments(self._op, 0)
-        return wrap(counter, i32, (), Facts.between(low, max(low, high)))
+        return wrap(counter, i32, (), counting.get_facts())
 
 
-class Enumerated(DeviceIterable):
+def _advance_past_break(iterator: Iterator[Any]) -> Any:
+    """The next item, which the device may never ask for. So making it must leave no mark."""
+    trace = current()
+    before = list(reach([("the iterator", iterator)]))
+    outer = trace.recording
+    trace.recording = ops = []
+    try:
+        item = next(iterator, MISSING)
+    finally:
+        trace.recording = None if outer is None else outer + ops
+    changed = [thing for _, thing, parts in before if differ(parts, parts_of(thing))]
+    if any(_acts(*op) for op in ops) or any(isinstance(it, FunctionType) for it in changed):
+        raise Refusal(
+            "this iterator does more than give items, and Python goes on unrolling it after a "
+            "run-time `break`; do that work in the loop's body"
+        )
+    reason = Refusal(
+        "has changed as Python went on unrolling a loop after a run-time `break`; loop over a list",
+        (trace.position(), "the loop is here"),
+    )
+    for thing in changed:
+        aliases.tracked().spoil(thing, reason)
+    return item
+
+
+def _acts(op: str, has_result: bool) -> bool:
+    if has_result:
+        return any(word in op for word in ("atomic", "acquire", "produce", "consume", "ptx"))
+    return not op.startswith(("scf.", "truchet.set"))
+
+
+class _Once(DeviceIterable):
+    """One of Python's iterators, which a loop uses up."""
+
+    def __init__(self, iterable: DeviceIterable) -> None:
+        self._iterable = iterable
+        self._made_in = set(_ancestry(current().region))
+        self._uses: list[list[Region]] = []
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        here = _ancestry(current().region)
+        repeats = any(it.kind == "loop" and it not in self._made_in for it in here)
+        if repeats or not all(_exclude(here, earlier) for earlier in self._uses):
+            raise Refusal(
+                "an earlier loop or trip has used up this iterator; call enumerate or reversed in "
+                "the for statement"
+            )
+        self._uses.append(here)
+        return self._iterable._bounds()
+
+    def _is_reversed(self) -> bool:
+        return self._iterable._is_reversed()
+
+
+def _ancestry(region: Region | None) -> list[Region]:
+    return [*_ancestry(region.parent), region] if region else []
+
+
+def _exclude(first: list[Region], second: list[Region]) -> bool:
+    """Whether no thread runs both of two regions, each given with those round it."""
+    for a, b in zip(first, second, strict=False):
+        if a is not b:
+            return a.kind == "role" or (a.op is b.op and a.kind == "branch")
+    return False
+
+
+class Reversed(_Once):
+    def _item(self, counter: Held) -> Any:
+        return self._iterable._item(counter)
+
+
+class Enumerated(_Once):
     def __init__(self, iterable: DeviceIterable, start: Any) -> None:
-        self._iterable, self._start = iterable, integer(start, "the start of enumerate")
+        super().__init__(iterable)
+        self._start = integer(start, "the start of enumerate")
 
     def _bounds(self) -> tuple[Any, Any, Any]:
         self._count = carry.Variable((i32, ()))
         self._count.set(self._start)
-        return self._iterable._bounds()
+        return super()._bounds()
 
     def _advance(self) -> Callable[[], Any] | None:
         return self._iterable._advance()
 
     def _item(self, counter: Held) -> Any:
-        count: Any = self._count.get()
-        self._count.set(count + 1)
-        return count, self._iterable._item(counter)
+        number: Any = self._count.get()
+        self._count.set(number + 1)
+        return number, self._iterable._item(counter)
 
 
 class While(_Loop):
@@ -385,6 +494,20 @@ def jump(keyword: str, *enclosing: _Statement) -> None:
                 f"`{keyword}` cannot leave a run-time {statement.kind}; put the rest under an if",
                 (statement._position, f"the {statement.kind} is here"),
             )
+    trace = active()
+    state = trace and trace.region.expression
+    if isinstance(state, _Expression) and state.frame is sys._getframe(1):
+        raise Refusal(f"`{keyword}` cannot leave a run-time branch")
+
+
+def check_finally(is_abrupt: bool, jumps: Any) -> None:
+    if is_abrupt and jumps is not False:
+        raise Refusal("a jump out of `finally` cannot cancel an exception or a `return` here")
+
+
+def check_jumped(jumps: Any) -> None:
+    if jumps is not True:
+        raise Refusal("a `with` has swallowed an exception before a jump; use try and except")
 
 
 # Expressions. A run-time one keeps its state on the region that it opens, under its site and frame.
@@ -462,6 +585,7 @@ def right(value: Any, site: Site, is_and: bool) -> Any:
 
 def then(test: Any, site: Site) -> bool:
     """`x if c else y` is `chosen(otherwise(then(c) and [x]) or [y])`."""
+    test = _condition(test) if isinstance(test, Range) else test
     if not isinstance(test, Numeric):
         return bool(test)
     _open(test, site, sys._getframe(1), 0)
@@ -490,10 +614,13 @@ def chosen(boxed: list[Any], site: Site) -> Any:
 
 def truth(value: Any) -> Any:
     """An operand of `and` or `or` whose result serves only as a condition."""
-    return _condition(value) if isinstance(value, Numeric) else bool(value)
+    return _condition(value)
 
 
 def contains(item: Any, container: Any) -> Any:
+    if dataclasses.is_dataclass(item) and type(container) in (tuple, list, set, frozenset, dict):
+        for other in container:
+            identity.check_equality(item, other)
     if not isinstance(item, Numeric) or not isinstance(container, tuple | list | set | frozenset):
         return item in container
     return functools.reduce(operator.or_, (item == x for x in container), False)
@@ -515,8 +642,10 @@ def chain(a: Any, b: Any, compare: Callable[[Any, Any], Any], *rest: Callable[..
 
 def holds(test: Any, message: Callable[[], object]) -> bool:
     """For `assert`: leaves a run-time condition to the device, or outside roles to the host."""
+    test = _condition(test) if isinstance(test, Range) else test
     if not isinstance(test, Numeric):
         return bool(test)
+    catching.refuse_if_caught(AssertionError, "use if")
     condition, words = convert(test, i1), text(str(message()), "a message")
     if current().region.role:
         emit("truchet.assert", condition, message=words)

@@ -1,6 +1,7 @@
 """Which names a statement reads and assigns."""
 
 import ast
+import functools
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -10,6 +11,7 @@ LEAVES = {ast.Name, ast.Constant, *(kind for base in _OPERATORS for kind in base
 _OPAQUE = {*LEAVES, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda}
 _HIDE_BINDINGS = {*_OPAQUE, ast.ClassDef, ast.comprehension}
 _HIDE_READS = {*_OPAQUE, *_COMPREHENSIONS}
+_MAY_NOT_BIND = (ast.Try, ast.TryStar, ast.Match, ast.Delete, ast.AsyncFor, ast.AsyncWith)
 
 
 def children(node: ast.AST) -> list[ast.AST]:
@@ -77,6 +79,26 @@ def read(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+def read_whole(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names that these read otherwise than to take a subscript."""
+    found = _walk(nodes, ())
+    indexed = {node.value for node in found if type(node) is ast.Subscript}
+    loads = (node for node in found if type(node) is ast.Name and type(node.ctx) is ast.Load)
+    return {node.id for node in loads if node not in indexed}
+
+
+def read_at_start(node: ast.stmt) -> set[str]:
+    """The names that a statement reads itself, as opposed to the statements within it."""
+    if isinstance(node, Function):
+        return read([node.args, *node.decorator_list])
+    if isinstance(node, ast.Match):
+        heads = [part for case in node.cases for part in (case.pattern, case.guard) if part]
+        return read([node.subject, *heads])
+    if isinstance(node, ast.ClassDef) or not hasattr(node, "body"):
+        return read([node])
+    return read(part for part in children(node) if isinstance(part, ast.expr | ast.withitem))
+
+
 def body_of(function: Function) -> Sequence[ast.AST]:
     return [function.body] if isinstance(function, ast.Lambda) else function.body
 
@@ -108,22 +130,33 @@ def declared(body: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal
     return {name for node in nodes if isinstance(node, kind) for name in node.names}
 
 
-def exposed(body: Iterable[ast.AST], bound: set[str]) -> set[str]:
-    """The names that may be read before they are assigned. Adds to `bound` what is assigned."""
+class Cleanup(ast.Try):
+    """A `try` of the language's own, whose handler raises the exception again."""
+
+
+def exposed(body: Iterable[ast.AST], bound: set[str], swallowing: bool = False) -> set[str]:
+    """The names that may be read before they are assigned. Adds to `bound` what is assigned.
+
+    With `swallowing`, the body of a `with` may stop anywhere.
+    """
+    within = functools.partial(exposed, swallowing=swallowing)
     names: set[str] = set()
     for node in body:
         if isinstance(node, ast.If):
             yes, no = set(bound), set(bound)
-            names |= exposed([node.test, *node.body], yes) | exposed([node.test, *node.orelse], no)
+            names |= within([node.test, *node.body], yes) | within([node.test, *node.orelse], no)
             bound |= yes & no
         elif isinstance(node, ast.For | ast.While):
             head = [node.iter, node.target] if isinstance(node, ast.For) else [node.test]
-            names |= exposed([*head, *node.body], set(bound)) | exposed(node.orelse, set(bound))
+            names |= within([*head, *node.body], set(bound)) | within(node.orelse, set(bound))
         elif isinstance(node, ast.With):
-            names |= exposed([*node.items, *node.body], bound)
+            names |= within(node.items, bound)
+            names |= within(node.body, set(bound) if swallowing else bound)
+        elif isinstance(node, Cleanup):
+            names |= within(node.body, bound)
         elif not (isinstance(node, ast.AnnAssign) and node.value is None):
             names |= read([node]) - bound
-            if not isinstance(node, ast.Try | ast.TryStar | ast.Match | ast.Delete):
+            if not isinstance(node, _MAY_NOT_BIND):
                 walrus = (n.target for n in in_scope([node]) if isinstance(n, ast.NamedExpr))
                 bound |= set(assigned([node])) - set(assigned(walrus))
     return names

@@ -20,21 +20,28 @@ from __future__ import annotations
 import __future__
 
 import ast
+import builtins
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-from truchet._language import flow, jumps, misuse, names
+from truchet._language import aliases, catching, flow, identity, jumps, misuse, names, opaque
 from truchet._language.context import Value, active, current
 from truchet._language.definition import find_definition, nested_code
 from truchet._language.functions import maximum, minimum
-from truchet._language.schedule import DeviceIterable, device_range
+from truchet._language.schedule import DeviceIterable, Range, device_range
 from truchet._language.source import is_authored
 
 # No author can write these names.
-_FLOW, _CALL = "@flow", "@call"
+_FLOW, _CALL = jumps.FLOW, "@call"
+_CATCHING, _IDENTITY, _OPAQUE = "@catching", "@identity", "@opaque"
+
+_READ_ALL_NAMES = {"locals", "vars", "eval", "exec"}
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
+_NEED_THEIR_SCOPE = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -62,7 +69,7 @@ def _lambda(body: ast.expr, *parameters: str) -> ast.Lambda:
     )
 
 
-def _at(node: _Node, origin: ast.stmt | ast.expr) -> _Node:
+def _at(node: _Node, origin: ast.stmt | ast.expr | ast.pattern) -> _Node:
     """Places the new parts of a node at the start of another.
 
     Python would place a call on the last line of a method's name, so these take up no room.
@@ -78,11 +85,108 @@ def _at(node: _Node, origin: ast.stmt | ast.expr) -> _Node:
     return node
 
 
-class _Rewriter(ast.NodeTransformer):
+def _over(node: ast.expr, origin: ast.expr) -> ast.expr:
+    """Gives a new expression the whole place of the one that it replaces."""
+    return ast.copy_location(_at(node, origin), origin)
+
+
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    constants = [it.value for it in (left, right) if isinstance(it, ast.Constant)]
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _flow("contains", left, right)
+    elif isinstance(op, ast.Is | ast.IsNot) and None not in constants:
+        found = _invoke(_member(_IDENTITY, "identical"), left, right)
+    elif isinstance(op, ast.Eq | ast.NotEq) and not constants:
+        return _invoke(
+            _member(_IDENTITY, "equal" if type(op) is ast.Eq else "unequal"), left, right
+        )
+    else:
+        return ast.Compare(left, [op], [right])
+    return _flow("negate", found) if isinstance(op, ast.NotIn | ast.IsNot) else found
+
+
+def _step(reads: set[str], origin: ast.stmt) -> ast.stmt:
+    call = _flow("step", tuple(sorted(filter(str.isidentifier, reads))))
+    return _at(ast.Assign([ast.Name(aliases.READS, ast.Store())], call), origin)
+
+
+def _is_internal(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == _FLOW
+
+
+class _Expressions(ast.NodeTransformer):
+    """Of the forms that Python would decide by itself, wrongly. This suffices for a class body."""
+
+    def __init__(self, sites: Iterator[int]) -> None:
+        self._sites = sites
+
+    def visit(self, node: ast.AST) -> Any:
+        return node if type(node) in names.LEAVES else super().visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) > 1:
+            return node
+        return _over(_comparison(node.left, node.ops[0], node.comparators[0]), node)
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.AST:
+        if node.value is None:
+            return node
+        stand_in = _member(_IDENTITY, identity.PATTERNS[node.value])
+        return _at(ast.MatchClass(stand_in, [], [], []), node)
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        return node
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
+        self.generic_visit(node)
+        kind = vars(builtins).get(getattr(node.cls, "id", ""))
+        if isinstance(kind, type) and kind in identity.PATTERNS:
+            node.cls = _at(_member(_IDENTITY, identity.PATTERNS[kind]), node)
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                part.value = self.visit(part.value)
+        return _at(_invoke(_member(_OPAQUE, "formatted"), node), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        node.left, node.right = self.visit(node.left), self.visit(node.right)
+        if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", 0), str):
+            return _at(_invoke(_member(_OPAQUE, "formatted"), node), node)
+        node.right = self._operand(node.op, node.right)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        self.generic_visit(node)
+        node.value = self._operand(node.op, node.value)
+        return node
+
+    def _operand(self, op: ast.operator, right: ast.expr) -> ast.expr:
+        if not isinstance(op, _DIVISIONS) or isinstance(right, ast.Constant):
+            return right
+        return _at(_invoke(_member(_CATCHING, "divisor"), right), right)
+
+    def visit_FunctionDef(self, node: names.Function) -> ast.AST:
+        arguments = node.args
+        arguments.defaults = [self.visit(it) for it in arguments.defaults]
+        arguments.kw_defaults = [it and self.visit(it) for it in arguments.kw_defaults]
+        if not isinstance(node, ast.Lambda):
+            node.decorator_list = [self.visit(it) for it in node.decorator_list]
+        return _Rewriter(node, self._sites).rewrite_body(node)
+
+    visit_Lambda = visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return _Expressions(self._sites).generic_visit(node)
+
+
+class _Rewriter(_Expressions):
     """Of one function's body."""
 
     def __init__(self, function: names.Function, sites: Iterator[int]) -> None:
-        self._sites = sites
+        super().__init__(sites)
         self._enclosing: list[str] = []
         """The variables of the statements round the current one."""
         self._hints: dict[ast.AST, str] = {}
@@ -95,7 +199,12 @@ class _Rewriter(ast.NodeTransformer):
         self._closures = [(node.lineno, names.free(node)) for node in nested]
 
     def visit(self, node: ast.AST) -> Any:
-        return node if type(node) in names.LEAVES else super().visit(node)
+        if type(node) in names.LEAVES:
+            return node
+        if not isinstance(node, ast.stmt) or not (reads := names.read_at_start(node)):
+            return ast.NodeTransformer.visit(self, node)
+        result = ast.NodeTransformer.visit(self, node)
+        return [_step(reads, node), *(result if isinstance(result, list) else [result])]
 
     def _block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return self.generic_visit(ast.Module(list(body), [])).body  # type: ignore[attr-defined,no-any-return]
@@ -110,17 +219,30 @@ class _Rewriter(ast.NodeTransformer):
         assigned = dict.fromkeys(names.assigned(parts))
         exposed: set[str] = set()
         bound: set[str] = set()
+        fragile: set[str] = set()
+        iterated: set[str] = set()
+        mentioned = tuple(sorted(names.read(parts) | assigned.keys()))
         if not isinstance(node, ast.If):
-            exposed = names.exposed(parts, bound) | self._nonlocals
+            shared = set(self._nonlocals)
             for line, free in self._closures:
                 if not node.lineno <= line <= (node.end_lineno or line):
-                    exposed |= free
+                    shared |= free
+            exposed = names.exposed(parts, bound) | shared
+            if not _READ_ALL_NAMES.isdisjoint(mentioned):
+                exposed |= assigned.keys()
+            if any(isinstance(it, ast.With) for it in names.statements(parts)):
+                surely: set[str] = set()
+                fragile = names.exposed(parts, surely, swallowing=True) | (bound - surely)
+            iterated = exposed & (names.read_whole(parts) | shared)
             if isinstance(node, ast.For):
                 exposed -= set(names.assigned([node.target]))
         own = tuple(name for name in assigned if name not in self._globals)
-        mentioned = tuple(sorted(names.read(parts) | assigned.keys()))
-        replaced = tuple(name for name in own if name in bound - exposed)
-        return flow.Names(own, tuple(name for name in own if name in exposed), replaced, mentioned)
+
+        def among(chosen: set[str]) -> tuple[str, ...]:
+            return tuple(name for name in own if name in chosen)
+
+        replaced = among(bound - exposed)
+        return flow.Names(own, among(exposed), replaced, mentioned, among(fragile), among(iterated))
 
     def _start(self, kind: str, *arguments: Any) -> tuple[str, ast.stmt]:
         variable = f"@{next(self._sites)}"
@@ -179,9 +301,10 @@ class _Rewriter(ast.NodeTransformer):
         variable, start = self._start("While", tuple(sets))
         if broke:
             node.test = _at(ast.BoolOp(ast.And(), [jumps.is_clear(broke), node.test]), node.test)
+        again = _step(names.read([node.test]), node)
         test = _invoke(_member(variable, "test"), self._test(node.test))
         begin = self._rebind(variable, "begin_trip", sets.assigned)
-        body = [begin, *self._inside(variable, node.body)]
+        body = [begin, *self._inside(variable, node.body), again]
         close = self._rebind(variable, "close", sets.assigned)
         return self._finish_loop(node, [start, ast.While(test, body, [close])], broke)
 
@@ -207,6 +330,29 @@ class _Rewriter(ast.NodeTransformer):
         return _at(ast.BoolOp(ast.Or(), [self._jump("yield"), node]), node)
 
     visit_YieldFrom = visit_Yield
+
+    def visit_Await(self, node: ast.Await) -> ast.expr:
+        self.generic_visit(node)
+        return _at(ast.BoolOp(ast.Or(), [self._jump("await"), node]), node)
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
+        kinds = [copy.deepcopy(it.type) or _member(_CATCHING, "EVERYTHING") for it in node.handlers]
+        self.generic_visit(node)
+        watch = _invoke(_member(_CATCHING, "Try"), _lambda(ast.Tuple(kinds, ast.Load())))
+        node.body = [_at(ast.With([ast.withitem(watch)], node.body), node)]
+        return node
+
+    visit_TryStar = visit_Try
+
+    def visit_Cleanup(self, node: names.Cleanup) -> ast.AST:
+        return _at(ast.Try(self._block(node.body), node.handlers, [], []), node)
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        self.generic_visit(node)
+        for item in node.items:
+            watch = _invoke(_member(_CATCHING, "watch"), item.context_expr)
+            item.context_expr = _over(watch, item.context_expr)
+        return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.expr | ast.stmt:
         message = self.visit(node.msg) if node.msg else ast.Constant(ast.unparse(node.test))
@@ -243,17 +389,27 @@ class _Rewriter(ast.NodeTransformer):
         return _at(_flow("chosen", either, site), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
-            found = _flow("contains", node.left, node.comparators[0])
-            return _at(found if isinstance(node.ops[0], ast.In) else _flow("negate", found), node)
         if len(node.ops) == 1:
-            return node
+            return super().visit_Compare(node)
+        if any(isinstance(it, _NEED_THEIR_SCOPE) for it in names.in_scope(node.comparators[1:])):
+            return self.visit_BoolOp(self._unchain(node))
+        self.generic_visit(node)
         steps: list[ast.expr] = [node.left]
         for i, (op, operand) in enumerate(zip(node.ops, node.comparators, strict=True)):
             steps.append(_lambda(operand) if i else operand)
-            steps.append(_lambda(ast.Compare(_load("a"), [op], [_load("b")]), "a", "b"))
+            steps.append(_lambda(_comparison(_load("a"), op, _load("b")), "a", "b"))
         return _at(_flow("chain", *steps), node)
+
+    def _unchain(self, node: ast.Compare) -> ast.BoolOp:
+        """`a < b < c` as `a < (t := b) and t < c`, for operands that cannot go in a lambda."""
+        left, links = node.left, list[ast.expr]()
+        for op, operand in zip(node.ops, node.comparators, strict=True):
+            name = f"@{next(self._sites)}"
+            links.append(
+                ast.Compare(left, [op], [ast.NamedExpr(ast.Name(name, ast.Store()), operand)])
+            )
+            left = _load(name)
+        return _at(ast.BoolOp(ast.And(), links), node)
 
     def _hint(self, target: ast.expr, value: ast.expr | None) -> None:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
@@ -277,29 +433,21 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if _is_internal(node.func):
+            return node
         self.generic_visit(node)
         node.func = _at(_invoke(_load(_CALL), node.func, self._hints.get(node)), node)
+        if node.keywords and node.keywords[-1].arg is None:
+            node.keywords[-1].arg = opaque.SPREAD
+            node.func = _at(_invoke(_member(_OPAQUE, "spread"), node.func), node)
         return node
 
     def rewrite_body(self, node: names.Function) -> ast.AST:
         if isinstance(node, ast.Lambda):
             node.body = self.visit(node.body)
         else:
-            node.body = self._block(node.body)
-        return node
-
-    def visit_FunctionDef(self, node: names.Function) -> ast.AST:
-        return _Rewriter(node, self._sites).rewrite_body(node)
-
-    visit_Lambda = visit_FunctionDef
-
-    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
-        return node
-
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        for member in node.body:
-            if isinstance(member, ast.FunctionDef):
-                self.visit(member)
+            end = _step(set(), node.body[-1])
+            node.body = [*self._block(node.body), end]
         return node
 
 
@@ -369,6 +517,19 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     return kind(iterable, start)
 
 
+def _reversed(sequence: Any) -> Any:
+    backwards: Any = reversed(sequence)
+    return flow.Reversed(backwards) if isinstance(sequence, Range) else backwards
+
+
+def _divmod(a: Any, b: Any) -> Any:
+    return divmod(a, catching.divisor(b))
+
+
+def _with_callback(function: Any, callback: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(call(callback), *arguments, **keywords)
+
+
 def _extreme(builtin: Any, ours: Callable[..., Any], *values: Any, **options: Any) -> Any:
     if len(values) == 1 and not isinstance(values[0], Value):
         values = (items := tuple(values[0]),)
@@ -408,12 +569,10 @@ def call(function: Any, name: str | None = None) -> Any:
         return rewrite(function)
     if isinstance(function, MethodType):
         return MethodType(call(function.__func__), function.__self__)
-    if function is range:
-        return _range
-    if function is enumerate:
-        return _enumerate
-    if function is min or function is max:
-        return functools.partial(_extreme, function, minimum if function is min else maximum)
+    if stand_in := _STAND_INS.get(id(function)):
+        return stand_in
+    if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, str):
+        return functools.partial(opaque.format_with, function)
     if type(function) is functools.partial:
         return functools.partial(call(function.func), *function.args, **function.keywords)
     method = type(function).__call__ if callable(function) else None
@@ -426,4 +585,22 @@ def call(function: Any, name: str | None = None) -> Any:
     return function
 
 
-_CELLS.update({_FLOW: CellType(flow), _CALL: CellType(call)})
+def _wrap_each(wrapper: Callable[..., Any], *functions: object) -> dict[int, Callable[..., Any]]:
+    return {id(function): functools.partial(wrapper, function) for function in functions}
+
+
+_STAND_INS: dict[int, Callable[..., Any]] = {
+    id(range): _range,
+    id(enumerate): _enumerate,
+    id(reversed): _reversed,
+    id(divmod): _divmod,
+    id(min): functools.partial(opaque.ignore_order, functools.partial(_extreme, min, minimum)),
+    id(max): functools.partial(opaque.ignore_order, functools.partial(_extreme, max, maximum)),
+    **_wrap_each(opaque.ignore_order, sum, sorted, set, frozenset, any, all),
+    **_wrap_each(opaque.format_with, str, repr, ascii, format),
+    **_wrap_each(_with_callback, map, filter, functools.reduce, itertools.starmap),
+}
+"""What to call for some of Python's own functions, by id."""
+
+_MODULES = {_FLOW: flow, _CATCHING: catching, _IDENTITY: identity, _OPAQUE: opaque}
+_CELLS.update({name: CellType(it) for name, it in {**_MODULES, _CALL: call}.items()})

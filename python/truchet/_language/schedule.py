@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from truchet._language.context import (
@@ -15,7 +15,6 @@ from truchet._language.context import (
 )
 from truchet._language.dtypes import i32
 from truchet._language.facts import Facts
-from truchet._language.functions import cdiv
 from truchet._language.source import Refusal
 from truchet._language.values import Held, index, type_of, wrap
 from truchet._language.views import integer
@@ -32,6 +31,10 @@ class DeviceIterable:
         """If the counter takes no even steps: what gives its next value, or a negative one."""
         return None
 
+    def _is_reversed(self) -> bool:
+        """Whether the counter takes the values of its bounds from the last to the first."""
+        return False
+
     def _item(self, counter: Held) -> Any:
         return counter
 
@@ -43,20 +46,30 @@ class DeviceIterable:
 
 
 class Range(DeviceIterable):
-    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+    def __init__(self, start: Any, stop: Any, step: Any, backwards: bool = False) -> None:
         self.start, self.stop, self.step = start, stop, step
+        self._backwards = backwards
 
     def _bounds(self) -> tuple[Any, Any, Any]:
         return self.start, self.stop, self.step
 
+    def _is_reversed(self) -> bool:
+        return self._backwards
+
+    def __bool__(self) -> NoReturn:
+        raise Refusal("Python cannot tell here whether a run-time range is empty; test its bounds")
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self and isinstance(other, Range | range):
+            raise Refusal("Python cannot compare a run-time range; compare its bounds")
+        return other is self
+
     def __reversed__(self) -> Range:
-        if isinstance(self.step, int) and self.step in (1, -1):
-            last = self.stop - self.step
-        else:
-            last = self.start + (cdiv(self.stop - self.start, self.step) - 1) * self.step
-        if not isinstance(self.step, int):
-            raise Refusal("only a range with a constant step can be reversed")
-        return Range(last, self.start - self.step, -self.step)
+        return Range(self.start, self.stop, self.step, not self._backwards)
+
+
+# A sequence pattern then asks for its length and fails, instead of passing it by.
+Sequence.register(Range)
 
 
 def device_range(*bounds: Any) -> Any:

@@ -5,18 +5,22 @@ that it makes to a list or an attribute would therefore hold on every path and f
 """
 
 import collections
-import operator
+import functools
+import gc
+import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from types import (
+    AsyncGeneratorType,
     CellType,
     CodeType,
+    CoroutineType,
     FrameType,
     FunctionType,
     GeneratorType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -24,7 +28,13 @@ from truchet._language.context import Value
 from truchet._language.source import Refusal, is_authored
 
 MISSING = object()
-_ATOMS = (int, float, complex, str, bytes, range, type(None))
+_ATOMS = (bool, int, float, complex, str, bytes, range, type(None))
+_FRAMES = {GeneratorType: "gi", CoroutineType: "cr", AsyncGeneratorType: "ag"}
+_HOLDERS = {
+    *("builtins", "types", "collections", "collections.abc", "contextlib", "operator", "argparse"),
+    *("queue", "_queue", "_thread", "weakref", "string"),
+}
+"""The modules whose objects hold the author's. Others, such as a logger, change only caches."""
 
 Parts = list[tuple[Any, Any]]
 
@@ -67,35 +77,109 @@ def _function_parts(function: FunctionType) -> Parts:
     return [part for part in parts if isinstance(part[1], FunctionType)]
 
 
-def _parts(thing: Any) -> Parts:
-    """What an object holds, each under the key that leads to it."""
-    if isinstance(thing, FunctionType):
-        return _function_parts(thing)
-    if isinstance(thing, MethodType):
-        return [(".__self__", thing.__self__), (".__func__", thing.__func__)]
+def _attributes(thing: object) -> Parts:
+    members = dict(getattr(thing, "__dict__", {}))
+    for kind in type(thing).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, MemberDescriptorType):
+                members[name] = getattr(thing, name, MISSING)
+    return [("." + name, value) for name, value in members.items()]
+
+
+def _referents(thing: object) -> Parts:
+    return [("", it) for it in gc.get_referents(thing) if not isinstance(it, type)]
+
+
+def _suspended_parts(thing: object, prefix: str) -> Parts:
+    """Of a generator or a coroutine. The iterators of its loops have no names."""
+    frame = getattr(thing, prefix + "_frame")
+    if not frame or getattr(thing, prefix + "_running"):
+        return []
+    scope = frame.f_locals
+    hidden = [part for part in _referents(thing) if part[1] is not scope and part[1] is not frame]
+    return [("", frame.f_lasti), *hidden]
+
+
+def _iterator_parts(thing: object) -> Parts:
+    """One that is written in C shows its position nowhere but in its own memory."""
+    import ctypes
+
+    native = next(kind for kind in type(thing).__mro__ if not _is_authored_class(kind))
+    header = object.__basicsize__
+    if isinstance(getattr(native, "__next__", None), FunctionType | None):
+        return _attributes(thing)
+    state = ctypes.string_at(id(thing) + header, native.__basicsize__ - header)
+    return [*_attributes(thing), ("", state), *_referents(thing)]
+
+
+def _namespace_parts(thing: type | ModuleType) -> Parts:
+    if isinstance(thing, ModuleType):
+        own, bases = _is_authored_module(thing), []
+        if thing.__name__ == "random":
+            return [("", thing.random)]
+    else:
+        own, bases = _is_authored_class(thing), [("", base) for base in thing.__bases__]
+    if not own:
+        return []
+    members = vars(thing).items()
+    return bases + [("." + k, v) for k, v in members if k[:2] != "__" or type(v) is FunctionType]
+
+
+def _library_parts(thing: Any) -> Parts:
+    """What an object holds by virtue of a class that is not the author's."""
     if isinstance(thing, list | tuple | collections.deque):
         return list(enumerate(thing))
     if isinstance(thing, dict):
-        return [((key,), value) for key, value in thing.items()]
-    if isinstance(thing, set):
+        items = thing.items() if isinstance(thing, collections.OrderedDict) else dict.items(thing)
+        return [((key,), value) for key, value in items]
+    if isinstance(thing, set | frozenset):
         return [("", item) for item in thing]
-    if isinstance(thing, GeneratorType):
-        frame = thing.gi_frame
-        return [("", frame.f_lasti), *frame.f_locals.items()] if frame else []
-    if isinstance(thing, Iterator) and not _is_authored_class(type(thing)):
-        return [("", operator.length_hint(thing)), ("", repr(thing))]
-    if isinstance(thing, type | ModuleType):
-        own = _is_authored_class(thing) if isinstance(thing, type) else _is_authored_module(thing)
-        return [("." + k, v) for k, v in vars(thing).items() if own and not k.startswith("__")]
-    if isinstance(thing, SimpleNamespace) or _is_authored_class(type(thing)):
-        slots = [name for kind in type(thing).__mro__ for name in getattr(kind, "__slots__", ())]
-        members = {name: getattr(thing, name, MISSING) for name in slots}
-        members |= getattr(thing, "__dict__", {})
-        return [("." + name, value) for name, value in members.items()] + [("", type(thing))]
+    if isinstance(thing, functools.partial):
+        return [(".func", thing.func), (".args", thing.args), (".keywords", thing.keywords)]
+    if isinstance(thing, io.IOBase) and (thing.closed or not thing.readable()):
+        return []
+    if isinstance(thing, Iterator):
+        return _iterator_parts(thing)
+    modules = [kind.__module__ for kind in type(thing).__mro__[:-1]]
+    if "random" in modules:
+        return [("", hash(thing.getstate()))]
+    if any(module.startswith("numpy.random") for module in modules):
+        return [("", repr(thing.__reduce__()[2:])), ("", repr(_bit_state(thing)))]
+    if "torch" in modules and hasattr(thing, "_version"):
+        return [("", thing._version)]
     try:
         return [("", bytes(memoryview(thing)))]
     except (TypeError, ValueError):
-        return [("", getattr(thing, "__self__", None))]
+        pass
+    if _HOLDERS.isdisjoint(modules) or isinstance(thing, FrameType | CodeType):
+        return [("", getattr(thing, "__dict__", {}).get("__wrapped__"))]
+    return _attributes(thing) or _referents(thing)
+
+
+def _bit_state(generator: object) -> object:
+    return getattr(getattr(generator, "bit_generator", None), "state", None)
+
+
+def parts_of(thing: Any) -> Parts:
+    """What an object holds, each under the key that leads to it."""
+    kind = type(thing)
+    if kind is list or kind is tuple:
+        return list(enumerate(thing))
+    if kind is FunctionType:
+        return _function_parts(thing)
+    if kind is MethodType:
+        return [(".__self__", thing.__self__), (".__func__", thing.__func__)]
+    if kind is CellType:
+        return [("", _contents(thing))]
+    if kind in _FRAMES:
+        return _suspended_parts(thing, _FRAMES[kind])
+    if isinstance(thing, type | ModuleType):
+        return _namespace_parts(thing)
+    if not _is_authored_class(kind):
+        is_own = kind.__module__.startswith("truchet.") and not isinstance(thing, dict)
+        return [] if is_own else _library_parts(thing)
+    is_plain = all(map(_is_authored_class, kind.__mro__[1:-1]))
+    return [*_attributes(thing), ("", kind), *([] if is_plain else _library_parts(thing))]
 
 
 def same(a: object, b: object) -> bool:
@@ -107,6 +191,36 @@ def _path(owner: str, key: Any) -> str:
     if isinstance(key, str):
         return owner + key if not key or key[0] == "." else key
     return f"{owner}[{key[0]!r}]" if isinstance(key, tuple) else f"{owner}[{key}]"
+
+
+def _same_key(a: Any, b: Any) -> bool:
+    return same(a[0], b[0]) if isinstance(a, tuple) and isinstance(b, tuple) else bool(a == b)
+
+
+def differ(before: Parts, now: Parts) -> bool:
+    return len(before) != len(now) or not all(
+        _same_key(old[0], new[0]) and same(old[1], new[1])
+        for old, new in zip(before, now, strict=True)
+    )
+
+
+def look_up(frame: FrameType, names: Iterable[str]) -> Parts:
+    scope, outer = frame.f_locals, frame.f_globals
+    return [(name, scope.get(name, outer.get(name, MISSING))) for name in names]
+
+
+def reach(roots: Parts) -> Iterator[tuple[str, object, Parts]]:
+    """Each Python object that these lead to, with a path to it and its parts."""
+    seen: dict[int, object] = {}
+    pending = roots[::-1]
+    while pending:
+        path, thing = pending.pop()
+        if isinstance(thing, Value) or type(thing) in _ATOMS or id(thing) in seen:
+            continue
+        seen[id(thing)] = thing
+        parts = parts_of(thing)
+        yield path, thing, parts
+        pending += [(_path(path, key), part) for key, part in reversed(parts)]
 
 
 class Guard:
@@ -123,35 +237,35 @@ class Guard:
         self._frame = frame
         self._names = [name for name in mentioned if name not in assigned]
         self._values = self._read()
-        self._records: list[tuple[str, object, Parts, set[str]]] = []
-        seen = set()
-        pending = [*self._values, *assigned.items(), *carried.items()][::-1]
-        while pending:
-            path, thing = pending.pop()
-            if isinstance(thing, (Value, *_ATOMS)) or id(thing) in seen:
-                continue
-            seen.add(id(thing))
-            parts = _parts(thing)
-            free = thing.__code__.co_freevars if isinstance(thing, FunctionType) else ()
-            self._records.append((path, thing, parts, assigned.keys() & free))
-            pending += [(_path(path, key), part) for key, part in reversed(parts)]
+        self._rebound = assigned.keys() & {*frame.f_code.co_cellvars, *frame.f_code.co_freevars}
+        roots = [*self._values, *assigned.items(), *carried.items()]
+        if "globals" in self._names:
+            roots.append(("globals()", frame.f_globals))
+        self._records = list(reach(roots))
 
     def _read(self) -> Parts:
-        scope, outer = self._frame.f_locals, self._frame.f_globals
-        return [(name, scope.get(name, outer.get(name, MISSING))) for name in self._names]
+        return look_up(self._frame, self._names)
+
+    def _is_rebinding(self, holder: object, key: Any, new: object) -> bool:
+        """Whether a closure only sees one of the names that the code may rebind."""
+        if isinstance(holder, CellType):
+            names = self._rebound
+        else:
+            names = self._rebound & {key} if isinstance(holder, FunctionType) else set()
+        return any(value is new for _, value in look_up(self._frame, names))
 
     def _changes(self) -> Iterator[str]:
         for (name, old), (_, new) in zip(self._values, self._read(), strict=True):
             if not same(old, new):
                 yield name
-        for path, thing, before, rebound in self._records:
-            now = _parts(thing)
+        for path, thing, before in self._records:
+            now = parts_of(thing)
             if len(now) != len(before):
                 yield path
             for (key, old), (new_key, new) in zip(before, now, strict=False):
-                if isinstance(key, tuple) and not same(key[0], new_key[0]):
+                if key is not new_key and not _same_key(key, new_key):
                     yield path
-                if not same(old, new) and not (rebound and key in rebound):
+                if not same(old, new) and not self._is_rebinding(thing, key, new):
                     yield _path(path, key)
 
     def check(self, kind: str) -> None:
