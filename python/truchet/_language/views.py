@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from truchet import layout as algebra
 from truchet._language.context import Value, compute, current, emit, show, static_int, static_shape
+from truchet._language.counting import get_start
 from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
 from truchet._language.functions import cdiv, require
 from truchet._language.snapshot import same
@@ -368,7 +369,8 @@ class Tiled:
             )
         starts = []
         for item, count, step in zip(items, self.grid, self._steps, strict=True):
-            starts.append(_part(integer(item, "a tile's index"), count)[0] * step)
+            place = _part(integer(item, "a tile's index"), count)[0]
+            starts.append(get_start(place, step) if self._view._space == "global" else place * step)
         return self._view._slice(starts, list(self._steps), range(self._outer))
 
     def __setitem__(self, key: Any, value: Any) -> None:

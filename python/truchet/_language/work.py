@@ -10,9 +10,10 @@ from typing import Any
 from truchet._language import carry
 from truchet._language.atomics import atomic, workspace
 from truchet._language.context import Role, Value, current, emit, show, static_int
-from truchet._language.dtypes import i1, i32
+from truchet._language.counting import bounded
+from truchet._language.dtypes import i1, i32, i64
 from truchet._language.facts import Facts
-from truchet._language.functions import cdiv, maximum, minimum, where
+from truchet._language.functions import cdiv, maximum, minimum, require, where
 from truchet._language.rewrite import call
 from truchet._language.rings import ring
 from truchet._language.schedule import DeviceIterable
@@ -99,12 +100,23 @@ def _split(counter: Any, count: Any) -> tuple[Any, Any]:
     return counter // count, counter % count
 
 
+def _count_band(columns: Any, group: Any) -> Any:
+    """The tiles of a band. Beyond i32 it is enough that no tile's number is as large."""
+    columns, group = integer(columns, "the number of columns"), integer(group, "group")
+    highs = [n._facts.high if isinstance(n, Held) else n for n in (columns, group)]
+    if highs[0] * highs[1] <= _MOST:
+        return columns * group
+    wide = [n.to(i64) if isinstance(n, Held) else n for n in (columns, group)]
+    tiles = minimum(wide[0] * wide[1], _MOST)
+    return tiles.to(i32) if isinstance(tiles, Held) else tiles
+
+
 def grouped(number: Any, rows: Any, columns: Any, group: Any) -> tuple[Any, Any]:
     """The row and column of a grid's tile of this number, in the order of `tr.persistent`.
 
     That goes down each column of a band of `group` rows, so that a wave shares its operands.
     """
-    band, within = _split(number, columns * integer(group, "group"))
+    band, within = _split(number, _count_band(columns, group))
     if same(group, 1):
         return band, within
     first = band * group
@@ -153,17 +165,28 @@ class _Static(Work):
         if not counts:
             raise Refusal("a grid needs at least one axis")
         self._cluster = _cluster_shape(cluster, len(counts))
+        self._require_extents(counts)
         self._counts = [cdiv(n, size) for n, size in zip(counts, self._cluster, strict=True)]
         self._group = static_int(group, "group", 1)
         self._total = functools.reduce(operator.mul, self._counts)
         shape = self._cluster[:3]
         _launch([self._count_clusters() * shape[0], *shape[1:]], shape)
 
+    def _require_extents(self, counts: list[Any]) -> None:
+        """What the launch, which sees only their product, cannot tell."""
+        for n, size in zip(counts, self._cluster, strict=True):
+            if len(counts) > 1 and isinstance(n, Held) and n._facts.low < 0:
+                require(n >= 0, "a grid's extent must not be negative")
+            if overhang := (_MOST + 1) % size:
+                require(n <= _MOST + 1 - overhang, "a grid's whole clusters must fit i32")
+
     def _count_clusters(self) -> Any:
         return minimum(self._total, resident_clusters())
 
     def _bounds(self) -> tuple[Any, Any, Any]:
-        return block_id(0) // self._cluster[0], self._total, grid_size(0) // self._cluster[0]
+        clusters = bounded(grid_size(0) // self._cluster[0], 1, _MOST)
+        total = bounded(self._total, 0, _MOST) if isinstance(self._total, Held) else self._total
+        return block_id(0) // self._cluster[0], total, clusters
 
     def _item(self, counter: Held) -> Any:
         place: list[Any] = [counter]
@@ -178,6 +201,9 @@ class _Static(Work):
                 place.append(outer)
             place[:0] = grouped(counter, rows, columns, self._group)
         for axis, size in enumerate(self._cluster):
+            if isinstance(place[axis], Held):
+                most = expand(self._counts[axis], i32, ())._facts.high - 1
+                place[axis] = bounded(place[axis], 0, most)
             if size > 1:
                 place[axis] = place[axis] * size + block_id(axis) % size
         return tuple(place) if self._is_tuple else place[0]
@@ -331,7 +357,8 @@ class _Selected(Work):
         wanted, _, members = self._evaluate(maximum(minimum(ticket, total - 1), 0))
         for place, word in enumerate([where(ticket < total, ticket, -1), *members]):
             copy(word, words[place])
-        emit("scf.condition", (ticket < total) & ~expand(wanted, i1, ()))
+        # The last tickets of the largest grids wrap round.
+        emit("scf.condition", (ticket >= 0) & (ticket < total) & ~expand(wanted, i1, ()))
         trace.leave(head)
         body = trace.enter("loop", loop, 1)
         emit("scf.yield")

@@ -134,6 +134,7 @@ class StreamK:
         self.ctas = ctas = 2 if is_large and tr.target().multicast else 1
         self._grid, self._sums = (tr.cdiv(grid[0], ctas), grid[1]), sums
         self._wave, self._steps = tr.resident_clusters(), tr.max(steps, 1)
+        tr.require(steps <= (2**31 - 1) // (self._wave + 2), "K is too long for stream-K")
         waves, self._rest = divmod(self._grid[0] * grid[1], self._wave)
         self._whole = waves * self._wave
         share = tr.max(tr.cdiv(self._rest * steps, self._wave), tr.cdiv(steps, splits))

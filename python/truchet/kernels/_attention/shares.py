@@ -31,7 +31,8 @@ class Part:
         """This part of the tile's blocks from `low` up to `high`."""
         blocks, weight = tr.i64(tr.max(high - low, 0)), tr.i64(tr.max(self.weight, 1))
         start, end = (tr.i64(tr.max(x, 0)) * blocks // weight for x in (self.start, self.end))
-        return low + tr.i32(start), low + tr.i32(end)
+        # The bounds change nothing, but spare the loop over blocks a test of each index.
+        return tr.max(low + tr.i32(start), 0), tr.min(low + tr.i32(end), tr.max(low, high))
 
 
 def share_out(

@@ -81,7 +81,7 @@ class Problem:
                 last = tr.where(start < end, tr.max(last, end), last)
             low, high = first // rows, tr.cdiv(last, rows)
             length = tr.cdiv(tr.max(high - low, 0), parts)
-            low += part * length
+            low = tr.max(low + part * length, 0)
             return True, Job(batch, query, part, low, tr.min(low + length, high))
 
         work = tr.persistent(batches * tiles * parts, order="ticket", fetched_by="load")
