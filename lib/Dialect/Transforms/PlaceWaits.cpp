@@ -100,11 +100,11 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
   Convergence convergence(role);
   if (role.getManual())
     return checkElections(role, convergence);
-  if (failed(convergence.verify()) || failed(checkElections(role, convergence)))
+  if (failed(convergence.verify()))
     return failure();
 
   FailureOr<Orderings> orderings = findOrderings(role, rings, convergence);
-  if (failed(orderings))
+  if (failed(orderings) || failed(checkElections(role, convergence)))
     return failure();
   DenseMap<Operation *, LoadBarrier> barriers;
   for (CopyOp load : loads)

@@ -54,10 +54,19 @@ struct Script {
   void dropGuesses() { steps.truncate(sureSteps.value_or(steps.size())); }
 };
 
+/// How many trips a loop is given, if that is not known.
+enum class Guess : uint8_t {
+  /// All get the same number.
+  Alike,
+  /// That number is put into their bounds, so `n // 2` gets half as many.
+  FromBounds,
+};
+
 /// Follows one path through a role, for one or several of its holdings.
 class ScriptWriter {
 public:
-  ScriptWriter(ArrayRef<const Holding *> holdings, int64_t longTrips);
+  ScriptWriter(ArrayRef<const Holding *> holdings, int64_t longTrips,
+               Guess guess = Guess::Alike);
   Script write() &&;
 
 private:
@@ -70,6 +79,7 @@ private:
 
   ArrayRef<const Holding *> holdings;
   int64_t longTrips, trips = 0;
+  Guess guess;
   /// The acquires and releases, and the ops round them.
   DenseSet<Operation *> relevant;
   DenseMap<Operation *, const Holding *> holdingOfAcquire;
@@ -114,8 +124,8 @@ private:
 //===----------------------------------------------------------------------===//
 
 ScriptWriter::ScriptWriter(ArrayRef<const Holding *> holdings,
-                           int64_t longTrips)
-    : holdings(holdings), longTrips(longTrips) {
+                           int64_t longTrips, Guess guess)
+    : holdings(holdings), longTrips(longTrips), guess(guess) {
   auto mark = [&](Operation *op) {
     for (; !isa<RoleOp>(op); op = op->getParentOp())
       relevant.insert(op);
@@ -232,6 +242,31 @@ static std::optional<int64_t> getLimit(Value value) {
   return getConstantIntValue(value);
 }
 
+/// What `value` would be if all that it is counted from were `unknown`.
+static int64_t estimate(Value value, int64_t unknown) {
+  Operation *op = value.getDefiningOp();
+  std::optional<int64_t> constant;
+  if (op && op->getNumOperands() == 2)
+    constant = getConstantIntValue(op->getOperand(1));
+  if (!constant || *constant < -maxTrips || *constant > maxTrips)
+    return getConstantIntValue(value).value_or(unknown);
+  int64_t first =
+      std::clamp(estimate(op->getOperand(0), unknown), -maxTrips, maxTrips);
+  if (isa<arith::AddIOp>(op))
+    return first + *constant;
+  if (isa<arith::SubIOp>(op))
+    return first - *constant;
+  if (isa<arith::MulIOp>(op))
+    return first * *constant;
+  if (isa<arith::DivSIOp, arith::DivUIOp, arith::FloorDivSIOp>(op) &&
+      *constant > 0)
+    return first / *constant;
+  if (isa<arith::ShRSIOp, arith::ShRUIOp>(op) && *constant >= 0 &&
+      *constant < 32)
+    return first >> *constant;
+  return unknown;
+}
+
 static std::optional<int64_t> getMostTrips(scf::ForOp loop) {
   std::optional<int64_t> start = getConstantIntValue(loop.getLowerBound());
   std::optional<int64_t> stop = getLimit(loop.getUpperBound());
@@ -250,6 +285,11 @@ void ScriptWriter::visitLoop(LoopLikeOpInterface loop) {
   bool isGuess =
       isUsed && !(most && getConstantIntValue(forLoop.getUpperBound()));
   int64_t count = isUsed ? most.value_or(longTrips) : 0;
+  if (isUsed && !most && forLoop && guess == Guess::FromBounds)
+    count = llvm::divideCeilSigned(
+        std::clamp(estimate(forLoop.getUpperBound(), longTrips), {}, maxTrips) -
+            std::clamp(estimate(forLoop.getLowerBound(), 0), {}, maxTrips),
+        std::max<int64_t>(estimate(forLoop.getStep(), 1), 1));
   keepsThroughGuess |=
       isGuess && llvm::any_of(llvm::make_first_range(held), [&](Value stage) {
         return !llvm::is_contained(loop.getInits(), stage);
@@ -284,17 +324,36 @@ void ScriptWriter::visitLoop(LoopLikeOpInterface loop) {
 /// Enough trips of one loop to go twice round `ring`.
 static int64_t getLongTrips(RingOp ring) { return 2 * ring.getStages() + 2; }
 
+/// All take equally many stages, so guesses that bear this out are in step.
+static bool areInStep(ArrayRef<Script> scripts) {
+  return llvm::all_of(scripts, [&](const Script &script) {
+    return !script.isCut && script.steps.size() == scripts.front().steps.size();
+  });
+}
+
+/// A script for each holding, if the loops' bounds bring them into step.
+static SmallVector<Script> writeFromBounds(RingOp ring,
+                                           ArrayRef<const Holding *> holdings) {
+  // So that a count of stages taken two, three or four at a time comes out
+  // even.
+  constexpr int64_t commonMultiple = 12;
+  int64_t unknown = llvm::alignTo(getLongTrips(ring), commonMultiple);
+  SmallVector<Script> scripts;
+  for (const Holding *const &holding : holdings)
+    scripts.push_back(
+        ScriptWriter(holding, unknown, Guess::FromBounds).write());
+  if (!areInStep(scripts))
+    scripts.clear();
+  return scripts;
+}
+
 /// A script for each holding, as if nothing else held up its role.
 static SmallVector<Script> writeApart(RingOp ring,
                                       ArrayRef<const Holding *> holdings) {
   SmallVector<Script> scripts;
   for (const Holding *const &holding : holdings)
     scripts.push_back(ScriptWriter(holding, getLongTrips(ring)).write());
-  // All take equally many stages, so guesses that bear this out are in step.
-  if (llvm::all_of(scripts, [&](const Script &script) {
-        return !script.isCut &&
-               script.steps.size() == scripts.front().steps.size();
-      }))
+  if (areInStep(scripts))
     return scripts;
 
   bool mayBeOutOfStep = llvm::count_if(scripts, [](const Script &script) {
@@ -460,7 +519,7 @@ LogicalResult truchet::verifyRingCapacity(KernelOp kernel, const Lags &lags) {
       for (const Holding &holding : uses->getHoldings())
         if (holding.ring == ring && holding.copy.value_or(copy) == copy)
           holdings.push_back(&holding);
-      for (auto write : {writeApart, writeByRole}) {
+      for (auto write : {writeApart, writeFromBounds, writeByRole}) {
         SmallVector<Script> scripts = write(ring, holdings);
         Rehearsal rehearsal(ring, holdings, scripts);
         if (auto cycle = rehearsal.findDeadlock(); !cycle.empty())

@@ -39,7 +39,7 @@ def call_on_host(function: Any, library: str, /, *arguments: Any, **keywords: An
 
 def retell(error: Exception) -> str | None:
     """A better message than the exception's own, if it is about the language."""
-    if isinstance(error, AttributeError) and error.name:
+    if isinstance(error, AttributeError) and error.name and not isinstance(error, Refusal):
         if error.obj is truchet:
             return str(error)
         if isinstance(error.obj, Value | Tiled):

@@ -131,6 +131,18 @@ def lags_in_a_later_loop(out, n, stages):
 
 
 @needs(3)
+def pairs_in_a_later_loop(out, n, stages):
+    ring = tr.ring(stages)
+    with tr.role("load", warps=1):
+        hold(ring.produce, n)
+        hold_several(ring.produce, n // 2, 2)
+    with tr.role("use", warps=1):
+        hold(ring.consume, n, 1)
+        hold(ring.consume, n, 1)
+        out[0] = n
+
+
+@needs(3)
 def lags_that_never_meet(out, n, stages):
     ring = tr.ring(stages)
     with tr.role("load", warps=1):
