@@ -31,6 +31,7 @@ nav:
       - coming-from.md
   - Writing kernels:
       - language.md
+      - arithmetic.md
       - layouts.md
       - calling.md
       - targets.md

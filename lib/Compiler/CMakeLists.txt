@@ -10,6 +10,7 @@ add_truchet_library(TruchetToolkit
 
 add_truchet_library(TruchetPipeline
   Pipeline.cpp
+  Simplify.cpp
 
   USES_MLIR
   LINK

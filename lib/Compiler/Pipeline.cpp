@@ -6,6 +6,7 @@
 
 #include "truchet/Compiler/Pipeline.h"
 
+#include "Simplify.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -29,7 +30,7 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
   if (!debug)
     kernel.addPass(createStripDebug());
   // CSE waits for the layouts: a view may be loaded twice to get two of them.
-  kernel.addPass(createCanonicalizerPass());
+  kernel.addPass(createSimplify());
 }
 
 void truchet::addSchedulingPasses(OpPassManager &passes) {

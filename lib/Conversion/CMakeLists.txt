@@ -5,6 +5,7 @@ add_truchet_library(TruchetConversion
   CheckLowerable.cpp
   Cluster.cpp
   Collectives.cpp
+  EdgeCases.cpp
   Edges.cpp
   Emitter.cpp
   Entry.cpp

@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "EdgeCases.h"
 #include "Emitter.h"
 #include "truchet/Conversion/Passes.h"
 
@@ -50,6 +51,24 @@ static bool convertsFp8(Operation *op) {
           isFp8(op->getResult(0).getType()));
 }
 
+/// Truncates, and sets the last bit if any was lost. Rounding that to a
+/// narrower type is the same as rounding `value` once.
+static Value roundToOddF32(Emitter &emit, Value value) {
+  Type single = emit.getF32Type(), word = emit.getI32Type();
+  if (!value.getType().isF64())
+    return convert(emit, value, single);
+  Value cut = LLVM::CallIntrinsicOp::create(
+                  emit, single, emit.getStringAttr("llvm.nvvm.d2f.rz"),
+                  ValueRange(value))
+                  .getResult(0);
+  Value isInexact =
+      arith::CmpFOp::create(emit, arith::CmpFPredicate::ONE, value,
+                            convert(emit, cut, value.getType()));
+  Value bits = arith::OrIOp::create(emit, emit.bitcast(cut, word),
+                                    emit.resize(isInexact, 32));
+  return emit.bitcast(bits, single);
+}
+
 /// The hardware converts two elements at once, and those of a tile come one
 /// after another.
 static void lowerConversions(ArrayRef<Operation *> ops) {
@@ -58,8 +77,8 @@ static void lowerConversions(ArrayRef<Operation *> ops) {
   Type from = low.getType(), to = ops.front()->getResult(0).getType();
   SmallVector<Value> results;
   if (isFp8(to)) {
-    low = convert(emit, low, emit.getF32Type());
-    high = convert(emit, high, emit.getF32Type());
+    low = roundToOddF32(emit, low);
+    high = roundToOddF32(emit, high);
     Value both = NVVM::ConvertF32x2ToF8x2Op::create(
         emit, emit.getI16Type(), high, low, NVVM::FPRoundingMode::RN,
         NVVM::SaturationMode::SATFINITE, /*relu=*/false, to);
@@ -76,19 +95,6 @@ static void lowerConversions(ArrayRef<Operation *> ops) {
   }
   for (auto [op, result] : llvm::zip(ops, results))
     replace(op, result);
-}
-
-/// Folding merges a conversion to f32 into the one to 8 bits that follows it.
-static void splitIntegerConversion(Operation *op) {
-  Type type = op->getResult(0).getType();
-  if (!isFp8(type))
-    return;
-  Emitter emit(op);
-  emit.setInsertionPointAfter(op);
-  Value wide = op->getResult(0);
-  wide.setType(emit.getF32Type());
-  auto narrow = arith::TruncFOp::create(emit, type, wide);
-  wide.replaceAllUsesExcept(narrow, narrow);
 }
 
 static bool formPair(Operation *first, Operation *second) {
@@ -187,9 +193,6 @@ static LogicalResult checkConversion(arith::TruncFOp op) {
                           << stringifyEnum(*op.getRoundingmode())
                           << "; conversions round to the nearest, ties to even";
   op.removeRoundingmodeAttr();
-  if (op.getIn().getType().isF64() && isFp8(op.getType()))
-    return op.emitError() << "no instruction converts 'f64' to " << op.getType()
-                          << "; convert to 'f32' first";
   return success();
 }
 
@@ -223,10 +226,6 @@ static LogicalResult lower(Operation *op) {
 namespace {
 struct LowerMath : truchet::impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
-    getOperation().walk([](Operation *op) {
-      if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
-        splitIntegerConversion(op);
-    });
     SmallVector<Operation *> conversions;
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
@@ -242,6 +241,7 @@ struct LowerMath : truchet::impl::LowerMathBase<LowerMath> {
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    defineEdgeCases(getOperation());
 
     for (ArrayRef<Operation *> rest = conversions; !rest.empty();) {
       size_t count = rest.size() > 1 && formPair(rest[0], rest[1]) ? 2 : 1;

@@ -16,14 +16,6 @@ using namespace truchet;
 using namespace truchet::runtime;
 using bundle::DataType;
 
-std::optional<Argument> Argument::fromInteger(int64_t value, DataType type) {
-  if (!isInteger(type))
-    return fromReal(static_cast<double>(value), type);
-  if (!isIntN(8 * getSize(type), value))
-    return std::nullopt;
-  return Argument{.type = type, .bits = static_cast<uint64_t>(value)};
-}
-
 static const fltSemantics &getSemantics(DataType type) {
   switch (type) {
   case DataType::F16:
@@ -41,14 +33,38 @@ static const fltSemantics &getSemantics(DataType type) {
   }
 }
 
+/// As on the device, the 8-bit floats saturate.
+static Argument fromNumber(APFloat number, DataType type) {
+  const fltSemantics &semantics = getSemantics(type);
+  bool losesInfo = false;
+  if (getSize(type) == 1) {
+    APFloat largest = APFloat::getLargest(semantics);
+    largest.convert(number.getSemantics(), APFloat::rmNearestTiesToEven,
+                    &losesInfo);
+    number = maximum(minimum(number, largest), -largest);
+  }
+  number.convert(semantics, APFloat::rmNearestTiesToEven, &losesInfo);
+  return {.type = type, .bits = number.bitcastToAPInt().getZExtValue()};
+}
+
+std::optional<Argument> Argument::fromInteger(int64_t value, DataType type) {
+  if (!isInteger(type)) {
+    // A double would round it a first time.
+    APFloat exact(APFloat::IEEEquad());
+    exact.convertFromAPInt(APInt(64, value), /*IsSigned=*/true,
+                           APFloat::rmNearestTiesToEven);
+    return fromNumber(exact, type);
+  }
+  if (!isIntN(8 * getSize(type), value))
+    return std::nullopt;
+  return Argument{.type = type, .bits = static_cast<uint64_t>(value)};
+}
+
 Argument Argument::fromReal(double value, DataType type) {
   if (type == DataType::F32)
     return {.type = type,
             .bits = bit_cast<uint32_t>(static_cast<float>(value))};
-  APFloat number(value);
-  bool losesInfo = false;
-  number.convert(getSemantics(type), APFloat::rmNearestTiesToEven, &losesInfo);
-  return {.type = type, .bits = number.bitcastToAPInt().getZExtValue()};
+  return fromNumber(APFloat(value), type);
 }
 
 double Argument::getReal() const {

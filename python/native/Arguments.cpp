@@ -15,6 +15,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
+
 namespace nb = nanobind;
 using namespace truchet;
 using namespace truchet::python;
@@ -255,8 +257,12 @@ void Arguments::addNumber(nb::handle number, StringRef name,
   bool isReal = PyFloat_Check(number.ptr());
   DataType type = scalarType.value_or(isReal ? DataType::F32 : DataType::I32);
   if (!isInteger(type)) {
-    arguments.push_back(
-        runtime::Argument::fromReal(double(nb::float_(number)), type));
+    // A large integer would be rounded twice on the way through a double.
+    int64_t whole = 0;
+    bool isWhole = !isReal && nb::try_cast(number, whole, /*convert=*/false);
+    arguments.push_back(isWhole ? *runtime::Argument::fromInteger(whole, type)
+                                : runtime::Argument::fromReal(
+                                      double(nb::float_(number)), type));
     return;
   }
   if (isReal)
@@ -326,6 +332,14 @@ void Arguments::add(nb::handle object, StringRef name,
                     std::optional<DataType> scalarType) {
   if (PyLong_Check(object.ptr()) || PyFloat_CheckExact(object.ptr()))
     return addNumber(object, name, scalarType);
+  static nb::handle transposedType = nb::type<Transposed>();
+  if (object.type().is(transposedType)) {
+    add(nb::cast<Transposed &>(object).matrix, name, scalarType);
+    runtime::Argument &matrix = arguments.back();
+    std::ranges::reverse(matrix.shape);
+    std::ranges::reverse(matrix.strides);
+    return;
+  }
   if (tryExchange(object, name))
     return;
   command::HostArgument *example = nullptr;

@@ -84,8 +84,11 @@ truchet.kernel @fp8_arithmetic(%x: f8E5M2) {
 
 // -----
 
-truchet.kernel @double_rounding(%x: f64) {
-  // expected-error @below {{no instruction converts 'f64' to 'f8E5M2'}}
+// CHECK-LABEL: @one_rounding
+// CHECK: llvm.nvvm.d2f.rz
+// CHECK: arith.ori
+// CHECK: nvvm.convert.f32x2.to.f8x2
+truchet.kernel @one_rounding(%x: f64) {
   %0 = arith.truncf %x : f64 to f8E5M2
 }
 

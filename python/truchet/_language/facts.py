@@ -66,6 +66,8 @@ def _bounds(name: str, a: Facts, b: Facts, dtype: DType) -> tuple[int, int]:
         ends = [max(pair) if name == "max" else min(pair) for pair in corners]
     else:
         return dtype._range
+    if name in ("//", "cdiv") and b.low == 0:
+        ends.append(0)  # What a division by zero gives.
     return min(ends), max(ends)
 
 
@@ -85,4 +87,6 @@ def combine(name: str, a: Facts, b: Facts, dtype: DType) -> Facts:
     low, high = dtype._range
     if low <= facts.low and facts.high <= high:
         return facts
+    if not facts.terms:
+        return Facts.exactly((facts.offset - low) % (high - low + 1) + low)
     return facts._replace(low=low, high=high)  # It may wrap.

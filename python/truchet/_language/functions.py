@@ -11,6 +11,7 @@ from typing import Any
 from truchet._language.context import Value, compute, current, emit, show, static_shape, text
 from truchet._language.dtypes import DType, f32, f64, i1, i32
 from truchet._language.facts import Facts
+from truchet._language.rounding import extreme
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Held,
@@ -82,22 +83,22 @@ def warp_any(condition: Any) -> Any:
     return wrap(compute("truchet.vote", x, to=type_of(i1)), i1)
 
 
-def _extreme(name: str, choose: Callable[[Any, Any], Any], values: tuple[Any, ...]) -> Any:
+def _extreme(name: str, values: tuple[Any, ...]) -> Any:
     if len(values) < 2:
         raise Refusal(f"tr.{name} needs two or more values; x.{name}(axis) reduces a tile")
     return functools.reduce(
-        lambda a, b: choose(a, b) if is_number(a) and is_number(b) else binary(name, a, b), values
+        lambda a, b: (extreme if is_number(a) and is_number(b) else binary)(name, a, b), values
     )
 
 
 def maximum(*values: Any) -> Any:
     """The elementwise maximum, which keeps NaN."""
-    return _extreme("max", max, values)
+    return _extreme("max", values)
 
 
 def minimum(*values: Any) -> Any:
     """The elementwise minimum, which keeps NaN."""
-    return _extreme("min", min, values)
+    return _extreme("min", values)
 
 
 def absolute(x: Any) -> Any:
@@ -189,7 +190,11 @@ def tanh(x: Any, *, precise: bool = False) -> Any:
 
 def floor(x: Any) -> Any:
     """Rounds down to a whole number, of the same type."""
-    return _real("floor", x, lambda x: x // 1.0, lambda x: _math("math.floor", True, x))
+
+    def exact(x: float) -> float:
+        return x // 1.0 if math.isfinite(x) else x
+
+    return _real("floor", x, exact, lambda x: _math("math.floor", True, x))
 
 
 def _precise_tanh(x: Held) -> Any:

@@ -16,6 +16,7 @@ from truchet._language import dtypes
 from truchet._language.context import Value, compute, current, show, static_int, static_shape
 from truchet._language.dtypes import DType, bf16, check_dtype, f32, i1, i32, i64
 from truchet._language.facts import Facts, combine
+from truchet._language.rounding import to_double, to_integer
 from truchet._language.source import Refusal
 from truchet._native.builder import Attribute, Handle, Type
 from truchet.layout import Layout
@@ -147,7 +148,7 @@ class Numeric(Value):
     __int__ = __float__ = __index__
 
     def to(self, dtype: DType) -> Any:
-        """Converts. Floats round to nearest even, and towards zero if they become integers."""
+        """Converts. Floats round to nearest even, or to integers towards zero, saturating."""
         return convert(self, check_dtype(dtype))
 
     def bits(self, dtype: DType | None = None) -> Any:
@@ -465,7 +466,7 @@ def constant(number: Any, dtype: DType, shape: Shape = (), unsigned: bool = Fals
     if shape:
         trace.role("a tile")
     if dtype.is_float:
-        value = trace.builder.real(to, float(number))
+        value = trace.builder.real(to, to_double(number, dtype))
     else:
         if not isinstance(number, numbers.Integral):
             raise Refusal(f"{number} is no {dtype}; convert the other operand with .to(tr.f32)")
@@ -559,6 +560,8 @@ def binary(name: str, left: Any, right: Any) -> Held:
             return expand(left, dtype, shape)
         if name in ("<<", ">>"):
             static_int(right, f"a shift of {dtype}", 0, dtype.bits - 1)
+    if name not in _INTEGER_OPS and is_number(right) and right == 0:
+        raise Refusal("division by zero")
     a, b = (expand(x, dtype, shape, name in _BITWISE) for x in (left, right))
     facts = combine(name, a._facts, b._facts, dtype)
     if name not in _INTEGER_OPS:
@@ -569,8 +572,6 @@ def binary(name: str, left: Any, right: Any) -> Held:
 def _divide(name: str, a: Held, b: Held) -> Held:
     """`//`, `%` and `cdiv`, rounding as Python does, in as few instructions as the facts allow."""
     dtype, low, high = a.dtype, b._facts.low, b._facts.high
-    if low == high == 0:
-        raise Refusal("division by zero")
     power = low == high and low > 0 and low.bit_count() == 1
     if a._facts.low >= 0 and low >= 0:
         # As unsigned numbers, the sum cannot overflow.
@@ -583,7 +584,10 @@ def _divide(name: str, a: Held, b: Held) -> Held:
     if power:
         return binary(">>", a, low.bit_length() - 1)
     quotient = apply("arith.floordivsi", dtype, a, b)
-    return binary("-", a, quotient * b) if name == "%" else quotient
+    if name == "//":
+        return quotient
+    remainder = binary("-", a, quotient * b)
+    return select(compare("==", b, 0), 0, remainder) if low <= 0 <= high else remainder
 
 
 def _divmod(a: Any, b: Any) -> tuple[Held, Held]:
@@ -612,7 +616,7 @@ def select(condition: Held, yes: Any, no: Any) -> Held:
 def convert(value: Any, to: DType) -> Held:
     x = operand(value)
     if not isinstance(x, Held):
-        number = bool(x) if to is i1 else x if to.is_float else int(x)
+        number = bool(x) if to is i1 else x if to.is_float else to_integer(x, to)
         return constant(number, to, unsigned=True)
     source = x.dtype
     if source is to:
@@ -636,8 +640,8 @@ def convert(value: Any, to: DType) -> Held:
 
 
 def _needs_f32(source: DType, to: DType) -> bool:
-    """Whether no one instruction converts between two types."""
-    if f32 in (source, to):
+    """Whether a conversion goes through f32, which must not change its result."""
+    if f32 in (source, to) or (source is dtypes.f64 and to.is_float):
         return False
     has_fp8 = any(dtype.is_float and dtype.bits == 8 for dtype in (source, to))
     return has_fp8 or {source, to} == {dtypes.f16, bf16}

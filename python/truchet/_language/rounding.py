@@ -1,0 +1,50 @@
+"""Python's numbers, converted as the device converts its own."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import SupportsFloat
+
+from truchet._language.dtypes import DType, e4m3, e5m2, f64
+
+_SATURATES_AT = {e4m3: 448.0, e5m2: 57344.0}
+
+
+def to_double(number: SupportsFloat, dtype: DType) -> float:
+    """A double that rounds to the value of `dtype` that is nearest to `number`."""
+    # NumPy would compare its integers with a double by rounding them.
+    exact = int(number) if isinstance(number, numbers.Integral) else number
+    try:
+        double = float(exact)
+    except OverflowError:
+        double = math.inf if exact > 0 else -math.inf  # type: ignore[operator]
+    if dtype is not f64 and math.isfinite(double) and double != exact:
+        # Of the two neighbours, the odd one is no tie, so the next rounding is as the only one.
+        is_even = double / math.ulp(double) % 2 == 0
+        direction = math.inf if exact > double else -math.inf  # type: ignore[operator]
+        double = math.nextafter(double, direction) if is_even else double
+    largest = _SATURATES_AT.get(dtype, math.inf)
+    return math.copysign(largest, double) if abs(double) > largest else double
+
+
+def to_integer(number: float, dtype: DType) -> int:
+    """A float goes towards zero and saturates, and NaN gives 0. An integer is left as it is."""
+    if isinstance(number, numbers.Integral):
+        return int(number)
+    if number != number:
+        return 0
+    low, high = dtype._range
+    if abs(number) == math.inf:
+        return high if number > 0 else low
+    return min(max(int(number), low), high)
+
+
+def extreme(name: str, a: float, b: float) -> float:
+    """The "max" or the "min", which keeps NaN and takes -0.0 to be less than 0.0."""
+    if a != a or b != b:
+        return math.nan
+    choose = max if name == "max" else min
+    if a == b == 0:
+        return choose(a, b, key=lambda zero: math.copysign(1, zero))
+    return choose(a, b)
