@@ -18,6 +18,12 @@ namespace truchet::python {
 /// An attribute of truchet._arrays, which is never released.
 nanobind::handle getFromArrays(const char *name);
 
+/// A matrix with its modes swapped, at a fraction of the cost of a library's
+/// own view.
+struct Transposed {
+  nanobind::object matrix;
+};
+
 /// Borrows the memory of one call's Python objects, without copying any.
 class Arguments {
 public:

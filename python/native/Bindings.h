@@ -34,6 +34,7 @@ T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
 
 void bindBuilder(nanobind::module_ module);
 void bindCompiler(nanobind::module_ module);
+void bindGuards(nanobind::module_ module);
 void bindRuntime(nanobind::module_ module);
 void bindLayout(nanobind::module_ module);
 

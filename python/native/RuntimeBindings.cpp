@@ -599,6 +599,8 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("report", report)
       .def("call_driver", callDriver);
 
+  nb::class_<Transposed>(module, "Transposed").def(nb::init<nb::object>());
+
   nb::class_<SharedBundle>(module, "SharedBundle")
       .def(nb::init<const Bundle &>());
 

@@ -77,7 +77,8 @@ class Kernel:
             versions = None
         tail = self._tails.get(len(arguments))
         if versions is not None and tail is not None:
-            return versions.find_launcher(keywords).launch(arguments + tail)
+            launcher = versions.only_launcher or versions.find_launcher(keywords)
+            return launcher.launch(arguments + tail)
         arguments, constants = self._bind(arguments, keywords)
         return self._get_launcher(constants).launch(arguments)
 

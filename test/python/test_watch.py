@@ -18,6 +18,7 @@ import truchet as tr
 import truchet.torch
 from truchet import library, ops
 from truchet._native import compiler
+from truchet.layout import Layout
 
 SCALE = 2
 COUNT = 0
@@ -290,6 +291,13 @@ def redefined_method():
 
 
 @CASES.append
+def changed_class():
+    kinds = {scale: type("Config", (), {"scale": scale}) for scale in (2, 3)}
+    it = kinds[2]()
+    return lambda: it.scale, lambda x: setattr(it, "__class__", kinds[x])
+
+
+@CASES.append
 def shadowed_builtin():
     def put(x):
         return delattr(THIS, "abs") if x == 2 else setattr(THIS, "abs", lambda _: x)
@@ -332,6 +340,22 @@ def test_an_equal_constant_stands_in_for_one_that_has_changed():
     first.scales[0] = 3
     assert run(call, offset=1, read=Config([2])) == 2
     assert run(call, read=first) == 3
+
+
+def test_a_new_but_equal_constant_is_not_traced(counts):
+    class Config(Plain):
+        def __eq__(self, other):
+            return self.scale == other.scale
+
+        def __hash__(self):
+            return 0
+
+        def __call__(self):
+            return self.scale[0]
+
+    for _ in range(3):
+        assert run(call, read=Config((2, Layout(4, 1), frozenset("ab"), 1j))) == 2
+    assert counts["trace"] == 1
 
 
 def test_what_is_not_read_is_free_to_change(counts):

@@ -48,6 +48,11 @@ class Device:
     def call_driver(self, name: str, words: Sequence[int], /) -> None:
         """Makes one call of the driver's table, with integers and addresses, or raises."""
 
+class Transposed:
+    """A kernel's argument that is a matrix with its modes swapped."""
+
+    def __init__(self, matrix: object, /) -> None: ...
+
 class SharedBundle:
     """A device loads it once, however many launchers have it."""
 

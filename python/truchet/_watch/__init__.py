@@ -28,6 +28,8 @@ class Versions:
 
     def __init__(self, kernel: "Kernel", check: Check | None = None) -> None:
         self.kernel = kernel
+        self.only_launcher: runtime.Launcher | None = None
+        """Set if there is nothing to watch, as for a shipped kernel with plain constants."""
         self._check = check
         self._versions: list[_Version] = []
         """The one last used is first."""
@@ -88,7 +90,9 @@ class _Version:
 
     def _guard(self) -> "Survey":
         survey = self._survey()
-        self.guards = Guards(survey.get_needed_guards(), self._constants)
+        guards = survey.get_needed_guards()
+        self.guards = Guards(guards, self._constants)
+        self._owner.only_launcher = None if guards else self.launcher
         return survey
 
     def _compile(

@@ -65,7 +65,7 @@ class Guard(NamedTuple):
 class Reading(NamedTuple):
     owner: object
     """Kept so that its id stays its own."""
-    value: object
+    value: Any
 
 
 def _is_instance(value: object, module: str, kind: str) -> bool:
@@ -92,8 +92,12 @@ def _is_users_module(module: object) -> bool:
     return namespace.get("__name__") not in sys.builtin_module_names
 
 
+def _is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
 def _is_users_class(kind: type) -> bool:
-    if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+    if not _is_python_class(kind):
         return False
     # `make_dataclass` and `type` can leave the name of one of these.
     if kind.__module__ in ("types", "abc"):
@@ -111,16 +115,31 @@ def _is_special(name: str) -> bool:
 
 def _is_record(kind: type) -> bool:
     """Whether its objects stand for their attributes, so that an equal one may replace one."""
-    return kind is types.SimpleNamespace or hasattr(kind, "__dataclass_fields__")
+    if kind is types.SimpleNamespace or hasattr(kind, "__dataclass_fields__"):
+        return True
+    has_equality = isinstance(_get_inherited(kind, "__eq__"), types.FunctionType)
+    is_pure = all(map(_is_python_class, kind.__mro__[:-1]))
+    return has_equality and is_pure and not _is_truchets_class(kind)
 
 
-def _get_inherited(kind: type, name: Hashable) -> object:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)  # type: ignore[index]
+def _is_native_value(kind: type) -> bool:
+    """Whether it is like a layout or a date: unchanging, and compared by compiled code."""
+    equality = _get_inherited(kind, "__eq__")
+    is_native = equality is not object.__eq__ and not isinstance(equality, types.FunctionType)
+    return is_native and _get_inherited(kind, "__hash__") is not None
+
+
+def _get_inherited(kind: type, name: str) -> object:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
 
 
 def _read_numpy(value: Any) -> object:
     contents = value.tobytes() if value.nbytes <= MAX_ARRAY_BYTES else id(value)
     return value.dtype, value.shape, contents
+
+
+def _read_objects(value: Any) -> object:
+    return value.tolist()
 
 
 def _read_torch(value: Any) -> object:
@@ -130,11 +149,11 @@ def _read_torch(value: Any) -> object:
     return value.dtype, value.shape, dense.view(sys.modules["torch"].uint8).numpy().tobytes()
 
 
-def _find_reader(value: object) -> Callable[[Any], object] | None:
+def _find_reader(value: Any) -> Callable[[Any], object] | None:
     """A function that gives the contents of a container which is no list, tuple or dictionary."""
     kind = type(value)
     if _is_instance(value, "numpy", "ndarray") or _is_instance(value, "numpy", "void"):
-        return type(value).tolist if value.dtype.hasobject else _read_numpy  # type: ignore[attr-defined,no-any-return]
+        return _read_objects if value.dtype.hasobject else _read_numpy
     if _is_instance(value, "torch", "Tensor"):
         return _read_torch
     if issubclass(kind, set | frozenset | collections.deque | array.array | memoryview):
@@ -157,7 +176,9 @@ def _choose_match(value: object) -> Match:
         return Match.VALUE
     if issubclass(kind, list | tuple | dict) or kind in (types.MethodType, functools.partial):
         return Match.TYPE
-    return Match.TYPE if _is_record(kind) or _find_reader(value) else Match.IDENTITY
+    if _is_record(kind) or _find_reader(value):
+        return Match.TYPE
+    return Match.VALUE if _is_native_value(kind) else Match.IDENTITY
 
 
 class Survey:
@@ -311,7 +332,7 @@ class Survey:
             self._read(source, Read.CALL, tuple, Match.VALUE)
             # If tracing adds keys, only those that it found there are watched.
             before = self._skipped.get((id(value), Read.CALL, tuple))
-            for key in before.value if before else tuple(dict.keys(value)):  # type: ignore[attr-defined]
+            for key in before.value if before else tuple(dict.keys(value)):
                 self._visit_known(key)
                 self._watch(source, Read.ITEM, key)
         elif (reader := _find_reader(value)) in (_read_numpy, _read_torch):
@@ -323,6 +344,8 @@ class Survey:
         value = self._values[source]
         kind = type(value)
         self._visit_class(kind)
+        if _is_users_class(kind):
+            self._read(source, Read.CALL, type, Match.IDENTITY)
         inherited = {name: it for base in reversed(kind.__mro__) for name, it in vars(base).items()}
         # A record's == and repr read every attribute.
         when = _at_once if _is_record(kind) else self._when_mentioned
@@ -386,7 +409,7 @@ class Survey:
                 self._when_mentioned(name, self._watch, namespace, Read.ITEM, name)
             elif isinstance(member, types.FunctionType | classmethod | staticmethod):
                 # Python calls these without naming them. Those of `dataclasses` read only fields.
-                code = getattr(inspect.unwrap(member), "__code__", None)
+                code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
                 is_generated = code and code.co_qualname.startswith("__create_fn__")
                 if name == "__init__" or not is_generated:
                     self._watch(namespace, Read.ITEM, name)
@@ -428,8 +451,10 @@ class Survey:
         self._watch(source, Read.ATTRIBUTE, "__defaults__")
         if code.co_kwonlyargcount:
             self._watch(source, Read.ATTRIBUTE, "__kwdefaults__")
+        attributes = self._refer_to(vars(function))
+        self._read(attributes, Read.LENGTH, None, Match.VALUE)
         for name in list(vars(function)):
-            self._when_mentioned(name, self._watch, source, Read.ATTRIBUTE, name)
+            self._when_mentioned(name, self._watch, attributes, Read.ITEM, name)
         found = mentions.find_mentions(code)
         self._mention(found.attributes)
         if found.reads_any_attribute:
@@ -486,6 +511,6 @@ def _is_plain_step(value: Any, step: Step) -> bool:
         not issubclass(kind, type | types.ModuleType)
         and namespace is not MISSING
         and step.key in namespace
-        and not hasattr(_get_inherited(kind, step.key), "__set__")
+        and not hasattr(_get_inherited(kind, str(step.key)), "__set__")
         and not isinstance(_get_inherited(kind, "__getattribute__"), types.FunctionType)
     )

@@ -76,12 +76,13 @@ def _is_addressable(info: TensorInfo, k_mode: int) -> bool:
 
 
 def _repack(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
-    """An addressable copy of `matrix`, whose last mode is K. That is mode `k_mode` of `info`."""
+    """An addressable copy of `matrix`, with K, its mode `k_mode`, as the last."""
+    source = matrix if k_mode == 1 else runtime.Transposed(matrix)
     rows, depth = info.shape[1 - k_mode], info.shape[k_mode]
     # Two rows at least, or the rows could be taken for the contiguous mode.
     padded = (max(rows, 2), depth + _PITCH - depth % _PITCH)
     copy = _views.cut(_arrays.empty(padded, info.dtype, like=matrix), slice(rows), slice(depth))
-    kernels.repack(matrix, copy)
+    kernels.repack(source, copy)
     return copy
 
 
@@ -159,13 +160,12 @@ def matmul(
     constants = _configure(plan, tma_store)
     if function is not None:
         constants = constants | {"activation": function}
-    b = _views.transpose(b)
-    a = _repack(a, a_info, k_mode=1) if copies_a else a
-    b = _repack(b, b_info, k_mode=0) if copies_b else b
+    left = _repack(a, a_info, k_mode=1) if copies_a else a
+    right = _repack(b, b_info, k_mode=0) if copies_b else runtime.Transposed(b)
     # Even a `with` that does nothing is a few per cent of a call.
     if workspace is None:
-        kernel(a, b, c, bias, **constants)
+        kernel(left, right, c, bias, **constants)
     else:
         with _arrays.use_workspace(workspace):
-            kernel(a, b, c, bias, **constants)
+            kernel(left, right, c, bias, **constants)
     return c
