@@ -2,7 +2,7 @@
 
 The map has two more dimensions than the tensor, whose coordinates are the digits of a distance.
 The distance moves the map until it ends where the slice does. It is then negative, which works
-only if TMA's addresses wrap at 2^64. lib/Conversion/TmaWindow.h has the picture.
+only if TMA's addresses wrap at 2^64. lib/Conversion/Memory/TmaWindow.h has the picture.
 """
 
 import itertools

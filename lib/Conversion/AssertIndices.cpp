@@ -10,7 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

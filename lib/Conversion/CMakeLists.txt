@@ -1,35 +1,35 @@
 add_truchet_library(TruchetConversion
   AssertIndices.cpp
-  Atomics.cpp
-  BankConflicts.cpp
   CheckLowerable.cpp
-  Cluster.cpp
-  Collectives.cpp
-  EdgeCases.cpp
-  Edges.cpp
-  Emitter.cpp
   Entry.cpp
   LowerDebug.cpp
   LowerKernel.cpp
-  LowerLaunchControl.cpp
-  LowerMath.cpp
-  LowerMatrixCopies.cpp
-  LowerMbarriers.cpp
-  LowerRoles.cpp
-  LowerTcgen05.cpp
-  LowerTensorMemory.cpp
-  LowerTiles.cpp
-  LowerTma.cpp
-  LowerVectorCopies.cpp
-  LowerWarpMma.cpp
-  LowerWgmma.cpp
-  PackF32.cpp
-  Runs.cpp
-  SharedOperand.cpp
   StripHostCode.cpp
-  TensorAddress.cpp
-  TileAccess.cpp
-  TmaWindow.cpp
+  Memory/Atomics.cpp
+  Memory/BankConflicts.cpp
+  Memory/Edges.cpp
+  Memory/LowerMatrixCopies.cpp
+  Memory/LowerTensorMemory.cpp
+  Memory/LowerTma.cpp
+  Memory/LowerVectorCopies.cpp
+  Memory/Runs.cpp
+  Memory/TensorAddress.cpp
+  Memory/TileAccess.cpp
+  Memory/TmaWindow.cpp
+  Mma/LowerTcgen05.cpp
+  Mma/LowerWarpMma.cpp
+  Mma/LowerWgmma.cpp
+  Mma/SharedOperand.cpp
+  Sync/LowerLaunchControl.cpp
+  Sync/LowerMbarriers.cpp
+  Sync/LowerRoles.cpp
+  Tiles/Collectives.cpp
+  Tiles/EdgeCases.cpp
+  Tiles/LowerMath.cpp
+  Tiles/LowerTiles.cpp
+  Tiles/PackF32.cpp
+  Utils/Cluster.cpp
+  Utils/Emitter.cpp
 
   USES_MLIR
   LINK
@@ -49,3 +49,4 @@ add_truchet_library(TruchetConversion
   LLVMBitWriter
   LLVMCore
 )
+target_include_directories(TruchetConversion PRIVATE .)

@@ -9,7 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "TileAccess.h"
+#include "Memory/TileAccess.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Actors.h"
 

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Utils/Emitter.h"
 #include "truchet/Conversion/Entry.h"
 #include "truchet/Conversion/Passes.h"
 

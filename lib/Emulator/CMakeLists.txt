@@ -15,46 +15,46 @@ add_truchet_library(TruchetEmulator
   Check/TensorAccesses.cpp
   Driver/Device.cpp
   Driver/Driver.cpp
+  Instructions/Arithmetic/Bits.cpp
+  Instructions/Arithmetic/Compare.cpp
+  Instructions/Arithmetic/Convert.cpp
+  Instructions/Arithmetic/Float.cpp
+  Instructions/Arithmetic/Integer.cpp
+  Instructions/Arithmetic/Numbers.cpp
+  Instructions/Arithmetic/Packed.cpp
+  Instructions/Atomics.cpp
+  Instructions/Barriers.cpp
+  Instructions/BulkCopies.cpp
+  Instructions/Calls.cpp
+  Instructions/Collectives.cpp
+  Instructions/Control.cpp
+  Instructions/Copies.cpp
+  Instructions/Fragments.cpp
+  Instructions/Instructions.cpp
+  Instructions/LaunchControl.cpp
+  Instructions/LoadStore.cpp
+  Instructions/Matrices.cpp
+  Instructions/Mbarrier.cpp
+  Instructions/SharedMatrix.cpp
+  Instructions/SystemCalls.cpp
+  Instructions/TensorCore.cpp
+  Instructions/TensorTransfers.cpp
+  Instructions/Wgmma.cpp
+  Instructions/Wmma.cpp
   Machine/Addressing.cpp
   Machine/Architecture.cpp
-  Machine/Arithmetic/Bits.cpp
-  Machine/Arithmetic/Compare.cpp
-  Machine/Arithmetic/Convert.cpp
-  Machine/Arithmetic/Float.cpp
-  Machine/Arithmetic/Integer.cpp
-  Machine/Arithmetic/Numbers.cpp
-  Machine/Arithmetic/Packed.cpp
-  Machine/Atomics.cpp
-  Machine/Barriers.cpp
-  Machine/BulkCopies.cpp
-  Machine/Calls.cpp
   Machine/Cluster.cpp
-  Machine/Collectives.cpp
-  Machine/Control.cpp
-  Machine/Copies.cpp
   Machine/Definedness.cpp
-  Machine/Fragments.cpp
   Machine/Hang.cpp
   Machine/Heap.cpp
   Machine/HostMath.cpp
-  Machine/Instructions.cpp
   Machine/Launch.cpp
-  Machine/LaunchControl.cpp
-  Machine/LoadStore.cpp
-  Machine/Matrices.cpp
-  Machine/Mbarrier.cpp
   Machine/Memory.cpp
   Machine/Report.cpp
-  Machine/SharedMatrix.cpp
-  Machine/SystemCalls.cpp
-  Machine/TensorCore.cpp
   Machine/TensorMap.cpp
   Machine/TensorMemory.cpp
-  Machine/TensorTransfers.cpp
   Machine/Warp.cpp
   Machine/Watch.cpp
-  Machine/Wgmma.cpp
-  Machine/Wmma.cpp
   Ptx/BlockOrder.cpp
   Ptx/Decoder.cpp
   Ptx/Lexer.cpp

@@ -1,27 +1,18 @@
 add_truchet_library(TruchetTransforms
-  AccessSites.cpp
   AllocateShared.cpp
   AllocateTensorMemory.cpp
   AssignWarps.cpp
   AwaitCommits.cpp
   ChooseSwizzles.cpp
-  ControlFlow.cpp
-  Convergence.cpp
   DeferReleases.cpp
-  Elections.cpp
-  Footprint.cpp
-  FreeLayout.cpp
   InferLayouts.cpp
   LowerRings.cpp
-  OrderingAnalysis.cpp
   PlaceWaits.cpp
   PromoteVariables.cpp
-  RingCapacity.cpp
-  RingUses.cpp
   ShareAtomics.cpp
   SplitReductions.cpp
   StripDebug.cpp
   UseTensorMemory.cpp
   UseWarpMma.cpp
   USES_MLIR
-  LINK TruchetDialect MLIRPass)
+  LINK TruchetAnalysis MLIRPass)

@@ -10,8 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ControlFlow.h"
-#include "RingCapacity.h"
+#include "truchet/Dialect/Analysis/ControlFlow.h"
+#include "truchet/Dialect/Analysis/RingCapacity.h"
 #include "truchet/Dialect/IR/View.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ControlFlow.h"
-#include "FreeLayout.h"
+#include "truchet/Dialect/Analysis/ControlFlow.h"
+#include "truchet/Dialect/Analysis/FreeLayout.h"
 #include "SplitReductions.h"
 #include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/WarpMma.h"

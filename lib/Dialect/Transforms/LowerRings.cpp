@@ -19,8 +19,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ControlFlow.h"
-#include "RingUses.h"
+#include "truchet/Dialect/Analysis/ControlFlow.h"
+#include "truchet/Dialect/Analysis/RingUses.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 

@@ -10,10 +10,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ControlFlow.h"
-#include "Convergence.h"
-#include "Elections.h"
-#include "OrderingAnalysis.h"
+#include "truchet/Dialect/Analysis/ControlFlow.h"
+#include "truchet/Dialect/Analysis/Convergence.h"
+#include "truchet/Dialect/Analysis/Elections.h"
+#include "truchet/Dialect/Analysis/OrderingAnalysis.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 namespace truchet {

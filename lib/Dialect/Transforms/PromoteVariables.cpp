@@ -9,7 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ControlFlow.h"
+#include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "mlir/Dialect/UB/IR/UBOps.h"

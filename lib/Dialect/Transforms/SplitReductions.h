@@ -7,7 +7,7 @@
 #ifndef TRUCHET_LIB_DIALECT_TRANSFORMS_SPLITREDUCTIONS_H
 #define TRUCHET_LIB_DIALECT_TRANSFORMS_SPLITREDUCTIONS_H
 
-#include "Convergence.h"
+#include "truchet/Dialect/Analysis/Convergence.h"
 
 namespace truchet {
 

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Check.h"
-#include "Machine/Arithmetic/Arithmetic.h"
+#include "Instructions/Arithmetic/Arithmetic.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"

@@ -6,7 +6,7 @@
 
 #include "Check/Check.h"
 #include "Check/Checker.h"
-#include "Machine/Barriers.h"
+#include "Instructions/Barriers.h"
 #include "Machine/Report.h"
 
 #include "llvm/ADT/TinyPtrVector.h"

@@ -7,8 +7,8 @@
 #include "Driver/Device.h"
 #include "Check/Check.h"
 #include "Machine/Addressing.h"
-#include "Machine/Arithmetic/Numbers.h"
-#include "Machine/Instructions.h"
+#include "Instructions/Arithmetic/Numbers.h"
+#include "Instructions/Instructions.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"

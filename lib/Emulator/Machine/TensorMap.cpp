@@ -5,8 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Machine/TensorMap.h"
-#include "Machine/Instructions.h"
-#include "Machine/LoadStore.h"
+#include "Instructions/Instructions.h"
+#include "Instructions/LoadStore.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

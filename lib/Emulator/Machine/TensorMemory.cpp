@@ -13,7 +13,7 @@
 #include "Machine/TensorMemory.h"
 
 #include "Machine/Addressing.h"
-#include "Machine/Instructions.h"
+#include "Instructions/Instructions.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/ErrorHandling.h"

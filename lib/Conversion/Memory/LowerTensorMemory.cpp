@@ -1,0 +1,335 @@
+//===- LowerTensorMemory.cpp - Its life, loads and stores -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A run of loads and stores with no synchronization among them stands between
+// the two fences that order it against other threads, and has finished when it
+// ends. So the rest of the compiler can treat them as ordinary accesses. Within
+// a run, stores stay in flight until an access may touch their columns.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Utils/Cluster.h"
+#include "Memory/TensorAddress.h"
+#include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_LOWERTENSORMEMORY
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static constexpr int64_t maxWordsPerInstruction = 128;
+
+static void fence(Emitter &emit, bool before) {
+  NVVM::Tcgen05FenceOp::create(
+      emit, before ? NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC
+                   : NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
+}
+
+namespace {
+/// One instruction: where it starts, and the tile's values in its register
+/// order.
+struct Piece {
+  Coordinate start;
+  SmallVector<int64_t> values;
+};
+} // namespace
+
+/// ptxas refuses an instruction that leaves too few of the registers with which
+/// the kernel is launched, however many its role takes later.
+static int64_t getMostWords(RoleOp role) {
+  auto kernel = role->getParentOfType<KernelOp>();
+  int64_t registers =
+      kernel.getTarget().registersPerSm / kernel.getThreads().value_or(1);
+  registers =
+      std::min<int64_t>(registers, role.getRegisters().value_or(registers));
+  return std::min(registers / 2, maxWordsPerInstruction);
+}
+
+static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
+                                        int64_t packed, int64_t words) {
+  // What a thread gets from the instruction's shape, before it repeats.
+  bool halfLanes = layout.getShape()[0] < tensorLanes;
+  AxisLeaves unit = {{packed, 1, 1}};
+  if (halfLanes)
+    unit = {{std::max<int64_t>(packed, 2), 1, 1}, {2, 8, 0}};
+  int64_t width = halfLanes ? 4 * unit.front().extent : packed;
+  int64_t most = words * packed / getSize(unit);
+  int64_t columns =
+      layout.getShape()[1] / (layout.getNumThreads() / threadsPerWarpgroup);
+
+  SmallVector<Piece> pieces;
+  for (int64_t row = 0; row < layout.getShape()[0]; row += tensorLanes)
+    for (int64_t column = 0; column < columns;) {
+      AxisLeaves leaves = unit;
+      int64_t repeats =
+          llvm::bit_floor<uint64_t>(std::min(most, (columns - column) / width));
+      leaves.push_back({repeats, width, 1});
+      Piece &piece = pieces.emplace_back(Piece{{row, column}});
+      for (int64_t index : llvm::seq(getSize(leaves))) {
+        Coordinate within = evaluate(leaves, index, 2);
+        piece.values.push_back(
+            *layout.findValue({row + within[0], column + within[1]}));
+      }
+      column += repeats * width;
+    }
+  return pieces;
+}
+
+/// Where this warp's lanes and columns start.
+static Value getWarpAddress(Emitter &emit, const ResolvedView &view,
+                            const TileLayout &layout) {
+  int64_t groups = layout.getNumThreads() / threadsPerWarpgroup;
+  int64_t rows =
+      std::min(layout.getShape()[0], tensorLanes) / warpsPerWarpgroup;
+  AxisLeaves warps = {{warpsPerWarpgroup, getTensorOffset(view, {rows, 0}), 0}};
+  warps.push_back(
+      {groups,
+       groups > 1 ? getTensorOffset(view, {0, layout.getShape()[1] / groups})
+                  : 0,
+       0});
+  return emit.add(getTensorAddress(emit, view),
+                  emit.evaluate(warps, WarpIdOp::create(emit), 1).front());
+}
+
+/// The view of tensor memory that `op` loads or stores, if any.
+static Value getAccessedView(Operation *op) {
+  Value view;
+  if (auto load = dyn_cast<LoadOp>(op))
+    view = load.getSource();
+  else if (auto store = dyn_cast<StoreOp>(op))
+    view = store.getDestination();
+  return view && isInTensorMemory(view) ? view : Value();
+}
+
+namespace {
+/// The bytes of each lane that a view spans.
+struct LaneSpan {
+  LinearForm start;
+  int64_t length = 0;
+
+  bool mayOverlap(const LaneSpan &other) const {
+    int64_t distance = other.start.constant - start.constant;
+    return !start.hasSameTerms(other.start) ||
+           (distance < length && -distance < other.length);
+  }
+};
+} // namespace
+
+static LaneSpan getLaneSpan(const ResolvedView &view) {
+  int64_t bytes = view.root.getType().getElementBytes();
+  LaneSpan span{.length = bytes};
+  span.start.constant = *view.root.getDefiningOp<TensorMemoryOp>().getColumn() *
+                        tensorColumnBytes;
+  for (const AxisLeaves &mode : view.modes)
+    for (const AxisLeaf &leaf : mode)
+      if (leaf.axis == 1)
+        span.length += (leaf.extent - 1) * leaf.step * bytes;
+  for (const ResolvedView::Offset &offset : view.offsets) {
+    if (offset.mode.size() != 1)
+      return {{}, std::numeric_limits<int64_t>::max()};
+    if (offset.mode[0].axis == 1)
+      span.start.add(LinearForm::of(offset.index), offset.mode[0].step * bytes);
+  }
+  return span;
+}
+
+/// Puts the fences round each run in `block`, and the waits for its stores.
+static LogicalResult orderRuns(Block &block) {
+  Operation *last = nullptr;
+  SmallVector<LaneSpan> stored;
+  auto awaitStores = [&](Emitter &emit) {
+    if (!std::exchange(stored, {}).empty())
+      NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::STORE);
+  };
+  auto endRun = [&] {
+    if (!last)
+      return;
+    Emitter emit(last);
+    emit.setInsertionPointAfter(std::exchange(last, nullptr));
+    awaitStores(emit);
+    fence(emit, /*before=*/true);
+  };
+  for (Operation &op : block) {
+    Value memory = getAccessedView(&op);
+    if (!memory) {
+      if (!isPure(&op) && !isa<LoadOp, StoreOp>(op))
+        endRun();
+      continue;
+    }
+    FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
+    if (failed(view))
+      return failure();
+    Emitter emit(&op);
+    if (!std::exchange(last, &op))
+      fence(emit, /*before=*/false);
+    LaneSpan span = getLaneSpan(*view);
+    if (llvm::any_of(stored, [&](const LaneSpan &other) {
+          return span.mayOverlap(other);
+        }))
+      awaitStores(emit);
+    if (isa<StoreOp>(op))
+      stored.push_back(span);
+  }
+  endRun();
+  return success();
+}
+
+static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
+  FailureOr<TileLayout> layout =
+      TileLayout::verify([&] { return op->emitError(); }, tile.getType());
+  if (failed(view) || failed(layout))
+    return failure();
+  Emitter emit(op);
+  auto type = cast<ViewType>(memory.getType());
+  int64_t packed = tensorColumnBytes / type.getElementBytes();
+  using Shape = NVVM::Tcgen05LdStShape;
+  Shape shape = Shape::SHAPE_32X32B;
+  if (type.getShape()[0] < tensorLanes)
+    shape = packed == 1 ? Shape::SHAPE_16X256B : Shape::SHAPE_16X128B;
+  bool loads = isa<LoadOp>(op);
+  SmallVector<Value> elements(layout->getNumValues());
+  if (!loads)
+    elements = UnpackOp::create(emit, tile).getResults();
+  Value address = getWarpAddress(emit, *view, *layout);
+
+  SmallVector<Piece> pieces = cutIntoPieces(
+      *layout, packed, getMostWords(op->getParentOfType<RoleOp>()));
+  SmallVector<Value> loaded;
+  for (const Piece &piece : pieces) {
+    Value pointer = getTensorPointer(
+        emit, emit.add(address, getTensorOffset(*view, piece.start)));
+    int64_t count = piece.values.size() / packed;
+    Type carrier = count == 1 ? Type(emit.getI32Type())
+                              : VectorType::get(count, emit.getI32Type());
+    if (loads) {
+      loaded.push_back(NVVM::Tcgen05LdOp::create(emit, carrier, /*pack=*/false,
+                                                 shape, pointer,
+                                                 /*offset=*/nullptr));
+      continue;
+    }
+    Value all = LLVM::PoisonOp::create(emit, carrier);
+    for (auto [index, word] :
+         llvm::enumerate(emit.packWords(llvm::map_to_vector(
+             piece.values, [&](int64_t value) { return elements[value]; }))))
+      all = count == 1 ? word
+                       : LLVM::InsertElementOp::create(emit, all, word,
+                                                       emit.constant(index));
+    NVVM::Tcgen05StOp::create(emit, /*unpack=*/false, shape, pointer, all,
+                              /*offset=*/nullptr);
+  }
+  if (loads)
+    NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::LOAD);
+
+  for (auto [piece, all] : llvm::zip(pieces, loaded)) {
+    SmallVector<Value> words = {all};
+    if (auto vector = dyn_cast<VectorType>(all.getType()))
+      words = llvm::map_to_vector(llvm::seq(vector.getNumElements()),
+                                  [&](int64_t index) -> Value {
+                                    return LLVM::ExtractElementOp::create(
+                                        emit, all, emit.constant(index));
+                                  });
+    // Keeps LLVM from moving their uses above the wait.
+    words = emit.updateInPlace("", words, {});
+    for (auto [value, element] : llvm::zip_equal(
+             piece.values, emit.unpackWords(words, type.getElementType())))
+      elements[value] = element;
+  }
+  if (loads)
+    tile.replaceAllUsesWith(PackOp::create(emit, tile.getType(), elements));
+  op->erase();
+  return success();
+}
+
+/// The first warp allocates before the roles start, and frees once all the
+/// cluster's have ended, since a pair's MMAs reach into both its CTAs.
+static void allocateAndFree(KernelOp kernel) {
+  int64_t columns = minTensorColumns;
+  for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
+    columns =
+        std::max<int64_t>(columns, *buffer.getColumn() + buffer.getColumns());
+  columns = llvm::PowerOf2Ceil(columns);
+  NVVM::CTAGroupKind group = getCtaGroup(kernel);
+
+  Emitter emit(*kernel.getOps<TensorMemoryOp>().begin());
+  emit.setInsertionPointToStart(kernel.getBody());
+  Value thread = NVVM::ThreadIdXOp::create(emit, emit.getI32Type());
+  Value isFirstWarp = emit.below(thread, emit.constant(threadsPerWarp));
+  Value pointer = getAllocationPointer(emit, kernel);
+  emit.when(isFirstWarp, [&] {
+    NVVM::Tcgen05AllocOp::create(emit, pointer, emit.constant(columns), group);
+    NVVM::Tcgen05RelinquishAllocPermitOp::create(emit, group);
+  });
+  fence(emit, /*before=*/true);
+  if (group == NVVM::CTAGroupKind::CTA_1) {
+    NVVM::BarrierOp::create(emit);
+  } else {
+    NVVM::ClusterArriveOp::create(emit, emit.getUnitAttr());
+    NVVM::ClusterWaitOp::create(emit, emit.getUnitAttr());
+  }
+  fence(emit, /*before=*/false);
+
+  for (RoleOp role : kernel.getOps<RoleOp>()) {
+    emit.setInsertionPointToEnd(role.getBody());
+    fence(emit, /*before=*/true);
+    ClusterSyncOp::create(emit);
+    if (role.getFirstWarp() != 0u)
+      continue;
+    emit.when(isFirstWarp, [&] {
+      NVVM::SyncWarpOp::create(emit, emit.constant(-1));
+      fence(emit, /*before=*/false);
+      Value base = LLVM::LoadOp::create(emit, emit.getI32Type(), pointer);
+      NVVM::Tcgen05DeallocOp::create(emit, getTensorPointer(emit, base),
+                                     emit.constant(columns), group);
+    });
+  }
+}
+
+static void confineToEvenCta(RoleOp role) {
+  Emitter emit(role);
+  Block::OpListType &ops = role.getBody()->getOperations();
+  auto first = ops.begin();
+  emit.setInsertionPointToStart(role.getBody());
+  emit.when(isFirstInCluster(emit, role->getParentOfType<KernelOp>()), [&] {
+    emit.getInsertionBlock()->getOperations().splice(emit.getInsertionPoint(),
+                                                     ops, first, ops.end());
+  });
+}
+
+namespace {
+struct LowerTensorMemory
+    : truchet::impl::LowerTensorMemoryBase<LowerTensorMemory> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    if (failed(verifyAllocated(kernel)))
+      return signalPassFailure();
+    WalkResult result = kernel.walk(
+        [](Block *block) -> WalkResult { return orderRuns(*block); });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    result = kernel.walk([](Operation *op) -> WalkResult {
+      if (auto load = dyn_cast<LoadOp>(op);
+          load && isInTensorMemory(load.getSource()))
+        return lowerAccess(op, load.getResult(), load.getSource());
+      if (auto store = dyn_cast<StoreOp>(op);
+          store && isInTensorMemory(store.getDestination()))
+        return lowerAccess(op, store.getValue(), store.getDestination());
+      return success();
+    });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    for (RoleOp role : kernel.getOps<RoleOp>())
+      if (role.getPair() && kernel.getCluster()[0] > 1)
+        confineToEvenCta(role);
+    if (!kernel.getOps<TensorMemoryOp>().empty())
+      allocateAndFree(kernel);
+  }
+};
+} // namespace

@@ -1,0 +1,359 @@
+//===- LowerWgmma.cpp - MMAs to wgmma -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The instruction is inline assembly, because the nvvm op takes neither A from
+// registers nor a run-time scale-d. To LLVM it then looks synchronous, so reads
+// and writes of an accumulator pass through empty assembly that cannot cross
+// the waits and fences. If they did cross, ptxas would serialize every MMA.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Mma/SharedOperand.h"
+#include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/WarpMma.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_LOWERWGMMA
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+namespace {
+/// The variables that stand for an accumulator.
+struct Accumulator {
+  Value tile;
+  /// False while the accumulator is still zero, whatever its registers hold.
+  Value isLive;
+};
+} // namespace
+
+/// "{$first, ..., $(first + count - 1)}"
+static std::string listOperands(unsigned first, unsigned count) {
+  return "{" +
+         llvm::join(llvm::map_range(
+                        llvm::seq(first, first + count),
+                        [](unsigned i) { return "$" + std::to_string(i); }),
+                    ", ") +
+         "}";
+}
+
+/// The indices of the values that lie in a block of a tile, in the order in
+/// which the instruction's `atom` lists its registers.
+static SmallVector<int64_t> findBlock(const TileLayout &layout,
+                                      const Layout &atom, int64_t row,
+                                      int64_t column) {
+  Layout values = atom.getMode(1);
+  return llvm::map_to_vector(llvm::seq(values.size()), [&](int64_t value) {
+    return *layout.findValue(
+        {row + values(value) % wgmmaM, column + values(value) / wgmmaM});
+  });
+}
+
+namespace {
+/// Emits the instructions of one MMA.
+struct MmaEmitter {
+  /// All the steps along K for one block of the accumulator.
+  void emitBlock(int64_t row, int64_t column);
+  /// Packs A's registers for the blocks at `row`, a step of K after another.
+  SmallVector<Value> packOperandA(int64_t row);
+
+  Emitter &emit;
+  MmaOp mma;
+  MmaTiling tiling;
+  const WgmmaKind &aKind, &bKind;
+  std::optional<SharedOperand> a;
+  SharedOperand b;
+  Value isLive;
+  SmallVector<Value> sums;
+  SmallVector<SmallVector<Value>> aWords;
+};
+} // namespace
+
+SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
+  TileLayout layout = TileLayout::of(mma.getA().getType());
+  auto elements = UnpackOp::create(emit, mma.getA());
+  SmallVector<Value> ordered;
+  for (int64_t k = 0; k < layout.getShape()[1]; k += aKind.k)
+    for (int64_t value :
+         findBlock(layout, getWgmmaOperandALayout(aKind.bits), row, k))
+      ordered.push_back(elements.getResult(value));
+  SmallVector<Value> words = emit.packWords(ordered);
+  // They must be written before the fence.
+  emit.updateInPlace("", {}, words);
+  return words;
+}
+
+void MmaEmitter::emitBlock(int64_t row, int64_t column) {
+  SmallVector<int64_t> block = findBlock(
+      tiling.getAccumulatorLayout(),
+      getWgmmaAccumulatorLayout(tiling.instructionColumns), row, column);
+  SmallVector<Value> inputs = {isLive, b.lowWord};
+  inputs.append(a ? SmallVector<Value>{a->lowWord} : aWords[row / wgmmaM]);
+  unsigned scaleOperand = 2 * block.size();
+  unsigned bOperand = scaleOperand + 1, aOperand = scaleOperand + 2;
+
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  // A 64-bit sum is one uniform instruction, where two halves take two.
+  auto declare = [&](StringRef name, unsigned lowWord, const Twine &highWord) {
+    os << llvm::formatv(
+        "\t.reg .b64 {0}, first_{0};\n\tmov.b64 first_{0}, {{${1}, {2}};\n",
+        name, lowWord, highWord.str());
+  };
+  auto getHighWord = [](const SharedOperand &operand) {
+    return llvm::formatv("{0:x}", operand.descriptor.encodeWgmma(0) >> 32)
+        .str();
+  };
+  auto advance = [&](StringRef name, const SharedOperand &operand, int64_t mn,
+                     int64_t k) {
+    os << llvm::formatv("\tadd.s64 {0}, first_{0}, {1};\n", name,
+                        operand.getAdvance(mn, k));
+  };
+  os << "{\n";
+  if (a) {
+    // The shift gives zero. Round a loop, ptxas would otherwise keep only the
+    // low word, and take three instructions for each sum.
+    os << llvm::formatv("\t.reg .b32 high;\n\tshr.u32 high, ${0}, "
+                        "31;\n\tor.b32 high, high, {1};\n",
+                        aOperand, getHighWord(*a));
+    declare("a", aOperand, "high");
+  }
+  declare("b", bOperand, getHighWord(b));
+  int64_t steps = cast<ViewType>(mma.getB().getType()).getShape()[0] / aKind.k;
+  for (int64_t step : llvm::seq(steps)) {
+    if (a)
+      advance("a", *a, row, step * aKind.k);
+    advance("b", b, column, step * aKind.k);
+    unsigned words = (inputs.size() - 2) / steps;
+    os << llvm::formatv(
+        "\twgmma.mma_async.sync.aligned.m{0}n{1}k{2}.f32.{3}.{4} {5}, {6}, b, "
+        "{7}, 1, 1",
+        wgmmaM, tiling.instructionColumns, aKind.k, aKind.spelling,
+        bKind.spelling, listOperands(0, block.size()),
+        a ? "a" : listOperands(aOperand + step * words, words),
+        step == 0 ? "$" + std::to_string(scaleOperand) : "1");
+    if (aKind.allowsMNMajor && a)
+      os << ", " << int(a->descriptor.major == Major::MN);
+    if (bKind.allowsMNMajor)
+      os << ", " << int(b.descriptor.major == Major::MN);
+    os << ";\n";
+  }
+  os << "\t}";
+
+  SmallVector<Value> updated = emit.updateInPlace(
+      text,
+      llvm::map_to_vector(block, [&](int64_t value) { return sums[value]; }),
+      inputs);
+  for (auto [value, sum] : llvm::zip_equal(block, updated))
+    sums[value] = sum;
+}
+
+static void write(Emitter &emit, Accumulator accumulator, ValueRange sums) {
+  Type type = cast<VariableType>(accumulator.tile.getType()).getValueType();
+  SetOp::create(emit, accumulator.tile, PackOp::create(emit, type, sums));
+  SetOp::create(emit, accumulator.isLive, emit.constant(1, emit.getI1Type()));
+}
+
+/// Writes `tile` to the accumulator here, neither earlier nor later.
+static void writePinned(Emitter &emit, Accumulator accumulator, Value tile) {
+  write(emit, accumulator,
+        emit.updateInPlace("", UnpackOp::create(emit, tile).getResults(), {}));
+}
+
+static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
+  Emitter emit(mma);
+  MmaTiling tiling = MmaTiling::of(mma.getAccumulator());
+  auto aView = dyn_cast<ViewType>(mma.getA().getType());
+  std::optional<SharedOperand> a;
+  if (aView) {
+    a = SharedOperand::get(
+        emit, mma, mma.getA(), /*kMode=*/1,
+        {{tiling.rowGroups, tiling.rows, 0}, {tiling.columnGroups, 0, 0}},
+        tiling.rows, wgmmaM);
+    if (!a)
+      return failure();
+  } else if (failed(TileLayout::verify([&] { return mma.emitError(); },
+                                       mma.getA().getType()))) {
+    return failure();
+  }
+  FailureOr<SharedOperand> b = SharedOperand::get(
+      emit, mma, mma.getB(), /*kMode=*/0,
+      {{tiling.rowGroups, 0, 0}, {tiling.columnGroups, tiling.columns, 1}},
+      tiling.columns, tiling.instructionColumns);
+  if (failed(b))
+    return failure();
+
+  Type aType =
+      aView ? aView.getElementType() : getElementTypeOrSelf(mma.getA());
+  MmaEmitter blocks{
+      emit,
+      mma,
+      tiling,
+      *lookupWgmmaKind(aType),
+      *lookupWgmmaKind(cast<ViewType>(mma.getB().getType()).getElementType()),
+      a,
+      *b,
+      GetOp::create(emit, accumulator.isLive),
+      UnpackOp::create(emit, GetOp::create(emit, accumulator.tile))
+          .getResults()};
+  for (int64_t row = 0; !a && row < tiling.rows; row += wgmmaM)
+    blocks.aWords.push_back(blocks.packOperandA(row));
+  NVVM::WgmmaFenceAlignedOp::create(emit);
+  for (int64_t row = 0; row < tiling.rows; row += wgmmaM)
+    for (int64_t column = 0; column < tiling.columns;
+         column += tiling.instructionColumns)
+      blocks.emitBlock(row, column);
+  NVVM::WgmmaGroupSyncAlignedOp::create(emit);
+  write(emit, accumulator, blocks.sums);
+  return success();
+}
+
+static void lowerLoad(LoadOp load, Accumulator accumulator) {
+  Emitter emit(load);
+  auto type = cast<ShapedType>(load.getType());
+  Value isZero = emit.equals(GetOp::create(emit, accumulator.isLive), 0);
+  emit.when(isZero, [&] {
+    writePinned(emit, accumulator,
+                arith::ConstantOp::create(emit, emit.getZeroAttr(type)));
+  });
+  writePinned(emit, accumulator, GetOp::create(emit, accumulator.tile));
+  load.replaceAllUsesWith(GetOp::create(emit, accumulator.tile).getResult());
+}
+
+/// New sums that do not follow from the old ones may be computed before the
+/// wait. They are moved in by hand, or LLVM would compute them in the registers
+/// that an MMA still writes.
+static void lowerStore(StoreOp store, Accumulator accumulator, bool wasRead) {
+  Emitter emit(store);
+  if (wasRead)
+    return writePinned(emit, accumulator, store.getValue());
+  SmallVector<Value> sums =
+      UnpackOp::create(emit, GetOp::create(emit, accumulator.tile))
+          .getResults();
+  auto stored = UnpackOp::create(emit, store.getValue());
+  for (auto [sum, value] : llvm::zip_equal(sums, stored.getResults()))
+    sum = emit.updateInPlace("mov.b32 $0, $2;", sum, value).front();
+  write(emit, accumulator, sums);
+}
+
+/// Whether the op before `user` in its block that uses `accumulator` is a load,
+/// with no control flow between.
+static bool followsLoad(Operation *user, Value accumulator) {
+  for (Operation *op = user->getPrevNode(); op && op->getNumRegions() == 0;
+       op = op->getPrevNode())
+    if (llvm::is_contained(op->getOperands(), accumulator))
+      return isa<LoadOp>(op);
+  return false;
+}
+
+static LogicalResult lowerAccumulator(AccumulatorOp op) {
+  Emitter emit(op);
+  auto declare = [&](Type type) -> Value {
+    return VariableOp::create(emit, emit.getType<VariableType>(type));
+  };
+  Type type = RankedTensorType::get(
+      op.getType().getShape(), op.getType().getElementType(),
+      emit.getAttr<LayoutAttr>(
+          MmaTiling::of(op).getAccumulatorLayout().toLayout()));
+  Accumulator accumulator{declare(type), declare(emit.getI1Type())};
+  SetOp::create(emit, accumulator.isLive, emit.constant(0, emit.getI1Type()));
+
+  DenseSet<Operation *> readFirst;
+  for (Operation *user : op->getUsers())
+    if (followsLoad(user, op))
+      readFirst.insert(user);
+  for (Operation *user : llvm::to_vector(op->getUsers())) {
+    auto mma = dyn_cast<MmaOp>(user);
+    auto load = dyn_cast<LoadOp>(user);
+    auto store = dyn_cast<StoreOp>(user);
+    if (mma) {
+      if (failed(lowerMma(mma, accumulator)))
+        return failure();
+    } else if (load && load.getType() == type) {
+      lowerLoad(load, accumulator);
+    } else if (store && store.getValue().getType() == type) {
+      lowerStore(store, accumulator, /*wasRead=*/readFirst.contains(store));
+    } else {
+      return user->emitError()
+             << "an accumulator can only be used by MMAs, and by "
+                "loads and stores of "
+             << type;
+    }
+    user->erase();
+  }
+  op.erase();
+  return success();
+}
+
+/// The tiles that are computed between the latest MMA or wait and `wait`, while
+/// an MMA runs, and are still needed afterwards.
+static SmallVector<Value> findOverlappedTiles(WaitOp wait) {
+  auto isUsedLater = [&](Operation *user) {
+    user = wait->getBlock()->findAncestorOpInBlock(*user);
+    return user && wait->isBeforeInBlock(user);
+  };
+  SmallVector<Value> tiles;
+  for (Operation *op = wait->getPrevNode(); op && !isa<MmaOp, WaitOp>(op);
+       op = op->getPrevNode()) {
+    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<ReduceOp, CumsumOp>(op))
+      continue;
+    auto type = dyn_cast<RankedTensorType>(op->getResult(0).getType());
+    if (type && type.getEncoding() && type.getElementType().isF32() &&
+        llvm::any_of(op->getUsers(), isUsedLater))
+      tiles.push_back(op->getResult(0));
+  }
+  return tiles;
+}
+
+/// Keeps the arithmetic that is written before a wait there. LLVM would sink it
+/// to its uses. ptxas would hoist the wait to the top of its block, so the wait
+/// gets a new block, after a loop that ptxas cannot prove never to repeat. The
+/// barrier, which costs a NOP, stops it from removing the loop as empty.
+static void keepOverlap(WaitOp wait) {
+  SmallVector<Value> tiles = findOverlappedTiles(wait);
+  if (tiles.empty())
+    return;
+  Emitter emit(wait);
+  for (Value tile : tiles)
+    emit.updateInPlace("", {}, UnpackOp::create(emit, tile).getResults());
+  emit.updateInPlace("{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
+                     "\tmov.u32 bytes, %dynamic_smem_size;\n"
+                     "\tsetp.eq.u32 never, bytes, 0;\n"
+                     "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
+                     {}, {});
+}
+
+namespace {
+struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
+  void runOnOperation() override {
+    if (failed(verifyAccumulatorsSuitWgmma(getOperation())))
+      return signalPassFailure();
+    SmallVector<AccumulatorOp> accumulators;
+    SmallVector<WaitOp> waits;
+    getOperation().walk([&](Operation *op) {
+      if (auto accumulator = dyn_cast<AccumulatorOp>(op))
+        accumulators.push_back(accumulator);
+      if (auto wait = dyn_cast<WaitOp>(op);
+          wait && wait.getQueue() == Queue::Mma)
+        waits.push_back(wait);
+    });
+    for (WaitOp wait : llvm::reverse(waits)) {
+      keepOverlap(wait);
+      Emitter emit(wait);
+      NVVM::WgmmaWaitGroupSyncOp::create(emit, wait.getPending());
+      wait.erase();
+    }
+    for (AccumulatorOp accumulator : accumulators)
+      if (failed(lowerAccumulator(accumulator)))
+        return signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,103 @@
+//===- SharedOperand.cpp - MMA operands in shared memory ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Mma/SharedOperand.h"
+
+#include "truchet/Dialect/IR/Mma.h"
+
+using namespace mlir;
+using namespace truchet;
+
+int64_t SharedOperand::getAdvance(int64_t mn, int64_t k) const {
+  Coordinate coordinate(2, mn);
+  coordinate[kMode] = k;
+  return MatrixDescriptor::encodeBytes(view.getPosition(coordinate).front() *
+                                       view.root.getType().getElementBytes());
+}
+
+/// The sum of the offsets in the 16-byte units of a descriptor. Scaling each
+/// step saves a shift for every stage of a ring.
+static Value getOriginInChunks(Emitter &emit, ResolvedView view) {
+  int64_t chunk = sharedChunkBytes / view.root.getType().getElementBytes();
+  ResolvedView scaled = view;
+  auto isScalable = [&](const ResolvedView::Offset &offset) {
+    return llvm::all_of(offset.mode,
+                        [&](AxisLeaf leaf) { return leaf.step % chunk == 0; });
+  };
+  llvm::erase_if(view.offsets, isScalable);
+  llvm::erase_if(scaled.offsets, std::not_fn(isScalable));
+  for (ResolvedView::Offset &offset : scaled.offsets)
+    for (AxisLeaf &leaf : offset.mode)
+      leaf.step /= chunk;
+  return emit.add(emit.getOrigin(scaled).front(),
+                  emit.div(emit.getOrigin(view).front(), chunk));
+}
+
+FailureOr<SharedOperand> SharedOperand::get(Emitter &emit, MmaOp mma,
+                                            Value operand, unsigned kMode,
+                                            ArrayRef<AxisLeaf> groups,
+                                            int64_t extent, int64_t block) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(operand);
+  if (failed(view))
+    return failure();
+  auto type = cast<ViewType>(operand.getType());
+  auto buffer = view->root.getDefiningOp<SharedOp>();
+  const WgmmaKind &kind = *lookupWgmmaKind(type.getElementType());
+  auto refuse = [&] {
+    return mma.emitError() << "an MMA cannot read this view of '"
+                           << buffer.getName() << "', whose layout is "
+                           << buffer.getLayoutAttr().getValue().str() << ": ";
+  };
+
+  AxisLeaf along{block, 1, 1 - kMode}, deep{kind.k, 1, kMode};
+  AxisLeaves all(groups);
+  all.append({along,
+              deep,
+              {extent / block, block, 1 - kMode},
+              {type.getShape()[kMode] / kind.k, kind.k, kMode}});
+  if (!view->compose(all))
+    return refuse() << "it does not divide into blocks of " << block << " by "
+                    << kind.k;
+  auto toMode = [&](AxisLeaf leaf) {
+    return Layout::fromLeaves(
+        llvm::map_to_vector(*view->compose(leaf), [](AxisLeaf part) {
+          return Leaf{part.extent, part.step};
+        }));
+  };
+  llvm::Expected<MatrixDescriptor> descriptor =
+      deriveDescriptor(Layout::fromModes({toMode(along), toMode(deep)}),
+                       kind.bits, buffer.getSwizzle().value_or(0));
+  if (!descriptor)
+    return refuse() << llvm::toString(descriptor.takeError());
+  if (descriptor->major == Major::MN && !kind.allowsMNMajor)
+    return refuse() << "operands of type " << type.getElementType()
+                    << " must be contiguous along K";
+
+  ResolvedView logical = *ResolvedView::getLogical(operand);
+  unsigned rowMode = descriptor->major == Major::K ? 1 - kMode : kMode;
+  if (view->getOriginDivisor(0) * type.getElementBytes() % sharedChunkBytes !=
+          0 ||
+      logical.getOriginDivisor(logical.modes[rowMode].front().axis) %
+              sharedAtomRows !=
+          0)
+    return refuse() << "it must start at a multiple of " << sharedAtomRows
+                    << " rows, and of " << sharedChunkBytes
+                    << " bytes within a row";
+
+  // The address field leaves out the CTA's rank in its cluster.
+  Value base = emit.div(
+      emit.rem(SharedBaseOp::create(emit), MatrixDescriptor::byteMask + 1),
+      sharedChunkBytes);
+  Value lowWord = emit.add(
+      base, int32_t(descriptor->encodeWgmma(buffer.getOffset().value_or(0))));
+  ResolvedView own = *view;
+  if (getSize(groups) > 1)
+    own.offsets.insert(own.offsets.begin(),
+                       {emit.div(WarpIdOp::create(emit), warpsPerWarpgroup),
+                        *view->compose(groups)});
+  return SharedOperand{*view, kMode, *descriptor,
+                       emit.add(lowWord, getOriginInChunks(emit, own))};
+}

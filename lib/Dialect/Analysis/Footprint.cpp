@@ -1,0 +1,98 @@
+//===- Footprint.cpp - What an access may touch ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "truchet/Dialect/Analysis/Footprint.h"
+
+#include "truchet/Dialect/IR/Overlay.h"
+
+using namespace mlir;
+using namespace truchet;
+
+Footprint Footprint::ofView(Value value) {
+  ResolvedView view = *ResolvedView::getLogical(value);
+  Footprint result{view.root};
+  result.overlay = findOverlay(view.root);
+  result.ring = findRing(view.root);
+  result.ranges.assign(view.numAxes, Range{{}, 1});
+  for (const AxisLeaves &mode : view.modes)
+    for (const AxisLeaf &leaf : mode)
+      result.ranges[leaf.axis]->length += (leaf.extent - 1) * leaf.step;
+  for (const AxisLeaf &leaf : view.taken)
+    result.ranges[leaf.axis].reset();
+  for (const ResolvedView::Offset &offset : view.offsets) {
+    // Stages are told apart by name, since control flow renames them.
+    if (offset.index == OpFoldResult(view.stage))
+      continue;
+    for (const AxisLeaf &leaf : offset.mode) {
+      std::optional<Range> &range = result.ranges[leaf.axis];
+      if (range && offset.mode.size() == 1)
+        range->start.add(LinearForm::of(offset.index), leaf.step);
+      else
+        range.reset();
+    }
+  }
+  return result;
+}
+
+static Value getBase(const Footprint &footprint) {
+  OverlayOp overlay = footprint.overlay;
+  return overlay ? overlay.getBase() : footprint.storage;
+}
+
+bool Footprint::sharesStorage(const Footprint &other) const {
+  if (getBase(*this) != getBase(other))
+    return false;
+  OverlayOp a = overlay, b = other.overlay;
+  if (!a || !b || a.getStaged() != b.getStaged())
+    return true;
+  auto getEnd = [](OverlayOp op) {
+    return op.getOffset() + getExtent(op.getBuffer(), op.getStaged());
+  };
+  return a.getOffset() < getEnd(b) && b.getOffset() < getEnd(a);
+}
+
+bool Footprint::isSharedBeyondRing() const {
+  return llvm::any_of(getBase(*this).getUsers(), [&](Operation *user) {
+    return isa<OverlayOp>(user) &&
+           llvm::any_of(user->getOperands(),
+                        [&](Value buffer) { return findRing(buffer) != ring; });
+  });
+}
+
+/// How far a position moves in each trip of `loop`, if that is a constant.
+static std::optional<int64_t> getAdvance(const LinearForm &position,
+                                         Operation *loop) {
+  auto counted = dyn_cast_or_null<scf::ForOp>(loop);
+  int64_t advance = 0;
+  for (auto [value, factor] : position.terms) {
+    if (!loop || !loop->isAncestor(value.getParentBlock()->getParentOp()))
+      continue;
+    std::optional<APInt> step =
+        counted ? counted.getConstantStep() : std::nullopt;
+    if (!step || value != counted.getInductionVar())
+      return std::nullopt;
+    advance = factor * step->getSExtValue();
+  }
+  return advance;
+}
+
+bool Footprint::mayOverlap(const Footprint &later, Operation *loop) const {
+  if (storage != later.storage)
+    return sharesStorage(later);
+  for (auto [a, b] : llvm::zip(ranges, later.ranges)) {
+    if (!a || !b || !a->start.hasSameTerms(b->start))
+      continue;
+    std::optional<int64_t> advance = getAdvance(a->start, loop);
+    if (!advance)
+      continue;
+    // After one trip; each further one takes it further the same way.
+    int64_t distance = b->start.constant - a->start.constant + *advance;
+    if ((*advance >= 0 && distance >= a->length) ||
+        (*advance <= 0 && -distance >= b->length))
+      return false;
+  }
+  return true;
+}
