@@ -81,6 +81,7 @@ def _rebuild(like: Any, members: dict[str, Any], is_ordered: bool = True) -> Any
     if _is_dict(like):
         kind = type(like) if is_ordered else UnorderedDict
         return kind(zip(dict.keys(like), items, strict=True))
+    result: Any
     if isinstance(like, tuple):
         # A constructor that is written in Python may take anything, and do anything with it.
         is_native = not isinstance(type(like).__new__, FunctionType)

@@ -38,16 +38,15 @@ class Try:
 
     def __init__(self, kinds: Callable[[], Any] = tuple) -> None:
         self._kinds, self._trace = kinds, active()
+        self._handlers = self._trace.handlers if self._trace else []
 
     def __enter__(self) -> None:
-        if self._trace:
-            self._trace.handlers.append(self._kinds)
+        self._handlers.append(self._kinds)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._trace:
-            self._trace.handlers.remove(self._kinds)
-            if error is not None and self._trace is active() and _is_ours(error):
-                self._trace.failure = self._trace.failure or error
+        self._handlers.remove(self._kinds)
+        if error is not None and self._trace and self._trace is active() and _is_ours(error):
+            self._trace.failure = self._trace.failure or error
 
 
 class _With:

@@ -382,7 +382,8 @@ def _advance_past_break(iterator: Iterator[Any]) -> Any:
     trace = current()
     before = list(reach([("the iterator", iterator)]))
     outer = trace.recording
-    trace.recording = ops = []
+    ops: list[tuple[str, bool]] = []
+    trace.recording = ops
     try:
         item = next(iterator, MISSING)
     finally:

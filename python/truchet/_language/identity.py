@@ -40,7 +40,7 @@ def identical(a: Any, b: Any) -> Any:
 
 def check_equality(a: object, b: object) -> None:
     """Without an `__eq__` of its own, an object is equal only to itself."""
-    if type(a).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
+    if type(a).__eq__ is object.__eq__:
         identical(a, b)
 
 
@@ -71,8 +71,9 @@ class _Pattern(type):
         return matches
 
 
-PATTERNS = {it: f"case_{getattr(it, '__name__', it)}" for it in (True, False, bool, int, float)}
-PATTERNS[range] = "case_range"
+PATTERNS: dict[object, str] = {
+    it: f"case_{getattr(it, '__name__', it)}" for it in (True, False, bool, int, float, range)
+}
 """The names of the stand-ins in this module."""
 
 for _meaning, _name in PATTERNS.items():

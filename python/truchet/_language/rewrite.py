@@ -36,7 +36,7 @@ from truchet._language.schedule import DeviceIterable, Range, device_range
 from truchet._language.source import is_authored
 
 # No author can write these names.
-_FLOW, _CALL = jumps.FLOW, "@call"
+_FLOW, _CALL, _STEP = jumps.FLOW, "@call", "@step"
 _CATCHING, _IDENTITY, _OPAQUE = "@catching", "@identity", "@opaque"
 
 _READ_ALL_NAMES = {"locals", "vars", "eval", "exec"}
@@ -106,8 +106,12 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
 
 
 def _step(reads: set[str], origin: ast.stmt) -> ast.stmt:
-    call = _flow("step", tuple(sorted(filter(str.isidentifier, reads))))
-    return _at(ast.Assign([ast.Name(aliases.READS, ast.Store())], call), origin)
+    """Nearly every statement has one, so this places its nodes as it makes them."""
+    line, column = origin.lineno, origin.col_offset
+    at: Any = {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}
+    listed: Any = tuple(sorted(filter(str.isidentifier, reads)))
+    call = ast.Call(ast.Name(_STEP, ast.Load(), **at), [ast.Constant(listed, **at)], [], **at)
+    return ast.Assign([ast.Name(aliases.READS, ast.Store(), **at)], call, **at)
 
 
 def _is_internal(node: ast.expr) -> bool:
@@ -217,6 +221,7 @@ class _Rewriter(_Expressions):
 
     def _names(self, node: ast.stmt, parts: Sequence[ast.AST]) -> flow.Names:
         assigned = dict.fromkeys(names.assigned(parts))
+        own = tuple(name for name in assigned if name not in self._globals)
         exposed: set[str] = set()
         bound: set[str] = set()
         fragile: set[str] = set()
@@ -230,13 +235,13 @@ class _Rewriter(_Expressions):
             exposed = names.exposed(parts, bound) | shared
             if not _READ_ALL_NAMES.isdisjoint(mentioned):
                 exposed |= assigned.keys()
-            if any(isinstance(it, ast.With) for it in names.statements(parts)):
+            if own and any(isinstance(it, ast.With) for it in names.statements(parts)):
                 surely: set[str] = set()
                 fragile = names.exposed(parts, surely, swallowing=True) | (bound - surely)
-            iterated = exposed & (names.read_whole(parts) | shared)
+            if not exposed.isdisjoint(own):
+                iterated = exposed & (names.read_whole(parts) | shared)
             if isinstance(node, ast.For):
                 exposed -= set(names.assigned([node.target]))
-        own = tuple(name for name in assigned if name not in self._globals)
 
         def among(chosen: set[str]) -> tuple[str, ...]:
             return tuple(name for name in own if name in chosen)
@@ -603,4 +608,4 @@ _STAND_INS: dict[int, Callable[..., Any]] = {
 """What to call for some of Python's own functions, by id."""
 
 _MODULES = {_FLOW: flow, _CATCHING: catching, _IDENTITY: identity, _OPAQUE: opaque}
-_CELLS.update({name: CellType(it) for name, it in {**_MODULES, _CALL: call}.items()})
+_CELLS.update({name: CellType(it) for name, it in {**_MODULES, _CALL: call, _STEP: flow.step}.items()})

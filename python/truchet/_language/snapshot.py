@@ -50,11 +50,9 @@ def _is_authored_class(kind: type) -> bool:
     return module is None or _is_authored_module(module)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+def _global_names(code: CodeType) -> list[str]:
+    nested = (it for it in code.co_consts if type(it) is CodeType)
+    return [*code.co_names, *(name for it in nested for name in _global_names(it))]
 
 
 def _contents(cell: CellType) -> object:

@@ -101,12 +101,12 @@ STATEMENTS = [
     "match [E, E, E]:\n case [V, *_]:\n  B",
     "match {'u': E}:\n case {'w': _}:\n  B\n case {'u': V}:\n  B",
     "match Box(E):\n case Box(value=V):\n  B",
-    "def inner(k, *, step=E):\n nonlocal x, y, z\n V += k + step\ninner(E)",
-    "@functools.partial\ndef inner():\n return V\nB\nV = inner()",
-    "def inner():\n yield E\n yield from (E, 2)\nfor V in inner():\n J",
-    "class Inner:\n flag = C\n def get(self):\n  return E if self.flag else E\nV = Inner().get()",
-    "async def inner(k):\n async with Later() as m:\n  async for n in numbers():\n"
-    "   k += await same(m) if k > n else n\n return k\nV = finish(inner(E))",
+    "def inner#(k, *, step=E):\n nonlocal x, y, z\n V += k + step\ninner#(E)",
+    "@functools.partial\ndef inner#():\n return V\nB\nV = inner#()",
+    "def inner#():\n yield E\n yield from (E, 2)\nfor V in inner#():\n J",
+    "class Inner#:\n flag = C\n def get(self):\n  return E if self.flag else E\nV = Inner#().get()",
+    "async def inner#(k):\n async with Later() as m:\n  async for n in numbers():\n"
+    "   k += await same(m) if k > n else n\n return k\nV = finish(inner#(E))",
 ]
 JUMPS = ["if C:\n break", "if C:\n continue", "if C:\n B\n break", "break", "continue"]
 

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import zlib
 
 import hypothesis
 import numpy as np
@@ -20,7 +21,6 @@ import truchet as tr
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")
 
 INPUTS = list(itertools.product((-1, 0, 2, 3, 7), (0, 1, 5)))
-NUMBERS = itertools.count()
 NOT_IN_A_FUNCTION = {
     "Interactive": "the root of a statement at the prompt",
     "Expression": "the root of what eval takes",
@@ -30,7 +30,7 @@ NOT_IN_A_FUNCTION = {
 
 
 def define(source):
-    name, scope = f"<function {next(NUMBERS)}>", {"__name__": __name__}
+    name, scope = f"<function {zlib.crc32(source.encode())}>", {"__name__": __name__}
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     exec(compile(source, name, "exec"), scope)
     return scope["function"]
@@ -38,15 +38,14 @@ def define(source):
 
 def is_accepted(source):
     """Fails unless the kernel agrees with Python on each input for which Python has an answer."""
-    answers = {}
+    function, answers = define(source), {}
     for pair in INPUTS:
         try:
-            answers[pair] = np.ravel(define(source)(*pair))
+            answers[pair] = np.ravel(function(*pair))
         except (ArithmeticError, AssertionError, NameError):
             continue
     if not answers or max(abs(it).max() for it in answers.values()) > 2**24:
         return None
-    function = define(source)
 
     @tr.kernel
     def evaluate(inputs, outputs):
