@@ -11,8 +11,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Utils/Cluster.h"
 #include "Memory/TensorAddress.h"
+#include "Utils/Cluster.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 

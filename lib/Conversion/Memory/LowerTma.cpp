@@ -12,8 +12,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Utils/Cluster.h"
 #include "Memory/TmaWindow.h"
+#include "Utils/Cluster.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Actors.h"
 

@@ -4,9 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Utils/Cluster.h"
-#include "Mma/SharedOperand.h"
 #include "Memory/TensorAddress.h"
+#include "Mma/SharedOperand.h"
+#include "Utils/Cluster.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Actors.h"
 #include "truchet/Dialect/IR/Mma.h"

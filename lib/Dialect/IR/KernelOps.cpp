@@ -32,6 +32,10 @@ void KernelOp::print(OpAsmPrinter &printer) {
 
 const Target &KernelOp::getTarget() { return *lookupTarget(getArch()); }
 
+const Target &truchet::getTarget(Operation *op) {
+  return op->getParentOfType<KernelOp>().getTarget();
+}
+
 std::array<int64_t, 3> KernelOp::getCluster() {
   std::array<int64_t, 3> cluster = {1, 1, 1};
   for (GridOp grid : getRegion().getOps<GridOp>())

@@ -1,4 +1,4 @@
-//===- MemoryOps.cpp - Loads, copies and MMAs -----------------------------===//
+//===- MemoryOps.cpp - Loads, stores and copies ---------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -9,17 +9,19 @@
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace truchet;
 
-static ArrayRef<int64_t> getShape(Type type) {
+ArrayRef<int64_t> truchet::getShapeOf(Type type) {
   if (auto view = dyn_cast<ViewType>(type))
     return view.getShape();
   auto tile = dyn_cast<RankedTensorType>(type);
   return tile ? tile.getShape() : ArrayRef<int64_t>();
 }
 
-static Type getElementType(Type type) {
+Type truchet::getElementTypeOf(Type type) {
   auto view = dyn_cast<ViewType>(type);
   return view ? view.getElementType() : getElementTypeOrSelf(type);
 }
@@ -46,19 +48,19 @@ LogicalResult truchet::verifyViews(Operation *op) {
 
 LogicalResult truchet::verifyTransfer(Operation *op, Type from, Type to) {
   for (Type type : {from, to})
-    if (!ShapedType::isStaticShape(getShape(type)))
+    if (!ShapedType::isStaticShape(getShapeOf(type)))
       return op->emitError()
-             << "a view of shape " << describeShape(getShape(type))
+             << "a view of shape " << describeShape(getShapeOf(type))
              << " has run-time extents; tile or slice it first";
-  if (getShape(from) != getShape(to))
+  if (getShapeOf(from) != getShapeOf(to))
     return op->emitError() << "the source has shape "
-                           << describeShape(getShape(from))
+                           << describeShape(getShapeOf(from))
                            << ", but the destination has shape "
-                           << describeShape(getShape(to));
-  if (getElementType(from) != getElementType(to))
-    return op->emitError() << "the source holds " << getElementType(from)
+                           << describeShape(getShapeOf(to));
+  if (getElementTypeOf(from) != getElementTypeOf(to))
+    return op->emitError() << "the source holds " << getElementTypeOf(from)
                            << ", but the destination holds "
-                           << getElementType(to)
+                           << getElementTypeOf(to)
                            << "; convert the elements in registers first";
   for (Value view :
        llvm::make_filter_range(op->getOperands(), isInTensorMemory))
@@ -199,56 +201,107 @@ SmallVector<Access> CopyOp::getAccesses() {
            getReduce()}};
 }
 
-LogicalResult MmaOp::verify() {
-  Space space = getAccumulator().getType().getSpace();
-  if (space != Space::Accumulator && space != Space::Tensor)
+static TileLayout getIndexLayout(TileLayout layout, size_t rank) {
+  while (layout.getShape().size() > rank)
+    layout = layout.dropAxis(layout.getShape().size() - 1);
+  return layout;
+}
+
+void truchet::constrainIndices(LayoutConstraints &constraints, Value tile,
+                               TakeOp take) {
+  size_t rank = take.getIndices().getType().getRank();
+  ArrayRef<int64_t> rest = take.getType().getShape().drop_front(rank);
+  if (rest.empty())
+    return constraints.equate(tile, take.getIndices());
+  constraints.relate(
+      tile, take.getIndices(),
+      [=](const TileLayout &layout) {
+        return std::optional(getIndexLayout(layout, rank));
+      },
+      [=](TileLayout layout) {
+        for (int64_t extent : rest)
+          layout = layout.insertAxis(layout.getShape().size(), extent);
+        return std::optional(layout);
+      });
+}
+
+TileLayout truchet::getGatherLayout(GatherOp op) {
+  ViewType type = op.getSource().getType();
+  int64_t rows = type.getShape()[0],
+          vector = maxVectorBytes / type.getElementBytes();
+  int64_t vectors = type.getShape()[1] / vector;
+  int64_t threads = getScopeWarps(op) * threadsPerWarp;
+  int64_t across = std::gcd(threads, vectors),
+          down = std::gcd(threads / across, rows);
+  return {type.getShape(),
+          {{across, vector, 1}, {down, 1, 0}, {threads / across / down, 0, 0}},
+          {{vector, 1, 1},
+           {vectors / across, across * vector, 1},
+           {rows / down, down, 0}}};
+}
+
+LogicalResult GatherOp::verify() {
+  ViewType type = getSource().getType();
+  if (failed(verifyTransfer(*this, type, getDestination().getType())))
+    return failure();
+  auto take = getSource().getDefiningOp<TakeOp>();
+  if (!take || type.getRank() != 2 ||
+      take.getIndices().getType().getRank() != 1 ||
+      type.getShape()[1] * type.getElementBytes() % maxVectorBytes != 0 ||
+      getDestination().getDefiningOp<TakeOp>())
     return emitError()
-           << "an MMA adds to an accumulator or to tensor memory, not to "
-           << stringifySpace(space) << " memory";
-  if (space != Space::Tensor && (getAccumulate() || isInTensorMemory(getA())))
-    return emitError() << "only an MMA that adds to tensor memory can read A "
-                          "from there, or be told whether to accumulate";
-  if (space == Space::Tensor && failed(verifyTensorMma(*this)))
-    return failure();
-
-  ArrayRef<int64_t> a = getShape(getA().getType()),
-                    b = getShape(getB().getType());
-  ArrayRef<int64_t> c = getShape(getAccumulator().getType());
-  if (a.size() != 2 || b.size() != 2 || a[1] != b[0])
-    return emitError() << "an MMA multiplies [M, K] by [K, N], not "
-                       << describeShape(a) << " by " << describeShape(b)
-                       << (a.size() == 2 && b.size() == 2 && a[1] == b[1]
-                               ? "; transpose the second operand"
-                               : "");
-  bool pair =
-      space == Space::Tensor && (*this)->getParentOfType<RoleOp>().getPair();
-  int64_t columns = pair ? 2 * b[1] : b[1];
-  if (c != ArrayRef<int64_t>{a[0], columns})
-    return emitError() << "the product has shape "
-                       << describeShape({a[0], columns})
-                       << (pair ? " in each CTA of the pair" : "")
-                       << ", but the accumulator has shape "
-                       << describeShape(c);
-
-  Type aType = getElementType(getA().getType());
-  Type bType = getElementType(getB().getType());
-  if (failed(verifyMmaOperands(*this, aType, bType, a[1])))
-    return failure();
-  if (space == Space::Tensor && aType.isF32())
-    return emitError() << "an MMA on tensor memory cannot multiply " << aType
-                       << "; convert the operands, or add to an accumulator";
-  return verifyViews(*this);
+           << "a gather copies the rows that a tile of one axis names, each a "
+              "multiple of "
+           << maxVectorBytes
+           << " bytes, to a plain view; load the tile and store it instead";
+  return success();
 }
 
-SmallVector<Access> MmaOp::getAccesses() {
-  return {{getA(), /*writes=*/false, Engine::Mma},
-          {getB(), /*writes=*/false, Engine::Mma},
-          {getAccumulator(), /*writes=*/true, Engine::Mma}};
+SmallVector<Access> GatherOp::getAccesses() {
+  return {{getSource(), /*writes=*/false, Engine::Gather},
+          {getDestination(), /*writes=*/true, Engine::Gather}};
 }
 
-void MmaOp::constrainLayouts(LayoutConstraints &constraints) {
-  if (auto a = dyn_cast<RankedTensorType>(getA().getType()))
-    constraints.fix(getA(), MmaTiling::of(getAccumulator())
-                                .getOperandALayout(a.getDimSize(1),
-                                                   a.getElementTypeBitWidth()));
+void GatherOp::constrainLayouts(LayoutConstraints &constraints) {
+  constraints.fix(getSource().getDefiningOp<TakeOp>().getIndices(),
+                  getIndexLayout(getGatherLayout(*this), 1));
+}
+
+/// Checks that one thread can apply `kind` to an element of `type`.
+static LogicalResult verifyAtomic(Operation *op, AtomicKind kind, Type type) {
+  bool isWord = type.isInteger(32) || type.isInteger(64);
+  bool isWideFloat = type.isF32() || type.isF64();
+  if (isWord || (kind == AtomicKind::Exchange && isWideFloat) ||
+      (kind == AtomicKind::Add &&
+       (isWideFloat || type.isF16() || type.isBF16())))
+    return success();
+  return op->emitError() << "there is no atomic " << stringifyEnum(kind)
+                         << " of " << type << "; it takes i32 or i64"
+                         << (kind == AtomicKind::Add ? ", or a float of 16 "
+                                                       "bits or more"
+                                                     : "");
+}
+
+LogicalResult AtomicOp::verify() {
+  ViewType type = getDestination().getType();
+  if (!llvm::is_contained({Space::Global, Space::Shared}, type.getSpace()))
+    return emitError() << "atomics work on global and shared memory, not on "
+                       << stringifySpace(type.getSpace()) << " memory";
+  if (failed(verifyTransfer(*this, getValue().getType(), type)))
+    return failure();
+  return verifyAtomic(*this, getKind(), type.getElementType());
+}
+
+SmallVector<Access> AtomicOp::getAccesses() {
+  Access access{getDestination(), /*writes=*/true, Engine::Threads};
+  access.order = getOrder();
+  if (getOld().use_empty() && getKind() != AtomicKind::Exchange)
+    access.reduction = getKind();
+  return {access};
+}
+
+void AtomicOp::constrainLayouts(LayoutConstraints &constraints) {
+  constrainTransfer(constraints, getValue(), getDestination());
+  if (isa<TensorType>(getOld().getType()))
+    constraints.equate(getValue(), getOld());
 }

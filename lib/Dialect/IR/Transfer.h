@@ -14,6 +14,11 @@
 
 namespace truchet {
 
+/// The shape of a view or a tile. A scalar has no modes.
+llvm::ArrayRef<int64_t> getShapeOf(mlir::Type type);
+/// The element type of a view or a tile, or the type of a scalar.
+mlir::Type getElementTypeOf(mlir::Type type);
+
 /// Checks that every view among the operands can be traced to its storage, and
 /// that the op's engine can reach it.
 mlir::LogicalResult verifyViews(mlir::Operation *op);

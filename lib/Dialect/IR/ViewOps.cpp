@@ -56,15 +56,6 @@ LogicalResult SharedOp::verify() {
   return success();
 }
 
-LogicalResult AccumulatorOp::verify() {
-  return verifyMmaResult(*this, getType().getShape(),
-                         getType().getElementType());
-}
-
-SmallVector<Access> AccumulatorOp::getAccesses() {
-  return {{getResult(), /*writes=*/true, Engine::Threads}};
-}
-
 /// The type of a view op's source, or null after an error.
 static ViewType getSourceType(std::optional<Location> location, Value source) {
   auto type = dyn_cast<ViewType>(source.getType());
@@ -219,4 +210,66 @@ LogicalResult TensorMapOp::verify() {
     return emitError() << "a swizzle is 0, 32, 64 or 128 bytes wide, not "
                        << int64_t(getSwizzle());
   return verifyTensor(*this, getTensor(), {});
+}
+
+LogicalResult TakeOp::inferReturnTypes(MLIRContext *,
+                                       std::optional<Location> location,
+                                       Adaptor op,
+                                       SmallVectorImpl<Type> &types) {
+  auto source = dyn_cast<ViewType>(op.getSource().getType());
+  auto indices = dyn_cast<RankedTensorType>(op.getIndices().getType());
+  if (!source || !indices || source.getRank() == 0 ||
+      !llvm::is_contained({Space::Global, Space::Shared}, source.getSpace()))
+    return emitOptionalError(
+        location, "a tile can index only a mode of global or shared memory");
+  SmallVector<int64_t> shape(indices.getShape());
+  llvm::append_range(shape, source.getShape().drop_front());
+  types.push_back(source.withShape(shape));
+  return success();
+}
+
+LogicalResult WorkspaceOp::verify() {
+  if (int64_t(getExtents().size()) !=
+      llvm::count(getType().getShape(), ShapedType::kDynamic))
+    return emitOpError() << "needs one operand for each run-time extent of "
+                         << describeShape(getType().getShape());
+  if (getType().getRank() == 0)
+    return emitError() << "workspace '" << getName()
+                       << "' needs at least one mode";
+  for (WorkspaceOp other : (*this)->getBlock()->getOps<WorkspaceOp>())
+    if (other != *this && other.getName() == getName())
+      return emitError() << "two workspaces are named '" << getName() << "'";
+  return success();
+}
+
+OpFoldResult WorkspaceOp::getExtent(unsigned mode) {
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (ShapedType::isStatic(shape[mode]))
+    return Builder(getContext()).getI32IntegerAttr(shape[mode]);
+  return getExtents()[llvm::count(shape.take_front(mode),
+                                  ShapedType::kDynamic)];
+}
+
+LogicalResult PeerOp::verify() {
+  int64_t extent = (*this)->getParentOfType<KernelOp>().getCluster()[getAxis()];
+  std::optional<int64_t> position = getConstantIntValue(getPosition());
+  if (position && (*position < 0 || *position >= extent))
+    return emitError() << "the cluster has " << extent << " CTAs along axis "
+                       << getAxis() << ", so none is at " << *position;
+  return success();
+}
+
+LogicalResult StripeOp::verify() {
+  ViewType source = getSource().getType();
+  if (!getType().isStatic() || source.getRank() != 1 ||
+      source.getShape()[0] != ShapedType::getNumElements(getType().getShape()))
+    return emitError() << "stripes for a tile of shape "
+                       << describeShape(getType().getShape())
+                       << " need a view of one mode and as many elements, not "
+                       << describeShape(source.getShape());
+  if (getType() != source.withShape(getType().getShape()) ||
+      !llvm::is_contained({Space::Global, Space::Shared}, source.getSpace()))
+    return emitError() << "only global and shared memory can be striped, and "
+                          "the elements keep their type";
+  return success();
 }

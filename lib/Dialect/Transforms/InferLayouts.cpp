@@ -4,9 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "SplitReductions.h"
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/FreeLayout.h"
-#include "SplitReductions.h"
 #include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"

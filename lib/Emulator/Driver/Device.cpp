@@ -6,9 +6,9 @@
 
 #include "Driver/Device.h"
 #include "Check/Check.h"
-#include "Machine/Addressing.h"
 #include "Instructions/Arithmetic/Numbers.h"
 #include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"

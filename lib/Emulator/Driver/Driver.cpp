@@ -487,7 +487,8 @@ static CUresult threadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
   return CUDA_SUCCESS;
 }
 
-template <typename... Parameters> static CUresult notSupported(Parameters...) {
+template <typename... Parameters>
+static CUresult notSupported(Parameters...) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

@@ -10,9 +10,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/Addressing.h"
 #include "Instructions/Arithmetic/Arithmetic.h"
 #include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
 #include <cstring>

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/Addressing.h"
 #include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
 using namespace truchet;

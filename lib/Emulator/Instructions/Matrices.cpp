@@ -4,11 +4,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/Addressing.h"
 #include "Instructions/Arithmetic/Numbers.h"
 #include "Instructions/Fragments.h"
-#include "Machine/HostMath.h"
 #include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
+#include "Machine/HostMath.h"
 #include "Machine/Report.h"
 
 #include <cstring>

@@ -20,11 +20,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "Instructions/Arithmetic/Numbers.h"
-#include "Machine/HostMath.h"
 #include "Instructions/Instructions.h"
 #include "Instructions/Mbarrier.h"
-#include "Machine/Report.h"
 #include "Instructions/SharedMatrix.h"
+#include "Machine/HostMath.h"
+#include "Machine/Report.h"
 #include "Machine/TensorMemory.h"
 
 #include "llvm/Support/FormatVariadic.h"

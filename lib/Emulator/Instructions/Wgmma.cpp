@@ -10,10 +10,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/HostMath.h"
 #include "Instructions/Instructions.h"
-#include "Machine/Report.h"
 #include "Instructions/SharedMatrix.h"
+#include "Machine/HostMath.h"
+#include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -9,11 +9,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine/Addressing.h"
 #include "Instructions/Arithmetic/Numbers.h"
 #include "Instructions/Fragments.h"
 #include "Instructions/Instructions.h"
 #include "Instructions/LoadStore.h"
+#include "Machine/Addressing.h"
 
 #include <cstring>
 

@@ -12,8 +12,8 @@
 
 #include "Machine/TensorMemory.h"
 
-#include "Machine/Addressing.h"
 #include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/ErrorHandling.h"

@@ -1,4 +1,4 @@
-//===- MemoryOps.td - Loads, copies and MMAs ---------------*- tablegen -*-===//
+//===- MemoryOps.td - Loads, stores and copies -------------*- tablegen -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -92,62 +92,59 @@ def Truchet_CopyOp : Truchet_Op<"copy", [
   }];
 }
 
-def Truchet_MmaOp : Truchet_Op<"mma", [
+def Truchet_GatherOp : Truchet_Op<"gather", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
-  let summary = "Starts `accumulator[M,N] += a[M,K] @ b[K,N]`";
+  let summary = "Starts copying rows of a tensor into shared memory";
   let description = [{
-    An operand in shared memory may be contiguous along either mode, except that
-    8-bit ones must be so along K. The op forms one group of the `mma` queue, and
-    reads shared memory through the async proxy. It becomes one of:
-
-    - [wgmma](https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions),
-      with `b` in shared memory and `a` there or in registers, which it holds until
-      it is waited for. The role's warpgroups divide M, in blocks of 64, then N.
-    - [tcgen05.mma](https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-mma),
-      issued by one thread, with the accumulator in tensor memory and `a` there or
-      in shared memory. If the condition after `accumulate` is false, it ignores
-      what the accumulator holds. In a pair's role, each CTA has its own rows of
-      `a` and of the accumulator, and half the columns of `b`.
-    - `truchet.warp_mma`, wherever neither of those applies.
+    The source is a `truchet.take` of whole rows. The role's threads each copy 16
+    bytes at a time with
+    [cp.async](https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-cp-async),
+    through the generic proxy, as one group of the `gather` queue.
 
     ```mlir
-    %sum = truchet.accumulator : <64x64xf32, accumulator>
-    truchet.mma %shared, %shared, %sum
-        : !truchet.view<64x64xbf16, shared>, <64x64xbf16, shared>, <64x64xf32, accumulator>
+    %rows = truchet.iota : tensor<64xi32>
+    %narrow = truchet.slice %global[0, 0] [%i, 64] : <?x?xbf16, global>
+    %some = truchet.take %narrow[%rows] : <?x64xbf16, global>, tensor<64xi32>
+    truchet.gather %some, %shared : <64x64xbf16, global>, <64x64xbf16, shared>
     ```
   }];
-  let arguments = (ins
-      AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_ViewIn<"Tensor">,
-                 Truchet_Tile]>:$a,
-      AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>:$b,
-      Truchet_ViewType:$accumulator, Optional<I1>:$accumulate);
+  let arguments = (ins Arg<Truchet_ViewIn<"Global">, "", [MemRead]>:$source,
+                       Arg<Truchet_ViewIn<"Shared">, "", [MemWrite]>:$destination);
   let assemblyFormat = [{
-    $a `,` $b `,` $accumulator (`accumulate` $accumulate^)? attr-dict `:`
-    custom<Operand>(type($a)) `,` custom<Operand>(type($b)) `,`
-    type($accumulator)
+    $source `,` $destination attr-dict `:` type($source) `,` type($destination)
   }];
   let hasVerifier = 1;
 }
 
-def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
-    Pure, Truchet_InRole, Truchet_ConstrainsLayouts,
-    AllTypesMatch<["c", "result"]>]> {
-  let summary = "`c[M,N] + a[M,K] @ b[K,N]`, in registers";
+def Truchet_AtomicOp : Truchet_Op<"atomic", [
+    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
+    TypesMatchWith<"the old elements are like the new", "value", "old", "$_self">]> {
+  let summary = "Combines registers with memory, one element at a time";
   let description = [{
-    The role's warps divide the result, and each runs
-    [mma.sync](https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-instructions-mma)
-    on its part. Operands of f32 are multiplied as tf32.
+    Gives the elements that were there, and zeros beyond an edge. Each is applied
+    once. So is a scalar, unless `per_thread` says that each thread has its own.
+
+    A release publishes what the whole role has done to that space of memory
+    before, and an acquire covers what it does afterwards. See
+    [atom](https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-atom).
 
     ```mlir
-    %ones = arith.constant dense<1.0> : tensor<64x64xf16>
-    %sum = truchet.warp_mma %ones, %ones, %tile
-        : tensor<64x64xf16>, tensor<64x64xf16>, tensor<64x64xf32>
+    %counts = truchet.workspace "counts" () zeroed : <4xi32, global>
+    truchet.role "count" warps 1 {
+      %count = truchet.slice %counts[0] [1] drop [0] : <4xi32, global>
+      %old = truchet.atomic add %i, %count release gpu : i32, <i32, global>
+      truchet.wait_count %count, %i : <i32, global>
+    }
     ```
   }];
-  let arguments = (ins Truchet_Tile:$a, Truchet_Tile:$b, Truchet_Tile:$c);
-  let results = (outs Truchet_Tile:$result);
+  let arguments = (ins Truchet_AtomicKind:$kind, Truchet_TileOrScalar:$value,
+                       Arg<Truchet_ViewType, "", [MemRead, MemWrite]>:$destination,
+                       Truchet_MemoryOrder:$order, Truchet_Scope:$scope,
+                       UnitAttr:$per_thread);
+  let results = (outs Truchet_TileOrScalar:$old);
   let assemblyFormat = [{
-    $a `,` $b `,` $c attr-dict `:` type($a) `,` type($b) `,` type($c)
+    $kind $value `,` $destination $order $scope (`per_thread` $per_thread^)?
+    attr-dict `:` type($value) `,` type($destination)
   }];
   let hasVerifier = 1;
 }

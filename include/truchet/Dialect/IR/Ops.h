@@ -68,6 +68,8 @@ inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
 
 mlir::LogicalResult verifyInRole(mlir::Operation *op);
 mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
+/// The target of the kernel that holds `op`.
+const Target &getTarget(mlir::Operation *op);
 /// The warps that share the tiles made at `op`: one within `truchet.each_warp`,
 /// and otherwise those of a copy of the role.
 int64_t getScopeWarps(mlir::Operation *op);

@@ -17,10 +17,9 @@ include "truchet/Dialect/IR/KernelOps.td"
 include "truchet/Dialect/IR/ViewOps.td"
 include "truchet/Dialect/IR/TileOps.td"
 include "truchet/Dialect/IR/MemoryOps.td"
-include "truchet/Dialect/IR/GatherOps.td"
-include "truchet/Dialect/IR/GridOps.td"
+include "truchet/Dialect/IR/MmaOps.td"
 include "truchet/Dialect/IR/RingOps.td"
-include "truchet/Dialect/IR/RawOps.td"
-include "truchet/Dialect/IR/BlackwellOps.td"
+include "truchet/Dialect/IR/SyncOps.td"
+include "truchet/Dialect/IR/WorkOps.td"
 
 #endif // TRUCHET_DIALECT_IR_OPS_TD

@@ -59,23 +59,6 @@ def Truchet_OverlayOp : Truchet_Op<"overlay", [Truchet_Declaration]> {
   let hasVerifier = 1;
 }
 
-def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
-    Truchet_InRole, Truchet_Accesses]> {
-  let summary = "Storage for the results of MMAs";
-  let description = [{
-    It reads as zero, yet nothing fills it: the first MMA is told to ignore what
-    is there. It can be loaded and stored only as a whole.
-
-    ```mlir
-    %sum = truchet.accumulator : <64x256xf32, accumulator>
-    ```
-  }];
-  let results = (outs
-      Res<Truchet_ViewIn<"Accumulator">, "", [MemAlloc]>:$result);
-  let assemblyFormat = "attr-dict `:` type($result)";
-  let hasVerifier = 1;
-}
-
 class Truchet_ViewOp<string mnemonic, list<Trait> traits = []>
     : Truchet_Op<mnemonic, traits # [Pure, InferTypeOpAdaptor]> {
   let results = (outs Truchet_ViewType:$result);
@@ -224,6 +207,120 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure]> {
     static constexpr int64_t numDigits = 2, digitBase = 1 << 30;
   }];
   let hasVerifier = 1;
+}
+
+def Truchet_TakeOp : Truchet_ViewOp<"take", [Truchet_InRole]> {
+  let summary = "The entries of a view's first mode that a tile names";
+  let description = [{
+    The result has the modes of the indices, and then the other modes of the
+    source. An index outside the first mode is never dereferenced: loads give
+    zero, and stores and atomics are dropped. The result can only be accessed
+    whole, and each thread needs the indices of the elements that it holds.
+
+    ```mlir
+    %rows = truchet.iota : tensor<32xi32>
+    %some = truchet.take %shared[%rows] : <64x64xbf16, shared>, tensor<32xi32>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewType:$source, StaticShapeTensorOf<[I32]>:$indices);
+  let assemblyFormat = [{
+    $source `[` $indices `]` attr-dict `:` type($source) `,` type($indices)
+  }];
+}
+
+def Truchet_WorkspaceOp : Truchet_Op<"workspace", [Truchet_Declaration]> {
+  let summary = "A row-major tensor in global memory that belongs to one launch";
+  let description = [{
+    The host computes its run-time extents from the arguments, and takes the
+    memory from the caller's allocator. It holds nothing at first, unless it is
+    `zeroed`.
+
+    ```mlir
+    %counts = truchet.workspace "counts" (%i) zeroed : <?x4xi32, global>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, Variadic<I32>:$extents, UnitAttr:$zeroed);
+  let results = (outs Truchet_ViewIn<"Global">:$result);
+  let assemblyFormat = [{
+    $name ` ` `(` $extents `)` (`zeroed` $zeroed^)? attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// In bytes, of its address.
+    static constexpr int64_t alignment = 256;
+    ::mlir::OpFoldResult getExtent(unsigned mode);
+  }];
+}
+
+def Truchet_PeerOp : Truchet_Op<"peer", [
+    Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "The same part of shared memory in another CTA of the cluster";
+  let description = [{
+    That CTA is at `position` along `axis`, and where this one is along the other
+    axes. Loads, stores and atomics can reach it. If the view is a field of a
+    stage, the CTAs along that axis hold each stage of the ring together.
+
+    ```mlir
+    %theirs = truchet.peer %shared at %i along 0 : <64x64xbf16, shared>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewIn<"Shared">:$source, I32:$position,
+      ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
+  let results = (outs Truchet_ViewIn<"Shared">:$result);
+  let assemblyFormat = [{
+    $source `at` $position `along` $axis attr-dict `:` type($source)
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_StripeOp : Truchet_Op<"stripe", [Pure]> {
+  let summary = "Room for a tile, in the order of the threads that hold it";
+  let description = [{
+    Vector `i` of thread `t` lies at `i * threads + t`, so the accesses are wide
+    and coalesced whatever the tile's layout. The result can only be loaded and
+    stored whole, and all the tiles that are striped in one storage get one
+    layout.
+
+    ```mlir
+    %flat = truchet.slice %global[0, 0] [1, 4096] drop [0] : <?x?xbf16, global>
+    %room = truchet.stripe %flat : <4096xbf16, global> -> <64x64xbf16, global>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewType:$source);
+  let results = (outs Truchet_ViewType:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Truchet_TensorMemoryOp : Truchet_Op<"tensor_memory", [Truchet_Declaration]> {
+  let summary = "A buffer in tensor memory";
+  let description = [{
+    The last two modes are rows and columns. Row `r` lies in lane `r % 128`; if
+    there are only 64 rows, each quarter of the lanes takes 16. The other modes,
+    and any rows beyond 128, follow one another along the 32-bit columns, with
+    `gap` columns between the entries of the first mode.
+
+    `truchet-allocate-tensor-memory` supplies the first column, after `at`, unless
+    the author does. Buffers that the author places may overlap, and then the
+    author orders their accesses.
+
+    ```mlir
+    %sums = truchet.tensor_memory "sums" : <2x128x128xf32, tensor>
+    %weights = truchet.tensor_memory "weights" at 64 : <128x128xbf16, tensor>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$column,
+      ConfinedAttr<DefaultValuedAttr<I64Attr, "0">,
+                   [IntMinValue<0>, IntMaxValue<512>]>:$gap);
+  let results = (outs Res<Truchet_ViewIn<"Tensor">, "", [MemAlloc]>:$result);
+  let assemblyFormat = [{
+    $name (`at` $column^)? (`gap` $gap^)? attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// How many 32-bit columns it takes.
+    int64_t getColumns();
+  }];
 }
 
 #endif // TRUCHET_DIALECT_IR_VIEWOPS_TD

@@ -1,4 +1,4 @@
-//===- RawOps.td - The raw layer ---------------------------*- tablegen -*-===//
+//===- SyncOps.td - Waits, fences and barriers -------------*- tablegen -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -8,8 +8,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TRUCHET_DIALECT_IR_RAWOPS_TD
-#define TRUCHET_DIALECT_IR_RAWOPS_TD
+#ifndef TRUCHET_DIALECT_IR_SYNCOPS_TD
+#define TRUCHET_DIALECT_IR_SYNCOPS_TD
 
 class Truchet_SyncOp<string mnemonic> : Truchet_Op<mnemonic, [Truchet_InRole]> {
   dag reasonArgument = (ins OptionalAttr<StrAttr>:$reason);
@@ -192,4 +192,16 @@ def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {
   let hasVerifier = 1;
 }
 
-#endif // TRUCHET_DIALECT_IR_RAWOPS_TD
+def Truchet_WaitCountOp : Truchet_Op<"wait_count", [
+    Truchet_InRole, Truchet_Accesses]> {
+  let summary = "Waits until a counter in global memory has reached a value";
+  let description = [{
+    One thread spins, and acquires for the role at the GPU's scope. A counter
+    beyond an edge is not waited for. See `truchet.atomic`.
+  }];
+  let arguments = (ins Truchet_ViewIn<"Global">:$counter, I32:$count);
+  let assemblyFormat = "$counter `,` $count attr-dict `:` type($counter)";
+  let hasVerifier = 1;
+}
+
+#endif // TRUCHET_DIALECT_IR_SYNCOPS_TD

@@ -1,10 +1,10 @@
-//===- RawOps.cpp - The raw layer -----------------------------------------===//
+//===- SyncOps.cpp - Waits, fences and barriers ---------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Ops.h"
+#include "Transfer.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -95,4 +95,17 @@ LogicalResult InlinePtxOp::verify() {
              << ", the count of results and operands, or by '$'";
   }
   return success();
+}
+
+LogicalResult WaitCountOp::verify() {
+  ViewType type = getCounter().getType();
+  if (type.getRank() != 0 || !type.getElementType().isInteger(32))
+    return emitError() << "a counter is one element of i32, not " << type;
+  return verifyViews(*this);
+}
+
+SmallVector<Access> WaitCountOp::getAccesses() {
+  Access access{getCounter(), /*writes=*/false, Engine::Threads};
+  access.order = MemoryOrder::Acquire;
+  return {access};
 }
