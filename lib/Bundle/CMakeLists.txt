@@ -1,4 +1,5 @@
 add_truchet_library(TruchetBundle
+  DataType.cpp
   Format.cpp
   Queries.cpp
 )

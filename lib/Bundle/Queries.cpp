@@ -14,35 +14,6 @@ using namespace llvm;
 using namespace truchet;
 using namespace truchet::bundle;
 
-namespace {
-struct TypeInfo {
-  StringLiteral name;
-  unsigned size;
-};
-} // namespace
-
-/// In the order of DataType.
-static constexpr TypeInfo typeInfos[] = {
-    {"f16", 2},  {"bf16", 2}, {"f32", 4}, {"f64", 8}, {"e4m3", 1},
-    {"e5m2", 1}, {"i8", 1},   {"i16", 2}, {"i32", 4}, {"i64", 8}};
-
-StringRef bundle::getName(DataType type) {
-  return typeInfos[static_cast<size_t>(type)].name;
-}
-
-std::optional<DataType> bundle::parseDataType(StringRef name) {
-  for (auto [index, info] : enumerate(typeInfos))
-    if (info.name == name)
-      return static_cast<DataType>(index);
-  return std::nullopt;
-}
-
-unsigned bundle::getSize(DataType type) {
-  return typeInfos[static_cast<size_t>(type)].size;
-}
-
-bool bundle::isInteger(DataType type) { return getName(type).front() == 'i'; }
-
 const Workspace *bundle::findWorkspace(const Bundle &bundle, unsigned index) {
   size_t first = bundle.parameters.size();
   if (index < first || index - first >= bundle.workspaces.size())

@@ -228,7 +228,7 @@ static Error bind(HostArgument &given, const EntryInfo::Parameter &parameter,
                      : isScalar       ? inferScalarType(given, parameter)
                                       : ElementType();
   size_t size = given.tensorMap ? sizeof slot
-                : isScalar      ? type.getSize()
+                : isScalar      ? type.getScalarBytes()
                                 : sizeof(CUdeviceptr);
   if (size != parameter.size)
     return usageError(formatv(

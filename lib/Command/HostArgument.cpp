@@ -16,16 +16,14 @@
 using namespace llvm;
 using namespace truchet;
 using namespace truchet::command;
-using bundle::DataType;
 
 Error HostArgument::refuse(const Twine &reason) const {
   return createStringError("argument '" + name + "': " + reason);
 }
 
 static Error explainUnknownType(StringRef name) {
-  return createStringError(
-      "there is no type '" + name +
-      "'; use f16, bf16, f32, f64, e4m3, e5m2, i8 to i64 or u8 to u64");
+  return createStringError("there is no type '" + name + "'; use " +
+                           listDataTypes() + " or u8 to u64");
 }
 
 static Error explainBadNumber(StringRef text, ElementType type) {
@@ -171,8 +169,9 @@ Error HostArgument::loadFile() {
     if (Error error = source->reorder())
       return error;
   // Raw bytes in a file have no type of their own to convert from.
-  bool isRaw = source->type.storage == DataType::E4M3 &&
-               tensor.type.storage == DataType::E5M2;
+  bool isRaw = getInfo(source->type.storage).npyCode.starts_with("V") &&
+               getInfo(source->type.storage).npyCode ==
+                   getInfo(tensor.type.storage).npyCode;
   if (source->type == tensor.type || isRaw) {
     tensor.data = std::move(source->data);
     return Error::success();

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Command/HostTensor.h"
-#include "truchet/Bundle/Queries.h"
 #include "truchet/Runtime/Argument.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -19,17 +18,15 @@ using namespace truchet::command;
 
 std::optional<ElementType> ElementType::parse(StringRef name) {
   bool isUnsigned = name.consume_front("u");
-  if (auto type = bundle::parseDataType((isUnsigned ? "i" : "") + name.str()))
+  if (auto type = parseDataType((isUnsigned ? "i" : "") + name.str()))
     return ElementType{*type, isUnsigned};
   return std::nullopt;
 }
 
 std::string ElementType::getName() const {
-  StringRef name = bundle::getName(storage);
+  StringRef name = truchet::getName(storage);
   return isUnsigned ? "u" + name.drop_front().str() : name.str();
 }
-
-unsigned ElementType::getSize() const { return bundle::getSize(storage); }
 
 std::optional<uint64_t> ElementType::encode(StringRef text) const {
   if (!isInteger(storage)) {
@@ -38,7 +35,7 @@ std::optional<uint64_t> ElementType::encode(StringRef text) const {
                                                   : std::nullopt;
   }
   bool isNegative = text.consume_front("-");
-  unsigned radix = text.consume_front("0x") ? 16 : 10, width = 8 * getSize();
+  unsigned radix = text.consume_front("0x") ? 16 : 10, width = getBits();
   uint64_t magnitude = 0;
   uint64_t limit = isUnsigned ? (isNegative ? 0 : maxUIntN(width))
                               : uint64_t(maxIntN(width)) + isNegative;
@@ -50,7 +47,7 @@ std::optional<uint64_t> ElementType::encode(StringRef text) const {
 std::optional<uint64_t> ElementType::encode(double value) const {
   if (!isInteger(storage))
     return runtime::Argument::fromReal(value, storage).bits;
-  double end = std::ldexp(1.0, 8 * getSize() - !isUnsigned);
+  double end = std::ldexp(1.0, getBits() - !isUnsigned);
   if (value != std::trunc(value) || value >= end ||
       value < (isUnsigned ? 0 : -end))
     return std::nullopt;
@@ -60,19 +57,19 @@ std::optional<uint64_t> ElementType::encode(double value) const {
 double ElementType::decode(uint64_t bits) const {
   if (!isInteger(storage))
     return runtime::Argument{.type = storage, .bits = bits}.getReal();
-  return isUnsigned ? double(bits) : double(SignExtend64(bits, 8 * getSize()));
+  return isUnsigned ? double(bits) : double(SignExtend64(bits, getBits()));
 }
 
 Error HostTensor::verifyShape() const {
   if (shape.size() > maxRank)
     return createStringError("a tensor has at most %u modes", maxRank);
-  uint64_t bytes = type.getSize();
+  uint64_t bits = type.getBits();
   for (int64_t extent : shape) {
     if (extent < 0)
       return createStringError("the extent " + Twine(extent) + " is negative");
-    bytes = SaturatingMultiply<uint64_t>(bytes, std::max<int64_t>(extent, 1));
+    bits = SaturatingMultiply<uint64_t>(bits, std::max<int64_t>(extent, 1));
   }
-  if (bytes >> 56)
+  if (bits / CHAR_BIT >> 56)
     return createStringError(describe() + " is too large");
   return Error::success();
 }
@@ -108,14 +105,20 @@ Error HostTensor::allocate() {
 }
 
 uint64_t HostTensor::get(uint64_t index) const {
-  uint64_t bits = 0, size = type.getSize();
-  std::memcpy(&bits, data->getBufferStart() + index * size, size);
-  return bits;
+  uint64_t first = index * type.getBits(), word = 0;
+  std::memcpy(&word, data->getBufferStart() + first / CHAR_BIT,
+              type.getScalarBytes());
+  return word >> first % CHAR_BIT & maxUIntN(type.getBits());
 }
 
 void HostTensor::set(uint64_t index, uint64_t bits) {
-  uint64_t size = type.getSize();
-  std::memcpy(data->getBufferStart() + index * size, &bits, size);
+  // An element may share its byte with others, which are kept.
+  uint64_t first = index * type.getBits(), word = 0;
+  uint64_t mask = maxUIntN(type.getBits()) << first % CHAR_BIT;
+  char *address = data->getBufferStart() + first / CHAR_BIT;
+  std::memcpy(&word, address, type.getScalarBytes());
+  word = (word & ~mask) | (bits << first % CHAR_BIT & mask);
+  std::memcpy(address, &word, type.getScalarBytes());
 }
 
 Error HostTensor::reorder() {

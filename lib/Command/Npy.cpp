@@ -10,17 +10,30 @@
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
+using namespace truchet;
 using namespace truchet::command;
 
 static constexpr StringLiteral magic = "\x93NUMPY";
 
-/// NumPy's type codes. It saves the types of ml_dtypes as raw bytes, or in the
-/// case of e5m2 as a one-byte float.
-static constexpr std::pair<StringLiteral, StringLiteral> typeCodes[] = {
-    {"f2", "f16"},  {"f4", "f32"},  {"f8", "f64"},  {"i1", "i8"},
-    {"i2", "i16"},  {"i4", "i32"},  {"i8", "i64"},  {"u1", "u8"},
-    {"u2", "u16"},  {"u4", "u32"},  {"u8", "u64"},  {"b1", "u8"},
-    {"V2", "bf16"}, {"V1", "e4m3"}, {"f1", "e5m2"}, {"V1", "e5m2"}};
+static std::string getCode(ElementType type) {
+  StringRef code = getInfo(type.storage).npyCode;
+  return type.isUnsigned ? "u" + code.drop_front().str() : code.str();
+}
+
+/// Of the types that are saved as the same raw bytes, this finds the first.
+static std::optional<ElementType> findType(StringRef code) {
+  // Booleans, and the one-byte float that ml_dtypes makes of e5m2.
+  if (code == "b1")
+    return ElementType{DataType::I8, /*isUnsigned=*/true};
+  if (code == "f1")
+    return ElementType{DataType::E5M2};
+  for (const DataTypeInfo &info : getDataTypes()) {
+    ElementType type{info.type, isInteger(info.type) && code.starts_with("u")};
+    if (getCode(type) == code)
+      return type;
+  }
+  return std::nullopt;
+}
 
 /// The text from the value of `key` onwards, in a Python dictionary literal.
 static StringRef findValue(StringRef header, StringRef key) {
@@ -35,11 +48,9 @@ static Error parseType(StringRef value, NpyFile &file) {
     return createStringError("its header gives no plain element type");
   StringRef descriptor = value.substr(0, value.find_first_of("'\""));
   file.isBigEndian = descriptor.starts_with(">");
-  for (auto [code, name] : typeCodes) {
-    if (descriptor.ltrim("<>|=") == code) {
-      file.tensor.type = *ElementType::parse(name);
-      return Error::success();
-    }
+  if (std::optional<ElementType> type = findType(descriptor.ltrim("<>|="))) {
+    file.tensor.type = *type;
+    return Error::success();
   }
   return createStringError("its element type '" + descriptor.take_front(16) +
                            "' is neither an integer nor a real number");
@@ -92,7 +103,7 @@ Expected<HostTensor> NpyFile::read() const {
     return error;
   char *data = result.data->getBufferStart();
   copy(elements, data);
-  unsigned size = tensor.type.getSize();
+  unsigned size = tensor.type.getScalarBytes();
   if (isBigEndian)
     for (size_t offset = 0; offset < elements.size(); offset += size)
       std::reverse(data + offset, data + offset + size);
@@ -100,14 +111,9 @@ Expected<HostTensor> NpyFile::read() const {
 }
 
 std::string NpyFile::write(const HostTensor &tensor) {
-  // NumPy cannot load a one-byte float, so e5m2 takes its later code.
-  std::string name = tensor.type.getName();
-  const auto *entry = find_if(typeCodes, [&](auto pair) {
-    return pair.second == name && pair.first != "f1";
-  });
   std::string header = formatv(
       "{{'descr': '<{0}', 'fortran_order': {1}, 'shape': ({2}{3}), }",
-      entry->first, tensor.isColumnMajor ? "True" : "False",
+      getCode(tensor.type), tensor.isColumnMajor ? "True" : "False",
       iterator_range(tensor.shape), tensor.shape.size() == 1 ? "," : "");
   constexpr size_t prefixBytes = magic.size() + 4, dataAlignment = 64;
   header.append(

@@ -16,20 +16,6 @@ using namespace truchet;
 using bundle::EntryArgument;
 using bundle::Expression;
 
-static bundle::DataType getDataType(Type type) {
-  using enum bundle::DataType;
-  switch (type.getIntOrFloatBitWidth()) {
-  case 8:
-    return type.isInteger() ? I8 : isa<Float8E5M2Type>(type) ? E5M2 : E4M3;
-  case 16:
-    return type.isInteger() ? I16 : type.isBF16() ? BF16 : F16;
-  case 32:
-    return type.isInteger() ? I32 : F32;
-  default:
-    return type.isInteger() ? I64 : F64;
-  }
-}
-
 /// Whether the kernel may store to `view` or to a view made from it.
 static bool isWritten(Value view) {
   return llvm::any_of(view.getUsers(), [&](Operation *user) {
@@ -55,7 +41,7 @@ std::vector<bundle::Parameter> truchet::describeParameters(KernelOp kernel) {
     parameter.name = kernel.getArgumentName(index);
     auto view = dyn_cast<ViewType>(argument.getType());
     parameter.type =
-        getDataType(view ? view.getElementType() : argument.getType());
+        *getDataType(view ? view.getElementType() : argument.getType());
     if (!view)
       continue;
     parameter.isTensor = true;
@@ -107,7 +93,7 @@ static bool countsResidents(const Expression &expression) {
 
 static LogicalResult addWorkspace(WorkspaceOp op, bundle::Bundle &bundle) {
   bundle::Workspace workspace{op.getName().str(),
-                              getDataType(op.getType().getElementType())};
+                              *getDataType(op.getType().getElementType())};
   for (auto [mode, extent] : llvm::enumerate(op.getType().getShape())) {
     FailureOr<Expression> expression =
         Expression{Expression::Kind::Constant, extent};
@@ -188,9 +174,9 @@ void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
     launch.roles.push_back(range(role.getName(), *role.getFirstWarp(),
                                  role.getWarps() * role.getCopies()));
   for (SharedOp buffer : kernel.getOps<SharedOp>())
-    launch.buffers.push_back(range(buffer.getName(), *buffer.getOffset(),
-                                   buffer.getLayout()->getValue().cosize() *
-                                       buffer.getType().getElementBytes()));
+    launch.buffers.push_back(range(
+        buffer.getName(), *buffer.getOffset(),
+        buffer.getType().getBytes(buffer.getLayout()->getValue().cosize())));
   for (BarriersOp barriers : kernel.getOps<BarriersOp>())
     launch.barriers.push_back(range(barriers.getName(), *barriers.getOffset(),
                                     barriers.getSize() * mbarrierBytes));
@@ -226,8 +212,7 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
   // larger, Blackwell has been seen to touch 128 KiB from a small tensor's
   // start.
   constexpr int64_t base = TensorMapOp::digitBase;
-  int64_t unit =
-      tmaGlobalAlignment / op.getTensor().getType().getElementBytes();
+  int64_t unit = op.getTensor().getType().getElementsIn(tmaGlobalAlignment);
   llvm::append_values(map.extents, constant(base + 1), constant(base));
   llvm::append_values(map.strides, constant(unit), constant(unit * base));
   llvm::append_values(map.box, 1u, 1u);
@@ -238,8 +223,7 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
 /// follows one that ends in between.
 static bundle::Requirement requireWholeChunks(TensorMapOp op,
                                               const bundle::TensorMap &map) {
-  int64_t elements =
-      tmaGlobalAlignment / op.getTensor().getType().getElementBytes();
+  int64_t elements = op.getTensor().getType().getElementsIn(tmaGlobalAlignment);
   Expression rest{Expression::Kind::Mod};
   rest.operands = {map.extents.front(), {Expression::Kind::Constant, elements}};
   return {rest,

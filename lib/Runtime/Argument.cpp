@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Runtime/Argument.h"
-#include "truchet/Bundle/Queries.h"
 #include "truchet/Runtime/Failure.h"
 
 #include "llvm/ADT/APFloat.h"
@@ -14,31 +13,12 @@
 using namespace llvm;
 using namespace truchet;
 using namespace truchet::runtime;
-using bundle::DataType;
 
-static const fltSemantics &getSemantics(DataType type) {
-  switch (type) {
-  case DataType::F16:
-    return APFloat::IEEEhalf();
-  case DataType::BF16:
-    return APFloat::BFloat();
-  case DataType::E4M3:
-    return APFloat::Float8E4M3FN();
-  case DataType::E5M2:
-    return APFloat::Float8E5M2();
-  case DataType::F32:
-    return APFloat::IEEEsingle();
-  default:
-    return APFloat::IEEEdouble();
-  }
-}
-
-/// As on the device, the 8-bit floats saturate.
 static Argument fromNumber(APFloat number, DataType type) {
-  const fltSemantics &semantics = getSemantics(type);
+  const fltSemantics &semantics = getInfo(type).getSemantics();
   bool losesInfo = false;
-  if (getSize(type) == 1) {
-    APFloat largest = APFloat::getLargest(semantics);
+  if (std::optional<double> limit = getSaturationLimit(type)) {
+    APFloat largest(*limit);
     largest.convert(number.getSemantics(), APFloat::rmNearestTiesToEven,
                     &losesInfo);
     number = maximum(minimum(number, largest), -largest);
@@ -55,7 +35,7 @@ std::optional<Argument> Argument::fromInteger(int64_t value, DataType type) {
                            APFloat::rmNearestTiesToEven);
     return fromNumber(exact, type);
   }
-  if (!isIntN(8 * getSize(type), value))
+  if (!isIntN(getBits(type), value))
     return std::nullopt;
   return Argument{.type = type, .bits = static_cast<uint64_t>(value)};
 }
@@ -68,7 +48,7 @@ Argument Argument::fromReal(double value, DataType type) {
 }
 
 double Argument::getReal() const {
-  return APFloat(getSemantics(type), APInt(8 * getSize(type), bits))
+  return APFloat(getInfo(type).getSemantics(), APInt(getBits(type), bits))
       .convertToDouble();
 }
 
@@ -87,11 +67,12 @@ unsigned Argument::getAlignment() const {
   if (isEmpty())
     return maxAlignment;
   std::optional<unsigned> unitMode = getUnitStrideMode();
-  uint64_t size = getSize(type), combined = bits | maxAlignment;
+  // Counted in bits, so that a stride may be part of a byte.
+  uint64_t combined = (bits | maxAlignment) * CHAR_BIT;
   for (unsigned mode = 0; mode < shape.size(); ++mode)
     if (mode != unitMode && shape[mode] != 1)
-      combined |= static_cast<uint64_t>(strides[mode]) * size;
-  return 1u << countr_zero(combined);
+      combined |= static_cast<uint64_t>(strides[mode]) * getBits(type);
+  return divideCeil(1u << countr_zero(combined), CHAR_BIT);
 }
 
 bool Argument::suitsTma() const {
@@ -139,8 +120,9 @@ Error runtime::check(const Argument &argument,
     return refuse(Kind::Value, "is read-only, but the kernel writes to it");
   if (!argument.bits)
     return refuse(Kind::Value, "has a null address, but is not empty");
-  unsigned size = getSize(parameter.type);
-  unsigned alignment = std::max(parameter.alignment, size);
+  int64_t bits = getBits(parameter.type);
+  int64_t alignment = std::max<int64_t>(parameter.alignment, getBytes(1, bits));
+  int64_t alignedElements = getElementsIn(alignment, bits);
   if (argument.bits & (alignment - 1))
     return refuse(Kind::Value,
                   "has the address {0:x}, but must be aligned to {1} bytes",
@@ -155,11 +137,11 @@ Error runtime::check(const Argument &argument,
                       "has stride {0} in mode {1}, but that mode must be "
                       "contiguous",
                       stride, mode);
-    } else if (static_cast<uint64_t>(stride) * size & (alignment - 1)) {
+    } else if (stride & (alignedElements - 1)) {
       return refuse(Kind::Value,
                     "has stride {0} in mode {1}, but that must be a multiple "
                     "of {2} elements ({3} bytes)",
-                    stride, mode, alignment / size, alignment);
+                    stride, mode, alignedElements, alignment);
     }
   }
   return Error::success();

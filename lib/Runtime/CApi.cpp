@@ -16,7 +16,6 @@
 using namespace llvm;
 using namespace truchet;
 using namespace truchet::runtime;
-using bundle::DataType;
 using Kind = Failure::Kind;
 
 DEFINE_SIMPLE_CONVERSION_FUNCTIONS(Device, TruchetDevice *)
@@ -209,16 +208,16 @@ static Expected<Argument> convert(const TruchetArgument &given,
     return fail(Kind::Value, "argument '" + name + "' " + reason);
   };
   auto type = bit_cast<unsigned>(given.type);
-  if (type > TRUCHET_I64)
+  if (type >= getDataTypes().size())
     return refuse("has the unknown type " + Twine(type));
   Argument argument{.type = static_cast<DataType>(type)};
   if (given.rank == TRUCHET_SCALAR) {
     if (!given.data)
       return refuse("is a scalar, so its data must point to the value");
-    unsigned size = getSize(argument.type);
-    std::memcpy(&argument.bits, given.data, size);
+    int64_t bits = getBits(argument.type);
+    std::memcpy(&argument.bits, given.data, getBytes(1, bits));
     if (isInteger(argument.type))
-      argument.bits = SignExtend64(argument.bits, 8 * size);
+      argument.bits = SignExtend64(argument.bits, bits);
     return argument;
   }
 

@@ -38,11 +38,18 @@ struct Span {
 static Span getSpan(const Argument &tensor) {
   if (tensor.isEmpty())
     return {};
-  uint64_t size = getSize(tensor.type);
-  Span span{tensor.bits, tensor.bits + size};
-  for (auto [extent, stride] : zip(tensor.shape, tensor.strides))
-    (stride < 0 ? span.begin : span.end) += size * (extent - 1) * stride;
-  return span;
+  // The elements before the first one, and those from it on.
+  uint64_t before = 0, after = 1;
+  for (auto [extent, stride] : zip(tensor.shape, tensor.strides)) {
+    uint64_t reach = uint64_t(extent - 1) * stride;
+    if (stride < 0)
+      before -= reach;
+    else
+      after += reach;
+  }
+  uint64_t bits = getBits(tensor.type);
+  return {tensor.bits - divideCeil(before * bits, CHAR_BIT),
+          tensor.bits + divideCeil(after * bits, CHAR_BIT)};
 }
 
 static bool isContiguous(const Argument &tensor) {
@@ -227,9 +234,10 @@ Error Call::measureWorkspaces() {
                 "workspace '{0}' would have the negative extent {1}, from {2}",
                 workspace.name, shape.back(), format(expression, bundle)));
     }
-    uint64_t bytes = getSize(workspace.type);
+    uint64_t bits = getBits(workspace.type);
     for (uint64_t extent : shape)
-      bytes = SaturatingMultiply(bytes, extent);
+      bits = SaturatingMultiply(bits, extent);
+    uint64_t bytes = divideCeil(bits, CHAR_BIT);
     if (bytes > maxScratchBytes)
       return fail(Kind::Value,
                   formatv("workspace '{0}' would have {1:$[ x ]} elements of "

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Runtime/TensorMap.h"
-#include "truchet/Bundle/Queries.h"
 #include "truchet/Runtime/Failure.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -13,32 +12,6 @@
 using namespace llvm;
 using namespace truchet;
 using namespace truchet::runtime;
-using bundle::DataType;
-
-/// The type matters to TMA's reductions; other copies see only its size.
-static CUtensorMapDataType getMapType(DataType type) {
-  switch (type) {
-  case DataType::F16:
-    return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-  case DataType::BF16:
-    return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-  case DataType::F32:
-    return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-  case DataType::F64:
-    return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
-  case DataType::E4M3:
-  case DataType::E5M2:
-  case DataType::I8:
-    return CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  case DataType::I16:
-    return CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  case DataType::I32:
-    return CU_TENSOR_MAP_DATA_TYPE_INT32;
-  case DataType::I64:
-    return CU_TENSOR_MAP_DATA_TYPE_INT64;
-  }
-  llvm_unreachable("unknown data type");
-}
 
 static CUtensorMapSwizzle getMapSwizzle(unsigned bytes) {
   return bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
@@ -55,7 +28,7 @@ static uint64_t getSpanBytes(const TensorMapShape &shape) {
     for (unsigned dimension = 0; dimension < shape.rank; ++dimension)
       elements += uint64_t(shape.extents[dimension] - 1) *
                   (dimension ? shape.strides[dimension] : 1);
-  return elements * getSize(shape.type);
+  return divideCeil(elements * getBits(shape.type), CHAR_BIT);
 }
 
 /// Bit 85 of a map lets Blackwell touch the 128 KiB after the map's address.
@@ -91,7 +64,9 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
   constexpr unsigned maxRank = TensorMapShape::maxRank;
   cuuint64_t extents[maxRank], strides[maxRank] = {};
   cuuint32_t steps[maxRank];
-  int64_t size = getSize(shape.type);
+  int64_t bits = getBits(shape.type);
+  int64_t strideUnit = getElementsIn(16, bits);
+  int64_t strideLimit = getElementsIn(int64_t(1) << 40, bits);
   bool empty = shape.isEmpty();
   for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
     int64_t extent = empty ? 1 : shape.extents[dimension];
@@ -102,16 +77,16 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
     if (!dimension)
       continue;
     // The stride of a lone element is never used, but still has to be valid.
-    int64_t stride = extent == 1 ? 16 / size : shape.strides[dimension];
-    if (stride < 0 || stride >= (int64_t(1) << 40) / size || stride * size % 16)
+    int64_t stride = extent == 1 ? strideUnit : shape.strides[dimension];
+    if (stride < 0 || stride >= strideLimit || stride % strideUnit)
       return refuse("has the stride {0}, but TMA needs a multiple of {1} "
                     "elements (16 bytes), from 0 to below 2^40 bytes",
-                    stride, 16 / size);
-    strides[dimension - 1] = stride * size;
+                    stride, strideUnit);
+    strides[dimension - 1] = getBytes(stride, bits);
   }
 
   CUresult result = device.getDriver().cuTensorMapEncodeTiled(
-      &map, getMapType(shape.type), shape.rank,
+      &map, CUtensorMapDataType(getInfo(shape.type).tensorMapType), shape.rank,
       reinterpret_cast<void *>(address), extents, strides, shape.box, steps,
       CU_TENSOR_MAP_INTERLEAVE_NONE, getMapSwizzle(shape.swizzleBytes),
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

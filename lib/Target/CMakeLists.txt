@@ -3,5 +3,5 @@ add_truchet_library(TruchetTarget
   InstructionDescriptor.cpp
   MatrixDescriptor.cpp
   Target.cpp
-  LINK TruchetLayout
+  LINK TruchetBundle TruchetLayout
 )

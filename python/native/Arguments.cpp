@@ -20,7 +20,6 @@
 namespace nb = nanobind;
 using namespace truchet;
 using namespace truchet::python;
-using bundle::DataType;
 using llvm::StringRef;
 using llvm::Twine;
 using nb::dlpack::dltensor;
@@ -97,24 +96,18 @@ static Exchange findExchange(nb::handle type) {
 }
 
 static std::optional<DataType> getDataType(nb::dlpack::dtype type) {
-  // DLPack's kDLInt, kDLFloat, kDLBfloat, kDLFloat8_e4m3fn and kDLFloat8_e5m2.
-  static constexpr std::tuple<uint8_t, uint8_t, DataType> types[] = {
-      {4, 16, DataType::BF16}, {2, 16, DataType::F16},  {2, 32, DataType::F32},
-      {2, 64, DataType::F64},  {10, 8, DataType::E4M3}, {12, 8, DataType::E5M2},
-      {0, 8, DataType::I8},    {0, 16, DataType::I16},  {0, 32, DataType::I32},
-      {0, 64, DataType::I64}};
-  for (auto [code, bits, dataType] : types)
-    if (type.code == code && type.bits == bits && type.lanes == 1)
-      return dataType;
+  for (const DataTypeInfo &info : getDataTypes())
+    if (type.code == info.dlpackCode && type.bits == info.bits &&
+        type.lanes == 1)
+      return info.type;
   return std::nullopt;
 }
 
 [[noreturn]] static void refuseType(nb::handle object, StringRef name) {
   nb::str type(nb::getattr(object, "dtype", nb::str("of its own")));
   refuse("TypeError", name,
-         Twine("has the dtype ") + type.c_str() +
-             ", but must have f16, bf16, f32, f64, e4m3, e5m2 or a signed "
-             "integer type");
+         Twine("has the dtype ") + type.c_str() + ", but must have one of " +
+             listDataTypes());
 }
 
 /// Fills in `argument`, and returns the tensor's device.
@@ -314,7 +307,7 @@ void Arguments::addExported(nb::handle object, StringRef name,
 
   runtime::Argument &argument = arguments.emplace_back();
   std::optional<DataType> type =
-      bundle::parseDataType(nb::cast<const char *>(exported[0]));
+      parseDataType(nb::cast<const char *>(exported[0]));
   if (!type)
     refuseType(object, name);
   argument.type = *type;

@@ -32,7 +32,7 @@ public:
   /// Appends a tensor or a number, or raises an error that names it. A number
   /// takes `scalarType` if there is one.
   void add(nanobind::handle object, llvm::StringRef name,
-           std::optional<bundle::DataType> scalarType);
+           std::optional<DataType> scalarType);
 
   /// Takes the tensor of `_arrays.use_workspace`, if any, after the last `add`.
   void addWorkspace();
@@ -57,9 +57,9 @@ public:
 private:
   bool tryExchange(nanobind::handle object, llvm::StringRef name);
   void addExported(nanobind::handle object, llvm::StringRef name,
-                   std::optional<bundle::DataType> scalarType);
+                   std::optional<DataType> scalarType);
   void addNumber(nanobind::handle number, llvm::StringRef name,
-                 std::optional<bundle::DataType> scalarType);
+                 std::optional<DataType> scalarType);
   void addDlpack(const nanobind::dlpack::dltensor &tensor, uint64_t flags,
                  nanobind::handle object, llvm::StringRef name);
   void place(nanobind::handle tensor, llvm::StringRef name, int ordinal);

@@ -76,6 +76,21 @@ static nb::list getParameters(const Bundle &bundle) {
   return parameters;
 }
 
+static nb::list describeDataTypes() {
+  nb::list rows;
+  for (const DataTypeInfo &info : getDataTypes()) {
+    nb::dict row;
+    row["name"] = toText(info.name);
+    row["bits"] = info.bits;
+    row["is_float"] = !isInteger(info.type);
+    row["mlir_name"] = toText(info.mlirName);
+    row["numpy_name"] = toText(info.numpyName);
+    row["saturates_at"] = getSaturationLimit(info.type);
+    rows.append(row);
+  }
+  return rows;
+}
+
 static nb::list describeTargets() {
   nb::list rows;
   for (const Target &target : getTargets()) {
@@ -107,6 +122,7 @@ void truchet::python::bindCompiler(nb::module_ module) {
            })
       .def("disassemble", disassemble);
 
+  module.def("get_data_types", describeDataTypes);
   module.def("get_targets", describeTargets);
   module.def("compile", compile, nb::arg("bytecode"), nb::arg("arch"),
              nb::arg("debug"), nb::arg("site_packages").none());

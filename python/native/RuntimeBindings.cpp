@@ -28,7 +28,6 @@ using namespace truchet;
 using namespace truchet::python;
 using namespace truchet::runtime;
 using bundle::Bundle;
-using bundle::DataType;
 using llvm::Error;
 using llvm::Expected;
 using llvm::StringRef;
@@ -293,8 +292,7 @@ Launcher::Launcher(const std::vector<Declaration> &declarations,
                    nb::object compile)
     : compile(std::move(compile)) {
   for (const auto &[name, type, staticModes] : declarations)
-    parameters.push_back(
-        {name, bundle::parseDataType(type.value_or("")), staticModes});
+    parameters.push_back({name, parseDataType(type.value_or("")), staticModes});
 }
 
 void Launcher::read(const nb::tuple &objects, Arguments &arguments) const {

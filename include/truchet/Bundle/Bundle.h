@@ -7,6 +7,8 @@
 #ifndef TRUCHET_BUNDLE_BUNDLE_H
 #define TRUCHET_BUNDLE_BUNDLE_H
 
+#include "truchet/Bundle/DataType.h"
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -15,19 +17,6 @@
 #include <vector>
 
 namespace truchet::bundle {
-
-enum class DataType : uint8_t {
-  F16,
-  BF16,
-  F32,
-  F64,
-  E4M3,
-  E5M2,
-  I8,
-  I16,
-  I32,
-  I64
-};
 
 /// A 64-bit integer expression over the arguments, evaluated at each launch.
 struct Expression {

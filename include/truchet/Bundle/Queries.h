@@ -13,13 +13,6 @@
 
 namespace truchet::bundle {
 
-/// The name that users write, such as "bf16".
-llvm::StringRef getName(DataType type);
-std::optional<DataType> parseDataType(llvm::StringRef name);
-/// In bytes.
-unsigned getSize(DataType type);
-bool isInteger(DataType type);
-
 /// The workspace that a tensor's index names, or null.
 const Workspace *findWorkspace(const Bundle &bundle, unsigned index);
 /// Of the parameter or workspace that a valid index names.

@@ -35,7 +35,7 @@ public:
   /// As a kernel's argument; a scalar takes `scalarType` if there is one. The
   /// address is a real one only after `load`.
   llvm::Expected<runtime::Argument>
-  get(std::optional<bundle::DataType> scalarType) const;
+  get(std::optional<DataType> scalarType) const;
   /// A scalar's bits in `type`.
   llvm::Expected<uint64_t> encodeScalar(ElementType type) const;
 

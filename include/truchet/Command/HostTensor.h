@@ -7,9 +7,10 @@
 #ifndef TRUCHET_COMMAND_HOSTTENSOR_H
 #define TRUCHET_COMMAND_HOSTTENSOR_H
 
-#include "truchet/Bundle/Bundle.h"
+#include "truchet/Bundle/DataType.h"
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -17,12 +18,14 @@ namespace truchet::command {
 
 /// A kernel's types, and the unsigned integers that bare PTX may also take.
 struct ElementType {
-  bundle::DataType storage = bundle::DataType::F32;
+  DataType storage = DataType::F32;
   bool isUnsigned = false;
 
   static std::optional<ElementType> parse(llvm::StringRef name);
   std::string getName() const;
-  unsigned getSize() const;
+  int64_t getBits() const { return truchet::getBits(storage); }
+  /// The bytes that one value takes as a kernel's parameter.
+  size_t getScalarBytes() const { return getBytes(1, getBits()); }
 
   /// The bits of the number that `text` spells, if this type has it.
   std::optional<uint64_t> encode(llvm::StringRef text) const;
@@ -47,7 +50,9 @@ struct HostTensor {
   /// Fails on a negative extent, and where sizes and strides would overflow.
   llvm::Error verifyShape() const;
   uint64_t getCount() const;
-  uint64_t getBytes() const { return getCount() * type.getSize(); }
+  uint64_t getBytes() const {
+    return truchet::getBytes(getCount(), type.getBits());
+  }
   llvm::SmallVector<int64_t, 4> getStrides() const;
   /// As --arg spells it, such as "bf16[512,64]".
   std::string describe() const;

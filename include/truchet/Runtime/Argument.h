@@ -20,7 +20,7 @@ struct Argument {
   /// No compilation assumes a greater alignment, in bytes.
   static constexpr unsigned maxAlignment = 16;
 
-  bundle::DataType type = bundle::DataType::F32;
+  DataType type = DataType::F32;
   bool isTensor = false;
   bool isReadOnly = false;
   /// A tensor's address, or a scalar's bits, with integers sign-extended.
@@ -30,10 +30,9 @@ struct Argument {
   llvm::SmallVector<int64_t, 5> strides;
 
   /// Converts a number to `type`. Fails where an integer does not fit.
-  static std::optional<Argument> fromInteger(int64_t value,
-                                             bundle::DataType type);
+  static std::optional<Argument> fromInteger(int64_t value, DataType type);
   /// Rounds to the floating-point `type`.
-  static Argument fromReal(double value, bundle::DataType type);
+  static Argument fromReal(double value, DataType type);
   /// The value of a floating-point scalar.
   double getReal() const;
 

@@ -16,7 +16,7 @@ namespace truchet::runtime {
 struct TensorMapShape {
   static constexpr unsigned maxRank = 5;
 
-  bundle::DataType type = bundle::DataType::F32;
+  DataType type = DataType::F32;
   unsigned rank = 0;
   int64_t extents[maxRank] = {};
   /// In elements. That of dimension 0 is not read.

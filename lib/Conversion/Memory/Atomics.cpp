@@ -16,7 +16,7 @@ using namespace truchet;
 
 int64_t truchet::getAtomicBytes(AtomicOp op) {
   ViewType type = op.getDestination().getType();
-  int64_t bytes = type.getElementBytes();
+  int64_t bytes = type.getBytes(1);
   if (op.getKind() != AtomicKind::Add ||
       !isa<FloatType>(type.getElementType()) || bytes > 4)
     return bytes;

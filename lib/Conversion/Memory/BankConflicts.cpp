@@ -95,7 +95,7 @@ static std::optional<Swap> makeSwap(const TileAccess &access, int64_t laneBit,
 static std::optional<Swap> findSwap(const TileAccess &access, int64_t width) {
   auto isNegative = [](AxisLeaf leaf) { return leaf.step < 0; };
   if (!isa<LoadOp, StoreOp>(access.op) || !access.layout || access.view.take ||
-      access.getElementBytes() != sharedBankBytes ||
+      access.getBytes(1) != sharedBankBytes ||
       llvm::any_of(access.threads, isNegative) ||
       llvm::any_of(access.registers, [](auto &at) { return at[0] < 0; }) ||
       !hasConflicts(access, width))

@@ -75,8 +75,8 @@ static std::optional<int64_t> joinNearest(Groups &groups,
     Coordinate place = access.layout->getValueCoordinate(registers.front());
     // A matrix is as wide as it is high, whatever the size of its elements.
     for (auto [mode, position] : llvm::enumerate(place))
-      position *= mode == contiguous ? access.getElementBytes()
-                                     : sharedChunkBytes / matrixRows;
+      position = mode == contiguous ? access.getBytes(position)
+                                    : position * sharedChunkBytes / matrixRows;
     candidates.emplace_back(std::reduce(place.begin(), place.end()),
                             -place.front(), offset - groups.begin()->first);
   }
@@ -107,7 +107,7 @@ static std::optional<AxisLeaves> fitLeaves(ArrayRef<int64_t> table) {
 }
 
 static std::optional<Plan> match(const TileAccess &access, bool transposed) {
-  int64_t perRow = sharedChunkBytes / access.getElementBytes();
+  int64_t perRow = access.getElementsIn(sharedChunkBytes);
   int64_t perWord = perRow / lanesPerRow;
   if (perWord == 0 || (transposed && perWord != 2))
     return std::nullopt;
@@ -198,7 +198,7 @@ static void lower(const TileAccess &access, const Plan &plan) {
                                shape, unit);
       continue;
     }
-    int64_t count = registers.size() * access.getElementBytes() / 4;
+    int64_t count = access.getBytes(registers.size()) / 4;
     Type type = emit.getI32Type();
     if (count > 1)
       type = LLVM::LLVMStructType::getLiteral(emit.getContext(),

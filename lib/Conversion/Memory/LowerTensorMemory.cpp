@@ -123,19 +123,20 @@ struct LaneSpan {
 } // namespace
 
 static LaneSpan getLaneSpan(const ResolvedView &view) {
-  int64_t bytes = view.root.getType().getElementBytes();
-  LaneSpan span{.length = bytes};
+  ViewType type = view.root.getType();
+  LaneSpan span{.length = type.getBytes(1)};
   span.start.constant = *view.root.getDefiningOp<TensorMemoryOp>().getColumn() *
                         tensorColumnBytes;
   for (const AxisLeaves &mode : view.modes)
     for (const AxisLeaf &leaf : mode)
       if (leaf.axis == 1)
-        span.length += (leaf.extent - 1) * leaf.step * bytes;
+        span.length += type.getBytes((leaf.extent - 1) * leaf.step);
   for (const ResolvedView::Offset &offset : view.offsets) {
     if (offset.mode.size() != 1)
       return {{}, std::numeric_limits<int64_t>::max()};
     if (offset.mode[0].axis == 1)
-      span.start.add(LinearForm::of(offset.index), offset.mode[0].step * bytes);
+      span.start.add(LinearForm::of(offset.index),
+                     type.getBytes(offset.mode[0].step));
   }
   return span;
 }
@@ -189,7 +190,7 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
     return failure();
   Emitter emit(op);
   auto type = cast<ViewType>(memory.getType());
-  int64_t packed = tensorColumnBytes / type.getElementBytes();
+  int64_t packed = type.getElementsIn(tensorColumnBytes);
   using Shape = NVVM::Tcgen05LdStShape;
   Shape shape = Shape::SHAPE_32X32B;
   if (type.getShape()[0] < tensorLanes)

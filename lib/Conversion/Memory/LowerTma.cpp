@@ -78,7 +78,7 @@ joinLeaves(CopyOp copy, const ResolvedView &global,
 }
 
 static LogicalResult checkTensor(CopyOp copy, const ResolvedView &global) {
-  int64_t bytes = copy.getSource().getType().getElementBytes();
+  ViewType type = copy.getSource().getType();
   std::optional<unsigned> mode = global.findContiguousMode();
   if (!mode)
     return refuse(copy, global) << "none of its modes has stride 1; make the "
@@ -93,12 +93,11 @@ static LogicalResult checkTensor(CopyOp copy, const ResolvedView &global) {
     return refuse(copy, global)
            << "it has " << global.numAxes << " modes; merge them into "
            << tmaMaxRank << throughRegisters;
-  int64_t start =
-      global.getOriginDivisor(global.modes[*mode].front().axis) * bytes;
-  if (start % tmaGlobalAlignment != 0)
+  int64_t start = global.getOriginDivisor(global.modes[*mode].front().axis);
+  if (start % type.getElementsIn(tmaGlobalAlignment) != 0)
     return refuse(copy, global)
            << "along the contiguous mode it starts at a multiple of only "
-           << start << " bytes; make that " << tmaGlobalAlignment
+           << type.getBytes(start) << " bytes; make that " << tmaGlobalAlignment
            << throughRegisters;
   return success();
 }
@@ -124,16 +123,17 @@ static FailureOr<Transfer> planTransfer(CopyOp copy, const ResolvedView &global,
   if (failed(leaves))
     return failure();
 
-  int64_t bytes = copy.getSource().getType().getElementBytes(), dense = 1;
+  ViewType type = copy.getSource().getType();
+  int64_t dense = 1;
   Transfer transfer;
   for (auto [leaf, sharedStep] : *leaves) {
     int64_t taken = 1;
     if (sharedStep == dense && leaf.step == 1 &&
         !llvm::is_contained(transfer.modes, leaf.axis)) {
-      bool isSwizzledRow =
-          swizzle != 0 && dense == 1 && leaf.extent * bytes % swizzle == 0;
-      taken = isSwizzledRow ? swizzle / bytes
-                            : getBoxExtent(leaf.extent, dense * bytes);
+      bool isSwizzledRow = swizzle != 0 && dense == 1 &&
+                           leaf.extent % type.getElementsIn(swizzle) == 0;
+      taken = isSwizzledRow ? type.getElementsIn(swizzle)
+                            : getBoxExtent(leaf.extent, type.getBytes(dense));
       transfer.modes.push_back(leaf.axis);
       transfer.box.push_back(taken);
       dense *= taken;
@@ -153,7 +153,7 @@ static FailureOr<Transfer> planTransfer(CopyOp copy, const ResolvedView &global,
            << "it is contiguous along mode " << mode << " and '"
            << shared.getName() << "' is not; change that buffer's layout"
            << throughRegisters;
-  int64_t row = transfer.box[0] * bytes;
+  int64_t row = type.getBytes(transfer.box[0]);
   if (swizzle != 0 ? row != swizzle : row % tmaGlobalAlignment != 0)
     return refuse(copy, global)
            << "its rows are " << row << " bytes long; for '" << shared.getName()
@@ -162,10 +162,10 @@ static FailureOr<Transfer> planTransfer(CopyOp copy, const ResolvedView &global,
   int64_t aligned = shared.getOriginDivisor(0);
   for (const AxisLeaf &leaf : transfer.sharedRepeats)
     aligned = std::gcd(aligned, leaf.step);
-  if (aligned * bytes % tmaSharedAlignment != 0)
+  if (aligned % type.getElementsIn(tmaSharedAlignment) != 0)
     return refuse(copy, global)
            << "its pieces in '" << shared.getName()
-           << "' start at multiples of only " << aligned * bytes
+           << "' start at multiples of only " << type.getBytes(aligned)
            << " bytes; make that " << tmaSharedAlignment << throughRegisters;
   return transfer;
 }
@@ -182,8 +182,8 @@ static FailureOr<Value> shareAmongPeers(Emitter &emit, CopyOp copy,
   int64_t peers = cluster[axis];
   if (peers == 1)
     return Value();
-  int64_t boxBytes = ShapedType::getNumElements(transfer.box) *
-                     copy.getSource().getType().getElementBytes();
+  int64_t boxBytes = copy.getSource().getType().getBytes(
+      ShapedType::getNumElements(transfer.box));
   if (transfer.box.back() % peers != 0 ||
       boxBytes % (peers * tmaSharedAlignment) != 0)
     return copy.emitError()
@@ -236,7 +236,7 @@ static LogicalResult lowerCopy(CopyOp copy) {
               "truchet-place-waits and truchet-lower-rings first";
   auto buffer = shared->root.getDefiningOp<SharedOp>();
   int64_t swizzle = buffer.getSwizzle().value_or(0);
-  int64_t bytes = buffer.getType().getElementBytes();
+  ViewType type = buffer.getType();
   FailureOr<Transfer> transfer = planTransfer(copy, *global, *shared, swizzle);
   if (failed(transfer))
     return failure();
@@ -245,7 +245,7 @@ static LogicalResult lowerCopy(CopyOp copy) {
   SmallVector<Value> origin = emit.getOrigin(*global);
   Value address = emit.add(
       emit.add(SharedBaseOp::create(emit), buffer.getOffset().value_or(0)),
-      emit.mul(emit.getOrigin(*shared).front(), bytes));
+      emit.getBytes(emit.getOrigin(*shared).front(), type));
   FailureOr<Value> mask = Value();
   if (copy.getMulticast())
     mask = shareAmongPeers(emit, copy, *transfer, origin, address);
@@ -268,7 +268,7 @@ static LogicalResult lowerCopy(CopyOp copy) {
       SmallVector<Value> coordinates = window->getCoordinates(emit, position);
       Value pointer = emit.getSharedPointer(emit.add(
           address,
-          evaluate(transfer->sharedRepeats, piece, 1).front() * bytes));
+          type.getBytes(evaluate(transfer->sharedRepeats, piece, 1).front())));
       if (copy.isLoad())
         issueLoad(emit, copy, map, coordinates, pointer, *mask);
       else if (copy.getReduce())

@@ -91,7 +91,7 @@ private:
   /// Of the register at `position`, leaving out the unit-stride axis.
   Value getLinePointer(Coordinate position);
   int64_t getBytesInLine(const Coordinate &position) const {
-    return unitAxis ? position[*unitAxis] * access.getElementBytes() : 0;
+    return unitAxis ? access.getBytes(position[*unitAxis]) : 0;
   }
 
   Emitter &emit;
@@ -138,7 +138,7 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
     int64_t divisor =
         ShapedType::isStatic(extent) && !hasEdge(view, axis) ? extent : 1;
     Value stride =
-        emit.mul(getStride(emit, view.root, axis), access.getElementBytes());
+        emit.getBytes(getStride(emit, view.root, axis), view.root.getType());
     Value position = emit.createOrFold<arith::ExtSIOp>(
         wide, emit.add(origin[axis], thread[axis]));
     threadAddress = emit.add(
@@ -252,7 +252,7 @@ SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
 }
 
 LogicalResult GlobalMover::gatherInto(const TileAccess &target) {
-  int64_t vector = maxVectorBytes / access.getElementBytes();
+  int64_t vector = access.getElementsIn(maxVectorBytes);
   if (width != vector || axes[*unitAxis].divisor % vector != 0)
     return access.op->emitError()
            << "a gather moves " << maxVectorBytes

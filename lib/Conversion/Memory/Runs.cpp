@@ -24,7 +24,7 @@ int64_t truchet::getVectorWidth(const TileAccess &access, unsigned axis,
     alignment = std::min(alignment, getAtomicBytes(atomic));
 
   int64_t width = 1;
-  for (; 2 * width * access.getElementBytes() <=
+  for (; access.getBytes(2 * width) <=
          std::min<int64_t>(alignment, maxVectorBytes);
        width *= 2) {
     auto isAligned = [&](AxisLeaf leaf) {

@@ -48,18 +48,16 @@ Value truchet::getTensorAddress(Emitter &emit, const ResolvedView &view) {
       early, early.getI32Type(), early.constant(-1), word, early.constant(0),
       early.constant(threadsPerWarp - 1), NVVM::ShflKind::idx, nullptr);
   // Views take whole lanes, so only the column has an offset.
-  Value columns =
-      emit.div(emit.getOrigin(view)[1],
-               tensorColumnBytes / buffer.getType().getElementBytes());
+  Value columns = emit.div(emit.getOrigin(view)[1],
+                           buffer.getType().getElementsIn(tensorColumnBytes));
   return emit.add(emit.add(base, *buffer.getColumn()), columns);
 }
 
 int64_t truchet::getTensorOffset(const ResolvedView &view,
                                  ArrayRef<int64_t> coordinate) {
   Coordinate position = view.getPosition(coordinate);
-  return position[0] * laneStride + position[1] *
-                                        view.root.getType().getElementBytes() /
-                                        tensorColumnBytes;
+  return position[0] * laneStride +
+         position[1] / view.root.getType().getElementsIn(tensorColumnBytes);
 }
 
 Value truchet::getTensorPointer(Emitter &emit, Value address) {

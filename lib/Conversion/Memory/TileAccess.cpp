@@ -42,7 +42,7 @@ SmallVector<Operation *> truchet::getLoadsAndStores(KernelOp kernel) {
 static void placeInStripes(TileAccess &access) {
   int64_t threads = getSize(access.layout->getThreads());
   int64_t values = access.layout->getNumValues();
-  int64_t vector = std::gcd(values, maxVectorBytes / access.getElementBytes());
+  int64_t vector = std::gcd(values, access.getElementsIn(maxVectorBytes));
   unsigned axis = access.view.modes.front().front().axis;
   access.threads = {{threads, vector, axis}};
   for (int64_t value : llvm::seq(values))
@@ -112,9 +112,9 @@ int64_t TileAccess::getSharedAlignment() const {
   auto start =
       static_cast<int64_t>(*view.root.getDefiningOp<SharedOp>().getOffset());
   for (const AxisLeaf &leaf : view.taken)
-    start = std::gcd(start, leaf.step * getElementBytes());
+    start = std::gcd(start, getBytes(leaf.step));
   return std::gcd(std::gcd(start, int64_t(sharedChunkBytes)),
-                  view.getOriginDivisor(0) * getElementBytes());
+                  getBytes(view.getOriginDivisor(0)));
 }
 
 SmallVector<Value> TileAccess::getIndices(Emitter &emit) const {
@@ -154,7 +154,7 @@ Value truchet::isFirstReplica(Emitter &emit, const TileLayout &layout) {
 
 SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
                                  ArrayRef<AxisLeaf> threads)
-    : emit(emit), elementBytes(access.getElementBytes()) {
+    : emit(emit), type(access.view.root.getType()) {
   auto buffer = access.view.root.getDefiningOp<SharedOp>();
   swizzle = getByteSwizzle(buffer.getSwizzle().value_or(0));
   bufferAddress = emit.add(SharedBaseOp::create(emit), *buffer.getOffset());
@@ -162,14 +162,14 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
   if (PeerOp peer = access.view.peer)
     rank = getPeerRank(emit, peer);
 
-  Value origin = emit.mul(emit.getOrigin(access.view)[0], elementBytes);
+  Value origin = emit.getBytes(emit.getOrigin(access.view)[0], type);
   Value thread =
-      emit.mul(emit.evaluate(threads, emit.getThread(), 1)[0], elementBytes);
+      emit.getBytes(emit.evaluate(threads, emit.getThread(), 1)[0], type);
   // Whole periods of the origin, such as a stage's offset, stay outside the
   // swizzle, which a loop then need not repeat.
   int64_t period = swizzle.bits ? swizzle.getPeriod() : 1;
   int64_t step =
-      std::gcd(period, access.view.getOriginDivisor(0) * elementBytes);
+      std::gcd(period, type.getBytes(access.view.getOriginDivisor(0)));
   if (step == period) {
     bufferAddress = emit.add(bufferAddress, origin);
     threadBytes = thread;
@@ -177,7 +177,7 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
     threadBytes = emit.add(origin, thread);
   }
   for (int64_t index : llvm::seq(getSize(threads)))
-    threadBits |= evaluate(threads, index, 1)[0] * elementBytes;
+    threadBits |= type.getBytes(evaluate(threads, index, 1)[0]);
   threadBits = (threadBits | -step) & (period - 1);
 }
 
@@ -198,12 +198,12 @@ Value SharedAddresses::makePointer(Value swizzled) {
 }
 
 Value SharedAddresses::getPointer(Value variable, int64_t offset) {
-  Value bytes = emit.mul(emit.add(variable, offset), elementBytes);
+  Value bytes = emit.getBytes(emit.add(variable, offset), type);
   return makePointer(applySwizzle(emit.add(threadBytes, bytes)));
 }
 
 Value SharedAddresses::getPointer(int64_t offset) {
-  int64_t bytes = offset * elementBytes;
+  int64_t bytes = type.getBytes(offset);
   int64_t inner = swizzle.bits ? bytes & (swizzle.getPeriod() - 1) : 0;
   int64_t added = 0, flipped = 0, outer = bytes - inner;
   if (inner & threadBits) {

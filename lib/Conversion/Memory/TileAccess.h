@@ -33,8 +33,14 @@ struct TileAccess {
   mlir::Type getElementType() const {
     return view.root.getType().getElementType();
   }
-  int64_t getElementBytes() const {
-    return view.root.getType().getElementBytes();
+  int64_t getElementBits() const {
+    return view.root.getType().getElementBits();
+  }
+  int64_t getBytes(int64_t elements) const {
+    return view.root.getType().getBytes(elements);
+  }
+  int64_t getElementsIn(int64_t bytes) const {
+    return view.root.getType().getElementsIn(bytes);
   }
   /// A number of bytes that divides the address of a shared view's origin.
   int64_t getSharedAlignment() const;
@@ -89,7 +95,7 @@ private:
 
   Emitter &emit;
   Swizzle swizzle;
-  int64_t elementBytes;
+  ViewType type;
   mlir::Value bufferAddress, threadBytes;
   /// Of the CTA that has the buffer, if that is another.
   mlir::Value rank;

@@ -50,7 +50,7 @@ llvm::Expected<TmaWindow> TmaWindow::get(Emitter &emit,
       window.modes.push_back({axis, 1});
 
   // A row's end cannot slide, since distances are multiples of 16 bytes.
-  int64_t bytes = view.root.getType().getElementBytes();
+  ViewType type = view.root.getType();
   IntegerAttr rowLength;
   if (Mode &row = window.modes.front(); hasEdge(view, row.axis)) {
     std::optional<int64_t> end = getStaticEnd(view, row.axis);
@@ -58,11 +58,11 @@ llvm::Expected<TmaWindow> TmaWindow::get(Emitter &emit,
       return llvm::createStringError(
           "along the contiguous mode it is sliced at run time, where TMA knows "
           "of no edge; slice that mode by constants");
-    if (isStore && *end * bytes % tmaGlobalAlignment != 0)
+    if (isStore && *end % type.getElementsIn(tmaGlobalAlignment) != 0)
       return llvm::createStringError(llvm::formatv(
           "its rows end after {0} bytes, and TMA stores whole multiples of "
           "{1}; end the slice at one",
-          *end * bytes, tmaGlobalAlignment));
+          type.getBytes(*end), tmaGlobalAlignment));
     window.beyondRow = llvm::alignTo(*end, tmaGlobalAlignment);
     rowLength = emit.getI64IntegerAttr(*end);
     row.bounds = Bounds::get(emit, view, row.axis);
@@ -80,8 +80,8 @@ llvm::Expected<TmaWindow> TmaWindow::get(Emitter &emit,
     if (!mode.isFolded && !hasEdge(view, mode.axis))
       continue;
     mode.bounds = Bounds::get(emit, view, mode.axis);
-    mode.stride = emit.mul(
-        StrideOp::create(emit, emit.getI64Type(), view.root, mode.axis), bytes);
+    mode.stride = emit.getBytes(
+        StrideOp::create(emit, emit.getI64Type(), view.root, mode.axis), type);
   }
   if (excess > 0)
     return llvm::createStringError(llvm::formatv(

@@ -14,14 +14,14 @@ using namespace truchet;
 int64_t SharedOperand::getAdvance(int64_t mn, int64_t k) const {
   Coordinate coordinate(2, mn);
   coordinate[kMode] = k;
-  return MatrixDescriptor::encodeBytes(view.getPosition(coordinate).front() *
-                                       view.root.getType().getElementBytes());
+  return MatrixDescriptor::encodeBytes(
+      view.root.getType().getBytes(view.getPosition(coordinate).front()));
 }
 
 /// The sum of the offsets in the 16-byte units of a descriptor. Scaling each
 /// step saves a shift for every stage of a ring.
 static Value getOriginInChunks(Emitter &emit, ResolvedView view) {
-  int64_t chunk = sharedChunkBytes / view.root.getType().getElementBytes();
+  int64_t chunk = view.root.getType().getElementsIn(sharedChunkBytes);
   ResolvedView scaled = view;
   auto isScalable = [&](const ResolvedView::Offset &offset) {
     return llvm::all_of(offset.mode,
@@ -78,8 +78,7 @@ FailureOr<SharedOperand> SharedOperand::get(Emitter &emit, MmaOp mma,
 
   ResolvedView logical = *ResolvedView::getLogical(operand);
   unsigned rowMode = descriptor->major == Major::K ? 1 - kMode : kMode;
-  if (view->getOriginDivisor(0) * type.getElementBytes() % sharedChunkBytes !=
-          0 ||
+  if (view->getOriginDivisor(0) % type.getElementsIn(sharedChunkBytes) != 0 ||
       logical.getOriginDivisor(logical.modes[rowMode].front().axis) %
               sharedAtomRows !=
           0)

@@ -23,10 +23,9 @@ static FailureOr<Value> getAnswerPointer(Emitter &emit, Value answer) {
   if (view->stage)
     return emit.emitError("run truchet-lower-rings first");
   int64_t offset = view->root.getDefiningOp<SharedOp>().getOffset().value_or(0);
-  return emit.getSharedPointer(
-      emit.add(emit.add(SharedBaseOp::create(emit), offset),
-               emit.mul(emit.getOrigin(*view).front(),
-                        view->root.getType().getElementBytes())));
+  return emit.getSharedPointer(emit.add(
+      emit.add(SharedBaseOp::create(emit), offset),
+      emit.getBytes(emit.getOrigin(*view).front(), view->root.getType())));
 }
 
 static void lower(Emitter &emit, StealOp op, Value answer) {

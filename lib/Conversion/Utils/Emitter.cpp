@@ -47,6 +47,15 @@ Value Emitter::below(Value a, Value b) {
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, a, b);
 }
 
+Value Emitter::getBytes(Value elements, ViewType type) {
+  if (type.getElementBits() >= CHAR_BIT)
+    return mul(elements, type.getBytes(1));
+  // The offset may be negative.
+  return createOrFold<arith::ShRSIOp>(
+      elements,
+      constant(llvm::Log2_64(type.getElementsIn(1)), elements.getType()));
+}
+
 Value Emitter::both(Value a, Value b) {
   if (matchPattern(a, m_One()))
     return b;

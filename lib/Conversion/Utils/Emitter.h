@@ -36,6 +36,8 @@ public:
   mlir::Value rem(mlir::Value a, int64_t b);
   mlir::Value equals(mlir::Value a, int64_t b);
   mlir::Value below(mlir::Value a, mlir::Value b);
+  /// The offset in bytes of an element of `type`, from its offset in elements.
+  mlir::Value getBytes(mlir::Value elements, ViewType type);
   /// The conjunction of two conditions.
   mlir::Value both(mlir::Value a, mlir::Value b);
 

@@ -80,12 +80,12 @@ static std::optional<Preference> getPreference(Value value) {
     return std::nullopt;
   const AxisLeaf &run = view.modes[*mode].front();
   int64_t vector =
-      std::gcd(view.getRootAlignment() / type.getElementBytes(),
+      std::gcd(type.getElementsIn(view.getRootAlignment()),
                std::gcd(run.extent, view.getOriginDivisor(run.axis)));
   auto buffer = view.root.getDefiningOp<SharedOp>();
-  return Preference{
-      *mode, std::gcd(vector, maxVectorBytes / type.getElementBytes()), type,
-      buffer ? int64_t(buffer.getSwizzle().value_or(0)) : 0};
+  return Preference{*mode, std::gcd(vector, type.getElementsIn(maxVectorBytes)),
+                    type,
+                    buffer ? int64_t(buffer.getSwizzle().value_or(0)) : 0};
 }
 
 TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
@@ -126,7 +126,7 @@ TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
       llvm::all_of(preferences, [&](const Preference &preference) {
         return preference.type.getSpace() == Space::Shared &&
                preference.vector == side &&
-               preference.type.getElementBytes() == 2;
+               preference.type.getElementBits() == 16;
       })) {
     // ldmatrix and stmatrix transpose for free.
     dealer.dealValues(contiguous, 2);
@@ -138,27 +138,24 @@ TileLayout truchet::chooseFreeLayout(ArrayRef<int64_t> shape, int64_t warps,
     // The narrowest vector keeps the accesses of the widest type coalesced.
     int64_t vector = preferences.empty() ? 2 : preferences[0].vector;
     for (const Preference &preference : preferences)
-      vector =
-          std::min(vector, maxVectorBytes / preference.type.getElementBytes());
+      vector = std::min(vector, preference.type.getElementsIn(maxVectorBytes));
     while (vector > 1 &&
            ShapedType::getNumElements(shape) < vector * warps * threadsPerWarp)
       vector /= 2;
     // A thread that holds whole lines needs no shuffles.
-    int64_t word =
-        preferences.empty()
-            ? 1
-            : sharedBankBytes / preferences[0].type.getElementBytes();
+    int64_t word = preferences.empty()
+                       ? 1
+                       : preferences[0].type.getElementsIn(sharedBankBytes);
     while (!isWarpLocal(contiguous) && vector > std::max<int64_t>(word, 1) &&
            lines < vector * warps * threadsPerWarp)
       vector /= 2;
     dealer.dealValues(contiguous, vector);
     // A swizzle spreads eight rows over the banks, but not two parts of rows.
-    bool goesDown =
-        order.size() > 1 && !preferences.empty() &&
-        shape[order[1]] % side == 0 &&
-        vector * preferences[0].type.getElementBytes() == maxVectorBytes &&
-        shape[contiguous] * preferences[0].type.getElementBytes() <
-            preferences[0].swizzle;
+    bool goesDown = order.size() > 1 && !preferences.empty() &&
+                    shape[order[1]] % side == 0 &&
+                    preferences[0].type.getBytes(vector) == maxVectorBytes &&
+                    preferences[0].type.getBytes(shape[contiguous]) <
+                        preferences[0].swizzle;
     if (goesDown)
       dealer.dealThreads(order[1], side);
     dealer.dealThreads(order, threadsPerWarp / (goesDown ? side : 1));

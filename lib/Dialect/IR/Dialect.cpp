@@ -139,18 +139,28 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
-bool truchet::isStorable(Type type) {
-  return isa<Float8E4M3FNType, Float8E5M2Type, Float16Type, BFloat16Type,
-             Float32Type, Float64Type>(type) ||
-         llvm::any_of(ArrayRef<unsigned>{8, 16, 32, 64}, [&](unsigned width) {
-           return type.isSignlessInteger(width);
-         });
+std::optional<DataType> truchet::getDataType(Type type) {
+  auto real = dyn_cast<FloatType>(type);
+  for (const DataTypeInfo &info : getDataTypes())
+    if (isInteger(info.type)
+            ? type.isSignlessInteger(info.bits)
+            : real && &real.getFloatSemantics() == &info.getSemantics())
+      return info.type;
+  return std::nullopt;
 }
 
 bool ViewType::isStatic() const {
   return ShapedType::isStaticShape(getShape());
 }
 
-int64_t ViewType::getElementBytes() const {
-  return getElementType().getIntOrFloatBitWidth() / 8;
+int64_t ViewType::getElementBits() const {
+  return getElementType().getIntOrFloatBitWidth();
+}
+
+int64_t ViewType::getBytes(int64_t elements) const {
+  return truchet::getBytes(elements, getElementBits());
+}
+
+int64_t ViewType::getElementsIn(int64_t bytes) const {
+  return truchet::getElementsIn(bytes, getElementBits());
 }

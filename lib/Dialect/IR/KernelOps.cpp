@@ -59,7 +59,7 @@ std::optional<unsigned> KernelOp::getUnitStrideMode(unsigned index) {
 int64_t KernelOp::getAlignment(unsigned index) {
   if (auto bytes = getArgAttrOfType<IntegerAttr>(index, alignmentAttr))
     return bytes.getInt();
-  return cast<ViewType>(getArgumentTypes()[index]).getElementBytes();
+  return cast<ViewType>(getArgumentTypes()[index]).getBytes(1);
 }
 
 static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
@@ -90,10 +90,10 @@ static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
       return error() << "has " << view.getRank() << " modes, so mode " << value
                      << " cannot be the one with unit stride";
     if (name == alignmentAttr &&
-        (value < view.getElementBytes() || !llvm::isPowerOf2_64(value)))
+        (value < view.getBytes(1) || !llvm::isPowerOf2_64(value)))
       return error()
              << "needs an alignment that is a power of two and at least "
-             << view.getElementBytes() << ", not " << value;
+             << view.getBytes(1) << ", not " << value;
   }
   return success();
 }

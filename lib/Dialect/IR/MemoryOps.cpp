@@ -180,7 +180,7 @@ LogicalResult CopyOp::verify() {
 
 int64_t CopyOp::getBytes() {
   ViewType type = getSource().getType();
-  return ShapedType::getNumElements(type.getShape()) * type.getElementBytes();
+  return type.getBytes(ShapedType::getNumElements(type.getShape()));
 }
 
 std::optional<Delivery> CopyOp::getDelivery() {
@@ -228,7 +228,7 @@ void truchet::constrainIndices(LayoutConstraints &constraints, Value tile,
 TileLayout truchet::getGatherLayout(GatherOp op) {
   ViewType type = op.getSource().getType();
   int64_t rows = type.getShape()[0],
-          vector = maxVectorBytes / type.getElementBytes();
+          vector = type.getElementsIn(maxVectorBytes);
   int64_t vectors = type.getShape()[1] / vector;
   int64_t threads = getScopeWarps(op) * threadsPerWarp;
   int64_t across = std::gcd(threads, vectors),
@@ -247,7 +247,7 @@ LogicalResult GatherOp::verify() {
   auto take = getSource().getDefiningOp<TakeOp>();
   if (!take || type.getRank() != 2 ||
       take.getIndices().getType().getRank() != 1 ||
-      type.getShape()[1] * type.getElementBytes() % maxVectorBytes != 0 ||
+      type.getShape()[1] % type.getElementsIn(maxVectorBytes) != 0 ||
       getDestination().getDefiningOp<TakeOp>())
     return emitError()
            << "a gather copies the rows that a tile of one axis names, each a "

@@ -40,7 +40,7 @@ int64_t truchet::getExtent(Value buffer, bool staged) {
     elements = layout.cosize();
   }
   // A swizzle moves elements anywhere within their row.
-  return llvm::alignTo(elements * type.getElementBytes(),
+  return llvm::alignTo(type.getBytes(elements),
                        std::max<int64_t>(shared.getSwizzle().value_or(0), 1));
 }
 

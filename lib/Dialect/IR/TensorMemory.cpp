@@ -36,8 +36,8 @@ static bool fillsLanes(int64_t rows) {
 int64_t TensorMemoryOp::getColumns() {
   ArrayRef<int64_t> shape = getType().getShape();
   int64_t lanes = std::min(shape[shape.size() - 2], tensorLanes);
-  return ShapedType::getNumElements(shape) / lanes *
-             getType().getElementBytes() / tensorColumnBytes +
+  return getType().getBytes(ShapedType::getNumElements(shape) / lanes) /
+             tensorColumnBytes +
          (shape[0] - 1) * getGap();
 }
 
@@ -47,10 +47,9 @@ LogicalResult TensorMemoryOp::verify() {
     return emitError() << target.name
                        << " has no tensor memory; use an accumulator";
   ArrayRef<int64_t> shape = getType().getShape();
-  int64_t bytes = getType().getElementBytes();
-  if (shape.size() < 2 || !fillsLanes(shape[shape.size() - 2]) ||
-      bytes > tensorColumnBytes ||
-      shape.back() * bytes % tensorColumnBytes != 0)
+  int64_t packed = getType().getElementsIn(tensorColumnBytes);
+  if (shape.size() < 2 || !fillsLanes(shape[shape.size() - 2]) || packed == 0 ||
+      shape.back() % packed != 0)
     return emitError() << "tensor memory takes 64 or a multiple of "
                        << tensorLanes
                        << " rows, each of whole 32-bit columns, but '"
@@ -76,7 +75,7 @@ static LogicalResult verifyWholeLanes(Operation *op, Value value) {
   unsigned rowAxis = view->numAxes - 2;
   int64_t lanes =
       std::min(view->root.getType().getShape()[rowAxis], tensorLanes);
-  int64_t bytes = view->root.getType().getElementBytes();
+  int64_t packed = view->root.getType().getElementsIn(tensorColumnBytes);
   if (view->modes.size() != 2 || view->findModeAlong(rowAxis) != 0u ||
       view->findModeAlong(rowAxis + 1) != 1u || view->modes[0].size() != 1 ||
       view->modes[1].size() != 1 || view->modes[0][0].extent % lanes != 0 ||
@@ -86,7 +85,7 @@ static LogicalResult verifyWholeLanes(Operation *op, Value value) {
               "lanes, so this view of '"
            << view->getName() << "' must be rows by columns, and take rows "
            << lanes << " at a time; slice its columns instead";
-  if (view->getOriginDivisor(rowAxis + 1) * bytes % tensorColumnBytes != 0)
+  if (view->getOriginDivisor(rowAxis + 1) % packed != 0)
     return op->emitError() << "this view of '" << view->getName()
                            << "' must start at a whole 32-bit column";
   return success();
@@ -101,7 +100,7 @@ llvm::Expected<TileLayout> truchet::getTensorMemoryLayout(ViewType type,
                       "needs a multiple of {0} warps, not {1}",
                       warpsPerWarpgroup, warps));
   int64_t rows = type.getShape()[0], groups = warps / warpsPerWarpgroup;
-  int64_t packed = tensorColumnBytes / type.getElementBytes();
+  int64_t packed = type.getElementsIn(tensorColumnBytes);
   bool halfLanes = rows < tensorLanes;
   // With 64 rows, four threads share a row, and each takes at least two
   // elements.

@@ -191,8 +191,7 @@ int64_t ResolvedView::getRootAlignment() const {
   if (ViewType type = root.getType(); root.getDefiningOp<WorkspaceOp>()) {
     int64_t row = type.getRank() == 1 ? 0 : type.getShape().back();
     return std::gcd(WorkspaceOp::alignment,
-                    type.getElementBytes() *
-                        (ShapedType::isStatic(row) ? row : 1));
+                    type.getBytes(ShapedType::isStatic(row) ? row : 1));
   }
   auto argument = dyn_cast<BlockArgument>(Value(root));
   return argument ? getKernel(argument).getAlignment(argument.getArgNumber())
@@ -237,9 +236,8 @@ static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
   if (physical && root.getType().getSpace() == Space::Tensor) {
     view.numAxes = 2;
     view.modes = getTensorMemoryModes(root.getType().getShape());
-    view.modes[0][0].step += root.getDefiningOp<TensorMemoryOp>().getGap() *
-                             tensorColumnBytes /
-                             root.getType().getElementBytes();
+    view.modes[0][0].step += root.getType().getElementsIn(
+        root.getDefiningOp<TensorMemoryOp>().getGap() * tensorColumnBytes);
     return view;
   }
   auto buffer = root.getDefiningOp<SharedOp>();

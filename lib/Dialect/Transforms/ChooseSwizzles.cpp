@@ -166,9 +166,9 @@ static Layout getStripLayout(ViewType type, unsigned contiguous,
   SmallVector<Layout> modes(shape.size(), Layout(1, 0));
   int64_t stride = width;
   if (rows) {
-    modes[*rows] =
-        spread ? spreadRows(shape[*rows], width, width * type.getElementBytes())
-               : Layout(shape[*rows], stride);
+    modes[*rows] = spread
+                       ? spreadRows(shape[*rows], width, type.getBytes(width))
+                       : Layout(shape[*rows], stride);
     stride *= shape[*rows];
   }
   int64_t strips = shape[contiguous] / width;
@@ -176,8 +176,8 @@ static Layout getStripLayout(ViewType type, unsigned contiguous,
                           ? Layout(width, 1)
                           : Layout::fromLeaves({{width, 1}, {strips, stride}});
   // The other axes select among tiles, each of which TMA may have to address.
-  stride = llvm::alignTo(stride * strips,
-                         tmaSharedAlignment / type.getElementBytes());
+  stride =
+      llvm::alignTo(stride * strips, type.getElementsIn(tmaSharedAlignment));
   for (unsigned axis : llvm::reverse(llvm::seq<unsigned>(shape.size()))) {
     if (axis == contiguous || axis == rows)
       continue;
@@ -192,13 +192,13 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
   if (failed(axis))
     return failure();
   ViewType type = buffer.getType();
-  int64_t extent = type.getShape()[*axis], bytes = type.getElementBytes();
+  int64_t extent = type.getShape()[*axis];
   std::optional<unsigned> rows = chooseRowAxis(uses, *axis);
 
   OverlayOp overlay = findOverlay(buffer);
   int64_t offset = overlay ? overlay.getOffset() : 0;
   auto suits = [&](int64_t swizzle) {
-    int64_t width = swizzle / bytes;
+    int64_t width = type.getElementsIn(swizzle);
     return rows && type.getShape()[*rows] % sharedAtomRows == 0 &&
            offset % getSharedAlignment(swizzle) == 0 && extent % width == 0 &&
            llvm::all_of(uses, [&](const Use &use) {
@@ -210,16 +210,16 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
 
   bool feedsMma = llvm::any_of(
       uses, [](const Use &use) { return use.engine == Engine::Mma; });
-  int64_t width = swizzle != 0 ? swizzle / bytes
-                  : feedsMma   ? sharedChunkBytes / bytes
+  int64_t width = swizzle != 0 ? type.getElementsIn(swizzle)
+                  : feedsMma   ? type.getElementsIn(sharedChunkBytes)
                                : extent;
   if (extent % width != 0)
     return buffer.emitError()
-           << "the rows of '" << buffer.getName() << "' are " << extent * bytes
-           << " bytes long, but must be a multiple of " << width * bytes
-           << " for its swizzle or its MMAs";
-  bool spread = bytes == sharedBankBytes && swizzle != 0 && suits(swizzle) &&
-                llvm::all_of(uses, [&](const Use &use) {
+           << "the rows of '" << buffer.getName() << "' are "
+           << type.getBytes(extent) << " bytes long, but must be a multiple of "
+           << type.getBytes(width) << " for its swizzle or its MMAs";
+  bool spread = type.getBytes(1) == sharedBankBytes && swizzle != 0 &&
+                suits(swizzle) && llvm::all_of(uses, [&](const Use &use) {
                   return takesRowsInAnyOrder(use, *rows);
                 });
   buffer.setLayoutAttr(LayoutAttr::get(
@@ -237,7 +237,7 @@ static void alignStages(OverlayOp op) {
   for (SharedOp buffer : {base, op.getBuffer().getDefiningOp<SharedOp>()}) {
     ViewType type = buffer.getType();
     auto modes = buffer.getLayoutAttr().getValue().getModes();
-    modes[0] = Layout(type.getShape()[0], pitch / type.getElementBytes());
+    modes[0] = Layout(type.getShape()[0], type.getElementsIn(pitch));
     buffer.setLayoutAttr(
         LayoutAttr::get(op.getContext(), Layout::fromModes(modes)));
   }

@@ -14,7 +14,6 @@
 using namespace truchet;
 using namespace truchet::runtime;
 using namespace truchet::test;
-using bundle::DataType;
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;

@@ -12,7 +12,6 @@
 
 using namespace truchet;
 using namespace truchet::runtime;
-using bundle::DataType;
 using testing::ElementsAre;
 using testing::IsEmpty;
 

@@ -7,6 +7,7 @@
 #ifndef TRUCHET_DIALECT_IR_OPS_H
 #define TRUCHET_DIALECT_IR_OPS_H
 
+#include "truchet/Bundle/DataType.h"
 #include "truchet/Layout/Layout.h"
 #include "truchet/Target/Target.h"
 
@@ -94,8 +95,12 @@ struct Declaration : mlir::OpTrait::TraitBase<ConcreteOp, Declaration> {
   }
 };
 
+/// The row of the table of element types that describes `type`, if any.
+std::optional<DataType> getDataType(mlir::Type type);
 /// Whether memory can hold elements of `type`.
-bool isStorable(mlir::Type type);
+inline bool isStorable(mlir::Type type) {
+  return getDataType(type).has_value();
+}
 /// Whether `order` lists each of `rank` modes once.
 bool isOrderOf(llvm::ArrayRef<int64_t> order, size_t rank);
 /// A shape for a message, such as "[128, ?]".

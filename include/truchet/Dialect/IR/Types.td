@@ -50,7 +50,11 @@ def Truchet_ViewType : Truchet_Type<"View", "view"> {
   let extraClassDeclaration = [{
     int64_t getRank() const { return getShape().size(); }
     bool isStatic() const;
-    int64_t getElementBytes() const;
+    int64_t getElementBits() const;
+    /// The bytes that `elements` take, rounded up.
+    int64_t getBytes(int64_t elements) const;
+    /// The whole elements that fit in `bytes`.
+    int64_t getElementsIn(int64_t bytes) const;
     ViewType withShape(::llvm::ArrayRef<int64_t> shape) const {
       return get(getContext(), shape, getElementType(), getSpace());
     }
@@ -79,8 +83,9 @@ def Truchet_VariableType : Truchet_Type<"Variable", "variable"> {
   let assemblyFormat = "`<` $valueType `>`";
 }
 
-def Truchet_Number : AnyTypeOf<[I1, I8, I16, I32, I64, F8E4M3FN, F8E5M2, F16,
-                                BF16, F32, F64], "a number">;
+def Truchet_Storable : Type<CPred<"::truchet::isStorable($_self)">,
+                            "an element type">;
+def Truchet_Number : AnyTypeOf<[I1, Truchet_Storable], "a number">;
 def Truchet_Tile : StaticShapeTensorOf<[Truchet_Number]>;
 def Truchet_TileOrScalar : AnyTypeOf<[Truchet_Tile, Truchet_Number]>;
 
