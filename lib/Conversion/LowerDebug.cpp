@@ -134,7 +134,7 @@ void DebugLowering::lower(PrintOp op) {
     return;
   }
 
-  TileLayout layout = TileLayout::of(values[0].getType());
+  TileLayout layout = getTileLayout(values[0].getType());
   unsigned rank = layout.getShape().size();
   format += "[" + llvm::join(SmallVector<StringRef>(rank, "%lld"), ", ") +
             "] = " + getConversion(getElementTypeOrSelf(values[0])).str() +

@@ -6,6 +6,7 @@
 
 #include "truchet/Layout/Algebra.h"
 
+#include "truchet/Layout/AxisLayout.h"
 #include "truchet/Layout/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -14,10 +15,6 @@
 
 using namespace llvm;
 using namespace truchet;
-
-static Error overflowError() {
-  return createStringError("the result overflows 64 bits");
-}
 
 /// Passes on a layout assembled from valid parts, unless their sum overflows.
 static Expected<Layout> checked(const Layout &layout) {
@@ -38,27 +35,13 @@ static Expected<Layout> explain(Expected<Layout> result, const char *operation,
 // Coalescing
 //===----------------------------------------------------------------------===//
 
-/// Whether `next` starts where `leaf` ends.
-static bool continues(Leaf leaf, Leaf next) {
-  int64_t end = 0;
-  return !MulOverflow(leaf.extent, leaf.stride, end) && end == next.stride;
-}
-
-static SmallVector<Leaf> coalesceLeaves(ArrayRef<Leaf> leaves) {
-  SmallVector<Leaf> merged;
-  for (Leaf leaf : leaves) {
-    if (leaf.extent == 1)
-      continue;
-    if (!merged.empty() && continues(merged.back(), leaf))
-      merged.back().extent *= leaf.extent;
-    else
-      merged.push_back(leaf);
-  }
-  return merged;
+/// Of leaves that are all along axis 0.
+static Layout toLayout(ArrayRef<AxisLeaf> leaves) {
+  return applyStrides(leaves, /*strides=*/1);
 }
 
 Layout truchet::coalesce(const Layout &a) {
-  return Layout::fromLeaves(coalesceLeaves(a.getLeaves()));
+  return toLayout(coalesce(getAxisLeaves(a)));
 }
 
 /// Coalesces leaves whose size or offsets may overflow.
@@ -73,116 +56,20 @@ static Expected<Layout> coalesceChecked(ArrayRef<Leaf> leaves) {
 // Composition
 //===----------------------------------------------------------------------===//
 
-namespace {
-/// Composes one layout, the outer, with the leaves of another.
-///
-/// The outer layout writes an index in the mixed radix of its extents, and is
-/// linear in the digits. So it distributes over a sum of indices that carries
-/// from no digit into the next. Each inner leaf is cut into runs that do not
-/// carry alone, and the composer checks that they do not carry together.
-class Composer {
-public:
-  explicit Composer(const Layout &outer);
-
-  Expected<Layout> compose(const Layout &inner);
-
-private:
-  Expected<Layout> compose(Leaf inner);
-  Expected<Leaf> composeRun(Leaf run);
-  int64_t getLongestRun(int64_t stride) const;
-  int64_t getUnitStride(int64_t stride) const;
-
-  /// The outer layout is `digits`, then an unbounded digit of `lastStride`.
-  SmallVector<Leaf> digits;
-  int64_t lastStride = 0;
-  /// How much further each digit can grow after the runs so far.
-  SmallVector<int64_t> room;
-};
-} // namespace
-
-Composer::Composer(const Layout &outer) {
-  SmallVector<Leaf> leaves = outer.getLeaves();
-  if (leaves.empty())
-    return;
-  Leaf last = leaves.pop_back_val();
-  digits = coalesceLeaves(leaves);
-  if (!digits.empty() && continues(digits.back(), last))
-    last = digits.pop_back_val();
-  lastStride = last.stride;
-  for (Leaf digit : digits)
-    room.push_back(digit.extent - 1);
-}
-
-/// How many of 0, stride, 2 * stride and so on come before the first carry.
-int64_t Composer::getLongestRun(int64_t stride) const {
-  int64_t longest = INT64_MAX;
-  for (Leaf digit : digits) {
-    if (int64_t step = stride % digit.extent)
-      longest = std::min(longest, divideCeilSigned(digit.extent, step));
-    stride /= digit.extent;
+/// The result nests as `inner` does.
+static Expected<Layout> composeNested(Composer &composer, const Layout &inner) {
+  if (inner.getShape().isLeaf()) {
+    Leaf leaf = inner.getLeaves().front();
+    if (leaf.extent == 1)
+      return Layout(1, composer.getUnitStep(leaf.stride));
+    Expected<AxisLeaves> runs = composer.compose(leaf);
+    if (!runs)
+      return runs.takeError();
+    return toLayout(*runs);
   }
-  return longest;
-}
-
-/// Any stride suits a leaf of extent 1. This is the one that CuTe gives it.
-int64_t Composer::getUnitStride(int64_t stride) const {
-  for (Leaf digit : digits)
-    stride = divideCeilSigned(stride, digit.extent);
-  int64_t result = 0;
-  return MulOverflow(stride, lastStride, result) ? 0 : result;
-}
-
-Expected<Leaf> Composer::composeRun(Leaf run) {
-  int64_t index = run.stride, offset = 0;
-  for (auto [digit, left] : zip_equal(digits, room)) {
-    int64_t step = index % digit.extent;
-    index /= digit.extent;
-    offset += step * digit.stride;
-    left -= step * (run.extent - 1);
-    if (left < 0)
-      return makeLayoutError(
-          "together the steps reach coordinate {0} of the mode {1}:{2} and "
-          "wrap into the next mode, which no layout can express",
-          uint64_t(digit.extent - 1) + uint64_t(-left), digit.extent,
-          digit.stride);
-  }
-  int64_t beyond = 0;
-  if (MulOverflow(index, lastStride, beyond) ||
-      AddOverflow(offset, beyond, offset))
-    return overflowError();
-  return Leaf{run.extent, offset};
-}
-
-Expected<Layout> Composer::compose(Leaf inner) {
-  if (inner.extent == 1)
-    return Layout(1, getUnitStride(inner.stride));
-  if (inner.stride < 0)
-    return makeLayoutError("the mode {0}:{1} gives negative indices",
-                           inner.extent, inner.stride);
-  SmallVector<Leaf> runs;
-  for (Leaf rest = inner;;) {
-    int64_t length = std::min(rest.extent, getLongestRun(rest.stride));
-    if (rest.extent % length != 0)
-      return makeLayoutError(
-          "the mode {0}:{1} wraps round a mode of the first layout after {2} "
-          "steps, and {2} does not divide {0}",
-          inner.extent, inner.stride, inner.extent / rest.extent * length);
-    Expected<Leaf> run = composeRun({length, rest.stride});
-    if (!run)
-      return run.takeError();
-    runs.push_back(*run);
-    if (length == rest.extent)
-      return Layout::fromLeaves(runs);
-    rest = {rest.extent / length, rest.stride * length};
-  }
-}
-
-Expected<Layout> Composer::compose(const Layout &inner) {
-  if (inner.getShape().isLeaf())
-    return compose(inner.getLeaves().front());
   SmallVector<Layout> modes;
   for (const Layout &mode : inner.getModes()) {
-    Expected<Layout> composed = compose(mode);
+    Expected<Layout> composed = composeNested(composer, mode);
     if (!composed)
       return composed;
     modes.push_back(std::move(*composed));
@@ -191,7 +78,8 @@ Expected<Layout> Composer::compose(const Layout &inner) {
 }
 
 Expected<Layout> truchet::composition(const Layout &a, const Layout &b) {
-  Expected<Layout> result = Composer(a).compose(b);
+  Composer composer(getAxisLeaves(a));
+  Expected<Layout> result = composeNested(composer, b);
   return explain(result ? checked(*result) : std::move(result),
                  "compose {0} with {1}", a, b);
 }
@@ -213,9 +101,9 @@ struct PlacedLeaf {
 static SmallVector<PlacedLeaf> sortByStride(const Layout &layout) {
   SmallVector<PlacedLeaf> sorted;
   int64_t indexStride = 1;
-  for (auto [extent, stride] : coalesceLeaves(layout.getLeaves())) {
-    sorted.push_back({extent, stride, indexStride});
-    indexStride *= extent;
+  for (AxisLeaf leaf : coalesce(getAxisLeaves(layout))) {
+    sorted.push_back({leaf.extent, leaf.step, indexStride});
+    indexStride *= leaf.extent;
   }
   sort(sorted, [](const PlacedLeaf &a, const PlacedLeaf &b) {
     return std::tie(a.stride, a.indexStride) <
@@ -241,7 +129,7 @@ static Expected<Layout> buildComplement(const Layout &a, int64_t bound) {
           leaf.stride, period);
     gaps.push_back({leaf.stride / period, period});
     if (MulOverflow(leaf.extent, leaf.stride, period))
-      return overflowError();
+      return makeOverflowError();
   }
   gaps.push_back({divideCeilSigned(bound, period), period});
   return coalesceChecked(gaps);
@@ -320,7 +208,7 @@ Expected<Layout> truchet::zippedDivide(const Layout &a, const Layout &tile) {
 static Expected<Layout> buildProduct(const Layout &a, const Layout &b) {
   int64_t bound = 0;
   if (MulOverflow(a.size(), b.cosize(), bound))
-    return overflowError();
+    return makeOverflowError();
   Expected<Layout> starts = complement(a, bound);
   if (!starts)
     return starts;

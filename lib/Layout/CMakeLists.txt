@@ -1,7 +1,9 @@
 add_truchet_library(TruchetLayout
   Algebra.cpp
+  AxisLayout.cpp
   IntTuple.cpp
   Layout.cpp
   Notation.cpp
   Swizzle.cpp
+  TileLayout.cpp
 )

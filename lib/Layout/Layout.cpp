@@ -7,6 +7,7 @@
 #include "truchet/Layout/Layout.h"
 
 #include "truchet/Layout/Algebra.h"
+#include "truchet/Layout/AxisLayout.h"
 #include "truchet/Layout/Error.h"
 #include "truchet/Layout/Notation.h"
 
@@ -123,15 +124,7 @@ int64_t Layout::cosize() const {
 }
 
 int64_t Layout::operator()(int64_t index) const {
-  SmallVector<Leaf> leaves = getLeaves();
-  if (leaves.empty())
-    return 0;
-  int64_t offset = 0;
-  for (Leaf leaf : drop_end(leaves)) {
-    offset += index % leaf.extent * leaf.stride;
-    index /= leaf.extent;
-  }
-  return offset + index * leaves.back().stride;
+  return truchet::evaluate(getAxisLeaves(*this), index, /*rank=*/1).front();
 }
 
 int64_t Layout::operator()(const IntTuple &coordinate) const {

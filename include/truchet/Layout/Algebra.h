@@ -9,6 +9,9 @@
 
 #include "truchet/Layout/Layout.h"
 
+// These are the operations of AxisLayout.h on nested layouts with one axis, and
+// those that CuTe builds from them.
+//
 // Each function gives the spelling that CuTe gives. Where it could not keep the
 // law stated beside it, or the result would overflow, it returns an error that
 // shows its operands.

@@ -18,6 +18,10 @@ llvm::Error makeLayoutError(const char *format, const Values &...values) {
   return llvm::createStringError(llvm::formatv(format, values...).str());
 }
 
+inline llvm::Error makeOverflowError() {
+  return llvm::createStringError("the result overflows 64 bits");
+}
+
 } // namespace truchet
 
 #endif // TRUCHET_LAYOUT_ERROR_H

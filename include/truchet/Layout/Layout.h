@@ -27,15 +27,17 @@ struct Leaf {
 /// coordinate of the whole layout, or of any nested mode, by counting with the
 /// leftmost mode fastest. For `(2,(2,2)):(4,(1,2))`:
 ///
+// clang-format off
 ///     index        0      1      2      3      4      5      6      7
 ///     coordinate (0,0)  (1,0)  (0,1)  (1,1)  (0,2)  (1,2)  (0,3)  (1,3)
 ///     offset       0      4      1      5      2      6      3      7
+// clang-format on
 ///
 /// Nesting names the parts and does not change the function: `(2,4):(4,1)` has
 /// the same table. `==` compares spellings, and `isSameFunction` tables.
 ///
-/// Extents are any positive integers. A matrix over GF(2) would fold swizzles
-/// into the same object, but cannot express a tile that is 80 or 176 wide.
+/// This is the one-axis case of the layouts in AxisLayout.h, which explains the
+/// algebra.
 class Layout {
 public:
   /// Requires what `get` checks.

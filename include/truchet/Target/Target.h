@@ -7,6 +7,8 @@
 #ifndef TRUCHET_TARGET_TARGET_H
 #define TRUCHET_TARGET_TARGET_H
 
+#include "truchet/Layout/Warp.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 
@@ -59,7 +61,6 @@ llvm::ArrayRef<Target> getTargets();
 /// The target called `name`, or null.
 const Target *lookupTarget(llvm::StringRef name);
 
-inline constexpr int threadsPerWarp = 32;
 inline constexpr int warpsPerWarpgroup = 4;
 inline constexpr int threadsPerWarpgroup = threadsPerWarp * warpsPerWarpgroup;
 

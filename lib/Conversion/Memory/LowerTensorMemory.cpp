@@ -185,7 +185,7 @@ static LogicalResult orderRuns(Block &block) {
 static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
   FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
   FailureOr<TileLayout> layout =
-      TileLayout::verify([&] { return op->emitError(); }, tile.getType());
+      verifyTileLayout([&] { return op->emitError(); }, tile.getType());
   if (failed(view) || failed(layout))
     return failure();
   Emitter emit(op);

@@ -55,7 +55,7 @@ FailureOr<TileAccess> TileAccess::get(Operation *op) {
   if (tile && !tile.getEncoding())
     return op->emitError("the tile has no layout; run truchet-infer-layouts");
   return get(op, getView(op),
-             tile ? std::optional(TileLayout::of(tile)) : std::nullopt);
+             tile ? std::optional(getTileLayout(tile)) : std::nullopt);
 }
 
 FailureOr<TileAccess> TileAccess::get(Operation *op, Value storage,
@@ -102,7 +102,7 @@ FailureOr<TileAccess> TileAccess::get(Operation *op, Value storage,
     if (!view->take)
       continue;
     RankedTensorType indices = view->take.getIndices().getType();
-    position.push_back(*TileLayout::of(indices).findValue(
+    position.push_back(*getTileLayout(indices).findValue(
         ArrayRef(place).take_front(indices.getRank())));
   }
   return access;

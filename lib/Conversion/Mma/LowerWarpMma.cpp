@@ -32,7 +32,7 @@ using Words = SmallVector<Value>;
 /// The registers of an operand: for each of the thread's rows of A or columns
 /// of B, its words along K.
 static SmallVector<Words> getWords(Emitter &emit, Value tile, unsigned kMode) {
-  TileLayout layout = TileLayout::of(tile.getType());
+  TileLayout layout = getTileLayout(tile.getType());
   int64_t depth = 1;
   for (const AxisLeaf &leaf : layout.getValues())
     depth *= leaf.axis == kMode ? leaf.extent : 1;

@@ -78,7 +78,7 @@ struct MmaEmitter {
 } // namespace
 
 SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
-  TileLayout layout = TileLayout::of(mma.getA().getType());
+  TileLayout layout = getTileLayout(mma.getA().getType());
   auto elements = UnpackOp::create(emit, mma.getA());
   SmallVector<Value> ordered;
   for (int64_t k = 0; k < layout.getShape()[1]; k += aKind.k)
@@ -180,8 +180,8 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
         tiling.rows, wgmmaM);
     if (!a)
       return failure();
-  } else if (failed(TileLayout::verify([&] { return mma.emitError(); },
-                                       mma.getA().getType()))) {
+  } else if (failed(verifyTileLayout([&] { return mma.emitError(); },
+                                     mma.getA().getType()))) {
     return failure();
   }
   FailureOr<SharedOperand> b = SharedOperand::get(

@@ -31,7 +31,7 @@ static bool isTile(Type type) { return isa<RankedTensorType>(type); }
 static bool isPaired(Type type) {
   return isTile(type) &&
          isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type)) &&
-         TileLayout::of(type).getNumValues() % 2 == 0;
+         getTileLayout(type).getNumValues() % 2 == 0;
 }
 
 static Elements toElements(Emitter &emit, Type type, ValueRange registers) {
@@ -58,7 +58,7 @@ static Elements toRegisters(Emitter &emit, Type type,
 //===----------------------------------------------------------------------===//
 
 static Elements repeat(Value element, Type tile) {
-  return Elements(TileLayout::of(tile).getNumValues(), element);
+  return Elements(getTileLayout(tile).getNumValues(), element);
 }
 
 static Elements lower(Emitter &emit, SplatOp op, ArrayRef<Value> source) {
@@ -71,7 +71,7 @@ static Elements lower(Emitter &emit, ub::PoisonOp op, ArrayRef<Value>) {
 }
 
 static Elements lower(Emitter &emit, IotaOp op, ArrayRef<Value>) {
-  TileLayout layout = TileLayout::of(op.getType());
+  TileLayout layout = getTileLayout(op.getType());
   Value start = emit.evaluate(layout.getThreads(), emit.getThread(), 1)[0];
   Elements elements;
   for (int64_t value : llvm::seq(layout.getNumValues()))
@@ -90,8 +90,8 @@ static Elements lower(Emitter &emit, arith::ConstantOp op, ArrayRef<Value>) {
 template <typename Op>
 static Elements gather(Op op, ArrayRef<Value> source,
                        function_ref<void(Coordinate &)> trace) {
-  TileLayout from = TileLayout::of(op.getSource().getType());
-  TileLayout to = TileLayout::of(op.getType());
+  TileLayout from = getTileLayout(op.getSource().getType());
+  TileLayout to = getTileLayout(op.getType());
   Elements elements;
   for (int64_t value : llvm::seq(to.getNumValues())) {
     Coordinate place = to.getValueCoordinate(value);
@@ -122,11 +122,11 @@ static Elements lower(Emitter &, TransposeOp op, ArrayRef<Value> source) {
 }
 
 static Elements lower(Emitter &, ConcatOp op, ArrayRef<Value> source) {
-  TileLayout whole = TileLayout::of(op.getType());
+  TileLayout whole = getTileLayout(op.getType());
   Elements elements(whole.getNumValues());
   for (auto [type, offsets] :
        llvm::zip_equal(op->getOperandTypes(), op.getOffsets())) {
-    TileLayout part = TileLayout::of(type);
+    TileLayout part = getTileLayout(type);
     for (int64_t value : llvm::seq(part.getNumValues())) {
       Coordinate place = part.getValueCoordinate(value);
       place[op.getAxis()] += offsets[op.getAxis()];
@@ -138,8 +138,8 @@ static Elements lower(Emitter &, ConcatOp op, ArrayRef<Value> source) {
 
 template <typename Op>
 static Lines getLines(Emitter &emit, Op op, ArrayRef<Value> source) {
-  return {emit, TileLayout::of(op.getSource().getType()),
-          unsigned(op.getAxis()), source};
+  return {emit, getTileLayout(op.getSource().getType()), unsigned(op.getAxis()),
+          source};
 }
 
 static Elements lower(Emitter &emit, ReduceOp op, ArrayRef<Value> source) {
@@ -238,7 +238,7 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
                              : toElements(emit, type, registers));
 
     SmallVector<Elements> outputs(op->getNumResults());
-    int64_t count = TileLayout::of(tile).getNumValues() / (pairs ? 2 : 1);
+    int64_t count = getTileLayout(tile).getNumValues() / (pairs ? 2 : 1);
     for (int64_t index : llvm::seq(count)) {
       Operation *copy = op->clone();
       for (auto [operand, input] : llvm::zip(copy->getOpOperands(), inputs))
@@ -269,16 +269,16 @@ static bool layoutsMatch(Operation *op) {
     return llvm::all_of(
         llvm::zip_equal(op->getOperandTypes(), concat.getOffsets()),
         [&](auto pair) {
-          TileLayout part = TileLayout::of(std::get<0>(pair));
-          return part == TileLayout::of(concat.getType())
+          TileLayout part = getTileLayout(std::get<0>(pair));
+          return part == getTileLayout(concat.getType())
                              .extract(std::get<1>(pair), part.getShape());
         });
   if (!isa<BroadcastOp, ExtractOp, PickOp, ReduceOp, ReshapeOp, TransposeOp>(
           op) ||
       !isTile(op->getResult(0).getType()))
     return true;
-  TileLayout from = TileLayout::of(op->getOperand(0).getType());
-  TileLayout to = TileLayout::of(op->getResult(0).getType());
+  TileLayout from = getTileLayout(op->getOperand(0).getType());
+  TileLayout to = getTileLayout(op->getResult(0).getType());
   return TypeSwitch<Operation *, bool>(op)
       .Case([&](BroadcastOp op) { return from == to.dropAxis(op.getAxis()); })
       .Case([&](ExtractOp op) {
@@ -292,7 +292,7 @@ static bool layoutsMatch(Operation *op) {
 
 template <typename Op>
 static LogicalResult checkWithinWarp(Op op, StringRef verb) {
-  TileLayout layout = TileLayout::of(op.getSource().getType());
+  TileLayout layout = getTileLayout(op.getSource().getType());
   if (layout.getLaneBits(op.getAxis()))
     return success();
   return op.emitError()
@@ -335,7 +335,7 @@ struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
     converter.addConversion([](Type type) { return type; });
     converter.addConversion(
         [](RankedTensorType tile, SmallVectorImpl<Type> &types) {
-          int64_t count = TileLayout::of(tile).getNumValues();
+          int64_t count = getTileLayout(tile).getNumValues();
           if (isPaired(tile))
             types.append(count / 2, VectorType::get(2, tile.getElementType()));
           else

@@ -34,7 +34,7 @@ static bool canPack(Operation *op) {
     return false;
   auto tile = dyn_cast<RankedTensorType>(op->getResult(0).getType());
   return tile && tile.getElementType().isF32() && tile.getEncoding() &&
-         TileLayout::of(tile).getNumValues() % 2 == 0;
+         getTileLayout(tile).getNumValues() % 2 == 0;
 }
 
 static void pack(Operation *op) {

@@ -160,7 +160,7 @@ bool Elections::isKnown(Value condition, bool outcome, int64_t thread) {
 static bool holdSameElements(Value tile, ArrayRef<int64_t> threads) {
   if (!cast<RankedTensorType>(tile.getType()).getEncoding())
     return false;
-  TileLayout layout = TileLayout::of(tile.getType());
+  TileLayout layout = getTileLayout(tile.getType());
   std::map<int64_t, std::set<Coordinate>> starts;
   for (int64_t thread : threads)
     starts.try_emplace(thread / threadsPerWarp);

@@ -94,7 +94,7 @@ static bool keepsOwner(const Open &open, const Site &later, Operation *op) {
     return true;
   auto type = dyn_cast<RankedTensorType>(tile.getType());
   return view == laterView && type && type == laterTile.getType() &&
-         type.getEncoding() && !TileLayout::of(type).isReplicated() &&
+         type.getEncoding() && !getTileLayout(type).isReplicated() &&
          !(open.loop &&
            open.loop->isAncestor(view.getParentBlock()->getParentOp()));
 }

@@ -83,7 +83,7 @@ std::optional<TileLayout> truchet::getReplicatedLayout(Operation *op) {
   auto type = tile ? dyn_cast<RankedTensorType>(tile.getType()) : nullptr;
   if (!type || !type.getEncoding())
     return std::nullopt;
-  TileLayout layout = gather ? getGatherLayout(gather) : TileLayout::of(type);
+  TileLayout layout = gather ? getGatherLayout(gather) : getTileLayout(type);
   return layout.isReplicated() ? std::optional(layout) : std::nullopt;
 }
 

@@ -150,7 +150,7 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
   if (!tile.getEncoding())
     return success();
   FailureOr<TileLayout> layout =
-      TileLayout::verify([&] { return op->emitError(); }, type);
+      verifyTileLayout([&] { return op->emitError(); }, type);
   if (failed(layout))
     return failure();
   if (layout->getNumValues() > maxValuesPerThread)

@@ -19,7 +19,7 @@ static ParseResult parseHeldElements(OpAsmParser &parser, Type &tileType,
     return failure();
   auto type = dyn_cast<RankedTensorType>(tileType);
   FailureOr<TileLayout> layout =
-      TileLayout::verify([&] { return parser.emitError(location); }, tileType);
+      verifyTileLayout([&] { return parser.emitError(location); }, tileType);
   if (failed(layout))
     return failure();
   elementTypes.assign(layout->getNumValues(), type.getElementType());

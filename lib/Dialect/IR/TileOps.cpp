@@ -210,7 +210,7 @@ LogicalResult WithLayoutOp::verify() {
 }
 
 void WithLayoutOp::constrainLayouts(LayoutConstraints &constraints) {
-  TileLayout layout = TileLayout::of(getType().cloneWithEncoding(getLayout()));
+  TileLayout layout = getTileLayout(getType().cloneWithEncoding(getLayout()));
   constraints.fix(getSource(), layout);
   constraints.fix(getResult(), layout);
 }
@@ -218,7 +218,7 @@ void WithLayoutOp::constrainLayouts(LayoutConstraints &constraints) {
 static LogicalResult verifyHeldElements(Operation *op, RankedTensorType tile,
                                         TypeRange elements) {
   FailureOr<TileLayout> layout =
-      TileLayout::verify([&] { return op->emitError(); }, tile);
+      verifyTileLayout([&] { return op->emitError(); }, tile);
   if (failed(layout))
     return failure();
   if (size_t(llvm::count(elements, tile.getElementType())) != elements.size() ||
@@ -230,7 +230,7 @@ static LogicalResult verifyHeldElements(Operation *op, RankedTensorType tile,
 }
 
 void UnpackOp::build(OpBuilder &builder, OperationState &state, Value tile) {
-  SmallVector<Type> types(TileLayout::of(tile.getType()).getNumValues(),
+  SmallVector<Type> types(getTileLayout(tile.getType()).getNumValues(),
                           getElementTypeOrSelf(tile));
   build(builder, state, types, tile);
 }

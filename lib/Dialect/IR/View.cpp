@@ -79,72 +79,24 @@ bool LinearForm::hasSameTerms(const LinearForm &other) const {
                              other.terms.end());
 }
 
-/// Appends the leaves of `radix` after `leaf` to `result`. Fails if, added to
-/// the leaves that have `reached` so far, it could carry from one digit to the
-/// next.
-static LogicalResult composeLeaf(Leaf leaf, ArrayRef<AxisLeaf> radix,
-                                 Coordinate &reached, AxisLeaves &result) {
-  if (radix.empty() || leaf.extent == 1 || leaf.stride == 0) {
-    result.push_back({leaf.extent, 0, 0});
-    return success();
-  }
-  Coordinate extents = llvm::map_to_vector<4>(
-      radix, [](const AxisLeaf &digit) { return digit.extent; });
-  extents.back() = std::numeric_limits<int64_t>::max();
-  std::optional<AxisLeaves> parts = splitByAxis(leaf, extents);
-  if (!parts)
-    return failure();
-  reached.resize(radix.size());
-  for (const AxisLeaf &part : *parts) {
-    reached[part.axis] += (part.extent - 1) * part.step;
-    if (reached[part.axis] >= extents[part.axis])
-      return failure();
-    const AxisLeaf &digit = radix[part.axis];
-    result.push_back({part.extent, part.step * digit.step, digit.axis});
-  }
-  return success();
-}
-
 std::optional<AxisLeaves>
 ResolvedView::compose(ArrayRef<AxisLeaf> leaves) const {
-  AxisLeaves result;
-  SmallVector<Coordinate> reached(modes.size());
-  for (const AxisLeaf &leaf : leaves) {
-    if (leaf.step == 0)
-      result.push_back(leaf);
-    else if (failed(composeLeaf({leaf.extent, leaf.step}, modes[leaf.axis],
-                                reached[leaf.axis], result)))
-      return std::nullopt;
-  }
-  return result;
+  return composeByMode(modes, leaves);
 }
 
 Coordinate ResolvedView::getPosition(ArrayRef<int64_t> coordinate) const {
-  Coordinate position(numAxes, 0);
-  for (auto [mode, index] : llvm::zip_equal(modes, coordinate))
-    for (auto [sum, part] :
-         llvm::zip_equal(position, evaluate(mode, index, numAxes)))
-      sum += part;
-  return position;
+  return evaluateByMode(modes, coordinate, numAxes);
 }
 
 int64_t ResolvedView::getOriginDivisor(unsigned axis) const {
   int64_t divisor = 0, constant = 0;
-  for (const Offset &offset : offsets) {
-    if (std::optional<int64_t> index = getConstantIntValue(offset.index)) {
-      constant += evaluate(offset.mode, *index, numAxes)[axis];
-      continue;
-    }
-    // What divides the index as it reaches each leaf.
-    int64_t known = LinearForm::of(offset.index).getDivisor();
-    for (const AxisLeaf &leaf : offset.mode) {
-      bool last = &leaf == &offset.mode.back();
-      bool skipped = !last && known % leaf.extent == 0;
-      if (!skipped && leaf.axis == axis)
-        divisor = std::gcd(
-            divisor, leaf.step * (last ? known : std::gcd(known, leaf.extent)));
-      known = skipped ? known / leaf.extent : 1;
-    }
+  for (const auto &[index, mode] : offsets) {
+    if (std::optional<int64_t> known = getConstantIntValue(index))
+      constant += evaluate(mode, *known, numAxes)[axis];
+    else
+      divisor = std::gcd(
+          divisor,
+          getDivisorAlong(mode, axis, LinearForm::of(index).getDivisor()));
   }
   return std::gcd(divisor, constant);
 }
@@ -248,11 +200,8 @@ static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
     SmallVector<Layout, 1> modes = {layout};
     if (root.getType().getRank() != 1)
       modes = layout.getModes();
-    for (const Layout &mode : modes) {
-      AxisLeaves &leaves = view.modes.emplace_back();
-      for (Leaf leaf : coalesce(mode).getLeaves())
-        leaves.push_back({leaf.extent, leaf.stride, 0});
-    }
+    for (const Layout &mode : modes)
+      view.modes.push_back(getAxisLeaves(coalesce(mode)));
     return view;
   }
   for (int64_t extent : root.getType().getShape())
@@ -260,21 +209,19 @@ static ResolvedView resolveRoot(TypedValue<ViewType> root, bool physical) {
   return view;
 }
 
-/// Whether mode(offset + i) = mode(offset) + mode(i) for all i below `size`, at
-/// every offset that `index` may be.
-static bool isAdditive(ArrayRef<AxisLeaf> mode, OpFoldResult index,
-                       int64_t size) {
-  std::optional<int64_t> constant = getConstantIntValue(index);
-  int64_t divisor = LinearForm::of(index).getDivisor(), span = 1;
-  // Nothing may carry out of any leaf but the last.
-  for (const AxisLeaf &leaf : mode.drop_back()) {
-    span *= leaf.extent;
-    int64_t worst =
-        constant ? *constant % span : span - std::gcd(span, divisor);
-    if (worst + std::min(size, span) > span)
-      return false;
-  }
-  return true;
+/// The layout of `length` entries of `mode`, if that is the same at every
+/// offset that `offset` may be.
+static std::optional<AxisLeaves> slice(ArrayRef<AxisLeaf> mode,
+                                       OpFoldResult offset, int64_t length) {
+  if (mode.size() == 1)
+    return AxisLeaves{{length, mode[0].step, mode[0].axis}};
+  std::optional<int64_t> start = getConstantIntValue(offset);
+  Progression starts =
+      start ? Progression{*start, 0}
+            : Progression{0, LinearForm::of(offset).getDivisor()};
+  if (ShapedType::isDynamic(length) || !isAdditive(mode, starts, length))
+    return std::nullopt;
+  return llvm::expectedToOptional(Composer(mode).compose(Leaf{length, 1}));
 }
 
 /// Whether `mode` is still all of one of a tensor's modes, whose edge is known.
@@ -309,13 +256,8 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
     if (start != 0)
       view.offsets.push_back({offset, mode});
 
-    AxisLeaves sliced;
-    Coordinate reached;
-    if (mode.size() == 1)
-      sliced.push_back({length, mode[0].step, mode[0].axis});
-    else if (ShapedType::isDynamic(length) ||
-             !isAdditive(mode, offset, length) ||
-             failed(composeLeaf({length, 1}, mode, reached, sliced)))
+    std::optional<AxisLeaves> sliced = slice(mode, offset, length);
+    if (!sliced)
       return op.emitError()
              << "this slice of mode " << i << " of '" << view.getName()
              << "' does not compose with its layout, which runs evenly for "
@@ -344,7 +286,7 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
           {mode[0].axis, unsigned(view.offsets.size()), cast<Value>(size)});
     }
     if (!llvm::is_contained(op.getDropped(), int64_t(i)))
-      modes.push_back(sliced);
+      modes.push_back(*sliced);
   }
   view.modes = std::move(modes);
   return success();
@@ -362,11 +304,13 @@ static LogicalResult apply(ComposeOp op, ResolvedView &view) {
     flat.append(mode);
   flat = coalesce(flat);
   view.modes.clear();
-  Coordinate reached;
+  Composer composer(flat);
   for (const Layout &mode : op.getLayout().getValue().getModes()) {
     AxisLeaves leaves;
-    for (Leaf leaf : coalesce(mode).getLeaves())
-      if (failed(composeLeaf(leaf, flat, reached, leaves)))
+    for (Leaf leaf : coalesce(mode).getLeaves()) {
+      std::optional<AxisLeaves> runs =
+          llvm::expectedToOptional(composer.compose(leaf));
+      if (!runs)
         return op.emitError()
                << "layout " << op.getLayout().getValue().str()
                << " does not compose with this view of '" << view.getName()
@@ -375,6 +319,8 @@ static LogicalResult apply(ComposeOp op, ResolvedView &view) {
                       flat, [](AxisLeaf leaf) { return leaf.extent; }))
                << "; " << leaf.extent << ":" << leaf.stride
                << " must divide those runs evenly";
+      leaves.append(*runs);
+    }
     view.modes.push_back(leaves.size() == 1 ? leaves : coalesce(leaves));
   }
   return success();

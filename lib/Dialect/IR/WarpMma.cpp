@@ -224,7 +224,7 @@ LogicalResult WarpMmaOp::verify() {
   auto alternatives = getAlternatives(*this, /*withAccumulatorRun=*/true);
   LayoutConstraints::Layouts layouts;
   llvm::transform(getOperandTypes(), std::back_inserter(layouts),
-                  TileLayout::of);
+                  getTileLayout);
   if (llvm::is_contained(alternatives, layouts))
     return success();
   InFlightDiagnostic error =

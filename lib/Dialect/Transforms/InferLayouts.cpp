@@ -231,7 +231,7 @@ LogicalResult Solver::collect(Operation *op) {
     involved.push_back(value);
     tiles.try_emplace(value);
     if (cast<RankedTensorType>(value.getType()).getEncoding())
-      fix(value, TileLayout::of(value.getType()));
+      fix(value, getTileLayout(value.getType()));
   }
   if (auto constraining = dyn_cast<TileLayoutOpInterface>(op))
     constraining.constrainLayouts(*this);

@@ -114,7 +114,7 @@ static Value exchange(ImplicitLocOpBuilder &builder, RoleOp role, Value tile,
   Type element = getElementTypeOrSelf(tile);
   // Memory holds no single bits.
   Type stored = element.isInteger(1) ? builder.getI32Type() : element;
-  TileLayout before = TileLayout::of(tile.getType());
+  TileLayout before = getTileLayout(tile.getType());
   if (stored != element)
     tile = arith::ExtUIOp::create(builder, getTileType(before, stored), tile);
   Value scratch = makeScratch(builder, role, before, layout, stored);
@@ -135,7 +135,7 @@ static TileLayout insertInWarp(const TileLayout &layout, unsigned axis,
 }
 
 static void split(ReduceOp op) {
-  TileLayout layout = TileLayout::of(op.getSource().getType());
+  TileLayout layout = getTileLayout(op.getSource().getType());
   unsigned axis = op.getAxis();
   AxisLeaves distant = getDistantLeaves(layout, axis);
   if (distant.empty())
@@ -167,7 +167,7 @@ static void split(ReduceOp op) {
   Value tile = ReshapeOp::create(builder, getTileType(*reshaped, element),
                                  op.getSource());
   auto reduce = [&](unsigned along) {
-    TileLayout result = TileLayout::of(tile.getType()).dropAxis(along);
+    TileLayout result = getTileLayout(tile.getType()).dropAxis(along);
     tile = ReduceOp::create(builder, getTileType(result, element), op.getKind(),
                             tile, along);
   };
