@@ -29,6 +29,10 @@ std::unique_ptr<MLIRContext> truchet::createContext() {
   return context;
 }
 
+std::string truchet::getDisabledHints() {
+  return llvm::sys::Process::GetEnv("TRUCHET_DISABLE_HINTS").value_or("");
+}
+
 Program::Program(std::unique_ptr<State> state) : state(std::move(state)) {}
 Program::Program(Program &&) noexcept = default;
 Program &Program::operator=(Program &&) noexcept = default;
@@ -126,8 +130,35 @@ static LogicalResult runStage(ModuleOp module,
   PassManager passes(module->getName());
   passes.enableVerifier(
       llvm::sys::Process::GetEnv("TRUCHET_VERIFY_EACH").has_value());
+  checkPassOrder(passes);
   addPasses(passes);
   return passes.run(module);
+}
+
+static LogicalResult setTarget(ModuleOp module, StringRef arch) {
+  for (KernelOp kernel : module.getOps<KernelOp>()) {
+    kernel.setArch(arch);
+    if (failed(verify(kernel)))
+      return failure();
+  }
+  return success();
+}
+
+llvm::Expected<int64_t>
+Program::countSharedBytes(const CompileOptions &options) const {
+  DiagnosticCollector diagnostics(state->context.get());
+  OwningOpRef<ModuleOp> copy = state->module->clone();
+  auto schedule = [&](OpPassManager &passes) {
+    addPreparationPasses(passes, options.debug);
+    addSchedulingPasses(passes);
+  };
+  if (failed(setTarget(*copy, options.arch)) ||
+      failed(runStage(*copy, schedule)))
+    return diagnostics.takeError();
+  int64_t most = 0;
+  for (KernelOp kernel : copy->getOps<KernelOp>())
+    most = std::max<int64_t>(most, *kernel.getSharedBytes());
+  return most;
 }
 
 /// Consumes `module`. The bundle's `ptx` holds the output, whatever its kind.
@@ -135,12 +166,9 @@ static FailureOr<bundle::Bundle>
 build(ModuleOp module, const CompileOptions &options, Output output) {
   // LLVM would act on the module's attributes.
   module->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+  if (failed(setTarget(module, options.arch)))
+    return failure();
   SmallVector<KernelOp, 2> kernels(module.getOps<KernelOp>());
-  for (KernelOp kernel : kernels) {
-    kernel.setArch(options.arch);
-    if (failed(verify(kernel)))
-      return failure();
-  }
   bundle::Bundle bundle;
   bundle.name = getProgramName(kernels.front());
   bundle.arch = options.arch;
@@ -151,7 +179,7 @@ build(ModuleOp module, const CompileOptions &options, Output output) {
     addPreparationPasses(passes, options.debug);
   };
   auto lower = [&](OpPassManager &passes) {
-    addLoweringPasses(passes, options.debug);
+    addLoweringPasses(passes, options.debug, options.disabledHints);
   };
   if (failed(runStage(module, prepare)))
     return failure();

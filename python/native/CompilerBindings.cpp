@@ -51,6 +51,18 @@ static Bundle compile(const nb::bytes &bytecode, const std::string &arch,
                            work);
 }
 
+static int64_t countSharedBytes(const nb::bytes &bytecode,
+                                const std::string &arch) {
+  auto work = [source = view(bytecode).str(),
+               arch](const Toolkit &) -> Expected<int64_t> {
+    Expected<Program> program = parse(source);
+    if (!program)
+      return program.takeError();
+    return program->countSharedBytes({arch});
+  };
+  return makeAside<int64_t>(Folders(), "CompileError", work);
+}
+
 static std::string getCubin(const Bundle &bundle, const Folders &sitePackages) {
   if (!bundle.cubin.empty())
     return bundle.cubin;
@@ -122,6 +134,7 @@ void truchet::python::bindCompiler(nb::module_ module) {
            })
       .def("disassemble", disassemble);
 
+  module.def("count_shared_bytes", countSharedBytes);
   module.def("get_data_types", describeDataTypes);
   module.def("get_targets", describeTargets);
   module.def("compile", compile, nb::arg("bytecode"), nb::arg("arch"),

@@ -22,10 +22,15 @@
 
 namespace truchet {
 
+/// The value of TRUCHET_DISABLE_HINTS.
+std::string getDisabledHints();
+
 struct CompileOptions {
   std::string arch = "sm_90a";
   /// Keeps the kernel's prints and assertions, which are otherwise dropped.
   bool debug = false;
+  /// The hints that `truchet-add-hints` leaves out, as a list with commas.
+  std::string disabledHints = getDisabledHints();
 };
 
 /// One kernel in the truchet dialect.
@@ -44,6 +49,9 @@ public:
   std::string getBytecode() const;
   std::vector<bundle::Parameter> getParameters() const;
 
+  /// The most shared memory that one of its launches takes. This stops before
+  /// the lowerings, and so is much faster than `compile`.
+  llvm::Expected<int64_t> countSharedBytes(const CompileOptions &options) const;
   /// The LLVM IR that `compile` would hand to NVPTX.
   llvm::Expected<std::string> emitLLVM(const CompileOptions &options) const;
   /// A bundle with PTX and no cubin.

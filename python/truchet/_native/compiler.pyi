@@ -1,3 +1,16 @@
+from typing import TypedDict, type_check_only
+
+@type_check_only
+class DataType(TypedDict):
+    """A row of the table in lib/Bundle/DataType.cpp."""
+
+    name: str
+    bits: int
+    is_float: bool
+    mlir_name: str
+    numpy_name: str
+    saturates_at: float | None
+
 class Bundle:
     @staticmethod
     def deserialize(data: bytes, /) -> Bundle: ...
@@ -17,6 +30,12 @@ class Bundle:
 
 def compile(bytecode: bytes, arch: str, debug: bool, site_packages: list[str] | None) -> Bundle:
     """Compiles through the disk cache. Without `site_packages`, it does not look for ptxas."""
+
+def count_shared_bytes(bytecode: bytes, arch: str, /) -> int:
+    """The shared memory that the compiled kernel would take."""
+
+def get_data_types() -> list[DataType]:
+    """The types that memory can hold."""
 
 def get_targets() -> list[tuple[str, str, int, bool, bool]]:
     """The fields of a `Target` for each."""
