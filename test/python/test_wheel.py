@@ -138,7 +138,7 @@ def test_the_gpu_kit_needs_only_python_3_12(clone, root, tmp_path):
     gemm_tests = kit / "test/python/kernels/test_gemm.py"
     assert " passed" in run(python, "-m", "pytest", f"{gemm_tests}::test_sizes", env=environment)
 
-    source = kit / "kernels/_gemm.py"
+    source = kit / "kernels/_matmul/gemm.py"
     source.write_text(source.read_text().replace('"""c[M,N] =', '"""Edited: c[M,N] ='))
     assert "Edited" in run(kit / "site/truchet/bin/truchet", "list", env=environment)
 

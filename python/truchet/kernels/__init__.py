@@ -11,13 +11,13 @@ if _TYPE_CHECKING:
     from truchet.kernels._attention.forward import attention
     from truchet.kernels._delta_net.decode import delta_net_decode
     from truchet.kernels._delta_net.prefill import delta_net
-    from truchet.kernels._gemm import gemm
     from truchet.kernels._indexer.backward import indexer_backward
     from truchet.kernels._indexer.loss import indexer_kl_loss
     from truchet.kernels._indexer.scores import indexer
     from truchet.kernels._indexer.topk import indexer_topk
-    from truchet.kernels._repack import repack
-    from truchet.kernels._split_k import split_k
+    from truchet.kernels._matmul.gemm import gemm
+    from truchet.kernels._matmul.repack import repack
+    from truchet.kernels._matmul.split_k import split_k
 else:
     _lazy.import_on_demand(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from truchet import _arrays, _devices, kernels
 from truchet._arrays import Array, ArrayT, TensorInfo
 from truchet._native import runtime
-from truchet.kernels._activations import Activation, find_activation
-from truchet.kernels._split_k import REDUCTIONS
+from truchet.kernels._matmul.activations import Activation, find_activation
+from truchet.kernels._matmul.split_k import REDUCTIONS
 from truchet.ops import _views
 from truchet.ops._arguments import check_device, check_dtype, check_tensor, get_integer
 from truchet.ops._matmul_plan import MAX_CLUSTER, Plan, choose

@@ -6,8 +6,12 @@ from reading import count_lines
 
 # Each kernel's modules under truchet.kernels, then those that only Hopper or Blackwell uses.
 SOURCES = {
-    "gemm": ("_gemm _epilogue", "_gemm:in_registers", "_gemm:in_tensor_memory"),
-    "split_k": ("_split_k .library._reductions", "", ""),
+    "gemm": (
+        "_matmul.gemm _matmul.epilogue",
+        "_matmul.gemm:in_registers",
+        "_matmul.gemm:in_tensor_memory",
+    ),
+    "split_k": ("_matmul.split_k .library._reductions", "", ""),
     "attention": (
         "_attention.forward _attention.jobs _attention.softmax .library._masks",
         "_attention.hopper",
@@ -39,7 +43,7 @@ SOURCES = {
         "_indexer.backward_blackwell",
     ),
     "append_to_cache": ("_attention.cache", "", ""),
-    "repack": ("_repack", "", ""),
+    "repack": ("_matmul.repack", "", ""),
 }
 
 

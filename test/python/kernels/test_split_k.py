@@ -8,13 +8,13 @@ import pytest
 import truchet as tr
 from reading import replace_ptx
 from truchet import _devices, kernels, library, ops
-from truchet.kernels import _split_k
+from truchet.kernels._matmul import split_k
 from truchet.ops._matmul_plan import choose
 from truchet.testing import assert_clean
 
 BF16 = ml_dtypes.bfloat16
 ARCHS = ["sm_90a", "sm_100a"]
-REDUCTIONS = list(_split_k.REDUCTIONS)
+REDUCTIONS = list(split_k.REDUCTIONS)
 TILES = {"square": {}, "skinny": {"swap": True, "bn": 16}}
 
 
@@ -112,7 +112,7 @@ def test_is_clean_on_the_rest_of_the_family(arch):
 def test_a_single_row_is_stored_in_whole_sectors():
     options = {"reduction": "cluster", "swap": True, "bn": 16}
     (launch,) = kernels.split_k.report(**size(1, 128, 256), **options)["launches"]
-    (store,) = (x for x in launch["lines"] if "_epilogue" in x["file"] and x["global_requests"])
+    (store,) = (x for x in launch["lines"] if "epilogue.py" in x["file"] and x["global_requests"])
     assert (store["max_access_bytes"], store["sector_use"]) == (8, 1)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from truchet import _arrays
-from truchet.kernels._activations import ACTIVATIONS, Activation
+from truchet.kernels._matmul.activations import ACTIVATIONS, Activation
 from truchet.ops import _matmul
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch.constants import evaluate

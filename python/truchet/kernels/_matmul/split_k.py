@@ -3,9 +3,9 @@
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._activations import Activation
-from truchet.kernels._epilogue import Epilogue
-from truchet.kernels._gemm import SCHEDULES, check_product
+from truchet.kernels._matmul.activations import Activation
+from truchet.kernels._matmul.epilogue import Epilogue
+from truchet.kernels._matmul.gemm import SCHEDULES, check_product
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 

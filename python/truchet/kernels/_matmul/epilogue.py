@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._activations import find_activation
+from truchet.kernels._matmul.activations import find_activation
 from truchet.library import GemmJob
 
 ROW_BITS = 128 * 8

@@ -3,8 +3,8 @@
 from typing import Any
 
 import truchet as tr
-from truchet.kernels._activations import Activation
-from truchet.kernels._epilogue import ROW_BITS, Epilogue
+from truchet.kernels._matmul.activations import Activation
+from truchet.kernels._matmul.epilogue import ROW_BITS, Epilogue
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import GemmJob
 
