@@ -13,7 +13,9 @@ import truchet as tr
 MATRIX = "bf16[300,128]"
 
 
-def softmax_step(scores, top, total, factor):
+def softmax_step(
+    scores: tr.Tile, top: tr.Tile, total: tr.Tile, factor: float
+) -> tuple[tr.Tile, tr.Tile, tr.Tile, tr.Tile]:
     """Returns the weights, the new row maxima and sums, and what the old sums were scaled by."""
     new_top = tr.max(top, scores.max(1))
     weights = tr.exp2(scores * factor - (new_top * factor)[:, None])
@@ -24,27 +26,30 @@ def softmax_step(scores, top, total, factor):
 
 
 @tr.kernel(static={name: [1] for name in "qkvo"}, example={name: MATRIX for name in "qkvo"})
-def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None):
+def attention(
+    q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn: int | None = None
+) -> None:
     """o[Lq,D] = softmax(q[Lq,D] @ k[Lk,D].T / sqrt(D)) @ v[Lk,D]"""
     keys, d = k.shape
     bn = bn or (128 if tr.target().shared_bytes > 192 * 1024 else 32)
     tr.require(keys > 0, "there must be a key")
     tr.require_shape(v, k.shape)
     factor = math.log2(math.e) / math.sqrt(d)
-    q, k, v, o = q.tiled(128, d), k.tiled(bn, d), v.tiled(bn, d), o.tiled(64, d)
-    work = tr.persistent(q.grid[0])
-    last = k.grid[0] - 1
-    qs, ks, vs = tr.ring(1, x=q.tile), tr.ring(2, x=k.tile), tr.ring(2, x=v.tile)
+    q_tiles, o_tiles = q.tiled(128, d), o.tiled(64, d)
+    k_tiles, v_tiles = k.tiled(bn, d), v.tiled(bn, d)
+    work = tr.persistent(q_tiles.grid[0])
+    last = k_tiles.grid[0] - 1
+    qs, ks, vs = tr.ring(1, x=q_tiles.tile), tr.ring(2, x=k_tiles.tile), tr.ring(2, x=v_tiles.tile)
     out = tr.shared(tr.tile(o.dtype, 2, 64, d))
 
     with tr.role("load", warps=1, registers=24):
         for m in work:
-            ks.send(k[last, 0])
-            qs.send(q[m, 0])
+            ks.send(k_tiles[last, 0])
+            qs.send(q_tiles[m, 0])
             for n in range(last - 1, -1, -1):
-                ks.send(k[n, 0])
-                vs.send(v[n + 1, 0])
-            vs.send(v[0, 0])
+                ks.send(k_tiles[n, 0])
+                vs.send(v_tiles[n + 1, 0])
+            vs.send(v_tiles[0, 0])
 
     with tr.role("math", warps=4, copies=2, registers=240) as me:
         for m in work:
@@ -54,8 +59,8 @@ def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None
 
             # The last block of keys comes first, being the only one that may be ragged.
             with ks.consume() as sk:
-                s = tr.mma(sq, sk.x.T)
-            s = tr.where(tr.arange(bn) < keys - last * bn, s, -math.inf)
+                qk = tr.mma(sq, sk.x.T)
+            s = tr.where(tr.arange(bn) < keys - last * bn, qk, -math.inf)
             e, top, total, _ = softmax_step(s, tr.full((64,), -math.inf), tr.zeros((64, 4)), factor)
             p = e.to(v.dtype)
 
@@ -76,4 +81,4 @@ def attention(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, *, bn=None
                 tr.mma(p, sv.x, acc)
                 inverse = tr.rcp(total.sum(1))
             tr.copy((acc * inverse[:, None]).to(o.dtype), out[me])
-            tr.copy(out[me], o[2 * m + me, 0])
+            tr.copy(out[me], o_tiles[2 * m + me, 0])

@@ -19,22 +19,29 @@ from truchet.library import find_sequence, read_span
     }
 )
 def grouped_gemm(
-    x: tr.Tensor, w: tr.Tensor, offsets: tr.Tensor, y: tr.Tensor, *, bm=128, bn=256, bk=64
-):
+    x: tr.Tensor,
+    w: tr.Tensor,
+    offsets: tr.Tensor,
+    y: tr.Tensor,
+    *,
+    bm: int = 128,
+    bn: int = 256,
+    bk: int = 64,
+) -> None:
     """y[rows] = x[rows] @ w[e].T for each expert e, whose rows are offsets[e] : offsets[e + 1]"""
     tr.require_shape(x, (None, None))
     tr.require_shape(w, (None, None, x.shape[1]))
     tokens, experts = x.shape[0], w.shape[0]
     tr.require_shape(offsets, (experts + 1,))
     tr.require_shape(y, (tokens, w.shape[1]))
-    w = w.tiled(bn, bk)
-    ring = tr.ring(3, x=tr.tile(x.dtype, bm, bk), w=w.tile)
+    w_tiles = w.tiled(bn, bk)
+    ring = tr.ring(3, x=tr.tile(x.dtype, bm, bk), w=w_tiles.tile)
     out = tr.shared(tr.tile(y.dtype, bm, bn))
 
     # A slot is room for one tile of an expert's rows. However the tokens fall, so many suffice.
-    work = tr.persistent((tokens // bm + experts, w.grid[1]))
+    work = tr.persistent((tokens // bm + experts, w_tiles.grid[1]))
 
-    def locate(slot):
+    def locate(slot: tr.Scalar) -> tuple[tr.Int, slice, tr.Scalar, tr.Scalar]:
         """A slot's expert, that one's rows, the slot's tile of them, and whether it exists."""
         e = find_sequence(offsets, slot, bm)
         start, length = read_span(offsets, e, tokens)
@@ -45,15 +52,15 @@ def grouped_gemm(
         for slot, n in work:
             e, rows, m, is_used = locate(slot)
             if is_used:
-                for k in range(w.grid[2]):
-                    ring.send(x[rows].tiled(bm, bk)[m, k], w[e, n, k])
+                for k in range(w_tiles.grid[2]):
+                    ring.send(x[rows].tiled(bm, bk)[m, k], w_tiles[e, n, k])
 
     with tr.role("math", warps=8, registers=232):
         for slot, n in work:
             _, rows, m, is_used = locate(slot)
             if is_used:
                 acc = tr.accumulator(tr.f32, (bm, bn))
-                for _ in range(w.grid[2]):
+                for _ in range(w_tiles.grid[2]):
                     with ring.consume(lag=1) as stage:
                         tr.mma(stage.x, stage.w.T, acc)
                 tr.copy(acc.to(y.dtype), out)

@@ -7,7 +7,7 @@ import truchet as tr
 
 
 @tr.kernel(example={"x": "f32[32]", "y": "f32[32]"})
-def handoff(x: tr.Tensor, y: tr.Tensor, *, cured=False):
+def handoff(x: tr.Tensor, y: tr.Tensor, *, cured: bool = False) -> None:
     weights = tr.shared(tr.tile(tr.f32, 32))
     loaded = tr.raw.mbarriers(1, arrivals=1)
 

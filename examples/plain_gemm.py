@@ -7,29 +7,31 @@ import truchet as tr
 
 
 @tr.kernel(example={"a": "f16[200,328]", "b": "f16[136,328]", "c": "f16[200,136]"})
-def plain_gemm(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, *, bm=128, bn=128, bk=64):
+def plain_gemm(
+    a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, *, bm: int = 128, bn: int = 128, bk: int = 64
+) -> None:
     """c[M,N] = a[M,K] @ b[N,K].T"""
     tr.require(a.shape[1] == b.shape[1], "a and b must have the same K")
     tr.require(c.shape[0] == a.shape[0] and c.shape[1] == b.shape[0], "c must be M by N")
-    a, b, c = a.tiled(bm, bk), b.tiled(bn, bk), c.tiled(bm, bn)
-    m, n = tr.grid(c.grid)
-    sa = [tr.shared(a.tile) for _ in range(2)]
-    sb = [tr.shared(b.tile) for _ in range(2)]
-    out = tr.shared(c.tile)
+    a_tiles, b_tiles, c_tiles = a.tiled(bm, bk), b.tiled(bn, bk), c.tiled(bm, bn)
+    m, n = tr.grid(c_tiles.grid)
+    sa = [tr.shared(a_tiles.tile) for _ in range(2)]
+    sb = [tr.shared(b_tiles.tile) for _ in range(2)]
+    out = tr.shared(c_tiles.tile)
 
-    def fetch(k, slot):
-        tr.copy(a[m, k], sa[slot])
-        tr.copy(b[n, k], sb[slot])
+    def fetch(k: tr.Int, slot: int) -> None:
+        tr.copy(a_tiles[m, k], sa[slot])
+        tr.copy(b_tiles[n, k], sb[slot])
 
     with tr.role("gemm", warps=8):
         acc = tr.accumulator(tr.f32, (bm, bn))
         fetch(0, 0)
-        for k in range(0, a.grid[1], 2):
+        for k in range(0, a_tiles.grid[1], 2):
             for slot in range(2):  # A tile beyond the edge of K is zeros, and adds nothing.
                 fetch(k + slot + 1, 1 - slot)
                 tr.mma(sa[slot], sb[slot].T, acc)
         tr.copy(acc.to(c.dtype), out)
-        tr.copy(out, c[m, n])
+        tr.copy(out, c_tiles[m, n])
 
 
 if __name__ == "__main__":

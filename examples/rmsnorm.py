@@ -12,7 +12,9 @@ ROWS = "bf16[5,2880]"
     static={"x": [-1]},  # A row stays in registers, so each width is a compilation.
     example={"x": ROWS, "residual": ROWS, "weight": "bf16[2880]", "y": ROWS},
 )
-def rmsnorm(x: tr.Tensor, residual: tr.Tensor, weight: tr.Tensor, y: tr.Tensor, eps=1e-6):
+def rmsnorm(
+    x: tr.Tensor, residual: tr.Tensor, weight: tr.Tensor, y: tr.Tensor, eps: float = 1e-6
+) -> None:
     """residual += x; y = residual / sqrt(mean(residual ** 2) + eps) * weight"""
     rows, width = x.shape
     tr.require_shape(residual, x.shape)

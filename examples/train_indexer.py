@@ -5,6 +5,7 @@ those keys get. The indexer's inputs are constants, as they are in DeepSeek's re
 """
 
 import sys
+from collections.abc import Iterator
 
 import torch
 from truchet import ops
@@ -13,25 +14,25 @@ TOKENS, WIDTH, HEADS, HEAD_DIM, TOP_K = 24, 16, 32, 128, 16
 
 
 class Indexer(torch.nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.q = torch.nn.Linear(WIDTH, HEADS * HEAD_DIM)
         self.k = torch.nn.Linear(WIDTH, HEAD_DIM)
         self.w = torch.nn.Linear(WIDTH, HEADS)
 
-    def forward(self, x):
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         q, k = self.q(x).unflatten(2, (HEADS, HEAD_DIM)).bfloat16(), self.k(x).bfloat16()
         return ops.indexer_topk(q, k, self.w(x), TOP_K, scale=(HEADS * HEAD_DIM) ** -0.5)
 
 
-def make_attention(x, heads=4):
+def make_attention(x: torch.Tensor, heads: int = 4) -> torch.Tensor:
     """The weights [B, queries, keys] of a random causal attention, summed over its heads."""
     q, k = x[:, None] @ torch.randn(2, 1, heads, WIDTH, WIDTH).to(x.device) / WIDTH**0.5
     is_later = torch.ones(TOKENS, TOKENS, dtype=torch.bool, device=x.device).triu(1)
     return (q @ k.mT / 2).masked_fill(is_later, -torch.inf).softmax(3).sum(1)
 
 
-def train(steps=10):
+def train(steps: int = 10) -> Iterator[float]:
     """Yields the loss before each step."""
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"

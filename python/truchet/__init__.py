@@ -7,7 +7,7 @@ from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel, kernel
-from truchet._language.atomics import atomic, semaphores, workspace
+from truchet._language.atomics import Semaphores, atomic, semaphores, workspace
 from truchet._language.dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i16, i32, i64
 from truchet._language.functions import absolute as abs
 from truchet._language.functions import (
@@ -36,10 +36,12 @@ from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
 from truchet._language.schedule import each_warp, role, turn
 from truchet._language.targets import Target, target
-from truchet._language.values import Scalar, Tile, concat, full
+from truchet._language.values import Float, Int, Scalar, Tile, concat, full
 from truchet._language.views import (
     Accumulator,
     Tensor,
+    Tiled,
+    TileSpec,
     accumulator,
     copy,
     load,
@@ -49,7 +51,7 @@ from truchet._language.views import (
     tensor_memory,
     tile,
 )
-from truchet._language.work import grid, grouped, launches, persistent, resident_clusters
+from truchet._language.work import Work, grid, grouped, launches, persistent, resident_clusters
 
 if _TYPE_CHECKING:
     from truchet._tuning import tune
@@ -62,13 +64,19 @@ __all__ = [
     "CompileError",
     "CompiledKernel",
     "DType",
+    "Float",
+    "Int",
     "Kernel",
     "Ring",
     "Scalar",
+    "Semaphores",
     "Stage",
     "Target",
     "Tensor",
     "Tile",
+    "TileSpec",
+    "Tiled",
+    "Work",
     "abs",
     "accumulator",
     "arange",

@@ -4,8 +4,9 @@ import builtins
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NoReturn, overload
+from typing import Annotated, Any, NoReturn, get_origin, overload
 
 from truchet import _devices
 from truchet._advice import suggest
@@ -179,8 +180,11 @@ class Kernel:
 
     def _get_scalar_type(self, parameter: _Parameter) -> str | None:
         annotation = parameter.annotation
-        if isinstance(annotation, str):
+        if get_origin(annotation) is Annotated:
+            annotation = annotation.__metadata__[-1]
+        elif isinstance(annotation, str):
             # Postponed annotations need not evaluate, so only a dotted name is followed.
+            annotation = re.sub(r"^[\w.]*Annotated\[.*,(.*)\]$", r"\1", annotation)
             first, *rest = annotation.removesuffix("| None").strip().split(".")
             annotation = self.function.__globals__.get(first, getattr(builtins, first, None))
             for attribute in rest:

@@ -6,7 +6,10 @@ Here the author counts arrivals, bytes and phases, and the emulator checks them.
 A group is "thread", "warp", "warpgroup" or "role".
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import typing as _typing
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from truchet._language import atomics as _atomics
@@ -16,6 +19,12 @@ from truchet._language import values as _values
 from truchet._language import views as _views
 from truchet._language.source import Refusal as _Refusal
 from truchet._language.work import block_id, grid_size
+
+if _typing.TYPE_CHECKING:
+    from truchet._language.context import AtomicOperation, Group, MemoryOrder, Queue, Scope, Space
+    from truchet._language.dtypes import DType
+    from truchet._language.values import Float, Int, Scalar
+    from truchet._language.views import Tensor
 
 __all__ = [
     "Barrier",
@@ -46,25 +55,25 @@ def _i32(value: Any, what: str) -> _values.Held:
     return _values.expand(_views.integer(value, what), _dtypes.i32, ())
 
 
-def thread_id() -> Any:
+def thread_id() -> Scalar:
     """This thread's index in its copy of the role."""
     role = _context.current().role("thread_id")
     return _values.index("truchet.thread_id", 0, 32 * role.warps - 1)
 
 
-def warp_id() -> Any:
+def warp_id() -> Scalar:
     """This warp's index in its copy of the role."""
     return _values.index("truchet.warp_id", 0, _context.current().role("warp_id").warps - 1)
 
 
-def elect(group: str = "role") -> Any:
+def elect(group: Group = "role") -> Scalar:
     """True in one thread of each group, the same each time."""
     to = _values.type_of(_dtypes.i1)
     handle = _context.compute("truchet.elect", to=to, group=_choice("group", group))
-    return _values.wrap(handle, _dtypes.i1)
+    return _values.wrap(handle, _dtypes.i1).item()
 
 
-def sync(group: str = "role") -> None:
+def sync(group: Group = "role") -> None:
     """A barrier for each warp, or for each copy of the role."""
     _context.emit("truchet.sync", group=_choice("group", group))
 
@@ -84,13 +93,13 @@ def named_barrier(number: int, threads: int, *, arrive_only: bool = False) -> No
     )
 
 
-def wait(queue: str, pending: int = 0) -> None:
+def wait(queue: Queue, pending: int = 0) -> None:
     """Waits for all but the `pending` youngest groups of "mma", "store" or "store_source"."""
     count = _context.static_int(pending, "pending", 0, 63)
     _context.emit("truchet.wait", queue=_choice("queue", queue), pending=count)
 
 
-def fence_proxy(space: str = "shared") -> None:
+def fence_proxy(space: Space = "shared") -> None:
     """Orders this thread's ordinary accesses before later TMA copies and MMAs."""
     _context.emit("truchet.fence_proxy", space=_choice("space", space))
 
@@ -98,15 +107,15 @@ def fence_proxy(space: str = "shared") -> None:
 class Barrier:
     """One mbarrier."""
 
-    def __init__(self, array: "Barriers", index: _values.Held) -> None:
+    def __init__(self, array: Barriers, index: _values.Held) -> None:
         self._operands = (array, index)
 
     def arrive(
         self,
-        by: str = "thread",
+        by: Group = "thread",
         *,
-        when: Any = None,
-        across: Sequence[int] = (),
+        when: Int | None = None,
+        across: int | Sequence[int] = (),
         cluster_scope: bool = False,
     ) -> None:
         """One thread of each group arrives, unless `when` is false.
@@ -128,7 +137,7 @@ class Barrier:
         count = _context.static_int(size, "the expected bytes", 0, 2**20 - 1)
         _context.emit("truchet.expect_bytes", *self._operands, bytes=count)
 
-    def wait(self, parity: Any, *, cluster_scope: bool = False) -> None:
+    def wait(self, parity: Int, *, cluster_scope: bool = False) -> None:
         """Waits until the phase of this parity is over. Parity 1 passes on a new barrier."""
         if not isinstance(parity, _context.Value):
             _context.static_int(parity, "a parity", 0, 1)
@@ -155,10 +164,10 @@ class Barriers(_context.Value):
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Barrier]:
         return (self[i] for i in range(self._size))
 
-    def __getitem__(self, index: Any) -> Barrier:
+    def __getitem__(self, index: Int) -> Barrier:
         if not isinstance(index, _context.Value):
             _context.static_int(index, f"an index into {self!r}", 0, self._size - 1)
         return Barrier(self, _i32(index, "a barrier's index"))
@@ -172,7 +181,9 @@ def mbarriers(size: int, *, arrivals: int) -> Barriers:
     )
 
 
-def copy(source: Any, destination: Any, signal: Barrier, *, multicast: int | None = None) -> None:
+def copy(
+    source: Tensor, destination: Tensor, signal: Barrier, *, multicast: int | None = None
+) -> None:
     """Starts a TMA load that credits its bytes to an mbarrier. Expecting them is up to you."""
     if not isinstance(signal, Barrier):
         raise _Refusal(f"a copy signals one mbarrier, such as full[0], not {_context.show(signal)}")
@@ -183,19 +194,31 @@ def copy(source: Any, destination: Any, signal: Barrier, *, multicast: int | Non
     _views.transfer(*views, multicast, *signal._operands)
 
 
-def store(value: Any, element: Any) -> None:
+def store(value: Float, element: Tensor) -> None:
     """Each thread stores its own scalar, in its own view of one element."""
     _views.store(value, _views.check_view(element, "the destination"), per_thread=True)
 
 
 def atomic(
-    operation: str, element: Any, value: Any, *, order: str = "relaxed", scope: str | None = None
-) -> Any:
+    operation: AtomicOperation,
+    element: Tensor,
+    value: Float,
+    *,
+    order: MemoryOrder = "relaxed",
+    scope: Scope | None = None,
+) -> Scalar:
     """`tr.atomic`, which each thread makes with its own scalar and its own view of one element."""
-    return _atomics.update(operation, element, value, order, scope, per_thread=True)
+    old = _atomics.update(operation, element, value, order, scope, per_thread=True)
+    return _typing.cast("Scalar", old)
 
 
-def ptx(text: str, *inputs: Any, results: Any = ()) -> Any:
+@_typing.overload
+def ptx(text: str, *inputs: Float, results: DType) -> Scalar: ...
+@_typing.overload
+def ptx(text: str, *inputs: Float, results: Sequence[DType] = ()) -> tuple[Scalar, ...]: ...
+def ptx(
+    text: str, *inputs: Float, results: DType | Sequence[DType] = ()
+) -> Scalar | tuple[Scalar, ...]:
     """PTX that each thread runs. `$0`, `$1` and so on are the results and then the inputs.
 
     `results` is a type, for one scalar, or a tuple of types, for a tuple.
@@ -209,5 +232,7 @@ def ptx(text: str, *inputs: Any, results: Any = ()) -> Any:
     types = [_values.type_of(dtype) for dtype in dtypes]
     attributes: dict[str, object] = {"text": _context.text(text, "PTX")}
     _, handles = trace.create("truchet.inline_ptx", [scalars], types, attributes)
-    outputs = tuple(_values.wrap(it, dtype) for it, dtype in zip(handles, dtypes, strict=True))
+    outputs = tuple(
+        _values.wrap(it, dtype).item() for it, dtype in zip(handles, dtypes, strict=True)
+    )
     return outputs[0] if isinstance(results, _dtypes.DType) else outputs

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import sysconfig
 import weakref
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -64,7 +65,10 @@ def test_a_bad_call_says_what_to_change(axpy, call, error, message):
     assert not y.any()
 
 
-@pytest.mark.parametrize("annotation", [tr.i64, "tr.i64"])
+@pytest.mark.parametrize(
+    "annotation",
+    [tr.i64, "tr.i64", Annotated[tr.Scalar, tr.i64], "Annotated[tr.Scalar | None, tr.i64]"],
+)
 def test_an_annotation_gives_a_scalar_its_type(annotation):
     y = np.zeros(32, np.int64)
     fill = tr.kernel(make_fill(annotation, []))

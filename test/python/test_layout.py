@@ -96,6 +96,19 @@ def test_is_a_value(value):
     assert value not in (None, str(value), Layout(8, 1), Swizzle(2, 0, 4))
 
 
+def test_row_major_has_numpys_order():
+    offsets = np.arange(3 * 1 * 5 * 2).reshape(3, 1, 5, 2)
+    made = layout.row_major(*offsets.shape)
+    assert all(made(coordinate) == offset for coordinate, offset in np.ndenumerate(offsets))
+
+
+def test_make_layout_joins_modes():
+    whole = Layout.parse("((4,8),2,(2,3)):((64,1),0,(8,16))")
+    assert layout.make_layout(*whole.modes) == whole
+    with pytest.raises(TypeError, match=r"joins layouts, not \(4, 8\); Layout\(shape, stride\)"):
+        layout.make_layout((4, 8), (8, 1))
+
+
 def test_shows_its_parts():
     a = Layout.parse("(4,(2,2)):(2,(1,8))")
     assert (a.shape, a.stride) == ((4, (2, 2)), (2, (1, 8)))
@@ -185,8 +198,9 @@ def test_draws_a_swizzles_banks(tmp_path):
     assert len({colour for colour, _, _ in cells[::8]}) == 8
 
 
-def test_the_docstring():
+@pytest.mark.parametrize("owner", [layout, layout.make_layout, layout.row_major])
+def test_the_docstring(owner):
     parser = doctest.DocTestParser()
-    examples = parser.get_doctest(layout.__doc__, dict(vars(layout)), "layout", None, 0)
+    examples = parser.get_doctest(owner.__doc__, dict(vars(layout)), "layout", None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed

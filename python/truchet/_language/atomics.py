@@ -3,23 +3,52 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import overload
 
-from truchet._language.context import Value, compute, current, emit, show, static_int
+from truchet._language.context import (
+    AtomicOperation,
+    MemoryOrder,
+    Scope,
+    Value,
+    compute,
+    current,
+    emit,
+    show,
+    static_int,
+)
 from truchet._language.dtypes import DType, check_dtype, i1, i32
 from truchet._language.source import Refusal
-from truchet._language.values import expand, spread, type_of, wrap
-from truchet._language.views import Tensor, check_view, fit, integer, squeezed, view_type
+from truchet._language.values import (
+    Float,
+    Int,
+    Scalar,
+    ShapeLike,
+    Tile,
+    TileLike,
+    expand,
+    spread,
+    type_of,
+    wrap,
+)
+from truchet._language.views import (
+    Tensor,
+    check_view,
+    fit,
+    get_static_shape,
+    integer,
+    squeezed,
+    view_type,
+)
 
 
-def workspace(dtype: DType, *shape: Any, zeroed: bool = False) -> Tensor:
+def workspace(dtype: DType, *shape: ShapeLike, zeroed: bool = False) -> Tensor:
     """A row-major tensor in global memory for one launch. It holds nothing, unless `zeroed`."""
     trace = current()
     trace.declare("tr.workspace")
     if check_dtype(dtype) is i1:
         raise Refusal("memory cannot hold i1; use tr.i8")
     given = [integer(extent, "a workspace's extent") for extent in spread(shape)]
-    extents = [n if isinstance(n, Value) else static_int(n, "an extent", 1) for n in given]
+    extents = [n if isinstance(n, Scalar) else static_int(n, "an extent", 1) for n in given]
     name = trace.take_name("workspace")
     trace.workspaces.add(name)
     handle = compute(
@@ -35,29 +64,52 @@ def workspace(dtype: DType, *shape: Any, zeroed: bool = False) -> Tensor:
 
 
 def update(
-    operation: str, view: Tensor, value: Any, order: str, scope: str | None, per_thread: bool
-) -> Any:
+    operation: str, view: Tensor, value: TileLike, order: str, scope: str | None, per_thread: bool
+) -> Tile | Scalar:
     trace = current()
     trace.role("an atomic")
-    check_view(view, "the destination")
+    shape = get_static_shape(check_view(view, "the destination"))
     if scope is None:
         scope = "gpu" if view._space == "global" else "cluster" if view._in_peer else "cta"
     handle = compute(
         "truchet.atomic",
         fit(value, view),
         squeezed(view),
-        to=type_of(view.dtype, view.shape),
+        to=type_of(view.dtype, shape),
         kind=trace.choice("atomic", operation),
         order=trace.choice("order", order),
         scope=trace.choice("scope", scope),
         per_thread=per_thread,
     )
-    return wrap(handle, view.dtype, view.shape)
+    return wrap(handle, view.dtype, shape)
 
 
+@overload
 def atomic(
-    operation: str, view: Tensor, value: Any, *, order: str = "relaxed", scope: str | None = None
-) -> Any:
+    operation: AtomicOperation,
+    view: Tensor,
+    value: Tile,
+    *,
+    order: MemoryOrder = "relaxed",
+    scope: Scope | None = None,
+) -> Tile: ...
+@overload
+def atomic(
+    operation: AtomicOperation,
+    view: Tensor,
+    value: Float,
+    *,
+    order: MemoryOrder = "relaxed",
+    scope: Scope | None = None,
+) -> Scalar: ...
+def atomic(
+    operation: AtomicOperation,
+    view: Tensor,
+    value: TileLike,
+    *,
+    order: MemoryOrder = "relaxed",
+    scope: Scope | None = None,
+) -> Tile | Scalar:
     """Combines a tile or a scalar with memory, and returns what was there.
 
     Args:
@@ -74,7 +126,7 @@ class Semaphores:
     def __init__(self, counts: Tensor) -> None:
         self._counts = counts
 
-    def __getitem__(self, key: Any) -> Semaphores:
+    def __getitem__(self, key: Int | slice | tuple[Int | slice, ...]) -> Semaphores:
         return Semaphores(self._counts[key])
 
     def _get_one(self) -> Tensor:
@@ -82,16 +134,16 @@ class Semaphores:
             raise Refusal(f"these semaphores are {show(self._counts)}; index them for one")
         return self._counts
 
-    def wait(self, count: Any) -> None:
+    def wait(self, count: Int) -> None:
         """Waits for so many posts. The role then sees what was done to global memory before."""
         current().role("a semaphore's wait")
         emit("truchet.wait_count", self._get_one(), expand(integer(count, "a count"), i32, ()))
 
-    def post(self, count: Any = 1) -> None:
+    def post(self, count: Int = 1) -> None:
         """Adds to the count, once all that the role has done to global memory is complete."""
         atomic("add", self._get_one(), integer(count, "a count"), order="release")
 
 
-def semaphores(*shape: Any) -> Semaphores:
+def semaphores(*shape: ShapeLike) -> Semaphores:
     """An array of semaphores in a workspace."""
     return Semaphores(workspace(i32, *shape, zeroed=True))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from truchet._language.source import Position, Refusal, is_authored, position_of
 from truchet._native.builder import Attribute, Builder, Handle, Location, Op, Type
@@ -306,13 +306,20 @@ class Trace:
         return name
 
 
+AtomicOperation = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
+Group = Literal["thread", "warp", "warpgroup", "role"]
+MemoryOrder = Literal["relaxed", "acquire", "release", "acq_rel"]
+Queue = Literal["mma", "store_source", "store", "gather"]
+Scope = Literal["cta", "cluster", "gpu", "sys"]
+Space = Literal["shared", "global"]
+
 _CHOICES = {
-    "atomic": ("operation", ("add", "min", "max", "and", "or", "xor", "exchange")),
-    "group": ("group", ("thread", "warp", "warpgroup", "role")),
-    "order": ("order", ("relaxed", "acquire", "release", "acq_rel")),
-    "queue": ("queue", ("mma", "store_source", "store", "gather")),
-    "scope": ("scope", ("cta", "cluster", "gpu", "sys")),
-    "space": ("space", ("shared", "global")),
+    "atomic": ("operation", get_args(AtomicOperation)),
+    "group": ("group", get_args(Group)),
+    "order": ("order", get_args(MemoryOrder)),
+    "queue": ("queue", get_args(Queue)),
+    "scope": ("scope", get_args(Scope)),
+    "space": ("space", get_args(Space)),
 }
 _CURRENT: ContextVar[Trace | None] = ContextVar("trace", default=None)
 

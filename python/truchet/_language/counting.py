@@ -52,7 +52,7 @@ def get_start(place: int | Held, extent: int) -> int | Held:
     if place._facts.low * extent < _LEAST or place._facts.high > first_beyond:
         limit, facts = constant(first_beyond, i32), Facts.between(0, first_beyond)
         place = apply("arith.minui", i32, place, limit, facts=facts)
-    return place * extent
+    return binary("*", place, extent)
 
 
 def count(bounds: tuple[int | Held, int | Held, int | Held], is_reversed: bool) -> Counting:

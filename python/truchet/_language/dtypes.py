@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from truchet._advice import translate_type
 from truchet._language.context import show
 from truchet._language.source import Refusal
+
+if TYPE_CHECKING:
+    from truchet._language.values import Float, Scalar, Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,10 @@ class DType:
     is_float: bool
     _mlir: str
 
+    @overload
+    def __call__(self, value: Tile) -> Tile: ...
+    @overload
+    def __call__(self, value: Float) -> Scalar: ...
     def __call__(self, value: Any) -> Any:
         from truchet._language.values import convert
 

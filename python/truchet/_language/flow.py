@@ -13,7 +13,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from truchet._language import aliases, carry, catching, identity
 from truchet._language.context import Region, Value, active, current, emit, text
@@ -409,10 +409,10 @@ def _acts(op: str, has_result: bool) -> bool:
     return not op.startswith(("scf.", "truchet.set"))
 
 
-class _Once(DeviceIterable):
+class _Once(DeviceIterable[Any]):
     """One of Python's iterators, which a loop uses up."""
 
-    def __init__(self, iterable: DeviceIterable) -> None:
+    def __init__(self, iterable: DeviceIterable[Any]) -> None:
         self._iterable = iterable
         self._made_in = set(_ancestry(current().region))
         self._uses: list[list[Region]] = []
@@ -450,7 +450,7 @@ class Reversed(_Once):
 
 
 class Enumerated(_Once):
-    def __init__(self, iterable: DeviceIterable, start: Any) -> None:
+    def __init__(self, iterable: DeviceIterable[Any], start: Any) -> None:
         super().__init__(iterable)
         self._start = integer(start, "the start of enumerate")
 
@@ -651,5 +651,5 @@ def holds(test: Any, message: Callable[[], object]) -> bool:
     if current().region.role:
         emit("truchet.assert", condition, message=words)
     else:
-        require(condition, words)
+        require(cast(Scalar, condition), words)
     return True

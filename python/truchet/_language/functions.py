@@ -3,10 +3,12 @@
 Given only Python numbers, the arithmetic ones give a Python number.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast, overload
 
 from truchet._language.context import Value, compute, current, emit, show, static_shape, text
 from truchet._language.dtypes import DType, f32, f64, i1, i32
@@ -14,8 +16,14 @@ from truchet._language.facts import Facts
 from truchet._language.rounding import extreme
 from truchet._language.source import Refusal
 from truchet._language.values import (
+    Float,
     Held,
+    Int,
     Numeric,
+    Scalar,
+    ShapeLike,
+    Tile,
+    TileLike,
     apply,
     binary,
     check_arithmetic,
@@ -29,31 +37,41 @@ from truchet._language.values import (
     select,
     squeeze,
     type_of,
-    wrap,
 )
 
 # The Taylor series of tanh(x) / x in x * x, which is exact to f32 below 0.5.
 _TANH = (-929569 / 638512875, 21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3)
 
+# A function of one argument gives the first of these that the argument is.
+Real = TypeVar("Real", float, Scalar, Tile, Float, TileLike)
+Signed = TypeVar("Signed", int, float, Scalar, Tile, Int, Float, TileLike)
 
-def zeros(shape: Any, dtype: DType = f32) -> Any:
+
+class Shaped(Protocol):
+    """A tile, a view or a buffer's description."""
+
+    @property
+    def shape(self) -> tuple[Int, ...]: ...
+
+
+def zeros(shape: ShapeLike, dtype: DType = f32) -> Tile:
     """A tile of zeros."""
     if isinstance(shape, DType):
         raise Refusal(f"tr.zeros takes the shape first, as in tr.zeros((64, 64), tr.{shape})")
     return full(shape, 0, dtype)
 
 
-def arange(extent: int) -> Any:
+def arange(extent: Int) -> Tile:
     """The tile 0, 1, ..., extent - 1, in i32."""
     shape = static_shape((extent,))
     if shape == (1,):
-        return constant(0, i32, shape)
+        return cast(Tile, constant(0, i32, shape))
     current().role("a tile")
     handle = compute("truchet.iota", to=type_of(i32, shape))
-    return wrap(handle, i32, shape, Facts.between(0, shape[0] - 1))
+    return Tile(handle, i32, shape, Facts.between(0, shape[0] - 1))
 
 
-def coords(like: Any) -> tuple[Any, ...]:
+def coords(like: Shaped | ShapeLike) -> tuple[Tile, ...]:
     """For a shape, or anything that has one: a tile of indices for each axis.
 
     Each has size one along the other axes, and so broadcasts to the shape.
@@ -65,62 +83,156 @@ def coords(like: Any) -> tuple[Any, ...]:
     )
 
 
-def where(condition: Any, yes: Any, no: Any) -> Any:
+@overload
+def where(condition: Tile, yes: TileLike, no: TileLike) -> Tile: ...
+@overload
+def where(condition: Tile | Int, yes: Tile, no: TileLike) -> Tile: ...
+@overload
+def where(condition: Tile | Int, yes: TileLike, no: Tile) -> Tile: ...
+@overload
+def where(condition: Scalar, yes: Float, no: Float) -> Scalar: ...
+@overload
+def where(condition: Int, yes: Scalar, no: Float) -> Scalar: ...
+@overload
+def where(condition: Int, yes: Float, no: Scalar) -> Scalar: ...
+@overload
+def where(condition: int, yes: int, no: int) -> int: ...
+@overload
+def where(condition: int, yes: float, no: float) -> float: ...
+@overload
+def where(condition: Int, yes: Int, no: Int) -> Int: ...
+@overload
+def where(condition: Int, yes: Float, no: Float) -> Float: ...
+@overload
+def where(condition: Tile | Int, yes: TileLike, no: TileLike) -> TileLike: ...
+def where(condition: Tile | Int, yes: TileLike, no: TileLike) -> TileLike:
     """Selects: the value not chosen has no effect, even if it is NaN."""
     mask, yes, no = operand(condition), operand(yes), operand(no)
     if not any(isinstance(x, Held) for x in (mask, yes, no)):
         return yes if mask else no
     if isinstance(mask, Held) and mask.dtype is not i1:
         raise Refusal(f"the condition of tr.where is {mask!r}; compare it with something")
-    return select(convert(mask, i1), yes, no)
+    return cast(TileLike, select(convert(mask, i1), yes, no))
 
 
-def warp_any(condition: Any) -> Any:
+def warp_any(condition: Tile | Int) -> Scalar:
     """Whether any element that this warp holds is true. Each warp may branch on its own answer."""
     x = convert(condition, i1)
     if not squeeze(x.shape):
-        return wrap(x._use(), i1)
-    return wrap(compute("truchet.vote", x, to=type_of(i1)), i1)
+        return Scalar(x._use(), i1, (), None)
+    return Scalar(compute("truchet.vote", x, to=type_of(i1)), i1, (), None)
 
 
-def _extreme(name: str, values: tuple[Any, ...]) -> Any:
+def _extreme(name: str, values: tuple[Any, ...]) -> TileLike:
     if len(values) < 2:
         raise Refusal(f"tr.{name} needs two or more values; x.{name}(axis) reduces a tile")
-    return functools.reduce(
+    result: TileLike = functools.reduce(
         lambda a, b: (extreme if is_number(a) and is_number(b) else binary)(name, a, b), values
     )
+    return result
 
 
-def maximum(*values: Any) -> Any:
+@overload
+def maximum(a: Tile, b: TileLike, /, *more: TileLike) -> Tile: ...
+@overload
+def maximum(a: TileLike, b: Tile, /, *more: TileLike) -> Tile: ...
+@overload
+def maximum(a: Scalar, b: Float, /, *more: Float) -> Scalar: ...
+@overload
+def maximum(a: Float, b: Scalar, /, *more: Float) -> Scalar: ...
+@overload
+def maximum(a: int, b: int, /, *more: int) -> int: ...
+@overload
+def maximum(a: float, b: float, /, *more: float) -> float: ...
+@overload
+def maximum(a: Int, b: Int, /, *more: Int) -> Int: ...
+@overload
+def maximum(a: Float, b: Float, /, *more: Float) -> Float: ...
+@overload
+def maximum(a: TileLike, b: TileLike, /, *more: TileLike) -> TileLike: ...
+def maximum(*values: TileLike) -> TileLike:
     """The elementwise maximum, which keeps NaN."""
     return _extreme("max", values)
 
 
-def minimum(*values: Any) -> Any:
+@overload
+def minimum(a: Tile, b: TileLike, /, *more: TileLike) -> Tile: ...
+@overload
+def minimum(a: TileLike, b: Tile, /, *more: TileLike) -> Tile: ...
+@overload
+def minimum(a: Scalar, b: Float, /, *more: Float) -> Scalar: ...
+@overload
+def minimum(a: Float, b: Scalar, /, *more: Float) -> Scalar: ...
+@overload
+def minimum(a: int, b: int, /, *more: int) -> int: ...
+@overload
+def minimum(a: float, b: float, /, *more: float) -> float: ...
+@overload
+def minimum(a: Int, b: Int, /, *more: Int) -> Int: ...
+@overload
+def minimum(a: Float, b: Float, /, *more: Float) -> Float: ...
+@overload
+def minimum(a: TileLike, b: TileLike, /, *more: TileLike) -> TileLike: ...
+def minimum(*values: TileLike) -> TileLike:
     """The elementwise minimum, which keeps NaN."""
     return _extreme("min", values)
 
 
-def absolute(x: Any) -> Any:
+def absolute(x: Signed) -> Signed:
     """The elementwise magnitude."""
-    return abs(operand(x))
+    magnitude: Signed = abs(operand(x))
+    return magnitude
 
 
-def clamp(x: Any, low: Any, high: Any) -> Any:
+@overload
+def clamp(x: Tile, low: TileLike, high: TileLike) -> Tile: ...
+@overload
+def clamp(x: Scalar, low: Float, high: Float) -> Scalar: ...
+@overload
+def clamp(x: int, low: int, high: int) -> int: ...
+@overload
+def clamp(x: float, low: float, high: float) -> float: ...
+@overload
+def clamp(x: Int, low: Int, high: Int) -> Int: ...
+@overload
+def clamp(x: Float, low: Float, high: Float) -> Float: ...
+@overload
+def clamp(x: TileLike, low: TileLike, high: TileLike) -> TileLike: ...
+def clamp(x: TileLike, low: TileLike, high: TileLike) -> TileLike:
     """`min(max(x, low), high)`."""
     return minimum(maximum(x, low), high)
 
 
-def cdiv(a: Any, b: Any) -> Any:
+@overload
+def cdiv(a: Tile, b: Tile | Int) -> Tile: ...
+@overload
+def cdiv(a: Int, b: Tile) -> Tile: ...
+@overload
+def cdiv(a: Scalar, b: Int) -> Scalar: ...
+@overload
+def cdiv(a: int, b: Scalar) -> Scalar: ...
+@overload
+def cdiv(a: int, b: int) -> int: ...
+@overload
+def cdiv(a: Int, b: Int) -> Int: ...
+def cdiv(a: Tile | Int, b: Tile | Int) -> Tile | Int:
     """Integer division, rounding up."""
-    return -(-a // b) if is_number(a) and is_number(b) else binary("cdiv", a, b)
+    if is_number(a) and is_number(b):
+        return -(-a // b)
+    return cast("Tile | Scalar", binary("cdiv", a, b))
 
 
-def _real(name: str, value: Any, exact: Callable[[float], float], rule: Any) -> Any:
-    """Applies `rule`, in f32 if the argument is narrower."""
+def _real(
+    name: str, value: Real, exact: Callable[[float], float], rule: Callable[[Any], Any]
+) -> Real:
+    """Applies `exact` to a Python number, and `rule` to anything else."""
     x = operand(value)
-    if not isinstance(x, Held):
-        return exact(x)
+    result: Any = _on_device(name, x, rule) if isinstance(x, Held) else exact(x)
+    return cast(Real, result)
+
+
+def _on_device(name: str, x: Held, rule: Callable[[Any], Any]) -> Any:
+    """Applies `rule`, in f32 if the argument is narrower."""
     if not x.dtype.is_float:
         raise Refusal(f"tr.{name} needs floats, not {x.dtype}; convert with .to(tr.f32)")
     check_arithmetic(name, x.dtype)
@@ -137,27 +249,27 @@ def _math(op: str, precise: bool, *operands: Held) -> Held:
     return apply(op, dtype, *operands, fastmath=flags)
 
 
-def exp2(x: Any, *, precise: bool = False) -> Any:
+def exp2(x: Real, *, precise: bool = False) -> Real:
     """2 to the power x."""
     return _real("exp2", x, math.exp2, lambda x: _math("math.exp2", precise, x))
 
 
-def log2(x: Any, *, precise: bool = False) -> Any:
+def log2(x: Real, *, precise: bool = False) -> Real:
     """The logarithm to base 2."""
     return _real("log2", x, math.log2, lambda x: _math("math.log2", precise, x))
 
 
-def exp(x: Any, *, precise: bool = False) -> Any:
+def exp(x: Real, *, precise: bool = False) -> Real:
     """e to the power x, through exp2."""
     return _real("exp", x, math.exp, lambda x: exp2(x * math.log2(math.e), precise=precise))
 
 
-def log(x: Any, *, precise: bool = False) -> Any:
+def log(x: Real, *, precise: bool = False) -> Real:
     """The natural logarithm, through log2."""
     return _real("log", x, math.log, lambda x: log2(x, precise=precise) * math.log(2))
 
 
-def rcp(x: Any, *, precise: bool = False) -> Any:
+def rcp(x: Real, *, precise: bool = False) -> Real:
     """1 / x."""
 
     def rule(x: Held) -> Held:
@@ -166,29 +278,28 @@ def rcp(x: Any, *, precise: bool = False) -> Any:
     return _real("rcp", x, lambda x: 1 / x, rule)
 
 
-def sqrt(x: Any, *, precise: bool = False) -> Any:
+def sqrt(x: Real, *, precise: bool = False) -> Real:
     """The square root."""
     return _real("sqrt", x, math.sqrt, lambda x: _math("math.sqrt", precise, x))
 
 
-def rsqrt(x: Any, *, precise: bool = False) -> Any:
+def rsqrt(x: Real, *, precise: bool = False) -> Real:
     """1 / sqrt(x)."""
 
     def rule(x: Held) -> Any:
         if precise or x.dtype is f64:
-            return 1 / sqrt(x, precise=True)
+            return 1 / _math("math.sqrt", True, x)
         return _math("math.rsqrt", False, x)
 
     return _real("rsqrt", x, lambda x: 1 / math.sqrt(x), rule)
 
 
-def tanh(x: Any, *, precise: bool = False) -> Any:
+def tanh(x: Real, *, precise: bool = False) -> Real:
     """The hyperbolic tangent. The hardware's is good to about 11 bits."""
-    rule = _precise_tanh if precise else lambda x: _math("math.tanh", False, x)
-    return _real("tanh", x, math.tanh, rule)
+    return _real("tanh", x, math.tanh, _precise_tanh if precise else _fast_tanh)
 
 
-def floor(x: Any) -> Any:
+def floor(x: Real) -> Real:
     """Rounds down to a whole number, of the same type."""
 
     def exact(x: float) -> float:
@@ -197,16 +308,20 @@ def floor(x: Any) -> Any:
     return _real("floor", x, exact, lambda x: _math("math.floor", True, x))
 
 
-def _precise_tanh(x: Held) -> Any:
+def _fast_tanh(x: Held) -> Held:
+    return _math("math.tanh", False, x)
+
+
+def _precise_tanh(x: Tile) -> Tile:
     size, square = abs(x), x * x
-    series: Any = _TANH[0]
+    series: TileLike = _TANH[0]
     for coefficient in (*_TANH[1:], 1):
         series = series * square + coefficient
     large = 1 - 2 * rcp(exp2(size * (2 * math.log2(math.e))) + 1)
     return where(size < 0.5, x * series, where(x < 0, -large, large))
 
 
-def device_print(*items: Any) -> None:
+def device_print(*items: object) -> None:
     """Prints from the device, in a debug build: the strings, then the scalars or one tile."""
     current().role("tr.print")
     for item in items:
@@ -221,7 +336,7 @@ def device_print(*items: Any) -> None:
     emit("truchet.print", held, label=text(" ".join(words), "a label"))
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: Int, message: str) -> None:
     """Refuses a launch, or if it is known already the compilation, unless the condition holds."""
     message = text(message, "the message of tr.require")
     if not isinstance(condition, Value):

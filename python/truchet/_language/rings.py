@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from truchet._language import views
 from truchet._language.context import Region, Value, compute, current, emit, show, static_int, text
 from truchet._language.dtypes import i32
 from truchet._language.source import Refusal
-from truchet._language.values import expand, spread
+from truchet._language.values import Int, Tile, TileLike, expand, spread
 from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer, stack
 from truchet._native.builder import Handle
 
@@ -37,7 +37,7 @@ class Ring(Value):
         trace = current()
         self._name, self._path, self.stages = trace.take_name("ring"), path, stages
         self._copies, self._whole = copies, self
-        self._copy: tuple[Any, ...] = ()
+        self._copy: tuple[Int, ...] = ()
         self._buffers: dict[str, Tensor] = {}
         for field, spec in fields.items():
             base = self.field(spec.base) if isinstance(spec.base, str) else spec.base
@@ -61,7 +61,7 @@ class Ring(Value):
     def __iter__(self) -> Iterator[Ring]:
         return iter([self[number] for number in range(self._copies)])
 
-    def __getitem__(self, number: Any) -> Ring:
+    def __getitem__(self, number: Int) -> Ring:
         if self._copy:
             raise Refusal(f"this is already one copy of {self!r}")
         number = integer(number, "the number of a ring's copy")
@@ -102,7 +102,7 @@ class Ring(Value):
             )
         return self._acquire(places[0] if places else 1, static_int(lag, "lag"))
 
-    def send(self, *sources: Any) -> None:
+    def send(self, *sources: Tensor | TileLike) -> None:
         """Produces a stage, and fills its fields in order, each as `tr.copy` would."""
         if len(sources) != len(self._buffers):
             listed = ", ".join(self._buffers) or "none"
@@ -113,11 +113,14 @@ class Ring(Value):
             for field, source in zip(self._buffers, sources, strict=True):
                 views.copy(source, stage[field])
 
-    def receive(self) -> Any:
-        """Consumes a stage, and loads its one field, or a tuple of them all."""
+    def receive(self) -> Tile:
+        """Consumes a stage, and loads its one field, or a tuple of them all.
+
+        To a type checker the tuple is a tile too, which likewise unpacks into tiles.
+        """
         with self.consume() as stage:
             tiles = tuple(views.load(stage[field]) for field in self._buffers)
-        return tiles[0] if len(tiles) == 1 else tiles
+        return tiles[0] if len(tiles) == 1 else cast(Tile, tiles)
 
     def _acquire(self, holder: int, lag: int) -> Stage:
         to = current().type("!truchet.stage")
@@ -173,7 +176,12 @@ class Stage(Value):
 
 
 def ring(
-    stages: int, /, *, copies: int = 1, path: Sequence[Any] | None = None, **fields: TileSpec
+    stages: int,
+    /,
+    *,
+    copies: int = 1,
+    path: Sequence[str | Sequence[str]] | None = None,
+    **fields: TileSpec,
 ) -> Ring:
     """So many stages, each with a buffer for each field.
 

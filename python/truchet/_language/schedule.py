@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, Generic, TypeVar, cast
 
 from truchet._language.context import (
     Role,
@@ -16,11 +16,13 @@ from truchet._language.context import (
 from truchet._language.dtypes import i32
 from truchet._language.facts import Facts
 from truchet._language.source import Refusal
-from truchet._language.values import Held, index, type_of, wrap
+from truchet._language.values import Held, Int, Scalar, index, type_of
 from truchet._language.views import integer
 
+Item = TypeVar("Item", covariant=True)
 
-class DeviceIterable:
+
+class DeviceIterable(Generic[Item]):
     """What a `for` statement turns into a loop on the device."""
 
     def _bounds(self) -> tuple[Any, Any, Any]:
@@ -38,15 +40,15 @@ class DeviceIterable:
     def _item(self, counter: Held) -> Any:
         return counter
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Iterator[Item]:
         raise Refusal(
             "only a for statement can loop over a run-time range, in a function that is called by "
             "name and has a source"
         )
 
 
-class Range(DeviceIterable):
-    def __init__(self, start: Any, stop: Any, step: Any, backwards: bool = False) -> None:
+class Range(DeviceIterable[Scalar]):
+    def __init__(self, start: Int, stop: Int, step: Int, backwards: bool = False) -> None:
         self.start, self.stop, self.step = start, stop, step
         self._backwards = backwards
 
@@ -56,7 +58,7 @@ class Range(DeviceIterable):
     def _is_reversed(self) -> bool:
         return self._backwards
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
         raise Refusal("Python cannot tell here whether a run-time range is empty; test its bounds")
 
     def __eq__(self, other: object) -> bool:
@@ -64,15 +66,17 @@ class Range(DeviceIterable):
             raise Refusal("Python cannot compare a run-time range; compare its bounds")
         return other is self
 
-    def __reversed__(self) -> Range:
-        return Range(self.start, self.stop, self.step, not self._backwards)
+    def __reversed__(self) -> Iterator[Scalar]:
+        return cast(
+            "Iterator[Scalar]", Range(self.start, self.stop, self.step, not self._backwards)
+        )
 
 
 # A sequence pattern then asks for its length and fails, instead of passing it by.
 Sequence.register(Range)
 
 
-def device_range(*bounds: Any) -> Any:
+def device_range(*bounds: Int) -> Range:
     """Like `range`, but a loop on the device even if its bounds are constants."""
     if not 1 <= len(bounds) <= 3:
         raise Refusal(f"a range takes 1 to 3 arguments, not {len(bounds)}")
@@ -87,7 +91,7 @@ class _RoleScope:
     def __init__(self, role: Role, **options: object) -> None:
         self._role, self._options = role, options
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Int:
         trace, role = current(), self._role
         trace.declare("a role")
         trace.unentered_role = None
@@ -109,7 +113,7 @@ def role(
     registers: int | None = None,
     manual: bool = False,
     pair: bool = False,
-) -> contextlib.AbstractContextManager[Any, None]:
+) -> contextlib.AbstractContextManager[Int, None]:
     """Runs the body of a `with` on warps of its own. `as me` tells the copies apart.
 
     In a `manual` role the compiler places no wait, fence or barrier. A `pair` role runs once
@@ -124,7 +128,7 @@ def role(
 
 
 @contextlib.contextmanager
-def each_warp(warps: int | None = None) -> Iterator[Any]:
+def each_warp(warps: int | None = None) -> Iterator[Scalar]:
     """Each of the role's first `warps` warps, or of all, runs the body of this `with` for itself.
 
     It gives the warp's index. Tiles made here are spread over one warp, and stay here.
@@ -135,7 +139,7 @@ def each_warp(warps: int | None = None) -> Iterator[Any]:
     op, _ = trace.create("truchet.each_warp", (), (), {"warps": count}, [[type_of(i32)]])
     region = trace.enter("each_warp", op)
     (warp,) = trace.builder.region_arguments(op, 0)
-    yield wrap(warp, i32, (), Facts.between(0, count - 1))
+    yield Scalar(warp, i32, (), Facts.between(0, count - 1))
     trace.leave(region)
 
 

@@ -11,7 +11,7 @@ IMPORTED_AT = time.time()
 
 _LANGUAGE = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_FACADES = tuple(os.path.join(_PACKAGE, name) for name in ("raw.py", "_lazy.py"))
+_FACADES = tuple(os.path.join(_PACKAGE, name) for name in ("layout.py", "raw.py", "_lazy.py"))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _NUMERICS = tuple(
     f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "ml_dtypes")

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from truchet._errors import CompileError
 from truchet._language import work
@@ -13,7 +13,7 @@ from truchet._language.functions import require
 from truchet._language.misuse import retell
 from truchet._language.rewrite import call
 from truchet._language.source import Position, Refusal, describe, is_authored, position_of
-from truchet._language.values import index, type_of, wrap
+from truchet._language.values import Scalar, index, type_of, wrap
 from truchet._language.views import Tensor, view_type
 from truchet._native.builder import Handle
 from truchet._signature import ScalarSpec, TensorSpec
@@ -90,7 +90,8 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
         current().note_cure(scalar, f"put '{name}' after a * in the kernel's parameters")
         return scalar
     suits_tma = spec.unit_stride is not None and spec.alignment >= 16
-    tensor = Tensor(handle, dtype, spec.shape, "global", [True] * len(spec.shape), suits_tma)
+    # The run-time extents are read from the tensor, so it starts without any.
+    tensor = Tensor(handle, dtype, (), "global", [True] * len(spec.shape), suits_tma)
     tensor._name = name
     tensor.shape = tuple(
         index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode) if extent is None else extent
@@ -99,7 +100,7 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
     for mode, extent in enumerate(spec.shape):
         if extent is None:
             cure = f'compile it in with @tr.kernel(static={{"{name}": [{mode}]}})'
-            current().note_cure(tensor.shape[mode], cure)
+            current().note_cure(cast(Scalar, tensor.shape[mode]), cure)
         elif extent == 0:
             actual = index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode)
             require(actual == 0, f"the kernel was compiled for an empty '{name}'")

@@ -2,6 +2,9 @@
 
 Axes of size one exist only here. The IR leaves them out, so `x[:, None]` costs nothing, and a tile
 with one element is a scalar there.
+
+A type checker cannot see ranks. So a result whose rank depends on its operand's is declared a
+`Tile`, and `item` makes a `Scalar` of it.
 """
 
 from __future__ import annotations
@@ -10,7 +13,8 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, cast, overload
 
 from truchet._language import dtypes
 from truchet._language.context import Value, compute, current, show, static_int, static_shape
@@ -131,7 +135,7 @@ class Numeric(Value):
     def __invert__(self) -> Any:
         return self ^ (True if self.dtype is i1 else -1)
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
         if self.shape:
             raise Refusal(f"{self!r} is not one condition; use tr.where, &, | and ~, or reduce it")
         raise Refusal(
@@ -139,13 +143,24 @@ class Numeric(Value):
             "conditional expressions can, in a function that is called by name and has a source"
         )
 
-    def __index__(self) -> NoReturn:
+    def _refuse_number(self) -> NoReturn:
         raise Refusal(
             f"Python needs a compile-time number here, not {self!r}; convert with .to, and use "
             "range only in a function that is called by name and has a source"
+            + self._trace.find_cure(self, ", or ")
         )
 
-    __int__ = __float__ = __index__
+    if not TYPE_CHECKING:  # To which these would say that a tile can stand for a number.
+        __index__ = __int__ = __float__ = _refuse_number
+
+    def item(self) -> Scalar:
+        """The only element, as a scalar. It costs nothing, and tells a type checker the rank."""
+        x = self._read()
+        if isinstance(x, Scalar):
+            return x
+        if squeeze(x.shape):
+            raise Refusal(f"{x!r} has more than one element; index it or reduce it")
+        return Scalar(x._use(), x.dtype, (), _bounds_of(x))
 
     def to(self, dtype: DType) -> Any:
         """Converts. Floats round to nearest even, or to integers towards zero, saturating."""
@@ -184,6 +199,29 @@ class Scalar(Held):
     def __repr__(self) -> str:
         return f"a run-time {self.dtype}"
 
+    if TYPE_CHECKING:
+
+        def _arithmetic(self, other: Float, /) -> Scalar: ...
+        def _integral(self, other: Int, /) -> Scalar: ...
+        def _unary(self) -> Scalar: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
+        __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _arithmetic
+        __eq__ = __ne__ = _arithmetic  # type: ignore[assignment]
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _integral
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _integral
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _integral
+        __pos__ = __neg__ = __abs__ = __invert__ = _unary
+
+        def __divmod__(self, other: Int) -> tuple[Scalar, Scalar]: ...
+        def __rdivmod__(self, other: Int) -> tuple[Scalar, Scalar]: ...
+        def __pow__(self, exponent: int) -> Scalar: ...
+        def to(self, dtype: DType) -> Scalar: ...
+        def bits(self, dtype: DType | None = None) -> Scalar: ...
+
+        # It can bound a range or a slice.
+        def __index__(self) -> int: ...
+
 
 class TileMethods(Numeric):
     """What tiles and accumulators have and scalars lack."""
@@ -193,11 +231,11 @@ class TileMethods(Numeric):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Tile]:
         return (self[i] for i in range(self.shape[0]))
 
-    def __getitem__(self, key: Any) -> Any:
-        x: Any = self._read()
+    def __getitem__(self, key: TileIndex | tuple[TileIndex, ...]) -> Tile:
+        x = cast(Tile, self._read())
         dropped = []
         for axis, item in enumerate(expand_key(key, len(x.shape))):
             if item is None:
@@ -208,11 +246,11 @@ class TileMethods(Numeric):
         return x.reshape([n for axis, n in enumerate(x.shape) if axis not in dropped])
 
     @property
-    def T(self) -> Any:
+    def T(self) -> Tile:
         """The axes in reverse order. Each element stays in its thread."""
         return self.permute(*reversed(range(len(self.shape))))
 
-    def permute(self, *order: Any) -> Any:
+    def permute(self, *order: int | Sequence[int]) -> Tile:
         """The same elements, with the axes in this order."""
         x = self._read()
         axes = check_order(order, len(x.shape))
@@ -221,9 +259,9 @@ class TileMethods(Numeric):
         handle = x._use()
         if kept != sorted(kept):
             handle = compute("truchet.transpose", x, to=type_of(x.dtype, shape), order=kept)
-        return wrap(handle, x.dtype, shape, _bounds_of(x))
+        return cast(Tile, wrap(handle, x.dtype, shape, _bounds_of(x)))
 
-    def reshape(self, *shape: Any) -> Any:
+    def reshape(self, *shape: ShapeLike) -> Tile:
         """Last axis fastest. One extent may be -1. Each element stays in its thread."""
         x = self._read()
         asked = [static_int(extent, "an extent", -1) for extent in spread(shape)]
@@ -235,44 +273,64 @@ class TileMethods(Numeric):
         new, handle = tuple(extents), x._use()
         if squeeze(new) != squeeze(x.shape):
             handle = compute("truchet.reshape", x, to=type_of(x.dtype, new))
-        return wrap(handle, x.dtype, new, _bounds_of(x))
+        return cast(Tile, wrap(handle, x.dtype, new, _bounds_of(x)))
 
-    def with_layout(self, layout: Layout | str) -> Any:
+    def with_layout(self, layout: Layout | str) -> Tile:
         """States the thread-value layout. It moves no data."""
         x = self._read()
         if not squeeze(x.shape):
             raise Refusal(f"{x!r} has one element, which every thread holds; it takes no layout")
-        return apply("truchet.with_layout", x.dtype, x, layout=check_layout(layout))
+        return cast(Tile, apply("truchet.with_layout", x.dtype, x, layout=check_layout(layout)))
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    @overload
+    def sum(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tile: ...
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tile | Scalar:
         """Along one axis, several or all. Conditions are counted in i32."""
         x = self._read()
         return _reduce("sum", convert(x, i32) if x.dtype is i1 else x, axis, keepdims)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    @overload
+    def max(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tile: ...
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tile | Scalar:
         """The largest element, along one axis, several or all. NaN is kept."""
         return _reduce("max", self._read(), axis, keepdims)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    @overload
+    def min(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tile: ...
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tile | Scalar:
         """The smallest element, along one axis, several or all. NaN is kept."""
         return _reduce("min", self._read(), axis, keepdims)
 
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    @overload
+    def any(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tile: ...
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tile | Scalar:
         """Whether any element is true, along one axis, several or all."""
         return _reduce("max", convert(self, i1), axis, keepdims)
 
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    @overload
+    def all(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tile: ...
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tile | Scalar:
         """Whether every element is true, along one axis, several or all."""
         return _reduce("min", convert(self, i1), axis, keepdims)
 
-    def cumsum(self, axis: int) -> Any:
+    def cumsum(self, axis: int) -> Tile:
         """Each element plus those before it along the axis. Conditions are counted in i32."""
         x = self._read()
         x, axis = convert(x, i32) if x.dtype is i1 else x, check_axis(axis, x)
         check_arithmetic("cumsum", x.dtype)
         if x.shape[axis] == 1:
-            return x
-        return apply("truchet.cumsum", x.dtype, x, axis=_ir_axis(x.shape, axis))
+            return cast(Tile, x)
+        return cast(Tile, apply("truchet.cumsum", x.dtype, x, axis=_ir_axis(x.shape, axis)))
 
 
 class Tile(Held, TileMethods):
@@ -283,8 +341,41 @@ class Tile(Held, TileMethods):
     def __repr__(self) -> str:
         return f"a tile {self.dtype}{list(self.shape)}"
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise Refusal("a tile cannot be changed; make a new one, with tr.where for instance")
+    if TYPE_CHECKING:
+
+        def _arithmetic(self, other: TileLike, /) -> Tile: ...
+        def _integral(self, other: Tile | Int, /) -> Tile: ...
+        def _unary(self) -> Tile: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
+        __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _arithmetic
+        __eq__ = __ne__ = _arithmetic  # type: ignore[assignment]
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _integral
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _integral
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _integral
+        __pos__ = __neg__ = __abs__ = __invert__ = _unary
+
+        def __divmod__(self, other: Tile | Int) -> tuple[Tile, Tile]: ...
+        def __rdivmod__(self, other: Tile | Int) -> tuple[Tile, Tile]: ...
+        def __pow__(self, exponent: int) -> Tile: ...
+        def to(self, dtype: DType) -> Tile: ...
+        def bits(self, dtype: DType | None = None) -> Tile: ...
+
+    else:
+
+        def __setitem__(self, key, value):
+            raise Refusal("a tile cannot be changed; make a new one, with tr.where for instance")
+
+
+Int: TypeAlias = int | Scalar
+"""An index, an extent or a count, known at compile time or only at run time."""
+Float: TypeAlias = int | float | Scalar
+"""Any number, known at compile time or only at run time."""
+TileLike: TypeAlias = Tile | Float
+"""What broadcasts to a tile."""
+ShapeLike: TypeAlias = Int | Sequence[Int]
+"""Extents, or just one. A compile-time one may be an `Int` too, as those of a view are."""
+TileIndex: TypeAlias = int | slice | EllipsisType | None
 
 
 # Shapes and keys
@@ -332,7 +423,7 @@ def expand_key(key: Any, rank: int) -> list[Any]:
         # These would pass for integers, but NumPy gives them an axis.
         if isinstance(item, bool):
             raise Refusal(f"{item} is a mask to NumPy, not an index; convert it with int()")
-        if not isinstance(item, Value) and getattr(item, "ndim", 0):
+        if not isinstance(item, Value) and getattr(item, "ndim", None):
             raise Refusal("an array of the host cannot be an index; use an integer or a tile")
     given = sum(item is not None and item is not ... for item in items)
     dots = [i for i, item in enumerate(items) if item is ...]
@@ -365,7 +456,7 @@ def _resized(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def _take(x: Any, axis: int, part: range) -> Any:
+def _take(x: Tile, axis: int, part: range) -> Tile:
     """These indices of one axis."""
     extent, shape = x.shape[axis], _resized(x.shape, axis, len(part))
     if len(part) == extent:
@@ -382,16 +473,16 @@ def _take(x: Any, axis: int, part: range) -> Any:
         first, phase = divmod(part.start, part.step)
         groups = x.reshape(_resized(x.shape, axis, extent // part.step, part.step))
         return groups[(*[slice(None)] * axis, slice(first, first + len(part)), phase)]
-    return wrap(handle, x.dtype, shape, _bounds_of(x))
+    return Tile(handle, x.dtype, shape, _bounds_of(x))
 
 
-def concat(tiles: Sequence[Any], axis: int = 0) -> Any:
+def concat(tiles: Sequence[Tile], axis: int = 0) -> Tile:
     """Tiles of one type, side by side along an axis. Each element stays in its thread."""
     if not isinstance(tiles, tuple | list) or not tiles:
         raise Refusal(f"tr.concat needs a list of one or more tiles, not {show(tiles)}")
-    for x in tiles:
-        if not isinstance(x, TileMethods):
-            raise Refusal(f"tr.concat joins tiles, not {show(x)}")
+    for tile in tiles:
+        if not isinstance(tile, TileMethods):
+            raise Refusal(f"tr.concat joins tiles, not {show(tile)}")
     first, *_ = parts = [x._read() for x in tiles]
     axis = check_axis(axis, first)
     for x in parts:
@@ -399,7 +490,7 @@ def concat(tiles: Sequence[Any], axis: int = 0) -> Any:
         if x.dtype is not first.dtype or len(x.shape) != len(first.shape) or not others_agree:
             raise Refusal(f"cannot join {first!r} and {x!r} along axis {axis}")
     if len(parts) == 1:
-        return first
+        return cast(Tile, first)
     shape = _resized(first.shape, axis, sum(x.shape[axis] for x in parts))
     at = _ir_axis(shape, axis)
 
@@ -413,7 +504,7 @@ def concat(tiles: Sequence[Any], axis: int = 0) -> Any:
 
     handles, to = [with_axis(x) for x in parts], type_of(first.dtype, shape)
     facts = Facts.between(min(x._facts.low for x in parts), max(x._facts.high for x in parts))
-    return wrap(compute("truchet.concat", handles, to=to, axis=at), first.dtype, shape, facts)
+    return Tile(compute("truchet.concat", handles, to=to, axis=at), first.dtype, shape, facts)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -429,14 +520,16 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 # Making values
 
 
-def wrap(handle: Handle, dtype: DType, shape: Shape = (), facts: Facts | None = None) -> Held:
+def wrap(
+    handle: Handle, dtype: DType, shape: Shape = (), facts: Facts | None = None
+) -> Tile | Scalar:
     return (Tile if shape else Scalar)(handle, dtype, shape, facts)
 
 
-def index(op: str, low: int, high: int, *operands: Value, **attributes: object) -> Held:
+def index(op: str, low: int, high: int, *operands: Value, **attributes: object) -> Scalar:
     """The i32 that an op gives, with its bounds."""
     handle = compute(op, *operands, to=type_of(i32), **attributes)
-    return wrap(handle, i32, (), Facts.between(low, high))
+    return Scalar(handle, i32, (), Facts.between(low, high))
 
 
 def _bounds_of(x: Held) -> Facts:
@@ -647,7 +740,7 @@ def _needs_f32(source: DType, to: DType) -> bool:
     return has_fp8 or {source, to} == {dtypes.f16, bf16}
 
 
-def _reduce(kind: str, x: Held, axis: Any, keepdims: bool) -> Held:
+def _reduce(kind: str, x: Held, axis: Axes, keepdims: bool) -> Tile | Scalar:
     if x.dtype is not i1:
         check_arithmetic(kind, x.dtype)
     asked = range(len(x.shape)) if axis is None else spread((axis,))
@@ -662,12 +755,13 @@ def _reduce(kind: str, x: Held, axis: Any, keepdims: bool) -> Held:
     return wrap(handle, x.dtype, kept, None if kind == "sum" else _bounds_of(x))
 
 
-def full(shape: Any, value: Any, dtype: DType | None = None) -> Any:
+def full(shape: ShapeLike, value: TileLike, dtype: DType | None = None) -> Tile:
     """A tile filled with a number or a scalar, or a smaller tile broadcast."""
     x, extents = operand(value), static_shape(shape)
     if not isinstance(x, Held):
-        return constant(x, natural_dtype(x) if dtype is None else check_dtype(dtype), extents)
+        dtype = natural_dtype(x) if dtype is None else check_dtype(dtype)
+        return cast(Tile, constant(x, dtype, extents))
     if broadcast_shapes(x.shape, extents) != extents:
         raise Refusal(f"cannot broadcast {x!r} to {list(extents)}")
     x = x if dtype is None else x.to(dtype)
-    return expand(x, x.dtype, extents)
+    return cast(Tile, expand(x, x.dtype, extents))

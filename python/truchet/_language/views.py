@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, cast, overload
 
 from truchet import layout as algebra
-from truchet._language.context import Value, compute, current, emit, show, static_int, static_shape
+from truchet._language.context import (
+    AtomicOperation,
+    Value,
+    compute,
+    current,
+    emit,
+    show,
+    static_int,
+    static_shape,
+)
 from truchet._language.counting import get_start
 from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
 from truchet._language.functions import cdiv, require
@@ -17,10 +27,13 @@ from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Held,
+    Int,
     Numeric,
     Scalar,
     Shape,
+    ShapeLike,
     Tile,
+    TileLike,
     TileMethods,
     broadcast_shapes,
     check_layout,
@@ -36,6 +49,8 @@ from truchet._language.values import (
 )
 from truchet._native.builder import DYNAMIC, Handle, Type
 from truchet.layout import Layout
+
+ViewIndex: TypeAlias = Int | Tile | slice | EllipsisType
 
 
 @dataclass(frozen=True)
@@ -82,7 +97,7 @@ def stack(spec: TileSpec, count: int) -> TileSpec:
     return replace(spec, shape=(count, *spec.shape), layout=layout)
 
 
-def tile(dtype: DType, *shape: Any) -> TileSpec:
+def tile(dtype: DType, *shape: ShapeLike) -> TileSpec:
     """Describes a buffer, for `tr.shared` and `tr.ring`."""
     if check_dtype(dtype) is i1:
         raise Refusal("memory cannot hold i1; use tr.i8")
@@ -130,7 +145,7 @@ class Tensor(Value):
         self,
         handle: Handle,
         dtype: DType,
-        shape: Sequence[Any],
+        shape: Sequence[Int],
         space: str,
         edged: Sequence[bool] = (),
         suits_tma: bool = False,
@@ -138,7 +153,7 @@ class Tensor(Value):
         """A mode is `edged` if it ends at an edge, which slices may overhang."""
         super().__init__(handle)
         self.dtype = dtype
-        self.shape: tuple[Any, ...] = tuple(shape)
+        self.shape: tuple[Int, ...] = tuple(shape)
         self.suits_tma = suits_tma
         """Whether the underlying tensor has the strides and the alignment that TMA needs."""
         self._space = space
@@ -154,7 +169,7 @@ class Tensor(Value):
     def __iter__(self) -> NoReturn:
         raise Refusal(f"cannot iterate over {self!r}; loop over range(x.shape[0])")
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: ViewIndex | tuple[ViewIndex, ...]) -> Tensor:
         items = expand_key(key, len(self.shape))
         if any(item is None for item in items):
             raise Refusal("a view cannot take a new axis; add it to the tile that tr.load gives")
@@ -181,7 +196,7 @@ class Tensor(Value):
         view._is_taken, view._whole = True, "a view that a tile indexes"
         return view
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: ViewIndex | tuple[ViewIndex, ...], value: Tensor | TileLike) -> None:
         copy(value, self[key])
 
     def _slice(self, starts: list[Any], sizes: list[Any], dropped: Sequence[int] = ()) -> Tensor:
@@ -237,7 +252,7 @@ class Tensor(Value):
         """The modes in reverse order."""
         return self.permute(*reversed(range(len(self.shape))))
 
-    def permute(self, *order: Any) -> Tensor:
+    def permute(self, *order: int | Sequence[int]) -> Tensor:
         """Mode i of the result is mode `order[i]` of this view."""
         modes = check_order(order, len(self.shape))
         handle = compute("truchet.permute", self._divisible(), order=modes)
@@ -251,7 +266,7 @@ class Tensor(Value):
         shape = [algebra.size(mode) for mode in layout.modes]
         return self._view(handle, shape)
 
-    def in_peer(self, position: Any, axis: int = 0) -> Tensor:
+    def in_peer(self, position: Int, axis: int = 0) -> Tensor:
         """The same shared memory in the CTA at `position` along an axis of the cluster."""
         if self._space != "shared":
             raise Refusal(f"only shared memory differs between CTAs, unlike {self!r}")
@@ -261,7 +276,7 @@ class Tensor(Value):
         view._in_peer = True
         return view
 
-    def striped(self, *shape: Any) -> Tensor:
+    def striped(self, *shape: ShapeLike) -> Tensor:
         """This run of elements as room for a tile, in the order of the threads that hold it."""
         extents = static_shape(spread(shape))
         to = view_type(self.dtype, [n for n in extents if n != 1], self._space)
@@ -269,7 +284,7 @@ class Tensor(Value):
         view._whole = "a striped view"
         return view
 
-    def tiled(self, *shape: Any) -> Tiled:
+    def tiled(self, *shape: ShapeLike) -> Tiled:
         """Cuts the last modes into tiles of this shape."""
         return Tiled(self, static_shape(spread(shape)))
 
@@ -303,7 +318,7 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
     return start, size
 
 
-def require_shape(tensor: Tensor | None, shape: Sequence[Any]) -> None:
+def require_shape(tensor: Tensor | Tiled | None, shape: Sequence[Int | None]) -> None:
     """`tr.require`s this rank and these extents, of which None is any. An absent tensor passes."""
     current()  # In a function that is no kernel, that is the mistake to name.
     if tensor is None:
@@ -351,7 +366,7 @@ class Tiled:
         self.shape = view.shape
         """Of the whole view."""
         self.tile = TileSpec(view.dtype, shape)
-        self.grid: tuple[Any, ...] = tuple(cdiv(n, step) for n, step in pairs)
+        self.grid: tuple[Int, ...] = tuple(cdiv(n, step) for n, step in pairs)
         """The number of tiles along each mode, ragged ones included."""
 
     def __repr__(self) -> str:
@@ -360,7 +375,7 @@ class Tiled:
     def __iter__(self) -> NoReturn:
         raise Refusal("cannot iterate over tiles; loop over range(x.grid[0])")
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: Int | tuple[Int, ...]) -> Tensor:
         items = key if isinstance(key, tuple) else (key,)
         if len(items) != len(self.grid):
             raise Refusal(
@@ -373,7 +388,7 @@ class Tiled:
             starts.append(get_start(place, step) if self._view._space == "global" else place * step)
         return self._view._slice(starts, list(self._steps), range(self._outer))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Int | tuple[Int, ...], value: Tensor | TileLike) -> None:
         copy(value, self[key])
 
 
@@ -431,14 +446,22 @@ def tensor_memory(tile: TileSpec) -> Tensor:
     return buffer(trace.take_name("tensor_memory"), check_spec(tile, "a buffer").in_tensor_memory())
 
 
-class Accumulator(TileMethods):
+# An accumulator is no Tile, but goes wherever one does. Only a base class can tell a type checker.
+if TYPE_CHECKING:
+    _ReadsAsTile = Tile
+else:
+    _ReadsAsTile = TileMethods
+
+
+class Accumulator(_ReadsAsTile):
     """The mutable storage that MMAs add to. In an expression it reads as a tile."""
 
     __slots__ = ("_loaded",)
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
         current().role("an accumulator")
-        super().__init__(compute("truchet.accumulator", to=view_type(dtype, shape, "accumulator")))
+        to = view_type(dtype, shape, "accumulator")
+        Value.__init__(self, compute("truchet.accumulator", to=to))
         self.dtype, self.shape = dtype, shape
         self._loaded: tuple[int, Held] | None = None
 
@@ -452,7 +475,9 @@ class Accumulator(TileMethods):
             self._loaded = epoch, wrap(handle, self.dtype, self.shape)
         return self._loaded[1]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(
+        self, key: slice | EllipsisType | tuple[slice | EllipsisType, ...], value: Tensor | TileLike
+    ) -> None:
         for item in expand_key(key, len(self.shape)):
             if not isinstance(item, slice) or any(
                 x is not None for x in (item.start, item.stop, item.step)
@@ -460,24 +485,24 @@ class Accumulator(TileMethods):
                 raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
         copy(value, self)
 
-    def _update(self, operation: Any, other: Any) -> Accumulator:
+    def _update(self, operation: Callable[[Held, TileLike], Tile], other: TileLike) -> Accumulator:
         copy(operation(self._read(), other), self)
         return self
 
-    def __iadd__(self, other: Any) -> Accumulator:
+    def __iadd__(self, other: TileLike) -> Accumulator:
         return self._update(operator.add, other)
 
-    def __isub__(self, other: Any) -> Accumulator:
+    def __isub__(self, other: TileLike) -> Accumulator:
         return self._update(operator.sub, other)
 
-    def __imul__(self, other: Any) -> Accumulator:
+    def __imul__(self, other: TileLike) -> Accumulator:
         return self._update(operator.mul, other)
 
-    def __itruediv__(self, other: Any) -> Accumulator:
+    def __itruediv__(self, other: TileLike) -> Accumulator:
         return self._update(operator.truediv, other)
 
 
-def accumulator(dtype: DType, shape: Any) -> Accumulator:
+def accumulator(dtype: DType, shape: Sequence[Int]) -> Accumulator:
     """Storage for MMAs, which starts as zero."""
     if isinstance(shape, DType):
         raise Refusal(
@@ -494,7 +519,25 @@ def _mma_operand(x: Any, name: str) -> Any:
     return x
 
 
-def mma(a: Any, b: Any, acc: Any = None, *, accumulate: Any = True) -> Any:
+@overload
+def mma(
+    a: Tensor | Tile,
+    b: Tensor | Tile,
+    acc: Accumulator | None = None,
+    *,
+    accumulate: Literal[True] = True,
+) -> Accumulator: ...
+@overload
+def mma(
+    a: Tensor | Tile, b: Tensor | Tile, acc: Tensor, *, accumulate: bool | Scalar = True
+) -> Tensor: ...
+def mma(
+    a: Tensor | Tile,
+    b: Tensor | Tile,
+    acc: Accumulator | Tensor | None = None,
+    *,
+    accumulate: bool | Scalar = True,
+) -> Accumulator | Tensor:
     """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
 
     Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
@@ -516,7 +559,7 @@ def mma(a: Any, b: Any, acc: Any = None, *, accumulate: Any = True) -> Any:
     if accumulate is not True:
         raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
     if acc is None:
-        acc = Accumulator(f32 if a.dtype.is_float else i32, (a.shape[0], b.shape[1]))
+        acc = Accumulator(f32 if a.dtype.is_float else i32, cast(Shape, (a.shape[0], b.shape[1])))
     if not isinstance(acc, Accumulator):
         cure = (
             f"; start with acc = tr.accumulator(tr.{acc.dtype}, {acc.shape})"
@@ -529,6 +572,11 @@ def mma(a: Any, b: Any, acc: Any = None, *, accumulate: Any = True) -> Any:
     emit("truchet.mma", a, b, acc)
     acc._loaded = None
     return acc
+
+
+def get_static_shape(view: Tensor | Accumulator) -> Shape:
+    """The shape of an accumulator, or of a view that has passed `check_view`."""
+    return cast(Shape, view.shape)
 
 
 def check_view(view: object, what: str) -> Tensor:
@@ -547,31 +595,34 @@ def check_view(view: object, what: str) -> Tensor:
 
 def squeezed(view: Tensor) -> Tensor:
     if view._whole:
-        result = view._view(view._use(), squeeze(view.shape))
+        result = view._view(view._use(), squeeze(get_static_shape(view)))
         result._is_taken, result._whole = view._is_taken, view._whole
         return result
     units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
     return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
 
 
-def load(view: Tensor, *, layout: Layout | str | None = None) -> Any:
+def load(view: Tensor | Tile, *, layout: Layout | str | None = None) -> Tile:
     """Reads a view into a tile, or a single element into a scalar.
+
+    To a type checker both are tiles, so write `tr.load(x[i]).item()` for a scalar.
 
     An accumulator or a part of one is read likewise, so that one epilogue serves every target.
     """
     current().role("tr.load")
     if isinstance(view, Accumulator | Tile):
-        result: Any = view._read()
+        held = view._read()
     else:
-        check_view(view, "the source")
-        handle = compute("truchet.load", squeezed(view), to=type_of(view.dtype, view.shape))
-        result = wrap(handle, view.dtype, view.shape)
+        shape = get_static_shape(check_view(view, "the source"))
+        handle = compute("truchet.load", squeezed(view), to=type_of(view.dtype, shape))
+        held = wrap(handle, view.dtype, shape)
+    result = cast(Tile, held)
     return result if layout is None else TileMethods.with_layout(result, layout)
 
 
 def fit(value: Any, destination: Tensor | Accumulator) -> Held:
     """`value` with the type and the shape of `destination`."""
-    x, dtype, shape = operand(value), destination.dtype, destination.shape
+    x, dtype, shape = operand(value), destination.dtype, get_static_shape(destination)
     if isinstance(x, Held):
         if x.dtype is not dtype:
             raise Refusal(f"cannot store {x!r} in {destination!r}; convert with .to(tr.{dtype})")
@@ -603,7 +654,11 @@ def transfer(
 
 
 def copy(
-    source: Any, destination: Any, *, multicast: int | None = None, reduce: str | None = None
+    source: Tensor | TileLike,
+    destination: Tensor | Accumulator,
+    *,
+    multicast: int | None = None,
+    reduce: AtomicOperation | None = None,
 ) -> None:
     """Copies a view, a tile, a scalar or a number to a view or an accumulator.
 
@@ -621,19 +676,20 @@ def copy(
                 f"cannot copy {source!r} to {destination!r}; "
                 f"convert on the way with tr.load(x).to(tr.{destination.dtype})"
             )
-        if squeeze(source.shape) != squeeze(destination.shape):
+        extents = squeeze(get_static_shape(source))
+        if extents != squeeze(get_static_shape(destination)):
             raise Refusal(f"cannot copy {source!r} to {destination!r}; the shapes differ")
         spaces = {source._space, destination._space if isinstance(destination, Tensor) else None}
-        across = spaces == {"global", "shared"}
-        is_plain = multicast is None and reduce is None
-        if across and source._space == "global" and source._is_taken and is_plain:
-            emit("truchet.gather", source, squeezed(destination))
-            return
-        if across and squeeze(source.shape) and not (destination._is_taken or source._is_taken):
-            if source.shape != destination.shape:
-                source, destination = squeezed(source), squeezed(destination)
-            transfer(source, destination, multicast, reduce=reduce)
-            return
+        if isinstance(destination, Tensor) and spaces == {"global", "shared"}:
+            is_plain = multicast is None and reduce is None
+            if source._space == "global" and source._is_taken and is_plain:
+                emit("truchet.gather", source, squeezed(destination))
+                return
+            if extents and not (destination._is_taken or source._is_taken):
+                if source.shape != destination.shape:
+                    source, destination = squeezed(source), squeezed(destination)
+                transfer(source, destination, multicast, reduce=reduce)
+                return
         source = load(squeezed(source))
         destination = squeezed(destination) if isinstance(destination, Tensor) else destination
     if reduce is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
 
 from truchet._language import carry
 from truchet._language.atomics import atomic, workspace
@@ -16,15 +16,18 @@ from truchet._language.facts import Facts
 from truchet._language.functions import cdiv, maximum, minimum, require, where
 from truchet._language.rewrite import call
 from truchet._language.rings import ring
-from truchet._language.schedule import DeviceIterable
+from truchet._language.schedule import DeviceIterable, Item
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, Scalar, expand, full, index, spread
+from truchet._language.values import Held, Int, Scalar, ShapeLike, expand, full, index, spread
 from truchet._language.views import Tensor, TileSpec, copy, integer, load
 
 _MOST = 2**31 - 1
 _TICKET_WORDS = 16
+
+Job = TypeVar("Job")
+WorkOrder = Literal["static", "ticket", "stolen"]
 
 
 def _cluster_shape(cluster: Any, rank: int) -> list[int]:
@@ -50,17 +53,23 @@ def _launch(extents: Sequence[Any], cluster: list[int]) -> None:
     emit("truchet.grid", counts, cluster=cluster if max(cluster) > 1 else None)
 
 
-def block_id(axis: int = 0) -> Any:
+def block_id(axis: int = 0) -> Scalar:
     """This CTA's position along an axis of the launch."""
     return index("truchet.block_id", 0, _MOST - 1, axis=static_int(axis, "an axis", 0, 2))
 
 
-def grid_size(axis: int = 0) -> Any:
+def grid_size(axis: int = 0) -> Scalar:
     """The number of CTAs launched along an axis."""
     return index("truchet.grid_size", 1, _MOST, axis=static_int(axis, "an axis", 0, 2))
 
 
-def grid(*extents: Any, cluster: Any = None) -> Any:
+@overload
+def grid(extent: Int, /, *, cluster: ShapeLike | None = None) -> Scalar: ...
+@overload
+def grid(extents: Sequence[Int], /, *, cluster: ShapeLike | None = None) -> tuple[Scalar, ...]: ...
+@overload
+def grid(x: Int, y: Int, /, *z: Int, cluster: ShapeLike | None = None) -> tuple[Scalar, ...]: ...
+def grid(*extents: ShapeLike, cluster: ShapeLike | None = None) -> Scalar | tuple[Scalar, ...]:
     """Launches so many CTAs, rounded up to whole clusters, and gives this one's position.
 
     That is a scalar for one extent, and a tuple for several or for a tuple.
@@ -89,12 +98,12 @@ def launches(*functions: Callable[[], object]) -> None:
     trace.is_closed = True
 
 
-def resident_clusters() -> Any:
+def resident_clusters() -> Scalar:
     """How many of this kernel's clusters, or CTAs without one, the GPU holds at once."""
     return index("truchet.resident_clusters", 1, _MOST)
 
 
-def _split(counter: Any, count: Any) -> tuple[Any, Any]:
+def _split(counter: Any, count: Int) -> tuple[Any, Any]:
     """The count is positive wherever there is work. Saying so makes the division unsigned."""
     count = maximum(count, 1)
     return counter // count, counter % count
@@ -111,7 +120,7 @@ def _count_band(columns: Any, group: Any) -> Any:
     return tiles.to(i32) if isinstance(tiles, Held) else tiles
 
 
-def grouped(number: Any, rows: Any, columns: Any, group: Any) -> tuple[Any, Any]:
+def grouped(number: Int, rows: Int, columns: Int, group: Int) -> tuple[Int, Int]:
     """The row and column of a grid's tile of this number, in the order of `tr.persistent`.
 
     That goes down each column of a band of `group` rows, so that a wave shares its operands.
@@ -124,16 +133,16 @@ def grouped(number: Any, rows: Any, columns: Any, group: Any) -> tuple[Any, Any]
     return first + row, column
 
 
-class Work(DeviceIterable):
-    """What each role loops over for its CTA's share of a grid."""
+class Work(DeviceIterable[Item]):
+    """What each role loops over for its CTA's share of a grid. `Work[T]` gives items of type T."""
 
-    def map(self, function: Callable[..., Any]) -> Work:
+    def map(self, function: Callable[..., Job]) -> Work[Job]:
         """The same work, as the results of `function`, which takes a tile's coordinates."""
         if not callable(function):
             raise Refusal(f"map takes a function, not {show(function)}")
         return _Mapped(self, function)
 
-    def select(self, function: Callable[..., Any]) -> Work:
+    def select(self, function: Callable[..., tuple[bool | Scalar, Job]]) -> Work[Job]:
         """Like `map`, but `function` returns a condition and a job, and only one role calls it.
 
         That is the role that draws tickets. It hands on the jobs whose condition holds.
@@ -141,8 +150,8 @@ class Work(DeviceIterable):
         raise Refusal("select needs work in the ticket order, with no cluster and not yet mapped")
 
 
-class _Mapped(Work):
-    def __init__(self, source: Work, function: Callable[..., Any]) -> None:
+class _Mapped(Work[Any]):
+    def __init__(self, source: Work[Any], function: Callable[..., Any]) -> None:
         self._source, self._function = source, function
 
     def _bounds(self) -> tuple[Any, Any, Any]:
@@ -156,7 +165,7 @@ class _Mapped(Work):
         return call(self._function)(*(item if isinstance(item, tuple) else (item,)))
 
 
-class _Static(Work):
+class _Static(Work[Any]):
     """The clusters stand in one row, and take the grid's clusters of tiles in turn."""
 
     def __init__(self, extents: Any, cluster: Any, group: int) -> None:
@@ -199,7 +208,7 @@ class _Static(Work):
                     outer, inner = _split(outer, count)
                     place.append(inner)
                 place.append(outer)
-            place[:0] = grouped(counter, rows, columns, self._group)
+            place[:0] = grouped(counter.item(), rows, columns, self._group)
         for axis, size in enumerate(self._cluster):
             if isinstance(place[axis], Held):
                 most = expand(self._counts[axis], i32, ())._facts.high - 1
@@ -280,7 +289,7 @@ class _Ticketed(_Fetched):
         current().name_hint = self._name
         self._tickets = ring(2, ticket=TileSpec(i32, (_TICKET_WORDS,)))
 
-    def select(self, function: Callable[..., Any]) -> Work:
+    def select(self, function: Callable[..., tuple[bool | Scalar, Job]]) -> Work[Job]:
         return super().select(function) if self._cluster[0] > 1 else _Selected(self, function)
 
     def _bounds(self) -> tuple[Any, Any, Any]:
@@ -303,7 +312,7 @@ class _Ticketed(_Fetched):
             return _load_uniform(stage.ticket[0])
 
 
-class _Selected(Work):
+class _Selected(Work[Any]):
     """A stage holds the ticket and then the run-time members of its job."""
 
     def __init__(self, source: _Ticketed, function: Callable[..., Any]) -> None:
@@ -374,17 +383,39 @@ class _Selected(Work):
             return _load_uniform(stage.ticket[0])
 
 
-_ORDERS = {"static": _Static, "ticket": _Ticketed, "stolen": _Stolen}
+_ORDERS: dict[str, Callable[..., Work[Any]]] = {
+    "static": _Static,
+    "ticket": _Ticketed,
+    "stolen": _Stolen,
+}
 
 
+@overload
 def persistent(
-    grid: Any,
+    grid: Int,
     *,
-    cluster: Any = None,
+    cluster: ShapeLike | None = None,
     group: int = 8,
-    order: str = "static",
+    order: WorkOrder = "static",
     fetched_by: str | None = None,
-) -> Any:
+) -> Work[Scalar]: ...
+@overload
+def persistent(
+    grid: Sequence[Int],
+    *,
+    cluster: ShapeLike | None = None,
+    group: int = 8,
+    order: WorkOrder = "static",
+    fetched_by: str | None = None,
+) -> Work[tuple[Scalar, ...]]: ...
+def persistent(
+    grid: ShapeLike,
+    *,
+    cluster: ShapeLike | None = None,
+    group: int = 8,
+    order: WorkOrder = "static",
+    fetched_by: str | None = None,
+) -> Work[Scalar | tuple[Scalar, ...]]:
     """Launches as many CTAs as the GPU holds, and gives what each role loops over for its tiles.
 
     A cluster takes neighbouring tiles. Where it overhangs the grid, some lie beyond the edge.

@@ -256,6 +256,21 @@ def python_needs_a_number(x, n, s):
 
 
 @in_role
+def python_needs_an_extent(x, n, s):
+    int(x.shape[1])  # error: ..., or compile it in with @tr.kernel(static={"x": [1]})
+
+
+@in_role
+def item_of_many_elements(x, n, s):
+    tr.arange(4).item()  # error: a tile i32[4] has more than one element; index it or reduce it
+
+
+@in_role
+def layout_of_a_run_time_extent(x, n, s):
+    tr.layout.row_major(n, 4)  # error: Python needs a compile-time number here, ...
+
+
+@in_role
 def scalar_as_a_key(x, n, s):
     {1: 2}.get(n)  # error: a run-time i32 cannot be a key, since Python cannot compare it; ...
 

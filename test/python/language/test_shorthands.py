@@ -77,3 +77,18 @@ def test_attributes_name_their_storage():
     with pytest.raises(tr.CompileError, match="declared"):
         declare(zeros(1))
     assert names == ["the ring 'private'", "the ring 'optional'"]
+
+
+def test_item_gives_the_only_element_as_a_scalar():
+    @tr.kernel
+    def count(lengths, y):
+        with tr.role("main", warps=1):
+            first = tr.load(lengths[0]).item()
+            total = tr.load(lengths[:32]).sum(keepdims=True)[None].item()
+            for i in range(first, total):
+                y[i] = 1
+
+    lengths, y = np.zeros(32, np.int32), zeros(8)
+    lengths[[0, 31]] = 2, 3
+    count(lengths, y)
+    assert y.tolist() == [0, 0, 1, 1, 1, 0, 0, 0]
