@@ -85,6 +85,12 @@ def test_the_librarys_objects_are_spelled_out(value):
         "def g(s): return s * {}\ndef f(s): return g(s)",
         "f = (lambda n: lambda s: s * n)({})",
         "import functools\nf = functools.partial(pow, {})",
+        "from functools import *\nf = update_wrapper(partial(pow, {}), pow)",
+        "n = {}\ndef f(s): return s * globals()['n']",
+        "import types\nm = types.ModuleType('m')\nm.n = {}\n"
+        "def g(m): return m.n\ndef f(s, m=m): return s * g(m)",
+        "class A:\n def __getstate__(self): pass\nf = A()\nf.n = {}",
+        "import enum\nclass A(enum.Enum): X = 2; Y = 3\nf = A({})",
         "import functools\n@functools.cache\ndef g(): return {}\ndef f(s): return s * g()",
         "import numpy\nn = numpy.full(2000, 1.0)\nn[999] = {}\ndef f(s): return s * n[999]",
         "import types\nm = types.ModuleType('m')\nm.n = {}\ndef f(s): return s * m.n",
@@ -103,6 +109,19 @@ def test_a_name_follows_the_content(source):
         return give_name(scope["f"])
 
     assert name(2) == name(2) != name(3)
+
+
+def test_a_name_follows_what_a_function_will_import(tmp_path, monkeypatch):
+    (tmp_path / "scaling").mkdir()
+    (tmp_path / "scaling/factors.py").write_text("FACTOR = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    scope = {"__name__": "scaling.model", "__package__": "scaling"}
+    exec("def f(s):\n from .factors import FACTOR\n return s * FACTOR", scope)
+    before = give_name(scope["f"])
+    assert scope["f"](1) == 2
+    assert give_name(scope["f"]) == before
+    sys.modules["scaling.factors"].FACTOR = 3
+    assert give_name(scope["f"]) != before
 
 
 def test_an_attribute_is_no_global():

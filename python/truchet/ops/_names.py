@@ -5,16 +5,17 @@ its code and of the values that the code reads, and a process must have met it t
 """
 
 import ast
-import dis
-import functools
 import hashlib
+import importlib
+import importlib.util
 import sys
 import types
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from truchet._watch.mentions import Import, find_mentions
 from truchet.library import Mask, Softcap, Window
 from truchet.ops._arguments import get_number
 
@@ -43,12 +44,22 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-@functools.lru_cache(maxsize=1024)
-def _list_names(code: types.CodeType, *operations: str) -> list[str]:
-    """Those that these operations take, in the code and in the functions that it defines."""
-    own = {x.argval for x in dis.get_instructions(code) if x.opname in operations}
-    inner = (_list_names(x, *operations) for x in code.co_consts if isinstance(x, types.CodeType))
-    return sorted(own.union(*inner))
+def _may_hide_attributes(kind: type) -> bool:
+    """Whether a user's class decides what its pickles hold."""
+    own = (vars(base).keys() for base in kind.__mro__ if not _is_library(base.__module__))
+    return any(names & {"__getstate__", "__reduce__", "__reduce_ex__"} for names in own)
+
+
+def _load_modules(statement: Import, package: str | None) -> list[types.ModuleType]:
+    """The module that a function imports, and the package that holds it, unless in a library.
+
+    They are loaded now, so that a name is the same before and after the function has run.
+    """
+    with suppress(ImportError):
+        name = importlib.util.resolve_name("." * statement.level + statement.name, package)
+        if not _is_library(name):
+            return [importlib.import_module(it) for it in (name, name.partition(".")[0])]
+    return []
 
 
 class _Reader:
@@ -56,10 +67,22 @@ class _Reader:
 
     def __init__(self) -> None:
         self._path: list[object] = []
-        self._attributes: set[str] = set()
-        """The names in the code met so far: all that it can read of a module."""
+        self._names: set[str] = set()
+        """The attributes and the strings met so far: all that the code can ask a module for."""
+        self._left_out: set[str] = set()
+        """What the modules met so far have besides."""
+
+    def read_all(self, x: object) -> object:
+        """Reads again if a module was met before the code that asks for one of its members."""
+        while True:
+            self._left_out.clear()
+            content = self.read(x)
+            if self._left_out.isdisjoint(self._names):
+                return content
 
     def read(self, x: Any) -> object:
+        if type(x) is str:
+            self._names.add(x)
         if x is None or type(x) in (bool, int, float, complex, str, bytes):
             return x
         for depth, outer in enumerate(self._path):
@@ -105,21 +128,26 @@ class _Reader:
         if _is_library(scope.get("__name__")):
             return scope["__name__"], function.__qualname__, self.read(cells)
         code = function.__code__
-        self._attributes.update(_list_names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"))
-        self._attributes.update(x for x in code.co_consts if isinstance(x, str))  # For getattr.
-        names = _list_names(code, "LOAD_GLOBAL", "LOAD_NAME")
-        used = {name: scope[name] for name in names if name in scope}
+        found = find_mentions(code)
+        self._names.update(found.attributes)
+        names = sorted({path.variable for path in found.globals} & scope.keys())
+        used = {name: scope[name] for name in names}
+        if found.reads_any_global:
+            used |= self._select_named(scope)
         defaults = function.__defaults__, function.__kwdefaults__
-        imports = _list_names(code, "IMPORT_NAME")
-        modules = [sys.modules.get(name) for name in imports if not _is_library(name)]
+        modules = [_load_modules(it, scope.get("__package__")) for it in found.imports]
         return self.read((code, defaults, cells, used, modules, vars(function)))
 
     def _read_module(self, module: types.ModuleType) -> object:
         if _is_library(module.__name__):
             return "module", module.__name__
-        scope = vars(module)
-        names = sorted(self._attributes & scope.keys())
-        return self.read({name: scope[name] for name in names})
+        return self.read(self._select_named(vars(module)))
+
+    def _select_named(self, scope: Mapping[str, object]) -> dict[str, object]:
+        # Those such as `__file__` differ from process to process.
+        members = {name for name in scope if not name.startswith("__")}
+        self._left_out |= members - self._names
+        return {name: scope[name] for name in sorted(members & self._names)}
 
     def _read_class(self, kind: type) -> object:
         if _is_library(kind.__module__):
@@ -129,20 +157,21 @@ class _Reader:
 
     def _read_instance(self, x: Any) -> object:
         kind = self.read(type(x))
-        if wrapped := getattr(x, "__wrapped__", None):
-            return kind, self.read(wrapped)
+        if _may_hide_attributes(type(x)):
+            kind = kind, self.read(getattr(x, "__dict__", None))
         try:
             state = x.__reduce_ex__(4)
         except (TypeError, RuntimeError):
             # What does not show its content is known only as itself, in this process.
             return _PROCESS, id(x)
         if isinstance(state, str):
-            return kind, state
+            # It is pickled by its name, as a function under `functools.cache` is.
+            return kind, self.read(getattr(x, "__wrapped__", state))
         return kind, self.read([list(p) if isinstance(p, Iterator) else p for p in state])
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(repr(_Reader().read(value)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr(_Reader().read_all(value)).encode()).hexdigest()[:32]
 
 
 def _is_known(name: str) -> bool:
