@@ -8,6 +8,7 @@ import gc
 import importlib
 import math
 import sys
+import threading
 import types
 import weakref
 
@@ -18,6 +19,7 @@ import truchet as tr
 import truchet.torch
 from truchet import library, ops
 from truchet._native import compiler
+from truchet._watch.survey import Survey
 from truchet.layout import Layout
 
 SCALE = 2
@@ -119,6 +121,20 @@ CASES = []
 def instance():
     it = Plain()
     return lambda: it.scale, attribute(it, "scale")
+
+
+@CASES.append
+def local_to_a_thread():
+    it = threading.local()
+    it.scale = 2
+    return lambda: it.scale, attribute(it, "scale")
+
+
+@CASES.append
+def behind_a_proxy():
+    it = Plain()
+    proxy = weakref.proxy(it)
+    return lambda: proxy.scale, attribute(it, "scale")
 
 
 @CASES.append
@@ -318,6 +334,16 @@ def test_a_change_compiles_again_and_its_undoing_does_not(case, as_constant, cou
         put(2)
     assert run(kernel, **constants) == 2
     assert counts == {"trace": 2, "compile": 2}
+
+
+def test_an_assert_does_not_lead_into_pytest():
+    def checked():
+        assert SCALE == 2
+
+    assert not any(
+        reading.value is sys.modules["_pytest.assertion.rewrite"]
+        for reading in Survey(checked, {}, {}).readings.values()
+    )
 
 
 def test_equal_values_that_differ(monkeypatch):

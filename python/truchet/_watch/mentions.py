@@ -94,6 +94,9 @@ def find_mentions(code: CodeType) -> Mentions:
         instructions = [it for it in dis.get_instructions(inner) if it.opname != "EXTENDED_ARG"]
         for position, instruction in enumerate(instructions):
             operation, name = instruction.opname, instruction.argval
+            # No author wrote a name such as pytest's `@pytest_ar`, which leads to all of pytest.
+            if operation in _GLOBAL_LOADS and not name.isidentifier():
+                continue
             if operation in _GLOBAL_LOADS or operation in _CELL_LOADS:
                 paths = globals_ if operation in _GLOBAL_LOADS else cells
                 paths.append(Path(name, tuple(_follow(instructions, position + 1))))

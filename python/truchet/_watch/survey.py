@@ -17,6 +17,7 @@ import inspect
 import numbers
 import operator
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -149,6 +150,11 @@ def _read_torch(value: Any) -> object:
     return value.dtype, value.shape, dense.view(sys.modules["torch"].uint8).numpy().tobytes()
 
 
+def _read_proxy(value: Any) -> object:
+    """A proxy shows its object only as the owner of a method."""
+    return value.__repr__.__self__
+
+
 def _find_reader(value: Any) -> Callable[[Any], object] | None:
     """A function that gives the contents of a container which is no list, tuple or dictionary."""
     kind = type(value)
@@ -162,10 +168,13 @@ def _find_reader(value: Any) -> Callable[[Any], object] | None:
         return tuple
     if issubclass(kind, weakref.ref):
         return operator.call
+    if issubclass(kind, threading.local):
+        return vars
     readers: dict[type, Callable[[Any], object]] = {
         bytearray: bytes,
         types.MappingProxyType: dict,
         contextvars.ContextVar: contextvars.ContextVar.get,
+        **dict.fromkeys(weakref.ProxyTypes, _read_proxy),
     }
     return readers.get(kind)
 
