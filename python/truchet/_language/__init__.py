@@ -5,17 +5,28 @@ Each module uses only those before it:
     source       whose code a frame runs, and messages located there
     context      the kernel being built: its regions, values and ops
     snapshot     notices changes to Python objects
+    aliases      tracks objects that the device may or may not have changed
+    opaque       text and dictionaries that are only partly known at compile time
     targets      what a kernel may ask about its target
     dtypes       element types
+    rounding     converts Python's numbers as the device would
     facts        what is known of run-time integers
     values       scalars and tiles, with their operators
+    counting     counts through a range without wrapping
     functions    elementwise functions and ways to make tiles
     views        tensors, shared buffers, accumulators, copies and MMAs
-    schedule     roles, rings, grids and work iterators
+    atomics      workspaces, atomics and semaphores
+    rings        rings and their stages
+    schedule     roles, turns and ranges
     carry        moves names through device control flow
+    catching     keeps the meaning of `try` and `with`
+    identity     keeps the meaning of `is` and `match`
     flow         device control flow
     names        which names a statement reads and assigns
+    jumps        restates `break` and `continue` as flags
     definition   finds the syntax tree of a function
+    misuse       rewords Python's own errors
     rewrite      makes a function's control flow call `flow`
+    work         grids and work iterators
     trace        the entry point
 """

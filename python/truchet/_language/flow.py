@@ -7,7 +7,6 @@ function the new values of the names that the statement assigns.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
 import sys
@@ -619,9 +618,7 @@ def truth(value: Any) -> Any:
 
 
 def contains(item: Any, container: Any) -> Any:
-    if dataclasses.is_dataclass(item) and type(container) in (tuple, list, set, frozenset, dict):
-        for other in container:
-            identity.check_equality(item, other)
+    identity.check_search(item, container)
     if not isinstance(item, Numeric) or not isinstance(container, tuple | list | set | frozenset):
         return item in container
     return functools.reduce(operator.or_, (item == x for x in container), False)

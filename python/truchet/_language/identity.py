@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
+import numbers
 from typing import Any
 
 from truchet._language import aliases
@@ -10,6 +13,10 @@ from truchet._language.dtypes import i1
 from truchet._language.schedule import Range
 from truchet._language.source import Refusal
 from truchet._language.values import Scalar
+
+_CONTAINERS = (tuple, list, collections.deque, set, frozenset, dict)
+SEARCHES = {"count", "index", "remove", "discard", "add", "get", "pop", "setdefault"}
+"""The methods by which a container compares its members with their first argument."""
 
 
 def _python_type(thing: object) -> type:
@@ -28,8 +35,9 @@ def identical(a: Any, b: Any) -> Any:
     elif kinds == {bool} and not aliases.tracked().has_number_as_condition:
         return a == b
     else:
-        # A choice between True and 5 is an i32, and one between 1 and 0.5 an f32.
-        is_mixed = kinds <= {bool, int, float} and any(map(aliases.tracked().is_copy, scalars))
+        # A choice between True and 5, or among an IntEnum's members, is an i32.
+        are_numbers = all(issubclass(kind, numbers.Real) for kind in kinds)
+        is_mixed = are_numbers and any(map(aliases.tracked().is_copy, scalars))
         is_unknown = len(kinds) == 1 or is_mixed
     if is_unknown:
         raise Refusal(
@@ -38,10 +46,28 @@ def identical(a: Any, b: Any) -> Any:
     return False
 
 
-def check_equality(a: object, b: object) -> None:
+def check_equality(a: Any, b: Any) -> None:
     """Without an `__eq__` of its own, an object is equal only to itself."""
-    if type(a).__eq__ is object.__eq__:
+    equality: object = type(a).__eq__
+    if equality is object.__eq__:
         identical(a, b)
+    elif type(a) in (tuple, list) and type(b) is type(a) and a is not b:
+        for pair in zip(a, b, strict=False):
+            check_equality(*pair)
+
+
+def check_search(item: object, container: Any) -> None:
+    """Of the objects that the device can choose, only a dataclass's may lack an `__eq__`."""
+    if dataclasses.is_dataclass(item) and type(container) in _CONTAINERS:
+        for member in container:
+            check_equality(item, member)
+
+
+def search(method: Any, /, *arguments: object, **keywords: object) -> object:
+    """Calls one of the `SEARCHES`."""
+    if arguments:
+        check_search(arguments[0], method.__self__)
+    return method(*arguments, **keywords)
 
 
 def equal(a: Any, b: Any) -> Any:

@@ -14,7 +14,7 @@ from truchet._language.source import Refusal
 SPREAD = "@spread"
 """The keyword under which `spread` takes the mapping that follows a call's `**`."""
 
-_SCALAR = re.compile(r"a run-time (i|u|f|bf|e)\d")
+_SCALAR = re.compile(r"a run-time ((i|u|f|bf|e)\d|range)")
 
 
 class Description(str):

@@ -24,6 +24,7 @@ import builtins
 import copy
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
@@ -157,9 +158,10 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         node.left, node.right = self.visit(node.left), self.visit(node.right)
-        if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", 0), str):
-            return _at(_invoke(_member(_OPAQUE, "formatted"), node), node)
-        node.right = self._operand(node.op, node.right)
+        if not isinstance(getattr(node.left, "value", 0), str):
+            node.right = self._operand(node.op, node.right)
+        if isinstance(node.op, ast.Mod):
+            return _over(_invoke(_member(_OPAQUE, "formatted"), node), node)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
@@ -527,8 +529,8 @@ def _reversed(sequence: Any) -> Any:
     return flow.Reversed(backwards) if isinstance(sequence, Range) else backwards
 
 
-def _divmod(a: Any, b: Any) -> Any:
-    return divmod(a, catching.divisor(b))
+def _divide(function: Callable[[Any, Any], object], a: object, b: object) -> object:
+    return function(a, catching.divisor(b))
 
 
 def _with_callback(function: Any, callback: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -576,8 +578,11 @@ def call(function: Any, name: str | None = None) -> Any:
         return MethodType(call(function.__func__), function.__self__)
     if stand_in := _STAND_INS.get(id(function)):
         return stand_in
-    if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, str):
-        return functools.partial(opaque.format_with, function)
+    if isinstance(function, BuiltinMethodType):
+        if isinstance(function.__self__, str):
+            return functools.partial(opaque.format_with, function)
+        if function.__name__ in identity.SEARCHES:
+            return functools.partial(identity.search, function)
     if type(function) is functools.partial:
         return functools.partial(call(function.func), *function.args, **function.keywords)
     method = type(function).__call__ if callable(function) else None
@@ -598,14 +603,21 @@ _STAND_INS: dict[int, Callable[..., Any]] = {
     id(range): _range,
     id(enumerate): _enumerate,
     id(reversed): _reversed,
-    id(divmod): _divmod,
+    id(operator.is_): identity.identical,
+    id(operator.is_not): lambda a, b: flow.negate(identity.identical(a, b)),
+    id(operator.eq): identity.equal,
+    id(operator.ne): identity.unequal,
+    id(operator.contains): lambda container, item: flow.contains(item, container),
     id(min): functools.partial(opaque.ignore_order, functools.partial(_extreme, min, minimum)),
     id(max): functools.partial(opaque.ignore_order, functools.partial(_extreme, max, maximum)),
     **_wrap_each(opaque.ignore_order, sum, sorted, set, frozenset, any, all),
-    **_wrap_each(opaque.format_with, str, repr, ascii, format),
+    **_wrap_each(_divide, divmod, operator.truediv, operator.floordiv, operator.mod),
+    **_wrap_each(opaque.format_with, str, repr, ascii, format, str.format, str.format_map),
     **_wrap_each(_with_callback, map, filter, functools.reduce, itertools.starmap),
 }
 """What to call for some of Python's own functions, by id."""
 
 _MODULES = {_FLOW: flow, _CATCHING: catching, _IDENTITY: identity, _OPAQUE: opaque}
-_CELLS.update({name: CellType(it) for name, it in {**_MODULES, _CALL: call, _STEP: flow.step}.items()})
+_CELLS.update(
+    {name: CellType(it) for name, it in {**_MODULES, _CALL: call, _STEP: flow.step}.items()}
+)

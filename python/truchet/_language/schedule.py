@@ -52,6 +52,9 @@ class Range(DeviceIterable[Scalar]):
         self.start, self.stop, self.step = start, stop, step
         self._backwards = backwards
 
+    def __repr__(self) -> str:
+        return "a run-time range"
+
     def _bounds(self) -> tuple[Any, Any, Any]:
         return self.start, self.stop, self.step
 

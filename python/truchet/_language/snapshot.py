@@ -5,6 +5,7 @@ that it makes to a list or an attribute would therefore hold on every path and f
 """
 
 import collections
+import contextvars
 import functools
 import gc
 import io
@@ -134,6 +135,8 @@ def _library_parts(thing: Any) -> Parts:
         return [("", item) for item in thing]
     if isinstance(thing, functools.partial):
         return [(".func", thing.func), (".args", thing.args), (".keywords", thing.keywords)]
+    if isinstance(thing, contextvars.ContextVar):
+        return [(".get()", thing.get(MISSING))]
     if isinstance(thing, io.IOBase) and (thing.closed or not thing.readable()):
         return []
     if isinstance(thing, Iterator):
@@ -143,6 +146,9 @@ def _library_parts(thing: Any) -> Parts:
         return [("", hash(thing.getstate()))]
     if any(module.startswith("numpy.random") for module in modules):
         return [("", repr(thing.__reduce__()[2:])), ("", repr(_bit_state(thing)))]
+    if "numpy" in modules and hasattr(thing, "flat"):
+        # A buffer hides the objects in an array, and cannot hold the types of ml_dtypes.
+        return list(enumerate(thing.flat)) if thing.dtype == object else [("", thing.tobytes())]
     if "torch" in modules and hasattr(thing, "_version"):
         return [("", thing._version)]
     try:

@@ -501,6 +501,9 @@ class Accumulator(_ReadsAsTile):
     def __itruediv__(self, other: TileLike) -> Accumulator:
         return self._update(operator.truediv, other)
 
+    def __ipow__(self, exponent: int) -> Accumulator:
+        return self._update(operator.pow, exponent)
+
 
 def accumulator(dtype: DType, shape: Sequence[Int]) -> Accumulator:
     """Storage for MMAs, which starts as zero."""

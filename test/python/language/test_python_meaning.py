@@ -106,7 +106,8 @@ def test_every_node_type_is_generated_and_accepted():
 
 def source_of(body):
     lines = textwrap.indent(body.replace("; ", "\n"), "    ")
-    return f"import collections, random\n{grammar.HEADER}{lines}\n"
+    modules = "collections, contextvars, enum, ml_dtypes, numpy, operator, random"
+    return f"import {modules}\n{grammar.HEADER}{lines}\n"
 
 
 def advancing(start, trip="next(it)"):
@@ -114,10 +115,18 @@ def advancing(start, trip="next(it)"):
 
 
 CHOOSE = "r = p if a > 1 else q; "
+CHOOSE_BY_IDENTITY = (
+    "Job = dataclasses.make_dataclass('Job', ['n'], eq=False); u, v = Job(1), Job(2);"
+    " r = u if a > 1 else v; "
+)
+CHOOSE_MEMBER = "Mode = enum.IntEnum('Mode', 'ON OFF'); r = Mode.ON if a > 1 else Mode.OFF; "
 REORDER = "d = {'u': a, 'v': b} if a > 1 else {'v': a, 'u': b}; "
 
 ACCEPTED = [
     "return 1 if (a > 2) is True else 2, (a > 2) is not (b > 2), a is None, a is True",
+    "return operator.is_(a > 2, True), operator.is_not(a > 2, True), operator.contains([2], a)",
+    CHOOSE_MEMBER + "return r == Mode.ON",
+    CHOOSE_BY_IDENTITY + "return r.n, [u, v].index(v), (u, 0) == (v, 0)",
     "return 1 if range(a - 3) else 2, not range(a, b, -1)",
     CHOOSE + "r[0] += 1; return r[0]",
     CHOOSE + "return r[0] + p[0], r is box",
@@ -141,6 +150,13 @@ REFUSED = [
     CHOOSE + "p[0] += 1; return r[0]",
     CHOOSE + "return r.pop() + len(p)",
     CHOOSE + "return r is p",
+    CHOOSE_MEMBER + "return r is Mode.ON",
+    CHOOSE_BY_IDENTITY + "return (r, 0) == (u, 0)",
+    CHOOSE_BY_IDENTITY + "return [u, v].count(r)",
+    CHOOSE_BY_IDENTITY + "return {u: 1}.get(r, 0)",
+    "v = numpy.zeros(1, ml_dtypes.bfloat16); if a > 1:;  v[0] = 1; return int(v[0])",
+    "v = numpy.array([[], None], object); if a > 1:;  v[0].append(1); return len(v[0])",
+    "v = contextvars.ContextVar('v'); if a > 1:;  v.set(1); return v.get(0)",
     "p, q = [], []; " + CHOOSE + "r.append(1); return len(p)",
     "for _ in range(a):;  r, p, q = q, r, p; r[0] = 9; return q[0]",
     "if a > 1:;  p = q = [b, b]; p[0] = 9; return q[0]",
@@ -163,6 +179,10 @@ REFUSED = [
     "return range(a) == range(b)",
     "return len(f'{a}')",
     "return str(a) == '3'",
+    "form = '%s'; return len(form % a)",
+    "return len(str.format('{}', a))",
+    "return len(str(range(a)))",
+    "try:;  x = operator.mod(a, b); except ZeroDivisionError:;  x = 9; return x",
     "try:;  x = int(a); except Exception:;  x = 0; return x",
     "try:;  x = a.bit_length(); except AttributeError:;  x = 0; return x",
     "try:;  x = a // b; except ZeroDivisionError:;  x = 0; return x",

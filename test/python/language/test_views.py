@@ -145,6 +145,26 @@ def test_an_accumulator_is_storage_that_reads_as_a_tile(trips):
     np.testing.assert_array_equal(out, [np.ones((64, 64)), acc, acc / 64 @ b])
 
 
+def test_every_augmented_assignment_changes_an_accumulator():
+    def update(x):
+        x += 7
+        x **= 2
+        x -= 1
+        x *= 3
+        x /= 4
+
+    @tr.kernel
+    def fill(out):
+        with tr.role("main"):
+            update(acc := tr.accumulator(tr.f32, (64, 64)))
+            out[:64, :64] = acc
+
+    out, expected = np.zeros((2, 64, 64), np.float32)
+    fill(out)
+    update(expected)
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_an_accumulator_is_overwritten_while_an_mma_runs():
     @tr.kernel
     def restart(a, out, trips):
