@@ -39,8 +39,8 @@ def count_resident_clusters(device: Device) -> tuple[int, ...]:
 
 @contextmanager
 def use(device: Device) -> Iterator[None]:
-    """Sends calls on host tensors to `device`."""
-    with _emulator.set(device):
+    """Sends this thread's calls on host tensors to `device`."""
+    with _emulator.set_alone(device):
         yield
 
 
@@ -78,5 +78,5 @@ def emulate(
     device = Device(
         arch, sms or 0, bool(check), bool(strict), False, seed or 0, resident or 0, order
     )
-    with use(device):
+    with _emulator.set(device):
         yield

@@ -26,6 +26,9 @@ class _Block(Generic[_Value]):
     outer: "_Block[_Value] | None"
     is_open: bool = True
 
+    def is_within(self, other: "_Block[_Value]") -> bool:
+        return self is other or (self.outer is not None and self.outer.is_within(other))
+
 
 def _is_in_event_loop() -> bool:
     asyncio = sys.modules.get("asyncio")
@@ -37,7 +40,8 @@ class Inherited(Generic[_Value]):
 
     1. Its own, or its task's.
     2. In a pool's job, the one that submitted the job.
-    3. The innermost still open of those in which its thread was started.
+    3. The innermost still open of those in which its thread was started, unless the main thread has
+       since opened another within that.
     4. The main thread's, which may be feeding older workers through a queue.
     """
 
@@ -50,44 +54,53 @@ class Inherited(Generic[_Value]):
         self._follows_threads = False
 
     def get(self) -> _Value | None:
-        if not self._follows_threads:
-            return None
         block = self._find()
         return block.value if block else None
+
+    @contextmanager
+    def set_alone(self, value: _Value) -> Iterator[_Block[_Value]]:
+        """For a block that has no other thread work for it."""
+        block = _Block(value, self._find())
+        token = self._own.set(block)
+        try:
+            yield block
+        finally:
+            block.is_open = False
+            self._own.reset(token)
 
     @contextmanager
     def set(self, value: _Value) -> Iterator[None]:
         if not self._follows_threads:
             self._follows_threads = True
             self._follow_threads()
-        block = _Block(value, self._find())
         # A task's block is not that of the other tasks on its thread.
         is_main = threading.current_thread() is threading.main_thread() and not _is_in_event_loop()
         before = self._of_main_thread
-        token = self._own.set(block)
-        try:
-            if is_main:
-                self._of_main_thread = block
-            yield
-        finally:
-            block.is_open = False
-            if is_main:
-                self._of_main_thread = before
-            self._own.reset(token)
+        with self.set_alone(value) as block:
+            try:
+                if is_main:
+                    self._of_main_thread = block
+                yield
+            finally:
+                if is_main:
+                    self._of_main_thread = before
 
     def _find(self) -> _Block[_Value] | None:
         return self._own.get() or self._find_inherited()
 
     def _find_inherited(self) -> _Block[_Value] | None:
-        if threading.get_ident() == threading.main_thread().ident:
+        if not self._follows_threads:
             return None
         block: _Block[_Value] | None = getattr(self._job, "block", None)
         if block:
             return block
-        block = self._started_in.get(threading.current_thread())
+        # In a forked child the main thread is the one that forked, which may have been a worker.
+        thread = threading.current_thread()
+        block = self._started_in.get(thread)
         while block and not block.is_open:
             block = block.outer
-        return block or self._of_main_thread
+        main = None if thread is threading.main_thread() else self._of_main_thread
+        return main if main and (block is None or main.is_within(block)) else block
 
     def _follow_threads(self) -> None:
         start, submit = threading.Thread.start, ThreadPoolExecutor.submit

@@ -267,6 +267,41 @@ def test_a_block_reaches_workers_that_a_queue_feeds():
         assert pool.apply(get_sms) == default
 
 
+def test_a_nested_block_reaches_the_workers_of_the_outer_one():
+    with tr.emulate(sms=2), ThreadPool(1) as pool:
+        with tr.emulate(sms=3):
+            assert pool.apply(get_sms) == 3
+        assert pool.apply(get_sms) == 2
+
+
+def test_a_report_leaves_other_threads_on_their_emulator():
+    seen = []
+
+    @tr.kernel
+    def look(x):
+        seen.append(pool.apply(_devices.get_emulator))
+        with tr.role("all"):
+            x[0] = 1
+
+    with ThreadPool(1) as pool, tr.emulate(strict=True):
+        look.report(np.zeros(1, np.int32))
+        assert seen and all(device is _devices.get_emulator() for device in seen)
+
+
+def test_a_workers_child_keeps_its_block(script):
+    script("""
+        import warnings
+        from concurrent.futures import ThreadPoolExecutor
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def look():
+            assert tr._devices.get_emulator().sm_count == 3
+
+        with tr.emulate(sms=3), ThreadPoolExecutor(1) as pool:
+            pool.submit(in_child, look).result()
+    """)
+
+
 def test_a_workers_block_reaches_its_own_workers_and_no_others():
     together = threading.Barrier(3, timeout=PATIENCE)
 
