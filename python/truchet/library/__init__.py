@@ -4,7 +4,8 @@ from truchet.library._activations import gelu, gelu_tanh, relu, sigmoid, silu, s
 from truchet.library._inverse import invert_unit_lower
 from truchet.library._masks import Mask, Sequence, Softcap, Window
 from truchet.library._packing import count_group, find_head, find_sequence, read_span
-from truchet.library._reductions import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
+from truchet.library._reductions import Cluster, GemmJob, Serial, Sums, Unswizzled
+from truchet.library._stream_k import StreamK
 
 __all__ = [
     "Cluster",

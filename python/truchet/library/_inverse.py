@@ -5,10 +5,15 @@ series in powers of the matrix would be shorter, but its terms explode when rows
 """
 
 import truchet as tr
+from truchet.layout import Layout, make_layout
 
+_SIZE = 64
 _BLOCK = 16
-_IN_EVERY_LANE = "(32,16):(0,1)"
-_ONE_FOR_EACH_LANE = "((16,2),1):((1,0),0)"
+"""The rows of a warp's MMA, which merges these blocks."""
+
+# Layouts of one row of a block, as a warp's lanes and then each lane's values.
+_IN_EVERY_LANE = make_layout(Layout(32, 0), Layout(_BLOCK, 1))
+_ONE_FOR_EACH_LANE = make_layout(Layout((_BLOCK, 32 // _BLOCK), (1, 0)), Layout(1, 0))
 
 
 def _substitute(block: tr.Tensor) -> None:
@@ -25,9 +30,13 @@ def _substitute(block: tr.Tensor) -> None:
 
 def _merge(square: tr.Tensor) -> None:
     """The inverse of [[A, 0], [F, H]] has -H^-1 F A^-1 in the place of F."""
-    quad = square.tiled(square.shape[0] // 2, square.shape[0] // 2)
-    tr.copy(tr.mma(quad[1, 0], quad[0, 0]), quad[1, 0])
-    tr.copy(-tr.mma(quad[1, 1], quad[1, 0]), quad[1, 0])
+    half = square.shape[0] // 2
+    quarters = square.tiled(half, half)
+    a_inverse = quarters[0, 0]
+    f = quarters[1, 0]
+    h_inverse = quarters[1, 1]
+    tr.copy(tr.mma(f, a_inverse), f)
+    tr.copy(-tr.mma(h_inverse, f), f)
 
 
 def invert_unit_lower(lower: tr.Tensor) -> None:
@@ -35,9 +44,9 @@ def invert_unit_lower(lower: tr.Tensor) -> None:
 
     L is 64 by 64, of f32, in shared memory, with zeros on and above its diagonal.
     """
-    assert lower.shape == (64, 64) and lower.dtype is tr.f32, f"cannot invert {lower!r}"
+    assert lower.shape == (_SIZE, _SIZE) and lower.dtype is tr.f32, f"cannot invert {lower!r}"
     with tr.each_warp(4) as w:
         _substitute(lower.tiled(_BLOCK, _BLOCK)[w, w])
     with tr.each_warp(2) as w:
-        _merge(lower.tiled(32, 32)[w, w])
+        _merge(lower.tiled(2 * _BLOCK, 2 * _BLOCK)[w, w])
     _merge(lower)

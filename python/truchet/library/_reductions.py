@@ -1,9 +1,11 @@
 """Ways to divide a product's K among CTAs, and to add up their parts in a fixed order.
 
 Each is made from the grid of tiles, the steps along K, the number of parts and a `Sums`. Every
-role loops over its `work`, which the role "load" fetches. The role that has a job's sums then calls
-`reduce(job, me, load, finish)`, where `me` is its copy and `load(j)` gives strip j. Exactly one CTA
-gets `finish(x, j, piece)` for each of a complete strip's pieces, which are equal runs of its rows.
+role loops over its `work`. If that is drawn by ticket, `fetched_by` names the role that draws.
+
+The role that has a job's sums then calls `reduce(job, me, load, finish)`, where `me` is its copy
+and `load(j)` gives strip j. Exactly one CTA gets `finish(x, j, piece)` for each of a complete
+strip's pieces, which are equal runs of its rows.
 
 `keeps_layout` says that `x` is a whole strip in the layout that `load` gave. `ctas` neighbours
 along axis 0 of the grid form a cluster.
@@ -14,18 +16,29 @@ from dataclasses import dataclass
 from typing import Any
 
 import truchet as tr
+from truchet.layout import row_major
 
-Load = Callable[[int], Any]
-Finish = Callable[[Any, int, Any], None]
+Grid = tuple[tr.Int, tr.Int]
+Load = Callable[[int], tr.Tile]
+Finish = Callable[[tr.Tile, int, tr.Int], None]
+
+MAX_I32 = 2**31 - 1
+_SPLIT_AXIS = 2
+"""The axis of the grid along which a tile's parts lie."""
+_SMALLEST_PIECE = 8
+"""In rows. A swizzle in shared memory repeats after so many."""
 
 
 @dataclass
 class GemmJob:
-    """The steps along K that one CTA takes for tile (m, n)."""
+    """The steps along K that one CTA takes for tile (m, n).
 
-    m: Any
-    n: Any
-    steps: Any
+    `part` is for the reduction that made the job, which alone knows what it holds.
+    """
+
+    m: tr.Int
+    n: tr.Int
+    steps: range
     part: Any = 0
 
 
@@ -38,38 +51,52 @@ class Sums:
     rows: int
     columns: int
 
-    def in_workspace(self, *slots: Any) -> tr.Tensor:
+    def in_workspace(self, *slots: tr.Int) -> tr.Tensor:
         """Declares a workspace with room for one tile's sums, strip by strip, in each slot."""
+        # Messages call a workspace after its variable.
         partials = tr.workspace(tr.f32, *slots, self.copies, self.strips, self.rows * self.columns)
         return partials
 
-    def in_shared(self) -> Any:
+    def in_shared(self) -> tr.TileSpec:
         """Describes a buffer with room for one strip of each copy."""
         return tr.tile(tr.f32, self.copies, self.rows, self.columns)
 
 
-def divide(work: Any, steps: Any, splits: int) -> Any:
-    tr.require(steps <= (2**31 - 1) // splits, f"K is too long for {splits} parts")
-    steps = tr.max(steps, splits)  # No part is empty: a step beyond the edge adds zeros.
-    return work.map(
-        lambda m, n, z: GemmJob(m, n, range(steps * z // splits, steps * (z + 1) // splits), z)
-    )
+def divide(work: tr.Work[tuple[tr.Scalar, ...]], steps: tr.Int, splits: int) -> tr.Work[GemmJob]:
+    """Turns a grid of (m, n, part) into jobs, with nearly equal runs of the steps."""
+    tr.require(steps <= MAX_I32 // splits, f"K is too long for {splits} parts")
+    # No part is empty: a step beyond the edge adds zeros.
+    steps = tr.max(steps, splits)
+
+    def make_job(m: tr.Int, n: tr.Int, part: tr.Int) -> GemmJob:
+        first = steps * part // splits
+        end = steps * (part + 1) // splits
+        return GemmJob(m, n, range(first, end), part)
+
+    return work.map(make_job)
 
 
 class Serial:
     """The parts take turns at a running sum. By tickets, each one's predecessor has started."""
 
-    keeps_layout, ctas = True, 1
+    keeps_layout = True
+    ctas = 1
 
-    def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
-        work = tr.persistent((*grid, splits), order="ticket", fetched_by="load")
-        self.work, self._splits, self._sums = divide(work, steps, splits), splits, sums
-        self._turns, self._partials = tr.semaphores(*grid, sums.copies), sums.in_workspace(*grid)
+    def __init__(
+        self, grid: Grid, steps: tr.Int, splits: int, sums: Sums, *, fetched_by: str = "load"
+    ) -> None:
+        work = tr.persistent((*grid, splits), order="ticket", fetched_by=fetched_by)
+        self.work = divide(work, steps, splits)
+        self._splits = splits
+        self._sums = sums
+        self._turns = tr.semaphores(*grid, sums.copies)
+        self._partials = sums.in_workspace(*grid)
 
-    def _arrange(self, x: Any, me: Any, room: tr.Tensor) -> tuple[Any, tr.Tensor]:
+    def _arrange(self, x: tr.Tile, me: tr.Int, room: tr.Tensor) -> tuple[tr.Tile, tr.Tensor]:
+        """A strip and its room in the workspace, laid out so that accesses are coalesced."""
         return x, room.striped(x.shape)
 
-    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
+    def reduce(self, job: GemmJob, me: tr.Int, load: Load, finish: Finish) -> None:
         """Adds each strip `load(j)` to the running sum. The last part gives it to `finish`."""
         self._turns[job.m, job.n, me].wait(job.part)
         for j in range(self._sums.strips):
@@ -88,93 +115,46 @@ class Unswizzled(Serial):
 
     keeps_layout = False
 
-    def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
-        Serial.__init__(self, grid, steps, splits, sums)
+    def __init__(
+        self, grid: Grid, steps: tr.Int, splits: int, sums: Sums, *, fetched_by: str = "load"
+    ) -> None:
+        super().__init__(grid, steps, splits, sums, fetched_by=fetched_by)
         self._rows = tr.shared(sums.in_shared())
 
-    def _arrange(self, x: Any, me: Any, room: tr.Tensor) -> tuple[Any, tr.Tensor]:
+    def _arrange(self, x: tr.Tile, me: tr.Int, room: tr.Tensor) -> tuple[tr.Tile, tr.Tensor]:
         tr.copy(x, self._rows[me])
-        return tr.load(self._rows[me]), room.compose(f"{x.shape}:({x.shape[1]},1)")
+        return tr.load(self._rows[me]), room.compose(row_major(*x.shape))
 
 
 class Cluster:
-    """The parts form a cluster, and each adds up some rows from the shared memory of all."""
+    """The parts form a cluster, and each adds up some rows from the shared memory of all.
 
-    keeps_layout, ctas = False, 1
+    Its work is fixed in advance, so no role need be called `fetched_by`.
+    """
 
-    def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
+    keeps_layout = False
+    ctas = 1
+
+    def __init__(
+        self, grid: Grid, steps: tr.Int, splits: int, sums: Sums, *, fetched_by: str = "load"
+    ) -> None:
         work = tr.persistent((*grid, splits), cluster=(1, 1, splits))
-        self.work, self._splits, self._sums = divide(work, steps, splits), splits, sums
+        self.work = divide(work, steps, splits)
+        self._splits = splits
+        self._sums = sums
         self._partials = tr.ring(1, x=sums.in_shared())
 
-    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
+    def reduce(self, job: GemmJob, me: tr.Int, load: Load, finish: Finish) -> None:
         """Shares each strip `load(j)`, and gives this part's rows of the total to `finish`."""
-        height = max(self._sums.rows >> (self._splits - 1).bit_length(), 8)
+        # A strip is halved until every part can have a piece.
+        halvings = (self._splits - 1).bit_length()
+        height = max(self._sums.rows >> halvings, _SMALLEST_PIECE)
+        pieces = self._sums.rows // height
         for j in range(self._sums.strips):
             with self._partials.produce() as stage:
                 tr.copy(load(j), stage.x[me])
             with self._partials.consume() as stage:
-                for piece in range(job.part, self._sums.rows // height, self._splits):
+                for piece in range(job.part, pieces, self._splits):
                     rows = stage.x[me, piece * height : (piece + 1) * height]
-                    first, *rest = [tr.load(rows.in_peer(z, 2)) for z in range(self._splits)]
-                    finish(sum(rest, first), j, piece)
-
-
-class StreamK:
-    """Whole waves run unsplit, and all CTAs share the steps of the last wave's tiles evenly.
-
-    Whichever part of a tile ends last adds them all up, so nobody waits. `splits` bounds the parts.
-    The largest tiles go to clusters of two.
-    """
-
-    keeps_layout = True
-
-    def __init__(self, grid: tuple[Any, Any], steps: Any, splits: int, sums: Sums) -> None:
-        is_large = sums.copies * sums.strips * sums.rows * sums.columns >= 128 * 256
-        self.ctas = ctas = 2 if is_large and tr.target().multicast else 1
-        self._grid, self._sums = (tr.cdiv(grid[0], ctas), grid[1]), sums
-        self._wave, self._steps = tr.resident_clusters(), tr.max(steps, 1)
-        tr.require(steps <= (2**31 - 1) // (self._wave + 2), "K is too long for stream-K")
-        waves, self._rest = divmod(self._grid[0] * grid[1], self._wave)
-        self._whole = waves * self._wave
-        share = tr.max(tr.cdiv(self._rest * steps, self._wave), tr.cdiv(steps, splits))
-        self._share = tr.max(share, 1)
-        # A share can reach into two tiles, and so takes two more rounds.
-        self.work = tr.persistent((waves + 2) * self._wave * ctas, cluster=ctas).map(self._locate)
-        parts = tr.cdiv(self._rest * self._steps, self._share) + self._rest
-        self._arrivals = tr.workspace(tr.i32, self._rest, ctas, sums.copies, zeroed=True)
-        self._partials = sums.in_workspace(parts, ctas)
-
-    def _locate(self, number: Any) -> GemmJob:
-        tile, rank = divmod(number, self.ctas)
-        second, worker = divmod(tile - self._whole, self._wave)
-        first, last = 0, self._steps
-        if tile >= self._whole:
-            tile = worker * self._share // self._steps + second
-            start = worker * self._share - tile * self._steps
-            first = tr.max(start, 0)
-            last = tr.where(tile < self._rest, tr.min(start + self._share, last), 0)
-            tile += self._whole
-        m, n = tr.grouped(tile, *self._grid, 8)
-        return GemmJob(m * self.ctas + rank, n, range(first, last), (tile - self._whole, worker))
-
-    def reduce(self, job: GemmJob, me: Any, load: Load, finish: Finish) -> None:
-        """Stores each strip `load(j)`. The part that ends last gives the total to `finish`."""
-        (tile, worker), rank = job.part, job.m % self.ctas
-        shape, taken = (self._sums.rows, self._sums.columns), job.steps.stop - job.steps.start
-        first, last = (tile * self._steps + k for k in (0, self._steps - 1))
-        first, count = first // self._share, last // self._share - first // self._share + 1
-        partials = self._partials[tile + first : tile + first + count, rank, me]
-        if taken == self._steps:
-            for j in range(self._sums.strips):
-                finish(load(j), j, 0)
-        elif taken > 0:
-            for j in range(self._sums.strips):
-                tr.copy(load(j), partials[worker - first, j].striped(shape))
-            if tr.atomic("add", self._arrivals[tile, rank, me], 1, order="acq_rel") == count - 1:
-                for j in range(self._sums.strips):
-                    total = tr.zeros(shape)
-                    for i in range(0, count, 4):  # Four in flight, with zeros beyond the last.
-                        for k in range(4):
-                            total += tr.load(partials[i + k, j].striped(shape))
-                    finish(total, j, 0)
+                    parts = [tr.load(rows.in_peer(z, _SPLIT_AXIS)) for z in range(self._splits)]
+                    finish(sum(parts[1:], start=parts[0]), j, piece)

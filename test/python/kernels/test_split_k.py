@@ -62,11 +62,57 @@ def test_results_do_not_depend_on_the_schedule(arch, reduction, tile):
 
 
 @pytest.mark.parametrize("arch", ARCHS)
-def test_stream_k_evens_out_the_last_wave(arch):
+def test_stream_k_is_right_for_any_last_wave(arch):
     # Three clusters, and 4, 5 and 6 tiles for them.
     for columns in 1000, 1280, 1536:
         with tr.emulate(arch, strict=True, sms=6, seed=columns):
             multiply(136, columns, 328, reduction="stream", bn=256)
+
+
+@tr.kernel
+def count_steps(totals: tr.Tensor, by_cta: tr.Tensor, steps: int, *, reduction, splits):
+    """A kernel of one's own, with no role called "load". A step adds 1 to its tile's sums."""
+    sums = library.Sums(copies=1, strips=1, rows=16, columns=32)
+    tiles = totals.tiled(sums.rows, sums.columns)
+    parts = reduction(tiles.grid, steps, splits, sums, fetched_by="count")
+
+    with tr.role("count", warps=4):
+        for job in parts.work:
+            taken = tr.i32(0)
+            for _ in job.steps:
+                taken += 1
+            tr.atomic("add", by_cta[tr.raw.block_id()], taken)
+            own = tr.full((sums.rows, sums.columns), tr.f32(taken))
+
+            def finish(x, j, piece, job=job):
+                pieces = tiles[job.m, job.n].tiled(x.shape)
+                tr.copy(x, pieces[piece, j])
+
+            parts.reduce(job, 0, lambda _, own=own: own, finish)
+
+
+def run_count_steps(reduction, tiles, steps, splits, sms):
+    """Checks that each tile gets each step once, and returns the steps of each CTA."""
+    totals, by_cta = np.zeros((16, 32 * tiles), np.float32), np.zeros(64, np.int32)
+    with tr.emulate("sm_90a", strict=True, sms=sms):
+        count_steps(totals, by_cta, steps, reduction=split_k.REDUCTIONS[reduction], splits=splits)
+    assert (totals == steps).all()
+    assert by_cta.sum() == tiles * steps
+    return by_cta[by_cta > 0].tolist()
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_reduction_serves_roles_of_any_name(reduction):
+    run_count_steps(reduction, tiles=3, steps=7, splits=2, sms=4)
+
+
+def test_stream_k_evens_out_the_last_wave():
+    wave = len(run_count_steps("stream", tiles=200, steps=1, splits=8, sms=1))
+    assert wave >= 4
+    # With as many steps in a tile as there are CTAs, an even share is one step for each tile.
+    for tiles in wave + wave // 4, 2 * wave - 1, 2 * wave:
+        by_cta = run_count_steps("stream", tiles=tiles, steps=wave, splits=8, sms=1)
+        assert by_cta == [tiles] * wave
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)

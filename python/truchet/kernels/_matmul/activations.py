@@ -1,13 +1,17 @@
 """What a GEMM's epilogue can apply to its f32 results."""
 
 from collections.abc import Callable
-from typing import Any
 
 import truchet as tr
 from truchet.library import gelu, gelu_tanh, relu, silu
 
-Activation = Callable[[tr.Tile], Any]
-ACTIVATIONS: dict[str, Activation] = {f.__name__: f for f in (gelu, gelu_tanh, relu, silu)}
+Activation = Callable[[tr.Tile], tr.Tile]
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "relu": relu,
+    "silu": silu,
+}
 
 
 def find_activation(activation: str | Activation) -> Activation:

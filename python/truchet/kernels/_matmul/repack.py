@@ -2,12 +2,16 @@
 
 import truchet as tr
 
+SIDE = 64
+"""Of a square tile. A row or a column of 16-bit elements is then one cache line of 128 bytes."""
+
 
 @tr.kernel(example={"source": "bf16[100,77]", "target": "bf16[100,77]"})
 def repack(source: tr.Tensor, target: tr.Tensor) -> None:
     """target[...,M,N] = source[...,M,N], whatever the strides and alignment of each"""
     tr.require_shape(target, source.shape)
-    sources, targets = source.tiled(64, 64), target.tiled(64, 64)
+    sources = source.tiled(SIDE, SIDE)
+    targets = target.tiled(SIDE, SIDE)
     work = tr.persistent(sources.grid, group=1)
     # Going through shared memory lets each side be accessed along its own contiguous mode.
     buffer = tr.shared(sources.tile)

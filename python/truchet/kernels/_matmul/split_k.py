@@ -1,15 +1,51 @@
 """The GEMM's main loops and epilogue, for products with few tiles."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
 
 import truchet as tr
 from truchet.kernels._matmul.activations import Activation
-from truchet.kernels._matmul.epilogue import Epilogue
-from truchet.kernels._matmul.gemm import SCHEDULES, check_product
+from truchet.kernels._matmul.epilogue import BM, Accumulators, Epilogue
+from truchet.kernels._matmul.gemm import CONFIGS, check_product
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 
-REDUCTIONS = {"serial": Serial, "unswizzled": Unswizzled, "cluster": Cluster, "stream": StreamK}
+
+class Reduction(Protocol):
+    """What `split_k` needs of a reduction. library/_reductions.py describes each member."""
+
+    keeps_layout: bool
+    ctas: int
+    work: tr.Work[GemmJob]
+
+    def __init__(
+        self, grid: tuple[tr.Int, tr.Int], steps: tr.Int, splits: int, sums: Sums
+    ) -> None: ...
+
+    def reduce(
+        self,
+        job: GemmJob,
+        me: tr.Int,
+        load: Callable[[int], tr.Tile],
+        finish: Callable[[tr.Tile, int, tr.Int], None],
+    ) -> None: ...
+
+
+REDUCTIONS: dict[str, type[Reduction]] = {
+    "serial": Serial,
+    "unswizzled": Unswizzled,
+    "cluster": Cluster,
+    "stream": StreamK,
+}
+
+
+def find_reduction(reduction: str | type[Reduction]) -> type[Reduction]:
+    """Takes one of the names above, or a class of the caller's own."""
+    found = REDUCTIONS.get(reduction) if isinstance(reduction, str) else reduction
+    if found is None or not hasattr(found, "reduce"):
+        raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}")
+    return found
 
 
 @tr.kernel(
@@ -23,7 +59,7 @@ def split_k(
     bias: tr.Tensor | None = None,
     *,
     splits: int = 4,
-    reduction: Any = "serial",
+    reduction: str | type[Reduction] = "serial",
     activation: str | Activation | None = None,
     bn: int = 128,
     swap: bool = False,
@@ -32,40 +68,49 @@ def split_k(
 ) -> None:
     """`gemm`, with K divided into `splits` parts.
 
-    `reduction` is one of `REDUCTIONS`, or a class like them. With `swap` a tile is 128 columns by
-    `bn` rows, so that few rows need no 128.
+    `reduction` is "serial", "unswizzled", "cluster" or "stream", or a class like those of
+    `truchet.library`. With `swap` a tile is 128 columns by `bn` rows, so that few rows need no 128.
     """
     check_product(a, b, c, bias)
-    schedule, copies, _, bits, _ = SCHEDULES[tr.target().mma]
     if type(splits) is not int or splits < 1:
         raise ValueError(f"splits is {splits!r}, but must be at least 1, and an integer")
-    if not hasattr(reduction := REDUCTIONS.get(reduction, reduction), "reduce"):
-        raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}")
-    tma = tma_store and c.suits_tma and reduction.keeps_layout
-    epilogue = Reducing(c, bias, activation, tma, bn, copies)
-    a, b = (b, a) if swap else (a, b)
-    a_tiles, strip = a.tiled(128, bits // a.dtype.bits), (128 // copies, epilogue.width)
-    sums = Sums(copies, bn // epilogue.width, *(reversed(strip) if swap else strip))
-    parts = reduction((a_tiles.grid[0], tr.cdiv(b.shape[0], bn)), a_tiles.grid[1], splits, sums)
-    epilogue.parts, epilogue.swap = parts, swap
-    schedule(a_tiles, b, parts.work, epilogue, stages, parts.ctas)
+    reduction = find_reduction(reduction)
+    config = CONFIGS[tr.target().mma]
+    # Sums that have left the MMA's layout are already spread along rows, and need no staging.
+    tma_store = tma_store and reduction.keeps_layout
+    epilogue = Epilogue(
+        c, bias, activation, bn=bn, warpgroups=config.warpgroups, tma_store=tma_store
+    )
 
+    # Swapped, the main loop computes c.T, and each strip is transposed before it is reduced.
+    if swap:
+        a, b = b, a
+    sums = Sums(
+        copies=config.warpgroups,
+        strips=epilogue.strips,
+        rows=epilogue.strip_columns if swap else epilogue.strip_rows,
+        columns=epilogue.strip_rows if swap else epilogue.strip_columns,
+    )
+    a_tiles = a.tiled(BM, config.bk_bits // a.dtype.bits)
+    m_tiles, steps = a_tiles.grid
+    n_tiles = tr.cdiv(b.shape[0], bn)
+    parts = reduction((m_tiles, n_tiles), steps, splits, sums)
 
-class Reducing(Epilogue):
-    """Adds up a tile's parts first. They are turned so that their rows are the result's."""
+    def store(acc: Accumulators, me: tr.Int, job: GemmJob) -> None:
+        def load(j: int) -> tr.Tile:
+            x = epilogue.load_strip(acc, j)
+            return x.T if swap else x
 
-    parts: Any
-    swap: bool
+        def finish(x: tr.Tile, j: int, piece: tr.Int) -> None:
+            row, column = epilogue.locate_strip(job, me, j)
+            buffer = epilogue.get_buffer(me, j)
+            if swap:
+                row, column = column, row
+                buffer = buffer.T
+            pieces = sums.rows // x.shape[0]
+            epilogue.finish(x, row * pieces + piece, column, buffer)
 
-    def store(self, acc: Any, me: Any, job: GemmJob) -> None:
-        def load(j: int) -> Any:
-            x = tr.load(acc[:, j * self.width : (j + 1) * self.width])
-            return x.T if self.swap else x
+        parts.reduce(job, me, load, finish)
 
-        def finish(x: Any, j: int, piece: Any) -> None:
-            row, column = job.m * self.copies + me, job.n * (self.bn // self.width) + j
-            out = self.out[me, j % 2]
-            row, column, out = (column, row, out.T) if self.swap else (row, column, out)
-            self.finish(x, row * (out.shape[0] // x.shape[0]) + piece, column, out)
-
-        self.parts.reduce(job, me, load, finish)
+    config = replace(config, bn=bn, stages=stages, ctas=parts.ctas)
+    config.schedule(a_tiles, b, parts.work, store, config)
