@@ -4,26 +4,41 @@ For one token all the time goes in moving the state, which stays in registers be
 and its one store. Its columns never mix, so each warp has its own and talks to no other.
 """
 
-from typing import Any
-
 import truchet as tr
-from truchet.kernels._delta_net.chunks import Batch
+from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.gates import Gates, get_inverse_norms
-from truchet.kernels._delta_net.prefill import check_operands
+from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._targets import TARGETS
+from truchet.layout import Layout, make_layout
 from truchet.library import find_head
 
-STRIP = 16
-"""A warp's columns of the state."""
+VECTOR = 4
+"""The elements of f32 in the widest load, of 16 bytes."""
+LANES_ACROSS = 4
+LANES_DOWN = 8
+WARP_COLUMNS = LANES_ACROSS * VECTOR
 
-EXAMPLE = dict.fromkeys("qvow", "bf16[2,1,2,128]") | dict.fromkeys("kb", "bf16[2,1,2,128]=0.08")
-EXAMPLE |= dict.fromkeys(("initial", "final"), "f32[2,2,128,128]")
-EXAMPLE |= {"g": "f32[2,1,2,128]=-0.1", "scale": "f32:0.09"}
+EXAMPLE = {
+    **dict.fromkeys(("q", "v", "o", "w"), "bf16[2,1,2,128]"),
+    **dict.fromkeys(("k", "b"), "bf16[2,1,2,128]=0.08"),
+    **dict.fromkeys(("initial", "final"), "f32[2,2,128,128]"),
+    "g": "f32[2,1,2,128]=-0.1",
+    "scale": "f32:0.09",
+}
 
 
-def get_layout(d: int, warps: int) -> str:
+def get_state_layout(dk: int, warps: int) -> Layout:
     """A thread has blocks of 4 by 4, so it moves 16 bytes at once in either order of the axes."""
-    return f"((4,8,{warps}),(4,{d // 32},4)):(({4 * d},4,{STRIP * d}),(1,32,{d}))"
+    # The strides of a layout count elements with the rows fastest.
+    row = 1
+    column = dk
+    warp_rows = LANES_DOWN * VECTOR
+    threads = Layout(
+        shape=(LANES_ACROSS, LANES_DOWN, warps),
+        stride=(VECTOR * column, VECTOR * row, WARP_COLUMNS * column),
+    )
+    values = Layout(shape=(VECTOR, dk // warp_rows, VECTOR), stride=(row, warp_rows * row, column))
+    return make_layout(threads, values)
 
 
 @tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
@@ -53,49 +68,55 @@ def delta_net_decode(
     Without `b`, beta is 1. A CTA carries so many `columns` of a state.
     """
     assert columns in (16, 32, 64), "columns must be 16, 32 or 64"
-    gates, batch = Gates(g, b, w, a_log, dt_bias, activate, lower_bound, beta_range), Batch(q, cu)
-    check_operands(q, k, v, o, gates, batch, (initial, final))
-    (heads, width), d, warps = v.shape[2:], q.shape[3], columns // STRIP
-    rest, part = divmod(tr.grid(batch.count * heads * (width // columns)), width // columns)
-    number, head = divmod(rest, heads)
+    gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
+    problem = Problem(q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu))
+    problem.check()
+    dk = problem.dk
+    warps = columns // WARP_COLUMNS
+    cta = problem.divide_states(columns)
 
     with tr.role("step", warps=warps):
-        sequence = batch.get(number)
-        key_head, gate_head = (
-            find_head(head, heads, (v if x is None else x).shape[2]) for x in (q, b)
-        )
+        sequence = problem.batch.get(cta.sequence)
+        key_head = find_head(cta.head, problem.value_heads, problem.key_heads)
+        gate_head = find_head(cta.head, problem.value_heads, problem.gate_heads)
 
-        def select(states: tr.Tensor) -> tr.Tensor:
-            return states[number, head].tiled(d, columns)[0, part]
+        def select_state(states: tr.Tensor) -> tr.Tensor:
+            return states[cta.sequence, cta.head].tiled(dk, columns)[0, cta.part]
 
-        def select_values(x: tr.Tensor, t: Any) -> tr.Tensor:
-            return sequence.select(x, head).tiled(columns)[t, part]
+        def select_values(x: tr.Tensor, t: tr.Int) -> tr.Tensor:
+            return sequence.select(x, cta.head).tiled(columns)[t, cta.part]
 
-        def read(x: tr.Tensor, head: Any, t: Any) -> Any:
+        def read(x: tr.Tensor, head: tr.Int, t: tr.Int) -> tr.Tile:
+            """One token of a tensor, with or without a key's channels."""
             tokens = sequence.select(x, head)
             if len(x.shape) == 3:
                 return tr.load(tokens[t]).to(tr.f32)
-            return tr.load(tokens.tiled(d)[t, 0]).to(tr.f32)
+            return tr.load(tokens.tiled(dk)[t, 0]).to(tr.f32)
 
-        state = tr.zeros((d, columns)) if initial is None else tr.load(select(initial))
-        state = state.with_layout(get_layout(d, warps))
+        s = tr.zeros((dk, columns)) if initial is None else tr.load(select_state(initial))
+        s = s.with_layout(get_state_layout(dk, warps))
         for t in range(sequence.length):
-            query, key = read(q, key_head, t), read(k, key_head, t)
-            target = tr.load(select_values(v, t)).to(tr.f32)
-            gate = 1.0 if b is None else read(b, gate_head, t)
+            q_t = read(q, key_head, t)
+            k_t = read(k, key_head, t)
+            v_t = tr.load(select_values(v, t)).to(tr.f32)
+            b_t = None if b is None else read(b, gate_head, t)
             if g is not None:
                 decay = tr.exp2(gates.get_log2_decay(read(g, gate_head, t), gate_head))
-                state *= decay[:, None] if gates.is_per_channel else decay
+                s *= decay[:, None] if gates.is_per_channel else decay
+
             # The norms multiply the few sums, and not the many channels.
-            query_scale = scale * get_inverse_norms(query) if normalize else scale
-            key_scale = get_inverse_norms(key) if normalize else 1.0
-            erased = (state * (key if w is None else key * gate)[:, None]).sum(0) * key_scale
+            q_scale = scale * get_inverse_norms(q_t) if normalize else scale
+            k_scale = get_inverse_norms(k_t) if normalize else 1.0
+            e_t = k_t if w is None or b_t is None else k_t * b_t
+            erased = (s * e_t[:, None]).sum(0) * k_scale
             if w is not None:
-                update = target * tr.load(select_values(w, t)).to(tr.f32) - erased
+                u_t = v_t * tr.load(select_values(w, t)).to(tr.f32) - erased
+            elif b_t is not None:
+                u_t = (v_t - erased) * gates.get_beta(b_t)
             else:
-                update = (target - erased) * (gate if b is None else gates.get_beta(gate))
-            state += key[:, None] * (update * key_scale)
-            out = (state * query[:, None]).sum(0) * query_scale
-            tr.copy(out.to(o.dtype), select_values(o, t))
+                u_t = v_t - erased
+            s += k_t[:, None] * (u_t * k_scale)
+            o_t = (s * q_t[:, None]).sum(0) * q_scale
+            tr.copy(o_t.to(o.dtype), select_values(o, t))
         if final is not None:
-            tr.copy(state, select(final))
+            tr.copy(s, select_state(final))

@@ -2,52 +2,68 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import truchet as tr
 from truchet.library import sigmoid, softplus
 
 LOG2E = math.log2(math.e)
-STRONGEST = -64.0
+STRONGEST_DECAY = -64.0
 """A token's decay is cut off at 2 to this power, which keeps their sums finite and precise."""
+NORM_EPSILON = 1e-6
+"""That of flash-linear-attention's L2 norm."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Gates:
-    """`g` is None, [B,T,Hg] or [B,T,Hg,K]. `b` is beta [B,T,Hg], or with `w` [B,T,Hg,K]."""
+    """The gates' shapes choose the model. They have Hg heads.
 
-    g: Any
-    b: Any
-    w: Any
-    a_log: Any
-    dt_bias: Any
+    | model          | g          | b          | w          |
+    | DeltaNet       | None       | [B,T,Hg]   | None       |
+    | Gated DeltaNet | [B,T,Hg]   | [B,T,Hg]   | None       |
+    | KDA            | [B,T,Hg,K] | [B,T,Hg]   | None       |
+    | GDN2           | [B,T,Hg,K] | [B,T,Hg,K] | [B,T,HV,V] |
+    """
+
+    g: tr.Tensor | None
+    """The logarithm of the decay."""
+    b: tr.Tensor | None
+    """The erase gate. Without `w` it is beta, which gates the write as well."""
+    w: tr.Tensor | None
+    """The write gate."""
     activate: bool
+    """Whether `g` is raw, and becomes `-exp(a_log) * softplus(g + dt_bias)`."""
+    a_log: tr.Tensor | None
+    dt_bias: tr.Tensor | None
     lower_bound: float | None
+    """With one, a raw `g` becomes `lower_bound * sigmoid(exp(a_log) * (g + dt_bias))` instead."""
     beta_range: int
+    """Unless this is 0, beta is raw, and becomes `beta_range * sigmoid(beta)`."""
 
     @property
     def is_per_channel(self) -> bool:
+        """Whether each channel of a key has a decay of its own."""
         return self.g is not None and len(self.g.shape) == 4
 
-    def get_log2_decay(self, g: Any, head: Any) -> Any:
+    def get_log2_decay(self, g: tr.Tile, head: tr.Int) -> tr.Tile:
         """From a head's raw gates, whose last axis is the channels if there are any."""
         g = g.to(tr.f32)
         if self.dt_bias is not None:
-            channels = g.shape[-1] if self.is_per_channel else None
-            bias = self.dt_bias.tiled(channels)[head] if channels else self.dt_bias[head]
-            g += tr.load(bias).to(tr.f32)
+            biases = self.dt_bias.tiled(g.shape[-1]) if self.is_per_channel else self.dt_bias
+            g += tr.load(biases[head]).to(tr.f32)
         if self.activate:
             rate = 1.0 if self.a_log is None else tr.exp(tr.load(self.a_log[head]).to(tr.f32))
-            is_bounded = self.lower_bound is not None
-            g = self.lower_bound * sigmoid(rate * g) if is_bounded else -rate * softplus(g)
-        return tr.max(g * LOG2E, STRONGEST)
+            if self.lower_bound is None:
+                g = -rate * softplus(g)
+            else:
+                g = self.lower_bound * sigmoid(rate * g)
+        return tr.max(g * LOG2E, STRONGEST_DECAY)
 
-    def get_beta(self, beta: Any) -> Any:
+    def get_beta(self, beta: tr.Tile) -> tr.Tile:
         beta = beta.to(tr.f32)
         return self.beta_range * sigmoid(beta) if self.beta_range else beta
 
 
-def get_inverse_norms(x: Any) -> Any:
+def get_inverse_norms(x: tr.Tile) -> tr.Tile:
     """Of the rows of a tile."""
     x = x.to(tr.f32)
-    return tr.rsqrt((x * x).sum(-1) + 1e-6)
+    return tr.rsqrt((x * x).sum(-1) + NORM_EPSILON)

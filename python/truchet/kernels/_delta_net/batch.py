@@ -1,0 +1,56 @@
+"""Finds a batch's sequences, and cuts them into chunks."""
+
+from dataclasses import dataclass
+
+import truchet as tr
+from truchet.library import find_sequence, read_span
+
+CHUNK = 64
+"""The tokens of a chunk: the rows of a warpgroup's MMA."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokens:
+    """Where those of one sequence lie."""
+
+    number: tr.Int
+    start: tr.Int | None
+    """In a packed batch, or else None."""
+    length: tr.Int
+    first_slot: tr.Int
+
+    def select(self, x: tr.Tensor, head: tr.Int) -> tr.Tensor:
+        """This sequence's tokens of one head."""
+        if self.start is None:
+            return x[self.number, :, head]
+        return x[0, self.start : self.start + self.length, head]
+
+
+class Batch:
+    """Every chunk has a slot. A packed batch has up to one more for each sequence."""
+
+    def __init__(self, q: tr.Tensor, cu_seqlens: tr.Tensor | None) -> None:
+        self.cu_seqlens = cu_seqlens
+        self.tokens = q.shape[1]
+        self.chunks = tr.cdiv(self.tokens, CHUNK)
+        if cu_seqlens is None:
+            self.sequences = q.shape[0]
+            self.slots = self.sequences * self.chunks
+        else:
+            self.sequences = cu_seqlens.shape[0] - 1
+            self.slots = self.tokens // CHUNK + self.sequences
+
+    def get(self, number: tr.Int) -> Tokens:
+        """The sequence of this number."""
+        if self.cu_seqlens is None:
+            first_slot = number * self.chunks
+            return Tokens(number=number, start=None, length=self.tokens, first_slot=first_slot)
+        start, length = read_span(self.cu_seqlens, number, self.tokens)
+        first_slot = start // CHUNK + number
+        return Tokens(number=number, start=start, length=length, first_slot=first_slot)
+
+    def find(self, slot: tr.Int) -> Tokens:
+        """The sequence that has this slot."""
+        if self.cu_seqlens is None:
+            return self.get(slot // tr.max(self.chunks, 1))
+        return self.get(find_sequence(self.cu_seqlens, slot, CHUNK))
