@@ -3,7 +3,7 @@
 from typing import Any
 
 from truchet._arrays import TensorInfo
-from truchet.kernels._indexer.scores import HEAD_DIM, HEADS
+from truchet.kernels._indexer.sizes import HEAD_DIM, HEADS
 from truchet.ops._arguments import check_tensor, get_integer
 
 _MOST = 2**30

@@ -5,36 +5,54 @@ between queries, so that one multiplies while the other's atomics drain.
 """
 
 import truchet as tr
-from truchet.kernels._indexer.backward_parts import Pass, find_slopes, weigh
-from truchet.kernels._indexer.backward_sums import D
+from truchet.kernels._indexer.backward_parts import Pipeline, Problem, find_dz, find_wq, get_blocks
+from truchet.kernels._indexer.backward_sums import BLOCK, ROWS
+from truchet.kernels._indexer.sizes import HEAD_DIM
+
+WARPGROUPS = BLOCK // ROWS
 
 
-def differentiate(run: Pass) -> None:
-    heads, half = run.q.shape[2], run.q.shape[2] // 2
-    work, queries, slots, keys = run.feed(["math"], ["math"], registers=48)
-    weighted = tr.ring(1, q=tr.tile(tr.bf16, heads, D))
-    totals = tr.ring(1, u=tr.tile(tr.bf16, 2, heads, D))
-    slopes = tr.shared(tr.tile(tr.bf16, 2, 64, heads))
+def differentiate(problem: Problem, stages: int) -> None:
+    heads = problem.heads
+    own_heads = heads // WARPGROUPS
+    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 48 + 2 * 208.
+    pipeline = Pipeline(
+        problem, query_readers=["math"], slot_readers=["math"], key_stages=stages, registers=48
+    )
+    # Through these two rings, the warpgroups exchange their parts.
+    weighted = tr.ring(1, wq=tr.tile(tr.bf16, heads, HEAD_DIM))
+    totals = tr.ring(1, u=tr.tile(tr.bf16, WARPGROUPS, heads, HEAD_DIM))
+    # A wgmma takes its right operand from shared memory.
+    dz_buffers = tr.shared(tr.tile(tr.bf16, WARPGROUPS, ROWS, heads))
 
-    with tr.role("math", warps=4, copies=2, registers=208) as me:
-        for t, b in work:
-            query, u = queries.consume(), tr.accumulator(tr.f32, (D, heads))
+    with tr.role("math", warps=4, copies=WARPGROUPS, registers=208) as me:
+
+        def select_own(x: tr.Tensor) -> tr.Tensor:
+            return x.tiled(own_heads, HEAD_DIM)[me, 0]
+
+        for t, b in pipeline.work:
+            query = pipeline.queries.consume()
+            u_transposed = tr.accumulator(tr.f32, (HEAD_DIM, heads))
             with weighted.produce() as stage:
-                x = weigh(query.q.tiled(half, D)[me, 0], query.w.tiled(half)[me])
-                tr.copy(x, stage.q.tiled(half, D)[me, 0])
+                wq = find_wq(select_own(query.q), query.w.tiled(own_heads)[me])
+                tr.copy(wq, select_own(stage.wq))
+
             with weighted.consume() as held:
-                for _ in range(tr.load(query.blocks[0])):
-                    with slots.consume() as slot:
-                        with keys.consume() as stage:
-                            k = stage.k.tiled(64, D)[me, 0]
-                            a = find_slopes(tr.mma(k, query.q.T), slot.grad.tiled(64)[me])
-                            tr.copy(a, slopes[me])
-                            tr.mma(k.T, slopes[me], u)
-                            dk = tr.mma(a, held.q)
-                        run.sums.add(b, slot, me, dk[:])
+                for _ in range(get_blocks(query)):
+                    with pipeline.slots.consume() as slot:
+                        with pipeline.keys.consume() as stage:
+                            k = stage.k.tiled(ROWS, HEAD_DIM)[me, 0]
+                            z = tr.mma(k, query.q.T)
+                            dz = find_dz(z, slot.grad.tiled(ROWS)[me])
+                            tr.copy(dz, dz_buffers[me])
+                            tr.mma(k.T, dz_buffers[me], u_transposed)
+                            dk = tr.mma(dz, held.wq)
+                        problem.dk_sums.add(b, slot, me, dk[:])
+
             with totals.produce() as stage:
-                tr.copy(u.to(tr.bf16), stage.u[me].T)
+                tr.copy(u_transposed.to(tr.bf16), stage.u[me].T)
             with totals.consume() as stage:
-                x, y = (tr.load(stage.u[n].tiled(half, D)[me, 0]).to(tr.f32) for n in range(2))
-            run.finish(b, t, query, me, x + y)
+                u0 = tr.load(select_own(stage.u[0])).to(tr.f32)
+                u1 = tr.load(select_own(stage.u[1])).to(tr.f32)
+            pipeline.store_dq_dw(b, t, query, me, u0 + u1)
             query.release()

@@ -1,21 +1,29 @@
 """What the schedules of the indexer's backward pass share. A CTA takes one query at a time.
 
-With A[s, h] = grad[s] where k[s] . q[h] is positive and 0 elsewhere, and U = A.T @ k,
+The forward pass has Z = K Q.T for the query's selected keys and its heads. The gradient dZ is kept
+without its factor w, which goes into the smaller operand or result:
 
-    dk += A @ (w * q)        dq = w * U        dw = (q * U).sum(1)
+    dZ[s, h] = grad[s] where Z[s, h] > 0, and 0 elsewhere
+    dK += dZ (w * Q)
+    U = dZ.T K        dQ = w * U        dw = (Q * U).sum(1)
 
-So a block of slots costs three products, and one comparison for each element of A.
+So a block of slots costs three products, and one comparison for each element of Z.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import truchet as tr
-from truchet.kernels._indexer.backward_sums import BLOCK, D, Sums, load_rows
+from truchet.kernels._indexer.backward_sums import BLOCK, DkSums, load_rows
+from truchet.kernels._indexer.sizes import HEAD_DIM
+
+SLOT_STAGES = 6
+"""Slots are held from before their keys are gathered until dK is added, so they need the most."""
 
 
-@dataclass
-class Pass:
+@dataclass(frozen=True)
+class Problem:
+    """`indexer_backward` describes these."""
+
     q: tr.Tensor
     k: tr.Tensor
     w: tr.Tensor
@@ -23,75 +31,111 @@ class Pass:
     grad: tr.Tensor
     dq: tr.Tensor
     dw: tr.Tensor
-    scale: Any
-    sums: Sums
-    stages: int
+    dk_sums: DkSums
+    scale: tr.Float
 
-    def feed(self, per_query: Any, per_slot: Any, registers: int) -> tuple[Any, Any, Any, Any]:
-        """Declares the work, the rings of queries, slots and keys, and the roles that fill them.
+    @property
+    def heads(self) -> int:
+        return int(self.q.shape[2])
 
-        `per_query` and `per_slot` name the other roles that hold the first two rings.
-        """
-        batch, length, heads, _ = self.q.shape
-        work, floats = tr.persistent((length, batch)), tr.tile(tr.f32, BLOCK)
-        q, w = tr.tile(tr.bf16, heads, D), tr.tile(tr.f32, heads)
-        path = "load", ("gather", *per_query)
-        queries = tr.ring(2, path=path, q=q, blocks=tr.tile(tr.i32, 1), w=w, dw=w)
-        path = "load", ("gather", *per_slot)
-        slots = tr.ring(6, path=path, rows=tr.tile(tr.i32, BLOCK), grad=floats, factors=floats)
-        keys = tr.ring(self.stages, k=tr.tile(tr.bf16, BLOCK, D))
+
+class Pipeline:
+    """The work, the rings of queries, slots and keys, and the two roles that fill them.
+
+    `query_readers` and `slot_readers` name the schedule's roles that hold the first two rings.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        query_readers: list[str],
+        slot_readers: list[str],
+        key_stages: int,
+        registers: int,
+    ) -> None:
+        batches, queries, heads, _ = problem.q.shape
+        self.problem = problem
+        self.work = tr.persistent((queries, batches))
+        self.queries = tr.ring(
+            2,
+            path=("load", ("gather", *query_readers)),
+            q=tr.tile(tr.bf16, heads, HEAD_DIM),
+            blocks=tr.tile(tr.i32, 1),
+            w=tr.tile(tr.f32, heads),
+            dw=tr.tile(tr.f32, heads),
+        )
+        self.slots = tr.ring(
+            SLOT_STAGES,
+            path=("load", ("gather", *slot_readers)),
+            rows=tr.tile(tr.i32, BLOCK),
+            grad=tr.tile(tr.f32, BLOCK),
+            factors=tr.tile(tr.f32, BLOCK),
+        )
+        self.keys = tr.ring(key_stages, k=tr.tile(tr.bf16, BLOCK, HEAD_DIM))
 
         with tr.role("load", warps=1, registers=registers):
-            for t, b in work:
-                # The empty blocks at the end, which a causal mask leaves, are skipped.
-                indices = self.indices[b, t]
-                blocks = tr.max(tr.cdiv(indices.shape[0], BLOCK), 1)
-                while blocks > 1 and load_rows(indices, blocks - 1, self.k).max() < 0:
-                    blocks -= 1
-                with queries.produce() as stage:
-                    tr.copy(self.q[b, t], stage.q)
-                    stage.w[:] = tr.load(self.w[b, t, :heads]).to(tr.f32)
-                    stage.blocks[0] = blocks
-                for n in range(blocks):
-                    rows = load_rows(indices, n, self.k)
-                    grad = tr.load(self.grad[b, t].tiled(BLOCK)[n]).to(tr.f32)
-                    with slots.produce() as stage:
-                        stage.rows[:] = rows
-                        stage.grad[:] = tr.where(rows < 0, 0, grad)
-                        if self.sums.is_fixed:
-                            bounds = tr.load(self.sums.bounds[b, rows])
-                            stage.factors[:] = self.sums.get_factor(bounds)
+            for t, b in self.work:
+                self._load(b, t)
 
         with tr.role("gather", warps=4, registers=registers):
-            for _, b in work:
-                for _ in range(count_blocks(queries)):
-                    with slots.consume() as slot, keys.produce(lag=1) as stage:
-                        tr.copy(self.k[b, tr.load(slot.rows)], stage.k)
+            for _, b in self.work:
+                for _ in range(self.count_blocks()):
+                    with self.slots.consume() as slot, self.keys.produce(lag=1) as stage:
+                        tr.copy(problem.k[b, tr.load(slot.rows)], stage.k)
 
-        return work, queries, slots, keys
+    def _load(self, b: tr.Int, t: tr.Int) -> None:
+        problem = self.problem
+        indices = problem.indices[b, t]
+        keys = problem.k.shape[1]
+        # The empty blocks at the end, which a causal mask leaves, are skipped.
+        blocks = tr.max(tr.cdiv(indices.shape[0], BLOCK), 1)
+        while blocks > 1 and load_rows(indices, blocks - 1, keys).max() < 0:
+            blocks -= 1
+        with self.queries.produce() as stage:
+            tr.copy(problem.q[b, t], stage.q)
+            stage.w[:] = tr.load(problem.w[b, t, : problem.heads]).to(tr.f32)
+            stage.blocks[0] = blocks
+        for n in range(blocks):
+            rows = load_rows(indices, n, keys)
+            grad = tr.load(problem.grad[b, t].tiled(BLOCK)[n]).to(tr.f32)
+            with self.slots.produce() as stage:
+                stage.rows[:] = rows
+                stage.grad[:] = tr.where(rows < 0, 0, grad)
+                if problem.dk_sums.is_fixed_point:
+                    stage.factors[:] = problem.dk_sums.load_factors(b, rows)
 
-    def finish(self, b: Any, t: Any, query: Any, part: Any, u: Any) -> None:
-        """Stores dq and dw from the rows of U for one part of the heads."""
-        heads, u = u.shape[0], u * self.scale
-        q, w = tr.load(query.q.tiled(heads, D)[part, 0]), tr.load(query.w.tiled(heads)[part])
+    def count_blocks(self) -> tr.Scalar:
+        """For a role that needs nothing else of the next query."""
+        with self.queries.consume() as query:
+            return get_blocks(query)
+
+    def store_dq_dw(self, b: tr.Int, t: tr.Int, query: tr.Stage, part: tr.Int, u: tr.Tile) -> None:
+        """From the rows of U for one part of the heads."""
+        problem = self.problem
+        heads = u.shape[0]
+        u *= problem.scale
+        q = tr.load(query.q.tiled(heads, HEAD_DIM)[part, 0])
+        w = tr.load(query.w.tiled(heads)[part])[:, None]
+        q = q.to(tr.f32)
         # A query without a valid slot gets zeros, whatever it holds.
-        dq, dw = (tr.where(u == 0, 0, u * x) for x in (w[:, None], q.to(tr.f32)))
-        tr.copy(dq.to(self.dq.dtype), self.dq[b, t].tiled(heads, D)[part, 0])
-        together = query.dw.tiled(heads)[part]  # One warp then stores whole sectors.
-        tr.copy(dw.sum(1), together)
-        tr.copy(tr.load(together).to(self.dw.dtype), self.dw[b, t].tiled(heads)[part])
+        dq = tr.where(u == 0, 0, u * w)
+        dw_terms = tr.where(u == 0, 0, u * q)
+        tr.copy(dq.to(problem.dq.dtype), problem.dq[b, t].tiled(heads, HEAD_DIM)[part, 0])
+        # By way of shared memory, one warp stores whole sectors of dw.
+        dw = query.dw.tiled(heads)[part]
+        tr.copy(dw_terms.sum(1), dw)
+        tr.copy(tr.load(dw).to(problem.dw.dtype), problem.dw[b, t].tiled(heads)[part])
 
 
-def count_blocks(queries: Any) -> Any:
-    """For a role that needs nothing else of the next query."""
-    with queries.consume() as query:
-        return tr.load(query.blocks[0])
+def get_blocks(query: tr.Stage) -> tr.Scalar:
+    """The number of a query's blocks of slots."""
+    return tr.load(query.blocks[0]).item()
 
 
-def weigh(q: tr.Tensor, w: tr.Tensor) -> Any:
+def find_wq(q: tr.Tensor, w: tr.Tensor) -> tr.Tile:
     return (tr.load(q).to(tr.f32) * tr.load(w)[:, None]).to(tr.bf16)
 
 
-def find_slopes(z: Any, grad: tr.Tensor) -> Any:
-    """A, from the products of keys and heads."""
+def find_dz(z: tr.Tile, grad: tr.Tensor) -> tr.Tile:
     return tr.where(z <= 0, 0, tr.load(grad)[:, None]).to(tr.bf16)

@@ -1,22 +1,34 @@
-"""The loss that the indexer learns from."""
+"""The loss that the indexer learns from.
+
+With a the target divided by its sum, and p the softmax of the scores, a row has
+
+    loss = sum(a * (log(a) - log(p)))        grad = p - a
+"""
 
 import math
-from typing import Any
 
 import truchet as tr
 
-WARPS = 4
-"""Each has a row."""
+ROWS = 4
+"""Those of a CTA, which has a warp for each."""
 STEP = 512
-"""The slots that a warp takes at once."""
+"""The slots that a warp takes at once: four loads of 16 bytes in each lane."""
 SUMMING_WARPS = 16
-LOWEST = -(2.0**127)
+EMPTY_MAX = -(2.0**127)
 """An empty row's maximum. Subtracting -inf would give NaN."""
-_SLOTS = "f32[1,8,1024]"
-EXAMPLE = {"scores": _SLOTS, "target": f"{_SLOTS}=1", "losses": "f32[1,8]", "grad": _SLOTS}
+SMALLEST_NORMAL = 2.0**-126
+"""Of f32."""
+
+EXAMPLE = {
+    "scores": "f32[1,8,1024]",
+    "target": "f32[1,8,1024]=1",
+    "losses": "f32[1,8]",
+    "grad": "f32[1,8,1024]",
+    "factor": "f32:1",
+}
 
 
-@tr.kernel(example=EXAMPLE | {"factor": "f32:1"})
+@tr.kernel(example=EXAMPLE)
 def indexer_kl_loss(
     scores: tr.Tensor,
     target: tr.Tensor,
@@ -30,51 +42,65 @@ def indexer_kl_loss(
     A slot whose score is -inf is empty, and the target is normalized over the others. `total`,
     which has no modes, gets the sum of the losses. Every sum has a fixed order.
     """
-    tr.require_shape(scores, (None,) * 3)
+    tr.require_shape(scores, (None, None, None))
     tr.require_shape(target, scores.shape)
     tr.require_shape(grad, scores.shape)
     tr.require_shape(losses, scores.shape[:2])
     if total is None:
-        judge_rows(scores, target, losses, grad, factor)
+        find_row_losses(scores, target, losses, grad, factor)
     else:
         tr.launches(
-            lambda: judge_rows(scores, target, losses, grad, factor), lambda: add_up(losses, total)
+            lambda: find_row_losses(scores, target, losses, grad, factor),
+            lambda: add_up(losses, total),
         )
 
 
-def judge_rows(scores: Any, target: Any, losses: Any, grad: Any, factor: Any) -> None:
+def find_row_losses(
+    scores: tr.Tensor, target: tr.Tensor, losses: tr.Tensor, grad: tr.Tensor, factor: tr.Float
+) -> None:
     """One pass over a row finds what normalizes each side, and a second has it in cache."""
     batches, queries, slots = scores.shape
-    tiles = tr.cdiv(queries, WARPS)
-    batch, tile = divmod(tr.grid(batches * tiles), tr.max(tiles, 1))
-    scores, target, grad = (x[batch].tiled(WARPS, STEP) for x in (scores, target, grad))
+    tiles = tr.cdiv(queries, ROWS)
+    batch, m = divmod(tr.grid(batches * tiles), tr.max(tiles, 1))
+    score_tiles = scores[batch].tiled(ROWS, STEP)
+    target_tiles = target[batch].tiled(ROWS, STEP)
+    grad_tiles = grad[batch].tiled(ROWS, STEP)
+    steps = score_tiles.grid[1]
 
-    def read(n: Any) -> tuple[Any, Any]:
-        x = tr.load(scores[tile, n])
+    def read(n: tr.Int) -> tuple[tr.Tile, tr.Tile]:
+        """The scores and the target of a step, with -inf and 0 in empty slots."""
+        x = tr.load(score_tiles[m, n])
         x = tr.where(tr.coords(x)[1] < slots - n * STEP, x, -math.inf)
-        return x, tr.where(x == -math.inf, 0.0, tr.load(target[tile, n]).to(tr.f32))
+        return x, tr.where(x == -math.inf, 0.0, tr.load(target_tiles[m, n]).to(tr.f32))
 
-    with tr.role("rows", warps=WARPS):
-        top, weight, mass = tr.full((WARPS,), LOWEST), tr.zeros((WARPS,)), tr.zeros((WARPS,))
-        for n in range(scores.grid[1]):
+    with tr.role("rows", warps=ROWS):
+        row_max = tr.full((ROWS,), EMPTY_MAX)
+        row_sum = tr.zeros((ROWS,))
+        target_sum = tr.zeros((ROWS,))
+        for n in range(steps):
             x, a = read(n)
-            old, top = top, tr.max(top, x.max(1))
-            weight = weight * tr.exp(old - top) + tr.exp(x - top[:, None]).sum(1)
-            mass += a.sum(1)
-        log_weight = tr.log(tr.max(weight, 1.0))[:, None]
+            old_max = row_max
+            row_max = tr.max(row_max, x.max(1))
+            row_sum = row_sum * tr.exp(old_max - row_max) + tr.exp(x - row_max[:, None]).sum(1)
+            target_sum += a.sum(1)
+
+        # The maximum's own term is 1, so only an empty row's sum is less.
+        log_sum = tr.log(tr.max(row_sum, 1.0))[:, None]
         # A row with no target to speak of has no loss and no gradient.
-        is_idle = (mass < 2.0**-126)[:, None]
-        inverse = tr.where(is_idle, 0.0, tr.rcp(mass, precise=True)[:, None])
-        loss = tr.zeros((WARPS,))
-        for n in range(scores.grid[1]):
+        is_idle = (target_sum < SMALLEST_NORMAL)[:, None]
+        target_scale = tr.where(is_idle, 0.0, tr.rcp(target_sum, precise=True)[:, None])
+        loss = tr.zeros((ROWS,))
+        for n in range(steps):
             x, a = read(n)
-            log_p, a = x - top[:, None] - log_weight, a * inverse
+            log_p = x - row_max[:, None] - log_sum
+            a *= target_scale
             loss += tr.where(a == 0, 0.0, a * (tr.log(a, precise=True) - log_p)).sum(1)
-            grad[tile, n][:] = tr.where(is_idle, 0.0, (tr.exp(log_p) - a) * factor)
-        tr.copy(loss * factor, losses[batch].tiled(WARPS)[tile])
+            grad_tiles[m, n] = tr.where(is_idle, 0.0, (tr.exp(log_p) - a) * factor)
+        tr.copy(loss * factor, losses[batch].tiled(ROWS)[m])
 
 
-def add_up(losses: Any, total: Any) -> None:
+def add_up(losses: tr.Tensor, total: tr.Tensor) -> None:
+    """One CTA does it all, so that the order is fixed."""
     partial = tr.shared(tr.tile(tr.f32, SUMMING_WARPS))
 
     with tr.role("sum", warps=SUMMING_WARPS):

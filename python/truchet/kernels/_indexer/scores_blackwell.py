@@ -1,0 +1,68 @@
+"""The indexer's scores on Blackwell.
+
+One warp multiplies into two buffers of tensor memory, and two warpgroups sum half of each.
+"""
+
+import truchet as tr
+from truchet.kernels._indexer.scores_parts import (
+    COLUMNS,
+    HELPER_REGISTERS,
+    Config,
+    Pipeline,
+    Problem,
+    add_heads,
+    start_sums,
+)
+
+WARPGROUPS = 2
+BLOCK = 128
+"""The rows of tensor memory. Each is in one thread, so the sums over heads shuffle nothing."""
+LOADED_HEADS = 16
+"""Wider loads from tensor memory would crowd out the weights."""
+PARTIAL_SUMS = 4
+"""So many independent FMAs cover the latency of one."""
+
+# With bf16, a tile of queries takes 64 KiB of the 227 of shared memory, and a block of keys 32.
+QUERY_STAGES = 2
+KEY_STAGES = {tr.bf16: 3, tr.e4m3: 6}
+
+
+def score(problem: Problem, stages: int | None) -> None:
+    config = Config(
+        warpgroups=WARPGROUPS,
+        block=BLOCK,
+        query_stages=QUERY_STAGES,
+        key_stages=KEY_STAGES[problem.q.dtype] if stages is None else stages,
+    )
+    pipeline = Pipeline(problem, config)
+    heads = pipeline.heads
+    # Two products of 256 columns fill tensor memory.
+    products = tr.ring(2, z=tr.tile(tr.f32, BLOCK, WARPGROUPS * COLUMNS).in_tensor_memory())
+
+    def sum_query(strips: tr.Tiled, t: int, w: tr.Tile) -> tr.Tile:
+        """The sums over the heads of the warpgroup's query `t`."""
+        sums = start_sums(BLOCK, PARTIAL_SUMS)
+        for h in range(0, heads, LOADED_HEADS):
+            z = tr.load(strips[0, (t * heads + h) // LOADED_HEADS])
+            sums = add_heads(sums, z, w[h : h + LOADED_HEADS])
+        return sums.sum(1)
+
+    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 224, and the helpers' 56.
+    with tr.role("sum", copies=WARPGROUPS, registers=224) as me:
+        for job in pipeline.jobs:
+            share = pipeline.take_share(job, me)
+            for n in range(job.low, job.high):
+                k_scales = pipeline.load_key_scales(job, n)
+                with products.consume() as stage:
+                    strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, LOADED_HEADS)
+                    sums = [sum_query(strips, t, w) for t, w in enumerate(share.weights)]
+                pipeline.store(share, n, sums, k_scales)
+
+    with tr.role("mma", warps=1, registers=HELPER_REGISTERS):
+        for job in pipeline.jobs:
+            with pipeline.queries.consume() as held:
+                for _ in range(job.low, job.high):
+                    with pipeline.keys.consume() as stage, products.produce() as out:
+                        tr.mma(stage.k, held.q.T, out.z, accumulate=False)
+
+    pipeline.add_helper_roles()

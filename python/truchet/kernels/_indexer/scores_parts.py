@@ -1,0 +1,208 @@
+"""What the schedules of the indexer's scores share: the work, the loads and the stores."""
+
+import math
+from dataclasses import dataclass
+
+import truchet as tr
+from truchet.kernels._indexer.ranges import KeyRanges
+from truchet.kernels._indexer.sizes import HEAD_DIM
+
+COLUMNS = 128
+"""Those of one warpgroup: the heads of two or four queries."""
+JOBS_PER_CTA = 4
+"""With fewer tiles of queries than this, each is shared out by its keys."""
+SHORTEST_PART = 1024
+"""Fewer keys do not repay the loading of the queries."""
+FILL_STEP = 256
+"""The scores that one step sets to -inf: 16 bytes for each thread of two warps."""
+HELPER_REGISTERS = 56
+"""Of the warps that load, fill or only start MMAs, which together make one warpgroup."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`indexer` describes these."""
+
+    q: tr.Tensor
+    k: tr.Tensor
+    w: tr.Tensor
+    scores: tr.Tensor
+    scale: tr.Float
+    q_scale: tr.Tensor | None
+    k_scale: tr.Tensor | None
+    ranges: KeyRanges
+    fill: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """A schedule's sizes."""
+
+    warpgroups: int
+    """Those that sum over heads."""
+    block: int
+    """The keys of one product."""
+    query_stages: int
+    key_stages: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One part of the tile of queries from `query`: the blocks of keys from `low` up to `high`."""
+
+    batch: tr.Int
+    query: tr.Int
+    part: tr.Int
+    low: tr.Int
+    high: tr.Int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """A warpgroup's queries. The blocks from `low` up to `high` are within all their ranges."""
+
+    batch: tr.Int
+    query: tr.Int
+    weights: list[tr.Tile]
+    low: tr.Int
+    high: tr.Int
+
+
+class Pipeline:
+    """The work, the rings that bring a job's operands, and all steps but the products and sums."""
+
+    def __init__(self, problem: Problem, config: Config) -> None:
+        self.problem = problem
+        self.block = config.block
+        self.heads = int(problem.q.shape[2])
+        self.share_queries = COLUMNS // self.heads
+        self.tile_queries = config.warpgroups * self.share_queries
+
+        batches = problem.ranges.batches
+        self.tiles = tr.cdiv(problem.ranges.queries, self.tile_queries)
+        wanted = tr.cdiv(JOBS_PER_CTA * tr.resident_clusters(), tr.max(batches * self.tiles, 1))
+        self.parts = tr.max(tr.min(wanted, problem.ranges.keys // SHORTEST_PART), 1)
+        work = tr.persistent(batches * self.tiles * self.parts, order="ticket", fetched_by="load")
+        self.jobs = work.select(lambda number: (True, self._locate(number)))
+
+        dtype = problem.q.dtype
+        q_tile = tr.tile(dtype, config.warpgroups * COLUMNS, HEAD_DIM)
+        self.weights = tr.ring(2, w=tr.tile(tr.f32, self.tile_queries, self.heads))
+        self.queries = tr.ring(config.query_stages, q=q_tile)
+        self.keys = tr.ring(config.key_stages, k=tr.tile(dtype, self.block, HEAD_DIM))
+
+    def _locate(self, number: tr.Int) -> Job:
+        """Later queries usually have more keys, so they go first."""
+        ranges = self.problem.ranges
+        number, part = divmod(number, self.parts)
+        tile, batch = divmod(number, tr.max(ranges.batches, 1))
+        query = tr.max(self.tiles - 1 - tile, 0) * self.tile_queries
+
+        # The keys that any of the tile's queries has.
+        first = ranges.keys
+        last: tr.Int = 0
+        for t in range(self.tile_queries):
+            start, end = ranges.read(batch, query + t)
+            first = tr.where(start < end, tr.min(first, start), first)
+            last = tr.where(start < end, tr.max(last, end), last)
+
+        low = first // self.block
+        high = tr.cdiv(last, self.block)
+        part_blocks = tr.cdiv(tr.max(high - low, 0), self.parts)
+        low = tr.max(low + part * part_blocks, 0)
+        high = tr.min(low + part_blocks, high)
+        return Job(batch=batch, query=query, part=part, low=low, high=high)
+
+    def add_helper_roles(self) -> None:
+        """One role fills the rings, and another writes the -inf outside the ranges."""
+        with tr.role("load", warps=1, registers=HELPER_REGISTERS):
+            for job in self.jobs:
+                self._load(job)
+
+        if self.problem.fill:
+            with tr.role("fill", warps=2, registers=HELPER_REGISTERS):
+                for job in self.jobs:
+                    self._fill(job)
+
+    def _load(self, job: Job) -> None:
+        problem = self.problem
+        with self.weights.produce() as stage:
+            tile = slice(job.query, job.query + self.tile_queries)
+            w = tr.load(problem.w[job.batch, tile]).to(tr.f32) * problem.scale
+            # A scale that is not negative commutes with the ReLU.
+            if problem.q_scale is not None:
+                w *= tr.load(problem.q_scale[job.batch, tile])
+            stage.w[:] = w
+        blocks = problem.k[job.batch].tiled(self.block, HEAD_DIM)
+        with self.queries.produce() as stage:
+            places = stage.q.tiled(self.heads, HEAD_DIM)
+            for t in range(self.tile_queries):
+                tr.copy(problem.q[job.batch, job.query + t], places[t, 0])
+        for n in range(job.low, job.high):
+            self.keys.send(blocks[n, 0])
+
+    def _fill(self, job: Job) -> None:
+        ranges = self.problem.ranges
+
+        def fill(row: tr.Tensor, low: tr.Int, high: tr.Int) -> None:
+            """The parts of a tile take the steps in turn. Steps are aligned within the row."""
+            steps = tr.cdiv(high, FILL_STEP) - low // FILL_STEP
+            for n in range(job.part, steps, self.parts):
+                first = n * FILL_STEP - low % FILL_STEP
+                row[low:high][first : first + FILL_STEP] = -math.inf
+
+        for t in tr.range(self.tile_queries):
+            start, end = ranges.read(job.batch, job.query + t)
+            row = self.problem.scores[job.batch, job.query + t]
+            if ranges.starts is not None:
+                fill(row, 0, start)
+            fill(row, end, ranges.keys)
+
+    def take_share(self, job: Job, warpgroup: tr.Int) -> Share:
+        first = warpgroup * self.share_queries
+        query = job.query + first
+        low: tr.Int = 0
+        high = job.high
+        for t in range(self.share_queries):
+            start, end = self.problem.ranges.read(job.batch, query + t)
+            low = tr.max(low, tr.cdiv(start, self.block))
+            high = tr.min(high, end // self.block)
+        with self.weights.consume() as stage:
+            weights = [tr.load(stage.w[first + t]) for t in range(self.share_queries)]
+        return Share(batch=job.batch, query=query, weights=weights, low=low, high=high)
+
+    def load_key_scales(self, job: Job, n: tr.Int) -> tr.Tile | float:
+        """Those of block `n`."""
+        if self.problem.k_scale is None:
+            return 1.0
+        return tr.load(self.problem.k_scale[job.batch].tiled(self.block)[n])
+
+    def store(
+        self, share: Share, n: tr.Int, sums: list[tr.Tile], k_scales: tr.Tile | float
+    ) -> None:
+        """Stores block `n` of the scores, from the sums over heads of each of the queries."""
+        scores = self.problem.scores
+        block = self.block
+        rows = [x * k_scales for x in sums]
+        if share.low <= n < share.high:
+            place = scores[share.batch, share.query : share.query + len(rows)]
+            place[:, n * block : n * block + block] = tr.concat([row[None] for row in rows])
+        else:
+            # The edges of a query's slice drop the scores outside its range.
+            for t, row in enumerate(rows):
+                start, end = self.problem.ranges.read(share.batch, share.query + t)
+                first = n * block - start
+                scores[share.batch, share.query + t, start:end][first : first + block] = row
+
+
+def start_sums(keys: int, width: int) -> tr.Tile:
+    """Partial sums over heads. Unlike 0.0, adding -0.0 changes nothing, and so costs nothing."""
+    return tr.full((keys, width), -0.0)
+
+
+def add_heads(sums: tr.Tile, z: tr.Tile, w: tr.Tile) -> tr.Tile:
+    """Adds w[heads] * relu(z[keys, heads]) to the partial sums, by a max and an FMA each."""
+    width = sums.shape[1]
+    for h in range(0, z.shape[1], width):
+        sums = tr.max(z[:, h : h + width], 0.0) * w[None, h : h + width] + sums
+    return sums
