@@ -32,7 +32,8 @@ all: system-packages build/build.ninja
 demo: all
 	$(BIN)/python examples/demo.py
 
-quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp
+quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp \
+       $(VENV)/requirements-references.stamp
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
@@ -83,8 +84,13 @@ $(VENV)/requirements-rubin.stamp: requirements-rubin.txt | $(BIN)/python
 	$(PIP) --no-deps --upgrade --target $(VENV)/rubin --requirement $<
 	@touch $@
 
+# Likewise. The tests read single functions from these, and import nothing.
+$(VENV)/requirements-references.stamp: requirements-references.txt | $(BIN)/python
+	$(PIP) --no-deps --upgrade --target $(VENV)/references --requirement $<
+	@touch $@
+
 # Likewise, since CuTe DSL and CUTLASS's headers both install a module called cutlass.
-$(VENV)/requirements-bench.stamp: requirements-bench.txt | $(BIN)/python
+$(VENV)/requirements-bench.stamp: requirements-bench.txt requirements-references.txt | $(BIN)/python
 	$(PIP) --no-deps --upgrade --target $(VENV)/peers --requirement $<
 	@touch $@
 
