@@ -19,6 +19,9 @@ from truchet._language.values import Scalar
 EVERYTHING = BaseException
 """What a bare `except` catches."""
 
+_Kinds = Callable[[], tuple[Any, ...]]
+"""Python evaluates the classes of an `except` only when it needs them."""
+
 _NOT_FOR_NUMBERS_EITHER = re.compile("len|iterable|subscriptable|callable|unpack|NoneType")
 
 
@@ -34,11 +37,20 @@ def _is_ours(error: BaseException) -> bool:
 
 
 class Try:
-    """Surrounds code whose exceptions may be caught. `kinds` gives the classes that would be."""
+    """Surrounds code whose exceptions may be caught.
 
-    def __init__(self, kinds: Callable[[], Any] = tuple) -> None:
-        self._kinds, self._trace = kinds, active()
+    `caught` gives the classes that would be, and `passed_on` those whose handlers raise again.
+    """
+
+    def __init__(self, caught: _Kinds, passed_on: _Kinds = tuple) -> None:
+        self._caught, self._passed_on, self._trace = caught, passed_on, active()
         self._handlers = self._trace.handlers if self._trace else []
+        self._outer = list(self._handlers)
+
+    def _kinds(self) -> tuple[Any, ...]:
+        """What is raised again may be of any class, so any handler further out might catch it."""
+        is_guarded = any(kinds() for kinds in self._outer)
+        return *self._caught(), *(self._passed_on() if is_guarded else ())
 
     def __enter__(self) -> None:
         self._handlers.append(self._kinds)

@@ -115,6 +115,18 @@ def _step(reads: set[str], origin: ast.stmt) -> ast.stmt:
     return ast.Assign([ast.Name(aliases.READS, ast.Store(), **at)], call, **at)
 
 
+def _only_passes_on(handler: ast.ExceptHandler) -> bool:
+    """Whether it raises again on every path, as one that adds context to an error does."""
+    *before, last = handler.body
+    is_straight = all(isinstance(it, ast.Expr | ast.Assign) for it in before)
+    return is_straight and isinstance(last, ast.Raise)
+
+
+def _list_kinds(handlers: list[ast.ExceptHandler]) -> ast.Lambda:
+    kinds = [copy.deepcopy(it.type) or _member(_CATCHING, "EVERYTHING") for it in handlers]
+    return _lambda(ast.Tuple(kinds, ast.Load()))
+
+
 def _is_internal(node: ast.expr) -> bool:
     return isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == _FLOW
 
@@ -343,9 +355,10 @@ class _Rewriter(_Expressions):
         return _at(ast.BoolOp(ast.Or(), [self._jump("await"), node]), node)
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
-        kinds = [copy.deepcopy(it.type) or _member(_CATCHING, "EVERYTHING") for it in node.handlers]
+        caught = _list_kinds([it for it in node.handlers if not _only_passes_on(it)])
+        passed_on = _list_kinds([it for it in node.handlers if _only_passes_on(it)])
         self.generic_visit(node)
-        watch = _invoke(_member(_CATCHING, "Try"), _lambda(ast.Tuple(kinds, ast.Load())))
+        watch = _invoke(_member(_CATCHING, "Try"), caught, passed_on)
         node.body = [_at(ast.With([ast.withitem(watch)], node.body), node)]
         return node
 

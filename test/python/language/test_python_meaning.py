@@ -141,6 +141,8 @@ ACCEPTED = [
     "   x += 1; return x",
     "0 < 1 < (z := 5); return z",
     "try:;  x = len(a); except TypeError:;  x = b // 2; return x",
+    "try:;  x = a // b;  assert b > 0; except Exception as error:;  error.add_note('here');"
+    "  raise; return x",
     "match a > 1, 2:;  case None, _:;   x = 0;  case c, int(k):;   x = k if c else 0; return x",
     "return sum(map(lambda k: k if k > 1 else 0, (a, b)))",
     "print(f'{a}' + '!', str(b)); return a",
@@ -186,6 +188,8 @@ REFUSED = [
     "try:;  x = int(a); except Exception:;  x = 0; return x",
     "try:;  x = a.bit_length(); except AttributeError:;  x = 0; return x",
     "try:;  x = a // b; except ZeroDivisionError:;  x = 0; return x",
+    "try:;  try:;   x = a // b;  except Exception:;   raise KeyError; except KeyError:;  x = 9;"
+    " return x",
     "try:;  assert a > 1; except AssertionError:;  x = 0; return x",
     "if a > 1:;  w = 1; try:;  x = w; except NameError:;  x = 0; return x",
     "for i in range(a):;  with contextlib.suppress(KeyError):;   y = {}[0];  x += y;  y = i;"
