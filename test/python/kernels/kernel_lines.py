@@ -13,13 +13,20 @@ SOURCES = {
     ),
     "split_k": ("_matmul.split_k .library._reductions", "", ""),
     "attention": (
-        "_attention.forward _attention.jobs _attention.softmax .library._masks",
+        "_attention.forward _attention.checks _attention.config _attention.hardware _attention.jobs"
+        " _attention.key_blocks _attention.scoring _attention.softmax .library._masks",
         "_attention.hopper",
-        "_attention.blackwell",
+        "_attention.blackwell _attention.exp2",
     ),
-    "attention_decode": ("_attention.decode _attention.shares", "", ""),
+    "attention_decode": (
+        "_attention.decode _attention.decode_job _attention.decode_load _attention.decode_merge"
+        " _attention.mailbox _attention.shares",
+        "",
+        "",
+    ),
     "attention_backward": (
-        "_attention.backward _attention.backward_parts",
+        "_attention.backward _attention.backward_jobs _attention.backward_pass"
+        " _attention.backward_workspace",
         "_attention.backward_hopper",
         "_attention.backward_blackwell",
     ),
@@ -49,7 +56,7 @@ SOURCES = {
 
 def count(common, own, other):
     """`other` may name a function of a common module, which is then left out."""
-    paths = [path for path in (*common.split(), own) if path and ":" not in path]
+    paths = [path for path in (*common.split(), *own.split()) if path and ":" not in path]
     modules = [importlib.import_module("." + path, "truchet.kernels") for path in paths]
     return count_lines(*modules, without=other.split(":")[1:])
 

@@ -10,7 +10,7 @@ from attention_reference import BF16, assert_attends, random
 from reading import find_loop
 from truchet import ops
 from truchet.kernels import attention
-from truchet.kernels._attention import blackwell
+from truchet.kernels._attention import blackwell, exp2
 from truchet.library import Softcap, Window
 from truchet.testing import assert_clean
 
@@ -110,7 +110,7 @@ def test_blind_rows_give_zeros_and_other_sequences_stay_out(d):
 @pytest.mark.parametrize("block", [0, 1])
 def test_the_polynomial_hides_no_nan(block):
     q, k, v = random(1, 200, 1, 64), random(1, 256, 1, 64), random(1, 256, 1, 64, seed=1)
-    k[0, 128 * block + blackwell.SPARED[0]] = np.nan
+    k[0, 128 * block + exp2.POLYNOMIAL_GROUPS[0]] = np.nan
     assert all(np.isnan(x.astype(np.float32)).all() for x in attend(q, k, v).values())
 
 
@@ -126,7 +126,7 @@ def test_the_mma_warp_waits_only_for_other_roles(d):
     # A wait for an MMA would be at an MMA, a release or the production of scores. Those at a ring's
     # declaration end the kernel.
     allowed = r"\.(consume|send|receive)\(|(?<!scores\[t\])\.produce\(\)|tr\.ring\("
-    assert any("sums[t].produce" in x for x in waits)
+    assert any("accumulators[t].produce" in x for x in waits)
     assert [x for x in waits if not re.search(allowed, x)] == []
 
 

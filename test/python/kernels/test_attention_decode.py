@@ -124,9 +124,9 @@ def test_ctas_share_the_live_keys_evenly_and_read_each_once():
             x["global_bytes"] for x in lines if text in linecache.getline(x["file"], x["line"])
         )
 
-    assert count_bytes(": job.keys, head]") == sum(lengths) * 2 * 64 * 2
+    assert count_bytes(": job.keys, kv_head]") == sum(lengths) * 2 * 64 * 2
     # Shares of three blocks give the long sequence a part in each CTA, and the others are whole.
-    assert count_bytes("tr.copy(out, outputs[") == 8 * 16 * 64 * 4
+    assert count_bytes("tr.copy(result.o, o_parts[") == 8 * 16 * 64 * 4
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ def test_is_clean(d, bm):
         full_tiles=describe(d, bm, 8, [128, 512], bm // 8, page),
         instructions=[r"cp\.async\.bulk\.tensor", r"atom\.acq_rel\.gpu"],
         # A tile has one number of these for each row, and the rows of the LSE lie far apart.
-        unjudged=["tr.load(sums[", "tr.copy(lse"],
+        unjudged=["tr.load(lse_parts[", "tr.copy(result.lse", "tr.copy(lse"],
         seeds=(1,),
         targets=ARCHS,
     )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import truchet as tr
-from truchet.kernels._attention.blackwell import polynomial_exp2
+from truchet.kernels._attention.exp2 import polynomial_exp2
 from truchet.testing import assert_clean
 
 RANDOM = np.random.default_rng(0)

@@ -5,167 +5,251 @@ then overwrites dS. While two warpgroups make one step's P, each for half the qu
 cores make dK and dQ of the step before.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.backward_parts import KEYS, SLOT, Pass, make_room, scramble
-from truchet.kernels._attention.knobs import Knobs
+from truchet.kernels._attention.backward_jobs import BN, for_member
+from truchet.kernels._attention.backward_pass import Cursor, Operands, Pass
+from truchet.kernels._attention.backward_workspace import (
+    DELTA,
+    LSE,
+    STATS,
+    describe_dq_buffer,
+    to_thread_order,
+)
+from truchet.kernels._attention.config import BaseConfig, Knobs
+from truchet.kernels._attention.hardware import SWIZZLE_BYTES, SWIZZLE_COLUMNS, TMEM_ROWS
+from truchet.kernels._attention.jobs import Job
+from truchet.kernels._attention.scoring import Scoring
+from truchet.layout import Layout
 
+BM = TMEM_ROWS
+"""The queries of a step, which are the rows of dQ."""
+HALF = BM // 2
+"""The queries of a softmax warpgroup."""
 STRIP = 32
 """The columns that leave tensor memory at a time."""
+DQ_BUFFERS = 2
+"""Each holds a strip of dQ in shared memory."""
+
+DS_LAYOUT = Layout(
+    shape=(BN, (SWIZZLE_COLUMNS, BM // SWIZZLE_COLUMNS)),
+    stride=(SWIZZLE_COLUMNS, (1, BN * SWIZZLE_COLUMNS)),
+)
+"""dS in shared memory. Queries are contiguous, since a thread has a row and stores 16 bytes."""
 
 
-def choose_knobs(d: int, has_score: bool) -> Knobs:
-    """The registers are those of softmax, dq and the other roles."""
-    return Knobs(bm=SLOT, stages=2 if d == 128 else 3, registers=(144, 136, 88))
+class Registers(NamedTuple):
+    softmax: int
+    dq: int
+    others: int
 
 
-def differentiate(run: Pass, knobs: Knobs) -> None:
-    bm, d, dtype = run.rows, run.d, run.q.dtype
-    assert bm == SLOT, f"bm is {bm}, but must be {SLOT}"
-    assert knobs.stages >= 2, f"stages is {knobs.stages}, but must be at least 2"
-    softmax_registers, dq_registers, other_registers = knobs.registers
-    wide, narrow = tr.tile(tr.f32, KEYS, bm).in_tensor_memory(), tr.tile(dtype, KEYS, 2 * bm)
-    gradient, and_back = tr.tile(tr.f32, KEYS, d), ("mma", "softmax", "mma")
-    owned = tr.ring(1, k=tr.tile(dtype, KEYS, d), v=tr.tile(dtype, KEYS, d))
-    queries = tr.ring(knobs.stages, x=tr.tile(dtype, bm, d))
-    douts = tr.ring(knobs.stages - 1, x=tr.tile(dtype, bm, d))
-    stats = tr.ring(2, x=tr.tile(tr.f32, 2, bm))
-    scores = tr.ring(1, path=and_back, s=wide, p=narrow.over("s"))
-    changes = tr.ring(1, path=and_back, dp=wide, ds=narrow.over("dp"))
-    along_queries = "(128,(64,2)):(64,(1,8192))"  # A thread has a row, and stores 16 bytes of it.
-    slopes = tr.ring(1, ds=tr.tile(dtype, KEYS, bm).with_layout(along_queries, swizzle=128))
-    totals = tr.ring(1, dk=gradient.in_tensor_memory(), dv=gradient.in_tensor_memory())
-    room = gradient.over(changes.field("dp")) if d == 128 else gradient.in_tensor_memory()
-    parts = tr.ring(1, path=("mma", "dq", "mma") if d == 128 else ("mma", "dq"), dq=room)
-    strips = [tr.shared(make_room(bm * STRIP)) for _ in range(2)]
-    outs = [tr.shared(tr.tile(dtype, KEYS, 64).over(strip)) for strip in strips]
+@dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig[Registers]):
+    dq_overwrites_ds: bool
+    """For where dK, dV, S and dP take all 512 columns of tensor memory."""
 
-    def select_half(x: tr.Tensor, half: Any) -> tr.Tensor:
-        """Each warpgroup overwrites only columns that it has read itself."""
-        return x.tiled(KEYS, 64)[0, 2 * half]
 
-    def add_product(a: tr.Tensor, b: tr.Tensor, total: tr.Tensor, accumulate: Any) -> None:
-        tr.mma(select_half(a, 0), b[:64], total, accumulate=accumulate)
-        tr.mma(select_half(a, 1), b[64:], total)
+REGISTERS = Registers(softmax=144, dq=136, others=88)
+CONFIGS = {
+    64: Config(bm=BM, bn=BN, stages=3, registers=REGISTERS, dq_overwrites_ds=False),
+    128: Config(bm=BM, bn=BN, stages=2, registers=REGISTERS, dq_overwrites_ds=True),
+}
+"""For each head dim."""
 
-    with tr.role("load", warps=1, registers=other_registers):
-        for job in run.work:
-            owned.send(*run.select_operands(job))
-            for m in run.find_visits(job, job.tile).blocks:
-                for member in range(run.group):
-                    step = run.get_member(job, member)
-                    queries.send(run.select_block(run.q, step, m))
-                    stats.send(run.select_stats(step, m))
-                    douts.send(run.select_block(run.dout, step, m))
 
-    def start_scores(k: tr.Tensor) -> Any:
+def select_half(x: tr.Tensor, half: tr.Int) -> tr.Tensor:
+    """One warpgroup's P or dS. It overwrites only columns of S or dP that it has read itself."""
+    return x.tiled(BN, HALF)[0, 2 * half]
+
+
+def mma_by_halves(a: tr.Tensor, b: tr.Tensor, acc: tr.Tensor, accumulate: bool | tr.Scalar) -> None:
+    tr.mma(select_half(a, 0), b[:HALF], acc, accumulate=accumulate)
+    tr.mma(select_half(a, 1), b[HALF:], acc)
+
+
+def load_strip(x: tr.Tensor, strip: tr.Int) -> tr.Tile:
+    return tr.load(x.tiled(TMEM_ROWS, STRIP)[0, strip])
+
+
+def differentiate(
+    tensors: Operands, scoring: Scoring, knobs: Knobs, *, deterministic: bool
+) -> None:
+    d = int(tensors.q.shape[-1])
+    dtype = tensors.q.dtype
+    config = CONFIGS[d].override(knobs)
+    assert config.bm == BM, f"bm is {config.bm}, but must be {BM}"
+    assert config.stages >= 2, f"stages is {config.stages}, but must be at least 2"
+
+    bwd = Pass(tensors, scoring, bm=BM, deterministic=deterministic)
+    keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, d))
+    queries = tr.ring(config.stages, q=tr.tile(dtype, BM, d))
+    douts = tr.ring(config.stages - 1, do=tr.tile(dtype, BM, d))
+    stats = tr.ring(2, x=tr.tile(tr.f32, STATS, BM))
+
+    product = tr.tile(tr.f32, BN, BM).in_tensor_memory()
+    # The same columns in 16 bits, of which `select_half` uses every other quarter.
+    operand = tr.tile(dtype, BN, 2 * BM)
+    scores = tr.ring(1, path=("mma", "softmax", "mma"), s=product, p=operand.over("s"))
+    dscores = tr.ring(1, path=("mma", "softmax", "mma"), dp=product, ds=operand.over("dp"))
+    # dQ needs dS transposed, which an MMA can read only from shared memory.
+    shared_ds = tr.ring(1, ds=tr.tile(dtype, BN, BM).with_layout(DS_LAYOUT, swizzle=SWIZZLE_BYTES))
+
+    gradient = tr.tile(tr.f32, TMEM_ROWS, d)
+    accumulators = tr.ring(1, dk=gradient.in_tensor_memory(), dv=gradient.in_tensor_memory())
+    if config.dq_overwrites_ds:
+        dq_parts = tr.ring(1, path=("mma", "dq", "mma"), dq=gradient.over(dscores.field("dp")))
+    else:
+        dq_parts = tr.ring(1, path=("mma", "dq"), dq=gradient.in_tensor_memory())
+    dq_buffers = [tr.shared(describe_dq_buffer(BM * STRIP)) for _ in range(DQ_BUFFERS)]
+    dv_buffer = tr.shared(tr.tile(dtype, BN, SWIZZLE_COLUMNS).over(dq_buffers[0]))
+    dk_buffer = tr.shared(tr.tile(dtype, BN, SWIZZLE_COLUMNS).over(dq_buffers[1]))
+
+    with tr.role("load", warps=1, registers=config.registers.others):
+        for job in bwd.work:
+            keys_values.send(
+                bwd.select_key_tile(tensors.k, job), bwd.select_key_tile(tensors.v, job)
+            )
+            for m in bwd.find_blocks(job, job.tile).downwards():
+                for member in range(bwd.group):
+                    step = for_member(job, member)
+                    queries.send(bwd.select_query_block(tensors.q, step, m))
+                    stats.send(bwd.select_stats(step, m))
+                    douts.send(bwd.select_query_block(tensors.dout, step, m))
+
+    def start_qk(k: tr.Tensor) -> tr.Stage:
+        """Returns Q's stage, which dK needs too."""
         query = queries.consume()
         with scores.produce() as stage:
-            tr.mma(k, query.x.T, stage.s, accumulate=False)
+            tr.mma(k, query.q.T, stage.s, accumulate=False)
         return query
 
-    def start_changes(v: tr.Tensor) -> Any:
+    def start_dp(v: tr.Tensor) -> tr.Stage:
+        """Returns dO's stage, which dV needs too."""
         dout = douts.consume()
-        with changes.produce() as stage:
-            tr.mma(v, dout.x.T, stage.dp, accumulate=False)
+        with dscores.produce() as stage:
+            tr.mma(v, dout.do.T, stage.dp, accumulate=False)
         return dout
 
-    def use_weights(dout: Any, total: Any, accumulate: Any) -> None:
+    def start_dv(dout: tr.Stage, acc: tr.Stage, *, accumulate: bool | tr.Scalar) -> None:
         with scores.consume() as stage:
-            add_product(stage.p, dout.x, total.dv, accumulate)
+            mma_by_halves(stage.p, dout.do, acc.dv, accumulate)
         dout.release()
 
-    def use_slopes(k: tr.Tensor, query: Any, total: Any, accumulate: Any) -> None:
-        with changes.consume() as stage:
-            add_product(stage.ds, query.x, total.dk, accumulate)
+    def start_dk_dq(
+        k: tr.Tensor, query: tr.Stage, acc: tr.Stage, *, accumulate: bool | tr.Scalar
+    ) -> None:
+        with dscores.consume() as stage:
+            mma_by_halves(stage.ds, query.q, acc.dk, accumulate)
         query.release()
-        with slopes.consume() as stage, parts.produce() as part:
+        with shared_ds.consume() as stage, dq_parts.produce() as part:
             tr.mma(stage.ds.T, k, part.dq, accumulate=False)
 
-    def wait_for_room() -> None:
-        if d == 128:
-            parts.consume().release()
+    def wait_until_dp_is_free() -> None:
+        if config.dq_overwrites_ds:
+            dq_parts.consume().release()
 
-    with tr.role("mma", warps=1, registers=other_registers):
-        for job in run.work:
-            visits = run.find_visits(job, job.tile)
-            steps, held = run.count_steps(visits), owned.consume()
+    with tr.role("mma", warps=1, registers=config.registers.others):
+        for job in bwd.work:
+            steps = bwd.count_steps(bwd.find_blocks(job, job.tile))
+            kv = keys_values.consume()
             if steps > 0:
-                query, dout = start_scores(held.k), start_changes(held.v)
-                with totals.produce() as total:
-                    use_weights(dout, total, False)
+                query = start_qk(kv.k)
+                dout = start_dp(kv.v)
+                with accumulators.produce() as acc:
+                    start_dv(dout, acc, accumulate=False)
                     for done in range(steps - 1):
-                        following = start_scores(held.k)
-                        use_slopes(held.k, query, total, done > 0)
-                        wait_for_room()
-                        use_weights(start_changes(held.v), total, True)
-                        query = following
-                    use_slopes(held.k, query, total, steps > 1)
-                held.release()
-                wait_for_room()
+                        next_query = start_qk(kv.k)
+                        start_dk_dq(kv.k, query, acc, accumulate=done > 0)
+                        wait_until_dp_is_free()
+                        start_dv(start_dp(kv.v), acc, accumulate=True)
+                        query = next_query
+                    start_dk_dq(kv.k, query, acc, accumulate=steps > 1)
+                kv.release()
+                wait_until_dp_is_free()
             else:
-                held.release()
+                kv.release()
 
-    with tr.role("softmax", warps=4, copies=2, registers=softmax_registers) as me:
-        for job in run.work:
-            visits = run.find_visits(job, job.tile)
-            m, member = visits.high - 1, 0
-            for _ in range(run.count_steps(visits)):
-                step, masked = run.get_member(job, member), visits.needs_mask(m)
-                row, factors = stats.consume(), []
-                with scores.consume() as stage:
-                    for n in range(64 // STRIP):
-                        strip = me * (64 // STRIP) + n
-                        s = tr.load(stage.s.tiled(KEYS, STRIP)[0, strip])
-                        lse = row.x[0].tiled(STRIP)[strip]
-                        place = step, job.tile * KEYS, m * bm + strip * STRIP
-                        p, factor = run.weigh(s, lse, *place, masked)
-                        tr.copy(p.to(dtype), select_half(stage.p, me).tiled(KEYS, STRIP)[0, n])
-                        factors.append(factor)
-                with changes.consume() as stage:
-                    for n, factor in enumerate(factors):
-                        strip = me * (64 // STRIP) + n
-                        dp = tr.load(stage.dp.tiled(KEYS, STRIP)[0, strip])
-                        delta = tr.load(row.x[1].tiled(STRIP)[strip])
-                        factors[n] = ds = (factor * (dp - delta[None, :])).to(dtype)
-                        tr.copy(ds, select_half(stage.ds, me).tiled(KEYS, STRIP)[0, n])
-                row.release()
-                with slopes.produce() as stage:
-                    tr.copy(tr.concat(factors, 1), stage.ds.tiled(KEYS, 64)[0, me])
-                m, member = run.advance(m, member)
+    def softmax_step(step: Job, m: tr.Int, me: tr.Int, masked: bool | tr.Scalar) -> None:
+        """From S to P and from dP to dS, for one half of block `m`."""
+        strips = HALF // STRIP
+        row_stats = stats.consume()
+        ds_factors = []
+        with scores.consume() as stage:
+            for n in range(strips):
+                strip = me * strips + n
+                p, ds_factor = bwd.recompute_p(
+                    load_strip(stage.s, strip),
+                    row_stats.x[LSE].tiled(STRIP)[strip],
+                    step,
+                    first_key=step.tile * BN,
+                    first_query=m * BM + strip * STRIP,
+                    masked=masked,
+                )
+                tr.copy(p.to(dtype), select_half(stage.p, me).tiled(BN, STRIP)[0, n])
+                ds_factors.append(ds_factor)
 
-    def store(x: Any, buffer: tr.Tensor, target: tr.Tensor) -> None:
+        ds_strips = []
+        with dscores.consume() as stage:
+            for n in range(strips):
+                strip = me * strips + n
+                dp = load_strip(stage.dp, strip)
+                delta = tr.load(row_stats.x[DELTA].tiled(STRIP)[strip])
+                ds = (ds_factors[n] * (dp - delta[None, :])).to(dtype)
+                tr.copy(ds, select_half(stage.ds, me).tiled(BN, STRIP)[0, n])
+                ds_strips.append(ds)
+        row_stats.release()
+        with shared_ds.produce() as stage:
+            tr.copy(tr.concat(ds_strips, 1), stage.ds.tiled(BN, HALF)[0, me])
+
+    with tr.role("softmax", warps=4, copies=2, registers=config.registers.softmax) as me:
+        for job in bwd.work:
+            blocks = bwd.find_blocks(job, job.tile)
+            at = Cursor(block=blocks.high - 1, member=0)
+            for _ in range(bwd.count_steps(blocks)):
+                softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
+                at = bwd.advance(at)
+
+    def add_dq(step: Job, m: tr.Int, turn: tr.Int) -> None:
+        strips = d // STRIP
+        # To free tensor memory soon, the strips wait in the buffers, and then in registers.
+        with dq_parts.consume() as stage:
+            for n in range(DQ_BUFFERS):
+                tr.copy(to_thread_order(load_strip(stage.dq, n)), dq_buffers[n])
+            in_registers = {n: load_strip(stage.dq, n) for n in range(DQ_BUFFERS, strips)}
+        bwd.wait_turn(step, m, turn)
+        for n in range(strips):
+            buffer = dq_buffers[n % DQ_BUFFERS]
+            if n in in_registers:
+                tr.copy(to_thread_order(in_registers[n]), buffer)
+            tr.copy(buffer, bwd.select_dq(step, m, piece=n, pieces=strips), reduce="add")
+        bwd.pass_turn(step, m, turn)
+
+    def store(x: tr.Tile, buffer: tr.Tensor, target: tr.Tensor) -> None:
         tr.copy(x.to(dtype), buffer)
         tr.copy(buffer, target)
 
-    with tr.role("dq", warps=4, registers=dq_registers):
-        for job in run.work:
-            visits = run.find_visits(job, job.tile)
-            for m in visits.blocks:
-                turn = run.find_turn(job, m)
-                for member in range(run.group):
-                    step = run.get_member(job, member)
-                    with parts.consume() as stage:
-                        views = stage.dq.tiled(bm, STRIP)
-                        for n, buffer in enumerate(strips):  # The registers cannot hold them all.
-                            tr.copy(scramble(tr.load(views[0, n])), buffer)
-                        rest = {n: tr.load(views[0, n]) for n in range(2, d // STRIP)}
-                    run.wait_turn(step, m, turn)
-                    for n in range(d // STRIP):
-                        if n in rest:
-                            tr.copy(scramble(rest[n]), strips[n % 2])
-                        sums = run.select_sums(step, m, bm * STRIP, n)
-                        tr.copy(strips[n % 2], sums, reduce="add")
-                    run.pass_turn(step, m, turn)
-            dv, dk = (run.select_keys(x, job).tiled(KEYS, 64) for x in (run.dv, run.dk))
-            if visits.high > visits.low:
-                with totals.consume() as total:
-                    for n in range(d // 64):
-                        store(tr.load(total.dv.tiled(KEYS, 64)[0, n]), outs[0], dv[job.tile, n])
-                        x = tr.load(total.dk.tiled(KEYS, 64)[0, n]) * run.scoring.scale
-                        store(x, outs[1], dk[job.tile, n])
+    with tr.role("dq", warps=4, registers=config.registers.dq):
+        for job in bwd.work:
+            blocks = bwd.find_blocks(job, job.tile)
+            for m in blocks.downwards():
+                turn = bwd.find_turn(job, m)
+                for member in range(bwd.group):
+                    add_dq(for_member(job, member), m, turn)
+
+            dv_tiles = bwd.select_keys(tensors.dv, job).tiled(BN, SWIZZLE_COLUMNS)
+            dk_tiles = bwd.select_keys(tensors.dk, job).tiled(BN, SWIZZLE_COLUMNS)
+            if blocks.high > blocks.low:
+                with accumulators.consume() as acc:
+                    for n in range(d // SWIZZLE_COLUMNS):
+                        dv = tr.load(acc.dv.tiled(BN, SWIZZLE_COLUMNS)[0, n])
+                        store(dv, dv_buffer, dv_tiles[job.tile, n])
+                        dk = tr.load(acc.dk.tiled(BN, SWIZZLE_COLUMNS)[0, n]) * scoring.scale
+                        store(dk, dk_buffer, dk_tiles[job.tile, n])
             else:
-                for n in range(d // 64):
-                    store(tr.zeros((KEYS, 64)), outs[0], dv[job.tile, n])
-                    tr.copy(outs[0], dk[job.tile, n])
+                # No query sees these keys, so no MMA has written their gradients.
+                for n in range(d // SWIZZLE_COLUMNS):
+                    store(tr.zeros((BN, SWIZZLE_COLUMNS)), dv_buffer, dv_tiles[job.tile, n])
+                    tr.copy(dv_buffer, dk_tiles[job.tile, n])

@@ -1,189 +1,233 @@
 """Attention's forward pass with FlashAttention-4's schedule.
 
 One warp multiplies for two tiles of queries in turn, so that the softmax of one, which has a
-warpgroup of its own, runs under the products of the other. Scores, weights and sums stay in tensor
-memory. Another warpgroup rescales the sums when a maximum has grown much, and at the end divides
-them.
+warpgroup of its own, runs under the products of the other. S, P and O stay in tensor memory.
+Another warpgroup corrects O when a row's maximum has grown much, and at the end divides it.
 """
 
-import itertools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.jobs import Job, find_blocks, list_jobs
-from truchet.kernels._attention.knobs import Knobs
-from truchet.kernels._attention.softmax import Scoring, Softmax
-from truchet.library import Window
+from truchet.kernels._attention.config import BaseConfig, Knobs
+from truchet.kernels._attention.exp2 import mixed_exp2
+from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, TMEM_ROWS
+from truchet.kernels._attention.jobs import Job, Offsets, list_query_jobs
+from truchet.kernels._attention.key_blocks import find_key_blocks
+from truchet.kernels._attention.scoring import Scoring
+from truchet.kernels._attention.softmax import Softmax
 
-SIZE = 128
-"""The queries of a tile, and the keys of a block."""
-EARLY = 96
-"""The product with the values starts once so many of a block's weights are written."""
-SLACK = 8
-"""A row keeps its old maximum while no weight passes 2 to this power."""
-SPARED = (44, 60, 76, 92)
-"""Four columns from each of these get a polynomial, to spare the special function unit."""
-DEFAULTS = {
-    64: Knobs(bm=2 * SIZE, bn=SIZE, stages=8, registers=(192, 72, 56)),
-    128: Knobs(bm=2 * SIZE, bn=SIZE, stages=4, registers=(192, 72, 56)),
-    256: Knobs(bm=SIZE, bn=SIZE, stages=2, registers=(192, 72, 56)),
+ROWS = TMEM_ROWS
+"""The queries of a tile."""
+BN = 128
+"""The keys of a block. Tensor memory's 512 columns hold two S, and 256 columns of O."""
+S_BUFFERS = 2
+P_HEAD = 96
+"""PV starts once so many columns of P are written. The others are its tail."""
+P_PER_COLUMN = 2
+"""A column of tensor memory has 32 bits."""
+RESCALE_THRESHOLD = 8
+"""A row keeps its old maximum while no element of P passes 2 to this power."""
+O_STRIP = 16
+"""The columns of O that are in registers at a time."""
+SLOW_EXP2_TARGETS = ("sm_100a", "sm_100f")
+"""From sm_103 the special function unit is twice as fast."""
+
+
+class Registers(NamedTuple):
+    softmax: int
+    correct: int
+    others: int
+
+
+Config = BaseConfig[Registers]
+REGISTERS = Registers(softmax=192, correct=72, others=56)
+CONFIGS = {
+    64: Config(bm=2 * ROWS, bn=BN, stages=8, registers=REGISTERS),
+    128: Config(bm=2 * ROWS, bn=BN, stages=4, registers=REGISTERS),
+    256: Config(bm=ROWS, bn=BN, stages=2, registers=REGISTERS),
 }
-"""For each head dim. The registers are those of softmax, correct and the other roles."""
+"""For each head dim."""
 
 
-def polynomial_exp2(x: Any) -> Any:
-    """Good to 1.1e-4 below 128. It gives 0 for -inf, but no NaN for NaN."""
-    x = tr.max(x, -127.0)
-    # Adding this leaves the nearest integer in the low bits.
-    shifted = x + 1.5 * 2**23
-    f = x - (shifted - 1.5 * 2**23)
-    y = ((0.05500893 * f + 0.24221096) * f + 0.69328293) * f + 1.0
-    return (y.bits() + (shifted.bits() << 23)).bits(tr.f32)
+def score_whole_rows(
+    scoring: Scoring, qk: tr.Tile, job: Job, first_query: tr.Int, first_key: tr.Int, masked: bool
+) -> tr.Tile:
+    """`scoring.apply`, for threads that each hold a whole row.
 
-
-def mixed_exp2(x: Any) -> Any:
-    """A NaN makes its row's maximum NaN, and so reaches the columns that keep it."""
-    ways = {c: polynomial_exp2 if c in SPARED else tr.exp2 for c in range(0, SIZE, 4)}
-    return tr.concat([way(x[:, c : c + 4]) for c, way in ways.items()], 1)
-
-
-def adjust(scoring: Scoring, s: Any, job: Job, row: Any, column: Any, masked: bool) -> Any:
-    """A thread holds a whole row, so each side of a window is one comparison with a constant."""
-    if not masked or type(scoring.mask) is not Window:
-        return scoring.adjust(s, job, row, column, masked)
-    s, (i, j) = scoring.adjust(s, job, row, column, False), tr.coords(s)
-    start, end = scoring.mask.keys(job, row + i, row + i)[0]
-    seen = j < (job.keys if end is None else tr.min(end, job.keys)) - column
-    return tr.where(seen if start is None else seen & (j >= start - column), s, -math.inf)
+    If a query sees one span of keys, each end of it takes only a comparison with a constant.
+    """
+    if not (masked and scoring.mask.has_exact_spans):
+        return scoring.apply(qk, job, first_query, first_key, masked=masked)
+    s = scoring.apply(qk, job, first_query, first_key, masked=False)
+    row, column = tr.coords(s)
+    i = first_query + row
+    (start, end), _ = scoring.mask.keys(job, i, i)
+    end = job.keys if end is None else tr.min(end, job.keys)
+    is_visible = column < end - first_key
+    if start is not None:
+        is_visible &= column >= start - first_key
+    return tr.where(is_visible, s, -math.inf)
 
 
 def attend(
-    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring, knobs: Knobs
+    q: tr.Tensor,
+    k: tr.Tensor,
+    v: tr.Tensor,
+    o: tr.Tensor,
+    lse: tr.Tensor | None,
+    offsets: Offsets | None,
+    scoring: Scoring,
+    knobs: Knobs,
 ) -> None:
-    heads, d = q.shape[-2:]
-    knobs = knobs.complete(DEFAULTS[d])
-    assert knobs.bm in (SIZE, 2 * SIZE), f"bm is {knobs.bm}, but must be {SIZE} or {2 * SIZE}"
-    assert knobs.bn == SIZE, f"bn is {knobs.bn}, but must be {SIZE}"
-    tiles, stages = knobs.bm // SIZE, knobs.stages
-    assert stages >= 2, f"stages is {stages}, but must be at least 2"
-    softmax_registers, correct_registers, other_registers = knobs.registers
-    # The special function unit keeps up with long products, and is twice as fast from sm_103.
-    is_spared = d <= 128 and tr.target().name in ("sm_100a", "sm_100f")
-    bm, exp2 = SIZE * tiles, mixed_exp2 if is_spared else tr.exp2
-    work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
-    queries = tr.ring(1, copies=tiles, x=tr.tile(q.dtype, SIZE, d))
-    operands = tr.ring(stages, x=tr.tile(k.dtype, SIZE, d))
-    # The weights overwrite the upper half of the scores, and go back to the MMAs in two parts.
-    square = tr.tile(tr.f32, SIZE, SIZE).in_tensor_memory()
-    early = tr.tile(v.dtype, SIZE, EARLY).over("s", offset=SIZE // 2)
-    scores = tr.ring(2 // tiles, copies=tiles, path=("mma", "softmax", "mma"), s=square, p=early)
-    late = tr.tile(v.dtype, SIZE, SIZE - EARLY).over(scores.field("s"), offset=(SIZE + EARLY) // 2)
-    tails = tr.ring(2 // tiles, copies=tiles, p=late)
-    sums = tr.ring(1, copies=tiles, o=tr.tile(tr.f32, SIZE, d).in_tensor_memory())
-    factors = tr.ring(1, copies=tiles, x=tr.tile(tr.f32, SIZE))
-    out = tr.ring(2, x=tr.tile(o.dtype, SIZE, 64))
+    heads = q.shape[-2]
+    d = int(q.shape[-1])
+    config = CONFIGS[d].override(knobs)
+    bm = config.bm
+    assert bm in (ROWS, 2 * ROWS), f"bm is {bm}, but must be {ROWS} or {2 * ROWS}"
+    assert config.bn == BN, f"bn is {config.bn}, but must be {BN}"
+    assert config.stages >= 2, f"stages is {config.stages}, but must be at least 2"
+    tiles = bm // ROWS
+    # At head dim 256 the products take long enough to hide the exponentials.
+    is_bound_by_exp2 = d <= 128 and tr.target().name in SLOW_EXP2_TARGETS
 
-    def list_blocks(job: Job) -> Any:
-        return find_blocks(job, scoring.mask, bm, SIZE)
+    work = list_query_jobs(q, k, offsets, rows=bm, is_uneven=not scoring.mask.hides_nothing)
+    queries = tr.ring(1, copies=tiles, q=tr.tile(q.dtype, ROWS, d))
+    keys_values = tr.ring(config.stages, x=tr.tile(k.dtype, BN, d))
+    # P overwrites the upper half of S, and goes back to the MMAs in two parts.
+    p_offset = BN - BN // P_PER_COLUMN
+    tail_offset = p_offset + P_HEAD // P_PER_COLUMN
+    scores = tr.ring(
+        S_BUFFERS // tiles,
+        copies=tiles,
+        path=("mma", "softmax", "mma"),
+        s=tr.tile(tr.f32, ROWS, BN).in_tensor_memory(),
+        p=tr.tile(v.dtype, ROWS, P_HEAD).over("s", offset=p_offset),
+    )
+    p_tails = tr.ring(
+        S_BUFFERS // tiles,
+        copies=tiles,
+        p=tr.tile(v.dtype, ROWS, BN - P_HEAD).over(scores.field("s"), offset=tail_offset),
+    )
+    accumulators = tr.ring(1, copies=tiles, o=tr.tile(tr.f32, ROWS, d).in_tensor_memory())
+    row_scales = tr.ring(1, copies=tiles, x=tr.tile(tr.f32, ROWS))
+    out = tr.ring(2, o=tr.tile(o.dtype, ROWS, SWIZZLE_COLUMNS))
 
-    def weigh(state: Softmax, job: Job, t: Any, n: Any, masked: bool, is_first: bool) -> Softmax:
+    def softmax_step(
+        softmax: Softmax, job: Job, t: tr.Int, n: tr.Int, *, masked: bool, is_first: bool
+    ) -> Softmax:
+        """From S to P, for tile `t` of the job and block `n` of its keys."""
         with scores[t].consume() as stage:
-            s = adjust(scoring, tr.load(stage.s), job, job.tile * bm + t * SIZE, n * SIZE, masked)
-            state, rescale = state.grow(s, SLACK)
+            products = tr.load(stage.s)
+            s = score_whole_rows(scoring, products, job, job.tile * bm + t * ROWS, n * BN, masked)
+            softmax, rescale = softmax.update_max(s, threshold=RESCALE_THRESHOLD)
             if not is_first:
-                factors[t].send(rescale)
-            weights = exp2(state.get_exponents(s))
-            stage.p[:] = weights[:, :EARLY].to(v.dtype)
-        with tails[t].produce() as stage:
-            stage.p[:] = weights[:, EARLY:].to(v.dtype)
-        return state.add(weights)
+                row_scales[t].send(rescale)
+            exponents = softmax.subtract_max(s)
+            p = mixed_exp2(exponents) if is_bound_by_exp2 else tr.exp2(exponents)
+            stage.p[:] = p[:, :P_HEAD].to(v.dtype)
+        with p_tails[t].produce() as stage:
+            stage.p[:] = p[:, P_HEAD:].to(v.dtype)
+        return softmax.update_sum(p)
 
-    def score(t: int, held: Any, key: Any) -> None:
-        with scores[t].produce() as stage:
-            tr.mma(held[t].x, key.x.T, stage.s, accumulate=False)
-
-    def gather(t: int, value: Any, accumulate: Any) -> None:
-        with sums[t].produce() as total:
-            with scores[t].consume() as stage:
-                tr.mma(stage.p, value.x[:EARLY], total.o, accumulate=accumulate)
-            with tails[t].consume() as stage:
-                tr.mma(stage.p, value.x[EARLY:], total.o)
-
-    with tr.role("softmax", copies=tiles, registers=softmax_registers) as me:
+    with tr.role("softmax", copies=tiles, registers=config.registers.softmax) as me:
         for job in work:
-            blocks, state = list_blocks(job), Softmax.start(scoring.factor, SIZE, 1)
-            state = weigh(state, job, me, blocks.high - 1, True, True)
-            for run, masked in blocks.runs:
-                for n in run:
-                    state = weigh(state, job, me, n, masked, False)
-            inverse, logarithm = state.finish()
-            factors[me].send(inverse)
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=BN)
+            softmax = Softmax.start(scoring.scale_log2, rows=ROWS, lanes_per_row=1)
+            softmax = softmax_step(softmax, job, me, blocks.high - 1, masked=True, is_first=True)
+            for run in blocks.runs:
+                for n in run.blocks:
+                    softmax = softmax_step(softmax, job, me, n, masked=run.masked, is_first=False)
+            inverse_sum, row_lse = softmax.finish()
+            row_scales[me].send(inverse_sum)
             if lse is not None:
-                tr.copy(logarithm, job.select_rows(lse).tiled(SIZE)[job.tile * tiles + me])
+                tr.copy(row_lse, job.select_rows(lse).tiled(ROWS)[job.tile * tiles + me])
 
-    with tr.role("correct", registers=correct_registers):
+    def correct(t: int) -> None:
+        rescale = row_scales[t].receive()[:, None]
+        with accumulators[t].consume() as acc:
+            if tr.warp_any(rescale < 1):
+                for c in range(0, d, O_STRIP):
+                    acc.o[:, c : c + O_STRIP] = tr.load(acc.o[:, c : c + O_STRIP]) * rescale
+
+    def normalize(t: int) -> None:
+        inverse_sum = row_scales[t].receive()[:, None]
+        with accumulators[t].consume() as acc:
+            for first in range(0, d, SWIZZLE_COLUMNS):
+                with out.produce() as stage:
+                    for c in range(0, SWIZZLE_COLUMNS, O_STRIP):
+                        strip = tr.load(acc.o[:, first + c : first + c + O_STRIP]) * inverse_sum
+                        stage.o[:, c : c + O_STRIP] = strip.to(o.dtype)
+
+    with tr.role("correct", registers=config.registers.correct):
         for job in work:
-            blocks = list_blocks(job)
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=BN)
             for _ in range(blocks.high - blocks.low - 1):
                 for t in range(tiles):
-                    factor = factors[t].receive()[:, None]
-                    with sums[t].consume() as total:
-                        if tr.warp_any(factor < 1):
-                            for c in range(0, d, 16):
-                                total.o[:, c : c + 16] = tr.load(total.o[:, c : c + 16]) * factor
+                    correct(t)
             for t in range(tiles):
-                factor = factors[t].receive()[:, None]
-                with sums[t].consume() as total:
-                    for first in range(0, d, 64):
-                        with out.produce() as stage:
-                            for c in range(0, 64, 16):
-                                part = tr.load(total.o[:, first + c : first + c + 16]) * factor
-                                stage.x[:, c : c + 16] = part.to(o.dtype)
+                normalize(t)
 
-    with tr.role("mma", warps=1, registers=other_registers):
+    def qk(t: int, query: tr.Stage, key: tr.Stage) -> None:
+        with scores[t].produce() as stage:
+            tr.mma(query.q, key.x.T, stage.s, accumulate=False)
+
+    def pv(t: int, value: tr.Stage, *, accumulate: bool | tr.Scalar) -> None:
+        with accumulators[t].produce() as acc:
+            with scores[t].consume() as stage:
+                tr.mma(stage.p, value.x[:P_HEAD], acc.o, accumulate=accumulate)
+            with p_tails[t].consume() as stage:
+                tr.mma(stage.p, value.x[P_HEAD:], acc.o)
+
+    with tr.role("mma", warps=1, registers=config.registers.others):
         for job in work:
-            blocks, held = list_blocks(job), [ring.consume() for ring in queries]
-            with operands.consume() as key:
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=BN)
+            query = [ring.consume() for ring in queries]
+            with keys_values.consume() as key:
                 for t in range(tiles):
-                    score(t, held, key)
-            for n in range(blocks.high - blocks.low - 1):
+                    qk(t, query[t], key)
+            for step in range(blocks.high - blocks.low - 1):
                 if tiles == 1:
-                    # A lone tile has both buffers of scores, and overlaps with its own next block.
-                    with operands.consume() as key:
-                        score(0, held, key)
-                    with operands.consume() as value:
-                        gather(0, value, n > 0)
-                    continue
-                value = operands.consume()
-                gather(0, value, n > 0)
-                with operands.consume() as key:
-                    score(0, held, key)
-                    gather(1, value, n > 0)
-                    value.release()
-                    score(1, held, key)
-            for stage in held:
-                stage.release()
-            with operands.consume() as value:
-                for t in range(tiles):
-                    gather(t, value, blocks.high - blocks.low > 1)
-
-    with tr.role("load", warps=1, registers=other_registers):
-        for job in work:
-            blocks, own_q = list_blocks(job), job.select_queries(q).tiled(SIZE, d)
-            own_k, own_v = (job.select_keys(x, heads).tiled(SIZE, d) for x in (k, v))
-            operands.send(own_k[blocks.high - 1, 0])
+                    # A lone tile has both buffers of S, and overlaps with its own next block.
+                    with keys_values.consume() as key:
+                        qk(0, query[0], key)
+                    with keys_values.consume() as value:
+                        pv(0, value, accumulate=step > 0)
+                else:
+                    value = keys_values.consume()
+                    pv(0, value, accumulate=step > 0)
+                    with keys_values.consume() as key:
+                        qk(0, query[0], key)
+                        pv(1, value, accumulate=step > 0)
+                        value.release()
+                        qk(1, query[1], key)
             for t in range(tiles):
-                queries[t].send(own_q[job.tile * tiles + t, 0])
-            for n in range(blocks.high - 1, blocks.low, -1):
-                key, value = own_k[n - 1, 0], own_v[n, 0]
-                for x in (key, value) if tiles == 1 else (value, key):
-                    operands.send(x)
-            operands.send(own_v[blocks.low, 0])
+                query[t].release()
+            with keys_values.consume() as value:
+                for t in range(tiles):
+                    pv(t, value, accumulate=blocks.high - blocks.low > 1)
 
-    with tr.role("store", warps=1, registers=other_registers):
+    with tr.role("load", warps=1, registers=config.registers.others):
         for job in work:
-            own_o = job.select_queries(o).tiled(SIZE, 64)
-            for t, c in itertools.product(range(tiles), range(d // 64)):
-                with out.consume() as stage:
-                    tr.copy(stage.x, own_o[job.tile * tiles + t, c])
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=BN)
+            q_tiles = job.select_queries(q).tiled(ROWS, d)
+            k_blocks = job.select_keys(k, heads).tiled(BN, d)
+            v_blocks = job.select_keys(v, heads).tiled(BN, d)
+            keys_values.send(k_blocks[blocks.high - 1, 0])
+            for t in range(tiles):
+                queries[t].send(q_tiles[job.tile * tiles + t, 0])
+            for n in range(blocks.high - 1, blocks.low, -1):
+                next_k = k_blocks[n - 1, 0]
+                this_v = v_blocks[n, 0]
+                # In the order in which the MMAs take them.
+                for block in (next_k, this_v) if tiles == 1 else (this_v, next_k):
+                    keys_values.send(block)
+            keys_values.send(v_blocks[blocks.low, 0])
+
+    with tr.role("store", warps=1, registers=config.registers.others):
+        for job in work:
+            o_tiles = job.select_queries(o).tiled(ROWS, SWIZZLE_COLUMNS)
+            for t in range(tiles):
+                for c in range(d // SWIZZLE_COLUMNS):
+                    with out.consume() as stage:
+                        tr.copy(stage.o, o_tiles[job.tile * tiles + t, c])

@@ -1,93 +1,129 @@
 """Attention's forward pass with FlashAttention-3's schedule.
 
-A warpgroup starts the scores of one block and the values of the block before, and then does the
-softmax while the second product runs. Warpgroups take turns to start theirs, so that one's softmax
-also runs under another's products.
+A warpgroup starts QK for one block and PV for the block before, and then does the softmax while PV
+runs. Warpgroups take turns to start theirs (ping-pong), so that one's softmax also runs under
+another's products.
 """
 
 import contextlib
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.jobs import find_blocks, list_jobs
-from truchet.kernels._attention.knobs import Knobs
-from truchet.kernels._attention.softmax import Scoring, Softmax
-from truchet.library import Window
+from truchet.kernels._attention.config import BaseConfig, Knobs
+from truchet.kernels._attention.hardware import LANES_PER_ROW, OPERAND_BYTES, WARPGROUP_ROWS
+from truchet.kernels._attention.jobs import Offsets, list_query_jobs
+from truchet.kernels._attention.key_blocks import find_key_blocks
+from truchet.kernels._attention.scoring import Scoring
+from truchet.kernels._attention.softmax import Softmax
 
-DEFAULTS = {
-    64: Knobs(bm=192, bn=128, stages=2, registers=(160, 32)),
-    128: Knobs(bm=128, bn=128, stages=2, registers=(232, 40)),
-    256: Knobs(bm=128, bn=80, stages=2, registers=(232, 40)),
+
+class Registers(NamedTuple):
+    math: int
+    load: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig[Registers]):
+    ping_pong: bool
+
+
+CONFIGS = {
+    64: Config(bm=192, bn=128, stages=2, registers=Registers(math=160, load=32), ping_pong=True),
+    128: Config(bm=128, bn=128, stages=2, registers=Registers(math=232, load=40), ping_pong=True),
+    256: Config(bm=128, bn=80, stages=2, registers=Registers(math=232, load=40), ping_pong=False),
 }
-"""For each head dim. The registers are those of math and load."""
+"""For each head dim."""
 BARRIER_BYTES = 1024
+"""The shared memory that is left for the rings' barriers and the tickets."""
+
+
+def has_room_for_output(config: Config, d: int) -> bool:
+    """Whether shared memory holds O as well as Q, K and V."""
+    rows = 2 * config.bm + 2 * config.stages * config.bn
+    return rows * d * OPERAND_BYTES + BARRIER_BYTES <= tr.target().shared_bytes
 
 
 def attend(
-    q: Any, k: Any, v: Any, o: Any, lse: Any, cu_q: Any, cu_k: Any, scoring: Scoring, knobs: Knobs
+    q: tr.Tensor,
+    k: tr.Tensor,
+    v: tr.Tensor,
+    o: tr.Tensor,
+    lse: tr.Tensor | None,
+    offsets: Offsets | None,
+    scoring: Scoring,
+    knobs: Knobs,
 ) -> None:
-    heads, d = q.shape[-2:]
-    knobs = knobs.complete(DEFAULTS[d])
-    bm, bn, (math_registers, load_registers) = knobs.bm, knobs.bn, knobs.registers
+    heads = q.shape[-2]
+    d = int(q.shape[-1])
+    config = CONFIGS[d].override(knobs)
+    bm = config.bm
+    bn = config.bn
     assert bm in (128, 192), f"bm is {bm}, but must be 128 or 192"
-    groups, turn = bm // 64, tr.turn if d <= 128 else contextlib.nullcontext
-    work = list_jobs(q, k, cu_q, cu_k, bm, scoring.mask != Window())
-    queries = tr.ring(1, x=tr.tile(q.dtype, bm, d))
-    keys = tr.ring(knobs.stages, x=tr.tile(k.dtype, bn, d))
-    values = tr.ring(knobs.stages, x=tr.tile(v.dtype, bn, d))
-    has_room = 4 * d * (bm + knobs.stages * bn) + BARRIER_BYTES <= tr.target().shared_bytes
-    # Where there is no room for this, the output leaves from where the queries were.
-    out = tr.shared(tr.tile(o.dtype, groups, 64, d)) if has_room else None
+    rows = WARPGROUP_ROWS
+    warpgroups = bm // rows
+    turn = tr.turn if config.ping_pong else contextlib.nullcontext
 
-    def weigh(state: Softmax, s: Any) -> tuple[Softmax, Any, Any]:
-        state, rescale = state.grow(s)
-        weights = tr.exp2(state.get_exponents(s))
-        return state.add(weights), weights, rescale
+    work = list_query_jobs(q, k, offsets, rows=bm, is_uneven=not scoring.mask.hides_nothing)
+    queries = tr.ring(1, q=tr.tile(q.dtype, bm, d))
+    keys = tr.ring(config.stages, k=tr.tile(k.dtype, bn, d))
+    values = tr.ring(config.stages, v=tr.tile(v.dtype, bn, d))
+    # Without a buffer of its own, O leaves from where Q was.
+    out = None
+    if has_room_for_output(config, d):
+        out = tr.shared(tr.tile(o.dtype, warpgroups, rows, d))
 
-    with tr.role("load", warps=1, registers=load_registers):
+    with tr.role("load", warps=1, registers=config.registers.load):
         for job in work:
-            blocks = find_blocks(job, scoring.mask, bm, bn)
-            own_k, own_v = (job.select_keys(x, heads).tiled(bn, d) for x in (k, v))
-            keys.send(own_k[blocks.high - 1, 0])
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
+            k_blocks = job.select_keys(k, heads).tiled(bn, d)
+            v_blocks = job.select_keys(v, heads).tiled(bn, d)
+            keys.send(k_blocks[blocks.high - 1, 0])
             queries.send(job.select_queries(q).tiled(bm, d)[job.tile, 0])
             for n in range(blocks.high - 2, blocks.low - 1, -1):
-                keys.send(own_k[n, 0])
-                values.send(own_v[n + 1, 0])
-            values.send(own_v[blocks.low, 0])
+                keys.send(k_blocks[n, 0])
+                values.send(v_blocks[n + 1, 0])
+            values.send(v_blocks[blocks.low, 0])
 
-    with tr.role("math", warps=4, copies=groups, registers=math_registers) as me:
+    with tr.role("math", warps=4, copies=warpgroups, registers=config.registers.math) as me:
         for job in work:
-            blocks, tile = find_blocks(job, scoring.mask, bm, bn), job.tile * groups + me
-            held = queries.consume()
-            mine = held.x.tiled(64, d)[me, 0]
-            acc = tr.accumulator(tr.f32, (64, d))
-            with keys.consume() as stage:
-                s = tr.mma(mine, stage.x.T)
-            s = scoring.adjust(s, job, tile * 64, (blocks.high - 1) * bn, True)
-            state, weights, _ = weigh(Softmax.start(scoring.factor, 64, 4), s)
-            p = weights.to(v.dtype)
-            for run, masked in blocks.runs:
-                for n in run:
+            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
+            tile = job.tile * warpgroups + me
+            query = queries.consume()
+            own_q = query.q.tiled(rows, d)[me, 0]
+            acc = tr.accumulator(tr.f32, (rows, d))
+
+            # The first block has no PV to run under.
+            with keys.consume() as key:
+                qk = tr.mma(own_q, key.k.T)
+            s = scoring.apply(qk, job, tile * rows, (blocks.high - 1) * bn, masked=True)
+            softmax = Softmax.start(scoring.scale_log2, rows=rows, lanes_per_row=LANES_PER_ROW)
+            softmax, p_f32, _ = softmax.step(s)
+            p = p_f32.to(v.dtype)
+
+            for run in blocks.runs:
+                for n in run.blocks:
                     key = keys.consume()
                     with turn():
-                        s = tr.mma(mine, key.x.T)
+                        qk = tr.mma(own_q, key.k.T)
                         value = values.consume()
-                        tr.mma(p, value.x, acc)
+                        tr.mma(p, value.v, acc)
                     key.release()
-                    s = scoring.adjust(s, job, tile * 64, n * bn, masked)
-                    state, weights, rescale = weigh(state, s)
+                    s = scoring.apply(qk, job, tile * rows, n * bn, masked=run.masked)
+                    softmax, p_f32, rescale = softmax.step(s)
                     value.release()
-                    p = weights.to(v.dtype)
+                    p = p_f32.to(v.dtype)
                     acc *= rescale[:, None]
+
             if out is not None:
-                held.release()
-            with values.consume() as stage:
-                tr.mma(p, stage.x, acc)
-                inverse, sums = state.finish()
+                query.release()
+            with values.consume() as value:
+                tr.mma(p, value.v, acc)
+                inverse_sum, row_lse = softmax.finish()
             if lse is not None:
-                tr.copy(sums, job.select_rows(lse).tiled(64)[tile])
-            buffer = mine if out is None else out[me]
-            tr.copy((acc * inverse[:, None]).to(o.dtype), buffer)
-            tr.copy(buffer, job.select_queries(o).tiled(64, d)[tile, 0])
+                tr.copy(row_lse, job.select_rows(lse).tiled(rows)[tile])
+            buffer = own_q if out is None else out[me]
+            tr.copy((acc * inverse_sum[:, None]).to(o.dtype), buffer)
+            tr.copy(buffer, job.select_queries(o).tiled(rows, d)[tile, 0])
             if out is None:
-                held.release()
+                query.release()

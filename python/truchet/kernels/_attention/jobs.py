@@ -1,93 +1,131 @@
 """Cuts a batch of sequences, padded or packed, into the jobs of persistent CTAs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import truchet as tr
-from truchet.library import Mask, Sequence, count_group, find_head, find_sequence, read_span
+from truchet.kernels._attention.hardware import OPERAND_BYTES
+from truchet.library import Sequence, count_group, find_head, find_sequence, read_span
 
 L2_BYTES = 24 << 20
-"""The keys and values of the heads that are at work together should fit in this."""
+"""The K and V of the heads that are at work together should fit in this: half an H100's L2."""
+FEWEST_KEYS = 1024
+"""In L2, a shorter sequence counts as this long."""
+
+
+class Offsets(NamedTuple):
+    """Where the sequences of a packed batch start, and where the last one ends."""
+
+    queries: tr.Tensor
+    keys: tr.Tensor
+
+
+def pair_offsets(cu_q: tr.Tensor | None, cu_k: tr.Tensor | None) -> Offsets | None:
+    if cu_q is None and cu_k is None:
+        return None
+    assert cu_q is not None and cu_k is not None, "a packed batch needs both cu_q and cu_k"
+    return Offsets(queries=cu_q, keys=cu_k)
 
 
 @dataclass
 class Job(Sequence):
-    """One tile of a sequence's queries or keys. Its rows start at these of a packed batch."""
+    """One tile of a sequence's queries or keys, for one head."""
 
-    tile: Any
-    first_query: Any
-    first_key: Any
+    head: tr.Int
+    tile: tr.Int
+    query_offset: tr.Int = 0
+    key_offset: tr.Int = 0
+    """The rows at which the sequence starts in a packed batch."""
 
     def select_queries(self, x: tr.Tensor) -> tr.Tensor:
-        """The [queries, D] that belong to this job, of a tensor like q."""
-        return _select(x, self.batch, self.first_query, self.queries, self.head)
+        """The sequence's [queries, D] of a tensor like q."""
+        return self._select(x, self.query_offset, self.queries, self.head)
 
-    def select_keys(self, x: tr.Tensor, heads: Any) -> tr.Tensor:
+    def select_keys(self, x: tr.Tensor, heads: tr.Int) -> tr.Tensor:
         """The same of a tensor like k, whose heads each serve some of the `heads` of q."""
         head = find_head(self.head, heads, x.shape[-2])
-        return _select(x, self.batch, self.first_key, self.keys, head)
+        return self._select(x, self.key_offset, self.keys, head)
 
     def select_rows(self, x: tr.Tensor) -> tr.Tensor:
-        """This job's [queries], of a tensor like the LSE."""
-        rows = slice(self.first_query, self.first_query + self.queries)
-        return x[self.batch, self.head] if len(x.shape) == 3 else x[self.head, rows]
+        """The sequence's [queries] of a tensor like the LSE."""
+        if len(x.shape) == 3:
+            return x[self.batch, self.head]
+        return x[self.head, self.query_offset : self.query_offset + self.queries]
+
+    def _select(self, x: tr.Tensor, first: tr.Int, length: tr.Int, head: tr.Int) -> tr.Tensor:
+        if len(x.shape) == 4:
+            return x[self.batch, :, head]
+        return x[first : first + length, head]
 
 
-def _select(x: tr.Tensor, batch: Any, first: Any, length: Any, head: Any) -> tr.Tensor:
-    return x[batch, :, head] if len(x.shape) == 4 else x[first : first + length, head]
+class Tiling:
+    """Numbers the tiles of `rows` queries of all heads, a sequence's last tile first.
 
-
-def list_jobs(
-    q: Any, k: Any, cu_q: Any, cu_k: Any, rows: int, uneven: bool, cost: Any = 1, adapt: Any = None
-) -> Any:
-    """Tiles of so many queries. Uneven ones go by ticket, a sequence's last first.
-
-    A head takes `cost` times its keys and values of L2. `adapt` changes what `locate` finds.
+    A padded batch is a grid of (sequence, head) by tile. A packed one is a grid of head by slot,
+    where some slots hold no tile; see `library.find_sequence`.
     """
-    members = count_group(q.shape[-2], k.shape[-2])
-    heads, is_packed, adapt = q.shape[-2], cu_q is not None, adapt or (lambda *found: found)
-    slots = q.shape[0] // rows + cu_q.shape[0] - 1 if is_packed else tr.cdiv(q.shape[1], rows)
-    lanes = heads if is_packed else heads * q.shape[0]
-    keys = k.shape[0] // tr.max(cu_k.shape[0] - 1, 1) if is_packed else k.shape[1]
-    group = tr.max(L2_BYTES // (4 * k.shape[-1]) // tr.max(keys, 1024) // cost, 1) if uneven else 1
 
-    def locate(number: Any) -> tuple[Any, Job]:
-        lane, slot = tr.grouped(number, lanes, slots, group * members)
-        batch, head = divmod(lane, heads)
-        if not is_packed:
-            return True, Job(batch, head, q.shape[1], k.shape[1], slots - 1 - slot, 0, 0)
-        batch = find_sequence(cu_q, slot, rows)
-        q0, queries = read_span(cu_q, batch, q.shape[0])
-        k0, keys = read_span(cu_k, batch, k.shape[0])
-        place = slot - q0 // rows - batch  # negative for the rows before the first sequence
-        tile = tr.cdiv(queries, rows) - 1 - place
-        return (place >= 0) & (tile >= 0), Job(batch, head, queries, keys, tr.max(tile, 0), q0, k0)
+    def __init__(
+        self,
+        q: tr.Tensor,
+        k: tr.Tensor,
+        offsets: Offsets | None,
+        *,
+        rows: int,
+        is_uneven: bool,
+        l2_cost: tr.Int = 1,
+    ) -> None:
+        """If `is_uneven`, jobs differ in length. A head takes `l2_cost` times its K and V of L2."""
+        self._q = q
+        self._k = k
+        self._offsets = offsets
+        self._rows = rows
+        self._is_uneven = is_uneven
+        self._heads = q.shape[-2]
+        self._group = count_group(self._heads, k.shape[-2])
+        if offsets is None:
+            self._slots = tr.cdiv(q.shape[1], rows)
+            self._all_heads = self._heads * q.shape[0]
+            mean_keys = k.shape[1]
+        else:
+            self._slots = q.shape[0] // rows + offsets.queries.shape[0] - 1
+            self._all_heads = self._heads
+            mean_keys = k.shape[0] // tr.max(offsets.keys.shape[0] - 1, 1)
 
-    if uneven or is_packed:
-        work = tr.persistent(lanes * slots, order="ticket", fetched_by="load")
-        return work.select(lambda number: adapt(*locate(number)))
-    return tr.persistent(lanes * slots).map(lambda number: adapt(*locate(number))[1])
+        # Uneven jobs start longest first, among as many heads of k as L2 holds.
+        self._band: tr.Int = 1
+        if is_uneven:
+            keys_in_l2 = L2_BYTES // (2 * k.shape[-1] * OPERAND_BYTES)
+            self._band = tr.max(keys_in_l2 // tr.max(mean_keys, FEWEST_KEYS) // l2_cost, 1)
+
+    def locate(self, number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
+        """Whether there is a tile of this number, and its job."""
+        row, slot = tr.grouped(number, self._all_heads, self._slots, self._band * self._group)
+        batch, head = divmod(row, self._heads)
+        if self._offsets is None:
+            tile = self._slots - 1 - slot
+            return True, Job(batch, head, self._q.shape[1], self._k.shape[1], tile)
+
+        batch = find_sequence(self._offsets.queries, slot, self._rows)
+        query_offset, queries = read_span(self._offsets.queries, batch, self._q.shape[0])
+        key_offset, keys = read_span(self._offsets.keys, batch, self._k.shape[0])
+        # This is negative for the rows before the first sequence.
+        own_slot = slot - query_offset // self._rows - batch
+        tile = tr.cdiv(queries, self._rows) - 1 - own_slot
+        exists = (own_slot >= 0) & (tile >= 0)
+        return exists, Job(batch, head, queries, keys, tr.max(tile, 0), query_offset, key_offset)
+
+    def hand_out(self, locate: Callable[[tr.Int], tuple[bool | tr.Scalar, Job]]) -> tr.Work[Job]:
+        """Launches the CTAs. Jobs that may be uneven or missing go by ticket."""
+        count = self._all_heads * self._slots
+        if self._is_uneven or self._offsets is not None:
+            return tr.persistent(count, order="ticket", fetched_by="load").select(locate)
+        return tr.persistent(count).map(lambda number: locate(number)[1])
 
 
-@dataclass
-class Blocks:
-    """The blocks from `low` up to `high` are needed, at least one. They are visited downwards."""
-
-    low: Any
-    high: Any
-    runs: list[tuple[Any, bool]]
-    """All but the first visited, which is always masked: ranges, and whether each needs a mask."""
-
-
-def find_blocks(job: Job, mask: Mask, rows: int, size: int) -> Blocks:
-    """The blocks of `size` keys that a job of so many queries sees."""
-    first = job.tile * rows
-    (start, end), (whole_start, whole_end) = mask.keys(job, first, first + rows - 1)
-    low = 0 if start is None else tr.max(start, 0) // size
-    high = tr.max(tr.cdiv(job.keys if end is None else tr.clamp(end, 0, job.keys), size), low + 1)
-    top = high - 1 if whole_end is None else tr.clamp(whole_end // size, low, high - 1)
-    bottom = low if whole_start is None else tr.clamp(tr.cdiv(whole_start, size), low, top)
-    runs = [(range(high - 2, top - 1, -1), True)] * (whole_end is not None)
-    runs += [(range(top - 1, bottom - 1, -1), False)]
-    runs += [(range(bottom - 1, low - 1, -1), True)] * (whole_start is not None)
-    return Blocks(low, high, runs)
+def list_query_jobs(
+    q: tr.Tensor, k: tr.Tensor, offsets: Offsets | None, *, rows: int, is_uneven: bool
+) -> tr.Work[Job]:
+    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven)
+    return tiling.hand_out(tiling.locate)

@@ -1,108 +1,110 @@
 """Gives every CTA an equal share of a batch's live keys, which only the device knows.
 
-Each sequence has some tiles of packed queries, and a weight: about the blocks of keys that each of
-them reads. The weights of all tiles are laid end to end and cut evenly, so a CTA has at most two
+Each sequence has some tiles of packed queries, and a cost: about the blocks of keys that each of
+them reads. The costs of all tiles are laid end to end and cut evenly, so a CTA has at most two
 tiles that it shares with others.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol, overload
 
 import truchet as tr
 
-_SCANNED = 128
-"""So many sequences are weighed at once."""
+SCAN_WIDTH = 128
+"""So many sequences are looked at in one step."""
 
 
-@dataclass
+class Costs(Protocol):
+    """The cost of each tile of a sequence, or of a slice of sequences. It is at least 1."""
+
+    @overload
+    def __call__(self, batch: tr.Int, /) -> tr.Int: ...
+    @overload
+    def __call__(self, batch: slice, /) -> tr.Int | tr.Tile: ...
+
+
+@dataclass(kw_only=True)
 class Part:
-    """The weight from `start` up to `end` of a tile. `count` CTAs from `first` share that tile."""
+    """What one CTA does of a tile: of all its `cost`, that from `start` up to `end`."""
 
-    batch: Any
-    tile: Any
-    start: Any
-    end: Any
-    weight: Any
-    first: Any
-    count: Any
+    batch: tr.Int
+    tile: tr.Int
+    start: tr.Int
+    end: tr.Int
+    cost: tr.Int
+    first_cta: tr.Int
+    ctas: tr.Int
+    """So many from `first_cta` share the tile."""
 
-    def select(self, low: Any, high: Any) -> tuple[Any, Any]:
+    def select(self, low: tr.Int, high: tr.Int) -> tuple[tr.Int, tr.Int]:
         """This part of the tile's blocks from `low` up to `high`."""
-        blocks, weight = tr.i64(tr.max(high - low, 0)), tr.i64(tr.max(self.weight, 1))
-        start, end = (tr.i64(tr.max(x, 0)) * blocks // weight for x in (self.start, self.end))
+        blocks = tr.i64(tr.max(high - low, 0))
+        cost = tr.i64(tr.max(self.cost, 1))
+        start = tr.i64(tr.max(self.start, 0)) * blocks // cost
+        end = tr.i64(tr.max(self.end, 0)) * blocks // cost
         # The bounds change nothing, but spare the loop over blocks a test of each index.
         return tr.max(low + tr.i32(start), 0), tr.min(low + tr.i32(end), tr.max(low, high))
 
 
 def share_out(
-    cta: Any,
-    sequences: Any,
-    tiles: Any,
-    weigh: Callable[[Any], Any],
-    merge_cost: float,
     visit: Callable[[Part], None],
+    *,
+    cta: tr.Int,
+    sequences: tr.Int,
+    tiles: tr.Int,
+    find_cost: Costs,
+    merge_cost: float,
 ) -> None:
-    """Visits this CTA's parts. `weigh` takes a sequence or a slice of them, and gives at least 1.
+    """Visits this CTA's parts. `merge_cost` is what one more part adds to the merging of a tile."""
 
-    `merge_cost` is what one more part adds to the merging of a tile, in units of weight.
-    """
+    def load_costs(first: tr.Int) -> tr.Tile:
+        exists = first + tr.arange(SCAN_WIDTH) < sequences
+        return tr.where(exists, find_cost(slice(first, first + SCAN_WIDTH)), 0)
 
-    def weigh_from(b: Any) -> Any:
-        return tr.where(b + tr.arange(_SCANNED) < sequences, weigh(slice(b, b + _SCANNED)), 0)
-
-    total, heaviest = 0, 0
-    for b in range(0, sequences, _SCANNED):
-        weights = weigh_from(b)
-        total, heaviest = total + weights.sum() * tiles, tr.max(heaviest, weights.max())
+    # Cut the total into shares.
+    total: tr.Int = 0
+    highest_cost: tr.Int = 0
+    for first in range(0, sequences, SCAN_WIDTH):
+        costs = load_costs(first)
+        total += costs.sum() * tiles
+        highest_cost = tr.max(highest_cost, costs.max())
     # Below this, merging a tile's parts would take longer than computing one.
-    least = tr.i32(tr.sqrt(tr.f32(heaviest) * merge_cost))
-    share = tr.max(tr.max(tr.cdiv(total, tr.resident_clusters()), least), 1)
+    least_share = tr.i32(tr.sqrt(tr.f32(highest_cost) * merge_cost))
+    share = tr.max(tr.cdiv(total, tr.resident_clusters()), least_share, 1)
     here = tr.min(cta, tr.cdiv(total, share)) * share
     stop = tr.min(here + share, total)
 
-    batch, base, passed = 0, 0, 0
-    for b in range(0, sequences, _SCANNED):
-        ends = passed + weigh_from(b).cumsum(0) * tiles
-        batch += (ends <= here).to(tr.i32).sum()
-        base, passed = tr.max(base, tr.where(ends <= here, ends, 0).max()), ends.max()
+    # Find the sequence in which this CTA's share starts.
+    batch: tr.Int = 0
+    batch_start: tr.Int = 0
+    scanned: tr.Int = 0
+    for first in range(0, sequences, SCAN_WIDTH):
+        ends = scanned + load_costs(first).cumsum(0) * tiles
+        is_before = ends <= here
+        batch += is_before.to(tr.i32).sum()
+        batch_start = tr.max(batch_start, tr.where(is_before, ends, 0).max())
+        scanned = ends.max()
 
     while here < stop:
-        weight = weigh(batch)
-        tile, start = divmod(tr.max(here - base, 0), tr.max(weight, 1))
-        end = tr.min(start + stop - here, weight)
-        first, last = (tr.max(here - start + x, 0) // share for x in (0, weight - 1))
-        visit(Part(batch, tile, start, end, weight, first, last - first + 1))
+        cost = find_cost(batch)
+        tile, start = divmod(tr.max(here - batch_start, 0), tr.max(cost, 1))
+        end = tr.min(start + stop - here, cost)
+        last_unit = cost - 1
+        tile_start = here - start
+        first_cta = tr.max(tile_start, 0) // share
+        last_cta = tr.max(tile_start + last_unit, 0) // share
+        part = Part(
+            batch=batch,
+            tile=tile,
+            start=start,
+            end=end,
+            cost=cost,
+            first_cta=first_cta,
+            ctas=last_cta - first_cta + 1,
+        )
+        visit(part)
         here += end - start
-        if here == base + weight * tiles:
-            batch, base = batch + 1, here
-
-
-class Mailbox:
-    """Passes dataclasses of `i32` from one role to others."""
-
-    def __init__(self, kind: type, path: tuple[Any, ...]) -> None:
-        self._kind, self._names = kind, [field.name for field in fields(kind)]
-        self._jobs = tr.ring(4, path=path, words=tr.tile(tr.i32, 16))
-
-    def send(self, job: Any) -> None:
-        with self._jobs.produce() as stage:
-            tr.copy(1, stage.words[0])
-            for place, name in enumerate(self._names, 1):
-                tr.copy(getattr(job, name), stage.words[place])
-
-    def close(self) -> None:
-        with self._jobs.produce() as stage:
-            for place in range(len(self._names) + 1):
-                tr.copy(0, stage.words[place])
-
-    def _receive(self) -> list[Any]:
-        with self._jobs.consume() as stage:
-            return [tr.load(stage.words[place]) for place in range(len(self._names) + 1)]
-
-    def serve(self, visit: Callable[[Any], None]) -> None:
-        """Visits all that are sent, until the mailbox is closed."""
-        words = self._receive()
-        while words[0] != 0:
-            visit(self._kind(*words[1:]))
-            words = self._receive()
+        if here == batch_start + cost * tiles:
+            batch += 1
+            batch_start = here

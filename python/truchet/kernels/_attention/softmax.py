@@ -1,69 +1,61 @@
 """The online softmax, in base 2."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import truchet as tr
-from truchet.library import Mask, Sequence
+from truchet.kernels._attention.hardware import COLUMNS_PER_LANE
 
-LOG2E = math.log2(math.e)
-
-
-@dataclass
-class Scoring:
-    """How the products of queries and keys become exponents."""
-
-    scale: Any
-    mask: Mask
-    score: Any
-
-    @property
-    def factor(self) -> Any:
-        """From what `adjust` gives to an exponent of 2. It must be positive."""
-        return LOG2E * (self.scale if self.score is None else 1)
-
-    def adjust(self, s: Any, sequence: Sequence, row: Any, column: Any, masked: bool) -> Any:
-        """Changes and masks the products of the queries from `row` and the keys from `column`."""
-        i, j = row + tr.coords(s)[0], column + tr.coords(s)[1]
-        s = s[:] if self.score is None else self.score(s * self.scale, sequence, i, j)
-        assert getattr(s, "dtype", None) == tr.f32 and s.shape, "'score' must return an f32 tile"
-        if not masked:
-            return s
-        return tr.where((j < sequence.keys) & self.mask.keep(sequence, i, j), s, -math.inf)
+LOWEST_MAX = -3e38
+"""It is finite, so that a row that has seen nothing does not take infinity from infinity."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Softmax:
-    """Each row's highest exponent so far, and its sum in one part for each lane that shares it."""
+    """What is known of each row after some blocks of its scores."""
 
-    factor: Any
-    top: Any
-    parts: Any
+    scale_log2: tr.Float
+    """From a score to an exponent."""
+    row_max: tr.Tile
+    """The highest exponent, [rows]."""
+    row_sum: tr.Tile
+    """The sum of P, [rows, lanes]. Each lane of a row keeps its own, so no step shuffles them."""
 
     @staticmethod
-    def start(factor: Any, rows: int, lanes: int) -> "Softmax":
-        # A finite start keeps a row that has seen nothing from taking infinity from infinity.
-        return Softmax(factor, tr.full((rows,), -3e38), tr.zeros((rows, lanes)))
+    def start(scale_log2: tr.Float, *, rows: int, lanes_per_row: int) -> "Softmax":
+        row_max = tr.full((rows,), LOWEST_MAX)
+        row_sum = tr.zeros((rows, lanes_per_row))
+        return Softmax(scale_log2=scale_log2, row_max=row_max, row_sum=row_sum)
 
-    def grow(self, s: Any, slack: float = 0) -> tuple["Softmax", Any]:
-        """Also returns what earlier sums must be scaled by. Growth up to `slack` is put off."""
-        top = tr.max(self.top, s.max(1) * self.factor)
-        if slack:
-            top = tr.where(top - self.top <= slack, self.top, top)
-        rescale = tr.exp2(self.top - top)
-        return Softmax(self.factor, top, self.parts * rescale[:, None]), rescale
+    def update_max(self, s: tr.Tile, *, threshold: float = 0) -> tuple["Softmax", tr.Tile]:
+        """Also returns what O must be rescaled by. Growth up to `threshold` is put off."""
+        row_max = tr.max(self.row_max, s.max(1) * self.scale_log2)
+        if threshold:
+            row_max = tr.where(row_max - self.row_max <= threshold, self.row_max, row_max)
+        rescale = tr.exp2(self.row_max - row_max)
+        return replace(self, row_max=row_max, row_sum=self.row_sum * rescale[:, None]), rescale
 
-    def get_exponents(self, s: Any) -> Any:
-        return s * self.factor - self.top[:, None]
+    def subtract_max(self, s: tr.Tile) -> tr.Tile:
+        """The exponents of P."""
+        return s * self.scale_log2 - self.row_max[:, None]
 
-    def add(self, p: Any) -> "Softmax":
-        rows, lanes = self.parts.shape
-        sums = p.sum(1)[:, None] if lanes == 1 else p.reshape(rows, -1, lanes, 2).sum((1, 3))
-        return Softmax(self.factor, self.top, self.parts + sums)
+    def update_sum(self, p: tr.Tile) -> "Softmax":
+        rows, lanes = self.row_sum.shape
+        if lanes == 1:
+            lane_sums = p.sum(1)[:, None]
+        else:
+            # The lanes take the columns of an MMA's result in turn, so each adds up its own.
+            lane_sums = p.reshape(rows, -1, lanes, COLUMNS_PER_LANE).sum((1, 3))
+        return replace(self, row_sum=self.row_sum + lane_sums)
 
-    def finish(self) -> tuple[Any, Any]:
+    def step(self, s: tr.Tile) -> tuple["Softmax", tr.Tile, tr.Tile]:
+        """Takes in a block of scores. Also returns its P, and what O must be rescaled by."""
+        softmax, rescale = self.update_max(s)
+        p = tr.exp2(softmax.subtract_max(s))
+        return softmax.update_sum(p), p, rescale
+
+    def finish(self) -> tuple[tr.Tile, tr.Tile]:
         """Each row's inverse sum and natural LSE: 0 and -inf if it has seen nothing."""
-        total = self.parts.sum(1)
-        lse = (self.top + tr.log2(total)) * math.log(2)
-        return tr.where(total == 0, 0, tr.rcp(total)), lse
+        row_sum = self.row_sum.sum(1)
+        lse = (self.row_max + tr.log2(row_sum)) * math.log(2)
+        return tr.where(row_sum == 0, 0, tr.rcp(row_sum)), lse
