@@ -1,72 +1,99 @@
 """Prints the manual's table of the shipped kernels' lines of code."""
 
 import importlib
+from pathlib import Path
+from typing import NamedTuple
 
 from reading import count_lines
+from truchet import kernels
 
-# Each kernel's modules under truchet.kernels, then those that only Hopper or Blackwell uses.
+
+class Sources(NamedTuple):
+    """A kernel's modules, with spaces between them.
+
+    Those of `hopper` and `blackwell` serve that generation alone. There, `module:name` stands for
+    one definition in a common module.
+    """
+
+    package: str
+    common: str
+    hopper: str = ""
+    blackwell: str = ""
+    library: str = ""
+
+
 SOURCES = {
-    "gemm": (
-        "_matmul.gemm _matmul.epilogue",
-        "_matmul.gemm:in_registers",
-        "_matmul.gemm:in_tensor_memory",
+    "gemm": Sources(
+        "_matmul", "gemm epilogue", hopper="gemm:in_registers", blackwell="gemm:in_tensor_memory"
     ),
-    "split_k": ("_matmul.split_k .library._reductions", "", ""),
-    "attention": (
-        "_attention.forward _attention.checks _attention.config _attention.hardware _attention.jobs"
-        " _attention.key_blocks _attention.scoring _attention.softmax .library._masks",
-        "_attention.hopper",
-        "_attention.blackwell _attention.exp2",
+    "split_k": Sources("_matmul", "split_k", library="_reductions _stream_k"),
+    "attention": Sources(
+        "_attention",
+        "forward checks config hardware jobs key_blocks scoring softmax",
+        hopper="hopper",
+        blackwell="blackwell exp2",
+        library="_masks",
     ),
-    "attention_decode": (
-        "_attention.decode _attention.decode_job _attention.decode_load _attention.decode_merge"
-        " _attention.mailbox _attention.shares",
-        "",
-        "",
+    "attention_decode": Sources(
+        "_attention", "decode decode_job decode_load decode_merge mailbox shares"
     ),
-    "attention_backward": (
-        "_attention.backward _attention.backward_jobs _attention.backward_pass"
-        " _attention.backward_workspace",
-        "_attention.backward_hopper",
-        "_attention.backward_blackwell",
+    "attention_backward": Sources(
+        "_attention",
+        "backward backward_jobs backward_pass backward_workspace",
+        hopper="backward_hopper",
+        blackwell="backward_blackwell",
     ),
-    "delta_net": (
-        "_delta_net.prefill _delta_net.chunks _delta_net.gates _delta_net.prepare _delta_net.scan"
-        " .library._packing .library._inverse",
-        "",
-        "",
+    "delta_net": Sources(
+        "_delta_net",
+        "prefill problem batch gates prepared prepare chunk by_channel scan storage",
+        hopper="storage:InRegisters",
+        blackwell="storage:InTensorMemory",
+        library="_packing _inverse",
     ),
-    "delta_net_decode": ("_delta_net.decode", "", ""),
-    "indexer": (
-        "_indexer.scores _indexer.ranges",
-        "_indexer.scores:score_on_hopper",
-        "_indexer.scores:score_on_blackwell",
+    "delta_net_decode": Sources("_delta_net", "decode"),
+    "indexer": Sources(
+        "_indexer",
+        "scores scores_parts ranges sizes",
+        hopper="scores_hopper",
+        blackwell="scores_blackwell",
     ),
-    "indexer_topk": ("_indexer.topk", "", ""),
-    "indexer_kl_loss": ("_indexer.loss", "", ""),
-    "indexer_backward": (
-        "_indexer.backward _indexer.backward_parts _indexer.backward_sums",
-        "_indexer.backward_hopper",
-        "_indexer.backward_blackwell",
+    "indexer_topk": Sources("_indexer", "topk topk_select float_bits"),
+    "indexer_kl_loss": Sources("_indexer", "loss"),
+    "indexer_backward": Sources(
+        "_indexer",
+        "backward backward_parts backward_sums",
+        hopper="backward_hopper",
+        blackwell="backward_blackwell",
     ),
-    "append_to_cache": ("_attention.cache", "", ""),
-    "repack": ("_matmul.repack", "", ""),
+    "append_to_cache": Sources("_attention", "cache"),
+    "repack": Sources("_matmul", "repack"),
 }
+LEFT_OUT = {"_matmul.activations"}
 
 
-def count(common, own, other):
-    """`other` may name a function of a common module, which is then left out."""
-    paths = [path for path in (*common.split(), *own.split()) if path and ":" not in path]
-    modules = [importlib.import_module("." + path, "truchet.kernels") for path in paths]
-    return count_lines(*modules, without=other.split(":")[1:])
+def list_modules(package, names):
+    return [f"{package}.{name}" for name in names.split() if ":" not in name]
 
 
-def count_kernel(kernel):
-    """Its lines on Hopper and on Blackwell."""
-    common, hopper, blackwell = SOURCES[kernel]
-    return count(common, hopper, blackwell), count(common, blackwell, hopper)
+def count(sources, own, other):
+    """The lines of one generation, given what it alone uses and what the other alone does."""
+    paths = list_modules(f"truchet.kernels.{sources.package}", f"{sources.common} {own}")
+    paths += list_modules("truchet.library", sources.library)
+    without = [name.partition(":")[2] for name in other.split() if ":" in name]
+    return count_lines(*map(importlib.import_module, paths), without=without)
+
+
+def find_uncounted():
+    files = Path(kernels.__file__).parent.glob("*/[a-z]*.py")
+    modules = {f"{file.parent.name}.{file.stem}" for file in files}
+    for x in SOURCES.values():
+        modules -= {*list_modules(x.package, f"{x.common} {x.hopper} {x.blackwell}")}
+    return sorted(modules - LEFT_OUT)
 
 
 if __name__ == "__main__":
-    for kernel in SOURCES:
-        print("| `{}` | {} | {} |".format(kernel, *count_kernel(kernel)))
+    assert not find_uncounted(), f"no kernel counts {find_uncounted()}"
+    for kernel, sources in SOURCES.items():
+        on_hopper = count(sources, own=sources.hopper, other=sources.blackwell)
+        on_blackwell = count(sources, own=sources.blackwell, other=sources.hopper)
+        print(f"| `{kernel}` | {on_hopper} | {on_blackwell} |")
