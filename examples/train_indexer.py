@@ -29,7 +29,8 @@ def make_attention(x: torch.Tensor, heads: int = 4) -> torch.Tensor:
     """The weights [B, queries, keys] of a random causal attention, summed over its heads."""
     q, k = x[:, None] @ torch.randn(2, 1, heads, WIDTH, WIDTH).to(x.device) / WIDTH**0.5
     is_later = torch.ones(TOKENS, TOKENS, dtype=torch.bool, device=x.device).triu(1)
-    return (q @ k.mT / 2).masked_fill(is_later, -torch.inf).softmax(3).sum(1)
+    scores: torch.Tensor = q @ k.mT / 2
+    return scores.masked_fill(is_later, -torch.inf).softmax(3).sum(1)
 
 
 def train(steps: int = 10) -> Iterator[float]:

@@ -10,6 +10,7 @@ import logging
 import re
 import shutil
 import subprocess
+import types
 from pathlib import Path
 
 log = logging.getLogger("mkdocs.hooks.reference")
@@ -21,6 +22,9 @@ GENERATORS = {
 }
 # Their classes are made by their functions, so the constructors are not public.
 FACTORIES = ("truchet", "truchet.raw")
+# The functions of these run in kernels, and are shown with their types.
+TYPED = ("truchet._language", "truchet.raw", "truchet.layout", "truchet.library")
+WIDTH = 90
 
 
 def describe_tablegen(kind, source, include):
@@ -59,7 +63,40 @@ def to_markdown(docstring):
     return re.sub(r"(?m)^(\w+:)\n((?:    .*\n?)+)", as_list, text)
 
 
+class Verbatim(str):
+    """A postponed annotation, which a signature then shows without quotes."""
+
+    __repr__ = str.__str__
+
+
+def shorten(text):
+    """Leaves out the modules of types, which are mostly private."""
+    text = re.sub(r"<class '([\w.]+)'>", r"\1", text).replace("~", "")
+    return re.sub(r"\b(truchet|collections|contextlib|typing)(\.\w+)*\.", "", text)
+
+
+def get_typed_signature(name, function):
+    def unquote(annotation):
+        return Verbatim(annotation) if isinstance(annotation, str) else annotation
+
+    signature = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=unquote(parameter.annotation))
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
+    typed = inspect.Signature(parameters, return_annotation=unquote(signature.return_annotation))
+    text = name + shorten(str(typed))
+    if len(text) <= WIDTH:
+        return text
+    listed, _, result = text.removeprefix(f"{name}(").rpartition(") -> ")
+    lines = re.sub(r", (?=\*|/|\w+:)", ",\n    ", listed)
+    return f"{name}(\n    {lines},\n) -> {result}"
+
+
 def get_signatures(name, item):
+    if inspect.isfunction(item) and item.__module__.startswith(TYPED):
+        return get_typed_signature(name, item)
     if is_native(item):
         lines = [line.removeprefix("def ") for line, *_ in item.__nb_signature__]
         lines = [name + line[line.index("(") :] for line in lines]
@@ -108,6 +145,8 @@ def describe_module(name):
             text += describe(3, path, item, shows_call=name not in FACTORIES)
             for member, value in get_members(item).items():
                 text += describe(4, f"{path}.{member}", value, not isinstance(value, property))
+        elif isinstance(item, types.UnionType):
+            text += f"### `{path}`\n\n```python\n{public} = {shorten(str(item))}\n```\n\n"
         elif not inspect.ismodule(item):
             text += describe(3, path, item, shows_call=callable(item))
     return text

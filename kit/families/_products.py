@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import torch
 from cases import Case, Problem, Published
@@ -60,7 +59,7 @@ class Product:
         def ours(
             split_k: int | None = self.split_k, reduction: str | None = self.reduction
         ) -> torch.Tensor:
-            c = ops.matmul(
+            return ops.matmul(
                 a,
                 b,
                 bias=bias,
@@ -69,7 +68,6 @@ class Product:
                 split_k=split_k,
                 reduction=reduction,
             )
-            return cast(torch.Tensor, c)
 
         def reference() -> torch.Tensor:
             c = a.double() @ b.double()

@@ -134,9 +134,9 @@ def contend(
 
     with tr.role("chains", warps=WARPS):
         thread = raw.thread_id()
-        chains = [tr.load(values[chain, thread]) for chain in range(CHAINS)]
+        chains = [tr.load(values[chain, thread]).item() for chain in range(CHAINS)]
         # Each thread loads its own, so that they are in registers as a real kernel's would be.
-        x, y = tr.load(operands[0, thread]), tr.load(operands[1, thread])
+        x, y = tr.load(operands[0, thread]).item(), tr.load(operands[1, thread]).item()
         raw.named_barrier(BOTH_READY, all_threads)
         stamps.stamp(chain_stamps, START)
         for _ in range(chain_trips):

@@ -37,7 +37,7 @@ def stream(
     the two stamps `loads` loads arrive, and each is at once replaced by another.
     """
     cta = tr.grid(plan.shape[0])
-    rows = last.shape[1]
+    rows = int(last.shape[1])
     tiles, tile_bytes = source.tiled(rows, ROW_WORDS), rows * ROW_BYTES
     slots = get_buffer_bytes(tr.target()) // tile_bytes
     tr.require((in_flight > 0) & (in_flight <= slots), f"in_flight must be from 1 to {slots}")
@@ -45,7 +45,7 @@ def stream(
     full = raw.mbarriers(slots, arrivals=1)
 
     with tr.role("load", warps=1, manual=True):
-        first, place = tr.load(plan[cta, 0]), tr.load(plan[cta, 1])
+        first, place = tr.load(plan[cta, 0]).item(), tr.load(plan[cta, 1]).item()
 
         def load(number: int, slot: int) -> None:
             full[slot].expect(tile_bytes)

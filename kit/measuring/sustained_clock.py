@@ -55,7 +55,7 @@ def sustain(
         tr.raw.wait("mma")
         stamps.stamp(cta_stamps[cta], 0)
         for number in range(lengths.shape[0]):
-            for _ in range(tr.load(lengths[number])):
+            for _ in range(tr.load(lengths[number]).item()):
                 products.restart(a_shared, b_shared, sums)
                 for _ in range(repeats - 1):
                     tr.mma(a_shared, b_shared.T, sums)

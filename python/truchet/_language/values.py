@@ -162,11 +162,11 @@ class Numeric(Value):
             raise Refusal(f"{x!r} has more than one element; index it or reduce it")
         return Scalar(x._use(), x.dtype, (), _bounds_of(x))
 
-    def to(self, dtype: DType) -> Any:
+    def to(self, dtype: DType) -> Tile | Scalar:
         """Converts. Floats round to nearest even, or to integers towards zero, saturating."""
-        return convert(self, check_dtype(dtype))
+        return cast("Tile | Scalar", convert(self, check_dtype(dtype)))
 
-    def bits(self, dtype: DType | None = None) -> Any:
+    def bits(self, dtype: DType | None = None) -> Tile | Scalar:
         """The same bits as another type, by default the integer type of that width."""
         x = self._read()
         dtype = dtypes.BY_NAME[f"i{x.dtype.bits}"] if dtype is None else check_dtype(dtype)
@@ -174,7 +174,7 @@ class Numeric(Value):
             raise Refusal(
                 f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}; convert with .to"
             )
-        return x if dtype is x.dtype else apply("arith.bitcast", dtype, x)
+        return cast("Tile | Scalar", x if dtype is x.dtype else apply("arith.bitcast", dtype, x))
 
 
 class Held(Numeric):
@@ -199,23 +199,27 @@ class Scalar(Held):
     def __repr__(self) -> str:
         return f"a run-time {self.dtype}"
 
+    # Numeric implements these. Here, and in Tile, they get their types.
     if TYPE_CHECKING:
 
         def _arithmetic(self, other: Float, /) -> Scalar: ...
         def _integral(self, other: Int, /) -> Scalar: ...
-        def _unary(self) -> Scalar: ...
 
         __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
         __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _arithmetic
-        __eq__ = __ne__ = _arithmetic  # type: ignore[assignment]
         __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _integral
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _integral
         __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _integral
-        __pos__ = __neg__ = __abs__ = __invert__ = _unary
 
+        def __eq__(self, other: Float) -> Scalar: ...  # type: ignore[override]
+        def __ne__(self, other: Float) -> Scalar: ...  # type: ignore[override]
         def __divmod__(self, other: Int) -> tuple[Scalar, Scalar]: ...
         def __rdivmod__(self, other: Int) -> tuple[Scalar, Scalar]: ...
         def __pow__(self, exponent: int) -> Scalar: ...
+        def __pos__(self) -> Scalar: ...
+        def __neg__(self) -> Scalar: ...
+        def __abs__(self) -> Scalar: ...
+        def __invert__(self) -> Scalar: ...
         def to(self, dtype: DType) -> Scalar: ...
         def bits(self, dtype: DType | None = None) -> Scalar: ...
 
@@ -345,19 +349,22 @@ class Tile(Held, TileMethods):
 
         def _arithmetic(self, other: TileLike, /) -> Tile: ...
         def _integral(self, other: Tile | Int, /) -> Tile: ...
-        def _unary(self) -> Tile: ...
 
         __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
         __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _arithmetic
-        __eq__ = __ne__ = _arithmetic  # type: ignore[assignment]
         __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _integral
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _integral
         __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _integral
-        __pos__ = __neg__ = __abs__ = __invert__ = _unary
 
+        def __eq__(self, other: TileLike) -> Tile: ...  # type: ignore[override]
+        def __ne__(self, other: TileLike) -> Tile: ...  # type: ignore[override]
         def __divmod__(self, other: Tile | Int) -> tuple[Tile, Tile]: ...
         def __rdivmod__(self, other: Tile | Int) -> tuple[Tile, Tile]: ...
         def __pow__(self, exponent: int) -> Tile: ...
+        def __pos__(self) -> Tile: ...
+        def __neg__(self) -> Tile: ...
+        def __abs__(self) -> Tile: ...
+        def __invert__(self) -> Tile: ...
         def to(self, dtype: DType) -> Tile: ...
         def bits(self, dtype: DType | None = None) -> Tile: ...
 
