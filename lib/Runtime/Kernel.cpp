@@ -234,7 +234,7 @@ Error Call::measureWorkspaces() {
                 "workspace '{0}' would have the negative extent {1}, from {2}",
                 workspace.name, shape.back(), format(expression, bundle)));
     }
-    uint64_t bits = getBits(workspace.type);
+    uint64_t bits = truchet::getBits(workspace.type);
     for (uint64_t extent : shape)
       bits = SaturatingMultiply(bits, extent);
     uint64_t bytes = divideCeil(bits, CHAR_BIT);
