@@ -115,6 +115,12 @@ void visitFields(Record &record, Visitor field) {
     field("kind", record.kind);
     field("reason", record.reason);
     field("location", record.location);
+  } else if constexpr (std::is_same_v<T, Remark>) {
+    field("kind", record.kind);
+    field("message", record.message);
+    field("location", record.location);
+    field("callers", record.callers);
+    field("is_warning", record.isWarning);
   } else {
     static_assert(std::is_same_v<T, Bundle>);
     field("name", record.name);
@@ -125,6 +131,7 @@ void visitFields(Record &record, Visitor field) {
     field("workspaces", record.workspaces);
     field("steps", record.steps);
     field("insertions", record.insertions);
+    field("remarks", record.remarks);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "Input.h"
 #include "Python.h"
 #include "truchet/Bundle/Format.h"
+#include "truchet/Compiler/Spills.h"
 
 #include "llvm/Support/raw_ostream.h"
 
@@ -22,7 +23,8 @@ Error command::runList(const Invocation &invocation) {
   return listing ? writeOutput("-", listing->payload) : listing.takeError();
 }
 
-/// Assembles unless there is a cubin already, and passes on ptxas's notes.
+/// Assembles unless there is a cubin already, and passes on ptxas's notes and
+/// spills.
 static Error addCubin(Input &input) {
   if (!input.bundle.cubin.empty())
     return Error::success();
@@ -32,6 +34,10 @@ static Error addCubin(Input &input) {
   for (const Assembly::Note &note : assembly->notes)
     errs() << note.location << ": warning: ptxas: " << note.code
            << (note.code.empty() ? "" : ": ") << note.message << "\n";
+  std::vector<bundle::Remark> spills;
+  remarkOnSpills(*assembly, spills);
+  printWarnings(spills);
+  append_range(input.bundle.remarks, spills);
   input.bundle.cubin = std::move(assembly->cubin);
   return Error::success();
 }

@@ -206,6 +206,16 @@ Expected<Input> Input::read(const Invocation &invocation,
   return input;
 }
 
+void command::printWarnings(ArrayRef<bundle::Remark> remarks) {
+  for (const bundle::Remark &remark : remarks) {
+    if (!remark.isWarning)
+      continue;
+    errs() << remark.location << ": warning: " << remark.message << "\n";
+    for (const std::string &caller : remark.callers)
+      errs() << caller << ": note: called from here\n";
+  }
+}
+
 Error Input::compile(bool debug, bool assemble) {
   if (!program)
     return Error::success();
@@ -214,6 +224,7 @@ Error Input::compile(bool debug, bool assemble) {
                         assemble ? &toolkit : nullptr, Cache::fromEnvironment())
               .moveInto(bundle))
     return exitWith(ExitStatus::Failure, toString(std::move(error)));
+  printWarnings(bundle.remarks);
   return Error::success();
 }
 

@@ -26,6 +26,9 @@ llvm::Expected<uint64_t> getNumber(const llvm::opt::ArgList &options,
 /// Refuses an --arch that the compiler does not have.
 llvm::Error checkTarget(const llvm::opt::ArgList &options);
 
+/// Prints those that are warnings to standard error.
+void printWarnings(llvm::ArrayRef<bundle::Remark> remarks);
+
 /// What the command line names: a program, a bundle or bare PTX.
 class Input {
 public:
@@ -33,8 +36,8 @@ public:
   static llvm::Expected<Input> read(const Invocation &invocation,
                                     llvm::StringRef defaultArch);
 
-  /// Fills `bundle` from `program`, if there is one. `assemble` adds a cubin
-  /// where there is a ptxas.
+  /// Fills `bundle` from `program`, if there is one, and prints its warnings.
+  /// `assemble` adds a cubin where there is a ptxas.
   llvm::Error compile(bool debug, bool assemble);
   llvm::Expected<Assembly> assemble() const;
 

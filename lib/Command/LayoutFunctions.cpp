@@ -8,6 +8,7 @@
 
 #include "truchet/Layout/Algebra.h"
 #include "truchet/Layout/Error.h"
+#include "truchet/Target/MmaAtoms.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -150,8 +151,9 @@ static Result applyWgmmaAccumulator(Arguments args) {
 
 static Result applyWgmmaA(Arguments args) {
   int64_t bits = getInteger(args[0]);
-  if (none_of(getWgmmaKinds(),
-              [&](const WgmmaKind &kind) { return kind.bits == bits; }))
+  if (none_of(getMmaAtoms(), [&](const MmaAtom &atom) {
+        return atom.family == MmaFamily::Wgmma && atom.getOperandBits() == bits;
+      }))
     return makeLayoutError("wgmma's operands have 8 or 16 bits, not {0}", bits);
   return makeThreadValue(getWgmmaOperandALayout(bits), wgmmaM);
 }

@@ -6,6 +6,8 @@
 
 #include "truchet/Command/Report.h"
 
+#include "truchet/Compiler/Spills.h"
+
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -104,6 +106,14 @@ static const bundle::LaunchStep *findStep(const bundle::Bundle &bundle,
   return nullptr;
 }
 
+/// The compiler's remarks, and ptxas's even where the bundle has no cubin.
+static std::vector<bundle::Remark> getRemarks(const Report &report) {
+  std::vector<bundle::Remark> remarks = report.bundle.remarks;
+  if (report.assembly)
+    remarkOnSpills(*report.assembly, remarks);
+  return remarks;
+}
+
 //===----------------------------------------------------------------------===//
 // Text
 //===----------------------------------------------------------------------===//
@@ -192,6 +202,15 @@ static void printCounts(raw_ostream &os, const LaunchCounts &launch) {
      << ". Latency and DRAM bandwidth are not modelled.\n";
 }
 
+static void printRemarks(raw_ostream &os, ArrayRef<bundle::Remark> remarks) {
+  if (!remarks.empty())
+    os << "\nRemarks\n";
+  for (const bundle::Remark &remark : remarks)
+    os << "  " << remark.location << ": "
+       << (remark.isWarning ? "warning: " : "") << remark.kind << ": "
+       << remark.message << "\n";
+}
+
 /// An unrolled loop repeats an insertion, which is then listed once.
 static void printInsertions(raw_ostream &os,
                             ArrayRef<bundle::Insertion> insertions) {
@@ -220,6 +239,7 @@ void Report::print(raw_ostream &os) const {
   if (counts.empty())
     os << "\nNothing was launched, so there are no counts; give arguments with "
           "--arg.\n";
+  printRemarks(os, getRemarks(*this));
   printInsertions(os, bundle.insertions);
 }
 
@@ -299,8 +319,22 @@ static json::Value encode(const LaunchCounts &launch) {
                       {"estimated_bound", findBound(launch).key}};
 }
 
+static json::Value encode(const bundle::Remark &remark) {
+  StringRef withoutColumn = StringRef(remark.location).rsplit(':').first;
+  auto [file, digits] = withoutColumn.rsplit(':');
+  unsigned line = 0;
+  to_integer(digits, line, 10);
+  return json::Object{{"kind", text(remark.kind)},
+                      {"file", text(file)},
+                      {"line", line},
+                      {"message", text(remark.message)},
+                      {"warning", remark.isWarning}};
+}
+
 std::string Report::toJSON() const {
-  json::Array launches, insertions;
+  json::Array launches, remarks, insertions;
+  for (const bundle::Remark &remark : getRemarks(*this))
+    remarks.push_back(encode(remark));
   for (const LaunchCounts &launch : counts)
     launches.push_back(encode(launch));
   for (const bundle::Insertion &insertion : bundle.insertions)
@@ -312,6 +346,7 @@ std::string Report::toJSON() const {
                    {"arch", text(bundle.arch)},
                    {"ptxas", assembly ? encode(*assembly, bundle) : nullptr},
                    {"launches", std::move(launches)},
+                   {"remarks", std::move(remarks)},
                    {"insertions", std::move(insertions)}};
   return formatv("{0:2}\n", report);
 }

@@ -2,6 +2,7 @@ add_truchet_library(TruchetToolkit
   Cache.cpp
   CompileCached.cpp
   Ptxas.cpp
+  Spills.cpp
 
   LINK
   TruchetBundle
@@ -9,6 +10,7 @@ add_truchet_library(TruchetToolkit
 )
 
 add_truchet_library(TruchetPipeline
+  PassOrder.cpp
   Pipeline.cpp
   Simplify.cpp
 
@@ -26,6 +28,7 @@ add_truchet_library(TruchetCompiler
   LaunchDescription.cpp
   Program.cpp
   ProgramBuilder.cpp
+  RemarkCollector.cpp
 
   USES_MLIR
   LINK

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Compiler/Cache.h"
+#include "truchet/Compiler/Spills.h"
 
 using namespace llvm;
 using namespace truchet;
@@ -15,9 +16,10 @@ Expected<bundle::Bundle> truchet::compileCached(const Program &program,
                                                 const Cache &cache) {
   std::string ptxas = toolkit ? toolkit->identifyPtxas(options.arch) : "";
   // The binding makes a new option a compile error until the key has it.
-  const auto &[arch, debug] = options;
-  std::string key = Cache::makeKey(
-      {program.getBytecode(), arch, debug ? "debug" : "", ptxas});
+  const auto &[arch, debug, disabledHints] = options;
+  std::string key =
+      Cache::makeKey({program.getBytecode(), arch, debug ? "debug" : "",
+                      disabledHints, ptxas});
   if (std::optional<bundle::Bundle> cached = cache.load(key))
     return std::move(*cached);
 
@@ -33,6 +35,7 @@ Expected<bundle::Bundle> truchet::compileCached(const Program &program,
       consumeError(assembly.takeError());
       return bundle;
     }
+    remarkOnSpills(*assembly, bundle->remarks);
     bundle->cubin = std::move(assembly->cubin);
   }
   cache.store(key, *bundle);

@@ -6,14 +6,18 @@
 
 #include "truchet/Compiler/Pipeline.h"
 
+#include "PassOrder.h"
 #include "Simplify.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Actors.h"
+#include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -36,8 +40,7 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
 void truchet::addSchedulingPasses(OpPassManager &passes) {
   OpPassManager &kernel = passes.nest<KernelOp>();
   kernel.addPass(createAssignWarps());
-  kernel.addPass(createUseTensorMemory());
-  kernel.addPass(createUseWarpMma());
+  kernel.addPass(createSelectMma());
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createShareAtomics());
   kernel.addPass(createChooseSwizzles());
@@ -52,7 +55,8 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createAllocateShared());
 }
 
-void truchet::addLoweringPasses(OpPassManager &passes, bool debug) {
+void truchet::addLoweringPasses(OpPassManager &passes, bool debug,
+                                StringRef disabledHints) {
   OpPassManager &features = passes.nest<KernelOp>();
   features.addPass(createStripHostCode());
   if (debug)
@@ -77,6 +81,11 @@ void truchet::addLoweringPasses(OpPassManager &passes, bool debug) {
   kernel.addPass(createLowerTiles());
   kernel.addPass(createLowerMath());
   kernel.addPass(createLowerRoles());
+  AddHintsOptions hints;
+  for (StringRef flag : llvm::split(disabledHints, ','))
+    if (!flag.empty())
+      hints.disable.push_back(flag.str());
+  kernel.addPass(createAddHints(hints));
   kernel.addPass(createCSEPass());
 }
 
@@ -100,4 +109,135 @@ void truchet::registerPipeline() {
         addLoweringPasses(passes, options.debug);
         addFinalPasses(passes);
       });
+}
+
+//===----------------------------------------------------------------------===//
+// Why the order is what it is
+//===----------------------------------------------------------------------===//
+
+/// Whether `kernel` holds an `Op` that `accepts`, if given, is true of.
+template <typename Op>
+static bool holds(KernelOp kernel, function_ref<bool(Op)> accepts = nullptr) {
+  WalkResult result = kernel.walk([&](Op op) {
+    return !accepts || accepts(op) ? WalkResult::interrupt()
+                                   : WalkResult::advance();
+  });
+  return result.wasInterrupted();
+}
+
+static bool hasVariables(KernelOp kernel) { return holds<VariableOp>(kernel); }
+
+static bool usesAtomicResults(KernelOp kernel) {
+  return holds<AtomicOp>(kernel, [](AtomicOp op) {
+    return getElectorate(op) != Group::Thread && !op->use_empty();
+  });
+}
+
+static bool hasAccessesToOrder(KernelOp kernel) {
+  return holds<AccessOpInterface>(kernel, [](AccessOpInterface op) {
+    return !op->getParentOfType<RoleOp>().getManual();
+  });
+}
+
+static bool waitsForTcgen05(KernelOp kernel) {
+  return holds<WaitOp>(kernel, [](WaitOp op) {
+    return op.getQueue() == Queue::Mma &&
+           hasTensorMma(op->getParentOfType<RoleOp>());
+  });
+}
+
+static PassOrder describeOrder() {
+  using Need = OrderConstraint::Need;
+  const std::vector<StringRef> featureLowerings = {
+      "lower-tma",           "lower-launch-control", "lower-tcgen05",
+      "lower-tensor-memory", "lower-wgmma",          "lower-warp-mma",
+      "lower-matrix-copies", "lower-vector-copies"};
+
+  PassOrder order;
+  order.first = "check-lowerable";
+  order.last = "lower-kernel";
+  order.substitutes["use-warp-mma"] = "select-mma";
+  // clang-format off
+  order.constraints = {
+    // Scheduling.
+    {"select-mma", {"choose-swizzles"},
+     "a buffer is laid out for the instructions that read it"},
+    {"share-atomics", {"choose-swizzles"},
+     "it adds buffers"},
+    {"share-atomics", {"lower-vector-copies"},
+     "only one thread would have the result of an atomic",
+     Need::Critical, usesAtomicResults},
+    {"choose-swizzles", {"infer-layouts"},
+     "a tile's layout suits the buffers that it is loaded from"},
+    {"promote-variables", {"infer-layouts", "lower-tiles"},
+     "only a value has a layout and registers",
+     Need::Repeated, hasVariables},
+    {"assign-warps", {"place-waits"},
+     "which thread is elected depends on where its role starts"},
+    {"infer-layouts", {"place-waits"},
+     "layouts say which threads make an access, and reductions add accesses"},
+    {"defer-releases", {"place-waits"},
+     "a release is waited for where it ends up"},
+    {"place-waits", {"await-commits"},
+     "it makes the waits that become commits"},
+    {"place-waits", {"lower-rings"},
+     "a release must wait for the accesses to its stage",
+     Need::Critical, hasAccessesToOrder},
+    {"await-commits", {"lower-rings"},
+     "nothing else waits for tcgen05",
+     Need::Critical, waitsForTcgen05},
+    {"lower-rings", {"allocate-tensor-memory"},
+     "rings need the overlays, and their waits need fences for tensor memory"},
+    {"allocate-tensor-memory", {"allocate-shared"},
+     "the address of tensor memory is kept in shared memory"},
+
+    // Lowering.
+    {"place-waits", featureLowerings,
+     "an access that is lowered gets no wait or fence",
+     Need::Critical, hasAccessesToOrder},
+    {"allocate-shared", featureLowerings,
+     "a lowering needs the whole schedule, and every address"},
+    {"allocate-shared", {"assert-indices", "pack-f32"},
+     "it must not change the schedule"},
+    {"assert-indices", featureLowerings,
+     "it checks the views and barriers of accesses", Need::Optional},
+    {"lower-tcgen05", {"lower-tensor-memory"},
+     "the roles of a pair are confined to one CTA with their MMAs in them"},
+    {"lower-matrix-copies", {"lower-vector-copies"},
+     "vector copies take all the loads and stores that are left"},
+    {"lower-tma", {"lower-debug", "lower-mbarriers"},
+     "it adds assertions, and signals mbarriers"},
+    {"lower-vector-copies", {"lower-debug"},
+     "it adds assertions"},
+    {"lower-launch-control", {"lower-mbarriers"},
+     "it signals mbarriers"},
+    {"lower-tensor-memory", {"lower-mbarriers", "lower-tiles"},
+     "it adds to the kernel's start, and unpacks tiles"},
+    {"lower-wgmma", {"lower-tiles"},
+     "it unpacks tiles"},
+    {"lower-warp-mma", {"lower-tiles"},
+     "it unpacks tiles"},
+    {"lower-debug", {"lower-tiles"},
+     "it unpacks tiles"},
+    {"pack-f32", {"lower-tiles"},
+     "it pairs the elements of tiles", Need::Optional},
+    {"lower-tiles", {"lower-math", "lower-roles"},
+     "it leaves scalars, and uses the thread's index in its role"},
+    {"lower-mbarriers", {"lower-roles"},
+     "it elects threads of roles"},
+    {"lower-math", {"add-hints", "lower-kernel"},
+     "it chooses the instructions for arithmetic"},
+    {"lower-roles", {"add-hints", "lower-kernel"},
+     "it leaves the code of one thread"},
+
+    // The end.
+    {"strip-host-code", {"lower-kernel"},
+     "what only the host needs would take parameters of the entry"}};
+  // clang-format on
+  return order;
+}
+
+void truchet::checkPassOrder(PassManager &passes) {
+  static const PassOrder order = describeOrder();
+  passes.addInstrumentation(createOrderChecker(order));
 }

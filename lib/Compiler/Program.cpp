@@ -7,6 +7,7 @@
 #include "EmitPtx.h"
 #include "LaunchDescription.h"
 #include "ProgramState.h"
+#include "RemarkCollector.h"
 #include "truchet/Compiler/Pipeline.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -174,6 +175,7 @@ build(ModuleOp module, const CompileOptions &options, Output output) {
   bundle.arch = options.arch;
   bundle.parameters = describeParameters(kernels.front());
   std::vector<bundle::LaunchStep> launches(kernels.size());
+  RemarkCollector collector(module.getContext(), bundle.remarks);
 
   auto prepare = [&](OpPassManager &passes) {
     addPreparationPasses(passes, options.debug);

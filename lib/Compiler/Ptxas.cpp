@@ -337,6 +337,7 @@ Assembly Assembly::parseLog(StringRef log, StringRef ptx, StringRef name) {
     } else if (line.contains("Compiling entry function")) {
       entry = &assembly.entries.emplace_back();
       entry->name = findQuoted(line, "function");
+      entry->location = table.getFunctionLocation(entry->name, ".loc\t");
     } else if (entry && line.contains("Function properties for")) {
       if (line.rsplit(' ').second != entry->name)
         entry = nullptr;

@@ -14,21 +14,6 @@
 using namespace llvm;
 using namespace truchet;
 
-static constexpr WgmmaKind wgmmaKinds[] = {
-    // type, spelling, bits, k, MN-major, f16 accumulator, partner
-    {MmaType::F16, "f16", 16, 16, true, true, MmaType::F16},
-    {MmaType::BF16, "bf16", 16, 16, true, false, MmaType::BF16},
-    {MmaType::E4M3, "e4m3", 8, 32, false, true, MmaType::E5M2},
-    {MmaType::E5M2, "e5m2", 8, 32, false, true, MmaType::E4M3},
-};
-
-ArrayRef<WgmmaKind> truchet::getWgmmaKinds() { return wgmmaKinds; }
-
-const WgmmaKind &truchet::getWgmmaKind(MmaType type) {
-  return *find_if(wgmmaKinds,
-                  [&](const WgmmaKind &kind) { return kind.type == type; });
-}
-
 /// All fragments are built from one block of 8 rows: four neighbouring lanes
 /// share a row, each with `run` neighbouring columns. A warp has up to 16 rows,
 /// and a thread's values go along its run, then down, then across.
@@ -46,6 +31,10 @@ static Layout getFragmentLayout(int rows, int run,
       {Layout::fromLeaves(threads), Layout::fromLeaves(values)});
 }
 
+Layout truchet::getOperandALayout(int rows, int elementBits) {
+  return getFragmentLayout(rows, /*run=*/32 / elementBits, 2);
+}
+
 Layout truchet::getWgmmaAccumulatorLayout(int n) {
   assert(isValidWgmmaN(n) && "wgmma has no such N");
   return getFragmentLayout(wgmmaM, /*run=*/2, n / 8);
@@ -53,11 +42,11 @@ Layout truchet::getWgmmaAccumulatorLayout(int n) {
 
 Layout truchet::getWgmmaOperandALayout(int elementBits) {
   assert((elementBits == 8 || elementBits == 16) && "wgmma has no such type");
-  return getFragmentLayout(wgmmaM, /*run=*/32 / elementBits, 2);
+  return getOperandALayout(wgmmaM, elementBits);
 }
 
 Layout truchet::getMmaSyncOperandALayout() {
-  return getFragmentLayout(mmaSyncM, /*run=*/2, 2);
+  return getOperandALayout(mmaSyncM, /*elementBits=*/16);
 }
 
 Layout truchet::getMmaSyncOperandBLayout() {

@@ -1,7 +1,9 @@
 add_truchet_library(TruchetTarget
   Atoms.cpp
+  Engines.cpp
   InstructionDescriptor.cpp
   MatrixDescriptor.cpp
+  MmaAtoms.cpp
   Target.cpp
   LINK TruchetBundle TruchetLayout
 )

@@ -9,6 +9,17 @@
 using namespace llvm;
 using namespace truchet;
 
+// clang-format off
+static constexpr StringLiteral hopperAtoms[] = {
+    "wgmma.f32.f16",    "wgmma.f32.bf16",    "wgmma.f32.fp8",
+    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+static constexpr StringLiteral blackwellAtoms[] = {
+    "tcgen05.f32.f16",  "tcgen05.f32.bf16",  "tcgen05.f32.fp8",
+    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+static constexpr StringLiteral consumerBlackwellAtoms[] = {
+    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+// clang-format on
+
 static constexpr Target hopper = {
     .name = "sm_90a",
     .ptxVersion = 86,
@@ -23,8 +34,8 @@ static constexpr Target hopper = {
     .maxThreadsPerSm = 2048,
     .maxClusterSize = 8,
     .namedBarriers = 16,
+    .mmaAtoms = hopperAtoms,
     .hasTma = true,
-    .hasWgmma = true,
     .hasTcgen05 = false,
     .hasLaunchControl = false,
     .hasPackedF32 = false,
@@ -41,7 +52,7 @@ static constexpr Target blackwell(StringRef name, StringRef ptxTarget,
   target.ptxTarget = ptxTarget;
   target.ptxVersion = ptxVersion;
   target.firstToolkit = firstToolkit;
-  target.hasWgmma = false;
+  target.mmaAtoms = blackwellAtoms;
   target.hasTcgen05 = target.hasLaunchControl = target.hasPackedF32 = true;
   target.tensorColumns = 512;
   return target;
@@ -52,6 +63,7 @@ static constexpr Target consumerBlackwell() {
   target.sharedBytesPerCta = 99 * 1024;
   target.sharedBytesPerSm = 100 * 1024;
   target.maxThreadsPerSm = 1536;
+  target.mmaAtoms = consumerBlackwellAtoms;
   target.hasTcgen05 = target.hasPackedF32 = target.hasMulticast = false;
   target.tensorColumns = 0;
   return target;

@@ -9,6 +9,7 @@
 #include "truchet/Bundle/Format.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Compiler/Cache.h"
+#include "truchet/Target/MmaAtoms.h"
 #include "truchet/Target/Target.h"
 
 #include <nanobind/stl/optional.h>
@@ -103,13 +104,26 @@ static nb::list describeDataTypes() {
   return rows;
 }
 
+static nb::list getWarnings(const Bundle &bundle) {
+  nb::list warnings;
+  for (const bundle::Remark &remark : bundle.remarks) {
+    if (!remark.isWarning)
+      continue;
+    nb::list locations;
+    locations.append(toText(remark.location));
+    for (const std::string &caller : remark.callers)
+      locations.append(toText(caller));
+    warnings.append(
+        nb::make_tuple(toText(remark.kind), toText(remark.message), locations));
+  }
+  return warnings;
+}
+
 static nb::list describeTargets() {
   nb::list rows;
   for (const Target &target : getTargets()) {
-    const char *mma = target.hasTcgen05 ? "tcgen05"
-                      : target.hasWgmma ? "wgmma"
-                                        : "mma.sync";
-    rows.append(nb::make_tuple(toText(target.name), mma,
+    StringRef mma = getInfo(getMmaFamilies(target).front()).name;
+    rows.append(nb::make_tuple(toText(target.name), toText(mma),
                                target.sharedBytesPerCta, target.hasMulticast,
                                target.hasLaunchControl));
   }
@@ -128,6 +142,7 @@ void truchet::python::bindCompiler(nb::module_ module) {
       .def_prop_ro("arch", [](const Bundle &self) { return toText(self.arch); })
       .def_prop_ro("ptx", [](const Bundle &self) { return toText(self.ptx); })
       .def_prop_ro("parameters", getParameters)
+      .def_prop_ro("warnings", getWarnings)
       .def("assemble",
            [](const Bundle &self, const Folders &sitePackages) {
              return toBytes(getCubin(self, sitePackages));

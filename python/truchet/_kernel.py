@@ -13,6 +13,7 @@ from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
 from truchet._native import compiler, runtime
+from truchet._remarks import warn_of_remarks
 from truchet._signature import DTYPES, ScalarSpec, TensorSpec
 from truchet._watch import Versions
 
@@ -98,7 +99,9 @@ class Kernel:
         ordinal, specs = self._get_launcher(constants).specify(arguments)
         arch = self._choose_arch(_devices.get_device(ordinal).arch)
         bytecode = self._trace(specs, constants, arch)
-        return CompiledKernel(compiler.compile(bytecode, arch, False, get_site_packages()))
+        bundle = compiler.compile(bytecode, arch, False, get_site_packages())
+        warn_of_remarks(bundle)
+        return CompiledKernel(bundle)
 
     def report(self, /, *arguments: object, **keywords: object) -> dict[str, Any]:
         """Runs on the emulator, and returns what `truchet report --json` prints.
@@ -266,7 +269,9 @@ class Kernel:
         self, bytecode: bytes, arch: str, device: runtime.Device
     ) -> compiler.Bundle:
         site_packages = None if device.is_emulated else get_site_packages()
-        return compiler.compile(bytecode, arch, device.debug, site_packages)
+        bundle = compiler.compile(bytecode, arch, device.debug, site_packages)
+        warn_of_remarks(bundle)
+        return bundle
 
 
 @overload

@@ -9,7 +9,7 @@ truchet.kernel @one_cta(%i: i32) attributes {arch = "sm_100a"} {
   %done = truchet.mbarriers "done" size 2 arrivals 1
   truchet.role "mma" warps 1 {
     // CHECK: truchet.wait_phase
-    // CHECK-NEXT: nvvm.tcgen05.fence <after>
+    // CHECK-NEXT: truchet.fence_tensor after
     truchet.wait_phase %done[%i], %i
     // CHECK: %[[MORE:.*]] = arith.trunci %arg0
     %more = arith.trunci %i : i32 to i1
@@ -50,24 +50,47 @@ truchet.kernel @loaded_bound(%n: i32, %count: !truchet.view<i32, global>) attrib
     // CHECK: truchet.load
     // CHECK-NEXT: %[[SUM:.*]] = arith.addi
     %sum = arith.addi %loaded, %n : i32
-    // CHECK: %[[BOUND:.*]] = nvvm.redux.sync max %[[SUM]]
-    // CHECK-NEXT: scf.for {{.*}} = %arg0 to %[[BOUND]]
+    // CHECK: %[[START:.*]] = truchet.uniform %arg0
+    // CHECK-NEXT: %[[BOUND:.*]] = truchet.uniform %[[SUM]]
+    // CHECK-NEXT: scf.for {{.*}} = %[[START]] to %[[BOUND]]
     scf.for %i = %n to %sum step %one : i32 {
       truchet.mma %x, %x, %c : <128x128xbf16, shared>, <128x128xbf16, shared>, <128x128xf32, tensor>
     }
-    // CHECK-NOT: nvvm.redux.sync
+    // CHECK-NOT: truchet.uniform
     scf.for %i = %n to %sum step %one : i32 {
     }
+    // One thread cannot speak for its warp.
+    %leader = truchet.elect role
+    scf.if %leader {
+      scf.for %i = %n to %sum step %one : i32 {
+        truchet.mma %x, %x, %c : <128x128xbf16, shared>, <128x128xbf16, shared>, <128x128xf32, tensor>
+      }
+    }
+  }
+}
+
+// CHECK-LABEL: @eight_bit_floats
+truchet.kernel @eight_bit_floats() attributes {arch = "sm_100a"} {
+  %a = truchet.shared "a" : <128x64xf8E4M3FN, shared>
+  %b = truchet.shared "b" : <64x256xf8E5M2, shared>
+  %c = truchet.tensor_memory "c" : <128x256xf32, tensor>
+  truchet.role "mma" warps 1 {
+    // 0x08400410 is e4m3 by e5m2 to f32 at 128 by 256. One instruction is 32 deep.
+    // CHECK-COUNT-2: nvvm.tcgen05.mma {{.*}} %c138413072_i32{{.*}}f8f6f4
+    // CHECK-NOT: nvvm.tcgen05.mma
+    truchet.mma %a, %b, %c atom "tcgen05.f32.fp8"
+        : <128x64xf8E4M3FN, shared>, <64x256xf8E5M2, shared>, <128x256xf32, tensor>
   }
 }
 
 // -----
 
-truchet.kernel @tf32() attributes {arch = "sm_100a"} {
-  %x = truchet.shared "x" : <128x128xf32, shared>
+truchet.kernel @eight_bit_floats_along_n() attributes {arch = "sm_100a"} {
+  %a = truchet.shared "a" : <128x32xf8E4M3FN, shared>
+  %b = truchet.shared "b" layout <"(32,128):(128,1)"> swizzle 128 : <32x128xf8E4M3FN, shared>
   %c = truchet.tensor_memory "c" : <128x128xf32, tensor>
   truchet.role "mma" warps 1 {
-    // expected-error @+1 {{'f32'}}
-    truchet.mma %x, %x, %c : <128x128xf32, shared>, <128x128xf32, shared>, <128x128xf32, tensor>
+    // expected-error @+1 {{must be contiguous along K}}
+    truchet.mma %a, %b, %c : <128x32xf8E4M3FN, shared>, <32x128xf8E4M3FN, shared>, <128x128xf32, tensor>
   }
 }

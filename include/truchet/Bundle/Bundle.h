@@ -147,6 +147,18 @@ struct Insertion {
   std::string location;
 };
 
+/// A costly decision of the compiler or of ptxas, with its cause and its cure.
+struct Remark {
+  std::string kind;
+  std::string message;
+  /// FILE:LINE:COL of the cause, and of the calls that led there, innermost
+  /// first.
+  std::string location;
+  std::vector<std::string> callers;
+  /// Whether whoever compiles the kernel is told without asking.
+  bool isWarning = false;
+};
+
 /// Everything needed to run one specialization of a kernel.
 struct Bundle {
   std::string name;
@@ -160,6 +172,7 @@ struct Bundle {
   std::vector<Workspace> workspaces;
   std::vector<std::variant<ZeroStep, LaunchStep>> steps;
   std::vector<Insertion> insertions;
+  std::vector<Remark> remarks;
 };
 
 } // namespace truchet::bundle

@@ -13,7 +13,8 @@
 
 namespace truchet::command {
 
-/// Joins ptxas's figures, the emulator's counts and the compiler's insertions.
+/// Joins ptxas's figures, the emulator's counts and the compiler's remarks and
+/// insertions.
 struct Report {
   /// Bare PTX has a bundle with at most one launch step and nothing else.
   const bundle::Bundle &bundle;

@@ -25,6 +25,8 @@ struct Assembly {
     unsigned spillStoreBytes = 0;
     unsigned spillLoadBytes = 0;
     unsigned staticSharedBytes = 0;
+    /// The FILE:LINE:COL of its first `.loc`, or else its own in the PTX.
+    std::string location;
   };
   /// A warning, or a C75xx note of lost speed, which ptxas gives with status 0.
   struct Note {

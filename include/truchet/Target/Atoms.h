@@ -16,35 +16,15 @@
 
 namespace truchet {
 
+/// Every MMA reads this many bits of each operand row.
+inline constexpr int mmaDepthBits = 256;
+
+/// An operand A of `rows` rows in registers, of which each warp holds 16.
+Layout getOperandALayout(int rows, int elementBits);
+
 //===----------------------------------------------------------------------===//
 // wgmma
 //===----------------------------------------------------------------------===//
-
-enum class MmaType { F16, BF16, E4M3, E5M2 };
-
-/// What wgmma can do with operands of one type.
-struct WgmmaKind {
-  MmaType type;
-  /// The type's name in PTX, without the dot.
-  llvm::StringRef spelling;
-  int bits;
-  /// The depth of one instruction.
-  int k;
-  /// Whether an operand in shared memory may be MN-major. Exactly these kinds
-  /// take the instruction's two transpose arguments.
-  bool allowsMNMajor;
-  /// Whether the accumulator may be f16. It may always be f32.
-  bool allowsF16Accumulator;
-  /// The other operand has this kind's type, or this one.
-  MmaType partner;
-
-  bool pairsWith(MmaType other) const {
-    return other == type || other == partner;
-  }
-};
-
-llvm::ArrayRef<WgmmaKind> getWgmmaKinds();
-const WgmmaKind &getWgmmaKind(MmaType type);
 
 inline constexpr int wgmmaM = 64;
 inline constexpr int wgmmaNStep = 8;
@@ -53,9 +33,6 @@ inline constexpr int wgmmaMaxN = 256;
 constexpr bool isValidWgmmaN(int64_t n) {
   return n >= wgmmaNStep && n <= wgmmaMaxN && n % wgmmaNStep == 0;
 }
-
-/// Every MMA reads this many bits of each operand row.
-inline constexpr int mmaDepthBits = 256;
 
 /// The 64 x n accumulator over a warpgroup. Requires isValidWgmmaN(n).
 Layout getWgmmaAccumulatorLayout(int n);

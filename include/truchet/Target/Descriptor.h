@@ -8,6 +8,7 @@
 #define TRUCHET_TARGET_DESCRIPTOR_H
 
 #include "truchet/Target/Atoms.h"
+#include "truchet/Target/MmaAtoms.h"
 
 namespace truchet {
 
@@ -51,25 +52,19 @@ struct MatrixDescriptor {
 /// matters, not its nesting. Fails if no descriptor reproduces it.
 ///
 /// Whether the instruction allows the resulting major is for the caller to
-/// check, with WgmmaKind::allowsMNMajor.
+/// check, with MmaAtom::allowsMNMajor.
 llvm::Expected<MatrixDescriptor>
 deriveDescriptor(const Layout &block, int elementBits, int swizzleBytes);
 
 /// The shape and the types of a dense tcgen05.mma without scale factors (PTX
 /// ISA, "Instruction descriptor").
 struct InstructionDescriptor {
-  enum class Operand { F16, BF16, TF32, E4M3, E5M2, U8, S8 };
-  enum class Accumulator { F16, F32, S32 };
-
-  Operand a, b;
-  Accumulator d;
+  const MmaAtom &atom;
+  DataType a, b;
   int m, n;
   Major aMajor, bMajor;
   /// How many CTAs share the MMA: 1 or 2.
   int ctaGroup = 1;
-
-  /// The instruction's `.kind::`, such as "f16".
-  llvm::StringRef getKind() const;
 
   /// The 32-bit word. Fails if there is no such instruction.
   llvm::Expected<uint32_t> encode() const;

@@ -39,8 +39,11 @@ struct Target {
   int maxClusterSize;
   int namedBarriers;
 
+  /// The names of the rows of MmaAtoms.cpp that the compiler may emit.
+  llvm::ArrayRef<llvm::StringLiteral> mmaAtoms;
+
   bool hasTma;
-  bool hasWgmma;
+  /// Tensor memory, and the instructions that go with it.
   bool hasTcgen05;
   bool hasLaunchControl;
   /// Arithmetic on two f32 in one instruction.
@@ -73,7 +76,6 @@ inline constexpr int sharedBankBytes = 4;
 inline constexpr int64_t tensorLanes = 128;
 inline constexpr int64_t tensorColumnBytes = 4;
 inline constexpr int64_t minTensorColumns = 32;
-inline constexpr int64_t tensorMmaMaxN = 256;
 
 /// The widest ordinary load or store.
 inline constexpr int64_t maxVectorBytes = 16;

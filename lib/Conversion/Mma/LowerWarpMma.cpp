@@ -12,7 +12,7 @@
 
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
-#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 
 namespace truchet {
@@ -58,27 +58,26 @@ static SmallVector<Words> getWords(Emitter &emit, Value tile, unsigned kMode) {
 /// One instruction, whose result is a struct.
 static Value multiply(Emitter &emit, WarpMmaOp op, ValueRange a, ValueRange b,
                       ValueRange c) {
-  Type aType = getElementTypeOrSelf(op.getA());
+  const MmaAtom &atom = getMmaAtom(op);
+  StringRef aName = getMmaOperandName(getMmaElementType(op.getA()));
+  StringRef bName = getMmaOperandName(getMmaElementType(op.getB()));
   Type result = LLVM::LLVMStructType::getLiteral(emit.getContext(),
                                                  llvm::to_vector(c.getTypes()));
-  int64_t depth = getMmaDepth(aType);
   // The nvvm op lacks the 8-bit floats.
-  if (aType.getIntOrFloatBitWidth() == 8) {
+  if (atom.getOperandBits() == 8) {
     std::string name = llvm::formatv(
-        "llvm.nvvm.mma.m{0}n{1}k{2}.row.col.f32.{3}.{4}.f32", mmaSyncM,
-        mmaSyncN, depth, lookupWgmmaKind(aType)->spelling,
-        lookupWgmmaKind(getElementTypeOrSelf(op.getB()))->spelling);
+        "llvm.nvvm.mma.m{0}n{1}k{2}.row.col.{3}.{4}.{5}.{3}", mmaSyncM,
+        mmaSyncN, atom.k, getInfo(atom.accumulator.type).ptxName, aName, bName);
     return LLVM::CallIntrinsicOp::create(
                emit, result, emit.getStringAttr(name),
                ValueRange(llvm::to_vector(llvm::concat<Value>(a, b, c))))
         .getResult(0);
   }
-  NVVM::MMATypes type = aType.isF32()   ? NVVM::MMATypes::tf32
-                        : aType.isF16() ? NVVM::MMATypes::f16
-                                        : NVVM::MMATypes::bf16;
   return NVVM::MmaOp::create(
-      emit, result, a, b, c, ArrayRef<int64_t>{mmaSyncM, mmaSyncN, depth},
-      std::nullopt, std::nullopt, std::array{type, type},
+      emit, result, a, b, c, ArrayRef<int64_t>{mmaSyncM, mmaSyncN, atom.k},
+      std::nullopt, std::nullopt,
+      std::array{*NVVM::symbolizeMMATypes(aName),
+                 *NVVM::symbolizeMMATypes(bName)},
       std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
 }
 

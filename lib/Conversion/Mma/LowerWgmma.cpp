@@ -14,7 +14,7 @@
 #include "Mma/SharedOperand.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Mma.h"
-#include "truchet/Dialect/IR/WarpMma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -46,11 +46,11 @@ static std::string listOperands(unsigned first, unsigned count) {
 }
 
 /// The indices of the values that lie in a block of a tile, in the order in
-/// which the instruction's `atom` lists its registers.
+/// which the instruction's `fragment` lists its registers.
 static SmallVector<int64_t> findBlock(const TileLayout &layout,
-                                      const Layout &atom, int64_t row,
+                                      const Layout &fragment, int64_t row,
                                       int64_t column) {
-  Layout values = atom.getMode(1);
+  Layout values = fragment.getMode(1);
   return llvm::map_to_vector(llvm::seq(values.size()), [&](int64_t value) {
     return *layout.findValue(
         {row + values(value) % wgmmaM, column + values(value) / wgmmaM});
@@ -64,11 +64,13 @@ struct MmaEmitter {
   void emitBlock(int64_t row, int64_t column);
   /// Packs A's registers for the blocks at `row`, a step of K after another.
   SmallVector<Value> packOperandA(int64_t row);
+  /// With its shape and types.
+  std::string getInstructionName();
 
   Emitter &emit;
   MmaOp mma;
   MmaTiling tiling;
-  const WgmmaKind &aKind, &bKind;
+  const MmaAtom &atom;
   std::optional<SharedOperand> a;
   SharedOperand b;
   Value isLive;
@@ -81,9 +83,8 @@ SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
   TileLayout layout = getTileLayout(mma.getA().getType());
   auto elements = UnpackOp::create(emit, mma.getA());
   SmallVector<Value> ordered;
-  for (int64_t k = 0; k < layout.getShape()[1]; k += aKind.k)
-    for (int64_t value :
-         findBlock(layout, getWgmmaOperandALayout(aKind.bits), row, k))
+  for (int64_t k = 0; k < layout.getShape()[1]; k += atom.k)
+    for (int64_t value : findBlock(layout, atom.getOperandAFragment(), row, k))
       ordered.push_back(elements.getResult(value));
   SmallVector<Value> words = emit.packWords(ordered);
   // They must be written before the fence.
@@ -91,58 +92,49 @@ SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
   return words;
 }
 
+std::string MmaEmitter::getInstructionName() {
+  return llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{5}",
+                       wgmmaM, tiling.instructionColumns, atom.k,
+                       getInfo(atom.accumulator.type).ptxName,
+                       getMmaOperandName(getMmaElementType(mma.getA())),
+                       getMmaOperandName(getMmaElementType(mma.getB())));
+}
+
 void MmaEmitter::emitBlock(int64_t row, int64_t column) {
   SmallVector<int64_t> block = findBlock(
       tiling.getAccumulatorLayout(),
-      getWgmmaAccumulatorLayout(tiling.instructionColumns), row, column);
-  SmallVector<Value> inputs = {isLive, b.lowWord};
-  inputs.append(a ? SmallVector<Value>{a->lowWord} : aWords[row / wgmmaM]);
+      atom.getAccumulatorFragment(tiling.instructionColumns), row, column);
+  auto getFirstDescriptor = [&](const SharedOperand &operand) {
+    return emit.joinWords(operand.lowWord,
+                          llvm::Hi_32(operand.descriptor.encodeWgmma(0)));
+  };
+  SmallVector<Value> aInputs =
+      a ? SmallVector<Value>{getFirstDescriptor(*a)} : aWords[row / wgmmaM];
+  SmallVector<Value> inputs = {isLive, getFirstDescriptor(b)};
+  inputs.append(aInputs);
   unsigned scaleOperand = 2 * block.size();
   unsigned bOperand = scaleOperand + 1, aOperand = scaleOperand + 2;
 
   std::string text;
   llvm::raw_string_ostream os(text);
   // A 64-bit sum is one uniform instruction, where two halves take two.
-  auto declare = [&](StringRef name, unsigned lowWord, const Twine &highWord) {
-    os << llvm::formatv(
-        "\t.reg .b64 {0}, first_{0};\n\tmov.b64 first_{0}, {{${1}, {2}};\n",
-        name, lowWord, highWord.str());
+  auto advance = [&](StringRef name, unsigned first, int64_t distance) {
+    os << llvm::formatv("\tadd.s64 {0}, ${1}, {2};\n", name, first, distance);
   };
-  auto getHighWord = [](const SharedOperand &operand) {
-    return llvm::formatv("{0:x}", operand.descriptor.encodeWgmma(0) >> 32)
-        .str();
-  };
-  auto advance = [&](StringRef name, const SharedOperand &operand, int64_t mn,
-                     int64_t k) {
-    os << llvm::formatv("\tadd.s64 {0}, first_{0}, {1};\n", name,
-                        operand.getAdvance(mn, k));
-  };
-  os << "{\n";
-  if (a) {
-    // The shift gives zero. Round a loop, ptxas would otherwise keep only the
-    // low word, and take three instructions for each sum.
-    os << llvm::formatv("\t.reg .b32 high;\n\tshr.u32 high, ${0}, "
-                        "31;\n\tor.b32 high, high, {1};\n",
-                        aOperand, getHighWord(*a));
-    declare("a", aOperand, "high");
-  }
-  declare("b", bOperand, getHighWord(b));
-  int64_t steps = cast<ViewType>(mma.getB().getType()).getShape()[0] / aKind.k;
+  os << "{\n\t.reg .b64 a, b;\n";
+  int64_t steps = cast<ViewType>(mma.getB().getType()).getShape()[0] / atom.k;
   for (int64_t step : llvm::seq(steps)) {
     if (a)
-      advance("a", *a, row, step * aKind.k);
-    advance("b", b, column, step * aKind.k);
+      advance("a", aOperand, a->getAdvance(row, step * atom.k));
+    advance("b", bOperand, b.getAdvance(column, step * atom.k));
     unsigned words = (inputs.size() - 2) / steps;
-    os << llvm::formatv(
-        "\twgmma.mma_async.sync.aligned.m{0}n{1}k{2}.f32.{3}.{4} {5}, {6}, b, "
-        "{7}, 1, 1",
-        wgmmaM, tiling.instructionColumns, aKind.k, aKind.spelling,
-        bKind.spelling, listOperands(0, block.size()),
-        a ? "a" : listOperands(aOperand + step * words, words),
-        step == 0 ? "$" + std::to_string(scaleOperand) : "1");
-    if (aKind.allowsMNMajor && a)
+    os << llvm::formatv("\t{0} {1}, {2}, b, {3}, 1, 1", getInstructionName(),
+                        listOperands(0, block.size()),
+                        a ? "a" : listOperands(aOperand + step * words, words),
+                        step == 0 ? "$" + std::to_string(scaleOperand) : "1");
+    if (atom.allowsMNMajor && a)
       os << ", " << int(a->descriptor.major == Major::MN);
-    if (bKind.allowsMNMajor)
+    if (atom.allowsMNMajor)
       os << ", " << int(b.descriptor.major == Major::MN);
     os << ";\n";
   }
@@ -191,14 +183,11 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
   if (failed(b))
     return failure();
 
-  Type aType =
-      aView ? aView.getElementType() : getElementTypeOrSelf(mma.getA());
   MmaEmitter blocks{
       emit,
       mma,
       tiling,
-      *lookupWgmmaKind(aType),
-      *lookupWgmmaKind(cast<ViewType>(mma.getB().getType()).getElementType()),
+      getMmaAtom(mma),
       a,
       *b,
       GetOp::create(emit, accumulator.isLive),
@@ -293,44 +282,6 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
   return success();
 }
 
-/// The tiles that are computed between the latest MMA or wait and `wait`, while
-/// an MMA runs, and are still needed afterwards.
-static SmallVector<Value> findOverlappedTiles(WaitOp wait) {
-  auto isUsedLater = [&](Operation *user) {
-    user = wait->getBlock()->findAncestorOpInBlock(*user);
-    return user && wait->isBeforeInBlock(user);
-  };
-  SmallVector<Value> tiles;
-  for (Operation *op = wait->getPrevNode(); op && !isa<MmaOp, WaitOp>(op);
-       op = op->getPrevNode()) {
-    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<ReduceOp, CumsumOp>(op))
-      continue;
-    auto type = dyn_cast<RankedTensorType>(op->getResult(0).getType());
-    if (type && type.getEncoding() && type.getElementType().isF32() &&
-        llvm::any_of(op->getUsers(), isUsedLater))
-      tiles.push_back(op->getResult(0));
-  }
-  return tiles;
-}
-
-/// Keeps the arithmetic that is written before a wait there. LLVM would sink it
-/// to its uses. ptxas would hoist the wait to the top of its block, so the wait
-/// gets a new block, after a loop that ptxas cannot prove never to repeat. The
-/// barrier, which costs a NOP, stops it from removing the loop as empty.
-static void keepOverlap(WaitOp wait) {
-  SmallVector<Value> tiles = findOverlappedTiles(wait);
-  if (tiles.empty())
-    return;
-  Emitter emit(wait);
-  for (Value tile : tiles)
-    emit.updateInPlace("", {}, UnpackOp::create(emit, tile).getResults());
-  emit.updateInPlace("{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
-                     "\tmov.u32 bytes, %dynamic_smem_size;\n"
-                     "\tsetp.eq.u32 never, bytes, 0;\n"
-                     "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
-                     {}, {});
-}
-
 namespace {
 struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
   void runOnOperation() override {
@@ -345,8 +296,7 @@ struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
           wait && wait.getQueue() == Queue::Mma)
         waits.push_back(wait);
     });
-    for (WaitOp wait : llvm::reverse(waits)) {
-      keepOverlap(wait);
+    for (WaitOp wait : waits) {
       Emitter emit(wait);
       NVVM::WgmmaWaitGroupSyncOp::create(emit, wait.getPending());
       wait.erase();

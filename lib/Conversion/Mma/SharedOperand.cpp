@@ -6,7 +6,7 @@
 
 #include "Mma/SharedOperand.h"
 
-#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -45,22 +45,22 @@ FailureOr<SharedOperand> SharedOperand::get(Emitter &emit, MmaOp mma,
     return failure();
   auto type = cast<ViewType>(operand.getType());
   auto buffer = view->root.getDefiningOp<SharedOp>();
-  const WgmmaKind &kind = *lookupWgmmaKind(type.getElementType());
+  const MmaAtom &atom = getMmaAtom(mma);
   auto refuse = [&] {
     return mma.emitError() << "an MMA cannot read this view of '"
                            << buffer.getName() << "', whose layout is "
                            << buffer.getLayoutAttr().getValue().str() << ": ";
   };
 
-  AxisLeaf along{block, 1, 1 - kMode}, deep{kind.k, 1, kMode};
+  AxisLeaf along{block, 1, 1 - kMode}, deep{atom.k, 1, kMode};
   AxisLeaves all(groups);
   all.append({along,
               deep,
               {extent / block, block, 1 - kMode},
-              {type.getShape()[kMode] / kind.k, kind.k, kMode}});
+              {type.getShape()[kMode] / atom.k, atom.k, kMode}});
   if (!view->compose(all))
     return refuse() << "it does not divide into blocks of " << block << " by "
-                    << kind.k;
+                    << atom.k;
   auto toMode = [&](AxisLeaf leaf) {
     return Layout::fromLeaves(
         llvm::map_to_vector(*view->compose(leaf), [](AxisLeaf part) {
@@ -69,10 +69,10 @@ FailureOr<SharedOperand> SharedOperand::get(Emitter &emit, MmaOp mma,
   };
   llvm::Expected<MatrixDescriptor> descriptor =
       deriveDescriptor(Layout::fromModes({toMode(along), toMode(deep)}),
-                       kind.bits, buffer.getSwizzle().value_or(0));
+                       atom.getOperandBits(), buffer.getSwizzle().value_or(0));
   if (!descriptor)
     return refuse() << llvm::toString(descriptor.takeError());
-  if (descriptor->major == Major::MN && !kind.allowsMNMajor)
+  if (descriptor->major == Major::MN && !atom.allowsMNMajor)
     return refuse() << "operands of type " << type.getElementType()
                     << " must be contiguous along K";
 

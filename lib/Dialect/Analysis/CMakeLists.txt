@@ -5,8 +5,11 @@ add_truchet_library(TruchetAnalysis
   Elections.cpp
   Footprint.cpp
   FreeLayout.cpp
+  MmaSelection.cpp
   OrderingAnalysis.cpp
+  OrderingRules.cpp
   RingCapacity.cpp
   RingUses.cpp
+  TensorOrdering.cpp
   USES_MLIR
   LINK TruchetDialect)

@@ -4,9 +4,11 @@ add_truchet_library(TruchetDialect
   KernelOps.cpp
   MemoryOps.cpp
   Mma.cpp
+  MmaInstruction.cpp
   MmaOps.cpp
   Ops.cpp
   Overlay.cpp
+  Remarks.cpp
   RingOps.cpp
   SyncOps.cpp
   TensorMemory.cpp

@@ -6,7 +6,6 @@
 
 #include "truchet/Dialect/IR/Mma.h"
 
-#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
@@ -75,13 +74,4 @@ TileLayout MmaTiling::getAccumulatorLayout() const {
 TileLayout MmaTiling::getOperandALayout(int64_t depth, int elementBits) const {
   return repeatAtom(*this, getWgmmaOperandALayout(elementBits),
                     mmaDepthBits / elementBits, depth, /*replicated=*/true);
-}
-
-const WgmmaKind *truchet::lookupWgmmaKind(Type elementType) {
-  return TypeSwitch<Type, const WgmmaKind *>(elementType)
-      .Case([](Float16Type) { return &getWgmmaKind(MmaType::F16); })
-      .Case([](BFloat16Type) { return &getWgmmaKind(MmaType::BF16); })
-      .Case([](Float8E4M3FNType) { return &getWgmmaKind(MmaType::E4M3); })
-      .Case([](Float8E5M2Type) { return &getWgmmaKind(MmaType::E5M2); })
-      .Default([](Type) { return nullptr; });
 }

@@ -6,6 +6,7 @@
 
 #include "Transfer.h"
 #include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 
@@ -52,20 +53,17 @@ LogicalResult MmaOp::verify() {
                        << ", but the accumulator has shape "
                        << describeShape(c);
 
-  Type aType = getElementTypeOf(getA().getType());
-  Type bType = getElementTypeOf(getB().getType());
-  if (failed(verifyMmaOperands(*this, aType, bType, a[1])))
+  if (failed(verifyOperandTypes(*this)) || failed(verifyDepth(*this, a[1])) ||
+      failed(verifyRecordedAtom(*this)))
     return failure();
-  if (space == Space::Tensor && aType.isF32())
-    return emitError() << "an MMA on tensor memory cannot multiply " << aType
-                       << "; convert the operands, or add to an accumulator";
   return verifyViews(*this);
 }
 
 SmallVector<Access> MmaOp::getAccesses() {
-  return {{getA(), /*writes=*/false, Engine::Mma},
-          {getB(), /*writes=*/false, Engine::Mma},
-          {getAccumulator(), /*writes=*/true, Engine::Mma}};
+  Engine engine = isTensorMma(*this) ? Engine::TensorMma : Engine::Wgmma;
+  return {{.storage = getA(), .writes = false, .engine = engine, .kMode = 1},
+          {.storage = getB(), .writes = false, .engine = engine, .kMode = 0},
+          {.storage = getAccumulator(), .writes = true, .engine = engine}};
 }
 
 void MmaOp::constrainLayouts(LayoutConstraints &constraints) {

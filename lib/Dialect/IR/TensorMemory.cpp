@@ -5,14 +5,15 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Dialect/IR/TensorMemory.h"
-#include "truchet/Target/Atoms.h"
+
+#include "truchet/Dialect/IR/MmaInstruction.h"
 
 using namespace mlir;
 using namespace truchet;
 
 bool truchet::isTensorMma(Operation *op) {
   auto mma = dyn_cast<MmaOp>(op);
-  return mma && isInTensorMemory(mma.getAccumulator());
+  return mma && getMmaFamily(mma) == MmaFamily::Tcgen05;
 }
 
 bool truchet::hasTensorMma(RoleOp role) {
@@ -33,12 +34,15 @@ static bool fillsLanes(int64_t rows) {
   return rows == tensorLanes / 2 || rows % tensorLanes == 0;
 }
 
-int64_t TensorMemoryOp::getColumns() {
-  ArrayRef<int64_t> shape = getType().getShape();
+int64_t truchet::getTensorColumns(ViewType type) {
+  ArrayRef<int64_t> shape = type.getShape();
   int64_t lanes = std::min(shape[shape.size() - 2], tensorLanes);
-  return getType().getBytes(ShapedType::getNumElements(shape) / lanes) /
-             tensorColumnBytes +
-         (shape[0] - 1) * getGap();
+  return type.getBytes(ShapedType::getNumElements(shape) / lanes) /
+         tensorColumnBytes;
+}
+
+int64_t TensorMemoryOp::getColumns() {
+  return getTensorColumns(getType()) + (getType().getShape()[0] - 1) * getGap();
 }
 
 LogicalResult TensorMemoryOp::verify() {
@@ -136,19 +140,6 @@ LogicalResult truchet::verifyTensorAccess(Operation *op, Value view) {
   return success();
 }
 
-std::optional<int64_t> truchet::getTensorMmaColumns(ArrayRef<int64_t> shape,
-                                                    bool pair) {
-  if (shape.size() != 2 || !fillsLanes(shape[0]) ||
-      (pair && shape[0] < tensorLanes))
-    return std::nullopt;
-  int64_t step = shape[0] < tensorLanes ? 8 : 16;
-  // The two halves of a pair's B meet in the middle of one instruction.
-  for (int64_t columns = tensorMmaMaxN; columns > 0; columns -= step)
-    if (pair ? shape[1] == columns : shape[1] % columns == 0)
-      return columns;
-  return std::nullopt;
-}
-
 LogicalResult truchet::verifyTensorMma(MmaOp mma) {
   auto role = mma->getParentOfType<RoleOp>();
   if (!role.getPair() && usesPairs(role->getParentOfType<KernelOp>()))
@@ -156,27 +147,29 @@ LogicalResult truchet::verifyTensorMma(MmaOp mma) {
            << "a kernel's MMAs on tensor memory must all be for pairs, or "
               "none, but role '"
            << role.getName() << "' is not a pair's";
-  auto a = dyn_cast<ViewType>(mma.getA().getType());
-  auto b = dyn_cast<ViewType>(mma.getB().getType());
-  if (!a || !b)
+  const MmaFamilyInfo &family = getInfo(MmaFamily::Tcgen05);
+  if (!canRead(family.aSpaces, mma.getA()) ||
+      !canRead(family.bSpaces, mma.getB()))
     return mma.emitError()
            << "an MMA on tensor memory cannot read registers; copy the "
               "operand to shared memory, or for A to tensor memory";
   ViewType c = mma.getAccumulator().getType();
-  if (!c.getElementType().isF32())
-    return mma.emitError() << "an MMA adds to f32, not to "
-                           << c.getElementType();
-  if (!getTensorMmaColumns(c.getShape(), role.getPair()))
+  if (failed(verifySumType(mma, c.getElementType())) ||
+      failed(verifyOperandTypes(mma)))
+    return failure();
+  const MmaAtom *atom = findMmaAtom(mma, MmaFamily::Tcgen05);
+  if (!atom)
     return mma.emitError()
-           << "there is no MMA for an accumulator of shape "
-           << describeShape(c.getShape())
-           << (role.getPair()
-                   ? " in each CTA of a pair; it needs a multiple of 128 rows, "
-                     "and a multiple of 16 columns up to 256"
-                   : "; it needs 64 rows and a multiple of 8 columns, or "
-                     "multiples of 128 and 16");
-  if (a.getSpace() == Space::Tensor &&
-      failed(verifyWholeLanes(mma, mma.getA())))
+           << "an MMA on tensor memory cannot multiply "
+           << cast<ViewType>(mma.getA().getType()).getElementType()
+           << "; convert the operands, or add to an accumulator";
+  if (!findTensorMmaBlock(*atom, c.getShape(), role.getPair() ? 2 : 1))
+    return mma.emitError() << "there is no MMA for an accumulator of shape "
+                           << describeShape(c.getShape())
+                           << (role.getPair() ? " in each CTA of a pair; "
+                                              : "; ")
+                           << describeTensorMmaShapes(role.getPair());
+  if (isInTensorMemory(mma.getA()) && failed(verifyWholeLanes(mma, mma.getA())))
     return failure();
   return verifyWholeLanes(mma, mma.getAccumulator());
 }

@@ -7,7 +7,7 @@
 #include "truchet/Dialect/IR/WarpMma.h"
 
 #include "truchet/Dialect/IR/LayoutConstraints.h"
-#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 
 #include <numeric>
 
@@ -100,27 +100,8 @@ TileLayout WarpTiling::getAccumulatorLayout() const {
 }
 
 //===----------------------------------------------------------------------===//
-// What the instructions can do
+// What the registers can hold
 //===----------------------------------------------------------------------===//
-
-int64_t truchet::getMmaDepth(Type elementType) {
-  return mmaDepthBits / elementType.getIntOrFloatBitWidth();
-}
-
-LogicalResult truchet::verifyMmaOperands(Operation *op, Type a, Type b,
-                                         int64_t depth) {
-  const WgmmaKind *aKind = lookupWgmmaKind(a), *bKind = lookupWgmmaKind(b);
-  if (aKind && bKind ? !aKind->pairsWith(bKind->type)
-                     : !a.isF32() || !b.isF32())
-    return op->emitError()
-           << "an MMA cannot multiply " << a << " by " << b
-           << "; both must be f16, both bf16, both f32, or both 8-bit floats";
-  if (depth % getMmaDepth(a) != 0)
-    return op->emitError() << "an MMA on " << a
-                           << " needs K to be a multiple of " << getMmaDepth(a)
-                           << ", not " << depth;
-  return success();
-}
 
 static int64_t getAvailableRegisters(RoleOp role) {
   return role.getRegisters().value_or(
@@ -129,8 +110,8 @@ static int64_t getAvailableRegisters(RoleOp role) {
 
 LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
                                        Type elementType) {
-  if (!elementType.isF32())
-    return op->emitError() << "an accumulator holds f32, not " << elementType;
+  if (failed(verifySumType(op, elementType)))
+    return failure();
   if (shape.size() != 2 || shape[0] % mmaSyncM != 0 || shape[1] % mmaSyncN != 0)
     return op->emitError()
            << "an accumulator needs two modes, a multiple of " << mmaSyncM
@@ -148,29 +129,6 @@ LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
            << " for everything; use a smaller tile, more warps or more "
               "registers";
   return success();
-}
-
-bool truchet::suitsWgmma(AccumulatorOp accumulator) {
-  if (!accumulator->getParentOfType<KernelOp>().getTarget().hasWgmma ||
-      llvm::errorToBool(MmaTiling::get(accumulator.getType().getShape(),
-                                       getScopeWarps(accumulator))
-                            .takeError()))
-    return false;
-  return llvm::all_of(accumulator->getUsers(), [](Operation *user) {
-    auto mma = dyn_cast<MmaOp>(user);
-    auto b = mma ? dyn_cast<ViewType>(mma.getB().getType()) : ViewType();
-    return !mma || (b && lookupWgmmaKind(b.getElementType()));
-  });
-}
-
-LogicalResult truchet::verifyAccumulatorsSuitWgmma(KernelOp kernel) {
-  WalkResult result = kernel.walk([](AccumulatorOp op) -> WalkResult {
-    if (suitsWgmma(op))
-      return success();
-    return op.emitError(
-        "wgmma cannot serve this accumulator; run truchet-use-warp-mma");
-  });
-  return failure(result.wasInterrupted());
 }
 
 //===----------------------------------------------------------------------===//
@@ -213,10 +171,11 @@ LogicalResult WarpMmaOp::verify() {
   for (Type type : getOperandTypes())
     if (failed(verifyTileType(*this, type)))
       return failure();
-  if (failed(verifyMmaOperands(*this, a.getElementType(), b.getElementType(),
-                               a.getDimSize(1))) ||
-      failed(verifyMmaResult(*this, getType().getShape(),
-                             getType().getElementType())))
+  if (failed(verifyMmaResult(*this, getType().getShape(),
+                             getType().getElementType())) ||
+      failed(verifyOperandTypes(*this)) ||
+      failed(verifyDepth(*this, a.getDimSize(1))) ||
+      failed(verifyRecordedAtom(*this)))
     return failure();
   if (!llvm::all_of(getOperandTypes(), hasLayout))
     return success();

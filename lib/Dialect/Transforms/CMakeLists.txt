@@ -9,6 +9,7 @@ add_truchet_library(TruchetTransforms
   LowerRings.cpp
   PlaceWaits.cpp
   PromoteVariables.cpp
+  SelectMma.cpp
   ShareAtomics.cpp
   SplitReductions.cpp
   StripDebug.cpp

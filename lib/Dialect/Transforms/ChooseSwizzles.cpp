@@ -12,12 +12,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Mma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
-#include "truchet/Dialect/IR/WarpMma.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 #include "truchet/Layout/Algebra.h"
+#include "truchet/Target/Atoms.h"
 
 #include <numeric>
 
@@ -40,6 +40,7 @@ struct Use {
   /// What one instruction of an MMA takes of the axis that is not K.
   int64_t blockExtent = 0;
 
+  bool isMma() const { return isa<MmaOp>(op); }
   bool isTma() const {
     return engine == Engine::TmaLoad || engine == Engine::TmaStore;
   }
@@ -53,19 +54,9 @@ static std::optional<unsigned> getAxis(const ResolvedView &view,
   return view.modes[*mode].front().axis;
 }
 
-/// The rows of A and the columns of B that one instruction reads in each CTA.
-static std::array<int64_t, 2> getInstructionShape(MmaOp mma) {
-  if (!isTensorMma(mma))
-    return {wgmmaM, MmaTiling::of(mma.getAccumulator()).instructionColumns};
-  ArrayRef<int64_t> shape = mma.getAccumulator().getType().getShape();
-  bool pair = mma->getParentOfType<RoleOp>().getPair();
-  return {std::min(shape[0], tensorLanes),
-          *getTensorMmaColumns(shape, pair) / (pair ? 2 : 1)};
-}
-
 static void addUses(AccessOpInterface op,
                     DenseMap<Value, SmallVector<Use, 0>> &uses) {
-  for (auto [index, access] : llvm::enumerate(op.getAccesses())) {
+  for (const Access &access : op.getAccesses()) {
     auto type = dyn_cast<ViewType>(access.storage.getType());
     if (!type || type.getSpace() != Space::Shared)
       continue;
@@ -76,10 +67,11 @@ static void addUses(AccessOpInterface op,
           ResolvedView::getLogical(copy.getGlobalView())->findContiguousMode());
     } else if (isa<GatherOp>(op)) {
       use.axis = getAxis(use.view, 1);
-    } else if (auto mma = dyn_cast<MmaOp>(*op)) {
-      bool isA = index == 0;
-      use.axis = getAxis(use.view, isA ? 1 : 0);
-      use.blockExtent = getInstructionShape(mma)[index];
+    } else if (access.kMode) {
+      MmaBlock block = getMmaBlock(cast<MmaOp>(*op));
+      use.axis = getAxis(use.view, access.kMode);
+      use.blockExtent =
+          access.kMode == 1u ? block.rows : block.columns / block.ctas;
     }
     uses[use.view.root].push_back(std::move(use));
   }
@@ -119,7 +111,7 @@ static bool suitsStrips(const Use &use, unsigned axis, int64_t width) {
   bool wholeStrips = span % width == 0 && aligned == width;
   if (use.isTma())
     return wholeStrips;
-  if (use.engine == Engine::Mma && use.axis != axis)
+  if (use.isMma() && use.axis != axis)
     return wholeStrips && use.blockExtent % width == 0;
   return wholeStrips || span <= aligned;
 }
@@ -208,8 +200,8 @@ static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
   int64_t swizzle = buffer.getSwizzle().value_or(*llvm::find_if(
       swizzleWidths, [&](int width) { return width == 0 || suits(width); }));
 
-  bool feedsMma = llvm::any_of(
-      uses, [](const Use &use) { return use.engine == Engine::Mma; });
+  bool feedsMma =
+      llvm::any_of(uses, [](const Use &use) { return use.isMma(); });
   int64_t width = swizzle != 0 ? type.getElementsIn(swizzle)
                   : feedsMma   ? type.getElementsIn(sharedChunkBytes)
                                : extent;

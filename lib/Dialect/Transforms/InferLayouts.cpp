@@ -8,7 +8,7 @@
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/FreeLayout.h"
 #include "truchet/Dialect/IR/LayoutConstraints.h"
-#include "truchet/Dialect/IR/WarpMma.h"
+#include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -64,7 +64,7 @@ static void rebuildCheapTiles(KernelOp kernel) {
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getNumResults() == 1 && isTile(op->getResult(0)) &&
         op->getNumRegions() == 0 && isPure(op) &&
-        !isa<ReduceOp, CumsumOp, PickOp, PackOp, WarpMmaOp>(op) &&
+        !op->hasTrait<CrossesLanes>() && !isa<PackOp>(op) &&
         llvm::all_of(op->getOperands(),
                      [&](Value operand) {
                        return !isTile(operand) || isCheap(operand);

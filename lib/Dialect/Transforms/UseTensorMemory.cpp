@@ -4,62 +4,16 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Mma.h"
-#include "truchet/Dialect/IR/Overlay.h"
+#include "MmaRewrites.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
-#include "truchet/Dialect/Transforms/Passes.h"
-
-#include "llvm/ADT/TypeSwitch.h"
-
-namespace truchet {
-#define GEN_PASS_DEF_USETENSORMEMORY
-#include "truchet/Dialect/Transforms/Passes.h.inc"
-} // namespace truchet
 
 using namespace mlir;
 using namespace truchet;
 
-/// A result that may become an operand in registers is better left in them.
-static bool readsOnlyMemory(RoleOp role) {
-  WalkResult result = role.walk([](MmaOp mma) {
-    if (getScope(mma) == Group::Warp)
-      return WalkResult::advance();
-    auto b = dyn_cast<ViewType>(mma.getB().getType());
-    return WalkResult(success(isa<ViewType>(mma.getA().getType()) && b &&
-                              lookupWgmmaKind(b.getElementType())));
-  });
-  return !result.wasInterrupted();
-}
-
-/// Warpgroups divide the columns, and no reduction can cross between warps.
-static bool reducesAcrossWarpgroups(RoleOp role) {
-  if (role.getWarps() <= warpsPerWarpgroup)
-    return false;
-  WalkResult result = role.walk([](Operation *op) {
-    bool alongRows = TypeSwitch<Operation *, bool>(op)
-                         .Case<ReduceOp, CumsumOp, PickOp>(
-                             [](auto each) { return each.getAxis() == 1; })
-                         .Default(false);
-    return WalkResult(failure(alongRows && getScope(op) == Group::Role));
-  });
-  return result.wasInterrupted();
-}
-
-static bool suitsTcgen05(AccumulatorOp op, RoleOp role) {
-  return getTensorMmaColumns(op.getType().getShape(), /*pair=*/false) &&
-         llvm::expectedToOptional(
-             getTensorMemoryLayout(op.getType(), getScopeWarps(op))) &&
-         readsOnlyMemory(role) && !reducesAcrossWarpgroups(role);
-}
-
 /// Columns for each copy of the role.
 static TensorMemoryOp declareColumns(AccumulatorOp op, RoleOp role) {
   ImplicitLocOpBuilder builder(op.getLoc(), role);
-  ArrayRef<int64_t> shape = op.getType().getShape();
-  auto type = builder.getType<ViewType>(
-      ArrayRef<int64_t>{int64_t(role.getCopies()), shape[0], shape[1]},
-      op.getType().getElementType(), Space::Tensor);
-  return TensorMemoryOp::create(builder, type, "accumulator",
+  return TensorMemoryOp::create(builder, getTensorBufferType(op), "accumulator",
                                 /*column=*/nullptr);
 }
 
@@ -107,34 +61,11 @@ static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
   op.erase();
 }
 
-static void useTensorMemory(KernelOp kernel) {
-  int64_t free = usesPairs(kernel) ? 0 : kernel.getTarget().tensorColumns;
-  for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
-    if (!findOverlay(buffer))
-      free -= buffer.getColumns();
-  for (RoleOp role : kernel.getOps<RoleOp>()) {
-    SmallVector<AccumulatorOp> accumulators;
-    role.walk([&](AccumulatorOp op) {
-      if (suitsTcgen05(op, role))
-        accumulators.push_back(op);
-    });
-    for (AccumulatorOp op : accumulators) {
-      TensorMemoryOp buffer = declareColumns(op, role);
-      if (buffer.getColumns() > free) {
-        buffer.erase();
-        continue;
-      }
-      free -= buffer.getColumns();
-      moveTo(buffer, op);
-    }
-    // A commit releases a stage as its MMAs finish, with no wait to put off.
-    if (hasTensorMma(role))
-      role.walk([](ReleaseOp release) { release.setLag(0); });
-  }
+void truchet::useTensorMemory(RoleOp role, ArrayRef<MmaChoice> choices) {
+  for (const MmaChoice &choice : choices)
+    if (choice.family == MmaFamily::Tcgen05)
+      moveTo(declareColumns(choice.accumulator, role), choice.accumulator);
+  // A commit releases a stage as its MMAs finish, with no wait to put off.
+  if (hasTensorMma(role))
+    role.walk([](ReleaseOp release) { release.setLag(0); });
 }
-
-namespace {
-struct UseTensorMemory : truchet::impl::UseTensorMemoryBase<UseTensorMemory> {
-  void runOnOperation() override { useTensorMemory(getOperation()); }
-};
-} // namespace

@@ -10,14 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "MmaRewrites.h"
 #include "truchet/Dialect/IR/View.h"
-#include "truchet/Dialect/IR/WarpMma.h"
-#include "truchet/Dialect/Transforms/Passes.h"
-
-namespace truchet {
-#define GEN_PASS_DEF_USEWARPMMA
-#include "truchet/Dialect/Transforms/Passes.h.inc"
-} // namespace truchet
 
 using namespace mlir;
 using namespace truchet;
@@ -49,12 +43,12 @@ static Value takeStep(ImplicitLocOpBuilder &builder, Value operand,
 static void rewrite(MmaOp mma, Value variable) {
   ImplicitLocOpBuilder builder(mma.getLoc(), mma);
   RankedTensorType type = getTileType(mma.getA());
-  int64_t depth = getMmaDepth(type.getElementType());
+  int64_t depth = findMmaAtom(mma, MmaFamily::MmaSync)->k;
   Value sum = GetOp::create(builder, variable);
   for (int64_t k = 0; k < type.getDimSize(1); k += depth) {
     Value a = takeStep(builder, mma.getA(), /*kMode=*/1, k, depth);
     Value b = takeStep(builder, mma.getB(), /*kMode=*/0, k, depth);
-    sum = WarpMmaOp::create(builder, a, b, sum);
+    sum = WarpMmaOp::create(builder, a, b, sum, /*atom=*/StringAttr());
   }
   SetOp::create(builder, variable, sum);
 }
@@ -93,19 +87,18 @@ static DenseSet<Value> findBusyStages(RoleOp role) {
   DenseSet<Value> stages;
   role.walk([&](AccessOpInterface op) {
     for (const Access &access : op.getAccesses())
-      if (access.engine != Engine::Threads &&
+      if (runsInBackground(access.engine) &&
           isa<ViewType>(access.storage.getType()))
         stages.insert(ResolvedView::getLogical(access.storage)->stage);
   });
   return stages;
 }
 
-static LogicalResult useWarpMma(RoleOp role) {
+LogicalResult truchet::useWarpMma(RoleOp role, ArrayRef<MmaChoice> choices) {
   SmallVector<AccumulatorOp> accumulators;
-  role.walk([&](AccumulatorOp op) {
-    if (!suitsWgmma(op))
-      accumulators.push_back(op);
-  });
+  for (const MmaChoice &choice : choices)
+    if (choice.family == MmaFamily::MmaSync)
+      accumulators.push_back(choice.accumulator);
   DenseSet<Value> wereBusy = findBusyStages(role);
   for (AccumulatorOp accumulator : accumulators)
     if (failed(rewrite(accumulator)))
@@ -121,7 +114,8 @@ static LogicalResult useWarpMma(RoleOp role) {
 
   bool hasGroups =
       role.walk([](MmaOp) { return WalkResult::interrupt(); }).wasInterrupted();
-  bool hasWgmma = role->getParentOfType<KernelOp>().getTarget().hasWgmma;
+  bool hasWgmma =
+      llvm::is_contained(getMmaFamilies(getTarget(role)), MmaFamily::Wgmma);
   if (accumulators.empty() && (hasGroups || hasWgmma))
     return success();
   role.walk([&](WaitOp wait) {
@@ -135,13 +129,3 @@ static LogicalResult useWarpMma(RoleOp role) {
   });
   return success();
 }
-
-namespace {
-struct UseWarpMma : truchet::impl::UseWarpMmaBase<UseWarpMma> {
-  void runOnOperation() override {
-    for (RoleOp role : getOperation().getOps<RoleOp>())
-      if (failed(useWarpMma(role)))
-        return signalPassFailure();
-  }
-};
-} // namespace

@@ -25,6 +25,10 @@ class Bundle:
     def parameters(self) -> list[tuple[str, str, bool]]:
         """The name and dtype of each, and whether the kernel writes to it."""
 
+    @property
+    def warnings(self) -> list[tuple[str, str, list[str]]]:
+        """The kind and message of each, and its FILE:LINE:COL followed by its callers'."""
+
     def assemble(self, site_packages: list[str], /) -> bytes: ...
     def disassemble(self, site_packages: list[str], /) -> str: ...
 

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Target/Atoms.h"
+#include "truchet/Target/MmaAtoms.h"
 #include "truchet/Target/Target.h"
 
 #include "gtest/gtest.h"
@@ -57,17 +58,62 @@ TEST(Atoms, MmaSync) {
   });
 }
 
-TEST(Atoms, WgmmaKinds) {
-  ASSERT_EQ(getWgmmaKinds().size(), 4u);
-  for (const WgmmaKind &kind : getWgmmaKinds()) {
-    EXPECT_EQ(&getWgmmaKind(kind.type), &kind);
-    EXPECT_EQ(kind.k * kind.bits, mmaDepthBits);
-    EXPECT_EQ(kind.allowsMNMajor, kind.bits == 16);
-    EXPECT_EQ(kind.allowsF16Accumulator, kind.spelling != "bf16");
-    for (const WgmmaKind &other : getWgmmaKinds())
-      EXPECT_EQ(kind.pairsWith(other.type),
-                &kind == &other || (kind.bits == 8 && other.bits == 8));
+TEST(Atoms, EveryOperandAFollowsTheIsa) {
+  for (const MmaAtom &atom : getMmaAtoms()) {
+    if (atom.family == MmaFamily::Tcgen05)
+      continue;
+    SCOPED_TRACE(atom.name.str());
+    // A thread has four registers: two rows eight apart, in each half of K.
+    int perRegister = 32 / atom.getOperandBits();
+    int warps = getInfo(atom.family).warps;
+    expectAtom(atom.getOperandAFragment(), 32 * warps, 16 * warps, atom.k,
+               [&](int thread, int i) {
+                 int word = i / perRegister;
+                 return Cell(thread / 32 * 16 + thread % 32 / 4 + word % 2 * 8,
+                             thread % 4 * perRegister + i % perRegister +
+                                 word / 2 * atom.k / 2);
+               });
   }
+}
+
+TEST(MmaAtoms, EachReadsOneWholeRowOfADescriptor) {
+  for (const MmaAtom &atom : getMmaAtoms())
+    for (const MmaType &operand : atom.operands)
+      EXPECT_EQ(atom.k * getBits(operand.type), mmaDepthBits)
+          << atom.name.str();
+}
+
+TEST(MmaAtoms, EachOfATargetIsFoundByItsNameAndByItsTypes) {
+  for (const Target &target : getTargets()) {
+    for (StringRef name : target.mmaAtoms) {
+      SCOPED_TRACE((target.name + " " + name).str());
+      const MmaAtom *atom = lookupMmaAtom(name);
+      ASSERT_NE(atom, nullptr);
+      EXPECT_TRUE(name.starts_with(getInfo(atom->family).name));
+      for (const MmaType &a : atom->operands)
+        for (const MmaType &b : atom->operands)
+          EXPECT_EQ(findMmaAtom(target, atom->family, a.type, b.type,
+                                atom->accumulator.type),
+                    atom);
+    }
+  }
+}
+
+TEST(MmaAtoms, WarpsCanStandInForEveryFasterAtom) {
+  for (const Target &target : getTargets()) {
+    SmallVector<MmaFamily> families = getMmaFamilies(target);
+    EXPECT_TRUE(is_sorted(families));
+    EXPECT_EQ(is_contained(families, MmaFamily::Tcgen05), target.hasTcgen05);
+    for (const MmaAtom *atom : getMmaAtoms(target))
+      for (const MmaType &operand : atom->operands)
+        EXPECT_NE(findMmaAtom(target, MmaFamily::MmaSync, operand.type,
+                              operand.type, atom->accumulator.type),
+                  nullptr)
+            << atom->name.str();
+  }
+}
+
+TEST(Atoms, WgmmaTakesMultiplesOfEightColumns) {
   for (int n : {8, 80, 176, 256})
     EXPECT_TRUE(isValidWgmmaN(n)) << n;
   for (int n : {-8, 0, 4, 100, 264})

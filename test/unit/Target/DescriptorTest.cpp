@@ -131,45 +131,45 @@ TEST(MatrixDescriptor, SaysWhyABlockIsUnreadable) {
     EXPECT_THAT(getError(derive(block, bits, width)), HasSubstr(reason));
 }
 
-using Operand = InstructionDescriptor::Operand;
-using Accumulator = InstructionDescriptor::Accumulator;
-
-static Expected<uint32_t> encode(Operand a, Operand b, Accumulator d, int m,
+static Expected<uint32_t> encode(StringRef atom, DataType a, DataType b, int m,
                                  int n, int ctaGroup = 1) {
-  return InstructionDescriptor{a, b, d, m, n, Major::K, Major::K, ctaGroup}
+  return InstructionDescriptor{
+      *lookupMmaAtom(atom), a, b, m, n, Major::K, Major::K, ctaGroup}
       .encode();
 }
 
 TEST(InstructionDescriptor, EncodesEachField) {
-  using enum Operand;
-  EXPECT_EQ(cantFail(encode(F16, F16, Accumulator::F16, 64, 8)), 0x04020000u);
-  EXPECT_EQ(cantFail(encode(E4M3, E5M2, Accumulator::F32, 256, 176, 2)),
+  using enum DataType;
+  EXPECT_EQ(cantFail(encode("tcgen05.f16.f16", F16, F16, 64, 8)), 0x04020000u);
+  EXPECT_EQ(cantFail(encode("tcgen05.f32.fp8", E4M3, E5M2, 256, 176, 2)),
             16u << 24 | 22 << 17 | 1 << 10 | 1 << 4);
-  EXPECT_EQ(cantFail(encode(S8, U8, Accumulator::S32, 128, 24)),
-            8u << 24 | 3 << 17 | 1 << 7 | 2 << 4);
-  InstructionDescriptor mma = {BF16, BF16,      Accumulator::F32, 128,
-                               80,   Major::MN, Major::K};
+  EXPECT_EQ(cantFail(encode("tcgen05.s32.s8", I8, I8, 128, 24)),
+            8u << 24 | 3 << 17 | 1 << 10 | 1 << 7 | 2 << 4);
+  InstructionDescriptor mma = {*lookupMmaAtom("tcgen05.f32.bf16"),
+                               BF16,
+                               BF16,
+                               128,
+                               80,
+                               Major::MN,
+                               Major::K};
   uint32_t common = 8u << 24 | 10 << 17 | 1 << 10 | 1 << 7 | 1 << 4;
-  EXPECT_EQ(mma.getKind(), "f16");
   EXPECT_EQ(cantFail(mma.encode()), common | 1 << 15);
   std::swap(mma.aMajor, mma.bMajor);
   EXPECT_EQ(cantFail(mma.encode()), common | 1 << 16);
 }
 
 TEST(InstructionDescriptor, RefusesWhatTheHardwareLacks) {
-  using enum Operand;
-  EXPECT_THAT(getError(encode(F16, BF16, Accumulator::F32, 128, 64)),
+  using enum DataType;
+  EXPECT_THAT(getError(encode("tcgen05.f32.f16", F16, BF16, 128, 64)),
               HasSubstr("cannot multiply f16 by bf16"));
-  EXPECT_THAT(getError(encode(E4M3, S8, Accumulator::F32, 128, 64)),
-              HasSubstr("cannot multiply e4m3 by s8"));
-  EXPECT_THAT(getError(encode(BF16, BF16, Accumulator::F16, 128, 64)),
-              HasSubstr("cannot accumulate bf16 in f16; use f32"));
-  EXPECT_THAT(getError(encode(F16, F16, Accumulator::F32, 256, 64)),
-              HasSubstr("M = 64 or 128, not 256"));
-  EXPECT_THAT(getError(encode(F16, F16, Accumulator::F32, 256, 24, 2)),
-              HasSubstr("steps of 16, not 24"));
-  EXPECT_THAT(getError(encode(S8, S8, Accumulator::S32, 128, 40)),
-              HasSubstr("steps of 16, not 40"));
-  EXPECT_THAT(getError(encode(F16, F16, Accumulator::F32, 128, 64, 3)),
-              HasSubstr("1 or 2 CTAs, not 3"));
+  EXPECT_THAT(getError(encode("tcgen05.f32.fp8", E4M3, I8, 128, 64)),
+              HasSubstr("cannot multiply e4m3 by i8"));
+  EXPECT_THAT(getError(encode("tcgen05.f32.f16", F16, F16, 256, 64)),
+              HasSubstr("no shape of 256 by 64 with a CTA group of 1"));
+  EXPECT_THAT(getError(encode("tcgen05.f32.f16", F16, F16, 256, 24, 2)),
+              HasSubstr("no shape of 256 by 24"));
+  EXPECT_THAT(getError(encode("tcgen05.s32.s8", I8, I8, 128, 40)),
+              HasSubstr("no shape of 128 by 40"));
+  EXPECT_THAT(getError(encode("tcgen05.f32.f16", F16, F16, 128, 64, 3)),
+              HasSubstr("a CTA group of 3"));
 }

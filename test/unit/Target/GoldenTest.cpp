@@ -65,10 +65,13 @@ TEST_F(TargetGolden, RegisterAtoms) {
       continue;
     }
     bool isFp8 = StringRef(mma["ptx"].text()).ends_with("e4m3");
-    const WgmmaKind &kind = getWgmmaKind(isFp8 ? MmaType::E4M3 : MmaType::BF16);
-    EXPECT_EQ(kind.k, mma["mnk"][2].number());
-    EXPECT_EQ(getWgmmaOperandALayout(kind.bits).str(), a);
-    EXPECT_EQ(getWgmmaAccumulatorLayout(mma["mnk"][1].number()).str(), c);
+    const MmaAtom &atom =
+        *lookupMmaAtom(isFp8 ? "wgmma.f32.fp8" : "wgmma.f32.bf16");
+    int n = mma["mnk"][1].number();
+    EXPECT_TRUE(atom.hasShape(mma["mnk"][0].number(), n));
+    EXPECT_EQ(atom.k, mma["mnk"][2].number());
+    EXPECT_EQ(atom.getOperandAFragment().str(), a);
+    EXPECT_EQ(atom.getAccumulatorFragment(n).str(), c);
   }
 }
 
@@ -119,25 +122,28 @@ TEST_F(TargetGolden, MatrixDescriptors) {
 }
 
 TEST_F(TargetGolden, InstructionDescriptors) {
-  using Operand = InstructionDescriptor::Operand;
-  using Accumulator = InstructionDescriptor::Accumulator;
-  StringMap<Operand> operands = {
-      {"f16", Operand::F16},   {"bf16", Operand::BF16}, {"tf32", Operand::TF32},
-      {"e4m3", Operand::E4M3}, {"e5m2", Operand::E5M2}, {"s8", Operand::S8}};
-  StringMap<Accumulator> accumulators = {{"f16", Accumulator::F16},
-                                         {"f32", Accumulator::F32},
-                                         {"s32", Accumulator::S32}};
+  StringMap<DataType> operands = {
+      {"f16", DataType::F16},   {"bf16", DataType::BF16},
+      {"tf32", DataType::F32},  {"e4m3", DataType::E4M3},
+      {"e5m2", DataType::E5M2}, {"s8", DataType::I8}};
   for (Node entry : getSection("tcgen05_instruction_descriptors", 9)) {
-    InstructionDescriptor mma = {.a = operands.at(entry["ab"].text()),
-                                 .b = operands.at(entry["ab"].text()),
-                                 .d = accumulators.at(entry["d"].text()),
+    DataType type = operands.at(entry["ab"].text());
+    ArrayRef<MmaAtom> atoms = getMmaAtoms();
+    const MmaAtom *atom = find_if(atoms, [&](const MmaAtom &row) {
+      return row.family == MmaFamily::Tcgen05 && row.findOperand(type) &&
+             getInfo(row.accumulator.type).ptxName == entry["d"].text();
+    });
+    ASSERT_NE(atom, atoms.end());
+    InstructionDescriptor mma = {.atom = *atom,
+                                 .a = type,
+                                 .b = type,
                                  .m = entry["m"].number(),
                                  .n = entry["n"].number(),
                                  .aMajor = entry["a_major"].getMajor(),
                                  .bMajor = entry["b_major"].getMajor(),
                                  .ctaGroup =
                                      entry["m"].number() == 256 ? 2 : 1};
-    EXPECT_EQ(mma.getKind().str(), entry["kind"].text());
+    EXPECT_EQ(atom->kind.str(), entry["kind"].text());
     EXPECT_EQ(cantFail(mma.encode()), entry["value"].word());
   }
 }

@@ -30,9 +30,6 @@ struct MmaTiling {
   int64_t instructionColumns;
 };
 
-/// The wgmma kind that multiplies `elementType`, or null.
-const WgmmaKind *lookupWgmmaKind(mlir::Type elementType);
-
 } // namespace truchet
 
 #endif // TRUCHET_DIALECT_IR_MMA_H

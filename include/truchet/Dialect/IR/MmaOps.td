@@ -8,7 +8,7 @@
 #define TRUCHET_DIALECT_IR_MMAOPS_TD
 
 def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
-    Truchet_InRole, Truchet_Accesses]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_Storage]> {
   let summary = "Storage for the results of MMAs";
   let description = [{
     It reads as zero, yet nothing fills it: the first MMA is told to ignore what
@@ -25,7 +25,8 @@ def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
 }
 
 def Truchet_MmaOp : Truchet_Op<"mma", [
-    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
+    Truchet_TakesRole]> {
   let summary = "Starts `accumulator[M,N] += a[M,K] @ b[K,N]`";
   let description = [{
     An operand in shared memory may be contiguous along either mode, except that
@@ -42,6 +43,10 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
       `a` and of the accumulator, and half the columns of `b`.
     - `truchet.warp_mma`, wherever neither of those applies.
 
+    `truchet-select-mma` makes that choice, and records it as in
+    `atom "wgmma.f32.bf16"`, which names a row of the table of MMA atoms. The atom
+    must be one of the target's, and must take these operands.
+
     ```mlir
     %sum = truchet.accumulator : <64x64xf32, accumulator>
     truchet.mma %shared, %shared, %sum
@@ -52,9 +57,11 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
       AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_ViewIn<"Tensor">,
                  Truchet_Tile]>:$a,
       AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>:$b,
-      Truchet_ViewType:$accumulator, Optional<I1>:$accumulate);
+      Truchet_ViewType:$accumulator, Optional<I1>:$accumulate,
+      OptionalAttr<StrAttr>:$atom);
   let assemblyFormat = [{
-    $a `,` $b `,` $accumulator (`accumulate` $accumulate^)? attr-dict `:`
+    $a `,` $b `,` $accumulator (`accumulate` $accumulate^)?
+    (`atom` $atom^)? attr-dict `:`
     custom<Operand>(type($a)) `,` custom<Operand>(type($b)) `,`
     type($accumulator)
   }];
@@ -63,12 +70,13 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
 
 def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
     Pure, Truchet_InRole, Truchet_ConstrainsLayouts,
-    AllTypesMatch<["c", "result"]>]> {
+    AllTypesMatch<["c", "result"]>, Truchet_CrossesLanes]> {
   let summary = "`c[M,N] + a[M,K] @ b[K,N]`, in registers";
   let description = [{
     The role's warps divide the result, and each runs
     [mma.sync](https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-instructions-mma)
-    on its part. Operands of f32 are multiplied as tf32.
+    on its part. Operands of f32 are multiplied as tf32. `atom` is as for
+    `truchet.mma`.
 
     ```mlir
     %ones = arith.constant dense<1.0> : tensor<64x64xf16>
@@ -76,15 +84,18 @@ def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
         : tensor<64x64xf16>, tensor<64x64xf16>, tensor<64x64xf32>
     ```
   }];
-  let arguments = (ins Truchet_Tile:$a, Truchet_Tile:$b, Truchet_Tile:$c);
+  let arguments = (ins Truchet_Tile:$a, Truchet_Tile:$b, Truchet_Tile:$c,
+                       OptionalAttr<StrAttr>:$atom);
   let results = (outs Truchet_Tile:$result);
   let assemblyFormat = [{
-    $a `,` $b `,` $c attr-dict `:` type($a) `,` type($b) `,` type($c)
+    $a `,` $b `,` $c (`atom` $atom^)? attr-dict `:`
+    type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;
 }
 
-def Truchet_CommitOp : Truchet_Op<"commit", [Truchet_InRole]> {
+def Truchet_CommitOp : Truchet_Op<"commit", [
+    Truchet_InRole, Truchet_IssuedOnce]> {
   let summary = "Arrives at an mbarrier once the role's MMAs have finished";
   let description = [{
     Covers every MMA on tensor memory that this copy of the role has started, and

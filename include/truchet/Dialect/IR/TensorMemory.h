@@ -28,11 +28,10 @@ bool hasTensorMma(RoleOp role);
 /// Whether any role runs once for a pair of CTAs.
 bool usesPairs(KernelOp kernel);
 
-/// The columns that one tcgen05 instruction takes of an accumulator of `shape`
-/// in each CTA, or nothing if there is no such instruction.
-std::optional<int64_t> getTensorMmaColumns(llvm::ArrayRef<int64_t> shape,
-                                           bool pair);
-/// Checks the shapes and the role of an MMA on tensor memory.
+/// The columns that a buffer of `type` takes, if it has no gaps.
+int64_t getTensorColumns(ViewType type);
+
+/// Checks the types, the shapes and the role of an MMA on tensor memory.
 mlir::LogicalResult verifyTensorMma(MmaOp mma);
 
 /// The layout in which a role's warps can reach a view of tensor memory: each

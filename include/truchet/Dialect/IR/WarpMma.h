@@ -44,21 +44,11 @@ struct WarpTiling {
   int64_t blockColumns;
 };
 
-/// The length along K of one instruction, of any kind.
-int64_t getMmaDepth(mlir::Type elementType);
-
-/// Check what some instruction can do: to multiply elements of these types over
-/// `depth`, and to hold `result` in the registers of the role round `op`.
-mlir::LogicalResult verifyMmaOperands(mlir::Operation *op, mlir::Type a,
-                                      mlir::Type b, int64_t depth);
+/// Checks that some instruction can hold a result of this shape and type in the
+/// registers of the role round `op`.
 mlir::LogicalResult verifyMmaResult(mlir::Operation *op,
                                     llvm::ArrayRef<int64_t> shape,
                                     mlir::Type elementType);
-
-/// Whether wgmma can do all the MMAs that add to `accumulator`.
-bool suitsWgmma(AccumulatorOp accumulator);
-/// Reports an accumulator that `truchet-use-warp-mma` would have replaced.
-mlir::LogicalResult verifyAccumulatorsSuitWgmma(KernelOp kernel);
 
 } // namespace truchet
 

@@ -31,11 +31,21 @@ def AssignWarps : Truchet_Pass<"truchet-assign-warps"> {
   }];
 }
 
+def SelectMma : Truchet_Pass<"truchet-select-mma"> {
+  let summary = "Select each MMA's instruction, and record it on the op";
+  let description = [{
+    Each accumulator takes the target's fastest instruction that can do all its
+    MMAs. For tcgen05 it moves to tensor memory, and for mma.sync it becomes a
+    variable. A remark names each instruction, and another says why a faster one
+    was not used.
+  }];
+}
+
 def UseTensorMemory : Truchet_Pass<"truchet-use-tensor-memory"> {
   let summary = "Move the accumulators that tcgen05 can serve to tensor memory";
   let description = [{
     Those are the ones of roles whose MMAs read only shared memory, for as long
-    as there are columns left.
+    as there are columns left. This is one step of `truchet-select-mma`, alone.
   }];
 }
 
@@ -43,7 +53,8 @@ def UseWarpMma : Truchet_Pass<"truchet-use-warp-mma"> {
   let summary = "Turn the MMAs that wgmma cannot do into loads and warp MMAs";
   let description = [{
     Their accumulators become variables, for `truchet-promote-variables`. Such an
-    MMA leaves nothing in flight, so the lags and waits that served it go.
+    MMA leaves nothing in flight, so the lags and waits that served it go. This
+    is one step of `truchet-select-mma`, alone.
   }];
 }
 
@@ -107,6 +118,10 @@ def LowerRings : Truchet_Pass<"truchet-lower-rings"> {
 
 def AllocateTensorMemory : Truchet_Pass<"truchet-allocate-tensor-memory"> {
   let summary = "Give each buffer of tensor memory its columns";
+  let description = [{
+    The columns say which accesses overlap, so it ends by inserting the waits and
+    fences with which tensor memory passes between threads.
+  }];
 }
 
 def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {

@@ -1,0 +1,71 @@
+//===- MmaInstruction.h - The instruction of an MMA op ----------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// `truchet-select-mma` records an atom on each MMA, and later passes read it
+// here. IR that is written by hand may leave the atom out. It then has the one
+// that its form implies: tcgen05's if it adds to tensor memory, wgmma's if it
+// adds to an accumulator, and mma.sync's for a `truchet.warp_mma`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_DIALECT_IR_MMAINSTRUCTION_H
+#define TRUCHET_DIALECT_IR_MMAINSTRUCTION_H
+
+#include "truchet/Dialect/IR/Ops.h"
+#include "truchet/Target/MmaAtoms.h"
+
+namespace truchet {
+
+MmaFamily getMmaFamily(MmaOp mma);
+
+/// Requires that the op's family has an atom for its types.
+const MmaAtom &getMmaAtom(MmaOp mma);
+const MmaAtom &getMmaAtom(WarpMmaOp mma);
+
+/// The target's atom of `family` for the types of `mma`, or null. `mma` is a
+/// `truchet.mma` or a `truchet.warp_mma`.
+const MmaAtom *findMmaAtom(mlir::Operation *mma, MmaFamily family);
+
+/// The type of the elements of an operand of a verified MMA.
+DataType getMmaElementType(mlir::Value operand);
+
+/// Whether an instruction that reads from `spaces` can take `operand`.
+bool canRead(llvm::ArrayRef<MmaSpace> spaces, mlir::Value operand);
+
+/// What one instruction adds to, in each of the `ctas` CTAs that share it. Each
+/// of them holds its own rows of A, and an equal share of the columns of B.
+struct MmaBlock {
+  int64_t rows, columns;
+  int ctas = 1;
+};
+
+MmaBlock getMmaBlock(MmaOp mma);
+
+/// The largest block of a tcgen05 `atom` that divides an accumulator of `shape`
+/// in each CTA, if there is one.
+std::optional<MmaBlock> findTensorMmaBlock(const MmaAtom &atom,
+                                           llvm::ArrayRef<int64_t> shape,
+                                           int ctas);
+
+/// The shapes for which there is such a block, for a message.
+llvm::StringRef describeTensorMmaShapes(bool pair);
+
+/// Checks that some atom of the target adds to elements of `type`.
+mlir::LogicalResult verifySumType(mlir::Operation *op, mlir::Type type);
+/// Checks that some atom of the target multiplies the operands of `mma`.
+mlir::LogicalResult verifyOperandTypes(mlir::Operation *mma);
+/// Checks that whole instructions make up `depth`. Requires valid types.
+mlir::LogicalResult verifyDepth(mlir::Operation *mma, int64_t depth);
+/// Checks the atom that is recorded on the op, if there is one.
+mlir::LogicalResult verifyRecordedAtom(MmaOp mma);
+mlir::LogicalResult verifyRecordedAtom(WarpMmaOp mma);
+
+/// Reports an accumulator that `truchet-select-mma` would have replaced.
+mlir::LogicalResult verifyAccumulatorsSuitWgmma(KernelOp kernel);
+
+} // namespace truchet
+
+#endif // TRUCHET_DIALECT_IR_MMAINSTRUCTION_H

@@ -1,0 +1,104 @@
+//===- SelectMma.cpp - Select each MMA's instruction ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// wgmma, tcgen05.mma and mma.sync differ in where their sums are and in when
+// they finish. So this runs before layouts are inferred and waits are placed,
+// and gives each accumulator the form that its instruction needs.
+//
+//===----------------------------------------------------------------------===//
+
+#include "MmaRewrites.h"
+#include "truchet/Dialect/IR/Remarks.h"
+#include "truchet/Dialect/Transforms/Passes.h"
+#include "truchet/Target/Atoms.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_SELECTMMA
+#define GEN_PASS_DEF_USETENSORMEMORY
+#define GEN_PASS_DEF_USEWARPMMA
+#include "truchet/Dialect/Transforms/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static void remarkOnFallback(const MmaChoice &choice, MmaFamily fastest) {
+  if (!choice.obstacle || choice.mmas.empty())
+    return;
+  const MmaObstacle &obstacle = *choice.obstacle;
+  std::string message = llvm::formatv(
+      "the MMA at {0} is {1}, which is slower than {2}, because {3}; {4}",
+      describeLine(choice.mmas.front()->getLoc(), obstacle.location),
+      getInfo(choice.family).mnemonic, getInfo(fastest).mnemonic,
+      obstacle.cause, obstacle.cure);
+  auto add = obstacle.isAvoidable ? addWarningRemark : addRemark;
+  add(obstacle.location, "mma_fallback", message);
+}
+
+template <typename AnyMmaOp>
+static void recordAtom(AnyMmaOp mma, MmaBlock block) {
+  const MmaAtom &atom = getMmaAtom(mma);
+  mma.setAtom(atom.name);
+  auto getOperandName = [](Value operand) {
+    return getMmaOperandName(getMmaElementType(operand));
+  };
+  addRemark(
+      mma.getLoc(), "mma",
+      llvm::formatv("{0} m{1}n{2}k{3} adds {4} times {5} to {6}{7}",
+                    getInfo(atom.family).mnemonic, block.rows * block.ctas,
+                    block.columns, atom.k, getOperandName(mma.getA()),
+                    getOperandName(mma.getB()), getName(atom.accumulator.type),
+                    block.ctas > 1 ? ", over a pair of CTAs" : ""));
+}
+
+static void recordAtoms(RoleOp role) {
+  role.walk([](Operation *op) {
+    if (auto mma = dyn_cast<MmaOp>(op))
+      recordAtom(mma, getMmaBlock(mma));
+    else if (auto warpMma = dyn_cast<WarpMmaOp>(op))
+      recordAtom(warpMma, {mmaSyncM, mmaSyncN});
+  });
+}
+
+namespace {
+struct SelectMma : truchet::impl::SelectMmaBase<SelectMma> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    SmallVector<MmaFamily> families = getMmaFamilies(kernel.getTarget());
+    MmaSelector selector(kernel, families);
+    for (RoleOp role : kernel.getOps<RoleOp>()) {
+      std::vector<MmaChoice> choices = selector.select(role);
+      for (const MmaChoice &choice : choices)
+        remarkOnFallback(choice, families.front());
+      useTensorMemory(role, choices);
+      if (failed(useWarpMma(role, choices)))
+        return signalPassFailure();
+      recordAtoms(role);
+    }
+  }
+};
+
+struct UseTensorMemory : truchet::impl::UseTensorMemoryBase<UseTensorMemory> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    MmaSelector selector(kernel, getMmaFamilies(kernel.getTarget()));
+    for (RoleOp role : kernel.getOps<RoleOp>())
+      useTensorMemory(role, selector.select(role));
+  }
+};
+
+struct UseWarpMma : truchet::impl::UseWarpMmaBase<UseWarpMma> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    SmallVector<MmaFamily> families = getMmaFamilies(kernel.getTarget());
+    llvm::erase(families, MmaFamily::Tcgen05);
+    MmaSelector selector(kernel, families);
+    for (RoleOp role : kernel.getOps<RoleOp>())
+      if (failed(useWarpMma(role, selector.select(role))))
+        return signalPassFailure();
+  }
+};
+} // namespace
