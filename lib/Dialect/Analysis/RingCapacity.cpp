@@ -8,7 +8,9 @@
 // that work: a short loop ends before its lag is felt, lags in different loops
 // need not meet, and two roles can pass two stages back and forth as a pair. So
 // the acquires and releases of each holder are listed, and played against one
-// another. A loop whose trips are not known is taken to be long.
+// another. A loop whose trips are not known is taken to be long. Last, all the
+// rings are played together, since a role may hold a stage of one while it
+// waits for another.
 //
 //===----------------------------------------------------------------------===//
 
@@ -99,11 +101,10 @@ struct Player {
   SmallVector<Hold> held;
 };
 
-/// Plays the scripts of one copy of a ring.
+/// Plays the scripts of one copy of each ring.
 class Rehearsal {
 public:
-  Rehearsal(RingOp ring, ArrayRef<const Holding *> holdings,
-            ArrayRef<Script> scripts);
+  Rehearsal(ArrayRef<const Holding *> holdings, ArrayRef<Script> scripts);
   /// Players of which each waits for the next, and the last for the first.
   SmallVector<const Player *> findDeadlock();
 
@@ -111,7 +112,6 @@ private:
   SmallVector<const Holding *> getAwaited(const Hold &hold);
   bool advance(Player &player);
 
-  RingOp ring;
   ArrayRef<const Holding *> holdings;
   SmallVector<Player> players;
   DenseMap<const Holding *, const Player *> playerOfHolding;
@@ -369,7 +369,8 @@ static SmallVector<Script> writeApart(RingOp ring,
   return scripts;
 }
 
-/// A script for each role, which may wait for itself if it holds twice.
+/// A script for each role, which may wait for itself if it holds twice. Loops
+/// are long enough for `ring`.
 static SmallVector<Script> writeByRole(RingOp ring,
                                        ArrayRef<const Holding *> holdings) {
   llvm::MapVector<RoleOp, SmallVector<const Holding *>> roles;
@@ -388,9 +389,9 @@ static SmallVector<Script> writeByRole(RingOp ring,
 // Playing them
 //===----------------------------------------------------------------------===//
 
-Rehearsal::Rehearsal(RingOp ring, ArrayRef<const Holding *> holdings,
+Rehearsal::Rehearsal(ArrayRef<const Holding *> holdings,
                      ArrayRef<Script> scripts)
-    : ring(ring), holdings(holdings) {
+    : holdings(holdings) {
   for (const Script &script : scripts)
     players.push_back({script.steps, {}});
   for (const Player &player : players)
@@ -401,13 +402,14 @@ Rehearsal::Rehearsal(RingOp ring, ArrayRef<const Holding *> holdings,
 /// The holdings that have yet to release the stage which `hold` asks for.
 SmallVector<const Holding *> Rehearsal::getAwaited(const Hold &hold) {
   const Holding &own = *hold.holding;
+  RingOp ring = own.ring;
   unsigned previous = (own.holder + ring.getHolders() - 1) % ring.getHolders();
   int64_t number = hold.number - (own.holder == 0 ? ring.getStages() : 0);
   return llvm::filter_to_vector(holdings, [&](const Holding *other) {
     // The order of its MMAs may hand a stage over within a role, with no wait.
     bool inOrder = other->role == own.role && other->commits() && own.commits();
-    return other->holder == previous && number >= 0 && !inOrder &&
-           !released.contains({other, number});
+    return other->ring == own.ring && other->holder == previous &&
+           number >= 0 && !inOrder && !released.contains({other, number});
   });
 }
 
@@ -459,6 +461,27 @@ SmallVector<const Player *> Rehearsal::findDeadlock() {
   return {llvm::find(chain, next), chain.end()};
 }
 
+static StringRef getRole(const Player *player) {
+  return RoleOp(player->rest.front().hold.holding->role).getName();
+}
+
+static void noteHeldStages(InFlightDiagnostic &error,
+                           ArrayRef<const Player *> cycle, const Lags &lags) {
+  for (const Player *player : cycle) {
+    SetVector<Operation *> acquires;
+    for (const Hold &hold : player->held)
+      acquires.insert(hold.acquire);
+    for (Operation *acquire : acquires) {
+      Diagnostic &note = error.attachNote(acquire->getLoc())
+                         << "role '" << getRole(player) << "' ";
+      if (int64_t lag = lags.lookup(acquire))
+        note << "has a lag of " << lag << " here";
+      else
+        note << "still holds the stage that it takes here";
+    }
+  }
+}
+
 static LogicalResult report(RingOp ring, SmallVector<const Player *> cycle,
                             const Lags &lags) {
   // In the order of the ring's path.
@@ -466,9 +489,6 @@ static LogicalResult report(RingOp ring, SmallVector<const Player *> cycle,
     return a->rest.front().hold.holding->holder <
            b->rest.front().hold.holding->holder;
   });
-  auto getRole = [](const Player *player) {
-    return RoleOp(player->rest.front().hold.holding->role).getName();
-  };
   SmallVector<std::string> shares;
   const Player *last = cycle.back();
   for (const Player *player : cycle) {
@@ -493,20 +513,43 @@ static LogicalResult report(RingOp ring, SmallVector<const Player *> cycle,
     error << ", and while waiting for the next, " << llvm::join(shares, " and ")
           << "; lags and stages held at once must add up to less than the "
              "ring's stages, so release sooner or add stages";
-  for (const Player *player : cycle) {
-    SetVector<Operation *> acquires;
-    for (const Hold &hold : player->held)
-      acquires.insert(hold.acquire);
-    for (Operation *acquire : acquires) {
-      Diagnostic &note = error.attachNote(acquire->getLoc())
-                         << "role '" << getRole(player) << "' ";
-      if (int64_t lag = lags.lookup(acquire))
-        note << "has a lag of " << lag << " here";
-      else
-        note << "still holds the stage that it takes here";
-    }
-  }
+  noteHeldStages(error, cycle, lags);
   return error;
+}
+
+static LogicalResult reportAcrossRings(ArrayRef<const Player *> cycle,
+                                       const Lags &lags) {
+  SmallVector<std::string> waits;
+  for (const Player *player : cycle) {
+    RingOp ring = player->rest.front().hold.holding->ring;
+    waits.push_back(llvm::formatv("role '{0}' waits for ring '{1}'",
+                                  getRole(player), ring.getName())
+                        .str());
+  }
+  InFlightDiagnostic error =
+      cycle.front()->rest.front().hold.acquire->emitError()
+      << "this would wait for ever: " << llvm::join(waits, " while ")
+      << "; release sooner, take the rings in another order, or add stages";
+  noteHeldStages(error, cycle, lags);
+  return error;
+}
+
+/// Plays the first copy of every ring.
+static LogicalResult verifyAcrossRings(const RingUses &uses, const Lags &lags) {
+  SmallVector<const Holding *> holdings;
+  RingOp longest;
+  for (const Holding &holding : uses.getHoldings()) {
+    if (holding.copy.value_or(0) != 0)
+      continue;
+    holdings.push_back(&holding);
+    RingOp ring = holding.ring;
+    if (!longest || ring.getStages() > longest.getStages())
+      longest = ring;
+  }
+  SmallVector<Script> scripts = writeByRole(longest, holdings);
+  Rehearsal rehearsal(holdings, scripts);
+  SmallVector<const Player *> cycle = rehearsal.findDeadlock();
+  return cycle.empty() ? success() : reportAcrossRings(cycle, lags);
 }
 
 LogicalResult truchet::verifyRingCapacity(KernelOp kernel, const Lags &lags) {
@@ -521,11 +564,11 @@ LogicalResult truchet::verifyRingCapacity(KernelOp kernel, const Lags &lags) {
           holdings.push_back(&holding);
       for (auto write : {writeApart, writeFromBounds, writeByRole}) {
         SmallVector<Script> scripts = write(ring, holdings);
-        Rehearsal rehearsal(ring, holdings, scripts);
+        Rehearsal rehearsal(holdings, scripts);
         if (auto cycle = rehearsal.findDeadlock(); !cycle.empty())
           return report(ring, cycle, lags);
       }
     }
   }
-  return success();
+  return verifyAcrossRings(*uses, lags);
 }

@@ -202,6 +202,29 @@ def test_one_fewer_is_refused(function, options, stages):
         run(function, stages - 1, **options)
 
 
+def ask_and_wait(out, n, stages, lag, head_start):
+    questions, answers = tr.ring(stages), tr.ring(stages)
+    with tr.role("ask", warps=1):
+        hold(questions.produce, head_start)
+        for _ in range(n):
+            questions.produce(lag=lag).release()
+            answers.consume().release()
+        hold(answers.consume, head_start)
+    with tr.role("answer", warps=1):
+        for _ in range(n + head_start):
+            questions.consume().release()
+            answers.produce().release()
+        out[0] = n
+
+
+@pytest.mark.parametrize("lag", [1, 2])
+def test_a_lag_on_one_ring_may_hold_up_another(lag):
+    assert run(ask_and_wait, 4, lag=lag, head_start=lag) == TRIPS
+    waits = "'ask' waits for ring 'answers' while role 'answer' waits for ring 'questions'"
+    with pytest.raises(tr.CompileError, match=f"(?s){waits}.*'ask' has a lag of {lag}"):
+        run(ask_and_wait, 4, lag=lag, head_start=lag - 1)
+
+
 def test_the_error_names_each_lag_at_its_line():
     with pytest.raises(tr.CompileError) as caught:
         run(chain, 5, lags=(2, 0, 1, 2))

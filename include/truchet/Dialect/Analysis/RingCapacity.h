@@ -14,8 +14,8 @@ namespace truchet {
 /// The lag with which each `truchet.acquire`'s stage was to be released.
 using Lags = llvm::DenseMap<mlir::Operation *, int64_t>;
 
-/// Reports a ring whose holders would all wait for a stage that another of them
-/// holds. The lags have been applied, and serve only to word the error.
+/// Reports roles that would all wait for a stage that another of them has yet
+/// to release. The lags have been applied, and serve only to word the error.
 mlir::LogicalResult verifyRingCapacity(KernelOp kernel, const Lags &lags);
 
 } // namespace truchet
