@@ -62,10 +62,10 @@
 // -----------------
 //
 // - A matrix over GF(2), as in Triton's linear layouts. Any two compose, and a
-//   swizzle is one as well. But every extent must be a power of two, and good
-//   attention and GEMM tiles are 80, 112 or 176 wide. The price of any extent
-//   is that a composition can fail, and that a swizzle is a function of its
-//   own, applied last.
+//   swizzle is one as well. But every extent must be a power of two, and the
+//   tile that best fills an SM's registers is often 80, 112 or 176 wide. The
+//   price of any extent is that a composition can fail, and that a swizzle is a
+//   function of its own, applied last.
 // - Offsets alone. A tensor's strides are known only at run time, and both TMA
 //   and the test for a tensor's edge need a coordinate for each axis.
 // - Affine maps with `mod` and `floordiv`. They say more, but a lowering asks
