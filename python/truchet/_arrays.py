@@ -11,21 +11,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from truchet import _devices
-from truchet._native import runtime
+from truchet._native import compiler, runtime
 
-# NumPy (with ml_dtypes), PyTorch and the array API agree on these names.
-_LIBRARY_NAMES = {
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f32": "float32",
-    "f64": "float64",
-    "e4m3": "float8_e4m3fn",
-    "e5m2": "float8_e5m2",
-    "i8": "int8",
-    "i16": "int16",
-    "i32": "int32",
-    "i64": "int64",
-}
+_LIBRARY_NAMES = {row["name"]: row["numpy_name"] for row in compiler.get_data_types()}
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _DLPACK_VERSION = (1, 0)
@@ -110,11 +98,12 @@ def mark_written(*tensors: object) -> None:
 def _get_numpy_dtype(dtype: str) -> Any:
     import numpy
 
-    if dtype in ("bf16", "e4m3", "e5m2"):
-        import ml_dtypes
+    name = _LIBRARY_NAMES[dtype]
+    if hasattr(numpy, name):
+        return numpy.dtype(name)
+    import ml_dtypes
 
-        return numpy.dtype(getattr(ml_dtypes, _LIBRARY_NAMES[dtype]))
-    return numpy.dtype(_LIBRARY_NAMES[dtype])
+    return numpy.dtype(getattr(ml_dtypes, name))
 
 
 def _empty_numpy(shape: Sequence[int], dtype: str) -> Any:

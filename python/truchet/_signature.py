@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-DTYPES = ("f16", "bf16", "f32", "f64", "e4m3", "e5m2", "i8", "i16", "i32", "i64")
+from truchet._native import compiler
+
+DTYPES = tuple(row["name"] for row in compiler.get_data_types())
 
 
 @dataclass(frozen=True)

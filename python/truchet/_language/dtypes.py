@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from truchet._advice import translate_type
 from truchet._language.context import show
 from truchet._language.source import Refusal
+from truchet._native import compiler
 
 if TYPE_CHECKING:
     from truchet._language.values import Float, Scalar, Tile
@@ -40,19 +41,23 @@ class DType:
         return (0, 1) if self.bits == 1 else (-half, half - 1)
 
 
-i1 = DType("i1", 1, False, "i1")
-i8 = DType("i8", 8, False, "i8")
-i16 = DType("i16", 16, False, "i16")
-i32 = DType("i32", 32, False, "i32")
-i64 = DType("i64", 64, False, "i64")
-e4m3 = DType("e4m3", 8, True, "f8E4M3FN")
-e5m2 = DType("e5m2", 8, True, "f8E5M2")
-f16 = DType("f16", 16, True, "f16")
-bf16 = DType("bf16", 16, True, "bf16")
-f32 = DType("f32", 32, True, "f32")
-f64 = DType("f64", 64, True, "f64")
+# Memory cannot hold a condition, so the compiler's table has no row for it.
+BY_NAME = {"i1": DType("i1", 1, False, "i1")} | {
+    row["name"]: DType(row["name"], row["bits"], row["is_float"], row["mlir_name"])
+    for row in compiler.get_data_types()
+}
 
-BY_NAME = {d.name: d for d in (i1, i8, i16, i32, i64, e4m3, e5m2, f16, bf16, f32, f64)}
+i1 = BY_NAME["i1"]
+i8 = BY_NAME["i8"]
+i16 = BY_NAME["i16"]
+i32 = BY_NAME["i32"]
+i64 = BY_NAME["i64"]
+e4m3 = BY_NAME["e4m3"]
+e5m2 = BY_NAME["e5m2"]
+f16 = BY_NAME["f16"]
+bf16 = BY_NAME["bf16"]
+f32 = BY_NAME["f32"]
+f64 = BY_NAME["f64"]
 
 
 def check_dtype(dtype: object) -> DType:

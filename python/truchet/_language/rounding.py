@@ -6,9 +6,10 @@ import math
 import numbers
 from typing import SupportsFloat
 
-from truchet._language.dtypes import DType, e4m3, e5m2, f64
+from truchet._language.dtypes import DType, f64
+from truchet._native import compiler
 
-_SATURATES_AT = {e4m3: 448.0, e5m2: 57344.0}
+_SATURATES_AT = {row["name"]: row["saturates_at"] for row in compiler.get_data_types()}
 
 
 def to_double(number: SupportsFloat, dtype: DType) -> float:
@@ -24,7 +25,7 @@ def to_double(number: SupportsFloat, dtype: DType) -> float:
         is_even = double / math.ulp(double) % 2 == 0
         direction = math.inf if exact > double else -math.inf  # type: ignore[operator]
         double = math.nextafter(double, direction) if is_even else double
-    largest = _SATURATES_AT.get(dtype, math.inf)
+    largest = _SATURATES_AT.get(dtype.name) or math.inf
     return math.copysign(largest, double) if abs(double) > largest else double
 
 

@@ -14,6 +14,14 @@ truchet.kernel @argument(%x0: index) {
 
 // -----
 
+// Being a float of 8 bits does not make it one of those in the table.
+// expected-error @+1 {{argument 'arg0' must be a global view or a number}}
+truchet.kernel @unknown_float(%x0: f8E8M0FNU) {
+  %x = truchet.block_id 0
+}
+
+// -----
+
 // expected-error @+1 {{has 1 modes, so mode 1 cannot be the one with unit stride}}
 truchet.kernel @unit_stride(%x0: !truchet.view<?xf32, global> {truchet.unit_stride = 1}) {
   %x = truchet.block_id 0

@@ -1,1 +1,1 @@
-add_truchet_unittest(BundleTests FormatTest.cpp LINK TruchetBundle)
+add_truchet_unittest(BundleTests DataTypeTest.cpp FormatTest.cpp LINK TruchetBundle)
