@@ -23,9 +23,13 @@ class Target:
     """Whether a cluster can take over the work of one that has not started."""
 
 
+BY_NAME = {row[0]: Target(*row) for row in compiler.get_targets()}
+"""The compiler's table of targets."""
+
+
 def target() -> Target:
     """The target that this kernel is being compiled for."""
-    arch, known = current().arch, {row[0]: Target(*row) for row in compiler.get_targets()}
-    if arch not in known:
-        raise Refusal(f"there is no target '{arch}'; use one of {', '.join(known)}")
-    return known[arch]
+    arch = current().arch
+    if arch not in BY_NAME:
+        raise Refusal(f"there is no target '{arch}'; use one of {', '.join(BY_NAME)}")
+    return BY_NAME[arch]

@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 
 from truchet import _arrays, _devices, kernels
 from truchet._arrays import Array, ArrayT, TensorInfo
+from truchet._language import dtypes
 from truchet._native import runtime
 from truchet.kernels._matmul.activations import Activation, find_activation
 from truchet.kernels._matmul.split_k import REDUCTIONS
 from truchet.ops import _views
 from truchet.ops._arguments import check_device, check_dtype, check_tensor, get_integer
-from truchet.ops._matmul_plan import MAX_CLUSTER, Plan, choose
+from truchet.ops._matmul_plan import MAX_CLUSTER, Plan, choose, count_stages
 
 _FP8 = ("e4m3", "e5m2")
 _OPERANDS = ("f16", "bf16", *_FP8)
 _WIDE = ("f16", "bf16", "f32")
 _MAX_SPLITS = 1024
+_TMA_ROW_BITS = 16 * 8
+"""TMA stores rows in whole multiples of 16 bytes."""
 _PITCH = 16
 """A row of this many elements is a multiple of TMA's 16 bytes for every type."""
 
@@ -101,17 +104,20 @@ def _describe_product(
         a,
         b,
         shape=(m, n),
-        k_bytes=k if is_fp8 else 2 * k,
+        k_bytes=k * dtypes.BY_NAME[a.dtype].bits // 8,
         dtype=dtype,
-        tma_store=n % (4 if dtype == "f32" else 8) == 0,
+        tma_store=n * dtypes.BY_NAME[dtype].bits % _TMA_ROW_BITS == 0,
         copies_a=not _is_addressable(a, k_mode=1),
         copies_b=not _is_addressable(b, k_mode=0),
     )
 
 
 @functools.cache
-def _configure(plan: Plan, tma_store: bool) -> dict[str, object]:
-    constants = plan._asdict() if plan.reduction else {"bn": plan.bn, "stages": plan.stages}
+def _configure(
+    plan: Plan, arch: str, operands: str, result: str, tma_store: bool
+) -> dict[str, object]:
+    stages = count_stages(plan, arch, operands, result, tma_store)
+    constants = plan.get_constants() | {"stages": stages}
     return constants if tma_store else constants | {"tma_store": False}
 
 
@@ -155,9 +161,10 @@ def matmul(
         return c
     device = _devices.get_device(a_info.ordinal)
     resident = _devices.count_resident_clusters(device)
-    plan = choose(m, n, k_bytes, device.arch, resident, split_k, reduction)
+    arch = device.arch
+    plan = choose(m, n, k_bytes, arch, resident, split_k, reduction)
     kernel = kernels.split_k if plan.reduction else kernels.gemm
-    constants = _configure(plan, tma_store)
+    constants = _configure(plan, arch, a_info.dtype, dtype, tma_store)
     if function is not None:
         constants = constants | {"activation": function}
     left = _repack(a, a_info, k_mode=1) if copies_a else a

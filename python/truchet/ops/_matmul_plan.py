@@ -8,8 +8,15 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from truchet._language import targets
+from truchet._native import compiler
+from truchet._signature import TensorSpec
+from truchet.kernels._matmul.gemm import CONFIGS, gemm
+from truchet.kernels._matmul.split_k import split_k as split_k_kernel
+
 MAX_CLUSTER = 8
 _SPLITS = (1, 2, 3, 4, 6, 8, 16)
+_MAX_STAGES = 8
 _LOAD_BYTES = 40
 """That one SM takes from L2 in a clock."""
 _ZEROING = 3000
@@ -18,20 +25,29 @@ _ROUND_TRIP = 700
 """To L2 or round a cluster."""
 
 
-class Gpu(NamedTuple):
-    step_bytes: int
-    widest: int
+class Rates(NamedTuple):
+    """How fast a typical GPU of one generation is."""
+
     columns_per_clock: float
     """Of a 128-row step along K."""
     memory_bytes: float
     """From DRAM in a clock, for each SM."""
-    shared_bytes: int
+
+
+_RATES = {
+    "wgmma": Rates(columns_per_clock=0.25, memory_bytes=12),
+    "tcgen05": Rates(columns_per_clock=0.5, memory_bytes=26),
+    "mma.sync": Rates(columns_per_clock=0.125, memory_bytes=4),
+}
+
+
+class Gpu(NamedTuple):
+    """What the model needs to know of a target, and of the GEMM's configuration for it."""
+
+    rates: Rates
     multicast: bool
-
-
-_HOPPER = Gpu(128, 256, 0.25, 12, 227 << 10, True)
-_BLACKWELL = Gpu(128, 256, 0.5, 26, 227 << 10, True)
-_CONSUMER = Gpu(64, 128, 0.125, 4, 99 << 10, False)
+    step_bytes: int
+    widest: int
 
 
 class Plan(NamedTuple):
@@ -40,11 +56,19 @@ class Plan(NamedTuple):
     splits: int
     bn: int
     swap: bool
-    stages: int = 0
+
+    def get_constants(self) -> dict[str, object]:
+        """The compile-time parameters that make its kernel follow it."""
+        return self._asdict() if self.reduction else {"bn": self.bn}
 
 
 def _cdiv(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def _get_target(arch: str) -> targets.Target:
+    """What the kernels are compiled for on a GPU of this architecture."""
+    return targets.BY_NAME[gemm._choose_arch(arch)]
 
 
 def _count_ctas(plan: Plan, gpu: Gpu) -> int:
@@ -56,12 +80,12 @@ def _count_ctas(plan: Plan, gpu: Gpu) -> int:
 def _estimate(
     plan: Plan, m: int, n: int, k_bytes: int, gpu: Gpu, resident: tuple[int, ...]
 ) -> float:
-    reduction, splits, bn, swap, _ = plan
+    reduction, splits, bn, swap = plan
     sms = resident[0]
     rows, columns = (n, m) if swap else (m, n)
     ctas = _count_ctas(plan, gpu)
     tiles, steps = _cdiv(rows, 128 * ctas) * _cdiv(columns, bn), _cdiv(k_bytes, gpu.step_bytes)
-    step = max(bn / gpu.columns_per_clock, (128 + bn / ctas) * gpu.step_bytes / _LOAD_BYTES)
+    step = max(bn / gpu.rates.columns_per_clock, (128 + bn / ctas) * gpu.step_bytes / _LOAD_BYTES)
     epilogue, exchange = _ROUND_TRIP + 6 * bn, 2 * _ROUND_TRIP + 8 * bn
     cluster = splits if reduction == "cluster" else ctas
     wave = resident[cluster - 1]
@@ -82,7 +106,7 @@ def _estimate(
             extra = _ZEROING + (splits - 1) * exchange
     # A plan with a workspace must win clearly.
     margin = 1 if reduction in (None, "cluster") else 1.03
-    return margin * (math.hypot(busy, (m + n) * k_bytes / (gpu.memory_bytes * sms)) + extra)
+    return margin * (math.hypot(busy, (m + n) * k_bytes / (gpu.rates.memory_bytes * sms)) + extra)
 
 
 def _list_plans(m: int, gpu: Gpu, split_k: int | None, reduction: str | None) -> Iterator[Plan]:
@@ -109,20 +133,35 @@ def choose(
     reduction: str | None,
 ) -> Plan:
     """`resident` is the answer of `_devices.count_resident_clusters`."""
-    gpu = (
-        _HOPPER
-        if arch.startswith("sm_9")
-        else _CONSUMER
-        if arch.startswith("sm_12")
-        else _BLACKWELL
+    target = _get_target(arch)
+    config = CONFIGS[target.mma]
+    gpu = Gpu(
+        _RATES[target.mma], target.multicast, step_bytes=config.bk_bits // 8, widest=config.bn
     )
-    plan = min(
+    return min(
         _list_plans(m, gpu, split_k, reduction),
         key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, resident),
     )
-    # A Blackwell pair keeps half the columns in each CTA.
-    columns = plan.bn // (_count_ctas(plan, gpu) if gpu is _BLACKWELL else 1)
-    reserved = (38 if plan.reduction in ("cluster", "unswizzled") else 33) << 10
-    return plan._replace(
-        stages=min((gpu.shared_bytes - reserved) // ((128 + columns) * gpu.step_bytes), 8)
+
+
+def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: bool) -> int:
+    """The most stages that fit in shared memory, given the dtypes of the operands and the result.
+
+    The compiler says what the kernel takes with two stages and with three. Every further stage
+    takes as much as the third.
+    """
+    target = _get_target(arch)
+    kernel = split_k_kernel if plan.reduction else gemm
+    a, b, c = (
+        TensorSpec(dtype, shape=(None, None), unit_stride=1, alignment=16)
+        for dtype in (operands, operands, result)
     )
+
+    def count_bytes(stages: int) -> int:
+        constants = plan.get_constants() | {"stages": stages, "tma_store": tma_store}
+        bytecode = kernel._trace((a, b, c, None), constants, target.name)
+        return compiler.count_shared_bytes(bytecode, target.name)
+
+    with_two, with_three = count_bytes(2), count_bytes(3)
+    further = (target.shared_bytes - with_three) // (with_three - with_two)
+    return min(3 + further, _MAX_STAGES)

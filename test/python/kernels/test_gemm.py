@@ -30,7 +30,7 @@ def emulator(request):
 def plan(request, monkeypatch):
     """The cost model would give products this small other tiles than the one large ones get."""
     if getattr(request, "param", "default") == "default":
-        default = _matmul_plan.Plan(None, splits=1, bn=None, swap=False, stages=None)
+        default = _matmul_plan.Plan(None, splits=1, bn=None, swap=False)
         monkeypatch.setattr(_matmul, "choose", lambda *_: default)
 
 

@@ -9,7 +9,7 @@ import truchet as tr
 from reading import replace_ptx
 from truchet import _devices, kernels, library, ops
 from truchet.kernels._matmul import split_k
-from truchet.ops._matmul_plan import choose
+from truchet.ops._matmul_plan import Plan, choose, count_stages
 from truchet.testing import assert_clean
 
 BF16 = ml_dtypes.bfloat16
@@ -324,6 +324,23 @@ def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
     assert launched == [4, 3]
 
 
+@pytest.mark.parametrize(
+    ("arch", "plan"),
+    [
+        ("sm_90a", Plan("cluster", splits=2, bn=128, swap=False)),
+        ("sm_100a", Plan(None, splits=1, bn=256, swap=False)),
+        ("sm_120a", Plan("serial", splits=2, bn=64, swap=False)),
+    ],
+)
+def test_a_plan_gets_as_many_stages_as_fit(arch, plan):
+    stages = count_stages(plan, arch, "bf16", "bf16", tma_store=True)
+    kernel = kernels.split_k if plan.reduction else kernels.gemm
+    with tr.emulate(arch):
+        kernel.compile(**plan.get_constants(), stages=stages)
+        with pytest.raises(tr.CompileError, match="use fewer stages"):
+            kernel.compile(**plan.get_constants(), stages=stages + 1)
+
+
 @pytest.mark.parametrize(("arch", "sms"), [("sm_90a", 132), ("sm_100a", 148)])
 def test_the_cost_model_fills_the_gpu(arch, sms):
     resident = count_resident_clusters(arch, sms)
@@ -334,7 +351,7 @@ def test_the_cost_model_fills_the_gpu(arch, sms):
     for m in 1, 16, 64, 128, 256:
         for n in 1024, 4096:
             for k in 4096, 16384, 65536:
-                _, splits, bn, swap, _ = plan(m, n, k)
+                _, splits, bn, swap = plan(m, n, k)
                 assert swap == (m <= 64)
                 tiles = n // 128 if swap else -(-m // 128) * n // bn
                 assert tiles * splits >= 64
