@@ -156,10 +156,23 @@ static std::string describeKind(Operation *op) {
       .Case([&](FenceProxyOp fence) {
         return name + " " + stringifyEnum(fence.getSpace()).str();
       })
+      .Case([&](FenceTensorOp fence) {
+        return name + " " + stringifyEnum(fence.getSide()).str();
+      })
       .Case([&](BarrierOp sync) {
         return name + " " + stringifyEnum(sync.getGroup()).str();
       })
       .Default([&](Operation *) { return name; });
+}
+
+/// Lists the ops that have a reason. A lowering does not pass one on, so each
+/// is seen after one stage only.
+static void describeInsertions(KernelOp kernel, bundle::Bundle &bundle) {
+  kernel.walk([&](Operation *op) {
+    if (auto reason = op->getAttrOfType<StringAttr>("reason"))
+      bundle.insertions.push_back(
+          {describeKind(op), reason.str(), describeLocation(op->getLoc())});
+  });
 }
 
 void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
@@ -180,11 +193,7 @@ void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
   for (BarriersOp barriers : kernel.getOps<BarriersOp>())
     launch.barriers.push_back(range(barriers.getName(), *barriers.getOffset(),
                                     barriers.getSize() * mbarrierBytes));
-  kernel.walk([&](Operation *op) {
-    if (auto reason = op->getAttrOfType<StringAttr>("reason"))
-      bundle.insertions.push_back(
-          {describeKind(op), reason.str(), describeLocation(op->getLoc())});
-  });
+  describeInsertions(kernel, bundle);
 }
 
 static bundle::TensorMap describeTensorMap(TensorMapOp op) {
@@ -255,6 +264,7 @@ static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
 void truchet::describeEntry(KernelOp kernel, bundle::Bundle &bundle,
                             bundle::LaunchStep &launch) {
   launch.entry = getEntryName(kernel);
+  describeInsertions(kernel, bundle);
   for (const EntryParameter &parameter : getEntryParameters(kernel))
     launch.arguments.push_back(describeArgument(parameter.front(), bundle));
 }

@@ -1,4 +1,5 @@
 add_truchet_library(TruchetConversion
+  AddHints.cpp
   AssertIndices.cpp
   CheckLowerable.cpp
   Entry.cpp
@@ -42,7 +43,7 @@ add_truchet_library(TruchetConversion
   MLIRSCFToControlFlow
   MLIRSCFTransforms
   MLIRUBToLLVM
-  TruchetDialect
+  TruchetAnalysis
   # Debian's MLIR libraries do not name the parts of LLVM that they need.
   LLVMAsmParser
   LLVMBitReader

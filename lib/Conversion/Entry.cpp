@@ -37,8 +37,7 @@ SmallVector<EntryParameter> truchet::getEntryParameters(KernelOp kernel) {
       parameters.push_back({argument});
 
   kernel.walk([&](Operation *op) {
-    if (!isa<AddressOp, DimOp, StrideOp, TensorMapOp, ResidentClustersOp>(op) ||
-        op->use_empty())
+    if (!op->hasTrait<HostValue>() || op->use_empty())
       return;
     auto *same =
         llvm::find_if(parameters, [&](const EntryParameter &parameter) {

@@ -184,7 +184,7 @@ struct LowerDebug : truchet::impl::LowerDebugBase<LowerDebug> {
   void runOnOperation() override {
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) {
-      if (isa<PrintOp, AssertOp>(op))
+      if (op->hasTrait<DebugOnly>())
         ops.push_back(op);
     });
     DebugLowering lowering(getOperation());

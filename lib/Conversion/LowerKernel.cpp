@@ -149,28 +149,14 @@ static LogicalResult lowerRemainder(LLVM::LLVMFuncOp entry) {
     else if (auto base = dyn_cast<SharedBaseOp>(op))
       base.replaceAllUsesWith(
           getSharedBase(emit, entry->getParentOfType<ModuleOp>()));
-    else if (!isa<GridOp, RequireOp, WorkspaceOp>(op) && !isOpTriviallyDead(op))
+    else if (auto uniform = dyn_cast<UniformOp>(op))
+      uniform.replaceAllUsesWith(uniform.getValue());
+    else if (!op->hasTrait<HostCode>() && !isOpTriviallyDead(op))
       return op->emitError()
              << "'" << op->getName() << "' must be lowered before its kernel";
     op->erase();
   }
   return success();
-}
-
-/// Where a branch ends the arm of one that has results, LLVM would join both
-/// at once and copy the results on each path. If only some threads take the
-/// inner branch, ptxas then holds them, and all that follows from them, to
-/// differ among threads. Empty assembly makes the threads meet first.
-static void separateJoins(LLVM::LLVMFuncOp entry) {
-  entry.walk([](scf::YieldOp yield) {
-    if (yield.getResults().empty() || !isa<scf::IfOp>(yield->getParentOp()))
-      return;
-    Operation *last = yield->getPrevNode();
-    while (last && isMemoryEffectFree(last))
-      last = last->getPrevNode();
-    if (isa_and_present<scf::IfOp>(last) && last->use_empty())
-      Emitter(yield).assembly("", "", {}, {});
-  });
 }
 
 static LogicalResult lower(KernelOp kernel) {
@@ -194,7 +180,6 @@ static LogicalResult lower(KernelOp kernel) {
       size->moveBefore(buffer);
   }
 
-  separateJoins(entry);
   LogicalResult result = lowerRemainder(entry);
   if (failed(result))
     entry.erase();

@@ -31,25 +31,12 @@ truchet.kernel @"2 ways"(%x: !matrix {truchet.unit_stride = 1, truchet.align = 1
 
 // -----
 
-// Only the arm that ends in a branch needs a join of its own.
-// CHECK-LABEL: llvm.func @nested_joins(
-// CHECK: "trap;"
-// CHECK-NEXT: llvm.br ^[[JOIN:.*]]
-// CHECK-NEXT: ^[[JOIN]]:
-// CHECK-NEXT: llvm.inline_asm has_side_effects "", ""
-// CHECK-NOT: llvm.inline_asm
-// CHECK: llvm.return
-truchet.kernel @nested_joins(%x: i32, %y: i32) attributes {threads = 32} {
-  %less = arith.cmpi slt, %x, %y : i32
-  %elected = nvvm.elect.sync -> i1
-  %chosen = scf.if %less -> i32 {
-    scf.if %elected {
-      llvm.inline_asm has_side_effects "trap;", "" : () -> ()
-    }
-    scf.yield %x : i32
-  } else {
-    scf.yield %y : i32
-  }
+// Without hints, a uniform value is just that value.
+// CHECK-LABEL: llvm.func @uniform(
+// CHECK-NEXT: llvm.add %arg0, %arg0
+truchet.kernel @uniform(%x: i32) attributes {threads = 32} {
+  %same = truchet.uniform %x
+  %twice = arith.addi %same, %x : i32
 }
 
 // -----

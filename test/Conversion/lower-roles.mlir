@@ -1,7 +1,7 @@
 // RUN: truchet-opt %s --truchet-lower-roles --split-input-file --verify-diagnostics | FileCheck %s
 
 // CHECK-LABEL: @dispatch
-// CHECK: %[[WARP:.*]] = nvvm.shfl.sync idx
+// CHECK: %[[WARP:.*]] = truchet.uniform
 // CHECK: arith.cmpi ult, %[[WARP]], %c8_i32
 // CHECK-NEXT: scf.if
 // CHECK-NEXT: nvvm.setmaxregister increase 232

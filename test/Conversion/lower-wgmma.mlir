@@ -9,13 +9,15 @@ truchet.kernel @both_majors_from_shared_memory() {
     %c = truchet.accumulator : <64x64xf32, accumulator>
     // The second step along K moves A by 32 bytes and B by 16 rows, and always accumulates.
     // CHECK: nvvm.wgmma.fence.aligned
+    // The descriptors' high words are 0x80000020 and 0x40000040.
+    // CHECK: %[[A:.*]] = arith.ori %{{.*}}, %c-9223371899415822336_i64
+    // CHECK: %[[B:.*]] = arith.ori %{{.*}}, %c4611686293305294848_i64
     // CHECK-NEXT: llvm.inline_asm
-    // CHECK-SAME: or.b32 high, high, 0x80000020
-    // CHECK-SAME: mov.b64 first_b, {$65, 0x40000040}
     // CHECK-SAME: m64n64k16.f32.bf16.bf16 {{.*}}$31}, a, b, $64, 1, 1, 0, 1;
-    // CHECK-SAME: add.s64 a, first_a, 2;
-    // CHECK-SAME: add.s64 b, first_b, 128;
+    // CHECK-SAME: add.s64 a, $66, 2;
+    // CHECK-SAME: add.s64 b, $65, 128;
     // CHECK-SAME: m64n64k16.f32.bf16.bf16 {{.*}}$31}, a, b, 1, 1, 1, 0, 1;
+    // CHECK-SAME: %[[B]], %[[A]] :
     // CHECK: nvvm.wgmma.commit.group.sync.aligned
     truchet.mma %a, %b, %c : !truchet.view<64x32xbf16, shared>, <32x64xbf16, shared>, <64x64xf32, accumulator>
     // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
@@ -31,7 +33,7 @@ truchet.kernel @a_from_registers(%g: !truchet.view<64x32xf8E4M3FN, global>) {
     %c = truchet.accumulator : <64x8xf32, accumulator>
     // CHECK: llvm.inline_asm has_side_effects "", "r,r,r,r"
     // CHECK-NEXT: nvvm.wgmma.fence.aligned
-    // CHECK-NEXT: m64n8k32.f32.e4m3.e5m2 {$0, $1, $2, $3}, {$10, $11, $12, $13}, b, $8, 1, 1;
+    // CHECK: m64n8k32.f32.e4m3.e5m2 {$0, $1, $2, $3}, {$10, $11, $12, $13}, b, $8, 1, 1;
     truchet.mma %a, %b, %c : tensor<64x32xf8E4M3FN>, <32x8xf8E5M2, shared>, <64x8xf32, accumulator>
   }
 }

@@ -12,9 +12,12 @@
 #ifndef TRUCHET_COMPILER_PIPELINE_H
 #define TRUCHET_COMPILER_PIPELINE_H
 
+#include "llvm/ADT/StringRef.h"
+
 namespace mlir {
 class DialectRegistry;
 class OpPassManager;
+class PassManager;
 } // namespace mlir
 
 namespace truchet {
@@ -29,13 +32,18 @@ void addPreparationPasses(mlir::OpPassManager &passes, bool debug);
 void addSchedulingPasses(mlir::OpPassManager &passes);
 
 /// Lowers each feature, leaving a kernel of scalar code for one thread.
-void addLoweringPasses(mlir::OpPassManager &passes, bool debug);
+/// `disabledHints` is a list with commas.
+void addLoweringPasses(mlir::OpPassManager &passes, bool debug,
+                       llvm::StringRef disabledHints = "");
 
 /// Leaves nothing but the llvm and nvvm dialects.
 void addFinalPasses(mlir::OpPassManager &passes);
 
 /// Makes all four available as `truchet-pipeline`.
 void registerPipeline();
+
+/// Has `passes` refuse to run a pass too early or too late.
+void checkPassOrder(mlir::PassManager &passes);
 
 } // namespace truchet
 

@@ -123,6 +123,26 @@ def LowerRoles : Truchet_Lowering<"truchet-lower-roles"> {
   }];
 }
 
+def AddHints : Truchet_Lowering<"truchet-add-hints"> {
+  let summary = "Work round what ptxas and LLVM would compile badly";
+  let description = [{
+    No hint changes a result. `TRUCHET_DISABLE_HINTS`, a list with commas, turns
+    hints off in any compilation, to see whether a newer tool still needs them.
+
+    | Hint | Needed by | Without it |
+    |---|---|---|
+    | `reduce-loaded-values` | ptxas 13.0 | A loop whose bound was loaded keeps its descriptors out of uniform registers. |
+    | `shuffle-warp-index` | ptxas 13.0 | What follows from the warp's index stays out of uniform registers. |
+    | `separate-joins` | ptxas 13.0 | So does the result of a branch that ends in an elected thread's work. |
+    | `keep-whole-descriptors` | ptxas 13.0 | Each step of a wgmma takes three instructions for A's descriptor. |
+    | `pin-descriptors` | LLVM 22 | Descriptors are hoisted out of their loop, and spill. |
+    | `hide-descriptor-sums` | LLVM 22 | A sum is folded into an operand of tcgen05, as if that were an address. |
+    | `keep-overlap` | ptxas 13.0 | The wait for an MMA moves above the arithmetic that should overlap it. |
+  }];
+  let options = [
+    ListOption<"disable", "disable", "std::string", "The hints to leave out">];
+}
+
 def StripHostCode : Truchet_Lowering<"truchet-strip-host-code"> {
   let summary = "Remove the grid's extents and the requirements";
   let description = [{

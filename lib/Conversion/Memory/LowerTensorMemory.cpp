@@ -4,10 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// A run of loads and stores with no synchronization among them stands between
-// the two fences that order it against other threads, and has finished when it
-// ends. So the rest of the compiler can treat them as ordinary accesses. Within
-// a run, stores stay in flight until an access may touch their columns.
+// The waits and fences round loads and stores are in the IR already. Only those
+// of the allocation itself are made here.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,10 +24,30 @@ using namespace truchet;
 
 static constexpr int64_t maxWordsPerInstruction = 128;
 
-static void fence(Emitter &emit, bool before) {
-  NVVM::Tcgen05FenceOp::create(
-      emit, before ? NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC
-                   : NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
+/// `reason` is for `truchet report`, which has seen those that were in the IR.
+static void fence(Emitter &emit, FenceSide side, StringRef reason = {}) {
+  Operation *op = NVVM::Tcgen05FenceOp::create(
+      emit, side == FenceSide::Before
+                ? NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC
+                : NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
+  if (!reason.empty())
+    op->setAttr("reason", emit.getStringAttr(reason));
+}
+
+static void lower(FenceTensorOp op) {
+  Emitter emit(op);
+  fence(emit, op.getSide());
+  op.erase();
+}
+
+static void lower(WaitOp op) {
+  if (op.getQueue() != Queue::TensorLoad && op.getQueue() != Queue::TensorStore)
+    return;
+  Emitter emit(op);
+  NVVM::Tcgen05WaitOp::create(emit, op.getQueue() == Queue::TensorLoad
+                                        ? NVVM::Tcgen05WaitKind::LOAD
+                                        : NVVM::Tcgen05WaitKind::STORE);
+  op.erase();
 }
 
 namespace {
@@ -98,90 +116,6 @@ static Value getWarpAddress(Emitter &emit, const ResolvedView &view,
                   emit.evaluate(warps, WarpIdOp::create(emit), 1).front());
 }
 
-/// The view of tensor memory that `op` loads or stores, if any.
-static Value getAccessedView(Operation *op) {
-  Value view;
-  if (auto load = dyn_cast<LoadOp>(op))
-    view = load.getSource();
-  else if (auto store = dyn_cast<StoreOp>(op))
-    view = store.getDestination();
-  return view && isInTensorMemory(view) ? view : Value();
-}
-
-namespace {
-/// The bytes of each lane that a view spans.
-struct LaneSpan {
-  LinearForm start;
-  int64_t length = 0;
-
-  bool mayOverlap(const LaneSpan &other) const {
-    int64_t distance = other.start.constant - start.constant;
-    return !start.hasSameTerms(other.start) ||
-           (distance < length && -distance < other.length);
-  }
-};
-} // namespace
-
-static LaneSpan getLaneSpan(const ResolvedView &view) {
-  ViewType type = view.root.getType();
-  LaneSpan span{.length = type.getBytes(1)};
-  span.start.constant = *view.root.getDefiningOp<TensorMemoryOp>().getColumn() *
-                        tensorColumnBytes;
-  for (const AxisLeaves &mode : view.modes)
-    for (const AxisLeaf &leaf : mode)
-      if (leaf.axis == 1)
-        span.length += type.getBytes((leaf.extent - 1) * leaf.step);
-  for (const ResolvedView::Offset &offset : view.offsets) {
-    if (offset.mode.size() != 1)
-      return {{}, std::numeric_limits<int64_t>::max()};
-    if (offset.mode[0].axis == 1)
-      span.start.add(LinearForm::of(offset.index),
-                     type.getBytes(offset.mode[0].step));
-  }
-  return span;
-}
-
-/// Puts the fences round each run in `block`, and the waits for its stores.
-static LogicalResult orderRuns(Block &block) {
-  Operation *last = nullptr;
-  SmallVector<LaneSpan> stored;
-  auto awaitStores = [&](Emitter &emit) {
-    if (!std::exchange(stored, {}).empty())
-      NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::STORE);
-  };
-  auto endRun = [&] {
-    if (!last)
-      return;
-    Emitter emit(last);
-    emit.setInsertionPointAfter(std::exchange(last, nullptr));
-    awaitStores(emit);
-    fence(emit, /*before=*/true);
-  };
-  for (Operation &op : block) {
-    Value memory = getAccessedView(&op);
-    if (!memory) {
-      if (!isPure(&op) && !isa<LoadOp, StoreOp>(op))
-        endRun();
-      continue;
-    }
-    FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
-    if (failed(view))
-      return failure();
-    Emitter emit(&op);
-    if (!std::exchange(last, &op))
-      fence(emit, /*before=*/false);
-    LaneSpan span = getLaneSpan(*view);
-    if (llvm::any_of(stored, [&](const LaneSpan &other) {
-          return span.mayOverlap(other);
-        }))
-      awaitStores(emit);
-    if (isa<StoreOp>(op))
-      stored.push_back(span);
-  }
-  endRun();
-  return success();
-}
-
 static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
   FailureOr<ResolvedView> view = ResolvedView::getPhysical(memory);
   FailureOr<TileLayout> layout =
@@ -226,8 +160,14 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
     NVVM::Tcgen05StOp::create(emit, /*unpack=*/false, shape, pointer, all,
                               /*offset=*/nullptr);
   }
-  if (loads)
-    NVVM::Tcgen05WaitOp::create(emit, NVVM::Tcgen05WaitKind::LOAD);
+  if (loads) {
+    // The registers are filled only once the load's wait has passed.
+    auto wait = dyn_cast_or_null<WaitOp>(op->getNextNode());
+    if (!wait || wait.getQueue() != Queue::TensorLoad)
+      return op->emitError("this load has no wait after it; run "
+                           "truchet-allocate-tensor-memory first");
+    emit.setInsertionPointAfter(wait);
+  }
 
   for (auto [piece, all] : llvm::zip(pieces, loaded)) {
     SmallVector<Value> words = {all};
@@ -268,24 +208,26 @@ static void allocateAndFree(KernelOp kernel) {
     NVVM::Tcgen05AllocOp::create(emit, pointer, emit.constant(columns), group);
     NVVM::Tcgen05RelinquishAllocPermitOp::create(emit, group);
   });
-  fence(emit, /*before=*/true);
+  StringRef allocated = "one warp allocates the tensor memory that all use";
+  StringRef freed = "one warp frees the tensor memory that all have used";
+  fence(emit, FenceSide::Before, allocated);
   if (group == NVVM::CTAGroupKind::CTA_1) {
     NVVM::BarrierOp::create(emit);
   } else {
     NVVM::ClusterArriveOp::create(emit, emit.getUnitAttr());
     NVVM::ClusterWaitOp::create(emit, emit.getUnitAttr());
   }
-  fence(emit, /*before=*/false);
+  fence(emit, FenceSide::After, allocated);
 
   for (RoleOp role : kernel.getOps<RoleOp>()) {
     emit.setInsertionPointToEnd(role.getBody());
-    fence(emit, /*before=*/true);
+    fence(emit, FenceSide::Before, freed);
     ClusterSyncOp::create(emit);
     if (role.getFirstWarp() != 0u)
       continue;
     emit.when(isFirstWarp, [&] {
       NVVM::SyncWarpOp::create(emit, emit.constant(-1));
-      fence(emit, /*before=*/false);
+      fence(emit, FenceSide::After, freed);
       Value base = LLVM::LoadOp::create(emit, emit.getI32Type(), pointer);
       NVVM::Tcgen05DeallocOp::create(emit, getTensorPointer(emit, base),
                                      emit.constant(columns), group);
@@ -311,11 +253,7 @@ struct LowerTensorMemory
     KernelOp kernel = getOperation();
     if (failed(verifyAllocated(kernel)))
       return signalPassFailure();
-    WalkResult result = kernel.walk(
-        [](Block *block) -> WalkResult { return orderRuns(*block); });
-    if (result.wasInterrupted())
-      return signalPassFailure();
-    result = kernel.walk([](Operation *op) -> WalkResult {
+    WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
       if (auto load = dyn_cast<LoadOp>(op);
           load && isInTensorMemory(load.getSource()))
         return lowerAccess(op, load.getResult(), load.getSource());
@@ -326,6 +264,8 @@ struct LowerTensorMemory
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    kernel.walk([](WaitOp op) { lower(op); });
+    kernel.walk([](FenceTensorOp op) { lower(op); });
     for (RoleOp role : kernel.getOps<RoleOp>())
       if (role.getPair() && kernel.getCluster()[0] > 1)
         confineToEvenCta(role);

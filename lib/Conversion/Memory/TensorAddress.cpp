@@ -38,15 +38,12 @@ Value truchet::getAllocationPointer(Emitter &emit, KernelOp kernel) {
 Value truchet::getTensorAddress(Emitter &emit, const ResolvedView &view) {
   auto buffer = view.root.getDefiningOp<TensorMemoryOp>();
   Region *region = emit.getInsertionBlock()->getParent();
-  // Read once, as the role starts. The shuffle tells ptxas that it is uniform.
+  // Read once, as the role starts.
   Emitter early(region->getParentOfType<RoleOp>());
   early.setInsertionPointToStart(region->getParentOfType<RoleOp>().getBody());
-  Value word = LLVM::LoadOp::create(
+  Value base = LLVM::LoadOp::create(
       early, early.getI32Type(),
       getAllocationPointer(early, buffer->getParentOfType<KernelOp>()));
-  Value base = NVVM::ShflOp::create(
-      early, early.getI32Type(), early.constant(-1), word, early.constant(0),
-      early.constant(threadsPerWarp - 1), NVVM::ShflKind::idx, nullptr);
   // Views take whole lanes, so only the column has an offset.
   Value columns = emit.div(emit.getOrigin(view)[1],
                            buffer.getType().getElementsIn(tensorColumnBytes));

@@ -15,8 +15,8 @@ using namespace mlir;
 using namespace truchet;
 
 static TypedValue<ViewType> getView(Operation *op) {
-  return cast<TypedValue<ViewType>>(
-      cast<AccessOpInterface>(op).getAccesses().front().storage);
+  SmallVector<Access> accesses = cast<AccessOpInterface>(op).getAccesses();
+  return cast<TypedValue<ViewType>>(llvm::getSingleElement(accesses).storage);
 }
 
 static Value getData(Operation *op) {

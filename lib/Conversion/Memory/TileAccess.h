@@ -24,7 +24,7 @@ struct TileAccess {
   static mlir::FailureOr<TileAccess> get(mlir::Operation *op, mlir::Value view,
                                          std::optional<TileLayout> layout);
 
-  bool isStore() const { return mlir::isa<StoreOp, AtomicOp>(op); }
+  bool isStore() const { return mlir::isa<WriteOpInterface>(op); }
   bool givesResult() const { return !op->use_empty(); }
   AtomicOp getAtomic() const { return mlir::dyn_cast<AtomicOp>(op); }
   bool isShared() const {

@@ -321,11 +321,7 @@ static LogicalResult lowerRoles(KernelOp kernel) {
   Emitter emit(kernel);
   emit.setInsertionPointToEnd(&kernel.getRegion().front());
   Value thread = NVVM::ThreadIdXOp::create(emit, emit.getI32Type());
-  // ptxas keeps what follows from a shuffle of one lane in uniform registers.
-  Value lanes = emit.constant(-1), own = emit.div(thread, threadsPerWarp);
-  Value source = emit.constant(0), clamp = emit.constant(threadsPerWarp - 1);
-  Value warp = NVVM::ShflOp::create(emit, emit.getI32Type(), lanes, own, source,
-                                    clamp, NVVM::ShflKind::idx, nullptr);
+  Value warp = UniformOp::create(emit, emit.div(thread, threadsPerWarp));
 
   BarrierPool pool(kernel);
   for (RoleOp role : roles)

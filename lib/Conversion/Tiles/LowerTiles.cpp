@@ -273,8 +273,7 @@ static bool layoutsMatch(Operation *op) {
           return part == getTileLayout(concat.getType())
                              .extract(std::get<1>(pair), part.getShape());
         });
-  if (!isa<BroadcastOp, ExtractOp, PickOp, ReduceOp, ReshapeOp, TransposeOp>(
-          op) ||
+  if (!isa<TileLayoutOpInterface>(op) || !isPure(op) ||
       !isTile(op->getResult(0).getType()))
     return true;
   TileLayout from = getTileLayout(op->getOperand(0).getType());
@@ -287,7 +286,8 @@ static bool layoutsMatch(Operation *op) {
       .Case<PickOp, ReduceOp>(
           [&](auto op) { return to == from.dropAxis(op.getAxis()); })
       .Case([&](ReshapeOp) { return to == from.reshape(to.getShape()); })
-      .Case([&](TransposeOp op) { return to == from.permute(op.getOrder()); });
+      .Case([&](TransposeOp op) { return to == from.permute(op.getOrder()); })
+      .Default(true);
 }
 
 template <typename Op>

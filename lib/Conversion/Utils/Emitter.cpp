@@ -217,6 +217,12 @@ Value Emitter::resize(Value value, unsigned bits) {
   return createOrFold<arith::TruncIOp>(getIntegerType(bits), value);
 }
 
+Value Emitter::joinWords(Value low, uint32_t high) {
+  Value wide = arith::ExtUIOp::create(*this, getI64Type(), low);
+  return arith::OrIOp::create(*this, wide,
+                              constant(llvm::Make_64(high, 0), getI64Type()));
+}
+
 Value Emitter::makePair(Value low, Value high) {
   Value pair = LLVM::PoisonOp::create(*this, VectorType::get(2, low.getType()));
   pair = LLVM::InsertElementOp::create(*this, pair, low, constant(0));

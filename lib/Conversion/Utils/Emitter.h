@@ -73,6 +73,8 @@ public:
   mlir::Value bitcast(mlir::Value value, mlir::Type type);
   /// An integer cut, or extended with zeros, to `bits`.
   mlir::Value resize(mlir::Value value, unsigned bits);
+  /// The i64 with a run-time low word and a constant high one.
+  mlir::Value joinWords(mlir::Value low, uint32_t high);
   /// Two scalars as a vector, and one of them again.
   mlir::Value makePair(mlir::Value low, mlir::Value high);
   mlir::Value getHalf(mlir::Value pair, unsigned index);

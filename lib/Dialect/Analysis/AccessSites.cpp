@@ -14,23 +14,30 @@ using namespace mlir;
 using namespace truchet;
 
 std::optional<Queue> truchet::getQueue(const Site &site) {
-  if (site.engine == Engine::Mma)
-    return Queue::Mma;
-  if (site.engine == Engine::Gather)
-    return Queue::Gather;
-  if (site.engine == Engine::TmaStore)
-    return site.writes ? Queue::Store : Queue::StoreSource;
-  return std::nullopt;
+  const EngineInfo &engine = getInfo(site.engine);
+  return symbolizeQueue(site.writes ? engine.writeQueue : engine.readQueue);
+}
+
+bool truchet::isCoveredBy(const Site &site, Queue queue) {
+  // An op that has written its destination has also read its source.
+  return getQueue(site) == queue ||
+         getInfo(site.engine).writeQueue == stringifyQueue(queue);
+}
+
+Value truchet::getTransferred(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return load.getResult();
+  if (auto store = dyn_cast<StoreOp>(op))
+    return store.getValue();
+  return {};
 }
 
 std::string truchet::describe(const Site &site) {
-  static constexpr StringRef engines[] = {"", "the MMA", "the TMA load",
-                                          "the TMA store", "the gather"};
-  StringRef who = site.engine != Engine::Threads ? engines[int(site.engine)]
-                  : site.writes                  ? StringRef("the store")
-                                                 : StringRef("the load");
+  StringRef noun = getInfo(site.engine).noun;
+  if (noun.empty())
+    noun = site.writes ? "store" : "load";
   auto location = site.op->getLoc()->findInstanceOf<FileLineColLoc>();
-  return llvm::formatv("{0} at line {1} {2} {3}", who,
+  return llvm::formatv("the {0} at line {1} {2} {3}", noun,
                        location ? location.getLine() : 0,
                        site.writes ? "writes" : "reads", site.name);
 }
@@ -39,12 +46,8 @@ SmallVector<Site, 0> truchet::collectSites(RoleOp role) {
   // Tiles that are carried into one another, or only rearranged, come to share
   // registers.
   llvm::EquivalenceClasses<Value> registers = groupCarriedValues(role);
-  auto rearranges = [](Operation *op) {
-    return isa<TileLayoutOpInterface>(op) && isPure(op) &&
-           !isa<ReduceOp, CumsumOp>(op);
-  };
   role.walk([&](Operation *op) {
-    if (rearranges(op))
+    if (op->hasTrait<Rearranges>())
       for (Value source : op->getOperands())
         registers.unionSets(source, op->getResult(0));
   });
@@ -79,7 +82,7 @@ SmallVector<Site, 0> truchet::collectSites(RoleOp role) {
   for (Value leader : held)
     for (Value tile : registers.members(leader))
       if (Operation *op = tile.getDefiningOp();
-          op && op->getNumRegions() == 0 && !rearranges(op))
+          op && op->getNumRegions() == 0 && !op->hasTrait<Rearranges>())
         sites.push_back({op, Engine::Threads, /*writes=*/true,
                          Space::Accumulator, Footprint::ofWhole(leader)});
   return sites;

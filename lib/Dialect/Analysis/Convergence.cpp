@@ -71,11 +71,9 @@ Group Convergence::getAgreement(Value value) const {
 
 Group Convergence::getAgreement(Operation *op) const {
   Group group = getOwnAgreement(op);
-  // These exchange a tile's elements, which leaves a warp in agreement.
-  bool exchanges = isa<ReduceOp, PickOp, VoteOp>(op);
+  Group least = op->hasTrait<LanesAgree>() ? Group::Warp : Group::Thread;
   for (Value value : getConditions(op))
-    group = std::min(group, std::max(getAgreement(value),
-                                     exchanges ? Group::Warp : Group::Thread));
+    group = std::min(group, std::max(getAgreement(value), least));
   return group == Group::Warp && RoleOp(role).getWarps() == 1 ? Group::Role
                                                               : group;
 }

@@ -335,7 +335,7 @@ static StringRef getCure(Operation *op, bool replicated) {
   if (replicated)
     return "decide by a reduction, such as mask.any(), on which all agree, or "
            "give each warp its own tile within tr.each_warp";
-  if (isa<StoreOp, AtomicOp>(op))
+  if (isa<WriteOpInterface>(op))
     return "decide by a reduction, such as mask.any(), on which all agree, or "
            "have each warp act within tr.each_warp, or each thread by "
            "raw.store or raw.atomic";

@@ -8,6 +8,8 @@
 
 #include "truchet/Dialect/IR/Overlay.h"
 
+#include <climits>
+
 using namespace mlir;
 using namespace truchet;
 
@@ -34,6 +36,32 @@ Footprint Footprint::ofView(Value value) {
         range.reset();
     }
   }
+  return result;
+}
+
+FailureOr<Footprint> Footprint::ofColumns(Value value) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(value);
+  if (failed(view))
+    return failure();
+  constexpr unsigned alongLane = 1;
+  int64_t bits = view->root.getType().getElementBits();
+  Range range{.length = bits};
+  range.start.constant =
+      *view->root.getDefiningOp<TensorMemoryOp>().getColumn() *
+      tensorColumnBytes * CHAR_BIT;
+  for (const AxisLeaves &mode : view->modes)
+    for (const AxisLeaf &leaf : mode)
+      if (leaf.axis == alongLane)
+        range.length += (leaf.extent - 1) * leaf.step * bits;
+  Footprint result;
+  for (const ResolvedView::Offset &offset : view->offsets) {
+    if (offset.mode.size() != 1)
+      return result; // It may be anywhere.
+    const AxisLeaf &leaf = offset.mode.front();
+    if (leaf.axis == alongLane)
+      range.start.add(LinearForm::of(offset.index), leaf.step * bits);
+  }
+  result.ranges.emplace_back(std::move(range));
   return result;
 }
 

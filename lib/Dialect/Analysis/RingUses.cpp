@@ -7,16 +7,13 @@
 #include "truchet/Dialect/Analysis/RingUses.h"
 
 #include "truchet/Dialect/Analysis/ControlFlow.h"
-#include "truchet/Dialect/IR/TensorMemory.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 using namespace truchet;
 
-bool Holding::commits() const {
-  return llvm::any_of(uses, [](const Use &use) { return isTensorMma(use.op); });
-}
+bool Holding::commits() const { return usesEngine(completesByCommit); }
 
 const Holding *RingUses::lookup(Value stage) const {
   auto found = holdingOfStage.find(stage);

@@ -6,7 +6,6 @@
 
 #include "truchet/Dialect/IR/Actors.h"
 
-#include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/View.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -21,14 +20,13 @@ static bool isTile(Value value) { return isa<TensorType>(value.getType()); }
 Group truchet::getParticipants(Operation *op) {
   if (auto copy = dyn_cast<CopyOp>(op))
     return copy.getBarriers() ? Group::Thread : Group::Role;
-  if (isa<MmaOp, GatherOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
+  if (op->hasTrait<TakesRole>())
     return Group::Role;
   bool movesTile =
       isa<AccessOpInterface>(op) &&
       llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
                    isTile);
-  if (movesTile ||
-      isa<ReduceOp, CumsumOp, PickOp, VoteOp, WarpMmaOp, EachWarpOp>(op))
+  if (movesTile || op->hasTrait<CrossesLanes>() || isa<EachWarpOp>(op))
     return Group::Warp;
   // These order the accesses of all whom the elected thread stands for.
   return isa<AtomicOp, WaitCountOp>(op) ? getElectorate(op) : Group::Thread;
@@ -36,7 +34,7 @@ Group truchet::getParticipants(Operation *op) {
 
 Group truchet::getElectorate(Operation *op) {
   return llvm::TypeSwitch<Operation *, Group>(op)
-      .Case<StoreOp, AtomicOp>([](auto write) {
+      .Case([](WriteOpInterface write) {
         bool own = isTile(write.getValue()) || write.getPerThread();
         return own ? Group::Thread : getScope(write);
       })
@@ -48,12 +46,14 @@ Group truchet::getElectorate(Operation *op) {
       })
       .Case([](WaitCountOp wait) { return getScope(wait); })
       .Case([](ArriveOp arrive) { return arrive.getGroup(); })
-      .Case([](MmaOp mma) {
-        return isTensorMma(mma) ? Group::Role : Group::Thread;
+      .Case([](AccessOpInterface accessor) {
+        auto isElected = [](const Access &access) {
+          return getInfo(access.engine).issuer == Issuer::Elected;
+        };
+        return llvm::any_of(accessor.getAccesses(), isElected) ? Group::Role
+                                                               : Group::Thread;
       })
-      .Case<CopyOp, ExpectBytesOp, CommitOp, StealOp>(
-          [](Operation *) { return Group::Role; })
-      .Default(Group::Thread);
+      .Default(op->hasTrait<IssuedOnce>() ? Group::Role : Group::Thread);
 }
 
 void truchet::setElectorate(PrintOp op, Group group) {
@@ -63,7 +63,7 @@ void truchet::setElectorate(PrintOp op, Group group) {
 /// The tile whose elements `op` writes to memory or prints, or null.
 static Value getWrittenTile(Operation *op) {
   return llvm::TypeSwitch<Operation *, Value>(op)
-      .Case<StoreOp, AtomicOp>([](auto write) -> Value {
+      .Case([](WriteOpInterface write) -> Value {
         Space space = write.getDestination().getType().getSpace();
         if (space != Space::Global && space != Space::Shared)
           return {};

@@ -33,7 +33,7 @@ LogicalResult truchet::verifyViews(Operation *op) {
     FailureOr<ResolvedView> view = ResolvedView::getLogical(access.storage);
     if (failed(view))
       return failure();
-    if (access.engine != Engine::Threads &&
+    if (runsInBackground(access.engine) &&
         (view->peer || view->striped ||
          (view->take && usesAsyncProxy(access.engine))))
       return op->emitError()
@@ -110,7 +110,9 @@ LogicalResult LoadOp::verify() {
 }
 
 SmallVector<Access> LoadOp::getAccesses() {
-  return {{getSource(), /*writes=*/false, Engine::Threads}};
+  Engine engine =
+      isInTensorMemory(getSource()) ? Engine::TensorLoad : Engine::Threads;
+  return {{getSource(), /*writes=*/false, engine}};
 }
 
 void LoadOp::constrainLayouts(LayoutConstraints &constraints) {
@@ -125,7 +127,9 @@ LogicalResult StoreOp::verify() {
 }
 
 SmallVector<Access> StoreOp::getAccesses() {
-  return {{getDestination(), /*writes=*/true, Engine::Threads}};
+  Engine engine = isInTensorMemory(getDestination()) ? Engine::TensorStore
+                                                     : Engine::Threads;
+  return {{getDestination(), /*writes=*/true, engine}};
 }
 
 void StoreOp::constrainLayouts(LayoutConstraints &constraints) {

@@ -81,7 +81,7 @@ LogicalResult truchet::verifyFits(OverlayOp op) {
 
 LogicalResult OverlayOp::verify() {
   for (Value each : getOperands())
-    if (!isa_and_nonnull<SharedOp, TensorMemoryOp>(each.getDefiningOp()))
+    if (!isWholeBuffer(each))
       return emitError() << "an overlay lies over a whole buffer; give an "
                             "offset instead of a slice";
   ViewType type = getBuffer().getType(), base = getBase().getType();

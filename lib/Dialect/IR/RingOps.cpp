@@ -13,7 +13,7 @@ using namespace truchet;
 
 /// The type of a whole buffer that has a mode to spare for stages, or null.
 static ViewType getStagedType(Value buffer) {
-  if (!isa_and_nonnull<SharedOp, TensorMemoryOp>(buffer.getDefiningOp()))
+  if (!isWholeBuffer(buffer))
     return {};
   auto type = cast<ViewType>(buffer.getType());
   return type.getRank() > (type.getSpace() == Space::Tensor ? 2 : 0)

@@ -35,6 +35,25 @@ static LogicalResult verifyGroup(Operation *op, Group group) {
   return success();
 }
 
+static LogicalResult verifyHasTensorMemory(Operation *op) {
+  if (!getTarget(op).hasTcgen05)
+    return op->emitError() << getTarget(op).name
+                           << " has no tensor memory, so nothing to order";
+  return success();
+}
+
+LogicalResult WaitOp::verify() {
+  if (getQueue() != Queue::TensorLoad && getQueue() != Queue::TensorStore)
+    return success();
+  if (getPending() != 0)
+    return emitError() << "a wait for " << stringifyQueue(getQueue())
+                       << " covers them all, so it cannot leave "
+                       << getPending() << " pending";
+  return verifyHasTensorMemory(*this);
+}
+
+LogicalResult FenceTensorOp::verify() { return verifyHasTensorMemory(*this); }
+
 LogicalResult FenceProxyOp::verify() {
   if (getSpace() != Space::Shared && getSpace() != Space::Global)
     return emitError() << "a proxy fence covers shared or global memory";
@@ -47,6 +66,9 @@ LogicalResult BarrierOp::verify() {
                        << stringifyGroup(getGroup());
   return success();
 }
+
+/// No two warps meet at a warp's barrier.
+bool BarrierOp::mayReceiveTensorMemory() { return getGroup() == Group::Role; }
 
 LogicalResult NamedBarrierOp::verify() {
   int64_t threads = getThreads();
@@ -81,6 +103,8 @@ LogicalResult ArriveOp::verify() {
 LogicalResult WaitPhaseOp::verify() {
   return verifyBarrier(*this, getBarriers(), getIndex());
 }
+
+bool WaitPhaseOp::mayReceiveTensorMemory() { return !getSharedOnly(); }
 
 LogicalResult InlinePtxOp::verify() {
   // LLVM aborts on a reference that it cannot resolve.

@@ -9,7 +9,6 @@
 #include "truchet/Layout/Algebra.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
 
@@ -27,6 +26,8 @@ static LinearForm decompose(OpFoldResult index, unsigned depth) {
   }
   auto value = cast<Value>(index);
   Operation *op = depth < maxArithmeticDepth ? value.getDefiningOp() : nullptr;
+  if (auto uniform = dyn_cast_or_null<UniformOp>(op))
+    return decompose(uniform.getValue(), depth);
   if (isa_and_nonnull<arith::AddIOp, arith::SubIOp>(op)) {
     form = decompose(op->getOperand(0), depth + 1);
     form.add(decompose(op->getOperand(1), depth + 1),
@@ -239,26 +240,26 @@ static bool isExtent(Value size, Value tensor, unsigned axis) {
   return dim && dim.getTensor() == tensor && dim.getMode() == axis;
 }
 
-static LogicalResult apply(SliceOp op, ResolvedView &view) {
+LogicalResult SliceOp::applyTo(ResolvedView &view) {
   SmallVector<AxisLeaves, 3> modes;
   for (auto [i, mode, offset, size, extent] :
-       llvm::enumerate(view.modes, op.getMixedOffsets(), op.getMixedSizes(),
-                       op.getSource().getType().getShape())) {
+       llvm::enumerate(view.modes, getMixedOffsets(), getMixedSizes(),
+                       getSource().getType().getShape())) {
     std::optional<int64_t> start = getConstantIntValue(offset);
-    int64_t length = op.getStaticSizes()[i];
+    int64_t length = getStaticSizes()[i];
     if (ShapedType::isStatic(extent) && ShapedType::isStatic(length) &&
         (start.value_or(0) < 0 || start.value_or(0) + length > extent) &&
         !isWholeMode(view, mode))
-      return op.emitError()
-             << "the slice " << start.value_or(0) << ":"
-             << start.value_or(0) + length << " of mode " << i << " of '"
-             << view.getName() << "' lies outside its extent of " << extent;
+      return emitError() << "the slice " << start.value_or(0) << ":"
+                         << start.value_or(0) + length << " of mode " << i
+                         << " of '" << view.getName()
+                         << "' lies outside its extent of " << extent;
     if (start != 0)
       view.offsets.push_back({offset, mode});
 
     std::optional<AxisLeaves> sliced = slice(mode, offset, length);
     if (!sliced)
-      return op.emitError()
+      return emitError()
              << "this slice of mode " << i << " of '" << view.getName()
              << "' does not compose with its layout, which runs evenly for "
                 "only "
@@ -269,15 +270,15 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
         !(start == 0 && isWholeMode(view, mode) &&
           isExtent(cast<Value>(size), view.root, mode[0].axis))) {
       if (mode[0].step != 1)
-        return op.emitError() << "a slice of run-time length needs a mode that "
-                                 "takes every element, but mode "
-                              << i << " steps by " << mode[0].step;
+        return emitError() << "a slice of run-time length needs a mode that "
+                              "takes every element, but mode "
+                           << i << " steps by " << mode[0].step;
       auto isAlong = [&](AxisLeaf leaf) {
         return leaf.axis == mode[0].axis && leaf.step != 0 && leaf.extent != 1;
       };
       for (auto [j, other] : llvm::enumerate(view.modes))
         if (j != i && llvm::any_of(other, isAlong))
-          return op.emitError()
+          return emitError()
                  << "mode " << i
                  << " cannot have an edge of its own, because mode " << j
                  << " runs along the same mode of '" << view.getName()
@@ -285,40 +286,41 @@ static LogicalResult apply(SliceOp op, ResolvedView &view) {
       view.edges.push_back(
           {mode[0].axis, unsigned(view.offsets.size()), cast<Value>(size)});
     }
-    if (!llvm::is_contained(op.getDropped(), int64_t(i)))
+    if (!llvm::is_contained(getDropped(), int64_t(i)))
       modes.push_back(*sliced);
   }
   view.modes = std::move(modes);
   return success();
 }
 
-static LogicalResult apply(PermuteOp op, ResolvedView &view) {
+LogicalResult PermuteOp::applyTo(ResolvedView &view) {
   view.modes = llvm::map_to_vector<3>(
-      op.getOrder(), [&](int64_t mode) { return view.modes[mode]; });
+      getOrder(), [&](int64_t mode) { return view.modes[mode]; });
   return success();
 }
 
-static LogicalResult apply(ComposeOp op, ResolvedView &view) {
+LogicalResult ComposeOp::applyTo(ResolvedView &view) {
   AxisLeaves flat;
   for (const AxisLeaves &mode : view.modes)
     flat.append(mode);
   flat = coalesce(flat);
   view.modes.clear();
   Composer composer(flat);
-  for (const Layout &mode : op.getLayout().getValue().getModes()) {
+  for (const Layout &mode : getLayout().getValue().getModes()) {
     AxisLeaves leaves;
     for (Leaf leaf : coalesce(mode).getLeaves()) {
       std::optional<AxisLeaves> runs =
           llvm::expectedToOptional(composer.compose(leaf));
       if (!runs)
-        return op.emitError()
-               << "layout " << op.getLayout().getValue().str()
-               << " does not compose with this view of '" << view.getName()
-               << "', whose elements come in runs of "
-               << describeShape(llvm::map_to_vector(
-                      flat, [](AxisLeaf leaf) { return leaf.extent; }))
-               << "; " << leaf.extent << ":" << leaf.stride
-               << " must divide those runs evenly";
+        return emitError() << "layout " << getLayout().getValue().str()
+                           << " does not compose with this view of '"
+                           << view.getName()
+                           << "', whose elements come in runs of "
+                           << describeShape(llvm::map_to_vector(
+                                  flat,
+                                  [](AxisLeaf leaf) { return leaf.extent; }))
+                           << "; " << leaf.extent << ":" << leaf.stride
+                           << " must divide those runs evenly";
       leaves.append(*runs);
     }
     view.modes.push_back(leaves.size() == 1 ? leaves : coalesce(leaves));
@@ -326,36 +328,36 @@ static LogicalResult apply(ComposeOp op, ResolvedView &view) {
   return success();
 }
 
-static LogicalResult apply(FieldOp op, ResolvedView &view) {
-  view.stage = op.getStage();
+LogicalResult FieldOp::applyTo(ResolvedView &view) {
+  view.stage = getStage();
   view.offsets.push_back({view.stage, view.modes.front()});
   view.modes.erase(view.modes.begin());
   return success();
 }
 
-static LogicalResult apply(PeerOp op, ResolvedView &view) {
+LogicalResult PeerOp::applyTo(ResolvedView &view) {
   if (view.peer)
-    return op.emitError() << "this view of '" << view.getName()
-                          << "' is in another CTA already";
-  view.peer = op;
+    return emitError() << "this view of '" << view.getName()
+                       << "' is in another CTA already";
+  view.peer = *this;
   return success();
 }
 
-static LogicalResult apply(StripeOp op, ResolvedView &view) {
+LogicalResult StripeOp::applyTo(ResolvedView &view) {
   if (view.modes.front().size() != 1 || view.modes.front().front().step != 1)
-    return op.emitError() << "stripes need consecutive elements of '"
-                          << view.getName() << "'";
+    return emitError() << "stripes need consecutive elements of '"
+                       << view.getName() << "'";
   unsigned axis = view.modes.front().front().axis;
-  int64_t step = op.getSource().getType().getShape().front();
+  int64_t step = getSource().getType().getShape().front();
   view.modes.clear();
-  for (int64_t extent : op.getType().getShape())
+  for (int64_t extent : getType().getShape())
     view.modes.push_back({{extent, step /= extent, axis}});
   view.striped = true;
   return success();
 }
 
-static LogicalResult apply(TakeOp op, ResolvedView &view) {
-  view.take = op;
+LogicalResult TakeOp::applyTo(ResolvedView &view) {
+  view.take = *this;
   view.taken = view.modes.front();
   view.modes.erase(view.modes.begin());
   auto isAlong = [&](AxisLeaf leaf) {
@@ -365,30 +367,22 @@ static LogicalResult apply(TakeOp op, ResolvedView &view) {
       (view.taken.size() != 1 || view.taken.front().step != 1 ||
        llvm::any_of(view.modes,
                     [&](auto &mode) { return llvm::any_of(mode, isAlong); })))
-    return op.emitError() << "a tile can index only a plain mode of '"
-                          << view.getName()
-                          << "'; compute the indices rather than composing";
-  for (int64_t extent : llvm::reverse(op.getIndices().getType().getShape()))
+    return emitError() << "a tile can index only a plain mode of '"
+                       << view.getName()
+                       << "'; compute the indices rather than composing";
+  for (int64_t extent : llvm::reverse(getIndices().getType().getShape()))
     view.modes.insert(view.modes.begin(), {{extent, 0, 0}});
   return success();
 }
 
 static FailureOr<ResolvedView> resolve(Value value, bool physical) {
-  SmallVector<Operation *> path;
-  for (Operation *op = value.getDefiningOp();
-       isa_and_nonnull<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp, StripeOp,
-                       TakeOp>(op);
-       op = value.getDefiningOp()) {
-    if (isa<StripeOp, TakeOp>(op) && !path.empty())
-      return path.back()->emitError()
-             << (isa<TakeOp>(op) ? "a view that a tile indexes"
-                                 : "a striped view")
-             << " has no parts; load or store it whole";
+  SmallVector<ViewOpInterface> path;
+  while (auto op = value.getDefiningOp<ViewOpInterface>()) {
     path.push_back(op);
-    value = op->getOperands().drop_front(isa<FieldOp>(op)).front();
+    value = op.getViewSource();
   }
   Operation *owner = value.getDefiningOp();
-  if (owner ? !isa<WorkspaceOp, SharedOp, TensorMemoryOp, AccumulatorOp>(owner)
+  if (owner ? !owner->hasTrait<Storage>()
             : !isa<KernelOp>(value.getParentBlock()->getParentOp()))
     return emitError(value.getLoc())
            << "a view cannot be chosen or carried by control flow; carry an "
@@ -400,13 +394,23 @@ static FailureOr<ResolvedView> resolve(Value value, bool physical) {
                                    "truchet-choose-swizzles first";
 
   ResolvedView view = resolveRoot(cast<TypedValue<ViewType>>(value), physical);
-  for (Operation *op : llvm::reverse(path))
-    if (failed(TypeSwitch<Operation *, LogicalResult>(op)
-                   .Case<SliceOp, PermuteOp, ComposeOp, FieldOp, PeerOp,
-                         StripeOp, TakeOp>(
-                       [&](auto viewOp) { return apply(viewOp, view); })))
+  for (ViewOpInterface op : llvm::reverse(path)) {
+    if (view.take || view.striped)
+      return op.emitError()
+             << (view.take ? "a view that a tile indexes" : "a striped view")
+             << " has no parts; load or store it whole";
+    if (failed(op.applyTo(view)))
       return failure();
+  }
   return view;
+}
+
+bool truchet::isWholeBuffer(Value view) {
+  Operation *op = view.getDefiningOp();
+  if (!op || !op->hasTrait<Storage>())
+    return false;
+  Space space = cast<ViewType>(view.getType()).getSpace();
+  return space == Space::Shared || space == Space::Tensor;
 }
 
 FailureOr<ResolvedView> ResolvedView::getLogical(Value view) {

@@ -34,16 +34,16 @@ LogicalResult EachWarpOp::verify() {
 
 /// What `op` does that one warp cannot, or nothing.
 static StringRef describeRoleWork(Operation *op, EachWarpOp scope) {
-  if (isa<CopyOp, DeliveryOpInterface>(op))
+  if (isa<DeliveryOpInterface>(op))
     return "start a TMA copy; load and store a tile, or";
   if (isa<GatherOp>(op))
     return "start a gather; load and store a tile, or";
-  if (isa<AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op))
+  if (op->hasTrait<HandsOver>())
     return "take or pass on a stage or a turn;";
   if (auto barrier = dyn_cast<BarrierOp>(op);
       barrier && barrier.getGroup() > Group::Warp)
     return "wait for the other warps;";
-  if (isa<WaitOp, CommitOp, ExpectBytesOp>(op))
+  if (isa<WaitOp>(op) || op->hasTrait<IssuedOnce>())
     return "count the role's asynchronous work;";
   for (Value operand : op->getOperands()) {
     auto view = dyn_cast<ViewType>(operand.getType());

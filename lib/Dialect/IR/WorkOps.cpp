@@ -45,7 +45,7 @@ LogicalResult StealOp::verify() {
 }
 
 SmallVector<Access> StealOp::getAccesses() {
-  return {{getAnswer(), /*writes=*/true, Engine::TmaLoad}};
+  return {{getAnswer(), /*writes=*/true, Engine::LaunchControl}};
 }
 
 std::optional<Delivery> StealOp::getDelivery() {

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "PlaceWaits.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
@@ -76,7 +77,7 @@ static LogicalResult allocateTensorMemory(KernelOp kernel) {
       tensorAddressBuffer, builder.getAttr<LayoutAttr>(Layout(1, 1)),
       /*swizzle=*/nullptr,
       /*offset=*/nullptr);
-  return success();
+  return placeHandovers(kernel);
 }
 
 namespace {

@@ -6,12 +6,11 @@
 //
 // tcgen05 has no groups to wait for: a commit arrives at an mbarrier once all
 // the MMAs before it have finished. So each wait gets an mbarrier and a commit,
-// which stands ahead of the MMAs that may stay in flight. The two are in one
-// block, and so run equally often.
+// where OrderingAnalysis.h plans them.
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/TensorMemory.h"
+#include "truchet/Dialect/Analysis/OrderingAnalysis.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 namespace truchet {
@@ -22,54 +21,13 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-/// Takes a wait out of a branch that only chooses between a load and a
-/// constant, as the read of an accumulator does.
-static void hoistOutOfChoice(WaitOp wait) {
-  auto branch = dyn_cast<scf::IfOp>(wait->getParentOp());
-  if (wait.getPending() != 0 && branch && branch.getNumResults() != 0 &&
-      wait == &branch.thenBlock()->front() &&
-      llvm::all_of(*branch.elseBlock(),
-                   [](Operation &op) { return isPure(&op); }))
-    wait->moveBefore(branch);
-}
-
-/// The earliest op of its block before which a commit covers what `wait` needs.
-static Operation *findCommitPoint(WaitOp wait) {
-  Operation *point = wait;
-  int64_t pending = wait.getPending();
-  for (Operation *op = wait->getPrevNode(); op && pending > 0;
-       op = op->getPrevNode()) {
-    if (isTensorMma(op)) {
-      point = op;
-      --pending;
-    } else if (op->walk([](MmaOp) {
-                   return WalkResult::interrupt();
-                 }).wasInterrupted()) {
-      break; // It starts an unknown number.
-    }
-  }
-  return point;
-}
-
-/// Whether a thread could still be at `wait` as the commit before `point` comes
-/// round again.
-static bool mayBeLapped(WaitOp wait, Operation *point) {
-  return wait->getParentOfType<LoopLikeOpInterface>() &&
-         llvm::none_of(wait->getBlock()->getOps<BarrierOp>(),
-                       [&](BarrierOp barrier) {
-                         return barrier.getGroup() == Group::Role &&
-                                (barrier->isBeforeInBlock(point) ||
-                                 wait->isBeforeInBlock(barrier));
-                       });
-}
-
 static void awaitCommits(RoleOp role) {
   SmallVector<WaitOp> waits;
   role.walk([&](WaitOp wait) {
     if (wait.getQueue() == Queue::Mma)
       waits.push_back(wait);
   });
-  if (waits.empty() || !hasTensorMma(role))
+  if (waits.empty() || !needsCommit(role))
     return;
 
   ImplicitLocOpBuilder builder(role.getLoc(), role);
@@ -90,15 +48,12 @@ static void awaitCommits(RoleOp role) {
         builder, builder.getType<VariableType>(one.getType()));
     SetOp::create(builder, variable, constant(0));
 
-    hoistOutOfChoice(wait);
-    Operation *point = findCommitPoint(wait);
-    ImplicitLocOpBuilder at(wait.getLoc(), point);
-    if (mayBeLapped(wait, point))
-      BarrierOp::create(
-          at, Group::Role,
-          at.getStringAttr("every thread must have seen the last commit"));
+    CommitPlan plan = planCommit(wait);
+    ImplicitLocOpBuilder at(wait.getLoc(), plan.commitBefore);
+    if (plan.barrier)
+      BarrierOp::create(at, Group::Role, at.getStringAttr(*plan.barrier));
     CommitOp::create(at, barriers, index);
-    at.setInsertionPoint(wait);
+    at.setInsertionPoint(plan.waitBefore);
     Value parity = GetOp::create(at, variable);
     WaitPhaseOp::create(at, barriers, index, parity, /*cluster_scope=*/false,
                         /*shared_only=*/false, wait.getReasonAttr());

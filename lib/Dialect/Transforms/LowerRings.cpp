@@ -69,20 +69,20 @@ static bool isPair(const Holding &holding) {
 }
 
 static bool steals(const Holding &holding) {
-  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
-    return isa<StealOp>(use.op);
-  });
+  return holding.usesEngine(
+      [](Engine engine) { return engine == Engine::LaunchControl; });
 }
 
 /// The groups of threads that each arrive once, if the commit is not enough.
 static std::optional<Group> getArrivingGroup(const Holding &holding) {
-  bool onlyMmas = llvm::all_of(holding.uses, [](const Holding::Use &use) {
-    return use.access.engine == Engine::Mma;
-  });
   if (holding.commits())
-    return onlyMmas && RoleOp(holding.role).getWarps() == 1
+    return holding.usesOnly(completesByCommit) &&
+                   RoleOp(holding.role).getWarps() == 1
                ? std::nullopt
                : std::optional(Group::Warp);
+  bool onlyMmas = holding.usesOnly([](Engine engine) {
+    return getInfo(engine).issuer == Issuer::Warpgroup;
+  });
   bool alwaysMmas = llvm::all_of(holding.acquires, [&](AcquireOp acquire) {
     return llvm::any_of(holding.uses, [&](const Holding::Use &use) {
       return use.stage == acquire.getStage() &&
@@ -140,9 +140,8 @@ static bool runInOrder(ArrayRef<const Holding *> arriving,
   auto onlyMultiplies = [&](const Holding *holding) {
     return holding->role == role && holding->commits() &&
            (role.getCopies() == 1 || !holding->copy) &&
-           llvm::all_of(holding->uses, [](const Holding::Use &use) {
-             return isTensorMma(use.op);
-           });
+           holding->usesOnly(
+               [](Engine engine) { return engine == Engine::TensorMma; });
   };
   return !waiting.empty() && llvm::all_of(arriving, onlyMultiplies) &&
          llvm::all_of(waiting, onlyMultiplies);
@@ -249,9 +248,7 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
   // scope.
   gate.clusterScope =
       remote && llvm::any_of(holdings, [&](const Holding *holding) {
-        return holding->holder != holder &&
-               (holding->usesEngine(Engine::Threads) ||
-                holding->usesEngine(Engine::Gather));
+        return holding->holder != holder && !holding->usesOnly(usesAsyncProxy);
       });
   gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
   if (runInOrder(arriving, waiting)) {

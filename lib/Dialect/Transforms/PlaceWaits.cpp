@@ -10,6 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "PlaceWaits.h"
+
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/Convergence.h"
 #include "truchet/Dialect/Analysis/Elections.h"
@@ -31,6 +33,7 @@ namespace {
 struct LoadBarrier {
   Value barriers, index, parity;
 };
+using LoadBarriers = DenseMap<Operation *, LoadBarrier>;
 } // namespace
 
 static LoadBarrier addBarrier(CopyOp copy, RoleOp role) {
@@ -63,7 +66,7 @@ static LoadBarrier addBarrier(CopyOp copy, RoleOp role) {
 }
 
 static void insert(ImplicitLocOpBuilder &builder, const Ordering &ordering,
-                   const DenseMap<Operation *, LoadBarrier> &barriers) {
+                   const LoadBarriers &barriers = LoadBarriers()) {
   for (const auto &[queue, wait] : ordering.waits)
     WaitOp::create(builder, queue, wait.pending,
                    builder.getStringAttr(wait.reason));
@@ -74,8 +77,10 @@ static void insert(ImplicitLocOpBuilder &builder, const Ordering &ordering,
                         /*cluster_scope=*/false, /*shared_only=*/true,
                         builder.getStringAttr(reason));
   }
-  for (const auto &[space, reason] : ordering.fences)
+  for (const auto &[space, reason] : ordering.proxyFences)
     FenceProxyOp::create(builder, space, builder.getStringAttr(reason));
+  for (const auto &[side, reason] : ordering.tensorFences)
+    FenceTensorOp::create(builder, side, builder.getStringAttr(reason));
   if (ordering.barrier)
     BarrierOp::create(builder, ordering.group,
                       builder.getStringAttr(*ordering.barrier));
@@ -106,7 +111,7 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
   FailureOr<Orderings> orderings = findOrderings(role, rings, convergence);
   if (failed(orderings) || failed(checkElections(role, convergence)))
     return failure();
-  DenseMap<Operation *, LoadBarrier> barriers;
+  LoadBarriers barriers;
   for (CopyOp load : loads)
     barriers[load] = addBarrier(load, role);
   for (const auto &[op, ordering] : *orderings) {
@@ -116,6 +121,24 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
     else if (barriers.contains(op))
       builder.setInsertionPoint(op->getPrevNode()); // Before its expect_bytes.
     insert(builder, ordering, barriers);
+  }
+  return success();
+}
+
+LogicalResult truchet::placeHandovers(KernelOp kernel) {
+  for (RoleOp role : kernel.getOps<RoleOp>()) {
+    FailureOr<Handovers> handovers = findHandovers(role);
+    if (failed(handovers))
+      return failure();
+    for (const auto &[op, ordering] : handovers->before) {
+      ImplicitLocOpBuilder builder(op->getLoc(), op);
+      insert(builder, ordering);
+    }
+    for (const auto &[op, ordering] : handovers->after) {
+      ImplicitLocOpBuilder builder(op->getLoc(), op);
+      builder.setInsertionPointAfter(op);
+      insert(builder, ordering);
+    }
   }
   return success();
 }

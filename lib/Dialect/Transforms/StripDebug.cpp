@@ -18,7 +18,7 @@ namespace {
 struct StripDebug : truchet::impl::StripDebugBase<StripDebug> {
   void runOnOperation() override {
     getOperation().walk([](Operation *op) {
-      if (isa<PrintOp, AssertOp>(op))
+      if (op->hasTrait<DebugOnly>())
         op->erase();
     });
   }

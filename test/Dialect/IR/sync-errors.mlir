@@ -75,3 +75,21 @@ truchet.kernel @ptx_operand(%n: i32) {
     truchet.inline_ptx "nanosleep.u32 $1;" (%n) : (i32) -> ()
   }
 }
+
+// -----
+
+truchet.kernel @tensor_stores_have_no_groups() attributes {arch = "sm_100a"} {
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{a wait for tensor_store covers them all, so it cannot leave 1 pending}}
+    truchet.wait tensor_store pending 1
+  }
+}
+
+// -----
+
+truchet.kernel @no_tensor_memory_to_fence() attributes {arch = "sm_90a"} {
+  truchet.role "all" warps 4 {
+    // expected-error @+1 {{sm_90a has no tensor memory, so nothing to order}}
+    truchet.fence_tensor before
+  }
+}

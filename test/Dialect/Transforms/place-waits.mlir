@@ -254,3 +254,29 @@ truchet.kernel @elements_that_keep_their_thread() {
     truchet.store %x, %s : !own, <128xf32, shared>
   }
 }
+
+// -----
+
+// The example of OrderingAnalysis.h.
+// CHECK-LABEL: @tiles_through_one_buffer
+truchet.kernel @tiles_through_one_buffer(%out: !truchet.view<?x64xf16, global>, %n: i32) {
+  %staging = truchet.shared "staging" : <64x64xf16, shared>
+  truchet.role "all" warps 4 {
+    %tile = arith.constant dense<0.0> : tensor<64x64xf16>
+    %rows = arith.constant 64 : i32
+    // CHECK: scf.for
+    scf.for %i = %rows to %n step %rows : i32 {
+      // CHECK-NEXT: truchet.wait store_source pending 0
+      // CHECK-NEXT: truchet.sync role
+      // CHECK-NEXT: truchet.store
+      truchet.store %tile, %staging : tensor<64x64xf16>, <64x64xf16, shared>
+      %own = truchet.slice %out[%i, 0] [64, 64] : <?x64xf16, global>
+      // CHECK: truchet.fence_proxy shared
+      // CHECK-NEXT: truchet.sync role
+      // CHECK-NEXT: truchet.copy
+      truchet.copy %staging, %own : <64x64xf16, shared>, <64x64xf16, global>
+    }
+    // CHECK-NEXT: }
+    // CHECK-NEXT: truchet.wait store_source pending 0
+  }
+}

@@ -13,6 +13,10 @@ namespace truchet {
 
 /// One access of one op.
 struct Site {
+  bool signalsMbarrier() const {
+    return getInfo(engine).completion == Completion::Mbarrier;
+  }
+
   mlir::Operation *op;
   Engine engine;
   bool writes;
@@ -32,6 +36,10 @@ llvm::SmallVector<Site, 0> collectSites(RoleOp role);
 
 /// The queue in which an asynchronous access is waited for, if any.
 std::optional<Queue> getQueue(const Site &site);
+/// Whether a wait for `queue` covers `site`.
+bool isCoveredBy(const Site &site, Queue queue);
+/// What `op` moves, if it is a plain load or store; otherwise null.
+mlir::Value getTransferred(mlir::Operation *op);
 /// Such as "the MMA at line 12 reads 'ring.a'".
 std::string describe(const Site &site);
 

@@ -14,6 +14,9 @@ namespace truchet {
 /// A box round the elements of one storage that an access may touch.
 struct Footprint {
   static Footprint ofView(mlir::Value view);
+  /// Of a view of tensor memory that has been allocated. All of that memory is
+  /// one storage, whose one axis counts the bits along a lane.
+  static mlir::FailureOr<Footprint> ofColumns(mlir::Value view);
   /// All of `storage`.
   static Footprint ofWhole(mlir::Value storage) { return {storage}; }
 

@@ -31,9 +31,13 @@ struct Holding {
 
   /// Whether its releases take effect as its MMAs on tensor memory finish.
   bool commits() const;
-  bool usesEngine(Engine engine) const {
+  bool usesEngine(llvm::function_ref<bool(Engine)> wanted) const {
     return llvm::any_of(
-        uses, [&](const Use &use) { return use.access.engine == engine; });
+        uses, [&](const Use &use) { return wanted(use.access.engine); });
+  }
+  bool usesOnly(llvm::function_ref<bool(Engine)> wanted) const {
+    return llvm::all_of(
+        uses, [&](const Use &use) { return wanted(use.access.engine); });
   }
 };
 

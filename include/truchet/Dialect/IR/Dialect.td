@@ -76,7 +76,13 @@ def Truchet_Queue : Truchet_Enum<"Queue", "a queue of asynchronous groups", [
   I32EnumAttrCase<"Mma", 0, "mma">,
   I32EnumAttrCase<"StoreSource", 1, "store_source">,
   I32EnumAttrCase<"Store", 2, "store">,
-  I32EnumAttrCase<"Gather", 3, "gather">]>;
+  I32EnumAttrCase<"Gather", 3, "gather">,
+  I32EnumAttrCase<"TensorLoad", 4, "tensor_load">,
+  I32EnumAttrCase<"TensorStore", 5, "tensor_store">]>;
+
+def Truchet_FenceSide : Truchet_Enum<"FenceSide", "a side of a barrier", [
+  I32EnumAttrCase<"Before", 0, "before">,
+  I32EnumAttrCase<"After", 1, "after">]>;
 
 def Truchet_Group : Truchet_Enum<"Group", "a group of a role's threads", [
   I32EnumAttrCase<"Thread", 0, "thread">,

@@ -123,7 +123,8 @@ def Truchet_EachWarpOp : Truchet_Op<"each_warp", [
   let hasVerifier = 1;
 }
 
-def Truchet_GridOp : Truchet_Op<"grid", [Truchet_Declaration]> {
+def Truchet_GridOp : Truchet_Op<"grid", [
+    Truchet_Declaration, Truchet_HostCode]> {
   let summary = "The number of CTAs to launch";
   let description = [{
     The extents, in CTAs, must be multiples of the cluster's. The host computes
@@ -140,7 +141,8 @@ def Truchet_GridOp : Truchet_Op<"grid", [Truchet_Declaration]> {
   let hasVerifier = 1;
 }
 
-def Truchet_RequireOp : Truchet_Op<"require", [Truchet_Declaration]> {
+def Truchet_RequireOp : Truchet_Op<"require", [
+    Truchet_Declaration, Truchet_HostCode]> {
   let summary = "A condition that the host checks before it launches";
   let description = [{
     The condition is a conjunction of comparisons, other than `ne`, between
@@ -186,7 +188,8 @@ def Truchet_GridSizeOp : Truchet_AxisIndexOp<"grid_size"> {
   }];
 }
 
-def Truchet_ResidentClustersOp : Truchet_IndexOp<"resident_clusters"> {
+def Truchet_ResidentClustersOp : Truchet_IndexOp<"resident_clusters", [
+    Truchet_HostValue]> {
   let summary = "How many of this kernel's clusters the GPU holds at once";
   let description = [{
     Known to the host alone, which sizes a persistent grid by it.
@@ -209,8 +212,6 @@ def Truchet_CopyIdOp : Truchet_IndexOp<"copy_id", [Truchet_InRole]> {
 def Truchet_WarpIdOp : Truchet_IndexOp<"warp_id", [Truchet_InRole]> {
   let summary = "This warp's index in its copy of the role";
   let description = [{
-    Computed so that ptxas knows it to be uniform.
-
     ```mlir
     %warp = truchet.warp_id
     ```
@@ -224,6 +225,24 @@ def Truchet_ThreadIdOp : Truchet_IndexOp<"thread_id", [Truchet_InRole]> {
     %thread = truchet.thread_id
     ```
   }];
+}
+
+def Truchet_UniformOp : Truchet_Op<"uniform", [
+    Pure, Truchet_CrossesLanes, Truchet_LanesAgree]> {
+  let summary = "A scalar on which the threads of a warp agree";
+  let description = [{
+    Gives its operand. All the threads of the warp must get here together, with
+    the same value. `truchet-add-hints` then sees to it that ptxas keeps the
+    result in a uniform register, and so the loop counters and MMA descriptors
+    that follow from it.
+
+    ```mlir
+    %same = truchet.uniform %i
+    ```
+  }];
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value attr-dict";
 }
 
 def Truchet_VariableOp : Truchet_Op<"variable"> {
@@ -264,7 +283,7 @@ def Truchet_SetOp : Truchet_Op<"set", [Truchet_HoldsTypeOf<"value">]> {
   let assemblyFormat = "$variable `,` $value attr-dict `:` type($variable)";
 }
 
-def Truchet_PrintOp : Truchet_Op<"print", [Truchet_InRole]> {
+def Truchet_PrintOp : Truchet_Op<"print", [Truchet_InRole, Truchet_DebugOnly]> {
   let summary = "Prints scalars or a tile, in a debug build";
   let description = [{
     One thread prints the label and the scalars on one line. A tile, which must
@@ -279,7 +298,8 @@ def Truchet_PrintOp : Truchet_Op<"print", [Truchet_InRole]> {
   let hasVerifier = 1;
 }
 
-def Truchet_AssertOp : Truchet_Op<"assert", [Truchet_InRole]> {
+def Truchet_AssertOp : Truchet_Op<"assert", [
+    Truchet_InRole, Truchet_DebugOnly]> {
   let summary = "Stops the kernel unless a condition holds, in a debug build";
   let description = [{
     A tile must be true throughout.

@@ -25,7 +25,8 @@ def Truchet_LoadOp : Truchet_Op<"load", [
 }
 
 def Truchet_StoreOp : Truchet_Op<"store", [
-    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
+    Truchet_WriteOpInterface]> {
   let summary = "Writes registers to a view";
   let description = [{
     Uses the generic proxy: `stmatrix` where the layouts allow it, else the widest
@@ -48,7 +49,8 @@ def Truchet_StoreOp : Truchet_Op<"store", [
 }
 
 def Truchet_CopyOp : Truchet_Op<"copy", [
-    Truchet_InRole, Truchet_Accesses, Truchet_Delivers, AttrSizedOperandSegments]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_Delivers,
+    AttrSizedOperandSegments, Truchet_IssuedOnce]> {
   let summary = "Starts a TMA copy between global and shared memory";
   let description = [{
     One thread of the role issues it, through the async proxy. The tensor map and
@@ -93,7 +95,8 @@ def Truchet_CopyOp : Truchet_Op<"copy", [
 }
 
 def Truchet_GatherOp : Truchet_Op<"gather", [
-    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
+    Truchet_TakesRole]> {
   let summary = "Starts copying rows of a tensor into shared memory";
   let description = [{
     The source is a `truchet.take` of whole rows. The role's threads each copy 16
@@ -118,7 +121,8 @@ def Truchet_GatherOp : Truchet_Op<"gather", [
 
 def Truchet_AtomicOp : Truchet_Op<"atomic", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
-    TypesMatchWith<"the old elements are like the new", "value", "old", "$_self">]> {
+    TypesMatchWith<"the old elements are like the new", "value", "old", "$_self">,
+    Truchet_WriteOpInterface]> {
   let summary = "Combines registers with memory, one element at a time";
   let description = [{
     Gives the elements that were there, and zeros beyond an edge. Each is applied

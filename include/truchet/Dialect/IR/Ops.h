@@ -8,7 +8,9 @@
 #define TRUCHET_DIALECT_IR_OPS_H
 
 #include "truchet/Bundle/DataType.h"
+#include "truchet/Dialect/IR/Traits.h"
 #include "truchet/Layout/Layout.h"
+#include "truchet/Target/Engines.h"
 #include "truchet/Target/Target.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -29,13 +31,7 @@
 namespace truchet {
 
 class LayoutConstraints;
-
-/// What carries out an access. All but the threads work asynchronously.
-enum class Engine : uint8_t { Threads, Mma, TmaLoad, TmaStore, Gather };
-
-inline bool usesAsyncProxy(Engine engine) {
-  return engine != Engine::Threads && engine != Engine::Gather;
-}
+struct ResolvedView;
 
 struct Access {
   /// A view, or a tile whose registers are held.
@@ -46,6 +42,8 @@ struct Access {
   MemoryOrder order = MemoryOrder::Relaxed;
   /// Reductions of one kind need no order among themselves.
   std::optional<AtomicKind> reduction;
+  /// Of a factor of an MMA: its mode along K.
+  std::optional<unsigned> kMode;
 };
 
 inline bool acquires(MemoryOrder order) {
@@ -67,8 +65,6 @@ inline constexpr llvm::StringLiteral argumentNameAttr = "truchet.name";
 inline constexpr llvm::StringLiteral unitStrideAttr = "truchet.unit_stride";
 inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
 
-mlir::LogicalResult verifyInRole(mlir::Operation *op);
-mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
 /// The target of the kernel that holds `op`.
 const Target &getTarget(mlir::Operation *op);
 /// The warps that share the tiles made at `op`: one within `truchet.each_warp`,
@@ -81,22 +77,10 @@ mlir::LogicalResult verifyTileType(mlir::Operation *op, mlir::Type type);
 mlir::LogicalResult verifyBarrier(mlir::Operation *op, mlir::Value barriers,
                                   mlir::Value index);
 
-template <typename ConcreteOp>
-struct InRole : mlir::OpTrait::TraitBase<ConcreteOp, InRole> {
-  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
-    return verifyInRole(op);
-  }
-};
-
-template <typename ConcreteOp>
-struct Declaration : mlir::OpTrait::TraitBase<ConcreteOp, Declaration> {
-  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
-    return verifyDeclaration(op);
-  }
-};
-
 /// The row of the table of element types that describes `type`, if any.
 std::optional<DataType> getDataType(mlir::Type type);
+/// Whether `view` is all of a buffer in shared or tensor memory.
+bool isWholeBuffer(mlir::Value view);
 /// Whether memory can hold elements of `type`.
 inline bool isStorable(mlir::Type type) {
   return getDataType(type).has_value();

@@ -44,7 +44,8 @@ def Truchet_RingOp : Truchet_Op<"ring", [Truchet_Declaration]> {
   let hasVerifier = 1;
 }
 
-def Truchet_AcquireOp : Truchet_Op<"acquire", [Truchet_InRole]> {
+def Truchet_AcquireOp : Truchet_Op<"acquire", [
+    Truchet_InRole, Truchet_TakesRole, Truchet_HandsOver]> {
   let summary = "Waits for a ring's next stage";
   let description = [{
     Afterwards, all that earlier holders did to the stage is visible. `copy`
@@ -65,7 +66,8 @@ def Truchet_FieldOp : Truchet_ViewOp<"field", [Truchet_InRole]> {
   let assemblyFormat = "$stage `,` $source attr-dict `:` type($source)";
 }
 
-def Truchet_ReleaseOp : Truchet_Op<"release", [Truchet_InRole]> {
+def Truchet_ReleaseOp : Truchet_Op<"release", [
+    Truchet_InRole, Truchet_TakesRole, Truchet_HandsOver]> {
   let summary = "Passes a stage to the next holder";
   let description = [{
     Waits for this role's MMAs and stores that read the stage, but not for the TMA
@@ -97,7 +99,9 @@ def Truchet_NoStageOp : Truchet_Op<"no_stage", [Truchet_InRole, Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Truchet_TakeTurnOp : Truchet_Op<"take_turn", [Truchet_InRole]> {
+def Truchet_TakeTurnOp : Truchet_Op<"take_turn", [
+    Truchet_InRole, Truchet_TakesRole, Truchet_HandsOver,
+    Truchet_ThreadSyncOpInterface]> {
   let summary = "Waits until it is this copy's turn";
   let description = [{
     One turn goes round the copies of a role, starting with copy 0. Each must take
@@ -111,7 +115,8 @@ def Truchet_TakeTurnOp : Truchet_Op<"take_turn", [Truchet_InRole]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Truchet_PassTurnOp : Truchet_Op<"pass_turn", [Truchet_InRole]> {
+def Truchet_PassTurnOp : Truchet_Op<"pass_turn", [
+    Truchet_InRole, Truchet_TakesRole, Truchet_HandsOver]> {
   let summary = "Gives the turn to the role's next copy";
   let description = "See `truchet.take_turn`.";
   let assemblyFormat = "attr-dict";

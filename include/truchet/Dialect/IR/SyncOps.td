@@ -11,7 +11,8 @@
 #ifndef TRUCHET_DIALECT_IR_SYNCOPS_TD
 #define TRUCHET_DIALECT_IR_SYNCOPS_TD
 
-class Truchet_SyncOp<string mnemonic> : Truchet_Op<mnemonic, [Truchet_InRole]> {
+class Truchet_SyncOp<string mnemonic, list<Trait> traits = []>
+    : Truchet_Op<mnemonic, [Truchet_InRole] # traits> {
   dag reasonArgument = (ins OptionalAttr<StrAttr>:$reason);
 }
 
@@ -20,7 +21,8 @@ def Truchet_WaitOp : Truchet_SyncOp<"wait"> {
   let description = [{
     The wait covers the groups of this thread's warpgroup for `mma`, and this
     thread's own otherwise. `store_source` waits only until the stores have read
-    shared memory.
+    shared memory. `tensor_load` and `tensor_store` cover the warp's loads and
+    stores of tensor memory, and can leave none pending.
 
     ```mlir
     truchet.wait mma pending 1
@@ -30,6 +32,7 @@ def Truchet_WaitOp : Truchet_SyncOp<"wait"> {
       ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<63>]>:$pending),
       reasonArgument);
   let assemblyFormat = "$queue `pending` $pending attr-dict";
+  let hasVerifier = 1;
 }
 
 def Truchet_FenceProxyOp : Truchet_SyncOp<"fence_proxy"> {
@@ -44,7 +47,26 @@ def Truchet_FenceProxyOp : Truchet_SyncOp<"fence_proxy"> {
   let hasVerifier = 1;
 }
 
-def Truchet_BarrierOp : Truchet_SyncOp<"sync"> {
+def Truchet_FenceTensorOp : Truchet_SyncOp<"fence_tensor"> {
+  let summary = "Lets a barrier order this thread's accesses to tensor memory";
+  let description = [{
+    The threads that hand tensor memory over fence `before` they synchronize, and
+    those that take it over fence `after`. See
+    [tcgen05.fence](https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-special-sync-operations-fence).
+
+    ```mlir
+    truchet.fence_tensor before
+    truchet.sync role
+    truchet.fence_tensor after
+    ```
+  }];
+  let arguments = !con((ins Truchet_FenceSide:$side), reasonArgument);
+  let assemblyFormat = "$side attr-dict";
+  let hasVerifier = 1;
+}
+
+def Truchet_BarrierOp : Truchet_SyncOp<"sync", [
+    Truchet_SometimesReceivesTensorMemory]> {
   let summary = "A barrier for each warp, or for each copy of the role";
   let description = [{
     ```mlir
@@ -56,7 +78,8 @@ def Truchet_BarrierOp : Truchet_SyncOp<"sync"> {
   let hasVerifier = 1;
 }
 
-def Truchet_NamedBarrierOp : Truchet_Op<"named_barrier", [Truchet_InRole]> {
+def Truchet_NamedBarrierOp : Truchet_Op<"named_barrier", [
+    Truchet_InRole, Truchet_ThreadSyncOpInterface]> {
   let summary = "Waits or arrives at one of the CTA's numbered barriers";
   let description = [{
     The compiler keeps its own barriers off the numbers that the author uses.
@@ -74,7 +97,8 @@ def Truchet_NamedBarrierOp : Truchet_Op<"named_barrier", [Truchet_InRole]> {
   let hasVerifier = 1;
 }
 
-def Truchet_ClusterSyncOp : Truchet_Op<"cluster_sync", [Truchet_InRole]> {
+def Truchet_ClusterSyncOp : Truchet_Op<"cluster_sync", [
+    Truchet_InRole, Truchet_ThreadSyncOpInterface]> {
   let summary = "A barrier for all the cluster's threads that have not left";
   let description = [{
     ```mlir
@@ -125,7 +149,8 @@ def Truchet_BarriersOp : Truchet_Op<"mbarriers", [Truchet_Declaration]> {
   }];
 }
 
-def Truchet_ExpectBytesOp : Truchet_Op<"expect_bytes", [Truchet_InRole]> {
+def Truchet_ExpectBytesOp : Truchet_Op<"expect_bytes", [
+    Truchet_InRole, Truchet_IssuedOnce]> {
   let summary = "Has an mbarrier's phase wait for more bytes";
   let description = [{
     Run by the thread that issues the role's copies. See `truchet.mbarriers`.
@@ -156,7 +181,8 @@ def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
   let hasVerifier = 1;
 }
 
-def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase"> {
+def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase", [
+    Truchet_SometimesReceivesTensorMemory]> {
   let summary = "Waits until an mbarrier has left the phase of a given parity";
   let description = [{
     Parity 1 passes at once on a new barrier. `shared_only` says that the phase

@@ -10,10 +10,10 @@
 class Truchet_TileOp<string mnemonic, list<Trait> traits = []>
     : Truchet_Op<mnemonic, traits # [Pure, Truchet_InRole]>;
 
-// Rearranges one tile into another without moving data between threads.
-class Truchet_RearrangeOp<string mnemonic>
-    : Truchet_TileOp<mnemonic, [SameOperandsAndResultElementType,
-                                Truchet_ConstrainsLayouts]> {
+// Makes a tile of another shape, whose layout follows from the source's.
+class Truchet_ReshapingOp<string mnemonic, list<Trait> traits = []>
+    : Truchet_TileOp<mnemonic, traits # [SameOperandsAndResultElementType,
+                                         Truchet_ConstrainsLayouts]> {
   let results = (outs Truchet_Tile:$result);
   let hasVerifier = 1;
 }
@@ -45,7 +45,8 @@ def Truchet_IotaOp : Truchet_TileOp<"iota"> {
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
-def Truchet_BroadcastOp : Truchet_RearrangeOp<"broadcast"> {
+def Truchet_BroadcastOp : Truchet_ReshapingOp<"broadcast", [
+    Truchet_Rearranges]> {
   let summary = "Repeats a tile along a new axis";
   let description = [{
     ```mlir
@@ -59,7 +60,8 @@ def Truchet_BroadcastOp : Truchet_RearrangeOp<"broadcast"> {
   }];
 }
 
-def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
+def Truchet_ReduceOp : Truchet_ReshapingOp<"reduce", [
+    Truchet_CrossesLanes, Truchet_LanesAgree]> {
   let summary = "Combines the elements along an axis";
   let description = [{
     The order is unspecified but fixed. Lanes exchange their parts by shuffles, and
@@ -80,7 +82,8 @@ def Truchet_ReduceOp : Truchet_RearrangeOp<"reduce"> {
 }
 
 def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
-    SameOperandsAndResultType, Truchet_ConstrainsLayouts]> {
+    SameOperandsAndResultType, Truchet_ConstrainsLayouts,
+    Truchet_CrossesLanes]> {
   let summary = "The sum of each element and those before it along an axis";
   let description = [{
     The order of the additions is unspecified but fixed. As for `truchet.reduce`,
@@ -96,7 +99,8 @@ def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
   let hasVerifier = 1;
 }
 
-def Truchet_PickOp : Truchet_RearrangeOp<"pick"> {
+def Truchet_PickOp : Truchet_ReshapingOp<"pick", [
+    Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_Rearranges]> {
   let summary = "The elements at one index of an axis, without that axis";
   let description = [{
     The result has the layout of a reduction along the axis. If lanes divide the
@@ -115,7 +119,8 @@ def Truchet_PickOp : Truchet_RearrangeOp<"pick"> {
   }];
 }
 
-def Truchet_VoteOp : Truchet_TileOp<"vote"> {
+def Truchet_VoteOp : Truchet_TileOp<"vote", [
+    Truchet_CrossesLanes, Truchet_LanesAgree]> {
   let summary = "Whether any element that this warp holds is true";
   let description = [{
     Warps may get different answers, and each may branch on its own.
@@ -130,7 +135,7 @@ def Truchet_VoteOp : Truchet_TileOp<"vote"> {
   let assemblyFormat = "$source attr-dict `:` type($source)";
 }
 
-def Truchet_ConcatOp : Truchet_RearrangeOp<"concat"> {
+def Truchet_ConcatOp : Truchet_ReshapingOp<"concat", [Truchet_Rearranges]> {
   let summary = "Tiles side by side along an axis";
   let description = [{
     Each is a slice of the result, as `truchet.extract` would take it.
@@ -150,7 +155,7 @@ def Truchet_ConcatOp : Truchet_RearrangeOp<"concat"> {
   }];
 }
 
-def Truchet_ExtractOp : Truchet_RearrangeOp<"extract"> {
+def Truchet_ExtractOp : Truchet_ReshapingOp<"extract", [Truchet_Rearranges]> {
   let summary = "A static slice of a tile";
   let description = [{
     Every thread must hold an equal share of the slice.
@@ -165,7 +170,8 @@ def Truchet_ExtractOp : Truchet_RearrangeOp<"extract"> {
   }];
 }
 
-def Truchet_TransposeOp : Truchet_RearrangeOp<"transpose"> {
+def Truchet_TransposeOp : Truchet_ReshapingOp<"transpose", [
+    Truchet_Rearranges]> {
   let summary = "A tile with its axes in another order";
   let description = [{
     Axis `i` of the result is axis `order[i]` of the source. Each element stays in
@@ -181,7 +187,7 @@ def Truchet_TransposeOp : Truchet_RearrangeOp<"transpose"> {
   }];
 }
 
-def Truchet_ReshapeOp : Truchet_RearrangeOp<"reshape"> {
+def Truchet_ReshapeOp : Truchet_ReshapingOp<"reshape", [Truchet_Rearranges]> {
   let summary = "A tile's elements in another shape, last axis fastest";
   let description = [{
     Each element stays in its thread.
@@ -195,7 +201,7 @@ def Truchet_ReshapeOp : Truchet_RearrangeOp<"reshape"> {
 }
 
 def Truchet_WithLayoutOp : Truchet_TileOp<"with_layout", [
-    SameOperandsAndResultType, Truchet_ConstrainsLayouts]> {
+    SameOperandsAndResultType, Truchet_ConstrainsLayouts, Truchet_Rearranges]> {
   let summary = "States the thread-value layout of a tile";
   let description = [{
     It converts nothing: a tile that needs another layout is an error.

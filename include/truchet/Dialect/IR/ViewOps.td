@@ -7,7 +7,8 @@
 #ifndef TRUCHET_DIALECT_IR_VIEWOPS_TD
 #define TRUCHET_DIALECT_IR_VIEWOPS_TD
 
-def Truchet_SharedOp : Truchet_Op<"shared", [Truchet_Declaration]> {
+def Truchet_SharedOp : Truchet_Op<"shared", [
+    Truchet_Declaration, Truchet_Storage]> {
   let summary = "A buffer in shared memory";
   let description = [{
     `layout` maps a coordinate to an offset in elements. `swizzle`, the width in
@@ -60,7 +61,8 @@ def Truchet_OverlayOp : Truchet_Op<"overlay", [Truchet_Declaration]> {
 }
 
 class Truchet_ViewOp<string mnemonic, list<Trait> traits = []>
-    : Truchet_Op<mnemonic, traits # [Pure, InferTypeOpAdaptor]> {
+    : Truchet_Op<mnemonic, traits # [Pure, InferTypeOpAdaptor,
+                                     Truchet_MakesView]> {
   let results = (outs Truchet_ViewType:$result);
 }
 
@@ -123,7 +125,7 @@ def Truchet_ComposeOp : Truchet_ViewOp<"compose"> {
   let assemblyFormat = "$source `,` $layout attr-dict `:` type($source)";
 }
 
-def Truchet_DimOp : Truchet_Op<"dim", [Pure]> {
+def Truchet_DimOp : Truchet_Op<"dim", [Pure, Truchet_HostValue]> {
   let summary = "An extent of one of the kernel's tensors";
   let description = [{
     ```mlir
@@ -136,7 +138,7 @@ def Truchet_DimOp : Truchet_Op<"dim", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Truchet_StrideOp : Truchet_Op<"stride", [Pure]> {
+def Truchet_StrideOp : Truchet_Op<"stride", [Pure, Truchet_HostValue]> {
   let summary = "A stride of one of the kernel's tensors, in elements";
   let description = [{
     ```mlir
@@ -149,7 +151,7 @@ def Truchet_StrideOp : Truchet_Op<"stride", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Truchet_AddressOp : Truchet_Op<"address", [Pure]> {
+def Truchet_AddressOp : Truchet_Op<"address", [Pure, Truchet_HostValue]> {
   let summary = "The address of one of the kernel's tensors";
   let description = [{
     Lowerings compute with it. `written` says that they store through it.
@@ -177,7 +179,7 @@ def Truchet_SharedBaseOp : Truchet_Op<"shared_base", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure]> {
+def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure, Truchet_HostValue]> {
   let summary = "The generic address of a TMA tensor map that the host builds";
   let description = [{
     Dimension `i` of the map is mode `modes[i]` of the tensor, and is `box[i]`
@@ -228,7 +230,8 @@ def Truchet_TakeOp : Truchet_ViewOp<"take", [Truchet_InRole]> {
   }];
 }
 
-def Truchet_WorkspaceOp : Truchet_Op<"workspace", [Truchet_Declaration]> {
+def Truchet_WorkspaceOp : Truchet_Op<"workspace", [
+    Truchet_Declaration, Truchet_Storage, Truchet_HostCode]> {
   let summary = "A row-major tensor in global memory that belongs to one launch";
   let description = [{
     The host computes its run-time extents from the arguments, and takes the
@@ -253,7 +256,7 @@ def Truchet_WorkspaceOp : Truchet_Op<"workspace", [Truchet_Declaration]> {
 }
 
 def Truchet_PeerOp : Truchet_Op<"peer", [
-    Pure, AllTypesMatch<["source", "result"]>]> {
+    Pure, AllTypesMatch<["source", "result"]>, Truchet_MakesView]> {
   let summary = "The same part of shared memory in another CTA of the cluster";
   let description = [{
     That CTA is at `position` along `axis`, and where this one is along the other
@@ -273,7 +276,7 @@ def Truchet_PeerOp : Truchet_Op<"peer", [
   let hasVerifier = 1;
 }
 
-def Truchet_StripeOp : Truchet_Op<"stripe", [Pure]> {
+def Truchet_StripeOp : Truchet_Op<"stripe", [Pure, Truchet_MakesView]> {
   let summary = "Room for a tile, in the order of the threads that hold it";
   let description = [{
     Vector `i` of thread `t` lies at `i * threads + t`, so the accesses are wide
@@ -292,7 +295,8 @@ def Truchet_StripeOp : Truchet_Op<"stripe", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Truchet_TensorMemoryOp : Truchet_Op<"tensor_memory", [Truchet_Declaration]> {
+def Truchet_TensorMemoryOp : Truchet_Op<"tensor_memory", [
+    Truchet_Declaration, Truchet_Storage]> {
   let summary = "A buffer in tensor memory";
   let description = [{
     The last two modes are rows and columns. Row `r` lies in lane `r % 128`; if

@@ -8,7 +8,8 @@
 #define TRUCHET_DIALECT_IR_WORKOPS_TD
 
 def Truchet_StealOp : Truchet_Op<"steal", [
-    Truchet_InRole, Truchet_Accesses, Truchet_Delivers, AttrSizedOperandSegments]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_Delivers,
+    AttrSizedOperandSegments, Truchet_IssuedOnce]> {
   let summary = "Asks to take over a cluster that has not started";
   let description = [{
     Every CTA of the cluster must make the request, and each gets the same answer:

@@ -1,0 +1,298 @@
+//===- AddHints.cpp - Workarounds for ptxas and LLVM ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The lowerings emit the plainest code that is right. This pass rewrites the
+// parts of it that ptxas or LLVM would compile badly. No hint changes a result,
+// so each can be turned off, to see whether a newer tool still needs it.
+//
+// The pass runs last, on the scalar code of one thread, so that no other pass
+// has to see through the assembly that it adds.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Utils/Emitter.h"
+#include "truchet/Conversion/Passes.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace truchet {
+#define GEN_PASS_DEF_ADDHINTS
+#include "truchet/Conversion/Passes.h.inc"
+} // namespace truchet
+
+using namespace mlir;
+using namespace truchet;
+
+static constexpr int64_t allLanes = -1;
+
+static void replace(Operation *op, Value value) {
+  op->getResult(0).replaceAllUsesWith(value);
+  op->erase();
+}
+
+//===----------------------------------------------------------------------===//
+// Uniform registers
+//===----------------------------------------------------------------------===//
+
+/// The uniform ops whose operands follow from an op that `isSource` accepts,
+/// with no other uniform op on the way.
+static SmallVector<UniformOp>
+findUniformOps(KernelOp kernel, function_ref<bool(Operation *)> isSource) {
+  auto stopAtSource = [&](Operation *op) {
+    return isSource(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  auto followsFromSource = [&](Value value) {
+    SetVector<Value> values;
+    values.insert(value);
+    for (size_t next = 0; next < values.size(); ++next) {
+      Operation *op = values[next].getDefiningOp();
+      if (!op || isa<UniformOp>(op))
+        continue;
+      if (op->walk(stopAtSource).wasInterrupted())
+        return true;
+      values.insert_range(op->getOperands());
+    }
+    return false;
+  };
+  SmallVector<UniformOp> found;
+  kernel.walk([&](UniformOp op) {
+    if (followsFromSource(op.getValue()))
+      found.push_back(op);
+  });
+  return found;
+}
+
+static bool isLoad(Operation *op) {
+  // A load that an edge may cut is predicated assembly.
+  auto assembly = dyn_cast<LLVM::InlineAsmOp>(op);
+  return assembly ? assembly.getAsmString().contains(" ld.")
+                  : isa<LLVM::LoadOp>(op);
+}
+
+/// ptxas keeps a loaded value in each thread's registers, and with it the loop
+/// counters and descriptors that follow from it. It drops a shuffle of such a
+/// value, but a reduction over the warp ends in a uniform register.
+static void reduceLoadedValues(KernelOp kernel) {
+  for (UniformOp op : findUniformOps(kernel, isLoad)) {
+    Emitter emit(op);
+    op.getValueMutable().set(NVVM::ReduxOp::create(
+        emit, emit.getI32Type(), op.getValue(),
+        emit.getAttr<NVVM::ReduxKindAttr>(NVVM::ReduxKind::MAX),
+        emit.constant(allLanes)));
+  }
+}
+
+/// ptxas does not see that a warp's threads agree on `tid / 32`, but it keeps
+/// what follows from a shuffle of one lane in uniform registers.
+static void shuffleWarpIndex(KernelOp kernel) {
+  for (UniformOp op :
+       findUniformOps(kernel, llvm::IsaPred<NVVM::ThreadIdXOp>)) {
+    Emitter emit(op);
+    Value lanes = emit.constant(allLanes);
+    Value source = emit.constant(0);
+    Value clamp = emit.constant(threadsPerWarp - 1);
+    op.getValueMutable().set(
+        NVVM::ShflOp::create(emit, emit.getI32Type(), lanes, op.getValue(),
+                             source, clamp, NVVM::ShflKind::idx, nullptr));
+  }
+}
+
+/// Where a branch ends the arm of one that has results, LLVM would join both
+/// at once and copy the results on each path. If only some threads take the
+/// inner branch, ptxas then holds them, and all that follows from them, to
+/// differ among threads. Empty assembly makes the threads meet first.
+static void separateJoins(KernelOp kernel) {
+  kernel.walk([](scf::YieldOp yield) {
+    if (yield.getResults().empty() || !isa<scf::IfOp>(yield->getParentOp()))
+      return;
+    Operation *last = yield->getPrevNode();
+    while (last && isMemoryEffectFree(last))
+      last = last->getPrevNode();
+    if (isa_and_present<scf::IfOp>(last) && last->use_empty())
+      Emitter(yield).assembly("", "", {}, {});
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Descriptors
+//===----------------------------------------------------------------------===//
+
+static bool isWgmma(Operation *op) {
+  auto assembly = dyn_cast<LLVM::InlineAsmOp>(op);
+  return assembly && assembly.getAsmString().contains("wgmma.mma_async");
+}
+
+/// The descriptors of an MMA are its only 64-bit operands.
+static SmallVector<Value, 2> getDescriptors(Operation *op) {
+  if (!isa<NVVM::Tcgen05MMAOp>(op) && !isWgmma(op))
+    return {};
+  return llvm::filter_to_vector<2>(op->getOperands(), [](Value operand) {
+    return operand.getType().isInteger(64);
+  });
+}
+
+/// Replaces a descriptor that `Emitter::joinWords` has made by assembly. In
+/// `format`, `$1` is the low word and `{0}` the high one.
+static void assembleDescriptor(Value descriptor, const char *format) {
+  auto join = descriptor.getDefiningOp<arith::OrIOp>();
+  if (!join)
+    return;
+  auto low = join.getLhs().getDefiningOp<arith::ExtUIOp>();
+  std::optional<int64_t> high = getConstantIntValue(join.getRhs());
+  if (!low || !high || !low.getIn().getType().isInteger(32) ||
+      llvm::Lo_32(*high) != 0)
+    return;
+  Emitter emit(join);
+  std::string word = "0x" + llvm::utohexstr(llvm::Hi_32(*high), true);
+  std::string text = llvm::formatv(format, word);
+  replace(join,
+          emit.assembly(text, "=l,r", emit.getI64Type(), low.getIn()).front());
+}
+
+/// Round a loop, ptxas would keep only the low word of wgmma's descriptor of A,
+/// and take three instructions for each sum. So the high word is made to depend
+/// on the low one, by a shift that gives zero.
+static void keepWholeDescriptors(KernelOp kernel) {
+  kernel.walk([](LLVM::InlineAsmOp op) {
+    // B's comes first, and A has one only if it is in shared memory.
+    SmallVector<Value, 2> descriptors = getDescriptors(op);
+    if (descriptors.size() == 2)
+      assembleDescriptor(descriptors.back(),
+                         "{{\n\t.reg .b32 high;\n\tshr.u32 high, $1, 31;\n"
+                         "\tor.b32 high, high, {0};\n"
+                         "\tmov.b64 $0, {{$1, high};\n\t}");
+  });
+}
+
+/// LLVM would hoist every descriptor out of its loop, and they would spill.
+/// Assembly stays where it is.
+static void pinDescriptors(KernelOp kernel) {
+  SetVector<Value> firsts;
+  kernel.walk([&](Operation *op) {
+    for (Value descriptor : getDescriptors(op)) {
+      auto sum = descriptor.getDefiningOp<arith::AddIOp>();
+      firsts.insert(sum ? sum.getLhs() : descriptor);
+    }
+  });
+  for (Value first : firsts)
+    assembleDescriptor(first, "mov.b64 $0, {{$1, {0}};");
+}
+
+/// NVPTX would fold a plain sum into tcgen05's operand, as if that were an
+/// address.
+static void hideDescriptorSums(KernelOp kernel) {
+  kernel.walk([](NVVM::Tcgen05MMAOp op) {
+    for (Value descriptor : getDescriptors(op)) {
+      auto sum = descriptor.getDefiningOp<arith::AddIOp>();
+      std::optional<int64_t> distance =
+          sum ? getConstantIntValue(sum.getRhs()) : std::nullopt;
+      if (!distance)
+        continue;
+      Emitter emit(sum);
+      std::string text = llvm::formatv("add.s64 $0, $1, {0};", *distance);
+      sum.replaceAllUsesWith(
+          emit.assembly(text, "=l,l", emit.getI64Type(), sum.getLhs()).front());
+    }
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Overlap
+//===----------------------------------------------------------------------===//
+
+static bool isArithmetic(Operation *op) {
+  if (auto assembly = dyn_cast<LLVM::InlineAsmOp>(op))
+    return !assembly.getHasSideEffects();
+  return isa<LLVM::CallIntrinsicOp>(op) ||
+         (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::BitcastOp>(op));
+}
+
+/// The f32 values that are computed between the latest MMA or wait and `wait`,
+/// while an MMA runs, and are still needed afterwards.
+static SmallVector<Value> findOverlappedValues(Operation *wait) {
+  auto isUsedLater = [&](Operation *user) {
+    user = wait->getBlock()->findAncestorOpInBlock(*user);
+    return user && wait->isBeforeInBlock(user);
+  };
+  SmallVector<Value> values;
+  for (Operation *op = wait->getPrevNode();
+       op &&
+       !isa<NVVM::WgmmaGroupSyncAlignedOp, NVVM::WgmmaWaitGroupSyncOp>(op);
+       op = op->getPrevNode())
+    if (isArithmetic(op) && op->getNumResults() == 1 &&
+        op->getResult(0).getType().isF32() &&
+        llvm::any_of(op->getUsers(), isUsedLater))
+      values.push_back(op->getResult(0));
+  std::reverse(values.begin(), values.end());
+  return values;
+}
+
+/// Keeps the arithmetic that is written before a wait there. LLVM would sink it
+/// to its uses. ptxas would hoist the wait to the top of its block, so the wait
+/// gets a new block, after a loop that ptxas cannot prove never to repeat. The
+/// barrier, which costs a NOP, stops it from removing the loop as empty.
+static void keepOverlap(KernelOp kernel) {
+  SmallVector<std::pair<Operation *, SmallVector<Value>>> overlaps;
+  kernel.walk([&](NVVM::WgmmaWaitGroupSyncOp wait) {
+    overlaps.emplace_back(wait, findOverlappedValues(wait));
+  });
+  for (const auto &[wait, values] : overlaps) {
+    if (values.empty())
+      continue;
+    Emitter emit(wait);
+    emit.updateInPlace("", {}, values);
+    emit.updateInPlace("{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
+                       "\tmov.u32 bytes, %dynamic_smem_size;\n"
+                       "\tsetp.eq.u32 never, bytes, 0;\n"
+                       "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
+                       {}, {});
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+namespace {
+struct Hint {
+  StringLiteral flag;
+  void (*add)(KernelOp);
+};
+} // namespace
+
+/// Passes.td names the release that needs each.
+static constexpr Hint hints[] = {
+    {"reduce-loaded-values", reduceLoadedValues},
+    {"shuffle-warp-index", shuffleWarpIndex},
+    {"separate-joins", separateJoins},
+    {"keep-whole-descriptors", keepWholeDescriptors},
+    {"pin-descriptors", pinDescriptors},
+    {"hide-descriptor-sums", hideDescriptorSums},
+    {"keep-overlap", keepOverlap}};
+
+namespace {
+struct AddHints : truchet::impl::AddHintsBase<AddHints> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    auto flags = llvm::map_to_vector(
+        hints, [](const Hint &hint) { return StringRef(hint.flag); });
+    for (const std::string &flag : disable) {
+      if (llvm::is_contained(flags, flag))
+        continue;
+      kernel.emitError() << "there is no hint '" << flag
+                         << "' to disable; choose among "
+                         << llvm::join(flags, ", ");
+      return signalPassFailure();
+    }
+    for (const Hint &hint : hints)
+      if (!llvm::is_contained(disable, hint.flag))
+        hint.add(kernel);
+    kernel.walk([](UniformOp op) { replace(op, op.getValue()); });
+  }
+};
+} // namespace
