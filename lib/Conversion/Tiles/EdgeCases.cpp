@@ -85,8 +85,8 @@ static void defineShift(Operation *op) {
   keepOnlyIf(emit, op, fits, makeConstant(emit, type, 0));
 }
 
-/// Saturates, and gives 0 for NaN. So does `cvt`, but for a NaN when either
-/// type has 64 bits.
+/// Saturates. A NaN gives 0, or only the top bit if the result has 64 bits.
+/// That is what `cvt` does, but from f64, where it always gives the top bit.
 static void defineConversion(Operation *op, bool isSigned) {
   Emitter emit(op);
   Value value = op->getOperand(0);
@@ -112,7 +112,7 @@ static void defineConversion(Operation *op, bool isSigned) {
                       getRegisterConstraint(value.getType()));
     result = emit.assembly(text, constraints, held, value)[0];
     result.getDefiningOp<LLVM::InlineAsmOp>().setHasSideEffects(false);
-    if (from == 64 || to == 64) {
+    if (from == 64 && to < 64) {
       Value isNumber =
           arith::CmpFOp::create(emit, arith::CmpFPredicate::ORD, value, value);
       result = arith::SelectOp::create(emit, isNumber, result,

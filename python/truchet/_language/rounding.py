@@ -30,12 +30,13 @@ def to_double(number: SupportsFloat, dtype: DType) -> float:
 
 
 def to_integer(number: float, dtype: DType) -> int:
-    """A float goes towards zero and saturates, and NaN gives 0. An integer is left as it is."""
+    """A float goes towards zero and saturates. An integer is left as it is."""
     if isinstance(number, numbers.Integral):
         return int(number)
-    if number != number:
-        return 0
     low, high = dtype._range
+    if number != number:
+        # As the device converts it.
+        return low if dtype.bits == 64 else 0
     if abs(number) == math.inf:
         return high if number > 0 else low
     return min(max(int(number), low), high)

@@ -60,7 +60,9 @@ def converted(number, dtype):
     if isinstance(number, int):
         return wrapped(number, dtype)
     low, high = ends(dtype)
-    return 0 if number != number else int(min(max(number, low), high))
+    if number != number:
+        return low if dtype is tr.i64 else 0
+    return int(min(max(number, low), high))
 
 
 def integer_results(a, b, dtype):
