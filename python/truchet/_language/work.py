@@ -20,7 +20,7 @@ from truchet._language.schedule import DeviceIterable, Item
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, Int, Scalar, ShapeLike, expand, full, index, spread
+from truchet._language.values import Held, Int, Scalar, ShapeLike, expand, index, spread
 from truchet._language.views import Tensor, TileSpec, copy, integer, load
 
 _MOST = 2**31 - 1
@@ -269,12 +269,8 @@ class _Stolen(_Fetched):
 
 
 def _load_uniform(word: Tensor) -> Any:
-    """A reduction over a warp ends in a uniform register, and so does all that follows from it.
-
-    After a plain load ptxas keeps loop counters and MMA descriptors in each thread's registers.
-    """
-    warps = current().role("fetched work").warps
-    return full((32,), load(word)).with_layout(f"((32,{warps}),1):((1,0),0)").max()
+    """Every thread reads the same word, so what follows from it can stay in uniform registers."""
+    return index("truchet.uniform", -_MOST - 1, _MOST, load(word))
 
 
 class _Ticketed(_Fetched):

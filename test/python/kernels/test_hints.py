@@ -1,0 +1,137 @@
+"""Each hint of `truchet-add-hints` earns its place: without it, a kernel's code is worse.
+
+If a test fails under a new ptxas or LLVM because the code is good either way, its hint can go.
+"""
+
+import re
+
+import pytest
+import truchet as tr
+from reading import find_loop
+from truchet import kernels
+
+OPERANDS = {"a": "f16[256,256]", "b": "f16[192,256]", "c": "f32[256,128]"}
+
+
+def stream(x):
+    """A ring that a role of its own fills with the tiles of `x`."""
+    ring = tr.ring(2, x=x.tile)
+    with tr.role("load", warps=1):
+        for n in range(x.grid[0]):
+            with ring.produce() as stage:
+                tr.copy(x[n, 0], stage.x)
+    return ring
+
+
+@tr.kernel(example=OPERANDS)
+def overlapping(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
+    """As in attention, the exponentials of one product run under the next."""
+    a, b, c = a.tiled(128, 128), b.tiled(64, 128), c.tiled(128, 128)
+    ring, resident = stream(b), tr.shared(a.tile)
+    with tr.role("math", warps=8):
+        tr.copy(a[0, 0], resident)
+        total = tr.accumulator(tr.f32, (128, 128))
+        weights = tr.zeros((128, 64), tr.f16)
+        for _ in range(b.grid[0]):
+            with ring.consume() as stage:
+                scores = tr.mma(resident, stage.x.T)
+                tr.mma(weights, stage.x, total)
+                following = tr.exp2(scores)
+            weights = following.to(tr.f16)
+        tr.copy(total, c[0, 0])
+
+
+@tr.kernel(example=OPERANDS)
+def many_descriptors(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
+    """A's 32 descriptors are the same in every trip, but would fill the uniform registers."""
+    a, b = a.tiled(256, 256), b.tiled(32, 256)
+    ring, resident = stream(b), tr.shared(a.tile)
+    sums = tr.ring(1, x=tr.tile(tr.f32, (256, 32)).in_tensor_memory())
+    with tr.role("mma", warps=1), sums.produce() as total:
+        tr.copy(a[0, 0], resident)
+        for n in range(b.grid[0]):
+            with ring.consume() as stage:
+                tr.mma(resident, stage.x.T, total.x, accumulate=n > 0)
+    with tr.role("epilogue", warps=4), sums.consume() as total:
+        tr.copy(tr.load(total.x), c.tiled(256, 32)[0, 0])
+
+
+@tr.kernel(example=OPERANDS)
+def skipping_a_job(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
+    """The rings' positions are results of a branch whose arm ends in an elected commit."""
+    a, c = a.tiled(128, 64), c.tiled(128, 128)
+    ring = stream(a)
+    sums = tr.ring(2, x=c.tile.in_tensor_memory())
+    with tr.role("mma", warps=1):
+        for job in range(c.grid[0]):
+            if job > 0:
+                with sums.produce() as total:
+                    for k in range(job):
+                        with ring.consume() as stage:
+                            tr.mma(stage.x, stage.x.T, total.x, accumulate=k > 0)
+    with tr.role("epilogue", warps=4):
+        for job in range(1, c.grid[0]):
+            with sums.consume() as total:
+                tr.copy(tr.load(total.x), c[job, 0])
+
+
+@pytest.fixture
+def compile_twice(monkeypatch):
+    """Compiles a kernel with a hint, and without."""
+
+    def compile_twice(kernel, arch, hint):
+        with tr.emulate(arch):
+            hinted = kernel.compile()
+            monkeypatch.setenv("TRUCHET_DISABLE_HINTS", hint)
+            return hinted, kernel.compile()
+
+    return compile_twice
+
+
+def count(loop, instruction):
+    return sum(instruction in text for text in loop)
+
+
+@pytest.mark.parametrize(
+    ("hint", "kernel", "arch"),
+    [
+        ("shuffle-warp-index", overlapping, "sm_90a"),
+        ("pin-descriptors", many_descriptors, "sm_100a"),
+        ("separate-joins", skipping_a_job, "sm_100a"),
+    ],
+)
+def test_descriptors_stay_in_uniform_registers(compile_twice, hint, kernel, arch):
+    hinted, plain = (find_loop(each, "MMA") for each in compile_twice(kernel, arch, hint))
+    assert count(hinted, "R2UR") == 0 < count(plain, "R2UR")
+    assert len(hinted) < len(plain)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hint", "kernel", "arch"),
+    [
+        ("keep-whole-descriptors", kernels.attention, "sm_90a"),
+        ("reduce-loaded-values", kernels.indexer_backward, "sm_100a"),
+    ],
+)
+def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
+    """ptxas compiles the small kernels above as well without these two hints."""
+    hinted, plain = (find_loop(each, "MMA") for each in compile_twice(kernel, arch, hint))
+    assert len(hinted) < len(plain)
+
+
+def test_the_exponentials_stay_above_the_wait(compile_twice):
+    def count_late(kernel):
+        loop = find_loop(kernel, "HGMMA")
+        last_wait = max(at for at, text in enumerate(loop) if "WARPGROUP.DEPBAR" in text)
+        return count(loop[last_wait:], "MUFU.EX2")
+
+    hinted, plain = map(count_late, compile_twice(overlapping, "sm_90a", "keep-overlap"))
+    assert hinted == 0 < plain
+
+
+def test_a_descriptor_is_a_register_and_not_a_sum(compile_twice):
+    """ptxas 13.0 makes the same SASS of `%rd1+2`, but the PTX ISA has no such operand here."""
+    hinted, plain = compile_twice(many_descriptors, "sm_100a", "hide-descriptor-sums")
+    folded = re.compile(r"tcgen05\.mma.*%rd\d+\+\d")
+    assert folded.search(plain.ptx) and not folded.search(hinted.ptx)
