@@ -10,8 +10,6 @@
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 using namespace mlir;
 using namespace truchet;
 using llvm::formatv;
@@ -134,10 +132,8 @@ static Obstacle checkOtherMmas(RoleOp role) {
 }
 
 static bool worksAlongRows(Operation *op) {
-  return TypeSwitch<Operation *, bool>(op)
-      .Case<ReduceOp, CumsumOp, PickOp>(
-          [](auto each) { return each.getAxis() == 1; })
-      .Default(false);
+  auto axis = op->getAttrOfType<IntegerAttr>("axis");
+  return op->hasTrait<CrossesLanes>() && axis && axis.getInt() == 1;
 }
 
 /// Warpgroups would divide the columns, so a row would span several warps.
