@@ -6,8 +6,7 @@
 
 The probes are those that apply to the GPU, and the emulator plays the same chip. The exit status
 is 1 if they disagree. A probe that the emulator does not model, or refuses as a misuse, is listed,
-and counts neither way. Nor do the driver's encodings of tensor maps, which are only recorded, or
-probes for which no time was left. The last line is a summary.
+and counts neither way. Nor do probes for which no time was left. The last line is a summary.
 """
 
 import argparse
@@ -74,11 +73,10 @@ def compare(record: answers.Record, options: argparse.Namespace, deadline: float
     probes = pick(record.chip, options.only)
     if options.replay:
         probes = [probe for probe in probes if probe.key in record.answers]
-    kernels = [probe for probe in probes if not probe.only_encodes]
 
     # The two sides run at once and in one order, so the deadline leaves them much in common.
     with ThreadPoolExecutor(1) as pool:
-        emulation = pool.submit(emulate, kernels, record.chip, deadline)
+        emulation = pool.submit(emulate, probes, record.chip, deadline)
         if options.replay:
             expected = workers.Outcome(record.answers)
         elif options.emulate:
@@ -92,7 +90,7 @@ def compare(record: answers.Record, options: argparse.Namespace, deadline: float
 
     result = verdict.judge(probes, expected.answers, actual.answers)
     errors = [f"error: a process did not start: {text}" for text in expected.errors | actual.errors]
-    for line in (*result.unencoded, *result.refusals, *result.differences, *errors):
+    for line in (*result.refusals, *result.differences, *errors):
         print(line)
     print(result.summarize(record.device))
     return 1 if result.differences or (errors and result.not_run) else 0

@@ -2,12 +2,8 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from probing.numbers import pack
 from probing.probe import CLUSTER_SYNC, Probe, store_registers
 
-_TWICE = "a warp arrives at a named barrier a second time before it completes"
 _TURNS = 4
 
 
@@ -22,8 +18,7 @@ mad.lo.u32 %r2, %r2, 4, %smem;
 ld.shared.b32 %r0, [%r2];
 {store_registers(0, 1)}"""
     name = f"bar.arrive then bar.sync by {threads} threads"
-    intended = pack(np.arange(threads)[::-1], 4)
-    return Probe(name, body, b"", bytes(len(intended)), threads, misuse=_TWICE, intended=intended)
+    return Probe(name, body, b"", bytes(4 * threads), threads)
 
 
 def _take_turns() -> Probe:
@@ -50,8 +45,7 @@ atom.shared.add.u32 %r{turn}, [%r11], 1;
 """
     body += store_registers(0, _TURNS)
     name = "bar.arrive then bar.sync to start taking turns"
-    intended = pack(np.arange(256)[:, None] // 128 + 2 * np.arange(_TURNS), 4)
-    return Probe(name, body, b"", bytes(len(intended)), 256, misuse=_TWICE, intended=intended)
+    return Probe(name, body, b"", bytes(4 * _TURNS * 256), 256)
 
 
 def _expect_remotely(scope: str) -> Probe:

@@ -1,6 +1,6 @@
 """The bytes that the driver writes for a tensor map, with one parameter changed at a time.
 
-The emulator's maps have a layout of their own, so these answers are recorded and not compared.
+The emulator follows a public description of the layout, which these answers put to the test.
 """
 
 from collections.abc import Iterator

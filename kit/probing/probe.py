@@ -123,11 +123,9 @@ class Probe:
     tolerance: Tolerance | None = None
     misuse: str = ""
     """Why the emulator refuses the kernel, though a GPU runs it."""
-    intended: bytes = b""
-    """What those who rely on the misuse expect, if anybody does."""
     needs: Feature = Feature.NONE
     only_encodes: bool = False
-    """No kernel runs. The answer is the map's bytes, which are recorded and not compared."""
+    """No kernel runs. The answer is the map's bytes."""
 
     def get_entry(self, name: str) -> str:
         return f".visible .entry {name}{_PROLOGUE}{self.body}\nret;\n}}\n"
@@ -150,9 +148,6 @@ class Probe:
         refusal = f"refused as a misuse: {self.misuse}"
         if isinstance(gpu, Fault):
             return f"{refusal}; the GPU fails too: {gpu.message}"
-        if self.intended:
-            does = "does" if gpu == self.intended else "does not do"
-            return f"{refusal}; the GPU {does} what was intended"
         return refusal
 
     def compare(self, gpu: Answer, emulator: Answer) -> str:

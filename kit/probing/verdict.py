@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from probing.probe import Answer, Fault, Probe
+from probing.probe import Answer, Probe
 
 
 @dataclass
@@ -11,9 +11,6 @@ class Verdict:
     agreed: int = 0
     differences: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
-    recorded: int = 0
-    unencoded: list[str] = field(default_factory=list)
-    """Tensor maps for which the driver's refusal is what was recorded."""
     not_run: int = 0
 
     def summarize(self, device: str) -> str:
@@ -21,8 +18,6 @@ class Verdict:
         summary = f"the emulator agrees with {device} on {self.agreed} of {total}"
         if self.refusals:
             summary += f", and refuses {len(self.refusals)}"
-        if self.recorded:
-            summary += f"; {self.recorded} recorded without comparing"
         if self.not_run:
             summary += f"; {self.not_run} not run"
         return summary
@@ -34,11 +29,7 @@ def judge(
     verdict = Verdict()
     for probe in probes:
         gpu, emulator = expected.get(probe.key), actual.get(probe.key)
-        if gpu is not None and probe.only_encodes:
-            verdict.recorded += 1
-            if isinstance(gpu, Fault):
-                verdict.unencoded.append(f"{probe.name}: recorded as failing: {gpu.message}")
-        elif gpu is None or emulator is None:
+        if gpu is None or emulator is None:
             verdict.not_run += 1
         elif text := probe.explain_refusal(gpu, emulator):
             verdict.refusals.append(f"{probe.name}: {text}")

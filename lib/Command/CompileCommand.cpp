@@ -89,7 +89,7 @@ Error command::runCompile(const Invocation &invocation) {
 
   Expected<Input> input = Input::read(invocation, CompileOptions().arch);
   if (!input)
-    return input.takeError();
+    return classify(input.takeError());
   Expected<std::string> output = emit(*input, form, options.hasArg(OPT_debug));
   return output ? writeOutput(path, *output) : classify(output.takeError());
 }

@@ -35,6 +35,12 @@ Error command::classify(Error error) {
                         (failure.isLocated() ? "" : "truchet: error: ") +
                             failure.message());
       },
+      [](const emulator::FindingError &unread) {
+        bool isMalformed =
+            unread.finding.kind == emulator::FindingKind::Malformed;
+        return exitWith(isMalformed ? ExitStatus::Usage : ExitStatus::NotJudged,
+                        unread.message());
+      },
       [](const RefusedPtx &refusal) {
         return exitWith(ExitStatus::Failure, refusal.message());
       });
@@ -123,7 +129,7 @@ Error Input::readPtx(MemoryBufferRef source, StringRef entry) {
   StringRef path = source.getBufferIdentifier();
   if (Error error =
           emulator::inspectPtx(source.getBuffer(), path).moveInto(module))
-    return exitWith(ExitStatus::Usage, toString(std::move(error)));
+    return error;
   bundle = {.name = path.str(),
             .arch = module->target,
             .ptx = source.getBuffer().str()};

@@ -148,11 +148,19 @@ static Error run(const Invocation &invocation) {
   return Error::success();
 }
 
+/// PTX that cannot be read has a verdict too.
+static Error printUnread(std::unique_ptr<emulator::FindingError> unread) {
+  outs() << formatv("{0:2}\n", emulator::Results{{unread->finding}}.toJSON());
+  return Error(std::move(unread));
+}
+
 static Error check(const Invocation &invocation) {
   const opt::ArgList &options = invocation.options;
   Expected<Input> input = Input::read(invocation, CompileOptions().arch);
   if (!input)
-    return input.takeError();
+    return options.hasArg(OPT_json)
+               ? handleErrors(input.takeError(), printUnread)
+               : input.takeError();
   if (Error error = input->compile(/*debug=*/true, /*assemble=*/false))
     return error;
   auto device = createEmulator(

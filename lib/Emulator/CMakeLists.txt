@@ -8,6 +8,8 @@ add_truchet_library(TruchetEmulator
   Check/Counts.cpp
   Check/History.cpp
   Check/Knowledge.cpp
+  Check/Leniencies.cpp
+  Check/LoadedRegisters.cpp
   Check/MmaRegisters.cpp
   Check/Phases.cpp
   Check/RaceReport.cpp
@@ -29,6 +31,7 @@ add_truchet_library(TruchetEmulator
   Instructions/Collectives.cpp
   Instructions/Control.cpp
   Instructions/Copies.cpp
+  Instructions/Extremum.cpp
   Instructions/Fragments.cpp
   Instructions/Instructions.cpp
   Instructions/LaunchControl.cpp

@@ -62,6 +62,15 @@ void Finding::print(llvm::raw_ostream &os) const {
     printRemark(os, {primary.location, "likely cure: " + cure}, "note");
 }
 
+char FindingError::ID;
+
+void FindingError::log(llvm::raw_ostream &os) const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  finding.print(stream);
+  os << llvm::StringRef(text).rtrim();
+}
+
 static std::string toText(llvm::StringRef text) {
   return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
 }

@@ -8,6 +8,7 @@
 #define TRUCHET_EMULATOR_RESULTS_H
 
 #include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
 #include "llvm/Support/JSON.h"
 
 #include <cstdint>
@@ -71,6 +72,9 @@ struct Remark {
   std::optional<Threads> threads;
 };
 
+/// The threads that the cure of a race must bring together.
+enum class Reach { None, Warp, Cta, Cluster, Grid };
+
 /// One fault, however many threads repeat it.
 struct Finding {
   Severity severity = Severity::Error;
@@ -82,10 +86,23 @@ struct Finding {
   std::string object;
   /// What is likely to mend the fault.
   std::string cure;
+  /// `None` unless the cure is to synchronize threads.
+  Reach reach = Reach::None;
 
   /// Prints lines of the form `FILE:LINE:COL: error: ...`, then `note:` lines.
   void print(llvm::raw_ostream &os) const;
   llvm::json::Value toJSON() const;
+};
+
+/// An error that carries a whole finding.
+struct FindingError : llvm::ErrorInfo<FindingError> {
+  static char ID; // NOLINT(readability-identifier-naming)
+  explicit FindingError(Finding finding) : finding(std::move(finding)) {}
+  void log(llvm::raw_ostream &os) const override;
+  std::error_code convertToErrorCode() const override {
+    return llvm::inconvertibleErrorCode();
+  }
+  Finding finding;
 };
 
 /// The memory traffic of the instructions at one source line. A request is one

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Judge.h"
-#include "Machine/TensorMemory.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
@@ -39,7 +38,13 @@ void Checker::Judge::add(Place place, unsigned size, Record record) {
   if (record.supersedes() && !record.spread &&
       !llvm::has_single_bit(record.epoch.lanes)) {
     LaneMask rest = record.epoch.lanes & (record.epoch.lanes - 1);
-    noteConflict({record, record, place, record.epoch.lanes & ~rest, rest});
+    Conflict found{record, record, place, record.epoch.lanes & ~rest, rest};
+    // Lanes that give different counts are told of apart.
+    if (record.kind == AccessKind::BarrierInit)
+      warn(found, "{0} initializes {1} from several lanes at once",
+           "let one thread initialize each mbarrier", "the first of them");
+    else
+      noteConflict(found);
   }
   writer->add(offset - within, record);
 }
@@ -82,6 +87,13 @@ Views Checker::Judge::getNeededViews(const Record &earlier,
     return 0;
   if (later.kind == AccessKind::TensorMapRead)
     return view::MapAcquired;
+  if (earlier.kind == AccessKind::TensorMapRead)
+    return view::Order | view::MapRead;
+  // An `st.async` is in the generic proxy, but completes as a copy does.
+  if (getKind(earlier.epoch.agent) == AgentKind::Mbarrier &&
+      getKind(later.epoch.agent) == AgentKind::Mbarrier &&
+      !later.isAsyncProxy && later.writes())
+    return view::Memory | view::AsyncDone;
   if (!later.isAsyncProxy || earlier.isOnBarrier())
     return view::Memory;
   if (earlier.isAsyncProxy)
@@ -131,60 +143,6 @@ Checker::Judge::findUnordered(const Record &earlier, const Record &later,
   return found;
 }
 
-/// Whether an access is to just the word that a `tcgen05.alloc` wrote.
-static bool isToTensorAddress(const Record &record, Place place) {
-  const Cta *cta = place.region->cta;
-  return cta && cta->tensorMemory && llvm::popcount(record.bytes) == 4 &&
-         llvm::any_of(cta->tensorMemory->allocations,
-                      [&](const TensorMemory::Allocation &each) {
-                        return each.resultOffset == place.offset;
-                      });
-}
-
-/// Proven kernels make do with a weaker order in a few cases.
-void Checker::Judge::judgeUnordered(const Conflict &found, uint64_t offset) {
-  const Record &earlier = found.earlier, &later = found.later;
-  auto isOrdered = [&](Views views) {
-    return !findUnordered(earlier, later, views, offset);
-  };
-  AgentKind laterAgent = getKind(later.epoch.agent);
-  if (getKind(earlier.epoch.agent) == AgentKind::CopyGroups &&
-      (laterAgent == AgentKind::Mmas || laterAgent == AgentKind::TensorCore) &&
-      isOrdered(view::Memory))
-    return warn(found,
-                "{0} reads {1} in the async proxy, with no proxy fence since "
-                "'cp.async' wrote it",
-                "run 'fence.proxy.async' after the wait for the copy",
-                "written here");
-  if (later.writes() && isToTensorAddress(earlier, found.place) &&
-      isOrdered(view::Memory))
-    return warn(found,
-                "{0} writes {1} in the async proxy, with no proxy fence since "
-                "it held an address of tensor memory",
-                "run 'fence.proxy.async' after reading the address, or give "
-                "it a word of its own",
-                "the address is accessed here");
-  bool isRemote = region->cta && region->cta != &site.warp->cta;
-  if (isRemote && earlier.kind == AccessKind::BarrierInit &&
-      later.kind == AccessKind::BarrierUse && isOrdered(view::Order))
-    return warn(found,
-                "{0} uses the mbarrier at {1} of another CTA, but only relaxed "
-                "synchronization follows its initialization",
-                "put 'fence.mbarrier_init' between 'mbarrier.init' and a "
-                "relaxed cluster barrier",
-                "the barrier is initialized here");
-  if (isRemote && earlier.kind == AccessKind::Read &&
-      site.instruction->statement->name.starts_with("clusterlaunchcontrol") &&
-      isOrdered(view::Order) && !isOrdered(view::Memory))
-    return warn(
-        found,
-        "{0} overwrites the response at {1} of another CTA, whose read "
-        "of it is not released to the cluster",
-        "after 'fence.proxy.async', arrive and wait with .cluster scope",
-        "the response is read here");
-  noteConflict(found);
-}
-
 void Checker::Judge::judge(const Record &earlier, const Record &later,
                            uint64_t offset) {
   Views views = getNeededViews(earlier, later);
@@ -199,8 +157,11 @@ void Checker::Judge::judge(const Record &earlier, const Record &later,
       earlier.kind != AccessKind::BarrierInit)
     return noteConflict(getWhole());
   if (std::optional<Conflict> found =
-          findUnordered(earlier, later, views, offset))
-    return judgeUnordered(*found, offset);
+          findUnordered(earlier, later, views, offset)) {
+    if (!excuseWeakOrder(*found, offset))
+      noteConflict(*found);
+    return;
+  }
   if (earlier.kind != AccessKind::BarrierInit)
     return;
   if (later.supersedes() && later.kind != AccessKind::BarrierInval)
@@ -220,13 +181,11 @@ void Checker::Judge::judge(const Record &earlier, const Record &later,
 }
 
 void Checker::Judge::noteConflict(const Conflict &found) {
-  if (!(found.laterLanes & ~unchanged) &&
-      found.earlier.kind == AccessKind::Write &&
-      getKind(found.earlier.epoch.agent) == AgentKind::Warp)
-    return warn(found,
-                "{0} writes {1} in a race with a store of the same value",
-                "let one thread store each value", "the other store");
-  if (!conflict) {
+  if (excuseSameValue(found))
+    return;
+  // A cure for the threads that are furthest apart mends the others too.
+  if (!conflict || (getReach(*conflict) != Reach::None &&
+                    getReach(found) > getReach(*conflict))) {
     conflict = found;
   } else if (conflict->earlier.pc == found.earlier.pc &&
              conflict->earlier.warp == found.earlier.warp) {
@@ -260,9 +219,18 @@ static void forEachAddress(const Access &access, Visit visit) {
   }
 }
 
+/// Whether an atomic counts, and leaves it to a fence to release.
+static bool drawsTicket(const Instruction &instruction, const Access &access) {
+  llvm::StringRef name = instruction.statement->name;
+  return access.kind == AccessKind::Atomic && !access.ordering.releases() &&
+         access.ordering.scope == Scope::Gpu &&
+         (name.contains(".inc") || name.contains(".add"));
+}
+
 void Checker::accessed(Warp &warp, const Instruction &instruction,
                        const Access &access) {
-  Site site{&warp, &instruction, access.matrix ? allLanes : access.lanes};
+  bool isMatrix = access.matrix != MatrixForm::None;
+  Site site{&warp, &instruction, isMatrix ? allLanes : access.lanes};
   bool synchronizes = access.ordering.isStrong() &&
                       access.completion.kind == Completion::Immediate;
   auto forEachFlag = [&](bool applies, auto visit) {
@@ -290,12 +258,10 @@ void Checker::accessed(Warp &warp, const Instruction &instruction,
     record.epoch.lanes = laneBit(first);
     record.spread = 0;
     left &= left - 1;
-    if (access.matrix != Access::NoMatrix) {
-      // A row's words go to four lanes; transposed, its halves go to eight.
-      bool isTransposed = access.matrix == Access::Transposed;
-      record.spread = isTransposed ? 2 : 4;
-      record.epoch.lanes =
-          isTransposed ? 0x11111111u << first % 8 / 2 : 0xFu << first % 8 * 4;
+    if (isMatrix) {
+      RowSharers sharers = getRowSharers(access.matrix, first);
+      record.spread = sharers.bytesEach;
+      record.epoch.lanes = sharers.lanes;
     } else if (left && size <= granuleBytes) {
       // Neighbouring lanes mostly share a word, or fill a granule in order.
       bool isBroadcast = isAt(access.places[*LanesOf{left}], place, 0);
@@ -319,6 +285,10 @@ void Checker::accessed(Warp &warp, const Instruction &instruction,
   forEachFlag(record.writes(), [&](LaneMask lanes, Place place) {
     releaseAt(warp, lanes, place, access);
   });
+  forEachFlag(
+      hasSequentialFence && drawsTicket(instruction, access) &&
+          isHeeded(instruction),
+      [&](LaneMask lanes, Place place) { drawTicket(warp, lanes, place); });
   // The lanes of one atomic take their turns, and see each other's releases.
   forEachFlag(access.kind == AccessKind::Atomic &&
                   !llvm::has_single_bit(access.lanes),
@@ -335,9 +305,14 @@ void Checker::accessedBulk(Warp &warp, const Instruction &instruction,
                        access.kind == AccessKind::Reduce
                            ? Ordering{Semantics::Relaxed, Scope::Gpu}
                            : Ordering());
-  record.isAsyncProxy = true;
-  if (access.region->cta && !isMma)
+  record.isAsyncProxy = access.completion.kind != Completion::Immediate;
+  judge.unchanged = access.isUnchanged ? access.lanes : 0;
+  if (access.region->cta && record.isAsyncProxy && !isMma)
     visit(site, record.epoch, *access.region->cta);
+  if (access.mapSerial)
+    getPhases(*access.completion.barrier)
+        .copies.add({getAgent(AgentKind::BulkReads, warp.clusterIndex),
+                     access.mapSerial, access.lanes, view::MapRead});
   judge.addSpans(*access.region, access.spans, record);
 }
 

@@ -8,6 +8,7 @@
 #define TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 
 #include "Check/History.h"
+#include "Check/LoadedRegisters.h"
 #include "Machine/Cluster.h"
 
 #include "llvm/ADT/BitVector.h"
@@ -26,6 +27,8 @@ struct GlobalState {
   /// What has been released at an address with the scope of the GPU, and by
   /// which warp last. Only launches that run on one host thread have any.
   llvm::DenseMap<uint64_t, std::pair<ClockRef, Agent>> released;
+  /// What the tickets that were drawn at an address tell, likewise.
+  llvm::DenseMap<uint64_t, ClockRef> tickets;
 };
 
 /// Synchronization.cpp builds the order, Accesses.cpp judges memory by it,
@@ -34,6 +37,7 @@ class Checker : public Observer {
 public:
   Checker(Cluster &cluster, std::shared_ptr<GlobalState> global);
 
+  void executed(Warp &, const Instruction &, LaneMask) override;
   void accessed(Warp &, const Instruction &, const Access &) override;
   void accessedBulk(Warp &, const Instruction &, const BulkAccess &) override;
   void fenced(Warp &, LaneMask, Fence, Ordering) override;
@@ -41,6 +45,7 @@ public:
   void awaitedCopies(Warp &, LaneMask, Completion) override;
   void issuedMma(Warp &, const Instruction &, const MmaIssue &) override;
   void awaitedMmas(Warp &, uint32_t serial) override;
+  void allocatedTensor(Cta &) override;
   void accessedTensor(Warp &, const Instruction &,
                       const TensorAccess &) override;
   void awaitedTensor(Warp &, Completion) override;
@@ -82,6 +87,8 @@ private:
     /// Other CTAs' accesses and asynchronous ones, which must precede the exit.
     std::vector<Obligation> visitors;
     Clock atExit;
+    /// Each `tcgen05.alloc`, by its first column.
+    std::map<unsigned, Obligation> allocations;
   };
   struct WarpgroupState {
     /// What the four warps knew as they issued each wgmma, from `first` on.
@@ -95,6 +102,7 @@ private:
     uint32_t loads = 0, stores = 0, issued = 0;
     /// What the warp knew at its latest `tcgen05.fence::after_thread_sync`.
     Clock fenced;
+    LoadedRegisters loaded;
   };
   struct PhaseState {
     uint32_t firstPhase = 0;
@@ -140,6 +148,9 @@ private:
   void visit(const Site &site, const Epoch &epoch, Cta &owner);
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
+  void drawTicket(Warp &warp, LaneMask lanes, Place place);
+  void useLoadedRegisters(Warp &warp, const Instruction &instruction);
+  void checkPeerHasAllocated(const Site &site, const TensorAccess &access);
   void useBarrier(const Site &site, Mbarrier &barrier, Completion completion);
   void fencedTensor(Warp &warp, LaneMask lanes, Fence fence);
   void reportPhase(const Site &site, const Mbarrier &barrier,
@@ -160,6 +171,8 @@ private:
   /// The variables and allocations, and the lines, that races were reported on.
   std::set<std::pair<const Region *, unsigned>> racyObjects;
   std::set<std::pair<std::string, unsigned>> racyLines;
+  /// How far apart the threads of those races were, by their pairs of lines.
+  std::map<std::set<std::pair<std::string, unsigned>>, Reach> reaches;
   /// The sorts of warning that were given, by their cures.
   std::set<llvm::StringRef> warned;
 };

@@ -76,9 +76,19 @@ enum : Views {
   TensorFenced = 1024,
   /// `tcgen05.fence` has followed its MMAs and copies, which may still run.
   TensorIssued = 2048,
+  /// Every register of its `tcgen05.ld` has been used.
+  LoadUsed = 4096,
+  /// Its bulk loads have read their tensor maps.
+  MapRead = 8192,
+  /// A relaxed atomic drew a ticket after a fence of its own, and saw the
+  /// ticket
+  /// that these accesses were fenced before; or that this atomic drew.
+  BeforeTicket = 16384,
+  TicketDrawn = 32768,
   /// What relaxed synchronization of a wide enough scope tells.
-  Relaxed = Order | TensorInScope | TensorFenced | TensorIssued,
-  All = 4095,
+  Relaxed =
+      Order | TensorInScope | TensorFenced | TensorIssued | LoadUsed | MapRead,
+  All = 65535,
 };
 } // namespace view
 

@@ -14,7 +14,9 @@ uint16_t Record::getBytes(unsigned lane) const {
   if (!spread)
     return bytes;
   unsigned position = llvm::popcount(epoch.lanes & (laneBit(lane) - 1));
-  return bytes & ((1u << spread) - 1) << position * spread;
+  // Eight lanes with a byte each go round a row of a matrix twice.
+  bool goesTwice = spread == 1 && llvm::popcount(epoch.lanes) == 8;
+  return bytes & (goesTwice ? 0x0101 : (1u << spread) - 1) << position * spread;
 }
 
 History::History(uint64_t size)

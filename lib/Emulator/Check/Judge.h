@@ -66,14 +66,20 @@ private:
                                         const Record &later, Views views,
                                         uint64_t offset) const;
   void judge(const Record &earlier, const Record &later, uint64_t offset);
-  void judgeUnordered(const Conflict &found, uint64_t offset);
+  /// Proven kernels make do with a weaker order in a few cases. These warn of
+  /// such a conflict, and return whether it is one.
+  bool excuseWeakOrder(const Conflict &found, uint64_t offset);
+  bool excuseSameValue(const Conflict &found);
   void noteConflict(const Conflict &found);
   Finding word(const Conflict &found, FindingKind kind,
                const llvm::Twine &message, llvm::StringRef cure,
                const llvm::Twine &note) const;
   void warn(const Conflict &found, const char *format, llvm::StringRef cure,
             llvm::StringRef note);
-  llvm::StringRef getRaceCure() const;
+  /// How far apart the two threads are; `None` if no barrier is the cure.
+  Reach getReach(const Conflict &found) const;
+  llvm::StringRef getOrderCure() const;
+  std::string getRaceCure() const;
   Finding describeConflict() const;
   void report();
 

@@ -58,7 +58,25 @@ void Checker::Judge::warn(const Conflict &found, const char *format,
                         cure, note));
 }
 
-StringRef Checker::Judge::getRaceCure() const {
+Reach Checker::Judge::getReach(const Conflict &found) const {
+  const Record &earlier = found.earlier, &later = found.later;
+  Epoch epoch{earlier.epoch.agent, earlier.epoch.time, allLanes};
+  if (getKind(epoch.agent) != AgentKind::Warp || earlier.isOnBarrier() ||
+      later.isOnBarrier() || (earlier.isStrong && later.isStrong))
+    return Reach::None;
+  bool isSameCluster = getCluster(epoch.agent) == cluster.linearId;
+  // It is enough to join the lanes of a warp of which one is known.
+  if ((isSameCluster && earlier.warp == later.warp) ||
+      knowledge.getKnownToAny(found.laterLanes, epoch, view::Memory))
+    return Reach::Warp;
+  if (!isSameCluster)
+    return Reach::Grid;
+  unsigned perCta = cluster.launch.getWarpsPerCta();
+  return earlier.warp / perCta == later.warp / perCta ? Reach::Cta
+                                                      : Reach::Cluster;
+}
+
+StringRef Checker::Judge::getOrderCure() const {
   const Record &earlier = conflict->earlier, &later = conflict->later;
   Epoch epoch = earlier.epoch;
   auto getKnown = [&](LaneMask lanes, Views views) {
@@ -69,6 +87,10 @@ StringRef Checker::Judge::getRaceCure() const {
   bool isSameWarp = isSameCluster && earlier.warp == later.warp;
   if (earlier.isStrong && later.isStrong)
     return "widen the scope of both accesses to include the other thread";
+  if (earlier.kind == AccessKind::TensorMapRead)
+    return "first wait for the copy's mbarrier, or have the thread that copies "
+           "commit and run 'cp.async.bulk.wait_group.read', then synchronize "
+           "with it";
   if (!isSameWarp && getKnown(conflict->earlierLanes, view::Order) &&
       !getKnown(allLanes, view::Memory))
     return "the synchronization between them publishes nothing: it is relaxed, "
@@ -114,6 +136,24 @@ StringRef Checker::Judge::getRaceCure() const {
              ? "put a barrier between them, or an mbarrier's arrival and wait"
              : "put a cluster barrier between them, or an mbarrier's arrival "
                "and wait of .cluster scope";
+}
+
+/// Names all that is missing, so that the cure is enough by itself.
+std::string Checker::Judge::getRaceCure() const {
+  const Record &earlier = conflict->earlier, &later = conflict->later;
+  std::string cure = getOrderCure().str();
+  if (earlier.pc == later.pc && later.kind == AccessKind::Write &&
+      getReach(*conflict) > Reach::Warp)
+    cure = "let one thread write each address, or " + cure;
+  Views views = getNeededViews(earlier, later);
+  if (views & (view::FencedShared | view::FencedGlobal))
+    cure += "; and see that 'fence.proxy.async' follows the earlier access, in "
+            "its thread and before the synchronization";
+  if (views & view::MapAcquired)
+    cure +=
+        "; and see that both halves of 'fence.proxy.tensormap::generic' lie "
+        "between them";
+  return cure;
 }
 
 Finding Checker::Judge::describeConflict() const {
@@ -173,13 +213,19 @@ Finding Checker::Judge::describeConflict() const {
                     " in the generic proxy",
                 "run 'fence.proxy.async' in each thread that made the earlier "
                 "access, after it and before the barrier or arrival");
-  return make(FindingKind::Race,
-              "data race: " + what + ", unordered with " + other,
-              getRaceCure());
+  if (earlier.kind == AccessKind::TensorMapRead)
+    note = other +
+           " reads it here as its tensor map, at any time until it is done";
+  Finding race =
+      make(FindingKind::Race,
+           "data race: " + what + ", unordered with " + other, getRaceCure());
+  race.reach = getReach(*conflict);
+  return race;
 }
 
 /// One fault makes many pairs of accesses race, but they share an object or a
-/// line. Labels play no part, so they change nothing that is reported.
+/// line. Labels play no part, so they change nothing that is reported. A pair
+/// of lines is told of again if its threads are further apart than before.
 void Checker::Judge::report() {
   const Program &program = cluster.program;
   Place place = conflict->place;
@@ -189,19 +235,33 @@ void Checker::Judge::report() {
         llvm::count_if(program.sharedVariables, [&](const Placement &each) {
           return each.offset + each.size <= place.offset;
         });
-  if (!checker.racyObjects
-           .insert({place.region->cta ? nullptr : place.region, variable})
-           .second)
-    return;
+  bool isNewObject =
+      checker.racyObjects
+          .insert({place.region->cta ? nullptr : place.region, variable})
+          .second;
   auto getLine = [&](const Record &record) {
     Location location = locate(program, program.code[record.pc]);
     return std::pair(location.file, location.line);
   };
-  auto lines = {getLine(conflict->earlier), getLine(conflict->later)};
+  std::set<std::pair<std::string, unsigned>> lines = {
+      getLine(conflict->earlier), getLine(conflict->later)};
+  Reach reach = getReach(*conflict);
+  if (auto known = checker.reaches.find(lines);
+      known != checker.reaches.end()) {
+    if (known->second != Reach::None && reach > known->second) {
+      known->second = reach;
+      cluster.report(describeConflict());
+    }
+    return;
+  }
+  if (!isNewObject)
+    return;
   bool isNew = llvm::none_of(lines, [&](const auto &line) {
     return checker.racyLines.contains(line);
   });
-  checker.racyLines.insert(lines);
-  if (isNew)
-    cluster.report(describeConflict());
+  checker.racyLines.insert(lines.begin(), lines.end());
+  if (!isNew)
+    return;
+  checker.reaches[lines] = reach;
+  cluster.report(describeConflict());
 }

@@ -13,6 +13,7 @@
 
 #include "Check/Checker.h"
 #include "Machine/Report.h"
+#include "Machine/TensorMemory.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -50,15 +51,16 @@ static Verdict describeRace(const Record &earlier, const TensorAccess &later) {
             "wait for every MMA, load and store, then put a barrier before "
             "'tcgen05.dealloc': one of the cluster for a pair"};
   AgentKind kind = getKind(earlier.epoch.agent);
-  return {FindingKind::Race, "data race: {0}, unordered with {1}",
-          kind == AgentKind::TensorLoads
-              ? "run 'tcgen05.wait::ld' after the load and before the barrier "
-                "or arrival that follows it; using its registers is not enough"
-          : kind == AgentKind::TensorStores
-              ? "run 'tcgen05.wait::st' after the store and before the barrier "
-                "or arrival that follows it"
-              : "have the one thread that issues it run 'tcgen05.commit', and "
-                "wait for that phase of the mbarrier first"};
+  return {
+      FindingKind::Race, "data race: {0}, unordered with {1}",
+      kind == AgentKind::TensorLoads
+          ? "run 'tcgen05.wait::ld' after the load, and before the store, "
+            "barrier or arrival that follows it"
+      : kind == AgentKind::TensorStores
+          ? "run 'tcgen05.wait::st' after the store, and before the access, "
+            "barrier or arrival that follows it"
+          : "have the one thread that issues it run 'tcgen05.commit', and "
+            "wait for that phase of the mbarrier first"};
 }
 
 /// `fenced` is what the warp knew at its latest `fence::after_thread_sync`.
@@ -84,6 +86,13 @@ static std::optional<Verdict> judge(const Record &earlier, const Record &later,
       ((earlier.warp == later.warp && epoch.lanes == access.lanes) ||
        (earlier.writes() && wasKnownAtFence(view::TensorIssued))))
     return std::nullopt;
+  if (!isKnown(view::Order) && kind == AgentKind::TensorLoads &&
+      isKnown(view::LoadUsed))
+    return Verdict{FindingKind::Convention,
+                   "{0}, which {1} has read with no 'tcgen05.wait::ld', though "
+                   "its registers have been used",
+                   "run 'tcgen05.wait::ld' after the load: the ISA lets no use "
+                   "of its registers stand for that"};
   if (!isKnown(view::Order))
     return describeRace(earlier, access);
   if (access.kind == TensorAccess::Free ||
@@ -109,8 +118,41 @@ static std::optional<Verdict> judge(const Record &earlier, const Record &later,
   return std::nullopt;
 }
 
+void Checker::allocatedTensor(Cta &cta) {
+  const TensorMemory::Allocation &latest = cta.tensorMemory->latest;
+  ctas[cta.rank].allocations[latest.first] = {
+      getKnowledge(*latest.site.warp).getEpoch(allLanes), latest.site};
+}
+
+/// The ISA has no such rule, but a B300 is reported to fail without it.
+void Checker::checkPeerHasAllocated(const Site &site,
+                                    const TensorAccess &access) {
+  const auto &allocations = ctas[access.owner->rank].allocations;
+  auto it = allocations.find(access.block.firstColumn);
+  StringRef cure = "put a cluster barrier between 'tcgen05.alloc' and "
+                   "'tcgen05.dealloc'";
+  if (it == allocations.end() || cluster.hasError() ||
+      getKnowledge(*site.warp)
+          .getKnownToAny(site.lanes, it->second.epoch, view::Order) ||
+      !warned.insert(cure).second)
+    return;
+  Finding finding = makeFinding(
+      FindingKind::Convention, site,
+      formatv("'tcgen05.dealloc' frees the pair's columns, but nothing orders "
+              "it after their allocation in rank {0}",
+              access.owner->rank),
+      cure);
+  finding.object = "tensor memory";
+  addNote(finding, it->second.site, "the peer allocates them here");
+  cluster.report(std::move(finding));
+}
+
 void Checker::accessedTensor(Warp &warp, const Instruction &instruction,
                              const TensorAccess &access) {
+  // A store may itself be the first use of what it overwrites.
+  useLoadedRegisters(warp, instruction);
+  if (access.kind == TensorAccess::Load)
+    tensorStates[warp.clusterIndex].loaded.noteLoad(instruction, access.serial);
   bool reads = access.kind == TensorAccess::Load ||
                access.kind == TensorAccess::Multiply;
   Record record{.epoch = getEpoch(warp, access.lanes,
@@ -163,6 +205,8 @@ void Checker::accessedTensor(Warp &warp, const Instruction &instruction,
       .addSpans(spans, record);
   if (getCompletion(access.kind) == Completion::TensorCore)
     tensorStates[warp.clusterIndex].issued = access.serial;
+  if (access.kind == TensorAccess::Free && access.owner != &warp.cta)
+    checkPeerHasAllocated({&warp, &instruction, access.lanes}, access);
 }
 
 /// A load or store is one operation of its warp, so each lane learns of all.
@@ -173,8 +217,32 @@ static void learnTogether(Knowledge &knowledge, LaneMask lanes,
   knowledge.acquire(lanes, clock);
 }
 
+void Checker::useLoadedRegisters(Warp &warp, const Instruction &instruction) {
+  LoadedRegisters &loaded = tensorStates[warp.clusterIndex].loaded;
+  if (!loaded.hasUnused())
+    return;
+  uint32_t before = loaded.getUsedSerial();
+  loaded.noteReads(instruction, global->usedSlots);
+  if (uint32_t serial = loaded.getUsedSerial(); serial != before)
+    learnTogether(getKnowledge(warp), allLanes,
+                  getEpoch(warp, allLanes, {Completion::TensorLoads, serial}),
+                  view::LoadUsed);
+}
+
+void Checker::executed(Warp &warp, const Instruction &instruction,
+                       LaneMask lanes) {
+  LoadedRegisters &loaded = tensorStates[warp.clusterIndex].loaded;
+  if (!loaded.hasUnused() || !lanes)
+    return;
+  if (!loaded.isLatest(instruction))
+    useLoadedRegisters(warp, instruction);
+  loaded.noteWrites(instruction);
+}
+
 void Checker::awaitedTensor(Warp &warp, Completion completion) {
   TensorState &state = tensorStates[warp.clusterIndex];
+  if (completion.kind == Completion::TensorLoads)
+    state.loaded.noteWait();
   (completion.kind == Completion::TensorLoads ? state.loads : state.stores) =
       completion.serial;
   learnTogether(getKnowledge(warp), allLanes,

@@ -462,6 +462,7 @@ static CUresult tensorMapEncodeTiled(
   map.swizzle = std::min(swizzle, CU_TENSOR_MAP_SWIZZLE_128B);
   map.swizzleAtomicity = swizzle - map.swizzle;
   map.fillsWithNan = fill;
+  map.promotion = promotion;
   for (unsigned dim = 0; dim < rank; ++dim) {
     if ((extents[dim] - 1) >> 32)
       return device.refuse(formatv("the extent {0} of dimension {1} is not "
@@ -475,7 +476,7 @@ static CUresult tensorMapEncodeTiled(
   }
   if (llvm::Error error = map.verify())
     return device.refuse(llvm::toString(std::move(error)));
-  std::memcpy(result, &map, sizeof map);
+  map.encode(result);
   return CUDA_SUCCESS;
 }
 

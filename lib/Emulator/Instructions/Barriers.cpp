@@ -43,6 +43,41 @@ bool emulator::isClusterWait(const Instruction &arrival) {
   return arrival.mode.variant == ClusterWait;
 }
 
+static constexpr llvm::StringLiteral arriveOnceCure =
+    "wait for the barrier, or for another that follows it, between two "
+    "arrivals";
+
+static Finding describeSecondArrival(FindingKind kind, const Site &site,
+                                     const NamedBarrier &barrier) {
+  Finding finding = makeFinding(
+      kind, site,
+      formatv(
+          "warp {0} arrives at barrier {1} a second time before it completes",
+          site.warp->index, barrier.id),
+      arriveOnceCure);
+  finding.object = "barrier " + std::to_string(barrier.id);
+  addNote(finding, barrier.firstArrival,
+          "the first arrival since it last completed");
+  return finding;
+}
+
+/// FlashAttention's first warpgroup lets itself through a barrier: each of its
+/// warps arrives and then syncs, and no other warp is counted. Returns whether
+/// the use that is about to complete is of that kind, or has no warp twice.
+static bool checkSecondArrivals(Cluster &cluster, const NamedBarrier &barrier) {
+  if (!barrier.arrivedTwice || barrier.getThreadsArrived() < barrier.expected)
+    return true;
+  if (barrier.arrivedTwice != barrier.arrived) {
+    cluster.stop(describeSecondArrival(FindingKind::NamedBarrier,
+                                       barrier.secondArrival, barrier));
+    return false;
+  }
+  if (cluster.launch.options.check)
+    cluster.report(describeSecondArrival(FindingKind::Convention,
+                                         barrier.secondArrival, barrier));
+  return true;
+}
+
 /// A `count` of 0 is the whole CTA.
 static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
                    unsigned id, unsigned count) {
@@ -76,13 +111,11 @@ static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
     return fail("barrier 0 is in use as a named barrier and as the cluster "
                 "barrier at once",
                 barrierZeroCure, barrier.firstArrival);
-  if (barrier.arrived & 1u << warp.index)
-    return fail(formatv("warp {0} arrives at barrier {1} a second time before "
-                        "it completes",
-                        warp.index, id),
-                "wait for the barrier, or for another that follows it, between "
-                "two arrivals",
-                barrier.firstArrival);
+  bool isSecond = barrier.arrived & 1u << warp.index;
+  if (isSecond &&
+      (form != Sync || !count || !barrier.expected || count % (2 * warpSize)))
+    return cluster.stop(
+        describeSecondArrival(FindingKind::NamedBarrier, site, barrier));
   if (!barrier.arrived) {
     barrier.expected = count;
     barrier.firstArrival = site;
@@ -96,7 +129,11 @@ static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
                 barrier.firstArrival);
   }
   cluster.work += 8;
-  barrier.arrived |= 1u << warp.index;
+  if (isSecond && !barrier.arrivedTwice)
+    barrier.secondArrival = site;
+  (isSecond ? barrier.arrivedTwice : barrier.arrived) |= 1u << warp.index;
+  if (!checkSecondArrivals(cluster, barrier))
+    return;
   if (form != Arrive) {
     barrier.waiting |= 1u << warp.index;
     warp.awaitedBarrier = &barrier;
@@ -238,8 +275,14 @@ static void executeSetRegisters(Warp &warp, const Instruction &instruction,
                             getShortName(instruction), wanted, held),
                     raises ? "use .dec to lower the count"
                            : "use .inc to raise the count"));
-  std::vector<Site> &changes =
-      warp.cta.warpgroups[warp.index / 4].registerChanges;
+  Warpgroup &group = warp.cta.warpgroups[warp.index / 4];
+  std::vector<Site> &changes = group.registerChanges;
+  if (raises && group.isUneven)
+    return warp.cluster.stop(makeFinding(
+        FindingKind::Divergence, site,
+        "this warp asks for more registers, but the warps of its warpgroup "
+        "have given back different numbers",
+        "run the same 'setmaxnreg' in all four warps"));
   if (warp.registerChanges == changes.size()) {
     unsigned needed = raises ? (wanted - held) * 4 * warpSize : 0;
     if (needed > warp.cta.freeRegisters)
@@ -249,14 +292,20 @@ static void executeSetRegisters(Warp &warp, const Instruction &instruction,
   }
   const Site &first = changes[warp.registerChanges++];
   if (first.instruction->get<unsigned>() != wanted) {
+    // flash-attn-4 gives each warp of its producer what its role needs.
+    bool bothLower = !raises && !first.instruction->mode.variant;
     Finding finding = makeFinding(
-        FindingKind::Divergence, site,
+        bothLower ? FindingKind::Convention : FindingKind::Divergence, site,
         formatv("this warp asks for {0} registers, but another of its "
                 "warpgroup for {1}",
                 wanted, first.instruction->get<unsigned>()),
         "run the same 'setmaxnreg' in all four warps");
     addNote(finding, first, "the other warp's 'setmaxnreg'");
-    return warp.cluster.stop(std::move(finding));
+    if (!bothLower)
+      return warp.cluster.stop(std::move(finding));
+    group.isUneven = true;
+    if (warp.cluster.launch.options.check)
+      warp.cluster.report(std::move(finding));
   }
   if (!raises)
     warp.cta.freeRegisters += (held - wanted) * warpSize;

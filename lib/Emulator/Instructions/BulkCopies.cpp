@@ -25,8 +25,15 @@ using namespace truchet;
 using namespace truchet::emulator;
 using llvm::formatv;
 
+/// A gather or a scatter names this many rows.
+static constexpr unsigned numListedRows = 4;
+
 namespace {
 struct Details {
+  unsigned getNumCoordinates() const {
+    return listsRows ? 1 + numListedRows : rank;
+  }
+
   /// `far` is the tensor map's address, if there is one.
   Address box, far, barrier;
   /// 0 without a tensor map.
@@ -34,6 +41,8 @@ struct Details {
   /// The index among the uses of the coordinates, or else of the size.
   unsigned shapeUse = 0;
   bool isStore = false, isMulticast = false;
+  /// It gathers or scatters: the coordinates are a column, and then the rows.
+  bool listsRows = false;
   /// The mbarrier may be in the peer of the CTA that gets the data.
   bool signalsPair = false;
   Reduction reduction = {Reduction::Exchange, Type::B8};
@@ -65,6 +74,8 @@ struct BulkCopy {
   std::vector<Span> runs;
   /// Of each run, in the box before swizzling.
   std::vector<uint32_t> boxOffsets;
+  /// Of a load's read of its tensor map, if a thread could rewrite that.
+  uint32_t mapSerial = 0;
   bool isDone = false;
 };
 } // namespace
@@ -141,20 +152,27 @@ static bool fail(const Site &site, FindingKind kind, const llvm::Twine &message,
   return false;
 }
 
-static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
+/// TMA may read the map at any time until the copy has read its source. A wait
+/// for the thread's bulk group tells that it has, even of a load.
+static std::optional<TensorMap> readTensorMap(Warp &warp, BulkCopy &copy,
                                               const Details &details) {
+  const Site &site = copy.site;
   const Instruction &instruction = *site.instruction;
   unsigned lane = *LanesOf{site.lanes};
-  Access access{
-      AccessKind::TensorMapRead, {}, {}, sizeof(TensorMap), laneBit(lane)};
+  Access access{AccessKind::TensorMapRead,
+                {},
+                {Completion::BulkGroupRead, warp.bulkCopies.getOpenSerial()},
+                TensorMap::encodedBytes,
+                laneBit(lane)};
   Place place = access.places[lane] =
       resolve(warp, instruction, lane, Space::Generic,
               details.far.get(warp, instruction, lane), access.size, 64, false);
   if (!place.region)
     return std::nullopt;
+  if (!copy.isStore && place.region->space == Space::Global)
+    copy.mapSerial = warp.bulkCopies.close();
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
-  TensorMap map;
-  std::memcpy(&map, place.getData(), sizeof map);
+  TensorMap map = TensorMap::decode(place.getData());
   auto refuse = [&](FindingKind kind, const llvm::Twine &reason) {
     fail(site, kind,
          "the tensor map at " + describe(warp.cluster.launch, place) + " " +
@@ -169,6 +187,11 @@ static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
     return refuse(FindingKind::InvalidOperand,
                   "is not in global, constant or parameter memory; mark a "
                   "parameter __grid_constant__");
+  if (!isDefined(place, TensorMap::encodedBytes / 2))
+    return refuse(FindingKind::InvalidOperand,
+                  "is not valid: it has never been written");
+  if (map.isIm2col)
+    return lacks("the mode im2col");
   if (llvm::Error error = map.verify())
     return refuse(FindingKind::InvalidOperand,
                   "is not valid: " + llvm::toString(std::move(error)));
@@ -176,6 +199,11 @@ static std::optional<TensorMap> readTensorMap(Warp &warp, const Site &site,
     return refuse(FindingKind::InvalidOperand,
                   formatv("has rank {0}, but the copy has {1} coordinates",
                           map.getRank(), details.rank));
+  if (details.listsRows && map.box[1] != 1)
+    return refuse(FindingKind::InvalidOperand,
+                  formatv("has a box of {0} rows, but a gather or a scatter "
+                          "needs a box of one",
+                          map.box[1]));
   if (map.elementType >= TensorMap::FirstPacked)
     return lacks("a packed element type");
   if (map.elementType >= TensorMap::TF32 &&
@@ -214,10 +242,12 @@ static bool isTensorReduction(const Reduction &reduction) {
   }
 }
 
-/// Lists the parts of the box's rows that are inside the tensor.
+/// Lists the parts of a box's rows that are inside the tensor. They go to the
+/// copy's rows from `firstRow` on.
 static bool planRows(Warp &warp, const TensorMap &map,
                      llvm::ArrayRef<int64_t> start,
-                     llvm::ArrayRef<unsigned> counts, BulkCopy &copy) {
+                     llvm::ArrayRef<unsigned> counts, unsigned firstRow,
+                     BulkCopy &copy) {
   int64_t elementBytes = map.getElementBytes();
   int64_t first = std::max<int64_t>(start[0], 0);
   // A store clips its rows only to whole 16 bytes, so it writes past the end of
@@ -225,7 +255,7 @@ static bool planRows(Warp &warp, const TensorMap &map,
   uint64_t extent =
       llvm::alignTo(map.getExtent(0), copy.isStore ? 16 / elementBytes : 1);
   int64_t end = std::min<int64_t>(start[0] + map.box[0], extent);
-  uint32_t numRows = copy.boxBytes / copy.rowBytes;
+  unsigned numRows = llvm::product_of(counts.drop_front());
   copy.far = warp.cluster.launch.memory.findNear(map.address);
   for (uint32_t row = 0; first < end && row < numRows; ++row) {
     uint64_t address = map.address + first * elementBytes;
@@ -250,7 +280,7 @@ static bool planRows(Warp &warp, const TensorMap &map,
                   "the tensor map's strides lead out of bounds of its "
                   "allocation");
     copy.runs.push_back({place.offset, size});
-    copy.boxOffsets.push_back(row * copy.pitch +
+    copy.boxOffsets.push_back((firstRow + row) * copy.pitch +
                               (first - start[0]) * elementBytes);
   }
   if (!copy.far)
@@ -260,23 +290,27 @@ static bool planRows(Warp &warp, const TensorMap &map,
 
 static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
   const Site &site = copy.site;
-  std::optional<TensorMap> map = readTensorMap(warp, site, details);
+  std::optional<TensorMap> map = readTensorMap(warp, copy, details);
   if (!map)
     return false;
   llvm::SmallVector<int64_t, TensorMap::maxRank> start;
   llvm::SmallVector<unsigned, TensorMap::maxRank> counts;
   uint64_t boxBytes = map->getElementBytes();
   for (unsigned dim = 0; dim < details.rank; ++dim) {
-    Slot slot = site.instruction->uses[details.shapeUse + dim];
-    start.push_back(int32_t(warp.registers[slot][*LanesOf{site.lanes}]));
     counts.push_back(
         llvm::divideCeil(map->box[dim], dim ? map->elementStrides[dim] : 1));
     boxBytes *= counts.back();
+  }
+  if (details.listsRows)
+    boxBytes *= numListedRows;
+  for (unsigned index = 0; index < details.getNumCoordinates(); ++index) {
+    Slot slot = site.instruction->uses[details.shapeUse + index];
+    start.push_back(int32_t(warp.registers[slot][*LanesOf{site.lanes}]));
     if (copy.isStore && start.back() < 0)
       return fail(site, FindingKind::OutOfBounds,
                   formatv("a tensor store starts out of bounds, at coordinate "
                           "{0} of dimension {1}",
-                          start.back(), dim),
+                          start.back(), std::min(index, details.rank - 1)),
                   "only a load may start at a negative coordinate");
   }
   if (start[0] * map->getElementBytes() % 16)
@@ -316,7 +350,12 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
                 "f16, bf16 and integers of 32 or 64 bits");
   copy.reduction.keepsSubnormals = map->elementType != TensorMap::F32Ftz;
   copy.roundsToTF32 = !copy.isStore && copy.reduction.type == Type::TF32;
-  return planRows(warp, *map, start, counts, copy);
+  if (!details.listsRows)
+    return planRows(warp, *map, start, counts, 0, copy);
+  for (unsigned row = 0; row < numListedRows; ++row)
+    if (!planRows(warp, *map, {start[0], start[1 + row]}, counts, row, copy))
+      return false;
+  return true;
 }
 
 static bool planLinearCopy(Warp &warp, const Details &details, BulkCopy &copy) {
@@ -351,9 +390,10 @@ static void notifyAccess(Warp &warp, const BulkCopy &copy, bool isTarget,
                     : copy.reduction.operation == Reduction::Exchange
                         ? AccessKind::Write
                         : AccessKind::Reduce;
-  warp.cluster.notify(
-      &Observer::accessedBulk, warp, *copy.site.instruction,
-      BulkAccess{kind, completion, copy.site.lanes, region, spans});
+  warp.cluster.notify(&Observer::accessedBulk, warp, *copy.site.instruction,
+                      BulkAccess{kind, completion, copy.site.lanes, region,
+                                 spans,
+                                 /*isCommon=*/false, copy.mapSerial});
 }
 
 static void issueStore(Warp &warp, const std::shared_ptr<BulkCopy> &copy) {
@@ -444,6 +484,13 @@ void emulator::decodeBulkCopy(Decoder &decoder) {
     details.rank =
         decoder.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0) + 1;
     decoder.take("tile");
+    details.listsRows =
+        decoder.takeOneOf({"tile::gather4", "tile::scatter4"}).has_value();
+  }
+  if (details.listsRows) {
+    decoder.requireTarget(100);
+    if (details.rank != 2)
+      return decoder.malformed("a gather or a scatter needs .2d");
   }
   Space to = decoder.takeSpace(), from = decoder.takeSpace();
   details.isStore = to == Space::Global;
@@ -480,7 +527,7 @@ void emulator::decodeBulkCopy(Decoder &decoder) {
     decoder.malformed("expected [tensor map, {coordinates}]");
   else
     for (const Operand &coordinate :
-         decoder.elements(far.elements[1], details.rank))
+         decoder.elements(far.elements[1], details.getNumCoordinates()))
       decoder.use(coordinate, Type::S32);
   if (!details.isStore)
     details.barrier = Address::decode(

@@ -186,6 +186,12 @@ static void decodeCall(Decoder &decoder) {
         function.results.size() < call.results.size())
       return decoder.malformed("the call does not match the declaration of '" +
                                function.name + "'");
+    auto isInRegister = [](const Variable &parameter) {
+      return parameter.space == Space::Register;
+    };
+    if (llvm::any_of(function.parameters, isInRegister) ||
+        llvm::any_of(function.results, isInRegister))
+      return decoder.notModelled("it passes a value outside .param");
     if (!function.hasBody) {
       if (!decodeSystemCall(decoder, function.name, call.results,
                             call.arguments))

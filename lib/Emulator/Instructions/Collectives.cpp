@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Instructions/Extremum.h"
 #include "Instructions/Instructions.h"
 #include "Machine/Report.h"
 
@@ -57,7 +58,7 @@ static void defineWithPredicate(Decoder &decoder) {
 namespace {
 enum ShuffleMode { Up, Down, Butterfly, Index };
 enum VoteMode { All, Any, Uniform, Ballot };
-enum ReduxMode { Add, Min, Max, And, Or, Xor };
+enum ReduxMode { Add, And, Or, Xor };
 } // namespace
 
 static void executeShuffle(Warp &warp, const Instruction &instruction,
@@ -162,47 +163,50 @@ static void decodeMatch(Decoder &decoder) {
   decoder.emit(executeMatch);
 }
 
+static uint32_t reduce(const Instruction &instruction,
+                       llvm::ArrayRef<uint32_t> words) {
+  if (const auto &extremum = instruction.get<std::optional<Extremum>>())
+    return extremum->find(words);
+  switch (instruction.mode.variant) {
+  case Add:
+    return llvm::sum_of(words);
+  case And:
+    return llvm::accumulate(words, ~0u, std::bit_and<>());
+  case Or:
+    return llvm::accumulate(words, 0u, std::bit_or<>());
+  default:
+    return llvm::accumulate(words, 0u, std::bit_xor<>());
+  }
+}
+
 static void executeRedux(Warp &warp, const Instruction &instruction,
                          LaneMask lanes) {
-  uint32_t sign = instruction.get<Type>() == Type::S32 ? 1u << 31 : 0;
-  auto combine = [&](uint32_t a, uint32_t b) {
-    switch (instruction.mode.variant) {
-    case Add:
-      return a + b;
-    case Min:
-      return std::min(a ^ sign, b ^ sign) ^ sign;
-    case Max:
-      return std::max(a ^ sign, b ^ sign) ^ sign;
-    case And:
-      return a & b;
-    case Or:
-      return a | b;
-    default:
-      return a ^ b;
-    }
-  };
   const Row &values = warp.registers[instruction.uses[1]];
   Row result = {};
-  forEachAlike(
-      warp, instruction.uses[0], lanes, [&](LaneMask group, unsigned lane) {
-        uint32_t total = values[lane];
-        for (unsigned other : LanesOf{
-                 getMembers(warp, instruction, lanes, lane) & ~laneBit(lane)})
-          total = combine(total, values[other]);
-        for (unsigned each : LanesOf{group})
-          result[each] = total;
-      });
+  forEachAlike(warp, instruction.uses[0], lanes,
+               [&](LaneMask group, unsigned lane) {
+                 llvm::SmallVector<uint32_t, warpSize> words;
+                 for (unsigned member :
+                      LanesOf{getMembers(warp, instruction, lanes, lane)})
+                   words.push_back(values[member]);
+                 uint32_t total = reduce(instruction, words);
+                 for (unsigned each : LanesOf{group})
+                   result[each] = total;
+               });
   writeJoint(warp, instruction, lanes, result);
 }
 
 static void decodeRedux(Decoder &decoder) {
+  std::optional<Extremum> extremum = Extremum::take(decoder);
   decoder.next.mode.variant =
-      decoder.takeOneOf({"add", "min", "max", "and", "or", "xor"})
-          .value_or(Add);
-  Type type = decoder.takeType({Type::U32, Type::S32, Type::B32});
+      decoder.takeOneOf({"add", "and", "or", "xor"}).value_or(Add);
+  Type type = extremum ? extremum->type
+                       : decoder.takeType({Type::U32, Type::S32, Type::B32});
+  if (type == Type::F32)
+    decoder.requireFamily({10}, "sm_100a or sm_100f");
   startCollective(decoder, 2);
   decoder.signature(type, {type});
-  decoder.emit(executeRedux, type);
+  decoder.emit(executeRedux, extremum);
 }
 
 static void executeElect(Warp &warp, const Instruction &instruction,

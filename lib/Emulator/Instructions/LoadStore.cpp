@@ -141,6 +141,20 @@ static bool holds(const Warp &warp, const Packing &packing, unsigned lane,
   return true;
 }
 
+using StoreLocks = llvm::SmallVector<std::unique_lock<std::mutex>, 2>;
+
+static StoreLocks lockPages(Launch &launch, const Access &access) {
+  constexpr unsigned pageBytes = 4096;
+  uint32_t needed = 0;
+  for (unsigned lane : LanesOf{access.lanes})
+    if (Place place = access.places[lane]; place.region->space == Space::Global)
+      needed |= 1u << place.getAddress() / pageBytes % launch.storeLocks.size();
+  StoreLocks locks;
+  for (unsigned index : LanesOf{needed})
+    locks.emplace_back(launch.storeLocks[index]);
+  return locks;
+}
+
 static void executeStore(Warp &warp, const Instruction &instruction,
                          LaneMask lanes) {
   const auto &[address, ordering, packing] = instruction.get<Transfer>();
@@ -151,11 +165,13 @@ static void executeStore(Warp &warp, const Instruction &instruction,
   bool isGlobal = first.region->space == Space::Global;
   auto lock =
       lockAtomicity(warp.cluster.launch, ordering.isStrong() && isGlobal);
+  StoreLocks pages;
+  if (warp.definedness && address.space != Space::Shared)
+    pages = lockPages(warp.cluster.launch, access);
   llvm::ArrayRef<Slot> values = instruction.uses.drop_front(2);
   for (unsigned lane : LanesOf{lanes}) {
     Place place = access.places[lane];
-    if (warp.definedness && place.region->cta &&
-        holds(warp, packing, lane, values, place))
+    if (warp.definedness && holds(warp, packing, lane, values, place))
       access.unchanged |= laneBit(lane);
     packing.store(warp, instruction, lane, values, place);
   }
@@ -164,12 +180,54 @@ static void executeStore(Warp &warp, const Instruction &instruction,
     warp.cluster.noteEvent();
 }
 
+static void executeBulkStore(Warp &warp, const Instruction &instruction,
+                             LaneMask lanes) {
+  constexpr unsigned granularity = 8;
+  for (unsigned lane : LanesOf{lanes}) {
+    uint64_t size = warp.read64(instruction.uses.drop_front(2), lane);
+    if (size % granularity)
+      return warp.cluster.stop(makeFinding(
+          FindingKind::Misaligned, {&warp, &instruction, laneBit(lane)},
+          "the size " + llvm::Twine(size) +
+              " of 'st.bulk' is misaligned: it must be a multiple of 8",
+          "clear the last bytes with ordinary stores"));
+    Place place =
+        resolveShared(warp, instruction, lane, instruction.get<Address>(), size,
+                      granularity, false);
+    if (!place.region)
+      return;
+    Span span{place.offset, uint32_t(size)};
+    BulkAccess access{AccessKind::Write, {}, laneBit(lane), place.region, span};
+    access.isUnchanged = llvm::all_of(llvm::ArrayRef(place.getData(), size),
+                                      [](uint8_t byte) { return !byte; });
+    fillBytes(place, 0, size);
+    warp.cluster.work += 4 + size / 256;
+    warp.cluster.notify(&Observer::accessedBulk, warp, instruction, access);
+  }
+}
+
+static void decodeBulkStore(Decoder &decoder) {
+  decoder.requireTarget(100);
+  decoder.take("weak");
+  Address address = Address::decode(decoder, 0, decoder.takeSpace());
+  Type sizeType =
+      decoder.getRegisterType(decoder.operand(1)).value_or(Type::U64);
+  bool isWide = getBits(sizeType) == 64;
+  decoder.use(1, isWide ? Type::U64 : Type::U32);
+  if (!isWide)
+    decoder.useConstant(0);
+  if (decoder.immediate(decoder.operand(2)))
+    decoder.malformed("'st.bulk' can store only 0");
+  decoder.endControlUses();
+  decoder.emit(executeBulkStore, address);
+}
+
 static void decodeLoadStore(Decoder &decoder) {
   bool isStore = decoder.getMnemonic() == "st";
   if (isStore && decoder.has("async"))
     return decodeAsyncStore(decoder);
-  if (decoder.has("bulk"))
-    return decoder.notModelled();
+  if (isStore && decoder.take("bulk"))
+    return decodeBulkStore(decoder);
   Ordering ordering = takeOrdering(decoder, {});
   Space space = decoder.takeSpace();
   bool hasPolicy = takeCacheHints(decoder);

@@ -17,6 +17,9 @@
 //   64 rows, paired   row m in lane m for the even CTA's half of B, and in lane
 //                     64 + m for the other half; A is there twice
 //
+// A weight-stationary MMA of 64 or 32 rows likewise folds the two or four parts
+// of its B into the lanes.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Instructions/Arithmetic/Numbers.h"
@@ -39,7 +42,7 @@ using llvm::formatv;
 static constexpr unsigned depthBytes = 32;
 
 namespace {
-enum class Kind { F16, TF32, F8F6F4, Copy };
+enum class Kind { F16, TF32, F8F6F4, I8, Copy };
 enum class CopyShape { L128x256, L128x128, Pairs0213, Pairs0123, Fourfold };
 
 struct Details {
@@ -47,8 +50,10 @@ struct Details {
   unsigned groupSize;
   TensorAddress target, aAddress;
   bool aInTensorMemory = false;
+  bool isWeightStationary = false;
   /// The index among the uses of A's descriptor, and of B's. That of the
-  /// instruction follows B's, then enable-input-d, then any disabled lanes.
+  /// instruction follows B's, then enable-input-d, then any disabled lanes or
+  /// the mask of zero columns.
   unsigned aUse = 0, bUse = 0;
   /// The accumulator is first divided by two to this power.
   unsigned scale = 0;
@@ -61,21 +66,30 @@ struct Mma {
 
   unsigned getRowsPerCta() const { return m / details.groupSize; }
   unsigned getColumnsPerCta() const { return n / details.groupSize; }
-  bool isFolded() const { return details.groupSize == 2 && m == 128; }
-  /// The lane of a row of A or D, for the part of B that one CTA has.
+  /// The parts of B's columns that are multiplied apart.
+  unsigned getNumParts() const {
+    return details.isWeightStationary ? tensorLanes / m : details.groupSize;
+  }
+  unsigned getColumnsPerPart() const { return n / getNumParts(); }
+  /// The parts share the columns of D, and each has lanes of its own.
+  bool isFolded() const {
+    return details.isWeightStationary || (details.groupSize == 2 && m == 128);
+  }
+  bool usesHalfOfLanes() const { return m == 64 && !isFolded(); }
+  /// The lane of a row of A or D, for one part of B.
   unsigned getLaneOfRow(unsigned row, unsigned part) const {
-    return m == 64 ? firstLane + row % 16 + row / 16 * 32
-                   : row + (isFolded() ? 64 * part : 0);
+    return usesHalfOfLanes() ? firstLane + row % 16 + row / 16 * 32
+                             : row + (isFolded() ? getRowsPerCta() * part : 0);
   }
   uint8_t getBands() const {
-    return m != 64 ? TensorBlock::allBands : firstLane ? 0xAA : 0x55;
+    return !usesHalfOfLanes() ? TensorBlock::allBands : firstLane ? 0xAA : 0x55;
   }
 
   const Details &details;
   unsigned m, n, firstLane;
   /// Empty for a code that is not valid or not modelled.
   std::optional<Type> a, b, d;
-  bool negates, transposesA, transposesB;
+  bool saturates, negates, transposesA, transposesB;
 };
 } // namespace
 
@@ -86,6 +100,8 @@ static std::optional<Type> getOperandType(Kind kind, unsigned code) {
     return std::nullopt;
   if (kind == Kind::F16)
     return code ? Type::BF16 : Type::F16;
+  if (kind == Kind::I8)
+    return code ? Type::S8 : Type::U8;
   return code ? Type::E5M2 : Type::E4M3;
 }
 
@@ -97,10 +113,13 @@ Mma::Mma(const TensorOperation &operation)
   n = (bits >> 17 & 63) * 8;
   a = getOperandType(details.kind, bits >> 7 & 7);
   b = getOperandType(details.kind, bits >> 10 & 7);
-  if (unsigned code = bits >> 4 & 3; code == 1)
+  if (unsigned code = bits >> 4 & 3; details.kind == Kind::I8)
+    d = code == 2 ? std::optional(Type::S32) : std::nullopt;
+  else if (code == 1)
     d = Type::F32;
   else if (!code && a != Type::BF16 && a != Type::TF32)
     d = Type::F16;
+  saturates = bits >> 3 & 1;
   negates = (bits >> 13 ^ bits >> 14) & 1;
   transposesA = bits >> 15 & 1;
   transposesB = bits >> 16 & 1;
@@ -152,6 +171,12 @@ static void loadA(const TensorOperation &operation, const Mma &mma, Cta &cta,
   }
 }
 
+/// One MMA's sum of products of bytes is exact in a float.
+static uint32_t addInteger(uint32_t word, float term, bool saturates) {
+  int64_t sum = int32_t(word) + int64_t(term);
+  return saturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
+}
+
 /// Adds terms to consecutive lanes of a column of D, or sets them.
 static void accumulateLanes(const TensorOperation &first, const Mma &mma,
                             Place place, llvm::ArrayRef<float> terms,
@@ -165,6 +190,9 @@ static void accumulateLanes(const TensorOperation &first, const Mma &mma,
   if (mma.d == Type::F16)
     for (size_t at = 0; at < count; ++at)
       words[at] = toF16(fromF16(words[at]) * scale + terms[at] * sign);
+  else if (mma.d == Type::S32)
+    for (size_t at = 0; at < count; ++at)
+      words[at] = addInteger(words[at], terms[at], mma.saturates);
   else
     for (size_t at = 0; at < count; ++at)
       words[at] = toBits(toFloat(words[at]) * scale + terms[at] * sign);
@@ -189,14 +217,15 @@ static void accumulateLanes(const TensorOperation &first, const Mma &mma,
 /// `product` has the columns of one part of B, one after another.
 static void accumulatePart(const TensorOperation &first, const Mma &mma,
                            unsigned member, unsigned part, const float *product,
-                           const Multiplicand &a, const Multiplicand &b) {
+                           const Multiplicand &a,
+                           llvm::ArrayRef<uint8_t> columnTags) {
   TensorMemory &memory =
       TensorMemory::of(getMember(*first.warp, mma.details.groupSize, member));
-  unsigned rows = mma.getRowsPerCta(), columns = mma.getColumnsPerCta();
+  unsigned rows = mma.getRowsPerCta(), columns = mma.getColumnsPerPart();
   unsigned firstColumn =
       getColumn(first.target) + (mma.isFolded() ? 0 : part * columns);
   bool disablesAny = first.disabledLanes != decltype(first.disabledLanes){};
-  unsigned step = disablesAny ? 1 : mma.m == 64 ? 16 : rows;
+  unsigned step = disablesAny ? 1 : mma.usesHalfOfLanes() ? 16 : rows;
   for (unsigned row = 0; row < rows; row += step) {
     unsigned lane = mma.getLaneOfRow(row, part);
     if (first.disabledLanes[4 * member + lane / 32] >> lane % 32 & 1)
@@ -204,7 +233,8 @@ static void accumulatePart(const TensorOperation &first, const Mma &mma,
     for (unsigned column = 0; column < columns; ++column)
       accumulateLanes(first, mma, memory.getPlace(lane, firstColumn + column),
                       {product + column * rows + row, step},
-                      llvm::ArrayRef(a.tags).slice(row, step), b.tags[column]);
+                      llvm::ArrayRef(a.tags).slice(row, step),
+                      columnTags[column]);
   }
 }
 
@@ -214,27 +244,32 @@ static void multiplyRun(const std::deque<TensorOperation> &operations,
   Mma mma(first);
   unsigned groupSize = mma.details.groupSize;
   unsigned k = depthBytes / getBytes(*mma.a);
-  unsigned rows = mma.getRowsPerCta(), columns = mma.getColumnsPerCta();
+  unsigned rows = mma.getRowsPerCta(), columns = mma.getColumnsPerPart();
+  unsigned partsPerCta = mma.getNumParts() / groupSize;
   thread_local Multiplicand a, b[2];
   thread_local std::vector<float> product(size_t(tensorLanes) * 256);
-  for (unsigned part = 0; part < groupSize; ++part) {
-    b[part].reset(columns, length * k);
+  for (unsigned member = 0; member < groupSize; ++member) {
+    b[member].reset(mma.getColumnsPerCta(), length * k);
     for (unsigned index = 0; index < length; ++index)
-      getMatrix(getMember(*first.warp, groupSize, part), operations[index].b,
+      getMatrix(getMember(*first.warp, groupSize, member), operations[index].b,
                 *mma.b, mma.transposesB)
-          .load(*first.warp, operations[index].site, index * k, b[part]);
+          .load(*first.warp, operations[index].site, index * k, b[member]);
   }
   for (unsigned member = 0; member < groupSize; ++member)
-    for (unsigned part = 0; part < groupSize; ++part) {
+    for (unsigned part = 0; part < mma.getNumParts(); ++part) {
       if (!part || mma.isFolded()) {
         a.reset(rows, length * k);
         for (unsigned index = 0; index < length; ++index)
           loadA(operations[index], mma,
                 getMember(*first.warp, groupSize, member), part, index * k, a);
       }
-      getHostMath().multiply(product.data(), b[part].values.data(),
+      const Multiplicand &whole = b[part / partsPerCta];
+      size_t firstColumn = size_t(part % partsPerCta) * columns;
+      getHostMath().multiply(product.data(),
+                             &whole.values[firstColumn * a.depth],
                              a.values.data(), columns, rows, a.depth);
-      accumulatePart(first, mma, member, part, product.data(), a, b[part]);
+      accumulatePart(first, mma, member, part, product.data(), a,
+                     llvm::ArrayRef(whole.tags).slice(firstColumn, columns));
     }
 }
 
@@ -247,8 +282,9 @@ static unsigned getRunLength(const std::deque<TensorOperation> &operations) {
   for (; length < std::min<size_t>(operations.size(), maxLength); ++length) {
     const TensorOperation &next = operations[length];
     const auto &details = next.site.instruction->get<Details>();
-    if (mma.d == Type::F16 || next.serial != first.serial + length ||
+    if (mma.d != Type::F32 || next.serial != first.serial + length ||
         !next.accumulates || details.kind != mma.details.kind ||
+        details.isWeightStationary != mma.details.isWeightStationary ||
         details.scale || next.target != first.target ||
         next.descriptor != first.descriptor ||
         next.disabledLanes != first.disabledLanes)
@@ -335,13 +371,37 @@ static bool checkMatrixDescriptor(const Site &site, uint64_t descriptor) {
   return !(descriptor >> 52 & 1) || lack(site, "an absolute leading address");
 }
 
+static bool checkShape(const Site &site, const Mma &mma) {
+  const Details &details = mma.details;
+  unsigned groupSize = details.groupSize, rows = mma.getRowsPerCta();
+  if (details.isWeightStationary)
+    return (llvm::is_contained({32u, 64u, 128u}, mma.m) &&
+            llvm::is_contained({64u, 128u, 256u}, mma.n)) ||
+           refuse(site,
+                  formatv("there is no weight-stationary MMA of shape {0}x{1}",
+                          mma.m, mma.n),
+                  "take M = 32, 64 or 128, and N = 64, 128 or 256");
+  bool isCoarse = details.kind == Kind::I8 && (groupSize == 2 || mma.n > 32);
+  unsigned step = (isCoarse ? 16 : 8) * groupSize;
+  if ((rows == 64 || rows == 128) && mma.n && mma.n <= 256 && mma.n % step == 0)
+    return true;
+  return refuse(
+      site,
+      formatv("there is no MMA of shape {0}x{1} for .cta_group::{2}", mma.m,
+              mma.n, groupSize),
+      formatv("take M = {0} or {1}, and N a multiple of {2} up to 256",
+              64 * groupSize, 128 * groupSize, step));
+}
+
 static bool checkMma(const TensorOperation &operation, const Mma &mma) {
-  constexpr uint32_t reservedBits =
-      1 << 2 | 1 << 3 | 1 << 6 | 1 << 23 | 1 << 29;
+  constexpr uint32_t saturateBit = 1 << 3, negateBits = 3 << 13;
+  uint32_t reservedBits =
+      1 << 2 | 1 << 6 | 1 << 23 | 1 << 29 |
+      (mma.details.kind == Kind::I8 ? negateBits : saturateBit);
   const Site &site = operation.site;
   const Details &details = mma.details;
   uint32_t bits = operation.descriptor;
-  unsigned groupSize = details.groupSize, rows = mma.getRowsPerCta();
+  unsigned groupSize = details.groupSize;
   if (details.kind == Kind::F8F6F4)
     for (unsigned code : {bits >> 7 & 7, bits >> 10 & 7})
       if (code >= 3 && code <= 5)
@@ -351,20 +411,14 @@ static bool checkMma(const TensorOperation &operation, const Mma &mma) {
     return refuse(site, formatv("the instruction descriptor {0:x} has types or "
                                 "reserved bits that '{1}' does not allow",
                                 bits, site.instruction->statement->name));
-  if ((rows != 64 && rows != 128) || !mma.n || mma.n > 256 ||
-      mma.n % (8 * groupSize))
+  if (!checkShape(site, mma))
+    return false;
+  if (mma.firstLane && (!mma.usesHalfOfLanes() || mma.firstLane != 16))
     return refuse(
         site,
-        formatv("there is no MMA of shape {0}x{1} for .cta_group::{2}", mma.m,
-                mma.n, groupSize),
-        formatv("take M = {0} or {1}, and N a multiple of {2} up to "
-                "256",
-                64 * groupSize, 128 * groupSize, 8 * groupSize));
-  if (mma.firstLane && (mma.m != 64 || mma.firstLane != 16))
-    return refuse(site,
-                  formatv("the accumulator starts at lane {0} of tensor memory",
-                          mma.firstLane),
-                  "start it at lane 0, or at lane 16 with M = 64");
+        formatv("the accumulator starts at lane {0} of tensor memory",
+                mma.firstLane),
+        "start it at lane 0, or at lane 16 with M = 64 and without .ws");
   if (details.aInTensorMemory && getLane(operation.a) != mma.firstLane)
     return refuse(site, formatv("A starts at lane {0} of tensor memory, but "
                                 "the accumulator at lane {1}",
@@ -393,9 +447,16 @@ static bool issueMma(Warp &warp, TensorOperation &operation) {
   operation.b = warp.read64(uses, lane);
   operation.descriptor = warp.registers[uses[2]][lane];
   operation.accumulates = warp.registers[uses[3]][lane];
-  for (auto [mask, slot] :
-       llvm::zip(operation.disabledLanes, uses.drop_front(4)))
-    mask = warp.registers[slot][lane];
+  if (details.isWeightStationary) {
+    constexpr uint64_t maskOrShiftBits = uint64_t(1) << 39 | uint64_t(63) << 56;
+    if (uses.size() > 4 &&
+        warp.read64(uses.drop_front(4), lane) & maskOrShiftBits)
+      return lack(site, "columns of B that are masked or shifted");
+  } else {
+    for (auto [mask, slot] :
+         llvm::zip(operation.disabledLanes, uses.drop_front(4)))
+      mask = warp.registers[slot][lane];
+  }
   Mma mma(operation);
   if (!checkMma(operation, mma))
     return false;
@@ -406,7 +467,7 @@ static bool issueMma(Warp &warp, TensorOperation &operation) {
     TensorMemory &memory = TensorMemory::of(cta);
     if (!memory.access(warp, site, TensorAccess::Accumulate, operation.serial,
                        {mma.getBands(), getColumn(operation.target),
-                        mma.isFolded() ? mma.n / 2 : mma.n}) ||
+                        mma.isFolded() ? mma.getColumnsPerPart() : mma.n}) ||
         (details.aInTensorMemory &&
          !memory.access(
              warp, site, TensorAccess::Multiply, operation.serial,
@@ -424,7 +485,7 @@ static bool issueMma(Warp &warp, TensorOperation &operation) {
   warp.cluster.notify(&Observer::multiplied, warp,
                       uint64_t(2) * mma.m * mma.n * depthBytes /
                           getBytes(*mma.a),
-                      getBits(*mma.a) * (mma.m == 64 ? 2 : 1));
+                      getBits(*mma.a) * (mma.usesHalfOfLanes() ? 2 : 1));
   warp.cluster.work += mma.m * mma.n / 64;
   return true;
 }
@@ -478,16 +539,26 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
 }
 
 void emulator::decodeTensorMma(Decoder &decoder) {
-  std::optional<unsigned> kind =
-      decoder.takeOneOf({"kind::f16", "kind::tf32", "kind::f8f6f4"});
+  std::optional<unsigned> kind = decoder.takeOneOf(
+      {"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8"});
   if (!kind)
-    return decoder.notModelled("its kind is not f16, tf32 or f8f6f4");
-  if (decoder.has("sp") || decoder.has("ws"))
-    return decoder.notModelled("it is sparse or weight-stationary");
-  // The collector is only a cache, which the hardware need not use.
-  decoder.takePrefixed("collector::a::");
+    return decoder.notModelled("its kind is not f16, tf32, f8f6f4 or i8");
+  if (decoder.has("sp"))
+    return decoder.notModelled("it is sparse");
+  // A collector is only a cache, which the hardware need not use.
+  decoder.takePrefixed("collector::");
+  bool isWeightStationary = decoder.take("ws");
   Details details{Kind(*kind), takeCtaGroup(decoder),
                   TensorAddress::decode(decoder, 0)};
+  details.isWeightStationary = isWeightStationary;
+  if (isWeightStationary && details.groupSize != 1)
+    return decoder.malformed("'tcgen05.mma.ws' needs .cta_group::1");
+  llvm::StringRef target = decoder.linker.context.module.target;
+  if (details.kind == Kind::I8 &&
+      !llvm::is_contained({"sm_100a", "sm_101a", "sm_110a"}, target))
+    return decoder.malformed(
+        ".kind::i8 needs a .target such as sm_100a, but the module has " +
+        target);
   details.aInTensorMemory = decoder.operand(1).kind == Operand::Address;
   details.aUse = decoder.getNumUses();
   if (details.aInTensorMemory)
@@ -497,13 +568,17 @@ void emulator::decodeTensorMma(Decoder &decoder) {
   details.bUse = decoder.getNumUses();
   decoder.use(2, Type::B64);
   decoder.use(3, Type::B32);
-  bool hasMask = decoder.operand(4).kind == Operand::Vector;
+  bool hasMask =
+      !isWeightStationary && decoder.operand(4).kind == Operand::Vector;
   decoder.use(4 + hasMask, Type::Pred);
   if (hasMask)
     for (const Operand &mask :
          decoder.elements(decoder.operand(4), 4 * details.groupSize))
       decoder.use(mask, Type::B32);
-  if (details.kind != Kind::F8F6F4 && decoder.getNumOperands() > 5u + hasMask) {
+  bool hasMore = decoder.getNumOperands() > 5u + hasMask;
+  if (hasMore && isWeightStationary) {
+    decoder.use(5, Type::B64);
+  } else if (hasMore && details.kind <= Kind::TF32) {
     int64_t scale = decoder.immediate(decoder.operand(5 + hasMask));
     if (scale < 0 || scale > 15)
       return decoder.malformed(

@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Instructions/Extremum.h"
 #include "Instructions/Instructions.h"
 #include "Machine/Report.h"
 #include "Machine/TensorMemory.h"
@@ -40,6 +41,8 @@ struct Transfer {
   unsigned split = 0;
   /// A register is the low halves of two neighbouring columns.
   bool packs;
+  /// Of each thread's registers, for a last result.
+  std::optional<Extremum> extremum;
 };
 } // namespace
 
@@ -123,6 +126,19 @@ static Place begin(Warp &warp, const Site &site, TensorAccess::Kind kind,
   return memory.getPlace(lane, column);
 }
 
+static void reduceLoaded(Warp &warp, const Extremum &extremum,
+                         llvm::ArrayRef<Slot> loaded, Slot result) {
+  for (unsigned thread = 0; thread < warpSize; ++thread) {
+    llvm::SmallVector<uint32_t, 32> words;
+    for (Slot slot : loaded)
+      words.push_back(warp.registers[slot][thread]);
+    warp.registers[result][thread] = extremum.find(words);
+    if (Definedness *definedness = warp.definedness.get())
+      definedness->write(result, thread,
+                         spreadTag(definedness->getWorst(loaded, thread)));
+  }
+}
+
 static void executeLoad(Warp &warp, const Instruction &instruction,
                         LaneMask lanes) {
   const auto &transfer = instruction.get<Transfer>();
@@ -130,7 +146,9 @@ static void executeLoad(Warp &warp, const Instruction &instruction,
                       ++TensorMemory::of(warp.cta).warps[warp.index].loads);
   if (!place.region)
     return;
-  for (auto [index, slot] : llvm::enumerate(instruction.defs)) {
+  llvm::ArrayRef<Slot> loaded =
+      instruction.defs.take_front(transfer.numRegisters);
+  for (auto [index, slot] : llvm::enumerate(loaded)) {
     warp.registers[slot] = gather(transfer, place.getData(), index);
     if (!warp.definedness)
       continue;
@@ -145,6 +163,8 @@ static void executeLoad(Warp &warp, const Instruction &instruction,
       warp.definedness->write(slot, thread, tags[thread]);
     }
   }
+  if (transfer.extremum)
+    reduceLoaded(warp, *transfer.extremum, loaded, instruction.defs.back());
 }
 
 static void executeStore(Warp &warp, const Instruction &instruction,
@@ -172,15 +192,18 @@ static void executeStore(Warp &warp, const Instruction &instruction,
 void emulator::decodeTensorTransfer(Decoder &decoder, bool isStore) {
   constexpr unsigned maxRegisters = 128;
   takeAligned(decoder);
-  if (decoder.has("red"))
-    return decoder.notModelled("it reduces");
+  bool reduces = !isStore && decoder.take("red");
   std::optional<unsigned> shape =
       decoder.takeOneOf({"32x32b", "16x32bx2", "16x64b", "16x128b", "16x256b"});
   std::optional<unsigned> repeats =
       decoder.takeOneOf({"x1", "x2", "x4", "x8", "x16", "x32", "x64", "x128"});
   Transfer transfer;
-  transfer.packs = decoder.take(isStore ? "unpack::16b" : "pack::16b");
-  decoder.takeType({Type::B32});
+  transfer.packs =
+      !reduces && decoder.take(isStore ? "unpack::16b" : "pack::16b");
+  if (reduces)
+    transfer.extremum = Extremum::take(decoder);
+  else
+    decoder.takeType({Type::B32});
   transfer.shape = Shape(shape.value_or(0));
   transfer.numRegisters = (transfer.shape == Shape::L16x256   ? 4
                            : transfer.shape == Shape::L16x128 ? 2
@@ -190,15 +213,24 @@ void emulator::decodeTensorTransfer(Decoder &decoder, bool isStore) {
     return decoder.malformed("'" + decoder.statement.name +
                              "' needs a shape and a count that make at most "
                              "128 registers");
-  transfer.address = TensorAddress::decode(decoder, isStore ? 0 : 1);
+  if (reduces) {
+    decoder.requireTarget(101);
+    if (!transfer.extremum || transfer.shape > Shape::L16x32x2 || !*repeats)
+      return decoder.malformed("'tcgen05.ld.red' needs .min or .max, the shape "
+                               ".32x32b or .16x32bx2, and .x2 or more");
+  }
+  unsigned addressOperand = isStore ? 0 : 1 + reduces;
+  transfer.address = TensorAddress::decode(decoder, addressOperand);
   decoder.endControlUses();
   bool isSplit = transfer.shape == Shape::L16x32x2;
   if (isSplit)
     transfer.split =
-        getColumn(decoder.immediate(decoder.operand(isStore ? 1 : 2)));
+        getColumn(decoder.immediate(decoder.operand(addressOperand + 1)));
   for (const Operand &value : decoder.elements(
            decoder.operand(isStore ? 1 + isSplit : 0), transfer.numRegisters))
     isStore ? decoder.use(value, Type::B32) : decoder.def(value, Type::B32);
+  if (reduces)
+    decoder.def(1, Type::B32);
   decoder.next.flow = Flow::Own;
   decoder.emit(isStore ? executeStore : executeLoad, transfer);
 }

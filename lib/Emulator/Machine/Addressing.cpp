@@ -7,6 +7,8 @@
 #include "Machine/Addressing.h"
 #include "Machine/Report.h"
 
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cstring>
@@ -92,6 +94,89 @@ static inline bool isValid(const Target &target, uint64_t address,
          !(writes && isReadOnly(*target.region));
 }
 
+namespace {
+/// The arrays in shared memory that an address may be computed from.
+struct SharedArrays {
+  llvm::SmallSetVector<const Placement *, 2> statics;
+  bool hasDynamic = false;
+};
+} // namespace
+
+/// The slots that an instruction's addresses come from by arithmetic, on any
+/// path.
+static llvm::DenseSet<Slot> findAddressSources(const Program &program,
+                                               const Instruction &access) {
+  std::multimap<Slot, const Instruction *> computers;
+  for (const Instruction &instruction : program.code)
+    if (instruction.compute)
+      for (Slot slot : instruction.defs)
+        computers.emplace(slot, &instruction);
+  llvm::DenseSet<Slot> sources;
+  llvm::SmallVector<Slot> pending(
+      access.uses.take_front(std::max<size_t>(access.numControlUses, 2)));
+  while (!pending.empty()) {
+    Slot slot = pending.pop_back_val();
+    if (sources.insert(slot).second)
+      for (auto [result, instruction] :
+           llvm::make_range(computers.equal_range(slot)))
+        llvm::append_range(pending, instruction->uses);
+  }
+  return sources;
+}
+
+/// Those of the whole kernel, if the address cannot be traced to any.
+static SharedArrays findSharedArrays(const Program &program,
+                                     const Instruction &access) {
+  llvm::DenseSet<Slot> sources = findAddressSources(program, access);
+  SharedArrays traced, all;
+  for (const Preset &preset : program.presets) {
+    bool isSource = sources.contains(preset.slot);
+    if (preset.special == Special::DynamicShared) {
+      all.hasDynamic = true;
+      traced.hasDynamic |= isSource;
+    }
+    if (preset.special != Special::StaticShared)
+      continue;
+    for (const Placement &array : program.sharedVariables)
+      if (preset.value - array.offset < array.size) {
+        all.statics.insert(&array);
+        if (isSource)
+          traced.statics.insert(&array);
+      }
+  }
+  return traced.hasDynamic || !traced.statics.empty() ? traced : all;
+}
+
+/// An overrun of a static array ends up where the dynamic part would be, so the
+/// address alone does not tell what is too small.
+static Finding describeSharedOverrun(const Site &site, llvm::StringRef what,
+                                     const Target &target) {
+  const Launch &launch = site.warp->cluster.launch;
+  SharedArrays arrays = findSharedArrays(launch.program, *site.instruction);
+  std::string where = describe(launch, {target.region, target.offset});
+  std::string object = getObjectName(launch, {target.region, target.offset});
+  std::string cure = "check the index, and the launch's dynamic shared memory";
+  if (!arrays.hasDynamic && arrays.statics.size() == 1) {
+    const Placement &array = *arrays.statics.front();
+    object = getObjectName(launch, {target.region, array.offset});
+    where = formatv("byte {0} of '{1}'", int64_t(target.offset - array.offset),
+                    object);
+    cure =
+        formatv("keep the index within the {0} of '{1}', or declare it larger",
+                plural(array.size, "byte"), object);
+  } else if (!arrays.hasDynamic && !arrays.statics.empty()) {
+    where = formatv("byte {0} of shared memory", int64_t(target.offset));
+    cure = "keep the index within its array, or declare that larger";
+  }
+  Finding finding = makeFinding(
+      FindingKind::OutOfBounds, site,
+      formatv("{0}{1}, out of bounds of the CTA's shared memory of {2}", what,
+              where, plural(target.size, "byte")),
+      cure);
+  finding.object = object;
+  return finding;
+}
+
 static void reportInvalid(const Site &site, Space space, uint64_t address,
                           const Target &target, uint64_t size,
                           unsigned alignment, bool writes) {
@@ -126,21 +211,19 @@ static void reportInvalid(const Site &site, Space space, uint64_t address,
         FindingKind::OutOfBounds,
         formatv("byte {0} of a block that was freed", int64_t(target.offset)),
         "free the block after its last use");
+  bool isInside = isValid(target, 0, size, 1, false);
+  if (!isInside && target.region->space == Space::Shared)
+    return cluster.stop(describeSharedOverrun(site, what, target));
   std::string where =
       target.region->space == Space::Local
           ? formatv("byte {0} of local memory", int32_t(target.offset)).str()
           : describe(cluster.launch, {target.region, target.offset});
-  if (!isValid(target, 0, size, 1, false))
+  if (!isInside)
     return stop(FindingKind::OutOfBounds,
-                formatv("{0}, out of bounds of {1} of {2}", where,
-                        target.region->space == Space::Shared
-                            ? "the CTA's shared memory"
-                            : "an allocation",
+                formatv("{0}, out of bounds of an allocation of {1}", where,
                         plural(target.size, "byte")),
                 (target.offset + (1 << 30)) >> 31
                     ? "compute the offset in 64 bits; it may have wrapped"
-                : target.region->space == Space::Shared
-                    ? "check the index, and the launch's dynamic shared memory"
                     : "guard the access by the extent");
   if (address & (alignment - 1))
     return stop(FindingKind::Misaligned,

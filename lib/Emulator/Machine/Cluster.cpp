@@ -177,9 +177,8 @@ Cta::~Cta() = default;
 
 void Cta::tryComplete(NamedBarrier &barrier) {
   if (!barrier.arrived ||
-      (barrier.expected
-           ? llvm::popcount(barrier.arrived) * warpSize < barrier.expected
-           : (liveWarps & ~barrier.arrived) != 0))
+      (barrier.expected ? barrier.getThreadsArrived() < barrier.expected
+                        : (liveWarps & ~barrier.arrived) != 0))
     return;
   cluster.notify(&Observer::completed, *this, barrier);
   for (unsigned index : LanesOf{barrier.waiting}) {

@@ -25,14 +25,20 @@ struct Site {
 };
 
 struct NamedBarrier {
+  unsigned getThreadsArrived() const {
+    return (llvm::popcount(arrived) + llvm::popcount(arrivedTwice)) * warpSize;
+  }
+
   unsigned id = 0;
   /// Threads; 0 for all that are alive.
   unsigned expected = 0;
   /// Masks of warps.
-  uint32_t arrived = 0, waiting = 0;
+  uint32_t arrived = 0, arrivedTwice = 0, waiting = 0;
   unsigned numTrue = 0, numFalse = 0;
   unsigned generation = 0;
   Site firstArrival;
+  /// Of the first warp to arrive again.
+  Site secondArrival;
 };
 
 /// Its state is kept here, not in the bytes of shared memory. Copies that count
@@ -69,6 +75,8 @@ struct Warpgroup {
   uint32_t mmasDone = 0;
   /// Each `setmaxnreg` so far, by the first warp that ran it.
   std::vector<Site> registerChanges;
+  /// Its warps have given back different numbers of registers.
+  bool isUneven = false;
 };
 
 class Cta {

@@ -114,8 +114,8 @@ static Explanation explain(const Waiter &waiter) {
     return {barrier.expected ? Blame::Possible : Blame::Follows,
             formatv("barrier {0}, where {1} of {2} threads have arrived (warps "
                     "{3})",
-                    wait.value, llvm::popcount(barrier.arrived) * warpSize,
-                    expected, formatRanges(barrier.arrived)),
+                    wait.value, barrier.getThreadsArrived(), expected,
+                    formatRanges(barrier.arrived)),
             "make the barrier's count equal the threads that reach it"};
   }
   case Wait::ClusterBarrier: {

@@ -47,6 +47,9 @@ struct Launch {
   std::vector<std::function<std::unique_ptr<Observer>(Cluster &)>> observers;
   /// Held during every strong access to global memory.
   std::mutex atomicity;
+  /// A checked store to global memory holds those of its pages, so that what it
+  /// overwrites is what the checker last heard of.
+  std::array<std::mutex, 32> storeLocks;
   /// Takes a cluster that has not started out of the grid, and returns its
   /// linear id. Set while the grid runs.
   std::function<std::optional<uint64_t>()> cancelCluster;

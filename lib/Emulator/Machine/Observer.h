@@ -70,6 +70,38 @@ struct Completion {
   const Mbarrier *barrier = nullptr;
 };
 
+/// For `ldmatrix` and `stmatrix`, a lane gives the address of a row of 16 bytes
+/// that other lanes access.
+enum class MatrixForm : uint8_t {
+  None,
+  Plain,
+  Transposed,
+  /// Transposed matrices of bytes, with this many rows in memory.
+  Bytes8,
+  Bytes16,
+};
+
+/// The lanes that share a row. They take `bytesEach` of it in turn.
+struct RowSharers {
+  LaneMask lanes;
+  uint8_t bytesEach;
+};
+
+/// `row` is the lane that gives the address.
+inline RowSharers getRowSharers(MatrixForm form, unsigned row) {
+  constexpr LaneMask everyFourth = 0x11111111, firstFour = 0xF;
+  switch (form) {
+  case MatrixForm::Transposed:
+    return {everyFourth << row % 8 / 2, 2};
+  case MatrixForm::Bytes8:
+    return {everyFourth << row % 8 / 2, 1};
+  case MatrixForm::Bytes16:
+    return {everyFourth << row % 16 / 4, 1};
+  default:
+    return {firstFour << row % 8 * 4, 4};
+  }
+}
+
 /// One instruction's accesses in the generic proxy, one a lane.
 struct Access {
   AccessKind kind = AccessKind::Read;
@@ -77,10 +109,8 @@ struct Access {
   Completion completion;
   unsigned size = 0;
   LaneMask lanes = 0;
-  /// For `ldmatrix` and `stmatrix`, a lane gives the address of a row that
-  /// other lanes access.
-  enum : uint8_t { NoMatrix, Plain, Transposed } matrix = NoMatrix;
-  /// The lanes that store to shared memory what is there already.
+  MatrixForm matrix = MatrixForm::None;
+  /// The lanes that store what is there already.
   LaneMask unchanged = 0;
   std::array<Place, warpSize> places;
 };
@@ -90,7 +120,8 @@ struct Span {
   uint32_t size;
 };
 
-/// Accesses in the async proxy, by a bulk copy or by a warp's part of an MMA.
+/// Accesses by a bulk copy or by a warp's part of an MMA, which are in the
+/// async proxy; or by `st.bulk`, which alone completes at once.
 struct BulkAccess {
   AccessKind kind;
   Completion completion;
@@ -99,6 +130,11 @@ struct BulkAccess {
   llvm::ArrayRef<Span> spans;
   /// All four warps of a warpgroup tell of this one read.
   bool isCommon = false;
+  /// The serial number of the copy's read of a tensor map in global memory,
+  /// which is over when this access is; 0 for none.
+  uint32_t mapSerial = 0;
+  /// It stores what is there already.
+  bool isUnchanged = false;
 };
 
 enum class Fence : uint8_t {

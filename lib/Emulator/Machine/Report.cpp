@@ -72,11 +72,11 @@ std::string emulator::getShortName(const Instruction &instruction) {
   bool isPlain = llvm::is_contained({"ld", "st", "atom", "red"}, mnemonic);
   std::string name = mnemonic.str();
   for (StringRef part : llvm::drop_begin(parts)) {
-    if (isPlain
-            ? part == "global" || part == "async" || part.starts_with("shared")
-            : (part == "sync" && mnemonic.starts_with("bar")) ||
-                  (llvm::is_contained(kept, part) &&
-                   (part != "cluster" || mnemonic == "barrier")))
+    if (isPlain ? part == "global" || part == "async" || part == "bulk" ||
+                      part.starts_with("shared")
+                : (part == "sync" && mnemonic.starts_with("bar")) ||
+                      (llvm::is_contained(kept, part) &&
+                       (part != "cluster" || mnemonic == "barrier")))
       name += "." + part.str();
   }
   return "'" + name + "'";
@@ -333,11 +333,25 @@ static bool repeats(const Finding &later, const Finding &earlier) {
          });
 }
 
+/// One missing barrier may leave lanes unordered and warps too. The cure for
+/// the threads that are furthest apart mends both.
+static bool widens(const Finding &later, const Finding &earlier) {
+  return earlier.reach != Reach::None && later.reach > earlier.reach &&
+         repeats(later, earlier);
+}
+
 void emulator::mergeFindings(std::vector<Finding> &findings,
                              std::vector<Finding> more) {
   // Warnings are of few sorts, so they cannot crowd out an error.
   constexpr size_t maxFindings = 32;
   for (Finding &finding : more) {
+    auto narrower = llvm::find_if(findings, [&](const Finding &earlier) {
+      return widens(finding, earlier);
+    });
+    if (narrower != findings.end()) {
+      *narrower = std::move(finding);
+      continue;
+    }
     if (findings.size() == maxFindings ||
         llvm::any_of(findings, [&](const Finding &earlier) {
           return repeats(finding, earlier) || followsFrom(finding, earlier);

@@ -3,11 +3,19 @@
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
+//
+// CuTe DSL writes maps without the driver's encoder, so the layout here is the
+// hardware's. NVIDIA does not document it. It follows what the ptxv project
+// (meta-pytorch/ptxv, docs/tensormap.md) measured of the encoder's output.
+//
+//===----------------------------------------------------------------------===//
 
 #include "Machine/TensorMap.h"
 #include "Instructions/Instructions.h"
 #include "Instructions/LoadStore.h"
+#include "Machine/Report.h"
 
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cstring>
@@ -67,19 +75,167 @@ llvm::Error TensorMap::verify() const {
   return llvm::Error::success();
 }
 
+//===----------------------------------------------------------------------===//
+// The layout
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Bits that lie within one 64-bit word of a map.
+struct Bits {
+  /// An element of the array that starts with these bits.
+  Bits operator[](unsigned index) const {
+    return {first + index * count, count};
+  }
+  uint64_t read(const void *map) const {
+    return llvm::support::endian::read64le(static_cast<const char *>(map) +
+                                           first / 64 * 8) >>
+               first % 64 &
+           llvm::maskTrailingOnes<uint64_t>(count);
+  }
+  void write(void *map, uint64_t value) const {
+    char *at = static_cast<char *>(map) + first / 64 * 8;
+    uint64_t mask = llvm::maskTrailingOnes<uint64_t>(count) << first % 64;
+    llvm::support::endian::write64le(
+        at, (llvm::support::endian::read64le(at) & ~mask) |
+                (value << first % 64 & mask));
+  }
+
+  unsigned first, count;
+};
+} // namespace
+
+namespace bits {
+static constexpr Bits address{0, 64};
+static constexpr Bits isIm2col{64, 1};
+static constexpr Bits rankLessOne{68, 3};
+static constexpr Bits elementType{71, 4};
+static constexpr Bits interleave{75, 2};
+static constexpr Bits swizzle{77, 2};
+static constexpr Bits fillsWithNan{79, 1};
+static constexpr Bits isTF32{80, 1};
+static constexpr Bits promotion{81, 2};
+static constexpr Bits swizzleAtomicity{83, 2};
+/// The tensor has 128 KiB or more. CUTLASS clears this.
+static constexpr Bits isLarge{85, 1};
+/// Bits 4-35 and 36-39 of each stride.
+static constexpr Bits strideMiddles{96, 32};
+static constexpr Bits strideTops{224, 4};
+/// The hardware has zeros here. A stride that `tensormap.replace` is given
+/// keeps its bits 0-3 in them, so that a copy can report its misalignment.
+static constexpr Bits strideBottoms{240, 4};
+static constexpr Bits extentsLessOne{256, 32};
+static constexpr Bits elementStridesLessOne{416, 3};
+static constexpr Bits boxLessOne{440, 8};
+/// The encoder derives these two, and libraries leave them out.
+static constexpr Bits boxBytes{512, 64};
+static constexpr Bits swizzlePeriod{576, 64};
+} // namespace bits
+
+/// A tf32 is an f32 with a flag, so the packed types come that much earlier.
+static constexpr unsigned numTF32Types =
+    TensorMap::FirstPacked - TensorMap::TF32;
+
+static unsigned readElementType(const void *map) {
+  unsigned code = bits::elementType.read(map);
+  if (code >= TensorMap::TF32)
+    return code + numTF32Types;
+  if (bits::isTF32.read(map) &&
+      (code == TensorMap::F32 || code == TensorMap::F32Ftz))
+    return code - TensorMap::F32 + TensorMap::TF32;
+  return code;
+}
+
+static void writeElementType(void *map, unsigned type) {
+  bool isTF32 = type == TensorMap::TF32 || type == TensorMap::TF32Ftz;
+  if (isTF32)
+    type = type - TensorMap::TF32 + TensorMap::F32;
+  else if (type >= TensorMap::FirstPacked)
+    type -= numTF32Types;
+  bits::elementType.write(map, type);
+  bits::isTF32.write(map, isTF32);
+}
+
+static uint64_t readStride(const void *map, unsigned index) {
+  return bits::strideBottoms[index].read(map) |
+         bits::strideMiddles[index].read(map) << 4 |
+         bits::strideTops[index].read(map) << 36;
+}
+
+static void writeStride(void *map, unsigned index, uint64_t stride) {
+  // One that is too large must not wrap round to a valid one.
+  stride = std::min(stride, llvm::maxUIntN(40));
+  bits::strideBottoms[index].write(map, stride);
+  bits::strideMiddles[index].write(map, stride >> 4);
+  bits::strideTops[index].write(map, stride >> 36);
+}
+
+TensorMap TensorMap::decode(const void *bytes) {
+  TensorMap map = {};
+  map.address = bits::address.read(bytes);
+  map.isIm2col = bits::isIm2col.read(bytes);
+  map.rankLessOne = bits::rankLessOne.read(bytes);
+  map.elementType = readElementType(bytes);
+  map.interleave = bits::interleave.read(bytes);
+  map.swizzle = bits::swizzle.read(bytes);
+  map.fillsWithNan = bits::fillsWithNan.read(bytes);
+  map.promotion = bits::promotion.read(bytes);
+  map.swizzleAtomicity = bits::swizzleAtomicity.read(bytes);
+  for (unsigned dim = 0; dim < maxRank; ++dim) {
+    map.extentsLessOne[dim] = bits::extentsLessOne[dim].read(bytes);
+    map.elementStrides[dim] = bits::elementStridesLessOne[dim].read(bytes) + 1;
+    map.box[dim] = bits::boxLessOne[dim].read(bytes) + 1;
+    if (dim)
+      map.strides[dim - 1] = readStride(bytes, dim - 1);
+  }
+  return map;
+}
+
+void TensorMap::encode(void *bytes) const {
+  constexpr uint64_t largeBytes = 128 << 10;
+  std::memset(bytes, 0, encodedBytes);
+  bits::address.write(bytes, address);
+  bits::isIm2col.write(bytes, isIm2col);
+  bits::rankLessOne.write(bytes, rankLessOne);
+  writeElementType(bytes, elementType);
+  bits::interleave.write(bytes, interleave);
+  bits::swizzle.write(bytes, swizzle);
+  bits::fillsWithNan.write(bytes, fillsWithNan);
+  bits::promotion.write(bytes, promotion);
+  bits::swizzleAtomicity.write(bytes, swizzleAtomicity);
+  uint64_t unit = interleave ? 8 << interleave : getElementBytes();
+  uint64_t tensorBytes = unit, boxBytes = elementType < FirstPacked ? unit : 0;
+  for (unsigned dim = 0; dim < getRank(); ++dim) {
+    bits::extentsLessOne[dim].write(bytes, extentsLessOne[dim]);
+    bits::elementStridesLessOne[dim].write(bytes, elementStrides[dim] - 1);
+    bits::boxLessOne[dim].write(bytes, box[dim] - 1);
+    if (dim)
+      writeStride(bytes, dim - 1, strides[dim - 1]);
+    tensorBytes *= getExtent(dim);
+    boxBytes *= box[dim] / elementStrides[dim];
+  }
+  bits::isLarge.write(bytes, tensorBytes >= largeBytes);
+  bits::boxBytes.write(bytes, boxBytes);
+  bits::swizzlePeriod.write(bytes, getSwizzleBytes() * (swizzle ? 8 : 1));
+}
+
+//===----------------------------------------------------------------------===//
+// Edits on the device
+//===----------------------------------------------------------------------===//
+
 namespace {
 struct Field {
   llvm::StringLiteral name;
-  unsigned offset, size;
   /// Of an array; 0 for a single value.
-  unsigned count = 0;
-  int bias = 0;
+  unsigned count;
+  /// The values that the map has room for.
+  uint64_t min, max;
+  void (*write)(void *map, unsigned index, uint64_t value);
 };
 
 struct Replacement {
   Address address;
-  unsigned offset, size;
-  int bias;
+  const Field *field;
+  unsigned index;
 };
 
 struct MapCopy {
@@ -88,38 +244,47 @@ struct MapCopy {
 };
 } // namespace
 
+template <const Bits &Where, unsigned Bias = 0>
+static void writeBits(void *map, unsigned index, uint64_t value) {
+  Where[index].write(map, value - Bias);
+}
+
 static constexpr Field fields[] = {
-    {"global_address", offsetof(TensorMap, address), 8},
-    {"global_stride", offsetof(TensorMap, strides), 8, 4},
-    {"global_dim", offsetof(TensorMap, extentsLessOne), 4, 5, -1},
-    {"box_dim", offsetof(TensorMap, box), 4, 5},
-    {"element_stride", offsetof(TensorMap, elementStrides), 4, 5},
-    {"elemtype", offsetof(TensorMap, elementType), 4},
-    {"rank", offsetof(TensorMap, rankLessOne), 1},
-    {"interleave_layout", offsetof(TensorMap, interleave), 1},
-    {"swizzle_mode", offsetof(TensorMap, swizzle), 1},
-    {"swizzle_atomicity", offsetof(TensorMap, swizzleAtomicity), 1},
-    {"fill_mode", offsetof(TensorMap, fillsWithNan), 1},
+    {"global_address", 0, 0, UINT64_MAX, writeBits<bits::address>},
+    {"global_stride", 4, 0, UINT64_MAX, writeStride},
+    {"global_dim", 5, 0, UINT32_MAX, writeBits<bits::extentsLessOne, 1>},
+    {"box_dim", 5, 1, 256, writeBits<bits::boxLessOne, 1>},
+    {"element_stride", 5, 1, 8, writeBits<bits::elementStridesLessOne, 1>},
+    {"elemtype", 0, 0, 15,
+     [](void *map, unsigned, uint64_t type) { writeElementType(map, type); }},
+    {"rank", 0, 0, 4, writeBits<bits::rankLessOne>},
+    {"interleave_layout", 0, 0, 2, writeBits<bits::interleave>},
+    {"swizzle_mode", 0, 0, 3, writeBits<bits::swizzle>},
+    {"swizzle_atomicity", 0, 0, 3, writeBits<bits::swizzleAtomicity>},
+    {"fill_mode", 0, 0, 1, writeBits<bits::fillsWithNan>},
 };
 
 static void executeReplace(Warp &warp, const Instruction &instruction,
                            LaneMask lanes) {
-  const auto &replacement = instruction.get<Replacement>();
-  Access access{AccessKind::Write, {}, {}, sizeof(TensorMap), lanes};
-  if (!resolve(warp, instruction, replacement.address, access))
+  const auto &[address, field, index] = instruction.get<Replacement>();
+  Access access{AccessKind::Write, {}, {}, TensorMap::encodedBytes, lanes};
+  if (!resolve(warp, instruction, address, access))
     return;
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
   for (unsigned lane : LanesOf{lanes}) {
-    uint64_t value =
-        warp.read64(instruction.uses.drop_front(2), lane) + replacement.bias;
-    Place place = access.places[lane];
-    place.offset += replacement.offset;
-    fillBytes(place, 0, replacement.size);
-    std::memcpy(place.getData(), &value, replacement.size);
+    uint64_t value = warp.read64(instruction.uses.drop_front(2), lane);
+    if (value < field->min || value > field->max)
+      return warp.cluster.stop(makeFinding(
+          FindingKind::InvalidOperand, {&warp, &instruction, laneBit(lane)},
+          llvm::formatv(
+              "the tensor map's .{0} of {1} is not between {2} and {3}",
+              field->name, value, field->min, field->max)));
+    field->write(access.places[lane].getData(), index, value);
   }
 }
 
 static void decodeReplace(Decoder &decoder) {
+  constexpr uint64_t swizzleOf96Bytes = 4;
   decoder.take("tile");
   decoder.take("b1024");
   Space space = decoder.takeSpace();
@@ -133,14 +298,14 @@ static void decodeReplace(Decoder &decoder) {
   if (field->count && index >= field->count)
     return decoder.malformed("'." + field->name + "' has no element " +
                              llvm::Twine(index));
-  decoder.use(field->count ? 2 : 1, type);
+  const Operand &value = decoder.operand(field->count ? 2 : 1);
+  if (field->name == "swizzle_mode" && value.value == swizzleOf96Bytes)
+    return decoder.notModelled("the swizzle of 96 bytes");
+  decoder.use(value, type);
   if (type == Type::B32)
     decoder.useConstant(0);
   decoder.endControlUses();
-  decoder.emit(executeReplace,
-               Replacement{address,
-                           unsigned(field->offset + index * field->size),
-                           field->size, field->bias});
+  decoder.emit(executeReplace, Replacement{address, field, unsigned(index)});
 }
 
 /// The warp copies the map as one, which orders its lanes' earlier edits.
@@ -149,8 +314,9 @@ static void executeCopyAndFence(Warp &warp, const Instruction &instruction,
   const auto &copy = instruction.get<MapCopy>();
   Cluster &cluster = warp.cluster;
   unsigned lane = *LanesOf{lanes};
-  Access read{AccessKind::Read, {}, {}, sizeof(TensorMap), laneBit(lane)};
-  Access write{AccessKind::Write, {}, {}, sizeof(TensorMap), laneBit(lane)};
+  Access read{AccessKind::Read, {}, {}, TensorMap::encodedBytes, laneBit(lane)};
+  Access write{
+      AccessKind::Write, {}, {}, TensorMap::encodedBytes, laneBit(lane)};
   if (!resolve(warp, instruction, copy.from, read) ||
       !resolve(warp, instruction, copy.to, write))
     return;
@@ -158,7 +324,7 @@ static void executeCopyAndFence(Warp &warp, const Instruction &instruction,
   cluster.notify(&Observer::accessed, warp, instruction, read);
   cluster.notify(&Observer::accessed, warp, instruction, write);
   copyBytes({&warp, &instruction, lanes}, write.places[lane], read.places[lane],
-            sizeof(TensorMap));
+            TensorMap::encodedBytes);
   cluster.notify(&Observer::met, warp, lanes, true);
   cluster.notify(&Observer::fenced, warp, lanes, Fence::TensorMapRelease,
                  copy.ordering);
@@ -174,7 +340,7 @@ static void decodeTensorMap(Decoder &decoder) {
   Ordering ordering = takeOrdering(decoder, {});
   MapCopy copy{Address::decode(decoder, 0, Space::Global),
                Address::decode(decoder, 1, Space::Shared), ordering};
-  if (decoder.immediate(decoder.operand(2)) != sizeof(TensorMap))
+  if (decoder.immediate(decoder.operand(2)) != TensorMap::encodedBytes)
     decoder.malformed("the size of a tensor map is 128");
   decoder.endControlUses();
   decoder.next.meeting = Meeting::Aligned;

@@ -13,10 +13,11 @@
 
 namespace truchet::emulator {
 
-/// What the emulator keeps in a CUtensorMap. Fields have the values that
-/// `tensormap.replace` gives them, so a map can be built from all zeros.
+/// What a CUtensorMap says. Fields have the values that `tensormap.replace`
+/// gives them.
 struct TensorMap {
   static constexpr unsigned maxRank = 5;
+  static constexpr unsigned encodedBytes = 128;
   enum ElementType : uint32_t {
     U8,
     U16,
@@ -34,6 +35,10 @@ struct TensorMap {
     FirstPacked,
   };
 
+  /// These read and write the hardware's layout.
+  static TensorMap decode(const void *bytes);
+  void encode(void *bytes) const;
+
   unsigned getRank() const { return rankLessOne + 1; }
   uint64_t getExtent(unsigned dim) const {
     return uint64_t(extentsLessOne[dim]) + 1;
@@ -45,8 +50,6 @@ struct TensorMap {
   llvm::Error verify() const;
 
   uint64_t address;
-  /// CUTLASS edits this word of a real map.
-  uint64_t unused;
   /// In bytes, of dimensions 1 and up.
   uint64_t strides[maxRank - 1];
   uint32_t extentsLessOne[maxRank];
@@ -54,9 +57,9 @@ struct TensorMap {
   uint32_t elementStrides[maxRank];
   uint32_t elementType;
   uint8_t rankLessOne, interleave, swizzle, swizzleAtomicity, fillsWithNan;
-  uint8_t padding[11];
+  uint8_t promotion;
+  bool isIm2col;
 };
-static_assert(sizeof(TensorMap) == 128);
 
 } // namespace truchet::emulator
 

@@ -7,6 +7,7 @@
 #include "Ptx/Decoder.h"
 
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/MathExtras.h"
 
 using namespace truchet::emulator;
 using llvm::StringRef;
@@ -34,9 +35,12 @@ void Decoder::run() {
     guard = uses.pop_back_val();
   }
 
-  if (Decode decode = linker.context.instructions.lookup(mnemonic))
+  if (statement.isUnread)
+    notModelled("the form of an operand");
+  else if (Decode decode = linker.context.instructions.lookup(mnemonic))
     decode(*this);
-  else if (isOtherMnemonic(mnemonic))
+  else if (statement.name.starts_with('.') || isOtherMnemonic(mnemonic) ||
+           linker.context.module.isNewer)
     notModelled();
   else
     malformed("'" + mnemonic + "' is not a PTX instruction");
@@ -182,18 +186,42 @@ Space Decoder::takeSpace() {
 // Operands
 //===----------------------------------------------------------------------===//
 
+std::optional<Symbol> Decoder::lookUp(StringRef name) {
+  std::optional<Symbol> symbol = linker.lookUp(name);
+  if (symbol && !symbol->lack.empty())
+    notModelled("'" + name + "' " + symbol->lack);
+  return symbol;
+}
+
+const Operand &Decoder::expand(const Operand &operand) {
+  if (!linker.hasVectorRegisters() || operand.kind != Operand::Name)
+    return operand;
+  std::optional<Symbol> symbol = linker.lookUp(operand.name);
+  if (!symbol || symbol->kind != Symbol::Register || symbol->length == 1)
+    return operand;
+  Operand vector{Operand::Vector, false, operand.position};
+  for (char component : StringRef("xyzw").take_front(symbol->length)) {
+    std::string name = (operand.name + "." + Twine(component)).str();
+    vector.elements.push_back(operand);
+    vector.elements.back().name =
+        StringRef(name).copy(linker.program.allocator);
+  }
+  return expansions.emplace_back(std::move(vector));
+}
+
 const Operand &Decoder::operand(unsigned index) {
   static const Operand absent;
   numOperandsSeen = std::max(numOperandsSeen, index + 1);
   if (index < getNumOperands())
-    return statement.operands[index];
+    return expand(statement.operands[index]);
   malformed(absent, "'" + statement.name + "' needs more than " +
                         Twine(getNumOperands()) + " operands");
   return absent;
 }
 
-llvm::ArrayRef<Operand> Decoder::elements(const Operand &vector,
+llvm::ArrayRef<Operand> Decoder::elements(const Operand &operand,
                                           unsigned count) {
+  const Operand &vector = expand(operand);
   if (vector.kind == Operand::Vector && vector.elements.size() == count)
     return vector.elements;
   if (vector.kind != Operand::Vector && count == 1)
@@ -222,7 +250,7 @@ Symbol Decoder::getSymbol(const Operand &operand, Symbol::Kind kind) {
                                           "label"};
   std::optional<Symbol> symbol;
   if (operand.kind == Operand::Name)
-    symbol = linker.lookUp(operand.name);
+    symbol = lookUp(operand.name);
   if (symbol && symbol->kind == kind)
     return *symbol;
   if (operand.kind == Operand::Name && !symbol)
@@ -239,6 +267,9 @@ void Decoder::checkRegister(const Operand &operand, const Symbol &symbol,
     malformed(operand, "'" + operand.name + "' is a ." +
                            getSpelling(symbol.type) + " register, but '" +
                            statement.name + "' needs ." + getSpelling(type));
+  else if (symbol.length > 1)
+    malformed(operand, "'" + operand.name + "' is a vector, but '" +
+                           statement.name + "' needs one of its components");
   else if (operand.value)
     malformed(operand, "only an address can have an offset");
 }
@@ -336,16 +367,21 @@ bool Decoder::useSpecial(const Operand &operand, Type type) {
   return true;
 }
 
-Slot Decoder::derive(Slot from, Compute compute, uint32_t variant) {
-  Slot result = linker.allocateSlots(1);
+void Decoder::derive(llvm::ArrayRef<Slot> results, llvm::ArrayRef<Slot> from,
+                     Compute compute, uint32_t variant) {
   Instruction instruction;
   instruction.compute = compute;
   instruction.mode.variant = variant;
-  instruction.defs = *keep(result);
-  instruction.uses = *keep(from);
+  instruction.defs = results.copy(linker.program.allocator);
+  instruction.uses = from.copy(linker.program.allocator);
   instruction.statement = &statement;
   instruction.isContinuation = linker.program.code.size() != firstPc;
   linker.program.code.push_back(instruction);
+}
+
+Slot Decoder::derive(Slot from, Compute compute, uint32_t variant) {
+  Slot result = linker.allocateSlots(1);
+  derive(result, from, compute, variant);
   return result;
 }
 
@@ -365,8 +401,44 @@ Slot Decoder::addToFrame(uint32_t offset) {
   return derive(linker.program.frameSlot, add, offset);
 }
 
+/// The uses are the two halves of the array's address, and the index.
+static void computeElementAddress(Row *registers, const Instruction &self) {
+  for (unsigned lane = 0; lane < warpSize; ++lane) {
+    auto read = [&](unsigned use) { return registers[self.uses[use]][lane]; };
+    uint64_t address = llvm::Make_64(read(1), read(0)) +
+                       int64_t(int32_t(read(2))) * self.mode.variant;
+    registers[self.defs[0]][lane] = llvm::Lo_32(address);
+    registers[self.defs[1]][lane] = llvm::Hi_32(address);
+  }
+}
+
+void Decoder::useElement(const Operand &element, unsigned slots) {
+  Symbol array = getSymbol(
+      {Operand::Name, false, element.position, element.name}, Symbol::Variable);
+  // As for ptxas, the index of an array of vectors counts their components.
+  unsigned stride = getBytes(array.type);
+  Operand index = element.elements.front();
+  uint64_t offset = std::exchange(index.value, 0) * stride;
+  if (index.kind == Operand::Integer)
+    return useSymbol(array, offset, slots);
+
+  size_t numUses = uses.size();
+  useSymbol(array, offset, 2);
+  Symbol variable = getSymbol(index, Symbol::Register);
+  checkRegister(index, variable, Type::S32);
+  useSlot(variable.value);
+  Slot address = linker.allocateSlots(2);
+  derive({address, address + 1}, llvm::ArrayRef(uses).drop_front(numUses),
+         computeElementAddress, stride);
+  uses.truncate(numUses);
+  for (unsigned part = 0; part < slots; ++part)
+    part < 2 ? useSlot(address + part) : useConstant(0);
+}
+
 void Decoder::use(const Operand &operand, Type type) {
   switch (operand.kind) {
+  case Operand::Element:
+    return useElement(operand, getSlots(type));
   case Operand::Integer:
     if (type == Type::F32 || type == Type::F64)
       malformed(operand, "expected a floating-point constant");
@@ -390,7 +462,7 @@ void Decoder::use(const Operand &operand, Type type) {
     return useValue(0, type);
   }
 
-  std::optional<Symbol> symbol = linker.lookUp(operand.name);
+  std::optional<Symbol> symbol = lookUp(operand.name);
   if (!symbol && useSpecial(operand, type))
     return;
   if (!symbol || symbol->kind == Symbol::Label) {
@@ -416,21 +488,27 @@ void Decoder::signature(Type result, std::initializer_list<Type> arguments) {
 }
 
 int64_t Decoder::useAddress(const Operand &address, Space space) {
-  if (address.kind != Operand::Address || address.elements.empty()) {
+  bool isElement = address.kind == Operand::Element;
+  if (!isElement &&
+      (address.kind != Operand::Address || address.elements.empty())) {
     malformed(address, "expected an address in brackets");
     useValue(0, Type::B64);
     return 0;
   }
-  Operand base = address.elements.front();
-  if (base.kind != Operand::Name) {
+  Operand base = isElement ? address : address.elements.front();
+  if (base.kind != Operand::Name && base.kind != Operand::Element) {
     useValue(0, Type::B64);
     return immediate(base);
   }
   int64_t offset = std::exchange(base.value, 0);
-  std::optional<Symbol> symbol = linker.lookUp(base.name);
+  std::optional<Symbol> symbol = lookUp(base.name);
   if (symbol && symbol->kind == Symbol::Variable && space == Space::Generic &&
       symbol->space != Space::Global && symbol->space != Space::Const)
     notModelled("it names a variable as a generic address");
+  if (base.kind == Operand::Element) {
+    useElement(base, 2);
+    return offset;
+  }
   if (symbol && isInFrame(*symbol)) {
     useSlot(linker.program.frameSlot);
     useConstant(0);

@@ -11,6 +11,8 @@
 
 #include "llvm/ADT/SmallVector.h"
 
+#include <list>
+
 namespace truchet::emulator {
 
 /// What an instruction's `Decode` function works with. That function takes the
@@ -45,7 +47,7 @@ public:
   unsigned getNumOperands() const { return statement.operands.size(); }
   const Operand &operand(unsigned index);
   /// The elements of a vector of `count`; one may be written without braces.
-  llvm::ArrayRef<Operand> elements(const Operand &vector, unsigned count);
+  llvm::ArrayRef<Operand> elements(const Operand &operand, unsigned count);
   int64_t immediate(const Operand &operand);
   /// The type that a register was declared with.
   std::optional<Type> getRegisterType(const Operand &operand);
@@ -104,12 +106,20 @@ public:
 
 private:
   void malformed(const Operand &operand, const llvm::Twine &message);
+  /// A statement that names what the emulator lacks is not modelled.
+  std::optional<Symbol> lookUp(llvm::StringRef name);
+  /// Spells a vector register as the vector of its components.
+  const Operand &expand(const Operand &operand);
+  /// Adds the slots of the address of `array[index]`.
+  void useElement(const Operand &element, unsigned slots);
   void useValue(uint64_t value, Type type);
   void useSymbol(const Symbol &symbol, uint64_t offset, unsigned slots);
   bool useSpecial(const Operand &operand, Type type);
   void checkRegister(const Operand &operand, const Symbol &symbol, Type type);
   bool isInFrame(const Symbol &symbol) const;
   /// These compute an operand, ahead of the instruction that is being built.
+  void derive(llvm::ArrayRef<Slot> results, llvm::ArrayRef<Slot> from,
+              Compute compute, uint32_t variant);
   Slot derive(Slot from, Compute compute, uint32_t variant = 0);
   Slot negate(Slot predicate);
   Slot addToFrame(uint32_t offset);
@@ -118,6 +128,7 @@ private:
   llvm::StringRef mnemonic;
   llvm::SmallVector<llvm::StringRef, 8> qualifiers;
   llvm::SmallVector<Slot, 16> defs, uses;
+  std::list<Operand> expansions;
   unsigned numOperandsSeen = 0;
   Slot guard = 0;
   size_t firstPc = 0;

@@ -77,10 +77,16 @@ Placement Linker::placeInFrame(const Variable &variable, Frame &frame) {
 Symbol Linker::allocate(const Variable &variable) {
   Symbol symbol{Symbol::Variable, variable.type, variable.space};
   symbol.size = variable.size;
+  symbol.length = variable.length;
+  if (variable.isOpaque) {
+    symbol.lack = "is a texture, a sampler or a surface";
+    return symbol;
+  }
   switch (variable.space) {
   case Space::Register:
     symbol.kind = Symbol::Register;
-    symbol.value = allocateSlots(getSlots(variable.type), variable.name);
+    symbol.value =
+        allocateSlots(getSlots(variable.type) * variable.length, variable.name);
     break;
   case Space::Shared:
     symbol.base =
@@ -100,9 +106,7 @@ Symbol Linker::allocate(const Variable &variable) {
   default:
     symbol.value = context.addresses.lookup(&variable);
     if (!symbol.value)
-      fail(variable.position,
-           "'" + variable.name + "' is defined in another module",
-           FindingKind::NotModelled);
+      symbol.lack = "is defined in another module";
   }
   return symbol;
 }
@@ -113,15 +117,29 @@ void Linker::define(StringRef name, Position position, Symbol symbol) {
 }
 
 void Linker::declare(const Variable &variable) {
+  vectorsDeclared |= variable.space == Space::Register && variable.length > 1;
   if (!variable.numbered)
     return define(variable.name, variable.position, allocate(variable));
-  if (variable.space != Space::Register)
-    fail(variable.position, "numbered variables in memory are not modelled",
-         FindingKind::NotModelled);
   scopes.back().numbered[variable.name] = &variable;
 }
 
+/// Finds `vector.x` and its like.
+std::optional<Symbol> Linker::lookUpComponent(StringRef name) {
+  auto [vector, component] = name.split('.');
+  std::optional<Symbol> symbol = lookUp(vector);
+  size_t index = std::min(StringRef("xyzw").find(component),
+                          StringRef("rgba").find(component));
+  if (!symbol || symbol->kind != Symbol::Register || symbol->length == 1 ||
+      component.size() != 1 || index >= symbol->length)
+    return std::nullopt;
+  symbol->value += index * getSlots(symbol->type);
+  symbol->length = 1;
+  return symbol;
+}
+
 std::optional<Symbol> Linker::lookUp(StringRef name) {
+  if (vectorsDeclared && name.contains('.'))
+    return lookUpComponent(name);
   StringRef prefix = name.rtrim("0123456789");
   uint64_t number = 0;
   bool isNumbered = !name.drop_front(prefix.size()).getAsInteger(10, number);
@@ -131,9 +149,9 @@ std::optional<Symbol> Linker::lookUp(StringRef name) {
     const Variable *family = scope.numbered.lookup(prefix);
     if (!isNumbered || !family || number >= *family->numbered)
       continue;
-    Symbol symbol{Symbol::Register, family->type};
-    symbol.value = allocateSlots(getSlots(family->type), name);
-    return scope.symbols[name] = symbol;
+    Variable member = *family;
+    member.name = name;
+    return scope.symbols[name] = allocate(member);
   }
   if (auto it = moduleSymbols.find(name); it != moduleSymbols.end())
     return it->second;
@@ -191,6 +209,11 @@ void Linker::openScope(llvm::ArrayRef<Statement> rest) {
 
 void Linker::decodeBody(const Function &function) {
   uint32_t start = program.code.size();
+  if (!function.lackingDirective.empty()) {
+    auto *directive = new (program.allocator) Statement{
+        Statement::Instruction, function.position, function.lackingDirective};
+    Decoder(*this, *directive).run();
+  }
   for (auto [index, statement] : llvm::enumerate(function.body)) {
     if (++context.numStatements > maxStatements)
       fail(statement.position, "the module exceeds the limit of " +
@@ -270,9 +293,14 @@ void Linker::decodeCallee(Callee &callee) {
   auto defineAll = [&](llvm::ArrayRef<Variable> variables) {
     std::vector<Placement> placements;
     for (const Variable &variable : variables) {
+      if (variable.space == Space::Register && isInFunction()) {
+        // No call that passes a register is modelled, so it is never set.
+        declare(variable);
+        placements.emplace_back();
+        continue;
+      }
       if (variable.space != Space::Param)
-        fail(variable.position, "parameters in registers are not modelled",
-             FindingKind::NotModelled);
+        fail(variable.position, "'" + variable.name + "' must be in .param");
       placements.push_back(isInFunction()
                                ? placeInFrame(variable, callee.frame)
                                : place(variable, program.parameterBytes,
@@ -280,7 +308,7 @@ void Linker::decodeCallee(Callee &callee) {
       define(variable.name, variable.position,
              {Symbol::Variable, variable.type, Space::Param, Special::Constant,
               placements.back().offset + (isInFunction() ? 0 : parameterBase),
-              variable.size});
+              variable.size, variable.length});
     }
     return placements;
   };

@@ -52,6 +52,10 @@ struct Symbol {
   /// A slot, an address or an offset in the frame, or the index of a label.
   uint64_t value = 0;
   uint64_t size = 0;
+  /// 2 or 4 for a vector. Those in registers have consecutive slots.
+  unsigned length = 1;
+  /// Why no statement that names it is modelled; empty for most.
+  llvm::StringRef lack;
 };
 
 /// Resolves names, and gives out slots and memory, while a kernel is decoded.
@@ -72,6 +76,7 @@ public:
   void addIndirectCall();
   /// Notes that the frames alone do not bound the stack.
   void allowStackToGrow() { stackGrows = true; }
+  bool hasVectorRegisters() const { return vectorsDeclared; }
   bool isInFunction() const { return current != &kernel; }
   /// Notes that the next instruction may jump to the label, whose address is
   /// later written to `pc`.
@@ -110,6 +115,7 @@ private:
   Symbol allocate(const Variable &variable);
   void define(llvm::StringRef name, Position position, Symbol symbol);
   void declare(const Variable &variable);
+  std::optional<Symbol> lookUpComponent(llvm::StringRef name);
   void openScope(llvm::ArrayRef<Statement> rest);
   void decodeBody(const Function &function);
   void decodeCallee(Callee &callee);
@@ -127,7 +133,7 @@ private:
   Callee *current = &kernel;
   std::vector<Callee *> queue;
   std::multimap<const Callee *, const Callee *> calls;
-  bool callsIndirectly = false, stackGrows = false;
+  bool callsIndirectly = false, stackGrows = false, vectorsDeclared = false;
   Slot carrySlot = 0;
   unsigned dynamicAlignment = 16;
   uint32_t lowestRank = UINT32_MAX;

@@ -22,18 +22,10 @@ using namespace truchet::emulator;
 using llvm::StringRef;
 using llvm::Twine;
 
+static constexpr std::pair<unsigned, unsigned> knownVersion = {9, 1};
 static constexpr unsigned maxNesting = 64;
 static constexpr uint64_t maxVariableBytes = uint64_t(1) << 32;
 static constexpr uint64_t heapBytes = 32 << 20;
-
-char FindingError::ID;
-
-void FindingError::log(llvm::raw_ostream &os) const {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  finding.print(stream);
-  os << StringRef(text).rtrim();
-}
 
 llvm::Error Module::makeError(FindingKind kind, Position position,
                               const Twine &message) const {
@@ -47,7 +39,7 @@ llvm::Error Module::makeError(FindingKind kind, Position position,
 static std::optional<Space> parseSpace(StringRef directive) {
   return llvm::StringSwitch<std::optional<Space>>(directive)
       .Case(".reg", Space::Register)
-      .Case(".global", Space::Global)
+      .Cases({".global", ".tex"}, Space::Global)
       .Case(".const", Space::Const)
       .Case(".shared", Space::Shared)
       .Case(".local", Space::Local)
@@ -100,6 +92,9 @@ private:
     fail("expected " + what + ", found " +
          (atEnd() ? "the end of the text" : "'" + found + "'"));
   }
+  void failUnread() {
+    fail("this form of operand is not modelled", FindingKind::NotModelled);
+  }
   Token advance() {
     Token previous = token;
     if (!failure)
@@ -148,6 +143,7 @@ private:
   void parseSourceLine();
   void parseFile();
   void parseLabel(Statement &statement);
+  void parseInstructionOperands(Statement &statement);
   void parseStatement(Function &function);
   void parseBlock(Function &function);
   void parseAttributes(Function &function);
@@ -231,9 +227,16 @@ Operand Parser::parseUnary() {
     // A global's generic address is its own.
     if (operand.name == "generic" && token.text == "(")
       return parseUnary();
+    if (take("[")) {
+      operand.kind = Operand::Element;
+      operand.elements.push_back(parseExpression());
+      expect("]");
+    }
     return operand;
   }
   if (take("(")) {
+    if (token.text == ".s64" || token.text == ".u64")
+      failUnread();
     operand = parseExpression();
     expect(")");
     return operand;
@@ -301,6 +304,9 @@ Operand Parser::parseExpression(unsigned minPrecedence) {
   while (getPrecedence(token.text) >= minPrecedence) {
     StringRef text = advance().text;
     char op = text.front();
+    bool isLogical = (op == '&' || op == '|') && token.text == text;
+    if (isLogical || left.kind == Operand::Float64)
+      failUnread();
     Operand right = parseExpression(getPrecedence(text) + 1);
     if (op == '|' && left.kind != Operand::Integer)
       return {Operand::Pair, false, left.position, "", 0, {left, right}};
@@ -313,6 +319,9 @@ Operand Parser::parseExpression(unsigned minPrecedence) {
     else
       left.value = fold(op, left.value, right.value);
   }
+  if (left.kind == Operand::Integer &&
+      llvm::is_contained({"<", ">", "=", "!", "?"}, token.text))
+    failUnread();
   return left;
 }
 
@@ -336,6 +345,7 @@ Operand Parser::parseOperand() {
   } else if (take("[")) {
     operand.kind = Operand::Address;
     parseOperands(operand.elements, "]");
+    take(".unified");
   } else {
     return parseExpression();
   }
@@ -368,13 +378,13 @@ void Parser::parseInitializer(Variable &variable) {
 
 Variable Parser::parseVariableType() {
   Variable variable;
+  variable.isOpaque = token.text == ".tex";
   if (std::optional<Space> space = parseSpace(token.text))
     variable.space = *space;
   else
     expected("a state space");
   advance();
   std::optional<Type> type;
-  unsigned length = 1;
   bool describesPointee = false;
   while (token.kind == Token::Directive) {
     if (take(".align")) {
@@ -389,13 +399,12 @@ Variable Parser::parseVariableType() {
     } else if (take(".attribute")) {
       skipPast(")");
     } else if (token.text == ".v2" || token.text == ".v4") {
-      if (variable.space == Space::Register)
-        fail("vector registers are not modelled", FindingKind::NotModelled);
-      length = advance().text == ".v2" ? 2 : 4;
+      variable.length = advance().text == ".v2" ? 2 : 4;
     } else if (describesPointee && parseSpace(token.text)) {
       advance();
-    } else if (token.text.ends_with("ref")) {
-      fail("textures and surfaces are not modelled", FindingKind::NotModelled);
+    } else if (take(".texref") || take(".samplerref") || take(".surfref")) {
+      variable.isOpaque = true;
+      type = Type::B64;
     } else if (!type && parseType(token.text.drop_front())) {
       type = parseType(advance().text.drop_front());
     } else {
@@ -405,7 +414,7 @@ Variable Parser::parseVariableType() {
   if (!type)
     expected("a type");
   variable.type = type.value_or(Type::B32);
-  variable.size = getBytes(variable.type) * length;
+  variable.size = getBytes(variable.type) * variable.length;
   variable.alignment = std::max<unsigned>(variable.alignment, variable.size);
   return variable;
 }
@@ -427,7 +436,7 @@ Variable Parser::parseDeclarator(Variable variable) {
     expect("]");
   }
   if (take("="))
-    parseInitializer(variable);
+    variable.isOpaque ? skipPast("}") : parseInitializer(variable);
   uint64_t initialized = variable.initializer.size() * getBytes(variable.type);
   if (isUnsized)
     variable.size = initialized;
@@ -513,6 +522,25 @@ void Parser::parseLabel(Statement &statement) {
     skipPast(";");
 }
 
+/// Operands of an unknown form are skipped, and end only a run that gets there.
+void Parser::parseInstructionOperands(Statement &statement) {
+  if (failure)
+    return;
+  Lexer lexerAtStart = lexer;
+  Token first = token;
+  parseOperands(statement.operands, ";");
+  // Only `vmad` negates its registers.
+  if (!failure || (failure->kind == FindingKind::Malformed && !module.isNewer &&
+                   !statement.name.starts_with("vmad.")))
+    return;
+  failure.reset();
+  lexer = lexerAtStart;
+  token = first;
+  skipPast(";");
+  statement.operands.clear();
+  statement.isUnread = true;
+}
+
 void Parser::parseStatement(Function &function) {
   if (take(".loc"))
     return parseSourceLine();
@@ -554,7 +582,7 @@ void Parser::parseStatement(Function &function) {
     while (token.kind == Token::Directive)
       statement.name = {statement.name.begin(),
                         size_t(advance().text.end() - statement.name.begin())};
-    parseOperands(statement.operands, ";");
+    parseInstructionOperands(statement);
   }
   function.body.push_back(std::move(statement));
 }
@@ -590,7 +618,7 @@ void Parser::parseAttributes(Function &function) {
     else if (take(".pragma"))
       skipPast(";");
     else if (token.text == ".blocksareclusters")
-      fail("'.blocksareclusters' is not modelled", FindingKind::NotModelled);
+      function.lackingDirective = advance().text;
     else if (!take(".noreturn"))
       expected("'{'");
   }
@@ -635,7 +663,11 @@ void Parser::addDriverVariables() {
 
 void Parser::parseHeader() {
   expect(".version");
-  expect(Token::Number, "a version");
+  auto [major, minor] = expect(Token::Number, "a version").split('.');
+  std::pair<unsigned, unsigned> version;
+  module.isNewer = llvm::to_integer(major, version.first, 10) &&
+                   llvm::to_integer(minor, version.second, 10) &&
+                   version > knownVersion;
   expect(".target");
   module.targetPosition = token.position;
   module.target = expect(Token::Word, "an architecture");
@@ -661,8 +693,6 @@ llvm::Error Parser::parse() {
       skipPast(";");
     else if (take(".alias"))
       parseAlias();
-    else if (token.text == ".tex")
-      fail("'" + token.text + "' is not modelled", FindingKind::NotModelled);
     else if (parseSpace(token.text))
       parseVariables(module.variables, external);
     else

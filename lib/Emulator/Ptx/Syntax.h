@@ -24,17 +24,6 @@ struct Position {
   unsigned column = 0;
 };
 
-/// An error that carries a whole finding.
-struct FindingError : llvm::ErrorInfo<FindingError> {
-  static char ID; // NOLINT(readability-identifier-naming)
-  explicit FindingError(Finding finding) : finding(std::move(finding)) {}
-  void log(llvm::raw_ostream &os) const override;
-  std::error_code convertToErrorCode() const override {
-    return llvm::inconvertibleErrorCode();
-  }
-  Finding finding;
-};
-
 struct Operand {
   enum Kind : uint8_t {
     /// `name`, `!name` or `name+value`.
@@ -49,6 +38,8 @@ struct Operand {
     Vector,
     /// `[a]` or `[a, {b, c}]`.
     Address,
+    /// `name[index]`, whose index is the only element.
+    Element,
     /// `(a, b)`.
     List,
     /// `a|b`.
@@ -71,6 +62,10 @@ struct Variable {
   Type type = Type::B32;
   unsigned alignment = 0;
   uint64_t size = 0;
+  /// 2 or 4 for a vector.
+  unsigned length = 1;
+  /// A texture, a sampler or a surface.
+  bool isOpaque = false;
   /// The N of `%r<N>`.
   std::optional<uint64_t> numbered;
   bool external = false;
@@ -105,6 +100,8 @@ struct Statement {
   unsigned variable = 0;
   /// An index in `Module::sourceLines`; 0 for none.
   unsigned sourceLine = 0;
+  /// Its operands may be PTX, but the parser does not know their form.
+  bool isUnread = false;
 };
 
 using Dim3 = std::array<unsigned, 3>;
@@ -122,6 +119,8 @@ struct Function {
   std::vector<Statement> body;
   std::optional<Dim3> requiredBlock, maxBlock, requiredCluster;
   bool explicitCluster = false;
+  /// A directive that is not modelled, and ends a run of the function.
+  llvm::StringRef lackingDirective;
   unsigned maxRegisters = 0, minCtasPerSm = 0, maxClusterRank = 0;
 };
 
@@ -133,6 +132,8 @@ struct Module {
   Position targetPosition;
   /// The target has the option `debug`, as from nvcc -G.
   bool isDebug = false;
+  /// Its `.version` is later than the ISA that the emulator is written from.
+  bool isNewer = false;
   std::vector<Variable> variables;
   std::vector<Function> functions;
   /// Each `.alias`, and the function that it stands for.

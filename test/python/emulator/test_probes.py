@@ -159,17 +159,12 @@ def test_bytes_expected_by_a_peer_hold_the_phase_open():
         assert driver.run(driver.open_emulator(BLACKWELL), local) != emulate(probe, "B").tobytes()
 
 
-@pytest.mark.parametrize("probe", pick("bar.arrive then"), ids=lambda probe: probe.name)
-def test_the_outcome_of_arriving_and_then_syncing_is_told(probe):
-    refusal = Fault("a second time", is_reported=True)
-    assert probe.explain_refusal(probe.intended, refusal).endswith("does what was intended")
-    assert probe.explain_refusal(probe.output, refusal).endswith("does not do what was intended")
-    assert probe.explain_refusal(Fault("no answer"), refusal).endswith("fails too: no answer")
-
-    # The same kernel, with a barrier that the ISA vouches for, gives what is intended.
-    body = probe.body.replace("@%p0 bar.arrive 2, 256;\nbar.sync", "@!%p0 bar.sync")
-    body = re.sub(r"bar.arrive 2, \d+;\nbar.sync 2, \d+;", "bar.sync 0;", body)
-    assert emulate(replace(probe, body=body), np.uint8).tobytes() == probe.intended
+def test_warps_that_arrive_and_then_sync_let_themselves_through():
+    for probe in pick("bar.arrive then bar.sync by"):
+        assert emulate(probe, np.uint32).tolist() == list(reversed(range(probe.threads)))
+    (turns,) = pick("bar.arrive then bar.sync to start taking turns")
+    expected = np.arange(256)[:, None] // 128 + 2 * np.arange(4)
+    np.testing.assert_array_equal(emulate(turns, np.uint32).ravel(), expected.ravel())
 
 
 @pytest.mark.parametrize("width", [256, 128])
@@ -278,12 +273,12 @@ def test_a_probe_that_the_deadline_cuts_off_has_no_answer(monkeypatch):
     assert outcome == workers.Outcome()
 
 
-def test_what_is_recorded_or_not_run_counts_neither_way():
+def test_what_is_not_run_counts_neither_way():
     encoding, same, other, half, none = *pick("encoding plain"), *pick("^ldmatrix")[:4]
     expected = dict.fromkeys((encoding.key, same.key, other.key, half.key), bytes(4))
     actual = {encoding.key: b"else", same.key: bytes(4), other.key: b"else"}
     result = verdict.judge([encoding, same, other, half, none], expected, actual)
-    summary = "the emulator agrees with it on 1 of 2; 1 recorded without comparing; 2 not run"
+    summary = "the emulator agrees with it on 1 of 3; 2 not run"
     assert result.summarize("it") == summary
 
 
@@ -291,7 +286,7 @@ def test_saved_answers_replay_on_their_own_chip(tmp_path):
     only = "encoding plain|tcgen05.ld.16x256b.x1 "
     status, lines = run_script("--emulate", "--arch", "sm_100a", "--save", tmp_path, "--only", only)
     assert status == 0
-    assert lines[-1].endswith("on 2 of 2; 1 recorded without comparing")
+    assert lines[-1].endswith("on 3 of 3")
     assert [path.name for path in tmp_path.iterdir()] == ["answers.xz"]
     assert run_script("--replay", tmp_path / "answers.xz") == (0, lines)
 

@@ -12,6 +12,7 @@ DTYPES = {
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
+    "i32": np.int32,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
 }
@@ -96,6 +97,33 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
     instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
     warnings = ["store of the same value", "still valid", "no fence since"] * specialize
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
+
+
+def test_a_product_of_bytes_in_tensor_memory(tmp_path, expect):
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 128, 128), np.int8)
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b.npy", b)
+    arguments = {name: Pointer("i8", a.shape, f"{name}.npy") for name in "ab"}
+    arguments["c"] = Pointer("i32", a.shape)
+    words = kernels.prepare(
+        tmp_path, kernels.matmul_of_bytes, (1, 1), arguments, {"size": 128}, sm=100
+    )
+    expect(words, "c", "i32", a.astype(np.int64) @ b, 0, ["kind::i8"])
+
+
+def test_rows_are_gathered_and_scattered(tmp_path, matrix, expect):
+    x, x_file = matrix("x", "bf16", (50, 256))
+    arguments = {"x": x_file, "out": Pointer("bf16", (32, 128)), "rows": 50}
+    words = kernels.prepare(tmp_path, kernels.move_rows, (1, 1), arguments, {"size": 128}, sm=100)
+    gathered = np.pad(x, [(0, 3), (0, 0)])[np.arange(32) * 7 % 53, 128:]
+    expect(words, "out", "bf16", gathered[::-1], 0, ["tile::gather4", "tile::scatter4"])
+
+
+def test_a_maximum_of_floats_by_redux(tmp_path, matrix, expect):
+    x, x_file = matrix("x", "f32", (3, 256))
+    arguments = {"x": x_file, "out": Pointer("f32", (1, 3))}
+    words = kernels.prepare(tmp_path, kernels.row_maxima, (3, 1), arguments, {"size": 256}, sm=100)
+    expect(words, "out", "f32", [x.max(axis=1)], 0, ["redux.sync.max.f32"])
 
 
 def test_a_ragged_map_wraps_round_the_addresses(tmp_path, matrix, expect):

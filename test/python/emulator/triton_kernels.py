@@ -29,6 +29,27 @@ def matmul(a, b, c, size_k, a_is_km: tl.constexpr, b_is_kn: tl.constexpr):
 
 
 @triton.jit
+def matmul_of_bytes(a, b, c, size: tl.constexpr):
+    offsets = tl.arange(0, size)[:, None] * size + tl.arange(0, size)
+    tl.store(c + offsets, tl.dot(tl.load(a + offsets), tl.load(b + offsets), out_dtype=tl.int32))
+
+
+@triton.jit
+def move_rows(x, out, rows, size: tl.constexpr):
+    """Gathers every seventh row, counting round, and scatters them in reverse."""
+    source = tl.make_tensor_descriptor(x, [rows, 2 * size], [2 * size, 1], [1, size])
+    target = tl.make_tensor_descriptor(out, [32, size], [size, 1], [1, size])
+    order = tl.arange(0, 32)
+    target.scatter(source.gather(order * 7 % 53, size), 31 - order, 0)
+
+
+@triton.jit
+def row_maxima(x, out, size: tl.constexpr):
+    row = tl.program_id(0)
+    tl.store(out + row, tl.max(tl.load(x + row * size + tl.arange(0, size))))
+
+
+@triton.jit
 def copy_a_sequence(x, out, start, length):
     """The map is a ragged one, whose first stride leads back only because addresses wrap."""
     most: tl.constexpr = 0x7FFF0000
@@ -103,7 +124,15 @@ def attention(q, k, v, out, length, scale):
     out.store([m, 0], (result / total[:, None]).to(out.dtype))
 
 
-TRITON_TYPES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+TRITON_TYPES = {
+    "i8": "i8",
+    "i32": "i32",
+    "f16": "fp16",
+    "bf16": "bf16",
+    "f32": "fp32",
+    "e4m3": "fp8e4nv",
+    "e5m2": "fp8e5",
+}
 ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "e4m3": 1, "e5m2": 1}
 
 

@@ -39,11 +39,16 @@ TEST(Mbarrier, IsPublishedToTheClusterByAFence) {
               {.cluster = 2}, {Convention}, {"fence.mbarrier_init"});
 }
 
-TEST(Mbarrier, IsInitializedByOneLane) {
+TEST(Mbarrier, IsInitializedByOneThread) {
   expectFault(R"(
   - mbarrier.init.shared.b64 [%bar], 1; // !
   + @%first mbarrier.init.shared.b64 [%bar], 1;)",
-              {}, {Mbarrier}, {"several threads"});
+              {}, {Convention}, {"several lanes"});
+  expectFault(R"(
+    setp.eq.u32 %p0, %lane, 0;
+  - @%p0 mbarrier.init.shared.b64 [%bar], 1; // !
+  + @%first mbarrier.init.shared.b64 [%bar], 1;)",
+              {.threads = 64}, {Mbarrier}, {"several threads"});
 }
 
 TEST(Mbarrier, IsInvalidatedAfterItsLastUse) {

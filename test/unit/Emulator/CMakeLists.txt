@@ -3,12 +3,16 @@ add_truchet_unittest(EmulatorTests
   AtomicTest.cpp
   BarrierTest.cpp
   BlackwellTest.cpp
+  CureTest.cpp
   DriverTest.cpp
   ExecutionTest.cpp
+  FormTest.cpp
   Harness.cpp
+  LeniencyTest.cpp
   MemoryTest.cpp
   RaceTest.cpp
   ReportTest.cpp
+  TensorMapTest.cpp
   TensorMemoryTest.cpp
   LINK TruchetEmulator)
 target_precompile_headers(EmulatorTests PRIVATE Harness.h)

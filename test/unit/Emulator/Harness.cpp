@@ -86,7 +86,7 @@ Ran test::run(const std::string &body, const Conditions &conditions) {
   EXPECT_FALSE(driver.cuMemcpyHtoD(in, ran.out.data(), numBytes));
   CUtensorMap map;
   cuuint64_t extents[] = {64, 64}, stride = 256;
-  cuuint32_t box[] = {32, 8}, steps[] = {1, 1};
+  cuuint32_t box[] = {32, conditions.boxRows}, steps[] = {1, 1};
   EXPECT_FALSE(driver.cuTensorMapEncodeTiled(
       &map, conditions.mapType, 2, llvm::bit_cast<void *>(in), extents, &stride,
       box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
@@ -165,5 +165,29 @@ void test::expectFault(const std::string &body, const Conditions &conditions,
     }
     seeded.options.strict = true;
     ASSERT_EQ(run(twin, seeded).text, "");
+  }
+}
+
+void test::expectOnlyWarned(const std::string &body,
+                            const Conditions &conditions,
+                            const std::string &words,
+                            std::vector<FindingKind> siblingKinds) {
+  std::set<unsigned> unused;
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    Conditions seeded = conditions;
+    seeded.options.seed = seed;
+    Ran proven = run(select(body, '-', unused), seeded);
+    Ran sibling = run(select(body, '+', unused), seeded);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + proven.text +
+                 "and the sibling:\n" + sibling.text);
+    ASSERT_EQ(proven.results.getOutcome(), Outcome::Clean);
+    ASSERT_EQ(proven.results.findings.size(), 1u);
+    ASSERT_THAT(proven.text, testing::HasSubstr(words));
+    auto error =
+        llvm::find_if(sibling.results.findings, [](const Finding &each) {
+          return each.severity == Severity::Error;
+        });
+    ASSERT_NE(error, sibling.results.findings.end());
+    ASSERT_THAT(siblingKinds, testing::Contains(error->kind));
   }
 }

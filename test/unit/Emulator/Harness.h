@@ -36,6 +36,7 @@ struct Conditions {
   std::string declarations, directives;
   emulator::Labels labels;
   CUtensorMapDataType mapType = CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  unsigned boxRows = 8;
 };
 
 struct Ran {
@@ -68,6 +69,12 @@ Ran run(const std::string &body, const Conditions &conditions = {});
 void expectFault(const std::string &body, const Conditions &conditions,
                  std::vector<emulator::FindingKind> kinds,
                  std::vector<std::string> words = {});
+
+/// Tests a leniency. With the lines that start with `+`, the kernel must get
+/// one warning that has `words`; with those that start with `-`, one error.
+void expectOnlyWarned(const std::string &body, const Conditions &conditions,
+                      const std::string &words,
+                      std::vector<emulator::FindingKind> siblingKinds);
 
 } // namespace truchet::test
 

@@ -216,6 +216,79 @@ TEST(TensorCore, PlacesTheRowsOfEachShape) {
               });
 }
 
+static string multiplyInPlace(unsigned m) {
+  return " @%p6 tcgen05.mma.ws.cta_group::1.kind::tf32.collector::b1::fill "
+         "[%r16], %d0, %d0, " +
+         to_string(0x910 | 64 / 8 << 17 | m / 16 << 24) + ", 0, 0;";
+}
+
+/// As in CuTe's `tmem_frg_ws`, each further `m` lanes take the next columns.
+TEST(TensorCore, FoldsTheColumnsOfAWeightStationaryProduct) {
+  for (unsigned m : {32, 64, 128})
+    expectSaved(multiplyInPlace(m) + complete() + "add.u32 %r17, %r17, 8;" +
+                    save("32x32b.x8"),
+                1, [&](unsigned t, unsigned n) {
+                  return float((t % m + 1) * (t / m * m / 2 + n + 9));
+                });
+  // The sums of 32 rows by 64 columns take 16 columns of every lane.
+  expectFault(begin() + "\n" + multiplyInPlace(32) + " // !\n" + commit() + R"(
+    setp.eq.u32 %p0, %warp, 3;
+  - @%p0 tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r1}, [%r17+15]; // !
+  + @%p0 tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r1}, [%r17+16];
+  )" + waitLoad + "wait(%bar, 0);" +
+                  end(),
+              blackwell(), {Race});
+}
+
+TEST(TensorCore, MultipliesBytes) {
+  // Row i has the bytes 128 + i and 3, then zeros. Each sum starts near the
+  // top.
+  auto accumulate = [](unsigned options) {
+    return "add.u32 %r1, %t, 0x380; st.shared.u32 [%r2], %r1; "
+           "fence.proxy.async;"
+           "mov.u32 %r1, 0x7FFFFF00; tcgen05.st.sync.aligned.32x32b.x8.b32 "
+           "[%r17], {%r1, %r1, %r1, %r1, %r1, %r1, %r1, %r1};" +
+           waitStore + handOver +
+           "@%p6 tcgen05.mma.cta_group::1.kind::i8 [%r16], %d0, %d0, " +
+           to_string(0x8020020 | options) + ", 1;" + complete() +
+           save("32x32b.x8");
+  };
+  constexpr unsigned saturates = 1 << 3, signedA = 1 << 7, signedB = 1 << 10;
+  expectSaved(accumulate(signedA), 1, [](int t, int n) {
+    return 0x7FFFFF00u + (t - 128) * (n + 128) + 9;
+  });
+  expectSaved(accumulate(signedA | signedB | saturates), 1, [](int t, int n) {
+    return 0x7FFFFF00 + std::min((t - 128) * (n - 128) + 9, 0xFF);
+  });
+}
+
+TEST(TensorMemory, ReducesWhatItLoads) {
+  Conditions conditions = blackwell();
+  conditions.options.arch = "sm_103a";
+  auto reduce = [](const string &operation) {
+    return " tcgen05.ld.red.sync.aligned.32x32b.x4." + operation +
+           " {%r20, %r21, %r22, %r23}, %r24, [%r17];";
+  };
+  auto getResult = [&](const string &operation) {
+    Ran ran = run(begin() +
+                      "tcgen05.st.sync.aligned.32x32b.x4.b32 [%r17], "
+                      "{0x40000000, 0xC0400000, %t, 0xBF800000};" +
+                      waitStore + reduce(operation) + waitLoad +
+                      "st.global.u32 [%own], %r24;" + end(),
+                  conditions);
+    EXPECT_EQ(ran.text, "");
+    return ran.out[77];
+  };
+  EXPECT_EQ(getResult("max.f32"), 0x40000000u);
+  EXPECT_EQ(getResult("min.f32"), 0xC0400000u);
+  EXPECT_EQ(getResult("max.abs.f32"), 0x40400000u);
+  EXPECT_EQ(getResult("min.s32"), 0xBF800000u);
+  EXPECT_EQ(getResult("min.u32"), 77u);
+  expectFault(begin() + "\n" + store + " // !\n+" + waitStore + "\n" +
+                  reduce("max.u32") + " // !\n" + waitLoad + waitStore + end(),
+              conditions, {Race});
+}
+
 TEST(TensorCore, ScalesTheAccumulatorAndSparesDisabledLanes) {
   expectSaved(multiply() + multiply(128, 1, "%d0", "{0, 2, 0, 0}, 1, 2") +
                   complete() + save("32x32b.x8"),
@@ -310,13 +383,40 @@ TEST(TensorOrder, ACopyRefillsAStageThatAnMmaReads) {
 
 TEST(TensorOrder, AnAccumulatorIsReleasedDuringALoad) {
   expectFault(begin(1, 128) + multiply() + complete() + "\n" + load + R"( // !
-    st.global.u32 [%own], %r1;
   +)" + waitLoad + "\n" +
                   before +
                   "mbarrier.arrive.shared.b64 _, [%bar+16]; wait(%bar+16, 0);" +
                   after + "\n" + multiply() + " // !\n" + commit(1, "%bar+8") +
                   "wait(%bar+8, 0);" + waitLoad + end(),
               blackwell(), {Race}, {"tcgen05.wait::ld"});
+}
+
+static const string loadTwo =
+    " tcgen05.ld.sync.aligned.32x32b.x2.b32 {%r1, %r2}, [%r17];\n";
+
+TEST(TensorOrder, AMissingWaitIsAWarningOnceEveryRegisterIsUsed) {
+  string release =
+      before + "mbarrier.arrive.shared.b64 _, [%bar+16]; wait(%bar+16, 0);" +
+      after + multiply() + commit(1, "%bar+8") + "wait(%bar+8, 0);";
+  for (string tooLittle :
+       {"", "st.global.u32 [%own], %r1;", "mov.b64 %d1, {%r1, %r2};",
+        "add.u32 %r3, %r1, %r2;",
+        "mov.u32 %r2, 0; add.u32 %r4, %r1, %r2; st.global.u32 [%own], %r4;"})
+    expectOnlyWarned(begin(1, 128) + multiply() + complete() + loadTwo + "-" +
+                         tooLittle + R"(
+    + mov.b64 %d1, {%r1, %r2}; mad.wide.u32 %d2, %t, 8, %out; st.global.u64 [%d2], %d1;
+    )" + release + waitLoad +
+                         end(),
+                     blackwell(), "its registers have been used", {Race});
+}
+
+TEST(TensorOrder, AStoreMayOverwriteTheLoadThatItDependsOn) {
+  expectOnlyWarned(begin() + number() + loadTwo + R"(
+  - tcgen05.st.sync.aligned.32x32b.x2.b32 [%r17], {%t, %r1};
+  + tcgen05.st.sync.aligned.32x32b.x2.b32 [%r17], {%r2, %r1};
+  )" + waitStore + waitLoad +
+                       end(),
+                   blackwell(), "its registers have been used", {Race});
 }
 
 TEST(TensorOrder, AStoreIsAnnouncedBeforeItIsDone) {
@@ -411,6 +511,14 @@ TEST(TensorLifetime, APairDeallocatesAfterABarrierOfTheCluster) {
                   "\n- bar.sync 0;\n+" + handOver + "\n" + deallocate(2) +
                   " // !",
               blackwell(2), {Lifetime}, {"early deallocation"});
+}
+
+TEST(TensorLifetime, APairDeallocatesAfterBothHaveAllocated) {
+  expectFault("setp.eq.u32 %p7, %warp, 0;" + handOver + "\n" + allocate(64, 2) +
+                  " // !\n- bar.sync 0;\n+" + handOver +
+                  "\n ld.shared.u32 %r16, [%bar+32];" + deallocate(2) +
+                  " // !\n" + handOver,
+              blackwell(2), {Convention}, {"put a cluster barrier"});
 }
 
 TEST(TensorLifetime, BothOfAPairDeallocate) {

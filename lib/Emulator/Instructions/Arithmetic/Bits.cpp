@@ -42,8 +42,34 @@ static void unpackPieces(Row *registers, const Instruction &instruction) {
   }
 }
 
+/// The two vectors may overlap, so the values go by way of other slots.
+static void decodeVectorMove(Decoder &decoder, Type type, unsigned length) {
+  const Operand &from = decoder.operand(1);
+  if (from.kind == Operand::Name && !decoder.getRegisterType(from))
+    return decoder.notModelled("it reads all of " + from.name + " at once");
+  unsigned numSlots = length * getSlots(type);
+  Slot first = decoder.linker.allocateSlots(numSlots);
+  for (const Operand &element : decoder.elements(from, length))
+    decoder.use(element, type);
+  if (decoder.getNumUses() != numSlots)
+    return;
+  for (Slot slot = first; slot < first + numSlots; ++slot)
+    decoder.defSlot(slot);
+  decoder.emit(copySlots, Flow::Move);
+  for (const Operand &element : decoder.elements(decoder.operand(0), length))
+    decoder.def(element, type);
+  for (Slot slot = first; slot < first + numSlots; ++slot)
+    decoder.useSlot(slot);
+  decoder.emit(copySlots, Flow::Move);
+}
+
 static void decodeMove(Decoder &decoder) {
   Type type = decoder.takeType();
+  if (unsigned length = takeVectorLength(decoder); length > 1) {
+    if (length * getBytes(type) > getBytes(Type::B128))
+      return decoder.notModelled("its vector has more than 128 bits");
+    return decodeVectorMove(decoder, type, length);
+  }
   const Operand &to = decoder.operand(0), &from = decoder.operand(1);
   if (from.name.starts_with("%clock") || from.name.starts_with("%globaltimer"))
     return decodeClock(decoder, type);
