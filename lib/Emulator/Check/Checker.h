@@ -71,6 +71,12 @@ private:
     Epoch epoch;
     Site site;
   };
+  /// A `tcgen05.commit` that arrives at another CTA.
+  struct RemoteCommit {
+    Epoch issue;
+    /// Serial numbers: its own, and that of the last MMA or copy before it.
+    uint32_t serial, lastOperation;
+  };
   struct NamedState {
     ClockRef clock;
     /// A clock that `clock` includes, which most warps of a CTA share.
@@ -86,6 +92,8 @@ private:
     std::array<NamedState, 16> named;
     /// Other CTAs' accesses and asynchronous ones, which must precede the exit.
     std::vector<Obligation> visitors;
+    /// The latest of each warp, by its `TensorCore` agent.
+    llvm::SmallDenseMap<Agent, RemoteCommit, 2> commits;
     Clock atExit;
     /// Each `tcgen05.alloc`, by its first column.
     std::map<unsigned, Obligation> allocations;
@@ -149,6 +157,7 @@ private:
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
   void drawTicket(Warp &warp, LaneMask lanes, Place place);
+  static bool isSpareCommit(const CtaState &owner, const Epoch &visit);
   void useLoadedRegisters(Warp &warp, const Instruction &instruction);
   void checkPeerHasAllocated(const Site &site, const TensorAccess &access);
   void useBarrier(const Site &site, Mbarrier &barrier, Completion completion);

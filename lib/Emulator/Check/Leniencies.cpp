@@ -121,3 +121,18 @@ void Checker::drawTicket(Warp &warp, LaneMask lanes, Place place) {
   tickets->join(drawn, view::TicketDrawn);
   knowledge.acquire(lanes, tickets);
 }
+
+/// Whether a visit is a commit that, before the owner exits, has been issued
+/// and has nothing left to wait for. flash-attn-4 releases its last stages so.
+bool Checker::isSpareCommit(const CtaState &owner, const Epoch &visit) {
+  auto found = owner.commits.find(visit.agent);
+  if (found == owner.commits.end() || found->second.serial != visit.time)
+    return false;
+  const RemoteCommit &commit = found->second;
+  auto precedesExit = [&](const Epoch &epoch) {
+    return !(epoch.lanes &
+             ~owner.atExit.getCovered(epoch.agent, epoch.time, view::Order));
+  };
+  Epoch earlierCommit{visit.agent, commit.lastOperation + 1, visit.lanes};
+  return precedesExit(commit.issue) && precedesExit(earlierCommit);
+}

@@ -86,6 +86,10 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
 
   if (signal.kind == Signal::Commit) {
     Epoch work = getEpoch(warp, lanes, completion);
+    if (const Cta *owner = barrier.place.region->cta; owner != &warp.cta)
+      ctas[owner->rank].commits[work.agent] = {
+          knowledge.getEpoch(lanes), signal.serial,
+          tensorStates[warp.clusterIndex].issued};
     near.add({work.agent, work.time, lanes,
               view::Relaxed | view::Memory | view::AsyncDone});
     return knowledge.release(lanes, near);

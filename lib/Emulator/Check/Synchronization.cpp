@@ -383,6 +383,17 @@ void Checker::exitedCta(Cta &cta, const Instruction &) {
       addNote(finding, cta.exit, "the CTA's last thread exits here");
       cluster.report(std::move(finding));
     };
+    if (isSpareCommit(state, epoch)) {
+      llvm::StringRef cure = "have that CTA wait for the mbarrier before its "
+                             "exit, or leave out the last commit";
+      if (warned.insert(cure).second)
+        report(FindingKind::Convention,
+               formatv("{0} may arrive at rank {1} after that CTA's exit, "
+                       "though all that it tracks is complete",
+                       name, cta.rank),
+               cure);
+      continue;
+    }
     if (&site.warp->cta != &cta)
       return report(FindingKind::Lifetime,
                     formatv("{0} reaches the shared memory of rank {1}, but "

@@ -521,6 +521,19 @@ TEST(TensorLifetime, APairDeallocatesAfterBothHaveAllocated) {
               blackwell(2), {Convention}, {"put a cluster barrier"});
 }
 
+TEST(TensorLifetime, NobodyWaitsForTheLastCommitOfAPair) {
+  string work = multiply(256, 2) + complete(2), spare = commit(2, "%bar+8");
+  auto expect = [](const string &body) {
+    expectOnlyWarned(begin(2) + body, blackwell(2),
+                     "all that it tracks is complete", {Lifetime});
+  };
+  // The peer must know that it has been issued, and must have seen a commit
+  // that follows every MMA.
+  expect(work + "\n+" + spare + "\n" + end(2) + "\n-" + spare);
+  expect("\n+" + work + "\n" + spare + end(2));
+  expect(work + "\n-" + multiply(256, 2) + "\n" + spare + end(2));
+}
+
 TEST(TensorLifetime, BothOfAPairDeallocate) {
   expectStop(begin(2) + "setp.eq.and.u32 %p7, %rank, 0, %p7;" + deallocate(2) +
                  handOver,
