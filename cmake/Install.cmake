@@ -3,6 +3,7 @@
 
 install(TARGETS truchet RUNTIME DESTINATION bin)
 install(TARGETS libtruchet libtruchet-runtime LIBRARY DESTINATION lib)
+install(TARGETS TruchetLibcuda TruchetLibcudart LIBRARY DESTINATION lib/stand-in)
 install(DIRECTORY ${TRUCHET_PACKAGE_DIR}/include DESTINATION .)
 install(DIRECTORY ${TRUCHET_PACKAGE_DIR}/lib/cmake DESTINATION lib)
 if(NOT SKBUILD)

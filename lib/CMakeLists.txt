@@ -2,6 +2,7 @@
 add_subdirectory(Bundle)
 add_subdirectory(Cuda)
 add_subdirectory(Emulator)
+add_subdirectory(StandIn)
 add_subdirectory(Runtime)
 add_subdirectory(Layout)
 add_subdirectory(Target)

@@ -4,6 +4,7 @@ tablegen(LLVM Options.inc -gen-opt-parser-defs -I${LLVM_INCLUDE_DIR})
 
 add_truchet_library(TruchetCommand
   ${CMAKE_CURRENT_BINARY_DIR}/Options.inc
+  ChildProcess.cpp
   Command.cpp
   CompileCommand.cpp
   Execution.cpp
@@ -15,13 +16,16 @@ add_truchet_library(TruchetCommand
   LayoutExpression.cpp
   LayoutFunctions.cpp
   Npy.cpp
+  ProgramCommand.cpp
   Python.cpp
   Report.cpp
   RunCommand.cpp
+  Verdict.cpp
 
   LINK
   LLVMOption
   TruchetRuntime
+  TruchetStandIn
   TruchetTarget
   TruchetToolkit
 )

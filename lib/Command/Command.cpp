@@ -12,6 +12,7 @@
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -40,6 +41,8 @@ struct Subcommand {
   Error (*run)(const Invocation &);
   /// Follows the options in its help.
   StringRef details;
+  /// Set if it also takes a command, after `--`.
+  Error (*runProgram)(const Invocation &) = nullptr;
 };
 
 #define OPTTABLE_STR_TABLE_CODE
@@ -104,14 +107,21 @@ SPEC:
   An argument that is not given comes from the kernel's example.
 )";
 
+static constexpr StringLiteral programDetails = R"(
+COMMAND:
+  Any program that uses CUDA, such as `python test.py`, `pytest` or `./a.out`.
+  It and its children run with the emulator as their GPU. The status is 1 if
+  there is an error, else 3 if something was not judged, else the command's.
+)";
+
 static const std::initializer_list<Subcommand> subcommands = {
     {"list", List, "", "Name the shipped kernels", runList, ""},
     {"compile", Compile, "KERNEL", "Compile to PTX, or to another form",
      runCompile, kernelDetails},
     {"run", Run, "KERNEL", "Run on a GPU if there is one, else on the emulator",
-     runRun, kernelDetails},
+     runRun, kernelDetails, runRunProgram},
     {"check", Check, "KERNEL", "Find races, hangs and misuse, on the emulator",
-     runCheck, kernelDetails},
+     runCheck, kernelDetails, runCheckProgram},
     {"report", Report, "KERNEL",
      "Show registers, bank conflicts, inserted waits and unit load", runReport,
      kernelDetails},
@@ -171,6 +181,15 @@ Error truchet::command::writeOutput(StringRef path, StringRef contents) {
   return Error::success();
 }
 
+Error truchet::command::checkOutputPath(StringRef path) {
+  StringRef folder = sys::path::parent_path(path);
+  if (path.empty() || sys::fs::is_directory(path) ||
+      (!folder.empty() && !sys::fs::is_directory(folder)))
+    return usageError("cannot write '" + path +
+                      "': it is not a file in a folder that exists");
+  return Error::success();
+}
+
 static void printOverview(raw_ostream &os) {
   os << "Truchet compiles tile kernels for NVIDIA GPUs, and runs and checks "
         "PTX without one.\n\nUSAGE: truchet COMMAND [options]\n\nCOMMANDS:\n";
@@ -181,6 +200,7 @@ static void printOverview(raw_ostream &os) {
   os << R"(
 EXAMPLES:
   truchet check gemm --strict
+  truchet check -- python test.py
   truchet compile kernel.py -D stages=4 --emit sass
   truchet run scale.ptx --grid 4 --block 256 --arg x=x.npy --save x=y.npy
 
@@ -195,20 +215,45 @@ the version, and `truchet --prefix` the folder with the C library and header.
 )";
 }
 
+/// Splits off the command that follows `--`. One word that names a kernel's
+/// file is no command, and `--` then only ends the options.
+static std::optional<ArrayRef<const char *>>
+takeCommand(ArrayRef<const char *> &words) {
+  size_t dashes = find(words, StringRef("--")) - words.begin();
+  if (dashes == words.size())
+    return std::nullopt;
+  ArrayRef<const char *> command = words.drop_front(dashes + 1);
+  if (command.size() == 1) {
+    StringRef file = StringRef(command.front()).rsplit(':').first;
+    if (is_contained({".py", ".mlir", ".ptx", ".bundle"},
+                     sys::path::extension(file)) &&
+        !sys::fs::can_execute(file))
+      return std::nullopt;
+  }
+  words = words.take_front(dashes);
+  return command;
+}
+
 static Error runSubcommand(const Subcommand &subcommand,
                            ArrayRef<const char *> words,
                            StringRef buildPython) {
   OptionTable table;
   Visibility visibility(subcommand.mask);
   std::string name = ("truchet " + subcommand.name).str();
+  std::optional<ArrayRef<const char *>> command;
+  if (subcommand.runProgram)
+    command = takeCommand(words);
   unsigned missingIndex = 0, missingCount = 0;
   InputArgList options =
       table.ParseArgs(words, missingIndex, missingCount, visibility);
   if (options.hasArg(OPT_help)) {
     std::string usage = (name + " [options] " + subcommand.operand).str();
+    if (subcommand.runProgram)
+      usage += "\n       " + name + " [options] -- COMMAND...";
     table.printHelp(outs(), usage.c_str(), subcommand.summary.str().c_str(),
                     /*ShowHidden=*/false, /*ShowAllAliases=*/false, visibility);
-    outs() << subcommand.details;
+    outs() << subcommand.details
+           << (subcommand.runProgram ? StringRef(programDetails) : "");
     return Error::success();
   }
   if (missingCount)
@@ -222,13 +267,23 @@ static Error runSubcommand(const Subcommand &subcommand,
   }
 
   std::vector<std::string> operands = options.getAllArgValues(OPT_INPUT);
-  size_t expected = subcommand.operand.empty() ? 0 : 1;
+  size_t expected = subcommand.operand.empty() || command ? 0 : 1;
   if (operands.size() < expected)
     return usageError("`" + name + "` needs its " + subcommand.operand +
                       "; see `" + name + " --help`");
   if (operands.size() > expected)
     return usageError("unexpected '" + operands[expected] + "'; see `" + name +
                       " --help`");
+  if (command && command->empty())
+    return usageError("`" + name + " --` needs a command, as in `" + name +
+                      " -- python test.py`");
+  if (command)
+    return subcommand.runProgram({options, "", buildPython, *command});
+  if (const Arg *option =
+          options.getLastArg(OPT_suppress, OPT_every_config, OPT_output);
+      option && subcommand.runProgram)
+    return usageError(option->getSpelling() +
+                      " applies only to a command after `--`");
   return subcommand.run(
       {options, expected ? StringRef(operands[0]) : "", buildPython});
 }

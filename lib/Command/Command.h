@@ -39,18 +39,25 @@ llvm::Error usageError(const llvm::Twine &message);
 /// Writes a file whole or not at all. The path "-" is standard output.
 llvm::Error writeOutput(llvm::StringRef path, llvm::StringRef contents);
 
+/// Refuses a path that `writeOutput` would, before work is spent on it.
+llvm::Error checkOutputPath(llvm::StringRef path);
+
 /// A parsed command line.
 struct Invocation {
   const llvm::opt::ArgList &options;
   /// The KERNEL or EXPR, for a subcommand that takes one.
   llvm::StringRef operand;
   llvm::StringRef buildPython;
+  /// The user's command, which follows `--`.
+  llvm::ArrayRef<const char *> command;
 };
 
 llvm::Error runList(const Invocation &invocation);
 llvm::Error runCompile(const Invocation &invocation);
 llvm::Error runRun(const Invocation &invocation);
 llvm::Error runCheck(const Invocation &invocation);
+llvm::Error runRunProgram(const Invocation &invocation);
+llvm::Error runCheckProgram(const Invocation &invocation);
 llvm::Error runReport(const Invocation &invocation);
 llvm::Error runLayout(const Invocation &invocation);
 extern const char *const layoutDetails;

@@ -17,6 +17,10 @@ namespace truchet::command {
 llvm::Error execute(Input &input, runtime::Device &device,
                     const llvm::opt::ArgList &options);
 
+/// Reads --sms, --seed, --resident and --order.
+llvm::Error readSchedule(const llvm::opt::ArgList &options,
+                         emulator::Options &settings);
+
 } // namespace truchet::command
 
 #endif // TRUCHET_LIB_COMMAND_EXECUTION_H

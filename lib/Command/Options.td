@@ -43,8 +43,9 @@ defm arg : Valued<Compiling, "NAME=SPEC", "Give an argument (see below)">;
 
 defm emit : Valued<[Compile], "FORM",
     "mlir, llvm, ptx (the default), cubin, sass or bundle">;
-def output : JoinedOrSeparate<["-"], "o">, Visibility<[Compile]>,
-    MetaVarName<"FILE">, HelpText<"Write to FILE, not to standard output">;
+def output : JoinedOrSeparate<["-"], "o">, Visibility<[Compile, Check]>,
+    MetaVarName<"FILE">, HelpText<"Write to FILE, not to standard output">,
+    HelpTextForVariants<[Check], "For a command: write the findings as JSON">;
 def debug : Switch<[Compile, Run],
     "Keep the kernel's prints and assertions in code for a GPU">;
 
@@ -52,6 +53,10 @@ defm save : Valued<[Run, Check], "NAME=FILE.npy",
     "Write a tensor argument after the run">;
 def emulate : Switch<[Run], "Use the emulator even where there is a GPU">;
 def strict : Switch<[Check], "Treat warnings as errors">;
+defm suppress : Valued<[Check], "FILE",
+    "For a command: silence the findings that FILE lists">;
+def every_config : Switch<[Run, Check],
+    "For a command: run every configuration of a Triton autotuner">;
 defm seed : Valued<Launching, "N", "Vary the emulator's schedule, reproducibly">;
 defm resident : Valued<[Run, Check], "N",
     "The most CTAs that the emulator runs at once, though always one cluster">;

@@ -8,9 +8,7 @@
 #include "truchet/Command/Report.h"
 #include "truchet/Runtime/Failure.h"
 
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <cmath>
 
@@ -39,11 +37,8 @@ static Expected<std::vector<Save>> parseSaves(Input &input,
       return usageError("cannot save '" + name +
                         "': no tensor argument has that name");
     // Found only on writing, this would leave the earlier files replaced.
-    StringRef folder = sys::path::parent_path(path);
-    if (sys::fs::is_directory(path) ||
-        (!folder.empty() && !sys::fs::is_directory(folder)))
-      return usageError("cannot write '" + path +
-                        "': it is not a file in a folder that exists");
+    if (Error error = checkOutputPath(path))
+      return error;
     saves.push_back({argument->tensor, path});
   }
   return saves;
@@ -62,11 +57,8 @@ static Error executeAndSave(Input &input, Device &device,
   return Error::success();
 }
 
-static Expected<std::unique_ptr<Device>>
-createEmulator(const Input &input, const opt::ArgList &options,
-               emulator::Options settings) {
-  settings.arch =
-      runtime::getGpuArch(options.getLastArgValue(OPT_arch, input.bundle.arch));
+Error command::readSchedule(const opt::ArgList &options,
+                            emulator::Options &settings) {
   if (Error error =
           getNumber(options, OPT_sms, 0, 1, 1024).moveInto(settings.sms))
     return error;
@@ -82,6 +74,16 @@ createEmulator(const Input &input, const opt::ArgList &options,
       return usageError("--order needs forward, reverse or shuffled, not '" +
                         StringRef(order->getValue()) + "'");
   }
+  return Error::success();
+}
+
+static Expected<std::unique_ptr<Device>>
+createEmulator(const Input &input, const opt::ArgList &options,
+               emulator::Options settings) {
+  settings.arch =
+      runtime::getGpuArch(options.getLastArgValue(OPT_arch, input.bundle.arch));
+  if (Error error = readSchedule(options, settings))
+    return error;
   // Standard output then holds nothing but the JSON.
   raw_ostream &os = options.hasArg(OPT_json) ? errs() : outs();
   settings.print = [&os](StringRef text) { (os << text).flush(); };

@@ -30,19 +30,25 @@ static SystemDriver openSystemDriver() {
   auto find = [&](auto &call, const char *symbol) {
     call = reinterpret_cast<std::remove_reference_t<decltype(call)>>(
         dlsym(library, symbol));
-    if (!call)
-      driver.failure = std::string("NVIDIA's driver is too old: it lacks ") +
-                       symbol + "; install one for CUDA 12 or later";
+    return call != nullptr;
   };
   // Two levels, so that cuda.h's renaming (to cuMemAlloc_v2) reaches the
   // string.
 #define TRUCHET_SPELL(symbol) #symbol
 #define TRUCHET_FIND_CALL(name) find(driver.table.name, TRUCHET_SPELL(name));
-  TRUCHET_CUDA_CALLS(TRUCHET_FIND_CALL)
+#define TRUCHET_REQUIRE_CALL(name)                                             \
+  if (!find(driver.table.name, TRUCHET_SPELL(name)))                           \
+    missing = TRUCHET_SPELL(name);
+  const char *missing = nullptr;
+  TRUCHET_CUDA_CALLS(TRUCHET_REQUIRE_CALL)
+  TRUCHET_EMULATOR_CALLS(TRUCHET_FIND_CALL)
+#undef TRUCHET_REQUIRE_CALL
 #undef TRUCHET_FIND_CALL
 #undef TRUCHET_SPELL
-  if (!driver.failure.empty())
-    return driver;
+  if (missing)
+    return {{},
+            std::string("NVIDIA's driver is too old: it lacks ") + missing +
+                "; install one for CUDA 12 or later"};
 
   int count = 0;
   CUresult result = driver.table.cuInit(0);

@@ -15,8 +15,22 @@ add_truchet_library(TruchetEmulator
   Check/RaceReport.cpp
   Check/Synchronization.cpp
   Check/TensorAccesses.cpp
+  Driver/Allocations.cpp
+  Driver/Arguments.cpp
+  Driver/Contexts.cpp
   Driver/Device.cpp
-  Driver/Driver.cpp
+  Driver/Errors.cpp
+  Driver/Fatbin.cpp
+  Driver/Functions.cpp
+  Driver/Graphs.cpp
+  Driver/Launches.cpp
+  Driver/Modules.cpp
+  Driver/Occupancy.cpp
+  Driver/Pools.cpp
+  Driver/Properties.cpp
+  Driver/Streams.cpp
+  Driver/TensorMaps.cpp
+  Driver/Transfers.cpp
   Instructions/Arithmetic/Bits.cpp
   Instructions/Arithmetic/Compare.cpp
   Instructions/Arithmetic/Convert.cpp

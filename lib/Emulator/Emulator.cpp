@@ -6,7 +6,6 @@
 
 #include "truchet/Emulator/Emulator.h"
 #include "Driver/Device.h"
-#include "Machine/Addressing.h"
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -71,37 +70,47 @@ Emulator::Emulator(std::unique_ptr<Device> device)
 
 Emulator::~Emulator() = default;
 
+const cuda::Driver &Emulator::getDriver() {
+#define TRUCHET_FIND_CALL(name) .name = ::name,
+  static constexpr cuda::Driver driver = {TRUCHET_CUDA_CALLS(
+      TRUCHET_FIND_CALL) TRUCHET_EMULATOR_CALLS(TRUCHET_FIND_CALL)};
+#undef TRUCHET_FIND_CALL
+  return driver;
+}
+
+void Emulator::setSystemEmulator(Emulator *(*get)()) {
+  Device::getSystemEmulator = get;
+}
+
 CUcontext Emulator::getContext() const {
-  return reinterpret_cast<CUcontext>(device.get());
+  return reinterpret_cast<CUcontext>(&device->primaryContext);
 }
 
 const Options &Emulator::getOptions() const { return device->options; }
 
 void Emulator::setPtxName(llvm::StringRef fileName) {
+  std::lock_guard guard(*this);
   device->ptxName = fileName;
 }
 
-void Emulator::setLabels(Labels labels) { device->labels = std::move(labels); }
-
-CUdeviceptr Emulator::createAlias(CUdeviceptr address, uint64_t size,
-                                  bool forgets) {
-  Place place = device->memory.find(address, size);
-  if (!place.region || place.region->space != Space::Global)
-    return 0;
-  Region *alias =
-      device->memory.alias(place, size, forgets && device->options.check);
-  if (!alias)
-    return 0;
-  if (forgets)
-    poisonBytes({alias, 0}, size);
-  return alias->base;
+void Emulator::setLabels(Labels labels) {
+  getPendingLabels() = std::move(labels);
 }
 
-void Emulator::destroyAlias(CUdeviceptr alias) {
-  if (const Region *region = device->memory.findNear(alias))
-    device->memory.release(*region);
+void Emulator::report(Finding finding) {
+  std::lock_guard guard(*this);
+  device->report(std::move(finding));
 }
+
+void Emulator::lock() { device->mutex.lock(); }
+
+void Emulator::unlock() { device->mutex.unlock(); }
+
+void Emulator::resetLock() { std::construct_at(&device->mutex); }
 
 llvm::StringRef Emulator::getLastRefusal() const { return device->lastRefusal; }
 
-Results Emulator::takeResults() { return std::exchange(device->results, {}); }
+Results Emulator::takeResults() {
+  std::lock_guard guard(*this);
+  return std::exchange(device->results, {});
+}

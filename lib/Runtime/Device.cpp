@@ -219,7 +219,7 @@ Expected<CUmodule> Device::loadModule(StringRef moduleName, StringRef codeArch,
   CUmodule module = nullptr;
   if (emulator) {
     emulator->setPtxName(moduleName);
-  } else if (!cubin.empty() &&
+  } else if (!cubin.empty() && !driver.isEmulated() &&
              driver.cuModuleLoadDataEx(&module, cubin.data(), 0, nullptr,
                                        nullptr) == CUDA_SUCCESS) {
     return module;

@@ -154,7 +154,7 @@ private:
   Error measureWorkspaces();
   Error measureTensorMaps();
   Error allocateScratch();
-  Error separateScratch(emulator::Emulator &emulator);
+  Error separateScratch();
   Error encodeTensorMaps();
   CUdeviceptr getAddress(const Scratch &part) const {
     if (part.alias || !part.bytes)
@@ -169,7 +169,7 @@ private:
   }
   Error prepareLaunch(const LaunchStep &step, Launch &launch);
   Error zero(CUdeviceptr address, size_t bytes);
-  emulator::Labels getLabels(const LaunchStep &step) const;
+  void label(const LaunchStep &step) const;
 
   const Kernel &kernel;
   const bundle::Bundle &bundle;
@@ -302,19 +302,18 @@ Error Call::allocateScratch() {
     return Error::success();
   if (Error error = allocator(end).moveInto(scratchAddress))
     return error;
-  emulator::Emulator *emulator = device.getEmulator();
-  return emulator ? separateScratch(*emulator) : Error::success();
+  return device.getDriver().isEmulated() ? separateScratch() : Error::success();
 }
 
 /// Lets the emulator catch an access that strays from one part into the next,
 /// and a read of what the block held before this call.
-Error Call::separateScratch(emulator::Emulator &emulator) {
+Error Call::separateScratch() {
   for (Scratch &part : scratch) {
     if (!part.bytes)
       continue;
-    part.alias = emulator.createAlias(scratchAddress + part.offset, part.bytes,
-                                      /*forgets=*/!part.isZeroed);
-    if (!part.alias)
+    if (device.getDriver().cuTruchetMemAlias(
+            &part.alias, scratchAddress + part.offset, part.bytes,
+            /*forgets=*/!part.isZeroed, stream))
       return fail(Kind::Value,
                   formatv("the allocator gave the address {0:x}, where the "
                           "emulator has no {1} bytes",
@@ -326,7 +325,7 @@ Error Call::separateScratch(emulator::Emulator &emulator) {
 Call::~Call() {
   for (const Scratch &part : scratch)
     if (part.alias)
-      device.getEmulator()->destroyAlias(part.alias);
+      device.getDriver().cuMemFree(part.alias);
 }
 
 Error Call::encodeTensorMaps() {
@@ -418,26 +417,27 @@ Error Call::zero(CUdeviceptr address, size_t bytes) {
       "zeroing a workspace");
 }
 
-emulator::Labels Call::getLabels(const LaunchStep &step) const {
-  constexpr uint32_t barrierBytes = 8;
-  emulator::Labels labels;
+/// Gives the emulator the author's names, for the findings of the next launch.
+void Call::label(const LaunchStep &step) const {
+  using cuda::LabelKind;
+  auto add = [&](LabelKind kind, const std::string &name, uint64_t start,
+                 uint64_t size) {
+    device.getDriver().cuTruchetLabelLaunch(kind, name.c_str(), start, size);
+  };
   for (const bundle::NamedRange &buffer : step.buffers)
-    labels.buffers.push_back({buffer.name, buffer.begin, buffer.size});
+    add(LabelKind::Buffer, buffer.name, buffer.begin, buffer.size);
   for (const bundle::NamedRange &barriers : step.barriers)
-    labels.barriers.push_back({barriers.name, barriers.begin, barrierBytes,
-                               std::max(barriers.size / barrierBytes, 1u)});
+    add(LabelKind::Barriers, barriers.name, barriers.begin, barriers.size);
   for (const bundle::NamedRange &role : step.roles)
-    labels.roles.push_back({role.name, role.begin, role.size});
+    add(LabelKind::Role, role.name, role.begin, role.size);
   for (auto [parameter, argument] : zip(bundle.parameters, arguments)) {
     if (!argument.isTensor)
       continue;
     Span span = getSpan(argument);
-    labels.tensors.push_back(
-        {parameter.name, span.begin, span.end - span.begin});
+    add(LabelKind::Tensor, parameter.name, span.begin, span.end - span.begin);
   }
   for (auto [workspace, part] : zip(bundle.workspaces, scratch))
-    labels.tensors.push_back({workspace.name, getAddress(part), part.bytes});
-  return labels;
+    add(LabelKind::Tensor, workspace.name, getAddress(part), part.bytes);
 }
 
 Error Call::run() {
@@ -465,8 +465,8 @@ Error Call::run() {
       else
         pointers.push_back(&value);
     }
-    if (emulator::Emulator *emulator = device.getEmulator())
-      emulator->setLabels(getLabels(launchStep));
+    if (device.getDriver().isEmulated())
+      label(launchStep);
     if (Error error =
             device.launch(function, launch.shape, pointers.data(), stream))
       return error;

@@ -9,6 +9,7 @@ LIBRARIES = [
     "Bundle",
     "Cuda",
     "Emulator",
+    "StandIn",
     "Runtime",
     "Layout",
     "Target",
@@ -17,7 +18,7 @@ LIBRARIES = [
     "Compiler",
     "Command",
 ]
-WITHOUT_MLIR = {"Bundle", "Cuda", "Emulator", "Runtime", "Layout", "Target", "Command"}
+WITHOUT_MLIR = {"Bundle", "Cuda", "Emulator", "StandIn", "Runtime", "Layout", "Target", "Command"}
 
 
 def list_sources(root, library):
@@ -72,7 +73,7 @@ def test_a_breach_is_found(library, header):
 
 
 def test_the_compiler_names_no_kernel(root):
-    sources = [path for name in LIBRARIES[4:9] for path in list_sources(root, name)]
+    sources = [path for name in LIBRARIES[5:10] for path in list_sources(root, name)]
     sources += (root / "python/truchet/_language").glob("*.py")
     names = re.compile(rf"\b({'|'.join(kernels.__all__)})\b", re.IGNORECASE)
     assert [path.name for path in sources if names.search(path.read_text())] == []

@@ -1,5 +1,6 @@
 add_executable(truchet truchet.cpp)
 target_link_libraries(truchet PRIVATE TruchetShared)
+add_dependencies(truchet TruchetLibcudart)
 # A wheel's interpreter is the one that it is installed for, not the builder's.
 if(NOT SKBUILD)
   set(build_python ${Python_EXECUTABLE})

@@ -7,9 +7,9 @@
 #ifndef TRUCHET_CUDA_DRIVER_H
 #define TRUCHET_CUDA_DRIVER_H
 
-#include "llvm/Support/Error.h"
+#include "truchet/Cuda/Extensions.h"
 
-#include <cuda.h>
+#include "llvm/Support/Error.h"
 
 /// Every driver call that Truchet makes. cuda.h renames some with macros
 /// (cuMemAlloc to cuMemAlloc_v2), which apply to the table's members as well.
@@ -56,6 +56,11 @@
   CALL(cuLaunchKernelEx)                                                       \
   CALL(cuPointerGetAttribute)
 
+/// The calls that only the emulator has, also where it stands in for libcuda.
+#define TRUCHET_EMULATOR_CALLS(CALL)                                           \
+  CALL(cuTruchetLabelLaunch)                                                   \
+  CALL(cuTruchetMemAlias)
+
 namespace truchet::cuda {
 
 /// The runtime reaches a device only through this table, so the code that
@@ -64,7 +69,11 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TRUCHET_DECLARE_CALL(name) decltype(&::name) name = nullptr;
   TRUCHET_CUDA_CALLS(TRUCHET_DECLARE_CALL)
+  TRUCHET_EMULATOR_CALLS(TRUCHET_DECLARE_CALL)
 #undef TRUCHET_DECLARE_CALL
+
+  /// If not, the emulator's own calls are null.
+  bool isEmulated() const { return cuTruchetLabelLaunch; }
 };
 
 /// Opens and initializes NVIDIA's libcuda, once for the process. Fails where

@@ -36,6 +36,30 @@ enum class Order : uint8_t { Forward, Reverse, Shuffled };
 /// Reads "forward", "reverse" or "shuffled".
 std::optional<Order> parseOrder(llvm::StringRef name);
 
+struct LaunchShape {
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  std::array<unsigned, 3> cluster = {1, 1, 1};
+  unsigned dynamicSharedBytes = 0;
+};
+
+/// Watches an emulator that serves a whole program, which takes it for a GPU.
+/// Results then come here, and a launch succeeds whatever is found in it. The
+/// emulator's lock is held during each call.
+class Monitor {
+public:
+  virtual ~Monitor() = default;
+
+  /// Must call `launch`, which runs the kernel named `entry`.
+  virtual void run(llvm::StringRef entry, const LaunchShape &shape,
+                   llvm::function_ref<Results()> launch) = 0;
+  /// Receives a finding from outside a launch. It may have no file.
+  virtual void report(const Finding &finding) = 0;
+  /// Whether the launch is to go on as if this had not been found. Any host
+  /// thread of the launch may ask.
+  virtual bool suppresses(const Finding &finding) = 0;
+};
+
 struct Options {
   /// The GPU, as `.target` spells it.
   std::string arch = "sm_90a";
@@ -61,6 +85,8 @@ struct Options {
   /// Receives what the device prints, which otherwise goes to standard output.
   /// Called on the launching thread.
   std::function<void(llvm::StringRef)> print;
+  /// If set, it must outlive the emulator.
+  Monitor *monitor = nullptr;
 };
 
 /// The author's names, which label findings and never change a verdict.
@@ -121,11 +147,11 @@ llvm::Expected<ModuleInfo> inspectPtx(llvm::StringRef ptx,
 
 class Device;
 
-/// An emulated GPU. Several may exist; one thread at a time may use each.
+/// An emulated GPU. Several may exist, and each has a lock for its calls.
 ///
 /// Push `getContext()` with cuCtxPushCurrent, then make calls through
 /// `getDriver()` as on a GPU. Device 0 is the emulator whose context is
-/// current, and its primary context is that context. Modules are PTX text.
+/// current, or else the system's. Modules are PTX, bare or in a fat binary.
 /// Launches are synchronous. When loading or a launch ends in an error finding,
 /// that call fails and `takeResults` says why; the context stays usable.
 ///
@@ -139,22 +165,28 @@ public:
   ~Emulator();
 
   static const cuda::Driver &getDriver();
+  /// Lets an emulator serve the threads that have no current context, as the
+  /// stand-in for libcuda must. `get` may return null.
+  static void setSystemEmulator(Emulator *(*get)());
+  /// The primary context.
   CUcontext getContext() const;
   /// The options, with `sms` resolved.
   const Options &getOptions() const;
 
-  /// Names the modules loaded from now on, in messages.
+  /// Names the modules loaded from now on, in messages. If the name is empty,
+  /// each is named after its first kernel.
   void setPtxName(llvm::StringRef fileName);
-  /// Labels the next launch only.
+  /// Labels this thread's next launch only.
   void setLabels(Labels labels);
 
-  /// Gives part of an allocation a second address, aligned to 256 bytes, at
-  /// which it is an allocation of its own, with its own bounds. With `forgets`,
-  /// it is poisoned and uninitialized there. Returns 0 if no allocation holds
-  /// it.
-  CUdeviceptr createAlias(CUdeviceptr address, uint64_t size, bool forgets);
-  /// To be called before the allocation is freed.
-  void destroyAlias(CUdeviceptr alias);
+  /// Adds a finding from outside the emulator.
+  void report(Finding finding);
+
+  /// Keeps other threads' calls waiting.
+  void lock();
+  void unlock();
+  /// For a forked child, in which the lock's holder no longer exists.
+  void resetLock();
 
   /// Why the latest failing driver call was refused, with the values involved.
   llvm::StringRef getLastRefusal() const;

@@ -140,6 +140,9 @@ Cluster::Status Cluster::run() {
 }
 
 void Cluster::report(Finding finding) {
+  if (Monitor *monitor = launch.options.monitor;
+      monitor && !stopped && monitor->suppresses(finding))
+    return;
   if (launch.options.strict)
     finding.severity = Severity::Error;
   if (finding.kind == FindingKind::Uninitialized)

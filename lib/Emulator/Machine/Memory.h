@@ -13,7 +13,10 @@
 #include "llvm/ADT/DenseMap.h"
 
 #include <cstdlib>
+#include <deque>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -70,21 +73,32 @@ struct Place {
 
 /// Gives each allocation a wide stretch of addresses to itself, so that even an
 /// index that wraps in 32 bits lands in no other, and is blamed on the right
-/// one.
+/// one. The stretches lie above all of the host's addresses, so neither side
+/// can mistake the other's pointer for its own. Memory that the two sides share
+/// has the host's address instead.
 class GlobalMemory {
 public:
   static constexpr uint64_t maxRegionBytes = uint64_t(1) << 36;
 
-  /// Null if there is no room.
+  static bool isOnHost(uint64_t address) { return address < firstAddress; }
+
+  /// Each of these returns null if there is no room.
   Region *allocate(uint64_t size, bool withTags);
+  /// Shared with the host, whose writes no tag could follow.
+  Region *allocateOnHost(uint64_t size);
+  /// Gives the host's bytes a stretch, at the same address modulo 256.
   Region *map(void *host, uint64_t size);
+  /// Shares the host's bytes.
+  Region *mapInPlace(void *host, uint64_t size);
   /// A region over another's bytes, with tags of its own or none.
   Region *alias(Place place, uint64_t size, bool withTags);
   void release(const Region &region);
 
   /// The region nearest the address, which need not hold it.
   Region *findNear(uint64_t address) const {
-    uint64_t index = address >> stretchBits;
+    if (isOnHost(address))
+      return findNearOnHost(address);
+    uint64_t index = (address - firstAddress) >> stretchBits;
     return index < stretches.size() ? stretches[index].get() : nullptr;
   }
   /// The region that holds all of the range, if one does.
@@ -94,12 +108,23 @@ public:
   }
 
 private:
+  static constexpr uint64_t firstAddress = uint64_t(1) << 48;
   static constexpr unsigned stretchBits = 38;
-  Region *add(std::unique_ptr<Region> region, unsigned misalignment);
+  /// How far from a shared region an address is still blamed on it.
+  static constexpr uint64_t marginBytes = 4096;
 
-  /// Stretch 0 stays empty, for null pointers.
-  std::vector<std::unique_ptr<Region>> stretches{1};
-  size_t lastUsed = 0;
+  /// An index in `stretches` that is free.
+  std::optional<size_t> takeStretch();
+  Region *add(std::unique_ptr<Region> region, unsigned misalignment);
+  Region *addOnHost(std::unique_ptr<Region> region);
+  Region *findNearOnHost(uint64_t address) const;
+
+  /// Owns every region. One that is shared leaves its stretch unused.
+  std::vector<std::unique_ptr<Region>> stretches;
+  /// The free ones, in the order of their release.
+  std::deque<size_t> freeStretches;
+  /// From the address of each shared region to its index in `stretches`.
+  std::map<uint64_t, size_t> onHost;
 };
 
 } // namespace truchet::emulator
