@@ -76,11 +76,14 @@ private:
                const llvm::Twine &note) const;
   void warn(const Conflict &found, const char *format, llvm::StringRef cure,
             llvm::StringRef note);
-  /// How far apart the two threads are; `None` if no barrier is the cure.
+  /// How far apart the warps are that ran the two instructions.
+  Reach getDistance(const Conflict &found) const;
+  /// What a barrier must span; `None` if no barrier is the cure.
   Reach getReach(const Conflict &found) const;
   llvm::StringRef getOrderCure() const;
   std::string getRaceCure() const;
   Finding describeConflict() const;
+  void reportIfFurther(Reach &known);
   void report();
 
   Checker &checker;

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Judge.h"
+#include "Instructions/Mbarrier.h"
 #include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -58,22 +59,59 @@ void Checker::Judge::warn(const Conflict &found, const char *format,
                         cure, note));
 }
 
-Reach Checker::Judge::getReach(const Conflict &found) const {
+static StringRef getBarrierCure(Reach reach) {
+  switch (reach) {
+  case Reach::Grid:
+    return "order the CTAs by a release and an acquire of .gpu scope, or use "
+           "atomics, or separate launches";
+  case Reach::Cluster:
+    return "put a cluster barrier between them, or an mbarrier's arrival and "
+           "wait of .cluster scope";
+  case Reach::Cta:
+    return "put a barrier between them, or an mbarrier's arrival and wait";
+  default:
+    return "put 'bar.warp.sync' between them: lanes are not ordered by running "
+           "together";
+  }
+}
+
+static constexpr llvm::StringLiteral proxyFenceToo =
+    "; and see that 'fence.proxy.async' follows the ordinary access, in its "
+    "thread and before the synchronization";
+
+/// What puts an ordinary access before the issue of an asynchronous one.
+static std::string getCureBeforeIssue(const Record &issued, Reach reach) {
+  std::string cure = getBarrierCure(reach).str();
+  if (issued.isAsyncProxy)
+    cure += proxyFenceToo;
+  return cure;
+}
+
+static bool isAsynchronous(const Record &record) {
+  return getKind(record.epoch.agent) != AgentKind::Warp;
+}
+
+Reach Checker::Judge::getDistance(const Conflict &found) const {
   const Record &earlier = found.earlier, &later = found.later;
-  Epoch epoch{earlier.epoch.agent, earlier.epoch.time, allLanes};
-  if (getKind(epoch.agent) != AgentKind::Warp || earlier.isOnBarrier() ||
-      later.isOnBarrier() || (earlier.isStrong && later.isStrong))
-    return Reach::None;
-  bool isSameCluster = getCluster(epoch.agent) == cluster.linearId;
-  // It is enough to join the lanes of a warp of which one is known.
-  if ((isSameCluster && earlier.warp == later.warp) ||
-      knowledge.getKnownToAny(found.laterLanes, epoch, view::Memory))
-    return Reach::Warp;
-  if (!isSameCluster)
+  if (getCluster(earlier.epoch.agent) != cluster.linearId)
     return Reach::Grid;
+  if (earlier.warp == later.warp)
+    return Reach::Warp;
   unsigned perCta = cluster.launch.getWarpsPerCta();
   return earlier.warp / perCta == later.warp / perCta ? Reach::Cta
                                                       : Reach::Cluster;
+}
+
+Reach Checker::Judge::getReach(const Conflict &found) const {
+  const Record &earlier = found.earlier, &later = found.later;
+  if (isAsynchronous(earlier) || earlier.isOnBarrier() || later.isOnBarrier() ||
+      (earlier.isStrong && later.isStrong))
+    return Reach::None;
+  // It is enough to join the lanes of a warp of which one is known.
+  Epoch ofWarp{earlier.epoch.agent, earlier.epoch.time, allLanes};
+  return knowledge.getKnownToAny(found.laterLanes, ofWarp, view::Memory)
+             ? Reach::Warp
+             : getDistance(found);
 }
 
 StringRef Checker::Judge::getOrderCure() const {
@@ -83,8 +121,8 @@ StringRef Checker::Judge::getOrderCure() const {
     epoch.lanes = lanes;
     return knowledge.getKnownToAny(conflict->laterLanes, epoch, views);
   };
-  bool isSameCluster = getCluster(epoch.agent) == cluster.linearId;
-  bool isSameWarp = isSameCluster && earlier.warp == later.warp;
+  Reach distance = getDistance(*conflict);
+  bool isSameWarp = distance == Reach::Warp;
   if (earlier.isStrong && later.isStrong)
     return "widen the scope of both accesses to include the other thread";
   if (earlier.kind == AccessKind::TensorMapRead)
@@ -119,23 +157,13 @@ StringRef Checker::Judge::getOrderCure() const {
   default:
     break;
   }
-  if (isSameWarp)
-    return earlier.pc == later.pc && later.writes() &&
-                   earlier.epoch.time == later.epoch.time
-               ? "let one lane write each address"
-               : "put 'bar.warp.sync' between them: lanes are not ordered by "
-                 "running together";
-  if (getKnown(allLanes, view::Memory))
+  if (isSameWarp && earlier.pc == later.pc && later.writes() &&
+      earlier.epoch.time == later.epoch.time)
+    return "let one lane write each address";
+  if (!isSameWarp && getKnown(allLanes, view::Memory))
     return "only another lane of that warp synchronizes with this thread: put "
            "'bar.warp.sync' before it does, or let every lane arrive";
-  if (!isSameCluster)
-    return "order the CTAs by a release and an acquire of .gpu scope, or use "
-           "atomics, or separate launches";
-  unsigned perCta = cluster.launch.getWarpsPerCta();
-  return earlier.warp / perCta == later.warp / perCta
-             ? "put a barrier between them, or an mbarrier's arrival and wait"
-             : "put a cluster barrier between them, or an mbarrier's arrival "
-               "and wait of .cluster scope";
+  return getBarrierCure(distance);
 }
 
 /// Names all that is missing, so that the cure is enough by itself.
@@ -147,12 +175,18 @@ std::string Checker::Judge::getRaceCure() const {
     cure = "let one thread write each address, or " + cure;
   Views views = getNeededViews(earlier, later);
   if (views & (view::FencedShared | view::FencedGlobal))
-    cure += "; and see that 'fence.proxy.async' follows the earlier access, in "
-            "its thread and before the synchronization";
+    cure += proxyFenceToo;
   if (views & view::MapAcquired)
     cure +=
         "; and see that both halves of 'fence.proxy.tensormap::generic' lie "
         "between them";
+  // The warp that issues may only have run ahead of this one.
+  Reach distance = getDistance(*conflict);
+  if (isAsynchronous(earlier) && !isAsynchronous(later) &&
+      later.pc < earlier.pc && earlier.kind != AccessKind::TensorMapRead &&
+      distance != Reach::Warp)
+    cure += "; or if this access is meant to come first, " +
+            getCureBeforeIssue(earlier, distance);
   return cure;
 }
 
@@ -168,7 +202,9 @@ Finding Checker::Judge::describeConflict() const {
   std::string note = formatv("{0} {1} it here", other, getVerb(earlier));
   auto make = [&](FindingKind kind, const llvm::Twine &message,
                   StringRef cure) {
-    return word(*conflict, kind, message, cure, note);
+    Finding finding = word(*conflict, kind, message, cure, note);
+    finding.reach = getReach(*conflict);
+    return finding;
   };
 
   if (later.kind == AccessKind::BarrierUse &&
@@ -180,11 +216,7 @@ Finding Checker::Judge::describeConflict() const {
     return make(FindingKind::Mbarrier,
                 what + " in a race with its 'mbarrier.init', so perhaps before "
                        "it is initialized",
-                earlier.warp / cluster.launch.getWarpsPerCta() ==
-                        site.warp->cta.rank
-                    ? "put a barrier between 'mbarrier.init' and the first use"
-                    : "put 'fence.mbarrier_init' and a cluster barrier between "
-                      "'mbarrier.init' and the first use");
+                getInitCure(*site.warp, *conflict->place.region->cta));
   if (later.kind == AccessKind::BarrierInit && earlier.kind == later.kind)
     return make(FindingKind::Mbarrier,
                 what + " from several threads, which race with each other",
@@ -216,16 +248,29 @@ Finding Checker::Judge::describeConflict() const {
   if (earlier.kind == AccessKind::TensorMapRead)
     note = other +
            " reads it here as its tensor map, at any time until it is done";
-  Finding race =
-      make(FindingKind::Race,
-           "data race: " + what + ", unordered with " + other, getRaceCure());
-  race.reach = getReach(*conflict);
-  return race;
+  return make(FindingKind::Race,
+              "data race: " + what + ", unordered with " + other,
+              getRaceCure());
+}
+
+/// Tells of a pair of lines again, if the barrier that they are `known` to lack
+/// would not span this conflict's threads.
+void Checker::Judge::reportIfFurther(Reach &known) {
+  const Record &earlier = conflict->earlier;
+  bool hasRunAhead =
+      isAsynchronous(earlier) && !isAsynchronous(conflict->later);
+  Reach reach = hasRunAhead ? getDistance(*conflict) : getReach(*conflict);
+  if (known == Reach::None || reach <= known)
+    return;
+  Finding finding = describeConflict();
+  known = finding.reach = reach;
+  if (hasRunAhead)
+    finding.cure = getCureBeforeIssue(earlier, reach);
+  cluster.report(std::move(finding));
 }
 
 /// One fault makes many pairs of accesses race, but they share an object or a
-/// line. Labels play no part, so they change nothing that is reported. A pair
-/// of lines is told of again if its threads are further apart than before.
+/// line. Labels play no part, so they change nothing that is reported.
 void Checker::Judge::report() {
   const Program &program = cluster.program;
   Place place = conflict->place;
@@ -245,15 +290,8 @@ void Checker::Judge::report() {
   };
   std::set<std::pair<std::string, unsigned>> lines = {
       getLine(conflict->earlier), getLine(conflict->later)};
-  Reach reach = getReach(*conflict);
-  if (auto known = checker.reaches.find(lines);
-      known != checker.reaches.end()) {
-    if (known->second != Reach::None && reach > known->second) {
-      known->second = reach;
-      cluster.report(describeConflict());
-    }
-    return;
-  }
+  if (auto known = checker.reaches.find(lines); known != checker.reaches.end())
+    return reportIfFurther(known->second);
   if (!isNewObject)
     return;
   bool isNew = llvm::none_of(lines, [&](const auto &line) {
@@ -262,6 +300,6 @@ void Checker::Judge::report() {
   checker.racyLines.insert(lines.begin(), lines.end());
   if (!isNew)
     return;
-  checker.reaches[lines] = reach;
+  checker.reaches[lines] = getReach(*conflict);
   cluster.report(describeConflict());
 }

@@ -34,22 +34,28 @@ static bool fail(const Site &site, const Mbarrier &barrier,
   return false;
 }
 
+llvm::StringRef emulator::getInitCure(const Warp &user, const Cta &owner) {
+  if (&owner != &user.cta)
+    return "put 'fence.mbarrier_init' and a cluster barrier between "
+           "'mbarrier.init' and the first use";
+  if (user.cluster.ctas.size() > 1)
+    return "put a barrier between 'mbarrier.init' and the first use; if other "
+           "CTAs use it too, 'fence.mbarrier_init' and a cluster barrier";
+  return "put a barrier between 'mbarrier.init' and the first use";
+}
+
 Mbarrier *emulator::findMbarrier(const Site &site, Place place) {
   Mbarrier &barrier = place.region->cta->mbarriers[place.offset];
   if (barrier.isValid)
     return &barrier;
   barrier.place = place;
-  bool isRemote = place.region->cta != &site.warp->cta;
   fail(site, barrier,
        formatv("{0} uses {1} {2}", getShortName(*site.instruction),
                describe(barrier),
                barrier.init.warp ? "after 'mbarrier.inval'"
                                  : "before it is initialized"),
        barrier.init.warp ? "invalidate it only after every use"
-       : isRemote ? "put 'fence.mbarrier_init' and a cluster barrier "
-                    "between 'mbarrier.init' and the first use"
-                  : "put a barrier between 'mbarrier.init' and the first "
-                    "use",
+                         : getInitCure(*site.warp, *place.region->cta),
        barrier.init, "it was invalidated here");
   return nullptr;
 }

@@ -28,6 +28,9 @@ bool arriveAfter(Warp &warp, const Site &site, Mbarrier &barrier, Signal signal,
 /// Stops the cluster unless the mask names some of its CTAs.
 bool checkMulticast(const Site &site, uint16_t ranks);
 
+/// What orders an mbarrier's initialization before a warp's use of it.
+llvm::StringRef getInitCure(const Warp &user, const Cta &owner);
+
 } // namespace truchet::emulator
 
 #endif // TRUCHET_LIB_EMULATOR_INSTRUCTIONS_MBARRIER_H

@@ -138,8 +138,6 @@ std::optional<Symbol> Linker::lookUpComponent(StringRef name) {
 }
 
 std::optional<Symbol> Linker::lookUp(StringRef name) {
-  if (vectorsDeclared && name.contains('.'))
-    return lookUpComponent(name);
   StringRef prefix = name.rtrim("0123456789");
   uint64_t number = 0;
   bool isNumbered = !name.drop_front(prefix.size()).getAsInteger(10, number);
@@ -162,7 +160,7 @@ std::optional<Symbol> Linker::lookUp(StringRef name) {
   }
   const Function *function = context.functions.lookup(name);
   if (!function)
-    return std::nullopt;
+    return name.contains('.') ? lookUpComponent(name) : std::nullopt;
   Symbol symbol{Symbol::Function};
   symbol.value = functionBase + (function - context.module.functions.data());
   return symbol;

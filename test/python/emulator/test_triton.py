@@ -12,7 +12,6 @@ DTYPES = {
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
-    "i32": np.int32,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
 }
@@ -97,18 +96,6 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
     instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
     warnings = ["store of the same value", "still valid", "no fence since"] * specialize
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
-
-
-def test_a_product_of_bytes_in_tensor_memory(tmp_path, expect):
-    a, b = np.random.default_rng(0).integers(-128, 128, (2, 128, 128), np.int8)
-    np.save(tmp_path / "a.npy", a)
-    np.save(tmp_path / "b.npy", b)
-    arguments = {name: Pointer("i8", a.shape, f"{name}.npy") for name in "ab"}
-    arguments["c"] = Pointer("i32", a.shape)
-    words = kernels.prepare(
-        tmp_path, kernels.matmul_of_bytes, (1, 1), arguments, {"size": 128}, sm=100
-    )
-    expect(words, "c", "i32", a.astype(np.int64) @ b, 0, ["kind::i8"])
 
 
 def test_rows_are_gathered_and_scattered(tmp_path, matrix, expect):

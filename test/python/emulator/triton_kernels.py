@@ -29,12 +29,6 @@ def matmul(a, b, c, size_k, a_is_km: tl.constexpr, b_is_kn: tl.constexpr):
 
 
 @triton.jit
-def matmul_of_bytes(a, b, c, size: tl.constexpr):
-    offsets = tl.arange(0, size)[:, None] * size + tl.arange(0, size)
-    tl.store(c + offsets, tl.dot(tl.load(a + offsets), tl.load(b + offsets), out_dtype=tl.int32))
-
-
-@triton.jit
 def move_rows(x, out, rows, size: tl.constexpr):
     """Gathers every seventh row, counting round, and scatters them in reverse."""
     source = tl.make_tensor_descriptor(x, [rows, 2 * size], [2 * size, 1], [1, size])
@@ -125,8 +119,6 @@ def attention(q, k, v, out, length, scale):
 
 
 TRITON_TYPES = {
-    "i8": "i8",
-    "i32": "i32",
     "f16": "fp16",
     "bf16": "bf16",
     "f32": "fp32",

@@ -63,6 +63,38 @@ TEST(Cure, NamesTheProxyFenceWithTheBarrier) {
               {.threads = 64}, {Race}, {"put a barrier", "fence.proxy.async"});
 }
 
+TEST(Cure, IsABarrierBeforeACopyWhoseWarpRunsAhead) {
+  std::string copy = R"(
+    @%first cp.async.bulk.global.shared::cta.bulk_group [%out], [%s], 256;
+    cp.async.bulk.commit_group;
+    cp.async.bulk.wait_group 0;)";
+  std::string store = "st.shared.u32 [%mine], %t;\n";
+  for (std::string between :
+       {"", "bar.warp.sync -1;", "fence.proxy.async; bar.warp.sync -1;"}) {
+    Ran ran = run(store + between + copy, {.threads = 64});
+    ASSERT_EQ(ran.results.findings.size(), 1u) << ran.text;
+    EXPECT_THAT(ran.text, HasSubstr("put a barrier between"));
+    EXPECT_THAT(ran.text, HasSubstr("'fence.proxy.async' follows"));
+  }
+  EXPECT_EQ(
+      run(store + "fence.proxy.async; bar.sync 0;" + copy, {.threads = 64})
+          .text,
+      "");
+}
+
+TEST(Cure, OfAnEarlyUseOfAnMbarrierCoversItsCluster) {
+  expectFault(R"(
+    @%first mbarrier.init.shared.b64 [%bar], 128;
+  + fence.mbarrier_init.release.cluster;
+  + barrier.cluster.arrive; barrier.cluster.wait;
+    mbarrier.arrive.shared.b64 _, [%bar]; // !
+    xor.b32 %r1, %rank, 1;
+    mapa.shared::cluster.u32 %r1, %bar, %r1;
+    mbarrier.arrive.shared::cluster.b64 _, [%r1];
+    barrier.cluster.arrive; barrier.cluster.wait;)",
+              {.threads = 64, .cluster = 2}, {Mbarrier}, {"a cluster barrier"});
+}
+
 TEST(Cure, OfAnOverrunIsForTheArrayThatItComesFrom) {
   expectFault(R"(
     .shared .u32 row[16];

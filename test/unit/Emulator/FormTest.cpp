@@ -37,6 +37,7 @@ TEST(Form, VectorRegisters) {
     st.global.u64 [%out+16], %d0;)",
                        6, blackwell(1)),
               ElementsAre(7, 6, 12, 4, 12, 9));
+  EXPECT_EQ(run(".reg .v2 .u32 v; bra a.b; a.b:").text, "");
   EXPECT_THAT(run(".reg .v2 .u32 v; add.u32 v.z, 1, 2;").text,
               HasSubstr("'v.z' is not declared"));
 }
