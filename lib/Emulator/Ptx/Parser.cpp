@@ -673,12 +673,12 @@ void Parser::parseHeader() {
   module.target = expect(Token::Word, "an architecture");
   while (take(","))
     module.isDebug |= expect(Token::Word, "a target option") == "debug";
-  if (!take(".address_size") || !take("64"))
-    fail("only '.address_size 64' is modelled", FindingKind::NotModelled);
 }
 
 llvm::Error Parser::parse() {
   parseHeader();
+  Position afterTarget = token.position;
+  bool hasWideAddresses = take(".address_size") && parseUnsigned() == 64;
   while (!atEnd()) {
     bool external = take(".extern");
     if (!external && !take(".visible") && !take(".weak"))
@@ -700,6 +700,9 @@ llvm::Error Parser::parse() {
   }
   if (failure)
     return module.makeError(failure->kind, failure->position, failure->message);
+  if (!hasWideAddresses)
+    return module.makeError(FindingKind::NotModelled, afterTarget,
+                            "only '.address_size 64' is modelled");
   addDriverVariables();
   return llvm::Error::success();
 }
