@@ -157,6 +157,7 @@ private:
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
   void drawTicket(Warp &warp, LaneMask lanes, Place place);
+  void releaseOperands(Warp &warp, LaneMask lanes, Clock &into);
   static bool isSpareCommit(const CtaState &owner, const Epoch &visit);
   void useLoadedRegisters(Warp &warp, const Instruction &instruction);
   void checkPeerHasAllocated(const Site &site, const TensorAccess &access);

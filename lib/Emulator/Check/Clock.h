@@ -51,7 +51,7 @@ inline Agent makeAgent(uint64_t cluster, AgentKind kind, uint32_t number) {
 inline uint32_t getCluster(Agent agent) { return agent >> 32; }
 inline AgentKind getKind(Agent agent) { return AgentKind(agent >> 28 & 15); }
 
-using Views = uint16_t;
+using Views = uint32_t;
 namespace view {
 enum : Views {
   /// The agent got this far. Any synchronization tells that.
@@ -81,14 +81,16 @@ enum : Views {
   /// Its bulk loads have read their tensor maps.
   MapRead = 8192,
   /// A relaxed atomic drew a ticket after a fence of its own, and saw the
-  /// ticket
-  /// that these accesses were fenced before; or that this atomic drew.
+  /// ticket that these accesses were fenced before; or that this atomic drew.
   BeforeTicket = 16384,
   TicketDrawn = 32768,
+  /// Its copies were over, and its stores fenced for the async proxy, when a
+  /// remote arrival of any scope released them.
+  ReadyForPeer = 65536,
   /// What relaxed synchronization of a wide enough scope tells.
   Relaxed =
       Order | TensorInScope | TensorFenced | TensorIssued | LoadUsed | MapRead,
-  All = 65535,
+  All = ~Views(0),
 };
 } // namespace view
 

@@ -75,6 +75,24 @@ bool Checker::Judge::excuseWeakOrder(const Conflict &found, uint64_t offset) {
                   "released to the cluster",
                   "release the slot by an arrival and a wait of .cluster scope",
                   "it is read here");
+  bool isOwnStore =
+      isRemote && getKind(earlier.epoch.agent) == AgentKind::Warp &&
+      earlier.warp / cluster.launch.getWarpsPerCta() == region->cta->rank;
+  if (isRemote && laterAgent == AgentKind::TensorCore && !later.writes() &&
+      (earlier.isAsyncProxy || isOwnStore) && isOrdered(view::ReadyForPeer))
+    return excuse("{0} reads {1} of another CTA, which hands it over by "
+                  "synchronization of only .cta scope",
+                  "give the remote arrival and its wait .cluster scope",
+                  "it is written here");
+  // Only a copy to another CTA reads shared memory and signals an mbarrier.
+  if (region->cta && earlier.kind == AccessKind::Read &&
+      getKind(earlier.epoch.agent) == AgentKind::Mbarrier &&
+      isOrdered(view::ReadyForPeer))
+    return excuse("{0} overwrites {1}, the source of a copy whose end another "
+                  "CTA reports by synchronization of only .cta scope",
+                  "report the copy's end by an arrival and a wait of .cluster "
+                  "scope",
+                  "the copy reads it here");
 
   if (region->cta || later.isAsyncProxy ||
       later.kind == AccessKind::TensorMapRead)
@@ -120,6 +138,18 @@ void Checker::drawTicket(Warp &warp, LaneMask lanes, Place place) {
   makeUnique(tickets).join(fenced, view::BeforeTicket);
   tickets->join(drawn, view::TicketDrawn);
   knowledge.acquire(lanes, tickets);
+}
+
+/// In flash-attn-4, the second CTA of a pair prepares its half of an operand,
+/// and tells the first, which issues the MMA, by an arrival of CTA scope.
+void Checker::releaseOperands(Warp &warp, LaneMask lanes, Clock &into) {
+  if (!warp.cta.tensorMemory)
+    return;
+  constexpr Views ready = view::FencedShared | view::AsyncDone;
+  Clock operands;
+  getKnowledge(warp).release(lanes, operands, ready);
+  operands.promote(ready, view::ReadyForPeer);
+  into.join(operands, view::ReadyForPeer);
 }
 
 /// Whether a visit is a commit that, before the owner exits, has been issued

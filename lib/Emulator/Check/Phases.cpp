@@ -101,6 +101,8 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
   if (!isOwn && signal.ordering.scope < Scope::Cluster)
     views &= ~view::TensorInScope;
   knowledge.release(lanes, near, views);
+  if (!isOwn && signal.ordering.releases())
+    releaseOperands(warp, lanes, near);
   if (isOwn)
     knowledge.releaseFenced(lanes, Scope::Cta, near);
   else if (signal.ordering.scope >= Scope::Cluster &&

@@ -61,13 +61,27 @@ static Finding describeSecondArrival(FindingKind kind, const Site &site,
   return finding;
 }
 
-/// FlashAttention's first warpgroup lets itself through a barrier: each of its
-/// warps arrives and then syncs, and no other warp is counted. Returns whether
-/// the use that is about to complete is of that kind, or has no warp twice.
+/// FlashAttention has warps arrive and then sync in two ways. Its first
+/// warpgroup lets itself through a barrier, with no other warp counted. And
+/// its epilogues count whole warpgroups, and twice the warp that issues the
+/// store. Either that warp alone waits, or all do.
+static bool isProvenPattern(const NamedBarrier &barrier) {
+  constexpr uint32_t firstOfEachWarpgroup = 0x11111111, wholeWarpgroup = 0xF;
+  bool areWholeWarpgroups =
+      (barrier.arrived & firstOfEachWarpgroup) * wholeWarpgroup ==
+      barrier.arrived;
+  if (barrier.arrivedTwice == barrier.arrived)
+    return true;
+  return areWholeWarpgroups && llvm::has_single_bit(barrier.arrivedTwice) &&
+         (barrier.waiting == barrier.arrivedTwice ||
+          barrier.waiting == barrier.arrived);
+}
+
+/// Returns whether the use, if it is about to complete, may do so.
 static bool checkSecondArrivals(Cluster &cluster, const NamedBarrier &barrier) {
   if (!barrier.arrivedTwice || barrier.getThreadsArrived() < barrier.expected)
     return true;
-  if (barrier.arrivedTwice != barrier.arrived) {
+  if (!isProvenPattern(barrier)) {
     cluster.stop(describeSecondArrival(FindingKind::NamedBarrier,
                                        barrier.secondArrival, barrier));
     return false;
@@ -112,8 +126,9 @@ static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
                 "barrier at once",
                 barrierZeroCure, barrier.firstArrival);
   bool isSecond = barrier.arrived & 1u << warp.index;
-  if (isSecond &&
-      (form != Sync || !count || !barrier.expected || count % (2 * warpSize)))
+  bool fitsPattern =
+      count % (2 * warpSize) == 0 || count % (4 * warpSize) == warpSize;
+  if (isSecond && (form != Sync || !count || !barrier.expected || !fitsPattern))
     return cluster.stop(
         describeSecondArrival(FindingKind::NamedBarrier, site, barrier));
   if (!barrier.arrived) {
@@ -132,12 +147,12 @@ static void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes,
   if (isSecond && !barrier.arrivedTwice)
     barrier.secondArrival = site;
   (isSecond ? barrier.arrivedTwice : barrier.arrived) |= 1u << warp.index;
-  if (!checkSecondArrivals(cluster, barrier))
-    return;
   if (form != Arrive) {
     barrier.waiting |= 1u << warp.index;
     warp.awaitedBarrier = &barrier;
   }
+  if (!checkSecondArrivals(cluster, barrier))
+    return;
   if (form >= Count) {
     LaneMask ayes = warp.getTrueLanes(instruction.uses[2]);
     barrier.numTrue += llvm::popcount(lanes & ayes);

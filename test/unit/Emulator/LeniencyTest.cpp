@@ -26,6 +26,32 @@ TEST(Leniency, ButNotIfOtherWarpsMayBeCounted) {
                    {.threads = 128}, "a second time", {NamedBarrier, Hang});
 }
 
+TEST(Leniency, AWarpgroupArrivesAndOneOfItsWarpsWaits) {
+  expectOnlyWarned(R"(
+    setp.eq.u32 %p0, %warp, 0; setp.eq.u32 %p1, %warp, 1;
+  + bar.arrive 3, 160;
+  - @!%p1 bar.arrive 3, 160;
+  - @%p1 bar.sync 3, 160;
+    @%p0 bar.sync 3, 160;)",
+                   {.threads = 128}, "a second time", {NamedBarrier});
+  expectOnlyWarned(R"(
+    setp.eq.u32 %p0, %warp, 1;
+  + setp.lt.u32 %p1, %warp, 4;
+  - setp.gt.u32 %p1, %warp, 0;
+    @%p1 bar.arrive 3, 160;
+    @%p0 bar.sync 3, 160;)",
+                   {.threads = 160}, "a second time", {NamedBarrier});
+}
+
+TEST(Leniency, OneWarpArrivesAndItsWarpgroupWaits) {
+  expectOnlyWarned(R"(
+  + setp.lt.u32 %p0, %warp, 1;
+  - setp.lt.u32 %p0, %warp, 2;
+    @%p0 bar.arrive 3, 160;
+    bar.sync 3, 160;)",
+                   {.threads = 128}, "a second time", {NamedBarrier, Hang});
+}
+
 TEST(Leniency, TheLanesOfAWarpInitializeAnMbarrierAlike) {
   expectOnlyWarned(R"(
   - add.u32 %r1, %lane, 1;

@@ -534,6 +534,42 @@ TEST(TensorLifetime, NobodyWaitsForTheLastCommitOfAPair) {
   expect(work + "\n-" + multiply(256, 2) + "\n" + spare + end(2));
 }
 
+TEST(TensorMemory, ThePeerHandsOverAnOperandByAnArrivalOfCtaScope) {
+  string store = " st.shared.u32 [%mine], 0;", fence = " fence.proxy.async;";
+  string arrive = " @%first mbarrier.arrive.shared::cluster.b64 _, [%r3];";
+  auto expect = [](const string &prepare) {
+    expectOnlyWarned(begin(2, 2) + "add.u32 %r3, %bar, 16;" +
+                         "mapa.shared::cluster.u32 %r3, %r3, 0;" + prepare +
+                         "@!%p6 bra ISSUED; wait(%bar+16, 0); ISSUED:" +
+                         multiply(256, 2) + complete(2) + end(2),
+                     blackwell(2), "only .cta scope", {Race, ProxyFence});
+  };
+  // The first CTA's own half is always in order.
+  string setUp = "setp.eq.u32 %p0, %rank, 0; @%p0 bra ARRIVE;" + store;
+  expect(setUp + "\n+" + fence + "\n bar.sync 0; ARRIVE:" + arrive);
+  expect(setUp + fence + "\n+ bar.sync 0;\n ARRIVE:" + arrive);
+  expect(setUp + fence + " bar.sync 0; ARRIVE:\n+" + arrive +
+         "\n- @%first mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, "
+         "[%r3];\n");
+}
+
+TEST(TensorMemory, ThePeerReportsACopysEndByAnArrivalOfCtaScope) {
+  string arrive = " mbarrier.arrive.shared::cluster.b64 _, [%r4];";
+  string copy = R"(
+    mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%r4], 16;
+    cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%r3], [%s], 16, [%r4];)";
+  expectOnlyWarned(begin(2) + R"(
+    xor.b32 %r0, %rank, 1;
+    mapa.shared::cluster.u32 %r3, %s, %r0;
+    mapa.shared::cluster.u32 %r4, %bar, %r0;
+    @!%first bra END;
+    @%p6 bra SEND;
+  - )" + arrive + "\n wait(%bar, 0);\n+" +
+                       arrive + "\n bra END; SEND:" + copy +
+                       "wait(%bar, 0); st.shared.u32 [%s], 0; END:" + end(2),
+                   blackwell(2), "the source of a copy", {Race});
+}
+
 TEST(TensorLifetime, BothOfAPairDeallocate) {
   expectStop(begin(2) + "setp.eq.and.u32 %p7, %rank, 0, %p7;" + deallocate(2) +
                  handOver,
