@@ -5,7 +5,7 @@ import traceback
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-_LIBRARIES = {__package__, "torch", "triton", *sys.stdlib_module_names}
+_LIBRARIES = {__package__, "cutlass", "torch", "triton", *sys.stdlib_module_names}
 
 
 class Line(NamedTuple):

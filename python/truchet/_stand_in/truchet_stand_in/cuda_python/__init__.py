@@ -1,0 +1,1 @@
+"""Adapts NVIDIA's `cuda.bindings` and `cuda.core`."""
