@@ -59,28 +59,38 @@ const char *cuTruchetTakeFindings() {
 /// NVIDIA's runtime, and each library that holds a copy of it, asks for the
 /// driver's private tables as it starts. They are not documented.
 CUresult cuGetExportTable(const void **table, const CUuuid *) {
+  static constexpr StringLiteral compilers[] = {"libnvrtc", "libnvJitLink",
+                                                "libnvvm"};
   static constexpr StringLiteral closedLibraries[] = {
-      "libcublas", "libcudnn",    "libcufft",    "libcupti", "libcurand",
-      "libnccl",   "libcusolver", "libcusparse", "libcufile"};
+      "cuBLAS", "cuDNN",    "cuFFT",    "cuFile", "CUPTI",
+      "cuRAND", "cuSOLVER", "cuSPARSE", "NCCL"};
+  constexpr StringLiteral needsDriver = " runs only on NVIDIA's own driver";
   if (table)
     *table = nullptr;
   Dl_info caller = {};
   dladdr(__builtin_return_address(0), &caller);
   StringRef path = caller.dli_fname;
   StringRef name = sys::path::filename(path);
+  // These ask too, but do without.
+  for (StringRef compiler : compilers)
+    if (name.starts_with(compiler))
+      return CUDA_ERROR_NOT_SUPPORTED;
   for (StringRef library : closedLibraries)
-    if (name.starts_with(library))
-      return reportNotModelled(
-          library + " runs only on NVIDIA's own driver",
-          "compute that part on the CPU in the run that is checked");
+    if (name.starts_with("lib" + library.lower()))
+      return reportNotModelled(library + needsDriver,
+                               "do without it in the run that is checked, or "
+                               "do its part on the CPU");
+  if (path.contains("/cupy/") || path.contains("/cupy_backends/"))
+    return reportNotModelled("CuPy" + needsDriver,
+                             "launch the kernel through cuda.core, on arrays "
+                             "from there or from PyTorch");
   if (name.starts_with("libcudart"))
     return reportNotModelled(
-        "'" + path + "' runs only on NVIDIA's own driver",
+        "'" + path + "'" + needsDriver,
         "build the program with CUDA 13, and let it find libcudart.so.13 by "
         "that name alone");
-  return reportNotModelled("'" + path +
-                               "' holds a static CUDA runtime, which runs only "
-                               "on NVIDIA's own driver",
+  return reportNotModelled("'" + path + "' holds a static CUDA runtime, which" +
+                               needsDriver,
                            "link it with `nvcc -cudart shared`");
 }
 
