@@ -36,6 +36,9 @@ class HollowTensors(TorchDispatchMode):
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
+        # Truchet's ops only allocate and launch, and their launches are what is being watched.
+        if operation.namespace == "truchet":
+            return operation(*args, **kwargs)
         if operation._schema.is_mutable:
             return args[0] if _is_large(args[0]) else operation(*args, **kwargs)
         depends_on_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
