@@ -6,6 +6,7 @@ add_truchet_library(TruchetEmulator
   Check/Accesses.cpp
   Check/Clock.cpp
   Check/Counts.cpp
+  Check/DeferredLoads.cpp
   Check/History.cpp
   Check/Knowledge.cpp
   Check/Leniencies.cpp

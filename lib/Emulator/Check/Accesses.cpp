@@ -229,6 +229,18 @@ static bool drawsTicket(const Instruction &instruction, const Access &access) {
 
 void Checker::accessed(Warp &warp, const Instruction &instruction,
                        const Access &access) {
+  const DeferredLoads &deferred = global->deferredLoads;
+  if (deferred.contains(instruction))
+    return pendingReads[{&warp, &instruction}].add(access);
+  for (const Instruction *load : deferred.getSources(instruction))
+    if (Access read = pendingReads[{&warp, load}].takeStored(access.lanes);
+        read.lanes)
+      judgeAccess(warp, *load, read);
+  judgeAccess(warp, instruction, access);
+}
+
+void Checker::judgeAccess(Warp &warp, const Instruction &instruction,
+                          const Access &access) {
   bool isMatrix = access.matrix != MatrixForm::None;
   Site site{&warp, &instruction, isMatrix ? allLanes : access.lanes};
   bool synchronizes = access.ordering.isStrong() &&

@@ -7,6 +7,7 @@
 #ifndef TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 #define TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 
+#include "Check/DeferredLoads.h"
 #include "Check/History.h"
 #include "Check/LoadedRegisters.h"
 #include "Machine/Cluster.h"
@@ -23,6 +24,7 @@ struct GlobalState {
 
   /// The slots that reach, through any arithmetic, an instruction that acts.
   llvm::BitVector usedSlots;
+  DeferredLoads deferredLoads;
   llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
   /// What has been released at an address with the scope of the GPU, and by
   /// which warp last. Only launches that run on one host thread have any.
@@ -152,6 +154,8 @@ private:
   }
   static void addObligation(std::vector<Obligation> &list, Obligation added);
 
+  void judgeAccess(Warp &warp, const Instruction &instruction,
+                   const Access &access);
   /// Notes an access to shared memory that the owner must outlive.
   void visit(const Site &site, const Epoch &epoch, Cta &owner);
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
@@ -171,6 +175,8 @@ private:
   std::shared_ptr<GlobalState> global;
   std::vector<Knowledge> warps;
   std::vector<TensorState> tensorStates;
+  std::map<std::pair<const Warp *, const Instruction *>, PendingRead>
+      pendingReads;
   std::deque<CtaState> ctas;
   std::map<unsigned, WarpgroupState> warpgroups;
   std::map<uint32_t, PhaseState> phases;

@@ -47,7 +47,7 @@ static llvm::BitVector findUsedSlots(const Program &program) {
 }
 
 GlobalState::GlobalState(const Launch &launch)
-    : usedSlots(findUsedSlots(launch.program)) {
+    : usedSlots(findUsedSlots(launch.program)), deferredLoads(launch.program) {
   for (const std::unique_ptr<Region> &region : launch.memory.getStretches())
     if (region && region->space == Space::Global)
       histories[region.get()] = std::make_unique<History>(region->size + 256);

@@ -145,3 +145,34 @@ TEST(Leniency, AnAsyncStoreRefillsASlotAfterAnArrivalOfCtaScope) {
                    {.threads = 1, .cluster = 2}, "not released to the cluster",
                    {Race});
 }
+
+/// Triton's way with a tile of 16 elements and a CTA of two warps.
+static const std::string replicatedLoad = R"(
+    and.b32 %r0, %t, 15;
+    mad.wide.u32 %d0, %r0, 4, %out;
+    setp.lt.u32 %p0, %t, 16;
+    ld.global.u32 %r1, [%d0]; // !
+    add.u32 %r2, %r1, 1;
+    @%p0 st.global.u32 [%d0], %r2; // !
+    @%p0 st.global.u32 [%d0 + 64], %r1;)";
+
+TEST(Leniency, ThreadsDropWhatTheyLoadedInARace) {
+  for (const char *use :
+       {"st.shared.u32 [%mine], %r1;", "@!%p0 st.shared.u32 [%mine], %r2;",
+        "setp.eq.u32 %p1, %r1, 9; @%p1 trap;"})
+    expectFault(replicatedLoad + "\n  - " + use, {.threads = 64}, {Race});
+}
+
+TEST(Leniency, ButAShuffleKeepsTheValue) {
+  expectFault(R"(
+    setp.lt.u32 %p0, %t, 32;
+    and.b32 %r0, %t, 31;
+    mad.wide.u32 %d0, %r0, 4, %out;
+    setp.eq.u32 %p1, %t, 33;
+    @%p1 st.global.u32 [%d0], %t; // !
+  + bar.sync 0;
+    @%p0 ld.global.u32 %r1, [%d0]; // !
+    shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;
+    @%first st.global.u32 [%out + 256], %r2;)",
+              {.threads = 64}, {Race});
+}
