@@ -41,7 +41,9 @@ def bounded(value: Held, low: int, high: int) -> Held:
     """The same value, which the caller knows to lie within these bounds wherever it is used."""
     facts = value._facts
     low, high = max(low, facts.low), min(high, facts.high)
-    return wrap(value._use(), value.dtype, (), facts._replace(low=low, high=max(low, high)))
+    return wrap(
+        value._use(), value.dtype, value.shape, facts._replace(low=low, high=max(low, high))
+    )
 
 
 def get_start(place: int | Held, extent: int) -> int | Held:

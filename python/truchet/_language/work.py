@@ -103,6 +103,11 @@ def resident_clusters() -> Scalar:
     return index("truchet.resident_clusters", 1, _MOST)
 
 
+def _get_high(n: Any) -> int:
+    """The most that an integer may be."""
+    return n._facts.high if isinstance(n, Held) else int(n)
+
+
 def _split(counter: Any, count: Int) -> tuple[Any, Any]:
     """The count is positive wherever there is work. Saying so makes the division unsigned."""
     count = maximum(count, 1)
@@ -111,13 +116,20 @@ def _split(counter: Any, count: Int) -> tuple[Any, Any]:
 
 def _count_band(columns: Any, group: Any) -> Any:
     """The tiles of a band. Beyond i32 it is enough that no tile's number is as large."""
-    columns, group = integer(columns, "the number of columns"), integer(group, "group")
-    highs = [n._facts.high if isinstance(n, Held) else n for n in (columns, group)]
-    if highs[0] * highs[1] <= _MOST:
+    if _get_high(columns) * _get_high(group) <= _MOST:
         return columns * group
     wide = [n.to(i64) if isinstance(n, Held) else n for n in (columns, group)]
     tiles = minimum(wide[0] * wide[1], _MOST)
     return tiles.to(i32) if isinstance(tiles, Held) else tiles
+
+
+def _place_in_bands(number: Any, rows: Any, columns: Any, group: Any) -> tuple[Any, Any]:
+    band, within = _split(number, _count_band(columns, group))
+    if same(group, 1):
+        return band, within
+    first = band * group
+    column, row = _split(within, minimum(rows - first, group))
+    return first + row, column
 
 
 def grouped(number: Int, rows: Int, columns: Int, group: Int) -> tuple[Int, Int]:
@@ -125,12 +137,13 @@ def grouped(number: Int, rows: Int, columns: Int, group: Int) -> tuple[Int, Int]
 
     That goes down each column of a band of `group` rows, so that a wave shares its operands.
     """
-    band, within = _split(number, _count_band(columns, group))
-    if same(group, 1):
-        return band, within
-    first = band * group
-    column, row = _split(within, minimum(rows - first, group))
-    return first + row, column
+    columns = maximum(integer(columns, "the number of columns"), 1)
+    group = maximum(integer(group, "group"), 1)
+    row, column = _place_in_bands(number, rows, columns, group)
+    # No row exceeds its tile's number, so it has not wrapped, and dividing it needs no sign.
+    if isinstance(number, Held) and number._facts.low >= 0:
+        row = bounded(row, 0, number._facts.high)
+    return row, column
 
 
 class Work(DeviceIterable[Item]):
@@ -202,17 +215,18 @@ class _Static(Work[Any]):
         if len(self._counts) > 1:
             rows, columns, *others = self._counts
             place = []
-            if others:
+            if all(same(count, 1) for count in others):
+                place = [expand(0, i32, ()) for _ in others]
+            else:
                 outer, counter = _split(counter, rows * columns)
                 for count in others[:-1]:
                     outer, inner = _split(outer, count)
                     place.append(inner)
                 place.append(outer)
-            place[:0] = grouped(counter.item(), rows, columns, self._group)
+            place[:0] = _place_in_bands(counter, rows, columns, self._group)
         for axis, size in enumerate(self._cluster):
             if isinstance(place[axis], Held):
-                most = expand(self._counts[axis], i32, ())._facts.high - 1
-                place[axis] = bounded(place[axis], 0, most)
+                place[axis] = bounded(place[axis], 0, _get_high(self._counts[axis]) - 1)
             if size > 1:
                 place[axis] = place[axis] * size + block_id(axis) % size
         return tuple(place) if self._is_tuple else place[0]

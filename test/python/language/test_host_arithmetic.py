@@ -148,6 +148,20 @@ def test_a_band_may_have_more_tiles_than_i32_counts(number, rows, columns, group
     assert tuple(out) == place
 
 
+@pytest.mark.parametrize(("columns", "group"), [(3, 2), (0, 2**30), (3, -1), (2**30, 2**30)])
+def test_no_row_exceeds_the_number_of_its_tile(columns, group):
+    """The compiler relies on it to divide a row as an unsigned number."""
+
+    @tr.kernel
+    def kernel(out, columns, group):
+        with tr.role("all", warps=1):
+            out[:32], _ = tr.grouped(tr.arange(32), 100, columns, group)
+
+    out = np.zeros(32, np.int32)
+    kernel(out, columns, group)
+    assert ((out >= 0) & (out <= np.arange(32))).all() and out.any()
+
+
 @pytest.mark.parametrize("by_tma", [False, True])
 @pytest.mark.parametrize("first", [None, 0, 8])
 @pytest.mark.parametrize("rows", [16, 24])

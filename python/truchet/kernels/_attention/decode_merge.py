@@ -84,13 +84,15 @@ class Merger:
         return combine(parts) if len(parts) > 1 else parts[0]
 
     def _combine_ctas(self, o_parts: tr.Tensor, lse_parts: tr.Tensor, ctas: tr.Int) -> Partial:
-        def load_part(n: tr.Int) -> Partial:
-            o = tr.load(o_parts[n])
-            return Partial(o=o, lse=tr.where(n < ctas, tr.load(lse_parts[n]), -math.inf))
+        def load_part(first: tr.Int, n: int) -> Partial:
+            o = tr.load(o_parts[first + n])
+            exists = n == 0 or n < ctas - first
+            return Partial(o=o, lse=tr.where(exists, tr.load(lse_parts[first + n]), -math.inf))
 
         result = Partial(o=tr.zeros((STRIP, self._d)), lse=tr.full((STRIP,), -math.inf))
-        for first in range(0, ctas, self._parts_in_flight):
-            parts = [load_part(first + n) for n in range(self._parts_in_flight)]
+        for step in range(tr.cdiv(ctas, self._parts_in_flight)):
+            first = step * self._parts_in_flight
+            parts = [load_part(first, n) for n in range(self._parts_in_flight)]
             result = combine([result, *parts])
         return result
 
