@@ -29,7 +29,7 @@ SOURCES = {
     "split_k": Sources("_matmul", "split_k", library="_reductions _stream_k"),
     "attention": Sources(
         "_attention",
-        "forward checks config hardware jobs key_blocks scoring softmax",
+        "forward batch config hardware jobs key_blocks scoring softmax",
         hopper="hopper",
         blackwell="blackwell exp2",
         library="_masks",

@@ -12,7 +12,7 @@ from truchet.kernels._attention.backward_workspace import (
     Workspace,
     from_thread_order,
 )
-from truchet.kernels._attention.checks import check_batch
+from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.jobs import Job, Offsets, list_query_jobs, pair_offsets
 from truchet.kernels._attention.scoring import LOG2E, NO_MASK, Scoring
@@ -69,7 +69,7 @@ def attention_backward(
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
     assert dout.dtype == dk.dtype == dv.dtype == q.dtype, "dout, dk and dv need the type of q"
     offsets = pair_offsets(cu_q, cu_k)
-    check_batch(q, k, v, out, lse, offsets)
+    Batch(q, k, v, out, lse, offsets).check()
     tr.require_shape(dout, out.shape)
     tr.require_shape(dlse, lse.shape)
     tr.require_shape(dq, q.shape)

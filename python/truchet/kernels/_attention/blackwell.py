@@ -9,10 +9,11 @@ import math
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.exp2 import mixed_exp2
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, TMEM_ROWS
-from truchet.kernels._attention.jobs import Job, Offsets, list_query_jobs
+from truchet.kernels._attention.jobs import Job, list_query_jobs
 from truchet.kernels._attention.key_blocks import find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
 from truchet.kernels._attention.softmax import Softmax
@@ -70,16 +71,8 @@ def score_whole_rows(
     return tr.where(is_visible, s, -math.inf)
 
 
-def attend(
-    q: tr.Tensor,
-    k: tr.Tensor,
-    v: tr.Tensor,
-    o: tr.Tensor,
-    lse: tr.Tensor | None,
-    offsets: Offsets | None,
-    scoring: Scoring,
-    knobs: Knobs,
-) -> None:
+def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
+    q, k, v, o, lse, offsets = batch
     heads = q.shape[-2]
     d = int(q.shape[-1])
     config = CONFIGS[d].override(knobs)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.batch import check_heads
 from truchet.kernels._attention.cache import Cache
-from truchet.kernels._attention.checks import check_heads
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.decode_job import Job, Packing
 from truchet.kernels._attention.decode_load import Loader

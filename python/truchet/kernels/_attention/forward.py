@@ -2,7 +2,7 @@
 
 import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
-from truchet.kernels._attention.checks import check_batch
+from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring
@@ -10,11 +10,7 @@ from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
 SCHEDULES = {"wgmma": hopper.attend, "tcgen05": blackwell.attend}
-EXAMPLE = {
-    **dict.fromkeys("qkvo", "bf16[1,300,2,128]"),
-    "lse": "f32[1,2,300]",
-    "scale": "f32:0.09",
-}
+EXAMPLE = {**dict.fromkeys("qkvo", "bf16[1,300,2,128]"), "lse": "f32[1,2,300]", "scale": "f32:0.09"}
 
 
 @tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
@@ -41,9 +37,8 @@ def attention(
     `score`, the scale must be positive. Unless they are given, the target's schedule chooses a
     job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`.
     """
-    offsets = pair_offsets(cu_q, cu_k)
-    check_batch(q, k, v, o, lse, offsets)
+    batch = Batch(q, k, v, o, lse, pair_offsets(cu_q, cu_k))
+    batch.check()
     scoring = Scoring(scale=scale, mask=mask, score_mod=score)
     knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers)
-    attend = SCHEDULES[tr.target().mma]
-    attend(q, k, v, o, lse, offsets, scoring, knobs)
+    SCHEDULES[tr.target().mma](batch, scoring, knobs)

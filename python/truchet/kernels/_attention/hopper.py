@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import LANES_PER_ROW, OPERAND_BYTES, WARPGROUP_ROWS
-from truchet.kernels._attention.jobs import Offsets, list_query_jobs
+from truchet.kernels._attention.jobs import list_query_jobs
 from truchet.kernels._attention.key_blocks import find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
 from truchet.kernels._attention.softmax import Softmax
@@ -44,16 +45,8 @@ def has_room_for_output(config: Config, d: int) -> bool:
     return rows * d * OPERAND_BYTES + BARRIER_BYTES <= tr.target().shared_bytes
 
 
-def attend(
-    q: tr.Tensor,
-    k: tr.Tensor,
-    v: tr.Tensor,
-    o: tr.Tensor,
-    lse: tr.Tensor | None,
-    offsets: Offsets | None,
-    scoring: Scoring,
-    knobs: Knobs,
-) -> None:
+def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
+    q, k, v, o, lse, offsets = batch
     heads = q.shape[-2]
     d = int(q.shape[-1])
     config = CONFIGS[d].override(knobs)

@@ -59,6 +59,7 @@ class Job(Sequence):
         return x[first : first + length, head]
 
 
+@dataclass
 class Tiling:
     """Numbers the tiles of `rows` queries of all heads, a sequence's last tile first.
 
@@ -66,60 +67,55 @@ class Tiling:
     where some slots hold no tile; see `library.find_sequence`.
     """
 
-    def __init__(
-        self,
-        q: tr.Tensor,
-        k: tr.Tensor,
-        offsets: Offsets | None,
-        *,
-        rows: int,
-        is_uneven: bool,
-        l2_cost: tr.Int = 1,
-    ) -> None:
-        """If `is_uneven`, jobs differ in length. A head takes `l2_cost` times its K and V of L2."""
-        self._q = q
-        self._k = k
-        self._offsets = offsets
-        self._rows = rows
-        self._is_uneven = is_uneven
+    q: tr.Tensor
+    k: tr.Tensor
+    offsets: Offsets | None
+    rows: int
+    is_uneven: bool
+    """Whether jobs differ in length."""
+    l2_cost: tr.Int = 1
+    """A head takes so many times its K and V of L2."""
+
+    def __post_init__(self) -> None:
+        q, k, offsets = self.q, self.k, self.offsets
         self._heads = q.shape[-2]
         self._group = count_group(self._heads, k.shape[-2])
         if offsets is None:
-            self._slots = tr.cdiv(q.shape[1], rows)
+            self._slots = tr.cdiv(q.shape[1], self.rows)
             self._all_heads = self._heads * q.shape[0]
             mean_keys = k.shape[1]
         else:
-            self._slots = q.shape[0] // rows + offsets.queries.shape[0] - 1
+            self._slots = q.shape[0] // self.rows + offsets.queries.shape[0] - 1
             self._all_heads = self._heads
             mean_keys = k.shape[0] // tr.max(offsets.keys.shape[0] - 1, 1)
 
         # Uneven jobs start longest first, among as many heads of k as L2 holds.
         self._band: tr.Int = 1
-        if is_uneven:
+        if self.is_uneven:
             keys_in_l2 = L2_BYTES // (2 * k.shape[-1] * OPERAND_BYTES)
-            self._band = tr.max(keys_in_l2 // tr.max(mean_keys, FEWEST_KEYS) // l2_cost, 1)
+            self._band = tr.max(keys_in_l2 // tr.max(mean_keys, FEWEST_KEYS) // self.l2_cost, 1)
 
     def locate(self, number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
         """Whether there is a tile of this number, and its job."""
         row, slot = tr.grouped(number, self._all_heads, self._slots, self._band * self._group)
         batch, head = divmod(row, self._heads)
-        if self._offsets is None:
+        if self.offsets is None:
             tile = self._slots - 1 - slot
-            return True, Job(batch, head, self._q.shape[1], self._k.shape[1], tile)
+            return True, Job(batch, head, self.q.shape[1], self.k.shape[1], tile)
 
-        batch = find_sequence(self._offsets.queries, slot, self._rows)
-        query_offset, queries = read_span(self._offsets.queries, batch, self._q.shape[0])
-        key_offset, keys = read_span(self._offsets.keys, batch, self._k.shape[0])
+        batch = find_sequence(self.offsets.queries, slot, self.rows)
+        query_offset, queries = read_span(self.offsets.queries, batch, self.q.shape[0])
+        key_offset, keys = read_span(self.offsets.keys, batch, self.k.shape[0])
         # This is negative for the rows before the first sequence.
-        own_slot = slot - query_offset // self._rows - batch
-        tile = tr.cdiv(queries, self._rows) - 1 - own_slot
+        own_slot = slot - query_offset // self.rows - batch
+        tile = tr.cdiv(queries, self.rows) - 1 - own_slot
         exists = (own_slot >= 0) & (tile >= 0)
         return exists, Job(batch, head, queries, keys, tr.max(tile, 0), query_offset, key_offset)
 
     def hand_out(self, locate: Callable[[tr.Int], tuple[bool | tr.Scalar, Job]]) -> tr.Work[Job]:
         """Launches the CTAs. Jobs that may be uneven or missing go by ticket."""
         count = self._all_heads * self._slots
-        if self._is_uneven or self._offsets is not None:
+        if self.is_uneven or self.offsets is not None:
             return tr.persistent(count, order="ticket", fetched_by="load").select(locate)
         return tr.persistent(count).map(lambda number: locate(number)[1])
 

@@ -28,9 +28,9 @@ class Epilogue:
         c: tr.Tensor,
         bias: tr.Tensor | None,
         activation: str | Activation | None,
-        *,
         bn: int,
         warpgroups: int,
+        *,
         tma_store: bool,
     ) -> None:
         # Every kind of MMA has a multiple of 8 columns.

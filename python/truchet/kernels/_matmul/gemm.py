@@ -20,10 +20,11 @@ class Config:
     schedule: Callable[[tr.Tiled, tr.Tensor, tr.Work[GemmJob], Store, "Config"], None]
     warpgroups: int
     """Those that divide a tile's rows in the epilogue."""
-    bn: int
-    bk_bits: int
-    """A step along K is this long, whatever the operands' type."""
     stages: int
+    bn: int = 256
+    """An MMA has at most 256 columns."""
+    bk_bits: int = SWIZZLE_BITS
+    """A step along K is this long, whatever the operands' type."""
     ctas: int = 1
     """A cluster's CTAs, which are neighbours along M and so need the same tiles of b."""
 
@@ -49,22 +50,17 @@ def gemm(
     Pass `tma_store=False` if c has aligned strides, but its rows are no multiple of 16 bytes long.
     """
     check_product(a, b, c, bias)
-    default = CONFIGS[tr.target().mma]
-    config = replace(
-        default,
-        bn=default.bn if bn is None else bn,
-        stages=default.stages if stages is None else stages,
-        ctas=2 if tr.target().multicast else 1,
-    )
+    config = CONFIGS[tr.target().mma]
+    bn = config.bn if bn is None else bn
+    stages = config.stages if stages is None else stages
+    config = replace(config, bn=bn, stages=stages, ctas=2 if tr.target().multicast else 1)
     a_tiles = a.tiled(BM, config.bk_bits // a.dtype.bits)
-    grid = c.tiled(BM, config.bn).grid
+    grid = c.tiled(BM, bn).grid
     cluster = config.ctas, 1
     work = tr.persistent(grid, cluster=cluster, group=group, order="stolen", fetched_by="load")
     # With no K, one step of zeros clears the accumulators.
     jobs = work.map(lambda m, n: GemmJob(m, n, steps=range(tr.max(a_tiles.grid[1], 1))))
-    epilogue = Epilogue(
-        c, bias, activation, bn=config.bn, warpgroups=config.warpgroups, tma_store=tma_store
-    )
+    epilogue = Epilogue(c, bias, activation, bn, config.warpgroups, tma_store=tma_store)
     config.schedule(a_tiles, b, jobs, epilogue.store, config)
 
 
@@ -131,17 +127,15 @@ def in_tensor_memory(
                 store(held.acc, 0, job)
 
 
-# An MMA has at most 256 columns. The stages take what shared memory the epilogue leaves.
+# The stages take what shared memory the epilogue leaves.
 CONFIGS = {
     # Four stages of 48 KiB, out of 227.
-    "wgmma": Config(schedule=in_registers, warpgroups=2, bn=256, bk_bits=SWIZZLE_BITS, stages=4),
+    "wgmma": Config(schedule=in_registers, warpgroups=2, stages=4),
     # Six stages of 32 KiB in each CTA of a pair, out of 227.
-    "tcgen05": Config(
-        schedule=in_tensor_memory, warpgroups=1, bn=256, bk_bits=SWIZZLE_BITS, stages=6
-    ),
+    "tcgen05": Config(schedule=in_tensor_memory, warpgroups=1, stages=6),
     # Four stages of 16 KiB, out of 99.
     "mma.sync": Config(
-        schedule=in_registers, warpgroups=2, bn=128, bk_bits=SWIZZLE_BITS // 2, stages=4
+        schedule=in_registers, warpgroups=2, stages=4, bn=128, bk_bits=SWIZZLE_BITS // 2
     ),
 }
 """By the target's kind of MMA."""

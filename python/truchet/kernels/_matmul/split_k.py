@@ -78,9 +78,7 @@ def split_k(
     config = CONFIGS[tr.target().mma]
     # Sums that have left the MMA's layout are already spread along rows, and need no staging.
     tma_store = tma_store and reduction.keeps_layout
-    epilogue = Epilogue(
-        c, bias, activation, bn=bn, warpgroups=config.warpgroups, tma_store=tma_store
-    )
+    epilogue = Epilogue(c, bias, activation, bn, config.warpgroups, tma_store=tma_store)
 
     # Swapped, the main loop computes c.T, and each strip is transposed before it is reduced.
     if swap:
