@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
+from truchet import kernels
+from truchet._language.targets import BY_NAME
 from truchet.testing import assert_clean
 
 TARGETS = {
@@ -27,6 +29,12 @@ def arch(request):
 
 def load(root, name):
     return runpy.run_path(str(root / "examples" / f"{name}.py"))[name]
+
+
+def test_the_shipped_kernels_are_offered_for_every_target_that_has_their_mma():
+    assert {*kernels.gemm.targets} == {*BY_NAME}
+    asynchronous = {name for name, target in BY_NAME.items() if target.mma != "mma.sync"}
+    assert {*kernels.attention.targets} == asynchronous
 
 
 def test_a_kernel_is_told_its_target(arch):

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import torch
 import truchet as tr
 from truchet import kernels
+from truchet._tuning.store import Entry
 
 CONFIGS = [{"block": 128}, {"block": 512}, {"block": 256}]
 COSTS = {128: 3e-6, 256: 1e-6, 512: 2e-6}
@@ -161,6 +163,30 @@ def test_a_damaged_newer_or_stale_entry_costs_only_a_tuning(tune, tmp_path):
         path.write_text(damaged)
         assert not tune(CONFIGS[:1]).reused
         assert path.read_text() == text
+
+
+def test_a_store_of_version_1_is_read_and_left_whole(tune, root, tmp_path):
+    """The first release wrote it. Its hashes of code are of that compiler, so they are set anew."""
+    (kept,) = (root / "test/Inputs/tuning-v1").iterdir()
+    shutil.copy(kept, tmp_path)
+    old = json.loads(kept.read_text())
+    assert Entry(tmp_path, old["question"]).load(3).best == 1
+
+    def clock(config, launch):
+        return launch() or 1.0
+
+    clock.__qualname__ = "clock"
+    configs = [{"block": 128}, {"block": 256}, {"block": 100}]
+    assert tune(configs, timer=clock).config == {"block": 128}
+    assert (tmp_path / kept.name).read_bytes() == kept.read_bytes()
+
+    (path,) = {*tmp_path.glob("*.json")} - {tmp_path / kept.name}
+    new = json.loads(path.read_text())
+    old["question"]["sources"] = new["question"]["sources"]
+    old["answer"] |= {"code": new["answer"]["code"], "seconds": [1e-6, 3e-6, None]}
+    path.write_text(json.dumps(old))
+    again = tune(configs, timer=clock)
+    assert again.reused and [trial.seconds for trial in again.trials] == [1e-6, 3e-6, None]
 
 
 def test_an_unwritable_store_gives_a_warning(tune, tmp_path):
