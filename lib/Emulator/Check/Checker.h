@@ -123,6 +123,8 @@ private:
     Clock copies;
     /// Waits that saw the last phase, and bare `expect_tx` in the current one.
     std::vector<Obligation> waits, expectations;
+    /// By parity, the commit that alone completed a recent phase, if one did.
+    std::array<std::optional<Epoch>, 2> soleCommits;
   };
   /// What has been released at an address, for this cluster's threads only.
   struct Released {
@@ -161,6 +163,8 @@ private:
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
   void drawTicket(Warp &warp, LaneMask lanes, Place place);
+  bool excuseSkippedPhase(const Site &site, const Mbarrier &barrier,
+                          uint32_t phase);
   void releaseOperands(Warp &warp, LaneMask lanes, Clock &into);
   static bool isSpareCommit(const CtaState &owner, const Epoch &visit);
   void useLoadedRegisters(Warp &warp, const Instruction &instruction);

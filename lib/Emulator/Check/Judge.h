@@ -69,6 +69,7 @@ private:
   /// Proven kernels make do with a weaker order in a few cases. These warn of
   /// such a conflict, and return whether it is one.
   bool excuseWeakOrder(const Conflict &found, uint64_t offset);
+  bool excuseNarrowHandOver(const Conflict &found, uint64_t offset);
   bool excuseSameValue(const Conflict &found);
   void noteConflict(const Conflict &found);
   Finding word(const Conflict &found, FindingKind kind,

@@ -10,6 +10,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check/Judge.h"
+#include "Machine/Report.h"
 #include "Machine/TensorMemory.h"
 
 using namespace truchet::emulator;
@@ -22,6 +23,38 @@ static bool isToTensorAddress(const Record &record, Place place) {
                       [&](const TensorMemory::Allocation &each) {
                         return each.resultOffset == place.offset;
                       });
+}
+
+/// What follows from `releaseOperands`.
+bool Checker::Judge::excuseNarrowHandOver(const Conflict &found,
+                                          uint64_t offset) {
+  const Record &earlier = found.earlier, &later = found.later;
+  if (!region->cta || findUnordered(earlier, later, view::ReadyForPeer, offset))
+    return false;
+  AgentKind earlierAgent = getKind(earlier.epoch.agent);
+  bool isOwnersStore =
+      earlierAgent == AgentKind::Warp && earlier.writes() &&
+      earlier.warp / cluster.launch.getWarpsPerCta() == region->cta->rank;
+  bool isCopy = earlierAgent == AgentKind::Mbarrier && earlier.isAsyncProxy;
+  llvm::StringRef cure = "give the remote arrival and its wait .cluster scope";
+  if (region->cta != &site.warp->cta) {
+    if (getKind(later.epoch.agent) != AgentKind::TensorCore || later.writes() ||
+        !(isOwnersStore || isCopy))
+      return false;
+    warn(found,
+         "{0} reads {1} of another CTA, which hands it over by synchronization "
+         "of only .cta scope",
+         cure, "it is written here");
+    return true;
+  }
+  // Only a copy to another CTA reads shared memory and signals an mbarrier.
+  if (!later.writes() || !(isOwnersStore || (isCopy && !earlier.writes())))
+    return false;
+  warn(found,
+       "{0} overwrites {1}, whose last use is ordered before it only through "
+       "another CTA, by synchronization of .cta scope",
+       cure, "that use");
+  return true;
 }
 
 bool Checker::Judge::excuseWeakOrder(const Conflict &found, uint64_t offset) {
@@ -75,24 +108,8 @@ bool Checker::Judge::excuseWeakOrder(const Conflict &found, uint64_t offset) {
                   "released to the cluster",
                   "release the slot by an arrival and a wait of .cluster scope",
                   "it is read here");
-  bool isOwnStore =
-      isRemote && getKind(earlier.epoch.agent) == AgentKind::Warp &&
-      earlier.warp / cluster.launch.getWarpsPerCta() == region->cta->rank;
-  if (isRemote && laterAgent == AgentKind::TensorCore && !later.writes() &&
-      (earlier.isAsyncProxy || isOwnStore) && isOrdered(view::ReadyForPeer))
-    return excuse("{0} reads {1} of another CTA, which hands it over by "
-                  "synchronization of only .cta scope",
-                  "give the remote arrival and its wait .cluster scope",
-                  "it is written here");
-  // Only a copy to another CTA reads shared memory and signals an mbarrier.
-  if (region->cta && earlier.kind == AccessKind::Read &&
-      getKind(earlier.epoch.agent) == AgentKind::Mbarrier &&
-      isOrdered(view::ReadyForPeer))
-    return excuse("{0} overwrites {1}, the source of a copy whose end another "
-                  "CTA reports by synchronization of only .cta scope",
-                  "report the copy's end by an arrival and a wait of .cluster "
-                  "scope",
-                  "the copy reads it here");
+  if (excuseNarrowHandOver(found, offset))
+    return true;
 
   if (region->cta || later.isAsyncProxy ||
       later.kind == AccessKind::TensorMapRead)
@@ -150,6 +167,26 @@ void Checker::releaseOperands(Warp &warp, LaneMask lanes, Clock &into) {
   getKnowledge(warp).release(lanes, operands, ready);
   operands.promote(ready, view::ReadyForPeer);
   into.join(operands, view::ReadyForPeer);
+}
+
+/// The ISA wants a wait in every phase. flash-attn-4 waits for a commit only if
+/// it rescales the sums, but has always seen a later commit of the same thread.
+bool Checker::excuseSkippedPhase(const Site &site, const Mbarrier &barrier,
+                                 uint32_t phase) {
+  const std::optional<Epoch> &commit =
+      getPhases(barrier).soleCommits[phase % 2];
+  if (!commit ||
+      !getKnowledge(*site.warp).getKnownToAny(site.lanes, *commit, view::Order))
+    return false;
+  llvm::StringRef cure = "wait for every phase of an mbarrier";
+  if (warned.insert(cure).second)
+    cluster.report(makeFinding(
+        FindingKind::Convention, site,
+        getShortName(*site.instruction) +
+            " follows no wait for an earlier phase of its mbarrier, though a "
+            "later commit shows that phase to be complete",
+        cure));
+  return true;
 }
 
 /// Whether a visit is a commit that, before the owner exits, has been issued

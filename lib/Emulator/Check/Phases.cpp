@@ -59,7 +59,9 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
   useBarrier(site, barrier, completion);
   Epoch previous = getEpoch(barrier, barrier.phase);
   if (barrier.phase && !cluster.hasError() &&
-      !knowledge.getKnownToAny(lanes, previous, view::Order))
+      !knowledge.getKnownToAny(lanes, previous, view::Order) &&
+      !(signal.kind == Signal::Commit &&
+        excuseSkippedPhase(site, barrier, barrier.phase - 1)))
     reportPhase(
         site, barrier,
         formatv("{0} races with phase {1} of {2}: it counts in phase "
@@ -72,6 +74,8 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
         getLast(barrier.earlierArrivals),
         formatv("the last arrival of phase {0}", barrier.phase - 1));
 
+  std::optional<Epoch> &soleCommit = state.soleCommits[barrier.phase % 2];
+  soleCommit.reset();
   if (signal.kind == Signal::Expect)
     return addObligation(state.expectations, {knowledge.getEpoch(lanes), site});
   if (signal.kind == Signal::Deliver)
@@ -86,6 +90,8 @@ void Checker::signalled(Warp &warp, const Instruction &instruction,
 
   if (signal.kind == Signal::Commit) {
     Epoch work = getEpoch(warp, lanes, completion);
+    if (barrier.count == 1 && !barrier.bytesExpected && !barrier.bytesIssued)
+      soleCommit = work;
     if (const Cta *owner = barrier.place.region->cta; owner != &warp.cta)
       ctas[owner->rank].commits[work.agent] = {
           knowledge.getEpoch(lanes), signal.serial,
@@ -171,7 +177,8 @@ void Checker::passed(Warp &warp, const Instruction &instruction, LaneMask lanes,
     return;
   Epoch previous = getEpoch(barrier, barrier.phase - 1);
   if (byParity && barrier.phase > 1 && !cluster.hasError() &&
-      !knowledge.getKnownToAny(lanes, previous, view::Order))
+      !knowledge.getKnownToAny(lanes, previous, view::Order) &&
+      !excuseSkippedPhase(site, barrier, barrier.phase - 2))
     reportPhase(site, barrier,
                 formatv("this wait saw phase {0} of {1}, but races with phase "
                         "{2}: had it come before that was complete, the same "

@@ -567,7 +567,38 @@ TEST(TensorMemory, ThePeerReportsACopysEndByAnArrivalOfCtaScope) {
   - )" + arrive + "\n wait(%bar, 0);\n+" +
                        arrive + "\n bra END; SEND:" + copy +
                        "wait(%bar, 0); st.shared.u32 [%s], 0; END:" + end(2),
-                   blackwell(2), "the source of a copy", {Race});
+                   blackwell(2), "only through another CTA", {Race});
+}
+
+TEST(TensorMemory, AStoreIsHandedToAnotherWarpThroughThePeer) {
+  expectOnlyWarned(begin(2) + R"(
+    xor.b32 %r0, %rank, 1;
+    mapa.shared::cluster.u32 %r4, %bar, %r0;
+    @%p6 bra RELAY;
+    mad.lo.u32 %r0, %rank, 128, %t;
+    setp.eq.u32 %p0, %r0, 160; @%p0 bra REUSE;
+    setp.ne.u32 %p0, %r0, 128; @%p0 bra END;
+  + st.shared.u32 [%s], 1;
+    fence.proxy.async;
+  - st.shared.u32 [%s], 1;
+    mbarrier.arrive.shared::cluster.b64 _, [%r4];
+    bra END;
+  RELAY:
+    wait(%bar, 0);)" + commit(2, "%bar+8") +
+                       R"(
+    bra END;
+  REUSE:
+    wait(%bar+8, 0);
+    st.shared.u32 [%s], 2;
+  END:)" + end(2),
+                   blackwell(2), "only through another CTA", {Race});
+}
+
+TEST(TensorMemory, ALaterCommitStandsForTheWaitOfAPhase) {
+  string later = commit(1, "%bar+8") + "wait(%bar+8, 0);";
+  expectOnlyWarned(begin() + "\n-" + later + "\n" + commit() + "\n+" + later +
+                       "\n" + commit() + "wait(%bar, 1);" + end(),
+                   blackwell(1, 32), "follows no wait", {Mbarrier});
 }
 
 TEST(TensorLifetime, BothOfAPairDeallocate) {
