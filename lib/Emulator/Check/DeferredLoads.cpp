@@ -39,10 +39,19 @@ static bool isPlain(const Instruction &instruction, llvm::StringRef prefix) {
          llvm::none_of(others, [&](auto word) { return name.contains(word); });
 }
 
+static bool hasMnemonic(const Instruction &instruction,
+                        llvm::StringRef mnemonic) {
+  return instruction.execute && instruction.statement &&
+         llvm::StringRef(instruction.statement->name).split('.').first ==
+             mnemonic;
+}
+
 static bool onlyComputes(const Instruction &instruction) {
-  return instruction.compute ||
-         (instruction.statement &&
-          instruction.statement->name.starts_with("shfl."));
+  return instruction.compute || hasMnemonic(instruction, "shfl");
+}
+
+static llvm::ArrayRef<Slot> getAddressSlots(const Instruction &access) {
+  return access.uses.take_front(access.numControlUses);
 }
 
 /// The guarded stores that a load's value reaches within its basic block. None
@@ -78,11 +87,35 @@ findStores(const Program &program, const Instruction &load,
       return {};
     if (!usesValue)
       continue;
-    if (!next.guard ||
-        llvm::any_of(next.uses.take_front(next.numControlUses), isDerived))
+    if (!next.guard || llvm::any_of(getAddressSlots(next), isDerived))
       return {};
     stores.push_back(&next);
   }
+  return stores;
+}
+
+/// The guarded stores after a load, if one of them writes the same address and
+/// the thread can do nothing else that matters until it exits. This holds
+/// whatever loops and branches, such as those of `sin`, lie between.
+static llvm::SmallVector<const Instruction *>
+findLastStores(const Program &program, const Instruction &load) {
+  if (!program.callees.empty())
+    return {};
+  uint32_t start = program.getPc(load);
+  llvm::SmallVector<const Instruction *> stores;
+  bool isInPlace = false;
+  for (const Instruction &next : llvm::drop_begin(program.code, start + 1)) {
+    if (onlyComputes(next) || isPlain(next, "ld.") ||
+        isPlain(next, "st.local") || hasMnemonic(next, "ret") ||
+        (hasMnemonic(next, "bra") && next.get<uint32_t>() > start))
+      continue;
+    if (!isPlain(next, "st.global") || !next.guard)
+      return {};
+    stores.push_back(&next);
+    isInPlace |= getAddressSlots(next) == getAddressSlots(load);
+  }
+  if (!isInPlace)
+    return {};
   return stores;
 }
 
@@ -91,7 +124,10 @@ DeferredLoads::DeferredLoads(const Program &program) {
   for (const Instruction &load : program.code) {
     if (!isPlain(load, "ld.global"))
       continue;
-    for (const Instruction *store : findStores(program, load, readers)) {
+    auto stores = findStores(program, load, readers);
+    if (stores.empty())
+      stores = findLastStores(program, load);
+    for (const Instruction *store : stores) {
       loads.insert(&load);
       sources[store].push_back(&load);
     }

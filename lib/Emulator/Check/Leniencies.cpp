@@ -57,6 +57,10 @@ bool Checker::Judge::excuseNarrowHandOver(const Conflict &found,
   return true;
 }
 
+static bool editsTensorMap(const Instruction &instruction) {
+  return instruction.statement->name.starts_with("tensormap.");
+}
+
 bool Checker::Judge::excuseWeakOrder(const Conflict &found, uint64_t offset) {
   const Record &earlier = found.earlier, &later = found.later;
   llvm::StringRef name = site.instruction->statement->name;
@@ -84,6 +88,14 @@ bool Checker::Judge::excuseWeakOrder(const Conflict &found, uint64_t offset) {
         "run 'fence.proxy.async' after reading the address, or give "
         "it a word of its own",
         "the address is accessed here");
+  if (region->cta && later.writes() &&
+      editsTensorMap(cluster.program.code[earlier.pc]) &&
+      isOrdered(view::Memory))
+    return excuse(
+        "{0} writes {1} in the async proxy, with no proxy fence since "
+        "it held the draft of a tensor map",
+        "run 'fence.proxy.async' after 'tensormap.cp_fenceproxy'",
+        "the draft is accessed here");
 
   bool isRemote = region->cta && region->cta != &site.warp->cta;
   if (isRemote && earlier.kind == AccessKind::BarrierInit &&

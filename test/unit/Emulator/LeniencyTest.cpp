@@ -163,6 +163,21 @@ TEST(Leniency, ThreadsDropWhatTheyLoadedInARace) {
     expectFault(replicatedLoad + "\n  - " + use, {.threads = 64}, {Race});
 }
 
+TEST(Leniency, ThreadsBranchOnWhatTheyDropBeforeTheyExit) {
+  expectFault(R"(
+    and.b32 %r0, %t, 15;
+    mad.wide.u32 %d0, %r0, 4, %out;
+    setp.lt.u32 %p0, %t, 16;
+    ld.global.u32 %r1, [%d0]; // !
+  again:
+    add.u32 %r1, %r1, 1;
+    setp.lt.u32 %p1, %r1, 3;
+    @%p1 bra again;
+    @%p0 st.global.u32 [%d0], %r1; // !
+  - @!%p0 st.global.u32 [%own + 256], %r1;)",
+              {.threads = 64}, {Race});
+}
+
 TEST(Leniency, ButAShuffleKeepsTheValue) {
   expectFault(R"(
     setp.lt.u32 %p0, %t, 32;

@@ -125,3 +125,14 @@ TEST(TensorMap, IsNotRewrittenUnderAStore) {
   )" + publish + " // !\n cp.async.bulk.wait_group 0;",
               {}, {Race}, {"as its tensor map"});
 }
+
+TEST(TensorMap, ACopyOverItsDraftWithoutAFenceIsAWarning) {
+  expectOnlyWarned(initialize + draft + replace("global_dim", "1, 9") +
+                       publish + R"(
+  - @%first st.shared.u32 [%s+2048], 0;
+    bar.sync 0;
+    @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 16;
+    @%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s+2048], [%in], 16, [%bar];
+    wait(%bar, 0);)",
+                   {}, "draft of a tensor map", {ProxyFence});
+}
