@@ -59,6 +59,10 @@ def test_values_reach_python():
     assert str(x) == "tensor([1.5000, 2.5000], device='cuda:0')"
 
 
+def test_integers_are_counted():
+    assert torch.histc(torch.tensor([0, 2, 2], device="cuda"), 3, 0, 2).tolist() == [1, 0, 2]
+
+
 def test_devices_do_not_mix():
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(2, device="cuda") + torch.ones(2)

@@ -1,9 +1,12 @@
 """Correct Triton programs, of the usual kinds. Every test must pass under `truchet check --`."""
 
+import runpy
+
 import torch
 import triton
 import triton.language as tl
 from torch.testing import assert_close
+from triton._C.libtriton import nvidia
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -33,6 +36,14 @@ def scale_columns(x, weight, out, WIDTH: tl.constexpr):
     columns = tl.arange(0, WIDTH)
     at = tl.program_id(0) * WIDTH + columns
     tl.store(out + at, tl.load(x + at) * tl.load(weight + columns))
+
+
+def test_a_small_tile_is_updated_in_place():
+    """Eight threads load each element, and only one of them stores it."""
+    x, weight = torch.randn(2, 16, device="cuda")
+    expected = x * weight
+    scale_columns[(1,)](x, weight, x, 16)
+    assert_close(x, expected)
 
 
 @triton.jit
@@ -80,6 +91,8 @@ def test_matmul_with_tensor_maps():
     a_map, c_map = (TensorDescriptor.from_tensor(x, [64, 64]) for x in (a, c))
     matmul[(2,)](a_map, b, c_map, 200)
     assert_close(c, a @ b.T, rtol=1e-3, atol=1e-4)
+    nvidia.cublas.CublasLt(a.new_empty(16)).matmul(a, b, by_cublas := torch.empty_like(c))
+    assert_close(c, by_cublas, rtol=1e-3, atol=1e-4)
 
 
 @triton.jit
@@ -92,3 +105,11 @@ def test_an_autotuner_runs_the_first_configuration_that_compiles():
     tuned = triton.autotune([triton.Config({"BLOCK": n}) for n in (1, 2, 3)], [])(record_block)
     tuned[(1,)](out := torch.zeros(4, device="cuda"))
     assert out.tolist() == [0, 0, 1, 0]
+
+
+def test_a_kernel_that_moves_is_compiled_with_its_new_place(tmp_path):
+    source = "import triton\n@triton.jit\ndef clear(x):\n    triton.language.store(x, 0)\n"
+    for path in tmp_path / "old.py", tmp_path / "new.py":
+        path.write_text(source)
+        compiled = runpy.run_path(str(path))["clear"][(1,)](torch.empty(1, device="cuda"))
+        assert str(path) in compiled.asm["ptx"]

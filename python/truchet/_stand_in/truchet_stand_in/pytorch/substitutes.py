@@ -48,6 +48,14 @@ def _rms_norm_backward(
     )
 
 
+def _histc(
+    self: Tensor, bins: int = 100, min: float = 0, max: float = 0, out: Tensor | None = None
+) -> Tensor:
+    """The CPU's kernel takes no integers, which is how mixtures of experts count their tokens."""
+    values = self if self.is_floating_point() else self.double()
+    return _deliver(torch.histc(values, bins, min, max).to(self.dtype), out)
+
+
 def _multiply_to_dtype(
     product: Callable[..., Tensor],
     out_dtype: torch.dtype,
@@ -93,8 +101,11 @@ SUBSTITUTES: dict[str, Callable[..., object]] = {
     "_fused_rms_norm_backward": _rms_norm_backward,
     "_scaled_mm": _scaled_mm,
     "_scaled_mm.out": _scaled_mm,
+    "histc": _histc,
+    "histc.out": _histc,
     "native_dropout": _dropout,
-} | {
+}
+SUBSTITUTES |= {
     f"{name}.{variant}": functools.partial(_multiply_to_dtype, getattr(torch.ops.aten, name))
     for name in ("addmm", "baddbmm", "bmm", "mm")
     for variant in ("dtype", "dtype_out")

@@ -6,13 +6,14 @@ from types import ModuleType
 from .. import driver
 from ..callers import find_user_line
 from ..patching import wrap
-from . import autotuning, compilation, launches
+from . import autotuning, compilation, cublas, launches
 
 
 def adapt(_: ModuleType) -> None:
     compilation.adapt()
     launches.adapt()
     autotuning.adapt()
+    cublas.adapt()
 
 
 def adapt_interpreter(interpreter: ModuleType) -> None:

@@ -72,7 +72,8 @@ def _load(original: Callable[[CompiledKernel], None], kernel: CompiledKernel) ->
 def _launch(original: Callable[..., None], launcher: CudaLauncher, *arguments: object) -> None:
     """The kernel's own arguments come last."""
     for index_from_end, name in launcher.truchet_descriptors.items():
-        storage = arguments[index_from_end].base.untyped_storage()  # type: ignore[attr-defined]
+        storage = arguments[index_from_end].base.untyped_storage()
         driver.label_tensor(name, storage.data_ptr(), storage.nbytes())
-    driver.note_launch(launcher.truchet_description, *find_user_line(outside=_SUBSCRIPTED_KERNEL))
+    line = find_user_line(outside=_SUBSCRIPTED_KERNEL)
+    driver.note_launch(launcher.truchet_description, *line)
     original(launcher, *arguments)
