@@ -13,6 +13,13 @@ pytestmark = pytest.mark.gpu
 DELAY_CYCLES = 10**9
 """About half a second, during which the host must not have waited."""
 
+IS_REHEARSAL = "TRUCHET_STAND_IN" in os.environ
+"""Under `truchet check --`, sizes must be small, and work is done when its call returns."""
+M, N, K = (136, 72, 128) if IS_REHEARSAL else (600, 520, 320)
+SPLIT_M, SPLIT_N, SPLIT_K = (72, 128, 768) if IS_REHEARSAL else (200, 2048, 8192)
+OVERLAPPING_CALLS = 4 if IS_REHEARSAL else 40
+OVERLAPPING_SPLITS = 2 if IS_REHEARSAL else 16
+
 
 def draw(*shape):
     """Small integers, whose products and sums are exact."""
@@ -28,9 +35,9 @@ def is_product(c, a, b):
 
 
 # With an odd K, the call also allocates and fills copies that TMA can address.
-@pytest.fixture(params=[320, 77], ids=["aligned", "repacked"])
+@pytest.fixture(params=[K, 77], ids=["aligned", "repacked"])
 def operands(request):
-    a, b = draw(600, request.param), draw(520, request.param).T
+    a, b = draw(M, request.param), draw(N, request.param).T
     assert is_product(multiply(a, b), a, b)
     return a, b
 
@@ -45,7 +52,7 @@ def test_a_call_queues_on_the_current_stream_and_does_not_wait(operands):
         torch.cuda._sleep(DELAY_CYCLES)
         late.copy_(a)
         c = multiply(late, b)
-        assert not stream.query()
+        assert IS_REHEARSAL or not stream.query()
     stream.synchronize()
     assert is_product(c, a, b)
 
@@ -63,7 +70,7 @@ def test_one_stream_does_not_hold_up_another(operands):
     with torch.cuda.stream(fast):
         second = multiply(other, b)
     fast.synchronize()
-    assert not slow.query()
+    assert IS_REHEARSAL or not slow.query()
     slow.synchronize()
     assert is_product(first, a, b)
     assert is_product(second, other, b)
@@ -71,7 +78,7 @@ def test_one_stream_does_not_hold_up_another(operands):
 
 def test_launches_that_overlap_on_two_streams_keep_their_own_arguments(operands):
     (a, b), streams = operands, [torch.cuda.Stream(), torch.cuda.Stream()]
-    inputs, results = [draw(*a.shape) for _ in range(40)], []
+    inputs, results = [draw(*a.shape) for _ in range(OVERLAPPING_CALLS)], []
     torch.cuda.synchronize()
     for index, x in enumerate(inputs):
         with torch.cuda.stream(streams[index % 2]):
@@ -172,8 +179,8 @@ def split(a, b, reduction):
 
 @pytest.mark.parametrize("reduction", ["serial", "unswizzled", "stream", "cluster"])
 def test_split_products_overlap_on_two_streams(reduction):
-    b, streams = draw(2048, 8192).T, [torch.cuda.Stream(), torch.cuda.Stream()]
-    operands, results = [draw(200, 8192) for _ in range(16)], []
+    b, streams = draw(SPLIT_N, SPLIT_K).T, [torch.cuda.Stream(), torch.cuda.Stream()]
+    operands, results = [draw(SPLIT_M, SPLIT_K) for _ in range(OVERLAPPING_SPLITS)], []
     split(operands[0], b, reduction)
     torch.cuda.synchronize()
     for index, a in enumerate(operands):
@@ -185,7 +192,7 @@ def test_split_products_overlap_on_two_streams(reduction):
 
 @pytest.mark.parametrize("reduction", ["serial", "unswizzled", "stream", "cluster"])
 def test_a_graph_replays_a_split_product_with_no_reset(reduction):
-    a, b, graph = draw(200, 8192), draw(2048, 8192).T, torch.cuda.CUDAGraph()
+    a, b, graph = draw(SPLIT_M, SPLIT_K), draw(SPLIT_N, SPLIT_K).T, torch.cuda.CUDAGraph()
     split(a, b, reduction)
     with torch.cuda.graph(graph):
         c = split(a, b, reduction)

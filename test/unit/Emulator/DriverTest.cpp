@@ -6,8 +6,11 @@
 
 #include "Harness.h"
 
+#include <thread>
+
 using namespace truchet::emulator;
 using namespace truchet::test;
+using testing::ElementsAre;
 using testing::HasSubstr;
 
 TEST(Driver, FindsItsEmulatorThroughTheContext) {
@@ -62,6 +65,117 @@ TEST(Driver, MapsHostMemoryInPlace) {
   EXPECT_EQ(host[5], 9);
   EXPECT_EQ(driver.cuMemHostUnregister(host + 5),
             CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}
+
+TEST(Driver, KeepsManyAllocationsApartFromTheHostsAddresses) {
+  Session session;
+  CUdeviceptr address = 0;
+  for (int count = 0; count < 70'000; ++count)
+    ASSERT_FALSE(cuMemAlloc(&address, 1));
+  EXPECT_GE(address, uint64_t(1) << 48);
+  EXPECT_LT(address, uint64_t(1) << 57);
+  int local = 0, type = 0;
+  EXPECT_EQ(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                  reinterpret_cast<uintptr_t>(&local)),
+            CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST(Driver, CopiesRowsWithTheirTags) {
+  Session session({.check = true});
+  CUdeviceptr from = 0, to = 0;
+  ASSERT_FALSE(cuMemAlloc(&from, 4));
+  ASSERT_FALSE(cuMemAlloc(&to, 6));
+  ASSERT_FALSE(cuMemsetD8(from, 7, 3));
+  ASSERT_FALSE(cuMemsetD16(to, 0x0201, 3));
+  CUDA_MEMCPY2D plan = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                        .srcDevice = from,
+                        .srcPitch = 2,
+                        .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                        .dstDevice = to,
+                        .dstPitch = 4,
+                        .WidthInBytes = 2,
+                        .Height = 2};
+  ASSERT_FALSE(cuMemcpy2D(&plan));
+  void *data = nullptr;
+  uint8_t *tags = nullptr;
+  ASSERT_FALSE(cuTruchetMemGetHostView(&data, &tags, to, 6));
+  EXPECT_THAT(llvm::ArrayRef(static_cast<uint8_t *>(data), 6).vec(),
+              ElementsAre(7, 7, 1, 2, 7, 0xFF));
+  EXPECT_THAT(llvm::ArrayRef(tags, 6).vec(), ElementsAre(0, 0, 0, 0, 0, 1));
+  plan.dstXInBytes = 1;
+  EXPECT_EQ(cuMemcpy2D(&plan), CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST(Driver, HasAStackOfContextsForEachThread) {
+  Session session;
+  CUcontext created = nullptr, current = nullptr;
+  ASSERT_FALSE(cuCtxCreate(&created, nullptr, 0, 0));
+  std::thread([&] {
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_INVALID_CONTEXT);
+    EXPECT_FALSE(cuCtxSetCurrent(created));
+    EXPECT_FALSE(cuCtxSynchronize());
+  }).join();
+  ASSERT_FALSE(cuCtxDestroy(created));
+  cuCtxGetCurrent(&current);
+  EXPECT_EQ(current, session.emulator->getContext());
+  EXPECT_EQ(cuCtxSynchronize_v2(created), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
+namespace {
+struct Graphs : testing::Test {
+  Graphs() {
+    cuStreamCreate(&origin, CU_STREAM_NON_BLOCKING);
+    cuStreamCreate(&side, CU_STREAM_NON_BLOCKING);
+    cuEventCreate(&event, 0);
+    cuMemAlloc(&address, 1);
+    EXPECT_FALSE(cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  }
+  void order(CUstream earlier, CUstream later) {
+    EXPECT_FALSE(cuEventRecord(event, earlier));
+    EXPECT_FALSE(cuStreamWaitEvent(later, event, 0));
+  }
+
+  Session session;
+  CUstream origin = nullptr, side = nullptr;
+  CUevent event = nullptr;
+  CUdeviceptr address = 0;
+  CUgraph graph = nullptr;
+};
+} // namespace
+
+TEST_F(Graphs, KeepTheMemoryThatTheirCaptureFreed) {
+  static uint8_t seen;
+  seen = 0;
+  order(origin, side);
+  ASSERT_FALSE(cuMemsetD8Async(address, 5, 1, side));
+  order(side, origin);
+  ASSERT_FALSE(cuMemcpyDtoHAsync(&seen, address, 1, origin));
+  ASSERT_FALSE(cuLaunchHostFunc(origin, [](void *) { seen *= 2; }, nullptr));
+  ASSERT_FALSE(cuMemFree(address));
+  CUgraphExec executable = nullptr;
+  ASSERT_FALSE(cuStreamEndCapture(origin, &graph));
+  ASSERT_FALSE(cuGraphInstantiate(&executable, graph, 0));
+  ASSERT_FALSE(cuGraphDestroy(graph));
+  EXPECT_EQ(seen, 0);
+  ASSERT_FALSE(cuGraphLaunch(executable, side));
+  EXPECT_EQ(seen, 10);
+  ASSERT_FALSE(cuGraphExecDestroy(executable));
+  EXPECT_EQ(cuMemsetD8(address, 0, 1), CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST_F(Graphs, MustJoinTheirStreams) {
+  order(origin, side);
+  ASSERT_FALSE(cuMemsetD8Async(address, 5, 1, side));
+  EXPECT_EQ(cuStreamEndCapture(origin, &graph),
+            CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+  EXPECT_FALSE(cuStreamSynchronize(side));
+}
+
+TEST_F(Graphs, AreSpoiledByAWait) {
+  EXPECT_EQ(cuStreamSynchronize(origin), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  EXPECT_EQ(cuStreamEndCapture(origin, &graph),
+            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_FALSE(cuCtxSynchronize());
 }
 
 TEST(Driver, RefusesLaunchesThatAGpuWould) {
@@ -148,7 +262,7 @@ TEST(Driver, ReadsSignatures) {
       inspectPtx(wrap("", {.directives = ".reqntid 8, 4"}), "k.ptx"));
   EXPECT_EQ(info.target, "sm_90a");
   const EntryInfo &entry = info.entries.at(0);
-  EXPECT_THAT(*entry.requiredBlock, testing::ElementsAre(8, 4, 1));
+  EXPECT_THAT(*entry.requiredBlock, ElementsAre(8, 4, 1));
   EXPECT_EQ(entry.parameters.at(0).type, "u64");
   EXPECT_EQ(entry.parameters.at(2).size, 128u);
   EXPECT_EQ(entry.parameters.at(2).alignment, 64u);
