@@ -37,6 +37,7 @@ nav:
       - targets.md
       - tuning.md
   - Checking kernels:
+      - your-project.md
       - finding-a-race.md
       - reports.md
       - checking.md

@@ -32,3 +32,14 @@ def test_four_warps(monkeypatch):
     tuner = chunk_delta_h.chunk_gated_delta_rule_fwd_kernel_h_blockdim64.fn
     monkeypatch.setattr(tuner, "configs", [triton.Config({"BV": 32}, num_warps=4, num_stages=2)])
     chunk_gated_delta_rule(**make_inputs(), output_final_state=True)
+
+
+def test_gated_delta_rule_gradients():
+    inputs = {name: x.requires_grad_() for name, x in make_inputs().items()}
+    upstream = torch.randn(SHAPE, device="cuda")
+    gradients, references = (
+        torch.autograd.grad((op(**inputs)[0] * upstream).sum(), list(inputs.values()))
+        for op in (chunk_gated_delta_rule, naive_recurrent_gated_delta_rule)
+    )
+    for gradient, expected in zip(gradients, references, strict=True):
+        assert (gradient - expected).float().norm() / expected.float().norm() < 0.02
