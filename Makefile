@@ -37,7 +37,8 @@ quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp \
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
-test: quick $(KIT_VENV)/bin/python $(VENV)/requirements-docs.stamp
+test: quick $(KIT_VENV)/bin/python $(VENV)/requirements-docs.stamp \
+      $(VENV)/requirements-bench.stamp
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile -m slow
 
 # The reference imports truchet.torch, and so needs the tests' packages.

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import truchet
 
+COMMAND = Path(truchet.__file__).with_name("bin") / "truchet"
 INPUTS = Path(__file__).with_name("Inputs")
 
 
@@ -28,7 +29,7 @@ class Run(NamedTuple):
 
 def run(folder, arch, *arguments, packages=(), caches=()):
     """`packages` are folders to import from. Each variable in `caches` names a new folder."""
-    command = [Path(truchet.__file__).with_name("bin") / "truchet", "check", "--arch", arch]
+    command = [COMMAND, "check", "--arch", arch]
     command += ["-o", folder / "findings.json", "--", sys.executable, "-m", "pytest"]
     command += ["-c", os.devnull, "--rootdir", INPUTS, "--noconftest", "-p", "no:cacheprovider"]
     command += ["--junitxml", folder / "cases.xml", *arguments]

@@ -15,6 +15,7 @@ HOOKS: dict[str, str] = {
     "cuda.bindings.cynvrtc": "cuda_python.nvrtc:adapt",
     "cuda.bindings.cyruntime": "cuda_python.runtime:adapt",
     "cuda.core": "cuda_python.nvrtc:adapt_cache",
+    "cupy._environment": "cupy:configure",
     "cutlass._mlir._mlir_libs": "cute_dsl:configure",
     "cutlass.cute": "cute_dsl.compilation:adapt",
     "cutlass.utils.hardware_info": "cute_dsl.occupancy:adapt",

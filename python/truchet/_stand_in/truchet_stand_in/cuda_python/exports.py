@@ -11,6 +11,8 @@ _get_name = PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", pythonapi))
 _get_pointer = PYFUNCTYPE(c_void_p, py_object, c_void_p)(("PyCapsule_GetPointer", pythonapi))
 _new_capsule = PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(("PyCapsule_New", pythonapi))
 
+_kept_alive: list[object] = []
+
 
 def get_names(module: ModuleType) -> list[str]:
     return list(module.__pyx_capi__)
@@ -23,6 +25,7 @@ def get_address(module: ModuleType, name: str) -> int:
 
 
 def replace(module: ModuleType, name: str, function: object) -> None:
-    """`function` is an address or a ctypes function, which the caller keeps alive."""
+    """`function` is one of ctypes'."""
+    _kept_alive.append(function)
     table = module.__pyx_capi__
     table[name] = _new_capsule(function, _get_name(table[name]), None)

@@ -17,11 +17,14 @@ from . import exports
 
 _CreateProgram = CFUNCTYPE(c_int, c_void_p, c_char_p, c_char_p, c_int, c_void_p, c_void_p)
 _CompileProgram = CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_char_p))
+_GetOutput = CFUNCTYPE(c_int, c_void_p, c_void_p)
 
 _DEFAULT_NAME = "default_program"
 _OPTIONS_WITH_LINES = {b"-lineinfo", b"--generate-line-info", b"-G", b"--device-debug"}
+_OPTIONS_FOR_LINKING = {b"-dc", b"--device-c", b"-rdc=true", b"--relocatable-device-code=true"}
 
-_callbacks: dict[str, object] = {}
+_is_for_linking: dict[int, bool] = {}
+"""By each program's handle. The linker gets a true cubin, and what it makes is not judged."""
 
 
 def adapt(cynvrtc: ModuleType) -> None:
@@ -35,16 +38,25 @@ def adapt(cynvrtc: ModuleType) -> None:
 
     def compile_with_lines(program: int, count: int, array: Sequence[bytes]) -> int:
         options = list(array[:count]) if array else []
+        _is_for_linking[program] = not _OPTIONS_FOR_LINKING.isdisjoint(options)
         if _OPTIONS_WITH_LINES.isdisjoint(options):
             options.append(b"-lineinfo")
         return int(compile(program, len(options), (c_char_p * len(options))(*options)))
 
-    _callbacks["nvrtcCreateProgram"] = _CreateProgram(create_located)
-    _callbacks["nvrtcCompileProgram"] = _CompileProgram(compile_with_lines)
-    for name, callback in _callbacks.items():
-        exports.replace(cynvrtc, name, callback)
-    exports.replace(cynvrtc, "nvrtcGetCUBIN", exports.get_address(cynvrtc, "nvrtcGetPTX"))
-    exports.replace(cynvrtc, "nvrtcGetCUBINSize", exports.get_address(cynvrtc, "nvrtcGetPTXSize"))
+    exports.replace(cynvrtc, "nvrtcCreateProgram", _CreateProgram(create_located))
+    exports.replace(cynvrtc, "nvrtcCompileProgram", _CompileProgram(compile_with_lines))
+    _substitute(cynvrtc, "nvrtcGetCUBIN", "nvrtcGetPTX")
+    _substitute(cynvrtc, "nvrtcGetCUBINSize", "nvrtcGetPTXSize")
+
+
+def _substitute(cynvrtc: ModuleType, for_cubin: str, for_ptx: str) -> None:
+    get_cubin = _GetOutput(exports.get_address(cynvrtc, for_cubin))
+    get_ptx = _GetOutput(exports.get_address(cynvrtc, for_ptx))
+
+    def get(program: int, result: int) -> int:
+        return int((get_cubin if _is_for_linking.get(program) else get_ptx)(program, result))
+
+    exports.replace(cynvrtc, for_cubin, _GetOutput(get))
 
 
 def adapt_cache(core: ModuleType) -> None:
