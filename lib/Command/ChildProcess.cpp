@@ -7,9 +7,10 @@
 #include "ChildProcess.h"
 
 #include "llvm/ADT/SmallVector.h"
-#include "llvm/Support/Errno.h"
 
+#include <chrono>
 #include <fcntl.h>
+#include <set>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -45,6 +46,8 @@ SignalRelay::start(ArrayRef<const char *> words,
     return errorCodeToError(errnoAsErrorCode());
   auto [readEnd, writeEnd] = ends;
 
+  // Orphans then become this process's children.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   pid_t child = fork();
   int failure = child < 0 ? errno : 0;
   if (!child) {
@@ -66,35 +69,73 @@ SignalRelay::start(ArrayRef<const char *> words,
   return child;
 }
 
+static bool isForCommand(int number) {
+  return number > 0 && number != SIGCHLD && number != SIGPIPE;
+}
+
+std::optional<siginfo_t> SignalRelay::receive() {
+  constexpr timespec period = {.tv_nsec = 50'000'000};
+  siginfo_t info;
+  int number = sigtimedwait(&held, &info, &period);
+  if (!isForCommand(number))
+    return std::nullopt;
+  return info;
+}
+
+/// A daemon, such as a compiler's server, must not hold up the run for ever.
+bool SignalRelay::awaitOrphans(Callbacks callbacks) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::seconds patience(2);
+  Clock::time_point lastWork = Clock::now();
+  for (pid_t ended; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (ended)
+      continue;
+    callbacks.poll();
+    if (callbacks.isBusy())
+      lastWork = Clock::now();
+    if (Clock::now() - lastWork > patience || receive())
+      return false;
+  }
+  return true;
+}
+
 Expected<Ending>
 SignalRelay::run(ArrayRef<const char *> words,
                  const std::map<std::string, std::string> &variables,
                  Callbacks callbacks) {
-  constexpr timespec period = {.tv_nsec = 50'000'000};
   constexpr int firstSignalStatus = 128;
   Expected<pid_t> child = start(words, variables);
   if (!child)
     return child.takeError();
 
-  sigset_t received;
-  sigemptyset(&received);
+  std::set<int> received;
   int status = 0;
-  while (!waitpid(*child, &status, WNOHANG)) {
-    callbacks.poll();
-    siginfo_t info;
-    int number = sigtimedwait(&held, &info, &period);
-    if (number < 0 || number == SIGCHLD || number == SIGPIPE)
+  for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) != *child;) {
+    if (ended > 0)
       continue;
-    sigaddset(&received, number);
-    // A terminal sends its signals to the child as well.
-    if (info.si_code != SI_KERNEL || number == SIGHUP)
+    callbacks.poll();
+    std::optional<siginfo_t> signal = receive();
+    if (!signal)
+      continue;
+    int number = signal->si_signo;
+    received.insert(number);
+    // What is typed at a terminal reaches the child as well.
+    bool isTyped =
+        signal->si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+    if (!isTyped)
       kill(*child, number);
     if (number == SIGINT)
       callbacks.interrupted();
   }
-  if (WIFEXITED(status))
-    return Ending{WEXITSTATUS(status)};
-  int number = WTERMSIG(status);
-  return Ending{firstSignalStatus + number, number,
-                sigismember(&received, number) == 1};
+  // A signal for the whole group may have ended the child first.
+  constexpr timespec atOnce = {};
+  for (int number; (number = sigtimedwait(&held, nullptr, &atOnce)) > 0;)
+    if (isForCommand(number))
+      received.insert(number);
+
+  Ending ending{WEXITSTATUS(status)};
+  if (int number = WTERMSIG(status); WIFSIGNALED(status))
+    ending = {firstSignalStatus + number, number, received.contains(number)};
+  ending.hasSurvivors = received.empty() && !awaitOrphans(callbacks);
+  return ending;
 }

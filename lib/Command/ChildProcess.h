@@ -13,6 +13,7 @@
 
 #include <csignal>
 #include <map>
+#include <optional>
 
 namespace truchet::command {
 
@@ -23,6 +24,8 @@ struct Ending {
   int signal = 0;
   /// Whether that signal was sent to this process too.
   bool wasSignalShared = false;
+  /// Whether a process that it started is still running.
+  bool hasSurvivors = false;
 };
 
 /// While it lives, the signals that would end this process are held back, so
@@ -38,10 +41,13 @@ public:
     llvm::function_ref<void()> poll;
     /// Called at each Ctrl-C.
     llvm::function_ref<void()> interrupted;
+    /// Whether any process has been at work since the last call.
+    llvm::function_ref<bool()> isBusy;
   };
 
   /// Runs a command, with this process's streams, and with `variables` added to
-  /// its environment. Fails if it cannot be started.
+  /// its environment. Then waits for the processes that it leaves behind, until
+  /// they have been idle for a while. Fails if it cannot be started.
   llvm::Expected<Ending>
   run(llvm::ArrayRef<const char *> words,
       const std::map<std::string, std::string> &variables, Callbacks callbacks);
@@ -50,6 +56,10 @@ private:
   llvm::Expected<pid_t>
   start(llvm::ArrayRef<const char *> words,
         const std::map<std::string, std::string> &variables);
+  /// Waits a short while for a signal that was meant for the command.
+  std::optional<siginfo_t> receive();
+  /// Returns whether none is left.
+  bool awaitOrphans(Callbacks callbacks);
 
   sigset_t held, original;
 };

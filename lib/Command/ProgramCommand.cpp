@@ -39,8 +39,8 @@ static Expected<Settings> readSettings(const opt::ArgList &options,
                       " applies only to a KERNEL, not to a command after `--`");
   Settings settings{.hooks = getPackageFolder() + "/_stand_in",
                     .runsEveryConfig = options.hasArg(OPT_every_config)};
-  settings.options.arch = runtime::getGpuArch(
-      options.getLastArgValue(OPT_arch, settings.options.arch));
+  settings.options.arch =
+      options.getLastArgValue(OPT_arch, settings.options.arch).str();
   settings.options.check = checks;
   settings.options.strict = options.hasArg(OPT_strict);
   if (Error error = readSchedule(options, settings.options))
@@ -50,6 +50,7 @@ static Expected<Settings> readSettings(const opt::ArgList &options,
   if (!emulator)
     return usageError(toString(emulator.takeError()));
   settings.options = (*emulator)->getOptions();
+  settings.options.arch = runtime::getGpuArch(settings.options.arch);
   return settings;
 }
 
@@ -148,8 +149,9 @@ static Expected<Ending> runLogged(SignalRelay &relay,
     if (!failure)
       os << '\n';
   };
+  auto isBusy = [&] { return verdict.takeActivity(); };
   Expected<Ending> ending =
-      relay.run(words, getEnvironment(settings), {poll, interrupted});
+      relay.run(words, getEnvironment(settings), {poll, interrupted, isBusy});
   if (!ending)
     return usageError("cannot run '" + StringRef(words.front()) +
                       "': " + StringRef(toString(ending.takeError())).lower() +
@@ -157,6 +159,9 @@ static Expected<Ending> runLogged(SignalRelay &relay,
                       "test.py` or `./a.out`");
   poll();
   verdict.finish();
+  if (ending->hasSurvivors)
+    errs() << "truchet: warning: the command has left a process running, "
+              "which is no longer watched\n";
   return ending;
 }
 

@@ -8,6 +8,8 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <csignal>
+
 using namespace llvm;
 using namespace truchet;
 using namespace truchet::command;
@@ -20,6 +22,7 @@ static std::string describeCutShort(StringRef kernel) {
 }
 
 void Verdict::add(Record record) {
+  hasNews = true;
   if (record.event == Record::Event::LaunchBegan) {
     ++launches[record.kernel];
     // The process may have become another program in mid-launch.
@@ -52,6 +55,12 @@ void Verdict::addNotJudged(const Twine &reason) {
 void Verdict::finish() {
   for (const auto &[process, kernel] : std::exchange(running, {}))
     addNotJudged(describeCutShort(kernel));
+}
+
+bool Verdict::takeActivity() {
+  return std::exchange(hasNews, false) ||
+         any_of(make_first_range(running),
+                [](int process) { return kill(process, 0) == 0; });
 }
 
 Outcome Verdict::getOutcome() const {

@@ -27,6 +27,8 @@ public:
   void finish();
 
   emulator::Outcome getOutcome() const;
+  /// Whether a record has come since the last call, or a launch is running.
+  bool takeActivity();
   bool hasFindings() const { return !findings.empty(); }
   /// `device` is described in words.
   void printSummary(llvm::StringRef device) const;
@@ -51,6 +53,7 @@ private:
   InOrder<uint64_t> launches;
   /// By process, the kernel that it is running.
   std::map<int, std::string> running;
+  bool hasNews = false;
 };
 
 } // namespace truchet::command

@@ -125,18 +125,26 @@ static bool isInPtx(const Location &location) {
          StringRef(location.file).ends_with(".ptx");
 }
 
+static std::string spell(const Location &location) {
+  return formatv("{0}:{1}", location.file, location.line);
+}
+
+/// The lines at which threads took part in the fault.
+static std::set<std::string> getAccesses(const Finding &finding) {
+  std::set<std::string> places = {spell(finding.primary.location)};
+  for (const emulator::Remark &note : finding.notes)
+    if (note.threads)
+      places.insert(spell(note.location));
+  return places;
+}
+
 /// A kind of fault at one line is one finding, whatever the launch.
 static std::string getKey(const Finding &finding) {
-  auto spell = [](const Location &location) {
-    return formatv("{0}:{1}", location.file, location.line).str();
-  };
   const Location &location = finding.primary.location;
-  std::set<std::string> places = {spell(location)};
   // Which access of a race comes second is up to the schedule.
-  if (finding.kind == FindingKind::Race)
-    for (const emulator::Remark &note : finding.notes)
-      if (note.threads)
-        places.insert(spell(note.location));
+  std::set<std::string> places = finding.kind == FindingKind::Race
+                                     ? getAccesses(finding)
+                                     : std::set{spell(location)};
   if (location.file.empty() || leavesUnjudged(finding.kind))
     places.insert(finding.primary.message);
   return formatv("{0} {1} {2}", getName(finding.kind), int(finding.severity),
@@ -168,8 +176,11 @@ static void addLaunchNotes(Finding &finding, const Record &record) {
                isInPtx(location)
                    ? "; compile with -lineinfo to see lines of the source"
                    : "")});
-  if (launchNote)
-    finding.notes.push_back(*launchNote);
+  if (!launchNote)
+    return;
+  bool hasPlace = !launchNote->location.file.empty();
+  finding.notes.push_back(
+      {hasPlace ? launchNote->location : location, launchNote->message});
 }
 
 /// The emulator drops a suppressed finding unless it cannot go on after it.
@@ -194,6 +205,7 @@ void Session::log(Record record) {
   record.process = getpid();
   record.suppressed.assign(suppressed.begin(), suppressed.end());
   suppressed.clear();
+  racingLines.clear();
   for (const LoggedFinding &finding : record.findings)
     untaken.try_emplace(finding.key, finding);
   // Going on could let a faulty program pass.
@@ -225,6 +237,12 @@ void Session::run(StringRef entry, const emulator::LaunchShape &shape,
 
   record.event = Record::Event::LaunchEnded;
   for (Finding &finding : results.findings) {
+    // A read that wins a suppressed race finds nothing written yet.
+    if (finding.kind == FindingKind::Uninitialized &&
+        any_of(getAccesses(finding), [&](const std::string &line) {
+          return racingLines.contains(line);
+        }))
+      continue;
     if (suppresses(finding))
       finding = describeEarlyEnd(finding);
     addLaunchNotes(finding, record);
@@ -246,6 +264,9 @@ bool Session::suppresses(const Finding &finding) {
     return false;
   std::lock_guard lock(suppressedMutex);
   suppressed.insert(getKey(finding));
+  if (finding.kind == FindingKind::Race ||
+      finding.kind == FindingKind::ProxyFence)
+    racingLines.merge(getAccesses(finding));
   return true;
 }
 

@@ -45,7 +45,9 @@ private:
   /// The emulator's lock guards the rest, but for the host threads of a launch,
   /// which may each suppress a finding.
   std::mutex suppressedMutex;
-  std::set<std::string> suppressed;
+  /// Of this launch: the keys of what is suppressed, and the lines of its
+  /// races.
+  std::set<std::string> suppressed, racingLines;
   /// By key.
   std::map<std::string, LoggedFinding> untaken;
 };

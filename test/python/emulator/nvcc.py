@@ -33,9 +33,9 @@ def get_cutlass_include():
 
 
 def build(name, suffix, *options):
-    """Runs nvcc on a file of Inputs, and returns the path of what it wrote."""
+    """Runs nvcc on a file of Inputs or at an absolute path. Returns the path of what it wrote."""
     _, version = _find_nvcc()
-    program, *words = get_command(*options, f"Inputs/{name}")
+    program, *words = get_command(*options, os.path.relpath(INPUTS / name, INPUTS.parent))
     text = (INPUTS / name).read_bytes()
     headers = [
         path.read_bytes() for path in sorted(INPUTS.glob("*.cuh")) if path.name.encode() in text
