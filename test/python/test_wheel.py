@@ -26,6 +26,7 @@ with truchet.emulate(sms=4):
 assert callable(truchet.tune)
 print(open("/proc/self/maps").read())
 """
+LIST_MODULES = "import sys; print(*sys.modules)"
 SYSTEM_LIBRARIES = r"(ld-linux.*|linux-vdso|libc|libm|libgcc_s|libstdc\+\+|libtruchet)\.so"
 
 
@@ -82,6 +83,13 @@ def assert_works(scripts):
     for line in run("ldd", scripts / "truchet").splitlines():
         assert re.search(SYSTEM_LIBRARIES, line)
     assert "ran on the emulator" in run(scripts / "truchet", "run", "gemm", "--emulate", env=alone)
+
+    checked = scripts / "truchet", "check", "--"
+    assert "ran on Truchet emulator" in run(*checked, scripts / "truchet", "run", "gemm", env=alone)
+    assert "truchet_stand_in" in run(*checked, scripts / "python", "-c", LIST_MODULES, env=alone)
+    (folder,) = scripts.parent.glob("lib/*/site-packages/truchet/lib/stand-in")
+    for line in run("ldd", folder / "libcuda.so.1").splitlines():
+        assert re.search(SYSTEM_LIBRARIES, line)
     return alone
 
 
