@@ -186,14 +186,16 @@ void emulator::labelArguments(Kernel &kernel, Launch &launch) {
       std::memcpy(&address, launch.parameters.data + parameter.offset + offset,
                   sizeof address);
       Place place = launch.memory.find(address, 0);
-      if (!place.region || labelled.contains(place.region))
+      // One that points nowhere is named too, unless it is more like a count.
+      if (place.region ? labelled.contains(place.region)
+                       : address <= UINT32_MAX)
         continue;
+      uint64_t size = place.region ? place.region->size - place.offset : 0;
       std::string name = getParameterName(kernel, index);
       if (offset)
         name = llvm::formatv("the pointer at byte {0} of {1}", offset, name);
       tensors.try_emplace(address,
-                          Labels::Tensor{std::move(name), address,
-                                         place.region->size - place.offset});
+                          Labels::Tensor{std::move(name), address, size});
     }
   }
   llvm::append_range(launch.labels.tensors, llvm::make_second_range(tensors));

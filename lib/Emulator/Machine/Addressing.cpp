@@ -177,6 +177,16 @@ static Finding describeSharedOverrun(const Site &site, llvm::StringRef what,
   return finding;
 }
 
+/// The argument from which an address outside all memory most likely came.
+static const Labels::Tensor *findStrayPointer(const Launch &launch,
+                                              uint64_t address) {
+  for (const Labels::Tensor &tensor : launch.labels.tensors)
+    if (address - tensor.address <= UINT32_MAX && tensor.address &&
+        !launch.memory.findNear(tensor.address))
+      return &tensor;
+  return nullptr;
+}
+
 static void reportInvalid(const Site &site, Space space, uint64_t address,
                           const Target &target, uint64_t size,
                           unsigned alignment, bool writes) {
@@ -191,6 +201,18 @@ static void reportInvalid(const Site &site, Space space, uint64_t address,
           getObjectName(cluster.launch, {target.region, target.offset});
     cluster.stop(std::move(finding));
   };
+  if (const Labels::Tensor *pointer =
+          target.region ? nullptr : findStrayPointer(cluster.launch, address)) {
+    bool isHosts = GlobalMemory::isOnHost(pointer->address);
+    return stop(
+        FindingKind::OutOfBounds,
+        formatv("byte {0} of '{1}', which points to {2}, out of bounds of any "
+                "allocation",
+                address - pointer->address, pointer->name,
+                isHosts ? "the host's memory" : "memory that has been freed"),
+        isHosts ? "pass device memory, or pin the host's"
+                : "free the memory after its last use");
+  }
   if (!target.region)
     return stop(FindingKind::OutOfBounds,
                 formatv("address {0:x}, which is out of bounds of any "

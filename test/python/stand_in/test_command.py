@@ -69,8 +69,8 @@ def get_summary(result):
         ("overrun", "add", "byte 256 of 'terms', out of bounds"),
         ("pinned", "add", "byte 256 of 'terms', out of bounds"),
         ("half-copied", "add", "uninitialized data reaches byte 128 of 'sums'"),
-        ("freed", "add", "out of bounds of any allocation"),
-        ("host-pointer", "add", "out of bounds of any allocation"),
+        ("freed", "add", "'terms', which points to memory that has been freed"),
+        ("host-pointer", "add", "'terms', which points to the host's memory"),
     ],
 )
 def test_a_fault_is_found_once_and_its_correction_passes(command, program, part, mark, words):
