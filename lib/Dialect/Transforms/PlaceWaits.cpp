@@ -105,11 +105,13 @@ static LogicalResult placeWaits(RoleOp role, const RingUses &rings) {
   Convergence convergence(role);
   if (role.getManual())
     return checkElections(role, convergence);
-  if (failed(convergence.verify()))
+  // An op that its elected thread may miss often seems to need a barrier too,
+  // and that error would hide the cause.
+  if (failed(convergence.verify()) || failed(checkElections(role, convergence)))
     return failure();
 
   FailureOr<Orderings> orderings = findOrderings(role, rings, convergence);
-  if (failed(orderings) || failed(checkElections(role, convergence)))
+  if (failed(orderings))
     return failure();
   LoadBarriers barriers;
   for (CopyOp load : loads)

@@ -749,7 +749,7 @@ def barrier_under_a_vote(x, n, s):
     tile = tr.load(x[:64, :64])
     if tr.warp_any(tile > 0):  # note: only some warps may enter here
         s[:] = tile
-        x[0, :64] = tr.load(s[0])  # error: this needs a barrier of role 'main', because the ...
+        x[:32, :64] = tr.load(s[32:])  # error: this needs a barrier of role 'main', because ...
 
 
 @in_role
