@@ -41,7 +41,7 @@ Group truchet::getOwnAgreement(Operation *op) {
   auto atomic = dyn_cast<AtomicOp>(op);
   if (isa<ThreadIdOp>(op) || (atomic && atomic.getPerThread()))
     return Group::Thread;
-  return isa<WarpIdOp, VoteOp, EachWarpOp>(op) ? Group::Warp : Group::Role;
+  return op->hasTrait<WarpsDiffer>() ? Group::Warp : Group::Role;
 }
 
 Convergence::Convergence(RoleOp role) : role(role) {

@@ -100,7 +100,7 @@ std::optional<int64_t> Elections::getIndex(Value value, int64_t thread) {
   Operation *op = getOwner(value);
   if (isa<ThreadIdOp>(op))
     return thread;
-  if (isa<WarpIdOp, EachWarpOp>(op))
+  if (op->hasTrait<GivesWarpIndex>())
     return thread / threadsPerWarp;
   if (auto elect = dyn_cast<ElectOp>(op))
     return thread % countThreads(elect.getGroup(), role) == 0;
@@ -240,7 +240,8 @@ bool Elections::firstEnters(Value condition, bool outcome,
           {Predicate::sgt, Predicate::sge, Predicate::ugt, Predicate::uge},
           holds))
     std::swap(less, greater);
-  return isa<ThreadIdOp, WarpIdOp, EachWarpOp>(getOwner(less)) &&
+  Operation *index = getOwner(less);
+  return (isa<ThreadIdOp>(index) || index->hasTrait<GivesWarpIndex>()) &&
          agree(greater, threads);
 }
 

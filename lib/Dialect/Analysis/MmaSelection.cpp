@@ -131,18 +131,13 @@ static Obstacle checkOtherMmas(RoleOp role) {
   return obstacle;
 }
 
-static bool worksAlongRows(Operation *op) {
-  auto axis = op->getAttrOfType<IntegerAttr>("axis");
-  return op->hasTrait<CrossesLanes>() && axis && axis.getInt() == 1;
-}
-
 /// Warpgroups would divide the columns, so a row would span several warps.
 static Obstacle checkRowsStayInWarps(RoleOp role) {
   Obstacle obstacle;
   if (role.getWarps() <= warpsPerWarpgroup)
     return obstacle;
-  role.walk([&](Operation *op) {
-    if (!obstacle && worksAlongRows(op) && getScope(op) == Group::Role)
+  role.walk([&](AxisOpInterface op) {
+    if (!obstacle && op.getAxis() == 1 && getScope(op) == Group::Role)
       obstacle = MmaObstacle{
           op->getLoc(),
           formatv("this line works along rows, which tensor memory would "

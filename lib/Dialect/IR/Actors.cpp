@@ -28,8 +28,7 @@ Group truchet::getParticipants(Operation *op) {
                    isTile);
   if (movesTile || op->hasTrait<CrossesLanes>() || isa<EachWarpOp>(op))
     return Group::Warp;
-  // These order the accesses of all whom the elected thread stands for.
-  return isa<AtomicOp, WaitCountOp>(op) ? getElectorate(op) : Group::Thread;
+  return op->hasTrait<OrdersItsGroup>() ? getElectorate(op) : Group::Thread;
 }
 
 Group truchet::getElectorate(Operation *op) {

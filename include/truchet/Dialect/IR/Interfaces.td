@@ -74,7 +74,15 @@ def Truchet_WriteOpInterface : OpInterface<"WriteOpInterface"> {
       "bool", "getPerThread">];
 }
 
-def Truchet_MakesView : DeclareOpInterfaceMethods<Truchet_ViewOpInterface>;
+def Truchet_AxisOpInterface : OpInterface<"AxisOpInterface"> {
+  let cppNamespace = "::truchet";
+  let description = [{
+    An op that exchanges a tile's elements along one axis, which is cheap only
+    while that axis stays within a warp.
+  }];
+  let methods = [InterfaceMethod<"Returns that axis.", "uint64_t", "getAxis">];
+}
+
 def Truchet_ThreadSyncOpInterface : OpInterface<"ThreadSyncOpInterface"> {
   let cppNamespace = "::truchet";
   let description = [{
@@ -87,6 +95,7 @@ def Truchet_ThreadSyncOpInterface : OpInterface<"ThreadSyncOpInterface"> {
 
 def Truchet_SometimesReceivesTensorMemory : DeclareOpInterfaceMethods<
     Truchet_ThreadSyncOpInterface, ["mayReceiveTensorMemory"]>;
+def Truchet_MakesView : DeclareOpInterfaceMethods<Truchet_ViewOpInterface>;
 def Truchet_Delivers : DeclareOpInterfaceMethods<Truchet_DeliveryOpInterface>;
 def Truchet_Accesses : DeclareOpInterfaceMethods<Truchet_AccessOpInterface>;
 def Truchet_ConstrainsLayouts
@@ -130,6 +139,13 @@ def Truchet_CrossesLanes : Truchet_Trait<"CrossesLanes">;
 // disagreed on the operands.
 def Truchet_LanesAgree : Truchet_Trait<"LanesAgree">;
 
+// The warps of a role may get different values from it, even if they agreed on
+// the operands.
+def Truchet_WarpsDiffer : Truchet_Trait<"WarpsDiffer">;
+
+// Its result, or its region's argument, is the warp's index in its role.
+def Truchet_GivesWarpIndex : Truchet_Trait<"GivesWarpIndex">;
+
 // It computes nothing, so its result may lie in its operands' registers.
 def Truchet_Rearranges : Truchet_Trait<"Rearranges">;
 
@@ -142,6 +158,10 @@ def Truchet_TakesRole : Truchet_Trait<"TakesRole">;
 
 // It takes or passes on a stage or a turn.
 def Truchet_HandsOver : Truchet_Trait<"HandsOver">;
+
+// It orders the accesses of all the threads that its elected thread stands for,
+// so those must reach it together.
+def Truchet_OrdersItsGroup : Truchet_Trait<"OrdersItsGroup">;
 
 // One elected thread issues it for the whole role.
 def Truchet_IssuedOnce : Truchet_Trait<"IssuedOnce">;

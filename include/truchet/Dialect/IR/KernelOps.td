@@ -99,7 +99,8 @@ def Truchet_RoleOp : Truchet_Op<"role", [
 }
 
 def Truchet_EachWarpOp : Truchet_Op<"each_warp", [
-    NoTerminator, SingleBlock, RecursiveMemoryEffects, Truchet_InRole]> {
+    NoTerminator, SingleBlock, RecursiveMemoryEffects, Truchet_InRole,
+    Truchet_WarpsDiffer, Truchet_GivesWarpIndex]> {
   let summary = "A region that each of a role's first warps runs for itself";
   let description = [{
     The argument is the warp's index. In the body, tiles are spread over the lanes
@@ -209,7 +210,8 @@ def Truchet_CopyIdOp : Truchet_IndexOp<"copy_id", [Truchet_InRole]> {
   }];
 }
 
-def Truchet_WarpIdOp : Truchet_IndexOp<"warp_id", [Truchet_InRole]> {
+def Truchet_WarpIdOp : Truchet_IndexOp<"warp_id", [
+    Truchet_InRole, Truchet_WarpsDiffer, Truchet_GivesWarpIndex]> {
   let summary = "This warp's index in its copy of the role";
   let description = [{
     ```mlir

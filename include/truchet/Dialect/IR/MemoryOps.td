@@ -122,7 +122,7 @@ def Truchet_GatherOp : Truchet_Op<"gather", [
 def Truchet_AtomicOp : Truchet_Op<"atomic", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
     TypesMatchWith<"the old elements are like the new", "value", "old", "$_self">,
-    Truchet_WriteOpInterface]> {
+    Truchet_WriteOpInterface, Truchet_OrdersItsGroup]> {
   let summary = "Combines registers with memory, one element at a time";
   let description = [{
     Gives the elements that were there, and zeros beyond an edge. Each is applied

@@ -219,7 +219,7 @@ def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {
 }
 
 def Truchet_WaitCountOp : Truchet_Op<"wait_count", [
-    Truchet_InRole, Truchet_Accesses]> {
+    Truchet_InRole, Truchet_Accesses, Truchet_OrdersItsGroup]> {
   let summary = "Waits until a counter in global memory has reached a value";
   let description = [{
     One thread spins, and acquires for the role at the GPU's scope. A counter

@@ -61,7 +61,7 @@ def Truchet_BroadcastOp : Truchet_ReshapingOp<"broadcast", [
 }
 
 def Truchet_ReduceOp : Truchet_ReshapingOp<"reduce", [
-    Truchet_CrossesLanes, Truchet_LanesAgree]> {
+    Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_AxisOpInterface]> {
   let summary = "Combines the elements along an axis";
   let description = [{
     The order is unspecified but fixed. Lanes exchange their parts by shuffles, and
@@ -83,7 +83,7 @@ def Truchet_ReduceOp : Truchet_ReshapingOp<"reduce", [
 
 def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
     SameOperandsAndResultType, Truchet_ConstrainsLayouts,
-    Truchet_CrossesLanes]> {
+    Truchet_CrossesLanes, Truchet_AxisOpInterface]> {
   let summary = "The sum of each element and those before it along an axis";
   let description = [{
     The order of the additions is unspecified but fixed. As for `truchet.reduce`,
@@ -100,7 +100,8 @@ def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
 }
 
 def Truchet_PickOp : Truchet_ReshapingOp<"pick", [
-    Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_Rearranges]> {
+    Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_Rearranges,
+    Truchet_AxisOpInterface]> {
   let summary = "The elements at one index of an axis, without that axis";
   let description = [{
     The result has the layout of a reduction along the axis. If lanes divide the
@@ -120,7 +121,7 @@ def Truchet_PickOp : Truchet_ReshapingOp<"pick", [
 }
 
 def Truchet_VoteOp : Truchet_TileOp<"vote", [
-    Truchet_CrossesLanes, Truchet_LanesAgree]> {
+    Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_WarpsDiffer]> {
   let summary = "Whether any element that this warp holds is true";
   let description = [{
     Warps may get different answers, and each may branch on its own.

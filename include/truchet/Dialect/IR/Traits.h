@@ -51,6 +51,12 @@ template <typename ConcreteOp>
 struct LanesAgree : mlir::OpTrait::TraitBase<ConcreteOp, LanesAgree> {};
 
 template <typename ConcreteOp>
+struct WarpsDiffer : mlir::OpTrait::TraitBase<ConcreteOp, WarpsDiffer> {};
+
+template <typename ConcreteOp>
+struct GivesWarpIndex : mlir::OpTrait::TraitBase<ConcreteOp, GivesWarpIndex> {};
+
+template <typename ConcreteOp>
 struct Rearranges : mlir::OpTrait::TraitBase<ConcreteOp, Rearranges> {};
 
 template <typename ConcreteOp>
@@ -58,6 +64,9 @@ struct TakesRole : mlir::OpTrait::TraitBase<ConcreteOp, TakesRole> {};
 
 template <typename ConcreteOp>
 struct HandsOver : mlir::OpTrait::TraitBase<ConcreteOp, HandsOver> {};
+
+template <typename ConcreteOp>
+struct OrdersItsGroup : mlir::OpTrait::TraitBase<ConcreteOp, OrdersItsGroup> {};
 
 template <typename ConcreteOp>
 struct IssuedOnce : mlir::OpTrait::TraitBase<ConcreteOp, IssuedOnce> {};
