@@ -1,6 +1,7 @@
 """Describes the GPU, or the emulator. It needs no PyTorch, so that the probes run without it."""
 
 import contextlib
+import os
 import platform
 from importlib import metadata
 
@@ -8,6 +9,8 @@ import truchet
 from records import Machine
 from truchet import _devices
 
+IS_REHEARSAL = "TRUCHET_STAND_IN" in os.environ
+"""Under `truchet check --`, the kit takes a GPU's path, but the GPU is the emulator."""
 EMULATED_SMS = 4
 PACKAGES = "torch", "triton", "fla-core", "flash-attn-4", "nvidia-cudnn-cu13", "nvidia-cublas"
 

@@ -24,7 +24,7 @@ from pathlib import Path
 
 import schedule
 from budget import Deadline, share_out
-from machine import describe_machine
+from machine import IS_REHEARSAL, describe_machine
 from records import FAILURES, FORMAT, Job, Report, Result
 from scripts import KIT, Scripts
 from table import format_table
@@ -39,6 +39,7 @@ SMOKE_BUDGET_SECONDS = 90
 CASE_SECONDS = 45
 SMOKE_CASE_SECONDS = 12
 """Its kernels are compiled and small, and a hang must leave time for the other families."""
+REHEARSED_PARTS = "smoke", "tests"
 
 
 def find_commit() -> str:
@@ -61,7 +62,7 @@ class Run:
         self._worker = self._make_worker()
         self._report: Report = {
             "format": FORMAT,
-            "emulated": options.emulate,
+            "emulated": options.emulate or IS_REHEARSAL,
             "commit": find_commit(),
             "date": datetime.date.today().isoformat(),
             "machine": describe_machine(self._arch),
@@ -107,7 +108,7 @@ class Run:
 
     def _run_jobs(self, part: str, jobs: list[Job], deadline: Deadline) -> Iterable[Result]:
         options = self._options
-        is_brief = part == "smoke" and not options.emulate
+        is_brief = part == "smoke" and not self._report["emulated"]
         seconds = options.timeout or (SMOKE_CASE_SECONDS if is_brief else CASE_SECONDS)
         with_peers = part == "sweep" or not options.no_peer
         return schedule.run_jobs(self._worker, jobs, with_peers, seconds, deadline)
@@ -154,6 +155,11 @@ def complete_options(parser: argparse.ArgumentParser, options: argparse.Namespac
     for name in "timeout", "budget":
         if (seconds := getattr(options, name)) is not None and not 0 < seconds < 1e6:
             parser.error(f"--{name} is {seconds:g}, but must be a positive number of seconds")
+    if IS_REHEARSAL and not options.emulate:
+        options.parts = options.parts or REHEARSED_PARTS
+        options.budget = options.budget or BUDGET_SECONDS
+        for part in set(options.parts) - set(REHEARSED_PARTS):
+            parser.error(f"'{part}' measures a GPU, and under `truchet check --` there is none")
     options.arch = options.arch or "sm_90a"
     options.parts = options.parts or [part for part in SHARES if part != "sweep"]
     is_smoke = options.parts == ["smoke"] and not options.emulate

@@ -11,7 +11,7 @@ import torch
 import truchet
 from cases import Published
 from hollow import HollowTensors
-from machine import describe_machine
+from machine import IS_REHEARSAL, describe_machine
 from records import Job, Machine, Progress, Result
 from timing import EmulatorStream, GpuStream, Timer
 from trial import Trial, describe_exception
@@ -39,7 +39,7 @@ def _add_published(result: Result, times: Sequence[Published], gpu: str) -> None
 
 def compile_job(job: Job, machine: Machine, emulated: bool) -> list[str]:
     """Compiles what a job would launch on that machine, without a GPU, and returns the hashes."""
-    entry = catalog.find_jobs(job.part, job.family, emulated, machine["arch"])[job]
+    entry = catalog.find_jobs(job.part, job.family, emulated or IS_REHEARSAL, machine["arch"])[job]
     clusters = tuple(machine["resident_clusters"])
     with (
         truchet.emulate(machine["arch"], check=emulated, sms=machine["sms"]),
@@ -59,6 +59,7 @@ class Tasks:
         self._emulated_arch = emulated_arch
         self._report = report
         self._device = "cpu" if emulated_arch else "cuda"
+        self._is_small = bool(emulated_arch) or IS_REHEARSAL
         self.is_spoiled = False
 
     @functools.cached_property
@@ -75,7 +76,7 @@ class Tasks:
         arch = self._machine["arch"]
         if not catalog.is_offered(family, arch):
             return None
-        return list(catalog.find_jobs(part, family, bool(self._emulated_arch), arch))
+        return list(catalog.find_jobs(part, family, self._is_small, arch))
 
     def compile(self, job: Job, machine: Machine) -> list[str]:
         return compile_job(job, machine, bool(self._emulated_arch))
@@ -89,7 +90,7 @@ class Tasks:
 
     def run(self, job: Job, peers_left_out: Collection[str] | None) -> Result:
         """With None for `peers_left_out`, no peer runs."""
-        small, arch = bool(self._emulated_arch), self._machine["arch"]
+        small, arch = self._is_small, self._machine["arch"]
         entry = catalog.find_jobs(job.part, job.family, small, arch)[job]
         result: Result
         try:
