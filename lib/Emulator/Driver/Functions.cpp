@@ -111,6 +111,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     case CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
       return CUDA_SUCCESS;
     default:
+      // Triton tries an attribute of later drivers, and does without it.
+      if (attribute > CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+        return device.refuse(
+            formatv("there is no function attribute {0}", int(attribute)));
       return device.refuseAsNotModelled(
           formatv("setting function attribute {0} is not modelled",
                   int(attribute)),

@@ -1,5 +1,6 @@
 """Correct Triton programs, of the usual kinds. Every test must pass under `truchet check --`."""
 
+import ctypes
 import runpy
 
 import torch
@@ -113,3 +114,10 @@ def test_a_kernel_that_moves_is_compiled_with_its_new_place(tmp_path):
         path.write_text(source)
         compiled = runpy.run_path(str(path))["clear"][(1,)](torch.empty(1, device="cuda"))
         assert str(path) in compiled.asm["ptx"]
+
+
+def test_a_later_triton_may_try_an_attribute_of_later_drivers():
+    compiled = record_block[(1,)](torch.empty(4, device="cuda"), 2)
+    shared_memory_mode, invalid_value = 17, 1
+    function, driver = ctypes.c_void_p(compiled.function), ctypes.CDLL("libcuda.so.1")
+    assert driver.cuFuncSetAttribute(function, shared_memory_mode, 3) == invalid_value
