@@ -6,6 +6,8 @@
 
 #include "Check/DeferredLoads.h"
 
+#include "llvm/ADT/BitVector.h"
+
 using namespace truchet::emulator;
 
 namespace {
@@ -94,9 +96,44 @@ findStores(const Program &program, const Instruction &load,
   return stores;
 }
 
+/// Whether a thread runs the stores after a load, and at which addresses,
+/// whatever value it loads. Otherwise it uses the value even if it stores
+/// nothing, as in `if (mine > *best) *best = mine`.
+static bool areIndependent(const Program &program, const Instruction &load,
+                           llvm::ArrayRef<const Instruction *> stores) {
+  uint32_t end = program.code.size();
+  llvm::ArrayRef rest =
+      llvm::ArrayRef(program.code).drop_front(program.getPc(load) + 1);
+  // What a branch may skip or repeat.
+  llvm::BitVector isConditional(end);
+  for (const Instruction &next : rest) {
+    uint32_t pc = program.getPc(next);
+    if (hasMnemonic(next, "bra"))
+      isConditional.set(std::min(pc, next.get<uint32_t>()),
+                        std::max(pc, next.get<uint32_t>()));
+    else if (hasMnemonic(next, "ret"))
+      isConditional.set(pc, end);
+  }
+
+  llvm::SmallDenseSet<Slot, 16> derived(load.defs.begin(), load.defs.end());
+  auto isDerived = [&](Slot slot) { return derived.contains(slot); };
+  for (const Instruction &next : rest) {
+    bool isDecided =
+        isConditional[program.getPc(next)] || isDerived(next.guard);
+    if (llvm::is_contained(stores, &next) &&
+        (isDecided || llvm::any_of(getAddressSlots(next), isDerived)))
+      return false;
+    // The value may also come back from the stack.
+    if (isDecided || llvm::any_of(next.uses, isDerived) ||
+        isPlain(next, "ld.local"))
+      derived.insert_range(next.defs);
+  }
+  return true;
+}
+
 /// The guarded stores after a load, if one of them writes the same address and
-/// the thread can do nothing else that matters until it exits. This holds
-/// whatever loops and branches, such as those of `sin`, lie between.
+/// the thread can do nothing else that matters until it exits. Loops and
+/// branches, such as those of `sin`, may lie between.
 static llvm::SmallVector<const Instruction *>
 findLastStores(const Program &program, const Instruction &load) {
   if (!program.callees.empty())
@@ -114,7 +151,7 @@ findLastStores(const Program &program, const Instruction &load) {
     stores.push_back(&next);
     isInPlace |= getAddressSlots(next) == getAddressSlots(load);
   }
-  if (!isInPlace)
+  if (!isInPlace || !areIndependent(program, load, stores))
     return {};
   return stores;
 }

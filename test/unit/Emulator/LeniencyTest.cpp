@@ -178,6 +178,24 @@ TEST(Leniency, ThreadsBranchOnWhatTheyDropBeforeTheyExit) {
               {.threads = 64}, {Race});
 }
 
+TEST(Leniency, ButAValueThatDecidesAStoreIsUsed) {
+  for (const char *decision :
+       {"setp.eq.u32 %p0, %r1, 0;",
+        "setp.ne.u32 %p1, %r1, 0; mov.pred %p0, %first; @%p1 bra done;",
+        "setp.ne.u32 %p1, %r1, 0; mov.pred %p0, %first; @%p1 ret;",
+        "setp.ne.u32 %p1, %r1, 0; mov.pred %p0, 0; @%p1 bra on;"
+        "mov.pred %p0, %first; on:"}) {
+    // The first CTA to run stores, and the other sees that.
+    Ran ran = run(std::string("ld.global.u32 %r1, [%out];") + decision +
+                      "@%p0 st.global.u32 [%out], 7; done: ret;",
+                  {.threads = 1,
+                   .ctas = 2,
+                   .options = {.check = true,
+                               .order = truchet::emulator::Order::Forward}});
+    EXPECT_THAT(ran.text, testing::HasSubstr("error: data race")) << decision;
+  }
+}
+
 TEST(Leniency, ButAShuffleKeepsTheValue) {
   expectFault(R"(
     setp.lt.u32 %p0, %t, 32;
