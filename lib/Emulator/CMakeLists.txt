@@ -7,6 +7,7 @@ add_truchet_library(TruchetEmulator
   Check/Clock.cpp
   Check/Counts.cpp
   Check/DeferredLoads.cpp
+  Check/GridBarrier.cpp
   Check/History.cpp
   Check/Knowledge.cpp
   Check/Leniencies.cpp
@@ -14,6 +15,7 @@ add_truchet_library(TruchetEmulator
   Check/MmaRegisters.cpp
   Check/Phases.cpp
   Check/RaceReport.cpp
+  Check/SharedArrays.cpp
   Check/Synchronization.cpp
   Check/TensorAccesses.cpp
   Driver/Allocations.cpp
@@ -32,6 +34,7 @@ add_truchet_library(TruchetEmulator
   Driver/Streams.cpp
   Driver/TensorMaps.cpp
   Driver/Transfers.cpp
+  Driver/UserObjects.cpp
   Instructions/Arithmetic/Bits.cpp
   Instructions/Arithmetic/Compare.cpp
   Instructions/Arithmetic/Convert.cpp

@@ -17,6 +17,10 @@ namespace truchet::emulator {
 void checkOrdering(Launch &launch);
 /// Judges the use of registers that a wgmma holds.
 void checkMmaRegisters(Launch &launch);
+/// Judges the bounds of each static array in shared memory.
+void checkSharedArrays(Launch &launch);
+/// For a launch that is not cooperative, in which a GPU has no such barrier.
+void forbidGridBarrier(Launch &launch);
 /// Fills in `counts`, which is complete once the launch has run.
 void countTraffic(Launch &launch, LaunchCounts &counts);
 

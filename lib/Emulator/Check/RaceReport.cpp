@@ -272,6 +272,9 @@ void Checker::Judge::reportIfFurther(Reach &known) {
 /// One fault makes many pairs of accesses race, but they share an object or a
 /// line. Labels play no part, so they change nothing that is reported.
 void Checker::Judge::report() {
+  // The access was out of bounds, and has been reported as that.
+  if (cluster.isStopped())
+    return;
   const Program &program = cluster.program;
   Place place = conflict->place;
   unsigned variable = 0;
@@ -280,26 +283,36 @@ void Checker::Judge::report() {
         llvm::count_if(program.sharedVariables, [&](const Placement &each) {
           return each.offset + each.size <= place.offset;
         });
-  bool isNewObject =
-      checker.racyObjects
-          .insert({place.region->cta ? nullptr : place.region, variable})
-          .second;
+  std::pair<const Region *, unsigned> object = {
+      place.region->cta ? nullptr : place.region, variable};
   auto getLine = [&](const Record &record) {
     Location location = locate(program, program.code[record.pc]);
     return std::pair(location.file, location.line);
   };
   std::set<std::pair<std::string, unsigned>> lines = {
       getLine(conflict->earlier), getLine(conflict->later)};
-  if (auto known = checker.reaches.find(lines); known != checker.reaches.end())
+  if (auto known = checker.reaches.find(lines);
+      known != checker.reaches.end()) {
+    if (cluster.hasError())
+      checker.racyObjects.insert(object);
     return reportIfFurther(known->second);
-  if (!isNewObject)
+  }
+  if (!checker.racyObjects.insert(object).second)
     return;
   bool isNew = llvm::none_of(lines, [&](const auto &line) {
     return checker.racyLines.contains(line);
   });
-  checker.racyLines.insert(lines.begin(), lines.end());
   if (!isNew)
+    return checker.racyLines.insert(lines.begin(), lines.end());
+  Finding finding = describeConflict();
+  // A suppressed race must not stand for others on its lines or its object.
+  if (Monitor *monitor = cluster.launch.options.monitor;
+      monitor && monitor->suppresses(finding)) {
+    checker.racyObjects.erase(object);
+    checker.reaches[lines] = Reach::None;
     return;
+  }
+  checker.racyLines.insert(lines.begin(), lines.end());
   checker.reaches[lines] = getReach(*conflict);
-  cluster.report(describeConflict());
+  cluster.report(std::move(finding));
 }

@@ -76,8 +76,10 @@ void Device::report(Finding finding) {
   if (!options.monitor)
     return results.findings.push_back(std::move(finding));
   options.monitor->report(finding);
-  if (finding.kind == FindingKind::Uninitialized)
+  if (finding.kind == FindingKind::Uninitialized ||
+      finding.severity == Severity::Warning)
     return;
+  hasLeftWorkUndone = true;
   // Some work was not done, which is no fault of the kernels that follow.
   for (const std::unique_ptr<Region> &region : memory.getStretches())
     if (region && region->tags)

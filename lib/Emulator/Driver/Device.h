@@ -70,6 +70,14 @@ struct Allocation {
   std::shared_ptr<Allocation> parent;
 };
 
+/// References to one CUuserObject. Its destructor is the program's function,
+/// so the last of them must be dropped without the device's lock.
+struct UserReferences {
+  std::shared_ptr<void> object;
+  uint64_t count = 0;
+};
+using UserObjects = std::map<CUuserObject, UserReferences>;
+
 /// One item on a stream. It runs with the device's lock held.
 using Work = std::function<CUresult()>;
 
@@ -80,6 +88,7 @@ struct Graph {
   /// What was allocated or freed during the capture. Caching allocators keep
   /// such memory for the graph, but they are turned off for the checker's sake.
   std::vector<std::shared_ptr<Allocation>> memory;
+  UserObjects userObjects;
 };
 
 /// A graph that is being captured.
@@ -216,11 +225,15 @@ public:
   std::vector<std::shared_ptr<Capture>> captures;
   HandleTable<CUgraph, Graph> graphs;
   HandleTable<CUgraphExec, Graph> executableGraphs;
+  /// The program's own references.
+  UserObjects userObjects;
 
   /// If empty, a module is named after its file or its first kernel.
   std::string ptxName = "<ptx>";
   Results results;
   std::string lastRefusal;
+  /// Whether a call has been reported, rather than carried out.
+  bool hasLeftWorkUndone = false;
 };
 
 /// The labels for this thread's next launch.

@@ -114,11 +114,23 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
   });
 }
 
-CUresult cuGraphDestroy(CUgraph graph) {
+template <typename Handle>
+static CUresult destroy(HandleTable<Handle, Graph> Device::*table,
+                        Handle handle) {
+  // Dropped once the lock is free.
+  UserObjects released;
   return onDevice(0, [&](Device &device) {
-    return device.graphs.erase(graph) ? CUDA_SUCCESS
-                                      : device.refuseHandle("graph");
+    std::shared_ptr<Graph> graph = (device.*table).find(handle);
+    if (!graph)
+      return device.refuseHandle("graph");
+    released = graph->userObjects;
+    (device.*table).erase(handle);
+    return CUDA_SUCCESS;
   });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  return destroy(&Device::graphs, graph);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph handle,
@@ -145,11 +157,7 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return onDevice(0, [&](Device &device) {
-    return device.executableGraphs.erase(executable)
-               ? CUDA_SUCCESS
-               : device.refuseHandle("graph");
-  });
+  return destroy(&Device::executableGraphs, executable);
 }
 
 CUresult cuGraphUpload(CUgraphExec executable, CUstream) {

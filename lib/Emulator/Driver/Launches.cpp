@@ -87,6 +87,7 @@ static bool isError(const Finding &finding) {
 static Results execute(Launch &launch) {
   Results results;
   if (launch.options.check) {
+    checkSharedArrays(launch);
     checkOrdering(launch);
     checkMmaRegisters(launch);
   }
@@ -149,20 +150,44 @@ static CUresult run(Device &device, const Request &request) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   llvm::copy(request.parameters, launch.parameters.data);
 
+  // Only a whole program says whether its launches are cooperative.
+  if (device.options.monitor && !request.configuration.isCooperative)
+    forbidGridBarrier(launch);
   device.microseconds += launchMicroseconds;
   return device.options.monitor ? runMonitored(*kernel, launch, shape)
                                 : runAndKeepResults(device, launch);
 }
 
 /// A program that ignores the code would otherwise pass with nothing run.
-static void reportRefusal(Device &device, const Kernel &kernel) {
-  const Program &program = *kernel.program;
-  Location location = program.code.empty() || !program.code.front().statement
-                          ? locateEntry(program)
-                          : locate(program, program.code.front());
+static void reportRefusal(Device &device, const Kernel *kernel) {
+  // The kernel may be missing because the emulator could not load it.
+  if (!device.options.monitor || (!kernel && device.hasLeftWorkUndone))
+    return;
+  Location location;
+  if (kernel) {
+    const Program &program = *kernel->program;
+    location = program.code.empty() || !program.code.front().statement
+                   ? locateEntry(program)
+                   : locate(program, program.code.front());
+  }
   device.report(makeFinding(
       FindingKind::InvalidOperand,
       {location, "a GPU refuses this launch: " + device.lastRefusal}));
+}
+
+/// Checks a launch, and fills in the request.
+static CUresult prepare(Device &device, const Kernel *kernel,
+                        const CUlaunchConfig *config, void **parameters,
+                        void **extra, Request &request) {
+  if (!kernel || !config)
+    return device.refuseHandle("function");
+  if (!device.findStream(config->hStream))
+    return device.refuseHandle("stream");
+  if (CUresult result =
+          configure(device, *kernel, *config, request.configuration))
+    return result;
+  return packParameters(device, *kernel->program, parameters, extra,
+                        request.parameters);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
@@ -171,16 +196,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                   .labels = std::exchange(getPendingLabels(), {})};
   return inContext([&](Device &device) {
     const Kernel *kernel = device.findKernel(function);
-    if (!kernel || !config)
-      return device.refuseHandle("function");
-    CUresult result =
-        configure(device, *kernel, *config, request.configuration);
-    if (!result)
-      result = packParameters(device, *kernel->program, parameters, extra,
-                              request.parameters);
-    if (result) {
-      if (device.options.monitor)
-        reportRefusal(device, *kernel);
+    if (CUresult result =
+            prepare(device, kernel, config, parameters, extra, request)) {
+      reportRefusal(device, kernel);
       return result;
     }
     return device.enqueue(config->hStream,

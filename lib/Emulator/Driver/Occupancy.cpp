@@ -160,13 +160,14 @@ CUresult emulator::configure(Device &device, const Kernel &kernel,
       configuration.maxResidentClusters * getVolume(shape.cluster);
   for (const CUlaunchAttribute &attribute :
        llvm::ArrayRef(config.attrs, config.numAttrs))
-    if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE &&
-        attribute.value.cooperative && getVolume(shape.grid) > resident)
-      return device.refuse(
-          formatv("the cooperative grid {0} has more than the {1} CTAs that "
-                  "can be resident",
-                  format(shape.grid), resident),
-          CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+      configuration.isCooperative = attribute.value.cooperative;
+  if (configuration.isCooperative && getVolume(shape.grid) > resident)
+    return device.refuse(
+        formatv("the cooperative grid {0} has more than the {1} CTAs that "
+                "can be resident",
+                format(shape.grid), resident),
+        CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
   return CUDA_SUCCESS;
 }
 

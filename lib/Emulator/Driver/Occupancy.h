@@ -15,6 +15,7 @@ namespace truchet::emulator {
 struct Configuration {
   LaunchShape shape;
   bool isExplicitCluster = false;
+  bool isCooperative = false;
   uint64_t maxResidentClusters = 1;
 };
 

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Driver/Device.h"
+#include "Machine/Report.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -44,6 +45,20 @@ static End anywhere(const void *host) {
   return anywhere(reinterpret_cast<uintptr_t>(host));
 }
 
+/// It is a warning, since a GPU does no harm either and tells the program.
+static void reportRefusal(Device &device, size_t size) {
+  Finding finding = makeFinding(
+      FindingKind::OutOfBounds,
+      {{},
+       llvm::formatv("a GPU refuses a copy or fill of {0}, which are not in "
+                     "one allocation of the device",
+                     plural(size, "byte"))});
+  finding.cure = "check its size, its direction and the code that it returns";
+  if (!device.options.strict)
+    finding.severity = Severity::Warning;
+  device.report(std::move(finding));
+}
+
 static CUresult resolve(Device &device, End end, Extent extent, Bytes &bytes) {
   if (extent.rows > 1 && end.pitch < extent.rowBytes)
     return device.refuse("the pitch is less than the width");
@@ -51,10 +66,13 @@ static CUresult resolve(Device &device, End end, Extent extent, Bytes &bytes) {
       llvm::SaturatingMultiplyAdd(extent.rows - 1, end.pitch, extent.rowBytes);
   if (Place place = device.memory.find(end.address, size); place.region)
     bytes = {place.getData(), place.getTags()};
-  else if (!end.mustBeOnDevice && GlobalMemory::isOnHost(end.address))
+  else if (!end.mustBeOnDevice && GlobalMemory::isOnHost(end.address) &&
+           !device.memory.find(end.address, 1).region)
     bytes = {reinterpret_cast<uint8_t *>(end.address)};
   if (bytes.data)
     return CUDA_SUCCESS;
+  if (device.options.monitor)
+    reportRefusal(device, size);
   return device.refuse(llvm::formatv(
       "{0} bytes at {1:x} are not in one allocation", size, end.address));
 }

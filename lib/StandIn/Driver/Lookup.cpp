@@ -52,3 +52,9 @@ extern "C" CUresult cuGetProcAddress(const char *call, void **address,
     return result;
   return *address ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
+
+/// Programs from before CUDA 13 ask for this revision.
+extern "C" CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags,
+                                   CUdevice device) {
+  return cuCtxCreate(context, nullptr, flags, device);
+}

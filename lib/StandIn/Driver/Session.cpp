@@ -154,14 +154,15 @@ static std::string getKey(const Finding &finding) {
 static LoggedFinding describe(const Finding &finding) {
   LoggedFinding logged{.key = getKey(finding), .details = finding.toJSON()};
   logged.isNotJudged = leavesUnjudged(finding.kind);
-  logged.isFault =
-      !logged.isNotJudged && finding.severity == emulator::Severity::Error;
+  bool isError = finding.severity == emulator::Severity::Error;
+  logged.isFault = isError && !logged.isNotJudged;
   raw_string_ostream os(logged.text);
   if (!finding.primary.location.file.empty())
     finding.print(os);
   else
-    os << "truchet: error: " << finding.primary.message
-       << (finding.cure.empty() ? "" : "; ") << finding.cure << "\n";
+    os << "truchet: " << (isError ? "error: " : "warning: ")
+       << finding.primary.message << (finding.cure.empty() ? "" : "; ")
+       << finding.cure << "\n";
   return logged;
 }
 

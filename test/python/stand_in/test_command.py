@@ -66,6 +66,7 @@ def get_summary(result):
         ("graph", "race-write", "of 'tile'"),
         ("forked", "race-write", "of 'tile'"),
         ("threads", "race-write", "of 'tile'"),
+        ("cooperative", "meet", "its launch is not cooperative"),
         ("overrun", "add", "byte 256 of 'terms', out of bounds"),
         ("pinned", "add", "byte 256 of 'terms', out of bounds"),
         ("half-copied", "add", "uninitialized data reaches byte 128 of 'sums'"),
@@ -83,6 +84,18 @@ def test_a_refused_launch_is_an_error_though_the_program_goes_on(command, progra
     (error,) = list_errors(command("check", "--", program, "refused", "faulty", status=1))
     assert "a GPU refuses this launch: 100000 bytes of dynamic shared memory" in error
     command("check", "--", program, "refused")
+
+
+@pytest.mark.parametrize(("part", "noun"), [("stale-stream", "stream"), ("no-kernel", "function")])
+def test_so_is_a_launch_with_a_bad_handle(command, program, part, noun):
+    (error,) = list_errors(command("check", "--", program, part, status=1))
+    assert error.endswith(f"a GPU refuses this launch: no such {noun}")
+
+
+def test_a_refused_copy_is_a_warning(command, program):
+    result = command("check", "--", program, "long-copy")
+    assert "warning: a GPU refuses a copy or fill of 256 bytes" in result.stderr
+    command("check", "--strict", "--", program, "long-copy", status=1)
 
 
 def test_repeats_fold_across_launches_and_processes(command, program, tmp_path):
@@ -227,6 +240,13 @@ def test_a_suppression_needs_the_kind_and_the_place(command, program, tmp_path, 
     (tmp_path / "known").write_bytes(text.encode())
     result = command("check", "--suppress", "known", "--", program, "race", "faulty", status=status)
     assert get_summary(result).endswith("0 errors, 1 suppressed") == (status == 0)
+
+
+def test_a_suppressed_race_hides_no_other_on_its_variable(command, program, tmp_path):
+    (tmp_path / "known").write_text(f"race program.cu:{LINES['first-race']}")
+    result = command("check", "--suppress", "known", "--", program, "two-races", status=1)
+    assert f"program.cu:{LINES['second-race']}:" in result.stderr
+    assert get_summary(result).endswith("1 error, 1 suppressed")
 
 
 def test_a_suppressed_fault_that_ends_its_launch_is_no_pass(command, program, tmp_path):
@@ -384,6 +404,27 @@ def test_a_call_is_found_by_its_version():
         assert find(b"cuLaunchKernelEx", 11000) == (None, 2)
     """
     subprocess.run([PACKAGE / "bin/truchet", "run", "--", sys.executable, "-c", code], check=True)
+
+
+def test_a_graph_keeps_a_user_object_until_it_is_destroyed(command):
+    code = """if True:
+        import ctypes as c
+        cuda = c.CDLL("libcuda.so.1")
+        context, stream, graph, executable, kept = (c.c_void_p() for _ in range(5))
+        destroy = c.CFUNCTYPE(None, c.c_void_p)(print)
+        assert not cuda.cuCtxCreate_v2(c.byref(context), 0, 0)
+        cuda.cuStreamCreate(c.byref(stream), 0)
+        cuda.cuStreamBeginCapture_v2(stream, 0)
+        cuda.cuStreamEndCapture(stream, c.byref(graph))
+        cuda.cuUserObjectCreate(c.byref(kept), c.c_void_p(42), destroy, 2, 1)
+        cuda.cuGraphRetainUserObject(graph, kept, 1, 1)
+        assert not cuda.cuUserObjectRelease(kept, 1) and cuda.cuUserObjectRelease(kept, 1)
+        cuda.cuGraphInstantiateWithFlags(c.byref(executable), graph, c.c_uint64(0))
+        cuda.cuGraphDestroy(graph)
+        print("kept")
+        cuda.cuGraphExecDestroy(executable)
+    """
+    assert command("run", "--", sys.executable, "-c", code).stdout == "kept\n42\n"
 
 
 def test_outside_a_command_there_is_no_device():

@@ -21,11 +21,13 @@ def run(tmp_path_factory):
 
 def test_the_mended_programs_are_right_and_clean(run):
     mended = [text for name, text in run.failures.items() if name.endswith("[mended]")]
-    assert mended == [None] * 3
+    assert mended == [None] * 4
     assert run.status == 1
 
 
-@pytest.mark.parametrize(("case", "words"), [("race", "'staged'"), ("cached", "'numbers'")])
+@pytest.mark.parametrize(
+    ("case", "words"), [("race", "'staged'"), ("cached", "'numbers'"), ("graph", "'numbers'")]
+)
 def test_a_fault_in_a_string_is_at_its_python_line(run, case, words):
     lines = suites.find_marked_lines(PAIRS, case)
     failure = run.failures[f"nvrtc_suite.test_{case}[faulty]"]

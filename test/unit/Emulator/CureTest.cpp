@@ -107,3 +107,47 @@ TEST(Cure, OfAnOverrunIsForTheArrayThatItComesFrom) {
   EXPECT_THAT(run("st.shared.u32 [%mine+40000], %t;").text,
               HasSubstr("the launch's dynamic shared memory"));
 }
+
+TEST(Cure, OfAnOverrunIntoTheNextArrayIsNoBarrier) {
+  expectFault(R"(
+    .shared .u32 row[16];
+    .shared .u32 next[17];
+    st.shared.u32 [next], 0;
+    mov.u32 %r1, row;
+    mov.u32 %r2, 0;
+  again:
+    st.shared.u32 [%r1], %t; // !
+    add.u32 %r1, %r1, 4;
+    add.u32 %r2, %r2, 1;
+  - setp.le.u32 %p0, %r2, 16;
+  + setp.lt.u32 %p0, %r2, 16;
+    @%p0 bra again;)",
+              {.threads = 1}, {OutOfBounds},
+              {"byte 64 of 'row'", "within the 64 bytes of 'row'"});
+  expectFault(R"(
+    .shared .u32 row[2];
+    .shared .u32 next[2];
+    mov.u32 %r1, next;
+    mad.lo.u32 %r1, %t, 4, %r1;
+    st.shared.u32 [%r1], 0;
+    mov.u32 %r2, row;
+    mad.lo.u32 %r2, %t, 4, %r2;
+  - add.u32 %r2, %r2, 4;
+    st.shared.u32 [%r2], 1; // !)",
+              {.threads = 2}, {OutOfBounds}, {"byte 8 of 'row'"});
+}
+
+TEST(Cure, IsNotNeededForAnAddressInEitherOfTwoArrays) {
+  for (const char *address :
+       {"selp.u32 %r3, %r1, %r2, %first;",
+        "mov.u32 %r3, %r1; @%first mov.u32 %r3, %r2;",
+        "sub.u32 %r3, %r2, %r1; mad.lo.u32 %r3, %r3, %t, %r1;",
+        "mov.u32 %r3, row+64; sub.u32 %r3, %r3, 4;"})
+    EXPECT_EQ(run(std::string(".shared .u32 row[16]; .shared .u32 next[16];"
+                              "mov.u32 %r1, row; mov.u32 %r2, next;") +
+                      address + "ld.shared.u32 %r4, [%r3];",
+                  {.threads = 2})
+                  .text,
+              "")
+        << address;
+}

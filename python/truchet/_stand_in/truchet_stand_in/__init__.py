@@ -26,6 +26,7 @@ HOOKS: dict[str, str] = {
     "torch._inductor.config": "inductor:adapt_config",
     "torch._inductor.runtime.benchmarking": "inductor:adapt_benchmarks",
     "torch._inductor.runtime.cache_dir_utils": "inductor:adapt_cache",
+    "torch.utils.cpp_extension": "pytorch:adapt_extensions",
     "triton": "triton:adapt",
     "triton.runtime.interpreter": "triton:adapt_interpreter",
 }

@@ -28,7 +28,7 @@ __global__ void reverse(float *values) {
 COUNT = """
 extern "C" __global__ void count(int limit, float *numbers) {
   if (threadIdx.x < limit)
-    numbers[threadIdx.x] = threadIdx.x;  // cached, bindings
+    numbers[threadIdx.x] = threadIdx.x;  // cached, graph, bindings
 }
 """
 
@@ -69,6 +69,17 @@ def test_cached(faulty, stream):
     numbers = stream.device.allocate(VALUES.nbytes, stream=stream)
     config = LaunchConfig(grid=1, block=2 * THREADS)
     launch(stream, config, kernel, np.int32(THREADS + faulty), numbers)
+    stream.sync()
+    assert faulty or np.array_equal(download(numbers.handle), VALUES)
+
+
+def test_graph(faulty, stream):
+    kernel = Program(COUNT, "c++").compile("cubin").get_kernel("count")
+    numbers = stream.device.allocate(VALUES.nbytes, stream=stream)
+    builder = stream.device.create_graph_builder().begin_building()
+    config = LaunchConfig(grid=1, block=2 * THREADS)
+    launch(builder, config, kernel, np.int32(THREADS + faulty), numbers)
+    builder.end_building().complete().launch(stream)
     stream.sync()
     assert faulty or np.array_equal(download(numbers.handle), VALUES)
 

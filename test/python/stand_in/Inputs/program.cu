@@ -1,6 +1,7 @@
 // A CUDA program with a part for each test. `program PART` is correct, and
 // `program PART faulty` is not. A comment marks each line that a test names.
 
+#include <cooperative_groups.h>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -33,6 +34,19 @@ __global__ void add(T *sums, /* may be sums */ const T *terms, T amount,
                     int count) {
   if (threadIdx.x < count)
     sums[threadIdx.x] = terms[threadIdx.x] + amount; // add
+}
+
+__global__ void reverseTwice(int *values) {
+  __shared__ int tile[n];
+  tile[threadIdx.x] = 1; // first-race
+  int sum = tile[n - 1 - threadIdx.x];
+  __syncthreads();
+  tile[threadIdx.x] = sum; // second-race
+  values[threadIdx.x] = tile[n - 1 - threadIdx.x];
+}
+
+__global__ void meet() {
+  cooperative_groups::this_grid().sync(); // meet
 }
 
 __global__ void spin(volatile int *counter, int rounds) {
@@ -71,6 +85,8 @@ static void race(bool faulty) {
   CHECK(cudaDeviceSynchronize());
   REQUIRE(faulty || first(values) == n - 1);
 }
+
+static void twoRaces(bool) { reverseTwice<<<1, n>>>(upload()); }
 
 static void overrun(bool faulty) {
   add<<<1, 2 * n>>>(upload(), upload(), 1, n + faulty);
@@ -134,6 +150,29 @@ static void refused(bool faulty) {
   reverse<<<1, n, sharedBytes>>>(upload(), true);
   REQUIRE((cudaGetLastError() != cudaSuccess) == faulty);
   CHECK(cudaGetLastError());
+}
+
+static void cooperative(bool faulty) {
+  if (faulty)
+    meet<<<2, n>>>();
+  else
+    CHECK(cudaLaunchCooperativeKernel(meet, 2, n, nullptr));
+}
+
+static void staleStream(bool) {
+  cudaStream_t stream;
+  CHECK(cudaStreamCreate(&stream));
+  CHECK(cudaStreamDestroy(stream));
+  reverse<<<1, n, 0, stream>>>(upload(), true);
+}
+
+static void noKernel(bool) { cudaLaunchKernel(noKernel, 1, 1, nullptr); }
+
+static void longCopy(bool) {
+  int *pinned;
+  CHECK(cudaMallocHost(&pinned, bytes / 2));
+  REQUIRE(cudaMemcpy(pinned, upload(), bytes, cudaMemcpyDeviceToHost) ==
+          cudaErrorInvalidValue);
 }
 
 static void graph(bool faulty) {
@@ -228,12 +267,17 @@ int main(int count, char **words) {
     const char *name;
     void (*run)(bool);
   } parts[] = {{"race", race},
+               {"two-races", twoRaces},
                {"overrun", overrun},
                {"half-copied", halfCopied},
                {"freed", freed},
                {"host-pointer", hostPointer},
                {"pinned", pinned},
                {"refused", refused},
+               {"cooperative", cooperative},
+               {"stale-stream", staleStream},
+               {"no-kernel", noKernel},
+               {"long-copy", longCopy},
                {"graph", graph},
                {"forked", forked},
                {"threads", threads},

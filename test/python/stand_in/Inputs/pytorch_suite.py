@@ -177,3 +177,9 @@ def test_a_graph_runs_only_at_its_replays():
     x.fill_(3)
     graph.replay()
     assert y.tolist() == [38, 38] and not noise.equal(first_noise)
+
+
+def test_extensions_are_built_in_a_folder_of_truchets():
+    from torch.utils import cpp_extension
+
+    assert "/torch-extensions/sm_" in cpp_extension._get_build_directory("mine", verbose=False)

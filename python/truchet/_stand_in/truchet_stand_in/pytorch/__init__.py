@@ -11,6 +11,7 @@ from types import ModuleType
 import torch
 from torch._C._dynamo import eval_frame
 
+from .. import caches
 from .kernel import CpuKernel
 
 _NATIVE = {
@@ -54,6 +55,12 @@ def adapt(_: ModuleType) -> None:
     torch.backends.cudnn.enabled = False
     _choose_plain_attention()
     _register_kernels()
+
+
+def adapt_extensions(_: ModuleType) -> None:
+    """An extension is built for the emulated GPU, so it must not replace the user's own build."""
+    folder = caches.get_folder("torch-extensions") / os.environ["TRUCHET_STAND_IN_ARCH"]
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
 
 
 def _choose_plain_attention() -> None:
