@@ -15,6 +15,17 @@
 
 namespace truchet::emulator {
 
+/// A GPU that the timing model has constants for.
+struct ModelledGpu {
+  /// Such as "h100".
+  llvm::StringRef name;
+  /// For `Options::arch` and `Options::sms`.
+  llvm::StringRef arch;
+  unsigned sms;
+};
+
+llvm::ArrayRef<ModelledGpu> getModelledGpus();
+
 /// What NVIDIA's tools make of one kernel.
 struct Disassembly {
   /// What `nvdisasm -c -hex -g` prints, after `ptxas -lineinfo`.
@@ -50,6 +61,8 @@ struct Stall {
   /// The role whose signal came last, and where it gave it. Empty for a unit.
   std::string provider;
   Location providedAt;
+  /// What it does there: "fills", "signals" or "reaches".
+  std::string action;
   double cycles = 0;
 };
 
@@ -98,8 +111,11 @@ struct Track {
 struct Diagnosis {
   /// Such as "bank-conflict", "serialized-wgmma" or "tail-wave".
   std::string kind;
+  /// Has no file if the cause is the whole launch's.
   Location location;
   std::string message;
+  /// Roughly, the share of the time that it costs.
+  double share = 0;
 };
 
 struct LaunchProfile {
@@ -108,20 +124,39 @@ struct LaunchProfile {
   std::optional<std::string> refusal;
   bool isMeasured = false;
   double microseconds = 0, low = 0, high = 0;
-  /// What the launch's bytes and FLOPs would take at the GPU's peaks.
+  /// The microseconds under each of a fixed series of perturbed constants.
+  std::vector<double> trials;
+  /// What the launch's bytes and FLOPs would take at the GPU's peaks: the
+  /// larger of the two that follow.
   double floorMicroseconds = 0;
-  /// The clock that turns cycles into time.
-  double megahertz = 0;
+  double flopsFloorMicroseconds = 0, bytesFloorMicroseconds = 0;
+  double tensorFlops = 0, dramBytes = 0;
+  /// An SM's cycles, and the clock that turns them into time.
+  double cycles = 0, megahertz = 0;
+  uint64_t ctas = 0;
+  unsigned ctasPerSm = 0;
+  /// The CTAs of the grid over those that the GPU holds at once.
+  double waves = 0;
+  /// The share of the SMs' time in which they have no CTA.
+  double idleShare = 0;
   /// One sentence on what bounds the kernel.
   std::string bound;
   std::vector<UnitUse> units;
   std::vector<RoleProfile> roles;
   std::vector<PathStep> criticalPath;
+  /// The costliest first.
   std::vector<Diagnosis> diagnoses;
   std::vector<Track> timeline;
   /// What the model had to assume.
   std::vector<std::string> notes;
 };
+
+enum class Comparison : uint8_t { Faster, Slower, TooCloseToCall };
+
+/// Whether the program with the times `a` is faster than that with `b`. Each is
+/// a `LaunchProfile::trials`, or the sum of several. Every trial has to agree,
+/// and by more than the model can resolve.
+Comparison compareTrials(llvm::ArrayRef<double> a, llvm::ArrayRef<double> b);
 
 } // namespace truchet::emulator
 
