@@ -2,13 +2,14 @@
 add_subdirectory(Bundle)
 add_subdirectory(Cuda)
 add_subdirectory(Emulator)
-add_subdirectory(StandIn)
 add_subdirectory(Runtime)
 add_subdirectory(Layout)
 add_subdirectory(Target)
 add_subdirectory(Dialect)
 add_subdirectory(Conversion)
 add_subdirectory(Compiler)
+add_subdirectory(Profile)
+add_subdirectory(StandIn)
 add_subdirectory(Command)
 
 # The shared library behind the command and the Python module.

@@ -8,6 +8,7 @@ nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/GuardBindings.cpp
   native/LayoutBindings.cpp
   native/Module.cpp
+  native/ProfileBindings.cpp
   native/RuntimeBindings.cpp
   native/Threads.cpp
 )

@@ -16,7 +16,9 @@ add_truchet_library(TruchetCommand
   LayoutExpression.cpp
   LayoutFunctions.cpp
   Npy.cpp
+  ProfileCommand.cpp
   ProgramCommand.cpp
+  ProgramProfile.cpp
   Python.cpp
   Report.cpp
   RunCommand.cpp
@@ -24,6 +26,7 @@ add_truchet_library(TruchetCommand
 
   LINK
   LLVMOption
+  TruchetProfile
   TruchetRuntime
   TruchetStandIn
   TruchetTarget

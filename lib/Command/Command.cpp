@@ -29,7 +29,8 @@ enum SubcommandMask : uint8_t {
   Run = 1 << 3,
   Check = 1 << 4,
   Report = 1 << 5,
-  Layout = 1 << 6
+  Layout = 1 << 6,
+  Profile = 1 << 7
 };
 
 struct Subcommand {
@@ -125,6 +126,9 @@ static const std::initializer_list<Subcommand> subcommands = {
     {"report", Report, "KERNEL",
      "Show registers, bank conflicts, inserted waits and unit load", runReport,
      kernelDetails},
+    {"profile", Profile, "KERNEL",
+     "Predict a time, and show who waits for whom", runProfile, kernelDetails,
+     runProfileProgram},
     {"layout", Layout, "EXPR", "Evaluate and draw a layout", runLayout,
      layoutDetails},
 };
@@ -201,6 +205,7 @@ static void printOverview(raw_ostream &os) {
 EXAMPLES:
   truchet check gemm --strict
   truchet check -- python test.py
+  truchet profile kernel.py --gpu h100 --arg x=bf16[8192,4096]
   truchet compile kernel.py -D stages=4 --emit sass
   truchet run scale.ptx --grid 4 --block 256 --arg x=x.npy --save x=y.npy
 

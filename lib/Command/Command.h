@@ -59,6 +59,8 @@ llvm::Error runCheck(const Invocation &invocation);
 llvm::Error runRunProgram(const Invocation &invocation);
 llvm::Error runCheckProgram(const Invocation &invocation);
 llvm::Error runReport(const Invocation &invocation);
+llvm::Error runProfile(const Invocation &invocation);
+llvm::Error runProfileProgram(const Invocation &invocation);
 llvm::Error runLayout(const Invocation &invocation);
 extern const char *const layoutDetails;
 

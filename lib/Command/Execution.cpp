@@ -6,6 +6,7 @@
 
 #include "Execution.h"
 #include "truchet/Bundle/Queries.h"
+#include "truchet/Profile/Measurement.h"
 #include "truchet/Runtime/Kernel.h"
 #include "truchet/Runtime/TensorMap.h"
 
@@ -23,12 +24,23 @@ namespace {
 /// Copies of the tensor arguments in device memory.
 class Staging {
 public:
-  explicit Staging(Device &device) : device(device), memory(device) {}
+  /// With `isInPlace`, the device works on the host's memory instead.
+  explicit Staging(Device &device, bool isInPlace = false)
+      : device(device), memory(device), isInPlace(isInPlace) {}
+  Staging(const Staging &) = delete;
+  ~Staging() {
+    if (isInPlace)
+      for (HostArgument *argument : make_first_range(copies))
+        device.getDriver().cuMemHostUnregister(
+            argument->tensor.data->getBufferStart());
+  }
 
   Expected<CUdeviceptr> upload(HostArgument &argument) {
     if (Error error = argument.load())
       return usageError(toString(std::move(error)));
     size_t bytes = argument.tensor.getBytes();
+    if (isInPlace && bytes)
+      return map(argument);
     Expected<CUdeviceptr> address = memory.allocate(bytes);
     if (!address || !bytes)
       return address;
@@ -47,6 +59,8 @@ public:
       return exitWith(ExitStatus::Failure,
                       "truchet: error: " + toString(std::move(error)) +
                           "; `truchet check` may say why");
+    if (isInPlace)
+      return Error::success();
     for (auto [argument, address] : copies)
       if (Error error = device.check(
               driver.cuMemcpyDtoH(argument->tensor.data->getBufferStart(),
@@ -65,8 +79,23 @@ public:
   }
 
 private:
+  Expected<CUdeviceptr> map(HostArgument &argument) {
+    const cuda::Driver &driver = device.getDriver();
+    void *host = argument.tensor.data->getBufferStart();
+    CUdeviceptr address = 0;
+    CUresult result = driver.cuMemHostRegister(host, argument.tensor.getBytes(),
+                                               CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS)
+      result = driver.cuMemHostGetDevicePointer(&address, host, 0);
+    if (Error error = device.check(result, "mapping '" + argument.name + "'"))
+      return error;
+    copies.emplace_back(&argument, address);
+    return address;
+  }
+
   Device &device;
   Allocations memory;
+  bool isInPlace;
   SmallVector<std::pair<HostArgument *, CUdeviceptr>> copies;
 };
 
@@ -102,17 +131,23 @@ static Expected<Argument> bind(HostArgument &given,
   return argument;
 }
 
-static Error executeBundle(Input &input, Device &device, Staging &staging) {
+/// Stages what the command line gives for `parameters`.
+static Expected<SmallVector<Argument>>
+bindAll(Input &input, ArrayRef<bundle::Parameter> parameters, Staging &staging,
+        const opt::ArgList &options) {
   const bundle::Bundle &bundle = input.bundle;
+  if (const opt::Arg *option =
+          options.getLastArg(OPT_grid, OPT_block, OPT_cluster, OPT_smem))
+    return usageError(option->getSpelling() + " applies only to bare PTX; '" +
+                      bundle.name + "' describes its own launch");
   for (const HostArgument &given : input.arguments)
-    if (none_of(bundle.parameters,
+    if (none_of(parameters,
                 [&](auto &parameter) { return parameter.name == given.name; }))
       return usageError("'" + bundle.name + "' has no parameter '" +
-                        given.name + "'; it has " +
-                        listNames(bundle.parameters));
+                        given.name + "'; it has " + listNames(parameters));
 
   SmallVector<Argument> arguments;
-  for (const bundle::Parameter &parameter : bundle.parameters) {
+  for (const bundle::Parameter &parameter : parameters) {
     HostArgument *given = input.findArgument(parameter.name);
     if (!given) {
       auto shape = map_range(parameter.shape,
@@ -126,13 +161,50 @@ static Error executeBundle(Input &input, Device &device, Staging &staging) {
             bind(*given, parameter, staging).moveInto(arguments.emplace_back()))
       return error;
   }
+  return arguments;
+}
 
-  auto kernel = Kernel::load(std::make_shared<bundle::Bundle>(bundle), device);
+static Error executeBundle(Input &input, Device &device, Staging &staging,
+                           const opt::ArgList &options) {
+  auto arguments = bindAll(input, input.bundle.parameters, staging, options);
+  if (!arguments)
+    return arguments.takeError();
+  auto kernel =
+      Kernel::load(std::make_shared<bundle::Bundle>(input.bundle), device);
   if (!kernel)
     return kernel.takeError();
-  if (Error error = (*kernel)->launch(arguments, nullptr))
+  if (Error error = (*kernel)->launch(*arguments, nullptr))
     return error;
   return staging.download();
+}
+
+Expected<profile::Profile>
+command::executeStamped(Input &input, bundle::StampPlan plan, Device &device,
+                        const opt::ArgList &options) {
+  Device::Scope scope(device);
+  Staging staging(device);
+  // The last parameter is the address of the stamps.
+  auto arguments = bindAll(input, ArrayRef(input.bundle.parameters).drop_back(),
+                           staging, options);
+  if (!arguments)
+    return arguments.takeError();
+  auto kernel =
+      Kernel::load(std::make_shared<bundle::Bundle>(input.bundle), device);
+  if (!kernel)
+    return kernel.takeError();
+  std::unique_ptr<profile::Measurement> measurement;
+  if (Error error = profile::Measurement::create(device, std::move(plan))
+                        .moveInto(measurement))
+    return error;
+  arguments->push_back(
+      {.type = DataType::I64, .bits = measurement->getAddress()});
+  while (!measurement->isComplete()) {
+    if (Error error = (*kernel)->launch(*arguments, nullptr))
+      return error;
+    if (Error error = measurement->collect())
+      return error;
+  }
+  return measurement->getProfile();
 }
 
 //===----------------------------------------------------------------------===//
@@ -306,11 +378,14 @@ Error command::execute(Input &input, Device &device,
                        const opt::ArgList &options) {
   Device::Scope scope(device);
   Staging staging(device);
-  if (input.module)
-    return executePtx(input, device, staging, options);
-  if (const opt::Arg *option =
-          options.getLastArg(OPT_grid, OPT_block, OPT_cluster, OPT_smem))
-    return usageError(option->getSpelling() + " applies only to bare PTX; '" +
-                      input.bundle.name + "' describes its own launch");
-  return executeBundle(input, device, staging);
+  return (input.module ? executePtx : executeBundle)(input, device, staging,
+                                                     options);
+}
+
+Error command::executeInPlace(Input &input, Device &device,
+                              const opt::ArgList &options) {
+  Device::Scope scope(device);
+  Staging staging(device, /*isInPlace=*/true);
+  return (input.module ? executePtx : executeBundle)(input, device, staging,
+                                                     options);
 }

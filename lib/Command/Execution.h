@@ -8,6 +8,8 @@
 #define TRUCHET_LIB_COMMAND_EXECUTION_H
 
 #include "Input.h"
+#include "truchet/Bundle/Stamps.h"
+#include "truchet/Profile/Profile.h"
 #include "truchet/Runtime/Device.h"
 
 namespace truchet::command {
@@ -16,6 +18,19 @@ namespace truchet::command {
 /// tensors back. Bare PTX gets its launch recorded as the bundle's one step.
 llvm::Error execute(Input &input, runtime::Device &device,
                     const llvm::opt::ArgList &options);
+
+/// As `execute`, for an emulator, which then needs no copy of a tensor.
+llvm::Error executeInPlace(Input &input, runtime::Device &device,
+                           const llvm::opt::ArgList &options);
+
+/// Runs a bundle that was compiled with stamps, several times.
+llvm::Expected<profile::Profile>
+executeStamped(Input &input, bundle::StampPlan plan, runtime::Device &device,
+               const llvm::opt::ArgList &options);
+
+/// The GPU that --gpu names, or else the first that runs code for `arch`.
+llvm::Expected<const emulator::ModelledGpu &>
+readGpu(const llvm::opt::ArgList &options, llvm::StringRef arch);
 
 /// Reads --sms, --seed, --resident and --order.
 llvm::Error readSchedule(const llvm::opt::ArgList &options,

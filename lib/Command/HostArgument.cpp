@@ -154,9 +154,20 @@ void HostArgument::fillRandomly() {
     bits = isInteger(tensor.type.storage) ? engine() % 100
                                           : *tensor.type.encode(normal);
   }
-  for (uint64_t index = 0, count = tensor.getCount(); index < count; ++index)
+  // A multiple of 8 elements, so whole bytes, that is longer than any row.
+  constexpr uint64_t period = (1 << 22) + 8;
+  uint64_t drawn =
+      mayRepeat ? std::min(tensor.getCount(), period) : tensor.getCount();
+  for (uint64_t index = 0; index < drawn; ++index)
     tensor.set(index,
                pool[index < pool.size() ? index : engine() % pool.size()]);
+  if (drawn == tensor.getCount())
+    return;
+  char *data = tensor.data->getBufferStart();
+  uint64_t bytes = tensor.getBytes(),
+           step = drawn * tensor.type.getBits() / CHAR_BIT;
+  for (uint64_t offset = step; offset < bytes; offset += step)
+    std::memcpy(data + offset, data, std::min(step, bytes - offset));
 }
 
 Error HostArgument::loadFile() {

@@ -1,4 +1,4 @@
-//===- ProgramCommand.cpp - truchet check -- and truchet run -- -----------===//
+//===- ProgramCommand.cpp - Checks, runs or profiles a command ------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -6,12 +6,14 @@
 
 #include "ChildProcess.h"
 #include "Execution.h"
+#include "ProgramProfile.h"
 #include "Python.h"
 #include "Verdict.h"
 #include "truchet/StandIn/Settings.h"
 #include "truchet/StandIn/Suppressions.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -32,9 +34,9 @@ static constexpr StringLiteral runtimeName = "libcudart.so.13";
 
 static Expected<Settings> readSettings(const opt::ArgList &options,
                                        bool checks) {
-  if (const opt::Arg *option =
-          options.getLastArg(OPT_define, OPT_arg, OPT_save, OPT_json, OPT_debug,
-                             OPT_grid, OPT_block, OPT_cluster, OPT_smem))
+  if (const opt::Arg *option = options.getLastArg(
+          OPT_define, OPT_arg, OPT_save, OPT_json, OPT_debug, OPT_grid,
+          OPT_block, OPT_cluster, OPT_smem, OPT_measure, OPT_svg))
     return usageError(option->getSpelling() +
                       " applies only to a KERNEL, not to a command after `--`");
   Settings settings{.hooks = getPackageFolder() + "/_stand_in",
@@ -127,15 +129,19 @@ getEnvironment(const Settings &settings) {
 
 static Expected<Ending> runLogged(SignalRelay &relay,
                                   ArrayRef<const char *> words,
-                                  const Settings &settings, Verdict &verdict) {
+                                  const Settings &settings, Verdict &verdict,
+                                  ProgramProfile *profile) {
   auto log = stand_in::LogReader::create(settings.getLogPath());
   if (!log)
     return createFileError(settings.getLogPath(), log.takeError());
   auto poll = [&] {
     if (!*log)
       return;
-    if (Error error = (*log)->readMore(
-            [&](stand_in::Record record) { verdict.add(std::move(record)); })) {
+    if (Error error = (*log)->readMore([&](stand_in::Record record) {
+          if (profile)
+            profile->add(record);
+          verdict.add(std::move(record));
+        })) {
       verdict.addNotJudged("cannot read the command's log: " +
                            toString(std::move(error)));
       log->reset();
@@ -162,7 +168,8 @@ static Expected<Ending> runLogged(SignalRelay &relay,
 
 static Expected<Ending> runInFolder(ArrayRef<const char *> words,
                                     Settings &settings, StringRef suppressions,
-                                    Verdict &verdict) {
+                                    Verdict &verdict,
+                                    ProgramProfile *profile = nullptr) {
   SignalRelay relay;
   if (Error error = createFolder().moveInto(settings.folder))
     return error;
@@ -170,7 +177,24 @@ static Expected<Ending> runInFolder(ArrayRef<const char *> words,
       [&] { std::ignore = sys::fs::remove_directories(settings.folder); });
   if (Error error = fillFolder(settings, suppressions))
     return error;
-  return runLogged(relay, words, settings, verdict);
+  Expected<Ending> ending = runLogged(relay, words, settings, verdict, profile);
+  if (ending && ending->signal && !ending->wasSignalShared)
+    errs() << "truchet: the command was ended by a signal: "
+           << StringRef(strsignal(ending->signal)).lower() << "\n";
+  return ending;
+}
+
+static Error exitAfter(const Ending &ending, emulator::Outcome outcome) {
+  // A shell leaves its script at a Ctrl-C only if the signal ends its child.
+  if (ending.wasSignalShared) {
+    std::signal(ending.signal, SIG_DFL);
+    std::raise(ending.signal);
+  }
+  if (outcome == emulator::Outcome::Faulty)
+    return exitWith(ExitStatus::Failure, "");
+  if (outcome == emulator::Outcome::NotModelled)
+    return exitWith(ExitStatus::NotJudged, "");
+  return exitWith(static_cast<ExitStatus>(ending.status), "");
 }
 
 static Error runProgram(const Invocation &invocation, bool checks) {
@@ -191,9 +215,6 @@ static Error runProgram(const Invocation &invocation, bool checks) {
       runInFolder(invocation.command, *settings, *suppressions, verdict);
   if (!ending)
     return ending.takeError();
-  if (ending->signal && !ending->wasSignalShared)
-    errs() << "truchet: the command was ended by a signal: "
-           << StringRef(strsignal(ending->signal)).lower() << "\n";
   if (checks || verdict.hasFindings())
     verdict.printSummary(formatv("the emulator ({0}, {1} SMs)",
                                  settings->options.arch, settings->options.sms)
@@ -207,18 +228,7 @@ static Error runProgram(const Invocation &invocation, bool checks) {
             formatv("{0:2}\n", json::Value(std::move(report))).str()))
       return error;
   }
-
-  // A shell leaves its script at a Ctrl-C only if the signal ends its child.
-  if (ending->wasSignalShared) {
-    std::signal(ending->signal, SIG_DFL);
-    std::raise(ending->signal);
-  }
-  emulator::Outcome outcome = verdict.getOutcome();
-  if (outcome == emulator::Outcome::Faulty)
-    return exitWith(ExitStatus::Failure, "");
-  if (outcome == emulator::Outcome::NotModelled)
-    return exitWith(ExitStatus::NotJudged, "");
-  return exitWith(static_cast<ExitStatus>(ending->status), "");
+  return exitAfter(*ending, verdict.getOutcome());
 }
 
 Error command::runRunProgram(const Invocation &invocation) {
@@ -227,4 +237,53 @@ Error command::runRunProgram(const Invocation &invocation) {
 
 Error command::runCheckProgram(const Invocation &invocation) {
   return runProgram(invocation, /*checks=*/true);
+}
+
+static Expected<Settings> readProfileSettings(const Invocation &invocation) {
+  const opt::ArgList &options = invocation.options;
+  Expected<Settings> settings = readSettings(options, /*checks=*/false);
+  if (!settings)
+    return settings;
+  std::string &arch = settings->options.arch;
+  Expected<const emulator::ModelledGpu &> gpu = readGpu(options, arch);
+  if (!gpu)
+    return gpu.takeError();
+  if (options.hasArg(OPT_arch) && arch != gpu->arch)
+    return usageError("the " + gpu->name.upper() + " is " + gpu->arch +
+                      ", but --arch is " + arch);
+  arch = gpu->arch;
+  settings->options.sms = gpu->sms;
+  settings->gpu = gpu->name;
+  settings->sitePackages = join(findSitePackages(invocation), "\n");
+  settings->logsTimelines = options.hasArg(OPT_trace);
+  return settings;
+}
+
+Error command::runProfileProgram(const Invocation &invocation) {
+  const opt::ArgList &options = invocation.options;
+  Expected<Settings> settings = readProfileSettings(invocation);
+  if (!settings)
+    return settings.takeError();
+  for (const opt::Arg *option : options.filtered(OPT_output, OPT_trace))
+    if (Error error = checkOutputPath(option->getValue()))
+      return error;
+
+  Verdict verdict(errs());
+  ProgramProfile profile(settings->gpu);
+  Expected<Ending> ending = runInFolder(invocation.command, *settings,
+                                        /*suppressions=*/"", verdict, &profile);
+  if (!ending)
+    return ending.takeError();
+  profile.print(errs());
+  if (const opt::Arg *output = options.getLastArg(OPT_output))
+    if (Error error = writeOutput(output->getValue(), profile.toJSON()))
+      return error;
+  if (const opt::Arg *trace = options.getLastArg(OPT_trace))
+    if (Error error = writeOutput(trace->getValue(), profile.takeTrace()))
+      return error;
+
+  emulator::Outcome outcome = verdict.getOutcome();
+  if (outcome == emulator::Outcome::Clean && profile.hasRefusals())
+    outcome = emulator::Outcome::NotModelled;
+  return exitAfter(*ending, outcome);
 }

@@ -199,7 +199,8 @@ static void printCounts(raw_ostream &os, const LaunchCounts &launch) {
              "Load: estimated cycles a CTA, with each unit at its peak rate");
   os << "  Estimate: " << launch.entry << " is bound by "
      << findBound(launch).title
-     << ". Latency and DRAM bandwidth are not modelled.\n";
+     << ". Latency and DRAM bandwidth are not modelled.\n"
+     << "  For a time, and for who waits for whom, use `truchet profile`.\n";
 }
 
 static void printRemarks(raw_ostream &os, ArrayRef<bundle::Remark> remarks) {

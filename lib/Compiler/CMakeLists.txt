@@ -25,6 +25,7 @@ add_truchet_library(TruchetCompiler
   Diagnostics.cpp
   EmitPtx.cpp
   HostExpression.cpp
+  InsertStamps.cpp
   LaunchDescription.cpp
   Program.cpp
   ProgramBuilder.cpp

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "EmitPtx.h"
+#include "InsertStamps.h"
 #include "LaunchDescription.h"
 #include "ProgramState.h"
 #include "RemarkCollector.h"
@@ -163,13 +164,17 @@ Program::countSharedBytes(const CompileOptions &options) const {
 }
 
 /// Consumes `module`. The bundle's `ptx` holds the output, whatever its kind.
-static FailureOr<bundle::Bundle>
-build(ModuleOp module, const CompileOptions &options, Output output) {
+static FailureOr<bundle::Bundle> build(ModuleOp module,
+                                       const CompileOptions &options,
+                                       Output output,
+                                       bundle::StampPlan *stamps) {
   // LLVM would act on the module's attributes.
   module->setDiscardableAttrs(ArrayRef<NamedAttribute>());
   if (failed(setTarget(module, options.arch)))
     return failure();
   SmallVector<KernelOp, 2> kernels(module.getOps<KernelOp>());
+  if (stamps)
+    llvm::for_each(kernels, addStampArgument);
   bundle::Bundle bundle;
   bundle.name = getProgramName(kernels.front());
   bundle.arch = options.arch;
@@ -192,6 +197,9 @@ build(ModuleOp module, const CompileOptions &options, Output output) {
     return failure();
   for (auto [kernel, launch] : llvm::zip(kernels, launches))
     describeSchedule(kernel, bundle, launch);
+  if (stamps)
+    for (KernelOp kernel : kernels)
+      insertStamps(kernel, *stamps);
   if (failed(runStage(module, lower)))
     return failure();
   for (auto [kernel, launch] : llvm::zip(kernels, launches)) {
@@ -211,10 +219,11 @@ build(ModuleOp module, const CompileOptions &options, Output output) {
 }
 
 static llvm::Expected<bundle::Bundle>
-buildCopy(ModuleOp module, const CompileOptions &options, Output output) {
+buildCopy(ModuleOp module, const CompileOptions &options, Output output,
+          bundle::StampPlan *stamps = nullptr) {
   DiagnosticCollector diagnostics(module.getContext());
   OwningOpRef<ModuleOp> copy = module.clone();
-  FailureOr<bundle::Bundle> bundle = build(*copy, options, output);
+  FailureOr<bundle::Bundle> bundle = build(*copy, options, output, stamps);
   if (failed(bundle))
     return diagnostics.takeError();
   return std::move(*bundle);
@@ -230,6 +239,7 @@ Program::emitLLVM(const CompileOptions &options) const {
 }
 
 llvm::Expected<bundle::Bundle>
-Program::compile(const CompileOptions &options) const {
-  return buildCopy(*state->module, options, Output::Ptx);
+Program::compile(const CompileOptions &options,
+                 bundle::StampPlan *stamps) const {
+  return buildCopy(*state->module, options, Output::Ptx, stamps);
 }

@@ -45,7 +45,7 @@ add_stand_in(TruchetLibcuda Driver libcuda.so.1
   Driver/Stubs.cpp
   ../KeepStatics.cpp
   $<TARGET_OBJECTS:TruchetEmulator>)
-target_link_libraries(TruchetLibcuda PRIVATE TruchetStandIn)
+target_link_libraries(TruchetLibcuda PRIVATE TruchetProfile TruchetStandIn)
 target_link_options(TruchetLibcuda PRIVATE LINKER:--wrap=__cxa_atexit)
 
 add_stand_in(TruchetLibcudart Runtime libcudart.so.13

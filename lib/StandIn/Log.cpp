@@ -41,6 +41,26 @@ static bool fromJSON(const json::Value &value, LoggedFinding &finding,
          fields.map("not_judged", finding.isNotJudged);
 }
 
+static json::Value toJSON(const LoggedProfile &profile) {
+  return json::Object{{"launch", json::Object(profile.launch)},
+                      {"text", toText(profile.text)},
+                      {"events", json::Array(profile.traceEvents)}};
+}
+
+static bool fromJSON(const json::Value &value, LoggedProfile &profile,
+                     json::Path path) {
+  json::ObjectMapper fields(value, path);
+  if (!fields)
+    return false;
+  const json::Object *launch = value.getAsObject()->getObject("launch");
+  const json::Array *events = value.getAsObject()->getArray("events");
+  if (!launch || !events)
+    return false;
+  profile.launch = *launch;
+  profile.traceEvents = *events;
+  return fields.map("text", profile.text);
+}
+
 static json::Value toJSON(const Record &record) {
   return json::Object{
       {"event", int(record.event)},
@@ -51,6 +71,7 @@ static json::Value toJSON(const Record &record) {
       {"cluster", json::Array(record.shape.cluster)},
       {"shared_bytes", record.shape.dynamicSharedBytes},
       {"findings", record.findings},
+      {"profile", record.profile},
       {"suppressed", json::Array(map_range(record.suppressed, toText))}};
 }
 
@@ -73,6 +94,7 @@ static bool fromJSON(const json::Value &value, Record &record,
                  mapExtents("cluster", record.shape.cluster) &&
                  fields.map("shared_bytes", sharedBytes) &&
                  fields.map("findings", record.findings) &&
+                 fields.map("profile", record.profile) &&
                  fields.map("suppressed", record.suppressed);
   record.event = Record::Event(event);
   record.shape.dynamicSharedBytes = sharedBytes;

@@ -18,6 +18,9 @@ static void visitFields(auto &settings, auto visit) {
   visit("", settings.folder);
   visit("_HOOKS", settings.hooks);
   visit("_EVERY_CONFIG", settings.runsEveryConfig);
+  visit("_GPU", settings.gpu);
+  visit("_SITE_PACKAGES", settings.sitePackages);
+  visit("_TIMELINES", settings.logsTimelines);
   visit("_ARCH", settings.options.arch);
   visit("_SMS", settings.options.sms);
   visit("_CHECK", settings.options.check);

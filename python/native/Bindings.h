@@ -35,6 +35,7 @@ T unwrap(llvm::Expected<T> value, const char *name = "ValueError") {
 void bindBuilder(nanobind::module_ module);
 void bindCompiler(nanobind::module_ module);
 void bindGuards(nanobind::module_ module);
+void bindProfile(nanobind::module_ module);
 void bindRuntime(nanobind::module_ module);
 void bindLayout(nanobind::module_ module);
 

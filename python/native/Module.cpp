@@ -31,6 +31,7 @@ NB_MODULE(_native, module) {
   bindBuilder(module.def_submodule("builder"));
   bindCompiler(module.def_submodule("compiler"));
   bindGuards(module.def_submodule("guards"));
+  bindProfile(module.def_submodule("profile"));
   bindRuntime(module.def_submodule("runtime"));
   bindLayout(module.def_submodule("layout"));
 }

@@ -10,6 +10,8 @@
 #include "truchet/Command/HostArgument.h"
 #include "truchet/Command/Report.h"
 #include "truchet/Emulator/Interrupt.h"
+#include "truchet/Profile/Measurement.h"
+#include "truchet/Profile/Prediction.h"
 #include "truchet/Runtime/Failure.h"
 #include "truchet/Runtime/Kernel.h"
 
@@ -18,6 +20,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <map>
@@ -77,6 +80,8 @@ public:
   /// Whether its code keeps prints and assertions.
   bool debug;
   std::vector<emulator::LaunchCounts> counts;
+  /// Of all its launches, if it predicts their times.
+  profile::Profile predictions;
   /// A tuple, once the driver has been asked.
   nb::object residentClusters;
 
@@ -259,6 +264,7 @@ void LoadedDevice::launch(const std::shared_ptr<const Bundle> &bundle,
                debug)
         .launch(bundle, arguments);
   emulator::Results results;
+  std::vector<emulator::LaunchProfile> profiles;
   Error error = Error::success();
   std::exception_ptr interrupt = runInterruptibly([&](ShouldStop shouldStop) {
     llvm::ErrorAsOutParameter out(&error);
@@ -269,7 +275,9 @@ void LoadedDevice::launch(const std::shared_ptr<const Bundle> &bundle,
                                                 arguments.getWorkspace())
                    : kernel.takeError();
     results = device->takeResults();
+    profiles = device->getEmulator()->takeProfiles();
   });
+  std::ranges::move(profiles, std::back_inserter(predictions.launches));
   held.unlock();
   if (interrupt) {
     consumeError(std::move(error));
@@ -468,6 +476,25 @@ static void createEmulator(LoadedDevice *self, const std::string &arch,
                           /*debug=*/!count);
 }
 
+static std::unique_ptr<LoadedDevice>
+createPredictor(const std::string &name, std::vector<std::string> sitePackages,
+                bool showsProgress) {
+  const emulator::ModelledGpu &gpu = unwrap(profile::findGpu(name));
+  auto predictor = std::make_unique<LoadedDevice>(
+      Device::createEmulated(profile::getPredictionOptions(
+          gpu, Toolkit(std::move(sitePackages)), showsProgress)),
+      /*debug=*/false);
+  predictor->predictions.gpu = gpu.name;
+  return predictor;
+}
+
+static std::unique_ptr<profile::Measurement>
+measure(LoadedDevice &self, const bundle::StampPlan &plan) {
+  std::unique_lock<Turn> held = self.takeTurn();
+  return unwrap(profile::Measurement::create(*self.device, plan),
+                "RuntimeError");
+}
+
 static nb::tuple describe(nb::handle object, const std::string &name) {
   Arguments arguments;
   arguments.loadExamples = false;
@@ -573,12 +600,14 @@ void truchet::python::bindRuntime(nb::module_ module) {
                     if (example.kind == HostArgument::Kind::None)
                       return std::nullopt;
                     return example;
-                  });
+                  })
+      .def_rw("may_repeat", &HostArgument::mayRepeat);
 
   nb::class_<LoadedDevice>(module, "Device")
       .def("__init__", createEmulator, nb::arg(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg("resident") = 0,
            nb::arg("order") = nb::none())
+      .def_static("create_predictor", createPredictor)
       .def_static("get_gpu", LoadedDevice::getGpu, nb::rv_policy::reference)
       .def_prop_ro(
           "name",
@@ -595,6 +624,8 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def_ro("debug", &LoadedDevice::debug)
       .def("count_resident_clusters", countResidentClusters)
       .def("report", report)
+      .def("get_profile", [](LoadedDevice &self) { return self.predictions; })
+      .def("measure", measure, nb::keep_alive<0, 1>())
       .def("call_driver", callDriver);
 
   nb::class_<Transposed>(module, "Transposed").def(nb::init<nb::object>());

@@ -52,6 +52,7 @@ from truchet._language.views import (
     tile,
 )
 from truchet._language.work import Work, grid, grouped, launches, persistent, resident_clusters
+from truchet._profile import Profile, profile
 
 if _TYPE_CHECKING:
     from truchet._tuning import tune
@@ -67,6 +68,7 @@ __all__ = [
     "Float",
     "Int",
     "Kernel",
+    "Profile",
     "Ring",
     "Scalar",
     "Semaphores",
@@ -117,6 +119,7 @@ __all__ = [
     "mma",
     "persistent",
     "print",
+    "profile",
     "range",
     "raw",
     "rcp",

@@ -15,6 +15,9 @@ from truchet._native import compiler, runtime
 
 _LIBRARY_NAMES = {row["name"]: row["numpy_name"] for row in compiler.get_data_types()}
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
+_BITS = {row["name"]: row["bits"] for row in compiler.get_data_types()}
+_GPU_ALIGNMENT = 256
+"""In bytes, of an allocation."""
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _DLPACK_VERSION = (1, 0)
 _DLPACK_NO_WAIT = -1
@@ -222,6 +225,34 @@ def replicate(value: Any) -> Any:
     return numpy.ndarray(value.shape, value.dtype, raw.data, gap + before, value.strides)
 
 
+class _HostCopy:
+    """A GPU's tensor on the host, with its strides and alignment. Only a launch can take it."""
+
+    def __init__(self, tensor: object, info: TensorInfo) -> None:
+        import ctypes
+
+        bits = _BITS[info.dtype]
+        reaches = [(n - 1) * stride for n, stride in zip(info.shape, info.strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0) * bits // 8
+        size = 0 if 0 in info.shape else ((sum(map(abs, reaches)) + 1) * bits + 7) // 8
+        source = runtime.get_address(tensor) - before
+        self._memory = ctypes.create_string_buffer(size + _GPU_ALIGNMENT)
+        start = ctypes.addressof(self._memory)
+        start += (source - start) % _GPU_ALIGNMENT
+        if size:
+            info.device.call_driver("cuCtxSynchronize", [])
+            info.device.call_driver("cuMemcpyDtoH", [start, source, size])
+        self.exported = info.dtype, start + before, False, info.shape, list(info.strides)
+
+
+def copy_to_host(value: object) -> object:
+    """A copy of a GPU's tensor for the emulator to work on, or any other argument itself."""
+    if not hasattr(value, "__dlpack__"):
+        return value
+    info = describe(value)
+    return value if info.ordinal == _devices.HOST else _HostCopy(value, info)
+
+
 def _export_numpy(array: Any, name: str) -> tuple[object, ...]:
     dtype = _DTYPES.get(array.dtype.name, "") if array.dtype.isnative else ""
     size = array.itemsize if dtype else 1
@@ -278,6 +309,8 @@ def export(value: Any, name: str, waiting_stream: int) -> object:
     """
     if is_from(value, "numpy", "ndarray"):
         return _export_numpy(value, name)
+    if isinstance(value, _HostCopy):
+        return value.exported
     if hasattr(value, "__dlpack__"):
         try:
             return _export_dlpack(value, waiting_stream)

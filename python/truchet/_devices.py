@@ -45,6 +45,13 @@ def use(device: Device) -> Iterator[None]:
 
 
 @contextmanager
+def share(device: Device) -> Iterator[None]:
+    """As `use`, and also for the threads that work for the block."""
+    with _emulator.set(device):
+        yield
+
+
+@contextmanager
 def emulate(
     arch: str = "sm_90a",
     check: bool = True,

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Annotated, Any, NoReturn, get_origin, overload
 
-from truchet import _devices
+from truchet import _arrays, _devices, _profile
 from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
@@ -124,6 +124,47 @@ class Kernel:
         bundle = self._compile_for(constants, specs, device)
         report: dict[str, Any] = json.loads(device.report(bundle, get_site_packages()))
         return report
+
+    def profile(
+        self, gpu: str | None, /, *arguments: object, **keywords: object
+    ) -> _profile.Profile:
+        """Shows where the time of one call goes, as `truchet profile` does.
+
+        It takes the arguments of `compile`. Afterwards, what the kernel writes is unspecified.
+
+        Args:
+            gpu: The GPU to predict for: "h100", "h200", "b200" or "gb200". With None, the call is
+                measured instead, on the GPU that holds its tensors.
+        """
+        if gpu is not None and not isinstance(gpu, str):
+            raise TypeError("profile first takes a GPU's name such as 'h100', or None to measure")
+        arguments, constants = self._bind(arguments, keywords, with_examples=True)
+        launcher = self._get_launcher(constants)
+        ordinal, _ = launcher.specify(arguments)
+        if gpu is None and ordinal == _devices.HOST:
+            raise ValueError(
+                "a profile is measured on a GPU, but the tensors are on the CPU; "
+                "name a GPU such as 'h100' to get a prediction"
+            )
+        if gpu is None:
+            return self._measure(arguments, constants)
+        if ordinal != _devices.HOST:
+            arguments = tuple(map(_arrays.copy_to_host, arguments))
+        for argument in arguments:
+            if isinstance(argument, runtime.Example):
+                argument.may_repeat = True
+        with _profile.profile(gpu) as profile:
+            launcher.launch(arguments)
+        return profile
+
+    def _measure(
+        self, arguments: tuple[object, ...], constants: dict[str, object]
+    ) -> _profile.Profile:
+        """With tensors on the host this reads the emulator's clock, which tries the stamps out."""
+        ordinal, specs = self._get_launcher(constants).specify(arguments)
+        device = _devices.get_device(ordinal)
+        arch = self._choose_arch(device.arch)
+        return _profile.measure(device, self._trace(specs, constants, arch), arch, arguments)
 
     def __repr__(self) -> str:
         return f"<truchet.Kernel {self.name}>"

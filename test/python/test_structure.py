@@ -9,16 +9,17 @@ LIBRARIES = [
     "Bundle",
     "Cuda",
     "Emulator",
-    "StandIn",
     "Runtime",
     "Layout",
     "Target",
     "Dialect",
     "Conversion",
     "Compiler",
+    "Profile",
+    "StandIn",
     "Command",
 ]
-WITHOUT_MLIR = {"Bundle", "Cuda", "Emulator", "StandIn", "Runtime", "Layout", "Target", "Command"}
+WITHOUT_MLIR = set(LIBRARIES) - {"Dialect", "Conversion", "Compiler"}
 
 
 def list_sources(root, library):

@@ -48,6 +48,9 @@ public:
   std::optional<ElementType> scalarType;
   HostTensor tensor;
   std::optional<TensorMap> tensorMap;
+  /// Lets a large tensor's random data repeat, which makes it much quicker to
+  /// fill. It is for runs whose results nobody reads.
+  bool mayRepeat = false;
 
 private:
   llvm::Error parseTensorMap(llvm::StringRef &spec);

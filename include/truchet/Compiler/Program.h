@@ -22,6 +22,10 @@
 
 namespace truchet {
 
+namespace bundle {
+struct StampPlan;
+} // namespace bundle
+
 /// The value of TRUCHET_DISABLE_HINTS.
 std::string getDisabledHints();
 
@@ -54,8 +58,11 @@ public:
   llvm::Expected<int64_t> countSharedBytes(const CompileOptions &options) const;
   /// The LLVM IR that `compile` would hand to NVPTX.
   llvm::Expected<std::string> emitLLVM(const CompileOptions &options) const;
-  /// A bundle with PTX and no cubin.
-  llvm::Expected<bundle::Bundle> compile(const CompileOptions &options) const;
+  /// A bundle with PTX and no cubin. With `stamps`, the code reads the clock
+  /// round each wait, and `stamps` is told how to read what it records.
+  llvm::Expected<bundle::Bundle>
+  compile(const CompileOptions &options,
+          bundle::StampPlan *stamps = nullptr) const;
 
 private:
   friend class ProgramBuilder;

@@ -31,6 +31,13 @@ struct LoggedFinding {
   llvm::json::Value details = nullptr;
 };
 
+/// The profile of a launch, in each of the forms that `truchet` passes on.
+struct LoggedProfile {
+  llvm::json::Object launch;
+  std::string text;
+  llvm::json::Array traceEvents;
+};
+
 struct Record {
   enum class Event : uint8_t {
     LaunchBegan,
@@ -47,6 +54,7 @@ struct Record {
   std::vector<LoggedFinding> findings;
   /// The keys of the findings that were suppressed.
   std::vector<std::string> suppressed;
+  std::optional<LoggedProfile> profile;
 };
 
 llvm::Error appendRecord(llvm::StringRef path, const Record &record);

@@ -37,6 +37,11 @@ struct Settings {
   emulator::Options options;
   /// Whether an autotuner runs all its configurations.
   bool runsEveryConfig = false;
+  /// The GPU for which each launch's time is predicted, if any.
+  std::string gpu;
+  /// For that, the folders where NVIDIA's wheels may be, one a line.
+  std::string sitePackages;
+  bool logsTimelines = false;
 };
 
 } // namespace truchet::stand_in

@@ -6,7 +6,10 @@
 
 #include "Session.h"
 #include "truchet/Emulator/Interrupt.h"
+#include "truchet/Profile/Prediction.h"
+#include "truchet/Profile/Profile.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Demangle/Demangle.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -80,6 +83,13 @@ Error Session::start() {
     return error;
 
   emulator::Options options = settings.options;
+  if (!settings.gpu.empty()) {
+    auto folders = split(settings.sitePackages, '\n');
+    options.profile = profile::getProfileOptions(
+        settings.gpu,
+        Toolkit(std::vector<std::string>(folders.begin(), folders.end())),
+        /*showsProgress=*/true);
+  }
   options.monitor = this;
   // Through C's stream, which keeps it in order with the program's own output.
   options.print = [](StringRef printed) {
@@ -205,6 +215,17 @@ void Session::log(Record record) {
   }
 }
 
+static LoggedProfile describe(emulator::LaunchProfile launch,
+                              const Settings &settings) {
+  constexpr auto source = profile::Source::Predicted;
+  LoggedProfile logged{.launch = profile::encode(launch, source)};
+  if (settings.logsTimelines)
+    logged.traceEvents = profile::getTraceEvents(launch, source);
+  logged.text =
+      profile::Profile{settings.gpu, source, {std::move(launch)}}.getText();
+  return logged;
+}
+
 void Session::run(StringRef entry, const emulator::LaunchShape &shape,
                   function_ref<emulator::Results()> launch) {
   Record record{.event = Record::Event::LaunchBegan,
@@ -231,7 +252,15 @@ void Session::run(StringRef entry, const emulator::LaunchShape &shape,
     record.findings.push_back(describe(finding));
   }
   launchNote.reset();
+  if (auto predicted = std::exchange(prediction, std::nullopt)) {
+    predicted->name = record.kernel;
+    record.profile = describe(std::move(*predicted), settings);
+  }
   log(std::move(record));
+}
+
+void Session::profiled(emulator::LaunchProfile profile) {
+  prediction = std::move(profile);
 }
 
 void Session::report(const Finding &finding) {

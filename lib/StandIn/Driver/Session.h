@@ -31,6 +31,7 @@ public:
   void run(llvm::StringRef entry, const emulator::LaunchShape &shape,
            llvm::function_ref<emulator::Results()> launch) override;
   void report(const emulator::Finding &finding) override;
+  void profiled(emulator::LaunchProfile profile) override;
   bool suppresses(const emulator::Finding &finding) override;
 
 private:
@@ -48,6 +49,8 @@ private:
   std::set<std::string> suppressed;
   /// By key.
   std::map<std::string, LoggedFinding> untaken;
+  /// Of the launch that is running.
+  std::optional<emulator::LaunchProfile> prediction;
 };
 
 } // namespace truchet::stand_in

@@ -2,12 +2,16 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 from truchet._native.compiler import Bundle
+from truchet._native.profile import Measurement, Profile, StampPlan
 from truchet._signature import ScalarSpec, TensorSpec
 
 _Specs: TypeAlias = list[TensorSpec | ScalarSpec | None]
 
 class Example:
     """An argument in the syntax of --arg, which a launcher takes as it does a tensor."""
+
+    may_repeat: bool
+    """Lets a large tensor's random data repeat, which makes it much quicker to fill."""
 
     @staticmethod
     def parse(name: str, spec: bytes, /) -> Example | None: ...
@@ -28,6 +32,10 @@ class Device:
         """Creates an emulator."""
 
     @staticmethod
+    def create_predictor(gpu: str, site_packages: list[str], shows_progress: bool, /) -> Device:
+        """Creates an emulator that predicts each launch's time on one of the model's GPUs."""
+
+    @staticmethod
     def get_gpu(ordinal: int, /) -> Device: ...
     @property
     def name(self) -> str: ...
@@ -45,6 +53,10 @@ class Device:
     def report(self, bundle: Bundle, site_packages: list[str], /) -> str:
         """The JSON of `truchet report`, with the counts since the last call."""
 
+    def get_profile(self) -> Profile:
+        """A predictor's launches so far."""
+
+    def measure(self, plan: StampPlan, /) -> Measurement: ...
     def call_driver(self, name: str, words: Sequence[int], /) -> None:
         """Makes one call of the driver's table, with integers and addresses, or raises."""
 

@@ -1,4 +1,4 @@
-"""Chooses among a kernel's configurations by timing them."""
+"""Chooses among a kernel's configurations by timing them, or by the timing model."""
 
 import contextlib
 import functools
@@ -9,18 +9,20 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tqdm.auto import tqdm
 
-from truchet import _arrays, _devices
+from truchet import _arrays, _devices, _profile
 from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
-from truchet._errors import CompileError
+from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel
 from truchet._native import compiler
+from truchet._native import profile as native_profile
 from truchet._signature import TensorSpec
 from truchet._threads import Cancellation
+from truchet._tuning import model
 from truchet._tuning.store import Entry, Record
 from truchet._tuning.timer import open_gpu_timer
 from truchet._tuning.vet import vet
@@ -37,9 +39,11 @@ class Trial:
 
     config: Config
     seconds: float | None
-    """The median time of a launch, or None if it was dropped."""
+    """The median time of a launch, or None if it was dropped or only predicted."""
     dropped: str | None
     """Why it was dropped."""
+    predicted_seconds: float | None = None
+    """The model's time, if the model did the ranking."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Tuning:
     """In the order of the configurations."""
     reused: bool
     """Whether it came from the store."""
+    source: Literal["measured", "predicted"] = "measured"
+    """Whether a timer or the model did the ranking."""
+    ties: tuple[Config, ...] = ()
+    """The other configurations that the model cannot tell from the fastest."""
 
     @property
     def config(self) -> Config:
@@ -59,15 +67,20 @@ class Tuning:
     def __str__(self) -> str:
         lines = []
         for trial in sorted(self.trials, key=_rank):
-            time = "dropped" if trial.seconds is None else f"{trial.seconds * 1e6:.1f} us"
+            time = "dropped" if trial.dropped else f"{_rank(trial) * 1e6:.1f} us"
+            if self.source == "predicted":
+                time = f"{time if trial.dropped else time + ' predicted':>22}"
             config = ", ".join(f"{name}={value!r}" for name, value in trial.config.items())
             reason = ": " + trial.dropped.partition("\n")[0] if trial.dropped else ""
+            if any(trial.config is tie for tie in self.ties):
+                reason = ": too close to call"
             lines.append(f"{time:>12}  {config or 'the defaults'}{reason}")
         return "\n".join(lines)
 
 
 def _rank(trial: Trial) -> float:
-    return math.inf if trial.seconds is None else trial.seconds
+    seconds = trial.predicted_seconds if trial.seconds is None else trial.seconds
+    return math.inf if seconds is None else seconds
 
 
 def _digest(data: bytes) -> str:
@@ -77,12 +90,19 @@ def _digest(data: bytes) -> str:
 class _Search:
     """A kernel's configurations, traced for one call. Those that survive become launches."""
 
-    def __init__(self, kernel: Kernel, configs: list[Config], arguments: Sequence[object]) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        configs: list[Config],
+        arguments: Sequence[object],
+        gpu_arch: str | None,
+    ) -> None:
+        """`gpu_arch` replaces the architecture of the arguments' device."""
         self.kernel, self.configs = kernel, configs
         self.arguments, _ = kernel._bind(tuple(arguments), {})
         self.ordinal, self.specs = self._specify(self.arguments)
         self.device = _devices.get_device(self.ordinal)
-        self.arch = kernel._choose_arch(self.device.arch)
+        self.arch = kernel._choose_arch(gpu_arch or self.device.arch)
         self.sources: dict[int, bytes] = {}
         self.dropped: dict[int, str] = {}
         for index, config in enumerate(configs):
@@ -151,6 +171,22 @@ class _Search:
                 job.cancel()
         return dict(sorted(survivors.items()))
 
+    def predict_all(
+        self, survivors: dict[int, CompiledKernel], gpu: str, bar: Any
+    ) -> tuple[dict[int, model.Prediction], dict[int, str]]:
+        """The predictions, and why the others have none."""
+        arguments = [_arrays.copy_to_host(value) for value in self.arguments if value is not None]
+        predictions, failures = {}, {}
+        for index, compiled in survivors.items():
+            try:
+                predictions[index] = model.predict(compiled, arguments, gpu)
+            except ValueError as error:
+                failures[index] = f"refuses the arguments: {error}"
+            except (CheckError, NotImplementedError) as error:
+                failures[index] = f"cannot be predicted: {error}"
+            bar.update()
+        return predictions, failures
+
     def time_all(
         self, survivors: dict[int, CompiledKernel], timer: Timer, bar: Any
     ) -> dict[int, float]:
@@ -188,6 +224,27 @@ class _Search:
         outcomes = zip(self.configs, record.seconds, record.dropped, strict=True)
         return Tuning(tuple(Trial(*outcome) for outcome in outcomes), reused)
 
+    def conclude_predicted(self, predictions: dict[int, model.Prediction]) -> Tuning:
+        seconds = {index: prediction.seconds for index, prediction in predictions.items()}
+        trials = tuple(
+            Trial(config, None, self.dropped.get(index), seconds.get(index))
+            for index, config in enumerate(self.configs)
+        )
+        ties = model.find_ties(predictions) if predictions else []
+        return Tuning(trials, False, "predicted", tuple(self.configs[index] for index in ties))
+
+    def refuse_if_all_dropped(self, tuning: Tuning) -> None:
+        if all(trial.dropped for trial in tuning.trials):
+            name = self.kernel.name
+            raise self.kernel._refuse(f"every configuration of '{name}' was dropped\n{tuning}")
+
+
+def _open_executor(given: Executor | None) -> contextlib.AbstractContextManager[Executor]:
+    """The caller's is left open."""
+    if given is not None:
+        return contextlib.nullcontext(given)
+    return ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
 
 def _check_names(kernel: Kernel, configs: list[Config], check: Iterable[str]) -> None:
     if not configs:
@@ -214,6 +271,8 @@ def tune(
     executor: Executor | None = None,
     timer: Timer | None = None,
     progress: bool = True,
+    gpu: str | None = None,
+    prune: bool = False,
 ) -> Tuning:
     """Finds the fastest of `configs` for a call, or recalls it from the store.
 
@@ -231,6 +290,9 @@ def tune(
         timer: Given a configuration and a function that launches it, returns its cost in seconds.
             By default that is its time on the GPU, from a cold L2.
         progress: Whether to show progress bars on standard error.
+        gpu: Ranks by the timing model of this GPU, such as "h100", and times and stores nothing.
+        prune: Times only those that the model does not find far slower than the best. The model
+            is that of `gpu`, or else of the GPU that is most like the tensors' device.
 
     Raises:
         CompileError: Every configuration was dropped. The message says why.
@@ -243,10 +305,38 @@ def tune(
     candidates = [dict(config) for config in given]
     overrides = check if isinstance(check, Mapping) else {}
     _check_names(kernel, candidates, overrides)
-    search = _Search(kernel, candidates, arguments)
-    if timer is None and search.device.is_emulated:
-        raise ValueError("tune times on a GPU, but the tensors are on the CPU and timer is None")
+    gpu, gpu_arch = (None, None) if gpu is None else native_profile.find_gpu(gpu)
+    only_predicts = gpu is not None and not prune
+    if only_predicts and timer is not None:
+        raise ValueError("gpu= ranks by the model and timer= by timing; add prune=True to do both")
+    search = _Search(kernel, candidates, arguments, gpu_arch if only_predicts else None)
+    if timer is None and search.device.is_emulated and not only_predicts:
+        raise ValueError(
+            "tune times on a GPU, but the tensors are on the CPU and timer is None; "
+            "gpu='h100' ranks by the timing model instead"
+        )
+    if prune and gpu_arch not in (None, search.device.arch):
+        raise ValueError(f"gpu is '{gpu}', but the tensors' device is {search.device.arch}")
+    gpu = gpu or (_profile.choose_gpu(search.device) if prune else None)
     small = search.choose_check_arguments(overrides) if check or check == {} else None
+
+    show = functools.partial(tqdm, disable=not progress, leave=False)
+
+    def vet_all() -> dict[int, CompiledKernel]:
+        with (
+            _open_executor(executor) as pool,
+            show(desc=f"compiling {kernel.name}", total=len(search.sources)) as bar,
+        ):
+            return search.vet_all(pool, small, bar)
+
+    if gpu and only_predicts:
+        survivors = vet_all()
+        with show(desc=f"predicting {kernel.name}", total=len(survivors)) as bar:
+            predictions, failures = search.predict_all(survivors, gpu, bar)
+        search.dropped |= failures
+        tuning = search.conclude_predicted(predictions)
+        search.refuse_if_all_dropped(tuning)
+        return tuning
 
     indices = range(len(candidates))
     question = {
@@ -257,23 +347,26 @@ def tune(
         "timer": getattr(timer, "__qualname__", type(timer).__qualname__) if timer else "events",
         "sources": [_digest(search.sources.get(index, b"")) for index in indices],
     }
+    if gpu:
+        question["pruned for"] = gpu
     entry = Entry(store, question)
     record = None if retune else entry.load(len(candidates))
     if record and record.code == search.identify_code(record.best):
         return search.conclude(record, reused=True)
 
-    show = functools.partial(tqdm, disable=not progress, leave=False)
+    survivors = vet_all()
+    if gpu:
+        with show(desc=f"predicting {kernel.name}", total=len(survivors)) as bar:
+            predictions, _ = search.predict_all(survivors, gpu, bar)
+        search.dropped |= model.find_hopeless(predictions)
+        survivors = {i: compiled for i, compiled in survivors.items() if i not in search.dropped}
     with contextlib.ExitStack() as stack:
-        executor = executor or stack.enter_context(ThreadPoolExecutor(len(os.sched_getaffinity(0))))
-        with show(desc=f"compiling {kernel.name}", total=len(search.sources)) as bar:
-            survivors = search.vet_all(executor, small, bar)
         timer = timer or stack.enter_context(open_gpu_timer(search.ordinal, search.arguments))
         with show(desc=f"timing {kernel.name}", total=len(survivors) * _ROUNDS) as bar:
             times = search.time_all(survivors, timer, bar)
 
     record = Record([times.get(i) for i in indices], [search.dropped.get(i) for i in indices], "")
     tuning = search.conclude(record, reused=False)
-    if not times:
-        raise kernel._refuse(f"every configuration of '{kernel.name}' was dropped\n{tuning}")
+    search.refuse_if_all_dropped(tuning)
     entry.save(record._replace(code=_digest(survivors[record.best].ptx.encode())))
     return tuning
