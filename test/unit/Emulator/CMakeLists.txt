@@ -16,3 +16,6 @@ add_truchet_unittest(EmulatorTests
   TensorMemoryTest.cpp
   LINK TruchetEmulator)
 target_precompile_headers(EmulatorTests PRIVATE Harness.h)
+
+add_truchet_unittest(TimingTests TimingTest.cpp LINK TruchetEmulator)
+target_include_directories(TimingTests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Emulator)
