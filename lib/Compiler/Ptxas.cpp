@@ -8,6 +8,7 @@
 
 #include "truchet/Compiler/Cache.h"
 #include "truchet/Compiler/Temporary.h"
+#include "truchet/Emulator/Profile.h"
 #include "truchet/Target/Target.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -206,11 +207,10 @@ static bool isBinary(StringRef program) {
 
 /// Repeats none of the last few runs that `isGood` has accepted. A kernel's
 /// compilation, its report and its checks all ask for the same assembly.
-static Expected<ToolRun> runPtxas(StringRef program,
-                                  ArrayRef<StringRef> arguments,
-                                  StringRef input,
-                                  const std::function<bool()> &shouldStop,
-                                  function_ref<bool(const ToolRun &)> isGood) {
+static Expected<ToolRun>
+runRemembered(StringRef program, ArrayRef<StringRef> arguments, StringRef input,
+              const std::function<bool()> &shouldStop,
+              function_ref<bool(const ToolRun &)> isGood) {
   constexpr size_t capacity = 32;
   static std::mutex mutex;
   static std::list<std::pair<std::string, ToolRun>> recent;
@@ -274,8 +274,8 @@ Expected<Toolkit::Ptxas> Toolkit::findPtxas(StringRef arch) const {
   std::string newestPath;
   for (const std::string &path : findAll("ptxas")) {
     Expected<ToolRun> run =
-        runPtxas(path, {"--version"}, "", shouldStop,
-                 [](const ToolRun &run) { return !run.log.empty(); });
+        runRemembered(path, {"--version"}, "", shouldStop,
+                      [](const ToolRun &run) { return !run.log.empty(); });
     std::string version = run ? run->log : toString(run.takeError());
     unsigned release = 10 * findNumber(version, "release ([0-9]+)") +
                        findNumber(version, "release [0-9]+[.]([0-9])");
@@ -386,13 +386,21 @@ static Error explainRefusal(StringRef log, StringRef ptx, StringRef name) {
 
 Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
                                      StringRef name) const {
+  return assemble(ptx, arch, name, {});
+}
+
+Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
+                                     StringRef name,
+                                     ArrayRef<StringRef> flags) const {
   Expected<Ptxas> ptxas = findPtxas(arch);
   if (!ptxas)
     return ptxas.takeError();
   std::string target = ("--gpu-name=" + arch).str();
-  Expected<ToolRun> run = runPtxas(
-      ptxas->path, {"-v", target, "INPUT", "-o", "OUTPUT"}, ptx, shouldStop,
-      [](const ToolRun &run) { return isWholeElf(run.output); });
+  SmallVector<StringRef> arguments = {"-v", target, "INPUT", "-o", "OUTPUT"};
+  append_range(arguments, flags);
+  Expected<ToolRun> run =
+      runRemembered(ptxas->path, arguments, ptx, shouldStop,
+                    [](const ToolRun &run) { return isWholeElf(run.output); });
   if (!run)
     return run.takeError();
   if (run->status)
@@ -406,11 +414,19 @@ Expected<Assembly> Toolkit::assemble(StringRef ptx, StringRef arch,
 }
 
 Expected<std::string> Toolkit::disassemble(StringRef cubin) const {
+  return disassemble(cubin, {});
+}
+
+Expected<std::string> Toolkit::disassemble(StringRef cubin,
+                                           ArrayRef<StringRef> flags) const {
+  SmallVector<StringRef> arguments = {"--print-code", "INPUT"};
+  append_range(arguments, flags);
   std::optional<std::string> refusal;
   // An old one does not know a new target.
   for (const std::string &nvdisasm : findAll("nvdisasm")) {
     Expected<ToolRun> run =
-        runTool(nvdisasm, {"--print-code", "INPUT"}, cubin, shouldStop);
+        runRemembered(nvdisasm, arguments, cubin, shouldStop,
+                      [](const ToolRun &run) { return !run.log.empty(); });
     if (!run)
       return run.takeError();
     if (run->status == 0)
@@ -420,4 +436,25 @@ Expected<std::string> Toolkit::disassemble(StringRef cubin) const {
   if (!refusal)
     return explainMissing("nvdisasm", "nvidia-cuda-nvdisasm");
   return createStringError("nvdisasm failed: " + *refusal);
+}
+
+Expected<emulator::Disassembly>
+Toolkit::disassembleEntry(StringRef ptx, StringRef entry,
+                          StringRef arch) const {
+  std::string onlyEntry = ("--entry=" + entry).str();
+  Expected<Assembly> assembly =
+      assemble(ptx, arch, entry, {"-lineinfo", onlyEntry});
+  if (!assembly)
+    return assembly.takeError();
+  auto described = find_if(assembly->entries, [&](const Assembly::Entry &each) {
+    return each.name == entry;
+  });
+  if (described == assembly->entries.end())
+    return createStringError("ptxas did not say how many registers '" + entry +
+                             "' takes");
+  Expected<std::string> listing = disassemble(
+      assembly->cubin, {"--print-instruction-encoding", "--print-line-info"});
+  if (!listing)
+    return listing.takeError();
+  return emulator::Disassembly{std::move(*listing), described->registers};
 }

@@ -1,6 +1,7 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 add_truchet_library(TruchetEmulator
+  Awaited.cpp
   Emulator.cpp
   Results.cpp
   Check/Accesses.cpp
@@ -70,6 +71,7 @@ add_truchet_library(TruchetEmulator
   Machine/Report.cpp
   Machine/TensorMap.cpp
   Machine/TensorMemory.cpp
+  Machine/Traffic.cpp
   Machine/Warp.cpp
   Machine/Watch.cpp
   Ptx/BlockOrder.cpp
@@ -77,7 +79,30 @@ add_truchet_library(TruchetEmulator
   Ptx/Lexer.cpp
   Ptx/Linker.cpp
   Ptx/Parser.cpp
-  Ptx/Type.cpp)
+  Ptx/Type.cpp
+  Timing/Analysis.cpp
+  Timing/Diagnoses.cpp
+  Timing/Effects.cpp
+  Timing/FlowGraph.cpp
+  Timing/Gpu.cpp
+  Timing/Grid.cpp
+  Timing/Join.cpp
+  Timing/Landmarks.cpp
+  Timing/MemoryPath.cpp
+  Timing/Model.cpp
+  Timing/Operations.cpp
+  Timing/PathFinder.cpp
+  Timing/Profiler.cpp
+  Timing/Recorder.cpp
+  Timing/Rehearsal.cpp
+  Timing/Replay.cpp
+  Timing/Reuse.cpp
+  Timing/Sampler.cpp
+  Timing/Sass.cpp
+  Timing/Slice.cpp
+  Timing/StaleData.cpp
+  Timing/Tags.cpp
+  Timing/Tickets.cpp)
 target_include_directories(TruchetEmulator PRIVATE .)
 target_link_libraries(TruchetEmulator PRIVATE Eigen3::Eigen)
 # The host must round each operation as the PTX does.

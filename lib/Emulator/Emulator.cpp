@@ -114,3 +114,8 @@ Results Emulator::takeResults() {
   std::lock_guard guard(*this);
   return std::exchange(device->results, {});
 }
+
+std::vector<LaunchProfile> Emulator::takeProfiles() {
+  std::lock_guard guard(*this);
+  return std::exchange(device->profiles, {});
+}

@@ -16,6 +16,10 @@
 
 namespace truchet {
 
+namespace emulator {
+struct Disassembly;
+} // namespace emulator
+
 /// What ptxas makes of a module, and says about it.
 struct Assembly {
   struct Entry {
@@ -77,6 +81,11 @@ public:
   llvm::Expected<Assembly> assemble(llvm::StringRef ptx, llvm::StringRef arch,
                                     llvm::StringRef name) const;
   llvm::Expected<std::string> disassemble(llvm::StringRef cubin) const;
+  /// One entry's SASS as the timing model reads it, with the encoding and the
+  /// line of each instruction.
+  llvm::Expected<emulator::Disassembly>
+  disassembleEntry(llvm::StringRef ptx, llvm::StringRef entry,
+                   llvm::StringRef arch) const;
 
 private:
   struct Ptxas {
@@ -87,6 +96,12 @@ private:
 
   std::vector<std::string> findAll(llvm::StringRef tool) const;
   llvm::Expected<Ptxas> findPtxas(llvm::StringRef arch) const;
+  llvm::Expected<Assembly>
+  assemble(llvm::StringRef ptx, llvm::StringRef arch, llvm::StringRef name,
+           llvm::ArrayRef<llvm::StringRef> flags) const;
+  llvm::Expected<std::string>
+  disassemble(llvm::StringRef cubin,
+              llvm::ArrayRef<llvm::StringRef> flags) const;
 
   std::vector<std::string> sitePackages;
   std::function<bool()> shouldStop;

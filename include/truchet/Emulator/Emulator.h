@@ -8,6 +8,7 @@
 #define TRUCHET_EMULATOR_EMULATOR_H
 
 #include "truchet/Cuda/Driver.h"
+#include "truchet/Emulator/Profile.h"
 #include "truchet/Emulator/Results.h"
 
 #include <array>
@@ -53,6 +54,8 @@ public:
   /// Must call `launch`, which runs the kernel named `entry`.
   virtual void run(llvm::StringRef entry, const LaunchShape &shape,
                    llvm::function_ref<Results()> launch) = 0;
+  /// Comes within `launch`, if `Options::profile` is set.
+  virtual void profiled(LaunchProfile profile) {}
   /// Receives a finding from outside a launch. It may have no file.
   virtual void report(const Finding &finding) = 0;
   /// Whether the launch is to go on as if this had not been found. Any host
@@ -87,6 +90,9 @@ struct Options {
   std::function<void(llvm::StringRef)> print;
   /// If set, it must outlive the emulator.
   Monitor *monitor = nullptr;
+  /// Predicts the time of each launch. Only a part of a large launch is then
+  /// emulated, and it leaves memory as it was.
+  std::optional<ProfileOptions> profile;
 };
 
 /// The author's names, which label findings and never change a verdict.
@@ -192,6 +198,8 @@ public:
   llvm::StringRef getLastRefusal() const;
   /// Returns what has been found and counted since the last call.
   Results takeResults();
+  /// Likewise for the profiles of launches, in order.
+  std::vector<LaunchProfile> takeProfiles();
 
 private:
   explicit Emulator(std::unique_ptr<Device> device);

@@ -7,13 +7,11 @@
 #include "Check/Check.h"
 #include "Machine/Report.h"
 #include "Machine/TensorMemory.h"
+#include "Machine/Traffic.h"
 
 using namespace truchet;
 using namespace truchet::emulator;
 
-static constexpr unsigned numBanks = 32, bankBytes = 4;
-static constexpr unsigned wavefrontBytes = numBanks * bankBytes;
-static constexpr unsigned sectorBytes = 32, cacheLineBytes = 128;
 /// What one SM does in a cycle.
 static constexpr double issuesPerCycle = 4, specialFunctionsPerCycle = 16;
 
@@ -83,39 +81,12 @@ private:
 /// Counts one request, whose spans have addresses for offsets.
 static void countGlobal(LineCounts &line, AccessKind kind,
                         llvm::MutableArrayRef<Span> spans) {
-  llvm::sort(spans,
-             [](const Span &a, const Span &b) { return a.offset < b.offset; });
-  auto countUnits = [&](unsigned size) {
-    uint64_t count = 0, next = 0;
-    for (const Span &span : spans) {
-      uint64_t end = llvm::divideCeil(span.offset + span.size, size);
-      count += end - std::min(end, std::max(next, span.offset / size));
-      next = std::max(next, end);
-    }
-    return count;
-  };
+  GlobalTraffic traffic = countGlobalTraffic(spans);
   line.globalRequests += !spans.empty();
   line.globalAtomics += !spans.empty() && isAtomic(kind);
-  line.globalBytes += countUnits(1);
-  line.globalSectors += countUnits(sectorBytes);
-  line.globalCacheLines += countUnits(cacheLineBytes);
-}
-
-/// A pass through the banks serves one word of each, to any number of lanes. An
-/// atomic serves one lane a word.
-static unsigned countWavefronts(const Access &access, LaneMask lanes) {
-  llvm::SmallVector<uint64_t, warpSize> words;
-  for (unsigned lane : LanesOf{lanes})
-    words.push_back(access.places[lane].getAddress() / bankBytes);
-  if (access.kind == AccessKind::Read || access.kind == AccessKind::Write) {
-    llvm::sort(words);
-    words.erase(llvm::unique(words), words.end());
-  }
-  // Accesses are aligned, so two that share any bank share their first.
-  std::array<unsigned, numBanks> load = {};
-  for (uint64_t word : words)
-    ++load[word % numBanks];
-  return *llvm::max_element(load);
+  line.globalBytes += traffic.bytes;
+  line.globalSectors += traffic.sectors;
+  line.globalCacheLines += traffic.cacheLines;
 }
 
 static void noteWidth(LineCounts &line, unsigned narrowest, unsigned widest) {
@@ -151,15 +122,7 @@ void Counter::accessed(Warp &warp, const Instruction &instruction,
   if (!shared)
     return;
   line.sharedAtomics += isAtomic(access.kind);
-  // Wide accesses go half or a quarter of a warp at a time.
-  unsigned lanesAtOnce = wavefrontBytes / std::max(access.size, bankBytes);
-  unsigned taken = 0, ideal = 0;
-  for (unsigned first = 0; first < warpSize; first += lanesAtOnce)
-    if (LaneMask part = shared & llvm::maskTrailingOnes<LaneMask>(lanesAtOnce)
-                                     << first) {
-      taken += countWavefronts(access, part);
-      ++ideal;
-    }
+  auto [taken, ideal] = countWavefronts(access, shared);
   countShared(warp, line, taken, ideal);
 }
 

@@ -220,6 +220,7 @@ public:
   /// If empty, a module is named after its file or its first kernel.
   std::string ptxName = "<ptx>";
   Results results;
+  std::vector<LaunchProfile> profiles;
   std::string lastRefusal;
 };
 

@@ -8,6 +8,7 @@
 #include "Driver/Arguments.h"
 #include "Driver/Occupancy.h"
 #include "Machine/Report.h"
+#include "Timing/Profiler.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -83,8 +84,25 @@ static bool isError(const Finding &finding) {
   return finding.severity == Severity::Error;
 }
 
+static std::vector<Finding> profile(Device &device, const Kernel &kernel,
+                                    Launch &launch) {
+  LaunchShape shape{launch.grid, launch.block, launch.clusterShape,
+                    launch.dynamicSharedBytes};
+  auto occupy = [&](unsigned maxCtasPerSm) {
+    return countOccupancy(device, kernel, shape, maxCtasPerSm);
+  };
+  LaunchProfile profile;
+  std::vector<Finding> findings =
+      timing::profileLaunch(launch, occupy, profile);
+  if (Monitor *monitor = device.options.monitor)
+    monitor->profiled(std::move(profile));
+  else
+    device.profiles.push_back(std::move(profile));
+  return findings;
+}
+
 /// The first error, if there is one, comes first.
-static Results execute(Launch &launch) {
+static Results execute(Device &device, const Kernel &kernel, Launch &launch) {
   Results results;
   if (launch.options.check) {
     checkOrdering(launch);
@@ -92,14 +110,16 @@ static Results execute(Launch &launch) {
   }
   if (launch.options.count)
     countTraffic(launch, results.counts.emplace_back());
-  std::vector<Finding> &findings = results.findings = launch.run();
+  std::vector<Finding> &findings = results.findings =
+      launch.options.profile ? profile(device, kernel, launch) : launch.run();
   if (auto error = llvm::find_if(findings, isError); error != findings.end())
     std::rotate(findings.begin(), error, error + 1);
   return results;
 }
 
-static CUresult runAndKeepResults(Device &device, Launch &launch) {
-  Results results = execute(launch);
+static CUresult runAndKeepResults(Device &device, const Kernel &kernel,
+                                  Launch &launch) {
+  Results results = execute(device, kernel, launch);
   CUresult code = CUDA_SUCCESS;
   if (llvm::any_of(results.findings, isError)) {
     const Finding &error = results.findings.front();
@@ -111,11 +131,11 @@ static CUresult runAndKeepResults(Device &device, Launch &launch) {
   return code;
 }
 
-static CUresult runMonitored(Kernel &kernel, Launch &launch,
+static CUresult runMonitored(Device &device, Kernel &kernel, Launch &launch,
                              const LaunchShape &shape) {
   labelArguments(kernel, launch);
   launch.options.monitor->run(kernel.name, shape, [&] {
-    Results results = execute(launch);
+    Results results = execute(device, kernel, launch);
     if (llvm::none_of(results.findings, isError))
       return results;
     // What it did not get to write is no fault of the kernels that follow.
@@ -150,8 +170,8 @@ static CUresult run(Device &device, const Request &request) {
   llvm::copy(request.parameters, launch.parameters.data);
 
   device.microseconds += launchMicroseconds;
-  return device.options.monitor ? runMonitored(*kernel, launch, shape)
-                                : runAndKeepResults(device, launch);
+  return device.options.monitor ? runMonitored(device, *kernel, launch, shape)
+                                : runAndKeepResults(device, *kernel, launch);
 }
 
 /// A program that ignores the code would otherwise pass with nothing run.

@@ -110,6 +110,20 @@ static uint64_t countResidentClusters(const Device &device, uint64_t ctasPerSm,
   return count;
 }
 
+Occupancy emulator::countOccupancy(const Device &device, const Kernel &kernel,
+                                   const LaunchShape &shape,
+                                   unsigned maxCtasPerSm) {
+  unsigned ctasPerSm =
+      std::min(maxCtasPerSm,
+               getCtasPerSm(device.architecture, kernel, getVolume(shape.block),
+                            shape.dynamicSharedBytes));
+  // Even too few SMs run one whole cluster.
+  return {ctasPerSm,
+          std::max<uint64_t>(countResidentClusters(device, ctasPerSm,
+                                                   getVolume(shape.cluster)),
+                             1)};
+}
+
 static bool fits(const Dim3 &extents, const Dim3 &largest) {
   return llvm::all_of_zip(extents, largest, [](unsigned extent, unsigned most) {
     return extent && extent <= most;
@@ -150,12 +164,8 @@ CUresult emulator::configure(Device &device, const Kernel &kernel,
   if (CUresult result = configureCluster(device, kernel, config, configuration))
     return result;
 
-  unsigned ctasPerSm =
-      getCtasPerSm(device.architecture, kernel, getVolume(shape.block),
-                   config.sharedMemBytes);
-  // Even too few SMs run one whole cluster.
-  configuration.maxResidentClusters = std::max<uint64_t>(
-      countResidentClusters(device, ctasPerSm, getVolume(shape.cluster)), 1);
+  configuration.maxResidentClusters =
+      countOccupancy(device, kernel, shape).clusters;
   uint64_t resident =
       configuration.maxResidentClusters * getVolume(shape.cluster);
   for (const CUlaunchAttribute &attribute :

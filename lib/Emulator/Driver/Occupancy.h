@@ -22,6 +22,11 @@ struct Configuration {
 CUresult configure(Device &device, const Kernel &kernel,
                    const CUlaunchConfig &config, Configuration &configuration);
 
+/// `maxCtasPerSm` is a limit that the PTX does not show.
+Occupancy countOccupancy(const Device &device, const Kernel &kernel,
+                         const LaunchShape &shape,
+                         unsigned maxCtasPerSm = UINT_MAX);
+
 } // namespace truchet::emulator
 
 #endif // TRUCHET_LIB_EMULATOR_DRIVER_OCCUPANCY_H

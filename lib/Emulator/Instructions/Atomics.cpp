@@ -136,6 +136,8 @@ static void executeAtomic(Warp &warp, const Instruction &instruction,
                             atomic.address.space == Space::Generic ||
                                 atomic.address.space == Space::Global);
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
+  if (instruction.skipsData)
+    return;
   size_t numSlots = packing.size / packing.bytesPerSlot;
   Scratch old, operand;
   bool changed = false;

@@ -464,6 +464,7 @@ static void executeBulkCopy(Warp &warp, const Instruction &instruction,
     copy->site = {&warp, &instruction, group};
     copy->isStore = details.isStore;
     copy->reduction = details.reduction;
+    copy->isDone = instruction.skipsData;
     if (warp.cluster.isStopped() ||
         !(details.rank ? planTensorCopy : planLinearCopy)(warp, details, *copy))
       return;

@@ -55,6 +55,8 @@ static void executeCopy(Warp &warp, const Instruction &instruction,
   if (cluster.isStopped())
     return;
   cluster.notify(&Observer::accessed, warp, instruction, write);
+  if (instruction.skipsData)
+    return;
 
   warp.copies.add(lanes, [&warp, &instruction, &copy, sizes, to = write.places,
                           from = read.places](LaneMask due) {

@@ -116,6 +116,8 @@ static void executeLoad(Warp &warp, const Instruction &instruction,
   auto lock = lockAtomicity(warp.cluster.launch,
                             ordering.isStrong() && !first.region->cta);
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
+  if (instruction.skipsData)
+    return;
   for (unsigned lane :
        LanesOf{loadDefinedWords(warp, instruction, packing, access)})
     packing.load(warp, instruction, lane, instruction.defs,
@@ -169,7 +171,7 @@ static void executeStore(Warp &warp, const Instruction &instruction,
   if (warp.definedness && address.space != Space::Shared)
     pages = lockPages(warp.cluster.launch, access);
   llvm::ArrayRef<Slot> values = instruction.uses.drop_front(2);
-  for (unsigned lane : LanesOf{lanes}) {
+  for (unsigned lane : LanesOf{instruction.skipsData ? 0 : lanes}) {
     Place place = access.places[lane];
     if (warp.definedness && holds(warp, packing, lane, values, place))
       access.unchanged |= laneBit(lane);

@@ -154,9 +154,9 @@ static void executeTransfer(Warp &warp, const Instruction &instruction,
   for (unsigned lane : LanesOf{access.lanes})
     if (access.places[lane].region != &warp.cta.shared)
       return (void)resolveShared(warp, instruction, lane, address, 1, 1, false);
-  if (isStore)
+  if (isStore && !instruction.skipsData)
     storeMatrices(warp, slots, access);
-  else
+  else if (!instruction.skipsData)
     loadMatrices(warp, instruction, access);
   warp.cluster.notify(&Observer::accessed, warp, instruction, access);
 }
@@ -232,6 +232,10 @@ static void executeMma(Warp &warp, const Instruction &instruction,
   if (!requireWholeWarp(warp, instruction, lanes))
     return;
   const auto &mma = instruction.get<Mma>();
+  warp.cluster.notify(&Observer::multiplied, warp, 2 * m * n * mma.depth,
+                      getBits(mma.a));
+  if (instruction.skipsData)
+    return;
   unsigned perChunk = chunkBytes / getBytes(mma.a),
            chunks = mma.depth / perChunk;
   thread_local Multiplicand a, b;
@@ -251,8 +255,6 @@ static void executeMma(Warp &warp, const Instruction &instruction,
              instruction.uses.drop_front(3 * chunks),
              {product, a.tags, b.tags});
   warp.cluster.work += 8;
-  warp.cluster.notify(&Observer::multiplied, warp, 2 * m * n * mma.depth,
-                      getBits(mma.a));
 }
 
 static void decodeMma(Decoder &decoder) {

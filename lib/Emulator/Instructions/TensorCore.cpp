@@ -439,6 +439,25 @@ static bool checkMma(const TensorOperation &operation, const Mma &mma) {
   return true;
 }
 
+static void notifySize(Warp &warp, const Mma &mma) {
+  bool isAInShared = !mma.details.aInTensorMemory;
+  unsigned sharedRows =
+      mma.getColumnsPerCta() + (isAInShared ? mma.getRowsPerCta() : 0);
+  warp.cluster.notify(&Observer::sizedMma, warp,
+                      MmaSize{.sharedBytes = sharedRows * depthBytes,
+                              .numCtas = mma.details.groupSize,
+                              .m = mma.m,
+                              .n = mma.n,
+                              .k = depthBytes / getBytes(*mma.a),
+                              .bits = getBits(*mma.a),
+                              .isAInShared = isAInShared});
+  // With M = 64, half of the tensor core idles, as if operands were wider.
+  warp.cluster.notify(&Observer::multiplied, warp,
+                      uint64_t(2) * mma.m * mma.n * depthBytes /
+                          getBytes(*mma.a),
+                      getBits(*mma.a) * (mma.usesHalfOfLanes() ? 2 : 1));
+}
+
 static bool issueMma(Warp &warp, TensorOperation &operation) {
   const Site &site = operation.site;
   const auto &details = site.instruction->get<Details>();
@@ -460,6 +479,9 @@ static bool issueMma(Warp &warp, TensorOperation &operation) {
   Mma mma(operation);
   if (!checkMma(operation, mma))
     return false;
+  notifySize(warp, mma);
+  if (site.instruction->skipsData)
+    return true;
 
   Completion completion{Completion::TensorCore, operation.serial};
   for (unsigned member = 0; member < details.groupSize; ++member) {
@@ -481,11 +503,6 @@ static bool issueMma(Warp &warp, TensorOperation &operation) {
     getMatrix(cta, operation.b, *mma.b, mma.transposesB)
         .notifyRead(warp, site, completion, 0, mma.getColumnsPerCta());
   }
-  // With M = 64, half of the tensor core idles, as if operands were wider.
-  warp.cluster.notify(&Observer::multiplied, warp,
-                      uint64_t(2) * mma.m * mma.n * depthBytes /
-                          getBytes(*mma.a),
-                      getBits(*mma.a) * (mma.usesHalfOfLanes() ? 2 : 1));
   warp.cluster.work += mma.m * mma.n / 64;
   return true;
 }
@@ -500,6 +517,13 @@ static bool issueCopy(Warp &warp, const TensorOperation &operation) {
                   "start it at lane 0: it fills all 128 lanes");
   if (!checkMatrixDescriptor(site, operation.a))
     return false;
+  unsigned rowBytes =
+      chunkBytes * (details.copyShape == CopyShape::L128x256 ? 2 : 1);
+  warp.cluster.notify(
+      &Observer::sizedMma, warp,
+      MmaSize{getCopiedRows(details.copyShape) * rowBytes, details.groupSize});
+  if (site.instruction->skipsData)
+    return true;
   for (unsigned member = 0; member < details.groupSize; ++member) {
     Cta &cta = getMember(warp, details.groupSize, member);
     if (!TensorMemory::of(cta).access(
@@ -533,7 +557,8 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
     if (details.kind == Kind::Copy ? !issueCopy(warp, operation)
                                    : !issueMma(warp, operation))
       return;
-    queue.operations.push_back(operation);
+    if (!instruction.skipsData)
+      queue.operations.push_back(operation);
     checkBacklog(operation.site, queue.operations.size());
   }
 }

@@ -99,6 +99,21 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
                 b.tags, details.saturates});
 }
 
+static void notifySize(Warp &warp, const Wgmma &details) {
+  unsigned sharedRows = details.n + (details.aInRegisters ? 0 : tileRows);
+  warp.cluster.notify(
+      &Observer::sizedMma, warp,
+      MmaSize{.sharedBytes = sharedRows * details.k * getBytes(details.a),
+              .m = tileRows,
+              .n = details.n,
+              .k = details.k,
+              .bits = getBits(details.a),
+              .isAInShared = !details.aInRegisters});
+  warp.cluster.notify(&Observer::multiplied, warp,
+                      2 * rowsPerWarp * details.n * details.k,
+                      getBits(details.a));
+}
+
 static void executeIssue(Warp &warp, const Instruction &instruction,
                          LaneMask lanes) {
   Cluster &cluster = warp.cluster;
@@ -115,6 +130,9 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
   if (lanes != allLanes ||
       (warp.index / 4 + 1) * warpsPerGroup > warp.cta.warps.size())
     return diverge("'wgmma.mma_async' needs a whole warpgroup of 128 threads");
+  notifySize(warp, details);
+  if (instruction.skipsData)
+    return;
   if (warp.getAlike(instruction.uses.take_front(instruction.numControlUses),
                     lanes) != lanes)
     return diverge("the lanes of a warp give a wgmma different descriptors");
@@ -148,8 +166,6 @@ static void executeIssue(Warp &warp, const Instruction &instruction,
       MmaIssue{warp.mmasIssued,
                instruction.uses.drop_front(instruction.numControlUses),
                details.n << 8 | details.k});
-  cluster.notify(&Observer::multiplied, warp,
-                 2 * rowsPerWarp * details.n * details.k, getBits(details.a));
   Completion completion{Completion::MmaGroup, warp.mmasIssued};
   if (!details.aInRegisters)
     getMatrix(warp, issued.aDescriptor, details.a, details.transposesA)

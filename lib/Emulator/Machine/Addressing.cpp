@@ -274,6 +274,8 @@ bool emulator::resolve(Warp &warp, const Instruction &instruction,
     }
     access.places[lane] = {target.region, target.start + target.offset};
   }
+  if (writes)
+    warp.cluster.notify(&Observer::willWrite, instruction, access);
   return true;
 }
 

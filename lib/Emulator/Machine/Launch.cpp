@@ -251,8 +251,8 @@ std::vector<Finding> Scheduler::run() {
       (llvm::outs() << text).flush();
   }
   if (interrupted)
-    return {makeFinding(FindingKind::Limit, {locateEntry(launch.program),
-                                             "the launch was interrupted"})};
+    return {makeFinding(FindingKind::Limit,
+                        {locateEntry(launch.program), interruptedMessage})};
   std::vector<Finding> merged;
   for (auto &[ordinal, list] : findings)
     mergeFindings(merged, std::move(list));

@@ -15,6 +15,14 @@
 
 namespace truchet::emulator {
 
+/// What a device holds of a launch at once.
+struct Occupancy {
+  unsigned ctasPerSm;
+  uint64_t clusters;
+};
+
+constexpr const char *interruptedMessage = "the launch was interrupted";
+
 /// What the clusters of a grid share.
 struct Launch {
   /// Runs the grid and returns what was found.
@@ -43,6 +51,9 @@ struct Launch {
   /// Registers a thread at entry; 0 if the PTX does not fix the number.
   unsigned entryRegisters = 0;
   uint64_t maxResidentClusters = 1;
+  /// While some lanes of a warp wait, the others do not run ahead unless they
+  /// must. A GPU tends to that, though it promises nothing.
+  bool keepsLanesTogether = false;
   /// Each makes an observer for a new cluster, on any host thread.
   std::vector<std::function<std::unique_ptr<Observer>(Cluster &)>> observers;
   /// Held during every strong access to global memory.

@@ -179,6 +179,18 @@ struct MmaIssue {
   unsigned shape;
 };
 
+/// What a whole `wgmma`, `tcgen05.mma` or `tcgen05.cp` asks of the tensor
+/// cores.
+struct MmaSize {
+  /// What each CTA reads from its shared memory.
+  unsigned sharedBytes;
+  unsigned numCtas = 1;
+  unsigned m = 0, n = 0, k = 0;
+  /// The width of an element of A.
+  unsigned bits = 0;
+  bool isAInShared = false;
+};
+
 /// Some columns of tensor memory, in some bands of its lanes.
 struct TensorBlock {
   static constexpr unsigned bandLanes = 16;
@@ -204,6 +216,8 @@ public:
   /// After every instruction, for the lanes that did not block at it.
   virtual void executed(Warp &, const Instruction &, LaneMask) {}
   virtual void accessed(Warp &, const Instruction &, const Access &) {}
+  /// Comes before a store or an atomic of the generic proxy changes memory.
+  virtual void willWrite(const Instruction &, const Access &) {}
   virtual void accessedBulk(Warp &, const Instruction &, const BulkAccess &) {}
   virtual void fenced(Warp &, LaneMask, Fence, Ordering) {}
   /// The lanes waited for each other. Only some instructions order memory too.
@@ -213,6 +227,7 @@ public:
 
   /// `flops` is the warp's share, and `bits` the width of an operand.
   virtual void multiplied(Warp &, uint64_t flops, unsigned bits) {}
+  virtual void sizedMma(Warp &, const MmaSize &) {}
   /// Comes before the accesses to the operands.
   virtual void issuedMma(Warp &, const Instruction &, const MmaIssue &) {}
   virtual void awaitedMmas(Warp &, uint32_t serial) {}

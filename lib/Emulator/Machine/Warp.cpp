@@ -361,6 +361,15 @@ void Warp::runPath(unsigned &quantum) {
     paths.push_back({pc, active});
 }
 
+bool Warp::holdsBack() const {
+  if (!cluster.launch.keepsLanesTogether || cluster.timesOut ||
+      paths.size() < 2)
+    return false;
+  return llvm::any_of(paths, [](const Path &path) {
+    return path.resting && path.wait && path.wait->kind == Wait::Mbarrier;
+  });
+}
+
 void Warp::run(unsigned quantum) {
   // A loop of weak loads can wait for other lanes without showing it.
   constexpr unsigned maxSlicesHogged = 16;
@@ -379,7 +388,7 @@ void Warp::run(unsigned quantum) {
   }
   uint64_t idleBefore = cluster.idlePolls;
   unsigned granted = quantum;
-  while (quantum && !cluster.isStopped() && pickPath())
+  while (quantum && !cluster.isStopped() && !holdsBack() && pickPath())
     runPath(quantum);
   slicesHogged = quantum || paths.size() == 1 ? 0 : slicesHogged + 1;
   if (granted - quantum >= realWork && cluster.idlePolls == idleBefore)

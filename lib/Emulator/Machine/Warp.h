@@ -164,6 +164,8 @@ private:
   void divert(const Path &path);
   /// Makes the path of the lowest rank the running one.
   bool pickPath();
+  /// Whether the paths that could run are to wait for one that cannot.
+  bool holdsBack() const;
   void runPath(unsigned &quantum);
   void compute(const Instruction &instruction, LaneMask lanes);
   void execute(const Instruction &instruction, LaneMask lanes);

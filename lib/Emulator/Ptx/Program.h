@@ -117,6 +117,9 @@ struct Instruction {
   uint8_t specialFunctionOps = 0;
   /// One PTX instruction may decode to several; this marks all but the first.
   bool isContinuation = false;
+  /// Nothing needs what it loads, stores or multiplies. It may then leave the
+  /// data alone, but still signals, and tells observers what it would do.
+  bool skipsData = false;
   Mode mode;
   /// Diverged lanes at the lowest rank run first, which reunites them.
   uint32_t rank = 0;
@@ -199,6 +202,13 @@ constexpr uint32_t parameterBase = 1 << 28;
 /// A function's address is this plus its index in the module.
 constexpr uint64_t functionBase = 0xC0DE0000;
 
+/// Holds what instructions point to. The instructions of a copy of a program
+/// point into the original's.
+struct Arena : llvm::BumpPtrAllocator {
+  Arena() = default;
+  Arena(const Arena &) {}
+};
+
 struct Program {
   const Module *module = nullptr;
   const Function *entry = nullptr;
@@ -219,7 +229,7 @@ struct Program {
   Slot frameSlot = 0, stackSlot = 0;
   /// Whether clusters may talk to each other through global memory.
   bool communicates = false;
-  llvm::BumpPtrAllocator allocator;
+  Arena allocator;
 
   unsigned getNumSlots() const { return slotNames.size(); }
   uint32_t getPc(const Instruction &instruction) const {

@@ -120,6 +120,8 @@ using Event = std::variant<SignalEvent, WaitEvent, SharedEvent, GlobalEvent,
 struct Step {
   uint32_t first;
   uint16_t numInstructions, numEvents;
+  /// The last is a fence whose predicate holds in no lane.
+  bool isOff = false;
 };
 
 struct WarpTrace {
