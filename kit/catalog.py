@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import launches
+import stalls
 import torch
 from cases import Case, Problem, Results, Variant, load_family
 from records import Job
@@ -37,6 +39,8 @@ def _list_entries(part: str, family: str, small: bool, arch: str) -> Iterator[En
     module = load_family(family)
     if part == "kernels":
         yield from map(Entry, module.get_cases(small))
+    elif part == "stalls":
+        yield from map(Entry, itertools.islice(module.get_cases(small), stalls.CASES_PER_FAMILY))
     elif part == "smoke" and hasattr(module, "get_smoke_cases"):
         yield from map(Entry, module.get_smoke_cases(small))
     elif part == "sweep" and hasattr(module, "get_sweeps"):

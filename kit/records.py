@@ -1,5 +1,6 @@
 """The shape of results.json. A field that does not apply, or was not reached, is left out."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 FORMAT = 1
@@ -52,6 +53,28 @@ class PublishedTime(TypedDict):
     source: str
 
 
+class Prediction(TypedDict, total=False):
+    """The timing model's, summed over a case's launches."""
+
+    us: float
+    low: float
+    high: float
+    cycles: int
+    ptx: list[str]
+    """The code that it was made for, as in a `Result`."""
+    refused: str
+    """Why there is no time."""
+
+
+class Predictions(TypedDict):
+    """A file in kit/predicted."""
+
+    gpu: str
+    commit: str
+    """That of the latest update."""
+    cases: dict[str, Prediction]
+
+
 class Result(TypedDict, total=False):
     part: str
     name: str
@@ -73,6 +96,9 @@ class Result(TypedDict, total=False):
     floor_us: float
     group: str
     published: PublishedTime
+    predicted: Prediction
+    profiles: Sequence[Mapping[str, object]]
+    """Predicted and measured launches, as `truchet profile --json` gives them."""
     unit: str
     values: dict[str, float]
 

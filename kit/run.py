@@ -6,6 +6,7 @@
   tests    the tests that need hardware
   kernels  every shipped kernel against float64, and its time beside its peers'
   sweep    each kernel's variants, timed beside the one that ships; only when named
+  stalls   each role's waits by clock stamps, beside the timing model's; only when named
 
 Everything runs in child processes, and the run ends within its budget. The exit status is 1 if
 anything fails, or if the smoke part is incomplete.
@@ -30,10 +31,19 @@ from scripts import KIT, Scripts
 from table import format_table
 from worker import Worker
 
-SHARES = {"smoke": 45, "probes": 60, "rates": 30, "tests": 60, "kernels": 240, "sweep": 240}
+SHARES = {
+    "smoke": 45,
+    "probes": 60,
+    "rates": 30,
+    "tests": 60,
+    "kernels": 240,
+    "sweep": 240,
+    "stalls": 120,
+}
 """The parts in order, with their seconds in the default run."""
 COMPILE_SHARE = 45
-FAMILY_PARTS = "smoke", "kernels", "sweep"
+FAMILY_PARTS = "smoke", "kernels", "sweep", "stalls"
+PARTS_ON_REQUEST = "sweep", "stalls"
 BUDGET_SECONDS = 480
 SMOKE_BUDGET_SECONDS = 90
 CASE_SECONDS = 45
@@ -135,7 +145,7 @@ def make_parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help="by default, all but the sweep")
+    add("parts", nargs="*", metavar="PART", help="by default, all but sweep and stalls")
     add("--out", type=Path, default="gpu-results", metavar="DIR", help="default: %(default)s")
     add("--only", default="", metavar="REGEX", help="picks probes, cases and test files by name")
     add("--no-peer", action="store_true", help="times our kernels alone")
@@ -155,7 +165,7 @@ def complete_options(parser: argparse.ArgumentParser, options: argparse.Namespac
         if (seconds := getattr(options, name)) is not None and not 0 < seconds < 1e6:
             parser.error(f"--{name} is {seconds:g}, but must be a positive number of seconds")
     options.arch = options.arch or "sm_90a"
-    options.parts = options.parts or [part for part in SHARES if part != "sweep"]
+    options.parts = options.parts or [part for part in SHARES if part not in PARTS_ON_REQUEST]
     is_smoke = options.parts == ["smoke"] and not options.emulate
     options.budget = options.budget or (SMOKE_BUDGET_SECONDS if is_smoke else BUDGET_SECONDS)
     try:

@@ -4,12 +4,13 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+import predictions
 from records import Report, Result, Time
 
 HEADING = (
     *("case", "status", "error", "limit"),
     *("us", "TFLOP/s", "cycles", "MHz", "floor us"),
-    *("peer", "us", "TFLOP/s", "ours/peer", "published us"),
+    *("peer", "us", "TFLOP/s", "ours/peer", "published us", "predicted us"),
 )
 
 
@@ -32,6 +33,9 @@ def _get_cells(result: Result) -> list[str]:
     cells += [peer.get("name", "-"), *_show_speed(peer), show(result.get("ratio"), ".3f")]
     if published := result.get("published"):
         cells += [f"{published['us']:.1f} ({published['library']})"]
+    if "predicted" in result:
+        mark = "" if predictions.is_current(result) else "*"
+        cells += ["-"] * (not published) + [show(result["predicted"].get("us"), ".1f") + mark]
     return cells
 
 
@@ -79,7 +83,8 @@ def format_table(report: Report) -> str:
     for part in "smoke", "kernels", "sweep":
         own = [x for x in results if x["part"] == part and x["status"] != "not run"]
         if own:
-            lines += [part, *_align(list(map(_get_cells, own))), *summarize_groups(own), ""]
+            lines += [part, *_align(list(map(_get_cells, own)))]
+            lines += [*summarize_groups(own), *predictions.judge(own), ""]
     lines += [line for result in results for line in _list_remarks(result)]
     counts = Counter(result["status"] for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())

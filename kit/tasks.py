@@ -7,12 +7,14 @@ from unittest import mock
 
 import catalog
 import launches
+import predictions
 import torch
 import truchet
-from cases import Published
+from cases import Case, Problem, Published
 from hollow import HollowTensors
 from machine import describe_machine
 from records import Job, Machine, Progress, Result
+from stalls import compare_stalls
 from timing import EmulatorStream, GpuStream, Timer
 from trial import Trial, describe_exception
 from truchet import _devices
@@ -94,16 +96,28 @@ class Tasks:
         result: Result
         try:
             problem = entry.make_problem(self._device)
-            trial = Trial(problem, self._timer, self._device)
-            result = trial.result
-            if trial.check() and job.part != "smoke":
-                if job.part == "kernels":
-                    _add_published(result, entry.case.published, self._machine["gpu"])
-                left_out = problem.peers if peers_left_out is None else peers_left_out
-                for progress in trial.time(left_out, entry.case.tuning_seconds):
-                    self._report(progress)
+            if job.part == "stalls":
+                result = compare_stalls(problem.ours)
+            else:
+                result = self._try(job, entry.case, problem, peers_left_out)
         except Exception as error:
             result = {"status": "error", "message": describe_exception(error)}
             result["trace"] = traceback.format_exc()
         self.is_spoiled = self._device == "cuda" and not _is_gpu_usable()
+        return result
+
+    def _try(
+        self, job: Job, case: Case, problem: Problem, peers_left_out: Collection[str] | None
+    ) -> Result:
+        trial = Trial(problem, self._timer, self._device)
+        result, gpu = trial.result, self._machine["gpu"]
+        if not trial.check() or job.part == "smoke":
+            return result
+        if job.part == "kernels":
+            _add_published(result, case.published, gpu)
+            if predicted := predictions.load(gpu).get(job.name):
+                result["predicted"] = predicted
+        left_out = problem.peers if peers_left_out is None else peers_left_out
+        for progress in trial.time(left_out, case.tuning_seconds):
+            self._report(progress)
         return result

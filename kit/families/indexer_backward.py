@@ -13,6 +13,8 @@ from peers._installed import import_peer
 from truchet import ops
 
 KERNELS = ("indexer_backward",)
+TIME_DEPENDS_ON_DATA = True
+"""The indices decide which keys are gathered."""
 
 SLOTS = 2048
 HALF_BLOCK = 64

@@ -10,6 +10,8 @@ from families._scoring import E4M3, TUNING_SECONDS, Scoring, sample
 from truchet import kernels, ops
 
 KERNELS = ("indexer_topk",)
+TIME_DEPENDS_ON_DATA = True
+"""The scores decide how many passes the selection takes."""
 
 TOP_K = 2048
 ROW_PADDING = 31

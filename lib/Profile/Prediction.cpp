@@ -24,11 +24,9 @@ class ProgressLog {
 public:
   void operator()(StringRef stage, double fraction) {
     Clock::time_point now = Clock::now();
-    if (!due)
-      due = now + period;
     if (now < *due)
       return;
-    due = now + period;
+    *due = now + period;
     errs() << "truchet: " << stage << ": " << profile::formatShare(fraction)
            << "\n";
   }
@@ -37,7 +35,9 @@ private:
   using Clock = std::chrono::steady_clock;
   static constexpr auto period = 5s;
 
-  std::optional<Clock::time_point> due;
+  /// Shared, since each launch has its own copy of the options.
+  std::shared_ptr<Clock::time_point> due =
+      std::make_shared<Clock::time_point>(Clock::now() + period);
 };
 } // namespace
 

@@ -113,7 +113,17 @@ static Window getWhole(const LaunchProfile &launch) {
   return whole;
 }
 
-/// The stretch round the middle wait of the role that waits most often.
+/// Leaves out the warps that only fill up a warpgroup, which end at once.
+static auto getShownTracks(const LaunchProfile &launch) {
+  constexpr double leastShare = 0.01;
+  return make_filter_range(
+      launch.timeline,
+      [least = leastShare * getWhole(launch).end](const Track &track) {
+        return !track.slices.empty() && track.slices.back().end >= least;
+      });
+}
+
+/// A stretch of the role that waits most often.
 static Window chooseCloseView(const LaunchProfile &launch, Window whole) {
   std::vector<double> most;
   for (const Track &track : launch.timeline) {
@@ -162,11 +172,14 @@ static std::vector<Column> getColumns(const Track &track, Window window) {
 static std::string chooseLabel(const Track::Slice &slice, size_t characters) {
   std::string line = utostr(slice.location.line);
   std::string name = slice.isWaiting ? describeAwaited(slice.name) : slice.name;
-  for (const std::string &label :
-       {describe(slice) + " at line " + line, line + ": " + name, line})
-    if (label.size() <= characters)
-      return label;
-  return "";
+  if (std::string whole = describe(slice) + " at line " + line;
+      whole.size() <= characters)
+    return whole;
+  constexpr size_t leastToShorten = 16;
+  if (std::string brief = line + ": " + name;
+      brief.size() <= characters || characters >= leastToShorten)
+    return shorten(brief, characters);
+  return line.size() <= characters ? line : "";
 }
 
 void Drawing::drawText(double x, double baseline, StringRef text,
@@ -231,7 +244,9 @@ void Drawing::addAxis(Window window, double megahertz) {
 void Drawing::addOverview(const LaunchProfile &launch, Window whole,
                           Window close) {
   int top = y - 2;
-  for (const Track &track : launch.timeline) {
+  // Smoothed edges would show as seams between the columns.
+  os << R"(<g shape-rendering="crispEdges">)" << "\n";
+  for (const Track &track : getShownTracks(launch)) {
     drawEmptyTrack(track);
     std::vector<Column> columns = getColumns(track, whole);
     for (size_t first = 0, end = 0; first < columns.size(); first = end) {
@@ -252,6 +267,7 @@ void Drawing::addOverview(const LaunchProfile &launch, Window whole,
                 whole.getX(close.start), top,
                 whole.getX(close.end) - whole.getX(close.start), y - top - 2,
                 frameColour);
+  os << "</g>\n";
   addAxis(whole, launch.megahertz);
 }
 
@@ -259,7 +275,7 @@ void Drawing::addCloseView(const LaunchProfile &launch, Window window) {
   // A gap sets a slice off from the next, unless that would hide it.
   constexpr double gap = 0.6, leastWidth = 0.5;
   Places places(launch);
-  for (const Track &track : launch.timeline) {
+  for (const Track &track : getShownTracks(launch)) {
     drawEmptyTrack(track);
     for (const Track::Slice &slice : track.slices) {
       if (slice.end <= window.start || slice.start >= window.end)

@@ -14,7 +14,7 @@ using namespace truchet;
 using namespace truchet::emulator;
 using namespace truchet::profile;
 
-/// Lines, waits and units below this share are left to the JSON.
+/// Roles, lines, waits and units below this share are left to the JSON.
 static constexpr double leastShare = 0.01;
 /// The characters of a bar at 100%.
 static constexpr int barWidth = 40;
@@ -122,8 +122,6 @@ static void printWaits(raw_ostream &os, const RoleProfile &role,
 
 static void printRole(raw_ostream &os, const RoleProfile &role,
                       const Places &places) {
-  if (role.cycles <= 0)
-    return;
   os << formatv("\nRole {0}: {1} warp{2}, {3:N} cycles\n", role.name,
                 role.numWarps, role.numWarps == 1 ? "" : "s",
                 std::llround(role.cycles));
@@ -149,8 +147,13 @@ static void printDetails(raw_ostream &os, const LaunchProfile &launch) {
   printSummary(os, launch);
   printDiagnoses(os, launch.diagnoses);
   printUnits(os, launch);
+  // Warps that only fill up a warpgroup end at once.
+  double longest = 0;
   for (const RoleProfile &role : launch.roles)
-    printRole(os, role, places);
+    longest = std::max(longest, role.cycles);
+  for (const RoleProfile &role : launch.roles)
+    if (role.cycles > leastShare * longest)
+      printRole(os, role, places);
   printPath(os, launch.criticalPath, places);
   if (!launch.notes.empty())
     os << "\nNotes\n";
