@@ -2,6 +2,8 @@
 
 import json
 import multiprocessing
+import os
+import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import torch
 import truchet as tr
 from truchet import kernels
+from truchet._tuning.store import Entry
 
 CONFIGS = [{"block": 128}, {"block": 512}, {"block": 256}]
 COSTS = {128: 3e-6, 256: 1e-6, 512: 2e-6}
@@ -163,6 +166,30 @@ def test_a_damaged_newer_or_stale_entry_costs_only_a_tuning(tune, tmp_path):
         assert path.read_text() == text
 
 
+def test_a_store_of_version_1_is_read_and_left_whole(tune, root, tmp_path):
+    """The first release wrote it. Its hashes of code are of that compiler, so they are set anew."""
+    (kept,) = (root / "test/Inputs/tuning-v1").iterdir()
+    shutil.copy(kept, tmp_path)
+    old = json.loads(kept.read_text())
+    assert Entry(tmp_path, old["question"]).load(3).best == 1
+
+    def clock(config, launch):
+        return launch() or 1.0
+
+    clock.__qualname__ = "clock"
+    configs = [{"block": 128}, {"block": 256}, {"block": 100}]
+    assert tune(configs, timer=clock).config == {"block": 128}
+    assert (tmp_path / kept.name).read_bytes() == kept.read_bytes()
+
+    (path,) = {*tmp_path.glob("*.json")} - {tmp_path / kept.name}
+    new = json.loads(path.read_text())
+    old["question"]["sources"] = new["question"]["sources"]
+    old["answer"] |= {"code": new["answer"]["code"], "seconds": [1e-6, 3e-6, None]}
+    path.write_text(json.dumps(old))
+    again = tune(configs, timer=clock)
+    assert again.reused and [trial.seconds for trial in again.trials] == [1e-6, 3e-6, None]
+
+
 def test_an_unwritable_store_gives_a_warning(tune, tmp_path):
     (tmp_path / "file").touch()
     with pytest.warns(RuntimeWarning, match="cannot store the tuning"):
@@ -194,7 +221,8 @@ def test_wrong_usage(tune, options, message):
 
 @pytest.mark.gpu
 def test_on_a_gpu_the_events_surround_the_launch(tmp_path):
-    a, b = (torch.randint(-3, 4, (4096, 4096), device="cuda").bfloat16() for _ in range(2))
+    n = 256 if "TRUCHET_STAND_IN" in os.environ else 4096
+    a, b = (torch.randint(-3, 4, (n, n), device="cuda").bfloat16() for _ in range(2))
     c = torch.empty_like(a)
     configs = [{"bn": 64, "stages": 2}, {"bn": 256, "stages": 4}, {"stages": 9}]
     torch.cuda.synchronize()
@@ -203,6 +231,6 @@ def test_on_a_gpu_the_events_surround_the_launch(tmp_path):
     assert tuning.config in configs[:2]
     assert "shared memory" in tuning.trials[2].dropped
     # Events on another stream than the launch's would give a rate that no GPU has.
-    assert 2 * 4096**3 / tuning.trials[1].seconds < 5e15
+    assert 2 * n**3 / tuning.trials[1].seconds < 5e15
     assert torch.equal(c, (a.double() @ b.double().T).bfloat16())
     assert tr.tune(kernels.gemm, configs, a, b, c, store=tmp_path).reused

@@ -7,6 +7,7 @@
 #ifndef TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 #define TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 
+#include "Check/DeferredLoads.h"
 #include "Check/History.h"
 #include "Check/LoadedRegisters.h"
 #include "Machine/Cluster.h"
@@ -23,6 +24,7 @@ struct GlobalState {
 
   /// The slots that reach, through any arithmetic, an instruction that acts.
   llvm::BitVector usedSlots;
+  DeferredLoads deferredLoads;
   llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
   /// What has been released at an address with the scope of the GPU, and by
   /// which warp last. Only launches that run on one host thread have any.
@@ -121,6 +123,8 @@ private:
     Clock copies;
     /// Waits that saw the last phase, and bare `expect_tx` in the current one.
     std::vector<Obligation> waits, expectations;
+    /// By parity, the commit that alone completed a recent phase, if one did.
+    std::array<std::optional<Epoch>, 2> soleCommits;
   };
   /// What has been released at an address, for this cluster's threads only.
   struct Released {
@@ -152,11 +156,16 @@ private:
   }
   static void addObligation(std::vector<Obligation> &list, Obligation added);
 
+  void judgeAccess(Warp &warp, const Instruction &instruction,
+                   const Access &access);
   /// Notes an access to shared memory that the owner must outlive.
   void visit(const Site &site, const Epoch &epoch, Cta &owner);
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
   void releaseAt(Warp &warp, LaneMask lanes, Place place, const Access &access);
   void drawTicket(Warp &warp, LaneMask lanes, Place place);
+  bool excuseSkippedPhase(const Site &site, const Mbarrier &barrier,
+                          uint32_t phase);
+  void releaseOperands(Warp &warp, LaneMask lanes, Clock &into);
   static bool isSpareCommit(const CtaState &owner, const Epoch &visit);
   void useLoadedRegisters(Warp &warp, const Instruction &instruction);
   void checkPeerHasAllocated(const Site &site, const TensorAccess &access);
@@ -170,6 +179,8 @@ private:
   std::shared_ptr<GlobalState> global;
   std::vector<Knowledge> warps;
   std::vector<TensorState> tensorStates;
+  std::map<std::pair<const Warp *, const Instruction *>, PendingRead>
+      pendingReads;
   std::deque<CtaState> ctas;
   std::map<unsigned, WarpgroupState> warpgroups;
   std::map<uint32_t, PhaseState> phases;
