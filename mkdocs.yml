@@ -35,6 +35,8 @@ nav:
       - layouts.md
       - calling.md
       - targets.md
+      - profiling.md
+      - timing-model.md
       - tuning.md
   - Checking kernels:
       - your-project.md

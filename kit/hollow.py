@@ -25,24 +25,6 @@ def _allocate(like: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype)
 
 
-class RandomScratch(TorchDispatchMode):
-    """In this mode, a new tensor of `f32` starts out random.
-
-    A launch that is only sampled then leaves likely data for the next one to read.
-    """
-
-    def __torch_dispatch__(
-        self,
-        operation: torch._ops.OpOverload,
-        types: Sequence[type],
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        result = operation(*args, **kwargs or {})
-        is_new = operation.overloadpacket in (torch.ops.aten.empty, torch.ops.aten.new_empty)
-        return result.normal_() if is_new and result.dtype == torch.float32 else result
-
-
 class HollowTensors(TorchDispatchMode):
     """In this mode, an operation that would fill a large tensor only allocates it."""
 

@@ -8,13 +8,16 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterator
+from unittest import mock
 
 import catalog
 import launches
 import predictions
+import torch
 import truchet
 from cases import load_family
-from hollow import HollowTensors, RandomScratch
+from hollow import HollowTensors
 from records import Job, Prediction, Predictions
 from run import find_commit
 from schedule import FAMILIES, interleave
@@ -34,14 +37,32 @@ def _shorten(number: float) -> float:
     return float(f"{number:.{DIGITS}g}")
 
 
+@contextlib.contextmanager
+def _fill_new_tensors() -> Iterator[None]:
+    """A launch that is only sampled then leaves likely data for the next one to read."""
+    allocate = torch.Tensor.new_empty
+
+    def draw(like: torch.Tensor, *extents: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+        result = allocate(like, *extents, dtype=dtype)
+        return result.normal_() if result.dtype == torch.float32 else result
+
+    with mock.patch.object(torch.Tensor, "new_empty", draw):
+        yield
+
+
 def predict(job: Job, gpu: str, small: bool) -> Prediction:
     _, arch = find_gpu(gpu)
     entry = catalog.find_jobs(job.part, job.family, small, arch)[job]
     needs_data = getattr(load_family(job.family), "TIME_DEPENDS_ON_DATA", False)
-    with truchet.profile(gpu, progress=False) as profile, contextlib.ExitStack() as stack:
-        stack.enter_context(RandomScratch() if needs_data else HollowTensors())  # type: ignore[no-untyped-call]
+    with (
+        truchet.profile(gpu, progress=False) as profile,
+        _fill_new_tensors() if needs_data else contextlib.nullcontext(),
+    ):
         # A problem's set-up may launch kernels too, as a backward pass needs a forward one.
-        with launches.watch(launch=False):
+        with (
+            contextlib.nullcontext() if needs_data else HollowTensors(),  # type: ignore[no-untyped-call]
+            launches.watch(launch=False),
+        ):
             problem = entry.make_problem("cpu")
         try:
             with launches.watch() as seen:
@@ -49,6 +70,8 @@ def predict(job: Job, gpu: str, small: bool) -> Prediction:
             timed = profile._get_timed_launches()
         except (NotImplementedError, truchet.CheckError) as error:
             return {"refused": str(error).partition("\n")[0]}
+    if not timed:
+        return {"refused": "it launches nothing"}
     return {
         "us": _shorten(sum(launch["microseconds"] for launch in timed)),
         "low": _shorten(sum(launch["low"] for launch in timed)),

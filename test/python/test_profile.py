@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import shlex
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -327,6 +328,33 @@ def test_a_commands_refused_launch_is_status_3(command, root, tmp_path):
     (launch,) = json.loads((tmp_path / "all.json").read_text())["launches"]
     assert launch["name"] == "copy" and "nvdisasm" in launch["refused"]
     assert "only to a KERNEL" in command("profile", "--measure", "--", "true", status=2).stderr
+
+
+ON_A_GPU = """
+import torch, triton, triton.language as tl
+from scale import scale
+
+@triton.jit
+def double(x, y):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(y + at, 2 * tl.load(x + at))
+
+x, y = torch.ones(64, 256, device="cuda"), torch.zeros(64, 256, device="cuda")
+double[(64,)](x, y)
+y.zero_()
+print(scale.profile("h100", x[32:], y[32:]).launches[0]["ctas"], y.sum().item())
+"""
+
+
+@pytest.mark.slow
+def test_triton_is_profiled_and_a_gpus_tensors_are_copied_for_the_model(command, tmp_path):
+    (tmp_path / "scale.py").write_text(SCALE)
+    (tmp_path / "program.py").write_text(ON_A_GPU)
+    result = command("profile", "-o", "all.json", "--", sys.executable, "program.py")
+    assert result.stdout == "1 0.0\n"
+    (launch,) = json.loads((tmp_path / "all.json").read_text())["launches"]
+    line, _ = find_longest_wait(launch, launch["roles"][0]["name"])
+    assert launch["name"] == "double" and "tl.load" in read_line(line)
 
 
 # Tuning
