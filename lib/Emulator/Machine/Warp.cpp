@@ -323,9 +323,16 @@ void Warp::meet(const Instruction &instruction, LaneMask lanes) {
     execute(instruction, lanes);
 }
 
+/// Whether the other warps are to see what has just happened before this one
+/// goes on.
+static bool yields(const Cluster &cluster, uint64_t eventsBefore) {
+  return cluster.events != eventsBefore && cluster.launch.keepsLanesTogether;
+}
+
 void Warp::runPath(unsigned &quantum) {
   bool isObserved = cluster.isObserved();
   unsigned retired = 0;
+  uint64_t eventsBefore = cluster.events;
   do {
     const Instruction &instruction = code[pc];
     LaneMask reached = active, lanes = active;
@@ -344,7 +351,7 @@ void Warp::runPath(unsigned &quantum) {
         execute(instruction, lanes);
       else
         meet(instruction, lanes);
-      if (cluster.isStopped())
+      if (cluster.isStopped() || yields(cluster, eventsBefore))
         stopRank = 0;
     }
     if (blocked != reached) {
@@ -386,9 +393,10 @@ void Warp::run(unsigned quantum) {
     for (Path &path : llvm::MutableArrayRef(paths).take_front(spared))
       path.resting = true;
   }
-  uint64_t idleBefore = cluster.idlePolls;
+  uint64_t idleBefore = cluster.idlePolls, eventsBefore = cluster.events;
   unsigned granted = quantum;
-  while (quantum && !cluster.isStopped() && !holdsBack() && pickPath())
+  while (quantum && !cluster.isStopped() && !yields(cluster, eventsBefore) &&
+         !holdsBack() && pickPath())
     runPath(quantum);
   slicesHogged = quantum || paths.size() == 1 ? 0 : slicesHogged + 1;
   if (granted - quantum >= realWork && cluster.idlePolls == idleBefore)

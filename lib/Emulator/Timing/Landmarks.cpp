@@ -89,11 +89,39 @@ static bool isSimpleArithmetic(const Statement &statement) {
                             name.split('.').first);
 }
 
-/// Whether a SASS instruction is the one that does a PTX instruction's work. A
-/// fence that always runs needs no telling apart.
-static bool standsFor(const SassInstruction &instruction, SassKind kind) {
-  return instruction.kind == kind &&
-         (kind != SassKind::Fence || instruction.isPredicated);
+/// The SASS instructions that do the work of the PTX one whose tag they have.
+/// Others only came by that tag, being next to one, or prepare its operands.
+static llvm::BitVector findCounterparts(const Tags &tags,
+                                        llvm::ArrayRef<SassInstruction> code) {
+  auto isArithmetic = [](const SassInstruction &instruction) {
+    return instruction.kind == SassKind::Compute ||
+           instruction.kind == SassKind::Shuffle;
+  };
+  // Arithmetic is known by the commonest mnemonic with its tag.
+  std::map<std::pair<uint32_t, StringRef>, unsigned> counts;
+  std::vector<std::pair<unsigned, StringRef>> commonest(tags.size());
+  for (const SassInstruction &instruction : code)
+    if (isArithmetic(instruction) && tags.getStatement(instruction.tag)) {
+      StringRef mnemonic = instruction.getMnemonic();
+      commonest[instruction.tag] =
+          std::max(commonest[instruction.tag],
+                   {++counts[{instruction.tag, mnemonic}], mnemonic});
+    }
+
+  llvm::BitVector counterparts(code.size());
+  for (auto [index, instruction] : llvm::enumerate(code)) {
+    const Statement *statement = tags.getStatement(instruction.tag);
+    if (!statement)
+      continue;
+    SassKind kind = getSassKind(*statement);
+    if (kind == SassKind::Compute)
+      counterparts[index] =
+          instruction.getMnemonic() == commonest[instruction.tag].second;
+    // A fence that always runs needs no telling apart.
+    else if (kind != SassKind::Fence || instruction.isPredicated)
+      counterparts[index] = instruction.kind == kind;
+  }
+  return counterparts;
 }
 
 //===----------------------------------------------------------------------===//
@@ -127,8 +155,13 @@ chooseArithmetic(const Program &program, llvm::ArrayRef<uint32_t> candidates,
       alike[spread].push_back(pc);
   if (alike.empty())
     return std::nullopt;
+  // An unrolled loop has one copy of its counter, and many of its work.
   auto getRank = [](const auto &entry) {
-    return std::pair(entry.second.size(), entry.first.size());
+    const auto &[spread, instructions] = entry;
+    size_t copies = 0;
+    for (uint32_t block : spread)
+      copies = std::max<size_t>(copies, llvm::count(spread, block));
+    return std::tuple(instructions.size() * copies, copies, spread.size());
   };
   llvm::ArrayRef<uint32_t> most =
       llvm::max_element(alike, [&](const auto &a, const auto &b) {
@@ -146,16 +179,19 @@ llvm::BitVector timing::chooseLandmarks(const Program &program,
   std::vector<Spread> spreads(tags.size());
   llvm::BitVector survives(tags.size());
   std::vector<uint32_t> leaders = findLeaders(code);
-  for (auto [index, instruction] : llvm::enumerate(code)) {
-    const Statement *statement = tags.getStatement(instruction.tag);
-    if (!statement)
-      continue;
-    if (instruction.kind == SassKind::Compute ||
-        instruction.kind == SassKind::Shuffle)
-      spreads[instruction.tag].push_back(llvm::upper_bound(leaders, index) -
-                                         leaders.begin());
-    else if (instruction.kind == getSassKind(*statement))
+  llvm::BitVector hasLandmark(leaders.size());
+  llvm::BitVector counterparts = findCounterparts(tags, code);
+  for (unsigned index : counterparts.set_bits()) {
+    const SassInstruction &instruction = code[index];
+    SassKind kind = getSassKind(*tags.getStatement(instruction.tag));
+    uint32_t block = llvm::upper_bound(leaders, index) - leaders.begin() - 1;
+    if (kind == SassKind::Compute) {
+      spreads[instruction.tag].push_back(block);
+    } else if (kind != SassKind::Fence) {
       survives.set(instruction.tag);
+      if (!instruction.isPredicated)
+        hasLandmark.set(block);
+    }
   }
 
   llvm::BitVector chosen(program.code.size()), isMarked(program.code.size());
@@ -168,16 +204,20 @@ llvm::BitVector timing::chooseLandmarks(const Program &program,
     chosen[pc] = kind != SassKind::Compute;
     if (instruction.guard)
       continue;
-    if (isAnchor(kind) ||
-        (kind != SassKind::Fence && survives[tags.getTag(statement)]))
+    if (isAnchor(kind) || survives[tags.getTag(statement)])
       isMarked.set(instruction.block);
     else if (isSimpleArithmetic(statement))
       arithmeticByBlock[instruction.block].push_back(pc);
   }
-  for (const auto &[block, candidates] : arithmeticByBlock)
-    if (!isMarked[block])
-      if (auto pc = chooseArithmetic(program, candidates, tags, spreads))
-        chosen.set(*pc);
+  for (const auto &[block, candidates] : arithmeticByBlock) {
+    std::optional<uint32_t> pc =
+        chooseArithmetic(program, candidates, tags, spreads);
+    // ptxas may have merged the block into others that have landmarks.
+    if (pc && !isMarked[block] &&
+        !llvm::all_of(spreads[tags.getTag(*program.code[*pc].statement)],
+                      [&](uint32_t holder) { return hasLandmark[holder]; }))
+      chosen.set(*pc);
+  }
   return chosen;
 }
 
@@ -211,17 +251,10 @@ Landmarks timing::pairLandmarks(const Program &program, const Tags &tags,
     const Statement *statement = tags.getStatement(tag);
     return statement ? getSassKind(*statement) : SassKind::Compute;
   };
-  auto isOwn = [&](const SassInstruction &instruction) {
-    SassKind kind = getKindOfTag(instruction.tag);
-    return tags.getStatement(instruction.tag) &&
-           (standsFor(instruction, kind) ||
-            (kind == SassKind::Compute &&
-             instruction.kind == SassKind::Shuffle));
-  };
-  llvm::BitVector survives(tags.size());
-  for (const SassInstruction &instruction : code)
-    if (isOwn(instruction))
-      survives.set(instruction.tag);
+  llvm::BitVector counterparts = findCounterparts(tags, code),
+                  survives(tags.size());
+  for (unsigned index : counterparts.set_bits())
+    survives.set(code[index].tag);
 
   // wgmmas lose their tags, and two like anchors may be merged into one. Then
   // all of the kind share a symbol, and only their order tells them apart.
@@ -254,9 +287,9 @@ Landmarks timing::pairLandmarks(const Program &program, const Tags &tags,
   llvm::BitVector isChosen(tags.size());
   for (unsigned pc : chosen.set_bits())
     isChosen.set(tags.getTag(*program.code[pc].statement));
-  for (const SassInstruction &instruction : code) {
+  for (auto [index, instruction] : llvm::enumerate(code)) {
     Landmark &landmark = landmarks.sass.emplace_back();
-    bool isRecognized = isOwn(instruction) && isChosen[instruction.tag];
+    bool isRecognized = counterparts[index] && isChosen[instruction.tag];
     if (isEmptyWgmma(instruction) ||
         !(isRecognized || pooled.contains(instruction.kind)))
       continue;

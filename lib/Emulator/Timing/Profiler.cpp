@@ -76,9 +76,11 @@ static bool isSmall(const Recording &recording) {
   constexpr double maxEffort = 1 << 27;
   // What takes as long as one instruction does.
   constexpr double flopsPerEffort = 1024, bytesPerEffort = 32;
+  constexpr double effortToStart = 2048;
   double effort = 0;
   for (const Outline &outline : recording.outlines)
-    effort += outline.work + outline.tensorFlops / flopsPerEffort +
+    effort += effortToStart + outline.work +
+              outline.tensorFlops / flopsPerEffort +
               llvm::sum_of(outline.bytes) / bytesPerEffort;
   return !recording.outlines.empty() &&
          effort * recording.numRuns / recording.outlines.size() <= maxEffort;
@@ -87,6 +89,7 @@ static bool isSmall(const Recording &recording) {
 std::vector<Finding> timing::profileLaunch(Launch &launch,
                                            CountOccupancy countOccupancy,
                                            LaunchProfile &profile) {
+  launch.keepsLanesTogether = true;
   Recording recording;
   std::vector<Finding> interruption;
   llvm::handleAllErrors(

@@ -185,6 +185,11 @@ void Recorder::executed(Warp &warp, const Instruction &instruction,
 // Memory
 //===----------------------------------------------------------------------===//
 
+uint64_t timing::getAlignedBase(const Region &region) {
+  constexpr uint64_t allocationAlignment = 256;
+  return llvm::alignDown(region.base, allocationAlignment);
+}
+
 static Direction getDirection(AccessKind kind) {
   if (kind == AccessKind::Read)
     return Direction::Read;
@@ -218,7 +223,8 @@ void Recorder::accessed(Warp &warp, const Instruction &, const Access &access) {
     if (place.region->cta)
       shared |= laneBit(lane);
     else if (place.region->space == Space::Global)
-      global.push_back({place.getAddress(), access.size});
+      global.push_back(
+          {getAlignedBase(*place.region) + place.offset, access.size});
   }
   if (!global.empty()) {
     GlobalTraffic traffic = countGlobalTraffic(global);
@@ -243,7 +249,7 @@ void Recorder::accessedBulk(Warp &, const Instruction &instruction,
   uint32_t bytes = 0;
   GlobalEvent global{0, 0, 0, getDirection(access.kind)};
   for (const Span &span : access.spans) {
-    uint64_t address = region.base + span.offset;
+    uint64_t address = getAlignedBase(region) + span.offset;
     bytes += span.size;
     global.sectors +=
         llvm::divideCeil(address % sectorBytes + span.size, sectorBytes);
@@ -258,7 +264,7 @@ void Recorder::accessedBulk(Warp &, const Instruction &instruction,
   }
   llvm::SmallVector<Event, 2> sides = {std::exchange(copy, {})};
   if (!region.cta && !access.spans.empty()) {
-    global.address = region.base + access.spans.front().offset;
+    global.address = getAlignedBase(region) + access.spans.front().offset;
     sides.push_back(touch(region, global));
   }
   if (!isTracing())

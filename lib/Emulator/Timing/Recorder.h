@@ -60,6 +60,10 @@ struct LogRequest {
   uint64_t maxWork = unlimited, maxEffort = unlimited;
 };
 
+/// Where a recording puts an allocation. A host's array keeps its misalignment
+/// in the emulator, but its copy on a GPU would have none.
+uint64_t getAlignedBase(const Region &region);
+
 /// The cluster must be running the slice's program.
 std::unique_ptr<Observer> makeRecorder(Cluster &cluster, const Slice &slice,
                                        const LogRequest &request,

@@ -157,7 +157,7 @@ std::unique_ptr<Launch> Rehearsal::Attempt::makeLaunch(const Slice &slice) {
                  .dynamicSharedBytes = real.dynamicSharedBytes,
                  .entryRegisters = real.entryRegisters,
                  .maxResidentClusters = real.maxResidentClusters,
-                 .keepsLanesTogether = true});
+                 .keepsLanesTogether = real.keepsLanesTogether});
   launch->cancelCluster = [this] { return cancelCluster(); };
   return launch;
 }
@@ -329,6 +329,7 @@ llvm::Expected<std::vector<ClusterLog>>
 Rehearsal::run(llvm::ArrayRef<Task> tasks, llvm::StringRef stage,
                uint64_t maxEffort) {
   for (;; makeSlices()) {
+    grantedWait.reset();
     Attempt attempt(*this, tasks);
     bool succeeded = attempt.run(stage, maxEffort);
     llvm::ArrayRef<uint32_t> missed = attempt.staleData.getMissedWriters();

@@ -36,7 +36,7 @@ public:
       uint64_t maxEffort = LogRequest::unlimited);
 
   bool dealsTickets() const { return tickets.isDealing(); }
-  /// A place where a cluster waited for one that was left out.
+  /// Where a cluster of the latest run waited for one that was left out.
   const std::optional<Location> &getGrantedWait() const { return grantedWait; }
 
 private:

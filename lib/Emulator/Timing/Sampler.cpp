@@ -23,13 +23,14 @@ using Task = Rehearsal::Task;
 static constexpr uint64_t outlineBudget = 16 << 20, footprintBudget = 32 << 20;
 
 /// One ordinal from each of `count` equal stretches. Its place in the stretch
-/// turns by the golden ratio, so that no period of the grid's is in step.
+/// turns by the golden ratio, so that no period of the grid's is in step. The
+/// first is always taken, since an uneven share of the work starts with it.
 static std::vector<Task> spread(uint64_t count, uint64_t numRuns) {
   std::vector<Task> tasks;
   for (uint64_t index = 0; index < count; ++index) {
     uint64_t first = index * numRuns / count,
              end = (index + 1) * numRuns / count;
-    double turn = std::fmod(0.5 + index * std::numbers::phi, 1);
+    double turn = std::fmod(index * std::numbers::phi, 1);
     tasks.push_back({first + uint64_t(turn * (end - first)), {}});
   }
   return tasks;
@@ -150,8 +151,8 @@ static void addTensors(const Launch &launch, const Sample &sample,
       regions[region->base] = region;
   for (auto [address, region] : regions)
     recording.tensors.push_back(
-        {getObjectName(launch, {launch.memory.findNear(address), 0}), address,
-         region->size});
+        {getObjectName(launch, {launch.memory.findNear(address), 0}),
+         getAlignedBase(*region), region->size});
 }
 
 llvm::Expected<Sample> timing::sampleLaunch(Launch &launch,
@@ -180,8 +181,6 @@ llvm::Expected<Sample> timing::sampleLaunch(Launch &launch,
   if (llvm::Error error =
           trace(rehearsal, launch, landmarks, recording, sample))
     return error;
-  if (llvm::Error error = addFootprints(rehearsal, sample, recording))
-    return error;
 
   if (sample.outlined.size() < recording.numRuns)
     recording.notes.push_back(llvm::formatv(
@@ -192,5 +191,7 @@ llvm::Expected<Sample> timing::sampleLaunch(Launch &launch,
     recording.notes.push_back(llvm::formatv(
         "At {0}:{1} a CTA waits for another. The other is taken to be on time.",
         wait->file, wait->line));
+  if (llvm::Error error = addFootprints(rehearsal, sample, recording))
+    return error;
   return sample;
 }
