@@ -8,6 +8,7 @@ import contextlib
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from unittest import mock
 
@@ -88,7 +89,7 @@ def format_file(content: Predictions) -> str:
     return head + ', "cases": {\n' + ",\n".join(cases) + "\n}}\n"
 
 
-def update(gpu: str, only: str, small: bool) -> None:
+def update(gpu: str, only: str, first: int | None, small: bool) -> None:
     """The file is rewritten after each case, so that a run that is stopped keeps its work."""
     gpu, arch = find_gpu(gpu)
     jobs, path = list_jobs(arch, small), predictions.FOLDER / f"{gpu}.json"
@@ -96,8 +97,12 @@ def update(gpu: str, only: str, small: bool) -> None:
     cases = {job.name: earlier[job.name] for job in jobs if job.name in earlier}
     content: Predictions = {"gpu": gpu, "commit": find_commit(), "cases": cases}
     path.parent.mkdir(exist_ok=True)
+    ranks = Counter[str]()
     for job in jobs:
-        if re.search(only, job.name):
+        if not re.search(only, job.name):
+            continue
+        ranks[job.family] += 1
+        if first is None or ranks[job.family] <= first:
             own = cases[job.name] = predict(job, gpu, small)
             outcome = f"{own['us']} us predicted" if "us" in own else f"refused: {own['refused']}"
             print(f"{gpu}  {job.name}: {outcome}", file=sys.stderr, flush=True)
@@ -108,6 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpus", nargs="*", metavar="GPU", help=f"default: {' '.join(DEFAULT_GPUS)}")
     parser.add_argument("--only", default="", metavar="REGEX", help="picks cases by name")
+    parser.add_argument("--first", type=int, metavar="N", help="only so many of each family")
     options = parser.parse_args()
     gpus = options.gpus or DEFAULT_GPUS
     try:
@@ -117,7 +123,7 @@ def main() -> None:
     except (re.error, ValueError) as error:
         parser.error(str(error))
     for gpu in gpus:
-        update(gpu, options.only, small=False)
+        update(gpu, options.only, options.first, small=False)
 
 
 if __name__ == "__main__":

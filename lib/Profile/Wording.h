@@ -20,7 +20,7 @@ std::string toUTF8(llvm::StringRef bytes);
 std::string formatMicroseconds(double microseconds);
 std::string formatShare(double share);
 
-/// Such as "gemm: 183 us predicted on the H100 (170 to 201 us)".
+/// Such as "scale: 183 us predicted on the H100 (170 to 201 us)".
 std::string getHeadline(const LaunchProfile &launch, const Profile &profile);
 
 /// Such as "waits for 'ring'", or "mma".

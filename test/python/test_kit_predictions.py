@@ -16,7 +16,7 @@ def test_an_update_keeps_the_other_cases_and_drops_those_that_are_gone(tmp_path,
     monkeypatch.setattr(predictions, "FOLDER", tmp_path)
     earlier = {"gemm: e4m3 128x128x128": {"us": 1}, "gemm: gone": {"us": 2}}
     (tmp_path / "h200.json").write_text(json.dumps({"cases": earlier}))
-    predict.update("h200", "^gemm: bf16", small=True)
+    predict.update("h200", "^gemm:", first=1, small=True)
 
     cases = predictions.load.__wrapped__("NVIDIA H200")
     assert set(cases) == {"gemm: bf16 128x128x128", "gemm: e4m3 128x128x128"}
