@@ -240,16 +240,16 @@ PathFinder::PathFinder(std::vector<FlowNode> flowNodes,
 
 std::variant<SassPath, PathFinder::Failure>
 PathFinder::find(llvm::ArrayRef<Sighting> sightings, bool exits) const {
-  // A narrow beam is quick, and nearly always enough.
+  // A narrow beam is quick, and is trusted if it leaves out next to nothing.
   constexpr Penalty margins[] = {12, 96, 768};
-  // Leaving out a third of a run's accesses would cost about this.
-  constexpr Penalty allowance = 64;
-  Penalty maxPenalty = allowance + sightings.size();
+  Penalty trusted = margins[0] + sightings.size() / 16;
+  // Leaving out a quarter of a run's accesses would cost about this.
+  Penalty accepted = margins[1] + sightings.size();
   size_t furthest = 0;
   for (Penalty margin : margins) {
     Search search(*this, sightings, exits, margin);
     std::optional<Penalty> penalty = search.run();
-    if (penalty && *penalty <= maxPenalty)
+    if (penalty && *penalty <= (margin == margins[0] ? trusted : accepted))
       return search.getPath();
     furthest = search.getFurthest();
   }

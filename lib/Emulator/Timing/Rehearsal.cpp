@@ -342,10 +342,16 @@ Rehearsal::run(llvm::ArrayRef<Task> tasks, llvm::StringRef stage,
     if (succeeded)
       return std::vector(std::make_move_iterator(attempt.logs.begin()),
                          std::make_move_iterator(attempt.logs.end()));
-    // The fault may come of dealing from a counter that holds no tickets.
-    if (!tickets.isDealing() || attempt.fault->kind == FindingKind::Limit)
+    // The fault is the kernel's only if it comes with nothing stood in for.
+    if (attempt.fault->kind == FindingKind::Limit ||
+        (!tickets.isDealing() && outlineWriters.all()))
       return llvm::make_error<FindingError>(std::move(*attempt.fault));
-    tickets.abandon();
-    tickets.takeNews();
+    if (tickets.isDealing()) {
+      tickets.abandon();
+      tickets.takeNews();
+    } else {
+      outlineWriters.set();
+      traceWriters.set();
+    }
   }
 }

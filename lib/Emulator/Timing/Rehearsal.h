@@ -35,7 +35,6 @@ public:
   run(llvm::ArrayRef<Task> tasks, llvm::StringRef stage,
       uint64_t maxEffort = LogRequest::unlimited);
 
-  bool dealsTickets() const { return tickets.isDealing(); }
   /// Where a cluster of the latest run waited for one that was left out.
   const std::optional<Location> &getGrantedWait() const { return grantedWait; }
 

@@ -170,10 +170,10 @@ llvm::Expected<Sample> timing::sampleLaunch(Launch &launch,
   if (llvm::Error error =
           outline(rehearsal, recording.numRuns).moveInto(sample.outlined))
     return error;
-  recording.isBalanced =
-      recording.numRuns < numClusters || rehearsal.dealsTickets();
+  recording.isBalanced = recording.numRuns < numClusters;
   for (const ClusterLog &log : sample.outlined) {
     recording.outlines.push_back(log.outline);
+    recording.isBalanced |= log.outline.claims > 1;
     recording.tensorColumns =
         std::max(recording.tensorColumns, log.tensorColumns);
   }

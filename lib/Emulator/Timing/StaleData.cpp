@@ -26,9 +26,13 @@ public:
   }
   void accessed(Warp &, const Instruction &instruction,
                 const Access &access) override {
-    if (isRelevant(instruction, access.kind))
+    // An edit of a tensor map is told of as a write of it all.
+    bool keepsRest =
+        instruction.statement->name.starts_with("tensormap.replace");
+    AccessKind kind = keepsRest ? AccessKind::Atomic : access.kind;
+    if (isRelevant(instruction, kind))
       for (unsigned lane : LanesOf{access.lanes})
-        note(instruction, access.kind, *access.places[lane].region,
+        note(instruction, kind, *access.places[lane].region,
              {access.places[lane].offset, access.size});
   }
   void accessedBulk(Warp &, const Instruction &instruction,

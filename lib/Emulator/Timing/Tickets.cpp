@@ -6,7 +6,6 @@
 
 #include "Timing/Tickets.h"
 
-#include "llvm/ADT/DenseSet.h"
 #include "llvm/Support/Endian.h"
 
 using namespace truchet::emulator;
@@ -29,31 +28,30 @@ private:
   Cluster &cluster;
   const Slice &slice;
   uint64_t &claims;
-  /// What the cluster's first claim from each address saw.
-  llvm::DenseMap<uint64_t, uint32_t> firstValues;
-  llvm::DenseSet<uint64_t> polled;
 };
 
 void Tickets::Dealer::detect(uint32_t pc, Place place) {
   uint32_t value = read32le(place.getData());
-  auto [first, isFirst] = firstValues.try_emplace(place.getAddress(), value);
-  if (isFirst || value <= first->second || polled.contains(place.getAddress()))
+  uint64_t address = place.getAddress();
+  auto latest = tickets.latestValues.try_emplace(address, value).first;
+  uint32_t before = std::exchange(latest->second, value);
+  if (value <= before || tickets.polled.contains(address) ||
+      tickets.distrusted.contains(pc))
     return;
-  tickets.counter = {place.getAddress(), value - first->second, pc,
-                     std::nullopt};
+  tickets.counter = {address, value - before, pc, std::nullopt};
   tickets.hasNews = true;
   cluster.halt();
 }
 
 void Tickets::Dealer::accessed(Warp &, const Instruction &instruction,
                                const Access &access) {
-  if (tickets.isAbandoned || !access.ordering.isStrong() || !access.lanes)
+  if (!access.ordering.isStrong() || !access.lanes)
     return;
   Place place = access.places[*LanesOf{access.lanes}];
   if (place.region->space != Space::Global)
     return;
   if (access.kind == AccessKind::Read)
-    polled.insert(place.getAddress());
+    tickets.polled.insert(place.getAddress());
   llvm::StringRef name = instruction.statement->name;
   if (access.kind != AccessKind::Atomic || instruction.skipsData ||
       access.size < sizeof(uint32_t) || !llvm::has_single_bit(access.lanes) ||
@@ -75,8 +73,10 @@ void Tickets::Dealer::accessed(Warp &, const Instruction &instruction,
 }
 
 void Tickets::abandon() {
+  distrusted.insert(counter->claimant);
   counter.reset();
-  isAbandoned = hasNews = true;
+  latestValues.clear();
+  hasNews = true;
 }
 
 std::unique_ptr<Observer> Tickets::deal(Cluster &cluster, const Slice &slice,

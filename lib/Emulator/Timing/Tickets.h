@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Some persistent kernels take each work item from a counter in global memory.
-// A cluster that ran alone would take them all. So such a counter is set before
-// each claim, as if all clusters took turns.
+// Some kernels take their work items from a counter in global memory. A cluster
+// that ran alone would take them all, and a few that each took one would get
+// only the first. So such a counter is set before each claim, as if all
+// clusters took turns.
 //
-// A counter is taken for one of tickets when one lane adds to it twice from a
-// cluster, no one polls it, and its instruction uses no other address.
+// A counter is taken for one of tickets when single lanes add to it twice, no
+// one polls it, and its instruction uses no other address.
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,6 +19,8 @@
 
 #include "Machine/Cluster.h"
 #include "Timing/Slice.h"
+
+#include "llvm/ADT/DenseSet.h"
 
 namespace truchet::emulator::timing {
 
@@ -32,7 +35,7 @@ public:
   /// Whether it has, since the last call.
   bool takeNews() { return std::exchange(hasNews, false); }
   bool isDealing() const { return counter.has_value(); }
-  /// Gives up a counter, for good.
+  /// Gives up the counter, and never again trusts its instruction.
   void abandon();
 
 private:
@@ -48,7 +51,11 @@ private:
 
   uint64_t numRuns;
   std::optional<Counter> counter;
-  bool isAbandoned = false, hasNews = false;
+  bool hasNews = false;
+  /// By address, what the latest claim saw.
+  llvm::DenseMap<uint64_t, uint32_t> latestValues;
+  llvm::DenseSet<uint64_t> polled;
+  llvm::DenseSet<uint32_t> distrusted;
 };
 
 } // namespace truchet::emulator::timing

@@ -118,6 +118,20 @@ def test_a_trip_count_is_followed_through_memory(profile, place):
     assert passed == pytest.approx(direct, rel=0.01)
 
 
+def test_a_tensor_map_that_the_kernel_makes_is_followed(profile):
+    fields = {"rank": 0, "box_dim": "0, 64", "global_dim": "0, 4096", "element_stride": "0, 1"}
+    edits = [f"{name}.shared::cta.b1024.b32 [map], {value};" for name, value in fields.items()]
+    edits.append("global_address.shared::cta.b1024.b64 [map], %rd1;")
+    body = f""".shared .align 128 .b8 map[256]; .shared .align 128 .b8 tile[64];
+               mov.u32 %r1, map; mad.lo.u32 %r1, %thread, 4, %r1; st.shared.u32 [%r1], 0;
+               bar.sync 0; add.u64 %rd1, %x, 1024;
+               {"".join("tensormap.replace.tile." + edit for edit in edits)}
+               tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+                 [%x], [map], 128;
+               cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%x, {{%r0}}], [tile];"""
+    assert profile(body, 0)["dram_bytes"] > 0
+
+
 def test_tickets_are_shared_among_the_ctas(profile):
     body = f"""setp.eq.u32 %p1, %thread, 0;
                again: @%p1 atom.global.add.u32 %r1, [%x], 1; @%p1 st.shared.u32 [box], %r1;
@@ -128,6 +142,17 @@ def test_tickets_are_shared_among_the_ctas(profile):
     launch = profile(body, items, grid=SMS)
     assert count_instructions(launch) / (2 * items) == pytest.approx(310, rel=0.05)
     assert launch["idle_share"] < 0.05
+
+
+def test_a_sample_takes_tickets_from_the_whole_grid(profile):
+    """A CTA loops once for each thousand in its ticket."""
+    body = f"""setp.eq.u32 %p1, %thread, 0;
+               @%p1 atom.global.add.u32 %r1, [%x], 1; @%p1 st.shared.u32 [box], %r1;
+               bar.sync 0; ld.shared.u32 %r2, [box]; div.u32 %n, %r2, 1000;
+               again: .pragma "nounroll"; {CHAIN * 20} {COUNT} {KEEP}"""
+    grid, mean_trips = 40_000, 19.5
+    counted = count_instructions(profile(body, 0, grid=grid)) / (2 * grid)
+    assert counted == pytest.approx(63 * mean_trips, rel=0.05)
 
 
 @pytest.mark.parametrize(("grid", "is_whole"), [(100, True), (100_000, False)])
