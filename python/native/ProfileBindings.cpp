@@ -7,6 +7,8 @@
 #include "Bindings.h"
 #include "Threads.h"
 #include "truchet/Compiler/Program.h"
+#include "truchet/Compiler/Spills.h"
+#include "truchet/Emulator/GpuRates.h"
 #include "truchet/Profile/Measurement.h"
 #include "truchet/Profile/Prediction.h"
 
@@ -44,6 +46,7 @@ static Stamped compileStamped(const nb::bytes &bytecode,
           toolkit.assemble(bundle->ptx, arch, bundle->name + ".ptx");
       if (!assembly)
         return assembly.takeError();
+      remarkOnSpills(*assembly, bundle->remarks);
       bundle->cubin = std::move(assembly->cubin);
     }
     return Stamped(std::move(*bundle), std::move(plan));
@@ -63,6 +66,25 @@ static void collect(Measurement &self) {
 
 static nb::tuple describe(const emulator::ModelledGpu &gpu) {
   return nb::make_tuple(toText(gpu.name), toText(gpu.arch));
+}
+
+static nb::dict getRates(const std::string &name) {
+  emulator::GpuRates rates = unwrap(emulator::getGpuRates(name));
+  nb::dict fields;
+  fields["flops"] = rates.flops;
+  fields["throttling"] = rates.throttling;
+  fields["in_bytes"] = rates.inBytes;
+  fields["out_bytes"] = rates.outBytes;
+  fields["remote_bytes"] = rates.remoteBytes;
+  fields["l2_read_bytes"] = rates.l2ReadBytes;
+  fields["l2_write_bytes"] = rates.l2WriteBytes;
+  fields["dram_bytes"] = rates.dramBytes;
+  fields["l2_latency"] = rates.l2Latency;
+  fields["atomic_latency"] = rates.atomicLatency;
+  fields["cluster_hand_over"] = rates.clusterHandOver;
+  fields["global_hand_over"] = rates.globalHandOver;
+  fields["launch"] = rates.launch;
+  return fields;
 }
 
 static bool isFaster(const std::vector<double> &a,
@@ -95,5 +117,6 @@ void truchet::python::bindProfile(nb::module_ module) {
              [](const std::string &arch, const std::string &name) {
                return describe(unwrap(profile::chooseGpu(arch, name)));
              });
+  module.def("get_rates", getRates);
   module.def("is_faster", isFaster);
 }

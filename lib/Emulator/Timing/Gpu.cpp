@@ -16,6 +16,8 @@
 
 #include "Timing/Gpu.h"
 
+#include "truchet/Emulator/GpuRates.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -167,6 +169,26 @@ llvm::Expected<Gpu> Gpu::find(llvm::StringRef name) {
   }
   return llvm::createStringError("the timing model has no GPU '" + name +
                                  "'; it has " + llvm::join(names, ", "));
+}
+
+llvm::Expected<GpuRates> truchet::emulator::getGpuRates(llvm::StringRef name) {
+  llvm::Expected<Gpu> gpu = Gpu::find(name);
+  if (!gpu)
+    return gpu.takeError();
+  double smCyclesPerMicrosecond = gpu->topMegahertz * gpu->model.sms;
+  return GpuRates{.flops = gpu->flopsPerCycle,
+                  .throttling = gpu->topMegahertz / gpu->loadedMegahertz,
+                  .inBytes = gpu->inBytesPerCycle,
+                  .outBytes = gpu->outBytesPerCycle,
+                  .remoteBytes = gpu->remoteBytesPerCycle,
+                  .l2ReadBytes = gpu->l2MergedRate / smCyclesPerMicrosecond,
+                  .l2WriteBytes = gpu->l2WriteRate / smCyclesPerMicrosecond,
+                  .dramBytes = gpu->dramRate / smCyclesPerMicrosecond,
+                  .l2Latency = gpu->l2Latency,
+                  .atomicLatency = gpu->atomicLatency,
+                  .clusterHandOver = gpu->gpuFenceLatency + gpu->remoteHandOver,
+                  .globalHandOver = gpu->flagMicroseconds * gpu->topMegahertz,
+                  .launch = gpu->launchMicroseconds * gpu->topMegahertz};
 }
 
 namespace {

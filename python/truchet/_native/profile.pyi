@@ -34,5 +34,8 @@ def find_gpu(name: str, /) -> tuple[str, str]:
 def choose_gpu(arch: str, device_name: str, /) -> tuple[str, str]:
     """The same, for one that runs `arch`, and if possible the one that the device is."""
 
+def get_rates(name: str, /) -> dict[str, float]:
+    """The fields of `GpuRates`, for one of the model's GPUs."""
+
 def is_faster(a: Sequence[float], b: Sequence[float], /) -> bool:
     """Compares two predictions' trials. If neither is faster, they are too close to call."""

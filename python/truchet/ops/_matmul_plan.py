@@ -1,44 +1,59 @@
 """Chooses a product's tile, split and reduction, by the cost model of docs/split-k.md.
 
-Times are in clocks of one SM. The constants come from data sheets and rules of thumb.
+Times are in cycles of one SM. The GPUs' constants are those of the timing model.
 """
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from truchet._language import targets
-from truchet._native import compiler
+from truchet._native import compiler, profile
 from truchet._signature import TensorSpec
+from truchet.kernels._matmul.epilogue import BM
 from truchet.kernels._matmul.gemm import CONFIGS, gemm
 from truchet.kernels._matmul.split_k import split_k as split_k_kernel
 
 MAX_CLUSTER = 8
 _SPLITS = (1, 2, 3, 4, 6, 8, 16)
 _MAX_STAGES = 8
-_LOAD_BYTES = 40
-"""That one SM takes from L2 in a clock."""
-_ZEROING = 3000
-"""To clear a workspace before the launch."""
-_ROUND_TRIP = 700
-"""To L2 or round a cluster."""
+_SUM_BYTES = 4
+_RESULT_BYTES = 2
+_STRIP_COLUMNS = 64
+"""Those of a 16-bit result that the epilogue handles at a time."""
+_OVERLAP = 4
+"""Limits combine by this norm: the greatest nearly decides, but a close second still costs."""
+_STREAMING_SHARE = 0.4
+"""An SM's port has been timed with L2 behind it. From DRAM, this much of it is counted on."""
+_WORKSPACE_MARGIN = 1.03
+"""A plan with a workspace must win clearly."""
+_NARROW_MARGIN = 1.08
+"""So must several waves of narrow tiles, which read shared memory more often for each FLOP."""
 
 
 class Rates(NamedTuple):
-    """How fast a typical GPU of one generation is."""
+    """How fast a typical GPU of one generation is. Emulator/GpuRates.h describes the fields."""
 
-    columns_per_clock: float
-    """Of a 128-row step along K."""
-    memory_bytes: float
-    """From DRAM in a clock, for each SM."""
+    flops: float
+    throttling: float
+    in_bytes: float
+    out_bytes: float
+    remote_bytes: float
+    l2_read_bytes: float
+    l2_write_bytes: float
+    dram_bytes: float
+    l2_latency: float
+    atomic_latency: float
+    cluster_hand_over: float
+    global_hand_over: float
+    launch: float
 
 
-_RATES = {
-    "wgmma": Rates(columns_per_clock=0.25, memory_bytes=12),
-    "tcgen05": Rates(columns_per_clock=0.5, memory_bytes=26),
-    "mma.sync": Rates(columns_per_clock=0.125, memory_bytes=4),
-}
+@functools.cache
+def _get_rates(mma: str) -> Rates:
+    rates = Rates(**profile.get_rates("b200" if mma == "tcgen05" else "h100"))
+    # The model has no GPU with mma.sync alone. These are an RTX 5090's, from its data sheet.
+    return rates._replace(flops=1024, throttling=1, dram_bytes=4) if mma == "mma.sync" else rates
 
 
 class Gpu(NamedTuple):
@@ -77,36 +92,73 @@ def _count_ctas(plan: Plan, gpu: Gpu) -> int:
     return 2 if shares and gpu.multicast else 1
 
 
+def _estimate_cluster_exchange(plan: Plan, rates: Rates) -> float:
+    """Each strip is handed over and back, and a part reads its pieces from all the others."""
+    if plan.splits == 1:
+        return 0
+    # A tile is halved until every part can have a piece.
+    pieces = 1 << (plan.splits - 1).bit_length()
+    remote = BM * plan.bn * _SUM_BYTES * _cdiv(pieces, plan.splits) / pieces * (plan.splits - 1)
+    strips = _cdiv(plan.bn, _STRIP_COLUMNS)
+    return 2 * strips * rates.cluster_hand_over + remote / rates.remote_bytes
+
+
 def _estimate(
     plan: Plan, m: int, n: int, k_bytes: int, gpu: Gpu, resident: tuple[int, ...]
 ) -> float:
     reduction, splits, bn, swap = plan
-    sms = resident[0]
-    rows, columns = (n, m) if swap else (m, n)
+    rates, sms = gpu.rates, resident[0]
     ctas = _count_ctas(plan, gpu)
-    tiles, steps = _cdiv(rows, 128 * ctas) * _cdiv(columns, bn), _cdiv(k_bytes, gpu.step_bytes)
-    step = max(bn / gpu.rates.columns_per_clock, (128 + bn / ctas) * gpu.step_bytes / _LOAD_BYTES)
-    epilogue, exchange = _ROUND_TRIP + 6 * bn, 2 * _ROUND_TRIP + 8 * bn
     cluster = splits if reduction == "cluster" else ctas
     wave = resident[cluster - 1]
     # An emulator runs one cluster even if it has too few SMs.
     if wave < 1 or cluster > sms:
         return float("inf")
+
+    rows, columns = (n, m) if swap else (m, n)
+    row_tiles, column_tiles = _cdiv(rows, BM * ctas), _cdiv(columns, bn)
+    tiles, steps = row_tiles * column_tiles, _cdiv(k_bytes, gpu.step_bytes)
+    # Two FLOPs for each two bytes of K. Eight-bit types have twice the elements at twice the rate.
+    multiplying = BM * bn * gpu.step_bytes / rates.flops
+    step = max(multiplying, (BM + bn / ctas) * gpu.step_bytes / rates.in_bytes)
+    at_work = min(max(tiles, 1) * ctas * splits, sms)
+    storing = BM * bn / min(rates.out_bytes, rates.l2_write_bytes * sms / at_work)
+    epilogue = rates.l2_latency + storing * _RESULT_BYTES
+    # One part's sums, on their way into a workspace and out of it.
+    writing = storing * _SUM_BYTES
+    reading = BM * bn * _SUM_BYTES / rates.in_bytes + _cdiv(bn, _STRIP_COLUMNS) * rates.l2_latency
+
+    # Clearing a workspace's counters takes a launch of its own.
     if reduction == "stream":
         waves, rest = divmod(tiles, wave)
         share = max(_cdiv(rest * steps, wave), _cdiv(steps, splits), 1)
-        busy = waves * (steps * step + epilogue) + (share * step + epilogue if rest else 0)
-        extra = _ZEROING + exchange + 8 * bn * _cdiv(steps, share)
+        own_steps = waves * steps + (share if rest else 0)
+        waves += rest > 0
+        exchange = rates.launch + writing + rates.global_hand_over + reading * _cdiv(steps, share)
+    elif reduction in (None, "cluster"):
+        waves = _cdiv(tiles, wave)
+        own_steps = waves * _cdiv(steps, splits)
+        exchange = waves * _estimate_cluster_exchange(plan, rates)
     else:
-        waves = _cdiv(tiles if reduction == "cluster" else tiles * splits, wave)
-        busy, extra = waves * (_cdiv(steps, splits) * step + epilogue), 0
-        if reduction == "cluster":
-            extra = waves * _cdiv(bn, 64) * _ROUND_TRIP
-        elif reduction is not None:
-            extra = _ZEROING + (splits - 1) * exchange
-    # A plan with a workspace must win clearly.
-    margin = 1 if reduction in (None, "cluster") else 1.03
-    return margin * (math.hypot(busy, (m + n) * k_bytes / (gpu.rates.memory_bytes * sms)) + extra)
+        waves = _cdiv(tiles * splits, wave)
+        own_steps = waves * _cdiv(steps, splits)
+        turns = (splits - 1) * (writing + rates.global_hand_over + reading)
+        exchange = rates.launch + rates.atomic_latency + turns
+
+    # The clock falls with the tensor cores' work, whichever SMs do it.
+    throttled = tiles * ctas * steps * multiplying / sms * (rates.throttling - 1)
+    streaming = min(rates.dram_bytes * sms, rates.in_bytes * _STREAMING_SHARE * at_work)
+    # The stores of all tiles but the last drain under the next main loop.
+    limits = (
+        own_steps * step + waves * rates.l2_latency + throttled,
+        (rows * column_tiles + columns * row_tiles) * k_bytes / (rates.l2_read_bytes * sms),
+        (m + n) * k_bytes / streaming,
+    )
+    main_loops: float = sum(limit**_OVERLAP for limit in limits) ** (1 / _OVERLAP)
+    margin = 1 if reduction in (None, "cluster") else _WORKSPACE_MARGIN
+    if waves > 1 and bn < gpu.widest:
+        margin *= _NARROW_MARGIN
+    return margin * (main_loops + exchange + epilogue)
 
 
 def _list_plans(m: int, gpu: Gpu, split_k: int | None, reduction: str | None) -> Iterator[Plan]:
@@ -135,9 +187,8 @@ def choose(
     """`resident` is the answer of `_devices.count_resident_clusters`."""
     target = _get_target(arch)
     config = CONFIGS[target.mma]
-    gpu = Gpu(
-        _RATES[target.mma], target.multicast, step_bytes=config.bk_bits // 8, widest=config.bn
-    )
+    rates = _get_rates(target.mma)
+    gpu = Gpu(rates, target.multicast, step_bytes=config.bk_bits // 8, widest=config.bn)
     return min(
         _list_plans(m, gpu, split_k, reduction),
         key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, resident),
