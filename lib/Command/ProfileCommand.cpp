@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Execution.h"
+#include "truchet/Compiler/Spills.h"
 #include "truchet/Profile/Prediction.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -100,6 +101,12 @@ static Expected<Profile> measure(const Invocation &invocation) {
     if (!assembly)
       return assembly.takeError();
     input->bundle.cubin = std::move(assembly->cubin);
+    // The stamps' register may be one too many, which would skew the profile.
+    std::vector<bundle::Remark> spills;
+    remarkOnSpills(*assembly, spills);
+    for (const bundle::Remark &spill : spills)
+      errs() << spill.location << ": warning: with stamps, " << spill.message
+             << "\n";
   }
   return executeStamped(*input, std::move(plan), *device, options);
 }

@@ -24,9 +24,14 @@ static_assert(llvm::isPowerOf2_64(sizeof(StampLog)));
 /// A cursor whose low bits are these is at the end of its log.
 static constexpr unsigned fullLog = sizeof(StampLog) - sizeof(Stamp);
 
-/// Gives the next cursor, from the cursor and the address of the role's first
-/// log.
-static std::string getStampPtx(unsigned site) {
+/// The cursor of a thread that does not record: negative, and at an end.
+static constexpr int32_t noLog = INT32_MIN + int32_t(fullLog);
+
+// Each piece of PTX takes only the cursor and the buffer's address, which is a
+// parameter. So the stamps keep one register alive.
+
+/// Gives the next cursor. `firstLog` is the offset of the role's logs.
+static std::string getStampPtx(unsigned site, uint64_t firstLog) {
   return llvm::formatv("{{\n"
                        ".reg .pred p; .reg .b32 t, s; .reg .b64 a;\n"
                        "mov.u32 t, %clock;\n"
@@ -35,30 +40,38 @@ static std::string getStampPtx(unsigned site) {
                        "cvt.u64.u32 a, $1;\n"
                        "add.u64 a, a, $2;\n"
                        "mov.u32 s, {1};\n"
-                       "@p st.global.v2.u32 [a], {{s, t};\n"
-                       "selp.u32 s, {2}, 0, p;\n"
+                       "@p st.global.v2.u32 [a+{2}], {{s, t};\n"
+                       "selp.u32 s, {3}, 0, p;\n"
                        "add.u32 $0, $1, s;\n"
                        "}",
-                       fullLog, site, sizeof(Stamp));
+                       fullLog, site, firstLog, sizeof(Stamp));
 }
 
-/// Takes whether the thread records, the address for its `ClockReading`,
-/// whether it is its role's first, and the address of the SMs' slots.
-static std::string getReadingPtx(bool complements) {
+/// Writes a `ClockReading` at the offset `reading` from this copy's log. Each
+/// warp also puts the time in its SM's slot of the array at the offset `slots`.
+static std::string getReadingPtx(uint64_t reading, uint64_t slots,
+                                 bool complements) {
   return llvm::formatv("{{\n"
-                       ".reg .b32 t, n; .reg .b64 g, a;\n"
+                       ".reg .pred p; .reg .b32 t, n; .reg .b64 g, a;\n"
                        "mov.u64 g, %globaltimer;\n"
                        "mov.u32 t, %clock;\n"
+                       "setp.ge.s32 p, $0, 0;\n"
+                       "and.b32 n, $0, -{0};\n"
+                       "cvt.u64.u32 a, n;\n"
+                       "add.u64 a, a, $1;\n"
                        "cvt.u32.u64 n, g;\n"
-                       "@$0 st.global.v2.u32 [$1], {{t, n};\n"
+                       "@p st.global.v2.u32 [a+{1}], {{t, n};\n"
+                       "mov.u32 n, %laneid;\n"
+                       "setp.eq.u32 p, n, 0;\n"
                        "mov.u32 n, %smid;\n"
-                       "and.b32 n, n, {0};\n"
-                       "mad.wide.u32 a, n, {1}, $3;\n"
-                       "{2}"
-                       "@$2 red.relaxed.gpu.global.max.u64 [a], g;\n"
+                       "and.b32 n, n, {2};\n"
+                       "mad.wide.u32 a, n, {3}, $1;\n"
+                       "{4}"
+                       "@p red.relaxed.gpu.global.max.u64 [a+{5}], g;\n"
                        "}",
-                       LaunchTimes::slots - 1, sizeof(uint64_t),
-                       complements ? "not.b64 g, g;\n" : "");
+                       sizeof(StampLog), reading, LaunchTimes::slots - 1,
+                       sizeof(uint64_t), complements ? "not.b64 g, g;\n" : "",
+                       slots);
 }
 
 static SourceLine getSourceLine(Operation *op) {
@@ -140,18 +153,15 @@ public:
   void run();
 
 private:
-  Value constant(int64_t value, unsigned bits = 32) {
-    return arith::ConstantIntOp::create(builder, value, bits);
+  Value constant(int32_t value) {
+    return arith::ConstantIntOp::create(builder, value, 32);
   }
-  Value isZero(Value number) {
-    return arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, number,
-                                 constant(0));
+  /// The cursor and the buffer's address.
+  SmallVector<Value, 2> getOperands() {
+    return {GetOp::create(builder, cursor),
+            role->getBlock()->getArguments().back()};
   }
-  Value getAddress(uint64_t offset);
-  /// Whether this thread is the one that records for its copy of the role.
-  Value records();
-  /// Of this copy's log, from the role's first.
-  Value getLogOffset();
+  void declareCursor();
   void readClocks(uint64_t readingOffset, uint64_t slotsOffset, bool isStart);
   void stamp(StampSite site);
 
@@ -163,41 +173,37 @@ private:
 };
 } // namespace
 
-Value RoleStamper::getAddress(uint64_t offset) {
-  Value buffer = role->getBlock()->getArguments().back();
-  return arith::AddIOp::create(builder, buffer, constant(offset, 64));
-}
-
-Value RoleStamper::records() {
+/// The first thread of each copy records, in the first CTA.
+void RoleStamper::declareCursor() {
   Value indices = ThreadIdOp::create(builder);
   for (uint64_t axis : {0, 1, 2})
     indices = arith::OrIOp::create(builder, indices,
                                    BlockIdOp::create(builder, axis));
-  return isZero(indices);
-}
-
-Value RoleStamper::getLogOffset() {
-  return arith::MulIOp::create(builder, CopyIdOp::create(builder),
-                               constant(sizeof(StampLog)));
+  Value records = arith::CmpIOp::create(builder, arith::CmpIPredicate::eq,
+                                        indices, constant(0));
+  Value copy = CopyIdOp::create(builder);
+  Value log = arith::MulIOp::create(builder, copy, constant(sizeof(StampLog)));
+  Value first =
+      arith::AddIOp::create(builder, log, constant(offsetof(StampLog, stamps)));
+  cursor = VariableOp::create(
+      builder, builder.getType<VariableType>(builder.getI32Type()));
+  SetOp::create(
+      builder, cursor,
+      arith::SelectOp::create(builder, records, first, constant(noLog)));
 }
 
 void RoleStamper::readClocks(uint64_t readingOffset, uint64_t slotsOffset,
                              bool isStart) {
-  Value log =
-      arith::ExtUIOp::create(builder, builder.getI64Type(), getLogOffset());
-  Value operands[] = {
-      records(),
-      arith::AddIOp::create(builder, getAddress(firstLog + readingOffset), log),
-      isZero(ThreadIdOp::create(builder)),
-      getAddress(launch.times + slotsOffset)};
-  InlinePtxOp::create(builder, TypeRange(), getReadingPtx(isStart), operands);
+  std::string text = getReadingPtx(firstLog + readingOffset,
+                                   launch.times + slotsOffset, isStart);
+  InlinePtxOp::create(builder, TypeRange(), text, getOperands());
 }
 
 void RoleStamper::stamp(StampSite site) {
   launch.sites.push_back(std::move(site));
-  Value operands[] = {GetOp::create(builder, cursor), getAddress(firstLog)};
   auto next = InlinePtxOp::create(builder, TypeRange(builder.getI32Type()),
-                                  getStampPtx(launch.sites.size()), operands);
+                                  getStampPtx(launch.sites.size(), firstLog),
+                                  getOperands());
   SetOp::create(builder, cursor, next.getResult(0));
 }
 
@@ -222,14 +228,7 @@ void RoleStamper::run() {
   });
 
   builder.setInsertionPointToStart(role.getBody());
-  cursor = VariableOp::create(
-      builder, builder.getType<VariableType>(builder.getI32Type()));
-  Value first = arith::AddIOp::create(builder, getLogOffset(),
-                                      constant(offsetof(StampLog, stamps)));
-  Value isRecording = records();
-  SetOp::create(
-      builder, cursor,
-      arith::SelectOp::create(builder, isRecording, first, constant(fullLog)));
+  declareCursor();
   readClocks(offsetof(StampLog, start), offsetof(LaunchTimes, startComplements),
              /*isStart=*/true);
   stamp({firstAccess.value_or(getSourceLine(role))});

@@ -10,6 +10,7 @@ from truchet import _devices
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._native import profile as native
 from truchet._native.runtime import Device
+from truchet._remarks import warn_of_remarks
 
 
 class Profile:
@@ -87,6 +88,7 @@ def measure(device: Device, bytecode: bytes, arch: str, arguments: Sequence[obje
     """Launches a traced kernel several times with clock stamps, on the arguments' device."""
     site_packages = None if device.is_emulated else get_site_packages()
     bundle, plan = native.compile_stamped(bytecode, arch, site_packages)
+    warn_of_remarks(bundle)
     stamped, measurement = CompiledKernel(bundle), device.measure(plan)
     given = [argument for argument in arguments if argument is not None]
     while not measurement.is_complete:

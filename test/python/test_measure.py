@@ -102,7 +102,10 @@ def test_stamps_keep_a_shipped_kernel_clean(name, arch):
     bundle, _ = native.compile_stamped(kernel._trace(specs, {}, arch), arch, get_site_packages())
     assembly = CompiledKernel(bundle)._assess()
     assert assembly["notes"] == []
-    assert [entry["spill_store_bytes"] for entry in assembly["entries"]] == [0]
+    spills = any(entry["spill_store_bytes"] for entry in assembly["entries"])
+    assert spills == any(kind == "spill" for kind, _, _ in bundle.warnings)
+    # Blackwell's attention has no register to spare for the cursor.
+    assert not spills or (name, arch) == ("attention", "sm_100a")
 
 
 def test_the_command_measures_only_source_and_only_on_a_gpu(command, root, tmp_path):
