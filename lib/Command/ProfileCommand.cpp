@@ -102,12 +102,9 @@ static Expected<Profile> measure(const Invocation &invocation) {
       return assembly.takeError();
     input->bundle.cubin = std::move(assembly->cubin);
     // The stamps' register may be one too many, which would skew the profile.
-    std::vector<bundle::Remark> spills;
-    remarkOnSpills(*assembly, spills);
-    for (const bundle::Remark &spill : spills)
-      errs() << spill.location << ": warning: with stamps, " << spill.message
-             << "\n";
+    remarkOnSpills(*assembly, input->bundle.remarks);
   }
+  printWarnings(input->bundle.remarks);
   return executeStamped(*input, std::move(plan), *device, options);
 }
 
