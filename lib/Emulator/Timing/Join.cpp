@@ -29,7 +29,7 @@ static uint32_t intern(std::vector<T> &list, const T &value) {
 using Habits = llvm::DenseMap<uint32_t, uint64_t>;
 
 /// Whether most of what the less busy warp does is what the other does too, and
-/// is much of that.
+/// is at least half of that.
 static bool areAlike(const Habits &a, const Habits &b) {
   uint64_t common = 0, sumA = 0, sumB = 0;
   for (auto [pc, count] : a) {
@@ -39,7 +39,7 @@ static bool areAlike(const Habits &a, const Habits &b) {
   for (auto [pc, count] : b)
     sumB += count;
   return 4 * common >= 3 * std::min(sumA, sumB) &&
-         4 * common >= std::max(sumA, sumB);
+         2 * common >= std::max(sumA, sumB);
 }
 
 /// The name of each warp's role in a CTA.

@@ -228,11 +228,23 @@ llvm::BitVector timing::chooseLandmarks(const Program &program,
 /// ptxas often computes what turns out not to be needed, but seldom leaves out
 /// what the PTX did. So the PTX's landmarks weigh twice as much.
 static Penalty getSassPenalty(SassKind kind) {
-  constexpr Penalty ofArithmetic = 1, ofAccess = 2;
-  if (kind == SassKind::Fence)
+  // It moves loads between blocks, even past stores, but leaves stores alone.
+  constexpr Penalty ofArithmetic = 1, ofLoad = 2, ofStore = 6;
+  switch (kind) {
+  case SassKind::Fence:
     return 0;
-  return kind == SassKind::Compute ? ofArithmetic : ofAccess;
+  case SassKind::Compute:
+    return ofArithmetic;
+  case SassKind::Store:
+  case SassKind::Atomic:
+  case SassKind::Copy:
+  case SassKind::TensorStore:
+    return ofStore;
+  default:
+    return ofLoad;
+  }
 }
+
 static Penalty getPtxPenalty(SassKind kind) {
   return isAnchor(kind) ? forbidden : 2 * getSassPenalty(kind);
 }

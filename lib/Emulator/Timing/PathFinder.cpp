@@ -243,8 +243,8 @@ PathFinder::find(llvm::ArrayRef<Sighting> sightings, bool exits) const {
   // A narrow beam is quick, and is trusted if it leaves out next to nothing.
   constexpr Penalty margins[] = {12, 96, 768};
   Penalty trusted = margins[0] + sightings.size() / 16;
-  // Leaving out a quarter of a run's accesses would cost about this.
-  Penalty accepted = margins[1] + sightings.size();
+  // Leaving out half of a run's loads would cost about this.
+  Penalty accepted = margins[1] + 2 * sightings.size();
   size_t furthest = 0;
   for (Penalty margin : margins) {
     Search search(*this, sightings, exits, margin);
