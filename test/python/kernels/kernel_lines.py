@@ -57,7 +57,7 @@ SOURCES = {
         hopper="scores_hopper",
         blackwell="scores_blackwell",
     ),
-    "indexer_topk": Sources("_indexer", "topk topk_select float_bits"),
+    "indexer_topk": Sources("_indexer", "topk topk_floor topk_select float_bits"),
     "indexer_kl_loss": Sources("_indexer", "loss"),
     "indexer_backward": Sources(
         "_indexer",

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import truchet as tr
 from truchet import _arrays, kernels, ops
+from truchet.kernels._indexer.topk_floor import measure_floor
+from truchet.kernels._indexer.topk_select import CHUNK, THREADS, WARPS, Selector
 from truchet.testing import assert_clean
 
 
@@ -63,7 +65,13 @@ def draw_hard_rows(keys):
 
 @pytest.mark.parametrize(
     ("keys", "k", "arch"),
-    [(9000, 2048, "sm_90a"), (4100, 4, "sm_100a"), (3000, 2048, "sm_100a"), (3001, 1, "sm_90a")],
+    [
+        (21000, 2048, "sm_90a"),
+        (9000, 2048, "sm_90a"),
+        (4100, 4, "sm_100a"),
+        (3000, 2048, "sm_100a"),
+        (3001, 1, "sm_90a"),
+    ],
 )
 def test_hard_rows(keys, k, arch):
     scores = draw_hard_rows(keys)
@@ -71,11 +79,32 @@ def test_hard_rows(keys, k, arch):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_misleading_sample_changes_nothing(sign):
-    """A run of 16 in every other of this row is sampled: the floor is too high, or too low."""
-    keys = 2 * 4096 + 16
-    scores = normal(1, 1, keys) + np.float32(sign * 20) * (np.arange(keys) // 16 % 2 == 0)
+@pytest.mark.parametrize(("keys", "spacing"), [(2 * 4096 + 16, 32), (6 * 4096 + 16, 6)])
+def test_a_misleading_sample_changes_nothing(sign, keys, spacing):
+    """One run of 16 in `spacing` is sampled: the floor is too high, or too low."""
+    scores = normal(1, 1, keys) + np.float32(sign * 20) * (np.arange(keys) // 16 % spacing == 0)
     assert_selected(select(scores, 2048, offset=keys, check=sign > 0), scores, 2048)
+
+
+@tr.kernel
+def measure_floors(scores, floors, k: int):
+    row, selector = tr.grid(scores.shape[0]), Selector()
+    with tr.role("all", warps=WARPS):
+        chunks = scores[row].tiled(CHUNK)
+        sample = tr.load(scores[row, :THREADS])
+        floors[row] = measure_floor(
+            selector, lambda n: tr.load(chunks[n]), chunks.grid[0], k, sample
+        )
+
+
+@pytest.mark.parametrize("k", [50, 2048, 8000])
+def test_a_measured_floor_lets_exactly_k_through(k):
+    """A wrong floor costs only time, so the results cannot show it."""
+    x = normal(2 * CHUNK)
+    scores = np.float32([x, x * 1e-20, x * 1e20 - 1e21, x + 50, np.exp(x), x * np.abs(x)])
+    floors = np.zeros(len(scores), np.float32)
+    measure_floors(scores, floors, k)
+    assert (scores >= floors[:, None]).sum(1).tolist() == [k] * len(scores)
 
 
 def test_a_long_row_is_read_about_once():
@@ -130,10 +159,13 @@ def test_it_is_clean(arch):
 
     assert_clean(
         kernels.indexer_topk,
-        [case(draw_hard_rows(4200)[:, [2]], 100) | {"offset": 4200}],
+        [
+            case(draw_hard_rows(4200)[:, [2]], 100) | {"offset": 4200},
+            case(normal(1, 1, 21000), 2048) | {"offset": 21000},
+        ],
         full_tiles=case(normal(1, 1, 8192), 2048) | {"offset": 8192},
         instructions=[r"ld\.global\S*\.v4", r"st\.global\.v4", r"(red|atom)\S*\.shared"],
-        unjudged=["[places]", "[place]"],
+        unjudged=["[places]", "[place]", "[read_bins(n)]"],
         seeds=(1,),
         targets=[arch],
     )

@@ -5,14 +5,11 @@ has a unit of its own, a power of two that a first launch derives from the large
 """
 
 import math
-from typing import TypeVar
 
 import truchet as tr
-from truchet.kernels._indexer.float_bits import FRACTION_BITS, INFINITY, MAGNITUDE
+from truchet.kernels._indexer.float_bits import FRACTION_BITS, INFINITY, MAGNITUDE, invert_power
 from truchet.kernels._indexer.sizes import HEAD_DIM
 from truchet.layout import Layout, make_layout
-
-Real = TypeVar("Real", tr.Tile, tr.Scalar)
 
 BLOCK = 128
 """The slots of a step."""
@@ -42,12 +39,6 @@ def load_rows(indices: tr.Tensor, n: tr.Int, keys: tr.Int) -> tr.Tile:
     is_valid = (rows >= 0) & (rows < rows.dtype(keys))
     is_slot = tr.arange(BLOCK) < indices.shape[0] - n * BLOCK
     return tr.where(is_valid & is_slot, rows.to(tr.i32), -1)
-
-
-def invert_power(x: Real) -> Real:
-    """1 / the greatest power of two that is at most `x`, which is a normal number below 2^127."""
-    # With its bias of 127, an exponent is negated by taking it from 254.
-    return ((254 << FRACTION_BITS) - (x.bits() & INFINITY)).bits(tr.f32)
 
 
 def get_factors(bounds: tr.Tile) -> tr.Tile:

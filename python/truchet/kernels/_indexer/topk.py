@@ -1,10 +1,10 @@
-"""Selects the largest scores of each row, reading the row about once.
+"""Selects the largest scores of each row, reading the row from DRAM about once.
 
-A CTA has one row. From a sample it estimates a floor that somewhat more than k scores reach, and
-one pass keeps those candidates in shared memory. A radix select among them finds the k-th score.
-If the floor lets too few or too many through, as when all scores are equal, the radix select reads
-the row itself. Every compaction keeps the order, so neither the sample nor the schedule shows in
-the result.
+A CTA has one row. It finds a floor, and one pass keeps the scores that reach it in shared memory.
+A short row's floor nearly always lets exactly k through. A long row's is estimated from a sample
+and lets somewhat more through, and a second floor thins those candidates out. Where a floor fails,
+as when scores are equal, an exact radix select takes over. Every compaction keeps the order, so
+neither the floors nor the schedule show in the result.
 """
 
 import math
@@ -12,6 +12,7 @@ import math
 import truchet as tr
 from truchet.kernels._indexer.float_bits import INFINITY
 from truchet.kernels._indexer.ranges import KeyRanges
+from truchet.kernels._indexer.topk_floor import estimate_floor, load_sample, measure_floor
 from truchet.kernels._indexer.topk_select import CHUNK, THREADS, WARPS, Selector, spread, to_floor
 from truchet.kernels._targets import TARGETS
 from truchet.layout import Layout
@@ -19,10 +20,8 @@ from truchet.layout import Layout
 MOST_SELECTED = 2048
 CACHE_LINE = 32
 """In scores. Chunks start at a multiple of this."""
-SAMPLE_RATIO = 16
-"""The sample has at least one of so many scores."""
-SAMPLE_RUN = 16
-"""It takes so many neighbours at once, which are two sectors of 32 bytes."""
+SHORT_ROW = 5 * CHUNK
+"""Up to this length, reading a row thrice from the cache costs less than selecting twice."""
 
 EXAMPLE = {
     "scores": "f32[1,4,8192]",
@@ -32,25 +31,20 @@ EXAMPLE = {
 }
 
 
-def estimate_floor(
-    selector: Selector, row: tr.Tensor, start: tr.Int, length: tr.Int, k: tr.Int
-) -> tr.Scalar:
-    """A score that very probably `k` of a long row reach, and not many more."""
-    chunks = tr.cdiv(length, SAMPLE_RATIO * CHUNK)
-    runs = chunks * (CHUNK // SAMPLE_RUN)
-    spacing = tr.f32(length // SAMPLE_RUN - 1) / tr.f32(runs)
-    one_for_each_thread = Layout(shape=(THREADS, CHUNK // THREADS), stride=(1, THREADS))
+def thin_out(selector: Selector, held: tr.Int, k: tr.Int) -> tr.Scalar:
+    """Keeps the best `k` of the candidates, and says how many there were."""
 
-    def read_sample(n: tr.Int) -> tr.Tile:
-        i = n * CHUNK + tr.arange(CHUNK).with_layout(one_for_each_thread)
-        run = tr.cdiv(start, SAMPLE_RUN) + ((i // SAMPLE_RUN).to(tr.f32) * spacing).to(tr.i32)
-        return tr.load(row[run * SAMPLE_RUN + i % SAMPLE_RUN])
+    def load_held(size: int, layout: Layout | None = None) -> tr.Tile:
+        scores = tr.load(selector.scores[:size], layout=layout)
+        return tr.where(tr.arange(size) < held, scores, -math.inf)
 
-    # The number of the best k that are in the sample, plus five standard deviations and a few.
-    expected = tr.f32(k) * tr.f32(chunks * CHUNK) / tr.f32(length)
-    rank = tr.i32(expected + 5 * tr.sqrt(expected)) + 4
-    # A floor need not be exact, so it does without the last digit.
-    return to_floor(selector.find_cut(read_sample, chunks, rank, digits=2).level)
+    scores = load_held(CHUNK, spread(CHUNK))
+    indices = tr.load(selector.indices)
+    floor = measure_floor(selector, lambda _: scores, 1, k, sample=load_held(THREADS))
+    kept = selector.append(~(scores < floor), scores, indices, 0)
+    if kept != k:
+        kept = selector.select(lambda _: scores, lambda _: indices, 1, k)
+    return kept
 
 
 @tr.kernel(example=EXAMPLE, targets=TARGETS)
@@ -98,23 +92,34 @@ def indexer_topk(
         def get_indices(n: tr.Int) -> tr.Tile:
             return first + n * CHUNK + places
 
+        def read_masked(n: tr.Int) -> tr.Tile:
+            here = first + n * CHUNK
+            is_inside = (places >= start - here) & (places < end - here)
+            return tr.where(is_inside, tr.load(row[here : here + CHUNK]), -math.inf)
+
+        # A chunk that the range's end cuts is loaded an element at a time, so it is kept.
+        last_chunk = read_masked(tr.max(chunks - 1, 0))
+
         def read(n: tr.Int) -> tr.Tile:
             here = first + n * CHUNK
-            chunk = row[here : here + CHUNK]
-            # With a load in each branch, whole chunks do not pay for the mask.
-            if here < start or end - here < CHUNK:
-                is_inside = (places >= start - here) & (places < end - here)
-                x = tr.where(is_inside, tr.load(chunk), -math.inf)
+            if n == chunks - 1:
+                x = last_chunk
             else:
-                x = tr.load(chunk, layout=spread(CHUNK))
+                x = tr.load(row[here : here + CHUNK], layout=spread(CHUNK))
+                if here < start:
+                    x = tr.where(places >= start - here, x, -math.inf)
             return x
 
-        # Keep the candidates. A row of one chunk fits as it is, and needs no floor.
+        # Keep the candidates.
         ahead = read(0)
+        length = end - start
         no_floor = to_floor(tr.i32(-INFINITY))
         floor = no_floor
-        if end - start > CHUNK:
-            floor = estimate_floor(selector, row, start, end - start, k)
+        if length > SHORT_ROW:
+            floor = estimate_floor(selector, row, start, length, k)
+        elif length > tr.max(k, THREADS):
+            sample = load_sample(row, start, length, THREADS, tr.arange(THREADS))
+            floor = measure_floor(selector, read, chunks, k, sample)
         held = tr.i32(0)
         for n in range(chunks):
             x = ahead
@@ -127,9 +132,7 @@ def indexer_topk(
         if held > CHUNK or (held < k and floor > no_floor):
             held = selector.select(read, get_indices, chunks, k)
         elif held > k:
-            kept = tr.load(selector.scores, layout=spread(CHUNK))
-            kept = tr.where(places < held, kept, -math.inf)
-            held = selector.select(lambda _: kept, lambda _: tr.load(selector.indices), 1, k)
+            held = thin_out(selector, held, k)
 
         # The results' edges drop the slots beyond k.
         is_held = tr.arange(MOST_SELECTED) < held

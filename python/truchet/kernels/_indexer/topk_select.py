@@ -4,10 +4,11 @@ Scores are compared by their levels, which are integers in the same order.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE
+from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE, Real
 from truchet.layout import Layout, make_layout
 
 WARPS = 8
@@ -37,6 +38,14 @@ class Cut(NamedTuple):
     """How many scores of that level are selected."""
 
 
+class Crossing(NamedTuple):
+    """Where the running count of a histogram reaches a rank."""
+
+    bin: tr.Scalar
+    rank: tr.Scalar
+    """What is left of the rank within that bin."""
+
+
 def spread(size: int) -> Layout:
     """The layout in which each warp has a run of elements, and its lanes 16 bytes in turn."""
     run = size // WARPS
@@ -46,7 +55,7 @@ def spread(size: int) -> Layout:
     return make_layout(threads, values)
 
 
-def to_level(scores: tr.Tile) -> tr.Tile:
+def to_level(scores: Real) -> Real:
     """Both zeros have one level, and NaN has the highest."""
     magnitude = tr.min(scores.bits() & MAGNITUDE, INFINITY + 1)
     return tr.where(scores < 0, -magnitude, magnitude)
@@ -68,7 +77,7 @@ class Selector:
         self._bins = tr.shared(tr.tile(tr.i32, BINS))
         self._totals = tr.shared(tr.tile(tr.i32, WARPS))
         self._crossing = tr.shared(tr.tile(tr.i32, 2))
-        """The bin in which the count reaches the rank, and the rank within that bin."""
+        """Hands a `Crossing` to all threads."""
 
     def _scan_warps(self, totals: tr.Tile) -> tuple[tr.Tile, tr.Scalar]:
         """From a number for each warp: the sum of the warps before each, and of all."""
@@ -104,30 +113,46 @@ class Selector:
         self.indices[places] = indices
         return total
 
+    def find_bin(self, read_bins: Reader, chunks: tr.Int, rank: tr.Int) -> Crossing:
+        """Counts the chunks' elements by bin, and adds the counts up from bin 0 until `rank`.
+
+        Elements outside the bins are not counted. If too few are inside, the bin is `BINS`.
+        """
+        self._bins[:] = 0
+        self._crossing[:] = BINS
+        for n in range(chunks):
+            tr.atomic("add", self._bins[read_bins(n)], 1)
+
+        # With neighbouring bins in each thread, one scan of the lanes serves them all.
+        own = BINS // THREADS
+        by_thread = Layout(shape=(THREADS, own), stride=(own, 1))
+        counts = tr.load(self._bins, layout=by_thread).reshape(WARPS, LANES, own)
+        by_lane = counts.sum(2)
+        within_warp = by_lane.cumsum(1)
+        before_warp, _ = self._scan_warps(within_warp[:, -1])
+        rank_in_lane = (rank - before_warp)[:, None] - (within_warp - by_lane)
+        is_passed = counts.cumsum(2) < rank_in_lane[:, :, None]
+        bins = tr.arange(THREADS).reshape(WARPS, LANES) * own + is_passed.to(tr.i32).sum(2)
+        # Only the one lane that crosses the rank has a place to store to.
+        place = tr.where((rank_in_lane > 0) & (rank_in_lane <= by_lane), 0, -1)
+        self._crossing[:1][place] = bins
+        self._crossing[1:][place] = rank_in_lane - tr.where(is_passed, counts, 0).sum(2)
+        return Crossing(tr.load(self._crossing[0]).item(), tr.load(self._crossing[1]).item())
+
     def find_cut(self, read: Reader, chunks: tr.Int, rank: tr.Int, digits: int = DIGITS) -> Cut:
         """Finds so many leading digits of the score of that rank, where the highest has rank 1."""
+
+        def read_bins(highest: tr.Int, shift: tr.Int, n: tr.Int) -> tr.Tile:
+            # Levels with other leading digits fall outside the bins, or after the cut.
+            return highest - (to_level(read(n)) >> shift)
+
         level = tr.i32(0)
         for digit in tr.range(digits):
             shift = tr.max(32 - DIGIT_BITS - DIGIT_BITS * digit, 0)
             # Bin 0 counts the highest value. The first digit is signed, and the last is short.
             highest = (level >> shift) + tr.where(digit == 1, BINS - 1, BINS // 2 - 1)
-            self._bins[:] = 0
-            for n in range(chunks):
-                # Levels with other leading digits fall outside the bins, or after the cut.
-                bins = highest - (to_level(read(n)) >> shift)
-                tr.atomic("add", self._bins[bins], 1)
-
-            counts = tr.load(self._bins, layout=spread(BINS)).reshape(WARPS, -1)
-            within_warp = counts.cumsum(1)
-            before_warp, _ = self._scan_warps(within_warp[:, -1])
-            rank_in_bin = (rank - before_warp)[:, None] - (within_warp - counts)
-            crosses = (rank_in_bin > 0) & (rank_in_bin <= counts)
-            # Only the one bin that crosses the rank has a place to store to.
-            place = tr.where(crosses, 0, -1).reshape(BINS)
-            self._crossing[:1][place] = tr.arange(BINS)
-            self._crossing[1:][place] = rank_in_bin.reshape(BINS)
-            level = (highest - tr.load(self._crossing[0]).item()) << shift
-            rank = tr.load(self._crossing[1]).item()
+            crossing, rank = self.find_bin(partial(read_bins, highest, shift), chunks, rank)
+            level = (highest - crossing) << shift
         return Cut(level, ties=rank)
 
     def select(self, read: Reader, get_indices: Reader, chunks: tr.Int, k: tr.Int) -> tr.Scalar:
