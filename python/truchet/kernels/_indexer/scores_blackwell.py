@@ -39,13 +39,13 @@ def score(problem: Problem, stages: int | None) -> None:
     # Two products of 256 columns fill tensor memory.
     products = tr.ring(2, z=tr.tile(tr.f32, BLOCK, WARPGROUPS * COLUMNS).in_tensor_memory())
 
-    def sum_query(strips: tr.Tiled, t: int, w: tr.Tile) -> tr.Tile:
-        """The sums over the heads of the warpgroup's query `t`."""
+    def sum_query(strips: tr.Tiled, first: int, w: tr.Tile) -> tr.Tile:
+        """The sums over the heads of the query whose columns start at `first`, as one row."""
         sums = start_sums(BLOCK, PARTIAL_SUMS)
-        for h in range(0, heads, LOADED_HEADS):
-            z = tr.load(strips[0, (t * heads + h) // LOADED_HEADS])
+        for h in range(first, first + heads, LOADED_HEADS):
+            z = tr.load(strips[0, h // LOADED_HEADS])
             sums = add_heads(sums, z, w[h : h + LOADED_HEADS])
-        return sums.sum(1)
+        return sums.sum(1)[None]
 
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 224, and the helpers' 56.
     with tr.role("sum", copies=WARPGROUPS, registers=224) as me:
@@ -55,8 +55,8 @@ def score(problem: Problem, stages: int | None) -> None:
                 k_scales = pipeline.load_key_scales(job, n)
                 with products.consume() as stage:
                     strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, LOADED_HEADS)
-                    sums = [sum_query(strips, t, w) for t, w in enumerate(share.weights)]
-                pipeline.store(share, n, sums, k_scales)
+                    sums = [sum_query(strips, h, share.weights) for h in range(0, COLUMNS, heads)]
+                pipeline.store(share, n, tr.concat(sums), k_scales)
 
     with tr.role("mma", warps=1, registers=HELPER_REGISTERS):
         for job in pipeline.jobs:

@@ -17,12 +17,22 @@ from truchet.kernels._indexer.sizes import HEAD_DIM
 WARPGROUPS = 3
 BLOCK = 64
 """The rows of a wgmma."""
-PARTIAL_SUMS = 8
-"""Four lanes share a row of a product, and each has two of every eight columns."""
+QUAD, PAIR = 4, 2
+"""Four lanes share a row of a product, and they take its columns in turn, a pair each."""
 
 # With bf16, a tile of queries takes 96 KiB of the 227 of shared memory, and a block of keys 16.
 QUERY_STAGES = {tr.bf16: 1, tr.e4m3: 2}
 KEY_STAGES = 6
+
+
+def deal_to_lanes(x: tr.Tile) -> tr.Tile:
+    """Reorders the first axis, which becomes a product's columns, so that a lane gets one run.
+
+    A lane then has 32 heads of one query. It sums them without a shuffle, and stores only its own
+    query's scores.
+    """
+    by_lane = x.reshape(QUAD, COLUMNS // (QUAD * PAIR), -1)
+    return by_lane.permute(1, 0, 2).reshape(*x.shape)
 
 
 def score(problem: Problem, stages: int | None) -> None:
@@ -33,23 +43,21 @@ def score(problem: Problem, stages: int | None) -> None:
         key_stages=KEY_STAGES if stages is None else stages,
     )
     pipeline = Pipeline(problem, config)
-    heads = pipeline.heads
 
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 3 * 152, and the helpers' 56.
     with tr.role("math", copies=WARPGROUPS, registers=152) as me:
         for job in pipeline.jobs:
-            share = pipeline.take_share(job, me)
             with pipeline.queries.consume() as held:
                 q = held.q.tiled(COLUMNS, HEAD_DIM)[me, 0]
+                q[:] = deal_to_lanes(tr.load(q))
+                share = pipeline.take_share(job, me)
+                weights = deal_to_lanes(share.weights)
                 for n in range(job.low, job.high):
                     k_scales = pipeline.load_key_scales(job, n)
                     with pipeline.keys.consume() as stage, tr.turn():
                         z = tr.mma(stage.k, q.T)
-                    by_query = [z[:, first : first + heads] for first in range(0, COLUMNS, heads)]
-                    sums = [
-                        add_heads(start_sums(BLOCK, PARTIAL_SUMS), z_t, w_t).sum(1)
-                        for z_t, w_t in zip(by_query, share.weights, strict=True)
-                    ]
-                    pipeline.store(share, n, sums, k_scales)
+                    parts = add_heads(start_sums(BLOCK, QUAD * PAIR), z, weights)
+                    sums = parts.reshape(BLOCK, pipeline.share_queries, -1).sum(2)
+                    pipeline.store(share, n, sums.T, k_scales)
 
     pipeline.add_helper_roles()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import truchet as tr
 from truchet.kernels._indexer.ranges import KeyRanges
 from truchet.kernels._indexer.sizes import HEAD_DIM
+from truchet.layout import Layout
 
 COLUMNS = 128
 """Those of one warpgroup: the heads of two or four queries."""
@@ -15,6 +16,8 @@ SHORTEST_PART = 1024
 """Fewer keys do not repay the loading of the queries."""
 FILL_STEP = 256
 """The scores that one step sets to -inf: 16 bytes for each thread of two warps."""
+BANKS, VECTOR = 32, 4
+"""The f32 elements of all the banks of shared memory, and of the widest load."""
 HELPER_REGISTERS = 56
 """Of the warps that load, fill or only start MMAs, which together make one warpgroup."""
 
@@ -63,9 +66,18 @@ class Share:
 
     batch: tr.Int
     query: tr.Int
-    weights: list[tr.Tile]
+    weights: tr.Tile
+    """For each of the columns."""
     low: tr.Int
     high: tr.Int
+
+
+def describe_weights(queries: int, heads: int) -> tr.TileSpec:
+    """Lanes may read different runs of heads at once, so each run starts in other banks."""
+    runs = heads // BANKS
+    stride = BANKS + VECTOR
+    layout = Layout(shape=(queries, (BANKS, runs)), stride=(runs * stride, (1, stride)))
+    return tr.tile(tr.f32, queries, heads).with_layout(layout)
 
 
 class Pipeline:
@@ -87,7 +99,7 @@ class Pipeline:
 
         dtype = problem.q.dtype
         q_tile = tr.tile(dtype, config.warpgroups * COLUMNS, HEAD_DIM)
-        self.weights = tr.ring(2, w=tr.tile(tr.f32, self.tile_queries, self.heads))
+        self.weights = tr.ring(2, w=describe_weights(self.tile_queries, self.heads))
         self.queries = tr.ring(config.query_stages, q=q_tile)
         self.keys = tr.ring(config.key_stages, k=tr.tile(dtype, self.block, HEAD_DIM))
 
@@ -159,8 +171,7 @@ class Pipeline:
             fill(row, end, ranges.keys)
 
     def take_share(self, job: Job, warpgroup: tr.Int) -> Share:
-        first = warpgroup * self.share_queries
-        query = job.query + first
+        query = job.query + warpgroup * self.share_queries
         low: tr.Int = 0
         high = job.high
         for t in range(self.share_queries):
@@ -168,8 +179,10 @@ class Pipeline:
             low = tr.max(low, tr.cdiv(start, self.block))
             high = tr.min(high, end // self.block)
         with self.weights.consume() as stage:
-            weights = [tr.load(stage.w[first + t]) for t in range(self.share_queries)]
-        return Share(batch=job.batch, query=query, weights=weights, low=low, high=high)
+            weights = tr.load(stage.w.tiled(self.share_queries, self.heads)[warpgroup, 0])
+        return Share(
+            batch=job.batch, query=query, weights=weights.reshape(COLUMNS), low=low, high=high
+        )
 
     def load_key_scales(self, job: Job, n: tr.Int) -> tr.Tile | float:
         """Those of block `n`."""
@@ -177,22 +190,20 @@ class Pipeline:
             return 1.0
         return tr.load(self.problem.k_scale[job.batch].tiled(self.block)[n])
 
-    def store(
-        self, share: Share, n: tr.Int, sums: list[tr.Tile], k_scales: tr.Tile | float
-    ) -> None:
-        """Stores block `n` of the scores, from the sums over heads of each of the queries."""
+    def store(self, share: Share, n: tr.Int, sums: tr.Tile, k_scales: tr.Tile | float) -> None:
+        """Stores block `n` of the scores, from the sums over heads, with a row for each query."""
         scores = self.problem.scores
         block = self.block
-        rows = [x * k_scales for x in sums]
+        rows = sums * k_scales
         if share.low <= n < share.high:
-            place = scores[share.batch, share.query : share.query + len(rows)]
-            place[:, n * block : n * block + block] = tr.concat([row[None] for row in rows])
+            place = scores[share.batch, share.query : share.query + self.share_queries]
+            place[:, n * block : n * block + block] = rows
         else:
             # The edges of a query's slice drop the scores outside its range.
-            for t, row in enumerate(rows):
+            for t in range(self.share_queries):
                 start, end = self.problem.ranges.read(share.batch, share.query + t)
                 first = n * block - start
-                scores[share.batch, share.query + t, start:end][first : first + block] = row
+                scores[share.batch, share.query + t, start:end][first : first + block] = rows[t]
 
 
 def start_sums(keys: int, width: int) -> tr.Tile:
