@@ -1,5 +1,6 @@
 """What is particular to attention's forward pass on Blackwell."""
 
+import itertools
 import linecache
 import re
 
@@ -139,3 +140,11 @@ def test_the_softmax_loop_is_lean(arch, options, exponentials, most):
     assert sum("MUFU" in x for x in loop) == exponentials + 1
     assert len(loop) / 128 <= most
     assert not [x for x in loop if re.search(r"\b(BAR|SHFL|MEMBAR|PRMT)\b", x)]
+
+
+@pytest.mark.parametrize("options", [{}, CAUSAL])
+def test_the_correction_does_not_wait_for_the_exponentials(options):
+    """A step's first arrival hands over the rows' scales."""
+    loop = find_loop(compile_for("sm_100a", **options), "MUFU.EX2")
+    before = itertools.takewhile(lambda x: "SYNCS.ARRIVE" not in x, loop)
+    assert sum("MUFU" in x for x in before) < 32

@@ -180,7 +180,7 @@ ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
         *on(["accumulators[t].consume()"], ARRIVE, "relaxed"),
         *on(["scores[t].consume()", "p_tails[t].", "accumulators[t]."], WAIT, "relaxed"),
     ],
-    ANOTHER_RING_ORDERS: on(["queries[t].send(", "row_scales[t].send("], WAIT, "relaxed"),
+    ANOTHER_RING_ORDERS: on(["queries[t].send(", "row_scales[t].produce("], WAIT, "relaxed"),
     "these wait for the last MMAs, as the role that reads O does before dealloc": on(
         ["queries = tr.ring(", "keys_values = tr.ring(", "scores = tr.ring(", "p_tails = tr.ring("],
         WAIT,

@@ -110,12 +110,16 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         softmax: Softmax, job: Job, t: tr.Int, n: tr.Int, *, masked: bool, is_first: bool
     ) -> Softmax:
         """From S to P, for tile `t` of the job and block `n` of its keys."""
+        # ptxas would move the exponentials above a later wait, and so hold the correction back.
+        if not is_first:
+            scales = row_scales[t].produce()
         with scores[t].consume() as stage:
             products = tr.load(stage.s)
             s = score_whole_rows(scoring, products, job, job.tile * bm + t * ROWS, n * BN, masked)
             softmax, rescale = softmax.update_max(s, threshold=RESCALE_THRESHOLD)
             if not is_first:
-                row_scales[t].send(rescale)
+                scales.x[:] = rescale
+                scales.release()
             exponents = softmax.subtract_max(s)
             p = mixed_exp2(exponents) if is_bound_by_exp2 else tr.exp2(exponents)
             stage.p[:] = p[:, :P_HEAD].to(v.dtype)
