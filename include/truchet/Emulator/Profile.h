@@ -122,7 +122,6 @@ struct LaunchProfile {
   std::string name;
   /// Why there is no profile. If it is set, nothing below is.
   std::optional<std::string> refusal;
-  bool isMeasured = false;
   double microseconds = 0, low = 0, high = 0;
   /// The microseconds under each of a fixed series of perturbed constants.
   std::vector<double> trials;

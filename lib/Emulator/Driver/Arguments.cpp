@@ -97,7 +97,9 @@ static std::vector<std::string> takeParameterNames(StringRef text) {
     } else if (token == ",") {
       names.emplace_back();
       hasType = isInDefault = false;
-    } else if (!(isInDefault |= token == "=")) {
+    } else if (token == "=") {
+      isInDefault = true;
+    } else if (!isInDefault) {
       bool isName = hasType && isInIdentifier(token.front()) &&
                     token != "__restrict__" && token != "const";
       names.back() = isName ? token : "";

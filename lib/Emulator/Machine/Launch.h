@@ -52,8 +52,9 @@ struct Launch {
   unsigned entryRegisters = 0;
   uint64_t maxResidentClusters = 1;
   /// While some lanes of a warp wait, the others do not run ahead unless they
-  /// must. A GPU tends to that, though it promises nothing.
-  bool keepsLanesTogether = false;
+  /// must, and warps take turns at each event. A GPU tends to both, though it
+  /// promises neither.
+  bool keepsInStep = false;
   /// Each makes an observer for a new cluster, on any host thread.
   std::vector<std::function<std::unique_ptr<Observer>(Cluster &)>> observers;
   /// Held during every strong access to global memory.

@@ -326,7 +326,7 @@ void Warp::meet(const Instruction &instruction, LaneMask lanes) {
 /// Whether the other warps are to see what has just happened before this one
 /// goes on.
 static bool yields(const Cluster &cluster, uint64_t eventsBefore) {
-  return cluster.events != eventsBefore && cluster.launch.keepsLanesTogether;
+  return cluster.events != eventsBefore && cluster.launch.keepsInStep;
 }
 
 void Warp::runPath(unsigned &quantum) {
@@ -369,8 +369,7 @@ void Warp::runPath(unsigned &quantum) {
 }
 
 bool Warp::holdsBack() const {
-  if (!cluster.launch.keepsLanesTogether || cluster.timesOut ||
-      paths.size() < 2)
+  if (!cluster.launch.keepsInStep || cluster.timesOut || paths.size() < 2)
     return false;
   return llvm::any_of(paths, [](const Path &path) {
     return path.resting && path.wait && path.wait->kind == Wait::Mbarrier;

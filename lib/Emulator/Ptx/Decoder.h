@@ -110,6 +110,7 @@ private:
   std::optional<Symbol> lookUp(llvm::StringRef name);
   /// Spells a vector register as the vector of its components.
   const Operand &expand(const Operand &operand);
+  const Operand &expand(const Operand &&) = delete;
   /// Adds the slots of the address of `array[index]`.
   void useElement(const Operand &element, unsigned slots);
   void useValue(uint64_t value, Type type);

@@ -89,7 +89,7 @@ static bool isSmall(const Recording &recording) {
 std::vector<Finding> timing::profileLaunch(Launch &launch,
                                            CountOccupancy countOccupancy,
                                            LaunchProfile &profile) {
-  launch.keepsLanesTogether = true;
+  launch.keepsInStep = true;
   Recording recording;
   std::vector<Finding> interruption;
   llvm::handleAllErrors(

@@ -157,7 +157,7 @@ std::unique_ptr<Launch> Rehearsal::Attempt::makeLaunch(const Slice &slice) {
                  .dynamicSharedBytes = real.dynamicSharedBytes,
                  .entryRegisters = real.entryRegisters,
                  .maxResidentClusters = real.maxResidentClusters,
-                 .keepsLanesTogether = real.keepsLanesTogether});
+                 .keepsInStep = real.keepsInStep});
   launch->cancelCluster = [this] { return cancelCluster(); };
   return launch;
 }

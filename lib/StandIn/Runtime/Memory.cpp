@@ -112,8 +112,9 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *result,
       CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
       CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER,
       CU_POINTER_ATTRIBUTE_IS_MANAGED};
-  void *values[] = {&result->type, &result->device, &result->devicePointer,
-                    &result->hostPointer, &isManaged};
+  void *values[] = {&result->type, &result->device,
+                    static_cast<void *>(&result->devicePointer),
+                    static_cast<void *>(&result->hostPointer), &isManaged};
   cudaError_t error =
       forward(cuPointerGetAttributes, sizeof values / sizeof(void *),
               attributes, values, address);

@@ -228,7 +228,8 @@ TEST(TensorCore, FoldsTheColumnsOfAWeightStationaryProduct) {
     expectSaved(multiplyInPlace(m) + complete() + "add.u32 %r17, %r17, 8;" +
                     save("32x32b.x8"),
                 1, [&](unsigned t, unsigned n) {
-                  return float((t % m + 1) * (t / m * m / 2 + n + 9));
+                  unsigned column = t / m * m / 2 + n;
+                  return float((t % m + 1) * (column + 9));
                 });
   // The sums of 32 rows by 64 columns take 16 columns of every lane.
   expectFault(begin() + "\n" + multiplyInPlace(32) + " // !\n" + commit() + R"(
