@@ -64,4 +64,5 @@ nav:
   - The project:
       - architecture.md
       - figures.md
+      - predictions.md
       - writing-docs.md
