@@ -114,7 +114,7 @@ def get_variants(head_dim: int, arch: str) -> list[Variant]:
             ),
             256: vary({"bn": 64}, {"registers": (240, 24)}),
         }[head_dim]
-    registers = vary({"registers": (176, 88, 72)}, {"registers": (184, 80, 64)})
+    registers = vary({"registers": (176, 88, 72)}, {"registers": (192, 72, 56)})
     tiles = {64: vary({"stages": 4}, {"bm": 128}), 128: vary({"stages": 3}, {"bm": 128}), 256: []}
     return tiles[head_dim] + registers
 

@@ -148,3 +148,9 @@ def test_the_correction_does_not_wait_for_the_exponentials(options):
     loop = find_loop(compile_for("sm_100a", **options), "MUFU.EX2")
     before = itertools.takewhile(lambda x: "SYNCS.ARRIVE" not in x, loop)
     assert sum("MUFU" in x for x in before) < 32
+
+
+def test_nothing_spills_without_the_lse():
+    with tr.emulate("sm_100a"):
+        kernel = attention.compile(**padded(256, 256, 128) | {"lse": None})
+    assert not re.search(r"\b(STL|LDL)\b", kernel.sass)

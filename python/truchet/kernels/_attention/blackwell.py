@@ -42,7 +42,7 @@ class Registers(NamedTuple):
 
 
 Config = BaseConfig[Registers]
-REGISTERS = Registers(softmax=192, correct=72, others=56)
+REGISTERS = Registers(softmax=200, correct=56, others=56)
 CONFIGS = {
     64: Config(bm=2 * ROWS, bn=BN, stages=8, registers=REGISTERS),
     128: Config(bm=2 * ROWS, bn=BN, stages=4, registers=REGISTERS),
