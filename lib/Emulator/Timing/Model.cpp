@@ -17,6 +17,8 @@ using namespace truchet::emulator::timing;
 
 /// The model cannot rank two programs whose times are closer than this factor.
 static constexpr double resolution = 1.1;
+/// No trial shows what the model leaves out, so a range is at least this wide.
+static constexpr double leastDoubt = 1.15;
 
 static bool waitsForOtherClusters(const ClusterTrace &trace) {
   return llvm::any_of(trace.warps, [](const WarpTrace &warp) {
@@ -47,8 +49,9 @@ static void describeTime(const Evidence &evidence, LaunchProfile &profile) {
 
   auto [least, most] =
       std::minmax_element(profile.trials.begin(), profile.trials.end());
-  profile.low = std::min(*least, profile.microseconds);
-  profile.high = std::max(*most, profile.microseconds);
+  profile.low = std::min(*least, std::max(profile.microseconds / leastDoubt,
+                                          profile.floorMicroseconds));
+  profile.high = std::max(*most, profile.microseconds * leastDoubt);
 
   profile.ctas = recording.numRuns * evidence.grid.getClusterSize();
   profile.ctasPerSm = recording.ctasPerSm;

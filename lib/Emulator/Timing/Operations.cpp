@@ -13,6 +13,7 @@
 #include "Timing/Operations.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace truchet::emulator;
@@ -88,16 +89,16 @@ static Cost getCost(const SassInstruction &instruction, const Gpu &gpu) {
   }
 }
 
+/// A modifier such as "128", "U8" or "BF16x8" gives the width.
 static uint8_t getAccessBytes(const SassInstruction &instruction) {
-  for (auto [modifier, bytes] : {std::pair("256", 32),
-                                 {"128", 16},
-                                 {"64", 8},
-                                 {"U16", 2},
-                                 {"S16", 2},
-                                 {"U8", 1},
-                                 {"S8", 1}})
-    if (hasModifier(instruction, modifier))
-      return bytes;
+  for (llvm::StringRef modifier : llvm::split(instruction.opcode, '.')) {
+    auto [type, vector] = modifier.split('x');
+    unsigned bits = 0, count = 1;
+    if (type.ltrim("BFSU").getAsInteger(10, bits) || bits % 8 ||
+        (!vector.empty() && vector.getAsInteger(10, count)))
+      continue;
+    return bits / 8 * count;
+  }
   return 4;
 }
 

@@ -140,6 +140,20 @@ TEST(Timing, PipesHaveTheirIntervals) {
         << opcode;
 }
 
+TEST(Timing, OpcodesGiveTheWidthOfAnAccess) {
+  Gpu gpu = llvm::cantFail(Gpu::find("h100"));
+  for (auto [opcode, bytes] : {std::pair("LDG.E", 4),
+                               {"LDG.E.LTC128B.U8", 1},
+                               {"STG.E.ENL2.256", 32},
+                               {"LDL.LU.64", 8},
+                               {"REDG.E.ADD.F32x4.FTZ", 16},
+                               {"REDG.E.ADD.BF16x2.RN", 4}})
+    EXPECT_EQ(
+        getOperations(SassInstruction{.opcode = opcode}, gpu)[0].accessBytes,
+        bytes)
+        << opcode;
+}
+
 TEST(Timing, WarpsFillEachOthersStalls) {
   for (unsigned numWarps : {4, 8, 16})
     EXPECT_NEAR(getRound("h100", numWarps,
@@ -305,7 +319,7 @@ TEST(Timing, PipelinedLoopIsBoundByTensorCores) {
   EXPECT_NEAR(profile.cycles, 200 * 512, 2000);
   EXPECT_TRUE(profile.diagnoses.empty()) << profile.diagnoses[0].message;
   EXPECT_NE(profile.bound.find("tensor cores"), std::string::npos);
-  EXPECT_LT(profile.floorMicroseconds, profile.low);
+  EXPECT_LE(profile.floorMicroseconds, profile.low);
   EXPECT_LT(profile.low, profile.microseconds);
   EXPECT_LT(profile.microseconds, profile.high);
   for (const RoleProfile &role : profile.roles)
