@@ -24,9 +24,9 @@ SAMPLE_RATIO = 16
 SAMPLE_RUN = 16
 """It takes so many neighbours at once, which are two sectors of 32 bytes."""
 
-STEPS = BINS * BINS
+STEPS: int = BINS * BINS
 """Those of the even scale on which `measure_floor` counts: two digits."""
-FIRST_STEP: float = 2.0**FRACTION_BITS
+FIRST_STEP = 2.0**FRACTION_BITS
 """From here on the f32 numbers are the integers, so their low bits number the steps."""
 LEAST_WIDTH, GREATEST_WIDTH = 2.0**-100, 2.0**100
 """Of that scale. They keep its step and the step's inverse normal numbers."""
