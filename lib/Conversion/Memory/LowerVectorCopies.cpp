@@ -7,7 +7,8 @@
 // A thread moves each aligned run of its elements with one instruction. In
 // global memory that holds for a tile inside every edge. A tile that an edge
 // cuts takes a path of predicated instructions, which are narrow only if the
-// edge cuts its rows.
+// edge cuts its rows. ptxas turns the predicate of an atomic into a branch, so
+// there the atomics of a whole row share one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,6 +18,8 @@
 #include "Memory/Runs.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Actors.h"
+
+#include "llvm/ADT/MapVector.h"
 
 #include <map>
 #include <numeric>
@@ -83,11 +86,17 @@ private:
   bool isTaken(unsigned axis) const {
     return !indices.empty() && access.view.taken.front().axis == axis;
   }
-  /// Whether the register at `position` lies within every edge.
-  Value exists(const Coordinate &position);
+  /// Whether the register at `position` lies within every edge, but for those
+  /// of the axis `unchecked`.
+  Value exists(const Coordinate &position,
+               std::optional<unsigned> unchecked = std::nullopt);
   SmallVector<Value> choose(Value condition, Path ifTrue, Path ifFalse);
   SmallVector<Value> moveInside();
   SmallVector<Value> moveAtEdge(int64_t width);
+  /// Whether this is an atomic without a result, with several runs in a line.
+  bool reducesLines() const;
+  /// For such an atomic, where no edge cuts the unit-stride axis.
+  SmallVector<Value> reduceWholeLines();
   /// Of the register at `position`, leaving out the unit-stride axis.
   Value getLinePointer(Coordinate position);
   int64_t getBytesInLine(const Coordinate &position) const {
@@ -206,9 +215,12 @@ Value GlobalMover::getLinePointer(Coordinate position) {
   return pointer;
 }
 
-Value GlobalMover::exists(const Coordinate &position) {
+Value GlobalMover::exists(const Coordinate &position,
+                          std::optional<unsigned> unchecked) {
   Value all = emit.constant(1, emit.getI1Type());
   for (auto [number, axis] : llvm::enumerate(axes)) {
+    if (number == unchecked)
+      continue;
     Value place = emit.add(axis.threadOrigin, position[number]);
     if (isTaken(number)) {
       Value index = indices[position.back()];
@@ -249,6 +261,37 @@ SmallVector<Value> GlobalMover::moveAtEdge(int64_t width) {
     return SmallVector<Value>();
   };
   return moveRuns(access, stored, unitAxis.value_or(0), width, move);
+}
+
+bool GlobalMover::reducesLines() const {
+  if (!access.getAtomic() || access.givesResult() || !unitAxis ||
+      isTaken(*unitAxis))
+    return false;
+  return llvm::any_of(access.registers, [&](const Coordinate &position) {
+    return position[*unitAxis] >= width;
+  });
+}
+
+SmallVector<Value> GlobalMover::reduceWholeLines() {
+  lines.clear();
+  checks.clear();
+  struct Run {
+    Coordinate start;
+    SmallVector<Value> elements;
+  };
+  llvm::MapVector<Value, SmallVector<Run>> runsOfLine;
+  moveRuns(access, stored, *unitAxis, width,
+           [&](const Coordinate &start, ValueRange run) {
+             runsOfLine[getLinePointer(start)].push_back({start, run});
+             return SmallVector<Value>();
+           });
+  for (const auto &[line, runs] : runsOfLine)
+    emit.when(exists(runs.front().start, unitAxis), [&] {
+      for (const Run &run : runs)
+        moveRun(emit, access, emit.advance(line, getBytesInLine(run.start)),
+                width, run.elements);
+    });
+  return {};
 }
 
 LogicalResult GlobalMover::gatherInto(const TileAccess &target) {
@@ -306,16 +349,21 @@ SmallVector<Value> GlobalMover::move() {
     inside = emit.both(inside, isInsideAlong(axis));
   // An edge may cut a run, unless it is known to fall between two.
   int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
-  if (edgeWidth == width && !matchPattern(inside, m_One()))
-    return moveAtEdge(width);
-
+  auto moveWholeRuns = [&] { return moveAtEdge(width); };
   auto moveCutRuns = [&] { return moveAtEdge(edgeWidth); };
-  return choose(
-      inside, [&] { return moveInside(); },
-      [&] {
-        return choose(
-            keepsRunsWhole(), [&] { return moveAtEdge(width); }, moveCutRuns);
-      });
+  auto movePredicated = [&] {
+    return edgeWidth == width
+               ? moveWholeRuns()
+               : choose(keepsRunsWhole(), moveWholeRuns, moveCutRuns);
+  };
+  // Where runs are never cut, predicates cost less than a second path.
+  if (matchPattern(inside, m_One()) || (edgeWidth != width && indices.empty()))
+    return choose(inside, [&] { return moveInside(); }, movePredicated);
+  if (reducesLines())
+    return choose(
+        isInsideAlong(*unitAxis), [&] { return reduceWholeLines(); },
+        movePredicated);
+  return movePredicated();
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,5 +1,7 @@
 """Workspaces, atomics, semaphores, tickets, TMA reductions and a peer's shared memory."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -236,3 +238,25 @@ def test_launches_are_refused(body, message):
 
     with pytest.raises(tr.CompileError, match=message):
         kernel.compile()
+
+
+@pytest.mark.parametrize("columns", [128, 200, 72])
+def test_the_atomics_of_a_row_share_one_branch(columns):
+    """ptxas would branch round each that has a predicate. With 72 columns, the edge cuts rows."""
+
+    @tr.kernel
+    def add_rows(sums, rows, x):
+        with tr.role("all", warps=1):
+            by_row = tr.layout.Layout(shape=((4, 8), (4, 8, 2)), stride=((64, 1), (16, 256, 8)))
+            tile = tr.load(x[:16, :128], layout=by_row)
+            tr.atomic("add", sums[tr.load(rows[:16]), :128], tile)
+
+    rows = np.array([3, -1, 0, 3, 9, 5, 1, 2] * 2, np.int32)
+    x, sums = integers(16, 128, dtype=np.float32), np.zeros((6, columns), np.float32)
+    add_rows(sums, rows, x)
+    expected, exists = np.zeros((6, max(columns, 128)), np.float32), (rows >= 0) & (rows < 6)
+    np.add.at(expected[:, :128], rows[exists], x[exists])
+    np.testing.assert_array_equal(sums, expected[:, :columns])
+
+    blocks = re.split(r"\bBRA\b|\bEXIT\b", add_rows.compile(sums, rows, x).sass)
+    assert max(block.count("RED") for block in blocks) == 8
