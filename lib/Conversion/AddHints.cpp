@@ -72,17 +72,30 @@ static bool isLoad(Operation *op) {
                   : isa<LLVM::LoadOp>(op);
 }
 
+/// ptxas drops a shuffle of a value that it knows the lanes to agree on, but a
+/// reduction over the warp stays, and ends in a uniform register.
+static void reduceOverWarp(UniformOp op) {
+  Emitter emit(op);
+  op.getValueMutable().set(NVVM::ReduxOp::create(
+      emit, emit.getI32Type(), op.getValue(),
+      emit.getAttr<NVVM::ReduxKindAttr>(NVVM::ReduxKind::MAX),
+      emit.constant(allLanes)));
+}
+
 /// ptxas keeps a loaded value in each thread's registers, and with it the loop
-/// counters and descriptors that follow from it. It drops a shuffle of such a
-/// value, but a reduction over the warp ends in a uniform register.
+/// counters and descriptors that follow from it.
 static void reduceLoadedValues(KernelOp kernel) {
-  for (UniformOp op : findUniformOps(kernel, isLoad)) {
-    Emitter emit(op);
-    op.getValueMutable().set(NVVM::ReduxOp::create(
-        emit, emit.getI32Type(), op.getValue(),
-        emit.getAttr<NVVM::ReduxKindAttr>(NVVM::ReduxKind::MAX),
-        emit.constant(allLanes)));
-  }
+  llvm::for_each(findUniformOps(kernel, isLoad), reduceOverWarp);
+}
+
+/// ptxas computes shared memory's address once for all roles. If any of them
+/// wants it in each thread's registers, all get it there, and then copy it to a
+/// uniform register for every TMA copy and MMA.
+static void reduceSharedBase(KernelOp kernel) {
+  kernel.walk([](UniformOp op) {
+    if (op.getValue().getDefiningOp<SharedBaseOp>())
+      reduceOverWarp(op);
+  });
 }
 
 /// ptxas does not see that a warp's threads agree on `tid / 32`, but it keeps
@@ -266,6 +279,7 @@ struct Hint {
 /// Passes.td names the release that needs each.
 static constexpr Hint hints[] = {
     {"reduce-loaded-values", reduceLoadedValues},
+    {"reduce-shared-base", reduceSharedBase},
     {"shuffle-warp-index", shuffleWarpIndex},
     {"separate-joins", separateJoins},
     {"keep-whole-descriptors", keepWholeDescriptors},

@@ -49,6 +49,19 @@ truchet.kernel @across(%n: i32) {
 
 // -----
 
+// CHECK-LABEL: @own_shared
+// CHECK: nvvm.fence.sync_restrict {order = #nvvm.mem_order<release>}
+// CHECK-NEXT: nvvm.mbarrier.arrive %{{.*}} {relaxed = true, scope = #nvvm.mem_scope<cluster>}
+truchet.kernel @own_shared(%n: i32) {
+  truchet.grid %n cluster [2]
+  %full = truchet.mbarriers "full" size 2 arrivals 2 at 0
+  truchet.role "all" warps 4 {
+    truchet.arrive %full[%n] by warpgroup across [0] cluster_scope own_shared
+  }
+}
+
+// -----
+
 truchet.kernel @unallocated() {
   // expected-error @below {{'full' has no address; run truchet-allocate-shared}}
   %full = truchet.mbarriers "full" size 1 arrivals 1

@@ -37,9 +37,9 @@ KERNEL = """truchet.kernel @example(%global: !truchet.view<?x?xbf16, global>, %i
 }}"""
 ROLE = """%ring = truchet.ring "ring" stages 2 holders 2
 truchet.role "example" warps 4 {{
-  %tile = arith.constant dense<1.0> : tensor<64x64xf32>
   {}
 }}"""
+TILE = "%tile = arith.constant dense<1.0> : tensor<64x64xf32>\n"
 
 
 def reprint(text):
@@ -53,7 +53,8 @@ def test_example_survives_a_round_trip(name):
     text = EXAMPLES[name]
     if name != "KernelOp":
         is_declaration = name in DECLARATIONS or "truchet.role" in text
-        text = KERNEL.format(text if is_declaration else ROLE.format(text))
+        body = text if "%tile =" in text else TILE + text
+        text = KERNEL.format(text if is_declaration else ROLE.format(body))
     printed = reprint(text)
     assert reprint(printed) == printed
 

@@ -132,6 +132,7 @@ def AddHints : Truchet_Lowering<"truchet-add-hints"> {
     | Hint | Needed by | Without it |
     |---|---|---|
     | `reduce-loaded-values` | ptxas 13.0 | A loop whose bound was loaded keeps its descriptors out of uniform registers. |
+    | `reduce-shared-base` | ptxas 13.0 | A warp that issues TMA copies or MMAs moves their addresses to uniform registers one by one. |
     | `shuffle-warp-index` | ptxas 13.0 | What follows from the warp's index stays out of uniform registers. |
     | `separate-joins` | ptxas 13.0 | So does the result of a branch that ends in an elected thread's work. |
     | `keep-whole-descriptors` | ptxas 13.0 | Each step of a wgmma takes three instructions for A's descriptor. |

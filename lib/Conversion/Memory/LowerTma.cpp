@@ -210,12 +210,17 @@ static void issueLoad(Emitter &emit, CopyOp copy, Value map,
     barrier = emit.getSharedPointer(LLVM::PtrToIntOp::create(
         emit, emit.getI32Type(), mapToPairLeader(emit, barrier)));
   }
-  if (mask || group)
-    destination = LLVM::AddrSpaceCastOp::create(
-        emit,
-        emit.getType<LLVM::LLVMPointerType>(
-            unsigned(NVVM::NVVMMemorySpace::SharedCluster)),
-        destination);
+  // A CTA's own address is valid in the cluster's window too. A cast between
+  // the two would go through a generic address, and read a special register.
+  if (mask || group) {
+    Value address =
+        LLVM::PtrToIntOp::create(emit, emit.getI32Type(), destination);
+    destination =
+        LLVM::IntToPtrOp::create(emit,
+                                 emit.getType<LLVM::LLVMPointerType>(unsigned(
+                                     NVVM::NVVMMemorySpace::SharedCluster)),
+                                 address);
+  }
   NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
       emit, destination, map, coordinates, barrier,
       /*im2colOffsets=*/ValueRange(), mask, /*l2CacheHint=*/Value(),

@@ -45,6 +45,15 @@ static NVVM::MemScopeKind getScope(bool cluster) {
   return cluster ? NVVM::MemScopeKind::CLUSTER : NVVM::MemScopeKind::CTA;
 }
 
+static void arriveAt(Emitter &emit, ArriveOp op, ValueRange barriers) {
+  if (op.getOwnShared())
+    NVVM::FenceSyncRestrictOp::create(emit, NVVM::MemOrderKind::RELEASE);
+  for (Value barrier : barriers)
+    NVVM::MBarrierArriveOp::create(emit, Type(), barrier, /*count=*/nullptr,
+                                   getScope(op.getClusterScope()),
+                                   /*relaxed=*/op.getOwnShared());
+}
+
 static void initialize(Emitter &emit, BarriersOp op) {
   Value arrivals = emit.constant(op.getArrivals());
   auto initializeOne = [&](Value index) {
@@ -136,10 +145,9 @@ static void lowerRemoteArrive(ArriveOp op, Value condition) {
 
   Emitter emit(op);
   emit.when(emit.both(condition, serves), [&] {
-    for (Value array : arrays)
-      NVVM::MBarrierArriveOp::create(
-          emit, Type(), getElement(emit, array, op.getIndex()),
-          /*count=*/nullptr, getScope(op.getClusterScope()));
+    arriveAt(emit, op, llvm::map_to_vector(arrays, [&](Value array) {
+               return getElement(emit, array, op.getIndex());
+             }));
   });
 }
 
@@ -153,13 +161,11 @@ static void lower(ArriveOp op) {
                    [&](int64_t axis) { return cluster[axis] > 1; }))
     return lowerRemoteArrive(op, condition);
 
-  emit.when(emit.both(condition, ElectOp::create(emit, getElectorate(op))),
-            [&] {
-              NVVM::MBarrierArriveOp::create(
-                  emit, Type(),
-                  getSignaledBarrier(emit, op.getBarriers(), op.getIndex()),
-                  /*count=*/nullptr, getScope(op.getClusterScope()));
-            });
+  emit.when(
+      emit.both(condition, ElectOp::create(emit, getElectorate(op))), [&] {
+        arriveAt(emit, op,
+                 getSignaledBarrier(emit, op.getBarriers(), op.getIndex()));
+      });
 }
 
 static void lower(ExpectBytesOp op) {

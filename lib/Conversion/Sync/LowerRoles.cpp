@@ -74,6 +74,7 @@ public:
   LogicalResult run();
 
 private:
+  void copySharedBase();
   LogicalResult lower(Operation *op);
   Value elect(Group group);
   LogicalResult sync(BarrierOp op);
@@ -260,7 +261,24 @@ LogicalResult RoleLowering::lower(Operation *op) {
       });
 }
 
+/// Gives the role a uniform value of its own for shared memory's address.
+void RoleLowering::copySharedBase() {
+  SmallVector<SharedBaseOp> bases;
+  role.walk([&](SharedBaseOp op) { bases.push_back(op); });
+  if (bases.empty())
+    return;
+  Value own = UniformOp::create(early, SharedBaseOp::create(early));
+  for (SharedBaseOp op : bases) {
+    op.replaceAllUsesWith(own);
+    op.erase();
+  }
+}
+
 LogicalResult RoleLowering::run() {
+  // A lone warp mostly issues TMA copies and MMAs, whose operands are uniform.
+  // Larger roles gain more from an address that LLVM can fold.
+  if (role.getWarps() == 1)
+    copySharedBase();
   SmallVector<Operation *> ops;
   role.walk([&](Operation *op) {
     if (op->hasTrait<InRole>())

@@ -11,5 +11,6 @@ add_truchet_library(TruchetAnalysis
   RingCapacity.cpp
   RingUses.cpp
   TensorOrdering.cpp
+  WorkItems.cpp
   USES_MLIR
   LINK TruchetDialect)

@@ -6,6 +6,8 @@
 
 #include "OrderingRules.h"
 
+#include "WorkItems.h"
+
 using namespace mlir;
 using namespace truchet;
 
@@ -33,6 +35,17 @@ static bool mayOverlap(const OpenAccess &open, const Site &later) {
   return earlier.mayOverlap(later.footprint, open.loop);
 }
 
+/// Whether they are the TMA stores of two items of work, which need no order
+/// here since they would have none on two CTAs.
+static bool storeOtherItems(const OpenAccess &open, const Site &later) {
+  auto storesItem = [&](const Site &site) {
+    return site.space == Space::Global && site.writes &&
+           runsInBackground(site.engine) &&
+           findDecidingLoop(site.op, site.view) == open.loop;
+  };
+  return open.loop && storesItem(*open.site) && storesItem(later);
+}
+
 /// Whether either order of the two gives the same result.
 static bool commute(const Site &earlier, const Site &later) {
   bool onlyRead = !earlier.writes && !later.writes;
@@ -53,7 +66,7 @@ Hazard truchet::findHazard(const OpenAccess &open, const Site &later) {
   if (publishes(earlier, later))
     return Hazard::Publication;
   if (!commute(earlier, later) && !runInOrder(earlier, later) &&
-      mayOverlap(open, later))
+      mayOverlap(open, later) && !storeOtherItems(open, later))
     return Hazard::Conflict;
   return Hazard::None;
 }

@@ -25,6 +25,7 @@
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERRINGS
@@ -44,6 +45,8 @@ struct Gate {
   /// Whether only the even CTA of a pair waits, for both.
   bool pair = false;
   bool clusterScope = false;
+  /// Whether the arrivals have only their own CTA's shared memory to release.
+  bool ownShared = false;
   bool sharedOnly = true;
   /// Whether arrivals may come after the roles of this CTA have ended.
   bool needsDrain = false;
@@ -185,6 +188,34 @@ static LogicalResult addPeers(Gate &gate, ArrayRef<const Holding *> holdings) {
   return success();
 }
 
+static bool reachesPeers(const Holding &holding) {
+  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
+    return ResolvedView::getLogical(use.access.storage)->peer;
+  });
+}
+
+/// Whether the kernel may read global memory that it writes, so that a ring's
+/// hand-over may be what orders the two.
+static bool communicatesGlobally(KernelOp kernel) {
+  if (kernel.walk([](InlinePtxOp) { return WalkResult::interrupt(); })
+          .wasInterrupted())
+    return true;
+  DenseSet<Value> read, written;
+  kernel.walk([&](AccessOpInterface op) {
+    for (const Access &access : op.getAccesses()) {
+      auto type = dyn_cast<ViewType>(access.storage.getType());
+      if (!type || type.getSpace() != Space::Global)
+        continue;
+      Value tensor = ResolvedView::getLogical(access.storage)->root;
+      if (access.writes)
+        written.insert(tensor);
+      if (!access.writes || isa<AtomicOp>(op))
+        read.insert(tensor);
+    }
+  });
+  return llvm::set_intersects(read, written);
+}
+
 static LogicalResult reportMissingHolder(RingOp ring, unsigned holder,
                                          ArrayRef<const Holding *> holdings) {
   auto getVerb = [](unsigned which) {
@@ -250,6 +281,13 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
       remote && llvm::any_of(holdings, [&](const Holding *holding) {
         return holding->holder != holder && !holding->usesOnly(usesAsyncProxy);
       });
+  gate.ownShared = gate.clusterScope &&
+                   llvm::none_of(holdings,
+                                 [&](const Holding *holding) {
+                                   return holding->holder != holder &&
+                                          reachesPeers(*holding);
+                                 }) &&
+                   !communicatesGlobally(ring->getParentOfType<KernelOp>());
   gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
   if (runInOrder(arriving, waiting)) {
     gate = Gate{.sharedOnly = false, .inOrder = true};
@@ -330,7 +368,7 @@ static void signalNextHolder(const Holding &holding, const Gate &next) {
                                       constant(builder, 0));
     if (group)
       ArriveOp::create(builder, next.barriers, index, present, *group, across,
-                       next.clusterScope);
+                       next.clusterScope, next.ownShared);
     if (!holding.commits())
       continue;
     if (present)

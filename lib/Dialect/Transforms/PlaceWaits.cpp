@@ -155,6 +155,7 @@ struct PlaceWaits : truchet::impl::PlaceWaitsBase<PlaceWaits> {
     for (RoleOp role : kernel.getOps<RoleOp>())
       if (failed(placeWaits(role, *rings)))
         return signalPassFailure();
+    kernel.walk([](WorkItemOp op) { op.erase(); });
   }
 };
 } // namespace

@@ -163,6 +163,12 @@ class Work(DeviceIterable[Item]):
         raise Refusal("select needs work in the ticket order, with no cluster and not yet mapped")
 
 
+def _apply(function: Callable[..., Job], item: Any) -> Job:
+    """Calls the function with a tile's coordinates."""
+    job: Job = call(function)(*(item if isinstance(item, tuple) else (item,)))
+    return job
+
+
 class _Mapped(Work[Any]):
     def __init__(self, source: Work[Any], function: Callable[..., Any]) -> None:
         self._source, self._function = source, function
@@ -174,8 +180,7 @@ class _Mapped(Work[Any]):
         return self._source._advance()
 
     def _item(self, counter: Held) -> Any:
-        item = self._source._item(counter)
-        return call(self._function)(*(item if isinstance(item, tuple) else (item,)))
+        return _apply(self._function, self._source._item(counter))
 
 
 class _Static(Work[Any]):
@@ -211,6 +216,14 @@ class _Static(Work[Any]):
         return block_id(0) // self._cluster[0], total, clusters
 
     def _item(self, counter: Held) -> Any:
+        ranks = [self._get_rank(axis) for axis, size in enumerate(self._cluster) if size > 1]
+        emit("truchet.work_item", counter, ranks)
+        return self._locate(counter)
+
+    def _get_rank(self, axis: int) -> Scalar:
+        return block_id(axis) % self._cluster[axis]
+
+    def _locate(self, counter: Held) -> Any:
         place: list[Any] = [counter]
         if len(self._counts) > 1:
             rows, columns, *others = self._counts
@@ -228,7 +241,7 @@ class _Static(Work[Any]):
             if isinstance(place[axis], Held):
                 place[axis] = bounded(place[axis], 0, _get_high(self._counts[axis]) - 1)
             if size > 1:
-                place[axis] = place[axis] * size + block_id(axis) % size
+                place[axis] = place[axis] * size + self._get_rank(axis)
         return tuple(place) if self._is_tuple else place[0]
 
 
@@ -279,7 +292,7 @@ class _Stolen(_Fetched):
     def _receive(self) -> Any:
         with self._answers.consume() as stage:
             first_cta = index("truchet.stolen", -1, _MOST - 1, stage.answer)
-        return first_cta // self._cluster[0]
+        return index("truchet.uniform", -1, _MOST - 1, first_cta) // self._cluster[0]
 
 
 def _load_uniform(word: Tensor) -> Any:
@@ -326,10 +339,12 @@ class _Selected(Work[Any]):
     """A stage holds the ticket and then the run-time members of its job."""
 
     def __init__(self, source: _Ticketed, function: Callable[..., Any]) -> None:
-        self._source, self._jobs = source, source.map(function)
+        if not callable(function):
+            raise Refusal(f"select takes a function, not {show(function)}")
+        self._source, self._function = source, function
 
     def _evaluate(self, ticket: Any) -> tuple[Any, Any, list[Held]]:
-        result = self._jobs._item(ticket)
+        result = _apply(self._function, self._source._locate(ticket))
         if not isinstance(result, tuple) or len(result) != 2:
             raise Refusal(
                 f"select's function must return a condition and a job, not {show(result)}"

@@ -78,6 +78,8 @@ class StreamK:
             tile += self._whole_tiles
         m, n = tr.grouped(tile, self._rows, self._columns, _GROUP)
         m = m * self.ctas + rank
+        # Only an empty job lies beyond. With bounds, the compiler tells a tile's strips apart.
+        n = tr.max(tr.min(n, self._columns - 1), 0)
         return GemmJob(m, n, range(first, end), _Part(tile - self._whole_tiles, worker))
 
     def reduce(self, job: GemmJob, me: tr.Int, load: Load, finish: Finish) -> None:

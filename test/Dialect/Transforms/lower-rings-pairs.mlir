@@ -40,7 +40,7 @@ truchet.kernel @pair(%g: !truchet.view<128x128xf16, global>, %n: i32) attributes
     %held = truchet.acquire %sums as 1
     %sum = truchet.field %held, %c : !sums
     %tile = truchet.load %sum : <128x256xf32, tensor> -> tensor<128x256xf32>
-    // CHECK: truchet.arrive %[[READ]][%{{.*}}] by warp cluster_scope
+    // CHECK: truchet.arrive %[[READ]][%{{.*}}] by warp cluster_scope own_shared
     truchet.release %held
   }
 }

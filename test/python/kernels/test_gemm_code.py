@@ -1,5 +1,6 @@
 """What the shipped GEMM and the attention example are made of: their lines, PTX and SASS."""
 
+import re
 import runpy
 
 import ml_dtypes
@@ -40,6 +41,24 @@ def test_hopper_loop_is_as_short_as_cutlass():
     assert len(loop) <= 48
     assert not any("MEMBAR" in text for text in loop)
     assert [text.split(",")[-1].strip() for text in loop if "DEPBAR" in text] == ["0x1"]
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_no_tile_waits_for_a_store_or_fences_the_gpu(arch):
+    with tr.emulate(arch):
+        gemm = kernels.gemm.compile()
+    assert not re.search(r"bulk\.wait_group\s", gemm.ptx)
+    tile = find_loop(gemm, "UTMASTG")
+    assert not any("MEMBAR.ALL.GPU" in text for text in tile)
+    # What remains are the divisions that find the tile, and the number of a stolen one.
+    assert sum("R2UR" in text for text in tile) <= 6
+    assert not any("S2UR" in text for text in find_loop(gemm, "UTMALDG"))
+
+
+def test_stream_k_awaits_its_stores_once_a_tile():
+    ptx = kernels.split_k.compile(reduction="stream", bn=256).ptx
+    # Before a whole tile, and before a part's release.
+    assert len(re.findall(r"bulk\.wait_group\s", ptx)) == 2
 
 
 @pytest.fixture(scope="module")

@@ -96,7 +96,6 @@ def count(loop, instruction):
     ("hint", "kernel", "arch"),
     [
         ("shuffle-warp-index", overlapping, "sm_90a"),
-        ("pin-descriptors", many_descriptors, "sm_100a"),
         ("separate-joins", skipping_a_job, "sm_100a"),
     ],
 )
@@ -106,16 +105,26 @@ def test_descriptors_stay_in_uniform_registers(compile_twice, hint, kernel, arch
     assert len(hinted) < len(plain)
 
 
+def test_addresses_stay_in_uniform_registers(compile_twice):
+    hinted, plain = compile_twice(kernels.gemm, "sm_100a", "reduce-shared-base")
+    for instruction in "MMA", "UTMALDG":
+        ours, theirs = find_loop(hinted, instruction), find_loop(plain, instruction)
+        assert count(ours, "R2UR") == 0
+        assert len(ours) <= len(theirs)
+    assert count(theirs, "R2UR") > 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("hint", "kernel", "arch"),
     [
         ("keep-whole-descriptors", kernels.attention, "sm_90a"),
+        ("pin-descriptors", kernels.attention, "sm_100a"),
         ("reduce-loaded-values", kernels.indexer_backward, "sm_100a"),
     ],
 )
 def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
-    """ptxas compiles the small kernels above as well without these two hints."""
+    """ptxas compiles the small kernels above as well without these hints."""
     hinted, plain = (find_loop(each, "MMA") for each in compile_twice(kernel, arch, hint))
     assert len(hinted) < len(plain)
 

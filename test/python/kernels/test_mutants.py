@@ -41,11 +41,10 @@ def on(sources, instruction, *changes):
 
 
 ARRIVE = "mbarrier.arrive"
-CLUSTER_ARRIVE = "mbarrier.arrive.release.cluster"
+CLUSTER_FENCE = "fence.release.sync_restrict::shared::cta.cluster"
 WAIT = "mbarrier.try_wait"
 CLUSTER_WAIT = "mbarrier.try_wait.acquire.cluster"
 SYNC_WARP = "bar.warp.sync"
-STORE_WAIT = "cp.async.bulk.wait_group"
 FENCE_BEFORE = "tcgen05.fence::before_thread_sync"
 FENCE_AFTER = "tcgen05.fence::after_thread_sync"
 
@@ -93,7 +92,6 @@ GEMM_ON_HOPPER = {
     ),
     ONLY_COPIES_FILL: on(["ring.produce()"], ARRIVE, "relaxed"),
     ONE_LANE_ACTS: on(["ring.produce()"], SYNC_WARP),
-    DISJOINT_TILES: on(["tr.copy(buffer,"], STORE_WAIT, "reads only"),
     "the last wait only keeps the CTA alive for its peer's arrivals; no access follows": on(
         ["ring = tr.ring("], WAIT, "relaxed"
     ),
@@ -105,7 +103,6 @@ GEMM_ON_BLACKWELL = of_allocation("sums = tr.ring(", other_roles=2) | {
         *on(["ring.send(", "ring.consume()", "sums.produce()"], SYNC_WARP),
         Survivors("for job in", SYNC_WARP, only=1),
     ],
-    DISJOINT_TILES: on(["tr.copy(buffer,"], STORE_WAIT, "reads only"),
     "each strip's load has its own wait and fences, but the first and last serve all four": [
         Survivors("tr.load(acc[", instruction, only=3)
         for instruction in (FENCE_AFTER, "tcgen05.wait::ld", FENCE_BEFORE)
@@ -113,16 +110,12 @@ GEMM_ON_BLACKWELL = of_allocation("sums = tr.ring(", other_roles=2) | {
     WHOLE_WARP_WAITED: on(["sums.consume()"], SYNC_WARP),
     FENCES_HAND_OVER: [
         Survivors("sums.consume()", WAIT, "relaxed"),
-        Survivors("sums.consume()", CLUSTER_ARRIVE, "relaxed"),
+        Survivors("sums.consume()", CLUSTER_FENCE),
         Survivors("sums.produce()", CLUSTER_WAIT, "relaxed"),
     ],
     "the ring of stolen work is as deep as that of sums, and gives the same order at "
     "cluster scope": [
-        Survivors("sums.consume()", CLUSTER_ARRIVE, "CTA scope"),
         Survivors("sums.produce()", CLUSTER_WAIT, "CTA scope"),
-    ],
-    "the MMA warp runs in the first CTA of the pair, where this mbarrier is": [
-        Survivors("for job in", CLUSTER_ARRIVE, "CTA scope", only=1)
     ],
     "draining a ring keeps a CTA alive for its peer, as the barrier before dealloc does too": [
         *on(["ring = tr.ring("], WAIT, "dropped", "no loop", "relaxed"),
@@ -135,9 +128,6 @@ ATTENTION_ON_HOPPER = {
     ANY_REGISTERS: on(['tr.role("math"'], "setmaxnreg.inc.u32"),
     ONLY_COPIES_FILL: on([".send("], ARRIVE, "relaxed"),
     ONE_LANE_ACTS: on([".send("], SYNC_WARP),
-    DISJOINT_TILES: on(
-        ["tr.copy(buffer,"], STORE_WAIT, "dropped", "one more in flight", "reads only"
-    ),
     "turns only schedule the warpgroups, which hand each other no data": [
         Survivors("with turn()", "bar.sync", "no waiting")
     ],
@@ -172,7 +162,6 @@ ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
         ["scores[t].consume()", "p_tails[t].produce()", "accumulators[t].consume()"], SYNC_WARP
     ),
     DISJOINT_TILES: [
-        *on(["tr.copy(stage.o,"], STORE_WAIT, "dropped", "one more in flight", "reads only"),
         *on(["tr.copy(row_lse,"], "bar.sync", "dropped", "no waiting", "warp only"),
     ],
     FENCES_HAND_OVER: [

@@ -211,6 +211,7 @@ def test_the_manual_has_the_workspace_s_traffic(root, arch, reduction, row):
         ("stream", "atom.acq_rel.", "atom.acquire."),
         ("stream", "atom.acq_rel.", "atom.release."),
         ("cluster", "arrive.release.cluster", "arrive.relaxed.cluster"),
+        ("cluster", "fence.release.sync_restrict::shared::cta.cluster;", ""),
     ],
 )
 def test_a_missing_release_or_acquire_is_reported(command, tmp_path, reduction, strong, weak):

@@ -290,3 +290,75 @@ def test_stores_of_successive_trips_are_awaited_only_if_they_may_overlap(step, i
     assert (
         "cp.async.bulk.wait_group \t0" in fill.compile(x, 3).ptx.replace("  ", " ")
     ) == is_awaited
+
+
+PLACES = {
+    "its tile": (lambda tile, trip: (tile * 5) % 7, False),
+    "its CTA": (lambda tile, trip: raw.block_id(), True),
+    "the grid's size": (lambda tile, trip: tile % raw.grid_size(), True),
+    "the CTA's earlier tiles": (lambda tile, trip: (tile - trip * 2) % 7, True),
+}
+
+
+@pytest.mark.parametrize("order", ["static", "ticket"])
+@pytest.mark.parametrize("place", PLACES)
+def test_the_stores_of_two_tiles_are_awaited_only_if_they_depend_on_the_cta(place, order):
+    find_row, is_awaited = PLACES[place]
+
+    @tr.kernel
+    def fill(x):
+        work = tr.persistent(
+            x.shape[0], order=order, fetched_by=None if order == "static" else "all"
+        )
+        buffer = tr.shared(tr.tile(tr.i32, 64))
+        with tr.role("all", warps=1):
+            for trip, tile in enumerate(work):
+                buffer[:] = tile
+                tr.copy(buffer, x[find_row(tile, trip), :64])
+
+    x = np.zeros((7, 64), np.int32)
+    with tr.emulate(strict=True, sms=1, resident=1):
+        if not is_awaited:
+            fill(x)
+            np.testing.assert_array_equal(x[np.arange(7) * 5 % 7, 0], np.arange(7))
+        assert bool(re.search(r"bulk\.wait_group\s", fill.compile(x).ptx)) == is_awaited
+
+
+def test_a_store_that_only_one_cta_makes_keeps_its_order():
+    @tr.kernel
+    def note_last(x, tiles):
+        work = tr.persistent(tiles)
+        buffer = tr.shared(tr.tile(tr.i32, 64))
+        with tr.role("all", warps=1):
+            for tile in work:
+                if raw.block_id() == 0:
+                    buffer[:] = tile
+                    tr.copy(buffer, x[:64])
+
+    with tr.emulate(strict=True, sms=1):
+        note_last(np.zeros(64, np.int32), 500)
+
+
+@pytest.mark.parametrize("through_global", [False, True])
+def test_a_ring_fences_the_gpu_only_if_the_ctas_may_talk_through_global_memory(through_global):
+    @tr.kernel
+    def swap(x, scratch):
+        me = tr.grid(2, cluster=2)
+        ring = tr.ring(1, x=tr.tile(tr.i32, 32))
+        with tr.role("all", warps=1):
+            with ring.produce() as stage:
+                stage.x[:] = me + 1
+                if through_global:
+                    scratch[me, :32] = me + 1
+            with ring.consume() as stage:
+                theirs = tr.load(stage.x.in_peer(1 - me))
+                x[me, :32] = theirs + tr.load(scratch[1 - me, :32]) if through_global else theirs
+
+    x, scratch = np.zeros((2, 2, 32), np.int32)
+    with tr.emulate(strict=True):
+        swap(x, scratch)
+        ptx = swap.compile(x, scratch).ptx
+    np.testing.assert_array_equal(x[:, 0], np.array([2, 1]) * (1 + through_global))
+    # The consumer has read its peer's memory, so its own release is always the full one.
+    assert ptx.count("mbarrier.arrive.release.cluster") == 1 + through_global
+    assert ("sync_restrict" in ptx) != through_global

@@ -39,9 +39,10 @@
 // -------
 //
 // Two accesses *conflict* if their footprints may overlap and one writes,
-// unless they are reductions of one kind or the later engine runs after the
-// earlier by itself. On every path between two that conflict, these steps stand
-// in this order. Each is a question to the engines' rows in Target/Engines.h:
+// unless they are reductions of one kind, the TMA stores of two items of work
+// (WorkItems.h), or the later engine runs after the earlier by itself. On every
+// path between two that conflict, these steps stand in this order. Each is a
+// question to the engines' rows in Target/Engines.h:
 //
 // clang-format off
 //   Step         Is needed if                              Column

@@ -146,6 +146,9 @@ def Truchet_WarpsDiffer : Truchet_Trait<"WarpsDiffer">;
 // Its result, or its region's argument, is the warp's index in its role.
 def Truchet_GivesWarpIndex : Truchet_Trait<"GivesWarpIndex">;
 
+// Its result depends on which CTA asks, or on how many the launch or the GPU has.
+def Truchet_ReadsLaunch : Truchet_Trait<"ReadsLaunch">;
+
 // It computes nothing, so its result may lie in its operands' registers.
 def Truchet_Rearranges : Truchet_Trait<"Rearranges">;
 

@@ -165,7 +165,8 @@ class Truchet_IndexOp<string mnemonic, list<Trait> traits = []>
   let assemblyFormat = "attr-dict";
 }
 
-class Truchet_AxisIndexOp<string mnemonic> : Truchet_IndexOp<mnemonic> {
+class Truchet_AxisIndexOp<string mnemonic>
+    : Truchet_IndexOp<mnemonic, [Truchet_ReadsLaunch]> {
   let arguments = (ins
       ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
   let assemblyFormat = "$axis attr-dict";
@@ -190,7 +191,7 @@ def Truchet_GridSizeOp : Truchet_AxisIndexOp<"grid_size"> {
 }
 
 def Truchet_ResidentClustersOp : Truchet_IndexOp<"resident_clusters", [
-    Truchet_HostValue]> {
+    Truchet_HostValue, Truchet_ReadsLaunch]> {
   let summary = "How many of this kernel's clusters the GPU holds at once";
   let description = [{
     Known to the host alone, which sizes a persistent grid by it.

@@ -167,16 +167,19 @@ def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
     One thread of each group arrives, and releases only what is ordered before it.
     With `across`, the group arrives at this barrier in every CTA that differs
     from its own along at most one of those axes of the cluster. Such an arrival
-    releases ordinary accesses only with `cluster_scope`. Nothing happens if the
-    condition after `if` is false. See `truchet.mbarriers`.
+    releases ordinary accesses only with `cluster_scope`, which takes a fence of
+    the whole GPU. `own_shared` spares that fence, and releases only the accesses
+    to this CTA's shared memory. Nothing happens if the condition after `if` is
+    false. See `truchet.mbarriers`.
   }];
   let arguments = (ins Truchet_BarriersType:$barriers, I32:$index,
                        Optional<I1>:$condition, Truchet_Group:$group,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$across,
-                       UnitAttr:$cluster_scope);
+                       UnitAttr:$cluster_scope, UnitAttr:$own_shared);
   let assemblyFormat = [{
     $barriers `[` $index `]` `by` $group (`across` $across^)?
-    (`cluster_scope` $cluster_scope^)? (`if` $condition^)? attr-dict
+    (`cluster_scope` $cluster_scope^)? (`own_shared` $own_shared^)?
+    (`if` $condition^)? attr-dict
   }];
   let hasVerifier = 1;
 }

@@ -57,6 +57,9 @@ template <typename ConcreteOp>
 struct GivesWarpIndex : mlir::OpTrait::TraitBase<ConcreteOp, GivesWarpIndex> {};
 
 template <typename ConcreteOp>
+struct ReadsLaunch : mlir::OpTrait::TraitBase<ConcreteOp, ReadsLaunch> {};
+
+template <typename ConcreteOp>
 struct Rearranges : mlir::OpTrait::TraitBase<ConcreteOp, Rearranges> {};
 
 template <typename ConcreteOp>

@@ -1,4 +1,4 @@
-//===- WorkOps.td - Cluster launch control -----------------*- tablegen -*-===//
+//===- WorkOps.td - Work that CTAs share out ---------------*- tablegen -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -6,6 +6,30 @@
 
 #ifndef TRUCHET_DIALECT_IR_WORKOPS_TD
 #define TRUCHET_DIALECT_IR_WORKOPS_TD
+
+def Truchet_WorkItemOp : Truchet_Op<"work_item", [Truchet_InRole]> {
+  let summary = "Says that any cluster could have made this trip of a loop";
+  let description = [{
+    `number` is an argument of the loop's body. It names an item of work that no
+    other trip has, and that another GPU might give to another cluster. `ranks`
+    are the CTA's position in its cluster.
+
+    Two stores that depend on nothing but their items would then race on that
+    other GPU, if they overlapped. So `truchet-place-waits` takes two such TMA
+    stores to be apart, and does not wait for one before the other. It then
+    removes this op.
+
+    ```mlir
+    %first = truchet.block_id 0
+    %clusters = truchet.grid_size 0
+    scf.for %tile = %first to %i step %clusters : i32 {
+      truchet.work_item %tile
+    }
+    ```
+  }];
+  let arguments = (ins I32:$number, Variadic<I32>:$ranks);
+  let assemblyFormat = "$number (`ranks` $ranks^)? attr-dict";
+}
 
 def Truchet_StealOp : Truchet_Op<"steal", [
     Truchet_InRole, Truchet_Accesses, Truchet_Delivers,
