@@ -45,6 +45,7 @@ CLUSTER_FENCE = "fence.release.sync_restrict::shared::cta.cluster"
 WAIT = "mbarrier.try_wait"
 CLUSTER_WAIT = "mbarrier.try_wait.acquire.cluster"
 SYNC_WARP = "bar.warp.sync"
+STORE_WAIT = "cp.async.bulk.wait_group"
 FENCE_BEFORE = "tcgen05.fence::before_thread_sync"
 FENCE_AFTER = "tcgen05.fence::after_thread_sync"
 
@@ -162,6 +163,7 @@ ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
         ["scores[t].consume()", "p_tails[t].produce()", "accumulators[t].consume()"], SYNC_WARP
     ),
     DISJOINT_TILES: [
+        *on(["tr.copy(stage.o,"], STORE_WAIT, "dropped", "one more in flight", "reads only"),
         *on(["tr.copy(row_lse,"], "bar.sync", "dropped", "no waiting", "warp only"),
     ],
     FENCES_HAND_OVER: [
