@@ -235,6 +235,7 @@ LogicalResult RoleLowering::lower(Operation *op) {
       .Case([&](CopyIdOp) { return replace(copyId); })
       .Case([&](ElectOp op) { return replace(elect(op.getGroup())); })
       .Case([&](InlinePtxOp op) { return replace(lowerInlinePtx(op)); })
+      .Case([&](WorkItemOp) { return success(); })
       .Case([&](BarrierOp op) { return sync(op); })
       .Case([&](EachWarpOp op) {
         inlineBody(op);

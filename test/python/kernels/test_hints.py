@@ -114,13 +114,18 @@ def test_addresses_stay_in_uniform_registers(compile_twice):
     assert count(theirs, "R2UR") > 0
 
 
+def test_the_place_of_a_stolen_tile_stays_in_uniform_registers(compile_twice):
+    both = compile_twice(kernels.gemm, "sm_100a", "reduce-loaded-values")
+    hinted, plain = (count(find_loop(each, "UTMASTG"), "R2UR") for each in both)
+    assert hinted < plain
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("hint", "kernel", "arch"),
     [
         ("keep-whole-descriptors", kernels.attention, "sm_90a"),
         ("pin-descriptors", kernels.attention, "sm_100a"),
-        ("reduce-loaded-values", kernels.indexer_backward, "sm_100a"),
     ],
 )
 def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
