@@ -146,8 +146,10 @@ std::vector<Cycles> Grid::schedule(llvm::ArrayRef<Sample> samples) const {
     double items = std::max(meanClaims, 1.0) * recording.numRuns;
     Cycles total = std::accumulate(lengths.begin(), lengths.end(), 0.0) *
                    recording.numRuns / lengths.size();
-    for (auto [slot, end] : llvm::enumerate(ends))
-      end = total / items * ((std::llround(items) + slot) / numUsed);
+    for (auto [slot, end] : llvm::enumerate(ends)) {
+      uint64_t numItems = (std::llround(items) + slot) / numUsed;
+      end = total / items * numItems;
+    }
     return ends;
   }
 

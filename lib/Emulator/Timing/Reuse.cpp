@@ -182,7 +182,8 @@ Reuse::Reuse(const Recording &recording, const Gpu &gpu,
   std::vector<double> missShares;
   double allocated = 0, written = 0;
   for (auto [stream, tally] : llvm::enumerate(tallies)) {
-    double size = tensors[stream / numDirections].size;
+    size_t tensor = stream / numDirections;
+    double size = tensors[tensor].size;
     double firstShare = size < bytes[stream] ? size / bytes[stream] : 1;
     double missShare = firstShare, lateShare = firstShare;
     if (tally.accessed) {
