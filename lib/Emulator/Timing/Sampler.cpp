@@ -10,6 +10,7 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -21,6 +22,9 @@ using Task = Rehearsal::Task;
 /// In the units of `Cluster::work`, of which a core does some 30 million a
 /// second.
 static constexpr uint64_t outlineBudget = 16 << 20, footprintBudget = 32 << 20;
+/// The outlines may take this much where clusters differ in their work.
+static constexpr uint64_t unevenBudget = 16 * outlineBudget;
+static constexpr uint64_t maxOutlines = 1024;
 
 /// One ordinal from each of `count` equal stretches. Its place in the stretch
 /// turns by the golden ratio, so that no period of the grid's is in step. The
@@ -36,10 +40,43 @@ static std::vector<Task> spread(uint64_t count, uint64_t numRuns) {
   return tasks;
 }
 
-/// A few clusters first show how many the budget allows.
+static uint64_t countAffordable(llvm::ArrayRef<ClusterLog> logs,
+                                uint64_t budget) {
+  uint64_t effort = 1;
+  for (const ClusterLog &log : logs)
+    effort += log.effort;
+  return std::min(budget * logs.size() / effort, maxOutlines);
+}
+
+/// How many outlines give the grid's mean work, by the variance among these.
+/// One cluster's many jobs do not even out, since their stride may be in step
+/// with the period of their sizes.
+static uint64_t countNeeded(llvm::ArrayRef<ClusterLog> logs, uint64_t numRuns) {
+  constexpr double standardError = 0.02;
+  // Fewer than this say little of the variance, unless they all agree.
+  constexpr uint64_t minUneven = 8;
+  constexpr double agreement = 0.001;
+  if (logs.size() == numRuns)
+    return numRuns;
+  double mean = 0, variance = 0;
+  for (const ClusterLog &log : logs)
+    mean += double(log.outline.work) / logs.size();
+  for (const ClusterLog &log : logs)
+    variance += std::pow(log.outline.work - mean, 2) / (logs.size() - 1);
+  if (std::sqrt(variance) <= agreement * mean)
+    return logs.size();
+  double inEndlessGrid = variance / std::pow(standardError * mean, 2);
+  return std::max<uint64_t>(
+      std::ceil(inEndlessGrid / (1 + inEndlessGrid / numRuns)), minUneven);
+}
+
+/// A few clusters first show how many the budget allows. The sample then grows
+/// for as long as it shows itself too small for the differences among them.
 static llvm::Expected<std::vector<ClusterLog>> outline(Rehearsal &rehearsal,
                                                        uint64_t numRuns) {
-  constexpr uint64_t numPilots = 4, maxOutlines = 1024;
+  constexpr uint64_t numPilots = 4;
+  // A new sample is run from the start, so a little more is not worth it.
+  constexpr double minGrowth = 1.5;
   constexpr llvm::StringLiteral stage = "sampling the grid";
   // Should the budget end after two, those are from both halves.
   std::vector<Task> pilots = spread(std::min(numPilots, numRuns), numRuns);
@@ -50,14 +87,21 @@ static llvm::Expected<std::vector<ClusterLog>> outline(Rehearsal &rehearsal,
       numRuns > numPilots ? outlineBudget : LogRequest::unlimited);
   if (!logs)
     return logs;
-  uint64_t effort = 1;
-  for (const ClusterLog &log : *logs)
-    effort += log.effort;
-  uint64_t count = std::min(outlineBudget * logs->size() / effort, maxOutlines);
-  if (2 * count >= numRuns)
-    count = numRuns;
-  if (count > logs->size())
-    return rehearsal.run(spread(count, numRuns), stage);
+  for (bool isPilot = true; logs->size() < numRuns; isPilot = false) {
+    uint64_t count = std::min(countNeeded(*logs, numRuns),
+                              countAffordable(*logs, unevenBudget));
+    if (isPilot)
+      count = std::max(count, countAffordable(*logs, outlineBudget));
+    else if (count < minGrowth * logs->size())
+      break;
+    if (2 * count >= numRuns)
+      count = numRuns;
+    if (count <= logs->size())
+      break;
+    logs = rehearsal.run(spread(count, numRuns), stage);
+    if (!logs)
+      return logs;
+  }
   llvm::sort(*logs, [](const ClusterLog &a, const ClusterLog &b) {
     return a.outline.ordinal < b.outline.ordinal;
   });

@@ -8,6 +8,7 @@
 // does not grow with the grid:
 //
 //   Outlines      of clusters spread evenly over the grid, for their work.
+//                 There are more of them where that work is uneven.
 //   Traces        of the lightest, the middle and the heaviest of those.
 //   Footprints    of the first waves, for what they share in L2.
 //

@@ -198,3 +198,19 @@ def test_a_sample_of_causal_attention_has_its_share_of_the_flops(gpu):
     # Whole tiles along the diagonal, which are at most two high.
     least, most = (2 * tokens * (tokens + k * tile) * heads * depth for k in (1, 2))
     assert 0.97 * least < launch["tensor_flops"] < 1.03 * most
+
+
+@pytest.mark.slow
+def test_a_sample_grows_until_uneven_jobs_even_out():
+    """Each CTA gets only a few jobs, so some have several times the work of others."""
+    tokens, heads, depth, tile, products = 2048, 64, 128, 128, 5
+    q, k = (np.zeros((1, tokens, n, depth), np.float16) for n in (heads, heads // 8))
+    lse = np.zeros((1, heads, tokens), np.float32)
+    with tr.profile("h100", progress=False) as result:
+        ops.flash_attn_backward(q, q, k, k, q, lse, causal=True)
+    launch = max(result.launches, key=lambda each: each["tensor_flops"])
+    flops = products * tokens * (tokens + tile) * heads * depth
+    flops_per_microsecond = SMS * 4096 * 1980
+    assert launch["tensor_flops"] == pytest.approx(flops, rel=0.03)
+    floor = launch["floor_microseconds"]["flops"]
+    assert floor == pytest.approx(flops / flops_per_microsecond, rel=0.03)
