@@ -334,6 +334,7 @@ ON_A_GPU = """
 import torch, triton, triton.language as tl
 from scale import scale
 
+@triton.autotune([triton.Config({}, num_warps=n) for n in (4, 8)], [])
 @triton.jit
 def double(x, y):
     at = tl.program_id(0) * 256 + tl.arange(0, 256)

@@ -6,12 +6,14 @@ The emulator's time says nothing of a GPU's, so every benchmark has the same res
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from weakref import WeakKeyDictionary
 
 from triton import testing
 from triton.runtime.autotuner import Autotuner
 
 from ..patching import wrap
+from . import launches
 
 MILLISECONDS = 100.0
 
@@ -63,7 +65,9 @@ def _bench_until_one_runs(
     """The later configurations tie with the first that runs, and a tie goes to the first."""
     if tuner in _first_timings:
         return _first_timings[tuner]
-    timing = original(tuner, *args, **kwargs)
+    # A profile would count both the trial and the launch that follows it.
+    with launches.skip() if os.environ.get("TRUCHET_STAND_IN_GPU") else nullcontext():
+        timing = original(tuner, *args, **kwargs)
     # One that does not compile, or does not fit the GPU, takes infinite time.
     if math.isfinite(timing[0] if isinstance(timing, Sequence) else timing):
         _first_timings[tuner] = timing

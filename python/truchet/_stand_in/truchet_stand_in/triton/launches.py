@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from triton.backends.nvidia.driver import CudaLauncher
 from triton.compiler import CompiledKernel
@@ -15,11 +17,22 @@ _SCRATCH_PARAMETERS = ["global scratch", "profile scratch"]
 _DESCRIPTOR = re.compile(r"tensordesc\w*<\w+\[(?P<block>[^]]*)\]")
 _SUBSCRIPTED_KERNEL = KernelInterface()[()].__code__
 """What `kernel[grid](...)` calls. A project's own autotuner may run within it."""
+_is_skipping = ContextVar("is_skipping", default=False)
 
 
 def adapt() -> None:
     wrap(CompiledKernel, "_init_handles")(_load)
     wrap(CudaLauncher, "__call__")(_launch)
+
+
+@contextmanager
+def skip() -> Iterator[None]:
+    """Kernels are still compiled and loaded in this block, but they are not launched."""
+    token = _is_skipping.set(True)
+    try:
+        yield
+    finally:
+        _is_skipping.reset(token)
 
 
 def _list_parameters(name: str, kind: object, has_tensor_maps: bool) -> Iterator[str]:
@@ -71,6 +84,8 @@ def _load(original: Callable[[CompiledKernel], None], kernel: CompiledKernel) ->
 
 def _launch(original: Callable[..., None], launcher: CudaLauncher, *arguments: object) -> None:
     """The kernel's own arguments come last."""
+    if _is_skipping.get():
+        return
     for index_from_end, name in launcher.truchet_descriptors.items():
         storage = arguments[index_from_end].base.untyped_storage()
         driver.label_tensor(name, storage.data_ptr(), storage.nbytes())
