@@ -319,7 +319,7 @@ def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
     monkeypatch.setattr(kernels, "split_k", lambda *_, splits, **__: launched.append(splits))
     # 32 tiles: one wave of clusters of 4 on the first GPU, and two on the second.
     # K is so long that more parts are worth their exchange.
-    a, b = np.empty((16, 65536), np.float16), np.empty((4096, 65536), np.float16)
+    a, b = np.empty((16, 65536), np.float16), np.empty((65536, 4096), np.float16)
     for resident in (132, 66, 42, 32, 24, 18, 16, 16), (132, 66, 42, 30, 22, 21, 15, 15):
         monkeypatch.setattr(_devices, "count_resident_clusters", lambda _, counts=resident: counts)
         ops.matmul(a, b, reduction="cluster")
