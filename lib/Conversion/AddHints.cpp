@@ -269,6 +269,23 @@ static void keepOverlap(KernelOp kernel) {
 // The pass
 //===----------------------------------------------------------------------===//
 
+/// ptxas does not see dynamic shared memory. Left alone, it saves registers,
+/// even by spilling, for more CTAs than that memory lets an SM hold.
+static void liftRegisterLimit(KernelOp kernel) {
+  // So few threads can have 128 registers each, which most kernels stay below.
+  constexpr int64_t fewThreads = 512;
+  std::optional<uint64_t> sharedBytes = kernel.getSharedBytes();
+  std::optional<uint64_t> threads = kernel.getThreads();
+  if (!sharedBytes || !threads || kernel.getEntryRegisters())
+    return;
+  const Target &target = kernel.getTarget();
+  int64_t ctas = target.sharedBytesPerSm /
+                 (int64_t(*sharedBytes) + target.reservedSharedBytesPerCta);
+  if (ctas * int64_t(*threads) <= fewThreads)
+    kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    Builder(kernel).getI32IntegerAttr(1));
+}
+
 namespace {
 struct Hint {
   StringLiteral flag;
@@ -285,7 +302,8 @@ static constexpr Hint hints[] = {
     {"keep-whole-descriptors", keepWholeDescriptors},
     {"pin-descriptors", pinDescriptors},
     {"hide-descriptor-sums", hideDescriptorSums},
-    {"keep-overlap", keepOverlap}};
+    {"keep-overlap", keepOverlap},
+    {"lift-register-limit", liftRegisterLimit}};
 
 namespace {
 struct AddHints : truchet::impl::AddHintsBase<AddHints> {

@@ -75,6 +75,8 @@ static LLVM::LLVMFuncOp createEntry(KernelOp kernel,
   if (std::optional<uint64_t> registers = kernel.getEntryRegisters())
     entry->setAttr(NVVMDialect::getMaxnregAttrName(),
                    emit.getI32IntegerAttr(*registers));
+  if (Attribute ctas = kernel->getAttr(NVVMDialect::getMinctasmAttrName()))
+    entry->setAttr(NVVMDialect::getMinctasmAttrName(), ctas);
   std::array<int64_t, 3> cluster = kernel.getCluster();
   if (llvm::product_of(cluster) > 1)
     entry->setAttr(NVVMDialect::getClusterDimAttrName(),

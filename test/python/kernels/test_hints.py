@@ -144,6 +144,16 @@ def test_the_exponentials_stay_above_the_wait(compile_twice):
     assert hinted == 0 < plain
 
 
+@pytest.mark.filterwarnings("ignore:'split_k' spills")
+def test_no_register_spills_for_ctas_that_have_no_room(monkeypatch):
+    operands = dict.fromkeys("abc", "bf16[256,256]")
+    options = {"reduction": "stream", "splits": 2, "swap": True, "bn": 16}
+    with tr.emulate("sm_100a"):
+        assert "STL" not in kernels.split_k.compile(**operands, **options).sass
+        monkeypatch.setenv("TRUCHET_DISABLE_HINTS", "lift-register-limit")
+        assert "STL" in kernels.split_k.compile(**operands, **options).sass
+
+
 def test_a_descriptor_is_a_register_and_not_a_sum(compile_twice):
     """ptxas 13.0 makes the same SASS of `%rd1+2`, but the PTX ISA has no such operand here."""
     hinted, plain = compile_twice(many_descriptors, "sm_100a", "hide-descriptor-sums")
