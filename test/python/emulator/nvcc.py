@@ -35,7 +35,8 @@ def get_cutlass_include():
 def build(name, suffix, *options):
     """Runs nvcc on a file of Inputs or at an absolute path. Returns the path of what it wrote."""
     _, version = _find_nvcc()
-    program, *words = get_command(*options, os.path.relpath(INPUTS / name, INPUTS.parent))
+    # Line information holds the absolute path, so two checkouts must not share a result.
+    program, *words = get_command(*options, (INPUTS / name).resolve())
     text = (INPUTS / name).read_bytes()
     headers = [
         path.read_bytes() for path in sorted(INPUTS.glob("*.cuh")) if path.name.encode() in text
@@ -46,9 +47,7 @@ def build(name, suffix, *options):
     with FileLock(result.with_suffix(".lock")):
         if not result.exists():
             partial = result.with_name("partial-" + result.name)
-            run = subprocess.run(
-                [program, *words, "-o", partial], cwd=INPUTS.parent, capture_output=True, text=True
-            )
+            run = subprocess.run([program, *words, "-o", partial], capture_output=True, text=True)
             assert run.returncode == 0, run.stdout + run.stderr
             partial.rename(result)
     return result
