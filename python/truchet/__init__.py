@@ -7,7 +7,10 @@ from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel, kernel
+from truchet._language.accesses import copy, load
+from truchet._language.accumulators import Accumulator, accumulator, mma
 from truchet._language.atomics import Semaphores, atomic, semaphores, workspace
+from truchet._language.buffers import shared, tensor_memory, tile
 from truchet._language.dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i16, i32, i64
 from truchet._language.functions import absolute as abs
 from truchet._language.functions import (
@@ -32,25 +35,13 @@ from truchet._language.functions import (
 from truchet._language.functions import device_print as print
 from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
+from truchet._language.parts import concat
 from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
 from truchet._language.schedule import each_warp, role, turn
 from truchet._language.targets import Target, target
-from truchet._language.values import Float, Int, Scalar, Tile, concat, full
-from truchet._language.views import (
-    Accumulator,
-    Tensor,
-    Tiled,
-    TileSpec,
-    accumulator,
-    copy,
-    load,
-    mma,
-    require_shape,
-    shared,
-    tensor_memory,
-    tile,
-)
+from truchet._language.values import Float, Int, Scalar, Tile, full
+from truchet._language.views import Tensor, Tiled, TileSpec, require_shape
 from truchet._language.work import Work, grid, grouped, launches, persistent, resident_clusters
 from truchet._profile import Profile, profile
 

@@ -12,9 +12,12 @@ import typing as _typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from truchet._language import accesses as _accesses
 from truchet._language import atomics as _atomics
 from truchet._language import context as _context
 from truchet._language import dtypes as _dtypes
+from truchet._language import operators as _operators
+from truchet._language import shapes as _shapes
 from truchet._language import values as _values
 from truchet._language import views as _views
 from truchet._language.source import Refusal as _Refusal
@@ -126,9 +129,9 @@ class Barrier:
         _context.emit(
             "truchet.arrive",
             *self._operands,
-            [] if when is None else [_values.convert(when, _dtypes.i1)],
+            [] if when is None else [_operators.convert(when, _dtypes.i1)],
             group=_choice("group", by),
-            across=[_context.static_int(a, "an axis", 0, 2) for a in _values.spread((across,))],
+            across=[_context.static_int(a, "an axis", 0, 2) for a in _shapes.spread((across,))],
             cluster_scope=bool(cluster_scope),
         )
 
@@ -191,12 +194,12 @@ def copy(
         _views.check_view(source, "the source"),
         _views.check_view(destination, "the destination"),
     )
-    _views.transfer(*views, multicast, *signal._operands)
+    _accesses.transfer(*views, multicast, *signal._operands)
 
 
 def store(value: Float, element: Tensor) -> None:
     """Each thread stores its own scalar, in its own view of one element."""
-    _views.store(value, _views.check_view(element, "the destination"), per_thread=True)
+    _accesses.store(value, _views.check_view(element, "the destination"), per_thread=True)
 
 
 def atomic(
@@ -224,7 +227,7 @@ def ptx(
     `results` is a type, for one scalar, or a tuple of types, for a tuple.
     """
     trace = _context.current()
-    dtypes = [_dtypes.check_dtype(dtype) for dtype in _values.spread((results,))]
+    dtypes = [_dtypes.check_dtype(dtype) for dtype in _shapes.spread((results,))]
     scalars = [
         x if isinstance(x, _values.Held) else _values.constant(x, _values.natural_dtype(x))
         for x in map(_values.operand, inputs)

@@ -1,6 +1,6 @@
 """The front end: runs a kernel's Python, and builds the truchet dialect as it goes.
 
-Each module uses only those before it:
+Each module builds on those before it, though a method may hand its work to a later one:
 
     source       whose code a frame runs, and messages located there
     context      the kernel being built: its regions, values and ops
@@ -11,10 +11,17 @@ Each module uses only those before it:
     dtypes       element types
     rounding     converts Python's numbers as the device would
     facts        what is known of run-time integers
-    values       scalars and tiles, with their operators
+    shapes       checks of shapes, axes and subscripts
+    values       scalars and tiles
+    operators    their arithmetic, comparisons and conversions
+    parts        slices of tiles, and `concat`
+    reductions   reductions of tiles
     counting     counts through a range without wrapping
     functions    elementwise functions and ways to make tiles
-    views        tensors, shared buffers, accumulators, copies and MMAs
+    views        tensors and their tiles
+    buffers      shared and tensor memory
+    accumulators accumulators and MMAs
+    accesses     loads, stores and copies
     atomics      workspaces, atomics and semaphores
     rings        rings and their stages
     schedule     roles, turns and ranges

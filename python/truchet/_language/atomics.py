@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import overload
 
+from truchet._language.accesses import fit
 from truchet._language.context import (
     AtomicOperation,
     MemoryOrder,
@@ -17,6 +18,7 @@ from truchet._language.context import (
     static_int,
 )
 from truchet._language.dtypes import DType, check_dtype, i1, i32
+from truchet._language.shapes import spread
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Float,
@@ -26,14 +28,12 @@ from truchet._language.values import (
     Tile,
     TileLike,
     expand,
-    spread,
     type_of,
     wrap,
 )
 from truchet._language.views import (
     Tensor,
     check_view,
-    fit,
     get_static_shape,
     integer,
     squeezed,

@@ -18,11 +18,11 @@ from truchet._language.dtypes import DType, i1
 from truchet._language.facts import Facts
 from truchet._language.opaque import UnorderedDict
 from truchet._language.rings import Stage
+from truchet._language.shapes import Shape
 from truchet._language.snapshot import same
 from truchet._language.values import (
     Held,
     Numeric,
-    Shape,
     constant,
     is_number,
     natural_dtype,

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from truchet._language.context import current, emit
 from truchet._language.dtypes import i1, i32
 from truchet._language.facts import Facts
-from truchet._language.values import Held, apply, binary, compare, constant, expand, select, wrap
+from truchet._language.operators import binary, compare, select
+from truchet._language.values import Held, apply, constant, expand, wrap
 
 _LEAST, _MOST = i32._range
 

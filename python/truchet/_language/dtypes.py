@@ -28,7 +28,7 @@ class DType:
     @overload
     def __call__(self, value: Float) -> Scalar: ...
     def __call__(self, value: Any) -> Any:
-        from truchet._language.values import convert
+        from truchet._language.operators import convert
 
         return convert(value, self)
 

@@ -20,20 +20,11 @@ from truchet._language.counting import Counting, count
 from truchet._language.dtypes import i1, i32
 from truchet._language.facts import Facts
 from truchet._language.functions import require
+from truchet._language.operators import convert, select
 from truchet._language.schedule import DeviceIterable, Range
 from truchet._language.snapshot import MISSING, Guard, differ, parts_of, reach, same
 from truchet._language.source import Refusal
-from truchet._language.values import (
-    Held,
-    Numeric,
-    Scalar,
-    convert,
-    expand,
-    is_number,
-    select,
-    type_of,
-    wrap,
-)
+from truchet._language.values import Held, Numeric, Scalar, expand, is_number, type_of, wrap
 from truchet._language.views import integer
 from truchet._native.builder import Op
 

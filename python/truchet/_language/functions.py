@@ -13,7 +13,9 @@ from typing import Any, Protocol, TypeVar, cast, overload
 from truchet._language.context import Value, compute, current, emit, show, static_shape, text
 from truchet._language.dtypes import DType, f32, f64, i1, i32
 from truchet._language.facts import Facts
+from truchet._language.operators import binary, check_arithmetic, convert, select
 from truchet._language.rounding import extreme
+from truchet._language.shapes import squeeze
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Float,
@@ -25,17 +27,12 @@ from truchet._language.values import (
     Tile,
     TileLike,
     apply,
-    binary,
-    check_arithmetic,
     constant,
-    convert,
     fastmath,
     full,
     is_number,
     natural_dtype,
     operand,
-    select,
-    squeeze,
     type_of,
 )
 

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from truchet._language import views
+from truchet._language import accesses
+from truchet._language.buffers import buffer, check_spec, stack
 from truchet._language.context import Region, Value, compute, current, emit, show, static_int, text
 from truchet._language.dtypes import i32
+from truchet._language.shapes import spread
 from truchet._language.source import Refusal
-from truchet._language.values import Int, Tile, TileLike, expand, spread
-from truchet._language.views import Tensor, TileSpec, buffer, check_spec, integer, stack
+from truchet._language.values import Int, Tile, TileLike, expand
+from truchet._language.views import Tensor, TileSpec, integer
 from truchet._native.builder import Handle
 
 
@@ -111,7 +113,7 @@ class Ring(Value):
             )
         with self.produce() as stage:
             for field, source in zip(self._buffers, sources, strict=True):
-                views.copy(source, stage[field])
+                accesses.copy(source, stage[field])
 
     def receive(self) -> Tile:
         """Consumes a stage, and loads its one field, or a tuple of them all.
@@ -119,7 +121,7 @@ class Ring(Value):
         To a type checker the tuple is a tile too, which likewise unpacks into tiles.
         """
         with self.consume() as stage:
-            tiles = tuple(views.load(stage[field]) for field in self._buffers)
+            tiles = tuple(accesses.load(stage[field]) for field in self._buffers)
         return tiles[0] if len(tiles) == 1 else cast(Tile, tiles)
 
     def _acquire(self, holder: int, lag: int) -> Stage:

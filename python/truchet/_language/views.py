@@ -1,54 +1,50 @@
-"""Memory: tensors, shared buffers and accumulators, and the copies and MMAs between them."""
+"""Views of memory, and their tiles."""
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 from truchet import layout as algebra
 from truchet._language.context import (
-    AtomicOperation,
     Value,
     compute,
     current,
-    emit,
     show,
     static_int,
     static_shape,
 )
 from truchet._language.counting import get_start
-from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
+from truchet._language.dtypes import DType, i32
 from truchet._language.functions import cdiv, require
+from truchet._language.shapes import (
+    Shape,
+    check_layout,
+    check_order,
+    expand_key,
+    spread,
+    squeeze,
+)
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.values import (
-    Held,
     Int,
-    Numeric,
     Scalar,
-    Shape,
     ShapeLike,
     Tile,
     TileLike,
     TileMethods,
-    broadcast_shapes,
-    check_layout,
-    check_order,
     constant,
     expand,
-    expand_key,
-    operand,
-    spread,
-    squeeze,
     type_of,
-    wrap,
 )
 from truchet._native.builder import DYNAMIC, Handle, Type
 from truchet.layout import Layout
+
+if TYPE_CHECKING:
+    from truchet._language.accumulators import Accumulator
 
 ViewIndex: TypeAlias = Int | Tile | slice | EllipsisType
 
@@ -86,25 +82,7 @@ class TileSpec:
         return replace(self, base=base, offset=static_int(offset, "an overlay's offset"))
 
 
-def stack(spec: TileSpec, count: int) -> TileSpec:
-    """So many buffers along a new first mode, each aligned for TMA and for its swizzle."""
-    layout = spec.layout
-    if layout is not None:
-        period = 8 * max(8 * (spec.swizzle or 0), 128) // spec.dtype.bits
-        modes = layout.modes if len(spec.shape) > 1 else (layout,)
-        step = cdiv(algebra.cosize(layout), period) * period
-        layout = Layout([count, *(m.shape for m in modes)], [step, *(m.stride for m in modes)])
-    return replace(spec, shape=(count, *spec.shape), layout=layout)
-
-
-def tile(dtype: DType, *shape: ShapeLike) -> TileSpec:
-    """Describes a buffer, for `tr.shared` and `tr.ring`."""
-    if check_dtype(dtype) is i1:
-        raise Refusal("memory cannot hold i1; use tr.i8")
-    return TileSpec(dtype, static_shape(spread(shape)))
-
-
-def _describe(dtype: DType, shape: Sequence[Any]) -> str:
+def describe(dtype: DType, shape: Sequence[Any]) -> str:
     return f"{dtype}[{', '.join('?' if isinstance(n, Value) else str(n) for n in shape)}]"
 
 
@@ -164,7 +142,7 @@ class Tensor(Value):
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
     def __repr__(self) -> str:
-        return f"a {self._space} view {_describe(self.dtype, self.shape)}"
+        return f"a {self._space} view {describe(self.dtype, self.shape)}"
 
     def __iter__(self) -> NoReturn:
         raise Refusal(f"cannot iterate over {self!r}; loop over range(x.shape[0])")
@@ -197,7 +175,9 @@ class Tensor(Value):
         return view
 
     def __setitem__(self, key: ViewIndex | tuple[ViewIndex, ...], value: Tensor | TileLike) -> None:
-        copy(value, self[key])
+        from truchet._language import accesses  # It builds on this module.
+
+        accesses.copy(value, self[key])
 
     def _slice(self, starts: list[Any], sizes: list[Any], dropped: Sequence[int] = ()) -> Tensor:
         overhanging = [
@@ -370,7 +350,7 @@ class Tiled:
         """The number of tiles along each mode, ragged ones included."""
 
     def __repr__(self) -> str:
-        return f"a grid of tiles {_describe(self.dtype, self.tile.shape)}"
+        return f"a grid of tiles {describe(self.dtype, self.tile.shape)}"
 
     def __iter__(self) -> NoReturn:
         raise Refusal("cannot iterate over tiles; loop over range(x.grid[0])")
@@ -389,192 +369,9 @@ class Tiled:
         return self._view._slice(starts, list(self._steps), range(self._outer))
 
     def __setitem__(self, key: Int | tuple[Int, ...], value: Tensor | TileLike) -> None:
-        copy(value, self[key])
+        from truchet._language import accesses  # It builds on this module.
 
-
-def check_spec(spec: object, what: str) -> TileSpec:
-    if not isinstance(spec, TileSpec):
-        raise Refusal(f"{what} must be tr.tile(dtype, *shape) or x.tile, not {show(spec)}")
-    return spec
-
-
-def buffer(name: str, spec: TileSpec, staged: bool = False) -> Tensor:
-    """If `staged`, an overlay's first mode counts stages, each over that of its base."""
-    base = spec.base
-    if isinstance(base, str):
-        raise Refusal(
-            f"only a ring's field can lie over another by its name; write ring.field({base!r})"
-        )
-    if base is None:
-        return _allocate(name, spec)
-    if spec.space == "shared" and base._space == "tensor":
-        spec = replace(spec, space="tensor")
-    result = _allocate(name, spec)
-    emit("truchet.overlay", result, base, offset=spec.offset, staged=staged)
-    return result
-
-
-def _allocate(name: str, spec: TileSpec) -> Tensor:
-    if spec.space == "tensor":
-        to = view_type(spec.dtype, spec.shape, spec.space)
-        handle = compute("truchet.tensor_memory", to=to, name=name)
-        return Tensor(handle, spec.dtype, spec.shape, spec.space)
-    handle = compute(
-        "truchet.shared",
-        to=view_type(spec.dtype, spec.shape, "shared"),
-        name=name,
-        layout=spec.layout,
-        swizzle=spec.swizzle,
-    )
-    return Tensor(handle, spec.dtype, spec.shape, "shared")
-
-
-def shared(tile: TileSpec) -> Tensor:
-    """A buffer in shared memory. The compiler chooses its layout and swizzle unless given."""
-    trace = current()
-    trace.declare("tr.shared")
-    base = check_spec(tile, "a buffer").base
-    if tile.space != "shared" or (isinstance(base, Tensor) and base._space == "tensor"):
-        raise Refusal("this tile is for tensor memory; declare it with tr.tensor_memory")
-    return buffer(trace.take_name("shared"), tile)
-
-
-def tensor_memory(tile: TileSpec) -> Tensor:
-    """A buffer in Blackwell's tensor memory, whose last two modes are rows and columns."""
-    trace = current()
-    trace.declare("tr.tensor_memory")
-    return buffer(trace.take_name("tensor_memory"), check_spec(tile, "a buffer").in_tensor_memory())
-
-
-# An accumulator is no Tile, but goes wherever one does. Only a base class can tell a type checker.
-if TYPE_CHECKING:
-    _ReadsAsTile = Tile
-else:
-    _ReadsAsTile = TileMethods
-
-
-class Accumulator(_ReadsAsTile):
-    """The mutable storage that MMAs add to. In an expression it reads as a tile."""
-
-    __slots__ = ("_loaded",)
-
-    def __init__(self, dtype: DType, shape: Shape) -> None:
-        current().role("an accumulator")
-        to = view_type(dtype, shape, "accumulator")
-        Value.__init__(self, compute("truchet.accumulator", to=to))
-        self.dtype, self.shape = dtype, shape
-        self._loaded: tuple[int, Held] | None = None
-
-    def __repr__(self) -> str:
-        return f"an accumulator {_describe(self.dtype, self.shape)}"
-
-    def _read(self) -> Held:
-        epoch = current().epoch
-        if self._loaded is None or self._loaded[0] != epoch:
-            handle = compute("truchet.load", self, to=type_of(self.dtype, self.shape))
-            self._loaded = epoch, wrap(handle, self.dtype, self.shape)
-        return self._loaded[1]
-
-    def __setitem__(
-        self, key: slice | EllipsisType | tuple[slice | EllipsisType, ...], value: Tensor | TileLike
-    ) -> None:
-        for item in expand_key(key, len(self.shape)):
-            if not isinstance(item, slice) or any(
-                x is not None for x in (item.start, item.stop, item.step)
-            ):
-                raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
-        copy(value, self)
-
-    def _update(self, operation: Callable[[Held, TileLike], Tile], other: TileLike) -> Accumulator:
-        copy(operation(self._read(), other), self)
-        return self
-
-    def __iadd__(self, other: TileLike) -> Accumulator:
-        return self._update(operator.add, other)
-
-    def __isub__(self, other: TileLike) -> Accumulator:
-        return self._update(operator.sub, other)
-
-    def __imul__(self, other: TileLike) -> Accumulator:
-        return self._update(operator.mul, other)
-
-    def __itruediv__(self, other: TileLike) -> Accumulator:
-        return self._update(operator.truediv, other)
-
-    def __ipow__(self, exponent: int) -> Accumulator:
-        return self._update(operator.pow, exponent)
-
-
-def accumulator(dtype: DType, shape: Sequence[Int]) -> Accumulator:
-    """Storage for MMAs, which starts as zero."""
-    if isinstance(shape, DType):
-        raise Refusal(
-            f"tr.accumulator takes the type first, as in tr.accumulator(tr.{shape}, (64, 64))"
-        )
-    return Accumulator(check_dtype(dtype), static_shape(shape))
-
-
-def _mma_operand(x: Any, name: str) -> Any:
-    x = x._read() if isinstance(x, Numeric) else x
-    if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
-        cure = "; copy it to a tr.shared buffer or a ring's stage" * isinstance(x, Tensor)
-        raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}{cure}")
-    return x
-
-
-@overload
-def mma(
-    a: Tensor | Tile,
-    b: Tensor | Tile,
-    acc: Accumulator | None = None,
-    *,
-    accumulate: Literal[True] = True,
-) -> Accumulator: ...
-@overload
-def mma(
-    a: Tensor | Tile, b: Tensor | Tile, acc: Tensor, *, accumulate: bool | Scalar = True
-) -> Tensor: ...
-def mma(
-    a: Tensor | Tile,
-    b: Tensor | Tile,
-    acc: Accumulator | Tensor | None = None,
-    *,
-    accumulate: bool | Scalar = True,
-) -> Accumulator | Tensor:
-    """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
-
-    Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
-
-    `acc` may be a view of tensor memory, and then `a` too. That does not start as zero: the MMA
-    ignores what it holds if `accumulate`, which may be a run-time condition, is false.
-    """
-    current().role("tr.mma")
-    a, b = _mma_operand(a, "a"), _mma_operand(b, "b")
-    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
-        turned = len(b.shape) == 2 and a.shape[1:] == b.shape[1:]
-        raise Refusal(
-            f"tr.mma needs a[M, K] and b[K, N], not {list(a.shape)} and {list(b.shape)}"
-            + ("; pass b.T" if turned else "")
-        )
-    if isinstance(acc, Tensor) and acc._space == "tensor":
-        emit("truchet.mma", a, b, acc, () if accumulate is True else expand(accumulate, i1, ()))
-        return acc
-    if accumulate is not True:
-        raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
-    if acc is None:
-        acc = Accumulator(f32 if a.dtype.is_float else i32, cast(Shape, (a.shape[0], b.shape[1])))
-    if not isinstance(acc, Accumulator):
-        cure = (
-            f"; start with acc = tr.accumulator(tr.{acc.dtype}, {acc.shape})"
-            if isinstance(acc, Tile)
-            else ""
-        )
-        raise Refusal(
-            f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}{cure}"
-        )
-    emit("truchet.mma", a, b, acc)
-    acc._loaded = None
-    return acc
+        accesses.copy(value, self[key])
 
 
 def get_static_shape(view: Tensor | Accumulator) -> Shape:
@@ -603,100 +400,3 @@ def squeezed(view: Tensor) -> Tensor:
         return result
     units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
     return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
-
-
-def load(view: Tensor | Tile, *, layout: Layout | str | None = None) -> Tile:
-    """Reads a view into a tile, or a single element into a scalar.
-
-    To a type checker both are tiles, so write `tr.load(x[i]).item()` for a scalar.
-
-    An accumulator or a part of one is read likewise, so that one epilogue serves every target.
-    """
-    current().role("tr.load")
-    if isinstance(view, Accumulator | Tile):
-        held = view._read()
-    else:
-        shape = get_static_shape(check_view(view, "the source"))
-        handle = compute("truchet.load", squeezed(view), to=type_of(view.dtype, shape))
-        held = wrap(handle, view.dtype, shape)
-    result = cast(Tile, held)
-    return result if layout is None else TileMethods.with_layout(result, layout)
-
-
-def fit(value: Any, destination: Tensor | Accumulator) -> Held:
-    """`value` with the type and the shape of `destination`."""
-    x, dtype, shape = operand(value), destination.dtype, get_static_shape(destination)
-    if isinstance(x, Held):
-        if x.dtype is not dtype:
-            raise Refusal(f"cannot store {x!r} in {destination!r}; convert with .to(tr.{dtype})")
-        if squeeze(x.shape) == squeeze(shape) and len(x.shape) != len(shape):
-            x = wrap(x._use(), dtype, shape)
-        pairs = itertools.zip_longest(reversed(x.shape), reversed(shape), fillvalue=1)
-        if any(have not in (1, wanted) for have, wanted in pairs):
-            raise Refusal(f"cannot store {x!r} in {destination!r}; the shapes differ")
-        shape = broadcast_shapes(x.shape, shape)
-    return expand(x, dtype, shape)
-
-
-def store(value: Any, destination: Tensor | Accumulator, per_thread: bool = False) -> None:
-    x = fit(value, destination)
-    if isinstance(destination, Accumulator):
-        emit("truchet.store", x, destination)
-        destination._loaded = None
-    else:
-        emit("truchet.store", x, squeezed(destination), per_thread=per_thread)
-
-
-def transfer(
-    source: Tensor, destination: Tensor, multicast: Any, *signal: Value, reduce: str | None = None
-) -> None:
-    """A TMA copy, which may signal an element of an array of mbarriers."""
-    axis = None if multicast is None else static_int(multicast, "the axis to multicast along", 0, 2)
-    kind = None if reduce is None else current().choice("atomic", reduce)
-    emit("truchet.copy", source, destination, signal[:1], signal[1:], multicast=axis, reduce=kind)
-
-
-def copy(
-    source: Tensor | TileLike,
-    destination: Tensor | Accumulator,
-    *,
-    multicast: int | None = None,
-    reduce: AtomicOperation | None = None,
-) -> None:
-    """Copies a view, a tile, a scalar or a number to a view or an accumulator.
-
-    Between global and shared memory it starts a TMA transfer. With `multicast`, the CTAs along that
-    axis of the cluster must all make the same copy, and share the fetching. With `reduce`, such as
-    "add", a transfer to global memory combines its elements with those there, each atomically.
-    """
-    current().role("tr.copy")
-    if not isinstance(destination, Accumulator):
-        check_view(destination, "the destination")
-    if isinstance(source, Tensor | Tiled):
-        source = check_view(source, "the source")
-        if source.dtype is not destination.dtype:
-            raise Refusal(
-                f"cannot copy {source!r} to {destination!r}; "
-                f"convert on the way with tr.load(x).to(tr.{destination.dtype})"
-            )
-        extents = squeeze(get_static_shape(source))
-        if extents != squeeze(get_static_shape(destination)):
-            raise Refusal(f"cannot copy {source!r} to {destination!r}; the shapes differ")
-        spaces = {source._space, destination._space if isinstance(destination, Tensor) else None}
-        if isinstance(destination, Tensor) and spaces == {"global", "shared"}:
-            is_plain = multicast is None and reduce is None
-            if source._space == "global" and source._is_taken and is_plain:
-                emit("truchet.gather", source, squeezed(destination))
-                return
-            if extents and not (destination._is_taken or source._is_taken):
-                if source.shape != destination.shape:
-                    source, destination = squeezed(source), squeezed(destination)
-                transfer(source, destination, multicast, reduce=reduce)
-                return
-        source = load(squeezed(source))
-        destination = squeezed(destination) if isinstance(destination, Tensor) else destination
-    if reduce is not None:
-        raise Refusal("only a copy from shared to global memory can reduce; use tr.atomic")
-    if multicast is not None:
-        raise Refusal("only a copy from global to shared memory can multicast")
-    store(source, destination)

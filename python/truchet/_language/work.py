@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from truchet._language import carry
+from truchet._language.accesses import copy, load
 from truchet._language.atomics import atomic, workspace
 from truchet._language.context import Role, Value, current, emit, show, static_int
 from truchet._language.counting import bounded
@@ -17,11 +18,12 @@ from truchet._language.functions import cdiv, maximum, minimum, require, where
 from truchet._language.rewrite import call
 from truchet._language.rings import ring
 from truchet._language.schedule import DeviceIterable, Item
+from truchet._language.shapes import spread
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.targets import target
-from truchet._language.values import Held, Int, Scalar, ShapeLike, expand, index, spread
-from truchet._language.views import Tensor, TileSpec, copy, integer, load
+from truchet._language.values import Held, Int, Scalar, ShapeLike, expand, index
+from truchet._language.views import Tensor, TileSpec, integer
 
 _MOST = 2**31 - 1
 _TICKET_WORDS = 16

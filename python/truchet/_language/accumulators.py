@@ -1,0 +1,174 @@
+"""Accumulators, and the MMAs that add to them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
+
+from truchet._language.context import (
+    Value,
+    compute,
+    current,
+    emit,
+    show,
+    static_shape,
+)
+from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
+from truchet._language.shapes import (
+    Shape,
+    expand_key,
+)
+from truchet._language.source import Refusal
+from truchet._language.values import (
+    Held,
+    Int,
+    Numeric,
+    Scalar,
+    Tile,
+    TileLike,
+    TileMethods,
+    expand,
+    type_of,
+    wrap,
+)
+from truchet._language.views import (
+    Tensor,
+    describe,
+    view_type,
+)
+
+# An accumulator is no Tile, but goes wherever one does. Only a base class can tell a type checker.
+if TYPE_CHECKING:
+    _ReadsAsTile = Tile
+else:
+    _ReadsAsTile = TileMethods
+
+
+class Accumulator(_ReadsAsTile):
+    """The mutable storage that MMAs add to. In an expression it reads as a tile."""
+
+    __slots__ = ("_loaded",)
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        current().role("an accumulator")
+        to = view_type(dtype, shape, "accumulator")
+        Value.__init__(self, compute("truchet.accumulator", to=to))
+        self.dtype, self.shape = dtype, shape
+        self._loaded: tuple[int, Held] | None = None
+
+    def __repr__(self) -> str:
+        return f"an accumulator {describe(self.dtype, self.shape)}"
+
+    def _read(self) -> Held:
+        epoch = current().epoch
+        if self._loaded is None or self._loaded[0] != epoch:
+            handle = compute("truchet.load", self, to=type_of(self.dtype, self.shape))
+            self._loaded = epoch, wrap(handle, self.dtype, self.shape)
+        return self._loaded[1]
+
+    def __setitem__(
+        self, key: slice | EllipsisType | tuple[slice | EllipsisType, ...], value: Tensor | TileLike
+    ) -> None:
+        for item in expand_key(key, len(self.shape)):
+            if not isinstance(item, slice) or any(
+                x is not None for x in (item.start, item.stop, item.step)
+            ):
+                raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
+        from truchet._language import accesses  # It builds on this module.
+
+        accesses.copy(value, self)
+
+    def _update(self, operation: Callable[[Held, TileLike], Tile], other: TileLike) -> Accumulator:
+        from truchet._language import accesses  # It builds on this module.
+
+        accesses.copy(operation(self._read(), other), self)
+        return self
+
+    def __iadd__(self, other: TileLike) -> Accumulator:
+        return self._update(operator.add, other)
+
+    def __isub__(self, other: TileLike) -> Accumulator:
+        return self._update(operator.sub, other)
+
+    def __imul__(self, other: TileLike) -> Accumulator:
+        return self._update(operator.mul, other)
+
+    def __itruediv__(self, other: TileLike) -> Accumulator:
+        return self._update(operator.truediv, other)
+
+    def __ipow__(self, exponent: int) -> Accumulator:
+        return self._update(operator.pow, exponent)
+
+
+def accumulator(dtype: DType, shape: Sequence[Int]) -> Accumulator:
+    """Storage for MMAs, which starts as zero."""
+    if isinstance(shape, DType):
+        raise Refusal(
+            f"tr.accumulator takes the type first, as in tr.accumulator(tr.{shape}, (64, 64))"
+        )
+    return Accumulator(check_dtype(dtype), static_shape(shape))
+
+
+def _mma_operand(x: Any, name: str) -> Any:
+    x = x._read() if isinstance(x, Numeric) else x
+    if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
+        cure = "; copy it to a tr.shared buffer or a ring's stage" * isinstance(x, Tensor)
+        raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}{cure}")
+    return x
+
+
+@overload
+def mma(
+    a: Tensor | Tile,
+    b: Tensor | Tile,
+    acc: Accumulator | None = None,
+    *,
+    accumulate: Literal[True] = True,
+) -> Accumulator: ...
+@overload
+def mma(
+    a: Tensor | Tile, b: Tensor | Tile, acc: Tensor, *, accumulate: bool | Scalar = True
+) -> Tensor: ...
+def mma(
+    a: Tensor | Tile,
+    b: Tensor | Tile,
+    acc: Accumulator | Tensor | None = None,
+    *,
+    accumulate: bool | Scalar = True,
+) -> Accumulator | Tensor:
+    """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
+
+    Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
+
+    `acc` may be a view of tensor memory, and then `a` too. That does not start as zero: the MMA
+    ignores what it holds if `accumulate`, which may be a run-time condition, is false.
+    """
+    current().role("tr.mma")
+    a, b = _mma_operand(a, "a"), _mma_operand(b, "b")
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        turned = len(b.shape) == 2 and a.shape[1:] == b.shape[1:]
+        raise Refusal(
+            f"tr.mma needs a[M, K] and b[K, N], not {list(a.shape)} and {list(b.shape)}"
+            + ("; pass b.T" if turned else "")
+        )
+    if isinstance(acc, Tensor) and acc._space == "tensor":
+        emit("truchet.mma", a, b, acc, () if accumulate is True else expand(accumulate, i1, ()))
+        return acc
+    if accumulate is not True:
+        raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
+    if acc is None:
+        acc = Accumulator(f32 if a.dtype.is_float else i32, cast(Shape, (a.shape[0], b.shape[1])))
+    if not isinstance(acc, Accumulator):
+        cure = (
+            f"; start with acc = tr.accumulator(tr.{acc.dtype}, {acc.shape})"
+            if isinstance(acc, Tile)
+            else ""
+        )
+        raise Refusal(
+            f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}{cure}"
+        )
+    emit("truchet.mma", a, b, acc)
+    acc._loaded = None
+    return acc
