@@ -40,6 +40,13 @@ public:
     return Miss;
   }
 
+  /// Notes that an access has written. Returns whether it is the first to.
+  bool makeDirty(uint64_t address) {
+    auto found = entries.find(address / bytesPerSector);
+    return found == entries.end() ||
+           !std::exchange(found->second.isDirty, true);
+  }
+
   /// Makes room for bytes that no later access asks for.
   void pass(double bytes) {
     filled += bytes;
@@ -52,6 +59,7 @@ private:
   struct Entry {
     double bytes, filledBefore;
     uint64_t lastUse;
+    bool isDirty = false;
   };
 
   void evictTo(double bytes) {
@@ -76,6 +84,8 @@ private:
 /// A stream's bytes.
 struct Reuse::Tally {
   double accessed = 0, missed = 0, late = 0;
+  /// Written over what L2 holds from a read, as in an update in place.
+  double updated = 0;
 };
 
 unsigned Reuse::findStream(uint64_t address, Direction direction) const {
@@ -157,6 +167,9 @@ std::vector<Reuse::Tally> Reuse::play(const Recording &recording,
       tally.accessed += weight * touch.bytes;
       tally.missed += weight * touch.bytes * (outcome == Cache::Miss);
       tally.late += weight * touch.bytes * (outcome != Cache::Hit);
+      if (touch.direction != Direction::Read &&
+          cache.makeDirty(touch.address) && outcome != Cache::Miss)
+        tally.updated += weight * touch.bytes;
       played += touch.bytes;
     }
     // What the footprints leave out of this wave evicts too.
@@ -186,7 +199,9 @@ Reuse::Reuse(const Recording &recording, const Gpu &gpu,
     double size = tensors[tensor].size;
     double firstShare = size < bytes[stream] ? size / bytes[stream] : 1;
     double missShare = firstShare, lateShare = firstShare;
+    double updateShare = 0;
     if (tally.accessed) {
+      updateShare = tally.updated / tally.accessed;
       missShare = tally.missed / tally.accessed;
       lateShare = tally.late / tally.accessed;
       localities[stream].mergedShare = lateShare - missShare;
@@ -200,8 +215,9 @@ Reuse::Reuse(const Recording &recording, const Gpu &gpu,
     localities[stream].lateShare = lateShare;
     allocated += missShare * bytes[stream];
     if (Direction(stream % numDirections) != Direction::Read)
-      written += missShare * bytes[stream];
-    leastDramBytes += std::min(firstShare, missShare) * bytes[stream];
+      written += (missShare + updateShare) * bytes[stream];
+    leastDramBytes +=
+        std::min(firstShare, missShare + updateShare) * bytes[stream];
   }
 
   // What is written goes to DRAM when any other access needs its room.
