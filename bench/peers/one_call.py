@@ -1,0 +1,65 @@
+"""Calls Truchet or its peer once, for `truchet profile --`: SIDE FAMILY SIZE..."""
+
+import sys
+from collections.abc import Callable
+
+import torch
+from truchet import ops
+
+HEAD_DIM = 128
+
+
+def allocate(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return torch.zeros(shape, dtype=dtype, device="cuda")
+
+
+def gemm(ours: bool, m: int, n: int, k: int) -> None:
+    """quack takes its default tile, since its autotuner needs a GPU's times."""
+    a, b = allocate(m, k), allocate(n, k).T
+    if ours:
+        ops.matmul(a, b)
+        return
+    from quack import gemm_interface
+
+    gemm_interface.gemm(a, b, tuned=False)
+
+
+def attention(ours: bool, batch: int, tokens: int, heads: int, key_heads: int) -> None:
+    q, k, v = (allocate(batch, tokens, count, HEAD_DIM) for count in (heads, key_heads, key_heads))
+    if ours:
+        ops.flash_attn_func(q, k, v)
+        return
+    from flash_attn.cute import flash_attn_func
+
+    flash_attn_func(q, k, v)
+
+
+def gated_delta_rule(ours: bool, tokens: int, key_heads: int, heads: int) -> None:
+    q, k, v = (allocate(1, tokens, count, HEAD_DIM) for count in (key_heads, key_heads, heads))
+    g, beta = allocate(1, tokens, heads, dtype=torch.float32), allocate(1, tokens, heads)
+    if ours:
+        ops.chunk_gated_delta_rule(q, k, v, g=g, beta=beta, output_final_state=True)
+        return
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    chunk_gated_delta_rule(q, k, v, g=g, beta=beta, output_final_state=True)
+
+
+def gdn2(ours: bool, tokens: int, heads: int) -> None:
+    q, k, v, b, w = (allocate(1, tokens, heads, HEAD_DIM) for _ in range(5))
+    g = allocate(1, tokens, heads, HEAD_DIM, dtype=torch.float32)
+    if ours:
+        ops.chunk_gdn2(q, k, v, g, b, w, output_final_state=True)
+        return
+    from fla.ops.gdn2 import chunk_gdn2
+
+    chunk_gdn2(q, k, v, g, b, w, output_final_state=True)
+
+
+FAMILIES: dict[str, Callable[..., None]] = {
+    call.__name__: call for call in (gemm, attention, gated_delta_rule, gdn2)
+}
+
+if __name__ == "__main__":
+    side, family, *sizes = sys.argv[1:]
+    FAMILIES[family](side == "truchet", *map(int, sizes))
