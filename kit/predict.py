@@ -9,7 +9,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from unittest import mock
 
 import catalog
@@ -17,14 +17,17 @@ import launches
 import predictions
 import torch
 import truchet
-from cases import load_family
+from cases import Problem, load_family
 from hollow import HollowTensors
 from records import Job, Prediction, Predictions
 from run import find_commit
 from schedule import FAMILIES, interleave
 from truchet._native.profile import find_gpu
+from truchet._profile import profile_twins
 
 DEFAULT_GPUS = "h100", "h200", "b200"
+TWINS = "h100", "h200"
+"""They have the same target and SMs, so one emulation serves both."""
 DIGITS = 4
 
 
@@ -51,26 +54,11 @@ def _fill_new_tensors() -> Iterator[None]:
         yield
 
 
-def predict(job: Job, gpu: str, small: bool) -> Prediction:
-    _, arch = find_gpu(gpu)
-    entry = catalog.find_jobs(job.part, job.family, small, arch)[job]
-    needs_data = getattr(load_family(job.family), "TIME_DEPENDS_ON_DATA", False)
-    with (
-        truchet.profile(gpu, progress=False) as profile,
-        _fill_new_tensors() if needs_data else contextlib.nullcontext(),
-    ):
-        # A problem's set-up may launch kernels too, as a backward pass needs a forward one.
-        with (
-            contextlib.nullcontext() if needs_data else HollowTensors(),  # type: ignore[no-untyped-call]
-            launches.watch(launch=False),
-        ):
-            problem = entry.make_problem("cpu")
-        try:
-            with launches.watch() as seen:
-                problem.ours()
-            timed = profile._get_timed_launches()
-        except (NotImplementedError, truchet.CheckError) as error:
-            return {"refused": str(error).partition("\n")[0]}
+def _sum_up(profile: truchet.Profile, ptx: list[str]) -> Prediction:
+    try:
+        timed = profile._get_timed_launches()
+    except NotImplementedError as error:
+        return {"refused": str(error).partition("\n")[0]}
     if not timed:
         return {"refused": "it launches nothing"}
     return {
@@ -78,8 +66,44 @@ def predict(job: Job, gpu: str, small: bool) -> Prediction:
         "low": _shorten(sum(launch["low"] for launch in timed)),
         "high": _shorten(sum(launch["high"] for launch in timed)),
         "cycles": round(sum(launch["cycles"] for launch in timed)),
-        "ptx": seen,
+        "ptx": ptx,
     }
+
+
+def _set_up(job: Job, gpu: str, small: bool, hollow: bool) -> Problem:
+    _, arch = find_gpu(gpu)
+    entry = catalog.find_jobs(job.part, job.family, small, arch)[job]
+    # A problem's set-up may launch kernels too, as a backward pass needs a forward one.
+    with (
+        HollowTensors() if hollow else contextlib.nullcontext(),  # type: ignore[no-untyped-call]
+        launches.watch(launch=False),
+    ):
+        return entry.make_problem("cpu")
+
+
+def hash_code(job: Job, gpu: str, small: bool) -> list[str]:
+    """Names the PTX that the case would launch, and runs none of it."""
+    with profile_twins(gpu):
+        problem = _set_up(job, gpu, small, hollow=True)
+        with launches.watch(launch=False) as seen:
+            problem.ours()
+    return seen
+
+
+def predict(job: Job, gpus: Sequence[str], small: bool) -> list[Prediction]:
+    """For each of the GPUs, which are twins."""
+    needs_data = getattr(load_family(job.family), "TIME_DEPENDS_ON_DATA", False)
+    with (
+        profile_twins(*gpus) as profiles,
+        _fill_new_tensors() if needs_data else contextlib.nullcontext(),
+    ):
+        problem = _set_up(job, gpus[0], small, hollow=not needs_data)
+        try:
+            with launches.watch() as seen:
+                problem.ours()
+        except (NotImplementedError, truchet.CheckError) as error:
+            return [{"refused": str(error).partition("\n")[0]} for _ in gpus]
+    return [_sum_up(profile, seen) for profile in profiles]
 
 
 def format_file(content: Predictions) -> str:
@@ -89,24 +113,46 @@ def format_file(content: Predictions) -> str:
     return head + ', "cases": {\n' + ",\n".join(cases) + "\n}}\n"
 
 
-def update(gpu: str, only: str, first: int | None, small: bool) -> None:
-    """The file is rewritten after each case, so that a run that is stopped keeps its work."""
-    gpu, arch = find_gpu(gpu)
-    jobs, path = list_jobs(arch, small), predictions.FOLDER / f"{gpu}.json"
+def _read_file(gpu: str, jobs: Sequence[Job]) -> Predictions:
+    """Drops the cases that the kit no longer has."""
+    path = predictions.FOLDER / f"{gpu}.json"
     earlier = json.loads(path.read_text())["cases"] if path.exists() else {}
     cases = {job.name: earlier[job.name] for job in jobs if job.name in earlier}
-    content: Predictions = {"gpu": gpu, "commit": find_commit(), "cases": cases}
-    path.parent.mkdir(exist_ok=True)
+    return {"gpu": gpu, "commit": find_commit(), "cases": cases}
+
+
+def _select(jobs: Sequence[Job], only: str, first: int | None) -> Iterator[Job]:
     ranks = Counter[str]()
     for job in jobs:
-        if not re.search(only, job.name):
-            continue
-        ranks[job.family] += 1
-        if first is None or ranks[job.family] <= first:
-            own = cases[job.name] = predict(job, gpu, small)
+        if re.search(only, job.name):
+            ranks[job.family] += 1
+            if first is None or ranks[job.family] <= first:
+                yield job
+
+
+def update(gpus: Sequence[str], only: str, first: int | None, again: bool, small: bool) -> None:
+    """The files are rewritten after each case, so that a run that is stopped keeps its work."""
+    _, arch = find_gpu(gpus[0])
+    jobs = list_jobs(arch, small)
+    files = [_read_file(gpu, jobs) for gpu in gpus]
+    predictions.FOLDER.mkdir(exist_ok=True)
+    for job in _select(jobs, only, first):
+        predicted_code = [file["cases"].get(job.name, {}).get("ptx") for file in files]
+        if not again and all(predicted_code):
+            code = hash_code(job, gpus[0], small)
+            if all(each == code for each in predicted_code):
+                continue
+        for file, own in zip(files, predict(job, gpus, small), strict=True):
+            file["cases"][job.name] = own
             outcome = f"{own['us']} us predicted" if "us" in own else f"refused: {own['refused']}"
-            print(f"{gpu}  {job.name}: {outcome}", file=sys.stderr, flush=True)
-            path.write_text(format_file(content))
+            print(f"{file['gpu']}  {job.name}: {outcome}", file=sys.stderr, flush=True)
+            (predictions.FOLDER / f"{file['gpu']}.json").write_text(format_file(file))
+
+
+def group_twins(gpus: Sequence[str]) -> list[list[str]]:
+    twins = [gpu for gpu in gpus if gpu in TWINS]
+    others = [[gpu] for gpu in gpus if gpu not in TWINS]
+    return [twins, *others] if twins else others
 
 
 def main() -> None:
@@ -114,16 +160,15 @@ def main() -> None:
     parser.add_argument("gpus", nargs="*", metavar="GPU", help=f"default: {' '.join(DEFAULT_GPUS)}")
     parser.add_argument("--only", default="", metavar="REGEX", help="picks cases by name")
     parser.add_argument("--first", type=int, metavar="N", help="only so many of each family")
+    parser.add_argument("--again", action="store_true", help="also cases whose PTX is unchanged")
     options = parser.parse_args()
-    gpus = options.gpus or DEFAULT_GPUS
     try:
         re.compile(options.only)
-        for gpu in gpus:
-            find_gpu(gpu)
+        gpus = [find_gpu(name)[0] for name in options.gpus or DEFAULT_GPUS]
     except (re.error, ValueError) as error:
         parser.error(str(error))
-    for gpu in gpus:
-        update(gpu, options.only, options.first, small=False)
+    for twins in group_twins(gpus):
+        update(twins, options.only, options.first, options.again, small=False)
 
 
 if __name__ == "__main__":

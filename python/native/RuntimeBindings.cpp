@@ -478,14 +478,26 @@ static void createEmulator(LoadedDevice *self, const std::string &arch,
 
 static std::unique_ptr<LoadedDevice>
 createPredictor(const std::string &name, std::vector<std::string> sitePackages,
-                bool showsProgress) {
+                bool showsProgress, std::vector<std::string> twins) {
   const emulator::ModelledGpu &gpu = unwrap(profile::findGpu(name));
+  emulator::Options options = profile::getPredictionOptions(
+      gpu, Toolkit(std::move(sitePackages)), showsProgress);
+  options.profile->twins = std::move(twins);
   auto predictor = std::make_unique<LoadedDevice>(
-      Device::createEmulated(profile::getPredictionOptions(
-          gpu, Toolkit(std::move(sitePackages)), showsProgress)),
-      /*debug=*/false);
+      Device::createEmulated(std::move(options)), /*debug=*/false);
   predictor->predictions.gpu = gpu.name;
   return predictor;
+}
+
+static profile::Profile getTwinProfile(const LoadedDevice &self, size_t index,
+                                       std::string name) {
+  profile::Profile twin;
+  twin.gpu = std::move(name);
+  // A launch that could not be recorded has one refusal for all.
+  for (const emulator::LaunchProfile &launch : self.predictions.launches)
+    twin.launches.push_back(launch.onTwins.empty() ? launch
+                                                   : launch.onTwins.at(index));
+  return twin;
 }
 
 static std::unique_ptr<profile::Measurement>
@@ -625,6 +637,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("count_resident_clusters", countResidentClusters)
       .def("report", report)
       .def("get_profile", [](LoadedDevice &self) { return self.predictions; })
+      .def("get_twin_profile", getTwinProfile)
       .def("measure", measure, nb::keep_alive<0, 1>())
       .def("call_driver", callDriver);
 

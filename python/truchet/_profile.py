@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +80,18 @@ def profile(gpu: str | None = None, *, progress: bool = True) -> Iterator[Profil
         gpu = choose_gpu(_devices.get_emulator())
     elif not isinstance(gpu, str):
         raise TypeError(f"gpu is {gpu!r}, but must be a name such as 'h100'")
-    device = Device.create_predictor(gpu, get_site_packages(), bool(progress))
+    device = Device.create_predictor(gpu, get_site_packages(), bool(progress), [])
     with _devices.share(device):
         yield Profile(device.get_profile)
+
+
+@contextmanager
+def profile_twins(gpu: str, *twins: str) -> Iterator[list[Profile]]:
+    """A profile for each of some GPUs that have the same target and SMs, from one emulation."""
+    device = Device.create_predictor(gpu, get_site_packages(), False, list(twins))
+    others = [Profile(partial(device.get_twin_profile, *twin)) for twin in enumerate(twins)]
+    with _devices.share(device):
+        yield [Profile(device.get_profile), *others]
 
 
 def measure(device: Device, bytecode: bytes, arch: str, arguments: Sequence[object]) -> Profile:

@@ -37,6 +37,9 @@ struct Disassembly {
 struct ProfileOptions {
   /// "h100", "h200", "b200" or "gb200".
   std::string gpu;
+  /// GPUs with the same target and SMs, for which each launch is predicted too.
+  /// That costs little, since the launch is emulated only once.
+  std::vector<std::string> twins;
   /// Assembles one entry of a module for the module's `.target`.
   std::function<llvm::Expected<Disassembly>(
       llvm::StringRef ptx, llvm::StringRef entry, llvm::StringRef arch)>
@@ -148,6 +151,8 @@ struct LaunchProfile {
   std::vector<Track> timeline;
   /// What the model had to assume.
   std::vector<std::string> notes;
+  /// The same launch on each of `ProfileOptions::twins`.
+  std::vector<LaunchProfile> onTwins;
 };
 
 enum class Comparison : uint8_t { Faster, Slower, TooCloseToCall };

@@ -105,6 +105,11 @@ LaunchProfile timing::predict(const Recording &recording,
   profile.name = recording.name;
   if (llvm::Error error = describeLaunch(recording, options.gpu, profile))
     profile.refusal = llvm::toString(std::move(error));
+  for (const std::string &twin : options.twins) {
+    ProfileOptions alone;
+    alone.gpu = twin;
+    profile.onTwins.push_back(predict(recording, alone));
+  }
   return profile;
 }
 

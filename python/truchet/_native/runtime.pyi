@@ -32,7 +32,9 @@ class Device:
         """Creates an emulator."""
 
     @staticmethod
-    def create_predictor(gpu: str, site_packages: list[str], shows_progress: bool, /) -> Device:
+    def create_predictor(
+        gpu: str, site_packages: list[str], shows_progress: bool, twins: list[str], /
+    ) -> Device:
         """Creates an emulator that predicts each launch's time on one of the model's GPUs."""
 
     @staticmethod
@@ -55,6 +57,9 @@ class Device:
 
     def get_profile(self) -> Profile:
         """A predictor's launches so far."""
+
+    def get_twin_profile(self, index: int, name: str, /) -> Profile:
+        """The same launches, on one of the predictor's twins."""
 
     def measure(self, plan: StampPlan, /) -> Measurement: ...
     def call_driver(self, name: str, words: Sequence[int], /) -> None:
