@@ -8,6 +8,7 @@ add_truchet_library(TruchetEmulator
   Check/Clock.cpp
   Check/Counts.cpp
   Check/DeferredLoads.cpp
+  Check/DependentLaunches.cpp
   Check/GridBarrier.cpp
   Check/History.cpp
   Check/Knowledge.cpp
@@ -41,10 +42,12 @@ add_truchet_library(TruchetEmulator
   Instructions/Arithmetic/Convert.cpp
   Instructions/Arithmetic/Float.cpp
   Instructions/Arithmetic/Integer.cpp
+  Instructions/Arithmetic/NarrowConvert.cpp
   Instructions/Arithmetic/Numbers.cpp
   Instructions/Arithmetic/Packed.cpp
   Instructions/Atomics.cpp
   Instructions/Barriers.cpp
+  Instructions/BlockScaling.cpp
   Instructions/BulkCopies.cpp
   Instructions/Calls.cpp
   Instructions/Collectives.cpp
@@ -58,9 +61,14 @@ add_truchet_library(TruchetEmulator
   Instructions/Matrices.cpp
   Instructions/Mbarrier.cpp
   Instructions/SharedMatrix.cpp
+  Instructions/SubByte.cpp
   Instructions/SystemCalls.cpp
+  Instructions/TensorCopies.cpp
   Instructions/TensorCore.cpp
+  Instructions/TensorMma.cpp
+  Instructions/TensorProducts.cpp
   Instructions/TensorTransfers.cpp
+  Instructions/WarpMma.cpp
   Instructions/Wgmma.cpp
   Instructions/Wmma.cpp
   Machine/Addressing.cpp

@@ -19,7 +19,7 @@ bool Checker::Judge::select(Region &target) {
   if (target.cta)
     history = &checker.ctas[target.cta->rank].history;
   else if (target.space == Space::Global)
-    history = checker.global->histories.find(&target)->second.get();
+    history = checker.global->footprint->histories.find(&target)->second.get();
   // Where clusters cannot synchronize, every other one races with a writer.
   if (history)
     writer.emplace(*history, cluster.program.communicates ? 32 : 0, *this);
@@ -229,6 +229,11 @@ static bool drawsTicket(const Instruction &instruction, const Access &access) {
 
 void Checker::accessed(Warp &warp, const Instruction &instruction,
                        const Access &access) {
+  for (unsigned lane : LanesOf{getOverlapping(warp, access.lanes)})
+    judgeOverlap({&warp, &instruction, laneBit(lane)},
+                 *access.places[lane].region,
+                 {access.places[lane].offset, access.size}, access.kind,
+                 access.ordering);
   const DeferredLoads &deferred = global->deferredLoads;
   if (deferred.contains(instruction))
     return pendingReads[{&warp, &instruction}].add(access);
@@ -312,11 +317,13 @@ void Checker::accessedBulk(Warp &warp, const Instruction &instruction,
   Site site{&warp, &instruction, access.lanes};
   bool isMma = access.completion.kind == Completion::MmaGroup;
   Judge judge(*this, site, isMma);
-  Record record =
-      judge.makeRecord(access.kind, access.completion,
-                       access.kind == AccessKind::Reduce
-                           ? Ordering{Semantics::Relaxed, Scope::Gpu}
-                           : Ordering());
+  Ordering ordering = access.kind == AccessKind::Reduce
+                          ? Ordering{Semantics::Relaxed, Scope::Gpu}
+                          : Ordering();
+  if (!access.region->cta && getOverlapping(warp, access.lanes))
+    for (const Span &span : access.spans)
+      judgeOverlap(site, *access.region, span, access.kind, ordering);
+  Record record = judge.makeRecord(access.kind, access.completion, ordering);
   record.isAsyncProxy = access.completion.kind != Completion::Immediate;
   judge.unchanged = access.isUnchanged ? access.lanes : 0;
   if (access.region->cta && record.isAsyncProxy && !isMma)

@@ -11,10 +11,25 @@
 
 namespace truchet::emulator {
 
+/// What a checked launch did to global memory.
+struct Footprint;
+
+/// The launches of a stream that may still be running when the next begins, if
+/// that one allows programmatic stream serialization.
+struct RunningLaunches {
+  /// Comes before a region is released.
+  void forget(const Region &region);
+
+  /// The oldest is first.
+  std::vector<std::shared_ptr<Footprint>> footprints;
+};
+
 /// Each of these makes every cluster of the launch get one more observer.
 
-/// Judges the order of memory accesses and the use of barriers.
-void checkOrdering(Launch &launch);
+/// Judges the order of memory accesses and the use of barriers. `running` has
+/// the launches that this one may overlap. Once it has run, `running` has those
+/// that the next one may.
+void checkOrdering(Launch &launch, RunningLaunches &running);
 /// Judges the use of registers that a wgmma holds.
 void checkMmaRegisters(Launch &launch);
 /// Judges the bounds of each static array in shared memory.

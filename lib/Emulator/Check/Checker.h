@@ -7,6 +7,7 @@
 #ifndef TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 #define TRUCHET_LIB_EMULATOR_CHECK_CHECKER_H
 
+#include "Check/Check.h"
 #include "Check/DeferredLoads.h"
 #include "Check/History.h"
 #include "Check/LoadedRegisters.h"
@@ -18,6 +19,15 @@
 
 namespace truchet::emulator {
 
+struct Footprint {
+  explicit Footprint(const Program &program) : program(program) {}
+
+  const Program &program;
+  llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
+  /// Some thread ran `griddepcontrol.launch_dependents`.
+  std::atomic<bool> letsNextStartEarly = false;
+};
+
 /// What the checkers of a launch share.
 struct GlobalState {
   explicit GlobalState(const Launch &launch);
@@ -25,7 +35,12 @@ struct GlobalState {
   /// The slots that reach, through any arithmetic, an instruction that acts.
   llvm::BitVector usedSlots;
   DeferredLoads deferredLoads;
-  llvm::DenseMap<const Region *, std::unique_ptr<History>> histories;
+  std::shared_ptr<Footprint> footprint;
+  /// The launches that this one may overlap.
+  RunningLaunches earlier;
+  /// Those that the next may overlap, of which this one is the last.
+  RunningLaunches *running = nullptr;
+  std::once_flag earlierAreOver;
   /// What has been released at an address with the scope of the GPU, and by
   /// which warp last. Only launches that run on one host thread have any.
   llvm::DenseMap<uint64_t, std::pair<ClockRef, Agent>> released;
@@ -34,7 +49,8 @@ struct GlobalState {
 };
 
 /// Synchronization.cpp builds the order, Accesses.cpp judges memory by it,
-/// TensorAccesses.cpp tensor memory, and Phases.cpp mbarriers.
+/// TensorAccesses.cpp tensor memory, Phases.cpp mbarriers, and
+/// DependentLaunches.cpp the overlap with earlier launches.
 class Checker : public Observer {
 public:
   Checker(Cluster &cluster, std::shared_ptr<GlobalState> global);
@@ -62,6 +78,8 @@ public:
   void completedPhase(Mbarrier &) override;
   void passed(Warp &, const Instruction &, LaneMask, Mbarrier &, Ordering,
               bool byParity) override;
+  void awaitedLaunches(Warp &, LaneMask) override;
+  void launchedDependents(Warp &, LaneMask) override;
   void exited(Warp &, const Instruction &, LaneMask) override;
   void exitedCta(Cta &, const Instruction &) override;
 
@@ -99,6 +117,9 @@ private:
     Clock atExit;
     /// Each `tcgen05.alloc`, by its first column.
     std::map<unsigned, Obligation> allocations;
+    /// Some thread has waited for the earlier launches, and some thread has let
+    /// the next one start without knowing that.
+    bool hasAwaitedLaunches = false, hasTriggeredEarly = false;
   };
   struct WarpgroupState {
     /// What the four warps knew as they issued each wgmma, from `first` on.
@@ -108,8 +129,8 @@ private:
   };
   struct TensorState {
     /// Serial numbers: of the loads and stores waited for, and of the latest
-    /// MMA or copy.
-    uint32_t loads = 0, stores = 0, issued = 0;
+    /// MMA or copy, and of the latest block-scaled MMA.
+    uint32_t loads = 0, stores = 0, issued = 0, scaled = 0;
     /// What the warp knew at its latest `tcgen05.fence::after_thread_sync`.
     Clock fenced;
     LoadedRegisters loaded;
@@ -158,6 +179,11 @@ private:
 
   void judgeAccess(Warp &warp, const Instruction &instruction,
                    const Access &access);
+  /// Those of the lanes that may be running beside an earlier launch.
+  LaneMask getOverlapping(const Warp &warp, LaneMask lanes);
+  void judgeOverlap(const Site &site, Region &region, Span span,
+                    AccessKind kind, Ordering ordering);
+  void retireEarlierLaunches(const CtaState &exited);
   /// Notes an access to shared memory that the owner must outlive.
   void visit(const Site &site, const Epoch &epoch, Cta &owner);
   void acquireAt(Warp &warp, LaneMask lanes, Place place, Ordering ordering);
@@ -193,6 +219,8 @@ private:
   std::set<std::pair<std::string, unsigned>> racyLines;
   /// How far apart the threads of those races were, by their pairs of lines.
   std::map<std::set<std::pair<std::string, unsigned>>, Reach> reaches;
+  /// The instructions that were reported to race with an earlier launch.
+  std::set<const Instruction *> overlapping;
   /// The sorts of warning that were given, by their cures.
   std::set<llvm::StringRef> warned;
 };

@@ -40,6 +40,8 @@ enum class AgentKind : uint8_t {
   TensorLoads,
   TensorStores,
   TensorCore,
+  /// The launches that `griddepcontrol.wait` waits for. There is only one.
+  EarlierLaunches,
 };
 
 /// Sorts by cluster, then kind, then number.

@@ -31,6 +31,13 @@ History::~History() {
   }
 }
 
+llvm::ArrayRef<Record> History::find(uint64_t offset) const {
+  uint64_t granule = offset / granuleBytes;
+  const Page *page = pages[granule / pageGranules];
+  const List *list = page ? page->lists[granule % pageGranules] : nullptr;
+  return list ? llvm::ArrayRef(list->records) : llvm::ArrayRef<Record>();
+}
+
 void History::Writer::forget() {
   drop(std::exchange(before, nullptr));
   drop(std::exchange(after, nullptr));

@@ -47,6 +47,8 @@ struct Record {
   bool isStrong = false;
   Scope scope = Scope::Cta;
   bool isAsyncProxy = false;
+  /// In tensor memory, a copy or an MMA's read of scales.
+  bool mayBeOfScales = false;
 };
 
 /// The records of one region. Several host threads may use it at once.
@@ -58,6 +60,9 @@ public:
 
   explicit History(uint64_t size);
   ~History();
+
+  /// The records of the granule at an offset. Nobody may be writing.
+  llvm::ArrayRef<Record> find(uint64_t offset) const;
 
   class Writer;
 

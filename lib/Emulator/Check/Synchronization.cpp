@@ -47,17 +47,26 @@ static llvm::BitVector findUsedSlots(const Program &program) {
 }
 
 GlobalState::GlobalState(const Launch &launch)
-    : usedSlots(findUsedSlots(launch.program)), deferredLoads(launch.program) {
+    : usedSlots(findUsedSlots(launch.program)), deferredLoads(launch.program),
+      footprint(std::make_shared<Footprint>(launch.program)) {
   for (const std::unique_ptr<Region> &region : launch.memory.getStretches())
     if (region && region->space == Space::Global)
-      histories[region.get()] = std::make_unique<History>(region->size + 256);
+      footprint->histories[region.get()] =
+          std::make_unique<History>(region->size + 256);
 }
 
-void emulator::checkOrdering(Launch &launch) {
-  launch.observers.push_back(
-      [global = std::make_shared<GlobalState>(launch)](Cluster &cluster) {
-        return std::make_unique<Checker>(cluster, global);
-      });
+void emulator::checkOrdering(Launch &launch, RunningLaunches &running) {
+  // A chain of launches that never wait must not hold ever more memory.
+  constexpr size_t maxRunning = 8;
+  auto global = std::make_shared<GlobalState>(launch);
+  global->earlier = running;
+  global->running = &running;
+  if (running.footprints.size() == maxRunning)
+    running.footprints.erase(running.footprints.begin());
+  running.footprints.push_back(global->footprint);
+  launch.observers.push_back([global](Cluster &cluster) {
+    return std::make_unique<Checker>(cluster, global);
+  });
 }
 
 Checker::Checker(Cluster &cluster, std::shared_ptr<GlobalState> global)
@@ -371,6 +380,7 @@ static void checkRegisterChanges(const Cta &cta) {
 void Checker::exitedCta(Cta &cta, const Instruction &) {
   checkRegisterChanges(cta);
   CtaState &state = ctas[cta.rank];
+  retireEarlierLaunches(state);
   for (const Obligation &visitor : state.visitors) {
     const auto &[epoch, site] = visitor;
     if (!(epoch.lanes &

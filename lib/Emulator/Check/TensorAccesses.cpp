@@ -63,11 +63,12 @@ static Verdict describeRace(const Record &earlier, const TensorAccess &later) {
             "wait for that phase of the mbarrier first"};
 }
 
-/// `fenced` is what the warp knew at its latest `fence::after_thread_sync`.
+/// `fenced` is what the warp knew at its latest `fence::after_thread_sync`, and
+/// `scaled` is the serial number of its latest block-scaled MMA.
 static std::optional<Verdict> judge(const Record &earlier, const Record &later,
                                     const TensorAccess &access,
                                     const Knowledge &knowledge,
-                                    const Clock &fenced) {
+                                    const Clock &fenced, uint32_t scaled) {
   const Epoch &epoch = earlier.epoch;
   auto isKnown = [&](Views views) {
     return knowledge.getKnownToAny(access.lanes, epoch, views) != 0;
@@ -80,11 +81,16 @@ static std::optional<Verdict> judge(const Record &earlier, const Record &later,
   if (kind == AgentKind::Warp)
     return std::nullopt;
   bool isByCore = kind == AgentKind::TensorCore;
+  bool isOwn = earlier.warp == later.warp && epoch.lanes == access.lanes;
+  // Every block-scaled GEMM copies the next scales over the last with no wait.
+  if (access.kind == TensorAccess::Copy && isOwn && earlier.mayBeOfScales &&
+      epoch.time <= scaled)
+    return std::nullopt;
   bool isMma = access.kind == TensorAccess::Multiply ||
+               access.kind == TensorAccess::Scale ||
                access.kind == TensorAccess::Accumulate;
   if (isByCore && isMma &&
-      ((earlier.warp == later.warp && epoch.lanes == access.lanes) ||
-       (earlier.writes() && wasKnownAtFence(view::TensorIssued))))
+      (isOwn || (earlier.writes() && wasKnownAtFence(view::TensorIssued))))
     return std::nullopt;
   if (!isKnown(view::Order) && kind == AgentKind::TensorLoads &&
       isKnown(view::LoadUsed))
@@ -154,12 +160,16 @@ void Checker::accessedTensor(Warp &warp, const Instruction &instruction,
   if (access.kind == TensorAccess::Load)
     tensorStates[warp.clusterIndex].loaded.noteLoad(instruction, access.serial);
   bool reads = access.kind == TensorAccess::Load ||
-               access.kind == TensorAccess::Multiply;
+               access.kind == TensorAccess::Multiply ||
+               access.kind == TensorAccess::Scale;
+  TensorState &state = tensorStates[warp.clusterIndex];
   Record record{.epoch = getEpoch(warp, access.lanes,
                                   {getCompletion(access.kind), access.serial}),
                 .pc = cluster.program.getPc(instruction),
                 .warp = uint16_t(warp.clusterIndex),
-                .kind = reads ? AccessKind::Read : AccessKind::Write};
+                .kind = reads ? AccessKind::Read : AccessKind::Write,
+                .mayBeOfScales = access.kind == TensorAccess::Copy ||
+                                 access.kind == TensorAccess::Scale};
   const TensorBlock &block = access.block;
 
   auto report = [&](const Verdict &verdict, const Record &earlier,
@@ -192,8 +202,8 @@ void Checker::accessedTensor(Warp &warp, const Instruction &instruction,
     for (const Record &earlier : records)
       if (uint16_t both = earlier.bytes & later.bytes)
         if (std::optional<Verdict> verdict =
-                judge(earlier, later, access, getKnowledge(warp),
-                      tensorStates[warp.clusterIndex].fenced))
+                judge(earlier, later, access, getKnowledge(warp), state.fenced,
+                      state.scaled))
           report(*verdict, earlier, offset + llvm::countr_zero(both));
   };
 
@@ -204,7 +214,9 @@ void Checker::accessedTensor(Warp &warp, const Instruction &instruction,
   History::Writer(ctas[access.owner->rank].tensorHistory, 1, check)
       .addSpans(spans, record);
   if (getCompletion(access.kind) == Completion::TensorCore)
-    tensorStates[warp.clusterIndex].issued = access.serial;
+    state.issued = access.serial;
+  if (access.kind == TensorAccess::Scale)
+    state.scaled = access.serial;
   if (access.kind == TensorAccess::Free && access.owner != &warp.cta)
     checkPeerHasAllocated({&warp, &instruction, access.lanes}, access);
 }

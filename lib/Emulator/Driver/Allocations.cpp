@@ -231,6 +231,8 @@ CUresult cuTruchetMemGetHostView(void **data, uint8_t **tags,
     Place place = device.memory.find(address, size);
     if (!place.region)
       return refuseRange(device, address, size);
+    // The host does the work of a kernel that would wait for those before it.
+    device.running.clear();
     give(tags, place.getTags());
     return give(data, place.getData());
   });

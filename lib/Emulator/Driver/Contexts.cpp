@@ -114,6 +114,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 CUresult cuCtxSynchronize_v2(CUcontext handle) {
   return onContext(handle, [](Context &context) {
     Device &device = context.device;
+    device.running.clear();
     if (device.captures.empty())
       return CUDA_SUCCESS;
     return device.invalidate(*device.captures.front(),

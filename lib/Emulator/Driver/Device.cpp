@@ -116,6 +116,8 @@ void Device::release(Region &region) {
   // An alias owns at most its tags.
   bool ownsData = region.storage && region.storage.get() != region.tags;
   allocatedBytes -= ownsData ? region.size : 0;
+  for (auto &[stream, launches] : running)
+    launches->forget(region);
   memory.release(region);
 }
 
@@ -150,6 +152,11 @@ CUresult Device::enqueue(CUstream handle, Work work) {
   Stream *stream = findStream(handle);
   if (!stream)
     return refuseHandle("stream");
+  // The default stream waits for the others, and they for it.
+  if (stream == &defaultStream)
+    running.clear();
+  running.erase(defaultStream.id);
+  running.erase(stream->id);
   std::shared_ptr<Capture> capture = stream->point.capture.lock();
   if (!capture)
     return work();

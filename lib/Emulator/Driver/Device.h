@@ -15,6 +15,7 @@
 #ifndef TRUCHET_LIB_EMULATOR_DRIVER_DEVICE_H
 #define TRUCHET_LIB_EMULATOR_DRIVER_DEVICE_H
 
+#include "Check/Check.h"
 #include "Machine/Launch.h"
 #include "truchet/Cuda/Extensions.h"
 
@@ -205,6 +206,10 @@ public:
   /// None is removed, since another thread may still have it current.
   std::deque<Context> otherContexts;
   std::map<CUlimit, size_t> limits;
+
+  /// By its id, each stream whose latest work is a launch that nothing has
+  /// waited for. In a capture, the entry is filled in when the graph runs.
+  std::map<uint64_t, std::shared_ptr<RunningLaunches>> running;
 
   GlobalMemory memory;
   uint64_t allocatedBytes = 0;

@@ -38,6 +38,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode) {
     device.captures.push_back(
         std::make_shared<Capture>(Capture{++device.lastId, handle}));
     stream->point = {device.captures.back()};
+    device.running.erase(stream->id);
     return CUDA_SUCCESS;
   });
 }

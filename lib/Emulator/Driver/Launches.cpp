@@ -102,11 +102,12 @@ static std::vector<Finding> profile(Device &device, const Kernel &kernel,
 }
 
 /// The first error, if there is one, comes first.
-static Results execute(Device &device, const Kernel &kernel, Launch &launch) {
+static Results execute(Device &device, const Kernel &kernel, Launch &launch,
+                       RunningLaunches &running) {
   Results results;
   if (launch.options.check) {
     checkSharedArrays(launch);
-    checkOrdering(launch);
+    checkOrdering(launch, running);
     checkMmaRegisters(launch);
   }
   if (launch.options.count)
@@ -119,8 +120,8 @@ static Results execute(Device &device, const Kernel &kernel, Launch &launch) {
 }
 
 static CUresult runAndKeepResults(Device &device, const Kernel &kernel,
-                                  Launch &launch) {
-  Results results = execute(device, kernel, launch);
+                                  Launch &launch, RunningLaunches &running) {
+  Results results = execute(device, kernel, launch, running);
   CUresult code = CUDA_SUCCESS;
   if (llvm::any_of(results.findings, isError)) {
     const Finding &error = results.findings.front();
@@ -133,10 +134,11 @@ static CUresult runAndKeepResults(Device &device, const Kernel &kernel,
 }
 
 static CUresult runMonitored(Device &device, Kernel &kernel, Launch &launch,
-                             const LaunchShape &shape) {
+                             const LaunchShape &shape,
+                             RunningLaunches &running) {
   labelArguments(kernel, launch);
   launch.options.monitor->run(kernel.name, shape, [&] {
-    Results results = execute(device, kernel, launch);
+    Results results = execute(device, kernel, launch, running);
     if (llvm::none_of(results.findings, isError))
       return results;
     // What it did not get to write is no fault of the kernels that follow.
@@ -149,7 +151,8 @@ static CUresult runMonitored(Device &device, Kernel &kernel, Launch &launch,
   return CUDA_SUCCESS;
 }
 
-static CUresult run(Device &device, const Request &request) {
+static CUresult run(Device &device, const Request &request,
+                    RunningLaunches &running) {
   // A graph may outlive the module.
   Kernel *kernel = device.findKernel(request.function);
   if (!kernel)
@@ -174,8 +177,33 @@ static CUresult run(Device &device, const Request &request) {
   if (device.options.monitor && !request.configuration.isCooperative)
     forbidGridBarrier(launch);
   device.microseconds += launchMicroseconds;
-  return device.options.monitor ? runMonitored(device, *kernel, launch, shape)
-                                : runAndKeepResults(device, *kernel, launch);
+  return device.options.monitor
+             ? runMonitored(device, *kernel, launch, shape, running)
+             : runAndKeepResults(device, *kernel, launch, running);
+}
+
+/// Hands the launches that may be running from each launch on to the next. They
+/// are dropped as soon as no launch can overlap them, in a graph too.
+static CUresult enqueue(Device &device, CUstream handle, Request request) {
+  uint64_t stream = device.findStream(handle)->id;
+  std::shared_ptr<RunningLaunches> before;
+  if (auto it = device.running.find(stream);
+      it != device.running.end() && request.configuration.mayOverlap)
+    before = it->second;
+  auto after = std::make_shared<RunningLaunches>();
+  CUresult result =
+      device.enqueue(handle, [&device, request = std::move(request), before,
+                              next = std::weak_ptr(after)] {
+        RunningLaunches running;
+        if (before)
+          running = std::exchange(*before, {});
+        CUresult code = run(device, request, running);
+        if (std::shared_ptr<RunningLaunches> kept = next.lock())
+          *kept = std::move(running);
+        return code;
+      });
+  device.running[stream] = std::move(after);
+  return result;
 }
 
 /// A program that ignores the code would otherwise pass with nothing run.
@@ -221,10 +249,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
       reportRefusal(device, kernel);
       return result;
     }
-    return device.enqueue(config->hStream,
-                          [&device, request = std::move(request)] {
-                            return run(device, request);
-                          });
+    return enqueue(device, config->hStream, std::move(request));
   });
 }
 

@@ -302,6 +302,7 @@ CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode *mode) {
 
 CUresult cuModuleUnload(CUmodule handle) {
   return onModule(handle, [&](Device &device, LoadedModule &module) {
+    device.running.clear();
     release(device, module);
     device.modules.erase(handle);
     return CUDA_SUCCESS;

@@ -172,6 +172,10 @@ CUresult emulator::configure(Device &device, const Kernel &kernel,
        llvm::ArrayRef(config.attrs, config.numAttrs))
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
       configuration.isCooperative = attribute.value.cooperative;
+    else if (attribute.id ==
+             CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      configuration.mayOverlap =
+          attribute.value.programmaticStreamSerializationAllowed;
   if (configuration.isCooperative && getVolume(shape.grid) > resident)
     return device.refuse(
         formatv("the cooperative grid {0} has more than the {1} CTAs that "

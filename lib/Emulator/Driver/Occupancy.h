@@ -16,6 +16,8 @@ struct Configuration {
   LaunchShape shape;
   bool isExplicitCluster = false;
   bool isCooperative = false;
+  /// It may begin before the launch before it has ended.
+  bool mayOverlap = false;
   uint64_t maxResidentClusters = 1;
 };
 

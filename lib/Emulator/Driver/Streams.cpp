@@ -59,6 +59,8 @@ CUresult cuStreamDestroy(CUstream stream) {
     llvm::erase_if(device.captures, [&](const auto &capture) {
       return capture->origin == stream;
     });
+    if (std::shared_ptr<Stream> destroyed = device.streams.find(stream))
+      device.running.erase(destroyed->id);
     return device.streams.erase(stream) ? CUDA_SUCCESS
                                         : device.refuseHandle("stream");
   });
@@ -69,6 +71,9 @@ CUresult cuStreamSynchronize(CUstream handle) {
     if (std::shared_ptr<Capture> capture = stream.point.capture.lock())
       return device.invalidate(*capture,
                                "cannot wait for a stream that is captured");
+    if (&stream == &device.defaultStream)
+      device.running.clear();
+    device.running.erase(stream.id);
     return CUDA_SUCCESS;
   });
 }

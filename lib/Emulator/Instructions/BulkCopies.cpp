@@ -14,6 +14,7 @@
 #include "Instructions/Instructions.h"
 #include "Instructions/LoadStore.h"
 #include "Instructions/Mbarrier.h"
+#include "Instructions/SubByte.h"
 #include "Machine/Report.h"
 #include "Machine/TensorMap.h"
 
@@ -50,6 +51,9 @@ struct Details {
 
 struct BulkCopy {
   void perform();
+  void performPadded();
+  /// What an mbarrier counts: the box without its padding.
+  uint32_t getDataBytes() const { return boxBytes * paddedBits / 8; }
   /// Shared memory's base is a multiple of every pattern's size.
   uint64_t swizzle(uint64_t offset) const {
     return offset ^ (offset >> 3 & swizzleMask);
@@ -65,6 +69,9 @@ struct BulkCopy {
   uint32_t boxBytes = 0;
   /// A row narrower than its swizzle still takes the swizzle's whole width.
   uint32_t rowBytes = 0, pitch = 0;
+  /// Of an element that takes a byte of the box but less elsewhere;
+  /// otherwise 8.
+  unsigned paddedBits = 8;
   bool roundsToTF32 = false;
   /// The bits of `address >> 3` that are flipped in an address of the box.
   uint32_t swizzleMask = 0;
@@ -98,9 +105,43 @@ static void roundToTF32(Place place, uint32_t size) {
   }
 }
 
+/// A load pads each sixteen elements with uninitialized bytes. A store finds
+/// each element in a byte of its own instead.
+void BulkCopy::performPadded() {
+  unsigned size = getPackedBytes(paddedBits);
+  for (Place box : boxes) {
+    auto getChunk = [&](uint32_t offset) {
+      return Place{box.region, swizzle(box.offset + offset)};
+    };
+    for (uint32_t offset = 0; !isStore && offset < boxBytes;
+         offset += chunkBytes) {
+      poisonBytes(getChunk(offset), chunkBytes);
+      fillBytes(getChunk(offset), 0, size);
+    }
+    for (auto [run, boxOffset] : llvm::zip(runs, boxOffsets))
+      for (uint32_t index = 0; index < run.size / size; ++index) {
+        Place packed{far, run.offset + uint64_t(index) * size};
+        Place chunk = getChunk(boxOffset + index * chunkBytes);
+        if (!isStore) {
+          copyBytes(site, chunk, packed, size);
+          continue;
+        }
+        Scratch bytes;
+        copyBytes(site, bytes.getPlace(), chunk, chunkBytes);
+        llvm::copy(packChunk(bytes.data, paddedBits), bytes.data);
+        llvm::fill(bytes.tags, *llvm::max_element(bytes.tags));
+        copyBytes(site, packed, bytes.getPlace(), size);
+      }
+  }
+  if (isStore)
+    site.warp->cluster.noteEvent();
+}
+
 void BulkCopy::perform() {
   if (std::exchange(isDone, true))
     return;
+  if (paddedBits < 8)
+    return performPadded();
   Cluster &cluster = site.warp->cluster;
   auto lock =
       lockAtomicity(cluster.launch, reduction.operation != Reduction::Exchange);
@@ -150,6 +191,20 @@ static bool fail(const Site &site, FindingKind kind, const llvm::Twine &message,
                  const llvm::Twine &cure = "") {
   site.warp->cluster.stop(makeFinding(kind, site, message, cure));
   return false;
+}
+
+/// Says why a copy cannot use a map of packed elements. Empty if it can.
+static llvm::StringRef findPackedFault(const TensorMap &map,
+                                       const Details &details, unsigned sm) {
+  if (sm < 100)
+    return "which need sm_100 or later";
+  if (details.reduction.operation != Reduction::Exchange)
+    return "which a reduction cannot take";
+  if (details.isStore && map.elementType == TensorMap::PaddedU4)
+    return "of 4 bits with padding, which can only be loaded";
+  if (sm / 10 == 12 && details.box.space == Space::SharedCluster)
+    return "which sm_120 loads only to .shared::cta";
+  return {};
 }
 
 /// TMA may read the map at any time until the copy has read its source. A wait
@@ -205,7 +260,11 @@ static std::optional<TensorMap> readTensorMap(Warp &warp, BulkCopy &copy,
                           "needs a box of one",
                           map.box[1]));
   if (map.elementType >= TensorMap::FirstPacked)
-    return lacks("a packed element type");
+    if (llvm::StringRef fault =
+            findPackedFault(map, details, warp.cluster.launch.architecture.sm);
+        !fault.empty())
+      return refuse(FindingKind::InvalidOperand,
+                    "has packed elements, " + fault);
   if (map.elementType >= TensorMap::TF32 &&
       details.reduction.operation != Reduction::Exchange)
     return lacks("tf32 elements in a reduction");
@@ -219,7 +278,8 @@ static Type getType(const TensorMap &map) {
                                    Type::U64, Type::S64, Type::F16,  Type::F32,
                                    Type::F32, Type::F64, Type::BF16, Type::TF32,
                                    Type::TF32};
-  return types[map.elementType];
+  return map.elementType < TensorMap::FirstPacked ? types[map.elementType]
+                                                  : Type::B8;
 }
 
 /// Only the tensor map knows the type, so ptxas cannot check this.
@@ -248,17 +308,17 @@ static bool planRows(Warp &warp, const TensorMap &map,
                      llvm::ArrayRef<int64_t> start,
                      llvm::ArrayRef<unsigned> counts, unsigned firstRow,
                      BulkCopy &copy) {
-  int64_t elementBytes = map.getElementBytes();
+  int64_t bits = map.getElementBits();
   int64_t first = std::max<int64_t>(start[0], 0);
   // A store clips its rows only to whole 16 bytes, so it writes past the end of
   // a row of any other length.
-  uint64_t extent =
-      llvm::alignTo(map.getExtent(0), copy.isStore ? 16 / elementBytes : 1);
+  uint64_t extent = llvm::alignTo(map.getExtent(0),
+                                  copy.isStore ? 128 / map.getSharedBits() : 1);
   int64_t end = std::min<int64_t>(start[0] + map.box[0], extent);
   unsigned numRows = llvm::product_of(counts.drop_front());
   copy.far = warp.cluster.launch.memory.findNear(map.address);
   for (uint32_t row = 0; first < end && row < numRows; ++row) {
-    uint64_t address = map.address + first * elementBytes;
+    uint64_t address = map.address + first * bits / 8;
     bool isInside = true;
     for (unsigned dim = 1, rest = row; dim < start.size(); ++dim) {
       uint64_t index =
@@ -269,7 +329,7 @@ static bool planRows(Warp &warp, const TensorMap &map,
     }
     if (!isInside)
       continue;
-    uint32_t size = (end - first) * elementBytes;
+    uint32_t size = (end - first) * bits / 8;
     Place place =
         resolve(warp, *copy.site.instruction, *LanesOf{copy.site.lanes},
                 Space::Global, address, size, 1, copy.isStore);
@@ -281,7 +341,7 @@ static bool planRows(Warp &warp, const TensorMap &map,
                   "allocation");
     copy.runs.push_back({place.offset, size});
     copy.boxOffsets.push_back((firstRow + row) * copy.pitch +
-                              (first - start[0]) * elementBytes);
+                              (first - start[0]) * map.getSharedBits() / 8);
   }
   if (!copy.far)
     copy.far = &warp.cluster.launch.parameters;
@@ -295,11 +355,11 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
     return false;
   llvm::SmallVector<int64_t, TensorMap::maxRank> start;
   llvm::SmallVector<unsigned, TensorMap::maxRank> counts;
-  uint64_t boxBytes = map->getElementBytes();
+  uint64_t boxBytes = map->getRowBytes();
   for (unsigned dim = 0; dim < details.rank; ++dim) {
     counts.push_back(
         llvm::divideCeil(map->box[dim], dim ? map->elementStrides[dim] : 1));
-    boxBytes *= counts.back();
+    boxBytes *= dim ? counts.back() : 1;
   }
   if (details.listsRows)
     boxBytes *= numListedRows;
@@ -313,13 +373,21 @@ static bool planTensorCopy(Warp &warp, const Details &details, BulkCopy &copy) {
                           start.back(), std::min(index, details.rank - 1)),
                   "only a load may start at a negative coordinate");
   }
-  if (start[0] * map->getElementBytes() % 16)
+  if (map->isPadded() && start[0] % TensorMap::paddedRowLength)
+    return fail(site, FindingKind::Misaligned,
+                formatv("the box is misaligned: its innermost coordinate {0} "
+                        "is not a multiple of 128",
+                        start[0]),
+                "start a box of padded elements at a multiple of 128");
+  if (start[0] * map->getSharedBits() % 128)
     return fail(site, FindingKind::Misaligned,
                 formatv("the box is misaligned: its innermost coordinate {0} "
                         "is not a multiple of 16 bytes",
                         start[0]),
                 "start the box at a multiple of 16 bytes");
-  copy.rowBytes = map->box[0] * map->getElementBytes();
+  copy.rowBytes = map->getRowBytes();
+  if (map->isPadded())
+    copy.paddedBits = map->getElementBits();
   copy.pitch = std::max(copy.rowBytes, map->getSwizzleBytes());
   uint64_t footprint = boxBytes / copy.rowBytes * copy.pitch;
   Place box = resolveShared(warp, *site.instruction, *LanesOf{site.lanes},
@@ -440,7 +508,7 @@ static void issueLoad(Warp &warp, const Details &details,
   Completion source;
   for (Place box : copy->boxes) {
     Mbarrier *barrier = findMbarrier(site, {getSignalled(box), signal.offset});
-    if (!barrier || !deliver(warp, site, *barrier, copy->boxBytes,
+    if (!barrier || !deliver(warp, site, *barrier, copy->getDataBytes(),
                              [copy] { copy->perform(); }))
       return;
     Completion completion{Completion::Phase, 0, barrier};

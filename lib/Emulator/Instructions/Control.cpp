@@ -100,13 +100,27 @@ void emulator::decodeClock(Decoder &decoder, Type type) {
       shift);
 }
 
+/// Launches run one after another, so only the checker cares.
+static void decodeGridDependency(Decoder &decoder) {
+  decoder.requireTarget(90);
+  if (decoder.take("wait"))
+    return decoder.emit([](Warp &warp, const Instruction &, LaneMask lanes) {
+      warp.cluster.notify(&Observer::awaitedLaunches, warp, lanes);
+    });
+  if (!decoder.take("launch_dependents"))
+    return decoder.notModelled();
+  decoder.emit([](Warp &warp, const Instruction &, LaneMask lanes) {
+    warp.cluster.notify(&Observer::launchedDependents, warp, lanes);
+  });
+}
+
 void emulator::addControlInstructions(InstructionSet &set) {
   set["bra"] = decodeBranch;
   set["brx"] = decodeIndexedBranch;
 
   set["ret"] = set["exit"] = decodeExit;
   set["trap"] = set["brkpt"] = decodeTrap;
-  // Launches are synchronous, so the grids before this one are complete.
-  set["griddepcontrol"] = set["nanosleep"] =
+  set["griddepcontrol"] = decodeGridDependency;
+  set["nanosleep"] =
       set["pmevent"] = [](Decoder &decoder) { decoder.ignoreRest(); };
 }

@@ -6,8 +6,10 @@
 
 #include "Instructions/Fragments.h"
 #include "Instructions/Arithmetic/Numbers.h"
+#include "Machine/HostMath.h"
 
 #include <cstring>
+#include <numeric>
 
 using namespace truchet;
 using namespace truchet::emulator;
@@ -20,8 +22,33 @@ static inline void widenEach(const uint8_t *chunk, float *values, Widen widen) {
     *values++ = widen(element);
 }
 
-void emulator::widenChunk(Type type, const uint8_t *chunk, float *values) {
-  switch (type) {
+static void widenSubBytes(ElementFormat format, const uint8_t *chunk,
+                          float *values) {
+  const std::array<float, 256> &table = getFloat8Values(format.type);
+  switch (format.layout) {
+  case ElementFormat::Bytes:
+    return widenEach<uint8_t>(chunk, values, [&](uint8_t code) {
+      return table[format.type == Type::E2M1 ? code >> e2m1Shift : code];
+    });
+  case ElementFormat::Padded:
+    for (uint8_t code : unpackChunk(chunk, getBits(format.type)))
+      *values++ = table[code];
+    return;
+  case ElementFormat::Dense:
+    for (uint8_t pair : llvm::ArrayRef(chunk, chunkBytes)) {
+      *values++ = table[pair];
+      *values++ = table[pair >> 4];
+    }
+  }
+}
+
+void emulator::widenChunk(ElementFormat format, const uint8_t *chunk,
+                          float *values) {
+  switch (Type type = format.type) {
+  case Type::E2M1:
+  case Type::E2M3:
+  case Type::E3M2:
+    return widenSubBytes(format, chunk, values);
   case Type::BF16:
     return widenEach<uint16_t>(chunk, values, fromBF16);
   case Type::F16:
@@ -40,16 +67,16 @@ void emulator::widenChunk(Type type, const uint8_t *chunk, float *values) {
   }
 }
 
-void Multiplicand::setChunk(unsigned row, unsigned k, Type type,
+void Multiplicand::setChunk(unsigned row, unsigned k, ElementFormat format,
                             const uint8_t *chunk) {
-  widenChunk(type, chunk, &values[row * depth + k]);
+  widenChunk(format, chunk, &values[row * depth + k]);
 }
 
-void Multiplicand::setRows(unsigned firstRow, unsigned k, Type type,
+void Multiplicand::setRows(unsigned firstRow, unsigned k, ElementFormat format,
                            const Warp &warp, Slot slot) {
   const auto *bytes = reinterpret_cast<const uint8_t *>(&warp.registers[slot]);
   for (unsigned row = 0; row < 8; ++row)
-    setChunk(firstRow + row, k, type, bytes + row * chunkBytes);
+    setChunk(firstRow + row, k, format, bytes + row * chunkBytes);
   if (!warp.definedness)
     return;
   for (unsigned lane : LanesOf{warp.definedness->getUndefined(slot)}) {
@@ -58,11 +85,46 @@ void Multiplicand::setRows(unsigned firstRow, unsigned k, Type type,
   }
 }
 
-void Multiplicand::setA(unsigned firstRow, unsigned k, Type type,
+void Multiplicand::setA(unsigned firstRow, unsigned k, ElementFormat format,
                         const Warp &warp, llvm::ArrayRef<Slot> slots) {
   for (auto [index, slot] : llvm::enumerate(slots))
-    setRows(firstRow + index % 2 * 8,
-            k + index / 2 * chunkBytes / getBytes(type), type, warp, slot);
+    setRows(firstRow + index % 2 * 8, k + index / 2 * format.perChunk, format,
+            warp, slot);
+}
+
+void Multiplicand::scale(unsigned row, unsigned k, unsigned count,
+                         float factor) {
+  size_t first = size_t(row) * depth + k;
+  // No element of eight bits reaches 2^16.
+  if (factor > 0x1p112f) {
+    factor /= excessFactor;
+    excesses.push_back({first, count});
+  }
+  for (float &value : llvm::MutableArrayRef(values).slice(first, count))
+    value *= factor;
+}
+
+static std::vector<double> getTrueValues(const Multiplicand &from) {
+  std::vector<double> values(from.values.begin(), from.values.end());
+  for (auto [first, count] : from.excesses)
+    for (double &value : llvm::MutableArrayRef(values).slice(first, count))
+      value *= Multiplicand::excessFactor;
+  return values;
+}
+
+void emulator::multiply(float *product, const Multiplicand &left,
+                        unsigned firstRow, unsigned numRows,
+                        const Multiplicand &right) {
+  size_t depth = left.depth, width = right.tags.size();
+  if (left.excesses.empty() && right.excesses.empty())
+    return getHostMath().multiply(product, &left.values[firstRow * depth],
+                                  right.values.data(), numRows, width, depth);
+  std::vector<double> x = getTrueValues(left), y = getTrueValues(right);
+  for (size_t row = firstRow; row < firstRow + numRows; ++row)
+    for (size_t column = 0; column < width; ++column)
+      *product++ = std::inner_product(x.data() + row * depth,
+                                      x.data() + (row + 1) * depth,
+                                      y.data() + column * depth, 0.0);
 }
 
 static void accumulateTags(Definedness &definedness, bool isPacked,
@@ -99,7 +161,8 @@ void emulator::accumulate(Warp &warp, Type type, llvm::ArrayRef<Slot> to,
   bool isPacked = type == Type::F16;
   size_t width = product.columnTags.size();
   auto getOld = [&](unsigned index) {
-    return from.empty() ? Row{} : warp.registers[from[index]];
+    return from.empty() || product.isSummed ? Row{}
+                                            : warp.registers[from[index]];
   };
   for (unsigned pair = 0; pair < width / 4; ++pair) {
     float terms[2][warpSize];
@@ -136,6 +199,22 @@ void emulator::accumulate(Warp &warp, Type type, llvm::ArrayRef<Slot> to,
   }
   if (warp.definedness)
     accumulateTags(*warp.definedness, isPacked, to, from, product);
+}
+
+void emulator::readAccumulator(const Warp &warp, Type type,
+                               llvm::ArrayRef<Slot> slots, float *values) {
+  bool isPacked = type == Type::F16;
+  size_t numPairs = isPacked ? slots.size() : slots.size() / 2;
+  size_t width = 4 * numPairs;
+  for (size_t pair = 0; pair < numPairs; ++pair)
+    for (unsigned half = 0; half < 2; ++half) {
+      const Row &words =
+          warp.registers[slots[isPacked ? pair : 2 * pair + half]];
+      float *block = values + pair % 2 * 8 * width + pair / 2 * 8 + half;
+      for (unsigned lane = 0; lane < warpSize; ++lane)
+        block[lane / 4 * width + lane % 4 * 2] =
+            isPacked ? fromF16(words[lane] >> 16 * half) : toFloat(words[lane]);
+    }
 }
 
 MmaShape emulator::takeShape(Decoder &decoder) {

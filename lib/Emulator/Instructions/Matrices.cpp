@@ -1,14 +1,12 @@
-//===- Matrices.cpp - ldmatrix, stmatrix and mma --------------------------===//
+//===- Matrices.cpp - ldmatrix, stmatrix and movmatrix --------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Instructions/Arithmetic/Numbers.h"
 #include "Instructions/Fragments.h"
 #include "Instructions/Instructions.h"
 #include "Machine/Addressing.h"
-#include "Machine/HostMath.h"
 #include "Machine/Report.h"
 
 #include <cstring>
@@ -27,7 +25,7 @@ static Row transposeIf(bool transposes, const Row &row) {
   return llvm::bit_cast<Row>(halves);
 }
 
-static void startAligned(Decoder &decoder) {
+void emulator::startAligned(Decoder &decoder) {
   decoder.take("sync");
   decoder.take("aligned");
   decoder.next.meeting = Meeting::Aligned;
@@ -49,6 +47,8 @@ struct MatrixTransfer {
   Address address;
   bool isStore;
   MatrixForm form;
+  /// Of an element in memory, if a load unpacks each to a byte; otherwise 8.
+  unsigned packedBits;
 };
 
 /// The registers, or the tags, that hold up to four groups of eight rows.
@@ -115,10 +115,17 @@ static void storeMatrices(Warp &warp, llvm::ArrayRef<Slot> slots,
 static void loadMatrices(Warp &warp, const Instruction &instruction,
                          const Access &access) {
   llvm::ArrayRef<Slot> slots = instruction.defs;
+  unsigned bits = instruction.get<MatrixTransfer>().packedBits;
+  auto unpackRows = [&](Fragment &fragment, auto unpack) {
+    for (unsigned row : LanesOf{bits < 8 ? access.lanes : 0})
+      llvm::copy(unpack(getChunk(fragment, row), bits),
+                 getChunk(fragment, row));
+  };
   Fragment values;
   for (unsigned row : LanesOf{access.lanes})
     std::memcpy(getChunk(values, row), access.places[row].getData(),
                 chunkBytes);
+  unpackRows(values, unpackChunk);
   rearrange(access.matrix, false, {values.data(), slots.size()});
   for (auto [slot, matrix] : llvm::zip(slots, values))
     warp.registers[slot] = matrix;
@@ -133,8 +140,9 @@ static void loadMatrices(Warp &warp, const Instruction &instruction,
       }))
     return definedness->clear(slots, allLanes);
   for (unsigned row : LanesOf{access.lanes})
-    definedness->markOrigin({getChunk(tags, row), chunkBytes}, instruction, row,
-                            access.places[row]);
+    definedness->markOrigin({getChunk(tags, row), getPackedBytes(bits)},
+                            instruction, row, access.places[row]);
+  unpackRows(tags, unpackTags);
   rearrange(access.matrix, false, {tags.data(), slots.size()});
   for (auto [slot, matrix] : llvm::zip(slots, tags))
     definedness->write(slot, allLanes, matrix);
@@ -142,7 +150,8 @@ static void loadMatrices(Warp &warp, const Instruction &instruction,
 
 static void executeTransfer(Warp &warp, const Instruction &instruction,
                             LaneMask lanes) {
-  const auto &[address, isStore, form] = instruction.get<MatrixTransfer>();
+  const auto &[address, isStore, form, packedBits] =
+      instruction.get<MatrixTransfer>();
   llvm::ArrayRef<Slot> slots =
       isStore ? instruction.uses.drop_front(2) : instruction.defs;
   Access access{
@@ -168,8 +177,10 @@ static void decodeTransfer(Decoder &decoder) {
   MatrixForm form =
       decoder.take("trans") ? MatrixForm::Transposed : MatrixForm::Plain;
   Space space = decoder.takeSpace();
+  unsigned packedBits = isStore ? 8 : takePackedFormat(decoder);
   if (decoder.take(isStore ? "m16n8" : "m16n16")) {
-    decoder.takeType({Type::B8});
+    if (packedBits == 8)
+      decoder.takeType({Type::B8});
     decoder.requireFamily({10, 11, 12}, "sm_100a or sm_120a");
     if (form != MatrixForm::Transposed)
       return decoder.malformed("a matrix of bytes needs .trans");
@@ -177,6 +188,11 @@ static void decodeTransfer(Decoder &decoder) {
       return decoder.malformed("the shape .m16n16 needs .x1 or .x2");
     form = isStore ? MatrixForm::Bytes8 : MatrixForm::Bytes16;
     count *= isStore ? 1 : 2;
+  } else if (packedBits < 8) {
+    decoder.requireFamily({10, 11, 12}, "sm_100a or sm_120a");
+    if (!decoder.take("m8n16") || form != MatrixForm::Plain)
+      return decoder.malformed(
+          "packed elements need .m8n16, or .m16n16 with .trans");
   } else {
     decoder.take("m8n8");
     decoder.takeType({Type::B16});
@@ -185,7 +201,8 @@ static void decodeTransfer(Decoder &decoder) {
   for (const Operand &matrix :
        decoder.elements(decoder.operand(isStore ? 1 : 0), count))
     isStore ? decoder.use(matrix, Type::B32) : decoder.def(matrix, Type::B32);
-  decoder.emit(executeTransfer, MatrixTransfer{address, isStore, form});
+  decoder.emit(executeTransfer,
+               MatrixTransfer{address, isStore, form, packedBits});
 }
 
 static void decodeMoveMatrix(Decoder &decoder) {
@@ -205,90 +222,8 @@ static void decodeMoveMatrix(Decoder &decoder) {
   });
 }
 
-namespace {
-struct Mma {
-  Type accumulator, a, b;
-  unsigned depth;
-  bool isInHalves = false;
-};
-} // namespace
-
-/// Hopper has no such instruction for fp8. It runs one for f16 on the lower two
-/// bytes of each register and one on the upper two, and then adds C.
-static void multiplyInHalves(llvm::MutableArrayRef<float> product,
-                             const Multiplicand &a, const Multiplicand &b) {
-  for (auto [index, sum] : llvm::enumerate(product)) {
-    float parts[2] = {0, 0};
-    for (unsigned k = 0; k < a.depth; ++k)
-      parts[k / 2 % 2] +=
-          a.values[index / 8 * a.depth + k] * b.values[index % 8 * a.depth + k];
-    sum = fromF16(toF16(fromF16(toF16(parts[0])) + parts[1]));
-  }
-}
-
-static void executeMma(Warp &warp, const Instruction &instruction,
-                       LaneMask lanes) {
-  constexpr unsigned m = 16, n = 8;
-  if (!requireWholeWarp(warp, instruction, lanes))
-    return;
-  const auto &mma = instruction.get<Mma>();
-  warp.cluster.notify(&Observer::multiplied, warp, 2 * m * n * mma.depth,
-                      getBits(mma.a));
-  if (instruction.skipsData)
-    return;
-  unsigned perChunk = chunkBytes / getBytes(mma.a),
-           chunks = mma.depth / perChunk;
-  thread_local Multiplicand a, b;
-  a.reset(m, mma.depth);
-  b.reset(n, mma.depth);
-  a.setA(0, 0, mma.a, warp, instruction.uses.take_front(2 * chunks));
-  for (unsigned chunk = 0; chunk < chunks; ++chunk)
-    b.setRows(0, chunk * perChunk, mma.b, warp,
-              instruction.uses[2 * chunks + chunk]);
-  float product[m * n];
-  if (mma.isInHalves)
-    multiplyInHalves(product, a, b);
-  else
-    getHostMath().multiply(product, a.values.data(), b.values.data(), m, n,
-                           mma.depth);
-  accumulate(warp, mma.accumulator, instruction.defs,
-             instruction.uses.drop_front(3 * chunks),
-             {product, a.tags, b.tags});
-  warp.cluster.work += 8;
-}
-
-static void decodeMma(Decoder &decoder) {
-  startAligned(decoder);
-  if (decoder.take("kind::f8f6f4"))
-    decoder.requireFamily({12}, "sm_120a");
-  MmaShape shape = takeShape(decoder);
-  if (decoder.has("f64") || decoder.has("satfinite") ||
-      (shape.m == 8 && shape.k == 16))
-    return decodeAnyProduct(decoder, shape);
-  Mma mma{takeAccumulatorType(decoder), takeMultiplicandType(decoder),
-          takeMultiplicandType(decoder), shape.k};
-  unsigned depthBytes = shape.k * getBytes(mma.a);
-  if (!decoder.take("row") || !decoder.take("col") || shape.m != 16 ||
-      shape.n != 8 || (depthBytes != 16 && depthBytes != 32) ||
-      getBytes(mma.a) != getBytes(mma.b) ||
-      takeAccumulatorType(decoder) != mma.accumulator)
-    return decoder.notModelled();
-  mma.isInHalves = mma.accumulator == Type::F16 && getBytes(mma.a) == 1 &&
-                   llvm::StringRef(decoder.linker.context.module.target)
-                       .starts_with("sm_90");
-  unsigned numAccumulators = mma.accumulator == Type::F16 ? 2 : 4;
-  for (const Operand &d : decoder.elements(decoder.operand(0), numAccumulators))
-    decoder.def(d, Type::B32);
-  unsigned counts[] = {depthBytes / 8, depthBytes / 16, numAccumulators};
-  for (auto [index, count] : llvm::enumerate(counts))
-    for (const Operand &element :
-         decoder.elements(decoder.operand(index + 1), count))
-      decoder.use(element, Type::B32);
-  decoder.emit(executeMma, mma);
-}
-
 void emulator::addMatrixInstructions(InstructionSet &set) {
   set["ldmatrix"] = set["stmatrix"] = decodeTransfer;
   set["movmatrix"] = decodeMoveMatrix;
-  set["mma"] = decodeMma;
+  set["mma"] = decodeWarpMma;
 }

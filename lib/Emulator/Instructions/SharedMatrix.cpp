@@ -20,20 +20,21 @@ void SharedMatrix::reportChunk(Warp &warp, const Site &site,
 
 void SharedMatrix::load(Warp &warp, const Site &site, unsigned firstK,
                         Multiplicand &to) const {
-  unsigned size = getBytes(type), perChunk = chunkBytes / size;
+  unsigned size = getBytes(format.type), perChunk = format.perChunk;
+  unsigned usedBytes = format.getUsedBytes();
   auto loadChunk = [&](unsigned row, unsigned k, Place place) {
     if (isTransposed) {
       float values[chunkBytes];
-      widenChunk(type, place.getData(), values);
+      widenChunk(format, place.getData(), values);
       for (unsigned index = 0; index < perChunk; ++index)
         to.values[(row + index) * to.depth + firstK + k] = values[index];
     } else {
-      to.setChunk(row, firstK + k * perChunk, type, place.getData());
+      to.setChunk(row, firstK + k * perChunk, format, place.getData());
     }
-    std::array<uint8_t, chunkBytes> tags = {};
+    Chunk tags = {};
     if (!shared.tags || !std::memcmp(place.getTags(), tags.data(), chunkBytes))
       return;
-    std::memcpy(tags.data(), place.getTags(), chunkBytes);
+    std::memcpy(tags.data(), place.getTags(), usedBytes);
     warp.definedness->markOrigin(tags, *site.instruction, *LanesOf{site.lanes},
                                  place);
     for (unsigned index = 0; index < chunkBytes; ++index) {

@@ -16,12 +16,14 @@ namespace truchet::emulator {
 class SharedMatrix {
 public:
   /// `width` is that of the swizzle, which wgmma and tcgen05 encode apart.
-  SharedMatrix(Region &shared, uint64_t descriptor, unsigned width, Type type,
-               bool isTransposed, unsigned chunksPerRow = 2)
+  SharedMatrix(Region &shared, uint64_t descriptor, unsigned width,
+               ElementFormat format, bool isTransposed,
+               unsigned chunksPerRow = 2)
       : shared(shared), start(getField(descriptor, 0)),
         leading(getField(descriptor, 16)), stride(getField(descriptor, 32)),
         baseOffset(descriptor >> 49 & 7), width(width),
-        chunksPerRow(chunksPerRow), type(type), isTransposed(isTransposed) {}
+        chunksPerRow(chunksPerRow), format(format), isTransposed(isTransposed) {
+  }
 
   /// Calls `visit(row, k, place)` for each chunk of some rows. It runs along K
   /// from element `k * chunk size`; or if transposed, along the rows at `k`. A
@@ -46,7 +48,7 @@ public:
                       k * (isSwizzled ? chunkBytes : leading));
       return;
     }
-    unsigned size = getBytes(type), perChunk = chunkBytes / size;
+    unsigned perChunk = format.perChunk, size = chunkBytes / perChunk;
     unsigned alongRows = isSwizzled ? leading : stride;
     unsigned alongK = isSwizzled ? stride : leading;
     for (unsigned row = firstRow; row < firstRow + numRows; row += perChunk)
@@ -77,7 +79,7 @@ private:
 
   Region &shared;
   uint32_t start, leading, stride, baseOffset, width, chunksPerRow;
-  Type type;
+  ElementFormat format;
   bool isTransposed;
 };
 

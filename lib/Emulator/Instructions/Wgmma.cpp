@@ -10,11 +10,13 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Instructions/Arithmetic/Numbers.h"
 #include "Instructions/Instructions.h"
 #include "Instructions/SharedMatrix.h"
 #include "Machine/HostMath.h"
 #include "Machine/Report.h"
 
+#include "llvm/ADT/APFloat.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace truchet;
@@ -51,12 +53,16 @@ static unsigned getRunLength(const std::deque<PendingMma> &mmas,
     const Instruction &next = *mmas[length].first.instruction;
     const auto &other = next.get<Wgmma>();
     if (!mmas[length].accumulates || next.defs != first.defs ||
-        other.accumulator != details.accumulator || other.k != details.k ||
-        other.saturates || details.saturates ||
+        other.accumulator != details.accumulator || other.a != details.a ||
+        other.b != details.b || other.saturates || details.saturates ||
         other.negates != details.negates || (length + 1) * details.k > maxDepth)
       break;
   }
   return length;
+}
+
+static int getMinExponent(Type type) {
+  return llvm::APFloat::semanticsMinExponent(getSemantics(type));
 }
 
 static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
@@ -88,15 +94,29 @@ static void multiplyRun(Warp &warp, Warpgroup &group, unsigned length) {
     for (float &value :
          llvm::MutableArrayRef(a.values).take_front(tileRows * a.depth))
       value = -value;
-  getHostMath().multiply(product.data(), a.values.data(), b.values.data(),
-                         tileRows, details.n, a.depth);
+  llvm::ArrayRef<Slot> old =
+      group.mmas.front().accumulates ? first.defs : llvm::ArrayRef<Slot>();
+  auto getRows = [&](unsigned part) {
+    return &product[size_t(part) * rowsPerWarp * details.n];
+  };
+  bool hasShortSums = details.a == Type::E4M3 || details.a == Type::E5M2;
+  if (hasShortSums) {
+    if (old.empty())
+      std::fill_n(product.begin(), tileRows * details.n, 0);
+    for (unsigned part = 0; part < warpsPerGroup; ++part)
+      readAccumulator(*warps[part], details.accumulator, old, getRows(part));
+    getHostMath().addShortSums(
+        product.data(), a.values.data(), b.values.data(), tileRows, details.n,
+        a.depth, getMinExponent(details.a), getMinExponent(details.b),
+        details.accumulator == Type::F16);
+  } else {
+    multiply(product.data(), a, 0, tileRows, b);
+  }
   for (unsigned part = 0; part < warpsPerGroup; ++part)
-    accumulate(*warps[part], details.accumulator, first.defs,
-               group.mmas.front().accumulates ? first.defs
-                                              : llvm::ArrayRef<Slot>(),
-               {&product[part * rowsPerWarp * details.n],
+    accumulate(*warps[part], details.accumulator, first.defs, old,
+               {getRows(part),
                 llvm::ArrayRef(a.tags).slice(part * rowsPerWarp, rowsPerWarp),
-                b.tags, details.saturates});
+                b.tags, details.saturates, hasShortSums});
 }
 
 static void notifySize(Warp &warp, const Wgmma &details) {

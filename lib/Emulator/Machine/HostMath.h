@@ -17,6 +17,12 @@ struct HostMath {
   /// `c[m,n] = a[m,k] * b[n,k]^T`, all row-major.
   void (*multiply)(float *c, const float *a, const float *b, int m, int n,
                    int k);
+  /// `c[m,n] += a[m,k] * b[n,k]^T` as Hopper's tensor cores do it for fp8, with
+  /// `m` and `k` multiples of 32. The formats' smallest normal numbers have the
+  /// given exponents. A result that becomes an f16 keeps more of its last sum.
+  void (*addShortSums)(float *c, const float *a, const float *b, int m, int n,
+                       int k, int minExponentA, int minExponentB,
+                       bool isForF16);
   /// On the bits of 32 floats. The result may be one of the operands.
   void (*fusedMultiplyAdd)(uint32_t *result, const uint32_t *a,
                            const uint32_t *b, const uint32_t *c);

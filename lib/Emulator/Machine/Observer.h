@@ -200,8 +200,8 @@ struct TensorBlock {
 };
 
 struct TensorAccess {
-  /// An MMA multiplies its A, and accumulates into its D.
-  enum Kind : uint8_t { Load, Store, Copy, Multiply, Accumulate, Free };
+  /// An MMA multiplies its A, reads its scales, and accumulates into its D.
+  enum Kind : uint8_t { Load, Store, Copy, Multiply, Scale, Accumulate, Free };
   Kind kind;
   LaneMask lanes;
   uint32_t serial;
@@ -251,6 +251,10 @@ public:
   /// A wait succeeded, seeing every phase so far as complete.
   virtual void passed(Warp &, const Instruction &, LaneMask, Mbarrier &,
                       Ordering, bool byParity) {}
+
+  /// `griddepcontrol.wait` and `griddepcontrol.launch_dependents`.
+  virtual void awaitedLaunches(Warp &, LaneMask) {}
+  virtual void launchedDependents(Warp &, LaneMask) {}
 
   virtual void exited(Warp &, const Instruction &, LaneMask) {}
   virtual void exitedCta(Cta &, const Instruction &) {}

@@ -23,9 +23,10 @@
 using namespace truchet;
 using namespace truchet::emulator;
 
-unsigned TensorMap::getElementBytes() const {
-  static constexpr uint8_t bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4};
-  return elementType < FirstPacked ? bytes[elementType] : 1;
+unsigned TensorMap::getElementBits() const {
+  static constexpr uint8_t bits[] = {8,  16, 32, 32, 64, 64, 16, 32,
+                                     32, 64, 16, 32, 32, 4,  4,  6};
+  return bits[elementType];
 }
 
 template <typename... Values>
@@ -33,10 +34,28 @@ static llvm::Error refuse(const char *format, Values... values) {
   return llvm::createStringError(llvm::formatv(format, values...));
 }
 
+static llvm::Error verifyPacked(const TensorMap &map) {
+  constexpr unsigned rowLength = TensorMap::paddedRowLength;
+  unsigned multiple = map.isPadded() ? rowLength : 2;
+  if (map.getExtent(0) % multiple)
+    return refuse("the rows of {0} packed elements are not a multiple of {1}",
+                  map.getExtent(0), multiple);
+  if (!map.isPadded())
+    return llvm::Error::success();
+  if (map.box[0] != rowLength)
+    return refuse("the box's rows have {0} padded elements, not {1}",
+                  map.box[0], rowLength);
+  if (map.swizzle && map.getSwizzleBytes() != 128)
+    return refuse("padded elements take the 128-byte swizzle or none");
+  if (map.interleave && map.elementType == TensorMap::PaddedU6)
+    return refuse("6-bit elements cannot be interleaved");
+  return llvm::Error::success();
+}
+
 llvm::Error TensorMap::verify() const {
   if (getRank() > maxRank)
     return refuse("the rank {0} is not between 1 and 5", getRank());
-  if (elementType > FirstPacked + 2 || interleave > 2 || swizzle > 3 ||
+  if (elementType > PaddedU6 || interleave > 2 || swizzle > 3 ||
       fillsWithNan > 1)
     return refuse("the type, interleave, swizzle or fill is not a known value");
   if (interleave && getRank() < 3)
@@ -44,7 +63,7 @@ llvm::Error TensorMap::verify() const {
                   getRank());
   if (interleave == 2 && getSwizzleBytes() != 32)
     return refuse("32-byte interleave needs the 32-byte swizzle");
-  unsigned alignment = interleave == 2 ? 32 : 16;
+  unsigned alignment = interleave == 2 || isPadded() ? 32 : 16;
   if (address % alignment)
     return refuse("the address {0:x} is not a multiple of {1}", address,
                   alignment);
@@ -62,8 +81,11 @@ llvm::Error TensorMap::verify() const {
                     "and 8",
                     elementStrides[dim], dim);
   }
-  unsigned rowBytes = box[0] * getElementBytes();
-  if (!interleave && rowBytes % 16)
+  if (elementType >= FirstPacked)
+    if (llvm::Error error = verifyPacked(*this))
+      return error;
+  unsigned rowBytes = llvm::divideCeil(box[0] * getSharedBits(), 8);
+  if (!interleave && box[0] * getSharedBits() % 128)
     return refuse("the box's rows of {0} bytes are not a multiple of 16",
                   rowBytes);
   if (!interleave && swizzle && rowBytes > getSwizzleBytes())
@@ -202,7 +224,8 @@ void TensorMap::encode(void *bytes) const {
   bits::fillsWithNan.write(bytes, fillsWithNan);
   bits::promotion.write(bytes, promotion);
   bits::swizzleAtomicity.write(bytes, swizzleAtomicity);
-  uint64_t unit = interleave ? 8 << interleave : getElementBytes();
+  uint64_t unit =
+      interleave ? 8 << interleave : llvm::divideCeil(getElementBits(), 8);
   uint64_t tensorBytes = unit, boxBytes = elementType < FirstPacked ? unit : 0;
   for (unsigned dim = 0; dim < getRank(); ++dim) {
     bits::extentsLessOne[dim].write(bytes, extentsLessOne[dim]);

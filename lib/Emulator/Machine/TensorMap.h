@@ -18,6 +18,8 @@ namespace truchet::emulator {
 struct TensorMap {
   static constexpr unsigned maxRank = 5;
   static constexpr unsigned encodedBytes = 128;
+  /// A box of padded elements is this wide, and starts at a multiple of it.
+  static constexpr unsigned paddedRowLength = 128;
   enum ElementType : uint32_t {
     U8,
     U16,
@@ -32,7 +34,11 @@ struct TensorMap {
     BF16,
     TF32,
     TF32Ftz,
-    FirstPacked,
+    /// Sixteen elements take 8 bytes of shared memory, or are padded to 16.
+    U4,
+    PaddedU4,
+    PaddedU6,
+    FirstPacked = U4,
   };
 
   /// These read and write the hardware's layout.
@@ -43,10 +49,15 @@ struct TensorMap {
   uint64_t getExtent(unsigned dim) const {
     return uint64_t(extentsLessOne[dim]) + 1;
   }
-  unsigned getElementBytes() const;
+  /// The room that an element takes in global memory, and in shared memory.
+  unsigned getElementBits() const;
+  unsigned getSharedBits() const { return isPadded() ? 8 : getElementBits(); }
+  bool isPadded() const { return elementType >= PaddedU4; }
+  /// Of the box in shared memory.
+  unsigned getRowBytes() const { return box[0] * getSharedBits() / 8; }
   /// The width of the swizzle's pattern; 16 without one.
   unsigned getSwizzleBytes() const { return 16 << swizzle; }
-  /// Checks what cuda.h requires of a tiled map, other than of packed types.
+  /// Checks what cuda.h requires of a tiled map.
   llvm::Error verify() const;
 
   uint64_t address;

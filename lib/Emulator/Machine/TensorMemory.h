@@ -22,10 +22,13 @@ struct TensorOperation {
   Warp *warp;
   Site site;
   uint32_t serial;
-  uint32_t target;
+  uint32_t target = 0;
   /// Descriptors, unless A is an address in tensor memory. A copy has only A.
-  uint64_t a, b = 0;
+  uint64_t a = 0, b = 0;
   uint32_t descriptor = 0;
+  /// Where the scales of A and of B are, if it has any.
+  std::array<uint32_t, 2> scales = {};
+  bool isCopy = false;
   bool accumulates = false;
   /// A bit for each lane of the pair.
   std::array<uint32_t, 8> disabledLanes = {};

@@ -144,7 +144,7 @@ std::optional<Type> Decoder::peekType() const {
 }
 
 Type Decoder::takeType() {
-  if (std::optional<Type> type = peekType()) {
+  if (std::optional<Type> type = peekType(); type && !isMicroFloat(*type)) {
     take(getSpelling(*type));
     return *type;
   }
@@ -156,10 +156,12 @@ Type Decoder::takeType() {
 }
 
 Type Decoder::takeType(std::initializer_list<Type> allowed) {
+  std::optional<Type> next = peekType();
+  if (next && llvm::is_contained(allowed, *next) && take(getSpelling(*next)))
+    return *next;
   Type type = takeType();
-  if (llvm::is_contained(allowed, type))
-    return type;
-  notModelled("it has '." + getSpelling(type) + "'");
+  if (!llvm::is_contained(allowed, type))
+    notModelled("it has '." + getSpelling(type) + "'");
   return *allowed.begin();
 }
 

@@ -39,7 +39,21 @@
   TYPE(E4M3, "e4m3", 8)                                                        \
   TYPE(E5M2, "e5m2", 8)                                                        \
   TYPE(E4M3x2, "e4m3x2", 16)                                                   \
-  TYPE(E5M2x2, "e5m2x2", 16)
+  TYPE(E5M2x2, "e5m2x2", 16)                                                   \
+  TYPE(E2M1, "e2m1", 4)                                                        \
+  TYPE(E2M3, "e2m3", 6)                                                        \
+  TYPE(E3M2, "e3m2", 6)                                                        \
+  TYPE(UE8M0, "ue8m0", 8)                                                      \
+  TYPE(UE4M3, "ue4m3", 8)                                                      \
+  TYPE(E2M1x2, "e2m1x2", 8)                                                    \
+  TYPE(E2M3x2, "e2m3x2", 16)                                                   \
+  TYPE(E3M2x2, "e3m2x2", 16)                                                   \
+  TYPE(UE8M0x2, "ue8m0x2", 16)                                                 \
+  TYPE(E2M1x4, "e2m1x4", 16)                                                   \
+  TYPE(E2M3x4, "e2m3x4", 32)                                                   \
+  TYPE(E3M2x4, "e3m2x4", 32)                                                   \
+  TYPE(E4M3x4, "e4m3x4", 32)                                                   \
+  TYPE(E5M2x4, "e5m2x4", 32)
 
 namespace truchet::emulator {
 
@@ -64,6 +78,8 @@ inline bool isInteger(Type type) {
   return type >= Type::B8 && type <= Type::S64;
 }
 inline bool isFloat(Type type) { return type >= Type::F16; }
+/// The formats that came with Blackwell, which only `cvt` and MMAs know.
+inline bool isMicroFloat(Type type) { return type >= Type::E2M1; }
 
 enum class Space : uint8_t {
   Generic,

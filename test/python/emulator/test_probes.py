@@ -42,6 +42,13 @@ def test_emulator_agrees_with_the_hardware(recorded, topic):
     assert list_disagreements([p for p in probes if p.name not in REFUSED], recorded) == []
 
 
+def test_short_sums_of_fp8_have_every_bit_of_the_hardware(recorded):
+    probes = pick(r"wgmma .*\.e\dm\d rounding", chips.HOPPER)
+    assert len(probes) == 4
+    for probe in probes:
+        assert emulate(probe, "u1", chips.HOPPER).tobytes() == recorded[probe.key], probe.name
+
+
 @pytest.mark.parametrize("name", sorted(REFUSED))
 def test_a_misuse_is_refused(recorded, name):
     probe = catalog.get_probes(chips.HOPPER)[name]

@@ -25,6 +25,9 @@ def matrix(tmp_path):
 
     def make(name, dtype, shape):
         values = np.random.default_rng(ord(name)).standard_normal(shape)
+        if dtype in ("e4m3", "e5m2"):
+            # Hopper's short sums are exact for these.
+            values = np.round(4 * values) / 4
         # An MMA reads only the leading 11 bits of an f32.
         values = values.astype(np.float16 if dtype == "f32" else DTYPES[dtype])
         np.save(tmp_path / f"{name}.npy", values.astype(np.float32))

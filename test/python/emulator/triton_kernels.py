@@ -29,6 +29,91 @@ def matmul(a, b, c, size_k, a_is_km: tl.constexpr, b_is_kn: tl.constexpr):
 
 
 @triton.jit
+def load_scaled(
+    x,
+    scales,
+    size_k,
+    first,
+    k,
+    element: tl.constexpr,
+    block: tl.constexpr,
+    height: tl.constexpr,
+    bk: tl.constexpr,
+):
+    """A tile of bytes and its scales, both in row-major order."""
+    per_byte: tl.constexpr = 2 if element == "e2m1" else 1
+    row = first + tl.arange(0, height)[:, None]
+    values = tl.load(x + (row * size_k + k) // per_byte + tl.arange(0, bk // per_byte))
+    return values, tl.load(scales + (row * size_k + k) // block + tl.arange(0, bk // block))
+
+
+@triton.jit
+def describe_scaled(
+    x,
+    scales,
+    rows,
+    size_k,
+    element: tl.constexpr,
+    block: tl.constexpr,
+    height: tl.constexpr,
+    bk: tl.constexpr,
+):
+    """The maps of an operand and of its scales, which lie in tiles of 512 bytes."""
+    per_byte: tl.constexpr = 2 if element == "e2m1" else 1
+    width, tiles = size_k // per_byte, size_k // block // 4
+    return tl.make_tensor_descriptor(
+        x, [rows, width], [width, 1], [height, bk // per_byte]
+    ), tl.make_tensor_descriptor(
+        scales,
+        [1, rows // 128, tiles, 2, 256],
+        [rows * tiles * 4, tiles * 512, 512, 256, 1],
+        [1, height // 128, bk // block // 4, 2, 256],
+    )
+
+
+@triton.jit
+def copy_scaled(x, scales, first, step):
+    high: tl.constexpr = scales.block_shape[1]
+    deep: tl.constexpr = scales.block_shape[2]
+    tiles = scales.load([0, first // 128, step * deep, 0, 0]).reshape(high, deep, 32, 4, 4)
+    values = x.load([first, step * x.block_shape[1]])
+    return values, tiles.trans(0, 3, 2, 1, 4).reshape(high * 128, deep * 4)
+
+
+@triton.jit
+def scaled_matmul(
+    a,
+    a_scales,
+    b,
+    b_scales,
+    c,
+    size_m,
+    size_n,
+    size_k,
+    a_type: tl.constexpr,
+    b_type: tl.constexpr,
+    block: tl.constexpr,
+    bn: tl.constexpr,
+    bk: tl.constexpr,
+    by_tma: tl.constexpr,
+):
+    m, n = tl.program_id(0) * 128, tl.program_id(1) * bn
+    if by_tma:
+        a_map, a_scale_map = describe_scaled(a, a_scales, size_m, size_k, a_type, block, 128, bk)
+        b_map, b_scale_map = describe_scaled(b, b_scales, size_n, size_k, b_type, block, bn, bk)
+    total = tl.zeros((128, bn), tl.float32)
+    for step in range(size_k // bk):
+        if by_tma:
+            x, x_scales = copy_scaled(a_map, a_scale_map, m, step)
+            y, y_scales = copy_scaled(b_map, b_scale_map, n, step)
+        else:
+            x, x_scales = load_scaled(a, a_scales, size_k, m, step * bk, a_type, block, 128, bk)
+            y, y_scales = load_scaled(b, b_scales, size_k, n, step * bk, b_type, block, bn, bk)
+        total = tl.dot_scaled(x, x_scales, a_type, y.T, y_scales, b_type, total)
+    tl.store(c + (m + tl.arange(0, 128)[:, None]) * size_n + n + tl.arange(0, bn), total)
+
+
+@triton.jit
 def move_rows(x, out, rows, size: tl.constexpr):
     """Gathers every seventh row, counting round, and scatters them in reverse."""
     source = tl.make_tensor_descriptor(x, [rows, 2 * size], [2 * size, 1], [1, size])
@@ -119,6 +204,7 @@ def attention(q, k, v, out, length, scale):
 
 
 TRITON_TYPES = {
+    "u8": "u8",
     "f16": "fp16",
     "bf16": "bf16",
     "f32": "fp32",

@@ -14,6 +14,9 @@ def make_operands(batches, queries, keys, heads, dtype=BF16, seed=0):
     """Random q, k and w. About half of the weights are negative."""
     normal = np.random.default_rng(seed).standard_normal
     q, k = normal((batches, queries, heads, 128)), normal((batches, keys, 128))
+    if dtype == E4M3:
+        # Hopper's short sums are exact for these.
+        q, k = np.round(4 * q) / 4, np.round(4 * k) / 4
     w = normal((batches, queries, heads)) / np.sqrt(128 * heads)
     return q.astype(dtype), k.astype(dtype), w.astype(np.float32)
 

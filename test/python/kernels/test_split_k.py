@@ -271,7 +271,8 @@ def test_a_bad_workspace_is_refused_even_by_a_plan_that_needs_none():
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_matmul_of_8_bit_operands(arch):
-    a, b = (random(rows, 1024, dtype=ml_dtypes.float8_e4m3fn) for rows in (24, 200))
+    # Hopper's short sums are exact for small integers.
+    a, b = (np.round(2 * random(rows, 1024)).astype(ml_dtypes.float8_e4m3fn) for rows in (24, 200))
     with tr.emulate(arch, strict=True):
         c = ops.matmul(a, b.T, split_k=4)
     assert_sums_in_f32(c, a.astype(np.float64) @ b.astype(np.float64).T, 1024)

@@ -11,6 +11,7 @@ PEERS = Path(sys.prefix, "peers")
 PACKAGES = PEERS, PEERS / "nvidia_cutlass_dsl/dsl_packages"
 PAIRS = suites.INPUTS / "cute_dsl_suite.py"
 LIBRARIES = "flash_attention_suite.py", "quack_suite.py"
+SCALED = "quack_scaled_suite.py"
 USER_CACHES = "CUTE_DSL_CACHE_DIR", "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR", "QUACK_CACHE_DIR"
 
 pytestmark = pytest.mark.slow
@@ -30,13 +31,23 @@ def hopper(tmp_path_factory):
 def blackwell(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")
-        return run_suites(tmp_path_factory.mktemp("blackwell"), "sm_100a", *LIBRARIES)
+        return run_suites(tmp_path_factory.mktemp("blackwell"), "sm_100a", *LIBRARIES, SCALED)
 
 
 @pytest.mark.parametrize("target", ["hopper", "blackwell"])
 @pytest.mark.parametrize("cases", ["flash_attention_suite.", "quack_suite."])
 def test_a_library_is_right_and_has_no_error(target, cases, request):
     assert request.getfixturevalue(target).list_failures(cases) == []
+
+
+def test_quacks_scaled_products_are_right_in_pairs(blackwell):
+    assert blackwell.list_failures("quack_scaled_suite.") == []
+
+
+def test_quacks_scaled_products_are_right_in_warps(tmp_path):
+    """Triton has the products of like operands, but no mixed ones for this target."""
+    run = run_suites(tmp_path, "sm_120a", SCALED, "-k", "mxfp6_e2m3")
+    assert run.list_failures("quack_scaled_suite.") == []
 
 
 def test_flash_attentions_last_commit_is_a_warning(blackwell):

@@ -52,6 +52,7 @@ def test_a_correct_program_is_right_and_clean(target, cases, request):
         ("repeated", "out-of-bounds", "doubled"),
         ("uninitialized", "uninitialized", "totals"),
         ("race", "race", "counter"),
+        ("dependent", "race", "handed"),
         ("gluon", "proxy-fence", "store_ones"),
         ("compiled", "out-of-bounds", "unshifted"),
         ("unsupported", "not-modelled", "batch_norm_stats"),

@@ -4,12 +4,14 @@ add_truchet_unittest(EmulatorTests
   BarrierTest.cpp
   BlackwellTest.cpp
   CureTest.cpp
+  DependentLaunchTest.cpp
   DriverTest.cpp
   ExecutionTest.cpp
   FormTest.cpp
   Harness.cpp
   LeniencyTest.cpp
   MemoryTest.cpp
+  NarrowFloatTest.cpp
   RaceTest.cpp
   ReportTest.cpp
   TensorMapTest.cpp

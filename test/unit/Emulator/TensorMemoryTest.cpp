@@ -642,3 +642,107 @@ TEST(TensorMemory, RefusesWhatTheIsaForbids) {
   expectStop(start + "@%p6 tcgen05.shift.cta_group::1.down [%r16];" + end(),
              NotModelled, "tcgen05.shift");
 }
+
+//===----------------------------------------------------------------------===//
+// Scales, and elements of less than a byte
+//===----------------------------------------------------------------------===//
+
+/// Fills both chunks of each row of %d0.
+static string fillRows(const string &words) {
+  return " mad.lo.u32 %r2, %t, 16, %s; st.shared.v4.b32 [%r2], {" + words +
+         "}; st.shared.v4.b32 [%r2+4096], {" + words + "}; fence.proxy.async;";
+}
+
+/// Makes %d0 all ones in e2m1. Row r of A gets the scales 2^(r / 32) and
+/// 2^(r % 4), in the upper half of its word. Row r of B gets 2^(r % 8 + %r9)
+/// and 1.
+static string storeScales() {
+  string text =
+      "mov.b32 %r1, 0x22222222;" + fillRows("%r1, %r1, %r1, %r1") +
+      "and.b32 %r1, %t, 3; mad.lo.u32 %r1, %r1, 0x1000000, 0x7F7FFFFF;";
+  for (unsigned column = 32; column < 36; ++column)
+    text += "tcgen05.st.sync.aligned.32x32b.x1.b32 [%r17+" + to_string(column) +
+            "], {%r1}; add.u32 %r1, %r1, 0x10000;";
+  return text + "and.b32 %r1, %t, 7; add.u32 %r1, %r1, %r9;"
+                "add.u32 %r1, %r1, 0xFFFF7F7F;"
+                "tcgen05.st.sync.aligned.32x32b.x1.b32 [%r17+40], {%r1};";
+}
+
+static string multiplyScaled(unsigned group = 1, uint32_t flipped = 0) {
+  uint32_t descriptor = 0x48800480 | 2 * group << 17;
+  return " @%p6" + grouped("mma", group) +
+         ".kind::mxf4.block_scale [%r16], %d0, %d0, " +
+         to_string(descriptor ^ flipped) + ", [%r16+32], [%r16+40], 0;";
+}
+
+TEST(BlockScaling, FindsTheScalesOf128RowsAloneOrInAPair) {
+  for (unsigned group : {1, 2})
+    expectSaved((group == 1 ? "mov.u32 %r9, 0;" : "shr.u32 %r9, %t, 6;") +
+                    storeScales() + waitStore + handOver +
+                    multiplyScaled(group) + complete(group) + save("32x32b.x8"),
+                group, [&](unsigned thread, unsigned column) {
+                  unsigned row = thread % (128 / group);
+                  unsigned half = thread % 128 / (128 / group);
+                  return float((32 << (row / 32 + column + half)) +
+                               (32 << row % 4));
+                });
+}
+
+TEST(BlockScaling, WaitsForTheStoresOfItsScales) {
+  expectFault(begin() + "mov.u32 %r9, 0;\n" + storeScales() + " // !\n+" +
+                  waitStore + "\n" + handOver + multiplyScaled() + " // !\n" +
+                  complete() + end(),
+              blackwell(), {Race}, {"tcgen05.wait::st"});
+}
+
+TEST(BlockScaling, LetsOnlyACopyOverwriteScalesAtOnce) {
+  string copy = " @%p6" + grouped("cp", 1) + ".32x128b.warpx4 [%r16+32], %d0;";
+  expectFault(begin() + "mov.u32 %r9, 0;" + storeScales() + waitStore +
+                  handOver + "\n" + multiplyScaled() + " // !\n+" + copy +
+                  multiplyScaled() + copy + "\n-" + handOver +
+                  "tcgen05.st.sync.aligned.32x32b.x1.b32 [%r17+32], {%t}; "
+                  "// !\n" +
+                  complete() + end(),
+              blackwell(), {Race});
+}
+
+TEST(BlockScaling, RefusesWhatTheIsaForbids) {
+  auto make = [](const string &offset, uint32_t flipped) {
+    return begin() + "mov.u32 %r9, " + offset + ";" + storeScales() +
+           waitStore + handOver + multiplyScaled(1, flipped) + complete() +
+           save("32x32b.x8") + end();
+  };
+  expectStop(make("%warp", 0), InvalidOperand, "scales of row 0 of B differ");
+  expectStop(make("%r10", 0), Uninitialized, "reaches");
+  expectStop(make("0", 1 << 4), InvalidOperand, "id of B's scales is 1");
+  expectStop(make("0", 1 << 23), InvalidOperand, "ue4m3 need blocks of 16");
+  expectStop(make("0", 1 << 15), InvalidOperand, "cannot be transposed");
+  expectStop(make("0", 12 << 24), InvalidOperand, "MMA of 64 rows");
+  expectStop(make("0", 1u << 31), InvalidOperand, "reserved bits");
+  expectStop(make("0", 1u << 31), NotModelled, "K = 96",
+             {.threads = 128, .options = {.arch = "sm_103a"}});
+}
+
+TEST(SubBytes, AreMultipliedFromSharedMemoryOrDecompressedFirst) {
+  constexpr float values[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  for (bool isSixBits : {false, true})
+    for (bool isCopied : {false, true}) {
+      // Element 1 of each chunk has one of the values. %r10 is unwritten.
+      string body =
+          "and.b32 %r1, %t, 7; shl.b32 %r1, %r1, " +
+          to_string(isSixBits ? 8 : 4) + ";" +
+          fillRows(isSixBits ? "%r1, 0, 0, %r10" : "%r1, 0, -1, %r10") +
+          handOver;
+      if (isCopied)
+        body += " @%p6" + grouped("cp", 1) + ".128x256b.b8x16." +
+                (isSixBits ? "b6x16_p32" : "b4x16_p64") + " [%r16+32], %d0;";
+      unsigned type = isSixBits ? 3 : 5;
+      body += " @%p6" + grouped("mma", 1) + ".kind::f8f6f4 [%r16], " +
+              (isCopied ? "[%r16+32]" : "%d0") + ", %d0, " +
+              to_string(0x8020010 | type << 7 | type << 10) + ", 0;";
+      expectSaved(body + complete() + save("32x32b.x8"), 1,
+                  [&](unsigned row, unsigned column) {
+                    return 2 * values[row % 8] * values[column];
+                  });
+    }
+}

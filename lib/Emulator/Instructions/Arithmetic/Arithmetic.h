@@ -19,6 +19,9 @@ void decodeFloat(Decoder &decoder);
 /// Forms that share a mnemonic with those of another file.
 void decodeHalfWords(Decoder &decoder);
 void decodePackingConversion(Decoder &decoder);
+/// Returns false, and takes nothing, unless the `cvt` rounds stochastically or
+/// has one of Blackwell's formats.
+bool decodeNarrowConversion(Decoder &decoder);
 
 void addPackedInstructions(InstructionSet &set);
 void addFloatInstructions(InstructionSet &set);

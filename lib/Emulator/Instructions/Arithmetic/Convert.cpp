@@ -200,6 +200,8 @@ void emulator::emitWidening(Decoder &decoder, const Operand &operand,
 static void decodeConvert(Decoder &decoder) {
   if (decoder.take("pack"))
     return decodePackingConversion(decoder);
+  if (decodeNarrowConversion(decoder))
+    return;
   Conversion how;
   Mode &mode = decoder.next.mode;
   std::optional<unsigned> rounding =

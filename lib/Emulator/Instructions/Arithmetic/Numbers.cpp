@@ -29,9 +29,22 @@ Type emulator::getElementType(Type type) {
   case Type::F32x2:
     return Type::F32;
   case Type::E4M3x2:
+  case Type::E4M3x4:
     return Type::E4M3;
   case Type::E5M2x2:
+  case Type::E5M2x4:
     return Type::E5M2;
+  case Type::E2M1x2:
+  case Type::E2M1x4:
+    return Type::E2M1;
+  case Type::E2M3x2:
+  case Type::E2M3x4:
+    return Type::E2M3;
+  case Type::E3M2x2:
+  case Type::E3M2x4:
+    return Type::E3M2;
+  case Type::UE8M0x2:
+    return Type::UE8M0;
   default:
     return type;
   }
@@ -51,6 +64,12 @@ const llvm::fltSemantics &emulator::getSemantics(Type type) {
     return APFloat::Float8E4M3FN();
   case Type::E5M2:
     return APFloat::Float8E5M2();
+  case Type::E2M1:
+    return APFloat::Float4E2M1FN();
+  case Type::E2M3:
+    return APFloat::Float6E2M3FN();
+  case Type::E3M2:
+    return APFloat::Float6E3M2FN();
   default:
     return APFloat::IEEEdouble();
   }
@@ -64,19 +83,44 @@ llvm::RoundingMode emulator::getRoundingMode(Rounding rounding) {
   return modes[unsigned(rounding)];
 }
 
-static double decodeSlowly(Type type, uint64_t bits) {
-  return APFloat(getSemantics(type), llvm::APInt(8, bits)).convertToDouble();
+static double decodeSlowly(Type type, uint8_t code) {
+  constexpr int scaleBias = 127;
+  if (type == Type::UE8M0)
+    return code == UINT8_MAX ? NAN : std::ldexp(1.0, code - scaleBias);
+  if (type == Type::UE4M3)
+    return std::fabs(decodeSlowly(Type::E4M3, code));
+  llvm::APInt bits = llvm::APInt(8, code).trunc(getBits(type));
+  return APFloat(getSemantics(type), bits).convertToDouble();
+}
+
+template <Type Format>
+static const std::array<float, 256> &tabulate() {
+  static const auto table = [] {
+    std::array<float, 256> values;
+    for (unsigned code = 0; code < values.size(); ++code)
+      values[code] = decodeSlowly(Format, code);
+    return values;
+  }();
+  return table;
 }
 
 const std::array<float, 256> &emulator::getFloat8Values(Type type) {
-  auto tabulate = [](Type format) {
-    std::array<float, 256> values;
-    for (unsigned code = 0; code < values.size(); ++code)
-      values[code] = decodeSlowly(format, code);
-    return values;
-  };
-  static const auto e4m3 = tabulate(Type::E4M3), e5m2 = tabulate(Type::E5M2);
-  return type == Type::E4M3 ? e4m3 : e5m2;
+  switch (type) {
+  case Type::E4M3:
+    return tabulate<Type::E4M3>();
+  case Type::E2M1:
+    return tabulate<Type::E2M1>();
+  case Type::E2M3:
+    return tabulate<Type::E2M3>();
+  case Type::E3M2:
+    return tabulate<Type::E3M2>();
+  case Type::UE8M0:
+    return tabulate<Type::UE8M0>();
+  case Type::UE4M3:
+    return tabulate<Type::UE4M3>();
+  default:
+    return tabulate<Type::E5M2>();
+  }
 }
 
 double emulator::decodeNumber(Type type, uint64_t bits) {
@@ -87,6 +131,10 @@ double emulator::decodeNumber(Type type, uint64_t bits) {
     return fromBF16(bits);
   case Type::E4M3:
   case Type::E5M2:
+  case Type::E2M1:
+  case Type::E2M3:
+  case Type::E3M2:
+  case Type::UE8M0:
     return getFloat8Values(type)[uint8_t(bits)];
   case Type::F64:
     return llvm::bit_cast<double>(bits);

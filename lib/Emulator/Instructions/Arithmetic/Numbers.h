@@ -61,7 +61,8 @@ inline uint16_t toF16(float value) {
 /// Narrows so that rounding again, to a 16-bit format, rounds as if only once.
 float roundToOdd(double value);
 
-/// The value of each code of `Type::E4M3` or `Type::E5M2`.
+/// The value of each code of a float format of eight bits or fewer. Bits above
+/// the format's own are ignored.
 const std::array<float, 256> &getFloat8Values(Type type);
 
 /// The type of one element of a packed type; other types are their own.

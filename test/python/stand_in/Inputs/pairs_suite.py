@@ -9,6 +9,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 pytestmark = pytest.mark.parametrize("faulty", [True, False], ids=["faulty", "mended"])
 
@@ -86,6 +87,27 @@ def test_compiled(faulty):
     result = torch.compile(function, fullgraph=True, dynamic=False)(x)
     if not faulty:
         assert_close(result, torch.cat([x[1:].sin(), x.new_zeros(1)]).softmax(0))
+
+
+@triton.jit
+def produce(handed):
+    gdc_launch_dependents()
+    tl.store(handed + tl.arange(0, 128), 1.0)
+
+
+@triton.jit
+def consume(handed, out, WAIT: tl.constexpr):
+    if WAIT:
+        gdc_wait()
+    at = tl.arange(0, 128)
+    tl.store(out + at, tl.load(handed + at))  # dependent
+
+
+def test_dependent(faulty):
+    handed, out = torch.empty(2, 128, device="cuda")
+    produce[(1,)](handed)
+    consume[(1,)](handed, out, not faulty, launch_pdl=True)
+    assert faulty or out.eq(1).all()
 
 
 def test_unsupported(faulty):
