@@ -22,6 +22,8 @@ static constexpr Cycles operandLatency = 10;
 /// The share of the shared path that warps get when MMAs want it all.
 static constexpr double warpsPathShare = 0.5;
 /// Every MMA is 32 bytes deep, so it takes as long as one of 16-bit operands.
+/// That gives the peaks of NVIDIA's data sheet for the B200: twice the FLOPs of
+/// bf16 for 8-bit, 6-bit and padded 4-bit floats, and four times for dense fp4.
 static constexpr unsigned mmaDepth = 16;
 /// One CTA's `tcgen05.mma` takes as long as one with this many rows.
 static constexpr unsigned tensorCoreRows = 128;

@@ -12,6 +12,7 @@ DTYPES = {
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
+    "i32": np.int32,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
 }
@@ -99,6 +100,18 @@ def test_matmul_with_maps_built_on_the_device(tmp_path, matrix, expect, speciali
     instructions = ["tensormap.replace", "stmatrix"] + ["setmaxnreg"] * specialize
     warnings = ["store of the same value", "still valid", "no fence since"] * specialize
     expect(words, "c", "bf16", a @ b.T, 2**-8, instructions, warnings)
+
+
+@pytest.mark.parametrize(("sm", "instruction"), [(90, "k32.s32.s8.s8"), (120, "s32.s8.s8.s32")])
+def test_matmul_of_integers(tmp_path, expect, sm, instruction):
+    """Triton does not use tcgen05 for these."""
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 128, 128), np.int8)
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b.npy", b)
+    arguments = {name: Pointer("i8", (128, 128), f"{name}.npy") for name in "ab"}
+    arguments["c"] = Pointer("i32", (128, 128))
+    words = kernels.prepare(tmp_path, kernels.multiply_integers, (1, 1), arguments, sm=sm)
+    expect(words, "c", "i32", a.astype(int) @ b.astype(int).T, 0, [instruction])
 
 
 def test_rows_are_gathered_and_scattered(tmp_path, matrix, expect):

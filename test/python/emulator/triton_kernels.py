@@ -114,6 +114,12 @@ def scaled_matmul(
 
 
 @triton.jit
+def multiply_integers(a, b, c):
+    at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at).T, out_dtype=tl.int32))
+
+
+@triton.jit
 def move_rows(x, out, rows, size: tl.constexpr):
     """Gathers every seventh row, counting round, and scatters them in reverse."""
     source = tl.make_tensor_descriptor(x, [rows, 2 * size], [2 * size, 1], [1, size])
@@ -205,6 +211,8 @@ def attention(q, k, v, out, length, scale):
 
 TRITON_TYPES = {
     "u8": "u8",
+    "i8": "i8",
+    "i32": "i32",
     "f16": "fp16",
     "bf16": "bf16",
     "f32": "fp32",

@@ -42,3 +42,16 @@ def test_gemm(a_name, b_name):
     result = gemm(a, b.mT, out_dtype=torch.float32, tuned=False).cpu().numpy()
     bound = 2**-20 * (abs(a_values) @ abs(b_values).T)
     assert (abs(result - a_values @ b_values.T) <= bound).all()
+
+
+def test_a_result_is_quantized():
+    """The epilogue converts to ue8m0 and e2m1. The sums are exact, so every bit must agree."""
+    (a, a_values), (b, b_values) = make_operand(128, "mxfp4"), make_operand(256, "mxfp4")
+    result = gemm(a, b.mT, out_dtype="mxfp4", tuned=False)
+    blocks = (a_values @ b_values.T).reshape(128, 8, 32)
+    exponents = np.ceil(np.log2(abs(blocks).max(-1) / 6))
+    scales = to_blocked(torch.from_numpy(exponents + 127).to(torch.uint8))
+    assert torch.equal(result.scale.view(torch.uint8).cpu().flatten(), scales.flatten())
+    codes = (blocks / 2 ** exponents[..., None]).astype(ELEMENTS["mxfp4"]).view("u1")
+    packed = (codes[..., ::2] | codes[..., 1::2] << 4).reshape(128, -1)
+    assert (result.qdata.view(torch.uint8).cpu().numpy() == packed).all()
