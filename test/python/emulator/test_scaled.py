@@ -1,5 +1,7 @@
 """Triton's `dot_scaled` gives the float64 product, and no error from the checker."""
 
+import json
+from pathlib import Path
 from typing import NamedTuple
 
 import ml_dtypes
@@ -70,7 +72,7 @@ def make_operand(folder, name, element, block, shape, *, blocked, exponent=0):
 
 @pytest.fixture
 def multiply(tmp_path, command):
-    """Checks a product, and returns the kernel's PTX."""
+    """Checks a product, and returns the words that launch it."""
 
     def run(name, sm, *, by_tma, width=128, exponent=0):
         form, (m, n, k) = FORMATS[name], (128, 256, 768)
@@ -91,7 +93,7 @@ def multiply(tmp_path, command):
         # Every product is exact, so only the sums in f32 round.
         error = abs(np.load(tmp_path / "result.npy") - a @ b.T)
         assert (error <= 2**-20 * (abs(a) @ abs(b).T)).all()
-        return (tmp_path / "kernel.ptx").read_text()
+        return words
 
     return run
 
@@ -99,7 +101,7 @@ def multiply(tmp_path, command):
 @pytest.mark.parametrize("by_tma", [False, True])
 @pytest.mark.parametrize("name", FORMATS)
 def test_tensor_cores_scale_blocks(multiply, name, by_tma):
-    ptx = multiply(name, 100, by_tma=by_tma, width=256 if by_tma else 128)
+    ptx = Path(multiply(name, 100, by_tma=by_tma, width=256 if by_tma else 128)[0]).read_text()
     assert f"tcgen05.mma.cta_group::1.kind::{FORMATS[name].kind}.block_scale" in ptx
     assert ("tcgen05.cp" in ptx) == by_tma
 
@@ -108,10 +110,21 @@ def test_tensor_cores_scale_blocks(multiply, name, by_tma):
 @pytest.mark.parametrize("name", ["mxfp8", "mxfp4", "nvfp4"])
 def test_warps_scale_blocks(multiply, name, by_tma):
     """Triton widens the operands of a mixed product to bf16 here, so that shows nothing new."""
-    assert ".block_scale" in multiply(name, 120, by_tma=by_tma)
+    assert ".block_scale" in Path(multiply(name, 120, by_tma=by_tma)[0]).read_text()
 
 
 @pytest.mark.parametrize("sm", [100, 120])
 @pytest.mark.parametrize("exponent", [125, -125])
 def test_extreme_scales_cancel(multiply, sm, exponent):
     multiply("mxfp8", sm, by_tma=False, exponent=exponent)
+
+
+def test_dense_fp4_has_twice_the_peak_of_fp8(multiply, command):
+    cycles = {}
+    for name in ("mxfp8", "fp8 x fp4", "nvfp4"):
+        words = multiply(name, 100, by_tma=True, width=256)
+        (launch,) = json.loads(command("report", *words, "--json").stdout)["launches"]
+        assert launch["roles"][0]["tensor_flops"] == 2 * 128 * 256 * 768
+        cycles[name] = launch["roles"][0]["estimated_cycles"]["tensor"]
+    assert cycles["mxfp8"] == cycles["fp8 x fp4"] == 2 * cycles["nvfp4"]
+    assert "predicted for the B200" in command("profile", *words, "--gpu", "b200").stdout
