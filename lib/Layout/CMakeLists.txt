@@ -1,6 +1,7 @@
 add_truchet_library(TruchetLayout
   Algebra.cpp
   AxisLayout.cpp
+  Conversion.cpp
   IntTuple.cpp
   Layout.cpp
   Notation.cpp

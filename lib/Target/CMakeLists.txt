@@ -1,5 +1,6 @@
 add_truchet_library(TruchetTarget
   Atoms.cpp
+  ConversionCost.cpp
   Engines.cpp
   InstructionDescriptor.cpp
   MatrixDescriptor.cpp
