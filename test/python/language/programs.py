@@ -3,13 +3,15 @@
 A program is the text of a module with a kernel `program`, its `arguments`, and a function
 `reference` that does the same to NumPy arrays. The data are small integers, so results are exact.
 
-    python test/python/language/programs.py SEED [ARCH]
+    python test/python/language/programs.py SEED [ARCH | tile_algebra | mma_chain]
 """
 
 import random
 import sys
 import textwrap
 from functools import partial
+
+from tile_programs import SOURCE_EXTENT, MmaChain, TileAlgebra
 
 HEADER = """\
 import ml_dtypes
@@ -463,6 +465,37 @@ def scalars(rng):
     return module("x, out", ["row = tr.grid(x.shape[0])", role], reference, arguments)
 
 
+def tile_module(statements, warps, length):
+    shapes = statements.program(length)
+    outputs = [f"out{index}" for index in range(len(shapes))]
+    role = block(f'with tr.role("main", warps={warps}):', *statements.ours)
+    arguments = [
+        f'data("{statements.dtype}", {SOURCE_EXTENT}, {SOURCE_EXTENT})',
+        *(f'data("f32", *{shape})' for shape in shapes),
+        "0, 1, 3",
+    ]
+    return module(
+        ", ".join(["x", *outputs, "zero, one, three"]),
+        [*statements.declarations, role],
+        ["x = x.astype(np.float64)", *statements.theirs],
+        arguments,
+    )
+
+
+def tile_algebra(rng):
+    """Transposes, slices, joins, reshapes, reductions and scans, under control flow."""
+    warps = rng.choice([4, 4, *range(1, 9)])
+    extents = [8, 16, 32, 32, 64, 64, 128] + [3, 12, 24, 40, 37, 96, 100] * (rng.random() < 0.4)
+    dtype = rng.choice(["f32", "f32", "f16", "bf16", "i32"])
+    return tile_module(TileAlgebra(rng, dtype, warps, extents), warps, rng.randint(3, 7))
+
+
+def mma_chain(rng):
+    """MMAs whose operands are tiles, transposed tiles and the results of other MMAs."""
+    warps = rng.choice([4, 4, 4, 8, 8, *range(1, 9)])
+    return tile_module(MmaChain(rng, rng.choice(["f16", "bf16"]), warps), warps, rng.randint(2, 4))
+
+
 OTHERS = (relay, program_order, scalars)
 FAMILIES = {
     "sm_90a": (gemm, *OTHERS),
@@ -471,10 +504,16 @@ FAMILIES = {
 }
 
 
+TILE_TARGETS = ("sm_90a", "sm_100a", "sm_120a")
+TILE_FAMILIES = {family.__name__: family for family in (tile_algebra, mma_chain)}
+
+
 def generate(seed, arch="sm_90a"):
     families = FAMILIES[arch]
     return families[seed % len(families)](random.Random(seed))
 
 
 if __name__ == "__main__":
-    print(generate(int(sys.argv[1]), *sys.argv[2:]), end="")
+    seed, rest = int(sys.argv[1]), sys.argv[2:]
+    family = TILE_FAMILIES.get(*rest) if rest else None
+    print(family(random.Random(seed)) if family else generate(seed, *rest), end="")
