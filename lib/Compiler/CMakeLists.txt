@@ -24,7 +24,6 @@ add_truchet_library(TruchetPipeline
 add_truchet_library(TruchetCompiler
   Diagnostics.cpp
   EmitPtx.cpp
-  HostExpression.cpp
   InsertStamps.cpp
   LaunchDescription.cpp
   Program.cpp

@@ -6,10 +6,11 @@
 
 #include "LaunchDescription.h"
 
-#include "HostExpression.h"
 #include "ProgramState.h"
 #include "truchet/Conversion/Entry.h"
-#include "truchet/Dialect/IR/View.h"
+#include "truchet/Dialect/Analysis/HostExpression.h"
+#include "truchet/Dialect/Analysis/MapRecipe.h"
+#include "truchet/Dialect/Analysis/Strides.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -40,8 +41,7 @@ std::vector<bundle::Parameter> truchet::describeParameters(KernelOp kernel) {
     bundle::Parameter &parameter = parameters.emplace_back();
     parameter.name = kernel.getArgumentName(index);
     auto view = dyn_cast<ViewType>(argument.getType());
-    parameter.type =
-        *getDataType(view ? view.getElementType() : argument.getType());
+    parameter.type = getHostType(argument);
     if (!view)
       continue;
     parameter.isTensor = true;
@@ -65,25 +65,60 @@ static void nameLaunch(Expression &expression, int64_t launch) {
 }
 
 /// Splits a conjunction, so that a failed requirement can show its two sides.
-static LogicalResult addRequirements(RequireOp op, Value condition,
+static LogicalResult addRequirements(Operation *op, Value condition,
+                                     StringRef message,
                                      bundle::Bundle &bundle) {
   if (matchPattern(condition, m_One()))
     return success();
   if (auto both = condition.getDefiningOp<arith::AndIOp>())
-    return success(succeeded(addRequirements(op, both.getLhs(), bundle)) &&
-                   succeeded(addRequirements(op, both.getRhs(), bundle)));
+    return success(
+        succeeded(addRequirements(op, both.getLhs(), message, bundle)) &&
+        succeeded(addRequirements(op, both.getRhs(), message, bundle)));
   FailureOr<bundle::Requirement> requirement = getHostRelation(condition, op);
   if (failed(requirement))
     return failure();
-  Operation *kernel = op->getParentOp();
+  Operation *kernel = op->getParentOfType<KernelOp>();
   int64_t launch =
       std::distance(kernel->getBlock()->begin(), kernel->getIterator());
   nameLaunch(requirement->left, launch);
   nameLaunch(requirement->right, launch);
-  requirement->message = op.getMessage();
-  requirement->location = describeLocation(op.getLoc());
+  requirement->message = message;
+  requirement->location = describeLocation(op->getLoc());
   bundle.requirements.push_back(std::move(*requirement));
   return success();
+}
+
+/// Takes the condition over from the device, if the host can compute it.
+static LogicalResult takeOverGuard(GuardOp op, bundle::Bundle &bundle) {
+  if (!findHostExpression(op.getCondition()))
+    return success();
+  if (failed(addRequirements(op, op.getCondition(), op.getMessage(), bundle)))
+    return failure();
+  op.replaceAllUsesWith(op.getSource());
+  op.erase();
+  return success();
+}
+
+static LogicalResult requireMergeable(RestrideOp op, bundle::Bundle &bundle) {
+  if (op.getMerged().size() == 1)
+    return success();
+  FailureOr<ResolvedView> view = ResolvedView::getLogical(op);
+  if (failed(view))
+    return failure();
+  Sketch sketch(op.getLoc());
+  Value merges =
+      buildMergeCondition(sketch.builder, *view, view->restrides.back());
+  if (matchPattern(merges, m_Zero()) || !findHostExpression(merges))
+    return op.emitError() << "these modes of '" << view->getName()
+                          << "' cannot be merged, because the launch could not "
+                             "tell that they follow one another in memory; "
+                             "reshape the tensor first, and slice the result";
+  std::string message = llvm::formatv(
+      "the strides of '{0}' do not let these modes merge: reshape needs the "
+      "last of them to be the fastest in memory, compose the first, and both "
+      "need no gaps between them",
+      view->getName());
+  return addRequirements(op, merges, message, bundle);
 }
 
 static bool countsResidents(const Expression &expression) {
@@ -92,8 +127,7 @@ static bool countsResidents(const Expression &expression) {
 }
 
 static LogicalResult addWorkspace(WorkspaceOp op, bundle::Bundle &bundle) {
-  bundle::Workspace workspace{op.getName().str(),
-                              *getDataType(op.getType().getElementType())};
+  bundle::Workspace workspace{op.getName().str(), getHostType(op)};
   for (auto [mode, extent] : llvm::enumerate(op.getType().getShape())) {
     FailureOr<Expression> expression =
         Expression{Expression::Kind::Constant, extent};
@@ -139,9 +173,16 @@ LogicalResult truchet::describeHostCode(KernelOp kernel, bundle::Bundle &bundle,
     if (failed(addWorkspace(op, bundle)))
       return failure();
   for (RequireOp op : kernel.getOps<RequireOp>())
-    if (failed(addRequirements(op, op.getCondition(), bundle)))
+    if (failed(addRequirements(op, op.getCondition(), op.getMessage(), bundle)))
       return failure();
-  return success();
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    if (auto guard = dyn_cast<GuardOp>(op))
+      return takeOverGuard(guard, bundle);
+    if (auto restride = dyn_cast<RestrideOp>(op))
+      return requireMergeable(restride, bundle);
+    return success();
+  });
+  return failure(result.wasInterrupted());
 }
 
 /// An op in a few words, such as "wait mma pending 1".
@@ -204,6 +245,11 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
       map.strides.push_back({Expression::Kind::Stride, mode, map.parameter});
     map.extents.push_back({Expression::Kind::Extent, mode, map.parameter});
   }
+  if (DictionaryAttr attribute = op.getRecipeAttr()) {
+    MapRecipe recipe = MapRecipe::get(attribute);
+    map.extents = std::move(recipe.extents);
+    map.strides = std::move(recipe.strides);
+  }
   map.box.assign(op.getBox().begin(), op.getBox().end());
   map.swizzleBytes = op.getSwizzle();
   auto constant = [](int64_t value) {
@@ -252,6 +298,14 @@ static EntryArgument describeArgument(Value value, bundle::Bundle &bundle) {
     return {Address, getTensorIndex(address.getTensor())};
   if (auto map = dyn_cast<TensorMapOp>(op)) {
     bundle.tensorMaps.push_back(describeTensorMap(map));
+    if (DictionaryAttr recipe = map.getRecipeAttr())
+      for (MapRecipe known = MapRecipe::get(recipe);
+           const auto &[remainder, message] : known.conditions)
+        bundle.requirements.push_back({remainder,
+                                       bundle::Requirement::Relation::Equal,
+                                       {Expression::Kind::Constant, 0},
+                                       message,
+                                       describeLocation(map.getLoc())});
     if (map.getWritten())
       bundle.requirements.push_back(
           requireWholeChunks(map, bundle.tensorMaps.back()));

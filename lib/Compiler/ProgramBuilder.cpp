@@ -161,6 +161,8 @@ static mlir::Attribute lookupEnum(mlir::MLIRContext *context, StringRef kind,
     return getEnumAttr<MemoryOrderAttr>(context, symbolizeMemoryOrder(name));
   if (kind == "scope")
     return getEnumAttr<ScopeAttr>(context, symbolizeScope(name));
+  if (kind == "cache")
+    return getEnumAttr<CacheHintAttr>(context, symbolizeCacheHint(name));
   if (kind == "queue")
     return getEnumAttr<QueueAttr>(context, symbolizeQueue(name));
   if (kind == "group")
@@ -204,6 +206,8 @@ ProgramBuilder::createKernel(StringRef name, StringRef arch,
                builder.getI64IntegerAttr(*argument.unitStrideMode));
     if (argument.alignment)
       list.set(alignmentAttr, builder.getI64IntegerAttr(*argument.alignment));
+    if (argument.hostType)
+      list.set(hostTypeAttr, builder.getStringAttr(*argument.hostType));
     promises.push_back(list.getDictionary(builder.getContext()));
   }
 
@@ -284,6 +288,10 @@ std::vector<ProgramBuilder::Value> ProgramBuilder::getResults(Op op) {
 std::vector<ProgramBuilder::Value>
 ProgramBuilder::getRegionArguments(Op op, unsigned region) {
   return wrap(unwrap(op)->getRegion(region).getArguments());
+}
+
+void ProgramBuilder::setAttribute(Op op, StringRef name, Attribute value) {
+  unwrap(op)->setAttr(name, unwrap(value));
 }
 
 void ProgramBuilder::insertAtEnd(Op op, unsigned region) {

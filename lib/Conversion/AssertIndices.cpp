@@ -37,6 +37,19 @@ static unsigned getSourceMode(SliceOp slice, unsigned mode) {
   return kept[mode];
 }
 
+/// The mode of its source that a composition leaves as `mode`, if any.
+static std::optional<unsigned> getSourceMode(ComposeOp op, unsigned mode) {
+  std::optional<ArrayRef<int64_t>> range = op.getModes();
+  if (!range)
+    return std::nullopt;
+  if (mode < range->front())
+    return mode;
+  int64_t shifted =
+      mode + op.getSource().getType().getRank() - op.getType().getRank();
+  return shifted >= range->back() ? std::optional<unsigned>(shifted)
+                                  : std::nullopt;
+}
+
 /// Whether a mode of a composed view runs from one end of its tensor to the
 /// other.
 static bool spansTensor(ComposeOp op, unsigned mode) {
@@ -45,7 +58,7 @@ static bool spansTensor(ComposeOp op, unsigned mode) {
     return false;
   AxisLeaf last = view.modes[mode].back();
   return view.getOriginDivisor(last.axis) == 0 &&
-         last.extent * last.step == getExtent(view.root, last.axis);
+         last.extent * last.step == view.getStaticExtent(last.axis);
 }
 
 /// If a mode of a global view ends at an edge, which a slice may overhang: its
@@ -54,8 +67,11 @@ static std::optional<int64_t> findEdge(Value view, unsigned mode) {
   if (auto permute = view.getDefiningOp<PermuteOp>())
     return findEdge(permute.getSource(), permute.getOrder()[mode]);
   int64_t extent = getExtent(view, mode);
-  if (auto compose = view.getDefiningOp<ComposeOp>())
+  if (auto compose = view.getDefiningOp<ComposeOp>()) {
+    if (std::optional<unsigned> kept = getSourceMode(compose, mode))
+      return findEdge(compose.getSource(), *kept);
     return spansTensor(compose, mode) ? std::optional(extent) : std::nullopt;
+  }
   auto slice = view.getDefiningOp<SliceOp>();
   if (!slice)
     return extent;

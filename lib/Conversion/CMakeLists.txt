@@ -6,16 +6,22 @@ add_truchet_library(TruchetConversion
   LowerDebug.cpp
   LowerKernel.cpp
   StripHostCode.cpp
+  Memory/AccessRemarks.cpp
   Memory/Atomics.cpp
   Memory/BankConflicts.cpp
+  Memory/CacheHints.cpp
   Memory/Edges.cpp
+  Memory/Guards.cpp
   Memory/LowerMatrixCopies.cpp
   Memory/LowerTensorMemory.cpp
   Memory/LowerTma.cpp
   Memory/LowerVectorCopies.cpp
+  Memory/PaddedAccess.cpp
   Memory/Runs.cpp
   Memory/TensorAddress.cpp
   Memory/TileAccess.cpp
+  Memory/TmaMap.cpp
+  Memory/TmaPlan.cpp
   Memory/TmaWindow.cpp
   Mma/LowerTcgen05.cpp
   Mma/LowerWarpMma.cpp
@@ -25,10 +31,12 @@ add_truchet_library(TruchetConversion
   Sync/LowerMbarriers.cpp
   Sync/LowerRoles.cpp
   Tiles/Collectives.cpp
+  Tiles/Combiners.cpp
   Tiles/EdgeCases.cpp
   Tiles/LowerMath.cpp
   Tiles/LowerTiles.cpp
   Tiles/PackF32.cpp
+  Tiles/Shuffles.cpp
   Utils/Cluster.cpp
   Utils/Emitter.cpp
 

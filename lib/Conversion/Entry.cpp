@@ -25,7 +25,8 @@ static bool askAlike(Operation *a, Operation *b) {
                map.getBox() == other.getBox() &&
                map.getSwizzle() == other.getSwizzle() &&
                map.getRowLength() == other.getRowLength() &&
-               map.getSliding() == other.getSliding();
+               map.getSliding() == other.getSliding() &&
+               map.getRecipe() == other.getRecipe();
       })
       .Default(true);
 }

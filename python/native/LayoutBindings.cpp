@@ -69,17 +69,32 @@ static Layout toResult(llvm::Expected<Layout> result) {
   return layout;
 }
 
+/// Whether a value of the kernel being traced is among the numbers.
+static bool holdsRunTimeValue(nb::handle object, int depth = 0) {
+  if (!nb::isinstance<nb::tuple>(object) && !nb::isinstance<nb::list>(object))
+    return !nb::isinstance<nb::int_>(object) && nb::hasattr(object, "_handle");
+  checkDepth(depth);
+  for (nb::handle mode : object)
+    if (holdsRunTimeValue(mode, depth + 1))
+      return true;
+  return false;
+}
+
+static nb::object makeLayout(nb::handle shape, nb::handle stride) {
+  if (holdsRunTimeValue(shape) || holdsRunTimeValue(stride))
+    return nb::module_::import_("truchet._run_time_layout")
+        .attr("RunTimeLayout")(shape, stride);
+  return nb::cast(unwrap(Layout::get(toIntTuple(shape), toIntTuple(stride))));
+}
+
 static void bindLayoutClass(nb::module_ &module) {
   nb::class_<Layout> type(
       module, "Layout",
       "An immutable function from coordinates to offsets, `shape:stride`.");
-  type.def(
-          "__init__",
-          [](Layout *self, nb::handle shape, nb::handle stride) {
-            new (self) Layout(
-                unwrap(Layout::get(toIntTuple(shape), toIntTuple(stride))));
-          },
-          "shape"_a, "stride"_a)
+  type.def(nb::new_([](nb::handle shape, nb::handle stride) {
+             return makeLayout(shape, stride);
+           }),
+           "shape"_a, "stride"_a)
       .def_static(
           "parse",
           [](const std::string &text) { return unwrap(Layout::parse(text)); },

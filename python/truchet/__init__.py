@@ -7,11 +7,29 @@ from truchet._compiled import CompiledKernel, load_bundle
 from truchet._devices import emulate
 from truchet._errors import CheckError, CompileError
 from truchet._kernel import Kernel, kernel
-from truchet._language.accesses import copy, load
+from truchet._language.accesses import copy, load, prefetch
 from truchet._language.accumulators import Accumulator, accumulator, mma
 from truchet._language.atomics import Semaphores, atomic, semaphores, workspace
 from truchet._language.buffers import shared, tensor_memory, tile
-from truchet._language.dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i16, i32, i64
+from truchet._language.combiners import reduce, scan
+from truchet._language.dtypes import (
+    DType,
+    bf16,
+    e4m3,
+    e5m2,
+    f16,
+    f32,
+    f64,
+    i1,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from truchet._language.functions import absolute as abs
 from truchet._language.functions import (
     arange,
@@ -23,9 +41,11 @@ from truchet._language.functions import (
     floor,
     log,
     log2,
+    mulhi,
     rcp,
     require,
     rsqrt,
+    shift_right_logical,
     sqrt,
     tanh,
     warp_any,
@@ -35,10 +55,13 @@ from truchet._language.functions import (
 from truchet._language.functions import device_print as print
 from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
+from truchet._language.functions import nearest as round
+from truchet._language.layouts import convert
 from truchet._language.parts import concat
 from truchet._language.rings import Ring, Stage, ring
 from truchet._language.schedule import device_range as range
 from truchet._language.schedule import each_warp, role, turn
+from truchet._language.special import cos, erf, sin
 from truchet._language.targets import Target, target
 from truchet._language.values import Float, Int, Scalar, Tile, full
 from truchet._language.views import Tensor, Tiled, TileSpec, require_shape
@@ -78,12 +101,15 @@ __all__ = [
     "cdiv",
     "clamp",
     "concat",
+    "convert",
     "coords",
     "copy",
+    "cos",
     "e4m3",
     "e5m2",
     "each_warp",
     "emulate",
+    "erf",
     "exp",
     "exp2",
     "f16",
@@ -108,20 +134,27 @@ __all__ = [
     "max",
     "min",
     "mma",
+    "mulhi",
     "persistent",
+    "prefetch",
     "print",
     "profile",
     "range",
     "raw",
     "rcp",
+    "reduce",
     "require",
     "require_shape",
     "resident_clusters",
     "ring",
     "role",
+    "round",
     "rsqrt",
+    "scan",
     "semaphores",
     "shared",
+    "shift_right_logical",
+    "sin",
     "sqrt",
     "tanh",
     "target",
@@ -129,6 +162,10 @@ __all__ = [
     "tile",
     "tune",
     "turn",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
     "warp_any",
     "where",
     "workspace",

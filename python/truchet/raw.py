@@ -16,6 +16,7 @@ from truchet._language import accesses as _accesses
 from truchet._language import atomics as _atomics
 from truchet._language import context as _context
 from truchet._language import dtypes as _dtypes
+from truchet._language import inline_ptx as _inline_ptx
 from truchet._language import operators as _operators
 from truchet._language import shapes as _shapes
 from truchet._language import values as _values
@@ -26,7 +27,7 @@ from truchet._language.work import block_id, grid_size
 if _typing.TYPE_CHECKING:
     from truchet._language.context import AtomicOperation, Group, MemoryOrder, Queue, Scope, Space
     from truchet._language.dtypes import DType
-    from truchet._language.values import Float, Int, Scalar
+    from truchet._language.values import Float, Int, Scalar, Tile, TileLike
     from truchet._language.views import Tensor
 
 __all__ = [
@@ -185,7 +186,12 @@ def mbarriers(size: int, *, arrivals: int) -> Barriers:
 
 
 def copy(
-    source: Tensor, destination: Tensor, signal: Barrier, *, multicast: int | None = None
+    source: Tensor,
+    destination: Tensor,
+    signal: Barrier,
+    *,
+    multicast: int | None = None,
+    cache: _context.CacheHint | None = None,
 ) -> None:
     """Starts a TMA load that credits its bytes to an mbarrier. Expecting them is up to you."""
     if not isinstance(signal, Barrier):
@@ -194,7 +200,7 @@ def copy(
         _views.check_view(source, "the source"),
         _views.check_view(destination, "the destination"),
     )
-    _accesses.transfer(*views, multicast, *signal._operands)
+    _accesses.transfer(*views, multicast, *signal._operands, cache=cache)
 
 
 def store(value: Float, element: Tensor) -> None:
@@ -219,23 +225,25 @@ def atomic(
 def ptx(text: str, *inputs: Float, results: DType) -> Scalar: ...
 @_typing.overload
 def ptx(text: str, *inputs: Float, results: Sequence[DType] = ()) -> tuple[Scalar, ...]: ...
+@_typing.overload
+def ptx(text: str, *inputs: TileLike, results: DType, pack: int = 1) -> Tile: ...
+@_typing.overload
 def ptx(
-    text: str, *inputs: Float, results: DType | Sequence[DType] = ()
-) -> Scalar | tuple[Scalar, ...]:
+    text: str, *inputs: TileLike, results: Sequence[DType], pack: int = 1
+) -> tuple[Tile, ...]: ...
+def ptx(
+    text: str, *inputs: TileLike, results: DType | Sequence[DType] = (), pack: int = 1
+) -> object:
     """PTX that each thread runs. `$0`, `$1` and so on are the results and then the inputs.
 
-    `results` is a type, for one scalar, or a tuple of types, for a tuple.
+    `results` is a type, for one value, or a tuple of types, for a tuple. An 8-bit value is in the
+    low half of a 16-bit register.
+
+    If any input is a tile, all broadcast, and the PTX computes each element of the results. It
+    must then have no other effect. With `pack`, it takes that many neighbours along the last axis
+    at once. Each input and result is then a run of registers, in which narrow elements share 32
+    bits, the first in the lowest.
     """
-    trace = _context.current()
     dtypes = [_dtypes.check_dtype(dtype) for dtype in _shapes.spread((results,))]
-    scalars = [
-        x if isinstance(x, _values.Held) else _values.constant(x, _values.natural_dtype(x))
-        for x in map(_values.operand, inputs)
-    ]
-    types = [_values.type_of(dtype) for dtype in dtypes]
-    attributes: dict[str, object] = {"text": _context.text(text, "PTX")}
-    _, handles = trace.create("truchet.inline_ptx", [scalars], types, attributes)
-    outputs = tuple(
-        _values.wrap(it, dtype).item() for it, dtype in zip(handles, dtypes, strict=True)
-    )
-    return outputs[0] if isinstance(results, _dtypes.DType) else outputs
+    outputs = _inline_ptx.run(text, inputs, dtypes, pack)
+    return outputs[0] if isinstance(results, _dtypes.DType) else tuple(outputs)

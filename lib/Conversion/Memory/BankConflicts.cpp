@@ -6,6 +6,7 @@
 
 #include "Memory/BankConflicts.h"
 
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Target/Atoms.h"
 
 #include <map>
@@ -26,8 +27,7 @@ struct Swap {
 /// Judges the first warp, at an origin that the swizzle leaves in place. As
 /// many lanes go at once as would fill the banks.
 static bool hasConflicts(const TileAccess &access, int64_t width) {
-  Swizzle swizzle = getByteSwizzle(
-      access.view.root.getDefiningOp<SharedOp>().getSwizzle().value_or(0));
+  Swizzle swizzle = getSwizzleOf(access.view.root.getDefiningOp<SharedOp>());
   int64_t lanes = sharedBanks / width;
   for (const Coordinate &position : access.registers) {
     if (position[0] % width != 0)
@@ -95,7 +95,7 @@ static std::optional<Swap> makeSwap(const TileAccess &access, int64_t laneBit,
 static std::optional<Swap> findSwap(const TileAccess &access, int64_t width) {
   auto isNegative = [](AxisLeaf leaf) { return leaf.step < 0; };
   if (!isa<LoadOp, StoreOp>(access.op) || !access.layout || access.view.take ||
-      access.getBytes(1) != sharedBankBytes ||
+      access.guard || access.getBytes(1) != sharedBankBytes ||
       llvm::any_of(access.threads, isNegative) ||
       llvm::any_of(access.registers, [](auto &at) { return at[0] < 0; }) ||
       !hasConflicts(access, width))

@@ -6,14 +6,13 @@
 
 #include "Memory/Edges.h"
 
+#include "truchet/Dialect/Analysis/Strides.h"
+
 using namespace mlir;
 using namespace truchet;
 
 Bounds Bounds::get(Emitter &emit, const ResolvedView &view, unsigned axis) {
-  int64_t known = view.root.getType().getShape()[axis];
-  Value extent = ShapedType::isStatic(known)
-                     ? emit.constant(known)
-                     : DimOp::create(emit, emit.getI32Type(), view.root, axis);
+  Value extent = buildExtent(emit, view, axis);
   Value begin = emit.constant(0), end = extent;
   for (const ResolvedView::Edge &edge : view.edges) {
     if (edge.axis != axis)

@@ -4,20 +4,18 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// One instruction fills a dense run of shared memory from a box of the tensor,
-// first dimension fastest. So the box is read off the shared layout: its
-// leaves, smallest stride first, for as long as they stay dense and each opens
-// a new axis of the tensor. Every remaining leaf multiplies the number of
-// instructions.
+// A copy becomes the instructions that TmaPlan.h plans, which one thread
+// issues. A prefetch does so too if it can.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Memory/CacheHints.h"
+#include "Memory/TmaPlan.h"
 #include "Memory/TmaWindow.h"
 #include "Utils/Cluster.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/IR/Actors.h"
-
-#include <numeric>
+#include "truchet/Dialect/IR/Remarks.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERTMA
@@ -27,181 +25,42 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-namespace {
-/// A leaf of the copy, with its steps in the tensor and in shared memory.
-struct JointLeaf {
-  AxisLeaf global;
-  int64_t sharedStep;
-};
+/// More instructions than this stay in a loop.
+static constexpr int64_t maxUnrolled = 16;
 
-struct Transfer {
-  /// The tensor's modes, in the order of the map's dimensions.
-  SmallVector<int64_t> modes, box;
-  /// What leads from one instruction to the next.
-  AxisLeaves globalRepeats, sharedRepeats;
-};
-} // namespace
+/// Emits one instruction, for a box and its offset in shared memory, in
+/// elements.
+using IssueBox =
+    function_ref<void(Value map, ValueRange coordinates, Value offset)>;
 
-static InFlightDiagnostic refuse(CopyOp copy, const ResolvedView &global) {
-  return copy.emitError() << "TMA cannot copy this part of '"
-                          << global.getName() << "': ";
-}
-
-static constexpr StringLiteral throughRegisters =
-    ", or load the tile into registers and store that";
-
-static FailureOr<SmallVector<JointLeaf>>
-joinLeaves(CopyOp copy, const ResolvedView &global,
-           const ResolvedView &shared) {
-  SmallVector<JointLeaf> leaves;
-  for (auto [mode, sharedLeaves] : llvm::enumerate(shared.modes)) {
-    int64_t step = 1;
-    for (const AxisLeaf &leaf : coalesce(sharedLeaves)) {
-      std::optional<AxisLeaves> parts =
-          global.compose(AxisLeaf{leaf.extent, step, unsigned(mode)});
-      if (!parts)
-        return refuse(copy, global)
-               << "mode " << mode << " does not divide into the runs of "
-               << leaf.extent << " that '" << shared.getName() << "' has";
-      int64_t sharedStep = leaf.step;
-      for (const AxisLeaf &part : *parts) {
-        leaves.push_back({part, sharedStep});
-        sharedStep *= part.extent;
-      }
-      step *= leaf.extent;
-    }
+/// Issues the boxes of `transfer`, of which `origin` has the first.
+static void forEachBox(Emitter &emit, const Transfer &transfer,
+                       const TmaWindow &window, ArrayRef<Value> origin,
+                       bool unrolls, IssueBox issue) {
+  auto issuePiece = [&](Value piece) {
+    SmallVector<Value> position =
+        emit.evaluate(transfer.globalRepeats, piece, origin.size());
+    for (auto [sum, start] : llvm::zip_equal(position, origin))
+      sum = emit.add(start, sum);
+    issue(window.getMap(), window.getCoordinates(emit, position),
+          emit.evaluate(transfer.sharedRepeats, piece, 1).front());
+  };
+  if (unrolls && transfer.getCount() <= maxUnrolled) {
+    for (int64_t piece : llvm::seq(transfer.getCount()))
+      issuePiece(emit.constant(piece));
+    return;
   }
-  llvm::sort(leaves, [](const JointLeaf &a, const JointLeaf &b) {
-    return a.sharedStep < b.sharedStep;
-  });
-  return leaves;
-}
-
-static LogicalResult checkTensor(CopyOp copy, const ResolvedView &global) {
-  ViewType type = copy.getSource().getType();
-  std::optional<unsigned> mode = global.findContiguousMode();
-  if (!mode)
-    return refuse(copy, global) << "none of its modes has stride 1; make the "
-                                   "tensor contiguous along one"
-                                << throughRegisters;
-  if (global.getRootAlignment() < tmaGlobalAlignment)
-    return refuse(copy, global)
-           << "its address and strides are multiples of only "
-           << global.getRootAlignment() << " bytes; pad them to "
-           << tmaGlobalAlignment << throughRegisters;
-  if (global.numAxes > tmaMaxRank)
-    return refuse(copy, global)
-           << "it has " << global.numAxes << " modes; merge them into "
-           << tmaMaxRank << throughRegisters;
-  int64_t start = global.getOriginDivisor(global.modes[*mode].front().axis);
-  if (start % type.getElementsIn(tmaGlobalAlignment) != 0)
-    return refuse(copy, global)
-           << "along the contiguous mode it starts at a multiple of only "
-           << type.getBytes(start) << " bytes; make that " << tmaGlobalAlignment
-           << throughRegisters;
-  return success();
-}
-
-/// The largest divisor of `extent` that a box may have, when each step along it
-/// takes `stepBytes` and the next box must be aligned as well.
-static int64_t getBoxExtent(int64_t extent, int64_t stepBytes) {
-  if (extent <= tmaMaxBoxExtent)
-    return extent;
-  int64_t taken = tmaMaxBoxExtent;
-  while (taken > 1 &&
-         (extent % taken != 0 || taken * stepBytes % tmaSharedAlignment != 0))
-    --taken;
-  return taken;
-}
-
-static FailureOr<Transfer> planTransfer(CopyOp copy, const ResolvedView &global,
-                                        const ResolvedView &shared,
-                                        int64_t swizzle) {
-  if (failed(checkTensor(copy, global)))
-    return failure();
-  FailureOr<SmallVector<JointLeaf>> leaves = joinLeaves(copy, global, shared);
-  if (failed(leaves))
-    return failure();
-
-  ViewType type = copy.getSource().getType();
-  int64_t dense = 1;
-  Transfer transfer;
-  for (auto [leaf, sharedStep] : *leaves) {
-    int64_t taken = 1;
-    if (sharedStep == dense && leaf.step == 1 &&
-        !llvm::is_contained(transfer.modes, leaf.axis)) {
-      bool isSwizzledRow = swizzle != 0 && dense == 1 &&
-                           leaf.extent % type.getElementsIn(swizzle) == 0;
-      taken = isSwizzledRow ? type.getElementsIn(swizzle)
-                            : getBoxExtent(leaf.extent, type.getBytes(dense));
-      transfer.modes.push_back(leaf.axis);
-      transfer.box.push_back(taken);
-      dense *= taken;
-    }
-    if (taken == leaf.extent)
-      continue;
-    transfer.globalRepeats.push_back(
-        {leaf.extent / taken, leaf.step * taken, leaf.axis});
-    transfer.sharedRepeats.push_back(
-        {leaf.extent / taken, sharedStep * taken, 0});
-  }
-
-  unsigned mode = *global.findContiguousMode();
-  if (transfer.modes.empty() ||
-      transfer.modes[0] != global.modes[mode].front().axis)
-    return refuse(copy, global)
-           << "it is contiguous along mode " << mode << " and '"
-           << shared.getName() << "' is not; change that buffer's layout"
-           << throughRegisters;
-  int64_t row = type.getBytes(transfer.box[0]);
-  if (swizzle != 0 ? row != swizzle : row % tmaGlobalAlignment != 0)
-    return refuse(copy, global)
-           << "its rows are " << row << " bytes long; for '" << shared.getName()
-           << "', make them a multiple of "
-           << std::max(swizzle, tmaGlobalAlignment) << throughRegisters;
-  int64_t aligned = shared.getOriginDivisor(0);
-  for (const AxisLeaf &leaf : transfer.sharedRepeats)
-    aligned = std::gcd(aligned, leaf.step);
-  if (aligned % type.getElementsIn(tmaSharedAlignment) != 0)
-    return refuse(copy, global)
-           << "its pieces in '" << shared.getName()
-           << "' start at multiples of only " << type.getBytes(aligned)
-           << " bytes; make that " << tmaSharedAlignment << throughRegisters;
-  return transfer;
-}
-
-/// Narrows the box to this CTA's share, moves `origin` and `address` to it, and
-/// returns the mask of the CTAs that receive it.
-static FailureOr<Value> shareAmongPeers(Emitter &emit, CopyOp copy,
-                                        Transfer &transfer,
-                                        MutableArrayRef<Value> origin,
-                                        Value &address) {
-  std::array<int64_t, 3> cluster =
-      copy->getParentOfType<KernelOp>().getCluster();
-  unsigned axis = *copy.getMulticast();
-  int64_t peers = cluster[axis];
-  if (peers == 1)
-    return Value();
-  int64_t boxBytes = copy.getSource().getType().getBytes(
-      ShapedType::getNumElements(transfer.box));
-  if (transfer.box.back() % peers != 0 ||
-      boxBytes % (peers * tmaSharedAlignment) != 0)
-    return copy.emitError()
-           << "a box of shape " << describeShape(transfer.box) << " and "
-           << boxBytes << " bytes cannot be divided among " << peers
-           << " CTAs in multiples of " << tmaSharedAlignment
-           << " bytes; use a larger tile or no multicast";
-  transfer.box.back() /= peers;
-
-  Value position = emit.rem(BlockIdOp::create(emit, axis), peers);
-  Value &coordinate = origin[transfer.modes.back()];
-  coordinate = emit.add(coordinate, emit.mul(position, transfer.box.back()));
-  address = emit.add(address, emit.mul(position, boxBytes / peers));
-  return getPeerMask(emit, copy->getParentOfType<KernelOp>(), int64_t(axis));
+  auto loop =
+      scf::ForOp::create(emit, emit.constant(0),
+                         emit.constant(transfer.getCount()), emit.constant(1));
+  OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(loop.getBody());
+  issuePiece(loop.getInductionVar());
 }
 
 static void issueLoad(Emitter &emit, CopyOp copy, Value map,
-                      ValueRange coordinates, Value destination, Value mask) {
+                      ValueRange coordinates, Value destination, Value mask,
+                      Value policy) {
   Value barrier = getOwnBarrier(emit, copy.getBarriers(), copy.getIndex());
   NVVM::CTAGroupKindAttr group;
   if (copy.getBarriers().getDefiningOp<BarriersOp>().getPair()) {
@@ -223,9 +82,123 @@ static void issueLoad(Emitter &emit, CopyOp copy, Value map,
   }
   NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
       emit, destination, map, coordinates, barrier,
-      /*im2colOffsets=*/ValueRange(), mask, /*l2CacheHint=*/Value(),
-      NVVM::TMALoadMode::TILE, /*isCTAOnly=*/!mask && !group, group,
+      /*im2colOffsets=*/ValueRange(), mask, policy, NVVM::TMALoadMode::TILE,
+      /*isCTAOnly=*/!mask && !group, group,
       /*predicate=*/Value());
+}
+
+static void issueBox(Emitter &emit, CopyOp copy, Value map,
+                     ValueRange coordinates, Value pointer, Value mask) {
+  Value policy = createCachePolicy(emit, copy.getCache());
+  if (copy.isLoad())
+    issueLoad(emit, copy, map, coordinates, pointer, mask, policy);
+  else if (copy.getReduce())
+    NVVM::CpAsyncBulkTensorReduceOp::create(
+        emit, map, pointer,
+        *NVVM::symbolizeTMAReduxKind(
+            stringifyEnum(withoutSign(*copy.getReduce()))),
+        NVVM::TMAStoreMode::TILE, coordinates, policy);
+  else
+    NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
+        emit, map, pointer, coordinates, policy, NVVM::TMAStoreMode::TILE,
+        /*predicate=*/Value());
+}
+
+/// Whether no edge cuts the tile along the axes that `map` cannot clip.
+static Value isInside(Emitter &emit, const TmaRequest &request,
+                      const TmaMap &map, ArrayRef<Value> origin) {
+  Value inside = emit.constant(1, emit.getI1Type());
+  for (const TmaMap::Dimension &dimension : map.dimensions) {
+    if (dimension.kind != TmaMap::Dimension::Kind::Start)
+      continue;
+    int64_t last = 0;
+    for (const JointLeaf &leaf : request.leaves)
+      if (leaf.global.axis == dimension.axis)
+        last += (leaf.global.extent - 1) * leaf.global.step;
+    Bounds bounds = Bounds::get(emit, request.global, dimension.axis);
+    Value first =
+        emit.createOrFold<arith::SubIOp>(origin[dimension.axis], bounds.begin);
+    Value length = emit.createOrFold<arith::SubIOp>(bounds.end, bounds.begin);
+    for (int64_t corner : {int64_t(0), last})
+      inside = emit.both(inside, emit.below(emit.add(first, corner), length));
+  }
+  return inside;
+}
+
+namespace {
+/// This CTA's share of a copy, by one transfer.
+struct Share {
+  const Transfer &transfer;
+  TmaWindow window;
+  SmallVector<Value> origin;
+  /// In the shared window.
+  Value address;
+};
+} // namespace
+
+static Share getShare(Emitter &emit, const TmaRequest &request,
+                      const Transfer &transfer, SmallVector<Value> origin,
+                      Value address) {
+  if (request.peers > 1) {
+    auto [global, sharedStep] = transfer.share;
+    Value position =
+        emit.rem(BlockIdOp::create(emit, *CopyOp(request.copy).getMulticast()),
+                 request.peers);
+    origin[global.axis] =
+        emit.add(origin[global.axis], emit.mul(position, global.step));
+    address = emit.add(
+        address,
+        emit.mul(position, request.global.root.getType().getBytes(sharedStep)));
+  }
+  return {transfer,
+          TmaWindow(emit, request.global, transfer.map, request.swizzle,
+                    request.isStore),
+          std::move(origin), address};
+}
+
+static void emitCopy(CopyOp copy, const TmaRequest &request,
+                     const TmaPlan &plan, const ResolvedView &shared) {
+  Emitter emit(copy);
+  auto buffer = shared.root.getDefiningOp<SharedOp>();
+  SmallVector<Value> origin = emit.getOrigin(request.global);
+  Value address = emit.add(
+      emit.add(SharedBaseOp::create(emit), buffer.getOffset().value_or(0)),
+      emit.getBytes(emit.getOrigin(shared).front(), buffer.getType()));
+  Value mask;
+  if (request.peers > 1)
+    mask = getPeerMask(emit, copy->getParentOfType<KernelOp>(),
+                       int64_t(*copy.getMulticast()));
+  auto issueAll = [&](const Share &share, bool unrolls) {
+    forEachBox(emit, share.transfer, share.window, share.origin, unrolls,
+               [&](Value map, ValueRange coordinates, Value offset) {
+                 Value pointer = emit.getSharedPointer(emit.add(
+                     share.address, emit.getBytes(offset, buffer.getType())));
+                 issueBox(emit, copy, map, coordinates, pointer, mask);
+               });
+  };
+
+  Share usual = getShare(emit, request, plan.transfer, origin, address);
+  Value inside = isInside(emit, request, plan.transfer.map, origin);
+  bool hasEdgePath = !matchPattern(inside, m_One());
+  if (hasEdgePath)
+    addRemark(copy.getLoc(), "tma",
+              llvm::formatv("where an edge of '{0}' cuts the tile, this copy "
+                            "takes {1} TMA instructions rather than {2}, as no "
+                            "map of its layout can clip there; require that "
+                            "the layout's rows divide the tensor, or reshape "
+                            "it before cutting it into tiles",
+                            request.global.getName(), plan.atEdge->getCount(),
+                            plan.transfer.getCount()));
+  emit.when(ElectOp::create(emit, getElectorate(copy)), [&] {
+    emit.when(inside, [&] { issueAll(usual, /*unrolls=*/true); });
+    if (hasEdgePath)
+      emit.when(emit.equals(inside, 0), [&] {
+        issueAll(getShare(emit, request, *plan.atEdge, origin, address),
+                 /*unrolls=*/false);
+      });
+    if (!copy.isLoad())
+      NVVM::CpAsyncBulkCommitGroupOp::create(emit);
+  });
 }
 
 static LogicalResult lowerCopy(CopyOp copy) {
@@ -239,57 +212,59 @@ static LogicalResult lowerCopy(CopyOp copy) {
     return copy.emitError()
            << "this load signals no mbarrier; run "
               "truchet-place-waits and truchet-lower-rings first";
-  auto buffer = shared->root.getDefiningOp<SharedOp>();
-  int64_t swizzle = buffer.getSwizzle().value_or(0);
-  ViewType type = buffer.getType();
-  FailureOr<Transfer> transfer = planTransfer(copy, *global, *shared, swizzle);
-  if (failed(transfer))
-    return failure();
-
-  Emitter emit(copy);
-  SmallVector<Value> origin = emit.getOrigin(*global);
-  Value address = emit.add(
-      emit.add(SharedBaseOp::create(emit), buffer.getOffset().value_or(0)),
-      emit.getBytes(emit.getOrigin(*shared).front(), type));
-  FailureOr<Value> mask = Value();
-  if (copy.getMulticast())
-    mask = shareAmongPeers(emit, copy, *transfer, origin, address);
-  if (failed(mask))
-    return failure();
-  llvm::Expected<TmaWindow> window = TmaWindow::get(
-      emit, *global, transfer->modes, transfer->box, swizzle, !copy.isLoad());
-  if (!window)
-    return refuse(copy, *global)
-           << llvm::toString(window.takeError()) << throughRegisters;
-  Value map = window->getMap();
-
-  emit.when(ElectOp::create(emit, getElectorate(copy)), [&] {
-    for (int64_t piece : llvm::seq(getSize(transfer->globalRepeats))) {
-      Coordinate shift =
-          evaluate(transfer->globalRepeats, piece, global->numAxes);
-      SmallVector<Value> position;
-      for (auto [start, step] : llvm::zip_equal(origin, shift))
-        position.push_back(emit.add(start, step));
-      SmallVector<Value> coordinates = window->getCoordinates(emit, position);
-      Value pointer = emit.getSharedPointer(emit.add(
-          address,
-          type.getBytes(evaluate(transfer->sharedRepeats, piece, 1).front())));
-      if (copy.isLoad())
-        issueLoad(emit, copy, map, coordinates, pointer, *mask);
-      else if (copy.getReduce())
-        NVVM::CpAsyncBulkTensorReduceOp::create(
-            emit, map, pointer,
-            *NVVM::symbolizeTMAReduxKind(stringifyEnum(*copy.getReduce())),
-            NVVM::TMAStoreMode::TILE, coordinates, /*l2CacheHint=*/Value());
-      else
-        NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
-            emit, map, pointer, coordinates, /*l2CacheHint=*/Value(),
-            NVVM::TMAStoreMode::TILE, /*predicate=*/Value());
-    }
-    if (!copy.isLoad())
-      NVVM::CpAsyncBulkCommitGroupOp::create(emit);
-  });
+  auto refuse = [&](llvm::Error error) -> LogicalResult {
+    return copy.emitError()
+           << "TMA cannot copy this part of '" << global->getName()
+           << "': " << llvm::toString(std::move(error))
+           << ", or load the tile into registers and store that";
+  };
+  llvm::Expected<TmaRequest> request =
+      TmaRequest::forCopy(copy, *global, *shared);
+  if (!request)
+    return refuse(request.takeError());
+  llvm::Expected<TmaPlan> plan = TmaPlan::get(*request);
+  if (!plan)
+    return refuse(plan.takeError());
+  if (!plan->splitReason.empty())
+    addRemark(copy.getLoc(), "tma",
+              llvm::formatv("this copy of '{0}' takes {1} TMA instructions, "
+                            "because {2}",
+                            global->getName(), plan->transfer.getCount(),
+                            plan->splitReason));
+  emitCopy(copy, *request, *plan, *shared);
   copy.erase();
+  return success();
+}
+
+static LogicalResult lowerPrefetch(PrefetchOp op) {
+  FailureOr<ResolvedView> view = ResolvedView::getPhysical(op.getSource());
+  if (failed(view))
+    return failure();
+  std::optional<TmaRequest> request;
+  std::optional<TmaPlan> plan;
+  if (getTarget(op).hasTma)
+    request = llvm::expectedToOptional(TmaRequest::forPrefetch(*view));
+  if (request)
+    plan = llvm::expectedToOptional(TmaPlan::get(*request));
+  if (!plan)
+    return prefetchByThreads(op);
+
+  // Every map keeps within the tensor, so a hint needs no path for edges.
+  Emitter emit(op);
+  SmallVector<Value> origin = emit.getOrigin(request->global);
+  TmaWindow window(emit, request->global, plan->transfer.map, /*swizzle=*/0,
+                   /*isStore=*/false);
+  // An election would need the whole warp to come here.
+  emit.when(emit.equals(emit.getThread(), 0), [&] {
+    Value policy = createCachePolicy(emit, op.getCache());
+    forEachBox(emit, plan->transfer, window, origin, /*unrolls=*/true,
+               [&](Value map, ValueRange coordinates, Value) {
+                 NVVM::CpAsyncBulkTensorPrefetchOp::create(
+                     emit, map, coordinates, /*im2colOffsets=*/ValueRange(),
+                     NVVM::TMALoadMode::TILE, policy);
+               });
+  });
+  op.erase();
   return success();
 }
 
@@ -307,6 +282,8 @@ struct LowerTma : truchet::impl::LowerTmaBase<LowerTma> {
     WalkResult result = getOperation().walk([](Operation *op) -> WalkResult {
       if (auto copy = dyn_cast<CopyOp>(op))
         return lowerCopy(copy);
+      if (auto prefetch = dyn_cast<PrefetchOp>(op))
+        return lowerPrefetch(prefetch);
       if (auto wait = dyn_cast<WaitOp>(op);
           wait && llvm::is_contained({Queue::Store, Queue::StoreSource},
                                      wait.getQueue()))

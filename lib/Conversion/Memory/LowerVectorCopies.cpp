@@ -10,13 +10,21 @@
 // edge cuts its rows. ptxas turns the predicate of an atomic into a branch, so
 // there the atomics of a whole row share one.
 //
+// Whatever IntegerFacts.h decides about an edge is not tested at run time.
+//
 //===----------------------------------------------------------------------===//
 
+#include "Memory/AccessRemarks.h"
 #include "Memory/Atomics.h"
 #include "Memory/BankConflicts.h"
+#include "Memory/CacheHints.h"
 #include "Memory/Edges.h"
+#include "Memory/Guards.h"
+#include "Memory/PaddedAccess.h"
 #include "Memory/Runs.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/Analysis/IntegerFacts.h"
+#include "truchet/Dialect/Analysis/Strides.h"
 #include "truchet/Dialect/IR/Actors.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -61,26 +69,33 @@ static SmallVector<Value> moveShared(Emitter &emit, const TileAccess &access,
 namespace {
 class GlobalMover {
 public:
-  GlobalMover(Emitter &emit, const TileAccess &access, ValueRange stored);
+  GlobalMover(Emitter &emit, const TileAccess &access, ValueRange stored,
+              const IntegerFacts &required);
   SmallVector<Value> move();
   LogicalResult gatherInto(const TileAccess &target);
 
 private:
+  /// How the edges of an axis may meet the tile.
+  enum class Fit : uint8_t { Inside, AllOrNothing, Cut };
   /// What exists along one axis, as positions from zero up to `length`.
   struct Axis {
     Value length, viewOrigin, threadOrigin;
-    /// In bytes.
+    /// In bytes. An axis that a restride has nested has none.
     Value stride;
     /// Divides both ends, counted from the tensor's start.
     int64_t divisor;
     /// The ends, counted so.
     Value begin, end;
+    Fit fit = Fit::Cut;
   };
 
   using Path = function_ref<SmallVector<Value>()>;
   /// The least and the greatest position of the tile along an axis.
   std::array<int64_t, 2> getCorners(unsigned axis) const;
+  Fit findFit(unsigned axis);
   Value isInsideAlong(unsigned axis);
+  /// The widest runs, up to `width`, that no edge of the unit-stride axis cuts.
+  int64_t getUncutWidth() const;
   /// Whether each run lies wholly on one side of the unit-stride axis's edges.
   Value keepsRunsWhole();
   bool isTaken(unsigned axis) const {
@@ -97,44 +112,46 @@ private:
   bool reducesLines() const;
   /// For such an atomic, where no edge cuts the unit-stride axis.
   SmallVector<Value> reduceWholeLines();
+  /// In bytes, of the register at `position` along an axis without a stride.
+  Value getNestedOffset(unsigned axis, const Coordinate &position);
+  /// Starts `cp.async` for `piece` elements from `start`. It fills with zeros
+  /// what lies beyond the row's end.
+  void copyAsync(const Coordinate &start, int64_t piece, Value destination);
+  /// Loads a run of any `width` that no edge cuts, or gives zeros.
+  SmallVector<Value> loadIfExists(const Coordinate &start, int64_t width);
   /// Of the register at `position`, leaving out the unit-stride axis.
   Value getLinePointer(Coordinate position);
   int64_t getBytesInLine(const Coordinate &position) const {
-    return unitAxis ? access.getBytes(position[*unitAxis]) : 0;
+    return hasEvenLines() ? access.getBytes(position[*unitAxis]) : 0;
   }
+  bool hasEvenLines() const { return unitAxis && axes[*unitAxis].stride; }
 
   Emitter &emit;
   const TileAccess &access;
   ValueRange stored;
+  IntegerFacts facts;
   std::optional<unsigned> unitAxis;
   int64_t width = 1;
   SmallVector<Axis> axes;
   Value threadAddress;
+  /// Whether run-time strides leave the runs of `width` elements aligned.
+  Value isAligned;
   SmallVector<Value> indices;
   std::map<Coordinate, Value> lines;
   DenseMap<std::pair<size_t, int64_t>, Value> checks;
 };
 } // namespace
 
-static Value getStride(Emitter &emit, TypedValue<ViewType> tensor,
-                       unsigned mode) {
-  Type wide = emit.getI64Type();
-  if (mode == getUnitStrideMode(tensor))
-    return emit.constant(1, wide);
-  ArrayRef<int64_t> inner = tensor.getType().getShape().drop_front(mode + 1);
-  if (tensor.getDefiningOp<WorkspaceOp>() && ShapedType::isStaticShape(inner))
-    return emit.constant(ShapedType::getNumElements(inner), wide);
-  return StrideOp::create(emit, wide, tensor, mode);
-}
-
 GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
-                         ValueRange stored)
+                         ValueRange stored, const IntegerFacts &required)
     : emit(emit), access(access), stored(stored),
-      indices(access.getIndices(emit)) {
+      facts(required.within(access.op)), indices(access.getIndices(emit)) {
   const ResolvedView &view = access.view;
-  unitAxis = getUnitStrideMode(view.root);
+  unitAxis = view.getUnitAxis();
   if (unitAxis)
     width = getVectorWidth(access, *unitAxis, view.getRootAlignment());
+
+  isAligned = keepsAlignment(emit, view, width);
 
   SmallVector<Value> origin = emit.getOrigin(view);
   SmallVector<Value> thread =
@@ -142,22 +159,29 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
   Type wide = emit.getI64Type();
   threadAddress = AddressOp::create(emit, wide, view.root, access.isStore());
 
-  for (auto [axis, extent] : llvm::enumerate(view.root.getType().getShape())) {
+  for (unsigned axis : llvm::seq(view.numAxes)) {
     Bounds bounds = Bounds::get(emit, view, axis);
     int64_t divisor =
-        ShapedType::isStatic(extent) && !hasEdge(view, axis) ? extent : 1;
-    Value stride =
-        emit.getBytes(getStride(emit, view.root, axis), view.root.getType());
-    Value position = emit.createOrFold<arith::ExtSIOp>(
-        wide, emit.add(origin[axis], thread[axis]));
-    threadAddress = emit.add(
-        threadAddress, emit.createOrFold<arith::MulIOp>(position, stride));
+        std::gcd(facts.getDivisor(bounds.begin), facts.getDivisor(bounds.end));
+    Value stride;
+    if (auto leaves = buildLeaves(emit, view, axis); leaves.size() == 1) {
+      stride = emit.getBytes(leaves.front().step, view.root.getType());
+      Value position = emit.createOrFold<arith::ExtSIOp>(
+          wide, emit.add(origin[axis], thread[axis]));
+      threadAddress = emit.add(
+          threadAddress, emit.createOrFold<arith::MulIOp>(position, stride));
+    }
 
     Value start = emit.createOrFold<arith::SubIOp>(origin[axis], bounds.begin);
     axes.push_back({emit.createOrFold<arith::SubIOp>(bounds.end, bounds.begin),
                     start, emit.add(start, thread[axis]), stride, divisor,
                     bounds.begin, bounds.end});
   }
+  if (!view.restrides.empty() || !view.guards.empty())
+    axes.front().length = emit.createOrFold<arith::SelectOp>(
+        passesGuards(emit, view), axes.front().length, emit.constant(0));
+  for (auto [number, axis] : llvm::enumerate(axes))
+    axis.fit = findFit(number);
 }
 
 std::array<int64_t, 2> GlobalMover::getCorners(unsigned axis) const {
@@ -172,9 +196,36 @@ std::array<int64_t, 2> GlobalMover::getCorners(unsigned axis) const {
   return {least, most};
 }
 
+GlobalMover::Fit GlobalMover::findFit(unsigned number) {
+  if (isTaken(number))
+    return Fit::Cut;
+  const Axis &axis = axes[number];
+  std::array<int64_t, 2> corners = getCorners(number);
+  if (llvm::all_of(corners, [&](int64_t corner) {
+        return facts.holds(arith::CmpIPredicate::ult,
+                           emit.add(axis.viewOrigin, corner), axis.length);
+      }))
+    return Fit::Inside;
+  int64_t block = std::gcd(facts.getDivisor(axis.viewOrigin),
+                           facts.getDivisor(axis.length));
+  return corners[0] == 0 && corners[1] < block ? Fit::AllOrNothing : Fit::Cut;
+}
+
+int64_t GlobalMover::getUncutWidth() const {
+  if (!matchPattern(isAligned, m_One()))
+    return 1;
+  if (!unitAxis || axes[*unitAxis].fit != Fit::Cut)
+    return width;
+  return std::gcd(width, axes[*unitAxis].divisor);
+}
+
 // Comparisons are unsigned, so that a negative position is outside too.
 Value GlobalMover::isInsideAlong(unsigned axis) {
   Value inside = emit.constant(1, emit.getI1Type());
+  if (axes[axis].fit == Fit::Inside)
+    return inside;
+  if (axes[axis].fit == Fit::AllOrNothing)
+    return emit.below(axes[axis].viewOrigin, axes[axis].length);
   for (int64_t corner : getCorners(axis))
     inside =
         emit.both(inside, emit.below(emit.add(axes[axis].viewOrigin, corner),
@@ -188,18 +239,30 @@ Value GlobalMover::keepsRunsWhole() {
   Value inRun =
       emit.createOrFold<arith::AndIOp>(ends, emit.constant(width - 1));
   Value isInside = isInsideAlong(*unitAxis);
-  return emit.createOrFold<arith::OrIOp>(isInside, emit.equals(inRun, 0));
+  return emit.both(isAligned, emit.createOrFold<arith::OrIOp>(
+                                  isInside, emit.equals(inRun, 0)));
+}
+
+Value GlobalMover::getNestedOffset(unsigned axis, const Coordinate &position) {
+  Value place = emit.add(emit.add(axes[axis].threadOrigin, axes[axis].begin),
+                         position[axis]);
+  if (isTaken(axis))
+    place = emit.add(place, indices[position.back()]);
+  return emit.getBytes(buildOffset(emit, access.view, axis, place),
+                       access.view.root.getType());
 }
 
 Value GlobalMover::getLinePointer(Coordinate position) {
-  if (unitAxis)
+  if (hasEvenLines())
     position[*unitAxis] = 0;
   Value &pointer = lines[position];
   if (!pointer) {
     Value address = threadAddress;
-    for (auto [axis, steps] : llvm::zip(axes, position))
-      address = emit.add(address, emit.mul(axis.stride, steps));
-    if (!indices.empty()) {
+    for (auto [number, axis] : llvm::enumerate(axes))
+      address = emit.add(address, axis.stride
+                                      ? emit.mul(axis.stride, position[number])
+                                      : getNestedOffset(number, position));
+    if (!indices.empty() && axes[access.view.taken.front().axis].stride) {
       Value index = arith::ExtSIOp::create(emit, emit.getI64Type(),
                                            indices[position.back()]);
       address = emit.add(
@@ -221,6 +284,10 @@ Value GlobalMover::exists(const Coordinate &position,
   for (auto [number, axis] : llvm::enumerate(axes)) {
     if (number == unchecked)
       continue;
+    if (axis.fit != Fit::Cut) {
+      all = emit.both(all, isInsideAlong(number));
+      continue;
+    }
     Value place = emit.add(axis.threadOrigin, position[number]);
     if (isTaken(number)) {
       Value index = indices[position.back()];
@@ -294,30 +361,77 @@ SmallVector<Value> GlobalMover::reduceWholeLines() {
   return {};
 }
 
+void GlobalMover::copyAsync(const Coordinate &start, int64_t piece,
+                            Value destination) {
+  const Axis &row = axes[*unitAxis];
+  Value elements = emit.constant(piece);
+  if (getUncutWidth() < piece) {
+    Value rest = emit.createOrFold<arith::SubIOp>(
+        row.length, emit.add(row.threadOrigin, start[*unitAxis]));
+    elements = arith::MinUIOp::create(emit, rest, elements);
+  }
+  Value bytes = emit.createOrFold<arith::SelectOp>(
+      exists(start), emit.getBytes(elements, access.view.root.getType()),
+      emit.constant(0));
+  emitAsyncCopy(emit, destination,
+                emit.advance(getLinePointer(start), getBytesInLine(start)),
+                access.getBytes(piece), bytes, getCacheHint(access.op));
+}
+
+SmallVector<Value> GlobalMover::loadIfExists(const Coordinate &start,
+                                             int64_t width) {
+  Value pointer = emit.advance(getLinePointer(start), getBytesInLine(start));
+  return moveRunIf(emit, access, exists(start), pointer, 0, width, {});
+}
+
+/// Checks that a gather's side has rows of whole vectors.
+static LogicalResult verifyRows(const TileAccess &side) {
+  int64_t vector = side.getElementsIn(maxVectorBytes);
+  if (side.view.findContiguousMode() == 1u &&
+      side.view.modes[1].front().extent % vector == 0)
+    return success();
+  return side.op->emitError()
+         << "a gather copies whole rows, but those of '" << side.view.getName()
+         << "' are not contiguous; load the tile and store it instead";
+}
+
 LogicalResult GlobalMover::gatherInto(const TileAccess &target) {
+  constexpr int64_t minCopyBytes = 4;
   int64_t vector = access.getElementsIn(maxVectorBytes);
-  if (width != vector || axes[*unitAxis].divisor % vector != 0)
-    return access.op->emitError()
-           << "a gather moves " << maxVectorBytes
-           << " bytes at a time, so the rows of '" << access.view.getName()
-           << "' must be contiguous and so aligned, and their length static "
-              "and such a multiple; or load the tile and store it";
+  if (failed(verifyRows(access)) || failed(verifyRows(target)))
+    return failure();
   if (getVectorWidth(target, 0, target.getSharedAlignment()) != vector)
-    return access.op->emitError() << "the rows of '" << target.view.getName()
-                                  << "' must be contiguous and aligned to "
-                                  << maxVectorBytes << " bytes for a gather";
+    return access.op->emitError()
+           << "a gather needs the rows of '" << target.view.getName()
+           << "' to be aligned to " << maxVectorBytes
+           << " bytes; load the tile and store it instead";
+
+  // A copy can end early, but cannot start late.
+  const Axis &row = axes[*unitAxis];
+  int64_t piece = getUncutWidth();
+  if (matchPattern(isAligned, m_One()))
+    piece = std::max(piece, std::gcd(width, facts.getDivisor(row.begin)));
+  bool isAsync = access.getBytes(piece) >= minCopyBytes;
+  if (!isAsync)
+    piece = getUncutWidth();
+  if (piece != vector)
+    remarkNarrowGather(access, access.getBytes(piece), isAsync);
+
   SharedAddresses addresses(emit, target, target.threads);
+  auto getDestination = [&](size_t value) {
+    return addresses.getPointer(target.registers[value][0]);
+  };
   emit.when(isFirstReplica(emit, *access.layout), [&] {
-    for (size_t value = 0; value < access.registers.size(); value += vector) {
-      const Coordinate &start = access.registers[value];
-      // Where no byte is read, the rest are zeros.
-      Value bytes = arith::SelectOp::create(
-          emit, exists(start), emit.constant(maxVectorBytes), emit.constant(0));
-      NVVM::CpAsyncOp::create(
-          emit, addresses.getPointer(target.registers[value][0]),
-          emit.advance(getLinePointer(start), getBytesInLine(start)),
-          maxVectorBytes, NVVM::LoadCacheModifierKind::CG, bytes);
+    SmallVector<Value> loaded;
+    for (size_t value = 0; value < access.registers.size(); value += piece) {
+      if (isAsync)
+        copyAsync(access.registers[value], piece, getDestination(value));
+      else
+        loaded.append(loadIfExists(access.registers[value], piece));
     }
+    for (size_t value = 0; value < loaded.size(); value += vector)
+      moveRun(emit, target, getDestination(value), vector,
+              ArrayRef(loaded).slice(value, vector));
   });
   NVVM::CpAsyncCommitGroupOp::create(emit);
   return success();
@@ -344,11 +458,13 @@ SmallVector<Value> GlobalMover::choose(Value condition, Path ifTrue,
 SmallVector<Value> GlobalMover::move() {
   if (isa<WaitCountOp>(access.op))
     return moveAtEdge(1);
-  Value inside = emit.constant(indices.empty(), emit.getI1Type());
+  Value inside =
+      emit.both(isAligned, emit.constant(indices.empty(), emit.getI1Type()));
   for (unsigned axis : llvm::seq<unsigned>(axes.size()))
     inside = emit.both(inside, isInsideAlong(axis));
-  // An edge may cut a run, unless it is known to fall between two.
-  int64_t edgeWidth = unitAxis ? std::gcd(width, axes[*unitAxis].divisor) : 1;
+  int64_t edgeWidth = getUncutWidth();
+  if (edgeWidth != width)
+    remarkEdgePath(access, *unitAxis, width, edgeWidth);
   auto moveWholeRuns = [&] { return moveAtEdge(width); };
   auto moveCutRuns = [&] { return moveAtEdge(edgeWidth); };
   auto movePredicated = [&] {
@@ -361,8 +477,8 @@ SmallVector<Value> GlobalMover::move() {
     return choose(inside, [&] { return moveInside(); }, movePredicated);
   if (reducesLines())
     return choose(
-        isInsideAlong(*unitAxis), [&] { return reduceWholeLines(); },
-        movePredicated);
+        emit.both(isAligned, isInsideAlong(*unitAxis)),
+        [&] { return reduceWholeLines(); }, movePredicated);
   return movePredicated();
 }
 
@@ -370,20 +486,31 @@ SmallVector<Value> GlobalMover::move() {
 // The pass
 //===----------------------------------------------------------------------===//
 
-static void lower(const TileAccess &access) {
+static SmallVector<Value> moveRegisters(Emitter &emit, const TileAccess &access,
+                                        ValueRange stored,
+                                        const IntegerFacts &required) {
+  if (!access.isShared())
+    return GlobalMover(emit, access, stored, required).move();
+  int64_t width = getVectorWidth(access, 0, access.getSharedAlignment());
+  return moveAroundConflicts(emit, access, width, stored, moveShared);
+}
+
+static void lower(const TileAccess &access, const IntegerFacts &required) {
+  if (AtomicOp atomic = access.getAtomic())
+    remarkFence(atomic);
   Emitter emit(access.op);
+  auto movePart = [&](Emitter &at, const TileAccess &part, ValueRange stored) {
+    return moveRegisters(at, part, stored, required);
+  };
   auto move = [&](ValueRange stored) {
-    if (!access.isShared())
-      return GlobalMover(emit, access, stored).move();
-    int64_t width = getVectorWidth(access, 0, access.getSharedAlignment());
-    return moveAroundConflicts(emit, access, width, stored, moveShared);
+    return moveAroundPadding(emit, access, stored, movePart);
   };
   if (isa<LoadOp>(access.op))
     return access.replace(emit, move({}));
 
-  // The old values of an atomic on a tile have no replicas.
   Group electorate = getElectorate(access.op);
-  if (access.givesResult() && electorate == Group::Thread)
+  if (access.givesResult() && electorate == Group::Thread &&
+      !(access.layout && access.layout->isReplicated()))
     return access.replace(emit, move(access.getStored(emit)));
   Value owner = access.layout ? isFirstReplica(emit, *access.layout)
                               : ElectOp::create(emit, electorate);
@@ -391,17 +518,20 @@ static void lower(const TileAccess &access) {
     emit.when(owner, [&] { move(access.getStored(emit)); });
     return access.replace(emit, {});
   }
-  // Only the elected thread's result counts: see truchet-share-atomics.
-  auto branch = scf::IfOp::create(emit, access.getElementType(), owner,
+  // Only the owner's result counts. truchet-share-atomics hands on a scalar's,
+  // and truchet-expand-conversions a tile's.
+  SmallVector<Type> types(access.registers.size(), access.getElementType());
+  auto branch = scf::IfOp::create(emit, types, owner,
                                   /*addThenBlock=*/true, /*addElseBlock=*/true);
   emit.setInsertionPointToEnd(branch.thenBlock());
   scf::YieldOp::create(emit, move(access.getStored(emit)));
   emit.setInsertionPointToEnd(branch.elseBlock());
   scf::YieldOp::create(emit, access.getStored(emit));
+  emit.setInsertionPointAfter(branch);
   access.replace(emit, branch.getResults());
 }
 
-static LogicalResult lower(GatherOp op) {
+static LogicalResult lower(GatherOp op, const IntegerFacts &required) {
   TileLayout layout = getGatherLayout(op);
   if (!op.getSource()
            .getDefiningOp<TakeOp>()
@@ -415,7 +545,7 @@ static LogicalResult lower(GatherOp op) {
       TileAccess::get(op, op.getDestination(), layout);
   Emitter emit(op);
   if (failed(source) || failed(target) ||
-      failed(GlobalMover(emit, *source, {}).gatherInto(*target)))
+      failed(GlobalMover(emit, *source, {}, required).gatherInto(*target)))
     return failure();
   op.erase();
   return success();
@@ -425,15 +555,16 @@ namespace {
 struct LowerVectorCopies
     : truchet::impl::LowerVectorCopiesBase<LowerVectorCopies> {
   void runOnOperation() override {
+    const IntegerFacts required(getOperation());
     for (Operation *op : getLoadsAndStores(getOperation())) {
       FailureOr<TileAccess> access = TileAccess::get(op);
       if (failed(access))
         return signalPassFailure();
-      lower(*access);
+      lower(*access, required);
     }
-    WalkResult result = getOperation().walk([](Operation *op) -> WalkResult {
+    WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (auto gather = dyn_cast<GatherOp>(op))
-        return lower(gather);
+        return lower(gather, required);
       if (auto wait = dyn_cast<WaitOp>(op);
           wait && wait.getQueue() == Queue::Gather) {
         Emitter emit(op);

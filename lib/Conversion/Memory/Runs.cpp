@@ -7,6 +7,7 @@
 #include "Memory/Runs.h"
 
 #include "Memory/Atomics.h"
+#include "Memory/CacheHints.h"
 
 #include <map>
 #include <set>
@@ -113,6 +114,10 @@ struct Carrier {
 SmallVector<Value> truchet::moveRun(Emitter &emit, const TileAccess &access,
                                     Value pointer, int64_t width,
                                     ValueRange stored) {
+  // LLVM's loads and stores take no hint.
+  if (access.guard || getCacheHint(access.op) != CacheHint::Normal)
+    return moveRunIf(emit, access, emit.constant(1, emit.getI1Type()), pointer,
+                     0, width, stored);
   if (AtomicOp atomic = access.getAtomic())
     return emitAtomic(emit, atomic, emit.constant(1, emit.getI1Type()), pointer,
                       0, stored);
@@ -149,10 +154,17 @@ SmallVector<Value> truchet::moveRunIf(Emitter &emit, const TileAccess &access,
                                       Value predicate, Value pointer,
                                       int64_t offset, int64_t width,
                                       ValueRange stored) {
+  if (access.guard)
+    predicate = emit.both(predicate, access.guard);
   if (AtomicOp atomic = access.getAtomic())
     return emitAtomic(emit, atomic, predicate, pointer, offset, stored);
   Carrier carrier(access, width);
-  StringRef space = getSpaceName(pointer);
+  std::string space = getSpaceName(pointer).str();
+  CacheHint hint =
+      access.isShared() ? CacheHint::Normal : getCacheHint(access.op);
+  Value policy = createCachePolicy(emit, hint);
+  if (hint != CacheHint::Normal)
+    space += policy ? ".L2::cache_hint" : ".L1::no_allocate";
   if (access.isShared())
     pointer = LLVM::PtrToIntOp::create(emit, emit.getI32Type(), pointer);
   // PTX has no 8-bit registers.
@@ -168,7 +180,15 @@ SmallVector<Value> truchet::moveRunIf(Emitter &emit, const TileAccess &access,
         ((loads ? "=" : "") + getRegisterConstraint(type) + ",").str();
     zeroing += llvm::formatv("mov.b{0} ${1}, 0;\n\t", registerBits, index);
   }
-  constraints += access.isShared() ? "b,r,~{memory}" : "b,l,~{memory}";
+  constraints += access.isShared() ? "b,r," : "b,l,";
+  SmallVector<Value, 3> operands = {predicate, pointer};
+  std::string last;
+  if (policy) {
+    operands.push_back(policy);
+    constraints += "l,";
+    last = llvm::formatv(", ${0}", count + 2);
+  }
+  constraints += "~{memory}";
   std::string shape = llvm::formatv(".b{0}", carrier.bits);
   if (count > 1) {
     data = "{" + data + "}";
@@ -178,20 +198,20 @@ SmallVector<Value> truchet::moveRunIf(Emitter &emit, const TileAccess &access,
 
   SmallVector<Value> parts;
   if (loads) {
-    parts = emit.assembly(llvm::formatv("{0}@${1} ld.{5}{2} {3}, {4};", zeroing,
-                                        count, shape, data, address, space)
-                              .str(),
-                          constraints, SmallVector<Type>(count, type),
-                          {predicate, pointer});
+    parts =
+        emit.assembly(llvm::formatv("{0}@${1} ld.{5}{2} {3}, {4}{6};", zeroing,
+                                    count, shape, data, address, space, last)
+                          .str(),
+                      constraints, SmallVector<Type>(count, type), operands);
     for (Value &part : parts)
       part = emit.resize(part, carrier.bits);
     return carrier.unpack(emit, parts);
   }
   for (Value part : carrier.pack(emit, stored))
     parts.push_back(emit.resize(part, registerBits));
-  parts.append({predicate, pointer});
-  return emit.assembly(llvm::formatv("@${0} st.{4}{1} {2}, {3};", count, shape,
-                                     address, data, space)
+  parts.append(operands);
+  return emit.assembly(llvm::formatv("@${0} st.{4}{1} {2}, {3}{5};", count,
+                                     shape, address, data, space, last)
                            .str(),
                        constraints, {}, parts);
 }

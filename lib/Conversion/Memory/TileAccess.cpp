@@ -7,6 +7,7 @@
 #include "Memory/TileAccess.h"
 
 #include "Utils/Cluster.h"
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Target/Atoms.h"
 
 #include <numeric>
@@ -77,11 +78,10 @@ FailureOr<TileAccess> TileAccess::get(Operation *op, Value storage,
   }
   const TileLayout &layout = *tile;
   access.layout = layout;
-  if (layout.isReplicated() &&
-      (view->striped || (access.getAtomic() && access.givesResult())))
+  access.extents.assign(cast<ViewType>(storage.getType()).getShape());
+  if (layout.isReplicated() && view->striped)
     return op->emitError()
-           << (view->striped ? "stripes" : "an atomic's old values")
-           << " need each element to be in one thread, unlike in layout "
+           << "stripes need each element to be in one thread, unlike in layout "
            << layout.toLayout().str() << "; use a larger tile or fewer warps";
   if (view->striped) {
     placeInStripes(access);
@@ -113,7 +113,8 @@ int64_t TileAccess::getSharedAlignment() const {
       static_cast<int64_t>(*view.root.getDefiningOp<SharedOp>().getOffset());
   for (const AxisLeaf &leaf : view.taken)
     start = std::gcd(start, getBytes(leaf.step));
-  return std::gcd(std::gcd(start, int64_t(sharedChunkBytes)),
+  return std::gcd(std::gcd(start, std::min<int64_t>(sharedChunkBytes,
+                                                    view.getRootAlignment())),
                   getBytes(view.getOriginDivisor(0)));
 }
 
@@ -156,7 +157,7 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
                                  ArrayRef<AxisLeaf> threads)
     : emit(emit), type(access.view.root.getType()) {
   auto buffer = access.view.root.getDefiningOp<SharedOp>();
-  swizzle = getByteSwizzle(buffer.getSwizzle().value_or(0));
+  swizzle = getSwizzleOf(buffer);
   bufferAddress = emit.add(SharedBaseOp::create(emit), *buffer.getOffset());
 
   if (PeerOp peer = access.view.peer)
@@ -181,12 +182,19 @@ SharedAddresses::SharedAddresses(Emitter &emit, const TileAccess &access,
   threadBits = (threadBits | -step) & (period - 1);
 }
 
+static int64_t getChangedBits(Swizzle swizzle) {
+  return ((1 << swizzle.bits) - 1)
+         << (swizzle.base + std::max(-swizzle.shift, 0));
+}
+
 Value SharedAddresses::applySwizzle(Value offset) {
   if (swizzle.bits) {
-    Value row =
-        emit.createOrFold<arith::ShRUIOp>(offset, emit.constant(swizzle.shift));
+    Value distance = emit.constant(std::abs(swizzle.shift));
+    Value row = swizzle.shift > 0
+                    ? emit.createOrFold<arith::ShRUIOp>(offset, distance)
+                    : emit.createOrFold<arith::ShLIOp>(offset, distance);
     Value flips = emit.createOrFold<arith::AndIOp>(
-        row, emit.constant(((1 << swizzle.bits) - 1) << swizzle.base));
+        row, emit.constant(getChangedBits(swizzle)));
     offset = emit.createOrFold<arith::XOrIOp>(offset, flips);
   }
   return offset;
@@ -210,7 +218,7 @@ Value SharedAddresses::getPointer(int64_t offset) {
     added = inner;
   } else {
     // Outside the field that the swizzle changes, the XOR is an addition.
-    int64_t field = ((1 << swizzle.bits) - 1) << swizzle.base;
+    int64_t field = getChangedBits(swizzle);
     flipped = swizzle(inner) & field;
     outer += inner & ~field;
   }

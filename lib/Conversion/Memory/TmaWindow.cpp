@@ -6,102 +6,75 @@
 
 #include "Memory/TmaWindow.h"
 
+#include "Memory/Guards.h"
+#include "truchet/Dialect/Analysis/Strides.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace truchet;
 using arith::CmpIPredicate;
+using Kind = TmaMap::Dimension::Kind;
 
-/// Where the edges along `axis` end, if they are constants.
-static std::optional<int64_t> getStaticEnd(const ResolvedView &view,
-                                           unsigned axis) {
-  int64_t end = llvm::alignDown(INT32_MAX, tmaGlobalAlignment);
-  for (const ResolvedView::Edge &edge : view.edges) {
-    if (edge.axis != axis)
-      continue;
-    std::optional<int64_t> stop = getConstantIntValue(edge.size);
-    if (!stop)
-      return std::nullopt;
-    for (auto &offset : ArrayRef(view.offsets).take_front(edge.numOffsets)) {
-      if (std::optional<int64_t> index = getConstantIntValue(offset.index))
-        *stop += evaluate(offset.mode, *index, view.numAxes)[axis];
-      else if (llvm::any_of(offset.mode,
-                            [&](AxisLeaf leaf) { return leaf.axis == axis; }))
-        return std::nullopt;
-    }
-    end = std::min(end, *stop);
-  }
-  // A map cannot be empty. No box is then put within it.
-  return end > 0 ? end : tmaGlobalAlignment;
-}
+/// An aligned coordinate past the end of a row, at which a box does not wrap.
+static constexpr int64_t beyondAnyRow = INT32_MAX - 2 * tmaMaxBoxExtent + 1;
 
-llvm::Expected<TmaWindow> TmaWindow::get(Emitter &emit,
-                                         const ResolvedView &view,
-                                         ArrayRef<int64_t> boxModes,
-                                         ArrayRef<int64_t> box, int64_t swizzle,
-                                         bool isStore) {
-  TmaWindow window;
-  window.isStore = isStore;
-  for (auto [axis, extent] : llvm::zip_equal(boxModes, box))
-    window.modes.push_back({axis, extent});
-  for (int64_t axis : llvm::seq(view.numAxes))
-    if (!llvm::is_contained(boxModes, axis))
-      window.modes.push_back({axis, 1});
-
-  // A row's end cannot slide, since distances are multiples of 16 bytes.
-  ViewType type = view.root.getType();
-  IntegerAttr rowLength;
-  if (Mode &row = window.modes.front(); hasEdge(view, row.axis)) {
-    std::optional<int64_t> end = getStaticEnd(view, row.axis);
-    if (!end)
-      return llvm::createStringError(
-          "along the contiguous mode it is sliced at run time, where TMA knows "
-          "of no edge; slice that mode by constants");
-    if (isStore && *end % type.getElementsIn(tmaGlobalAlignment) != 0)
-      return llvm::createStringError(llvm::formatv(
-          "its rows end after {0} bytes, and TMA stores whole multiples of "
-          "{1}; end the slice at one",
-          type.getBytes(*end), tmaGlobalAlignment));
-    window.beyondRow = llvm::alignTo(*end, tmaGlobalAlignment);
-    rowLength = emit.getI64IntegerAttr(*end);
-    row.bounds = Bounds::get(emit, view, row.axis);
-  }
-
-  window.slides = llvm::any_of(view.edges, [&](const auto &edge) {
-    return edge.axis != boxModes.front();
-  });
-  int64_t excess = window.slides ? int64_t(window.modes.size()) +
-                                       TensorMapOp::numDigits - tmaMaxRank
-                                 : 0;
-  for (Mode &mode : llvm::reverse(llvm::drop_begin(window.modes))) {
-    mode.isFolded = excess > 0 && mode.box == 1;
-    excess -= mode.isFolded;
-    if (!mode.isFolded && !hasEdge(view, mode.axis))
-      continue;
-    mode.bounds = Bounds::get(emit, view, mode.axis);
-    mode.stride = emit.getBytes(
-        StrideOp::create(emit, emit.getI64Type(), view.root, mode.axis), type);
-  }
-  if (excess > 0)
-    return llvm::createStringError(llvm::formatv(
-        "a slice with an edge of its own can be copied along only {0} modes at "
-        "once; index the others",
-        tmaMaxRank - TensorMapOp::numDigits));
-
+TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
+                     const TmaMap &shape, int64_t swizzle, bool isStore)
+    : isPresent(passesGuards(emit, view)), isStore(isStore),
+      slides(shape.slides) {
   SmallVector<int64_t> mapModes, mapBox;
-  for (const Mode &mode : window.modes) {
-    if (mode.isFolded)
+  for (const TmaMap::Dimension &dimension : shape.dimensions) {
+    Mode &mode = modes.emplace_back(Mode{dimension});
+    if (mode.kind == Kind::Digit) {
+      mode.unit = TmaMap::buildUnit(emit, view, dimension);
+      if (const TmaMap::Dimension *next = shape.findNextDigit(dimension))
+        mode.nextUnit = TmaMap::buildUnit(emit, view, *next);
+    }
+    if (mode.kind == Kind::Folded ||
+        (mode.kind == Kind::Whole && hasEdge(view, mode.axis))) {
+      mode.bounds = Bounds::get(emit, view, mode.axis);
+      mode.stride = emit.getBytes(buildLeaves(emit, view, mode.axis)[0].step,
+                                  view.root.getType());
+    }
+    if (mode.kind == Kind::Folded)
       continue;
-    mapModes.push_back(mode.axis);
     mapBox.push_back(mode.box);
+    if (!shape.recipe)
+      mapModes.push_back(mode.axis);
   }
-  window.map = LLVM::IntToPtrOp::create(
+
+  IntegerAttr rowLength;
+  if (shape.rowLength) {
+    beyondRow = llvm::alignTo(*shape.rowLength, tmaGlobalAlignment);
+    rowLength = emit.getI64IntegerAttr(*shape.rowLength);
+  }
+  DictionaryAttr recipe;
+  if (shape.recipe)
+    recipe = shape.recipe->getAttribute(emit.getContext());
+  map = LLVM::IntToPtrOp::create(
       emit, emit.getType<LLVM::LLVMPointerType>(),
       TensorMapOp::create(emit, view.root, mapModes, mapBox, swizzle, rowLength,
-                          window.slides, /*written=*/isStore)
+                          slides, /*written=*/isStore, recipe)
           .getResult());
-  return window;
+}
+
+/// Rounds down, so that a box that starts before the tensor has the right rows.
+static Value countUnits(Emitter &emit, Value position, Value unit) {
+  std::optional<int64_t> known = getConstantIntValue(unit);
+  if (known && llvm::isPowerOf2_64(*known))
+    return emit.createOrFold<arith::ShRSIOp>(
+        position, emit.constant(llvm::Log2_64(*known)));
+  return emit.createOrFold<arith::FloorDivSIOp>(position, unit);
+}
+
+static Value getDigit(Emitter &emit, Value position, Value unit,
+                      Value nextUnit) {
+  if (nextUnit)
+    position = emit.createOrFold<arith::SubIOp>(
+        position, emit.createOrFold<arith::MulIOp>(
+                      countUnits(emit, position, nextUnit), nextUnit));
+  return countUnits(emit, position, unit);
 }
 
 SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
@@ -128,13 +101,17 @@ SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
   SmallVector<Value> coordinates;
   for (const Mode &mode : modes) {
     Value at = position[mode.axis];
+    if (mode.kind == Kind::Reach)
+      at = zero;
+    else if (mode.kind == Kind::Digit)
+      at = getDigit(emit, at, mode.unit, mode.nextUnit);
     if (!mode.bounds) {
       coordinates.push_back(at);
       continue;
     }
     auto [begin, end, extent] = *mode.bounds;
     Value length = sub(end, begin), index = sub(at, begin);
-    if (mode.isFolded) {
+    if (mode.kind == Kind::Folded) {
       exists = emit.both(exists, emit.below(index, length));
       slide(mode, at);
       continue;
@@ -179,6 +156,8 @@ SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
     slide(mode, select(isEarly, begin, sub(end, extent)));
   }
 
+  coordinates.front() =
+      select(isPresent, coordinates.front(), emit.constant(beyondAnyRow));
   if (slides) {
     constexpr int64_t base = TensorMapOp::digitBase;
     Value units = emit.div(distance, tmaGlobalAlignment);

@@ -22,17 +22,15 @@
 #define TRUCHET_LIB_CONVERSION_MEMORY_TMAWINDOW_H
 
 #include "Memory/Edges.h"
+#include "Memory/TmaMap.h"
 
 namespace truchet {
 
 class TmaWindow {
 public:
-  /// `modes` are those of the tensor along which `box` runs. Fails, with a
-  /// reason that completes "cannot copy: ", if no map can respect the edges.
-  static llvm::Expected<TmaWindow> get(Emitter &emit, const ResolvedView &view,
-                                       llvm::ArrayRef<int64_t> modes,
-                                       llvm::ArrayRef<int64_t> box,
-                                       int64_t swizzle, bool isStore);
+  /// Emits the map, and what all its boxes have in common.
+  TmaWindow(Emitter &emit, const ResolvedView &view, const TmaMap &shape,
+            int64_t swizzle, bool isStore);
 
   mlir::Value getMap() const { return map; }
   /// In the map, of the box that starts at `position` in the tensor.
@@ -40,21 +38,22 @@ public:
   getCoordinates(Emitter &emit, llvm::ArrayRef<mlir::Value> position) const;
 
 private:
-  struct Mode {
-    int64_t axis, box;
+  struct Mode : TmaMap::Dimension {
     /// Absent if the map's own extent is the only edge.
     std::optional<Bounds> bounds;
     /// In bytes.
     mlir::Value stride;
-    /// It has no dimension in the map.
-    bool isFolded = false;
+    /// Of a digit: its unit, and that of the next if there is one.
+    mlir::Value unit, nextUnit;
   };
 
   llvm::SmallVector<Mode, tmaMaxRank> modes;
   mlir::Value map;
+  /// False if the view's guards leave it empty.
+  mlir::Value isPresent;
   /// A coordinate past the end of a row that has been cut short.
   int64_t beyondRow = 0;
-  bool isStore = false, slides = false;
+  bool isStore, slides;
 };
 
 } // namespace truchet

@@ -1,15 +1,26 @@
 add_truchet_library(TruchetAnalysis
+  AccessCost.cpp
   AccessSites.cpp
   ControlFlow.cpp
   Convergence.cpp
   Elections.cpp
   Footprint.cpp
   FreeLayout.cpp
+  HostExpression.cpp
+  Inequalities.cpp
+  IntegerFacts.cpp
+  IntegerRanges.cpp
+  Lifetimes.cpp
+  MmaOperands.cpp
+  MapRecipe.cpp
   MmaSelection.cpp
   OrderingAnalysis.cpp
   OrderingRules.cpp
+  RegisterPressure.cpp
   RingCapacity.cpp
   RingUses.cpp
+  Separation.cpp
+  Strides.cpp
   TensorOrdering.cpp
   WorkItems.cpp
   USES_MLIR

@@ -39,9 +39,17 @@ int64_t truchet::getExtent(Value buffer, bool staged) {
       layout = Layout::fromModes(ArrayRef(layout.getModes()).drop_front());
     elements = layout.cosize();
   }
-  // A swizzle moves elements anywhere within their row.
-  return llvm::alignTo(type.getBytes(elements),
-                       std::max<int64_t>(shared.getSwizzle().value_or(0), 1));
+  // A swizzle moves an element anywhere that the bits it changes can reach.
+  auto [bits, base, shift] = getSwizzleOf(shared);
+  int reach = bits == 0 ? 0 : base + bits + std::max(-shift, 0);
+  return llvm::alignTo(type.getBytes(elements), int64_t(1) << reach);
+}
+
+Swizzle truchet::getSwizzleOf(SharedOp buffer) {
+  ArrayRef<int64_t> pattern = buffer.getPattern();
+  if (pattern.empty())
+    return getByteSwizzle(buffer.getSwizzle().value_or(0));
+  return llvm::cantFail(Swizzle::get(pattern[0], pattern[1], pattern[2]));
 }
 
 int64_t truchet::getSharedAlignment(int64_t swizzle) {

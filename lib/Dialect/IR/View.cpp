@@ -6,6 +6,7 @@
 
 #include "truchet/Dialect/IR/View.h"
 
+#include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Layout/Algebra.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -133,10 +134,46 @@ std::optional<unsigned> truchet::getUnitStrideMode(Value tensor) {
   return cast<ViewType>(tensor.getType()).getRank() - 1;
 }
 
+const ResolvedView::Restride *ResolvedView::findRestride(unsigned axis) const {
+  for (const Restride &restride : llvm::reverse(restrides))
+    if (axis >= restride.firstAxis)
+      return &restride;
+  return nullptr;
+}
+
+bool ResolvedView::isMerged(unsigned axis) const {
+  for (const Restride &restride : restrides)
+    for (AxisLeaf leaf : restride.merged)
+      if (leaf.axis == axis && leaf.step != 0)
+        return true;
+  return false;
+}
+
+int64_t ResolvedView::getStaticExtent(unsigned axis) const {
+  const Restride *restride = findRestride(axis);
+  if (!restride)
+    return root.getType().getShape()[axis];
+  RestrideOp op = restride->op;
+  return op.getType().getShape()[op.getFirst() + axis - restride->firstAxis];
+}
+
+std::optional<unsigned> ResolvedView::getUnitAxis() const {
+  std::optional<unsigned> unit = getUnitStrideMode(root);
+  for (auto [op, firstAxis, merged, isWhole] : restrides) {
+    if (merged.front().axis != unit || merged.front().step != 1)
+      continue;
+    for (unsigned mode : llvm::seq<unsigned>(op.getSizes().size()))
+      if (isOneInteger(getLeaves(op, mode).front().step) &&
+          !isOneInteger(op.getSizes()[mode]))
+        unit = firstAxis + mode;
+  }
+  return unit;
+}
+
 std::optional<unsigned> ResolvedView::findContiguousMode() const {
   if (root.getType().getSpace() != Space::Global)
     return findModeAlong(0);
-  std::optional<unsigned> axis = getUnitStrideMode(root);
+  std::optional<unsigned> axis = getUnitAxis();
   return axis ? findModeAlong(*axis) : std::nullopt;
 }
 
@@ -146,6 +183,11 @@ int64_t ResolvedView::getRootAlignment() const {
     return std::gcd(WorkspaceOp::alignment,
                     type.getBytes(ShapedType::isStatic(row) ? row : 1));
   }
+  // A pattern keeps together only what its base says.
+  if (auto buffer = root.getDefiningOp<SharedOp>();
+      buffer && !buffer.getPattern().empty())
+    return std::min(int64_t(1) << getSwizzleOf(buffer).base,
+                    int64_t(tmaSharedAlignment));
   auto argument = dyn_cast<BlockArgument>(Value(root));
   return argument ? getKernel(argument).getAlignment(argument.getArgNumber())
                   : tmaSharedAlignment;
@@ -227,13 +269,18 @@ static std::optional<AxisLeaves> slice(ArrayRef<AxisLeaf> mode,
 
 /// Whether `mode` is still all of one of a tensor's modes, whose edge is known.
 static bool isWholeMode(const ResolvedView &view, ArrayRef<AxisLeaf> mode) {
-  ViewType type = view.root.getType();
-  return type.getSpace() == Space::Global && mode.size() == 1 &&
-         mode[0] == AxisLeaf{type.getShape()[mode[0].axis], 1, mode[0].axis} &&
-         view.getOriginDivisor(mode[0].axis) == 0;
+  if (view.root.getType().getSpace() != Space::Global || mode.size() != 1)
+    return false;
+  unsigned axis = mode[0].axis;
+  return mode[0] == AxisLeaf{view.getStaticExtent(axis), 1, axis} &&
+         view.getOriginDivisor(axis) == 0;
 }
 
-static bool isExtent(Value size, Value tensor, unsigned axis) {
+static bool isExtent(Value size, const ResolvedView &view, unsigned axis) {
+  if (const ResolvedView::Restride *restride = view.findRestride(axis))
+    return RestrideOp(restride->op).getSizes()[axis - restride->firstAxis] ==
+           size;
+  Value tensor = view.root;
   if (auto workspace = tensor.getDefiningOp<WorkspaceOp>())
     return workspace.getExtent(axis) == OpFoldResult(size);
   auto dim = size.getDefiningOp<DimOp>();
@@ -268,7 +315,7 @@ LogicalResult SliceOp::applyTo(ResolvedView &view) {
                 "start and length multiples of that";
     if (ShapedType::isDynamic(length) &&
         !(start == 0 && isWholeMode(view, mode) &&
-          isExtent(cast<Value>(size), view.root, mode[0].axis))) {
+          isExtent(cast<Value>(size), view, mode[0].axis))) {
       if (mode[0].step != 1)
         return emitError() << "a slice of run-time length needs a mode that "
                               "takes every element, but mode "
@@ -300,11 +347,15 @@ LogicalResult PermuteOp::applyTo(ResolvedView &view) {
 }
 
 LogicalResult ComposeOp::applyTo(ResolvedView &view) {
+  auto *begin = view.modes.begin(), *end = view.modes.end();
+  if (std::optional<ArrayRef<int64_t>> range = getModes())
+    std::tie(begin, end) =
+        std::pair(begin + range->front(), begin + range->back());
   AxisLeaves flat;
-  for (const AxisLeaves &mode : view.modes)
+  for (const AxisLeaves &mode : llvm::make_range(begin, end))
     flat.append(mode);
   flat = coalesce(flat);
-  view.modes.clear();
+  SmallVector<AxisLeaves, 3> modes;
   Composer composer(flat);
   for (const Layout &mode : getLayout().getValue().getModes()) {
     AxisLeaves leaves;
@@ -323,8 +374,51 @@ LogicalResult ComposeOp::applyTo(ResolvedView &view) {
                            << " must divide those runs evenly";
       leaves.append(*runs);
     }
-    view.modes.push_back(leaves.size() == 1 ? leaves : coalesce(leaves));
+    modes.push_back(leaves.size() == 1 ? leaves : coalesce(leaves));
   }
+  view.modes.insert(view.modes.erase(begin, end), modes.begin(), modes.end());
+  return success();
+}
+
+LogicalResult RestrideOp::applyTo(ResolvedView &view) {
+  ResolvedView::Restride restride{*this, view.numAxes, {}, /*isWhole=*/true};
+  auto *begin = view.modes.begin() + getFirst();
+  auto *end = begin + getMerged().size();
+  for (const AxisLeaves &mode : llvm::make_range(begin, end)) {
+    // Another mode along the axis could move the new ones beyond the tensor.
+    auto runsAlongside = [&](const AxisLeaves &other) {
+      return &other != &mode && llvm::any_of(other, [&](AxisLeaf leaf) {
+        return leaf.axis == mode[0].axis && leaf.step != 0 && leaf.extent != 1;
+      });
+    };
+    auto isNested = [&](unsigned axis) {
+      const ResolvedView::Restride *earlier = view.findRestride(axis);
+      return earlier &&
+             RestrideOp(earlier->op).getDepths()[axis - earlier->firstAxis] > 1;
+    };
+    if (mode.size() != 1 || mode[0].step == 0 || isNested(mode[0].axis) ||
+        llvm::any_of(view.modes, runsAlongside))
+      return emitError() << "this view of '" << view.getName()
+                         << "' comes from a layout or a reshape that run-time "
+                            "extents or strides cannot be added to; get there "
+                            "from the tensor in one step";
+    restride.merged.push_back(mode[0]);
+    restride.isWhole &= isWholeMode(view, mode) &&
+                        llvm::none_of(view.edges, [&](const auto &edge) {
+                          return edge.axis == mode[0].axis;
+                        });
+  }
+  SmallVector<AxisLeaves, 3> modes;
+  for (int64_t extent :
+       getType().getShape().slice(getFirst(), getSizes().size()))
+    modes.push_back({{extent, 1, view.numAxes++}});
+  view.modes.insert(view.modes.erase(begin, end), modes.begin(), modes.end());
+  view.restrides.push_back(std::move(restride));
+  return success();
+}
+
+LogicalResult GuardOp::applyTo(ResolvedView &view) {
+  view.guards.push_back(*this);
   return success();
 }
 

@@ -6,6 +6,7 @@
 
 #include "truchet/Dialect/IR/View.h"
 #include "truchet/Dialect/IR/WarpMma.h"
+#include "truchet/Layout/Swizzle.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -39,6 +40,23 @@ LogicalResult SharedOp::verify() {
   if (getSwizzle() && !isValidSwizzleWidth(*getSwizzle()))
     return emitError() << "a swizzle is 0, 32, 64 or 128 bytes wide, not "
                        << int64_t(*getSwizzle());
+  if (ArrayRef<int64_t> pattern = getPattern(); !pattern.empty()) {
+    if (pattern.size() != 3 || getSwizzle().value_or(0) != 0 ||
+        !getLayoutAttr())
+      return emitOpError() << "takes a pattern of three numbers, with a layout "
+                              "and without a swizzle";
+    llvm::Expected<Swizzle> swizzle =
+        Swizzle::get(pattern[0], pattern[1], pattern[2]);
+    if (!swizzle)
+      return emitError() << llvm::toString(swizzle.takeError());
+    if ((int64_t(CHAR_BIT) << std::min(swizzle->base, 8)) <
+        getType().getElementBits())
+      return emitError() << "the swizzle of '" << getName()
+                         << "' would move parts of elements";
+    if (!llvm::isInt<28>(swizzle->getPeriod()))
+      return emitError() << "the swizzle of '" << getName()
+                         << "' reaches beyond shared memory";
+  }
   if (!getLayoutAttr())
     return success();
   Layout layout = getLayoutAttr().getValue();
@@ -78,9 +96,11 @@ LogicalResult SliceOp::inferReturnTypes(MLIRContext *context,
                                         std::optional<Location> location,
                                         Adaptor op,
                                         SmallVectorImpl<Type> &types) {
-  ViewType source = getSourceType(location, op.getSource());
+  // An accumulator has slices, though no other views.
+  auto source = dyn_cast<ViewType>(op.getSource().getType());
   if (!source)
-    return failure();
+    return emitOptionalError(location, "only memory has views, not ",
+                             op.getSource().getType());
   ArrayRef<int64_t> offsets = op.getStaticOffsets(),
                     sizes = op.getStaticSizes();
   size_t rank = source.getRank();
@@ -144,20 +164,32 @@ LogicalResult ComposeOp::inferReturnTypes(MLIRContext *context,
   ViewType source = getSourceType(location, op.getSource());
   if (!source)
     return failure();
-  if (!source.isStatic())
+  int64_t begin = 0, end = source.getRank();
+  if (std::optional<ArrayRef<int64_t>> range = op.getModes()) {
+    if (range->size() != 2 || range->front() < 0 ||
+        range->front() > range->back() || range->back() > end)
+      return emitOptionalError(location, describeShape(*range),
+                               " is not a range of the view's ", end, " modes");
+    begin = range->front();
+    end = range->back();
+  }
+  ArrayRef<int64_t> replaced = source.getShape().slice(begin, end - begin);
+  if (!ShapedType::isStaticShape(replaced))
     return emitOptionalError(
         location, "a view of shape ", describeShape(source.getShape()),
         " must be tiled or sliced to a static shape before "
         "it is composed with a layout");
   Layout layout = op.getLayout().getValue();
-  int64_t size = ShapedType::getNumElements(source.getShape());
+  int64_t size = ShapedType::getNumElements(replaced);
   if (layout.cosize() > size || llvm::any_of(layout.getLeaves(), [](Leaf leaf) {
         return leaf.stride < 0;
       }))
     return emitOptionalError(
         location, "layout ", layout.str(), " reaches outside the ", size,
         " elements of a view of shape ", describeShape(source.getShape()));
-  SmallVector<int64_t> shape = getModeSizes(layout);
+  SmallVector<int64_t> shape(source.getShape().take_front(begin));
+  shape.append(getModeSizes(layout));
+  llvm::append_range(shape, source.getShape().drop_front(end));
   Type type = ViewType::getChecked(
       [&] {
         return mlir::emitError(location.value_or(op.getSource().getLoc()));
@@ -165,6 +197,61 @@ LogicalResult ComposeOp::inferReturnTypes(MLIRContext *context,
       context, ArrayRef(shape), source.getElementType(), source.getSpace());
   types.push_back(type);
   return success(type != nullptr);
+}
+
+LogicalResult RestrideOp::verify() {
+  size_t numLeaves = 0;
+  for (int64_t depth : getDepths()) {
+    if (depth < 1)
+      return emitOpError() << "needs at least one leaf in each mode";
+    numLeaves += depth;
+  }
+  if (getDepths().size() != getSizes().size() ||
+      getSteps().size() != numLeaves ||
+      getRadices().size() != numLeaves - getSizes().size())
+    return emitOpError() << "needs a depth for each new mode, a step for each "
+                            "leaf, and a radix for each leaf but a mode's last";
+  ViewType source = getSource().getType();
+  ArrayRef<int64_t> from = source.getShape(), to = getType().getShape();
+  size_t end = getFirst() + getMerged().size();
+  if (getMerged().empty() || getSizes().empty() || end > from.size() ||
+      to.size() + getMerged().size() != from.size() + getSizes().size() ||
+      from.take_front(getFirst()) != to.take_front(getFirst()) ||
+      from.drop_front(end) != to.take_back(from.size() - end) ||
+      getType() != source.withShape(to))
+    return emitOpError() << "cannot turn " << source << " into " << getType()
+                         << " by replacing " << getMerged().size()
+                         << " modes at " << getFirst() << " with "
+                         << getSizes().size();
+  for (auto [extent, size] : llvm::zip(to.drop_front(getFirst()), getSizes()))
+    if (ShapedType::isStatic(extent) && getConstantIntValue(size) != extent)
+      return emitOpError() << "needs a constant for the static extent "
+                           << extent;
+  return success();
+}
+
+SmallVector<RunTimeLeaf, 2> truchet::getLeaves(RestrideOp op, unsigned mode) {
+  int64_t first = llvm::sum_of(op.getDepths().take_front(mode));
+  int64_t last = first + op.getDepths()[mode] - 1;
+  SmallVector<RunTimeLeaf, 2> leaves;
+  for (int64_t leaf : llvm::seq(first, last))
+    leaves.push_back({op.getRadices()[leaf - mode], op.getSteps()[leaf]});
+  leaves.push_back({Value(), op.getSteps()[last]});
+  return leaves;
+}
+
+LogicalResult PrefetchOp::verify() {
+  if (!getSource().getType().isStatic())
+    return emitError() << "a view of shape "
+                       << describeShape(getSource().getType().getShape())
+                       << " has run-time extents; tile or slice it first";
+  FailureOr<ResolvedView> view = ResolvedView::getLogical(getSource());
+  if (failed(view))
+    return failure();
+  if (view->take)
+    return emitError() << "a view that a tile indexes cannot be prefetched; "
+                          "index it by scalars";
+  return success();
 }
 
 /// Checks that `tensor` is an argument or a workspace, and has all the `modes`.
@@ -200,8 +287,10 @@ LogicalResult TensorMapOp::verify() {
   for (int64_t mode : llvm::seq(getSliding() ? rank : 0))
     if (!llvm::is_contained(modes, mode))
       modes.push_back(mode);
-  if (!isOrderOf(modes, rank) || getBox().empty() ||
-      getBox().size() != getModes().size())
+  if (getRecipe() && (!getModes().empty() || getBox().empty()))
+    return emitOpError() << "needs a box and no modes beside its recipe";
+  if (!getRecipe() && (!isOrderOf(modes, rank) || getBox().empty() ||
+                       getBox().size() != getModes().size()))
     return emitOpError() << "needs each of the tensor's " << rank
                          << " modes once and a box extent for each, not "
                          << describeShape(getModes()) << " and "
@@ -229,6 +318,8 @@ LogicalResult TakeOp::inferReturnTypes(MLIRContext *,
 }
 
 LogicalResult WorkspaceOp::verify() {
+  if (failed(verifyHostType(*this, (*this)->getAttr(hostTypeAttr), getType())))
+    return failure();
   if (int64_t(getExtents().size()) !=
       llvm::count(getType().getShape(), ShapedType::kDynamic))
     return emitOpError() << "needs one operand for each run-time extent of "

@@ -18,7 +18,7 @@ static LogicalResult verifyAnswer(Operation *op, TypedValue<ViewType> answer) {
   if (failed(view))
     return failure();
   auto buffer = view->root.getDefiningOp<SharedOp>();
-  if (buffer.getSwizzle().value_or(0) != 0 ||
+  if (buffer.getSwizzle().value_or(0) != 0 || !buffer.getPattern().empty() ||
       buffer.getType().getShape().back() != 4 ||
       answer.getType().getShape() != ArrayRef<int64_t>{4} ||
       !answer.getType().getElementType().isSignlessInteger(32))

@@ -15,10 +15,14 @@ Each module builds on those before it, though a method may hand its work to a la
     values       scalars and tiles
     operators    their arithmetic, comparisons and conversions
     parts        slices of tiles, and `concat`
-    reductions   reductions of tiles
+    reductions   reductions and scans of tiles
+    layouts      moves a tile to another layout
     counting     counts through a range without wrapping
     functions    elementwise functions and ways to make tiles
+    swizzles     the hardware's swizzles, and others
     views        tensors and their tiles
+    extents      compares products of run-time extents
+    compositions composes views with layouts, and reshapes them
     buffers      shared and tensor memory
     accumulators accumulators and MMAs
     accesses     loads, stores and copies
@@ -34,6 +38,7 @@ Each module builds on those before it, though a method may hand its work to a la
     definition   finds the syntax tree of a function
     misuse       rewords Python's own errors
     rewrite      makes a function's control flow call `flow`
+    combiners    reductions and scans with the author's function
     work         grids and work iterators
     trace        the entry point
 """

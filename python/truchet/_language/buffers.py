@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from truchet import layout as algebra
+from truchet._language import swizzles
 from truchet._language.context import (
     compute,
     current,
@@ -12,7 +13,7 @@ from truchet._language.context import (
     show,
     static_shape,
 )
-from truchet._language.dtypes import DType, check_dtype, i1
+from truchet._language.dtypes import DType, check_dtype
 from truchet._language.functions import cdiv
 from truchet._language.shapes import (
     spread,
@@ -33,7 +34,7 @@ def stack(spec: TileSpec, count: int) -> TileSpec:
     """So many buffers along a new first mode, each aligned for TMA and for its swizzle."""
     layout = spec.layout
     if layout is not None:
-        period = 8 * max(8 * (spec.swizzle or 0), 128) // spec.dtype.bits
+        period = 8 * swizzles.get_alignment(spec.swizzle, spec.dtype) // spec.dtype._stored.bits
         modes = layout.modes if len(spec.shape) > 1 else (layout,)
         step = cdiv(algebra.cosize(layout), period) * period
         layout = Layout([count, *(m.shape for m in modes)], [step, *(m.stride for m in modes)])
@@ -42,9 +43,7 @@ def stack(spec: TileSpec, count: int) -> TileSpec:
 
 def tile(dtype: DType, *shape: ShapeLike) -> TileSpec:
     """Describes a buffer, for `tr.shared` and `tr.ring`."""
-    if check_dtype(dtype) is i1:
-        raise Refusal("memory cannot hold i1; use tr.i8")
-    return TileSpec(dtype, static_shape(spread(shape)))
+    return TileSpec(check_dtype(dtype), static_shape(spread(shape)))
 
 
 def check_spec(spec: object, what: str) -> TileSpec:
@@ -79,7 +78,7 @@ def _allocate(name: str, spec: TileSpec) -> Tensor:
         to=view_type(spec.dtype, spec.shape, "shared"),
         name=name,
         layout=spec.layout,
-        swizzle=spec.swizzle,
+        **swizzles.get_attributes(spec.swizzle, spec.dtype),
     )
     return Tensor(handle, spec.dtype, spec.shape, "shared")
 

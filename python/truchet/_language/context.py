@@ -307,6 +307,7 @@ class Trace:
 
 
 AtomicOperation = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
+CacheHint = Literal["evict_first", "evict_last", "no_allocate"]
 Group = Literal["thread", "warp", "warpgroup", "role"]
 MemoryOrder = Literal["relaxed", "acquire", "release", "acq_rel"]
 Queue = Literal["mma", "store_source", "store", "gather"]
@@ -315,6 +316,7 @@ Space = Literal["shared", "global"]
 
 _CHOICES = {
     "atomic": ("operation", get_args(AtomicOperation)),
+    "cache": ("cache hint", get_args(CacheHint)),
     "group": ("group", get_args(Group)),
     "order": ("order", get_args(MemoryOrder)),
     "queue": ("queue", get_args(Queue)),

@@ -13,7 +13,10 @@ from truchet._language.values import Numeric, Tile, TileMethods
 from truchet._language.views import Tensor, Tiled, TileSpec
 
 _CLASSES = {it.__name__: it for it in (Numeric, TileMethods, Tensor, TileSpec, Ring, Stage)}
-_ELEMENTWISE = ("abs", "clamp", "exp", "exp2", "floor", "log", "log2", "rsqrt", "sqrt", "tanh")
+_ELEMENTWISE = (
+    *("abs", "clamp", "cos", "erf", "exp", "exp2", "floor"),
+    *("log", "log2", "round", "rsqrt", "sin", "sqrt", "tanh"),
+)
 _HOST_LIBRARIES = ("math", "numpy", "torch", "triton")
 
 
@@ -67,6 +70,11 @@ def _advise(thing: object, name: str) -> str:
 
 
 def _retell_operator(text: str) -> str | None:
+    if found := re.match(r"(\w+)\(\): incompatible function arg.*RunTimeLayout", text, re.DOTALL):
+        return (
+            f"{found[1]} takes only static layouts; compose a view with the run-time one, and "
+            "divide that with .tiled or .reshape"
+        )
     if re.match(r"'(method|function)' object does not support the context manager", text):
         return "`with` needs a call, as in `with ring.consume() as stage:`; add the parentheses"
     found = re.match(r"unsupported operand type\(s\) for (.+): '(.+)' and '(.+)'", text)

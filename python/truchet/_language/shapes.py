@@ -7,9 +7,11 @@ from typing import Any
 
 from truchet._language.context import Value, show, static_int
 from truchet._language.source import Refusal
-from truchet.layout import Layout
+from truchet._run_time_layout import RunTimeLayout
+from truchet.layout import Layout, _ThreadValueLayout
 
 Shape = tuple[int, ...]
+TileLayout = Layout | str | _ThreadValueLayout
 Axes = int | tuple[int, ...] | None
 
 
@@ -33,7 +35,20 @@ def check_order(order: tuple[Any, ...], rank: int) -> list[int]:
     return axes
 
 
+def check_tile_layout(layout: object, shape: Shape) -> Layout:
+    """The thread-value layout of a tile of this shape."""
+    if not isinstance(layout, _ThreadValueLayout):
+        return check_layout(layout)
+    try:
+        return layout._repeat(shape)
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+
+
 def check_layout(layout: object) -> Layout:
+    """A layout that must be known at compile time."""
+    if isinstance(layout, RunTimeLayout):
+        raise Refusal(f"the layout {layout} has run-time values, which only a global view can take")
     if not isinstance(layout, Layout | str):
         raise Refusal(f"expected a truchet.layout.Layout or its text, not {show(layout)}")
     return Layout.parse(layout) if isinstance(layout, str) else layout
@@ -69,10 +84,14 @@ def static_part(item: Any, extent: int) -> range:
     if not isinstance(item, slice):
         position = bound(item, 0, extent - 1)
         return range(position, position + 1)
-    start, stop = bound(item.start, 0, extent), bound(item.stop, extent, extent)
-    if stop <= start:
+    step = 1 if item.step is None else static_int(item.step, "a step", -(2**31))
+    if step == 0:
+        raise Refusal("a step cannot be zero")
+    first, end = (0, extent) if step > 0 else (extent - 1, -1)
+    start, stop = bound(item.start, first, extent), bound(item.stop, end, extent)
+    if not (part := range(start if step > 0 else min(start, first), stop, step)):
         raise Refusal(f"the slice {start}:{stop} is empty")
-    return range(start, stop, 1 if item.step is None else static_int(item.step, "a step", 1))
+    return part
 
 
 def resized(shape: Shape, axis: int, *extents: int) -> Shape:

@@ -23,9 +23,10 @@ from truchet._language.rounding import to_double
 from truchet._language.shapes import (
     Axes,
     Shape,
+    TileLayout,
     broadcast_shapes,
-    check_layout,
     check_order,
+    check_tile_layout,
     expand_key,
     ir_axis,
     spread,
@@ -34,7 +35,6 @@ from truchet._language.shapes import (
 )
 from truchet._language.source import Refusal
 from truchet._native.builder import Attribute, Handle, Type
-from truchet.layout import Layout
 
 
 def _operator(name: str) -> Callable[[Any, Any], Any]:
@@ -110,9 +110,9 @@ class Numeric(Value):
     def __abs__(self) -> Any:
         x = self._read()
         operators.check_arithmetic("abs", x.dtype)
-        return (
-            apply("math.absf", x.dtype, x) if x.dtype.is_float else operators.binary("max", x, -x)
-        )
+        if x.dtype.is_float:
+            return apply("math.absf", x.dtype, x)
+        return x if x.dtype._is_unsigned else operators.binary("max", x, -x)
 
     def __invert__(self) -> Any:
         return self ^ (True if self.dtype is i1 else -1)
@@ -149,14 +149,13 @@ class Numeric(Value):
         return cast("Tile | Scalar", operators.convert(self, check_dtype(dtype)))
 
     def bits(self, dtype: DType | None = None) -> Tile | Scalar:
-        """The same bits as another type, by default the integer type of that width."""
+        """The same bits as another type, by default the signed integer type of that width.
+
+        Another width lengthens or shortens a tile's last axis, as NumPy's `view` does.
+        """
         x = self._read()
-        dtype = dtypes.BY_NAME[f"i{x.dtype.bits}"] if dtype is None else check_dtype(dtype)
-        if dtype.bits != x.dtype.bits:
-            raise Refusal(
-                f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}; convert with .to"
-            )
-        return cast("Tile | Scalar", x if dtype is x.dtype else apply("arith.bitcast", dtype, x))
+        dtype = dtypes.signed(x.dtype.bits) if dtype is None else check_dtype(dtype)
+        return cast("Tile | Scalar", packing.reinterpret(x, dtype))
 
 
 class Held(Numeric):
@@ -248,7 +247,7 @@ class TileMethods(Numeric):
         return cast(Tile, wrap(handle, x.dtype, shape, bounds_of(x)))
 
     def reshape(self, *shape: ShapeLike) -> Tile:
-        """Last axis fastest. One extent may be -1. Each element stays in its thread."""
+        """Last axis fastest. One extent may be -1."""
         x = self._read()
         asked = [static_int(extent, "an extent", -1) for extent in spread(shape)]
         size, extents = math.prod(x.shape), list(asked)
@@ -261,12 +260,15 @@ class TileMethods(Numeric):
             handle = compute("truchet.reshape", x, to=type_of(x.dtype, new))
         return cast(Tile, wrap(handle, x.dtype, new, bounds_of(x)))
 
-    def with_layout(self, layout: Layout | str) -> Tile:
-        """States the thread-value layout. It moves no data."""
+    def with_layout(self, layout: TileLayout) -> Tile:
+        """States the thread-value layout, which the ops before and after take too if they can."""
         x = self._read()
         if not squeeze(x.shape):
             raise Refusal(f"{x!r} has one element, which every thread holds; it takes no layout")
-        return cast(Tile, apply("truchet.with_layout", x.dtype, x, layout=check_layout(layout)))
+        return cast(
+            Tile,
+            apply("truchet.with_layout", x.dtype, x, layout=check_tile_layout(layout, x.shape)),
+        )
 
     @overload
     def sum(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
@@ -313,12 +315,23 @@ class TileMethods(Numeric):
 
     def cumsum(self, axis: int) -> Tile:
         """Each element plus those before it along the axis. Conditions are counted in i32."""
-        x = self._read()
-        x, axis = operators.convert(x, i32) if x.dtype is i1 else x, check_axis(axis, x)
-        operators.check_arithmetic("cumsum", x.dtype)
-        if x.shape[axis] == 1:
-            return cast(Tile, x)
-        return cast(Tile, apply("truchet.cumsum", x.dtype, x, axis=ir_axis(x.shape, axis)))
+        return reductions.cumsum(self._read(), axis)
+
+    @overload
+    def argmax(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tile: ...
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tile | Scalar:
+        """The i32 index of the first largest element or NaN. Without an axis, the flat index."""
+        return reductions.find_extreme("max", self._read(), axis, keepdims)
+
+    @overload
+    def argmin(self, axis: None = None, *, keepdims: Literal[False] = False) -> Scalar: ...
+    @overload
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tile: ...
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tile | Scalar:
+        """The i32 index of the first smallest element or NaN. Without an axis, the flat index."""
+        return reductions.find_extreme("min", self._read(), axis, keepdims)
 
 
 class Tile(Held, TileMethods):
@@ -411,8 +424,8 @@ def natural_dtype(*constants: Any) -> DType:
     return f32
 
 
-def constant(number: Any, dtype: DType, shape: Shape = (), unsigned: bool = False) -> Held:
-    """With `unsigned`, a pattern of bits such as 0xFFFF fits an i16."""
+def constant(number: Any, dtype: DType, shape: Shape = (), as_bits: bool = False) -> Held:
+    """With `as_bits`, a pattern of bits fits either sign, as 0xFFFF does an i16 and ~3 a u16."""
     trace, to, facts = current(), type_of(dtype, shape), None
     if shape:
         trace.role("a tile")
@@ -422,11 +435,15 @@ def constant(number: Any, dtype: DType, shape: Shape = (), unsigned: bool = Fals
         if not isinstance(number, numbers.Integral):
             raise Refusal(f"{number} is no {dtype}; convert the other operand with .to(tr.f32)")
         whole, (low, high) = int(number), dtype._range
-        if unsigned and high < whole <= high - low:
-            whole -= 1 << dtype.bits
+        count = 1 << dtype.bits
+        if as_bits and dtype is not i1 and -count // 2 <= whole < count:
+            whole = (whole - low) % count + low
         if not low <= whole <= high:
-            raise Refusal(f"{whole} does not fit {dtype}; convert to a wider type with .to")
-        value, facts = trace.builder.integer(to, whole), Facts.exactly(whole)
+            kind = "signed" if whole < 0 and dtype._is_unsigned else "wider"
+            raise Refusal(f"{whole} does not fit {dtype}; convert to a {kind} type with .to")
+        # The builder takes the bits as an i64.
+        value = trace.builder.integer(to, whole - count if whole >= 2**63 else whole)
+        facts = Facts.exactly(whole)
     return wrap(compute("arith.constant", to=to, value=value), dtype, shape, facts)
 
 
@@ -440,10 +457,10 @@ def operand(thing: Any) -> Any:
     raise Refusal(f"expected a tile, a scalar or a number, not {show(thing)}{cure}")
 
 
-def expand(x: Any, dtype: DType, shape: Shape, unsigned: bool = False) -> Held:
+def expand(x: Any, dtype: DType, shape: Shape, as_bits: bool = False) -> Held:
     """Broadcasts an operand, which if it is no Python number has that type already."""
     if not isinstance(x, Held):
-        return constant(x, dtype, shape, unsigned)
+        return constant(x, dtype, shape, as_bits)
     if x.shape == shape:
         return x
     trace, handle = current(), x._use()
@@ -479,4 +496,4 @@ def full(shape: ShapeLike, value: TileLike, dtype: DType | None = None) -> Tile:
 
 
 # Last, because these build on the classes above, whose methods call them.
-from truchet._language import operators, parts, reductions  # noqa: E402
+from truchet._language import operators, packing, parts, reductions  # noqa: E402

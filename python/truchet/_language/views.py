@@ -8,6 +8,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 from truchet import layout as algebra
+from truchet._language import swizzles
 from truchet._language.context import (
     Value,
     compute,
@@ -17,8 +18,9 @@ from truchet._language.context import (
     static_shape,
 )
 from truchet._language.counting import get_start
-from truchet._language.dtypes import DType, i32
+from truchet._language.dtypes import DType, i1, i32
 from truchet._language.functions import cdiv, require
+from truchet._language.operators import binary
 from truchet._language.shapes import (
     Shape,
     check_layout,
@@ -30,6 +32,7 @@ from truchet._language.shapes import (
 from truchet._language.snapshot import same
 from truchet._language.source import Refusal
 from truchet._language.values import (
+    Held,
     Int,
     Scalar,
     ShapeLike,
@@ -41,7 +44,7 @@ from truchet._language.values import (
     type_of,
 )
 from truchet._native.builder import DYNAMIC, Handle, Type
-from truchet.layout import Layout
+from truchet.layout import Layout, Swizzle
 
 if TYPE_CHECKING:
     from truchet._language.accumulators import Accumulator
@@ -59,14 +62,25 @@ class TileSpec:
     base: Tensor | str | None = None
     offset: int = 0
     layout: Layout | None = None
-    swizzle: int | None = None
+    swizzle: int | Swizzle | None = None
+    """A width in bytes, unless the hardware has no such swizzle."""
 
     def with_layout(
-        self, layout: Layout | str | None = None, *, swizzle: int | None = None
+        self, layout: Layout | str | None = None, *, swizzle: Swizzle | int | None = None
     ) -> TileSpec:
-        """The same, with a layout in shared memory or a swizzle that the author has chosen."""
-        width = None if swizzle is None else static_int(swizzle, "a swizzle's width in bytes")
-        return replace(self, layout=None if layout is None else check_layout(layout), swizzle=width)
+        """The same, with a layout in shared memory or a swizzle that the author has chosen.
+
+        A `Swizzle` permutes offsets in elements. An integer is the width in bytes of one of the
+        hardware's. One that the hardware lacks applies to a row-major layout, if none is given.
+        """
+        given = None if layout is None else check_layout(layout)
+        if isinstance(swizzle, Swizzle):
+            swizzle = swizzles.simplify(swizzle, self.dtype)
+        elif swizzle is not None:
+            swizzle = static_int(swizzle, "a swizzle's width in bytes")
+        if isinstance(swizzle, Swizzle) and given is None:
+            given = algebra.row_major(*self.shape)
+        return replace(self, layout=given, swizzle=swizzle)
 
     def in_tensor_memory(self) -> TileSpec:
         """The same, for a ring's field in tensor memory."""
@@ -90,13 +104,26 @@ def view_type(dtype: DType, shape: Sequence[Any], space: str) -> Type:
     """An extent that is no Python integer is a run-time one. To the compiler, so is zero."""
     trace = current()
     extents = [extent if isinstance(extent, int) and extent else DYNAMIC for extent in shape]
-    return trace.builder.view_type(extents, type_of(dtype), space, trace.location())
+    return trace.builder.view_type(extents, type_of(dtype._stored), space, trace.location())
+
+
+def _fits_i32(x: Held) -> bool:
+    least, most = i32._range
+    is_integer = not x.dtype.is_float and x.dtype is not i1
+    return x.dtype is i32 or (is_integer and least <= x._facts.low and x._facts.high <= most)
+
+
+def _as_index(value: Any) -> Any:
+    """An unsigned index that is too large for i32 stays beyond every edge."""
+    if isinstance(value, Held) and value.dtype._is_unsigned and not _fits_i32(value):
+        return binary("min", value, i32._range[1])
+    return value
 
 
 def integer(value: Any, what: str) -> Any:
     """A Python integer or a run-time i32."""
-    if isinstance(value, Scalar) and value.dtype is i32:
-        return value
+    if isinstance(value, Scalar) and _fits_i32(value):
+        return value.to(i32)
     if isinstance(value, Value) or not hasattr(value, "__index__"):
         narrowable = isinstance(value, Scalar) and not value.dtype.is_float
         cure = "; convert it with .to(tr.i32)" if narrowable else ""
@@ -159,10 +186,10 @@ class Tensor(Value):
 
     def _take(self, items: list[Any]) -> Tensor:
         mode, *others = (i for i, item in enumerate(items) if isinstance(item, TileMethods))
-        indices = items[mode]._read()
+        indices = _as_index(items[mode]._read())
         if others or any(isinstance(item, slice) for item in items[:mode]):
             raise Refusal("one tile can index a view, before any mode that is sliced; permute it")
-        if indices.dtype is not i32 or not squeeze(indices.shape):
+        if not _fits_i32(indices) or not squeeze(indices.shape):
             raise Refusal(f"a tile of indices must hold several i32, unlike {indices!r}")
         source = self[(*items[:mode], slice(None), *items[mode + 1 :])]
         # NumPy too puts the tile's axes first, wherever the integer indices stand.
@@ -170,7 +197,7 @@ class Tensor(Value):
         units = [i for i, extent in enumerate(source.shape) if i and same(extent, 1)]
         if units:
             source = source._slice([0] * len(source.shape), list(source.shape), units)
-        view = self._view(compute("truchet.take", source, indices), shape)
+        view = self._view(compute("truchet.take", source, indices.to(i32)), shape)
         view._is_taken, view._whole = True, "a view that a tile indexes"
         return view
 
@@ -240,11 +267,19 @@ class Tensor(Value):
         return self._view(handle, shape, edged)
 
     def compose(self, layout: Layout | str) -> Tensor:
-        """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest."""
-        layout = check_layout(layout)
-        handle = compute("truchet.compose", self._divisible(), layout=layout)
-        shape = [algebra.size(mode) for mode in layout.modes]
-        return self._view(handle, shape)
+        """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest.
+
+        A global view and its layout may have run-time extents and strides. The launch then checks
+        that the view's modes follow one another in memory, and that the layout stays within them.
+        """
+        return compositions.compose(self._divisible(), layout)
+
+    def reshape(self, *shape: ShapeLike) -> Tensor:
+        """The same elements in another shape, last mode fastest. One extent may be -1.
+
+        It never copies. The launch checks that a tensor's strides let its modes merge.
+        """
+        return compositions.reshape(self._divisible(), spread(shape))
 
     def in_peer(self, position: Int, axis: int = 0) -> Tensor:
         """The same shared memory in the CTA at `position` along an axis of the cluster."""
@@ -273,7 +308,7 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
     """The start and the size of one mode's subscript."""
 
     def bound(value: Any) -> Any:
-        position = integer(value, "an index")
+        position = integer(_as_index(value), "an index")
         if isinstance(position, int) and position < 0:
             position = extent + position
             if isinstance(position, int) and position < 0:
@@ -291,7 +326,11 @@ def _part(item: Any, extent: Any) -> tuple[Any, Any]:
     stop = extent if item.stop is None else bound(item.stop)
     size = None
     if isinstance(start, Scalar) and isinstance(stop, Scalar):
-        size = stop._facts.minus(start._facts)
+        # A conversion forgets how the two are related. In a narrow type, the stop may wrap.
+        given = (item.start, item.stop)
+        is_wide = all(isinstance(it, Scalar) and it.dtype.bits >= i32.bits for it in given)
+        first, last = given if is_wide else (start, stop)
+        size = last._facts.minus(first._facts)
     size = stop - start if size is None else size
     if isinstance(size, int) and size <= 0 and not (size == 0 and same(extent, 0)):
         raise Refusal(f"a slice must not be empty, but this one has size {size}")
@@ -364,7 +403,7 @@ class Tiled:
             )
         starts = []
         for item, count, step in zip(items, self.grid, self._steps, strict=True):
-            place = _part(integer(item, "a tile's index"), count)[0]
+            place = _part(integer(_as_index(item), "a tile's index"), count)[0]
             starts.append(get_start(place, step) if self._view._space == "global" else place * step)
         return self._view._slice(starts, list(self._steps), range(self._outer))
 
@@ -400,3 +439,7 @@ def squeezed(view: Tensor) -> Tensor:
         return result
     units = [mode for mode, extent in enumerate(view.shape) if extent == 1]
     return view._slice([0] * len(view.shape), list(view.shape), units) if units else view
+
+
+# Last, because it builds on the classes above, whose methods call it.
+from truchet._language import compositions  # noqa: E402

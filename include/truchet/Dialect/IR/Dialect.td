@@ -49,7 +49,9 @@ def Truchet_Space : Truchet_Enum<"Space", "a memory space", [
 def Truchet_Reduction : Truchet_Enum<"Reduction", "a reduction", [
   I32EnumAttrCase<"Sum", 0, "sum">,
   I32EnumAttrCase<"Max", 1, "max">,
-  I32EnumAttrCase<"Min", 2, "min">]>;
+  I32EnumAttrCase<"Min", 2, "min">,
+  I32EnumAttrCase<"UMax", 3, "umax">,
+  I32EnumAttrCase<"UMin", 4, "umin">]>;
 
 def Truchet_AtomicKind : Truchet_Enum<"AtomicKind", "an atomic operation", [
   I32EnumAttrCase<"Add", 0, "add">,
@@ -58,7 +60,9 @@ def Truchet_AtomicKind : Truchet_Enum<"AtomicKind", "an atomic operation", [
   I32EnumAttrCase<"And", 3, "and">,
   I32EnumAttrCase<"Or", 4, "or">,
   I32EnumAttrCase<"Xor", 5, "xor">,
-  I32EnumAttrCase<"Exchange", 6, "exchange">]>;
+  I32EnumAttrCase<"Exchange", 6, "exchange">,
+  I32EnumAttrCase<"UMin", 7, "umin">,
+  I32EnumAttrCase<"UMax", 8, "umax">]>;
 
 def Truchet_MemoryOrder : Truchet_Enum<"MemoryOrder", "a memory order", [
   I32EnumAttrCase<"Relaxed", 0, "relaxed">,
@@ -71,6 +75,12 @@ def Truchet_Scope : Truchet_Enum<"Scope", "the threads that an atomic is for", [
   I32EnumAttrCase<"Cluster", 1, "cluster">,
   I32EnumAttrCase<"Gpu", 2, "gpu">,
   I32EnumAttrCase<"System", 3, "sys">]>;
+
+def Truchet_CacheHint : Truchet_Enum<"CacheHint", "a cache hint", [
+  I32EnumAttrCase<"Normal", 0, "normal">,
+  I32EnumAttrCase<"EvictFirst", 1, "evict_first">,
+  I32EnumAttrCase<"EvictLast", 2, "evict_last">,
+  I32EnumAttrCase<"NoAllocate", 3, "no_allocate">]>;
 
 def Truchet_Queue : Truchet_Enum<"Queue", "a queue of asynchronous groups", [
   I32EnumAttrCase<"Mma", 0, "mma">,

@@ -7,6 +7,10 @@
 #ifndef TRUCHET_DIALECT_IR_MEMORYOPS_TD
 #define TRUCHET_DIALECT_IR_MEMORYOPS_TD
 
+// How the caches treat the global memory that an op accesses.
+defvar Truchet_CacheAttr = DefaultValuedOptionalAttr<
+    Truchet_CacheHint, "::truchet::CacheHint::Normal">;
+
 def Truchet_LoadOp : Truchet_Op<"load", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts]> {
   let summary = "Reads a view into registers";
@@ -14,13 +18,21 @@ def Truchet_LoadOp : Truchet_Op<"load", [
     Uses the generic proxy: `ldmatrix` where the layouts allow it, else the widest
     vectors that they allow. A view without modes gives a scalar.
 
+    A `padded` tile may be larger than the view. Beyond the view's extents this op
+    gives zeros, and a `padded` store or atomic does nothing.
+
     ```mlir
     %x = truchet.load %shared : <64x64xbf16, shared> -> tensor<64x64xbf16>
     ```
   }];
-  let arguments = (ins Arg<Truchet_ViewType, "", [MemRead]>:$source);
+  let arguments = (ins Arg<Truchet_ViewType, "", [MemRead]>:$source,
+                       UnitAttr:$padded,
+                       Truchet_CacheAttr:$cache);
   let results = (outs Truchet_TileOrScalar:$result);
-  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = [{
+    $source (`cache` custom<CacheHint>($cache)^)? attr-dict
+    `:` type($source) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 
@@ -40,9 +52,12 @@ def Truchet_StoreOp : Truchet_Op<"store", [
   }];
   let arguments = (ins Truchet_TileOrScalar:$value,
                        Arg<Truchet_ViewType, "", [MemWrite]>:$destination,
-                       UnitAttr:$per_thread);
+                       UnitAttr:$per_thread,
+                       UnitAttr:$padded,
+                       Truchet_CacheAttr:$cache);
   let assemblyFormat = [{
-    $value `,` $destination (`per_thread` $per_thread^)? attr-dict `:`
+    $value `,` $destination (`per_thread` $per_thread^)?
+    (`cache` custom<CacheHint>($cache)^)? attr-dict `:`
     type($value) `,` type($destination)
   }];
   let hasVerifier = 1;
@@ -74,10 +89,12 @@ def Truchet_CopyOp : Truchet_Op<"copy", [
                        Optional<Truchet_BarriersType>:$barriers,
                        Optional<I32>:$index,
                        OptionalAttr<I64Attr>:$multicast,
-                       OptionalAttr<Truchet_AtomicKind>:$reduce);
+                       OptionalAttr<Truchet_AtomicKind>:$reduce,
+                       Truchet_CacheAttr:$cache);
   let assemblyFormat = [{
     $source `,` $destination (`multicast` $multicast^)? (`reduce` $reduce^)?
-    (`signal` $barriers^ `[` $index `]`)? attr-dict `:`
+    (`signal` $barriers^ `[` $index `]`)?
+    (`cache` custom<CacheHint>($cache)^)? attr-dict `:`
     type($source) `,` type($destination)
   }];
   let hasVerifier = 1;
@@ -112,10 +129,30 @@ def Truchet_GatherOp : Truchet_Op<"gather", [
     ```
   }];
   let arguments = (ins Arg<Truchet_ViewIn<"Global">, "", [MemRead]>:$source,
-                       Arg<Truchet_ViewIn<"Shared">, "", [MemWrite]>:$destination);
+                       Arg<Truchet_ViewIn<"Shared">, "", [MemWrite]>:$destination,
+                       Truchet_CacheAttr:$cache);
   let assemblyFormat = [{
-    $source `,` $destination attr-dict `:` type($source) `,` type($destination)
+    $source `,` $destination
+    (`cache` custom<CacheHint>($cache)^)? attr-dict `:` type($source) `,` type($destination)
   }];
+  let hasVerifier = 1;
+}
+
+def Truchet_PrefetchOp : Truchet_Op<"prefetch", [Truchet_InRole]> {
+  let summary = "Starts bringing a view into the L2 cache";
+  let description = [{
+    It is only a hint, so nothing waits for it, and it needs no order with other
+    accesses. One thread issues `cp.async.bulk.prefetch.tensor` where TMA can
+    address the view. Otherwise the threads share out its lines, each with
+    `prefetch.global.L2`.
+
+    ```mlir
+    %box = truchet.slice %global[%i, 0] [64, 64] : <?x?xbf16, global>
+    truchet.prefetch %box cache evict_last : <64x64xbf16, global>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewIn<"Global">:$source, Truchet_CacheAttr:$cache);
+  let assemblyFormat = "$source (`cache` custom<CacheHint>($cache)^)? attr-dict `:` type($source)";
   let hasVerifier = 1;
 }
 
@@ -144,7 +181,8 @@ def Truchet_AtomicOp : Truchet_Op<"atomic", [
   let arguments = (ins Truchet_AtomicKind:$kind, Truchet_TileOrScalar:$value,
                        Arg<Truchet_ViewType, "", [MemRead, MemWrite]>:$destination,
                        Truchet_MemoryOrder:$order, Truchet_Scope:$scope,
-                       UnitAttr:$per_thread);
+                       UnitAttr:$per_thread,
+                       UnitAttr:$padded);
   let results = (outs Truchet_TileOrScalar:$old);
   let assemblyFormat = [{
     $kind $value `,` $destination $order $scope (`per_thread` $per_thread^)?

@@ -8,6 +8,7 @@
 #define TRUCHET_DIALECT_IR_OVERLAY_H
 
 #include "truchet/Dialect/IR/Ops.h"
+#include "truchet/Layout/Swizzle.h"
 
 namespace truchet {
 
@@ -26,6 +27,9 @@ int64_t getCommonAlignment(SharedOp base);
 /// Checks that an overlay ends within its base. In shared memory that depends
 /// on their layouts.
 mlir::LogicalResult verifyFits(OverlayOp overlay);
+
+/// What permutes the offsets in bytes of a buffer's elements.
+Swizzle getSwizzleOf(SharedOp buffer);
 
 } // namespace truchet
 

@@ -33,6 +33,10 @@ struct LinearForm {
 /// the same for a global view, whose strides are run-time values. For a shared
 /// view it has one axis: the offset in elements from the buffer's start, before
 /// swizzling. In tensor memory it is a lane and an offset along that lane.
+///
+/// Each `truchet.restride` appends axes, whose extents and strides are run-time
+/// values too. The axes that it merges remain, and say where the new ones
+/// start.
 struct ResolvedView {
   /// Both report at the offending op if the layouts do not compose. A physical
   /// view needs its buffer to have a layout.
@@ -54,6 +58,24 @@ struct ResolvedView {
     mlir::Value size;
   };
 
+  struct Restride {
+    RestrideOp op;
+    /// The first of the axes that it appends, one for each new mode.
+    unsigned firstAxis;
+    /// The modes that it merges, fastest first.
+    AxisLeaves merged;
+    /// Whether those are whole modes of a tensor, which no edge can cut.
+    bool isWhole;
+  };
+
+  /// The restride that has appended `axis`, if any.
+  const Restride *findRestride(unsigned axis) const;
+  /// Whether a restride has replaced the mode along `axis`.
+  bool isMerged(unsigned axis) const;
+  /// Of an axis of a global view, or ShapedType::kDynamic.
+  int64_t getStaticExtent(unsigned axis) const;
+  /// The axis of a global view whose stride is one.
+  std::optional<unsigned> getUnitAxis() const;
   /// A number known to divide the offsets' sum along `axis`; zero if it is
   /// zero.
   int64_t getOriginDivisor(unsigned axis) const;
@@ -66,7 +88,8 @@ struct ResolvedView {
   std::optional<unsigned> findModeAlong(unsigned axis) const;
   /// The mode of a physical view along which elements are neighbours in memory.
   std::optional<unsigned> findContiguousMode() const;
-  /// In bytes, of the storage's address and of a tensor's outer strides.
+  /// In bytes, of the storage's address and of a tensor's outer strides. A
+  /// restride's run-time steps are left for the accesses to check.
   int64_t getRootAlignment() const;
   /// The buffer's or the argument's name.
   std::string getName() const;
@@ -90,12 +113,20 @@ struct ResolvedView {
   llvm::SmallVector<AxisLeaves, 3> modes;
   llvm::SmallVector<Offset> offsets;
   llvm::SmallVector<Edge, 1> edges;
+  llvm::SmallVector<Restride, 0> restrides;
+  llvm::SmallVector<GuardOp, 0> guards;
 };
 
 /// Of one of a kernel's arguments or workspaces: its index among the arguments
 /// and then the workspaces, and the mode whose stride is one.
 unsigned getTensorIndex(mlir::Value tensor);
 std::optional<unsigned> getUnitStrideMode(mlir::Value tensor);
+
+/// A leaf of a new mode of a restride. A mode's last leaf has no `extent`.
+struct RunTimeLeaf {
+  mlir::Value extent, step;
+};
+llvm::SmallVector<RunTimeLeaf, 2> getLeaves(RestrideOp op, unsigned mode);
 
 /// Which thread copies which 16 bytes: a row's lie in neighbouring threads.
 TileLayout getGatherLayout(GatherOp op);

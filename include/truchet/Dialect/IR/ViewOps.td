@@ -16,6 +16,9 @@ def Truchet_SharedOp : Truchet_Op<"shared", [
     the resulting address. `truchet-choose-swizzles` supplies both unless the
     author does, and `truchet-allocate-shared` the byte offset after `at`.
 
+    A `pattern` is a swizzle that the hardware lacks: the bits, base and shift of
+    CuTe's `Swizzle`, on offsets in bytes. Only threads can access such a buffer.
+
     ```mlir
     %free = truchet.shared "x" : <64x64xbf16, shared>
     %set = truchet.shared "y" layout <"(64,64):(64,1)"> swizzle 128
@@ -24,11 +27,12 @@ def Truchet_SharedOp : Truchet_Op<"shared", [
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<Truchet_LayoutAttr>:$layout,
                        OptionalAttr<I64Attr>:$swizzle,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$pattern);
   let results = (outs Res<Truchet_ViewIn<"Shared">, "", [MemAlloc]>:$result);
   let assemblyFormat = [{
-    $name (`layout` $layout^)? (`swizzle` $swizzle^)? (`at` $offset^)? attr-dict
-    `:` type($result)
+    $name (`layout` $layout^)? (`swizzle` $swizzle^)? (`pattern` $pattern^)?
+    (`at` $offset^)? attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -117,12 +121,77 @@ def Truchet_ComposeOp : Truchet_ViewOp<"compose"> {
     layout's. Divides and products of a view are compositions with the like
     layouts.
 
+    With `modes [begin, end]`, the layout replaces only those modes of the source,
+    and the others may have run-time extents.
+
     ```mlir
     %evenRows = truchet.compose %shared, <"(32,64):(2,64)"> : <64x64xbf16, shared>
     ```
   }];
-  let arguments = (ins Truchet_ViewType:$source, Truchet_LayoutAttr:$layout);
-  let assemblyFormat = "$source `,` $layout attr-dict `:` type($source)";
+  let arguments = (ins Truchet_ViewType:$source, Truchet_LayoutAttr:$layout,
+      OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>:$modes);
+  let assemblyFormat = [{
+    $source `,` $layout (`modes` $modes^)? attr-dict `:` type($source)
+  }];
+}
+
+def Truchet_RestrideOp : Truchet_Op<"restride", [
+    Pure, Truchet_MakesView, AttrSizedOperandSegments]> {
+  let summary = "A global view composed with a layout of run-time values";
+  let description = [{
+    The source's modes from `first` on, whose extents follow `merge`, become one
+    run of elements, with the first of them fastest. The launch checks that their
+    strides allow that. In their place the result has modes of the extents after
+    `into`, each of which ends at an edge.
+
+    A new mode has as many leaves as `depths` says. Each leaf has a step along the
+    run, and each but a mode's last has its extent among the `radices`. The layout
+    must stay within the run, which `truchet.guard` can check. The result is empty
+    if an edge cuts the merged modes.
+
+    ```mlir
+    %rows = truchet.dim %global, 0 : <?x?xbf16, global>
+    %one = arith.constant 1 : i64
+    %pitch = arith.extsi %i : i32 to i64
+    %folded = truchet.restride %global at 0 merge (%rows) into (%i, %i)
+        depths [1, 1] radices () steps (%pitch, %one)
+        : <?x?xbf16, global> -> <?x?x?xbf16, global>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewIn<"Global">:$source, Variadic<I32>:$merged,
+                       Variadic<I32>:$sizes, Variadic<I32>:$radices,
+                       Variadic<I64>:$steps,
+                       ConfinedAttr<I64Attr, [IntMinValue<0>]>:$first,
+                       DenseI64ArrayAttr:$depths, UnitAttr:$injective);
+  let results = (outs Truchet_ViewIn<"Global">:$result);
+  let assemblyFormat = [{
+    $source `at` $first `merge` ` ` `(` $merged `)` `into` ` ` `(` $sizes `)`
+    `depths` $depths `radices` ` ` `(` $radices `)` `steps` ` ` `(` $steps `)`
+    (`injective` $injective^)? attr-dict `:` type($source) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_GuardOp : Truchet_Op<"guard", [
+    Pure, AllTypesMatch<["source", "result"]>, Truchet_MakesView]> {
+  let summary = "A global view that exists only under a condition";
+  let description = [{
+    If the host can compute the condition, a launch for which it is false is
+    refused with the message. Otherwise the result is then empty, and in a debug
+    build an access to it fails with the message.
+
+    ```mlir
+    %zero = arith.constant 0 : i32
+    %fits = arith.cmpi sge, %i, %zero : i32
+    %safe = truchet.guard %global if %fits, "i is negative" : <?x?xbf16, global>
+    ```
+  }];
+  let arguments = (ins Truchet_ViewIn<"Global">:$source, I1:$condition,
+                       StrAttr:$message);
+  let results = (outs Truchet_ViewIn<"Global">:$result);
+  let assemblyFormat = [{
+    $source `if` $condition `,` $message attr-dict `:` type($source)
+  }];
 }
 
 def Truchet_DimOp : Truchet_Op<"dim", [Pure, Truchet_HostValue]> {
@@ -190,6 +259,9 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure, Truchet_HostValue]> {
     high digit, in base 2^30, of a distance in units of 16 bytes, which is added to
     the address modulo 2^64. Such a map may leave out modes of the tensor.
 
+    A map whose dimensions are not the tensor's modes lists no `modes`. Its
+    `recipe` then holds the host's expressions for its extents and strides.
+
     ```mlir
     %map = truchet.tensor_map %global modes [1, 0] box [64, 128] swizzle 128
         : <?x?xbf16, global>
@@ -198,12 +270,13 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure, Truchet_HostValue]> {
   let arguments = (ins Truchet_ViewIn<"Global">:$tensor,
                        DenseI64ArrayAttr:$modes, DenseI64ArrayAttr:$box,
                        I64Attr:$swizzle, OptionalAttr<I64Attr>:$row_length,
-                       UnitAttr:$sliding, UnitAttr:$written);
+                       UnitAttr:$sliding, UnitAttr:$written,
+                       OptionalAttr<DictionaryAttr>:$recipe);
   let results = (outs I64:$result);
   let assemblyFormat = [{
     $tensor `modes` $modes `box` $box `swizzle` $swizzle
     (`row_length` $row_length^)? (`sliding` $sliding^)? (`written` $written^)?
-    attr-dict `:` type($tensor)
+    (`recipe` $recipe^)? attr-dict `:` type($tensor)
   }];
   let extraClassDeclaration = [{
     static constexpr int64_t numDigits = 2, digitBase = 1 << 30;

@@ -11,7 +11,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "HostExpression.h"
+#include "truchet/Dialect/Analysis/HostExpression.h"
 
 #include "truchet/Dialect/IR/View.h"
 
@@ -251,12 +251,15 @@ static std::optional<Expression> translate(Operation *op,
 namespace {
 class Translator {
 public:
+  /// Reports at `user`, if there is one.
   explicit Translator(Operation *user) : user(user) {}
   FailureOr<Expression> get(Value value);
   FailureOr<SmallVector<Expression>> getOperands(Operation *op);
 
 private:
   LogicalResult refuse(Value value, const Twine &why) {
+    if (!user)
+      return failure();
     InFlightDiagnostic error =
         user->emitError(
             "the host must compute this before the launch, from integer "
@@ -289,8 +292,11 @@ FailureOr<Expression> Translator::get(Value value) {
     return refuse(value, "it depends on a value that is no integer");
   if (APInt bits; matchPattern(value, m_ConstantInt(&bits)))
     return number(bits.getBitWidth() == 1 ? bits.isOne() : bits.getSExtValue());
-  if (auto argument = dyn_cast<BlockArgument>(value))
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    if (!isa<KernelOp>(argument.getOwner()->getParentOp()))
+      return refuse(value, "it changes in a loop");
     return Expression{Scalar, 0, argument.getArgNumber()};
+  }
 
   Operation *op = value.getDefiningOp();
   auto ofMode = [&](Expression::Kind kind, uint64_t mode) {
@@ -326,6 +332,10 @@ FailureOr<Expression> truchet::getHostExpression(Value value, Operation *user) {
   if (failed(result) || value.getType().isInteger(1))
     return result;
   return asSigned(std::move(*result), value.getType());
+}
+
+std::optional<Expression> truchet::findHostExpression(Value value) {
+  return getHostExpression(value, /*user=*/nullptr);
 }
 
 FailureOr<bundle::Requirement> truchet::getHostRelation(Value condition,

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TRUCHET_LIB_COMPILER_HOSTEXPRESSION_H
-#define TRUCHET_LIB_COMPILER_HOSTEXPRESSION_H
+#ifndef TRUCHET_DIALECT_ANALYSIS_HOSTEXPRESSION_H
+#define TRUCHET_DIALECT_ANALYSIS_HOSTEXPRESSION_H
 
 #include "truchet/Bundle/Bundle.h"
 #include "truchet/Dialect/IR/Ops.h"
@@ -18,10 +18,13 @@ namespace truchet {
 mlir::FailureOr<bundle::Expression> getHostExpression(mlir::Value value,
                                                       mlir::Operation *user);
 
+/// The same, but silent.
+std::optional<bundle::Expression> findHostExpression(mlir::Value value);
+
 /// The same for a condition, as a relation without a message.
 mlir::FailureOr<bundle::Requirement> getHostRelation(mlir::Value condition,
                                                      mlir::Operation *user);
 
 } // namespace truchet
 
-#endif // TRUCHET_LIB_COMPILER_HOSTEXPRESSION_H
+#endif // TRUCHET_DIALECT_ANALYSIS_HOSTEXPRESSION_H
