@@ -16,6 +16,7 @@
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
@@ -109,6 +110,32 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
+/// Whether some value is a factor of very many products, as a tensor's stride
+/// is where a long loop over its rows is unrolled.
+static bool hasManyMultiples(llvm::Module &module) {
+  constexpr unsigned maxMultiples = 64;
+  llvm::DenseMap<llvm::Value *, unsigned> multiples;
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (instruction.getOpcode() == llvm::Instruction::Mul)
+        for (llvm::Value *factor : instruction.operands())
+          if (!llvm::isa<llvm::Constant>(factor) &&
+              ++multiples[factor] > maxMultiples)
+            return true;
+  return false;
+}
+
+namespace {
+/// In LLVM 22 that pass compares each multiple of a value with all the others,
+/// which takes seconds for a few hundred. ptxas reduces their strength too.
+struct SkipStrengthReduction : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef) const override {
+    return pass != "slsr";
+  }
+};
+} // namespace
+
 static void collectError(const llvm::DiagnosticInfo *diagnostic, void *errors) {
   if (diagnostic->getSeverity() != llvm::DS_Error)
     return;
@@ -157,6 +184,7 @@ mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
                       machine->createDataLayout().getStringRepresentation()));
 
   std::string errors;
+  SkipStrengthReduction gate;
   llvm::LLVMContext context;
   context.setDiagnosticHandlerCallBack(collectError, &errors);
   std::unique_ptr<llvm::Module> code =
@@ -165,6 +193,8 @@ mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
     return mlir::failure();
   markConvergent(*code);
   optimize(*code, *machine);
+  if (hasManyMultiples(*code))
+    context.setOptPassGate(gate);
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);

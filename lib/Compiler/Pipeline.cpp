@@ -12,6 +12,7 @@
 #include "truchet/Dialect/IR/Actors.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
+#include "truchet/Dialect/Transforms/Scratch.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
@@ -39,13 +40,17 @@ void truchet::addPreparationPasses(OpPassManager &passes, bool debug) {
 
 void truchet::addSchedulingPasses(OpPassManager &passes) {
   OpPassManager &kernel = passes.nest<KernelOp>();
+  kernel.addPass(createAlignOffsets());
   kernel.addPass(createAssignWarps());
   kernel.addPass(createSelectMma());
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createShareAtomics());
-  kernel.addPass(createChooseSwizzles());
+  kernel.addPass(createPadTiles());
   kernel.addPass(createInferLayouts());
+  kernel.addPass(createChooseSwizzles());
   kernel.addPass(createCSEPass());
+  kernel.addPass(createExpandConversions());
+  kernel.addPass(createAssignRegisters());
   kernel.addPass(createDeferReleases());
   kernel.addPass(createPlaceWaits());
   kernel.addPass(createAwaitCommits());
@@ -58,7 +63,7 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
 void truchet::addLoweringPasses(OpPassManager &passes, bool debug,
                                 StringRef disabledHints) {
   OpPassManager &features = passes.nest<KernelOp>();
-  features.addPass(createStripHostCode());
+  features.addPass(createFoldIntegers());
   if (debug)
     features.addPass(createAssertIndices());
   features.addPass(createLowerTma());
@@ -69,6 +74,8 @@ void truchet::addLoweringPasses(OpPassManager &passes, bool debug,
   features.addPass(createLowerWarpMma());
   features.addPass(createLowerMatrixCopies());
   features.addPass(createLowerVectorCopies());
+  // The accesses have now had the use of the requirements and the grid.
+  features.addPass(createStripHostCode());
   // Lowerings add assertions of their own.
   if (!debug)
     features.addPass(createStripDebug());
@@ -133,6 +140,17 @@ static bool usesAtomicResults(KernelOp kernel) {
   });
 }
 
+static bool exchangesElements(KernelOp kernel) {
+  return holds<ConvertLayoutOp>(kernel) ||
+         llvm::any_of(kernel.getOps<SharedOp>(), isScratch);
+}
+
+static bool usesReplicatedAtomicResults(KernelOp kernel) {
+  return holds<AtomicOp>(kernel, [](AtomicOp op) {
+    return !op->use_empty() && getReplicatedLayout(op);
+  });
+}
+
 static bool hasAccessesToOrder(KernelOp kernel) {
   return holds<AccessOpInterface>(kernel, [](AccessOpInterface op) {
     return !op->getParentOfType<RoleOp>().getManual();
@@ -143,6 +161,12 @@ static bool waitsForTcgen05(KernelOp kernel) {
   return holds<WaitOp>(kernel, [](WaitOp op) {
     return op.getQueue() == Queue::Mma &&
            hasTensorMma(op->getParentOfType<RoleOp>());
+  });
+}
+
+static bool lacksSomeBudgets(KernelOp kernel) {
+  return !kernel.getEntryRegisters() && holds<RoleOp>(kernel, [](RoleOp role) {
+    return role.getRegisters().has_value();
   });
 }
 
@@ -160,22 +184,42 @@ static PassOrder describeOrder() {
   // clang-format off
   order.constraints = {
     // Scheduling.
-    {"select-mma", {"choose-swizzles"},
+    {"align-offsets", {"choose-swizzles"},
+     "layouts suit the alignment of views", Need::Optional},
+    {"select-mma", {"choose-swizzles", "infer-layouts"},
      "a buffer is laid out for the instructions that read it"},
-    {"share-atomics", {"choose-swizzles"},
+    {"share-atomics", {"choose-swizzles", "infer-layouts"},
      "it adds buffers"},
     {"share-atomics", {"lower-vector-copies"},
      "only one thread would have the result of an atomic",
      Need::Critical, usesAtomicResults},
-    {"choose-swizzles", {"infer-layouts"},
-     "a tile's layout suits the buffers that it is loaded from"},
+    {"select-mma", {"pad-tiles"},
+     "the tiles of an MMA keep their shapes"},
+    {"pad-tiles", {"infer-layouts"},
+     "a layout is for the padded shape", Need::Optional},
+    {"choose-swizzles", {"expand-conversions", "place-waits"},
+     "layouts say how much room buffers take, and where they overlap"},
     {"promote-variables", {"infer-layouts", "lower-tiles"},
      "only a value has a layout and registers",
      Need::Repeated, hasVariables},
     {"assign-warps", {"place-waits"},
      "which thread is elected depends on where its role starts"},
     {"infer-layouts", {"place-waits"},
-     "layouts say which threads make an access, and reductions add accesses"},
+     "layouts say which threads make an access"},
+    {"infer-layouts", {"expand-conversions"},
+     "the two layouts decide the way of a conversion"},
+    {"expand-conversions", {"place-waits"},
+     "it adds stores and loads", Need::Occasional, exchangesElements},
+    {"expand-conversions", {"lower-vector-copies"},
+     "only one replica would have the old values of an atomic",
+     Need::Occasional, usesReplicatedAtomicResults},
+    {"infer-layouts", {"assign-registers"},
+     "layouts say how many registers a tile takes"},
+    {"assign-registers", {"lower-rings"},
+     "it may add a role", Need::Optional},
+    {"assign-registers", {"lower-roles"},
+     "some roles state their registers, and the others have none",
+     Need::Repeated, lacksSomeBudgets},
     {"defer-releases", {"place-waits"},
      "a release is waited for where it ends up"},
     {"place-waits", {"await-commits"},
@@ -197,8 +241,10 @@ static PassOrder describeOrder() {
      Need::Critical, hasAccessesToOrder},
     {"allocate-shared", featureLowerings,
      "a lowering needs the whole schedule, and every address"},
-    {"allocate-shared", {"assert-indices", "pack-f32"},
+    {"allocate-shared", {"assert-indices", "fold-integers", "pack-f32"},
      "it must not change the schedule"},
+    {"fold-integers", {"lower-tiles"},
+     "it decides a mask for a whole tile at once", Need::Optional},
     {"assert-indices", featureLowerings,
      "it checks the views and barriers of accesses", Need::Optional},
     {"lower-tcgen05", {"lower-tensor-memory"},

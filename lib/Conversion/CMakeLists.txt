@@ -23,6 +23,7 @@ add_truchet_library(TruchetConversion
   Memory/TmaMap.cpp
   Memory/TmaPlan.cpp
   Memory/TmaWindow.cpp
+  Mma/ArithmeticHints.cpp
   Mma/LowerTcgen05.cpp
   Mma/LowerWarpMma.cpp
   Mma/LowerWgmma.cpp
@@ -30,12 +31,14 @@ add_truchet_library(TruchetConversion
   Sync/LowerLaunchControl.cpp
   Sync/LowerMbarriers.cpp
   Sync/LowerRoles.cpp
+  Tiles/Angles.cpp
   Tiles/Collectives.cpp
   Tiles/Combiners.cpp
   Tiles/EdgeCases.cpp
   Tiles/LowerMath.cpp
   Tiles/LowerTiles.cpp
   Tiles/PackF32.cpp
+  Tiles/RejoinFields.cpp
   Tiles/Shuffles.cpp
   Utils/Cluster.cpp
   Utils/Emitter.cpp

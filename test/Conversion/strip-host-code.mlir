@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: @strip
 // CHECK-NEXT: %[[TWO:.*]] = arith.constant 2
-// CHECK-NEXT: truchet.grid %[[TWO]] cluster [2]
+// CHECK-NEXT: truchet.grid %[[TWO]] cluster [2] {truchet.stripped}
 // CHECK-NEXT: }
 truchet.kernel @strip(%x: !truchet.view<?xf32, global>) {
   %n = truchet.dim %x, 0 : <?xf32, global>

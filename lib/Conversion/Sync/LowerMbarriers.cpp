@@ -46,6 +46,8 @@ static NVVM::MemScopeKind getScope(bool cluster) {
 }
 
 static void arriveAt(Emitter &emit, ArriveOp op, ValueRange barriers) {
+  if (op.getOwnCta())
+    LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::acq_rel, "block");
   if (op.getOwnShared())
     NVVM::FenceSyncRestrictOp::create(emit, NVVM::MemOrderKind::RELEASE);
   for (Value barrier : barriers)

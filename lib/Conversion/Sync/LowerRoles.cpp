@@ -12,6 +12,7 @@
 
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/IR/Remarks.h"
 
 #include "llvm/ADT/BitVector.h"
 
@@ -248,6 +249,9 @@ LogicalResult RoleLowering::lower(Operation *op) {
         return success();
       })
       .Case([&](ClusterSyncOp) {
+        addRemark(op->getLoc(), "fence",
+                  "a barrier of the cluster takes a fence of the whole GPU; "
+                  "use it outside the inner loop");
         NVVM::ClusterArriveOp::create(emit, /*aligned=*/nullptr);
         NVVM::ClusterWaitOp::create(emit, /*aligned=*/nullptr);
         return success();

@@ -8,10 +8,35 @@
 
 #include "truchet/Dialect/IR/Overlay.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 #include <climits>
 
 using namespace mlir;
 using namespace truchet;
+
+/// Where a slice starts, if it touches anything. A tile's number is clamped so
+/// that its start does not wrap round into the tensor. The clamp acts only on a
+/// tile that is then wholly outside, and so can be left out.
+static LinearForm getStart(const ResolvedView &view,
+                           const ResolvedView::Offset &offset) {
+  LinearForm start = LinearForm::of(offset.index);
+  unsigned number = &offset - view.offsets.begin();
+  bool mayBeLong = llvm::any_of(view.edges, [&](const auto &edge) {
+    return edge.numOffsets == number + 1;
+  });
+  if (view.root.getType().getSpace() != Space::Global || mayBeLong ||
+      start.terms.size() != 1 || start.constant != 0)
+    return start;
+  auto [tile, extent] = start.terms.front();
+  auto clamp = tile.getDefiningOp<arith::MinUIOp>();
+  if (!clamp || extent <= 0 ||
+      getConstantIntValue(clamp.getRhs()) != INT32_MAX / extent + 1)
+    return start;
+  LinearForm unclamped;
+  unclamped.add(LinearForm::of(clamp.getLhs()), extent);
+  return unclamped;
+}
 
 Footprint Footprint::ofView(Value value) {
   ResolvedView view = *ResolvedView::getLogical(value);
@@ -31,10 +56,21 @@ Footprint Footprint::ofView(Value value) {
     for (const AxisLeaf &leaf : offset.mode) {
       std::optional<Range> &range = result.ranges[leaf.axis];
       if (range && offset.mode.size() == 1)
-        range->start.add(LinearForm::of(offset.index), leaf.step);
+        range->start.add(getStart(view, offset), leaf.step);
       else
         range.reset();
     }
+  }
+  for (const ResolvedView::Restride &restride : view.restrides) {
+    result.restrides.push_back(restride.op);
+    for (const AxisLeaf &leaf : restride.merged)
+      result.ranges[leaf.axis].reset();
+  }
+  if (PeerOp peer = view.peer;
+      peer &&
+      peer->getParentOfType<KernelOp>().getCluster()[peer.getAxis()] > 1) {
+    result.ranges.append(peer.getAxis(), std::nullopt);
+    result.ranges.emplace_back(Range{LinearForm::of(peer.getPosition()), 1});
   }
   return result;
 }
@@ -107,11 +143,23 @@ static std::optional<int64_t> getAdvance(const LinearForm &position,
   return advance;
 }
 
+size_t Footprint::countCommonAxes(const Footprint &later,
+                                  Operation *loop) const {
+  auto tellsApart = [&](RestrideOp op) {
+    return op.getInjective() && !(loop && loop->isAncestor(op));
+  };
+  if (restrides == later.restrides && llvm::all_of(restrides, tellsApart))
+    return std::min(ranges.size(), later.ranges.size());
+  size_t rank = cast<ViewType>(storage.getType()).getRank();
+  return std::min({rank, ranges.size(), later.ranges.size()});
+}
+
 bool Footprint::mayOverlap(const Footprint &later, Operation *loop) const {
   if (storage != later.storage)
     return sharesStorage(later);
-  for (auto [a, b] : llvm::zip(ranges, later.ranges)) {
-    if (!a || !b || !a->start.hasSameTerms(b->start))
+  for (size_t axis : llvm::seq(countCommonAxes(later, loop))) {
+    const std::optional<Range> &a = ranges[axis], &b = later.ranges[axis];
+    if (!a || !b || a->varies || b->varies || !a->start.hasSameTerms(b->start))
       continue;
     std::optional<int64_t> advance = getAdvance(a->start, loop);
     if (!advance)

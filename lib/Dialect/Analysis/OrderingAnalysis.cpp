@@ -12,6 +12,7 @@
 #include "truchet/Dialect/Analysis/OrderingAnalysis.h"
 
 #include "OrderingRules.h"
+#include "Separation.h"
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 
 using namespace mlir;
@@ -24,9 +25,13 @@ class Analysis {
 public:
   Analysis(RoleOp role, const RingUses &rings, const Convergence &convergence)
       : role(role), rings(rings), convergence(convergence),
-        sites(collectSites(role)) {
-    for (const Site &site : sites)
-      sitesOfOp[site.op].push_back(&site);
+        sites(collectSites(role)), separation(role->getParentOfType<KernelOp>(),
+                                              convergence, sites.size()) {
+    for (Site &site : sites) {
+      separation.markVarying(site.footprint);
+      for (Operation *op = site.op; op; op = op->getParentOp())
+        sitesOfOp[op].push_back(&site);
+    }
   }
   FailureOr<Orderings> run();
 
@@ -50,7 +55,12 @@ private:
   const RingUses &rings;
   const Convergence &convergence;
   SmallVector<Site, 0> sites;
+  Separation separation;
+  /// Of an op with regions, those within it.
   DenseMap<Operation *, SmallVector<const Site *>> sitesOfOp;
+  /// What has been found to reach the start of each loop's trips. An inner loop
+  /// goes on from there, or each level would double the work.
+  DenseMap<Operation *, State> heads;
   Orderings orderings;
   bool failed = false;
 };
@@ -60,28 +70,42 @@ private:
 // What happens to the open accesses
 //===----------------------------------------------------------------------===//
 
-/// Adds `open` to `state`, and returns whether that says anything new.
-static bool merge(State &state, const OpenAccess &open) {
-  auto *same = llvm::find_if(state, [&](const OpenAccess &other) {
-    return other.site == open.site && other.stage == open.stage &&
-           other.loop == open.loop;
-  });
-  if (same == state.end()) {
-    state.push_back(open);
-    return true;
-  }
-  OpenAccess before = *same;
-  if (open.age)
-    same->age = std::min(*open.age, same->age.value_or(*open.age));
-  same->unfenced |= open.unfenced;
-  same->unsynced |= open.unsynced;
-  return *same != before;
+/// Two open accesses with the same identity are one, reached by two paths.
+static auto getIdentity(const OpenAccess &open) {
+  return std::tuple(open.site, open.stage, open.loop);
 }
 
+/// Has `known` lack what `open` lacks, and returns whether that is more.
+static bool widen(OpenAccess &known, const OpenAccess &open) {
+  OpenAccess before = known;
+  if (open.age)
+    known.age = std::min(*open.age, known.age.value_or(*open.age));
+  known.unfenced |= open.unfenced;
+  known.unsynced |= open.unsynced;
+  return known != before;
+}
+
+static void merge(State &state, const OpenAccess &open) {
+  for (OpenAccess &known : state)
+    if (known.site == open.site && getIdentity(known) == getIdentity(open)) {
+      widen(known, open);
+      return;
+    }
+  state.push_back(open);
+}
+
+/// Adds `other` to `state`, and returns whether that says anything new.
 static bool merge(State &state, const State &other) {
+  DenseMap<decltype(getIdentity(state.front())), size_t> places(state.size());
+  for (auto [place, open] : llvm::enumerate(state))
+    places.try_emplace(getIdentity(open), place);
   bool changed = false;
-  for (const OpenAccess &open : other)
-    changed |= merge(state, open);
+  for (const OpenAccess &open : other) {
+    auto [place, isNew] = places.try_emplace(getIdentity(open), state.size());
+    if (isNew)
+      state.push_back(open);
+    changed |= isNew || widen(state[place->second], open);
+  }
   return changed;
 }
 
@@ -153,9 +177,10 @@ static void forget(State &state, Value stage) {
         continue;
       open.stage = {};
     }
-    merge(kept, open);
+    kept.push_back(open);
   }
-  state = std::move(kept);
+  state.clear();
+  merge(state, kept);
 }
 
 void Analysis::applyOrdering(Operation *op, State &state) {
@@ -184,15 +209,13 @@ void Analysis::require(Operation *op, const OpenAccess &open, Steps steps) {
   if (open.age && site.signalsMbarrier()) {
     orderings[op].loads.try_emplace(site.op, describe(site));
   } else if (open.age) {
-    Ordering::Wait wait{*open.age, describe(site)};
-    auto [known, added] =
-        orderings[op].waits.try_emplace(*getQueue(site), wait);
-    if (wait.pending < known->second.pending)
-      known->second = wait;
+    auto [wait, isNew] = orderings[op].waits.try_emplace(*getQueue(site));
+    if (isNew || *open.age < wait->second.pending)
+      wait->second = {*open.age, describe(site)};
   }
   bool fences = steps.fence && open.unfenced;
-  if (fences)
-    orderings[op].proxyFences.try_emplace(site.space, describe(site));
+  if (fences && !orderings[op].proxyFences.count(site.space))
+    orderings[op].proxyFences[site.space] = describe(site);
   // Threads that have parted cannot meet, and each keeps its own order.
   bool meets = steps.barrier && (open.age || open.unsynced || fences) &&
                !convergence.findDivergence(op, Group::Warp);
@@ -219,8 +242,14 @@ void Analysis::reportStillLoading(const Site &load, const Site &later) {
 void Analysis::orderBefore(Operation *op, const Site &later,
                            const State &state) {
   for (const OpenAccess &open : state) {
+    // An access that has finished in all threads can lack only a fence.
+    if (!open.age && !open.unsynced && !usesAsyncProxy(later.engine))
+      continue;
     Hazard hazard = findHazard(open, later);
-    if (hazard == Hazard::None)
+    if (hazard == Hazard::None ||
+        (hazard == Hazard::Conflict &&
+         separation.provesApart(open.site->footprint, later.footprint,
+                                open.loop)))
       continue;
     if (!isLeftToNextHolder(open))
       require(op, open, findSteps(hazard, open, later, op));
@@ -231,9 +260,8 @@ void Analysis::orderBefore(Operation *op, const Site &later,
 
 /// Requires before `op` what the accesses within it need.
 void Analysis::orderAllBefore(Operation *op, const State &state) {
-  for (const Site &site : sites)
-    if (op->isAncestor(site.op))
-      orderBefore(op, site, state);
+  for (const Site *site : sitesOfOp.lookup(op))
+    orderBefore(op, *site, state);
 }
 
 void Analysis::orderRelease(ReleaseOp release, const State &state) {
@@ -311,10 +339,10 @@ void Analysis::visitWarps(EachWarpOp scope, State &state) {
   applyOrdering(scope, state);
   State inner;
   visit(*scope.getBody(), inner);
-  for (const Site &site : sites)
-    if (scope->isAncestor(site.op) && site.space != Space::Accumulator)
-      merge(state, OpenAccess{.site = &site,
-                              .stage = site.stage,
+  for (const Site *site : sitesOfOp.lookup(scope))
+    if (site->space != Space::Accumulator)
+      merge(state, OpenAccess{.site = site,
+                              .stage = site->stage,
                               .unfenced = true,
                               .unsynced = true});
 }
@@ -331,6 +359,7 @@ void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
   auto whileLoop = dyn_cast<scf::WhileOp>(*loop);
   Block &body = loop->getRegions().back().front();
   State head = rename(state, loop.getInits(), loop.getRegionIterArgs());
+  merge(head, heads[loop]);
   for (bool changed = true; changed;) {
     State trip = head;
     if (whileLoop) {
@@ -349,6 +378,7 @@ void Analysis::visitLoop(LoopLikeOpInterface loop, State &state) {
         open.loop = loop;
     changed = merge(head, trip);
   }
+  heads[loop] = std::move(head);
   // With no trips at all, what was passed in comes straight out.
   if (!whileLoop)
     state = rename(state, loop.getInits(), loop->getResults());

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Transfer.h"
-#include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/IR/WarpMma.h"
 
@@ -89,13 +88,10 @@ void truchet::constrainTransfer(LayoutConstraints &constraints, Value tile,
   if (auto take = view.getDefiningOp<TakeOp>())
     constrainIndices(constraints, tile, take);
   if (view.getType().getSpace() == Space::Accumulator)
-    constraints.fix(tile, MmaTiling::of(view).getAccumulatorLayout());
+    constrainAccumulatorTile(constraints, tile,
+                             view.getDefiningOp<AccumulatorOp>());
   else if (isInTensorMemory(view))
-    constraints.fix(
-        tile,
-        llvm::cantFail(getTensorMemoryLayout(
-            view.getType(),
-            tile.getParentRegion()->getParentOfType<RoleOp>().getWarps())));
+    constrainTensorMemoryTile(constraints, tile, view.getType());
   else if (!isa<TensorType>(tile.getType()))
     return;
   else if (!view.getDefiningOp<StripeOp>())
@@ -105,8 +101,19 @@ void truchet::constrainTransfer(LayoutConstraints &constraints, Value tile,
     constraints.equate(first, tile);
 }
 
+/// The part of a tile, which may be padded, that is moved to or from `view`.
+static Type getMovedType(Value tile, TypedValue<ViewType> view, bool padded) {
+  ArrayRef<int64_t> whole = getShapeOf(tile.getType());
+  ArrayRef<int64_t> part = view.getType().getShape();
+  bool covers = padded && !part.empty() && ShapedType::isStaticShape(part) &&
+                llvm::all_of_zip(part, whole, std::less_equal());
+  return covers ? RankedTensorType::get(part, getElementTypeOrSelf(tile))
+                : tile.getType();
+}
+
 LogicalResult LoadOp::verify() {
-  return verifyTransfer(*this, getSource().getType(), getType());
+  return verifyTransfer(*this, getSource().getType(),
+                        getMovedType(getResult(), getSource(), getPadded()));
 }
 
 SmallVector<Access> LoadOp::getAccesses() {
@@ -122,7 +129,8 @@ void LoadOp::constrainLayouts(LayoutConstraints &constraints) {
 LogicalResult StoreOp::verify() {
   if (getPerThread() && isa<TensorType>(getValue().getType()))
     return emitError() << "only a scalar can be stored per thread";
-  return verifyTransfer(*this, getValue().getType(),
+  return verifyTransfer(*this,
+                        getMovedType(getValue(), getDestination(), getPadded()),
                         getDestination().getType());
 }
 
@@ -142,15 +150,27 @@ static LogicalResult verifyTmaReduction(CopyOp op) {
   AtomicKind kind = *op.getReduce();
   Type type = op.getSource().getType().getElementType();
   bool isHalf = type.isF16() || type.isBF16();
-  bool orders = kind == AtomicKind::Min || kind == AtomicKind::Max;
+  bool orders =
+      llvm::is_contained({AtomicKind::Min, AtomicKind::Max}, withoutSign(kind));
+  FailureOr<ResolvedView> view = ResolvedView::getLogical(op.getDestination());
+  if (failed(view))
+    return failure();
+  // The instruction takes its type, and so the sign, from the tensor map.
+  DataType held = getHostType(view->root);
+  if (orders && comparesUnsigned(kind) != isUnsigned(held))
+    return op.emitError() << "TMA cannot reduce a tensor of "
+                          << truchet::getName(held) << " by "
+                          << stringifyEnum(kind)
+                          << ", which compares with another sign";
   if (kind != AtomicKind::Exchange &&
-      (type.isInteger(32) || (orders && isHalf) ||
+      (type.isInteger(32) || held == DataType::U64 || (orders && isHalf) ||
        (kind == AtomicKind::Add && (isHalf || type.isF32()))))
     return success();
-  return op.emitError() << "TMA cannot reduce " << type << " by "
-                        << stringifyEnum(kind)
-                        << "; it adds f32, also takes the min and max of f16 "
-                           "and bf16, and also combines the bits of i32";
+  return op.emitError()
+         << "TMA cannot reduce '" << truchet::getName(held) << "' by "
+         << stringifyEnum(kind)
+         << "; it adds f32, also takes the min and max of f16 "
+            "and bf16, and also combines the bits of i32, u32 and u64";
 }
 
 LogicalResult CopyOp::verify() {
@@ -214,7 +234,7 @@ static TileLayout getIndexLayout(TileLayout layout, size_t rank) {
 void truchet::constrainIndices(LayoutConstraints &constraints, Value tile,
                                TakeOp take) {
   size_t rank = take.getIndices().getType().getRank();
-  ArrayRef<int64_t> rest = take.getType().getShape().drop_front(rank);
+  ArrayRef<int64_t> rest = getShapeOf(tile.getType()).drop_front(rank);
   if (rest.empty())
     return constraints.equate(tile, take.getIndices());
   constraints.relate(
@@ -249,15 +269,23 @@ LogicalResult GatherOp::verify() {
   if (failed(verifyTransfer(*this, type, getDestination().getType())))
     return failure();
   auto take = getSource().getDefiningOp<TakeOp>();
-  if (!take || type.getRank() != 2 ||
-      take.getIndices().getType().getRank() != 1 ||
-      type.getShape()[1] % type.getElementsIn(maxVectorBytes) != 0 ||
-      getDestination().getDefiningOp<TakeOp>())
-    return emitError()
-           << "a gather copies the rows that a tile of one axis names, each a "
-              "multiple of "
-           << maxVectorBytes
-           << " bytes, to a plain view; load the tile and store it instead";
+  StringRef cure = "; load the tile and store it instead";
+  if (!take)
+    return emitError() << "a gather copies the rows that a tile of one axis "
+                          "names, but no tile indexes its source";
+  if (int64_t axes = take.getIndices().getType().getRank(); axes != 1)
+    return emitError() << "a gather's indices must have one axis, not " << axes
+                       << cure;
+  if (type.getRank() != 2)
+    return emitError() << "each index of a gather must name a row of one mode, "
+                          "not a part of "
+                       << type.getRank() - 1 << " modes" << cure;
+  if (type.getShape()[1] % type.getElementsIn(maxVectorBytes) != 0)
+    return emitError() << "a gather copies rows that are each a multiple of "
+                       << maxVectorBytes << " bytes, not "
+                       << type.getBytes(type.getShape()[1]) << cure;
+  if (getDestination().getDefiningOp<TakeOp>())
+    return emitError() << "a tile cannot index a gather's destination" << cure;
   return success();
 }
 
@@ -280,7 +308,8 @@ static LogicalResult verifyAtomic(Operation *op, AtomicKind kind, Type type) {
        (isWideFloat || type.isF16() || type.isBF16())))
     return success();
   return op->emitError() << "there is no atomic " << stringifyEnum(kind)
-                         << " of " << type << "; it takes i32 or i64"
+                         << " of " << type
+                         << "; it takes integers of 32 or 64 bits"
                          << (kind == AtomicKind::Add ? ", or a float of 16 "
                                                        "bits or more"
                                                      : "");
@@ -291,7 +320,9 @@ LogicalResult AtomicOp::verify() {
   if (!llvm::is_contained({Space::Global, Space::Shared}, type.getSpace()))
     return emitError() << "atomics work on global and shared memory, not on "
                        << stringifySpace(type.getSpace()) << " memory";
-  if (failed(verifyTransfer(*this, getValue().getType(), type)))
+  if (failed(verifyTransfer(
+          *this, getMovedType(getValue(), getDestination(), getPadded()),
+          type)))
     return failure();
   return verifyAtomic(*this, getKind(), type.getElementType());
 }

@@ -1,17 +1,36 @@
 add_truchet_library(TruchetTransforms
+  AlignOffsets.cpp
   AllocateShared.cpp
   AllocateTensorMemory.cpp
+  AssignRegisters.cpp
   AssignWarps.cpp
   AwaitCommits.cpp
   ChooseSwizzles.cpp
   DeferReleases.cpp
+  ExpandConversions.cpp
+  FoldIntegers.cpp
   InferLayouts.cpp
+  Layouts/ApplyLayouts.cpp
+  Layouts/Assignment.cpp
+  Layouts/BufferLayouts.cpp
+  Layouts/CheapTiles.cpp
+  Layouts/Choices.cpp
+  Layouts/Conflicts.cpp
+  Layouts/FreeTiles.cpp
+  Layouts/LayoutGraph.cpp
+  Layouts/Rearrange.cpp
   LowerRings.cpp
+  MmaRewrites.cpp
+  PadTiles.cpp
+  Padding.cpp
   PlaceWaits.cpp
   PromoteVariables.cpp
+  Scratch.cpp
   SelectMma.cpp
   ShareAtomics.cpp
+  SplitAccumulators.cpp
   SplitReductions.cpp
+  StageOperands.cpp
   StripDebug.cpp
   UseTensorMemory.cpp
   UseWarpMma.cpp

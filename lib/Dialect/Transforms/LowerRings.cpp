@@ -21,11 +21,11 @@
 
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/RingUses.h"
+#include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "llvm/ADT/MapVector.h"
-#include "llvm/ADT/SetOperations.h"
 
 namespace truchet {
 #define GEN_PASS_DEF_LOWERRINGS
@@ -47,6 +47,8 @@ struct Gate {
   bool clusterScope = false;
   /// Whether the arrivals have only their own CTA's shared memory to release.
   bool ownShared = false;
+  /// Whether they also release global memory to their own CTA.
+  bool ownCta = false;
   bool sharedOnly = true;
   /// Whether arrivals may come after the roles of this CTA have ended.
   bool needsDrain = false;
@@ -188,19 +190,21 @@ static LogicalResult addPeers(Gate &gate, ArrayRef<const Holding *> holdings) {
   return success();
 }
 
-static bool reachesPeers(const Holding &holding) {
-  return llvm::any_of(holding.uses, [](const Holding::Use &use) {
-    return ResolvedView::getLogical(use.access.storage)->peer;
-  });
+/// An access of `holding` to a peer's stage; null if it makes none.
+static Operation *findPeerAccess(const Holding &holding) {
+  for (const Holding::Use &use : holding.uses)
+    if (ResolvedView::getLogical(use.access.storage)->peer)
+      return use.op;
+  return nullptr;
 }
 
-/// Whether the kernel may read global memory that it writes, so that a ring's
-/// hand-over may be what orders the two.
-static bool communicatesGlobally(KernelOp kernel) {
-  if (kernel.walk([](InlinePtxOp) { return WalkResult::interrupt(); })
-          .wasInterrupted())
-    return true;
-  DenseSet<Value> read, written;
+/// An op that may read global memory which the kernel writes, so that a ring's
+/// hand-over may be what orders the two; null if there is none.
+static Operation *findGlobalReader(KernelOp kernel) {
+  Operation *reader = nullptr;
+  llvm::MapVector<Value, Operation *> read;
+  DenseSet<Value> written;
+  kernel.walk([&](InlinePtxOp op) { reader = op; });
   kernel.walk([&](AccessOpInterface op) {
     for (const Access &access : op.getAccesses()) {
       auto type = dyn_cast<ViewType>(access.storage.getType());
@@ -210,10 +214,45 @@ static bool communicatesGlobally(KernelOp kernel) {
       if (access.writes)
         written.insert(tensor);
       if (!access.writes || isa<AtomicOp>(op))
-        read.insert(tensor);
+        read.try_emplace(tensor, op);
     }
   });
-  return llvm::set_intersects(read, written);
+  for (auto [tensor, op] : read)
+    if (written.contains(tensor))
+      return op;
+  return reader;
+}
+
+/// Chooses the cheapest release for arrivals that publish ordinary accesses to
+/// other CTAs. Only a fence of the whole GPU publishes them all.
+static void chooseRelease(Gate &gate, RingOp ring, unsigned holder,
+                          ArrayRef<const Holding *> holdings) {
+  Operation *peerAccess = nullptr;
+  // Whether the author has CTAs hold the stages together. A multicast only
+  // keeps a peer from overwriting a stage, and promises no other order.
+  bool joinsCtas = false;
+  for (const Holding *holding : holdings) {
+    Operation *access = findPeerAccess(*holding);
+    joinsCtas |= access || isPair(*holding);
+    if (access && holding->holder != holder)
+      peerAccess = access;
+  }
+  Operation *reader = findGlobalReader(ring->getParentOfType<KernelOp>());
+  gate.ownShared = !peerAccess && !(reader && joinsCtas);
+  gate.ownCta = gate.ownShared && reader;
+  if (gate.ownShared)
+    return;
+
+  std::string cause =
+      describeLine((peerAccess ? peerAccess : reader)->getLoc(), ring.getLoc());
+  cause += peerAccess ? " reaches into a peer's stage; give that field a ring "
+                        "of its own, and use it outside the inner loop"
+                      : " may read global memory that another CTA has written "
+                        "before its release; write the result to another "
+                        "tensor, and use no inline PTX";
+  addRemark(ring.getLoc(), "fence",
+            "each release of a stage of '" + ring.getName() +
+                "' takes a fence of the whole GPU, because " + cause);
 }
 
 static LogicalResult reportMissingHolder(RingOp ring, unsigned holder,
@@ -281,13 +320,8 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
       remote && llvm::any_of(holdings, [&](const Holding *holding) {
         return holding->holder != holder && !holding->usesOnly(usesAsyncProxy);
       });
-  gate.ownShared = gate.clusterScope &&
-                   llvm::none_of(holdings,
-                                 [&](const Holding *holding) {
-                                   return holding->holder != holder &&
-                                          reachesPeers(*holding);
-                                 }) &&
-                   !communicatesGlobally(ring->getParentOfType<KernelOp>());
+  if (gate.clusterScope)
+    chooseRelease(gate, ring, holder, holdings);
   gate.needsDrain = holder == 0 && (gate.needsDrain || remote);
   if (runInOrder(arriving, waiting)) {
     gate = Gate{.sharedOnly = false, .inOrder = true};
@@ -368,7 +402,7 @@ static void signalNextHolder(const Holding &holding, const Gate &next) {
                                       constant(builder, 0));
     if (group)
       ArriveOp::create(builder, next.barriers, index, present, *group, across,
-                       next.clusterScope, next.ownShared);
+                       next.clusterScope, next.ownShared, next.ownCta);
     if (!holding.commits())
       continue;
     if (present)

@@ -188,6 +188,9 @@ class _Mapped(Work[Any]):
 class _Static(Work[Any]):
     """The clusters stand in one row, and take the grid's clusters of tiles in turn."""
 
+    _is_counted = True
+    """Whether the tiles' numbers are a loop's counter."""
+
     def __init__(self, extents: Any, cluster: Any, group: int) -> None:
         self._is_tuple = isinstance(extents, tuple | list)
         counts = _extents(spread((extents,)))
@@ -225,6 +228,14 @@ class _Static(Work[Any]):
     def _get_rank(self, axis: int) -> Scalar:
         return block_id(axis) % self._cluster[axis]
 
+    def _confine(self, place: Held, count: Int) -> Held:
+        """Tells the compiler that a coordinate lies within the grid, unless it can see that."""
+        place = bounded(place, 0, _get_high(count) - 1)
+        is_counter = len(self._counts) == 1 and self._is_counted
+        if is_counter or place._facts.low == place._facts.high:
+            return place
+        return index("truchet.assume_below", 0, place._facts.high, place, expand(count, i32, ()))
+
     def _locate(self, counter: Held) -> Any:
         place: list[Any] = [counter]
         if len(self._counts) > 1:
@@ -241,7 +252,7 @@ class _Static(Work[Any]):
             place[:0] = _place_in_bands(counter, rows, columns, self._group)
         for axis, size in enumerate(self._cluster):
             if isinstance(place[axis], Held):
-                place[axis] = bounded(place[axis], 0, _get_high(self._counts[axis]) - 1)
+                place[axis] = self._confine(place[axis], self._counts[axis])
             if size > 1:
                 place[axis] = place[axis] * size + self._get_rank(axis)
         return tuple(place) if self._is_tuple else place[0]
@@ -249,6 +260,8 @@ class _Static(Work[Any]):
 
 class _Fetched(_Static):
     """One role asks for each next tile, and tells the others through a ring."""
+
+    _is_counted = False
 
     def __init__(self, extents: Any, cluster: Any, group: int, fetcher: str) -> None:
         self._name = current().name_hint or "work"

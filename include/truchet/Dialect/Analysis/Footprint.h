@@ -24,6 +24,9 @@ struct Footprint {
   /// access was made, so values defined in it may have changed.
   bool mayOverlap(const Footprint &later, mlir::Operation *loop) const;
 
+  /// How many of the first ranges mean the same in both.
+  size_t countCommonAxes(const Footprint &later, mlir::Operation *loop) const;
+
   /// Whether the two buffers are one, or one lies over some of the other.
   bool sharesStorage(const Footprint &other) const;
   /// Whether the storage is also that of a buffer outside this one's ring.
@@ -32,10 +35,15 @@ struct Footprint {
   struct Range {
     LinearForm start;
     int64_t length;
+    /// Whether the threads may disagree on the start.
+    bool varies = false;
   };
   mlir::Value storage;
-  /// One for each axis; absent where nothing is known.
+  /// One for each axis of the storage, and then of the cluster if the access
+  /// goes to a peer. Absent where nothing is known.
   llvm::SmallVector<std::optional<Range>, 3> ranges;
+  /// What has added axes to the storage's own.
+  llvm::SmallVector<RestrideOp, 0> restrides;
   /// What lays `storage` over another buffer, and the ring that owns it.
   OverlayOp overlay;
   RingOp ring;

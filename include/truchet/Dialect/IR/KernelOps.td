@@ -19,7 +19,8 @@ def Truchet_KernelOp : Truchet_Op<"kernel", [
     taken not to overlap.
 
     Outside its roles, the body holds declarations, views and scalar arithmetic,
-    which every role may use.
+    which every role may use. With `convert_layouts = false`, a tile that would
+    need two layouts is an error, unless a `truchet.convert_layout` is written.
 
     ```mlir
     truchet.kernel @fill(%x: !truchet.view<?xf32, global>
@@ -42,7 +43,8 @@ def Truchet_KernelOp : Truchet_Op<"kernel", [
                        DefaultValuedStrAttr<StrAttr, "sm_90a">:$arch,
                        OptionalAttr<I64Attr>:$threads,
                        OptionalAttr<I64Attr>:$entry_registers,
-                       OptionalAttr<I64Attr>:$shared_bytes);
+                       OptionalAttr<I64Attr>:$shared_bytes,
+                       DefaultValuedOptionalAttr<BoolAttr, "true">:$convert_layouts);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasRegionVerifier = 1;
@@ -147,7 +149,7 @@ def Truchet_RequireOp : Truchet_Op<"require", [
   let summary = "A condition that the host checks before it launches";
   let description = [{
     The condition is a conjunction of comparisons, other than `ne`, between
-    integers that follow from the arguments.
+    integers that follow from the arguments. The kernel's code may rely on it.
 
     ```mlir
     %k = truchet.dim %global, 1 : <?x?xbf16, global>
@@ -248,6 +250,23 @@ def Truchet_UniformOp : Truchet_Op<"uniform", [
   let assemblyFormat = "$value attr-dict";
 }
 
+def Truchet_AssumeBelowOp : Truchet_Op<"assume_below", [Pure, Truchet_InRole]> {
+  let summary = "A scalar that is known to lie from zero up to a limit";
+  let description = [{
+    Gives `value`, and promises that `0 <= value < limit` wherever the result is
+    used. Nothing checks that. It states what the compiler could not prove, such
+    as that a tile of persistent work lies within the grid.
+
+    ```mlir
+    %zero = arith.constant 0 : i32
+    %first = truchet.assume_below %zero, %i
+    ```
+  }];
+  let arguments = (ins I32:$value, I32:$limit);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value `,` $limit attr-dict";
+}
+
 def Truchet_VariableOp : Truchet_Op<"variable"> {
   let summary = "A mutable scalar, tile or stage";
   let description = [{
@@ -290,13 +309,17 @@ def Truchet_PrintOp : Truchet_Op<"print", [Truchet_InRole, Truchet_DebugOnly]> {
   let summary = "Prints scalars or a tile, in a debug build";
   let description = [{
     One thread prints the label and the scalars on one line. A tile, which must
-    be the only value, takes a line for each element.
+    be the only value, takes a line for each element, or if it is padded, for each
+    within `extents`. `unsigned_values` lists the positions of the integers that
+    are printed without a sign.
 
     ```mlir
     truchet.print "trip" (%i : i32)
     ```
   }];
-  let arguments = (ins StrAttr:$label, Variadic<Truchet_TileOrScalar>:$values);
+  let arguments = (ins StrAttr:$label, Variadic<Truchet_TileOrScalar>:$values,
+                       OptionalAttr<DenseI64ArrayAttr>:$extents,
+                       OptionalAttr<DenseI64ArrayAttr>:$unsigned_values);
   let assemblyFormat = "$label (` ` `(` $values^ `:` type($values) `)`)? attr-dict";
   let hasVerifier = 1;
 }

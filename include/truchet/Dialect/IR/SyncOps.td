@@ -169,17 +169,19 @@ def Truchet_ArriveOp : Truchet_Op<"arrive", [Truchet_InRole]> {
     from its own along at most one of those axes of the cluster. Such an arrival
     releases ordinary accesses only with `cluster_scope`, which takes a fence of
     the whole GPU. `own_shared` spares that fence, and releases only the accesses
-    to this CTA's shared memory. Nothing happens if the condition after `if` is
-    false. See `truchet.mbarriers`.
+    to this CTA's shared memory. With `own_cta` too, it releases the other accesses
+    as well, but only to this CTA's threads. Nothing happens if the condition after
+    `if` is false. See `truchet.mbarriers`.
   }];
   let arguments = (ins Truchet_BarriersType:$barriers, I32:$index,
                        Optional<I1>:$condition, Truchet_Group:$group,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$across,
-                       UnitAttr:$cluster_scope, UnitAttr:$own_shared);
+                       UnitAttr:$cluster_scope, UnitAttr:$own_shared,
+                       UnitAttr:$own_cta);
   let assemblyFormat = [{
     $barriers `[` $index `]` `by` $group (`across` $across^)?
     (`cluster_scope` $cluster_scope^)? (`own_shared` $own_shared^)?
-    (`if` $condition^)? attr-dict
+    (`own_cta` $own_cta^)? (`if` $condition^)? attr-dict
   }];
   let hasVerifier = 1;
 }
@@ -202,6 +204,11 @@ def Truchet_WaitPhaseOp : Truchet_SyncOp<"wait_phase", [
   let hasVerifier = 1;
 }
 
+// What a register of PTX can hold, and tiles of that.
+def Truchet_Register : AnyTypeOf<[I1, I16, I32, I64, F32, F64]>;
+def Truchet_Registers : AnyTypeOf<[Truchet_Register,
+                                   StaticShapeTensorOf<[Truchet_Register]>]>;
+
 def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {
   let summary = "PTX that each thread runs";
   let description = [{
@@ -212,9 +219,30 @@ def Truchet_InlinePtxOp : Truchet_Op<"inline_ptx", [Truchet_InRole]> {
     %bits = truchet.inline_ptx "popc.b32 $0, $1;" (%i) : (i32) -> i32
     ```
   }];
-  let arguments = (ins StrAttr:$text,
-      Variadic<AnyTypeOf<[I1, I16, I32, I64, F32, F64]>>:$inputs);
-  let results = (outs Variadic<AnyTypeOf<[I1, I16, I32, I64, F32, F64]>>:$outputs);
+  let arguments = (ins StrAttr:$text, Variadic<Truchet_Register>:$inputs);
+  let results = (outs Variadic<Truchet_Register>:$outputs);
+  let assemblyFormat = [{
+    $text ` ` `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)
+  }];
+  let hasVerifier = 1;
+}
+
+def Truchet_ElementwisePtxOp : Truchet_Op<"elementwise_ptx", [
+    NoMemoryEffect, Elementwise, SameOperandsAndResultShape, Truchet_InRole]> {
+  let summary = "PTX that computes each element of tiles";
+  let description = [{
+    The text is written as for `truchet.inline_ptx`. It must be a function of its
+    operands alone: every thread that holds an element runs it, and none does if
+    the results are not used.
+
+    ```mlir
+    %numbers = truchet.iota : tensor<128xi32>
+    %counts = truchet.elementwise_ptx "popc.b32 $0, $1;" (%numbers)
+        : (tensor<128xi32>) -> tensor<128xi32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$text, Variadic<Truchet_Registers>:$inputs);
+  let results = (outs Variadic<Truchet_Registers>:$outputs);
   let assemblyFormat = [{
     $text ` ` `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)
   }];

@@ -31,13 +31,25 @@ def AssignWarps : Truchet_Pass<"truchet-assign-warps"> {
   }];
 }
 
+def AssignRegisters : Truchet_Pass<"truchet-assign-registers"> {
+  let summary = "Derive a register budget for each role that states none";
+  let description = [{
+    A role needs registers for the tiles and accumulators that are live in it at
+    once, and some for scalars. If an equal share of the SM's registers is too
+    little for one role, the roles divide them in proportion to their needs.
+    Otherwise they keep the count with which the kernel is launched.
+  }];
+}
+
 def SelectMma : Truchet_Pass<"truchet-select-mma"> {
   let summary = "Select each MMA's instruction, and record it on the op";
   let description = [{
     Each accumulator takes the target's fastest instruction that can do all its
     MMAs. For tcgen05 it moves to tensor memory, and for mma.sync it becomes a
-    variable. A remark names each instruction, and another says why a faster one
-    was not used.
+    variable. An accumulator whose slices MMAs add to is first cut into one for
+    each. An operand that the instruction cannot read where it is goes through
+    registers, tensor memory or shared memory. Remarks name each instruction and
+    each such operand, and say why a faster instruction was not used.
   }];
 }
 
@@ -58,6 +70,14 @@ def UseWarpMma : Truchet_Pass<"truchet-use-warp-mma"> {
   }];
 }
 
+def AlignOffsets : Truchet_Pass<"truchet-align-offsets"> {
+  let summary = "Show the alignment that requirements give the offsets of slices";
+  let description = [{
+    After `truchet.require` of `n % 8 == 0`, a slice that starts at `n` gets the
+    wide accesses of one that starts at `8 * k`.
+  }];
+}
+
 def ShareAtomics : Truchet_Pass<"truchet-share-atomics"> {
   let summary = "Hand the result of a scalar atomic to all the role's threads";
 }
@@ -67,7 +87,17 @@ def ChooseSwizzles : Truchet_Pass<"truchet-choose-swizzles"> {
   let description = [{
     A buffer is contiguous along the mode that its TMA copies need, else along K
     of its MMAs, else along its last mode. It gets the widest swizzle that
-    divides what each of those uses takes of that mode.
+    divides what each of those uses takes of that mode. If the tiles that are loaded
+    and stored have layouts already, it gets the swizzle that suits them best.
+  }];
+}
+
+def PadTiles : Truchet_Pass<"truchet-pad-tiles"> {
+  let summary = "Lengthen the tiles that their threads do not divide";
+  let description = [{
+    Such a tile would be repeated in several threads. The padding never reaches
+    memory or a result: accesses skip it, and reductions mask it. Tiles that are
+    tied to an MMA or to a stated layout keep their shapes.
   }];
 }
 
@@ -76,10 +106,20 @@ def InferLayouts : Truchet_Pass<"truchet-infer-layouts"> {
   let description = [{
     MMAs and annotations fix layouts, which flow forwards, backwards and round
     loops. An op that can work in several layouts takes the fastest that suits
-    the rest. Tiles that are still free then take the layout that suits their loads
-    and stores. Constants, iotas and what is computed from them alone are rebuilt
-    for each use. Only a reduction moves data between threads: two demands that
-    differ are an error.
+    the rest. Tiles that are still free then take the layout in which all their loads
+    and stores cost least. Constants, iotas and what is computed from them alone are
+    rebuilt for each use. Where two demands differ, the tile is converted or loaded
+    again, at the cheapest use between them.
+  }];
+}
+
+def ExpandConversions : Truchet_Pass<"truchet-expand-conversions"> {
+  let summary = "Send tiles that shuffles cannot move through shared memory";
+  let description = [{
+    Such a conversion becomes a store and a load, or several rounds of them if the
+    tile does not fit the room that is left. The buffers lie over one arena for each
+    copy of a role, or for each warp within `truchet.each_warp`. The pass also hands
+    an atomic's old values to all the threads that hold them.
   }];
 }
 
@@ -129,6 +169,15 @@ def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {
   let description = [{
     The strictest alignment comes first, and a swizzled buffer starts where its
     pattern does. A kernel that needs more than the target has is an error.
+  }];
+}
+
+def FoldIntegers : Truchet_Pass<"truchet-fold-integers"> {
+  let summary = "Simplify integer arithmetic by what is known of its ranges";
+  let description = [{
+    The requirements, the grid and the bounds of loops may decide a comparison or
+    fix a value, which then becomes a constant. A division whose operands are not
+    negative becomes unsigned. What the host evaluates stays as it is.
   }];
 }
 
