@@ -65,11 +65,14 @@ using ArgumentTuple =
 static Builder::Op createKernel(Builder &builder, const std::string &name,
                                 const std::string &arch,
                                 const std::vector<ArgumentTuple> &tuples,
-                                Builder::Location location) {
+                                Builder::Location location,
+                                const nb::dict &hostTypes) {
   std::vector<Builder::Argument> arguments;
   arguments.reserve(tuples.size());
   for (const auto &[argument, type, unitStrideMode, alignment] : tuples)
-    arguments.push_back({argument, type, unitStrideMode, alignment});
+    arguments.push_back({argument, type, unitStrideMode, alignment,
+                         nb::cast<std::optional<std::string>>(
+                             hostTypes.get(argument.c_str(), nb::none()))});
   return compiled(builder.createKernel(name, arch, arguments, location));
 }
 
@@ -111,9 +114,15 @@ void python::bindBuilder(nb::module_ module) {
                                     caller);
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("create_kernel", &createKernel)
+      .def("create_kernel", &createKernel, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg("host_types") = nb::dict())
       .def("create", &create, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg(), nb::arg())
+      .def("set_attribute",
+           [](Builder &self, Builder::Op owner, const std::string &name,
+              Builder::Attribute given) {
+             self.setAttribute(owner, name, given);
+           })
       .def("region_arguments", &Builder::getRegionArguments)
       .def("insert_at_end", &Builder::insertAtEnd)
       .def("insert_before", &Builder::insertBefore)

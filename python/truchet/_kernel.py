@@ -45,14 +45,18 @@ class Kernel:
         static: Mapping[str, Sequence[int]],
         example: Mapping[str, object],
         targets: Sequence[str],
+        convert_layouts: bool = True,
     ) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"@kernel needs a Python function, not {function!r}")
+        if not isinstance(convert_layouts, bool):
+            raise TypeError(f"convert_layouts= takes True or False, not {convert_layouts!r}")
         self.function = function
         self.name = function.__name__
         self.example = dict(example)
         self.targets = (targets,) if isinstance(targets, str) else tuple(targets)
         self._static = dict(static)
+        self._convert_layouts = convert_layouts
         self._arguments: dict[str, _Parameter] = {}
         self._constants: dict[str, _Parameter] = {}
         for name, parameter in inspect.signature(function).parameters.items():
@@ -298,7 +302,8 @@ class Kernel:
         self._check_ranks(specs)
         arguments = dict(zip(self._arguments, specs, strict=True))
         given = {**(self.function.__kwdefaults__ or {}), **constants}
-        return trace(self.function, arguments, self._complete(self._constants, given), arch)
+        complete = self._complete(self._constants, given)
+        return trace(self.function, arguments, complete, arch, self._convert_layouts)
 
     def _compile_for(
         self, constants: Mapping[str, object], specs: _Specs, device: runtime.Device
@@ -323,6 +328,7 @@ def kernel(
     static: Mapping[str, Sequence[int]] | None = None,
     example: Mapping[str, object] | None = None,
     targets: Sequence[str] = (),
+    convert_layouts: bool = True,
 ) -> Callable[[Callable[..., object]], Kernel]: ...
 def kernel(
     function: Callable[..., object] | None = None,
@@ -331,6 +337,7 @@ def kernel(
     static: Mapping[str, Sequence[int]] | None = None,
     example: Mapping[str, object] | None = None,
     targets: Sequence[str] = (),
+    convert_layouts: bool = True,
 ) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Makes a function a kernel.
 
@@ -340,9 +347,12 @@ def kernel(
         example: Arguments for the `truchet` command to use where it is given none, in the syntax
             of `--arg`, as in `{"a": "bf16[256,128]", "bias": None}`.
         targets: The architectures that it is written for; by default any.
+        convert_layouts: Whether the compiler may move a tile between threads where two of its
+            uses need different layouts. With False that is an error, which names both layouts
+            and both lines. `tr.convert` is allowed either way.
     """
 
     def decorate(function: Callable[..., object]) -> Kernel:
-        return Kernel(function, static or {}, example or {}, targets)
+        return Kernel(function, static or {}, example or {}, targets, convert_layouts)
 
     return decorate if function is None else decorate(function)

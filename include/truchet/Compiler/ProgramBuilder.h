@@ -48,6 +48,8 @@ public:
     std::string name;
     Type type;
     std::optional<int64_t> unitStrideMode, alignment;
+    /// Such as "u32", where `type` does not tell it.
+    std::optional<std::string> hostType;
   };
 
   struct OpSpec {
@@ -92,6 +94,7 @@ public:
                                   Location location);
   /// Verifies the op at once, unless its regions still lack their terminators.
   llvm::Expected<Op> create(const OpSpec &spec);
+  void setAttribute(Op op, llvm::StringRef name, Attribute value);
   std::vector<Value> getResults(Op op);
   std::vector<Value> getRegionArguments(Op op, unsigned region);
 

@@ -70,6 +70,12 @@ static int64_t getMostWords(RoleOp role) {
   return std::min(registers / 2, maxWordsPerInstruction);
 }
 
+/// How far each warpgroup's first element lies from that of the one before.
+static Coordinate getWarpgroupStep(const TileLayout &layout) {
+  return layout.getThreadCoordinate(threadsPerWarpgroup %
+                                    layout.getNumThreads());
+}
+
 static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
                                         int64_t packed, int64_t words) {
   // What a thread gets from the instruction's shape, before it repeats.
@@ -79,15 +85,19 @@ static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
     unit = {{std::max<int64_t>(packed, 2), 1, 1}, {2, 8, 0}};
   int64_t width = halfLanes ? 4 * unit.front().extent : packed;
   int64_t most = words * packed / getSize(unit);
-  int64_t columns =
-      layout.getShape()[1] / (layout.getNumThreads() / threadsPerWarpgroup);
+  // Warpgroups take blocks of rows or of columns in turn, or each takes all.
+  ArrayRef<int64_t> shape = layout.getShape();
+  Coordinate step = getWarpgroupStep(layout);
+  int64_t groups = layout.getNumThreads() / threadsPerWarpgroup;
+  int64_t block = step[1] != 0 ? step[1] : shape[1];
 
   SmallVector<Piece> pieces;
-  for (int64_t row = 0; row < layout.getShape()[0]; row += tensorLanes)
-    for (int64_t column = 0; column < columns;) {
+  for (int64_t row = 0; row < shape[0];
+       row += std::max(groups * step[0], tensorLanes))
+    for (int64_t column = 0; column < shape[1];) {
       AxisLeaves leaves = unit;
-      int64_t repeats =
-          llvm::bit_floor<uint64_t>(std::min(most, (columns - column) / width));
+      int64_t repeats = llvm::bit_floor<uint64_t>(
+          std::min(most, (block - column % block) / width));
       leaves.push_back({repeats, width, 1});
       Piece &piece = pieces.emplace_back(Piece{{row, column}});
       for (int64_t index : llvm::seq(getSize(leaves))) {
@@ -96,6 +106,8 @@ static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
             *layout.findValue({row + within[0], column + within[1]}));
       }
       column += repeats * width;
+      if (column % block == 0)
+        column += (groups - 1) * step[1];
     }
   return pieces;
 }
@@ -107,11 +119,7 @@ static Value getWarpAddress(Emitter &emit, const ResolvedView &view,
   int64_t rows =
       std::min(layout.getShape()[0], tensorLanes) / warpsPerWarpgroup;
   AxisLeaves warps = {{warpsPerWarpgroup, getTensorOffset(view, {rows, 0}), 0}};
-  warps.push_back(
-      {groups,
-       groups > 1 ? getTensorOffset(view, {0, layout.getShape()[1] / groups})
-                  : 0,
-       0});
+  warps.push_back({groups, getTensorOffset(view, getWarpgroupStep(layout)), 0});
   return emit.add(getTensorAddress(emit, view),
                   emit.evaluate(warps, WarpIdOp::create(emit), 1).front());
 }

@@ -86,6 +86,10 @@ SmallVector<Value> MmaEmitter::packOperandA(int64_t row) {
   for (int64_t k = 0; k < layout.getShape()[1]; k += atom.k)
     for (int64_t value : findBlock(layout, atom.getOperandAFragment(), row, k))
       ordered.push_back(elements.getResult(value));
+  if (getMmaElementType(mma.getA()) == DataType::F32)
+    for (Value &element : ordered)
+      element = NVVM::ConvertFloatToTF32Op::create(
+          emit, emit.getI32Type(), element, NVVM::FPRoundingMode::RN);
   SmallVector<Value> words = emit.packWords(ordered);
   // They must be written before the fence.
   emit.updateInPlace("", {}, words);
@@ -178,7 +182,8 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
   }
   FailureOr<SharedOperand> b = SharedOperand::get(
       emit, mma, mma.getB(), /*kMode=*/0,
-      {{tiling.rowGroups, 0, 0}, {tiling.columnGroups, tiling.columns, 1}},
+      {{tiling.rowGroups, 0, 0},
+       {tiling.columnGroups, tiling.isRepeated ? 0 : tiling.columns, 1}},
       tiling.columns, tiling.instructionColumns);
   if (failed(b))
     return failure();

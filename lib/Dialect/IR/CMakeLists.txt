@@ -1,7 +1,9 @@
 add_truchet_library(TruchetDialect
   Actors.cpp
+  Combiner.cpp
   Dialect.cpp
   KernelOps.cpp
+  LayoutConstraints.cpp
   MemoryOps.cpp
   Mma.cpp
   MmaInstruction.cpp
@@ -10,6 +12,7 @@ add_truchet_library(TruchetDialect
   Overlay.cpp
   Remarks.cpp
   RingOps.cpp
+  SumLayouts.cpp
   SyncOps.cpp
   TensorMemory.cpp
   TileLayout.cpp

@@ -13,6 +13,14 @@
 using namespace mlir;
 using namespace truchet;
 
+/// The widest instruction that divides `columns`.
+static int64_t getInstructionColumns(int64_t columns) {
+  int64_t widest = wgmmaMaxN;
+  while (columns % widest != 0)
+    widest -= wgmmaNStep;
+  return widest;
+}
+
 llvm::Expected<MmaTiling> MmaTiling::get(ArrayRef<int64_t> shape,
                                          int64_t warps) {
   if (warps % warpsPerWarpgroup != 0)
@@ -37,16 +45,22 @@ llvm::Expected<MmaTiling> MmaTiling::get(ArrayRef<int64_t> shape,
         describeShape(shape), warps, tiling.columnGroups * wgmmaNStep));
   tiling.rows = shape[0] / tiling.rowGroups;
   tiling.columns = shape[1] / tiling.columnGroups;
-  tiling.instructionColumns = wgmmaMaxN;
-  while (tiling.columns % tiling.instructionColumns != 0)
-    tiling.instructionColumns -= wgmmaNStep;
+  tiling.instructionColumns = getInstructionColumns(tiling.columns);
   return tiling;
 }
 
 MmaTiling MmaTiling::of(Value accumulator) {
   auto op = accumulator.getDefiningOp<AccumulatorOp>();
-  return llvm::cantFail(
+  MmaTiling tiling = llvm::cantFail(
       get(op.getType().getShape(), op->getParentOfType<RoleOp>().getWarps()));
+  return op.getRepeated() ? tiling.repeat() : tiling;
+}
+
+MmaTiling MmaTiling::repeat() const {
+  int64_t all = isRepeated ? columns : columns * columnGroups;
+  return {
+      rowGroups,          columnGroups, rows, all, getInstructionColumns(all),
+      /*isRepeated=*/true};
 }
 
 /// Repeats an atom of `atomColumns` over each warpgroup's rows and `columns`.
@@ -68,7 +82,7 @@ static TileLayout repeatAtom(const MmaTiling &tiling, const Layout &layout,
 
 TileLayout MmaTiling::getAccumulatorLayout() const {
   return repeatAtom(*this, getWgmmaAccumulatorLayout(instructionColumns),
-                    instructionColumns, columns, /*replicated=*/false);
+                    instructionColumns, columns, isRepeated);
 }
 
 TileLayout MmaTiling::getOperandALayout(int64_t depth, int elementBits) const {

@@ -82,7 +82,7 @@ LogicalResult CumsumOp::verify() {
 
 void CumsumOp::constrainLayouts(LayoutConstraints &constraints) {
   constraints.keepInWarp(getSource(), getAxis());
-  constraints.relate(getSource(), getResult(), {}, {});
+  constraints.equate(getSource(), getResult());
 }
 
 LogicalResult PickOp::verify() {
@@ -118,6 +118,8 @@ LogicalResult ExtractOp::verify() {
 
 static void relateSlice(LayoutConstraints &constraints, Value whole, Value part,
                         const Coordinate &offsets) {
+  constraints.noteBlock(whole, offsets);
+  constraints.noteBlock(whole, getShape(part));
   constraints.relate(
       whole, part,
       [=](const TileLayout &from) {
@@ -163,6 +165,10 @@ SmallVector<Coordinate> ConcatOp::getOffsets() {
 void ConcatOp::constrainLayouts(LayoutConstraints &constraints) {
   for (auto [part, offsets] : llvm::zip_equal(getParts(), getOffsets()))
     relateSlice(constraints, getResult(), part, offsets);
+}
+
+LogicalResult FlipOp::verify() {
+  return verifyAxis(*this, getSource(), getAxis());
 }
 
 LogicalResult TransposeOp::verify() {

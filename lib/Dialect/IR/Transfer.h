@@ -28,6 +28,11 @@ mlir::LogicalResult verifyTransfer(mlir::Operation *op, mlir::Type from,
 /// States what moving `tile` to or from `view` asks of its layout.
 void constrainTransfer(LayoutConstraints &constraints, mlir::Value tile,
                        mlir::TypedValue<ViewType> view);
+/// The same for an accumulator in registers, and for a view of tensor memory.
+void constrainAccumulatorTile(LayoutConstraints &constraints, mlir::Value tile,
+                              AccumulatorOp op);
+void constrainTensorMemoryTile(LayoutConstraints &constraints, mlir::Value tile,
+                               ViewType type);
 
 /// States that each thread has the indices of the elements of `tile` it holds.
 void constrainIndices(LayoutConstraints &constraints, mlir::Value tile,

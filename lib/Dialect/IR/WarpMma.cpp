@@ -198,11 +198,15 @@ LogicalResult WarpMmaOp::verify() {
 void WarpMmaOp::constrainLayouts(LayoutConstraints &constraints) {
   // Nothing can prefer another run for such operands, so the search is spared.
   auto isLoadedForThis = [](Value tile) {
+    if (auto link = tile.getDefiningOp<ConvertLayoutOp>())
+      tile = link.getSource();
     return tile.getDefiningOp<LoadOp>() && tile.hasOneUse() &&
            !hasLayout(tile.getType());
   };
-  constraints.relate(getC(), getResult(), {}, {});
-  constraints.choose(getOperands(),
-                     getAlternatives(*this, !isLoadedForThis(getA()) ||
-                                                !isLoadedForThis(getB())));
+  std::vector<LayoutConstraints::Alternative> alternatives;
+  for (LayoutConstraints::Layouts &layouts : getAlternatives(
+           *this, !isLoadedForThis(getA()) || !isLoadedForThis(getB())))
+    alternatives.push_back({std::move(layouts)});
+  constraints.equate(getC(), getResult());
+  constraints.choose(getOperands(), std::move(alternatives));
 }

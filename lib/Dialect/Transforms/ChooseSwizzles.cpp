@@ -4,22 +4,19 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// TMA and the MMAs both want a buffer cut into strips as wide as its swizzle,
-// with the rows of a strip one after another. TMA cannot transpose, so it
-// decides which axis runs along a strip; an MMA can take either, but prefers K.
-// Layout inference comes later, and suits the threads' accesses to what is
-// chosen here.
+// Layouts/BufferLayouts.h lists the layouts that a buffer could have. This pass
+// takes the one in which its accesses cost least, so it runs once the tiles
+// have their layouts.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Layouts/BufferLayouts.h"
+#include "truchet/Dialect/IR/LayoutConstraints.h"
 #include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/IR/Overlay.h"
+#include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
-#include "truchet/Layout/Algebra.h"
-#include "truchet/Target/Atoms.h"
-
-#include <numeric>
 
 namespace truchet {
 #define GEN_PASS_DEF_CHOOSESWIZZLES
@@ -29,194 +26,76 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-namespace {
-/// One access to a buffer.
-struct Use {
-  Operation *op;
-  Engine engine;
-  ResolvedView view;
-  /// The buffer's axis that the use would like to be contiguous.
-  std::optional<unsigned> axis;
-  /// What one instruction of an MMA takes of the axis that is not K.
-  int64_t blockExtent = 0;
+static constexpr double impossible = std::numeric_limits<double>::infinity();
 
-  bool isMma() const { return isa<MmaOp>(op); }
-  bool isTma() const {
-    return engine == Engine::TmaLoad || engine == Engine::TmaStore;
-  }
-};
-} // namespace
-
-static std::optional<unsigned> getAxis(const ResolvedView &view,
-                                       std::optional<unsigned> mode) {
-  if (!mode || view.modes[*mode].empty())
+/// The layout of the tile that threads move in `use`, if there is one.
+static std::optional<TileLayout> findTileLayout(const BufferUse &use) {
+  if (use.engine != Engine::Threads || use.view.striped)
     return std::nullopt;
-  return view.modes[*mode].front().axis;
+  for (Value value :
+       llvm::concat<Value>(use.op->getOperands(), use.op->getResults()))
+    if (auto tile = dyn_cast<RankedTensorType>(value.getType());
+        tile && tile.getEncoding())
+      return getTileLayout(tile);
+  return std::nullopt;
 }
 
-static void addUses(AccessOpInterface op,
-                    DenseMap<Value, SmallVector<Use, 0>> &uses) {
-  for (const Access &access : op.getAccesses()) {
-    auto type = dyn_cast<ViewType>(access.storage.getType());
-    if (!type || type.getSpace() != Space::Shared)
-      continue;
-    Use use{op, access.engine, *ResolvedView::getLogical(access.storage)};
-    if (auto copy = dyn_cast<CopyOp>(*op)) {
-      use.axis = getAxis(
-          use.view,
-          ResolvedView::getLogical(copy.getGlobalView())->findContiguousMode());
-    } else if (isa<GatherOp>(op)) {
-      use.axis = getAxis(use.view, 1);
-    } else if (access.kMode) {
-      MmaBlock block = getMmaBlock(cast<MmaOp>(*op));
-      use.axis = getAxis(use.view, access.kMode);
-      use.blockExtent =
-          access.kMode == 1u ? block.rows : block.columns / block.ctas;
+/// About the cycles for which `use` keeps shared memory busy.
+static double getCost(const BufferUse &use, const BufferLayout &candidate) {
+  std::optional<Placement> placement =
+      Placement::get(use.storage, candidate.layout, candidate.swizzle);
+  if (!placement)
+    return impossible;
+  if (std::optional<TileLayout> tile = findTileLayout(use))
+    return placement->getCost(*tile).value_or(impossible) *
+           double(getScopeWarps(use.op));
+  if (use.engine == Engine::Threads)
+    return 0;
+  // TMA and the MMAs take one row of a strip at a time.
+  ViewType type = placement->getType();
+  return double(type.getBytes(ShapedType::getNumElements(type.getShape()))) /
+         double(std::min<int64_t>(candidate.stripBytes,
+                                  sharedBanks * sharedBankBytes));
+}
+
+static const BufferLayout &findCheapest(ArrayRef<BufferLayout> candidates,
+                                        ArrayRef<BufferUse> uses) {
+  const BufferLayout *best = &candidates.front();
+  if (candidates.size() == 1 || llvm::none_of(uses, findTileLayout))
+    return *best;
+  // The costs are too rough to give up a wider swizzle for less.
+  constexpr double margin = 0.8;
+  double least = impossible;
+  for (const BufferLayout &candidate : candidates) {
+    double cost = 0;
+    for (const BufferUse &use : uses)
+      cost += estimateTrips(use.op) * getCost(use, candidate);
+    if (cost < margin * least) {
+      least = cost;
+      best = &candidate;
     }
-    uses[use.view.root].push_back(std::move(use));
   }
+  return *best;
 }
 
-static FailureOr<unsigned> chooseContiguousAxis(SharedOp buffer,
-                                                ArrayRef<Use> uses) {
-  const Use *decisive = nullptr;
-  for (const Use &use : uses) {
-    if (!use.axis)
-      continue;
-    if (decisive && decisive->isTma() && use.isTma() &&
-        decisive->axis != use.axis) {
-      InFlightDiagnostic error =
-          use.op->emitError()
-          << "this copy needs '" << buffer.getName()
-          << "' to be contiguous along another mode than an earlier one does, "
-             "and TMA cannot transpose; go through registers and a second "
-             "buffer";
-      error.attachNote(decisive->op->getLoc()) << "the earlier copy is here";
-      return error;
-    }
-    if (!decisive || (use.isTma() && !decisive->isTma()))
-      decisive = &use;
-  }
-  return decisive ? *decisive->axis : unsigned(buffer.getType().getRank() - 1);
-}
-
-/// Whether the use suits strips that are `width` elements wide along `axis`.
-static bool suitsStrips(const Use &use, unsigned axis, int64_t width) {
-  int64_t span = 1;
-  for (const AxisLeaves &mode : use.view.modes)
-    for (const AxisLeaf &leaf : mode)
-      if (leaf.axis == axis)
-        span += (leaf.extent - 1) * leaf.step;
-  int64_t aligned = std::gcd(use.view.getOriginDivisor(axis), width);
-  bool wholeStrips = span % width == 0 && aligned == width;
-  if (use.isTma())
-    return wholeStrips;
-  if (use.isMma() && use.axis != axis)
-    return wholeStrips && use.blockExtent % width == 0;
-  return wholeStrips || span <= aligned;
-}
-
-/// The axis that counts a strip's rows: the last other one that a use spans.
-static std::optional<unsigned> chooseRowAxis(ArrayRef<Use> uses,
-                                             unsigned contiguous) {
-  std::optional<unsigned> rows;
-  for (const Use &use : uses)
-    for (const AxisLeaves &mode : use.view.modes)
-      for (const AxisLeaf &leaf : mode)
-        if (leaf.axis != contiguous && leaf.extent > 1 && leaf.step != 0)
-          rows = std::max(rows.value_or(0), leaf.axis);
-  return rows;
-}
-
-/// Whether the use leaves the order of each eight rows to the compiler.
-static bool takesRowsInAnyOrder(const Use &use, unsigned rows) {
-  for (const AxisLeaves &mode : use.view.modes)
-    for (const AxisLeaf &leaf : mode)
-      if (leaf.axis == rows && leaf.extent > 1 &&
-          (leaf.step != 1 || leaf.extent % sharedAtomRows != 0 ||
-           use.view.getOriginDivisor(rows) % sharedAtomRows != 0))
-        return false;
-  return use.engine == Engine::Threads;
-}
-
-/// An MMA's fragment of 32-bit elements takes two chunks from each of four rows
-/// at once. A swizzle sends neighbouring lines' pairs of chunks to the same
-/// banks, so those four rows are put on every other line.
-static Layout spreadRows(int64_t rows, int64_t width, int64_t swizzle) {
-  int64_t perLine = sharedBanks * sharedBankBytes / swizzle;
-  return coalesce(
-      Layout::fromLeaves({{perLine, width},
-                          {sharedAtomRows / 2 / perLine, 2 * perLine * width},
-                          {2, perLine * width},
-                          {rows / sharedAtomRows, sharedAtomRows * width}}));
-}
-
-static Layout getStripLayout(ViewType type, unsigned contiguous,
-                             std::optional<unsigned> rows, int64_t width,
-                             bool spread) {
-  ArrayRef<int64_t> shape = type.getShape();
-  SmallVector<Layout> modes(shape.size(), Layout(1, 0));
-  int64_t stride = width;
-  if (rows) {
-    modes[*rows] = spread
-                       ? spreadRows(shape[*rows], width, type.getBytes(width))
-                       : Layout(shape[*rows], stride);
-    stride *= shape[*rows];
-  }
-  int64_t strips = shape[contiguous] / width;
-  modes[contiguous] = strips == 1
-                          ? Layout(width, 1)
-                          : Layout::fromLeaves({{width, 1}, {strips, stride}});
-  // The other axes select among tiles, each of which TMA may have to address.
-  stride =
-      llvm::alignTo(stride * strips, type.getElementsIn(tmaSharedAlignment));
-  for (unsigned axis : llvm::reverse(llvm::seq<unsigned>(shape.size()))) {
-    if (axis == contiguous || axis == rows)
-      continue;
-    modes[axis] = Layout(shape[axis], stride);
-    stride *= shape[axis];
-  }
-  return Layout::fromModes(modes);
-}
-
-static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<Use> uses) {
-  FailureOr<unsigned> axis = chooseContiguousAxis(buffer, uses);
-  if (failed(axis))
+static LogicalResult chooseLayout(SharedOp buffer, ArrayRef<BufferUse> uses) {
+  FailureOr<std::vector<BufferLayout>> candidates =
+      listBufferLayouts(buffer, uses);
+  if (failed(candidates))
     return failure();
+  const BufferLayout &chosen = findCheapest(*candidates, uses);
+  chosen.applyTo(buffer);
+
   ViewType type = buffer.getType();
-  int64_t extent = type.getShape()[*axis];
-  std::optional<unsigned> rows = chooseRowAxis(uses, *axis);
-
-  OverlayOp overlay = findOverlay(buffer);
-  int64_t offset = overlay ? overlay.getOffset() : 0;
-  auto suits = [&](int64_t swizzle) {
-    int64_t width = type.getElementsIn(swizzle);
-    return rows && type.getShape()[*rows] % sharedAtomRows == 0 &&
-           offset % getSharedAlignment(swizzle) == 0 && extent % width == 0 &&
-           llvm::all_of(uses, [&](const Use &use) {
-             return suitsStrips(use, *axis, width);
-           });
-  };
-  int64_t swizzle = buffer.getSwizzle().value_or(*llvm::find_if(
-      swizzleWidths, [&](int width) { return width == 0 || suits(width); }));
-
-  bool feedsMma =
-      llvm::any_of(uses, [](const Use &use) { return use.isMma(); });
-  int64_t width = swizzle != 0 ? type.getElementsIn(swizzle)
-                  : feedsMma   ? type.getElementsIn(sharedChunkBytes)
-                               : extent;
-  if (extent % width != 0)
-    return buffer.emitError()
-           << "the rows of '" << buffer.getName() << "' are "
-           << type.getBytes(extent) << " bytes long, but must be a multiple of "
-           << type.getBytes(width) << " for its swizzle or its MMAs";
-  bool spread = type.getBytes(1) == sharedBankBytes && swizzle != 0 &&
-                suits(swizzle) && llvm::all_of(uses, [&](const Use &use) {
-                  return takesRowsInAnyOrder(use, *rows);
-                });
-  buffer.setLayoutAttr(LayoutAttr::get(
-      buffer.getContext(), getStripLayout(type, *axis, rows, width, spread)));
-  buffer.setSwizzle(swizzle);
+  int64_t taken = type.getBytes(chosen.layout.cosize());
+  int64_t held = type.getBytes(chosen.layout.size());
+  if (taken > held)
+    addRemark(
+        buffer.getLoc(), "padding",
+        llvm::formatv("'{0}' takes {1} bytes for {2} of data, because "
+                      "each part that TMA copies must start at a multiple "
+                      "of {3} bytes; copy larger parts",
+                      buffer.getName(), taken, held, tmaSharedAlignment));
   return success();
 }
 
@@ -240,8 +119,7 @@ struct ChooseSwizzles : truchet::impl::ChooseSwizzlesBase<ChooseSwizzles> {
   void runOnOperation() override {
     if (failed(verifyAccumulatorsSuitWgmma(getOperation())))
       return signalPassFailure();
-    DenseMap<Value, SmallVector<Use, 0>> uses;
-    getOperation().walk([&](AccessOpInterface op) { addUses(op, uses); });
+    BufferUses uses = collectBufferUses(getOperation());
     for (SharedOp buffer : getOperation().getOps<SharedOp>()) {
       if (buffer.getLayoutAttr())
         buffer.setSwizzle(buffer.getSwizzle().value_or(0));

@@ -27,6 +27,10 @@ from truchet._native.builder import Handle
 def take(x: Tile, axis: int, part: range) -> Tile:
     """These indices of one axis."""
     extent, shape = x.shape[axis], resized(x.shape, axis, len(part))
+    if part.step < 0 and len(part) > 1:
+        forwards = take(x, axis, part[::-1])
+        to, at = type_of(x.dtype, shape), ir_axis(shape, axis)
+        return Tile(compute("truchet.flip", forwards, to=to, axis=at), x.dtype, shape, bounds_of(x))
     if len(part) == extent:
         return x
     at, to = ir_axis(x.shape, axis), type_of(x.dtype, shape)
@@ -36,16 +40,26 @@ def take(x: Tile, axis: int, part: range) -> Tile:
         offsets = [part.start if other == at else 0 for other in range(len(squeeze(shape)))]
         handle = compute("truchet.extract", x, to=to, offsets=offsets)
     else:
-        if extent % part.step:
-            raise Refusal(f"a step must divide its axis, but {part.step} does not divide {extent}")
-        first, phase = divmod(part.start, part.step)
-        groups = x.reshape(resized(x.shape, axis, extent // part.step, part.step))
-        return groups[(*[slice(None)] * axis, slice(first, first + len(part)), phase)]
+        return _take_steps(x, axis, part)
     return Tile(handle, x.dtype, shape, bounds_of(x))
 
 
+def _take_steps(x: Tile, axis: int, part: range) -> Tile:
+    """Cuts the axis into groups as long as the step, and takes one element of each."""
+    extent, span = x.shape[axis], len(part) * part.step
+    if span > extent:
+        return concat([take(x, axis, part[:-1]), take(x, axis, part[-1:])], axis)
+    if extent % part.step:
+        start = min(part.start, extent - span)
+        window = take(x, axis, range(start, start + span))
+        return _take_steps(window, axis, range(part.start - start, span, part.step))
+    first, phase = divmod(part.start, part.step)
+    groups = x.reshape(resized(x.shape, axis, extent // part.step, part.step))
+    return groups[(*[slice(None)] * axis, slice(first, first + len(part)), phase)]
+
+
 def concat(tiles: Sequence[Tile], axis: int = 0) -> Tile:
-    """Tiles of one type, side by side along an axis. Each element stays in its thread."""
+    """Tiles of one type, side by side along an axis."""
     if not isinstance(tiles, tuple | list) or not tiles:
         raise Refusal(f"tr.concat needs a list of one or more tiles, not {show(tiles)}")
     for tile in tiles:

@@ -26,6 +26,7 @@ def trace(
     arguments: Mapping[str, Spec | None],
     constants: Mapping[str, object],
     arch: str,
+    convert_layouts: bool = True,
 ) -> bytes:
     """The kernel as MLIR bytecode. Arguments that are None are left out of it.
 
@@ -35,10 +36,10 @@ def trace(
     state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1), arch)
     try:
         with state.activate():
-            _run(state, function, arguments, constants)
+            _run(state, function, arguments, constants, convert_layouts)
             while state.launch + 1 < state.launches:
                 state.begin_launch(state.launch + 1)
-                _run(state, function, arguments, constants)
+                _run(state, function, arguments, constants, convert_layouts)
         return state.builder.finish()
     except CompileError as error:
         message = str(error)
@@ -53,10 +54,11 @@ def _run(
     function: Callable[..., object],
     arguments: Mapping[str, Spec | None],
     constants: Mapping[str, object],
+    convert_layouts: bool,
 ) -> None:
     """Builds one launch."""
     code = getattr(function, "__wrapped__", function).__code__
-    values = {**arguments, **constants, **_begin(state, code.co_name, arguments)}
+    values = {**arguments, **constants, **_begin(state, code.co_name, arguments, convert_layouts)}
     body = state.region
     leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
     result = call(function)(*leading, **values)
@@ -68,16 +70,22 @@ def _run(
         work.grid(1)
 
 
-def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dict[str, Any]:
+def _begin(
+    state: Trace, name: str, arguments: Mapping[str, Spec | None], convert_layouts: bool
+) -> dict[str, Any]:
     specs = {name: spec for name, spec in arguments.items() if spec is not None}
     parameters = [
         (name, view_type(BY_NAME[s.dtype], s.shape, "global"), s.unit_stride, s.alignment)
         if isinstance(s, TensorSpec)
-        else (name, type_of(BY_NAME[s.dtype]), None, None)
+        else (name, type_of(BY_NAME[s.dtype]._stored), None, None)
         for name, s in specs.items()
     ]
     symbol = re.sub(r"\W", "_", name, flags=re.ASCII) + f".{state.launch + 1}" * (state.launch > 0)
-    kernel = state.builder.create_kernel(symbol, state.arch, parameters, state.location())
+    types = {name: BY_NAME[spec.dtype]._host_type for name, spec in specs.items()}
+    kernel = state.builder.create_kernel(symbol, state.arch, parameters, state.location(), types)
+    if not convert_layouts:
+        never = state.builder.integer(type_of(BY_NAME["i1"]), 0)
+        state.builder.set_attribute(kernel, "convert_layouts", never)
     state.region = Region("kernel", state.definition, None, kernel)
     handles = state.builder.region_arguments(kernel, 0)
     return {name: _stand_in(name, specs[name], it) for name, it in zip(specs, handles, strict=True)}
@@ -86,7 +94,7 @@ def _begin(state: Trace, name: str, arguments: Mapping[str, Spec | None]) -> dic
 def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
     dtype = BY_NAME[spec.dtype]
     if isinstance(spec, ScalarSpec):
-        scalar = wrap(handle, dtype)
+        scalar = wrap(handle, dtype._stored).to(dtype)
         current().note_cure(scalar, f"put '{name}' after a * in the kernel's parameters")
         return scalar
     suits_tma = spec.unit_stride is not None and spec.alignment >= 16

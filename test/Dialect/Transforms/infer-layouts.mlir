@@ -1,5 +1,5 @@
 // RUN: truchet-opt %s --split-input-file --verify-diagnostics --mlir-print-local-scope \
-// RUN:   --truchet-choose-swizzles --truchet-infer-layouts | FileCheck %s
+// RUN:   --truchet-choose-swizzles --truchet-infer-layouts --truchet-expand-conversions | FileCheck %s
 
 // The MMA's demand on A reaches back through the loop to the load.
 // CHECK-LABEL: @backwards_and_round_a_loop
@@ -54,12 +54,10 @@ truchet.kernel @a_reduced_axis_stays_in_a_warp(
 // CHECK-LABEL: @warps_share_a_long_row
 truchet.kernel @warps_share_a_long_row(
     %x: !truchet.view<1024xf32, global> {truchet.unit_stride = 0, truchet.align = 16}) {
-  // CHECK: truchet.shared "reduction.parts" {{.*}} <1x4xf32, shared>
   truchet.role "all" warps 4 {
     // CHECK: truchet.load {{.*}}"(128,(4,2)):(4,(1,512))"
     %tile = truchet.load %x : <1024xf32, global> -> tensor<1024xf32>
-    // CHECK: truchet.store {{.*}}"((32,4),1):((0,1),0)"
-    // CHECK: %[[PARTS:.*]] = truchet.load
+    // CHECK: %[[PARTS:.*]] = truchet.convert_layout {{.*}} {partial} : {{.*}}"((32,4),1):((0,1),0)"
     // CHECK: truchet.reduce sum %[[PARTS]] {{.*}} -> f32
     %sum = truchet.reduce sum %tile along 0 : tensor<1024xf32> -> f32
   }
@@ -67,7 +65,7 @@ truchet.kernel @warps_share_a_long_row(
 
 // -----
 
-truchet.kernel @two_layouts() {
+truchet.kernel @two_layouts() attributes {convert_layouts = false} {
   truchet.role "all" warps 4 {
     %c = truchet.accumulator : <64x8xf32, accumulator>
     // expected-note @+1 {{the layout that it has comes from here}}
@@ -79,7 +77,7 @@ truchet.kernel @two_layouts() {
 
 // -----
 
-truchet.kernel @a_slice_that_only_some_threads_hold() {
+truchet.kernel @a_slice_that_only_some_threads_hold() attributes {convert_layouts = false} {
   truchet.role "all" warps 4 {
     %c = truchet.accumulator : <64x8xf32, accumulator>
     // expected-note @+1 {{that layout comes from here}}
@@ -91,10 +89,22 @@ truchet.kernel @a_slice_that_only_some_threads_hold() {
 
 // -----
 
-truchet.kernel @every_warp_would_hold_it_all(%x: !truchet.view<65536xf32, global>) {
+truchet.kernel @every_thread_would_hold_it_all(%x: !truchet.view<65537xf32, global>) {
   truchet.role "all" warps 32 {
-    // expected-error @+1 {{gives each thread over 1024 elements; the threads divide neither an axis that is scanned or indexed nor an odd extent}}
-    %tile = truchet.load %x : <65536xf32, global> -> tensor<65536xf32>
-    %sums = truchet.cumsum %tile along 0 : tensor<65536xf32>
+    // expected-error @+1 {{gives each thread over 1024 elements}}
+    %tile = truchet.load %x : <65537xf32, global> -> tensor<65537xf32>
+  }
+}
+
+// -----
+
+// The uses of a tile whose type has a layout are not converted.
+!rows = tensor<64x8xf32, #truchet.layout<"(128,4):(4,1)">>
+truchet.kernel @a_layout_in_a_type() {
+  truchet.role "all" warps 4 {
+    %c = truchet.accumulator : <64x8xf32, accumulator>
+    // expected-error @+2 {{leave the layout out of a type}}
+    // expected-note @+1 {{the layout that it has comes from here}}
+    %sum = truchet.load %c : <64x8xf32, accumulator> -> !rows
   }
 }

@@ -47,11 +47,12 @@ truchet.kernel @a_result_as_a(%x: !truchet.view<64x8xf32, global>, %y: !truchet.
 
 // -----
 
-truchet.kernel @one_tile_as_both(%x: !truchet.view<16x16xf16, global>) {
+truchet.kernel @one_tile_as_both(%x: !truchet.view<16x16xf16, global>)
+    attributes {convert_layouts = false} {
   truchet.role "all" warps 1 {
     %zero = arith.constant dense<0.0> : tensor<16x16xf32>
     %a = truchet.load %x : <16x16xf16, global> -> tensor<16x16xf16>
-    // expected-error @+2 {{copy it to shared memory and load it again}}
+    // expected-error @+2 {{to move it between threads, use tr.convert}}
     // expected-note @+1 {{comes from here}}
     %c = truchet.warp_mma %a, %a, %zero : tensor<16x16xf16>, tensor<16x16xf16>, tensor<16x16xf32>
   }

@@ -1,7 +1,6 @@
 """Subscripts of views and tiles have NumPy's shapes and values, or are refused."""
 
 import math
-import re
 
 import hypothesis
 import numpy as np
@@ -10,8 +9,6 @@ import truchet as tr
 from hypothesis import strategies as st
 
 EXTENTS = st.sampled_from([1, 1, 2, 3, 4, 8])
-# What the manual says that the compiler may refuse, though NumPy has an answer.
-LAYOUT_LIMITS = "layout|equal share|between threads|warps"
 
 
 def shapes(least=1, most=3):
@@ -133,8 +130,9 @@ def tile_steps(draw, shape):
             items += [None] * draw(st.sampled_from([0, 0, 0, 1]))
             item = draw(positions(extent) | slices(extent))
             if isinstance(item, slice):
-                steps = [None, *(step for step in (1, 2, 3, 4) if extent % step == 0)]
-                item = slice(item.start, item.stop, draw(st.sampled_from(steps)))
+                step = draw(st.sampled_from([None, 1, 2, 3, 4, -1, -3]))
+                forwards = slice(item.start, item.stop, step)
+                item = forwards if (step or 1) > 0 else slice(item.start, None, step)
             items.append(item)
         key = draw(abbreviated(items))
         return lambda x: x[key]
@@ -159,8 +157,6 @@ def tile_steps(draw, shape):
 
 
 def test_tiles_are_rearranged_as_in_numpy(property_settings):
-    outcomes = []
-
     @property_settings(60)
     @hypothesis.given(st.data())
     def check(data):
@@ -180,17 +176,10 @@ def test_tiles_are_rearranged_as_in_numpy(property_settings):
                 out[(0, *whole(expected.shape))] = tile
 
         out = np.zeros((1, *expected.shape), np.int32)
-        try:
-            kernel(x, out)
-        except tr.CompileError as error:
-            assert re.search(LAYOUT_LIMITS, str(error).splitlines()[0]), error
-            outcomes.append("refused")
-        else:
-            np.testing.assert_array_equal(out[0], expected)
-            outcomes.append("equal")
+        kernel(x, out)
+        np.testing.assert_array_equal(out[0], expected)
 
     check()
-    assert outcomes.count("equal") > 3 * outcomes.count("refused")
 
 
 @pytest.mark.parametrize("form", ["column of indices", "unit mode"])
@@ -247,7 +236,7 @@ def test_cp_async_takes_indices_with_unit_axes():
         (lambda s, t: s[None], "cannot take a new axis"),
         (lambda s, t: s[:1, t], "before any mode that is sliced"),
         (lambda s, t: s[::-1], "cannot have a step"),
-        (lambda s, t: t[::-1], "a step must be at least 1"),
+        (lambda s, t: t[::0], "a step cannot be zero"),
         (lambda s, t: s[-9:], "outside an extent of 8"),
         (lambda s, t: tr.load(s[4:9]), "lies outside its extent of 8"),
         (lambda s, t: t[:9], "must be at most 8"),

@@ -20,9 +20,17 @@ struct LayoutWishes {
   llvm::SmallVector<unsigned> warpLocalAxes;
 };
 
-/// A layout whose accesses are as wide and as well coalesced as can be.
+/// The layout that most often gives wide and well coalesced accesses.
 TileLayout chooseFreeLayout(llvm::ArrayRef<int64_t> shape, int64_t warps,
                             const LayoutWishes &wishes);
+
+/// That layout, and then others that may cost less: those that suit one view,
+/// those that suit views along two axes, and those that keep other axes within
+/// warps. The threads of each lie within a `block`, which divides `shape`.
+std::vector<TileLayout> listFreeLayouts(llvm::ArrayRef<int64_t> shape,
+                                        llvm::ArrayRef<int64_t> block,
+                                        int64_t warps,
+                                        const LayoutWishes &wishes);
 
 } // namespace truchet
 

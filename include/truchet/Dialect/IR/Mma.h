@@ -19,6 +19,8 @@ struct MmaTiling {
                                        int64_t warps);
   /// Of the result of a verified `truchet.accumulator`.
   static MmaTiling of(mlir::Value accumulator);
+  /// The tiling in which each warpgroup has all the columns of its rows.
+  MmaTiling repeat() const;
 
   TileLayout getAccumulatorLayout() const;
   /// For an operand A in registers that is `depth` long along K.
@@ -28,6 +30,8 @@ struct MmaTiling {
   /// Of one warpgroup.
   int64_t rows, columns;
   int64_t instructionColumns;
+  /// Whether the column groups all compute the same.
+  bool isRepeated = false;
 };
 
 } // namespace truchet

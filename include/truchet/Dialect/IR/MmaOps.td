@@ -12,15 +12,20 @@ def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
   let summary = "Storage for the results of MMAs";
   let description = [{
     It reads as zero, yet nothing fills it: the first MMA is told to ignore what
-    is there. It can be loaded and stored only as a whole.
+    is there. MMAs, loads and stores take all of it or a static `truchet.slice`,
+    and `truchet-select-mma` does away with the slices.
+
+    Warpgroups divide its rows, and those that are left over its columns. If it is
+    `repeated`, each of these computes all the columns instead.
 
     ```mlir
     %sum = truchet.accumulator : <64x256xf32, accumulator>
     ```
   }];
+  let arguments = (ins UnitAttr:$repeated);
   let results = (outs
       Res<Truchet_ViewIn<"Accumulator">, "", [MemAlloc]>:$result);
-  let assemblyFormat = "attr-dict `:` type($result)";
+  let assemblyFormat = "(`repeated` $repeated^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
@@ -29,9 +34,9 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
     Truchet_TakesRole]> {
   let summary = "Starts `accumulator[M,N] += a[M,K] @ b[K,N]`";
   let description = [{
-    An operand in shared memory may be contiguous along either mode, except that
-    8-bit ones must be so along K. The op forms one group of the `mma` queue, and
-    reads shared memory through the async proxy. It becomes one of:
+    The op forms one group of the `mma` queue, and reads shared memory through the
+    async proxy. An operand there may be contiguous along either mode, except that
+    32-bit ones, and for wgmma 8-bit ones, must be so along K. It becomes one of:
 
     - [wgmma](https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions),
       with `b` in shared memory and `a` there or in registers, which it holds until
@@ -43,7 +48,8 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
       `a` and of the accumulator, and half the columns of `b`.
     - `truchet.warp_mma`, wherever neither of those applies.
 
-    `truchet-select-mma` makes that choice, and records it as in
+    `truchet-select-mma` moves each operand to where the instruction can read it,
+    and records its choice as in
     `atom "wgmma.f32.bf16"`, which names a row of the table of MMA atoms. The atom
     must be one of the target's, and must take these operands.
 

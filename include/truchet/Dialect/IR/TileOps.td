@@ -86,8 +86,8 @@ def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
     Truchet_CrossesLanes, Truchet_AxisOpInterface]> {
   let summary = "The sum of each element and those before it along an axis";
   let description = [{
-    The order of the additions is unspecified but fixed. As for `truchet.reduce`,
-    the axis must not be spread over several warps.
+    The order of the additions is unspecified but fixed. Lanes and warps exchange
+    their parts as for `truchet.reduce`.
 
     ```mlir
     %running = truchet.cumsum %tile along 0 : tensor<64x64xf32>
@@ -99,6 +99,73 @@ def Truchet_CumsumOp : Truchet_TileOp<"cumsum", [
   let hasVerifier = 1;
 }
 
+// Applies its body to the elements along an axis, of several tiles at once.
+class Truchet_CombiningOp<string mnemonic, list<Trait> traits = []>
+    : Truchet_TileOp<mnemonic, traits # [
+        SingleBlock, Truchet_ConstrainsLayouts, Truchet_CrossesLanes,
+        Truchet_AxisOpInterface]> {
+  let results = (outs Variadic<Truchet_TileOrScalar>:$results);
+  let regions = (region SizedRegion<1>:$combiner);
+  let hasRegionVerifier = 1;
+}
+
+def Truchet_ReduceWithOp : Truchet_CombiningOp<"reduce_with", [
+    Truchet_LanesAgree]> {
+  let summary = "Combines the elements along an axis by a function";
+  let description = [{
+    The sources have one shape. The body takes an element of each, then a later
+    element of each, and only computes. It must be associative. The elements keep
+    their order unless it is declared `commutative`, which saves shuffles.
+
+    ```mlir
+    %product = truchet.reduce_with %tile along 1 commutative
+        : tensor<64x64xf32> -> tensor<64xf32> {
+    ^bb0(%earlier: f32, %later: f32):
+      %both = arith.mulf %earlier, %later : f32
+      truchet.combined %both : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Truchet_Tile>:$sources, I64Attr:$axis,
+                       UnitAttr:$commutative);
+  let assemblyFormat = [{
+    $sources `along` $axis (`commutative` $commutative^)? attr-dict `:`
+    type($sources) `->` type($results) $combiner
+  }];
+}
+
+def Truchet_ScanWithOp : Truchet_CombiningOp<"scan_with"> {
+  let summary = "Combines each element with those before it by a function";
+  let description = [{
+    The body is as for `truchet.reduce_with`, and the elements keep their order.
+    An `exclusive` scan leaves out each element itself, and gives the first of a
+    line an unspecified value.
+
+    ```mlir
+    %highest = truchet.scan_with %tile along 1
+        : tensor<64x64xf32> -> tensor<64x64xf32> {
+    ^bb0(%earlier: f32, %later: f32):
+      %both = arith.maximumf %earlier, %later : f32
+      truchet.combined %both : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Truchet_Tile>:$sources, I64Attr:$axis,
+                       UnitAttr:$exclusive);
+  let assemblyFormat = [{
+    $sources `along` $axis (`exclusive` $exclusive^)? attr-dict `:`
+    type($sources) `->` type($results) $combiner
+  }];
+}
+
+def Truchet_CombinedOp : Truchet_Op<"combined", [
+    Pure, Terminator, ParentOneOf<["ReduceWithOp", "ScanWithOp"]>]> {
+  let summary = "Ends the body of `truchet.reduce_with` or `truchet.scan_with`";
+  let description = "It gives one element for each source.";
+  let arguments = (ins Variadic<Truchet_Number>:$elements);
+  let assemblyFormat = "$elements attr-dict `:` type($elements)";
+}
+
 def Truchet_PickOp : Truchet_ReshapingOp<"pick", [
     Truchet_CrossesLanes, Truchet_LanesAgree, Truchet_Rearranges,
     Truchet_AxisOpInterface]> {
@@ -106,7 +173,7 @@ def Truchet_PickOp : Truchet_ReshapingOp<"pick", [
   let description = [{
     The result has the layout of a reduction along the axis. If lanes divide the
     axis, the one that holds the index gives its elements to the others by
-    shuffles. Warps must not divide it.
+    shuffles, and warps, where they can all meet, through shared memory.
 
     ```mlir
     %row = truchet.pick %tile [3] along 0 : tensor<64x64xf32> -> tensor<64xf32>
@@ -159,7 +226,7 @@ def Truchet_ConcatOp : Truchet_ReshapingOp<"concat", [Truchet_Rearranges]> {
 def Truchet_ExtractOp : Truchet_ReshapingOp<"extract", [Truchet_Rearranges]> {
   let summary = "A static slice of a tile";
   let description = [{
-    Every thread must hold an equal share of the slice.
+    It moves no data if every thread holds an equal share of the slice.
 
     ```mlir
     %right = truchet.extract %tile [0, 32] : tensor<64x64xf32> -> tensor<64x32xf32>
@@ -169,6 +236,22 @@ def Truchet_ExtractOp : Truchet_ReshapingOp<"extract", [Truchet_Rearranges]> {
   let assemblyFormat = [{
     $source $offsets attr-dict `:` type($source) `->` type($result)
   }];
+}
+
+def Truchet_FlipOp : Truchet_TileOp<"flip", [
+    SameOperandsAndResultType, Truchet_CrossesLanes]> {
+  let summary = "A tile with one axis in reverse order";
+  let description = [{
+    The elements go through shared memory.
+
+    ```mlir
+    %mirrored = truchet.flip %tile along 1 : tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, I64Attr:$axis);
+  let results = (outs Truchet_Tile:$result);
+  let assemblyFormat = "$source `along` $axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
 def Truchet_TransposeOp : Truchet_ReshapingOp<"transpose", [
@@ -191,7 +274,7 @@ def Truchet_TransposeOp : Truchet_ReshapingOp<"transpose", [
 def Truchet_ReshapeOp : Truchet_ReshapingOp<"reshape", [Truchet_Rearranges]> {
   let summary = "A tile's elements in another shape, last axis fastest";
   let description = [{
-    Each element stays in its thread.
+    Each element stays in its thread, if a layout can say so.
 
     ```mlir
     %split = truchet.reshape %tile : tensor<64x64xf32> -> tensor<64x8x8xf32>
@@ -205,7 +288,7 @@ def Truchet_WithLayoutOp : Truchet_TileOp<"with_layout", [
     SameOperandsAndResultType, Truchet_ConstrainsLayouts, Truchet_Rearranges]> {
   let summary = "States the thread-value layout of a tile";
   let description = [{
-    It converts nothing: a tile that needs another layout is an error.
+    The ops before and after it take that layout too, as far as they can.
 
     ```mlir
     %rows = truchet.with_layout %tile, <"((2,64),32):((2048,1),64)">
@@ -216,6 +299,33 @@ def Truchet_WithLayoutOp : Truchet_TileOp<"with_layout", [
   let results = (outs Truchet_Tile:$result);
   let assemblyFormat = "$source `,` $layout attr-dict `:` type($result)";
   let hasVerifier = 1;
+}
+
+def Truchet_ConvertLayoutOp : Truchet_TileOp<"convert_layout", [
+    SameOperandsAndResultShape, SameOperandsAndResultElementType,
+    Truchet_CrossesLanes]> {
+  let summary = "The same tile in another thread-value layout";
+  let description = [{
+    It ties neither layout to the other. Elements move by the cheapest way: within
+    each thread's registers, by shuffles within each warp, or through shared memory.
+    `truchet-expand-conversions` writes out the last as stores and loads, which all
+    the warps that share the tile must reach.
+
+    Each conversion is a remark, which gives its `cause`. One that is `partial`
+    hands round the partial results of a reduction or a scan, and is no remark.
+
+    ```mlir
+    %free = truchet.convert_layout %tile : tensor<64x64xf32> -> tensor<64x64xf32>
+    ```
+  }];
+  let arguments = (ins Truchet_Tile:$source, OptionalAttr<StrAttr>:$cause,
+                       UnitAttr:$partial);
+  let results = (outs Truchet_Tile:$result);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$source), [{
+    $_state.addOperands(source);
+    $_state.addTypes(type);
+  }]>];
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
 }
 
 def Truchet_UnpackOp : Truchet_TileOp<"unpack"> {
