@@ -21,15 +21,10 @@ def rmsnorm(
     tr.require_shape(weight, (width,))
     tr.require_shape(y, x.shape)
     row = tr.grid(rows)
-    # Every thread takes equally many vectors of 16 bytes. Beyond the row's end, loads give zero
-    # and stores are dropped.
-    warps = 4 if width <= 4096 else 8
-    sweep = warps * 32 * 8
-    n = tr.cdiv(width, sweep) * sweep
 
-    with tr.role("norm", warps=warps):
-        h = tr.load(x[row, :n]).to(tr.f32) + tr.load(residual[row, :n]).to(tr.f32)
-        gain = tr.load(weight[:n])  # This is on its way while the warps add up.
-        residual[row, :n] = h.to(residual.dtype)
+    with tr.role("norm", warps=4 if width <= 4096 else 8):
+        h = tr.load(x[row]).to(tr.f32) + tr.load(residual[row, :width]).to(tr.f32)
+        gain = tr.load(weight[:width])  # This is on its way while the warps add up.
+        residual[row, :width] = h.to(residual.dtype)
         scale = tr.rsqrt((h * h).sum() / width + eps)
-        y[row, :n] = (h * scale * gain.to(tr.f32)).to(y.dtype)
+        y[row, :width] = (h * scale * gain.to(tr.f32)).to(y.dtype)

@@ -218,7 +218,7 @@ static void lower(const TileAccess &access, const Plan &plan) {
 
 static bool isCandidate(const TileAccess &access) {
   if (!access.isShared() || !access.layout || access.view.peer ||
-      access.view.take || access.getAtomic() ||
+      access.view.take || access.getAtomic() || access.isPadded() ||
       access.getSharedAlignment() < sharedChunkBytes)
     return false;
   // Every lane of a stmatrix stores, so it would store replicas twice.

@@ -17,8 +17,9 @@ static constexpr int64_t allLaneBits = threadsPerWarp - 1;
 
 static Value combine(Emitter &emit, Reduction kind, Value a, Value b) {
   using arith::AtomicRMWKind;
-  using Kinds = std::array<AtomicRMWKind, 3>; // In the order of Reduction.
-  Kinds kinds = {AtomicRMWKind::addi, AtomicRMWKind::maxs, AtomicRMWKind::mins};
+  using Kinds = std::array<AtomicRMWKind, 5>; // In the order of Reduction.
+  Kinds kinds = {AtomicRMWKind::addi, AtomicRMWKind::maxs, AtomicRMWKind::mins,
+                 AtomicRMWKind::maxu, AtomicRMWKind::minu};
   if (isa<FloatType>(getElementTypeOrSelf(a)))
     kinds = {AtomicRMWKind::addf, AtomicRMWKind::maximumf,
              AtomicRMWKind::minimumf};
@@ -68,10 +69,8 @@ static Value combineTriples(Emitter &emit, Reduction kind,
 // Between lanes
 //===----------------------------------------------------------------------===//
 
-/// What `value` is in another lane. The bits of `kept` come from this lane's
-/// index.
-static Value shuffle(Emitter &emit, Value value, NVVM::ShflKind kind,
-                     int64_t lane, int64_t kept = 0) {
+Value truchet::shuffle(Emitter &emit, Value value, NVVM::ShflKind kind,
+                       int64_t lane, int64_t kept) {
   unsigned width = value.getType().getIntOrFloatBitWidth();
   Value bits = emit.bitcast(value, emit.getIntegerType(width));
   auto move = [&](Value part) {
@@ -93,8 +92,7 @@ static Value shuffle(Emitter &emit, Value value, NVVM::ShflKind kind,
   return emit.bitcast(result, value.getType());
 }
 
-/// The bits of `mask` in this lane's index.
-static Value getLaneBits(Emitter &emit, int64_t mask) {
+Value truchet::getLaneBits(Emitter &emit, int64_t mask) {
   Value thread = emit.getThread();
   return arith::AndIOp::create(emit, thread, emit.constant(mask));
 }
@@ -113,7 +111,8 @@ Value truchet::isAnyInWarp(Emitter &emit, ArrayRef<Value> conditions) {
 
 static Value reduceInWarp(Emitter &emit, Reduction kind, Value word) {
   static constexpr NVVM::ReduxKind kinds[] = {
-      NVVM::ReduxKind::ADD, NVVM::ReduxKind::MAX, NVVM::ReduxKind::MIN};
+      NVVM::ReduxKind::ADD, NVVM::ReduxKind::MAX, NVVM::ReduxKind::MIN,
+      NVVM::ReduxKind::UMAX, NVVM::ReduxKind::UMIN};
   return NVVM::ReduxOp::create(emit, word.getType(), word,
                                kinds[unsigned(kind)], emit.constant(-1));
 }
@@ -202,18 +201,7 @@ SmallVector<Value> Lines::pick(int64_t index) {
   });
 }
 
-namespace {
-/// A factor of an axis: `extent` values of a thread, or two lanes.
-struct Level {
-  int64_t step, extent;
-  /// The bit that tells the lanes apart, or zero.
-  int64_t laneBit;
-};
-} // namespace
-
-/// From the smallest step up.
-static SmallVector<Level> getLevels(const TileLayout &layout, unsigned axis,
-                                    int64_t laneBits) {
+SmallVector<Level> Lines::getLevels() const {
   SmallVector<Level> levels;
   for (const AxisLeaf &leaf : layout.getValues())
     if (leaf.axis == axis)
@@ -228,7 +216,7 @@ static SmallVector<Level> getLevels(const TileLayout &layout, unsigned axis,
 /// Each run of neighbours in a thread is summed in order. Level by level,
 /// blocks of runs then join, and each run learns what has come before it.
 void Lines::accumulate(Line &line) {
-  SmallVector<Level> all = getLevels(layout, axis, laneBits);
+  SmallVector<Level> all = getLevels();
   ArrayRef<Level> levels = all;
   size_t run = 1;
   if (!levels.empty() && levels.front().laneBit == 0)
@@ -281,9 +269,14 @@ void Lines::accumulate(Line &line) {
 }
 
 SmallVector<Value> Lines::accumulate() {
+  for (Line &line : lines)
+    accumulate(line);
+  return getElements();
+}
+
+SmallVector<Value> Lines::getElements() const {
   SmallVector<Value> elements(layout.getNumValues());
   for (auto [number, line] : llvm::enumerate(lines)) {
-    accumulate(line);
     for (auto [index, sum] : llvm::enumerate(line))
       elements[(number / stride * line.size() + index) * stride +
                number % stride] = sum;

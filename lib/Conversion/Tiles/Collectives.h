@@ -11,6 +11,13 @@
 
 namespace truchet {
 
+/// A factor of an axis: `extent` values of a thread, or two lanes.
+struct Level {
+  int64_t step, extent;
+  /// The bit that tells the lanes apart, or zero.
+  int64_t laneBit;
+};
+
 /// The elements that a thread holds of a tile, sorted into lines along one
 /// axis. That axis must lie within a warp.
 class Lines {
@@ -24,8 +31,14 @@ public:
   /// The running sums, in the order of the tile's values.
   llvm::SmallVector<mlir::Value> accumulate();
 
-private:
   using Line = llvm::SmallVector<mlir::Value>;
+  llvm::MutableArrayRef<Line> getLines() { return lines; }
+  /// Those of all the lines, in the order of the tile's values.
+  llvm::SmallVector<mlir::Value> getElements() const;
+  /// The factors of the axis, from the smallest step up.
+  llvm::SmallVector<Level> getLevels() const;
+
+private:
   mlir::Value vote(Reduction kind, mlir::Value condition);
   void accumulate(Line &line);
 
@@ -37,6 +50,14 @@ private:
   int64_t stride = 1;
   llvm::SmallVector<Line> lines;
 };
+
+/// What `value` is in another lane. The bits of `kept` come from this lane's
+/// index.
+mlir::Value shuffle(Emitter &emit, mlir::Value value, mlir::NVVM::ShflKind kind,
+                    int64_t lane, int64_t kept = 0);
+
+/// The bits of `mask` in this lane's index.
+mlir::Value getLaneBits(Emitter &emit, int64_t mask);
 
 /// Whether any lane has a true one among its `conditions`.
 mlir::Value isAnyInWarp(Emitter &emit, llvm::ArrayRef<mlir::Value> conditions);

@@ -4,45 +4,80 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Shuffles reach only the lanes of a warp. The rest of a reduction is a store
-// and a load, whose barriers truchet-place-waits adds as it does any others.
+// Shuffles reach only the lanes of a warp. So the axis is split into the parts
+// that lie within a warp and those that do not. Each warp deals with the first,
+// a layout conversion hands it all the warps' results, and it deals with those.
 //
 //===----------------------------------------------------------------------===//
 
 #include "SplitReductions.h"
 
+#include "truchet/Dialect/IR/Combiner.h"
 #include "truchet/Dialect/IR/TileLayout.h"
 
-#include <map>
 #include <numeric>
 
 using namespace mlir;
 using namespace truchet;
 
-bool truchet::canCrossWarps(ReduceOp op, const Convergence &convergence) {
-  return getScope(op) == Group::Role &&
+/// The operands or the results of one op, which have one layout.
+using Tiles = SmallVector<Value>;
+
+bool truchet::canCrossWarps(Operation *op, const Convergence &convergence) {
+  auto scan = dyn_cast<ScanWithOp>(op);
+  return isa<AxisOpInterface>(op) && !(scan && scan.getExclusive()) &&
+         getScope(op) == Group::Role &&
          !op->getParentOfType<RoleOp>().getManual() &&
          !convergence.findDivergence(op, Group::Role);
 }
 
-/// The parts of `axis` that shuffles cannot reach, the longest step first.
-static AxisLeaves getDistantLeaves(const TileLayout &layout, unsigned axis) {
-  AxisLeaves distant;
+namespace {
+/// A digit of the coordinate along the axis.
+struct Part {
+  int64_t extent, step;
+  /// Whether shuffles cannot reach along it.
+  bool isDistant;
+};
+} // namespace
+
+/// The longest step first. If the elements must keep their order, only those
+/// within the shortest distant step can be combined before the warps meet.
+static SmallVector<Part> getParts(const TileLayout &layout, unsigned axis,
+                                  bool keepsOrder) {
+  SmallVector<Part> distant;
   int64_t period = 1;
   for (const AxisLeaf &leaf : layout.getThreads()) {
     int64_t lanes = threadsPerWarp % period == 0
                         ? std::gcd(threadsPerWarp / period, leaf.extent)
                         : 1;
     if (leaf.axis == axis && leaf.step != 0 && lanes < leaf.extent)
-      distant.push_back({leaf.extent / lanes, leaf.step * lanes, axis});
+      distant.push_back({leaf.extent / lanes, leaf.step * lanes, true});
     period *= leaf.extent;
   }
-  llvm::sort(distant, [](AxisLeaf a, AxisLeaf b) { return a.step > b.step; });
-  return distant;
+  if (distant.empty())
+    return {};
+  llvm::sort(distant, [](Part a, Part b) { return a.step > b.step; });
+  int64_t rest = layout.getShape()[axis];
+  if (int64_t step = distant.back().step; keepsOrder)
+    distant = {{rest / step, step, true}};
+
+  SmallVector<Part> parts;
+  auto addNear = [&](int64_t step) {
+    if (rest != step)
+      parts.push_back({rest / step, step, false});
+  };
+  for (const Part &part : distant) {
+    addNear(part.extent * part.step);
+    parts.push_back(part);
+    rest = part.step;
+  }
+  addNear(1);
+  return parts;
 }
 
 /// A scalar, if the layout has no axes.
-static Type getTileType(const TileLayout &layout, Type element) {
+static Type getTileType(const TileLayout &layout, Type like) {
+  Type element = getElementTypeOrSelf(like);
   if (layout.getShape().empty())
     return element;
   return RankedTensorType::get(
@@ -50,79 +85,38 @@ static Type getTileType(const TileLayout &layout, Type element) {
       LayoutAttr::get(element.getContext(), layout.toLayout()));
 }
 
-/// The modes of a buffer in which the threads of `reader` take neighbouring
-/// vectors, and so different banks. Its vectors are ones that `writer` has too.
-static SmallVector<Layout> getScratchModes(const TileLayout &writer,
-                                           const TileLayout &reader,
-                                           Type element) {
-  AxisLeaves order(reader.getThreads());
-  llvm::append_range(order, reader.getValues());
-  auto shared = llvm::find_if(
-      llvm::drop_begin(order, reader.getThreads().size()), [&](AxisLeaf leaf) {
-        return llvm::is_contained(writer.getValues(), leaf);
-      });
-  if (shared != order.end()) {
-    int64_t width = std::gcd<int64_t>(shared->extent,
-                                      128 / element.getIntOrFloatBitWidth());
-    AxisLeaf vector = {width, shared->step, shared->axis};
-    *shared = {shared->extent / width, shared->step * width, shared->axis};
-    order.insert(order.begin(), vector);
-  }
+static TileLayout getLayout(const Tiles &tiles) {
+  return getTileLayout(tiles.front().getType());
+}
 
-  SmallVector<std::map<int64_t, Layout>> byStep(reader.getShape().size());
-  int64_t stride = 1;
-  for (const AxisLeaf &leaf : order) {
-    if (leaf.step == 0 || leaf.extent == 1)
-      continue;
-    byStep[leaf.axis].try_emplace(leaf.step, leaf.extent, stride);
-    stride *= leaf.extent;
-  }
-  return llvm::map_to_vector(byStep, [](const auto &leaves) {
-    auto modes = llvm::to_vector(llvm::make_second_range(leaves));
-    return modes.empty() ? Layout(1, 1) : Layout::fromModes(modes);
+static Tiles reshape(ImplicitLocOpBuilder &builder, ValueRange tiles,
+                     const TileLayout &layout) {
+  return llvm::map_to_vector(tiles, [&](Value tile) -> Value {
+    return ReshapeOp::create(builder, getTileType(layout, tile.getType()),
+                             tile);
   });
 }
 
-/// Shared memory of its own for each copy of `role`.
-static Value makeScratch(ImplicitLocOpBuilder &builder, RoleOp role,
-                         const TileLayout &writer, const TileLayout &reader,
-                         Type element) {
-  ArrayRef<int64_t> shape = reader.getShape();
-  Coordinate whole(shape), sizes(shape), offsets(shape.size() + 1, 0);
-  whole.insert(whole.begin(), role.getCopies());
-  sizes.insert(sizes.begin(), 1);
-  offsets.front() = ShapedType::kDynamic;
-  SmallVector<Layout> modes = {
-      Layout(role.getCopies(), ShapedType::getNumElements(shape))};
-  llvm::append_range(modes, getScratchModes(writer, reader, element));
-
-  ImplicitLocOpBuilder outside(builder.getLoc(), role);
-  auto type = ViewType::get(role.getContext(), whole, element, Space::Shared);
-  auto buffer = SharedOp::create(
-      outside, type, "reduction.parts",
-      LayoutAttr::get(role.getContext(), Layout::fromModes(modes)),
-      /*swizzle=*/nullptr, /*offset=*/nullptr);
-  buffer.setSwizzle(0);
-  Value copy = CopyIdOp::create(builder);
-  return SliceOp::create(builder, type.withShape(shape), buffer, copy,
-                         ValueRange(), offsets, sizes, ArrayRef<int64_t>{0});
+static Tiles exchange(ImplicitLocOpBuilder &builder, const Tiles &tiles,
+                      const TileLayout &layout) {
+  return llvm::map_to_vector(tiles, [&](Value tile) -> Value {
+    auto conversion = ConvertLayoutOp::create(
+        builder, getTileType(layout, tile.getType()), tile);
+    conversion.setPartial(true);
+    return conversion;
+  });
 }
 
-/// `tile` in another layout.
-static Value exchange(ImplicitLocOpBuilder &builder, RoleOp role, Value tile,
-                      const TileLayout &layout) {
-  Type element = getElementTypeOrSelf(tile);
-  // Memory holds no single bits.
-  Type stored = element.isInteger(1) ? builder.getI32Type() : element;
-  TileLayout before = getTileLayout(tile.getType());
-  if (stored != element)
-    tile = arith::ExtUIOp::create(builder, getTileType(before, stored), tile);
-  Value scratch = makeScratch(builder, role, before, layout, stored);
-  StoreOp::create(builder, tile, scratch);
-  tile = LoadOp::create(builder, getTileType(layout, stored), scratch);
-  if (stored == element)
-    return tile;
-  return arith::TruncIOp::create(builder, getTileType(layout, element), tile);
+/// A copy of `op` that works along `axis` of `tiles`, and gives `layout`.
+static Operation *repeat(ImplicitLocOpBuilder &builder, Operation *op,
+                         const Tiles &tiles, unsigned axis,
+                         const TileLayout &layout) {
+  Operation *copy = builder.clone(*op);
+  copy->setOperands(tiles);
+  copy->setAttr("axis", builder.getI64IntegerAttr(axis));
+  for (Value result : copy->getResults())
+    result.setType(getTileType(layout, result.getType()));
+  return copy;
 }
 
 /// A new axis, which spare lanes divide if they all lie in one warp.
@@ -134,60 +128,157 @@ static TileLayout insertInWarp(const TileLayout &layout, unsigned axis,
   return *layout.insertAxis(axis, 1).extend(divided.getShape());
 }
 
-static void split(ReduceOp op) {
-  TileLayout layout = getTileLayout(op.getSource().getType());
+/// `tiles` have an axis for each of `parts`, in the place of that of `op`.
+static Tiles splitReduction(ImplicitLocOpBuilder &builder, AxisOpInterface op,
+                            Tiles tiles, ArrayRef<Part> parts) {
   unsigned axis = op.getAxis();
-  AxisLeaves distant = getDistantLeaves(layout, axis);
-  if (distant.empty())
+  auto reduce = [&](unsigned along, const Part &part) {
+    Operation *copy =
+        repeat(builder, op, tiles, along, getLayout(tiles).dropAxis(along));
+    if (auto pick = dyn_cast<PickOp>(copy))
+      pick.setIndex(pick.getIndex() / part.step % part.extent);
+    tiles = llvm::to_vector_of<Value>(copy->getResults());
+  };
+  SmallVector<Part> distant;
+  for (const Part &part : parts)
+    if (part.isDistant)
+      distant.push_back(part);
+    else
+      reduce(axis + distant.size(), part);
+
+  TileLayout gathered =
+      getTileLayout(op->getOperand(0).getType()).dropAxis(axis);
+  for (const Part &part : llvm::reverse(distant))
+    gathered = insertInWarp(gathered, axis, part.extent);
+  tiles = exchange(builder, tiles, gathered);
+  for (const Part &part : distant)
+    reduce(axis, part);
+  return tiles;
+}
+
+/// What comes before each element of `tiles` along `axis`, by the function of
+/// the scan `op`.
+static ScanWithOp scanExclusively(ImplicitLocOpBuilder &builder, Operation *op,
+                                  const Tiles &tiles, unsigned axis) {
+  auto scan = ScanWithOp::create(builder, ValueRange(tiles).getTypes(), tiles,
+                                 axis, /*exclusive=*/true);
+  OpBuilder::InsertionGuard guard(builder);
+  Block *body = builder.createBlock(&scan.getCombiner());
+  SmallVector<Value> earlier, later;
+  for (SmallVector<Value> *side : {&earlier, &later})
+    for (Value tile : tiles)
+      side->push_back(
+          body->addArgument(getElementTypeOrSelf(tile), op->getLoc()));
+  SmallVector<Value> both;
+  if (auto given = dyn_cast<ScanWithOp>(op))
+    both = inlineCombiner(builder, given.getCombiner(), earlier, later);
+  else if (isa<FloatType>(earlier[0].getType()))
+    both.push_back(arith::AddFOp::create(builder, earlier[0], later[0]));
+  else
+    both.push_back(arith::AddIOp::create(builder, earlier[0], later[0]));
+  CombinedOp::create(builder, both);
+  return scan;
+}
+
+/// For each of a thread's values, whether its coordinate along `axis` is zero.
+static SmallVector<Value> findFirst(ImplicitLocOpBuilder &builder,
+                                    const TileLayout &layout, unsigned axis) {
+  TileLayout line = layout;
+  for (unsigned other : llvm::reverse(llvm::seq(layout.getShape().size())))
+    if (other != axis)
+      line = line.dropAxis(other);
+  Value places =
+      IotaOp::create(builder, getTileType(line, builder.getI32Type()));
+  Value zero = arith::ConstantOp::create(builder, builder.getI32IntegerAttr(0));
+  Value isFirst =
+      arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, zero,
+                            UnpackOp::create(builder, places).getResult(0));
+  Value never = arith::ConstantOp::create(builder, builder.getBoolAttr(false));
+  return llvm::map_to_vector(
+      llvm::seq(layout.getNumValues()), [&](int64_t value) {
+        return layout.getValueCoordinate(value)[axis] == 0 ? isFirst : never;
+      });
+}
+
+/// `tiles` have an axis of blocks in the place of that of `op`, and unless a
+/// block is one element, then an axis within the blocks.
+static Tiles splitScan(ImplicitLocOpBuilder &builder, AxisOpInterface op,
+                       Tiles tiles, ArrayRef<Part> parts) {
+  unsigned axis = op.getAxis(), within = axis + 1;
+  TileLayout layout = getLayout(tiles);
+  bool hasBlocks = parts.size() > 1;
+  Tiles totals = tiles;
+  if (hasBlocks) {
+    tiles = llvm::to_vector_of<Value>(
+        repeat(builder, op, tiles, within, layout)->getResults());
+    for (auto [total, tile] : llvm::zip_equal(totals, tiles))
+      total = PickOp::create(
+          builder, getTileType(layout.dropAxis(within), tile.getType()), tile,
+          parts.back().extent - 1, within);
+  }
+  TileLayout blocks = getLayout(totals);
+  totals =
+      exchange(builder, totals,
+               insertInWarp(blocks.dropAxis(axis), axis, parts.front().extent));
+  ScanWithOp scan = scanExclusively(builder, op, totals, axis);
+  Tiles carries =
+      exchange(builder, llvm::to_vector_of<Value>(scan.getResults()), blocks);
+
+  auto unpack = [&](Value tile) {
+    return llvm::to_vector_of<Value>(
+        UnpackOp::create(builder, tile).getElements());
+  };
+  auto carried = llvm::map_to_vector(carries, unpack);
+  auto elements = llvm::map_to_vector(tiles, unpack);
+  for (auto [value, isFirst] :
+       llvm::enumerate(findFirst(builder, layout, axis))) {
+    Coordinate place = layout.getValueCoordinate(value);
+    if (hasBlocks)
+      place.erase(place.begin() + within);
+    SmallVector<Value> earlier, later;
+    for (auto [carry, own] : llvm::zip_equal(carried, elements)) {
+      earlier.push_back(carry[*blocks.findValue(place)]);
+      later.push_back(own[value]);
+    }
+    for (auto [own, both] :
+         llvm::zip_equal(elements, inlineCombiner(builder, scan.getCombiner(),
+                                                  earlier, later)))
+      own[value] =
+          builder.createOrFold<arith::SelectOp>(isFirst, own[value], both);
+  }
+  for (auto [tile, own] : llvm::zip_equal(tiles, elements))
+    tile = PackOp::create(builder, tile.getType(), own);
+  return reshape(builder, tiles, getTileLayout(op->getResult(0).getType()));
+}
+
+static void split(AxisOpInterface op) {
+  auto reduce = dyn_cast<ReduceWithOp>(op.getOperation());
+  TileLayout layout = getTileLayout(op->getOperand(0).getType());
+  unsigned axis = op.getAxis();
+  SmallVector<Part> parts = getParts(
+      layout, axis, isScan(op) || (reduce && !reduce.getCommutative()));
+  if (parts.empty())
     return;
 
-  // Each distant part becomes an axis, as does what lies between them.
   Coordinate shape(layout.getShape().take_front(axis));
-  SmallVector<unsigned> near;
-  auto addNear = [&](int64_t extent) {
-    if (extent == 1)
-      return;
-    near.push_back(shape.size());
-    shape.push_back(extent);
-  };
-  int64_t rest = layout.getShape()[axis];
-  for (const AxisLeaf &leaf : distant) {
-    addNear(rest / (leaf.extent * leaf.step));
-    shape.push_back(leaf.extent);
-    rest = leaf.step;
-  }
-  addNear(rest);
+  for (const Part &part : parts)
+    shape.push_back(part.extent);
   llvm::append_range(shape, layout.getShape().drop_front(axis + 1));
   std::optional<TileLayout> reshaped = layout.reshape(shape);
   if (!reshaped)
     return;
 
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  Type element = op.getSource().getType().getElementType();
-  Value tile = ReshapeOp::create(builder, getTileType(*reshaped, element),
-                                 op.getSource());
-  auto reduce = [&](unsigned along) {
-    TileLayout result = getTileLayout(tile.getType()).dropAxis(along);
-    tile = ReduceOp::create(builder, getTileType(result, element), op.getKind(),
-                            tile, along);
-  };
-  for (auto [done, along] : llvm::enumerate(near))
-    reduce(along - done);
-
-  // Each warp reads all the parts.
-  TileLayout gathered = layout.dropAxis(axis);
-  for (const AxisLeaf &leaf : llvm::reverse(distant))
-    gathered = insertInWarp(gathered, axis, leaf.extent);
-  tile = exchange(builder, op->getParentOfType<RoleOp>(), tile, gathered);
-  for (size_t left = distant.size(); left != 0; --left)
-    reduce(axis);
-  op.replaceAllUsesWith(tile);
+  Tiles tiles = reshape(builder, op->getOperands(), *reshaped);
+  op->replaceAllUsesWith(isScan(op)
+                             ? splitScan(builder, op, tiles, parts)
+                             : splitReduction(builder, op, tiles, parts));
   op.erase();
 }
 
 void truchet::splitReductions(RoleOp role, const Convergence &convergence) {
-  SmallVector<ReduceOp> ops;
-  role.walk([&](ReduceOp op) {
+  SmallVector<AxisOpInterface> ops;
+  role.walk([&](AxisOpInterface op) {
     if (canCrossWarps(op, convergence))
       ops.push_back(op);
   });

@@ -11,11 +11,16 @@
 
 namespace truchet {
 
-/// Whether the warps of its role could meet to finish `op`.
-bool canCrossWarps(ReduceOp op, const Convergence &convergence);
+inline bool isScan(mlir::Operation *op) {
+  return mlir::isa<CumsumOp, ScanWithOp>(op);
+}
 
-/// Where warps divide the axis of a reduction, has each reduce its own part and
-/// share the result through shared memory. Every tile must have its layout.
+/// Whether `op` works along an axis, and the warps of its role could meet to
+/// finish it.
+bool canCrossWarps(mlir::Operation *op, const Convergence &convergence);
+
+/// Where warps divide the axis of a reduction, a scan or a pick, has each do
+/// its own part and share the result. Every tile must have its layout.
 void splitReductions(RoleOp role, const Convergence &convergence);
 
 } // namespace truchet

@@ -15,7 +15,7 @@ ROUNDING = 2**-8
 
 @pytest.fixture(scope="module")
 def example(root):
-    names = ("rmsnorm", "grouped_gemm", "dual_gemm")
+    names = ("rmsnorm", "rope", "layernorm_backward", "cross_entropy", "grouped_gemm", "dual_gemm")
     return {name: runpy.run_path(str(root / "examples" / f"{name}.py"))[name] for name in names}
 
 
@@ -52,6 +52,57 @@ def test_rmsnorm_moves_each_element_once_in_16_bytes(example, width):
 
 def test_rmsnorm_is_clean(example):
     assert_clean(example["rmsnorm"], [rows(8192)], full_tiles=rows(2880), targets=TARGETS)
+
+
+@pytest.mark.parametrize(("count", "width"), [(3, 2880), (259, 99)])
+def test_layernorm_backward(example, count, width):
+    dy, x, weight, dx = normal((count, width), (count, width), width, (count, width))
+    mean, rstd = x.astype(np.float32).mean(1), 1 / x.astype(np.float32).std(1)
+    dw, db = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    example["layernorm_backward"](dy, x, weight, mean, rstd, dx, dw, db)
+    dy, h = dy.astype(float), (x.astype(float) - mean[:, None]) * rstd[:, None]
+    g = dy * weight.astype(float)
+    exact = (g - h * (g * h).mean(1)[:, None] - g.mean(1)[:, None]) * rstd[:, None]
+    assert_rounds(dx, exact, 1e-5)
+    np.testing.assert_allclose([dw, db], [(dy * h).sum(0), dy.sum(0)], atol=1e-4)
+
+
+def test_layernorm_backward_is_clean(example):
+    assert_clean(example["layernorm_backward"], [], full_tiles={}, targets=TARGETS)
+
+
+@pytest.mark.parametrize("classes", [128256, 1001, 7])
+def test_cross_entropy(example, classes):
+    logits, grad = normal((3, classes), (3, classes))
+    logits[1, : classes // 2] = -np.inf
+    labels, loss = np.int32([0, classes - 1, -100]), np.ones(3, np.float32)
+    example["cross_entropy"](logits, labels, loss, grad)
+    x, is_label = logits.astype(float), np.arange(classes) == labels[:, None]
+    logsumexp = np.log(np.exp(x).sum(1))
+    np.testing.assert_allclose(loss, [*(logsumexp[:2] - x[is_label]), 0], rtol=1e-5)
+    assert_rounds(grad, (np.exp(x - logsumexp[:, None]) - is_label) * (labels >= 0)[:, None], 0)
+
+
+def test_cross_entropy_is_clean(example):
+    assert_clean(example["cross_entropy"], [], full_tiles={}, targets=TARGETS)
+
+
+@pytest.mark.parametrize(("heads", "width", "half"), [(32, 128, 32), (5, 64, 32)])
+def test_rope(example, heads, width, half):
+    x, weight, y = normal((3, heads, width), width, (3, heads, width))
+    positions = np.array([0, 100_000, 10_000_000], np.int32)
+    frequencies = (1e6 ** (-np.arange(half) / half)).astype(np.float32)
+    example["rope"](x, weight, positions, frequencies, y, 0.25)
+    h = x.astype(float)
+    h = h / np.sqrt((h * h).mean(2, keepdims=True) + 0.25) * weight.astype(float)
+    angles = (positions.astype(np.float32)[:, None, None] * frequencies).astype(float)
+    turned = (h[..., :half] + 1j * h[..., half : 2 * half]) * np.exp(1j * angles)
+    assert_rounds(y, np.concatenate([turned.real, turned.imag, h[..., 2 * half :]], 2), 1e-5)
+
+
+def test_rope_is_clean_and_moves_no_tile(example):
+    assert_clean(example["rope"], [], full_tiles={}, targets=TARGETS)
+    assert not example["rope"].report()["remarks"]
 
 
 @pytest.mark.parametrize("arch", TARGETS)
