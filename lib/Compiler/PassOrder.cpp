@@ -47,8 +47,9 @@ static LogicalResult refuse(KernelOp kernel, const OrderConstraint &constraint,
 static bool isMissing(KernelOp kernel, const OrderConstraint &constraint) {
   if (constraint.need == Need::Repeated)
     return constraint.hasWork(kernel);
-  return constraint.need != Need::Optional &&
-         !hasRun(kernel, constraint.earlier);
+  if (constraint.need == Need::Optional || hasRun(kernel, constraint.earlier))
+    return false;
+  return constraint.need != Need::Occasional || constraint.hasWork(kernel);
 }
 
 namespace {
@@ -84,7 +85,8 @@ LogicalResult OrderChecker::enterCompilation(KernelOp kernel, StringRef pass) {
 
 void OrderChecker::enterFragment(KernelOp kernel, StringRef pass) {
   for (const OrderConstraint &constraint : order.constraints) {
-    if (constraint.need != Need::Critical)
+    if (constraint.need != Need::Critical &&
+        constraint.need != Need::Occasional)
       continue;
     if (constraint.earlier == pass)
       record(kernel, pass);

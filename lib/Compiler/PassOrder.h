@@ -37,7 +37,9 @@ struct OrderConstraint {
     Repeated,
     /// If it has work and is left out, the code is wrong and nothing fails. So
     /// it is asked of a fragment as well.
-    Critical
+    Critical,
+    /// It is critical, but even a compilation needs it only if it has work.
+    Occasional
   };
 
   llvm::StringRef earlier;
@@ -45,7 +47,7 @@ struct OrderConstraint {
   /// Follows "because".
   llvm::StringRef reason;
   Need need = Need::Always;
-  /// Of a repeated or a critical pass.
+  /// Of a repeated, a critical or an occasional pass.
   bool (*hasWork)(KernelOp) = nullptr;
 };
 

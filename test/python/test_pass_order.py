@@ -17,7 +17,18 @@ ATOMIC = """truchet.kernel @draw(%x: !truchet.view<i32, global>, %y: !truchet.vi
 }"""
 ON_BLACKWELL = GEMM.replace("16}) {", '16}) attributes {arch = "sm_100a"} {')
 # Without one of these the code is as right as with it, but slower or less well checked.
-OPTIONAL = {"check-lowerable", "strip-debug", "pack-f32", "add-hints"}
+OPTIONAL = {
+    "align-offsets",
+    "pad-tiles",
+    "fold-integers",
+    "check-lowerable",
+    "strip-debug",
+    "assign-registers",
+    "pack-f32",
+    "add-hints",
+}
+# These have no work in that kernel.
+IDLE = {"expand-conversions"}
 ORDERING = r"(?:nvvm\.[\w.]*|\b)(?:wait|fence|barrier|commit)[\w.]*"
 
 
@@ -50,7 +61,7 @@ def expected(passes):
 def test_a_missing_pass_is_named(passes, expected):
     for name in dict.fromkeys(passes[:-1]):
         result = lower([other for other in passes if other != name])
-        if name in OPTIONAL:
+        if name in OPTIONAL | IDLE:
             assert count_ordering(result) == expected, name
         else:
             assert result.returncode == 1, name
@@ -96,6 +107,20 @@ def test_tcgen05_is_never_lowered_without_its_commits(passes):
 
 def test_the_result_of_an_atomic_is_never_left_in_one_thread(passes):
     assert_refused_at_the_end(passes, "share-atomics", ATOMIC)
+
+
+def test_a_reduction_never_crosses_warps_without_its_scratch_memory(passes):
+    source = """truchet.kernel @sum(%x: !truchet.view<1024xf32, global>
+        {truchet.unit_stride = 0, truchet.align = 16}, %y: !truchet.view<f32, global>) {
+      truchet.role "all" warps 4 {
+        %tile = truchet.load %x : <1024xf32, global> -> tensor<1024xf32>
+        %sum = truchet.reduce sum %tile along 0 : tensor<1024xf32> -> f32
+        truchet.store %sum, %y : f32, <f32, global>
+      }
+    }"""
+    assert lower(passes, source).returncode == 0
+    result = lower([name for name in passes if name != "expand-conversions"], source)
+    assert "error: truchet-expand-conversions must run before" in result.stderr
 
 
 def test_the_passes_for_each_family_stand_for_select_mma(passes, expected):

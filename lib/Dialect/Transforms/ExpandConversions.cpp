@@ -10,11 +10,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Scratch.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/IR/TileLayout.h"
 #include "truchet/Dialect/Transforms/Passes.h"
+#include "truchet/Dialect/Transforms/Scratch.h"
 #include "truchet/Target/Atoms.h"
 #include "truchet/Target/ConversionCost.h"
 

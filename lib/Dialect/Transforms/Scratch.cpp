@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Scratch.h"
+#include "truchet/Dialect/Transforms/Scratch.h"
 
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/View.h"

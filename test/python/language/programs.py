@@ -468,7 +468,11 @@ def scalars(rng):
 def tile_module(statements, warps, length):
     shapes = statements.program(length)
     outputs = [f"out{index}" for index in range(len(shapes))]
-    role = block(f'with tr.role("main", warps={warps}):', *statements.ours)
+    body = statements.ours
+    # One warp may as well be the first of a larger role, unless it starts TMA copies.
+    if warps == 1 and not statements.declarations and statements.rng.random() < 0.5:
+        warps, body = 4, [block("with tr.each_warp(1):", *body)]
+    role = block(f'with tr.role("main", warps={warps}):', *body)
     arguments = [
         f'data("{statements.dtype}", {SOURCE_EXTENT}, {SOURCE_EXTENT})',
         *(f'data("f32", *{shape})' for shape in shapes),

@@ -13,8 +13,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TRUCHET_LIB_DIALECT_TRANSFORMS_SCRATCH_H
-#define TRUCHET_LIB_DIALECT_TRANSFORMS_SCRATCH_H
+#ifndef TRUCHET_DIALECT_TRANSFORMS_SCRATCH_H
+#define TRUCHET_DIALECT_TRANSFORMS_SCRATCH_H
 
 #include "truchet/Dialect/Analysis/Convergence.h"
 
@@ -45,4 +45,4 @@ struct ScratchArena {
 
 } // namespace truchet
 
-#endif // TRUCHET_LIB_DIALECT_TRANSFORMS_SCRATCH_H
+#endif // TRUCHET_DIALECT_TRANSFORMS_SCRATCH_H
