@@ -42,7 +42,7 @@ def attention(
     qs, ks, vs = tr.ring(1, x=q_tiles.tile), tr.ring(2, x=k_tiles.tile), tr.ring(2, x=v_tiles.tile)
     out = tr.shared(tr.tile(o.dtype, 2, 64, d))
 
-    with tr.role("load", warps=1, registers=24):
+    with tr.role("load", warps=1):
         for m in work:
             ks.send(k_tiles[last, 0])
             qs.send(q_tiles[m, 0])
@@ -51,7 +51,7 @@ def attention(
                 vs.send(v_tiles[n + 1, 0])
             vs.send(v_tiles[0, 0])
 
-    with tr.role("math", warps=4, copies=2, registers=240) as me:
+    with tr.role("math", warps=4, copies=2) as me:
         for m in work:
             held = qs.consume()
             sq = held.x.tiled(64, d)[me, 0]

@@ -33,7 +33,7 @@ def dual_gemm(
     ring = tr.ring(4, x=x_tiles.tile, w1=w1_tiles.tile, w2=w2_tiles.tile)
     out = tr.shared(y_tiles.tile)
 
-    with tr.role("load", warps=1, registers=40):
+    with tr.role("load", warps=1):
         for m, n in work:
             for k in range(x_tiles.grid[1]):
                 with ring.produce() as stage:
@@ -42,7 +42,7 @@ def dual_gemm(
                     tr.copy(w1_tiles[n, k], stage.w1, multicast=0)
                     tr.copy(w2_tiles[n, k], stage.w2, multicast=0)
 
-    with tr.role("math", warps=8, registers=232):
+    with tr.role("math", warps=8):
         for m, n in work:
             # These lie in registers on Hopper, and in tensor memory on Blackwell.
             gate = tr.accumulator(tr.f32, (bm, bn))

@@ -48,14 +48,14 @@ def grouped_gemm(
         m = slot - (start // bm + e)
         return e, slice(start, start + length), m, 0 <= m < tr.cdiv(length, bm)
 
-    with tr.role("load", warps=1, registers=40):
+    with tr.role("load", warps=1):
         for slot, n in work:
             e, rows, m, is_used = locate(slot)
             if is_used:
                 for k in range(w_tiles.grid[2]):
                     ring.send(x[rows].tiled(bm, bk)[m, k], w_tiles[e, n, k])
 
-    with tr.role("math", warps=8, registers=232):
+    with tr.role("math", warps=8):
         for slot, n in work:
             _, rows, m, is_used = locate(slot)
             if is_used:

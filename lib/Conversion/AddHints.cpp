@@ -13,6 +13,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Mma/ArithmeticHints.h"
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
 
@@ -213,59 +214,6 @@ static void hideDescriptorSums(KernelOp kernel) {
 }
 
 //===----------------------------------------------------------------------===//
-// Overlap
-//===----------------------------------------------------------------------===//
-
-static bool isArithmetic(Operation *op) {
-  if (auto assembly = dyn_cast<LLVM::InlineAsmOp>(op))
-    return !assembly.getHasSideEffects();
-  return isa<LLVM::CallIntrinsicOp>(op) ||
-         (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::BitcastOp>(op));
-}
-
-/// The f32 values that are computed between the latest MMA or wait and `wait`,
-/// while an MMA runs, and are still needed afterwards.
-static SmallVector<Value> findOverlappedValues(Operation *wait) {
-  auto isUsedLater = [&](Operation *user) {
-    user = wait->getBlock()->findAncestorOpInBlock(*user);
-    return user && wait->isBeforeInBlock(user);
-  };
-  SmallVector<Value> values;
-  for (Operation *op = wait->getPrevNode();
-       op &&
-       !isa<NVVM::WgmmaGroupSyncAlignedOp, NVVM::WgmmaWaitGroupSyncOp>(op);
-       op = op->getPrevNode())
-    if (isArithmetic(op) && op->getNumResults() == 1 &&
-        op->getResult(0).getType().isF32() &&
-        llvm::any_of(op->getUsers(), isUsedLater))
-      values.push_back(op->getResult(0));
-  std::reverse(values.begin(), values.end());
-  return values;
-}
-
-/// Keeps the arithmetic that is written before a wait there. LLVM would sink it
-/// to its uses. ptxas would hoist the wait to the top of its block, so the wait
-/// gets a new block, after a loop that ptxas cannot prove never to repeat. The
-/// barrier, which costs a NOP, stops it from removing the loop as empty.
-static void keepOverlap(KernelOp kernel) {
-  SmallVector<std::pair<Operation *, SmallVector<Value>>> overlaps;
-  kernel.walk([&](NVVM::WgmmaWaitGroupSyncOp wait) {
-    overlaps.emplace_back(wait, findOverlappedValues(wait));
-  });
-  for (const auto &[wait, values] : overlaps) {
-    if (values.empty())
-      continue;
-    Emitter emit(wait);
-    emit.updateInPlace("", {}, values);
-    emit.updateInPlace("{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
-                       "\tmov.u32 bytes, %dynamic_smem_size;\n"
-                       "\tsetp.eq.u32 never, bytes, 0;\n"
-                       "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
-                       {}, {});
-  }
-}
-
-//===----------------------------------------------------------------------===//
 // The pass
 //===----------------------------------------------------------------------===//
 
@@ -304,6 +252,7 @@ static constexpr Hint hints[] = {
     {"pin-descriptors", pinDescriptors},
     {"hide-descriptor-sums", hideDescriptorSums},
     {"keep-overlap", keepOverlap},
+    {"keep-arithmetic", keepArithmetic},
     {"lift-register-limit", liftRegisterLimit}};
 
 namespace {

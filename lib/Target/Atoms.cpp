@@ -41,7 +41,7 @@ Layout truchet::getWgmmaAccumulatorLayout(int n) {
 }
 
 Layout truchet::getWgmmaOperandALayout(int elementBits) {
-  assert((elementBits == 8 || elementBits == 16) && "wgmma has no such type");
+  assert(is_contained({8, 16, 32}, elementBits) && "wgmma has no such type");
   return getOperandALayout(wgmmaM, elementBits);
 }
 

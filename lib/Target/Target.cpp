@@ -11,10 +11,10 @@ using namespace truchet;
 
 // clang-format off
 static constexpr StringLiteral hopperAtoms[] = {
-    "wgmma.f32.f16",    "wgmma.f32.bf16",    "wgmma.f32.fp8",
+    "wgmma.f32.f16",    "wgmma.f32.bf16",    "wgmma.f32.fp8",    "wgmma.f32.tf32",
     "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
 static constexpr StringLiteral blackwellAtoms[] = {
-    "tcgen05.f32.f16",  "tcgen05.f32.bf16",  "tcgen05.f32.fp8",
+    "tcgen05.f32.f16",  "tcgen05.f32.bf16",  "tcgen05.f32.fp8",  "tcgen05.f32.tf32",
     "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
 static constexpr StringLiteral consumerBlackwellAtoms[] = {
     "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};

@@ -85,12 +85,26 @@ truchet.kernel @eight_bit_floats() attributes {arch = "sm_100a"} {
 
 // -----
 
+// CHECK-LABEL: @eight_bit_floats_along_n
 truchet.kernel @eight_bit_floats_along_n() attributes {arch = "sm_100a"} {
   %a = truchet.shared "a" : <128x32xf8E4M3FN, shared>
   %b = truchet.shared "b" layout <"(32,128):(128,1)"> swizzle 128 : <32x128xf8E4M3FN, shared>
   %c = truchet.tensor_memory "c" : <128x128xf32, tensor>
   truchet.role "mma" warps 1 {
-    // expected-error @+1 {{must be contiguous along K}}
+    // 0x08210010 has bit 16, which transposes B.
+    // CHECK: nvvm.tcgen05.mma {{.*}} %c136380432_i32{{.*}}f8f6f4
     truchet.mma %a, %b, %c : <128x32xf8E4M3FN, shared>, <32x128xf8E4M3FN, shared>, <128x128xf32, tensor>
+  }
+}
+
+// -----
+
+truchet.kernel @tf32_along_n() attributes {arch = "sm_100a"} {
+  %a = truchet.shared "a" : <128x8xf32, shared>
+  %b = truchet.shared "b" layout <"(8,32):(32,1)"> swizzle 128 : <8x32xf32, shared>
+  %c = truchet.tensor_memory "c" : <128x32xf32, tensor>
+  truchet.role "mma" warps 1 {
+    // expected-error @+1 {{must be contiguous along K}}
+    truchet.mma %a, %b, %c : <128x8xf32, shared>, <8x32xf32, shared>, <128x32xf32, tensor>
   }
 }

@@ -13,18 +13,19 @@ from truchet import _remarks
 
 
 @tr.kernel(example={"c": "f32[128,64]"})
-def product(c: tr.Tensor, *, rows=128, warps=4, dtype=tr.f16, twist=None):
+def product(c: tr.Tensor, *, rows=128, warps=4, dtype=tr.f16, twist=None, manual=False):
     a, b = tr.shared(tr.tile(dtype, rows, 32)), tr.shared(tr.tile(dtype, 32, 64))
-    with tr.role("math", warps=warps):  # the role
+    with tr.role("math", warps=warps, manual=manual):  # the role
         tr.copy(tr.zeros((rows, 32), dtype), a)
         tr.copy(tr.zeros((32, 64), dtype), b)
         x = tr.load(a) if twist == "a" else a
         y = tr.load(b) if twist == "b" else b
         sums = tr.accumulator(tr.f32, (rows, 64))  # the accumulator
-        tr.mma(x, y, sums)  # the MMA
+        if twist != "branch" or tr.raw.warp_id() < 2:  # the branch
+            tr.mma(x, y, sums)  # the MMA
         c[:rows, :64] = sums
         if twist == "reduce":
-            c[0, 0] = tr.load(sums).max()  # the reduction
+            c[:rows, 0] = tr.load(sums).max(1)  # the reduction
         if twist == "chain":
             c[:rows, :64] = tr.mma(tr.load(a), b)  # another MMA
         if twist == "each_warp":
@@ -76,13 +77,13 @@ def test_the_best_instruction_is_named_and_is_no_warning(arch, instruction):
 @pytest.mark.parametrize(
     ("arch", "constants", "culprit", "cause"),
     [
-        ("sm_90a", {"twist": "b"}, "the MMA", "operand b is in registers; copy it to shared"),
-        ("sm_90a", {"dtype": tr.f32}, "the MMA", "no wgmma for the type"),
+        ("sm_90a", {"twist": "b", "manual": True}, "the MMA", "operand b is in registers; copy"),
+        ("sm_90a", {"dtype": tr.f32, "manual": True}, "the MMA", "f32 in a manual role"),
         ("sm_90a", {"warps": 2}, "the role", "multiple of 4 warps, not 2"),
         ("sm_90a", {"rows": 80}, "the accumulator", "a multiple of 64 rows"),
-        ("sm_100a", {"twist": "a"}, "the MMA", "operand a is in registers"),
-        ("sm_100a", {"twist": "chain"}, "another MMA", "keeps all the role's sums in registers"),
-        ("sm_100a", {"twist": "reduce", "warps": 8}, "the reduction", "works along rows"),
+        ("sm_100a", {"twist": "chain", "manual": True}, "another MMA", "all the role's sums"),
+        ("sm_100a", {"twist": "reduce", "warps": 8, "manual": True}, "the reduction", "along rows"),
+        ("sm_90a", {"twist": "branch"}, "the branch", "only some warps"),
         ("sm_100a", {"rows": 192}, "the accumulator", "multiples of 128 and 16"),
     ],
 )
@@ -107,6 +108,22 @@ def test_work_of_a_warps_size_is_only_a_remark(constants, culprit):
     assert found == [(line_of(culprit), False)]
 
 
+@pytest.mark.parametrize(
+    ("arch", "constants", "cause", "place"),
+    [
+        ("sm_90a", {"twist": "b"}, "operand b is in registers", "shared memory"),
+        ("sm_100a", {"twist": "a"}, "operand a is in registers", "tensor memory"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_copied_operand_is_a_remark(arch, constants, cause, place):
+    with tr.emulate(arch):
+        remarks = product.report(**constants)["remarks"]
+    [remark] = (each for each in remarks if each["kind"] == "mma_operand")
+    assert remark["line"] == line_of("the MMA")
+    assert re.match(f"{cause}, .* copy it to {place};", remark["message"])
+
+
 def test_a_cause_within_truchet_is_laid_at_the_users_call(tmp_path, monkeypatch):
     helper = tmp_path / "helper.py"
     helper.write_text("import truchet as tr\ndef square(x):\n    return tr.mma(x, x)\n")
@@ -114,7 +131,7 @@ def test_a_cause_within_truchet_is_laid_at_the_users_call(tmp_path, monkeypatch)
 
     @tr.kernel(example={"c": "f32[64,64]"})
     def caller(c: tr.Tensor):
-        with tr.role("math", warps=4):
+        with tr.role("math", warps=4, manual=True):
             c[:64, :64] = square(tr.zeros((64, 64), tr.f16))  # the call
 
     _, [warning] = compile_and_listen(caller, "sm_90a")
@@ -126,7 +143,7 @@ def test_a_cause_within_truchet_is_laid_at_the_users_call(tmp_path, monkeypatch)
 
 def test_a_shipped_kernel_warns_only_of_a_spill(monkeypatch):
     monkeypatch.setattr(_remarks, "_PACKAGE", __file__)
-    assert compile_and_listen(product, "sm_90a", twist="b")[1] == []
+    assert compile_and_listen(product, "sm_90a", warps=2)[1] == []
     assert len(compile_and_listen(hoard, "sm_90a")[1]) == 1
 
 
@@ -137,7 +154,7 @@ def test_a_launch_warns_too():
 
 @pytest.mark.parametrize(
     ("kernel", "constants", "text"),
-    [(product, {"twist": "b"}, "slower than wgmma"), (hoard, {}, "'hoard' spills")],
+    [(product, {"warps": 2}, "slower than wgmma"), (hoard, {}, "'hoard' spills")],
 )
 def test_the_cache_warns_again(kernel, constants, text, tmp_path, monkeypatch):
     monkeypatch.setenv("TRUCHET_CACHE_DIR", str(tmp_path))
@@ -160,10 +177,10 @@ def test_a_report_lists_a_spill_at_its_kernel():
 def test_the_command_warns_and_a_bundle_keeps_the_remarks(command, tmp_path):
     (tmp_path / "a:b.py").write_text("import truchet as tr\n" + inspect.getsource(product.function))
     result = command("compile", "a:b.py", "-D", "warps=2", "--emit", "bundle", "-o", "saved")
-    assert re.fullmatch(r"a:b.py:5:\d+: warning: the MMA at line 11 is mma.sync.*\n", result.stderr)
+    assert re.fullmatch(r"a:b.py:5:\d+: warning: the MMA at line 12 is mma.sync.*\n", result.stderr)
     remarks = json.loads(command("report", "./saved", "--json").stdout)["remarks"]
     assert [(each["kind"], each["file"], each["line"]) for each in remarks] == [
         ("mma_fallback", "a:b.py", 5),
-        ("mma", "a:b.py", 11),
+        ("mma", "a:b.py", 12),
     ]
     assert ": mma: mma.sync m16n8k16" in command("report", "./saved").stdout

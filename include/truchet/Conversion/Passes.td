@@ -139,6 +139,7 @@ def AddHints : Truchet_Lowering<"truchet-add-hints"> {
     | `pin-descriptors` | LLVM 22 | Descriptors are hoisted out of their loop, and spill. |
     | `hide-descriptor-sums` | LLVM 22 | A sum is folded into an operand of tcgen05, as if that were an address. |
     | `keep-overlap` | ptxas 13.0 | The wait for an MMA moves above the arithmetic that should overlap it. |
+    | `keep-arithmetic` | LLVM 22 | Arithmetic sinks below the next MMA, and the sums that it reads spill. |
     | `lift-register-limit` | ptxas 13.0 | Registers spill to make room for more CTAs than shared memory holds. |
   }];
   let options = [

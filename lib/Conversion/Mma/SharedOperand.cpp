@@ -6,7 +6,7 @@
 
 #include "Mma/SharedOperand.h"
 
-#include "truchet/Dialect/IR/MmaInstruction.h"
+#include "truchet/Dialect/Analysis/MmaOperands.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -43,48 +43,14 @@ FailureOr<SharedOperand> SharedOperand::get(Emitter &emit, MmaOp mma,
   FailureOr<ResolvedView> view = ResolvedView::getPhysical(operand);
   if (failed(view))
     return failure();
-  auto type = cast<ViewType>(operand.getType());
   auto buffer = view->root.getDefiningOp<SharedOp>();
-  const MmaAtom &atom = getMmaAtom(mma);
-  auto refuse = [&] {
+  llvm::Expected<MatrixDescriptor> descriptor = describeOperand(
+      operand, *view, {getMmaAtom(mma), kMode, groups, extent, block});
+  if (!descriptor)
     return mma.emitError() << "an MMA cannot read this view of '"
                            << buffer.getName() << "', whose layout is "
-                           << buffer.getLayoutAttr().getValue().str() << ": ";
-  };
-
-  AxisLeaf along{block, 1, 1 - kMode}, deep{atom.k, 1, kMode};
-  AxisLeaves all(groups);
-  all.append({along,
-              deep,
-              {extent / block, block, 1 - kMode},
-              {type.getShape()[kMode] / atom.k, atom.k, kMode}});
-  if (!view->compose(all))
-    return refuse() << "it does not divide into blocks of " << block << " by "
-                    << atom.k;
-  auto toMode = [&](AxisLeaf leaf) {
-    return Layout::fromLeaves(
-        llvm::map_to_vector(*view->compose(leaf), [](AxisLeaf part) {
-          return Leaf{part.extent, part.step};
-        }));
-  };
-  llvm::Expected<MatrixDescriptor> descriptor =
-      deriveDescriptor(Layout::fromModes({toMode(along), toMode(deep)}),
-                       atom.getOperandBits(), buffer.getSwizzle().value_or(0));
-  if (!descriptor)
-    return refuse() << llvm::toString(descriptor.takeError());
-  if (descriptor->major == Major::MN && !atom.allowsMNMajor)
-    return refuse() << "operands of type " << type.getElementType()
-                    << " must be contiguous along K";
-
-  ResolvedView logical = *ResolvedView::getLogical(operand);
-  unsigned rowMode = descriptor->major == Major::K ? 1 - kMode : kMode;
-  if (view->getOriginDivisor(0) % type.getElementsIn(sharedChunkBytes) != 0 ||
-      logical.getOriginDivisor(logical.modes[rowMode].front().axis) %
-              sharedAtomRows !=
-          0)
-    return refuse() << "it must start at a multiple of " << sharedAtomRows
-                    << " rows, and of " << sharedChunkBytes
-                    << " bytes within a row";
+                           << buffer.getLayoutAttr().getValue().str() << ": "
+                           << llvm::toString(descriptor.takeError());
 
   // The address field leaves out the CTA's rank in its cluster.
   Value base = emit.div(

@@ -6,6 +6,7 @@
 
 #include "truchet/Dialect/Analysis/MmaSelection.h"
 
+#include "truchet/Dialect/Analysis/Convergence.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
@@ -80,28 +81,175 @@ static Obstacle checkShape(AccumulatorOp op, const MmaAtom &atom) {
   return std::nullopt;
 }
 
-static Obstacle checkOperands(MmaOp mma, MmaFamily family) {
-  auto inRegisters = [&](StringRef operand) {
-    return MmaObstacle{
-        mma.getLoc(),
-        formatv("this line's operand {0} is in registers", operand),
-        "copy it to shared memory"};
-  };
-  if (!findMmaAtom(mma, family))
-    return MmaObstacle{mma.getLoc(),
-                       formatv("the compiler has no {0} for the type of this "
-                               "line's operands",
-                               getInfo(family).mnemonic),
-                       "convert them to 16-bit or 8-bit floats"};
-  if (!canRead(getInfo(family).aSpaces, mma.getA()))
-    return inRegisters("a");
-  if (!canRead(getInfo(family).bSpaces, mma.getB()))
-    return inRegisters("b");
+static Obstacle checkType(MmaOp mma, MmaFamily family) {
+  if (findMmaAtom(mma, family))
+    return std::nullopt;
+  return MmaObstacle{mma.getLoc(),
+                     formatv("the compiler has no {0} for the type of this "
+                             "line's operands",
+                             getInfo(family).mnemonic),
+                     "convert them to 16-bit or 8-bit floats"};
+}
+
+static Obstacle checkPairs(KernelOp kernel) {
+  for (RoleOp role : kernel.getOps<RoleOp>())
+    if (role.getPair())
+      return MmaObstacle{
+          role.getLoc(),
+          formatv("role '{0}' is a pair's, and so must every MMA on tensor "
+                  "memory be",
+                  role.getName()),
+          "have a pair's role add to a buffer of tensor memory"};
   return std::nullopt;
 }
 
-static Obstacle findObstacle(const MmaChoice &choice, RoleOp role,
-                             MmaFamily family) {
+static StringRef getOperandName(unsigned kMode) {
+  return kMode == kModeOfA ? "a" : "b";
+}
+
+//===----------------------------------------------------------------------===//
+// One role
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The columns and the bytes that are left for each copy of a role.
+struct FreeMemory {
+  int64_t columns, bytes;
+};
+
+class RolePlanner {
+public:
+  RolePlanner(RoleOp role, ArrayRef<MmaFamily> families, Staging staging,
+              OperandAnalysis &analysis, FreeMemory free)
+      : role(role), families(families),
+        mayStage(staging == Staging::Allowed && !role.getManual()),
+        analysis(analysis), free(free), convergence(role), timeline(role) {}
+
+  MmaPlan run(const std::vector<MmaChoice> &choices);
+
+private:
+  SmallVector<StagedOperand, 2> findUnreadable(MmaOp mma, MmaFamily family);
+  Obstacle checkWithoutStaging(MmaOp mma, MmaFamily family);
+  Obstacle checkReachedByAll(MmaOp mma);
+  Obstacle checkRoleSuitsTensorMemory();
+  Obstacle findObstacle(const MmaChoice &choice, MmaFamily family);
+  Obstacle reserveColumns(MmaChoice &choice);
+  void choose(MmaChoice &choice);
+  void addOperand(StagedOperand operand);
+  bool place(StagedOperand &operand);
+
+  RoleOp role;
+  ArrayRef<MmaFamily> families;
+  bool mayStage;
+  OperandAnalysis &analysis;
+  FreeMemory free;
+  Convergence convergence;
+  Timeline timeline;
+  Obstacle tensorMemoryObstacle;
+  /// The accumulators for whose operands there has turned out to be no room.
+  DenseMap<Value, MmaObstacle> crowdedOut;
+  MmaPlan plan;
+};
+} // namespace
+
+/// A tile is staged once for all the trips of the loops that do not change it.
+static Operation *findStagingPoint(MmaOp mma, Value source) {
+  Operation *point = mma;
+  if (isa<ViewType>(source.getType()))
+    return point;
+  for (Operation *outer = mma->getParentOp();
+       !isa<RoleOp>(outer) &&
+       !outer->isAncestor(source.getParentBlock()->getParentOp());
+       outer = outer->getParentOp())
+    if (isa<LoopLikeOpInterface>(outer))
+      point = outer;
+  return point;
+}
+
+SmallVector<StagedOperand, 2> RolePlanner::findUnreadable(MmaOp mma,
+                                                          MmaFamily family) {
+  const MmaAtom &atom = *findMmaAtom(mma, family);
+  ArrayRef<int64_t> shape = mma.getAccumulator().getType().getShape();
+  MmaBlock block =
+      family == MmaFamily::Tcgen05
+          ? *findTensorMmaBlock(atom, shape, /*ctas=*/1)
+          : MmaBlock{wgmmaM,
+                     MmaTiling::of(mma.getAccumulator()).instructionColumns};
+  SmallVector<StagedOperand, 2> unreadable;
+  auto check = [&](Value source, const OperandRead &read) {
+    if (std::optional<std::string> cause = analysis.findObstacle(source, read))
+      unreadable.push_back({source,
+                            read.kMode,
+                            &atom,
+                            read.block,
+                            *cause,
+                            findStagingPoint(mma, source),
+                            {mma}});
+  };
+  check(mma.getA(), {atom, kModeOfA, {}, shape[0], block.rows});
+  check(mma.getB(), {atom, kModeOfB, {}, shape[1], block.columns});
+  return unreadable;
+}
+
+/// The author of a manual role places its waits, and expects none for an MMA
+/// with an operand that only mma.sync reads as it is.
+Obstacle RolePlanner::checkWithoutStaging(MmaOp mma, MmaFamily family) {
+  if (getMmaElementType(mma.getA()) == DataType::F32)
+    return MmaObstacle{mma.getLoc(),
+                       "this line multiplies f32 in a manual role",
+                       "convert the operands, or let the compiler place the "
+                       "role's waits"};
+  for (const StagedOperand &operand : findUnreadable(mma, family))
+    return MmaObstacle{mma.getLoc(),
+                       formatv("this line's operand {0} {1}",
+                               getOperandName(operand.kMode), operand.cause),
+                       "copy it to shared memory, contiguous along K"};
+  return std::nullopt;
+}
+
+Obstacle RolePlanner::checkReachedByAll(MmaOp mma) {
+  Operation *branch = convergence.findDivergence(mma, Group::Role);
+  // Where a warp's own threads part, no instruction can serve.
+  if (!branch || convergence.findDivergence(mma, Group::Warp))
+    return std::nullopt;
+  return MmaObstacle{branch->getLoc(), "only some warps may enter this line",
+                     "move the MMA out of the condition"};
+}
+
+Obstacle RolePlanner::checkRoleSuitsTensorMemory() {
+  Obstacle obstacle;
+  // A result that may become an operand in registers is better left in them.
+  if (!mayStage)
+    role.walk([&](MmaOp mma) {
+      const MmaFamilyInfo &family = getInfo(MmaFamily::Tcgen05);
+      if (!obstacle && getScope(mma) == Group::Role &&
+          (!canRead(family.aSpaces, mma.getA()) ||
+           !canRead(family.bSpaces, mma.getB()) ||
+           getMmaElementType(mma.getA()) == DataType::F32))
+        obstacle = MmaObstacle{mma.getLoc(),
+                               "this line's operands pass through registers, "
+                               "and that keeps all the role's sums there",
+                               "let the compiler place the role's waits"};
+    });
+  // Warpgroups divide the columns, so a row's parts meet at a barrier.
+  if (role.getWarps() > warpsPerWarpgroup)
+    role.walk([&](AxisOpInterface op) {
+      if (!obstacle && op.getAxis() == 1 && getScope(op) == Group::Role &&
+          (!mayStage || convergence.findDivergence(op, Group::Role)))
+        obstacle = MmaObstacle{
+            op->getLoc(),
+            formatv("this line works along rows, which tensor memory would "
+                    "divide among the warpgroups of role '{0}', and they "
+                    "cannot meet here",
+                    role.getName()),
+            formatv("give the role {0} warps, and use copies of it for more "
+                    "rows",
+                    warpsPerWarpgroup)};
+    });
+  return obstacle ? obstacle : checkPairs(role->getParentOfType<KernelOp>());
+}
+
+Obstacle RolePlanner::findObstacle(const MmaChoice &choice, MmaFamily family) {
   const MmaAtom &atom = getShapingAtom(choice, family);
   if (Obstacle obstacle = checkSize(choice.accumulator, atom))
     return obstacle;
@@ -109,92 +257,172 @@ static Obstacle findObstacle(const MmaChoice &choice, RoleOp role,
     return obstacle;
   if (Obstacle obstacle = checkShape(choice.accumulator, atom))
     return obstacle;
-  for (MmaOp mma : choice.mmas)
-    if (Obstacle obstacle = checkOperands(mma, family))
+  for (MmaOp mma : choice.mmas) {
+    if (Obstacle obstacle = checkType(mma, family))
       return obstacle;
-  return std::nullopt;
+    if (Obstacle obstacle = mayStage ? checkReachedByAll(mma)
+                                     : checkWithoutStaging(mma, family))
+      return obstacle;
+  }
+  if (auto found = crowdedOut.find(AccumulatorOp(choice.accumulator));
+      found != crowdedOut.end())
+    return found->second;
+  return family == MmaFamily::Tcgen05 ? tensorMemoryObstacle : std::nullopt;
 }
 
-//===----------------------------------------------------------------------===//
-// What keeps a role out of tensor memory
-//===----------------------------------------------------------------------===//
+Obstacle RolePlanner::reserveColumns(MmaChoice &choice) {
+  AccumulatorOp op = choice.accumulator;
+  auto users = llvm::to_vector(op->getUsers());
+  if (users.empty())
+    users.push_back(op);
+  // Nothing would order the accesses to columns that a manual role shared.
+  Lifetime lifetime = mayStage ? timeline.getLifetime(op->getBlock(), users)
+                               : timeline.getSpan(role);
+  int64_t columns = getTensorColumns(op.getType());
+  if (std::optional<int64_t> column = plan.columns.place(
+          columns, tensorColumnAlignment, lifetime, free.columns)) {
+    choice.column = *column;
+    return std::nullopt;
+  }
+  int64_t left = std::max<int64_t>(free.columns - plan.columns.getSize(), 0);
+  return MmaObstacle{op.getLoc(),
+                     formatv("this line's accumulator needs {0} columns of "
+                             "tensor memory, and {1} are left",
+                             columns * role.getCopies(),
+                             left * role.getCopies()),
+                     "use smaller or fewer accumulators"};
+}
 
-/// A result that may become an operand in registers is better left in them.
-static Obstacle checkOtherMmas(RoleOp role) {
-  Obstacle obstacle;
-  role.walk([&](MmaOp mma) {
-    if (!obstacle && getScope(mma) == Group::Role)
-      obstacle = checkOperands(mma, MmaFamily::Tcgen05);
+void RolePlanner::choose(MmaChoice &choice) {
+  for (MmaFamily family : families) {
+    choice.family = family;
+    if (family == MmaFamily::MmaSync)
+      return;
+    Obstacle obstacle = findObstacle(choice, family);
+    if (!obstacle && family == MmaFamily::Tcgen05)
+      obstacle = reserveColumns(choice);
+    if (!obstacle)
+      return;
+    if (!choice.obstacle)
+      choice.obstacle = std::move(obstacle);
+  }
+}
+
+/// MMAs that take the same tile alike read one copy of it. Requires operands in
+/// program order.
+void RolePlanner::addOperand(StagedOperand operand) {
+  MmaOp mma = operand.mmas.front();
+  auto serves = [&](const StagedOperand &other) {
+    return other.source == operand.source && other.kMode == operand.kMode &&
+           other.block == operand.block &&
+           other.point->getBlock()->findAncestorOpInBlock(*mma);
+  };
+  auto earlier = llvm::find_if(plan.operands, serves);
+  if (earlier != plan.operands.end() &&
+      isa<TensorType>(operand.source.getType()))
+    earlier->mmas.push_back(mma);
+  else
+    plan.operands.push_back(std::move(operand));
+}
+
+/// The widest swizzle that divides a run of `bytes`.
+static int64_t findSwizzle(int64_t bytes) {
+  return *llvm::find_if(swizzleWidths, [&](int width) {
+    return width == 0 || bytes % width == 0;
   });
-  if (obstacle)
-    obstacle->cause += ", and that keeps all the role's sums in registers";
-  return obstacle;
 }
 
-/// Warpgroups would divide the columns, so a row would span several warps.
-static Obstacle checkRowsStayInWarps(RoleOp role) {
-  Obstacle obstacle;
-  if (role.getWarps() <= warpsPerWarpgroup)
-    return obstacle;
-  role.walk([&](AxisOpInterface op) {
-    if (!obstacle && op.getAxis() == 1 && getScope(op) == Group::Role)
-      obstacle = MmaObstacle{
-          op->getLoc(),
-          formatv("this line works along rows, which tensor memory would "
-                  "divide among the warpgroups of role '{0}'",
-                  role.getName()),
-          formatv("give the role {0} warps, and use copies of it for more rows",
-                  warpsPerWarpgroup)};
-  });
-  return obstacle;
+bool RolePlanner::place(StagedOperand &operand) {
+  bool isA = operand.kMode == kModeOfA;
+  const MmaFamilyInfo &family = getInfo(operand.atom->family);
+  ArrayRef<MmaSpace> spaces = isA ? family.aSpaces : family.bSpaces;
+  if (llvm::is_contained(spaces, MmaSpace::Registers))
+    return true;
+
+  SmallVector<Operation *> users = {operand.point};
+  llvm::append_range(users, operand.mmas);
+  Lifetime lifetime = timeline.getLifetime(operand.point->getBlock(), users);
+  auto type = dyn_cast<ViewType>(operand.source.getType());
+  if (auto tile = dyn_cast<RankedTensorType>(operand.source.getType()))
+    type = ViewType::get(role.getContext(), tile.getShape(),
+                         tile.getElementType(), Space::Shared);
+  auto take = [&](MmaSpace space, std::optional<int64_t> offset) {
+    operand.space = space;
+    operand.offset = offset.value_or(0);
+    return offset.has_value();
+  };
+  if (llvm::is_contained(spaces, MmaSpace::Tensor) &&
+      llvm::expectedToOptional(getTensorMemoryLayout(type, role.getWarps())) &&
+      take(MmaSpace::Tensor,
+           plan.columns.place(getTensorColumns(type), tensorColumnAlignment,
+                              lifetime, free.columns)))
+    return true;
+
+  // The threads store widest along the mode in which they hold neighbours.
+  bool isMNMajor =
+      operand.atom->allowsMNMajor &&
+      type.getBytes(operand.block) % sharedChunkBytes == 0 &&
+      analysis.findContiguousMode(operand.source) == 1 - operand.kMode;
+  operand.contiguousMode = isMNMajor ? 1 - operand.kMode : operand.kMode;
+  operand.swizzle = findSwizzle(type.getBytes(
+      isMNMajor ? operand.block : type.getShape()[operand.kMode]));
+  int64_t bytes = type.getBytes(ShapedType::getNumElements(type.getShape()));
+  return take(MmaSpace::Shared,
+              plan.bytes.place(bytes, getSharedAlignment(operand.swizzle),
+                               lifetime, free.bytes));
 }
 
-static Obstacle findTensorMemoryObstacle(RoleOp role) {
-  if (Obstacle obstacle = checkOtherMmas(role))
-    return obstacle;
-  if (Obstacle obstacle = checkRowsStayInWarps(role))
-    return obstacle;
-  for (RoleOp other : role->getParentOfType<KernelOp>().getOps<RoleOp>())
-    if (other.getPair())
-      return MmaObstacle{
-          other.getLoc(),
-          formatv("role '{0}' is a pair's, and so must every MMA on tensor "
-                  "memory be",
-                  other.getName()),
-          "have a pair's role add to a buffer of tensor memory"};
-  return std::nullopt;
-}
-
-ViewType truchet::getTensorBufferType(AccumulatorOp accumulator) {
-  ViewType type = accumulator.getType();
-  SmallVector<int64_t> shape = {
-      int64_t(accumulator->getParentOfType<RoleOp>().getCopies())};
-  llvm::append_range(shape, type.getShape());
-  return ViewType::get(type.getContext(), shape, type.getElementType(),
-                       Space::Tensor);
-}
-
-Obstacle MmaSelector::reserveColumns(AccumulatorOp accumulator) {
-  int64_t columns = getTensorColumns(getTensorBufferType(accumulator));
-  if (columns > freeColumns)
-    return MmaObstacle{accumulator.getLoc(),
-                       formatv("this line's accumulator needs {0} columns of "
-                               "tensor memory, and {1} are left",
-                               columns, std::max<int64_t>(freeColumns, 0)),
-                       "use smaller or fewer accumulators"};
-  freeColumns -= columns;
-  return std::nullopt;
+/// Accumulators take their columns first. If an operand then finds no room, its
+/// MMAs are left to mma.sync, and the plan is made anew.
+MmaPlan RolePlanner::run(const std::vector<MmaChoice> &choices) {
+  if (llvm::is_contained(families, MmaFamily::Tcgen05))
+    tensorMemoryObstacle = checkRoleSuitsTensorMemory();
+  while (true) {
+    plan = {role, choices};
+    DenseMap<Operation *, MmaFamily> chosen;
+    for (MmaChoice &choice : plan.choices) {
+      choose(choice);
+      for (MmaOp mma : choice.mmas)
+        chosen[mma] = choice.family;
+    }
+    role.walk([&](MmaOp mma) {
+      MmaFamily family = chosen.lookup_or(mma, MmaFamily::MmaSync);
+      if (family != MmaFamily::MmaSync)
+        for (StagedOperand &operand : findUnreadable(mma, family))
+          addOperand(std::move(operand));
+    });
+    auto homeless = llvm::find_if_not(
+        plan.operands, [&](StagedOperand &operand) { return place(operand); });
+    if (homeless == plan.operands.end())
+      return std::move(plan);
+    for (MmaOp mma : homeless->mmas)
+      crowdedOut.try_emplace(
+          mma.getAccumulator(),
+          MmaObstacle{mma.getLoc(),
+                      formatv("this line's operand {0} {1}, and shared memory "
+                              "has no room for a copy",
+                              getOperandName(homeless->kMode), homeless->cause),
+                      "use fewer stages or smaller tiles"});
+  }
 }
 
 //===----------------------------------------------------------------------===//
 // MmaSelector
 //===----------------------------------------------------------------------===//
 
-MmaSelector::MmaSelector(KernelOp kernel, ArrayRef<MmaFamily> families)
-    : families(families), freeColumns(kernel.getTarget().tensorColumns) {
+/// Left for the mbarriers, reductions and alignment that later passes add.
+static constexpr int64_t spareBytes = 4096;
+
+MmaSelector::MmaSelector(KernelOp kernel, ArrayRef<MmaFamily> families,
+                         Staging staging)
+    : target(kernel.getTarget()), families(families), staging(staging),
+      operands(kernel), usedBytes(spareBytes) {
   for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
     if (!findOverlay(buffer))
-      freeColumns -= buffer.getColumns();
+      usedColumns += llvm::alignTo(buffer.getColumns(), tensorColumnAlignment);
+  for (SharedOp buffer : kernel.getOps<SharedOp>())
+    if (!findOverlay(buffer))
+      usedBytes += getExtent(buffer, /*staged=*/false);
 }
 
 /// A choice for each accumulator of `role`, with nothing yet chosen.
@@ -208,29 +436,28 @@ static std::vector<MmaChoice> collectAccumulators(RoleOp role) {
   return choices;
 }
 
-std::vector<MmaChoice> MmaSelector::select(RoleOp role) {
-  Obstacle roleObstacle = llvm::is_contained(families, MmaFamily::Tcgen05)
-                              ? findTensorMemoryObstacle(role)
-                              : std::nullopt;
-  auto tryFamily = [&](const MmaChoice &choice, MmaFamily family) -> Obstacle {
-    if (family == MmaFamily::MmaSync)
-      return std::nullopt;
-    Obstacle obstacle = findObstacle(choice, role, family);
-    if (obstacle || family != MmaFamily::Tcgen05)
-      return obstacle;
-    return roleObstacle ? roleObstacle : reserveColumns(choice.accumulator);
-  };
-
+MmaPlan MmaSelector::select(RoleOp role) {
   std::vector<MmaChoice> choices = collectAccumulators(role);
-  for (MmaChoice &choice : choices) {
-    for (MmaFamily family : families) {
-      choice.family = family;
-      Obstacle obstacle = tryFamily(choice, family);
-      if (!obstacle)
-        break;
-      if (!choice.obstacle)
-        choice.obstacle = std::move(obstacle);
-    }
-  }
-  return choices;
+  if (choices.empty())
+    return {role};
+  int64_t copies = role.getCopies();
+  FreeMemory free = {(target.tensorColumns - usedColumns) / copies,
+                     (target.sharedBytesPerCta - usedBytes) / copies};
+  MmaPlan plan =
+      RolePlanner(role, families, staging, operands, free).run(choices);
+  usedColumns += copies * plan.columns.getSize();
+  savedColumns += copies * (plan.columns.getTotal() - plan.columns.getSize());
+  usedBytes += copies * plan.bytes.getSize();
+  return plan;
+}
+
+bool MmaSelector::shouldShareColumns() const {
+  auto countCtas = [&](int64_t columns) {
+    constexpr int64_t enough = 2;
+    return std::min<int64_t>(
+        {enough, target.tensorColumns / columns,
+         std::max<int64_t>(target.sharedBytesPerSm / usedBytes, 1)});
+  };
+  return savedColumns != 0 &&
+         countCtas(usedColumns) > countCtas(usedColumns + savedColumns);
 }

@@ -216,6 +216,8 @@ LogicalResult truchet::verifyRecordedAtom(WarpMmaOp mma) {
 
 static bool suitsWgmma(AccumulatorOp op) {
   auto suits = [](Operation *user) {
+    if (isa<SliceOp>(user))
+      return false;
     auto mma = dyn_cast<MmaOp>(user);
     return !mma || mma.getAtom() ||
            (findMmaAtom(mma, MmaFamily::Wgmma) &&

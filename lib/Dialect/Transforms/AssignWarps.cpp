@@ -11,6 +11,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "AssignWarps.h"
+
 #include "truchet/Dialect/Transforms/Passes.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -23,8 +25,16 @@ namespace truchet {
 using namespace mlir;
 using namespace truchet;
 
-static int64_t getAllWarps(RoleOp role) {
-  return role.getWarps() * role.getCopies();
+static bool hasBudget(RoleOp role) { return role.getRegisters().has_value(); }
+
+RoleOp truchet::addIdleRole(RoleOp neighbour, int64_t warps) {
+  auto builder = OpBuilder::atBlockEnd(neighbour->getBlock());
+  auto idle = RoleOp::create(builder, neighbour.getLoc(), "idle", warps,
+                             /*copies=*/1, neighbour.getRegistersAttr(),
+                             /*manual=*/false, /*pair=*/false,
+                             /*first_warp=*/nullptr);
+  idle.getRegion().emplaceBlock();
+  return idle;
 }
 
 /// The roles in the order of their warps, with idle ones wherever a warpgroup
@@ -38,35 +48,20 @@ static SmallVector<RoleOp> packRoles(KernelOp kernel) {
     else
       smallByRegisters[role.getRegistersAttr()].push_back(role);
   }
+  bool trades = llvm::any_of(kernel.getOps<RoleOp>(), hasBudget);
   for (auto &[registers, roles] : smallByRegisters) {
     order.append(roles);
     int64_t warps =
         llvm::sum_of(llvm::map_range(roles, getAllWarps), int64_t(0));
     int64_t idle = llvm::alignTo(warps, warpsPerWarpgroup) - warps;
-    if (!registers || idle == 0)
-      continue;
-    auto builder = OpBuilder::atBlockEnd(kernel.getBody());
-    order.push_back(RoleOp::create(builder, roles.back().getLoc(), "idle", idle,
-                                   /*copies=*/1, cast<IntegerAttr>(registers),
-                                   /*manual=*/false, /*pair=*/false,
-                                   /*first_warp=*/nullptr));
-    order.back().getRegion().emplaceBlock();
+    if (trades && idle != 0)
+      order.push_back(addIdleRole(roles.back(), idle));
   }
   return order;
 }
 
-static LogicalResult assignRegisters(KernelOp kernel, ArrayRef<RoleOp> roles) {
-  auto asks = [](RoleOp role) { return role.getRegisters().has_value(); };
-  const auto *asking = llvm::find_if(roles, asks);
-  if (asking == roles.end())
-    return success();
-  if (const auto *silent = llvm::find_if_not(roles, asks);
-      silent != roles.end())
-    return RoleOp(*silent).emitError()
-           << "role '" << RoleOp(*silent).getName()
-           << "' needs a register count, because role '"
-           << RoleOp(*asking).getName() << "' has one";
-
+LogicalResult truchet::setEntryRegisters(KernelOp kernel,
+                                         ArrayRef<RoleOp> roles) {
   const Target &target = kernel.getTarget();
   int64_t threads = *kernel.getThreads(), requested = 0;
   for (RoleOp role : roles)
@@ -127,7 +122,9 @@ static LogicalResult assignWarps(KernelOp kernel) {
              << " warps, but " << kernel.getArch() << " allows " << limit;
   }
   kernel.setThreads(warps * threadsPerWarp);
-  return assignRegisters(kernel, roles);
+  // The other budgets follow from layouts, and so are derived later.
+  return llvm::all_of(roles, hasBudget) ? setEntryRegisters(kernel, roles)
+                                        : success();
 }
 
 namespace {

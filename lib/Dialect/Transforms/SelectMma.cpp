@@ -63,20 +63,30 @@ static void recordAtoms(RoleOp role) {
   });
 }
 
+static std::vector<MmaPlan> planRoles(KernelOp kernel, MmaSelector &selector) {
+  std::vector<MmaPlan> plans;
+  for (RoleOp role : kernel.getOps<RoleOp>())
+    plans.push_back(selector.select(role));
+  return plans;
+}
+
 namespace {
 struct SelectMma : truchet::impl::SelectMmaBase<SelectMma> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    if (failed(splitAccumulators(kernel)))
+      return signalPassFailure();
     SmallVector<MmaFamily> families = getMmaFamilies(kernel.getTarget());
-    MmaSelector selector(kernel, families);
-    for (RoleOp role : kernel.getOps<RoleOp>()) {
-      std::vector<MmaChoice> choices = selector.select(role);
-      for (const MmaChoice &choice : choices)
+    MmaSelector selector(kernel, families, Staging::Allowed);
+    for (const MmaPlan &plan : planRoles(kernel, selector)) {
+      for (const MmaChoice &choice : plan.choices)
         remarkOnFallback(choice, families.front());
-      useTensorMemory(role, choices);
-      if (failed(useWarpMma(role, choices)))
+      PlannedBuffers buffers(plan, selector.shouldShareColumns());
+      stageOperands(plan, buffers);
+      useTensorMemory(plan, buffers);
+      if (failed(useWarpMma(plan.role, plan.choices)))
         return signalPassFailure();
-      recordAtoms(role);
+      recordAtoms(plan.role);
     }
   }
 };
@@ -84,20 +94,27 @@ struct SelectMma : truchet::impl::SelectMmaBase<SelectMma> {
 struct UseTensorMemory : truchet::impl::UseTensorMemoryBase<UseTensorMemory> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    MmaSelector selector(kernel, getMmaFamilies(kernel.getTarget()));
-    for (RoleOp role : kernel.getOps<RoleOp>())
-      useTensorMemory(role, selector.select(role));
+    if (failed(splitAccumulators(kernel)))
+      return signalPassFailure();
+    MmaSelector selector(kernel, getMmaFamilies(kernel.getTarget()),
+                         Staging::Forbidden);
+    for (const MmaPlan &plan : planRoles(kernel, selector)) {
+      PlannedBuffers buffers(plan, /*sharesColumns=*/false);
+      useTensorMemory(plan, buffers);
+    }
   }
 };
 
 struct UseWarpMma : truchet::impl::UseWarpMmaBase<UseWarpMma> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    if (failed(splitAccumulators(kernel)))
+      return signalPassFailure();
     SmallVector<MmaFamily> families = getMmaFamilies(kernel.getTarget());
     llvm::erase(families, MmaFamily::Tcgen05);
-    MmaSelector selector(kernel, families);
-    for (RoleOp role : kernel.getOps<RoleOp>())
-      if (failed(useWarpMma(role, selector.select(role))))
+    MmaSelector selector(kernel, families, Staging::Forbidden);
+    for (const MmaPlan &plan : planRoles(kernel, selector))
+      if (failed(useWarpMma(plan.role, plan.choices)))
         return signalPassFailure();
   }
 };

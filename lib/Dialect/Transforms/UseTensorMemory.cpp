@@ -5,26 +5,34 @@
 //===----------------------------------------------------------------------===//
 
 #include "MmaRewrites.h"
+#include "truchet/Dialect/Analysis/Convergence.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 
 using namespace mlir;
 using namespace truchet;
 
-/// Columns for each copy of the role.
-static TensorMemoryOp declareColumns(AccumulatorOp op, RoleOp role) {
-  ImplicitLocOpBuilder builder(op.getLoc(), role);
-  return TensorMemoryOp::create(builder, getTensorBufferType(op), "accumulator",
-                                /*column=*/nullptr);
+/// For each store that only some warps may reach, where those warps part from
+/// the others.
+using Partings = llvm::MapVector<Operation *, Operation *>;
+
+static Partings findPartings(AccumulatorOp op, const Convergence &convergence) {
+  Partings partings;
+  for (Operation *user : op->getUsers())
+    if (isa<StoreOp>(user))
+      for (Operation *outer = convergence.findDivergence(user, Group::Role);
+           outer && !outer->isAncestor(op);
+           outer = convergence.findDivergence(outer, Group::Role))
+        partings[user] = outer;
+  return partings;
 }
 
-static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
+static void moveToColumns(const MmaChoice &choice, PlannedBuffers &buffers,
+                          const Partings &partings) {
+  AccumulatorOp op = choice.accumulator;
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  ArrayRef<int64_t> shape = op.getType().getShape();
-  Value own = SliceOp::create(
-      builder, buffer.getType().withShape(shape), buffer,
-      ValueRange(CopyIdOp::create(builder)), ValueRange(),
-      ArrayRef<int64_t>{ShapedType::kDynamic, 0, 0},
-      ArrayRef<int64_t>{1, shape[0], shape[1]}, ArrayRef<int64_t>{0});
+  RankedTensorType type = getPlainTileType(op);
+  Value own =
+      buffers.declareColumns(builder, "accumulator", type, choice.column);
   // False while the accumulator is still zero, whatever its columns hold.
   Value isLive = VariableOp::create(
       builder, builder.getType<VariableType>(builder.getI1Type()));
@@ -33,6 +41,21 @@ static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
                   arith::ConstantIntOp::create(builder, live, 1));
   };
   setLive(false);
+
+  // One thread tells the MMA whether to accumulate, so all the warps must
+  // agree.
+  SetVector<Operation *> branches;
+  branches.insert_range(llvm::make_second_range(partings));
+  for (Operation *branch : branches) {
+    builder.setInsertionPoint(branch);
+    auto fill = scf::IfOp::create(builder, GetOp::create(builder, isLive),
+                                  /*withElseRegion=*/true);
+    setLive(true);
+    builder.setInsertionPoint(fill.elseYield());
+    StoreOp::create(
+        builder, arith::ConstantOp::create(builder, builder.getZeroAttr(type)),
+        own);
+  }
 
   for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
     Operation *user = use.getOwner();
@@ -43,7 +66,8 @@ static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
       mma.getAccumulateMutable().assign(GetOp::create(builder, isLive));
     auto load = dyn_cast<LoadOp>(user);
     if (!load) {
-      setLive(true);
+      if (!partings.contains(user))
+        setLive(true);
       continue;
     }
     auto branch = scf::IfOp::create(builder, load.getType(),
@@ -61,10 +85,20 @@ static void moveTo(TensorMemoryOp buffer, AccumulatorOp op) {
   op.erase();
 }
 
-void truchet::useTensorMemory(RoleOp role, ArrayRef<MmaChoice> choices) {
-  for (const MmaChoice &choice : choices)
+void truchet::useTensorMemory(const MmaPlan &plan, PlannedBuffers &buffers) {
+  RoleOp role = plan.role;
+  SmallVector<const MmaChoice *> moved;
+  for (const MmaChoice &choice : plan.choices)
     if (choice.family == MmaFamily::Tcgen05)
-      moveTo(declareColumns(choice.accumulator, role), choice.accumulator);
+      moved.push_back(&choice);
+  if (!moved.empty()) {
+    Convergence convergence(role);
+    auto partings = llvm::map_to_vector<0>(moved, [&](const MmaChoice *choice) {
+      return findPartings(choice->accumulator, convergence);
+    });
+    for (auto [choice, own] : llvm::zip_equal(moved, partings))
+      moveToColumns(*choice, buffers, own);
+  }
   // A commit releases a stage as its MMAs finish, with no wait to put off.
   if (hasTensorMma(role))
     role.walk([](ReleaseOp release) { release.setLag(0); });

@@ -16,33 +16,23 @@
 using namespace mlir;
 using namespace truchet;
 
-static RankedTensorType getTileType(Value value) {
-  if (auto view = dyn_cast<ViewType>(value.getType()))
-    return RankedTensorType::get(view.getShape(), view.getElementType());
-  return cast<RankedTensorType>(value.getType()).cloneWithEncoding({});
-}
-
 /// The part of an operand from `start` to `start + depth` along K, as a tile.
 static Value takeStep(ImplicitLocOpBuilder &builder, Value operand,
                       unsigned kMode, int64_t start, int64_t depth) {
-  RankedTensorType whole = getTileType(operand);
+  RankedTensorType whole = getPlainTileType(operand);
   Coordinate offsets(2, 0), shape(whole.getShape());
   offsets[kMode] = start;
   shape[kMode] = depth;
-  RankedTensorType part = whole.clone(shape);
-  if (isa<TensorType>(operand.getType()))
-    return part == whole ? operand
-                         : ExtractOp::create(builder, part, operand, offsets);
-  if (part != whole)
-    operand = SliceOp::create(builder, operand, ValueRange(), ValueRange(),
-                              offsets, shape);
-  return LoadOp::create(builder, part, operand);
+  Value part = takePart(builder, operand, offsets, shape);
+  if (isa<TensorType>(part.getType()))
+    return part;
+  return LoadOp::create(builder, whole.clone(shape), part);
 }
 
 /// Goes one instruction deep at a time, so that few operands are in registers.
 static void rewrite(MmaOp mma, Value variable) {
   ImplicitLocOpBuilder builder(mma.getLoc(), mma);
-  RankedTensorType type = getTileType(mma.getA());
+  RankedTensorType type = getPlainTileType(mma.getA());
   int64_t depth = findMmaAtom(mma, MmaFamily::MmaSync)->k;
   Value sum = GetOp::create(builder, variable);
   for (int64_t k = 0; k < type.getDimSize(1); k += depth) {
@@ -55,7 +45,7 @@ static void rewrite(MmaOp mma, Value variable) {
 
 static LogicalResult rewrite(AccumulatorOp op) {
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  RankedTensorType type = getTileType(op);
+  RankedTensorType type = getPlainTileType(op);
   Value variable =
       VariableOp::create(builder, builder.getType<VariableType>(type));
   SetOp::create(builder, variable,

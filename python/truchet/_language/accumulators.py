@@ -19,6 +19,7 @@ from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
 from truchet._language.shapes import (
     Shape,
     expand_key,
+    static_part,
 )
 from truchet._language.source import Refusal
 from truchet._language.values import (
@@ -27,6 +28,7 @@ from truchet._language.values import (
     Numeric,
     Scalar,
     Tile,
+    TileIndex,
     TileLike,
     TileMethods,
     expand,
@@ -38,12 +40,21 @@ from truchet._language.views import (
     describe,
     view_type,
 )
+from truchet._native.builder import Handle
+
+Key = TileIndex | tuple[TileIndex, ...]
+Block = tuple[range, ...]
 
 # An accumulator is no Tile, but goes wherever one does. Only a base class can tell a type checker.
 if TYPE_CHECKING:
     _ReadsAsTile = Tile
 else:
     _ReadsAsTile = TileMethods
+
+
+def _check_sign(dtype: DType) -> None:
+    if dtype._host_type:
+        raise Refusal(f"an MMA takes floats and signed integers, not {dtype}; convert with .to")
 
 
 class Accumulator(_ReadsAsTile):
@@ -53,6 +64,7 @@ class Accumulator(_ReadsAsTile):
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
         current().role("an accumulator")
+        _check_sign(dtype)
         to = view_type(dtype, shape, "accumulator")
         Value.__init__(self, compute("truchet.accumulator", to=to))
         self.dtype, self.shape = dtype, shape
@@ -68,17 +80,38 @@ class Accumulator(_ReadsAsTile):
             self._loaded = epoch, wrap(handle, self.dtype, self.shape)
         return self._loaded[1]
 
+    def _forget(self) -> None:
+        """Notes that it has been written."""
+        self._loaded = None
+
+    def _find_block(self, key: Key) -> Block | None:
+        """The rows and columns that a subscript takes, if it is made of plain slices."""
+        items = expand_key(key, len(self.shape))
+        if not all(isinstance(item, slice) for item in items):
+            return None
+        block = tuple(static_part(*pair) for pair in zip(items, self.shape, strict=True))
+        return block if all(part.step == 1 and len(part) > 1 for part in block) else None
+
+    def _slice(self, block: Block) -> Accumulator:
+        is_whole = tuple(map(len, block)) == self.shape
+        return self if is_whole else _AccumulatorSlice(self, block)
+
+    def __getitem__(self, key: Key) -> Tile:
+        tile, block = super().__getitem__(key), self._find_block(key)
+        return tile if block is None else _HeldBlock(tile, self, block)
+
     def __setitem__(
         self, key: slice | EllipsisType | tuple[slice | EllipsisType, ...], value: Tensor | TileLike
     ) -> None:
-        for item in expand_key(key, len(self.shape)):
-            if not isinstance(item, slice) or any(
-                x is not None for x in (item.start, item.stop, item.step)
-            ):
-                raise Refusal("an accumulator can be written only as a whole, as in acc[:] = x")
+        block = self._find_block(key)
+        if block is None:
+            raise Refusal(
+                "an accumulator is written in blocks of neighbouring rows and columns, as in "
+                "acc[:, :64] = x; for single or scattered ones, write acc[:] = tr.where(...)"
+            )
         from truchet._language import accesses  # It builds on this module.
 
-        accesses.copy(value, self)
+        accesses.copy(value, self._slice(block))
 
     def _update(self, operation: Callable[[Held, TileLike], Tile], other: TileLike) -> Accumulator:
         from truchet._language import accesses  # It builds on this module.
@@ -102,6 +135,58 @@ class Accumulator(_ReadsAsTile):
         return self._update(operator.pow, exponent)
 
 
+class _AccumulatorSlice(Accumulator):
+    """A block of an accumulator, as storage."""
+
+    __slots__ = ("_block", "_whole")
+
+    def __init__(self, whole: Accumulator, block: Block) -> None:
+        self._whole, self._block = whole, block
+        self.dtype, self.shape = whole.dtype, tuple(map(len, block))
+        starts, sizes = [part.start for part in block], list(self.shape)
+        handle = compute("truchet.slice", whole, [], [], static_offsets=starts, static_sizes=sizes)
+        Value.__init__(self, handle)
+
+    def _read(self) -> Held:
+        self._use()
+        whole = cast(Tile, self._whole._read())
+        return whole[tuple(slice(part.start, part.stop) for part in self._block)]
+
+    def _forget(self) -> None:
+        self._whole._forget()
+
+
+class _HeldBlock(Tile):
+    """`acc[rows, columns]`: the tile that the block holds, unless an MMA adds to it.
+
+    A tile keeps its value while the accumulator changes, so one name cannot serve as both.
+    """
+
+    __slots__ = ("_accumulator", "_block", "_is_added_to", "_is_read")
+
+    def __init__(self, tile: Tile, accumulator: Accumulator, block: Block) -> None:
+        super().__init__(tile._use(), tile.dtype, tile.shape, tile._facts)
+        self._accumulator, self._block = accumulator, block
+        self._is_read = self._is_added_to = False
+
+    def _refuse_both(self) -> None:
+        if self._is_read and self._is_added_to:
+            raise Refusal(
+                "this slice of an accumulator is both added to and used as a tile, which keeps "
+                "the value that it had; slice the accumulator again for each use"
+            )
+
+    def _use(self) -> Handle:
+        self._is_read = True
+        self._refuse_both()
+        return super()._use()
+
+    def _as_storage(self) -> Accumulator:
+        self._is_added_to = True
+        self._refuse_both()
+        return self._accumulator._slice(self._block)
+
+
 def accumulator(dtype: DType, shape: Sequence[Int]) -> Accumulator:
     """Storage for MMAs, which starts as zero."""
     if isinstance(shape, DType):
@@ -116,6 +201,7 @@ def _mma_operand(x: Any, name: str) -> Any:
     if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
         cure = "; copy it to a tr.shared buffer or a ring's stage" * isinstance(x, Tensor)
         raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}{cure}")
+    _check_sign(x.dtype)
     return x
 
 
@@ -123,7 +209,7 @@ def _mma_operand(x: Any, name: str) -> Any:
 def mma(
     a: Tensor | Tile,
     b: Tensor | Tile,
-    acc: Accumulator | None = None,
+    acc: Tile | None = None,
     *,
     accumulate: Literal[True] = True,
 ) -> Accumulator: ...
@@ -134,13 +220,14 @@ def mma(
 def mma(
     a: Tensor | Tile,
     b: Tensor | Tile,
-    acc: Accumulator | Tensor | None = None,
+    acc: Tile | Tensor | None = None,
     *,
     accumulate: bool | Scalar = True,
 ) -> Accumulator | Tensor:
     """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
 
-    Each operand is in shared memory or a tile. Those of f32 are rounded to tf32.
+    Each operand is in shared memory or a tile. Those of f32 are multiplied as tf32. `acc` may be
+    a block of an accumulator, such as `acc[:, :64]`.
 
     `acc` may be a view of tensor memory, and then `a` too. That does not start as zero: the MMA
     ignores what it holds if `accumulate`, which may be a run-time condition, is false.
@@ -154,12 +241,15 @@ def mma(
             + ("; pass b.T" if turned else "")
         )
     if isinstance(acc, Tensor) and acc._space == "tensor":
+        _check_sign(acc.dtype)
         emit("truchet.mma", a, b, acc, () if accumulate is True else expand(accumulate, i1, ()))
         return acc
     if accumulate is not True:
         raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
     if acc is None:
         acc = Accumulator(f32 if a.dtype.is_float else i32, cast(Shape, (a.shape[0], b.shape[1])))
+    if isinstance(acc, _HeldBlock):
+        acc = acc._as_storage()
     if not isinstance(acc, Accumulator):
         cure = (
             f"; start with acc = tr.accumulator(tr.{acc.dtype}, {acc.shape})"
@@ -170,5 +260,5 @@ def mma(
             f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}{cure}"
         )
     emit("truchet.mma", a, b, acc)
-    acc._loaded = None
+    acc._forget()
     return acc

@@ -1,11 +1,11 @@
 // RUN: truchet-opt %s --split-input-file --verify-diagnostics
 
-truchet.kernel @tf32_on_tensor_memory() attributes {arch = "sm_100a"} {
-  %x = truchet.shared "x" : <128x128xf32, shared>
-  %c = truchet.tensor_memory "c" : <128x128xf32, tensor>
+truchet.kernel @a_view_of_an_accumulator() {
   truchet.role "math" warps 4 {
-    // expected-error @+1 {{on tensor memory cannot multiply 'f32'; convert the operands}}
-    truchet.mma %x, %x, %c : <128x128xf32, shared>, <128x128xf32, shared>, <128x128xf32, tensor>
+    %c = truchet.accumulator : <64x64xf32, accumulator>
+    // expected-error @+2 {{only memory has views}}
+    // expected-error @+1 {{failed to infer returned types}}
+    %turned = "truchet.permute"(%c) <{order = array<i64: 1, 0>}> : (!truchet.view<64x64xf32, accumulator>) -> !truchet.view<64x64xf32, accumulator>
   }
 }
 

@@ -32,14 +32,6 @@ truchet.kernel @too_many_registers() {
 
 // -----
 
-truchet.kernel @missing_count() {
-  // expected-error @+1 {{role 'load' needs a register count, because role 'math' has one}}
-  truchet.role "load" warps 1 {}
-  truchet.role "math" warps 8 registers 232 {}
-}
-
-// -----
-
 truchet.kernel @too_many_warps() {
   // expected-error @+1 {{role 'math' brings the CTA to 36 warps, but sm_90a allows 32}}
   truchet.role "math" warps 12 copies 3 {}

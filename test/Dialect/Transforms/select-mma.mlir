@@ -27,6 +27,39 @@ truchet.kernel @until_the_columns_run_out() attributes {arch = "sm_100a"} {
     truchet.mma %x, %x, %first : !tile, !tile, <128x128xf32, accumulator>
     // CHECK-COUNT-8: truchet.warp_mma {{.*}} atom "mma.sync.f32.bf16"
     truchet.mma %x, %x, %second : !tile, !tile, <128x128xf32, accumulator>
+    truchet.mma %x, %x, %first : !tile, !tile, <128x128xf32, accumulator>
+  }
+}
+
+// CHECK-LABEL: @lifetimes_apart_share_columns
+truchet.kernel @lifetimes_apart_share_columns() attributes {arch = "sm_100a"} {
+  %x = truchet.shared "x" : !tile
+  %own = truchet.tensor_memory "own" : <128x320xf32, tensor>
+  // CHECK: %[[BASE:.*]] = truchet.tensor_memory "accumulators" : <1x128x128xf32, tensor>
+  // CHECK-COUNT-2: truchet.overlay %{{.*}} over %[[BASE]] at 0 staged
+  truchet.role "math" warps 8 {
+    %first = truchet.accumulator : <128x128xf32, accumulator>
+    %second = truchet.accumulator : <128x128xf32, accumulator>
+    // CHECK-COUNT-2: truchet.mma {{.*}} atom "tcgen05.f32.bf16"
+    truchet.mma %x, %x, %first : !tile, !tile, <128x128xf32, accumulator>
+    truchet.mma %x, %x, %second : !tile, !tile, <128x128xf32, accumulator>
+  }
+}
+
+// CHECK-LABEL: @a_tile_is_staged_outside_its_loop
+truchet.kernel @a_tile_is_staged_outside_its_loop(%n: i32) attributes {arch = "sm_100a"} {
+  truchet.role "math" warps 4 {
+    %ones = arith.constant dense<1.0> : tensor<128x128xbf16>
+    %c = truchet.accumulator : <128x128xf32, accumulator>
+    // CHECK: truchet.store %{{.*}}, %[[A:.*]] : tensor<128x128xbf16>, <128x128xbf16, tensor>
+    // CHECK: truchet.store %{{.*}}, %[[B:.*]] : tensor<128x128xbf16>, <128x128xbf16, shared>
+    // CHECK: scf.for
+    scf.for %i = %n to %n step %n : i32 {
+      // CHECK: truchet.mma %[[A]], %[[B]]
+      // REMARK: :[[#@LINE+1]]:7: remark: [Passed] mma_operand {{.*}}operand a is in registers
+      truchet.mma %ones, %ones, %c
+          : tensor<128x128xbf16>, tensor<128x128xbf16>, <128x128xf32, accumulator>
+    }
   }
 }
 

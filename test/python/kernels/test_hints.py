@@ -41,6 +41,21 @@ def overlapping(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
         tr.copy(total, c[0, 0])
 
 
+@tr.kernel(example={"a": "f16[512,32]", "c": "f16[128,128]"})
+def promoting(a: tr.Tensor, c: tr.Tensor, scale: float = 2):
+    """As in a blockwise fp8 GEMM, two totals and one product fill the registers."""
+    a = a.tiled(256, 32)
+    ring = stream(a)
+    with tr.role("math", warps=8):
+        upper, lower = tr.zeros((128, 128)), tr.zeros((128, 128))
+        for _ in range(a.grid[0]):
+            with ring.consume() as stage:
+                upper += tr.mma(stage.x[:128], stage.x[:128].T) * scale
+                part = tr.mma(stage.x[128:], stage.x[:128].T)
+            lower += part * scale
+        c[:128, :128] = (upper + lower).to(c.dtype)
+
+
 @tr.kernel(example=OPERANDS)
 def many_descriptors(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
     """A's 32 descriptors are the same in every trip, but would fill the uniform registers."""
@@ -132,6 +147,12 @@ def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
     """ptxas compiles the small kernels above as well without these hints."""
     hinted, plain = (find_loop(each, "MMA") for each in compile_twice(kernel, arch, hint))
     assert len(hinted) < len(plain)
+
+
+@pytest.mark.filterwarnings("ignore:'promoting' spills")
+def test_sums_are_promoted_before_the_next_mma(compile_twice):
+    hinted, plain = compile_twice(promoting, "sm_90a", "keep-arithmetic")
+    assert "STL" not in hinted.sass and "STL" in plain.sass
 
 
 def test_the_exponentials_stay_above_the_wait(compile_twice):

@@ -123,12 +123,14 @@ def test_between_two_wgmmas():
         a, sa = fetch(a)
         with tr.role("math", warps=4):
             tr.copy(a, sa)
-            tr.copy(tr.mma(tr.mma(tr.mma(sa, sa), tr.load(b)).to(a.dtype), sa), c)
+            first = tr.mma(sa, sa)
+            halves = [tr.mma(half, tr.load(b)) for half in (first[:32], first[32:])]
+            tr.copy(tr.mma(tr.concat(halves).to(a.dtype), sa), c)
 
     a, b = integers(np.float16, 64, 64, most=1), integers(np.float32, 64, 64, seed=1, most=1)
     c = np.zeros((64, 64), np.float32)
     ptx = mixed.compile(a, b, c).ptx
-    assert "wgmma" in ptx and "tf32" in ptx
+    assert "wgmma" in ptx and "mma.sync" in ptx
     mixed(a, b, c)
     np.testing.assert_array_equal(c, wide(a) @ wide(a) @ b @ wide(a))
 

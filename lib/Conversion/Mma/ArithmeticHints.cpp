@@ -1,0 +1,199 @@
+//===- ArithmeticHints.cpp - Arithmetic round MMAs ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Mma/ArithmeticHints.h"
+
+#include "Utils/Emitter.h"
+
+using namespace mlir;
+using namespace truchet;
+
+static bool isArithmetic(Operation *op) {
+  if (auto assembly = dyn_cast<LLVM::InlineAsmOp>(op))
+    return !assembly.getHasSideEffects();
+  return isa<LLVM::CallIntrinsicOp>(op) ||
+         (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::BitcastOp>(op));
+}
+
+/// The f32 values that are computed between the latest MMA or wait and `wait`,
+/// while an MMA runs, and are still needed afterwards.
+static SmallVector<Value> findOverlappedValues(Operation *wait) {
+  auto isUsedLater = [&](Operation *user) {
+    user = wait->getBlock()->findAncestorOpInBlock(*user);
+    return user && wait->isBeforeInBlock(user);
+  };
+  SmallVector<Value> values;
+  for (Operation *op = wait->getPrevNode();
+       op &&
+       !isa<NVVM::WgmmaGroupSyncAlignedOp, NVVM::WgmmaWaitGroupSyncOp>(op);
+       op = op->getPrevNode())
+    if (isArithmetic(op) && op->getNumResults() == 1 &&
+        op->getResult(0).getType().isF32() &&
+        llvm::any_of(op->getUsers(), isUsedLater))
+      values.push_back(op->getResult(0));
+  std::reverse(values.begin(), values.end());
+  return values;
+}
+
+/// Starts a new block, across whose start ptxas moves no arithmetic. It follows
+/// a loop that ptxas cannot prove never to repeat. The barrier, which costs a
+/// NOP, stops it from removing the loop as empty.
+static void startBlock(Operation *before) {
+  Emitter(before).updateInPlace(
+      "{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
+      "\tmov.u32 bytes, %dynamic_smem_size;\n"
+      "\tsetp.eq.u32 never, bytes, 0;\n"
+      "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
+      {}, {});
+}
+
+/// LLVM would sink the arithmetic to its uses, and ptxas would hoist the wait
+/// to the top of its block.
+void truchet::keepOverlap(KernelOp kernel) {
+  SmallVector<std::pair<Operation *, SmallVector<Value>>> overlaps;
+  kernel.walk([&](NVVM::WgmmaWaitGroupSyncOp wait) {
+    overlaps.emplace_back(wait, findOverlappedValues(wait));
+  });
+  for (const auto &[wait, values] : overlaps) {
+    if (values.empty())
+      continue;
+    Emitter(wait).updateInPlace("", {}, values);
+    startBlock(wait);
+  }
+}
+
+/// Whether `op` starts a wgmma or a load from tensor memory, or holds one. Both
+/// fill registers with new sums.
+static bool fetchesSums(Operation *op) {
+  WalkResult result = op->walk([](Operation *inner) {
+    return isa<NVVM::WgmmaFenceAlignedOp, NVVM::Tcgen05LdOp>(inner)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return result.wasInterrupted();
+}
+
+/// Whether `value` is made by arithmetic on floats that fill whole registers.
+static bool isFloatResult(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (isa<LLVM::InsertElementOp>(op))
+    return !op->getOperand(0).getDefiningOp<LLVM::PoisonOp>() &&
+           getElementTypeOrSelf(value).getIntOrFloatBitWidth() == 16 &&
+           llvm::any_of(op->getOperands(), [](Value operand) {
+             return operand.getDefiningOp<arith::TruncFOp>();
+           });
+  return isArithmetic(op) && isa<FloatType>(getElementTypeOrSelf(value)) &&
+         (isa<VectorType>(value.getType()) || value.getType().isF32());
+}
+
+/// Whether `value` is used after `op`, and nothing up to there holds it in
+/// place. A value that is only moved into or out of a pair is followed through
+/// that.
+static bool isNeededOnlyAfter(Value value, Operation *op) {
+  bool isNeeded = false;
+  for (SmallVector<Value> work = {value}; !work.empty();) {
+    for (Operation *user : work.pop_back_val().getUsers()) {
+      Operation *outer = op->getBlock()->findAncestorOpInBlock(*user);
+      if (op->isBeforeInBlock(outer))
+        isNeeded = true;
+      else if (isa<LLVM::InsertElementOp, LLVM::ExtractElementOp>(outer))
+        work.push_back(outer->getResult(0));
+      else if (outer == user && !isArithmetic(user) && !isPure(user))
+        return false;
+    }
+  }
+  return isNeeded;
+}
+
+/// Uses `values` here, without an instruction.
+static void pin(Operation *before, SmallVector<Value> values) {
+  Emitter emit(before);
+  for (Value &value : values)
+    if (auto pair = dyn_cast<VectorType>(value.getType()))
+      value = LLVM::BitcastOp::create(
+          emit,
+          emit.getIntegerType(pair.getNumElements() *
+                              pair.getElementTypeBitWidth()),
+          value);
+  emit.updateInPlace("", {}, values);
+}
+
+/// What each thread that runs `op` may use.
+static int64_t getRegisterBudget(Operation *op) {
+  auto kernel = op->getParentOfType<KernelOp>();
+  for (; op != kernel; op = op->getParentOp())
+    for (auto change : op->getBlock()->getOps<NVVM::SetMaxRegisterOp>())
+      return change.getRegCount();
+  const Target &target = kernel.getTarget();
+  int64_t threads =
+      llvm::alignTo(kernel.getThreads().value_or(1), threadsPerWarpgroup);
+  return kernel.getEntryRegisters().value_or(std::min<int64_t>(
+      target.registersPerSm / threads, target.maxRoleRegisters));
+}
+
+/// The floats, or pairs of them, that are in registers just after `point`.
+static int64_t countLiveFloats(Operation *point) {
+  int64_t live = 0;
+  bool isRepeated = false;
+  for (Operation *op = point; !isa<KernelOp>(op); op = op->getParentOp()) {
+    Block *block = op->getBlock();
+    auto isLater = [&](Operation *user) {
+      user = block->findAncestorOpInBlock(*user);
+      return op->isBeforeInBlock(user) || (user == op && isRepeated);
+    };
+    auto isLive = [&](Value value) {
+      return isa<FloatType>(getElementTypeOrSelf(value)) &&
+             llvm::any_of(value.getUsers(), isLater);
+    };
+    live += llvm::count_if(block->getArguments(), isLive);
+    for (Operation &earlier :
+         llvm::make_range(block->begin(), op->getIterator()))
+      if (!earlier.hasTrait<OpTrait::ConstantLike>() &&
+          !isa<LLVM::PoisonOp>(earlier))
+        live += llvm::count_if(earlier.getResults(), isLive);
+    isRepeated |= isa<LoopLikeOpInterface>(op->getParentOp());
+  }
+  return live;
+}
+
+/// Whether the registers suffice if `count` results are not computed until the
+/// MMA after `fence` runs. Each then has one more operand in a register.
+static bool hasRoomUnder(Operation *fence, int64_t count) {
+  // Fewer are not worth a block, and as many go to addresses and counters.
+  constexpr int64_t few = 16;
+  if (count < few)
+    return true;
+  Operation *commit = fence;
+  while (commit->getNextNode() && !isa<NVVM::WgmmaGroupSyncAlignedOp>(commit))
+    commit = commit->getNextNode();
+  return countLiveFloats(commit) + count + few <= getRegisterBudget(fence);
+}
+
+/// LLVM sinks arithmetic to its uses. So each result that is computed before an
+/// MMA, and not used until after it, gets a use before it.
+void truchet::keepArithmetic(KernelOp kernel) {
+  SmallVector<std::pair<Operation *, SmallVector<Value>>> pins;
+  kernel.walk([&](Block *block) {
+    SmallVector<Value> computed;
+    for (Operation &op : *block) {
+      if (op.getNumResults() == 1 && isFloatResult(op.getResult(0)))
+        computed.push_back(op.getResult(0));
+      if (computed.empty() || !fetchesSums(&op))
+        continue;
+      llvm::erase_if(computed, [&](Value value) {
+        return !isNeededOnlyAfter(value, &op);
+      });
+      if (!computed.empty())
+        pins.emplace_back(&op, std::exchange(computed, {}));
+    }
+  });
+  for (const auto &[op, values] : pins) {
+    pin(op, values);
+    // ptxas moves arithmetic under an MMA too, which pays while there is room.
+    if (isa<NVVM::WgmmaFenceAlignedOp>(op) && !hasRoomUnder(op, values.size()))
+      startBlock(op);
+  }
+}
