@@ -92,7 +92,13 @@ typedef enum TruchetType {
   TRUCHET_I8 = 6,
   TRUCHET_I16 = 7,
   TRUCHET_I32 = 8,
-  TRUCHET_I64 = 9
+  TRUCHET_I64 = 9,
+  TRUCHET_U8 = 10,
+  TRUCHET_U16 = 11,
+  TRUCHET_U32 = 12,
+  TRUCHET_U64 = 13,
+  /// A byte, which is true unless it is zero. A kernel knows it as `tr.i1`.
+  TRUCHET_BOOL = 14
 } TruchetType;
 
 /// The rank of an argument that is not a tensor.

@@ -19,8 +19,10 @@ namespace {
 /// The values of DLPack's DLDataTypeCode.
 enum DLPackCode : uint8_t {
   DLInt = 0,
+  DLUInt = 1,
   DLFloat = 2,
   DLBfloat = 4,
+  DLBool = 6,
   DLFloat8E4M3FN = 10,
   DLFloat8E5M2 = 12
 };
@@ -39,6 +41,11 @@ static constexpr DataTypeInfo dataTypes[] = {
   {DataType::I16,  "i16",  16, nullptr,               "i16",      "s16",  CU_TENSOR_MAP_DATA_TYPE_UINT16,   DLInt,          "int16",         "i2"},
   {DataType::I32,  "i32",  32, nullptr,               "i32",      "s32",  CU_TENSOR_MAP_DATA_TYPE_INT32,    DLInt,          "int32",         "i4"},
   {DataType::I64,  "i64",  64, nullptr,               "i64",      "s64",  CU_TENSOR_MAP_DATA_TYPE_INT64,    DLInt,          "int64",         "i8"},
+  {DataType::U8,   "u8",    8, nullptr,               "i8",       "u8",   CU_TENSOR_MAP_DATA_TYPE_UINT8,    DLUInt,         "uint8",         "u1"},
+  {DataType::U16,  "u16",  16, nullptr,               "i16",      "u16",  CU_TENSOR_MAP_DATA_TYPE_UINT16,   DLUInt,         "uint16",        "u2"},
+  {DataType::U32,  "u32",  32, nullptr,               "i32",      "u32",  CU_TENSOR_MAP_DATA_TYPE_UINT32,   DLUInt,         "uint32",        "u4"},
+  {DataType::U64,  "u64",  64, nullptr,               "i64",      "u64",  CU_TENSOR_MAP_DATA_TYPE_UINT64,   DLUInt,         "uint64",        "u8"},
+  {DataType::Bool, "i1",    8, nullptr,               "i8",       "u8",   CU_TENSOR_MAP_DATA_TYPE_UINT8,    DLBool,         "bool",          "b1"},
 };
 // clang-format on
 
@@ -53,6 +60,11 @@ ArrayRef<DataTypeInfo> truchet::getDataTypes() { return dataTypes; }
 
 const DataTypeInfo &truchet::getInfo(DataType type) {
   return getDataTypes()[static_cast<size_t>(type)];
+}
+
+bool truchet::isUnsigned(DataType type) {
+  uint8_t code = getInfo(type).dlpackCode;
+  return code == DLUInt || code == DLBool;
 }
 
 std::optional<double> truchet::getSaturationLimit(DataType type) {

@@ -23,7 +23,7 @@ Error HostArgument::refuse(const Twine &reason) const {
 
 static Error explainUnknownType(StringRef name) {
   return createStringError("there is no type '" + name + "'; use " +
-                           listDataTypes() + " or u8 to u64");
+                           listDataTypes());
 }
 
 static Error explainBadNumber(StringRef text, ElementType type) {
@@ -141,17 +141,18 @@ Expected<HostArgument> HostArgument::parse(StringRef name, StringRef spec) {
   return argument;
 }
 
-/// Reals are standard normal and integers are 0 to 99. Elements are drawn from
-/// a pool, because rounding each one to a narrow type is slow.
+/// Reals are standard normal, integers 0 to 99 and conditions 0 or 1. Elements
+/// are drawn from a pool, because rounding each one to a narrow type is slow.
 void HostArgument::fillRandomly() {
   // The standard fixes this engine's output, but not its distributions'.
   std::mt19937_64 engine(xxh3_64bits(name));
   auto uniform = [&] { return std::ldexp(double(engine() >> 11) + 1, -53); };
   std::vector<uint64_t> pool(std::min<uint64_t>(tensor.getCount(), 1 << 16));
+  uint64_t integers = tensor.type.storage == DataType::Bool ? 2 : 100;
   for (uint64_t &bits : pool) {
     double radius = std::sqrt(-2 * std::log(uniform()));
     double normal = radius * std::cos(2 * std::numbers::pi * uniform());
-    bits = isInteger(tensor.type.storage) ? engine() % 100
+    bits = isInteger(tensor.type.storage) ? engine() % integers
                                           : *tensor.type.encode(normal);
   }
   // A multiple of 8 elements, so whole bytes, that is longer than any row.
@@ -231,9 +232,6 @@ HostArgument::get(std::optional<DataType> wanted) const {
                      : scalarType         ? *scalarType
                      : isWhole            ? ElementType{DataType::I32}
                                           : ElementType{DataType::F32};
-  if (type.isUnsigned)
-    return refuse("only bare PTX takes the unsigned type " + type.getName() +
-                  "; use " + getName(type.storage));
 
   runtime::Argument argument{.type = type.storage};
   if (kind == Kind::Scalar) {

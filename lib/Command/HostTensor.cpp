@@ -17,15 +17,16 @@ using namespace truchet;
 using namespace truchet::command;
 
 std::optional<ElementType> ElementType::parse(StringRef name) {
-  bool isUnsigned = name.consume_front("u");
-  if (auto type = parseDataType((isUnsigned ? "i" : "") + name.str()))
-    return ElementType{*type, isUnsigned};
+  if (name == "bool")
+    return ElementType{DataType::Bool};
+  if (std::optional<DataType> type = parseDataType(name))
+    return ElementType{*type};
   return std::nullopt;
 }
 
-std::string ElementType::getName() const {
-  StringRef name = truchet::getName(storage);
-  return isUnsigned ? "u" + name.drop_front().str() : name.str();
+/// The bits that an integer's magnitude may take.
+static unsigned getMagnitudeBits(DataType type) {
+  return type == DataType::Bool ? 1 : getBits(type) - !isUnsigned(type);
 }
 
 std::optional<uint64_t> ElementType::encode(StringRef text) const {
@@ -35,10 +36,11 @@ std::optional<uint64_t> ElementType::encode(StringRef text) const {
                                                   : std::nullopt;
   }
   bool isNegative = text.consume_front("-");
-  unsigned radix = text.consume_front("0x") ? 16 : 10, width = getBits();
+  unsigned radix = text.consume_front("0x") ? 16 : 10;
   uint64_t magnitude = 0;
-  uint64_t limit = isUnsigned ? (isNegative ? 0 : maxUIntN(width))
-                              : uint64_t(maxIntN(width)) + isNegative;
+  uint64_t limit = maxUIntN(getMagnitudeBits(storage));
+  if (isNegative)
+    limit = isUnsigned(storage) ? 0 : limit + 1;
   if (text.getAsInteger(radix, magnitude) || magnitude > limit)
     return std::nullopt;
   return isNegative ? -magnitude : magnitude;
@@ -47,17 +49,18 @@ std::optional<uint64_t> ElementType::encode(StringRef text) const {
 std::optional<uint64_t> ElementType::encode(double value) const {
   if (!isInteger(storage))
     return runtime::Argument::fromReal(value, storage).bits;
-  double end = std::ldexp(1.0, getBits() - !isUnsigned);
+  double end = std::ldexp(1.0, getMagnitudeBits(storage));
   if (value != std::trunc(value) || value >= end ||
-      value < (isUnsigned ? 0 : -end))
+      value < (isUnsigned(storage) ? 0 : -end))
     return std::nullopt;
-  return isUnsigned ? uint64_t(value) : uint64_t(int64_t(value));
+  return isUnsigned(storage) ? uint64_t(value) : uint64_t(int64_t(value));
 }
 
 double ElementType::decode(uint64_t bits) const {
   if (!isInteger(storage))
     return runtime::Argument{.type = storage, .bits = bits}.getReal();
-  return isUnsigned ? double(bits) : double(SignExtend64(bits, getBits()));
+  return isUnsigned(storage) ? double(bits)
+                             : double(SignExtend64(bits, getBits()));
 }
 
 Error HostTensor::verifyShape() const {

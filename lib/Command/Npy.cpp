@@ -15,23 +15,14 @@ using namespace truchet::command;
 
 static constexpr StringLiteral magic = "\x93NUMPY";
 
-static std::string getCode(ElementType type) {
-  StringRef code = getInfo(type.storage).npyCode;
-  return type.isUnsigned ? "u" + code.drop_front().str() : code.str();
-}
-
 /// Of the types that are saved as the same raw bytes, this finds the first.
 static std::optional<ElementType> findType(StringRef code) {
-  // Booleans, and the one-byte float that ml_dtypes makes of e5m2.
-  if (code == "b1")
-    return ElementType{DataType::I8, /*isUnsigned=*/true};
+  // The one-byte float that ml_dtypes makes of e5m2.
   if (code == "f1")
     return ElementType{DataType::E5M2};
-  for (const DataTypeInfo &info : getDataTypes()) {
-    ElementType type{info.type, isInteger(info.type) && code.starts_with("u")};
-    if (getCode(type) == code)
-      return type;
-  }
+  for (const DataTypeInfo &info : getDataTypes())
+    if (info.npyCode == code)
+      return ElementType{info.type};
   return std::nullopt;
 }
 
@@ -113,8 +104,9 @@ Expected<HostTensor> NpyFile::read() const {
 std::string NpyFile::write(const HostTensor &tensor) {
   std::string header = formatv(
       "{{'descr': '<{0}', 'fortran_order': {1}, 'shape': ({2}{3}), }",
-      getCode(tensor.type), tensor.isColumnMajor ? "True" : "False",
-      iterator_range(tensor.shape), tensor.shape.size() == 1 ? "," : "");
+      getInfo(tensor.type.storage).npyCode,
+      tensor.isColumnMajor ? "True" : "False", iterator_range(tensor.shape),
+      tensor.shape.size() == 1 ? "," : "");
   constexpr size_t prefixBytes = magic.size() + 4, dataAlignment = 64;
   header.append(
       offsetToAlignment(prefixBytes + header.size() + 1, Align(dataAlignment)),

@@ -81,7 +81,8 @@ static bool foldsDifferently(Operation *op) {
     return !getResultElement(op).isF64();
   if (isa<math::RsqrtOp>(op))
     return true;
-  return isa<math::SqrtOp, math::TanhOp, arith::DivFOp>(op) &&
+  return isa<math::SqrtOp, math::TanhOp, math::SinOp, math::CosOp,
+             arith::DivFOp>(op) &&
          !getResultElement(op).isF64() &&
          bitEnumContainsAll(getFastMath(op), FastMathFlags::afn);
 }

@@ -53,9 +53,10 @@ static LogicalResult check(Operation *op) {
                            << "'; use the truchet, arith and math dialects, "
                               "scf.for, scf.if and scf.while";
   // They would be copied to ops that give them a meaning.
-  if (!op->getDiscardableAttrs().empty())
-    return op->emitError() << "'" << op->getName() << "' takes no attribute "
-                           << op->getDiscardableAttrs().begin()->getName();
+  for (NamedAttribute attribute : op->getDiscardableAttrs())
+    if (!isa<WorkspaceOp>(op) || attribute.getName() != hostTypeAttr)
+      return op->emitError() << "'" << op->getName() << "' takes no attribute "
+                             << attribute.getName();
   for (Type type : op->getResultTypes())
     if (failed(checkType(op, type)))
       return failure();

@@ -96,21 +96,21 @@ void DebugLowering::print(Emitter &emit, StringRef format,
   call(emit, "vprintf", emit.getI32Type(), {getString(emit, format), buffer});
 }
 
-static Value promote(Emitter &emit, Value value) {
+static Value promote(Emitter &emit, Value value, bool isUnsigned = false) {
   Type type = value.getType();
   if (type.getIntOrFloatBitWidth() == 64)
     return value;
   if (isa<FloatType>(type))
     return arith::ExtFOp::create(emit, emit.getF64Type(), value);
-  if (type.isInteger(1))
+  if (isUnsigned || type.isInteger(1))
     return emit.resize(value, 64);
   return emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), value);
 }
 
 /// With enough digits to tell any two values of the type apart.
-static StringRef getConversion(Type type) {
+static StringRef getConversion(Type type, bool isUnsigned) {
   if (type.isInteger())
-    return "%lld";
+    return isUnsigned ? "%llu" : "%lld";
   return type.isF64() ? "%.17g" : type.isF32() ? "%.9g" : "%.5g";
 }
 
@@ -120,14 +120,19 @@ void DebugLowering::lower(PrintOp op) {
   for (char character : op.getLabel())
     format.append(character == '%' ? 2 : 1, character ? character : ' ');
 
+  auto isUnsigned = [&](int64_t position) {
+    return op.getUnsignedValues() &&
+           llvm::is_contained(*op.getUnsignedValues(), position);
+  };
   ValueRange values = op.getValues();
   if (values.empty() || !isa<RankedTensorType>(values[0].getType())) {
     emit.when(ElectOp::create(emit, getElectorate(op)), [&] {
       SmallVector<Value> arguments;
-      for (Value value : values) {
-        format += ((format.empty() ? "" : " ") + getConversion(value.getType()))
+      for (auto [index, value] : llvm::enumerate(values)) {
+        format += ((format.empty() ? "" : " ") +
+                   getConversion(value.getType(), isUnsigned(index)))
                       .str();
-        arguments.push_back(promote(emit, value));
+        arguments.push_back(promote(emit, value, isUnsigned(index)));
       }
       print(emit, format + "\n", arguments);
     });
@@ -136,20 +141,27 @@ void DebugLowering::lower(PrintOp op) {
 
   TileLayout layout = getTileLayout(values[0].getType());
   unsigned rank = layout.getShape().size();
-  format += "[" + llvm::join(SmallVector<StringRef>(rank, "%lld"), ", ") +
-            "] = " + getConversion(getElementTypeOrSelf(values[0])).str() +
-            "\n";
+  format +=
+      "[" + llvm::join(SmallVector<StringRef>(rank, "%lld"), ", ") + "] = " +
+      getConversion(getElementTypeOrSelf(values[0]), isUnsigned(0)).str() +
+      "\n";
   emit.when(isFirstReplica(emit, layout), [&] {
     SmallVector<Value> thread =
         emit.evaluate(layout.getThreads(), emit.getThread(), rank);
     for (auto [index, element] :
          llvm::enumerate(UnpackOp::create(emit, values[0]).getElements())) {
       SmallVector<Value> arguments;
-      for (auto [start, offset] :
-           llvm::zip(thread, layout.getValueCoordinate(index)))
-        arguments.push_back(promote(emit, emit.add(start, offset)));
-      arguments.push_back(promote(emit, element));
-      print(emit, format, arguments);
+      Value exists = emit.constant(1, emit.getI1Type());
+      for (auto [axis, start, offset] :
+           llvm::enumerate(thread, layout.getValueCoordinate(index))) {
+        Value place = emit.add(start, offset);
+        arguments.push_back(promote(emit, place));
+        if (std::optional<ArrayRef<int64_t>> extents = op.getExtents())
+          exists = emit.both(
+              exists, emit.below(place, emit.constant((*extents)[axis])));
+      }
+      arguments.push_back(promote(emit, element, isUnsigned(0)));
+      emit.when(exists, [&] { print(emit, format, arguments); });
     }
   });
 }

@@ -35,7 +35,9 @@ std::optional<Argument> Argument::fromInteger(int64_t value, DataType type) {
                            APFloat::rmNearestTiesToEven);
     return fromNumber(exact, type);
   }
-  if (!isIntN(getBits(type), value))
+  unsigned width = type == DataType::Bool ? 1 : getBits(type);
+  if (isUnsigned(type) ? value < 0 || !isUIntN(width, value)
+                       : !isIntN(width, value))
     return std::nullopt;
   return Argument{.type = type, .bits = static_cast<uint64_t>(value)};
 }

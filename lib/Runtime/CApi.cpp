@@ -22,7 +22,7 @@ DEFINE_SIMPLE_CONVERSION_FUNCTIONS(Device, TruchetDevice *)
 DEFINE_SIMPLE_CONVERSION_FUNCTIONS(Kernel, TruchetKernel *)
 
 static_assert(static_cast<DataType>(TRUCHET_F16) == DataType::F16 &&
-              static_cast<DataType>(TRUCHET_I64) == DataType::I64);
+              static_cast<DataType>(TRUCHET_BOOL) == DataType::Bool);
 
 static thread_local std::string lastError;
 
@@ -216,7 +216,7 @@ static Expected<Argument> convert(const TruchetArgument &given,
       return refuse("is a scalar, so its data must point to the value");
     int64_t bits = getBits(argument.type);
     std::memcpy(&argument.bits, given.data, getBytes(1, bits));
-    if (isInteger(argument.type))
+    if (isInteger(argument.type) && !isUnsigned(argument.type))
       argument.bits = SignExtend64(argument.bits, bits);
     return argument;
   }

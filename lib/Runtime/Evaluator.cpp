@@ -87,8 +87,11 @@ int64_t Evaluator::evaluate(const Expression &expression) {
   switch (expression.kind) {
   case Constant:
     return expression.value;
-  case Scalar:
-    return static_cast<int64_t>(arguments[expression.parameter].bits);
+  case Scalar: {
+    // An expression that takes it as unsigned says so, as the IR does.
+    const Argument &scalar = arguments[expression.parameter];
+    return SignExtend64(scalar.bits, getBits(scalar.type));
+  }
   case Extent:
     // On the device it is an i32, as are the coordinates within it.
     return record(getExtent(expression.parameter, expression.value), expression,

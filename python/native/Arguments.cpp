@@ -263,6 +263,9 @@ void Arguments::addNumber(nb::handle number, StringRef name,
            "is a float, but must be an integer of type " + getName(type));
   int overflow = 0;
   int64_t value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+  if (uint64_t large = 0;
+      overflow && type == DataType::U64 && nb::try_cast(number, large))
+    return arguments.push_back({.type = type, .bits = large});
   std::optional<runtime::Argument> argument =
       runtime::Argument::fromInteger(value, type);
   if (overflow || !argument)

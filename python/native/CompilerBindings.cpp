@@ -96,6 +96,7 @@ static nb::list describeDataTypes() {
     row["name"] = toText(info.name);
     row["bits"] = info.bits;
     row["is_float"] = !isInteger(info.type);
+    row["is_unsigned"] = isUnsigned(info.type);
     row["mlir_name"] = toText(info.mlirName);
     row["numpy_name"] = toText(info.numpyName);
     row["saturates_at"] = getSaturationLimit(info.type);

@@ -14,6 +14,10 @@ _TYPES = {
     "i16": ("int16",),
     "i32": ("int32", "int"),
     "i64": ("int64", "long"),
+    "u8": ("uint8",),
+    "u16": ("uint16",),
+    "u32": ("uint32",),
+    "u64": ("uint64",),
 }
 
 # Each stands for the same thing as a function, a method or a keyword.
@@ -40,7 +44,19 @@ _HABITS = {
     ("astype", "cast", "type"): "convert with x.to(dtype)",
     ("trans", "transpose", "t"): "write x.T, or x.permute(...)",
     ("maximum", "minimum"): "tr.max(a, b) and tr.min(a, b) are elementwise",
-    ("sigmoid", "silu", "relu", "gelu", "softplus"): "import it from truchet.library",
+    ("rint", "nearbyint"): "write tr.round",
+    ("umulhi",): "write tr.mulhi, of unsigned operands",
+    ("inline_asm", "inline_asm_elementwise"): "write tr.raw.ptx",
+    ("rand", "rand4x", "randint", "randint4x"): "import uniform or philox from truchet.library",
+    (
+        "philox",
+        "uniform",
+        "sigmoid",
+        "silu",
+        "relu",
+        "gelu",
+        "softplus",
+    ): "import it from truchet.library",
 }
 _ADVICE = {name: advice for names, advice in _HABITS.items() for name in names}
 _ADVICE |= {name: f"write x.{name}(axis)" for name in ("sum", "cumsum", "any", "all")}

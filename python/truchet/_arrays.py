@@ -182,12 +182,6 @@ def use_workspace(buffer: Any) -> AbstractContextManager[None]:
     """
     if buffer is None:
         return _NO_CHANGE
-    # Kernels take no unsigned tensors, but bytes are the usual kind of workspace.
-    if is_from(buffer, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        buffer = buffer.view(torch.int8) if buffer.dtype == torch.uint8 else buffer
-    elif is_from(buffer, "numpy", "ndarray") or is_from(buffer, "cupy", "ndarray"):
-        buffer = buffer.view("int8") if buffer.dtype == "uint8" else buffer
     describe(buffer, "workspace")
     return _set_workspace(buffer)
 

@@ -130,7 +130,7 @@ class Barrier:
         _context.emit(
             "truchet.arrive",
             *self._operands,
-            [] if when is None else [_operators.convert(when, _dtypes.i1)],
+            [] if when is None else [_operators.convert(when, _dtypes.i1).item()],
             group=_choice("group", by),
             across=[_context.static_int(a, "an axis", 0, 2) for a in _shapes.spread((across,))],
             cluster_scope=bool(cluster_scope),

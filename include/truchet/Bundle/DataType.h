@@ -38,7 +38,13 @@ enum class DataType : uint8_t {
   I8,
   I16,
   I32,
-  I64
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  /// A condition, in a byte of its own. Any byte but zero is true.
+  Bool
 };
 
 struct DataTypeInfo {
@@ -48,6 +54,7 @@ struct DataTypeInfo {
   int64_t bits;
   /// The format of a float. An integer has none.
   const llvm::fltSemantics &(*getSemantics)();
+  /// MLIR's integers have no sign, so several rows may share this.
   llvm::StringLiteral mlirName;
   llvm::StringLiteral ptxName;
   /// A CUtensorMapDataType. It matters to TMA's reductions; other copies see
@@ -69,6 +76,8 @@ const DataTypeInfo &getInfo(DataType type);
 inline llvm::StringRef getName(DataType type) { return getInfo(type).name; }
 inline int64_t getBits(DataType type) { return getInfo(type).bits; }
 inline bool isInteger(DataType type) { return !getInfo(type).getSemantics; }
+/// Whether `type` is an integer without a sign, as `Bool` is too.
+bool isUnsigned(DataType type);
 
 /// The magnitude that a conversion to a narrow float gives in place of an
 /// overflow. Other types do not saturate in this way.

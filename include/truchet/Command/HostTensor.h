@@ -16,13 +16,12 @@
 
 namespace truchet::command {
 
-/// A kernel's types, and the unsigned integers that bare PTX may also take.
+/// An element type, with the means to read and write its values.
 struct ElementType {
   DataType storage = DataType::F32;
-  bool isUnsigned = false;
 
   static std::optional<ElementType> parse(llvm::StringRef name);
-  std::string getName() const;
+  std::string getName() const { return truchet::getName(storage).str(); }
   int64_t getBits() const { return truchet::getBits(storage); }
   /// The bytes that one value takes as a kernel's parameter.
   size_t getScalarBytes() const { return getBytes(1, getBits()); }

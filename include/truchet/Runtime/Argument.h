@@ -23,7 +23,7 @@ struct Argument {
   DataType type = DataType::F32;
   bool isTensor = false;
   bool isReadOnly = false;
-  /// A tensor's address, or a scalar's bits, with integers sign-extended.
+  /// A tensor's address, or a scalar's bits, sign-extended if it has a sign.
   uint64_t bits = 0;
   llvm::SmallVector<int64_t, 5> shape;
   /// In elements.

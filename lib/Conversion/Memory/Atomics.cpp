@@ -27,14 +27,17 @@ int64_t truchet::getAtomicBytes(AtomicOp op) {
 static std::string getOperation(AtomicKind kind, Type type, size_t elements,
                                 size_t registers) {
   unsigned bits = type.getIntOrFloatBitWidth();
-  std::string text =
-      kind == AtomicKind::Exchange ? "exch" : stringifyEnum(kind).str();
+  std::string text = kind == AtomicKind::Exchange
+                         ? "exch"
+                         : stringifyEnum(withoutSign(kind)).str();
   if (bits == 16)
     text += ".noftz";
   if (registers > 1)
     text += ".v" + std::to_string(registers);
   if (kind == AtomicKind::Min || kind == AtomicKind::Max)
     text += ".s";
+  else if (comparesUnsigned(kind))
+    text += ".u";
   else if (kind != AtomicKind::Add)
     text += ".b";
   else

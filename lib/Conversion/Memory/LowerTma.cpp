@@ -156,6 +156,21 @@ static Share getShare(Emitter &emit, const TmaRequest &request,
           std::move(origin), address};
 }
 
+static void remarkOnEdgePath(const TmaRequest &request, const TmaPlan &plan) {
+  int64_t step = 1;
+  for (const TmaMap::Dimension &dimension : plan.transfer.map.dimensions)
+    if (dimension.kind == TmaMap::Dimension::Kind::Reach)
+      step = std::max(step, dimension.step);
+  addRemark(request.copy->getLoc(), "tma",
+            llvm::formatv(
+                "where an edge of '{0}' cuts the tile, this copy takes {1} TMA "
+                "instructions rather than {2}, because one map can clip only "
+                "between rows that do not overlap; require the extent to be a "
+                "multiple of {3}, or reshape the tensor before it is tiled",
+                request.global.getName(), plan.atEdge->getCount(),
+                plan.transfer.getCount(), step));
+}
+
 static void emitCopy(CopyOp copy, const TmaRequest &request,
                      const TmaPlan &plan, const ResolvedView &shared) {
   Emitter emit(copy);
@@ -181,14 +196,7 @@ static void emitCopy(CopyOp copy, const TmaRequest &request,
   Value inside = isInside(emit, request, plan.transfer.map, origin);
   bool hasEdgePath = !matchPattern(inside, m_One());
   if (hasEdgePath)
-    addRemark(copy.getLoc(), "tma",
-              llvm::formatv("where an edge of '{0}' cuts the tile, this copy "
-                            "takes {1} TMA instructions rather than {2}, as no "
-                            "map of its layout can clip there; require that "
-                            "the layout's rows divide the tensor, or reshape "
-                            "it before cutting it into tiles",
-                            request.global.getName(), plan.atEdge->getCount(),
-                            plan.transfer.getCount()));
+    remarkOnEdgePath(request, plan);
   emit.when(ElectOp::create(emit, getElectorate(copy)), [&] {
     emit.when(inside, [&] { issueAll(usual, /*unrolls=*/true); });
     if (hasEdgePath)
@@ -246,7 +254,7 @@ static LogicalResult lowerPrefetch(PrefetchOp op) {
     request = llvm::expectedToOptional(TmaRequest::forPrefetch(*view));
   if (request)
     plan = llvm::expectedToOptional(TmaPlan::get(*request));
-  if (!plan)
+  if (!plan || plan->transfer.map.mayRefuseLaunch())
     return prefetchByThreads(op);
 
   // Every map keeps within the tensor, so a hint needs no path for edges.

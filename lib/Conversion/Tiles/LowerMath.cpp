@@ -10,7 +10,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tiles/Angles.h"
 #include "Tiles/EdgeCases.h"
+#include "Tiles/RejoinFields.h"
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
 
@@ -121,6 +123,10 @@ static StringRef getIntrinsic(Operation *op) {
     return fast ? "llvm.nvvm.ex2.approx.ftz.f32" : "llvm.nvvm.ex2.approx.f32";
   if (isa<math::Log2Op>(op))
     return fast ? "llvm.nvvm.lg2.approx.ftz.f" : "llvm.nvvm.lg2.approx.f";
+  if (fast && isa<math::SinOp>(op))
+    return "llvm.nvvm.sin.approx.ftz.f";
+  if (fast && isa<math::CosOp>(op))
+    return "llvm.nvvm.cos.approx.ftz.f";
   if (fast && isa<math::RsqrtOp>(op))
     return "llvm.nvvm.rsqrt.approx.ftz.f";
   if (fast && isa<math::SqrtOp>(op))
@@ -142,6 +148,8 @@ static bool approximate(Operation *op) {
   Emitter emit(op);
   Type single = emit.getF32Type();
   Value value = convert(emit, op->getOperands().back(), single);
+  if (isa<math::SinOp, math::CosOp>(op))
+    value = reduceAngle(emit, value);
   if (isTanh) {
     value = emit.assembly("tanh.approx.f32 $0, $1;", "=f,f", single, value)[0];
     value.getDefiningOp<LLVM::InlineAsmOp>().setHasSideEffects(false);
@@ -215,12 +223,33 @@ static LogicalResult lower(Operation *op) {
   InFlightDiagnostic error = op->emitError()
                              << "no instruction does '" << op->getName()
                              << "' with " << type;
-  if (isa<math::Exp2Op, math::Log2Op, math::TanhOp>(op))
+  if (isa<math::Exp2Op, math::Log2Op, math::TanhOp, math::SinOp, math::CosOp>(
+          op))
     return error
            << (type.isF64()
                    ? "; convert to 'f32' first"
                    : " exactly; allow an approximation with fastmath<afn>");
   return error << "; build it from exp2, log2, tanh, sqrt and arithmetic";
+}
+
+static void lowerPtx(ElementwisePtxOp op) {
+  // A result may be written before the last operand is read.
+  SmallVector<std::string> constraints;
+  for (Type type : op.getResultTypes())
+    constraints.push_back(("=&" + getRegisterConstraint(type)).str());
+  for (Type type : op.getOperandTypes())
+    constraints.push_back(getRegisterConstraint(type).str());
+  Emitter emit(op);
+  SmallVector<Value> results =
+      emit.assembly(op.getText(), llvm::join(constraints, ","),
+                    op.getResultTypes(), op.getInputs());
+  // Several results are the fields of one structure.
+  Operation *source = results.front().getDefiningOp();
+  if (results.size() > 1)
+    source = source->getOperand(0).getDefiningOp();
+  cast<LLVM::InlineAsmOp>(source).setHasSideEffects(false);
+  op.replaceAllUsesWith(results);
+  op.erase();
 }
 
 namespace {
@@ -241,6 +270,8 @@ struct LowerMath : truchet::impl::LowerMathBase<LowerMath> {
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    getOperation().walk(lowerPtx);
+    rejoinFields(getOperation());
     defineEdgeCases(getOperation());
 
     for (ArrayRef<Operation *> rest = conversions; !rest.empty();) {

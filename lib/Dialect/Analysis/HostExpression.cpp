@@ -248,6 +248,19 @@ static std::optional<Expression> translate(Operation *op,
       .Default(std::nullopt);
 }
 
+/// What the author wrote, for an op that the host cannot compute.
+static std::string describeOp(Operation *op) {
+  using namespace arith;
+  return TypeSwitch<Operation *, std::string>(op)
+      .Case<AndIOp>([](auto) { return "an & with no mask of the low bits"; })
+      .Case<OrIOp, XOrIOp>([](auto) { return "a |, ^ or ~ of integers"; })
+      .Case<ShLIOp, ShRSIOp, ShRUIOp>(
+          [](auto) { return "a shift by no constant from 0 to 62"; })
+      .Case<MulSIExtendedOp, MulUIExtendedOp>(
+          [](auto) { return "the high half of a product"; })
+      .Default(("'" + op->getName().getStringRef() + "'").str());
+}
+
 namespace {
 class Translator {
 public:
@@ -320,8 +333,7 @@ FailureOr<Expression> Translator::get(Value value) {
     result = translate(op, *operands);
   }
   if (!result)
-    return refuse(value,
-                  "it depends on '" + op->getName().getStringRef() + "'");
+    return refuse(value, "it depends on " + describeOp(op));
   if (countNodes(*result) > maxNodes)
     return refuse(value, "the expression is too long");
   return std::move(*result);

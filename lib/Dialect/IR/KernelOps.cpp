@@ -62,6 +62,37 @@ int64_t KernelOp::getAlignment(unsigned index) {
   return cast<ViewType>(getArgumentTypes()[index]).getBytes(1);
 }
 
+static Type getElementOf(Type type) {
+  auto view = dyn_cast<ViewType>(type);
+  return view ? view.getElementType() : type;
+}
+
+DataType truchet::getHostType(Value value) {
+  StringAttr name;
+  if (auto argument = dyn_cast<BlockArgument>(value))
+    name = cast<KernelOp>(argument.getOwner()->getParentOp())
+               .getArgAttrOfType<StringAttr>(argument.getArgNumber(),
+                                             hostTypeAttr);
+  else
+    name = value.getDefiningOp()->getAttrOfType<StringAttr>(hostTypeAttr);
+  return name ? *parseDataType(name)
+              : *getDataType(getElementOf(value.getType()));
+}
+
+LogicalResult truchet::verifyHostType(Operation *op, Attribute name,
+                                      Type type) {
+  if (!name)
+    return success();
+  auto text = dyn_cast<StringAttr>(name);
+  std::optional<DataType> named = text ? parseDataType(text) : std::nullopt;
+  Type element = getElementOf(type);
+  if (named &&
+      getInfo(*named).mlirName == getInfo(*getDataType(element)).mlirName)
+    return success();
+  return op->emitError() << hostTypeAttr << " = " << name
+                         << " names no type that is held as " << element;
+}
+
 static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
   Type type = kernel.getArgumentTypes()[index];
   auto view = dyn_cast<ViewType>(type);
@@ -76,7 +107,8 @@ static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
   for (NamedAttribute attribute :
        function_interface_impl::getArgAttrs(kernel, index)) {
     StringRef name = attribute.getName();
-    if (name == argumentNameAttr && isa<StringAttr>(attribute.getValue()))
+    if (name == hostTypeAttr ||
+        (name == argumentNameAttr && isa<StringAttr>(attribute.getValue())))
       continue;
     auto integer = dyn_cast<IntegerAttr>(attribute.getValue());
     if (!view || !integer || !integer.getType().isSignlessInteger(64) ||
@@ -95,7 +127,7 @@ static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
              << "needs an alignment that is a power of two and at least "
              << view.getBytes(1) << ", not " << value;
   }
-  return success();
+  return verifyHostType(kernel, kernel.getArgAttr(index, hostTypeAttr), type);
 }
 
 LogicalResult KernelOp::verify() {
@@ -261,5 +293,12 @@ LogicalResult PrintOp::verify() {
       llvm::any_of(getValues().getTypes(), llvm::IsaPred<TensorType>))
     return emitError() << "a tile must be printed on its own, but there are "
                        << getValues().size() << " values";
+  auto tile = getValues().empty()
+                  ? nullptr
+                  : dyn_cast<TensorType>(getValues().front().getType());
+  if (getExtents() &&
+      (!tile || int64_t(getExtents()->size()) != tile.getRank()))
+    return emitOpError() << "needs a tile with an axis for each of the extents "
+                         << describeShape(*getExtents());
   return success();
 }

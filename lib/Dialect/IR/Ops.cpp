@@ -47,5 +47,23 @@ static void printOperand(OpAsmPrinter &printer, Operation *, Type type) {
     printer << type;
 }
 
+/// TableGen cannot print an optional enum that also has a default.
+static ParseResult parseCacheHint(OpAsmParser &parser, CacheHintAttr &hint) {
+  SMLoc location = parser.getCurrentLocation();
+  StringRef name;
+  if (parser.parseKeyword(&name))
+    return failure();
+  std::optional<CacheHint> value = symbolizeCacheHint(name);
+  if (!value)
+    return parser.emitError(location) << "'" << name << "' is no cache hint";
+  hint = CacheHintAttr::get(parser.getContext(), *value);
+  return success();
+}
+
+static void printCacheHint(OpAsmPrinter &printer, Operation *,
+                           CacheHintAttr hint) {
+  printer << stringifyCacheHint(hint.getValue());
+}
+
 #define GET_OP_CLASSES
 #include "truchet/Dialect/IR/Ops.cpp.inc"

@@ -106,20 +106,24 @@ LogicalResult WaitPhaseOp::verify() {
 
 bool WaitPhaseOp::mayReceiveTensorMemory() { return !getSharedOnly(); }
 
-LogicalResult InlinePtxOp::verify() {
+static LogicalResult verifyPtx(Operation *op, StringRef text) {
   // LLVM aborts on a reference that it cannot resolve.
-  unsigned count = getNumResults() + getNumOperands();
-  for (StringRef rest = getText(); rest.contains('$');) {
+  unsigned count = op->getNumResults() + op->getNumOperands();
+  for (StringRef rest = text; rest.contains('$');) {
     rest = rest.split('$').second;
     unsigned number = 0;
     if (!rest.consume_front("$") &&
         (rest.consumeInteger(10, number) || number >= count))
-      return emitError()
+      return op->emitError()
              << "in this PTX, '$' must be followed by a number below " << count
              << ", the count of results and operands, or by '$'";
   }
   return success();
 }
+
+LogicalResult InlinePtxOp::verify() { return verifyPtx(*this, getText()); }
+
+LogicalResult ElementwisePtxOp::verify() { return verifyPtx(*this, getText()); }
 
 LogicalResult WaitCountOp::verify() {
   ViewType type = getCounter().getType();

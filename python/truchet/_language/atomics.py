@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import overload
 
-from truchet._language.accesses import fit
+from truchet._language.accesses import choose_atomic, fit
 from truchet._language.context import (
     AtomicOperation,
     MemoryOrder,
@@ -17,7 +17,7 @@ from truchet._language.context import (
     show,
     static_int,
 )
-from truchet._language.dtypes import DType, check_dtype, i1, i32
+from truchet._language.dtypes import DType, check_dtype, i32
 from truchet._language.shapes import spread
 from truchet._language.source import Refusal
 from truchet._language.values import (
@@ -45,8 +45,7 @@ def workspace(dtype: DType, *shape: ShapeLike, zeroed: bool = False) -> Tensor:
     """A row-major tensor in global memory for one launch. It holds nothing, unless `zeroed`."""
     trace = current()
     trace.declare("tr.workspace")
-    if check_dtype(dtype) is i1:
-        raise Refusal("memory cannot hold i1; use tr.i8")
+    check_dtype(dtype)
     given = [integer(extent, "a workspace's extent") for extent in spread(shape)]
     extents = [n if isinstance(n, Scalar) else static_int(n, "an extent", 1) for n in given]
     name = trace.take_name("workspace")
@@ -57,9 +56,10 @@ def workspace(dtype: DType, *shape: ShapeLike, zeroed: bool = False) -> Tensor:
         to=view_type(dtype, extents, "global"),
         name=name,
         zeroed=bool(zeroed),
+        **{"truchet.type": dtype._host_type},
     )
     row = extents[-1] if len(extents) > 1 else 0
-    suits_tma = isinstance(row, int) and math.gcd(row * dtype.bits, 128) == 128
+    suits_tma = isinstance(row, int) and math.gcd(row * dtype._stored.bits, 128) == 128
     return Tensor(handle, dtype, extents, "global", [True] * len(extents), suits_tma)
 
 
@@ -69,6 +69,8 @@ def update(
     trace = current()
     trace.role("an atomic")
     shape = get_static_shape(check_view(view, "the destination"))
+    if view.dtype._host_type and view.dtype.bits < 32:
+        raise Refusal(f"there are no atomics of {view.dtype}; keep the elements in tr.u32")
     if scope is None:
         scope = "gpu" if view._space == "global" else "cluster" if view._in_peer else "cta"
     handle = compute(
@@ -76,7 +78,7 @@ def update(
         fit(value, view),
         squeezed(view),
         to=type_of(view.dtype, shape),
-        kind=trace.choice("atomic", operation),
+        kind=choose_atomic(operation, view.dtype),
         order=trace.choice("order", order),
         scope=trace.choice("scope", scope),
         per_thread=per_thread,

@@ -22,6 +22,7 @@ class DType:
     bits: int
     is_float: bool
     _mlir: str
+    _is_unsigned: bool = False
 
     @overload
     def __call__(self, value: Tile) -> Tile: ...
@@ -36,28 +37,53 @@ class DType:
         return self.name
 
     @property
+    def _stored(self) -> DType:
+        """The type of an element in memory."""
+        return u8 if self is i1 else self
+
+    @property
+    def _host_type(self) -> str | None:
+        """Its name, if the IR's integers, which have no sign, do not tell it."""
+        return self.name if self._stored._is_unsigned else None
+
+    @property
     def _range(self) -> tuple[int, int]:
         half = 1 << self.bits - 1
-        return (0, 1) if self.bits == 1 else (-half, half - 1)
+        return (0, 2 * half - 1) if self._is_unsigned or self is i1 else (-half, half - 1)
 
 
-# Memory cannot hold a condition, so the compiler's table has no row for it.
-BY_NAME = {"i1": DType("i1", 1, False, "i1")} | {
-    row["name"]: DType(row["name"], row["bits"], row["is_float"], row["mlir_name"])
+BY_NAME = {
+    row["name"]: DType(
+        row["name"], row["bits"], row["is_float"], row["mlir_name"], row["is_unsigned"]
+    )
     for row in compiler.get_data_types()
 }
+# The table describes a condition in memory, where it takes a byte.
+BY_NAME["i1"] = DType("i1", 1, False, "i1")
 
 i1 = BY_NAME["i1"]
 i8 = BY_NAME["i8"]
 i16 = BY_NAME["i16"]
 i32 = BY_NAME["i32"]
 i64 = BY_NAME["i64"]
+u8 = BY_NAME["u8"]
+u16 = BY_NAME["u16"]
+u32 = BY_NAME["u32"]
+u64 = BY_NAME["u64"]
 e4m3 = BY_NAME["e4m3"]
 e5m2 = BY_NAME["e5m2"]
 f16 = BY_NAME["f16"]
 bf16 = BY_NAME["bf16"]
 f32 = BY_NAME["f32"]
 f64 = BY_NAME["f64"]
+
+
+def signed(bits: int) -> DType:
+    return BY_NAME[f"i{bits}"]
+
+
+def unsigned(bits: int) -> DType:
+    return BY_NAME[f"u{bits}"]
 
 
 def check_dtype(dtype: object) -> DType:

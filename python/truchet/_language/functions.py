@@ -8,14 +8,24 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, Protocol, TypeVar, cast, overload
 
-from truchet._language.context import Value, compute, current, emit, show, static_shape, text
-from truchet._language.dtypes import DType, f32, f64, i1, i32
+from truchet._language.context import (
+    Value,
+    compute,
+    current,
+    emit,
+    show,
+    static_int,
+    static_shape,
+    text,
+)
+from truchet._language.dtypes import DType, f32, f64, i1, i32, unsigned
 from truchet._language.facts import Facts
-from truchet._language.operators import binary, check_arithmetic, convert, select
+from truchet._language.operators import binary, check_arithmetic, common_type, convert, select
 from truchet._language.rounding import extreme
-from truchet._language.shapes import squeeze
+from truchet._language.shapes import Shape, squeeze
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Float,
@@ -28,12 +38,14 @@ from truchet._language.values import (
     TileLike,
     apply,
     constant,
+    expand,
     fastmath,
     full,
     is_number,
     natural_dtype,
     operand,
     type_of,
+    wrap,
 )
 
 # The Taylor series of tanh(x) / x in x * x, which is exact to f32 below 0.5.
@@ -221,7 +233,49 @@ def cdiv(a: Tile | Int, b: Tile | Int) -> Tile | Int:
     return cast("Tile | Scalar", binary("cdiv", a, b))
 
 
-def _real(
+def _check_integers(name: str, a: Tile | Int, b: Tile | Int) -> tuple[DType, Shape]:
+    dtype, shape = common_type(f"tr.{name}", operand(a), operand(b))
+    if dtype.is_float:
+        raise Refusal(f"tr.{name} needs integers, not {dtype}")
+    check_arithmetic(name, dtype)
+    if is_number(a) and is_number(b):
+        raise Refusal(
+            f"tr.{name} depends on a width, which Python's integers lack; write tr.u32(x)"
+        )
+    return dtype, shape
+
+
+@overload
+def mulhi(a: Tile, b: Tile | Int) -> Tile: ...
+@overload
+def mulhi(a: Int, b: Tile) -> Tile: ...
+@overload
+def mulhi(a: Int, b: Int) -> Scalar: ...
+def mulhi(a: Tile | Int, b: Tile | Int) -> Tile | Scalar:
+    """The high half of the exact product of two integers, whose low half is `a * b`."""
+    dtype, shape = _check_integers("mulhi", a, b)
+    factors = [expand(operand(x), dtype, shape) for x in (a, b)]
+    op = "arith.mului_extended" if dtype._is_unsigned else "arith.mulsi_extended"
+    _, (_, high) = current().create(op, factors, [type_of(dtype, shape)] * 2)
+    return wrap(high, dtype, shape)
+
+
+@overload
+def shift_right_logical(x: Tile, count: Tile | Int) -> Tile: ...
+@overload
+def shift_right_logical(x: Int, count: Tile) -> Tile: ...
+@overload
+def shift_right_logical(x: Int, count: Int) -> Scalar: ...
+def shift_right_logical(x: Tile | Int, count: Tile | Int) -> Tile | Scalar:
+    """`x >> count`, shifting in zeros even if `x` has a sign."""
+    dtype, shape = _check_integers("shift_right_logical", x, count)
+    if isinstance(count, int):
+        static_int(count, f"a shift of {dtype}", 0, dtype.bits - 1)
+    bits, by = (expand(operand(it), dtype, shape).to(unsigned(dtype.bits)) for it in (x, count))
+    return binary(">>", bits, by).to(dtype)
+
+
+def apply_real(
     name: str, value: Real, exact: Callable[[float], float], rule: Callable[[Any], Any]
 ) -> Real:
     """Applies `exact` to a Python number, and `rule` to anything else."""
@@ -237,12 +291,12 @@ def _on_device(name: str, x: Held, rule: Callable[[Any], Any]) -> Any:
     check_arithmetic(name, x.dtype)
     if x.dtype is not f64:
         return rule(x.to(f32)).to(x.dtype)
-    if name not in ("rcp", "sqrt", "rsqrt", "floor"):
+    if name not in ("rcp", "sqrt", "rsqrt", "floor", "round"):
         raise Refusal(f"tr.{name} has no f64 form; convert with .to(tr.f32)")
     return rule(x)
 
 
-def _math(op: str, precise: bool, *operands: Held) -> Held:
+def apply_math(op: str, precise: bool, *operands: Held) -> Held:
     dtype = operands[0].dtype
     flags = None if precise or dtype is f64 else fastmath("afn")
     return apply(op, dtype, *operands, fastmath=flags)
@@ -250,36 +304,36 @@ def _math(op: str, precise: bool, *operands: Held) -> Held:
 
 def exp2(x: Real, *, precise: bool = False) -> Real:
     """2 to the power x."""
-    return _real("exp2", x, math.exp2, lambda x: _math("math.exp2", precise, x))
+    return apply_real("exp2", x, math.exp2, lambda x: apply_math("math.exp2", precise, x))
 
 
 def log2(x: Real, *, precise: bool = False) -> Real:
     """The logarithm to base 2."""
-    return _real("log2", x, math.log2, lambda x: _math("math.log2", precise, x))
+    return apply_real("log2", x, math.log2, lambda x: apply_math("math.log2", precise, x))
 
 
 def exp(x: Real, *, precise: bool = False) -> Real:
     """e to the power x, through exp2."""
-    return _real("exp", x, math.exp, lambda x: exp2(x * math.log2(math.e), precise=precise))
+    return apply_real("exp", x, math.exp, lambda x: exp2(x * math.log2(math.e), precise=precise))
 
 
 def log(x: Real, *, precise: bool = False) -> Real:
     """The natural logarithm, through log2."""
-    return _real("log", x, math.log, lambda x: log2(x, precise=precise) * math.log(2))
+    return apply_real("log", x, math.log, lambda x: log2(x, precise=precise) * math.log(2))
 
 
 def rcp(x: Real, *, precise: bool = False) -> Real:
     """1 / x."""
 
     def rule(x: Held) -> Held:
-        return _math("arith.divf", precise, constant(1, x.dtype, x.shape), x)
+        return apply_math("arith.divf", precise, constant(1, x.dtype, x.shape), x)
 
-    return _real("rcp", x, lambda x: 1 / x, rule)
+    return apply_real("rcp", x, lambda x: 1 / x, rule)
 
 
 def sqrt(x: Real, *, precise: bool = False) -> Real:
     """The square root."""
-    return _real("sqrt", x, math.sqrt, lambda x: _math("math.sqrt", precise, x))
+    return apply_real("sqrt", x, math.sqrt, lambda x: apply_math("math.sqrt", precise, x))
 
 
 def rsqrt(x: Real, *, precise: bool = False) -> Real:
@@ -287,15 +341,15 @@ def rsqrt(x: Real, *, precise: bool = False) -> Real:
 
     def rule(x: Held) -> Any:
         if precise or x.dtype is f64:
-            return 1 / _math("math.sqrt", True, x)
-        return _math("math.rsqrt", False, x)
+            return 1 / apply_math("math.sqrt", True, x)
+        return apply_math("math.rsqrt", False, x)
 
-    return _real("rsqrt", x, lambda x: 1 / math.sqrt(x), rule)
+    return apply_real("rsqrt", x, lambda x: 1 / math.sqrt(x), rule)
 
 
 def tanh(x: Real, *, precise: bool = False) -> Real:
     """The hyperbolic tangent. The hardware's is good to about 11 bits."""
-    return _real("tanh", x, math.tanh, _precise_tanh if precise else _fast_tanh)
+    return apply_real("tanh", x, math.tanh, _precise_tanh if precise else _fast_tanh)
 
 
 def floor(x: Real) -> Real:
@@ -304,11 +358,26 @@ def floor(x: Real) -> Real:
     def exact(x: float) -> float:
         return x // 1.0 if math.isfinite(x) else x
 
-    return _real("floor", x, exact, lambda x: _math("math.floor", True, x))
+    return apply_real("floor", x, exact, lambda x: apply_math("math.floor", True, x))
+
+
+def nearest(x: Signed) -> Signed:
+    """Rounds to the nearest whole number, of the same type. Ties go to the even one."""
+    value = operand(x)
+    if isinstance(value, Integral) or (isinstance(value, Held) and not value.dtype.is_float):
+        return cast(Signed, value)
+
+    def exact(x: float) -> float:
+        return math.copysign(round(x), x) if math.isfinite(x) else x
+
+    whole: Signed = apply_real(
+        "round", value, exact, lambda x: apply_math("math.roundeven", True, x)
+    )
+    return whole
 
 
 def _fast_tanh(x: Held) -> Held:
-    return _math("math.tanh", False, x)
+    return apply_math("math.tanh", False, x)
 
 
 def _precise_tanh(x: Tile) -> Tile:
@@ -332,7 +401,9 @@ def device_print(*items: object) -> None:
         words = [str(item) for item in items if not isinstance(item, Numeric)]
         values = [x for x in values if isinstance(x, Held)]
     held = [x if isinstance(x, Held) else constant(x, natural_dtype(x)) for x in values]
-    emit("truchet.print", held, label=text(" ".join(words), "a label"))
+    signless = [position for position, x in enumerate(held) if x.dtype._is_unsigned]
+    label = text(" ".join(words), "a label")
+    emit("truchet.print", held, label=label, unsigned_values=signless or None)
 
 
 def require(condition: Int, message: str) -> None:

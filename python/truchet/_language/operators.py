@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from truchet._language import dtypes
 from truchet._language.context import current, static_int
@@ -47,14 +47,23 @@ _INTEGER_OPS = {
     "<<": "shli",
     ">>": "shrsi",
 }
+_UNSIGNED_OPS = _INTEGER_OPS | {"max": "maxui", "min": "minui", ">>": "shrui"}
 _BITWISE = ("&", "|", "^")
+
+
+class _Predicates(NamedTuple):
+    signed: str
+    unsigned: str
+    real: str
+
+
 _PREDICATES = {
-    "==": ("eq", "oeq"),
-    "!=": ("ne", "une"),
-    "<": ("slt", "olt"),
-    "<=": ("sle", "ole"),
-    ">": ("sgt", "ogt"),
-    ">=": ("sge", "oge"),
+    "==": _Predicates("eq", "eq", "oeq"),
+    "!=": _Predicates("ne", "ne", "une"),
+    "<": _Predicates("slt", "ult", "olt"),
+    "<=": _Predicates("sle", "ule", "ole"),
+    ">": _Predicates("sgt", "ugt", "ogt"),
+    ">=": _Predicates("sge", "uge", "oge"),
 }
 
 
@@ -106,13 +115,16 @@ def binary(name: str, left: Any, right: Any) -> Held:
     facts = combine(name, a._facts, b._facts, dtype)
     if name not in _INTEGER_OPS:
         return wrap(_divide(name, a, b)._use(), dtype, shape, facts)
-    return apply("arith." + _INTEGER_OPS[name], dtype, a, b, facts=facts)
+    ops = _UNSIGNED_OPS if dtype._is_unsigned else _INTEGER_OPS
+    return apply("arith." + ops[name], dtype, a, b, facts=facts)
 
 
 def _divide(name: str, a: Held, b: Held) -> Held:
     """`//`, `%` and `cdiv`, rounding as Python does, in as few instructions as the facts allow."""
     dtype, low, high = a.dtype, b._facts.low, b._facts.high
     power = low == high and low > 0 and low.bit_count() == 1
+    if name == "cdiv" and dtype._is_unsigned and a._facts.high + high - 1 > dtype._range[1]:
+        return apply("arith.ceildivui", dtype, a, b)
     if a._facts.low >= 0 and low >= 0:
         # As unsigned numbers, the sum cannot overflow.
         a = a + (low - 1 if low == high else b - 1) if name == "cdiv" else a
@@ -140,7 +152,10 @@ def compare(name: str, left: Any, right: Any) -> Held:
     if not (dtype is i1 and name in ("==", "!=")):
         check_arithmetic(name, dtype)
     kind = "cmpf" if dtype.is_float else "cmpi"
-    predicate = current().enum(kind, _PREDICATES[name][dtype.is_float])
+    signed, unsigned, real = _PREDICATES[name]
+    predicate = current().enum(
+        kind, real if dtype.is_float else unsigned if dtype._is_unsigned else signed
+    )
     a, b = expand(left, dtype, shape), expand(right, dtype, shape)
     return apply("arith." + kind, i1, a, b, predicate=predicate)
 
@@ -157,7 +172,7 @@ def convert(value: Any, to: DType) -> Held:
     x = operand(value)
     if not isinstance(x, Held):
         number = bool(x) if to is i1 else x if to.is_float else to_integer(x, to)
-        return constant(number, to, unsigned=True)
+        return constant(number, to, as_bits=not to._is_unsigned)
     source = x.dtype
     if source is to:
         return x
@@ -165,17 +180,19 @@ def convert(value: Any, to: DType) -> Held:
         return convert(convert(x, f32), to)
     if to is i1:
         return compare("!=", x, 0)
-    facts = None
+    facts, has_sign = None, source._range[0] < 0
     if source.is_float and to.is_float:
         op = "extf" if to.bits > source.bits else "truncf"
     elif source.is_float:
-        op = "fptosi"
+        op = "fptoui" if to._is_unsigned else "fptosi"
     elif to.is_float:
-        op = "uitofp" if source is i1 else "sitofp"
+        op = "sitofp" if has_sign else "uitofp"
     else:
-        op = "extui" if source is i1 else "extsi" if to.bits > source.bits else "trunci"
+        op = "trunci" if to.bits < source.bits else "extsi" if has_sign else "extui"
         if to._range[0] <= x._facts.low and x._facts.high <= to._range[1]:
             facts = bounds_of(x)
+        if to.bits == source.bits:  # The IR's integers have no sign.
+            return wrap(x._use(), to, x.shape, facts)
     return apply("arith." + op, to, x, facts=facts)
 
 

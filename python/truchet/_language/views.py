@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
@@ -18,7 +18,7 @@ from truchet._language.context import (
     static_shape,
 )
 from truchet._language.counting import get_start
-from truchet._language.dtypes import DType, i1, i32
+from truchet._language.dtypes import DType, i8, i16, i32
 from truchet._language.functions import cdiv, require
 from truchet._language.operators import binary
 from truchet._language.shapes import (
@@ -109,7 +109,7 @@ def view_type(dtype: DType, shape: Sequence[Any], space: str) -> Type:
 
 def _fits_i32(x: Held) -> bool:
     least, most = i32._range
-    is_integer = not x.dtype.is_float and x.dtype is not i1
+    is_integer = x.dtype._is_unsigned or x.dtype in (i8, i16)
     return x.dtype is i32 or (is_integer and least <= x._facts.low and x._facts.high <= most)
 
 
@@ -139,6 +139,7 @@ class Tensor(Value):
         "_in_peer",
         "_is_taken",
         "_name",
+        "_restrided",
         "_space",
         "_whole",
         "dtype",
@@ -166,6 +167,8 @@ class Tensor(Value):
         self._in_peer = self._is_taken = False
         self._whole: str | None = None
         """What to call a view that has no parts. Like a tile, it has no unit modes in the IR."""
+        self._restrided: Callable[[], Tensor] | None = None
+        """Makes the same elements anew, with an edge at the end of each mode."""
         self._edged = tuple(edged) or (False,) * len(self.shape)
 
     def __repr__(self) -> str:
@@ -217,6 +220,8 @@ class Tensor(Value):
             and size + (start if isinstance(start, int) else 0) > extent
         ]
         source = self._with_edges(overhanging)
+        if source._restrided and any(isinstance(size, Value) for size in sizes):
+            source = source._restrided()
         given = [constant(0, i32) if same(size, 0) else size for size in sizes]
         handle = compute(
             "truchet.slice",
@@ -251,6 +256,8 @@ class Tensor(Value):
         modes = [mode for mode in modes if not self._edged[mode]]
         if not modes or self._space != "global":
             return self
+        if self._restrided:
+            return self._restrided()
         sizes = [constant(n, i32) if mode in modes else n for mode, n in enumerate(self.shape)]
         return self._slice([0] * len(sizes), sizes)
 
@@ -264,7 +271,10 @@ class Tensor(Value):
         modes = check_order(order, len(self.shape))
         handle = compute("truchet.permute", self._divisible(), order=modes)
         shape, edged = [self.shape[m] for m in modes], [self._edged[m] for m in modes]
-        return self._view(handle, shape, edged)
+        view = self._view(handle, shape, edged)
+        if restrided := self._restrided:
+            view._restrided = lambda: restrided().permute(modes)
+        return view
 
     def compose(self, layout: Layout | str) -> Tensor:
         """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest.

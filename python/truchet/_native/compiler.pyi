@@ -7,6 +7,7 @@ class DataType(TypedDict):
     name: str
     bits: int
     is_float: bool
+    is_unsigned: bool
     mlir_name: str
     numpy_name: str
     saturates_at: float | None

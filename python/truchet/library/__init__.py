@@ -4,8 +4,10 @@ from truchet.library._activations import gelu, gelu_tanh, relu, sigmoid, silu, s
 from truchet.library._inverse import invert_unit_lower
 from truchet.library._masks import Mask, Sequence, Softcap, Window
 from truchet.library._packing import count_group, find_head, find_sequence, read_span
+from truchet.library._random import philox, uniform
 from truchet.library._reductions import Cluster, GemmJob, Serial, Sums, Unswizzled
 from truchet.library._stream_k import StreamK
+from truchet.library._topk import topk
 
 __all__ = [
     "Cluster",
@@ -24,9 +26,12 @@ __all__ = [
     "gelu",
     "gelu_tanh",
     "invert_unit_lower",
+    "philox",
     "read_span",
     "relu",
     "sigmoid",
     "silu",
     "softplus",
+    "topk",
+    "uniform",
 ]

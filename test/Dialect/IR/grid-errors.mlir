@@ -46,7 +46,7 @@ truchet.kernel @atomic(%x: f32) {
   %w = truchet.workspace "w" () : <4xf32, global>
   truchet.role "all" warps 1 {
     %one = truchet.slice %w[0] [1] drop [0] : <4xf32, global>
-    // expected-error @+1 {{there is no atomic max of 'f32'; it takes i32 or i64}}
+    // expected-error @+1 {{there is no atomic max of 'f32'; it takes integers of 32 or 64 bits}}
     %old = truchet.atomic max %x, %one relaxed gpu : f32, <f32, global>
   }
 }

@@ -53,6 +53,16 @@ inline bool releases(MemoryOrder order) {
   return order == MemoryOrder::Release || order == MemoryOrder::AcquireRelease;
 }
 
+inline bool comparesUnsigned(AtomicKind kind) {
+  return kind == AtomicKind::UMin || kind == AtomicKind::UMax;
+}
+/// What PTX calls the operation, since it leaves the sign to the type.
+inline AtomicKind withoutSign(AtomicKind kind) {
+  if (!comparesUnsigned(kind))
+    return kind;
+  return kind == AtomicKind::UMin ? AtomicKind::Min : AtomicKind::Max;
+}
+
 struct Delivery {
   /// What reaches each CTA.
   int64_t bytes;
@@ -64,6 +74,9 @@ struct Delivery {
 inline constexpr llvm::StringLiteral argumentNameAttr = "truchet.name";
 inline constexpr llvm::StringLiteral unitStrideAttr = "truchet.unit_stride";
 inline constexpr llvm::StringLiteral alignmentAttr = "truchet.align";
+/// An integer has no sign in the IR, only in the ops that use it. This names
+/// the type that the host knows an argument or a workspace by, such as "u32".
+inline constexpr llvm::StringLiteral hostTypeAttr = "truchet.type";
 
 /// The target of the kernel that holds `op`.
 const Target &getTarget(mlir::Operation *op);
@@ -79,6 +92,11 @@ mlir::LogicalResult verifyBarrier(mlir::Operation *op, mlir::Value barriers,
 
 /// The row of the table of element types that describes `type`, if any.
 std::optional<DataType> getDataType(mlir::Type type);
+/// The type that the host knows a kernel's argument or a workspace by.
+DataType getHostType(mlir::Value value);
+/// Checks the `hostTypeAttr`, if any, of a number or a view of `type`.
+mlir::LogicalResult verifyHostType(mlir::Operation *op, mlir::Attribute name,
+                                   mlir::Type type);
 /// Whether `view` is all of a buffer in shared or tensor memory.
 bool isWholeBuffer(mlir::Value view);
 /// Whether memory can hold elements of `type`.

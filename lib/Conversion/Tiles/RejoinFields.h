@@ -1,0 +1,20 @@
+//===- RejoinFields.h - Words that are split and joined ---------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_CONVERSION_TILES_REJOINFIELDS_H
+#define TRUCHET_LIB_CONVERSION_TILES_REJOINFIELDS_H
+
+#include "mlir/IR/Operation.h"
+
+namespace truchet {
+
+/// Replaces each integer that is put together from all the fields of another,
+/// each in its old place, by that other.
+void rejoinFields(mlir::Operation *root);
+
+} // namespace truchet
+
+#endif // TRUCHET_LIB_CONVERSION_TILES_REJOINFIELDS_H
