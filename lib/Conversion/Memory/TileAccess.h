@@ -27,6 +27,9 @@ struct TileAccess {
   bool isStore() const { return mlir::isa<WriteOpInterface>(op); }
   bool givesResult() const { return !op->use_empty(); }
   AtomicOp getAtomic() const { return mlir::dyn_cast<AtomicOp>(op); }
+  bool isPadded() const {
+    return layout && layout->getShape() != llvm::ArrayRef(extents);
+  }
   bool isShared() const {
     return view.root.getType().getSpace() == Space::Shared;
   }
@@ -63,6 +66,10 @@ struct TileAccess {
   /// The position of each register. Where a tile indexes the view, one more
   /// coordinate says which of that tile's registers holds the index.
   llvm::SmallVector<Coordinate> registers;
+  /// The view's shape, which a padded tile exceeds.
+  Coordinate extents;
+  /// If set, whether this thread moves anything.
+  mlir::Value guard;
 };
 
 /// The loads, stores, atomics and waits for a count of `kernel`, in global and

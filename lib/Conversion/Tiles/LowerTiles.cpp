@@ -10,7 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Tiles/Collectives.h"
+#include "Tiles/Combiners.h"
+#include "Tiles/Shuffles.h"
 #include "truchet/Conversion/Passes.h"
 
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
@@ -159,6 +160,16 @@ static Elements lower(Emitter &emit, VoteOp, ArrayRef<Value> source) {
   return {isAnyInWarp(emit, source)};
 }
 
+static std::optional<ShufflePlan> getShufflePlan(ConvertLayoutOp op) {
+  return ShufflePlan::get(getTileLayout(op.getSource().getType()),
+                          getTileLayout(op.getType()));
+}
+
+static Elements lower(Emitter &emit, ConvertLayoutOp op,
+                      ArrayRef<Value> source) {
+  return convertInWarp(emit, *getShufflePlan(op), source);
+}
+
 static Elements lower(Emitter &, PackOp, ArrayRef<Value> source) {
   return Elements(source);
 }
@@ -183,6 +194,29 @@ struct LowerByElements : OpConversionPattern<Op> {
       source.append(toElements(emit, type, registers));
     rewriter.replaceOpWithMultiple(
         op, {toRegisters(emit, op.getType(), lower(emit, op, source))});
+    return success();
+  }
+};
+
+/// For reductions and scans with the author's function.
+template <typename Op>
+struct LowerCombining : OpConversionPattern<Op> {
+  using OpConversionPattern<Op>::OpConversionPattern;
+  using Adaptor = typename OpConversionPattern<Op>::OneToNOpAdaptor;
+
+  LogicalResult
+  matchAndRewrite(Op op, Adaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter emit(op.getLoc(), rewriter);
+    std::vector<Lines> sources;
+    for (auto [type, registers] :
+         llvm::zip(op->getOperandTypes(), adaptor.getOperands()))
+      sources.emplace_back(emit, getTileLayout(type), op.getAxis(),
+                           toElements(emit, type, registers));
+    SmallVector<Elements> results = combineLines(emit, op, sources);
+    for (auto [type, result] : llvm::zip(op->getResultTypes(), results))
+      result = toRegisters(emit, type, result);
+    rewriter.replaceOpWithMultiple(op, std::move(results));
     return success();
   }
 };
@@ -283,7 +317,7 @@ static bool layoutsMatch(Operation *op) {
       .Case([&](ExtractOp op) {
         return to == from.extract(op.getOffsets(), to.getShape());
       })
-      .Case<PickOp, ReduceOp>(
+      .Case<PickOp, ReduceOp, ReduceWithOp>(
           [&](auto op) { return to == from.dropAxis(op.getAxis()); })
       .Case([&](ReshapeOp) { return to == from.reshape(to.getShape()); })
       .Case([&](TransposeOp op) { return to == from.permute(op.getOrder()); })
@@ -292,7 +326,7 @@ static bool layoutsMatch(Operation *op) {
 
 template <typename Op>
 static LogicalResult checkWithinWarp(Op op, StringRef verb) {
-  TileLayout layout = getTileLayout(op.getSource().getType());
+  TileLayout layout = getTileLayout(op->getOperand(0).getType());
   if (layout.getLaneBits(op.getAxis()))
     return success();
   return op.emitError()
@@ -315,9 +349,17 @@ static LogicalResult check(Operation *op) {
                          "match; leave one out");
 
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([](ReduceOp op) { return checkWithinWarp(op, "reduce"); })
-      .Case([](CumsumOp op) { return checkWithinWarp(op, "scan"); })
+      .Case<ReduceOp, ReduceWithOp>(
+          [](auto op) { return checkWithinWarp(op, "reduce"); })
+      .Case<CumsumOp, ScanWithOp>(
+          [](auto op) { return checkWithinWarp(op, "scan"); })
       .Case([](PickOp op) { return checkWithinWarp(op, "index"); })
+      .Case([](ConvertLayoutOp op) -> LogicalResult {
+        if (getShufflePlan(op))
+          return success();
+        return op.emitError("shuffles cannot make this conversion; run "
+                            "truchet-expand-conversions");
+      })
       .Default(success());
 }
 
@@ -356,9 +398,10 @@ struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
                  LowerByElements<TransposeOp>, LowerByElements<ReduceOp>,
                  LowerByElements<CumsumOp>, LowerByElements<PickOp>,
                  LowerByElements<VoteOp>, LowerByElements<ConcatOp>,
-                 LowerByElements<PackOp>, KeepRegisters<ReshapeOp>,
-                 KeepRegisters<WithLayoutOp>, LowerUnpack, LowerElementwise>(
-        converter, &getContext());
+                 LowerByElements<PackOp>, LowerCombining<ReduceWithOp>,
+                 LowerCombining<ScanWithOp>, LowerByElements<ConvertLayoutOp>,
+                 KeepRegisters<ReshapeOp>, KeepRegisters<WithLayoutOp>,
+                 LowerUnpack, LowerElementwise>(converter, &getContext());
     scf::populateSCFStructuralTypeConversions(converter, patterns);
 
     ConversionConfig config;
