@@ -227,6 +227,8 @@ void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
   for (RoleOp role : kernel.getOps<RoleOp>())
     launch.roles.push_back(range(role.getName(), *role.getFirstWarp(),
                                  role.getWarps() * role.getCopies()));
+  // Without a role, nothing would wait for the previous launch.
+  launch.isDependent = kernel.getDependentLaunch() && !launch.roles.empty();
   for (SharedOp buffer : kernel.getOps<SharedOp>())
     launch.buffers.push_back(range(
         buffer.getName(), *buffer.getOffset(),

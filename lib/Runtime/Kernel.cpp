@@ -210,11 +210,15 @@ Error Call::checkRequirements() {
     std::string limit = std::to_string(right);
     if (requirement.right.kind != Expression::Kind::Constant)
       limit = format(requirement.right, bundle) + ", which is " + limit;
+    std::string detail = formatv("{0} is {1}, but must {2} {3}",
+                                 format(requirement.left, bundle), left,
+                                 isEqual ? "equal" : "be at most", limit);
+    // Choices and conditions, spelt out as arithmetic, would bury the message.
+    constexpr size_t maxDetail = 240;
+    bool showsDetail = detail.size() <= maxDetail || colon.empty();
     return make_error<Failure>(Kind::Value,
-                               formatv("{0}{1}{2} is {3}, but must {4} {5}",
-                                       requirement.message, colon,
-                                       format(requirement.left, bundle), left,
-                                       isEqual ? "equal" : "be at most", limit),
+                               requirement.message +
+                                   (showsDetail ? colon.str() + detail : ""),
                                requirement.location);
   }
   return Error::success();
@@ -443,13 +447,18 @@ void Call::label(const LaunchStep &step) const {
 Error Call::run() {
   if (Error error = zero(scratchAddress, zeroedBytes))
     return error;
+  // A launch never overlaps the zeroing. So tickets and semaphores may be used
+  // before a wait that the author has placed.
+  bool followsZeroing = zeroedBytes != 0;
   unsigned launchIndex = 0;
   for (const auto &step : bundle.steps) {
     if (const auto *zeroStep = std::get_if<bundle::ZeroStep>(&step)) {
       // Those before the first launch have just been done, all at once.
       const Scratch &part = scratch[zeroStep->workspace];
-      if (Error error = zero(getAddress(part), launchIndex ? part.bytes : 0))
+      size_t bytes = launchIndex ? part.bytes : 0;
+      if (Error error = zero(getAddress(part), bytes))
         return error;
+      followsZeroing |= bytes != 0;
       continue;
     }
     const auto &launchStep = std::get<LaunchStep>(step);
@@ -457,6 +466,8 @@ Error Call::run() {
     Launch &launch = launches[launchIndex++];
     if (is_contained(launch.shape.grid, 0u))
       continue;
+    launch.shape.isDependent = launchStep.isDependent && !followsZeroing;
+    followsZeroing = false;
     // Hosts are little-endian, so a narrow value starts where a wide one does.
     SmallVector<void *, 32> pointers;
     for (auto [argument, value] : zip(launchStep.arguments, launch.values)) {

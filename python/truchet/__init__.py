@@ -65,7 +65,16 @@ from truchet._language.special import cos, erf, sin
 from truchet._language.targets import Target, target
 from truchet._language.values import Float, Int, Scalar, Tile, full
 from truchet._language.views import Tensor, Tiled, TileSpec, require_shape
-from truchet._language.work import Work, grid, grouped, launches, persistent, resident_clusters
+from truchet._language.work import (
+    Work,
+    grid,
+    grouped,
+    launch_dependents,
+    launches,
+    persistent,
+    resident_clusters,
+    wait_for_previous_launch,
+)
 from truchet._profile import Profile, profile
 
 if _TYPE_CHECKING:
@@ -125,6 +134,7 @@ __all__ = [
     "i32",
     "i64",
     "kernel",
+    "launch_dependents",
     "launches",
     "layout",
     "load",
@@ -166,6 +176,7 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "wait_for_previous_launch",
     "warp_any",
     "where",
     "workspace",

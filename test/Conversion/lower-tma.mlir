@@ -96,3 +96,21 @@ truchet.kernel @transposing(
     truchet.copy %s, %g : <32x32xf32, shared>, <32x32xf32, global>
   }
 }
+
+// -----
+
+// Rows of 128 become a dimension of their own, whose coordinate is a digit of the position.
+// CHECK-LABEL: @divided_axis
+truchet.kernel @divided_axis(
+    %g: !truchet.view<32768xf16, global> {truchet.unit_stride = 0, truchet.align = 16}) {
+  %s = truchet.shared "s" layout <"(128,64):(64,1)"> swizzle 128 at 0 : <128x64xf16, shared>
+  truchet.role "store" warps 1 {
+    %matrix = truchet.compose %g, <"(256,128):(128,1)"> : <32768xf16, global>
+    %tile = truchet.slice %matrix[128, 64] [128, 64] : <256x128xf16, global>
+    // CHECK: modes [] box [64, 128] swizzle 128 written recipe
+    // CHECK: createpolicy.fractional.L2::evict_first
+    // CHECK: nvvm.cp.async.bulk.tensor.global.shared.cta {{.*}} box[%c64_i32, %c128_i32] l2_cache_hint
+    // CHECK-NEXT: nvvm.cp.async.bulk.commit.group
+    truchet.copy %s, %tile cache evict_first : <128x64xf16, shared>, <128x64xf16, global>
+  }
+}

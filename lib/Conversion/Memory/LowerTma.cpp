@@ -109,7 +109,7 @@ static Value isInside(Emitter &emit, const TmaRequest &request,
                       const TmaMap &map, ArrayRef<Value> origin) {
   Value inside = emit.constant(1, emit.getI1Type());
   for (const TmaMap::Dimension &dimension : map.dimensions) {
-    if (dimension.kind != TmaMap::Dimension::Kind::Start)
+    if (!dimension.mayBeCut)
       continue;
     int64_t last = 0;
     for (const JointLeaf &leaf : request.leaves)

@@ -50,25 +50,72 @@ static int64_t getStartDivisor(const Query &query, unsigned axis) {
   return divisor;
 }
 
-/// Whether no box runs over a multiple of `unit` by a smaller step. If none of
-/// a composed view's leaves do, then neither does any part of that view.
-static bool neverCarries(const Query &query, unsigned axis, int64_t unit) {
-  if (staysBelow(unit, getStartDivisor(query, axis), query.box, axis))
-    return true;
-  Value path = query.path;
+namespace {
+/// The result of a composition on the way to a view, which lies within it.
+struct Composed {
+  ResolvedView view;
+  /// Those of all its modes.
+  AxisLeaves leaves;
+};
+} // namespace
+
+static SmallVector<Composed, 0> findCompositions(Value path, unsigned axis) {
+  SmallVector<Composed, 0> found;
   while (auto op = path ? path.getDefiningOp<ViewOpInterface>() : nullptr) {
     if (isa<ComposeOp>(op)) {
-      ResolvedView composed = *ResolvedView::getLogical(path);
-      AxisLeaves leaves;
-      for (const AxisLeaves &mode : composed.modes)
-        leaves.append(mode);
-      if (axis < composed.numAxes &&
-          staysBelow(unit, composed.getOriginDivisor(axis), leaves, axis))
-        return true;
+      Composed composed{*ResolvedView::getLogical(path)};
+      for (const AxisLeaves &mode : composed.view.modes)
+        composed.leaves.append(mode);
+      if (axis < composed.view.numAxes)
+        found.push_back(std::move(composed));
     }
     path = op.getViewSource();
   }
-  return false;
+  return found;
+}
+
+/// Whether no box runs over a multiple of `unit` by a smaller step.
+static bool neverCarries(const Query &query, unsigned axis, int64_t unit) {
+  return staysBelow(unit, getStartDivisor(query, axis), query.box, axis) ||
+         llvm::any_of(
+             findCompositions(query.path, axis), [&](const Composed &composed) {
+               return staysBelow(unit, composed.view.getOriginDivisor(axis),
+                                 composed.leaves, axis);
+             });
+}
+
+/// Whether a composed view lies within the static extent of `axis`, and none of
+/// its modes spans that, which would let a slice overhang.
+static bool liesInside(const Composed &composed, unsigned axis) {
+  const ResolvedView &view = composed.view;
+  int64_t extent = view.getStaticExtent(axis), last = 0;
+  if (ShapedType::isDynamic(extent))
+    return false;
+  for (const auto &[index, mode] : view.offsets) {
+    std::optional<int64_t> known = getConstantIntValue(index);
+    if (!known &&
+        llvm::none_of(mode, [&](AxisLeaf leaf) { return leaf.axis == axis; }))
+      continue;
+    if (known.value_or(-1) < 0)
+      return false;
+    last += evaluate(mode, *known, view.numAxes)[axis];
+  }
+  for (AxisLeaf leaf : composed.leaves) {
+    if (leaf.axis != axis)
+      continue;
+    if (ShapedType::isDynamic(leaf.extent) || leaf.extent * leaf.step == extent)
+      return false;
+    last += (leaf.extent - 1) * leaf.step;
+  }
+  return last < extent;
+}
+
+static bool mayBeCut(const Query &query, unsigned axis) {
+  return hasEdge(query.view, axis) ||
+         llvm::none_of(findCompositions(query.path, axis),
+                       [&](const Composed &composed) {
+                         return liesInside(composed, axis);
+                       });
 }
 
 /// Where the leaves of a nested axis start, as far as that is known.
@@ -193,11 +240,12 @@ static Error addAxis(const Query &query, unsigned axis, TmaMap &map) {
       return refuseTma("a box would run from one leaf of its layout into the "
                        "next; copy whole tiles that divide the leaves");
   }
-  Kind kind = isDivided ? Kind::Start : Kind::Whole;
-  if (start == along.end())
-    map.dimensions.push_back({kind, axis, 1});
-  else
-    (*start)->kind = kind;
+  Dimension &first =
+      start != along.end()
+          ? **start
+          : map.dimensions.emplace_back(Dimension{Kind::Whole, axis, 1});
+  first.kind = isDivided ? Kind::Start : Kind::Whole;
+  first.mayBeCut = isDivided && mayBeCut(query, axis);
   return Error::success();
 }
 
@@ -225,7 +273,7 @@ Value TmaMap::buildUnit(ImplicitLocOpBuilder &builder, const ResolvedView &view,
 
 bool TmaMap::needsInside() const {
   return llvm::any_of(dimensions, [](const Dimension &dimension) {
-    return dimension.kind == Kind::Start;
+    return dimension.mayBeCut;
   });
 }
 

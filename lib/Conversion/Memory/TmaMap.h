@@ -67,12 +67,15 @@ struct TmaMap {
     /// Along the axis; or along `leaf`, if a restride has nested the axis.
     int64_t step = 1;
     unsigned leaf = 0;
+    /// Of a `Start`: whether a tile could overhang an edge along the axis.
+    bool mayBeCut = false;
   };
 
   static llvm::Expected<TmaMap> get(const Query &query);
 
   /// Whether it serves only for boxes that no edge cuts along a `Start` axis.
   bool needsInside() const;
+  bool mayRefuseLaunch() const { return recipe && !recipe->conditions.empty(); }
   /// The digit of the same axis that lies above `digit`, if any.
   const Dimension *findNextDigit(const Dimension &digit) const;
   /// The i32 distance along its axis of one step of a digit.

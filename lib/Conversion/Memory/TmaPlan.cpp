@@ -140,8 +140,12 @@ Expected<TmaRequest> TmaRequest::forPrefetch(ResolvedView global) {
   if (Error error = checkTensor(global))
     return error;
   // A hint must not make a launch fail, as a map of run-time strides could.
-  if (!global.restrides.empty())
-    return refuseTma("it has run-time strides");
+  int64_t unit = global.root.getType().getElementsIn(tmaGlobalAlignment);
+  for (unsigned axis : llvm::seq(global.numAxes))
+    if (getGivenLeaves(global, axis).size() > 1 ||
+        (axis != global.getUnitAxis() && !global.isMerged(axis) &&
+         getStrideDivisor(global, axis) % unit != 0))
+      return refuseTma("its strides are not known to suit a map");
   // It does no harm to fetch what lies beyond a slice, within the tensor.
   global.edges.clear();
   AxisLeaves leaves;

@@ -126,10 +126,21 @@ def _find_last_offset(leaves: Sequence[Leaf]) -> Any:
 
 
 def compose(view: Tensor, layout: Layout | RunTimeLayout | str) -> Tensor:
-    if not isinstance(layout, RunTimeLayout) or view._space != "global":
-        layout = check_layout(layout)
-        if _is_static(view.shape):
-            return _fold(view, range(len(view.shape)), layout)
+    if isinstance(layout, RunTimeLayout) and view._space == "global":
+        return _lay_over(view, layout)
+    static = check_layout(layout)
+    if not _is_static(view.shape):
+        return _lay_over(view, static)
+    result = _fold(view, range(len(view.shape)), static)
+    # Modes that share a vector have no edges of their own, until a ragged tile asks for them.
+    strides = [leaf.stride for leaf in get_leaves(static) if leaf.extent > 1 and leaf.stride]
+    if view._space == "global" and view._edged == (True,) and strides != [1]:
+        result._restrided = lambda: _lay_over(view, static)
+    return result
+
+
+def _lay_over(view: Tensor, layout: Layout | RunTimeLayout) -> Tensor:
+    """Composes all of a global view by restriding it."""
     name = _name(view)
     modes = [_check_leaves(mode) for mode in layout.modes]
     leaves = [leaf for mode in modes for leaf in mode]

@@ -91,6 +91,8 @@ class Trace:
         self.epoch = 0
         """Counts the region boundaries passed."""
         self.launches = 1
+        self.is_dependent = False
+        """Whether each launch may start before the previous one has ended."""
         self.workspaces: set[str] = set()
         """The names of those that any launch has declared."""
         self._cures: dict[int, tuple[Value, str]] = {}

@@ -111,3 +111,27 @@ truchet.kernel @registers_of_a_pair(%n: i32) attributes {arch = "sm_100a"} {
     %c = truchet.accumulator : <128x64xf32, accumulator>
   }
 }
+
+// -----
+
+truchet.kernel @pattern_within_elements() {
+  // expected-error @+1 {{the swizzle of 's' would move parts of elements}}
+  %s = truchet.shared "s" layout <"64:1"> pattern [2, 1, 3] : <64xf32, shared>
+}
+
+// -----
+
+truchet.kernel @composed_modes(%g: !truchet.view<?x64xf16, global>) {
+  // expected-error @+2 {{[1, 3] is not a range of the view's 2 modes}}
+  // expected-error @+1 {{failed to infer returned types}}
+  %v = "truchet.compose"(%g) {layout = #truchet.layout<"64:1">, modes = array<i64: 1, 3>}
+      : (!truchet.view<?x64xf16, global>) -> !truchet.view<?x64xf16, global>
+}
+
+// -----
+
+truchet.kernel @restride_steps(%g: !truchet.view<?xf16, global>, %n: i32, %step: i64) {
+  // expected-error @+1 {{needs a depth for each new mode, a step for each leaf}}
+  %v = truchet.restride %g at 0 merge (%n) into (%n, %n) depths [1, 1] radices () steps (%step)
+      : <?xf16, global> -> <?x?xf16, global>
+}

@@ -39,6 +39,9 @@ LAYOUTS = {
     "two strips": ("(64,128):(128,1)", 8192, (32, 128)),
     "blocked": ("((8,8),(64,2)):((64,1024),(1,512))", 8192, (32, 64)),
     "padded, narrow": ("(64,96):(104,1)", 6656, (32, 32)),
+    "short runs": ("(64,(16,8)):(16,(1,1024))", 8192, (32, 64)),
+    "ragged": ("(50,72):(80,1)", 4000, (32, 64)),
+    "last row cut": ("(64,96):(104,1)", 6648, (32, 32)),
     "broadcast": ("(64,128):(0,1)", 128, (32, 64)),
     "overlapping": ("(64,128):(8,1)", 640, (32, 64)),
 }
@@ -51,9 +54,8 @@ def test_a_tile_is_one_instruction(name):
     out = np.zeros(expected.shape, np.int16)
     unpack(x, out, layout=layout, tile=tile)
     np.testing.assert_array_equal(out, x[expected])
-    # No map can clip overlapping rows, so they keep a loop for tiles at the edge.
     ptx = unpack.compile(x, out, layout=layout, tile=tile).ptx
-    assert len(TRANSFERS.findall(ptx)) == 1 + (name == "overlapping")
+    assert len(TRANSFERS.findall(ptx)) == 1
 
 
 @pytest.mark.parametrize("reduce", [None, "add"])

@@ -6,10 +6,13 @@
 
 #include "BufferLayouts.h"
 
+#include "truchet/Dialect/Analysis/Strides.h"
 #include "truchet/Dialect/IR/MmaInstruction.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Layout/Algebra.h"
 #include "truchet/Target/Atoms.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 #include <numeric>
 
@@ -75,6 +78,22 @@ static FailureOr<unsigned> chooseContiguousAxis(SharedOp buffer,
   return decisive ? *decisive->axis : unsigned(buffer.getType().getRank() - 1);
 }
 
+/// Whether a layout that breaks up the tensor's contiguous mode leaves runs
+/// that fill rows of `width` elements.
+static bool fillsRows(CopyOp copy, int64_t width) {
+  ResolvedView global = *ResolvedView::getLogical(copy.getGlobalView());
+  std::optional<unsigned> mode = global.findContiguousMode();
+  if (!mode)
+    return true;
+  AxisLeaves leaves = coalesce(global.modes[*mode]);
+  if (leaves.size() > 1)
+    return leaves.front().extent % width == 0;
+  SmallVector<RunTimeLeaf, 2> nested =
+      getGivenLeaves(global, global.modes[*mode].front().axis);
+  return nested.size() < 2 ||
+         getConstantIntValue(nested.front().extent).value_or(0) % width == 0;
+}
+
 /// Whether the use suits strips that are `width` elements wide along `axis`.
 static bool suitsStrips(const BufferUse &use, unsigned axis, int64_t width) {
   int64_t span = 1;
@@ -85,7 +104,7 @@ static bool suitsStrips(const BufferUse &use, unsigned axis, int64_t width) {
   int64_t aligned = std::gcd(use.view.getOriginDivisor(axis), width);
   bool wholeStrips = span % width == 0 && aligned == width;
   if (use.isTma())
-    return wholeStrips;
+    return wholeStrips && fillsRows(cast<CopyOp>(use.op), width);
   if (use.isMma() && use.axis != axis)
     return wholeStrips && use.blockExtent % width == 0;
   return wholeStrips || span <= aligned;
