@@ -57,7 +57,8 @@ truchet.kernel @warps_share_a_long_row(
   truchet.role "all" warps 4 {
     // CHECK: truchet.load {{.*}}"(128,(4,2)):(4,(1,512))"
     %tile = truchet.load %x : <1024xf32, global> -> tensor<1024xf32>
-    // CHECK: %[[PARTS:.*]] = truchet.convert_layout {{.*}} {partial} : {{.*}}"((32,4),1):((0,1),0)"
+    // CHECK: truchet.store {{.*}}"((32,4),1):((0,1),0)">>, <4xf32, shared>
+    // CHECK-NEXT: %[[PARTS:.*]] = truchet.load
     // CHECK: truchet.reduce sum %[[PARTS]] {{.*}} -> f32
     %sum = truchet.reduce sum %tile along 0 : tensor<1024xf32> -> f32
   }
