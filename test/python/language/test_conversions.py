@@ -190,6 +190,28 @@ def test_reductions_take_turns_in_one_arena():
     assert count_barriers(ptx) == 8
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_reductions_in_a_loop_take_one_barrier_each(count):
+    @tr.kernel(static={"x": [1]})
+    def sums(x, out):
+        with tr.role("main", warps=4):
+            for row in range(x.shape[0]):
+                tile = tr.load(x[row])
+                for _ in range(count):
+                    tile = tile.max() - 2 * tile
+                out[row, :2048] = tile
+
+    expected = x = numbered((3, 2048))
+    for _ in range(count):
+        expected = expected.max(1, keepdims=True) - 2 * expected
+    out = np.zeros_like(x)
+    sums(x, out)
+    np.testing.assert_array_equal(out, expected)
+    reasons = [str(each) for each in sums.report(x, out)["insertions"]]
+    assert sum("writes 'reduction.parts'" in reason for reason in reasons) == count
+    assert not any("reads 'reduction.parts'" in reason for reason in reasons)
+
+
 @pytest.mark.parametrize(
     ("layout", "through_memory"),
     [("((4,32),1):((0,1),0)", False), ("((16,8),2):((1,0),16)", True)],
