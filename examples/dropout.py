@@ -3,6 +3,8 @@
 Try: truchet check --strict examples/dropout.py
 """
 
+from typing import Annotated
+
 import truchet as tr
 from truchet.library import uniform
 
@@ -10,7 +12,7 @@ BLOCK = 2048
 
 
 @tr.kernel(example={"x": "bf16[5000]", "y": "bf16[5000]", "p": 0.1, "seed": 7})
-def dropout(x: tr.Tensor, y: tr.Tensor, p: float, seed: tr.u64) -> None:
+def dropout(x: tr.Tensor, y: tr.Tensor, p: float, seed: Annotated[tr.Scalar, tr.u64]) -> None:
     """y = 0 with probability p, and otherwise x / (1 - p)"""
     tr.require_shape(y, x.shape)
     source, result = x.tiled(BLOCK), y.tiled(BLOCK)

@@ -35,7 +35,7 @@ def rope(
     tr.require_shape(positions, (tokens,))
     tr.require_shape(y, x.shape)
     tr.require(2 * half <= width, "each frequency needs two channels")
-    warps = min(tr.cdiv(heads, HEADS_PER_WARP), MOST_WARPS)
+    warps = min(tr.cdiv(int(heads), HEADS_PER_WARP), MOST_WARPS)
     source, result = (it.tiled(warps * HEADS_PER_WARP, width) for it in (x, y))
     token, group = tr.grid(tokens, source.grid[1])
 

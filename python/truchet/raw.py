@@ -222,9 +222,9 @@ def atomic(
 
 
 @_typing.overload
-def ptx(text: str, *inputs: Float, results: DType) -> Scalar: ...
+def ptx(text: str, *inputs: Float, results: DType) -> Scalar: ...  # type: ignore[overload-overlap]
 @_typing.overload
-def ptx(text: str, *inputs: Float, results: Sequence[DType] = ()) -> tuple[Scalar, ...]: ...
+def ptx(text: str, *inputs: Float, results: Sequence[DType] = ()) -> tuple[Scalar, ...]: ...  # type: ignore[overload-overlap]
 @_typing.overload
 def ptx(text: str, *inputs: TileLike, results: DType, pack: int = 1) -> Tile: ...
 @_typing.overload

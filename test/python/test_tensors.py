@@ -109,6 +109,7 @@ def test_a_compiled_kernel_can_be_saved_and_pickled(scale, tmp_path):
         (np.zeros((3, 8), np.complex64), TypeError, "has the dtype complex64"),
         (np.zeros((3, 8), ">f4"), TypeError, "has the dtype >f4"),
         (torch.zeros(3, 8, dtype=torch.bool), TypeError, "has type i1, but must have type f32"),
+        (torch.zeros(3, 8, dtype=torch.uint16), TypeError, "has type u16, but must have type f32"),
         ([[1.0]], TypeError, "is of type list"),
         (1.0, TypeError, "is a scalar, but must be a tensor"),
         (None, TypeError, "is None, but the kernel was compiled with it"),

@@ -127,7 +127,7 @@ def _divide(name: str, a: Held, b: Held) -> Held:
         return apply("arith.ceildivui", dtype, a, b)
     if a._facts.low >= 0 and low >= 0:
         # As unsigned numbers, the sum cannot overflow.
-        a = a + (low - 1 if low == high else b - 1) if name == "cdiv" else a
+        a = a + (max(low - 1, 0) if low == high else b - 1) if name == "cdiv" else a
         return apply("arith.remui" if name == "%" else "arith.divui", dtype, a, b)
     if name == "cdiv":
         return apply("arith.ceildivsi", dtype, a, b)

@@ -32,7 +32,7 @@ def _split(number: tr.Tile | tr.Int, what: str) -> list[_Word]:
 
 
 @overload
-def philox(seed: tr.Int, *counter: tr.Int) -> tuple[tr.Scalar, ...]: ...
+def philox(seed: tr.Int, *counter: tr.Int) -> tuple[tr.Scalar, ...]: ...  # type: ignore[overload-overlap]
 @overload
 def philox(seed: tr.Tile | tr.Int, *counter: tr.Tile | tr.Int) -> tuple[tr.Tile, ...]: ...
 def philox(seed: tr.Tile | tr.Int, *counter: tr.Tile | tr.Int) -> tuple[_Word, ...]:

@@ -50,6 +50,31 @@ def test_operators(dtype):
     assert_computes(function, [a, b], results)
 
 
+@pytest.mark.parametrize("dtype", [tr.u8, tr.u64], ids=str)
+def test_constants_fold_to_what_the_device_computes(dtype):
+    top = 2**dtype.bits - 1
+    pairs = [(top, 0), (top, 1), (top - 1, top), (top, dtype.bits), (0, top)]
+
+    def everything(a, b):
+        values = (*operate(a, b), tr.max(a, b), tr.cdiv(a, b), tr.mulhi(a, b), a.to(tr.bf16))
+        return [x.to(dtype) for x in values]
+
+    @tr.kernel
+    def both(given, folded, computed):
+        with tr.role("main", warps=1):
+            for row, pair in enumerate(pairs):
+                for column, x in enumerate(everything(*map(dtype, pair))):
+                    folded[row, column] = x
+            for row in tr.range(len(pairs)):
+                for column, x in enumerate(everything(*(tr.load(given[row, i]) for i in (0, 1)))):
+                    computed[row, column] = x
+
+    folded, computed = np.zeros((2, len(pairs), 17), NUMPY_NAMES[dtype])
+    both(np.array(pairs, folded.dtype), folded, computed)
+    assert computed.any()
+    np.testing.assert_array_equal(folded, computed)
+
+
 @pytest.mark.parametrize("dtype", [tr.u8, tr.i16, tr.u32, tr.i32, tr.u64, tr.i64], ids=str)
 def test_high_product_and_logical_shift(dtype):
     a, b = corners(dtype)
