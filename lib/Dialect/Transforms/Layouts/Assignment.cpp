@@ -16,8 +16,6 @@ using namespace truchet;
 static constexpr double usualReluctance = 4;
 /// For a conversion that would be an error.
 static constexpr double utmostReluctance = 1e6;
-/// Each op has a few tiles, which share what it does for a repeated value.
-static constexpr double repeatedValueCost = 0.5;
 /// Repeats beyond so many values are taken to spill, and beyond the second
 /// number no tile can be compiled.
 static constexpr int64_t roomyValues = 128, hopelessValues = 1024;
@@ -136,9 +134,10 @@ std::optional<Assignment::Refusal> Assignment::admit(TileId id, Effort effort) {
   bool isPossible = layout.getNumValues() <= hopelessValues;
   int64_t spilled = std::max<int64_t>(
       layout.getNumValues() - std::max(tile.evenShare, roomyValues), 0);
-  double extra =
-      repeatedValueCost * double(layout.getNumValues() - tile.evenShare) +
-      spilledValueCost * double(spilled);
+  double extra = 0;
+  if (tile.ownsValues)
+    extra = double(layout.getNumValues() - tile.evenShare) +
+            spilledValueCost * double(spilled);
 
   for (auto [axis, mayCrossWarps, isScanned] : tile.warpLocalAxes) {
     if (layout.getLaneBits(axis))

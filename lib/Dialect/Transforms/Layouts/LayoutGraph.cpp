@@ -178,6 +178,9 @@ TileId GraphBuilder::getId(Value value) {
   tile.warps = getScopeWarps(tile.owner);
   tile.evenShare = llvm::divideCeilSigned(tile.getNumElements(),
                                           tile.warps * threadsPerWarp);
+  tile.ownsValues =
+      !op || !(users.contains(op) || op->hasTrait<Rearranges>() ||
+               op->hasTrait<OpTrait::ConstantLike>() || isa<SplatOp>(op));
   if (cast<RankedTensorType>(value.getType()).getEncoding())
     fix(value, getTileLayout(value.getType()));
   return id;

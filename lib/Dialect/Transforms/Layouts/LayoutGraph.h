@@ -57,6 +57,9 @@ struct LayoutGraph {
     /// Divides the offset and the shape of each slice. Empty if there are none.
     Coordinate block;
     bool isAnchored = false;
+    /// Whether each value takes an instruction or a register of its own. Those
+    /// of a use, a constant or a rearrangement are another tile's.
+    bool ownsValues;
   };
 
   /// Without functions, the two tiles have the same layout.
