@@ -17,6 +17,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._indexer.topk import indexer_topk
     from truchet.kernels._matmul.gemm import gemm
     from truchet.kernels._matmul.repack import repack
+    from truchet.kernels._matmul.scaled import scaled_gemm
     from truchet.kernels._matmul.split_k import split_k
 else:
     _lazy.import_on_demand(__name__)
@@ -34,5 +35,6 @@ __all__ = [
     "indexer_kl_loss",
     "indexer_topk",
     "repack",
+    "scaled_gemm",
     "split_k",
 ]

@@ -7,11 +7,12 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from truchet._language import targets
+from truchet._language import dtypes, targets
 from truchet._native import compiler, profile
 from truchet._signature import TensorSpec
-from truchet.kernels._matmul.epilogue import BM
-from truchet.kernels._matmul.gemm import CONFIGS, gemm
+from truchet.kernels._matmul.gemm import gemm
+from truchet.kernels._matmul.product import Kind
+from truchet.kernels._matmul.schedules import BM, Format
 from truchet.kernels._matmul.split_k import split_k as split_k_kernel
 
 MAX_CLUSTER = 8
@@ -186,9 +187,9 @@ def choose(
 ) -> Plan:
     """`resident` is the answer of `_devices.count_resident_clusters`."""
     target = _get_target(arch)
-    config = CONFIGS[target.mma]
+    config = Format.configure(Kind(dtypes.e4m3), Kind(dtypes.e4m3), target)
     rates = _get_rates(target.mma)
-    gpu = Gpu(rates, target.multicast, step_bytes=config.bk_bits // 8, widest=config.bn)
+    gpu = Gpu(rates, target.multicast, step_bytes=config.bk, widest=config.bn)
     return min(
         _list_plans(m, gpu, split_k, reduction),
         key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, resident),

@@ -4,75 +4,91 @@ import math
 
 import truchet as tr
 from truchet.kernels._matmul.activations import Activation, find_activation
-from truchet.library import GemmJob
+from truchet.kernels._matmul.product import Factor, Job, Product
+from truchet.kernels._matmul.schedules import BM, SWIZZLE_BITS, Accumulators, Config
+from truchet.library import Sums
 
-BM = 128
-"""The rows of a CTA's tile: the most that a tcgen05 MMA has, and twice what a wgmma has."""
-SWIZZLE_BITS = 128 * 8
-"""The width of the hardware's widest swizzle, and so of one row of a TMA copy."""
 BUFFERS = 2
 """A warpgroup fills one buffer while TMA stores the other."""
 
-Accumulators = tr.Accumulator | tr.Tensor
-"""In registers, or in tensor memory."""
+
+def _load_factor(
+    factor: Factor | None, size: tr.Int, place: tr.Int, axis: int
+) -> tr.Tile | tr.Float:
+    """The factors of tile number `place` along an axis, shaped to broadcast along the other."""
+    if not isinstance(factor, tr.Tensor):
+        return 1.0 if factor is None else factor
+    if not factor.shape:
+        return tr.load(factor)
+    factors = tr.load(factor.tiled(size)[place])
+    return factors[:, None] if axis == 0 else factors[None, :]
 
 
 class Epilogue:
-    """Adds the bias, applies the activation and stores, one strip of columns after another.
+    """Scales, adds the bias, applies the activation and stores, one strip after another.
 
-    The `warpgroups` divide a tile's rows among them, and `me` says which one is calling.
+    A strip is a run of the accumulators' columns. The warpgroups divide a tile's rows among them,
+    and `me` says which one is calling.
     """
 
     def __init__(
-        self,
-        c: tr.Tensor,
-        bias: tr.Tensor | None,
-        activation: str | Activation | None,
-        bn: int,
-        warpgroups: int,
-        *,
-        tma_store: bool,
+        self, c: tr.Tensor, activation: str | Activation | None, config: Config, *, tma_store: bool
     ) -> None:
-        # Every kind of MMA has a multiple of 8 columns.
-        if type(bn) is not int or bn < 8 or bn % 8:
-            raise ValueError(f"bn is {bn!r}, but must be a positive multiple of 8")
-        self.c = c
-        self.bias = bias
         self.activation = activation
-        self.warpgroups = warpgroups
+        self.warpgroups = config.warpgroups
+        self.swap = config.swap
         self.tma_store = tma_store and c.suits_tma
-        self.strip_rows = BM // warpgroups
-        self.strip_columns = math.gcd(SWIZZLE_BITS // c.dtype.bits, bn)
-        self.strips = bn // self.strip_columns
+        self.strip_rows = BM // config.warpgroups
+        self.strip_columns = math.gcd(SWIZZLE_BITS // c.dtype.bits, config.bn)
+        self.strips = config.bn // self.strip_columns
         strip = self.strip_rows, self.strip_columns
-        self.out = tr.shared(tr.tile(c.dtype, warpgroups, BUFFERS, *strip))
+        self.out = tr.shared(tr.tile(c.dtype, config.warpgroups, BUFFERS, *strip))
 
-    def store(self, acc: Accumulators, me: tr.Int, job: GemmJob) -> None:
+    def describe_sums(self) -> Sums:
+        """The strips as `load_strip` gives them."""
+        rows, columns = self.strip_rows, self.strip_columns
+        if self.swap:
+            rows, columns = columns, rows
+        return Sums(copies=self.warpgroups, strips=self.strips, rows=rows, columns=columns)
+
+    def store(self, acc: Accumulators, me: tr.Int, job: Job) -> None:
         """Finishes one warpgroup's rows of a tile."""
         for j in range(self.strips):
-            x = self.load_strip(acc, j)
-            row, column = self.locate_strip(job, me, j)
-            self.finish(x, row, column, self.get_buffer(me, j))
+            self.store_piece(self.load_strip(acc, j), me, job, j, piece=0)
 
     def load_strip(self, acc: Accumulators, j: int) -> tr.Tile:
-        return tr.load(acc[:, j * self.strip_columns : (j + 1) * self.strip_columns])
+        """With its rows along those of c."""
+        strip = acc[:, j * self.strip_columns : (j + 1) * self.strip_columns]
+        x = tr.load(strip) if isinstance(strip, tr.Tensor) else strip
+        return x.T if self.swap else x
 
-    def locate_strip(self, job: GemmJob, me: tr.Int, j: int) -> tuple[tr.Int, tr.Int]:
-        """Its row and column in the product, counted in strips."""
-        return job.m * self.warpgroups + me, job.n * self.strips + j
+    def store_piece(self, x: tr.Tile, me: tr.Int, job: Job, j: int, piece: tr.Int) -> None:
+        """`x` is the complete sums of strip j, or of one of the equal runs of its rows."""
+        row, column = job.m * self.warpgroups + me, job.n * self.strips + j
+        buffer = self.out[me, j % BUFFERS]
+        if self.swap:
+            row, column, buffer = column, row, buffer.T
+        row = row * (buffer.shape[0] // x.shape[0]) + piece
+        self.write(self.finish(x, job.product, row, column), job.product, row, column, buffer)
 
-    def get_buffer(self, me: tr.Int, j: int) -> tr.Tensor:
-        return self.out[me, j % BUFFERS]
-
-    def finish(self, x: tr.Tile, row: tr.Int, column: tr.Int, buffer: tr.Tensor) -> None:
-        """Stores complete sums. `row` and `column` count tiles of the shape of `x`."""
-        if self.bias is not None:
-            x += tr.load(self.bias.tiled(x.shape[1])[column]).to(tr.f32)
+    def finish(self, x: tr.Tile, product: Product, row: tr.Int, column: tr.Int) -> tr.Tile:
+        """Turns sums into results. `row` and `column` count tiles of the shape of `x`."""
+        rows, columns = x.shape
+        if product.row_factor is not None or product.column_factor is not None:
+            # The factors meet first, so that a huge one and a tiny one do not overflow.
+            row_factors = _load_factor(product.row_factor, rows, row, axis=0)
+            x = x * (row_factors * _load_factor(product.column_factor, columns, column, axis=1))
+        if product.bias is not None:
+            x = x + tr.load(product.bias.tiled(columns)[column]).to(tr.f32)
         if self.activation is not None:
             x = find_activation(self.activation)(x)
-        x = x.to(self.c.dtype)
+        return x.to(product.c.dtype)
+
+    def write(
+        self, x: tr.Tile, product: Product, row: tr.Int, column: tr.Int, buffer: tr.Tensor
+    ) -> None:
         if self.tma_store:
             tr.copy(x, buffer)
-            tr.copy(buffer, self.c.tiled(x.shape)[row, column])
+            tr.copy(buffer, product.c.tiled(x.shape)[row, column])
         else:
-            tr.copy(x, self.c.tiled(x.shape)[row, column])
+            tr.copy(x, product.c.tiled(x.shape)[row, column])

@@ -6,8 +6,10 @@ from typing import Protocol
 
 import truchet as tr
 from truchet.kernels._matmul.activations import Activation
-from truchet.kernels._matmul.epilogue import BM, Accumulators, Epilogue
-from truchet.kernels._matmul.gemm import CONFIGS, check_product
+from truchet.kernels._matmul.epilogue import Epilogue
+from truchet.kernels._matmul.product import Job, Kind, Operand, Product, check_product
+from truchet.kernels._matmul.schedules import Accumulators, Config, Format
+from truchet.kernels._matmul.sources import Batches, Source
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import Cluster, GemmJob, Serial, StreamK, Sums, Unswizzled
 
@@ -72,43 +74,37 @@ def split_k(
     `truchet.library`. With `swap` a tile is 128 columns by `bn` rows, so that few rows need no 128.
     """
     check_product(a, b, c, bias)
+    reduction = find_reduction(reduction)
+    config = Format.configure(Kind(a.dtype), Kind(b.dtype), tr.target())
+    config = config.override(bn=bn, stages=stages)
+    config = replace(config, swap=swap)
+    source = Batches(Product(Operand(a), Operand(b), c, bias), config)
+    # Sums that have left the MMA's layout are already spread along rows, and need no staging.
+    epilogue = Epilogue(c, activation, config, tma_store=tma_store and reduction.keeps_layout)
+    multiply_in_parts(source, Format, config, epilogue, reduction, splits)
+
+
+def multiply_in_parts(
+    source: Source,
+    format: type[Format],
+    config: Config,
+    epilogue: Epilogue,
+    reduction: type[Reduction],
+    splits: int,
+) -> None:
+    """The reduction divides each tile into jobs, and adds up their sums for the epilogue."""
     if type(splits) is not int or splits < 1:
         raise ValueError(f"splits is {splits!r}, but must be at least 1, and an integer")
-    reduction = find_reduction(reduction)
-    config = CONFIGS[tr.target().mma]
-    # Sums that have left the MMA's layout are already spread along rows, and need no staging.
-    tma_store = tma_store and reduction.keeps_layout
-    epilogue = Epilogue(c, bias, activation, bn, config.warpgroups, tma_store=tma_store)
+    parts = reduction(source.grid, source.steps, splits, epilogue.describe_sums())
 
-    # Swapped, the main loop computes c.T, and each strip is transposed before it is reduced.
-    if swap:
-        a, b = b, a
-    sums = Sums(
-        copies=config.warpgroups,
-        strips=epilogue.strips,
-        rows=epilogue.strip_columns if swap else epilogue.strip_rows,
-        columns=epilogue.strip_rows if swap else epilogue.strip_columns,
-    )
-    a_tiles = a.tiled(BM, config.bk_bits // a.dtype.bits)
-    m_tiles, steps = a_tiles.grid
-    n_tiles = tr.cdiv(b.shape[0], bn)
-    parts = reduction((m_tiles, n_tiles), steps, splits, sums)
-
-    def store(acc: Accumulators, me: tr.Int, job: GemmJob) -> None:
+    def store(acc: Accumulators, me: tr.Int, job: Job) -> None:
         def load(j: int) -> tr.Tile:
-            x = epilogue.load_strip(acc, j)
-            return x.T if swap else x
+            return epilogue.load_strip(acc, j)
 
         def finish(x: tr.Tile, j: int, piece: tr.Int) -> None:
-            row, column = epilogue.locate_strip(job, me, j)
-            buffer = epilogue.get_buffer(me, j)
-            if swap:
-                row, column = column, row
-                buffer = buffer.T
-            pieces = sums.rows // x.shape[0]
-            epilogue.finish(x, row * pieces + piece, column, buffer)
+            epilogue.store_piece(x, me, job, j, piece)
 
-        parts.reduce(job, me, load, finish)
+        parts.reduce(job.origin, me, load, finish)
 
-    config = replace(config, bn=bn, stages=stages, ctas=parts.ctas)
-    config.schedule(a_tiles, b, parts.work, store, config)
+    config = replace(config, ctas=parts.ctas)
+    config.schedule(format(source.product, config), parts.work.map(source.locate), store)

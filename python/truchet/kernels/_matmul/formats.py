@@ -1,0 +1,83 @@
+"""The table of formats: which operands and scales go together, and what multiplies them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import truchet as tr
+from truchet.kernels._matmul.product import Block, Kind
+from truchet.kernels._matmul.promoted import Promoted
+from truchet.kernels._matmul.schedules import Format
+
+ALL_MMAS = ("wgmma", "tcgen05", "mma.sync")
+
+
+class Scaling(NamedTuple):
+    """A scale of this type for each block."""
+
+    dtype: tr.DType
+    block: Block
+
+
+class Side(NamedTuple):
+    """What a format takes as one operand: any of the types, with any of the scalings."""
+
+    dtypes: tuple[tr.DType, ...]
+    scalings: tuple[Scaling | None, ...] = (None,)
+
+    def list_kinds(self, dtype: tr.DType) -> Iterator[Kind]:
+        if dtype in self.dtypes:
+            yield from (Kind(dtype, *(scaling or ())) for scaling in self.scalings)
+
+
+class Entry(NamedTuple):
+    name: str
+    """As errors list it, with its types and blocks."""
+    a: Side
+    b: Side
+    format: type[Format]
+    mmas: tuple[str, ...] = ALL_MMAS
+    """The targets that have it, by their kind of MMA."""
+    takes_factors: bool = True
+    """Whether an operand may also have an f32 scale for the whole of it, or for each row."""
+
+    def takes(self, a: Kind, b: Kind) -> bool:
+        return a in self.a.list_kinds(a.dtype) and b in self.b.list_kinds(b.dtype)
+
+
+_F16, _BF16 = Side((tr.f16,)), Side((tr.bf16,))
+_FP8 = Side((tr.e4m3, tr.e5m2))
+_FP8_BLOCKS = Side(
+    _FP8.dtypes, (None, Scaling(tr.f32, Block(128, 128)), Scaling(tr.f32, Block(1, 128)))
+)
+_BY_ROWS = "fp8 with an f32 scale for the tensor, or for each row of a or column of b"
+
+FORMATS = (
+    Entry("f16 without scales", _F16, _F16, Format, takes_factors=False),
+    Entry("bf16 without scales", _BF16, _BF16, Format, takes_factors=False),
+    # Only Hopper's tensor cores keep fewer bits of a sum than f32 has.
+    Entry(_BY_ROWS, _FP8, _FP8, Promoted, mmas=("wgmma",)),
+    Entry(_BY_ROWS, _FP8, _FP8, Format, mmas=("tcgen05", "mma.sync")),
+    Entry("fp8 with f32 scales for blocks of 1x128 or 128x128", _FP8_BLOCKS, _FP8_BLOCKS, Promoted),
+)
+"""The first entry that fits is taken."""
+
+
+def list_formats(target: tr.Target) -> str:
+    """The end of an error's message."""
+    names = dict.fromkeys(entry.name for entry in FORMATS if target.mma in entry.mmas)
+    return f"{target.name} has these formats:" + "".join(f"\n  {name}" for name in names)
+
+
+def describe_kind(kind: Kind) -> str:
+    if kind.block is None:
+        return f"{kind.dtype} without block scales"
+    return f"{kind.dtype} with {kind.scale_dtype} scales for {kind.block.rows}x{kind.block.depth}"
+
+
+def find_format(a: Kind, b: Kind, target: tr.Target) -> Entry:
+    for entry in FORMATS:
+        if target.mma in entry.mmas and entry.takes(a, b):
+            return entry
+    raise ValueError(
+        f"a is {describe_kind(a)}, and b is {describe_kind(b)}, but {list_formats(target)}"
+    )

@@ -1,0 +1,171 @@
+"""fp8 whose sums leave the tensor cores after each step, to be scaled and added up in f32.
+
+That applies f32 scales, which no MMA takes. It also restores the bits that Hopper's MMAs drop.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import truchet as tr
+from truchet.kernels._matmul.product import Job, Kind, Operand, Product
+from truchet.kernels._matmul.schedules import BM, Config, Format, Store
+
+DEPTH = 128
+"""The elements along K that share a scale."""
+CHUNK = 8
+"""The scales along K that are loaded together. They fill a sector of 32 bytes."""
+PIECE = 128
+"""The most columns that are multiplied and promoted at a time. They share a scale of 128x128."""
+TENSOR_MEMORY_COLUMNS = 512
+
+Totals = list[tr.Tile]
+"""The running sums, as equal runs of a tile's columns."""
+Scale = Callable[[tr.Tile, slice, slice], tr.Tile]
+"""Applies one step's scales to the sums of these rows and columns of a tile."""
+
+
+class _Scales:
+    """Moves the scales of one operand, whose tiles have so many rows."""
+
+    def __init__(self, operand: Operand, rows: int) -> None:
+        assert operand.block is not None
+        self.rows, self.block_rows = rows, operand.block.rows
+        if rows % self.block_rows and self.block_rows % rows:
+            raise ValueError(f"bn is {rows}, but must divide {self.block_rows} or be a multiple")
+        self.count = max(rows // self.block_rows, 1)
+        self.tile = tr.tile(tr.f32, CHUNK, self.count)
+
+    def copy(self, operand: Operand, i: tr.Int, chunk: tr.Int, buffer: tr.Tensor) -> None:
+        """By ordinary loads, which take any strides."""
+        assert operand.scales is not None
+        place = i // max(self.block_rows // self.rows, 1)
+        tr.copy(tr.load(operand.scales.tiled(self.count, CHUNK)[place, chunk]), buffer.T)
+
+    def read(self, step: tr.Tensor, rows: slice, axis: int) -> tr.Tile:
+        """A scalar, or a tile that broadcasts along the other axis."""
+        if self.block_rows > 1:
+            return tr.load(step[rows.start // self.block_rows if self.count > 1 else 0])
+        scales = tr.load(step[rows])
+        return scales[:, None] if axis == 0 else scales[None, :]
+
+
+class Promoted(Format):
+    """Either operand may have a scale for each block of 1x128 or 128x128."""
+
+    @classmethod
+    def configure(cls, a: Kind, b: Kind, target: tr.Target) -> Config:
+        config = super().configure(a, b, target)
+        # A scale for each column takes registers that the widest tile has not left.
+        if b.block is not None and b.block.rows == 1:
+            config = replace(config, bn=PIECE)
+        if target.mma == "tcgen05":
+            return replace(config, schedule=from_tensor_memory, stages=5)
+        return replace(config, stages=3)
+
+    def __init__(self, product: Product, config: Config) -> None:
+        super().__init__(product, config)
+        operands = {"a": (product.a, BM), "b": (product.b, config.bn)}
+        self._scales = {
+            name: _Scales(operand, rows)
+            for name, (operand, rows) in operands.items()
+            if operand.scales is not None
+        }
+        self._steps_per_scale = DEPTH // config.bk
+        self._steps_per_chunk = CHUNK * self._steps_per_scale
+        if self._scales:
+            fields = {name: each.tile for name, each in self._scales.items()}
+            scales = tr.ring(2, path=None, copies=1, **fields)
+            self._ring = scales
+
+    def _find_chunks(self, job: Job) -> range:
+        steps = self._steps_per_chunk
+        return range(job.steps.start // steps, tr.cdiv(job.steps.stop, steps))
+
+    def load_all(self, ring: tr.Ring, jobs: tr.Work[Job], registers: int | None = None) -> None:
+        super().load_all(ring, jobs, registers)
+        if not self._scales:
+            return
+        with tr.role("scales", warps=2, registers=registers):
+            for job in jobs:
+                places = {"a": (job.product.a, job.m), "b": (job.product.b, job.n)}
+                for chunk in self._find_chunks(job):
+                    with self._ring.produce() as stage:
+                        for name, scales in self._scales.items():
+                            scales.copy(*places[name], chunk, stage[name])
+
+    def _bind_scales(self, stage: tr.Stage, k: tr.Int) -> Scale:
+        place = k // self._steps_per_scale % CHUNK
+
+        def scale(sums: tr.Tile, rows: slice, columns: slice) -> tr.Tile:
+            parts = {"a": (rows, 0), "b": (columns, 1)}
+            first, *second = (
+                scales.read(stage[name][place], *parts[name])
+                for name, scales in self._scales.items()
+            )
+            return sums * (first * second[0] if second else first)
+
+        return scale
+
+    def add_steps(
+        self, job: Job, totals: Totals, add: Callable[[Totals, Scale], Totals]
+    ) -> tr.Tile:
+        """Calls `add` for each step, and joins the totals that the last call returns."""
+        if self._scales:
+            for chunk in self._find_chunks(job):
+                first = tr.max(job.steps.start, chunk * self._steps_per_chunk)
+                end = tr.min(job.steps.stop, (chunk + 1) * self._steps_per_chunk)
+                with self._ring.consume() as stage:
+                    for k in range(first, end):
+                        totals = add(totals, self._bind_scales(stage, k))
+        else:
+            for _ in job.steps:
+                totals = add(totals, lambda sums, rows, columns: sums)
+        return tr.concat(totals, axis=1)
+
+    def sum_rows(self, ring: tr.Ring, job: Job, me: tr.Int) -> tr.Tile:
+        """While one warpgroup promotes, the other has the tensor cores."""
+        height, width = BM // self.config.warpgroups, math.gcd(self.config.bn, PIECE)
+        rows = slice(height * me, height * me + height)
+        pieces = [slice(start, start + width) for start in range(0, self.config.bn, width)]
+
+        def add(totals: Totals, scale: Scale) -> Totals:
+            added = []
+            with ring.consume() as stage:
+                for total, columns in zip(totals, pieces, strict=True):
+                    sums = tr.mma(stage.a[rows], stage.b[columns].T)
+                    added.append(total + scale(sums, rows, columns))
+            return added
+
+        return self.add_steps(job, [tr.zeros((height, width)) for _ in pieces], add)
+
+
+def from_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> None:
+    """Each step has an accumulator of its own, which another role adds to totals in registers."""
+    assert isinstance(format, Promoted)
+    config = format.config
+    ring = tr.ring(config.stages, path=None, copies=1, **format.describe_stage())
+    accumulators = min(TENSOR_MEMORY_COLUMNS // config.bn, 4)
+    sums = tr.ring(accumulators, acc=tr.tile(tr.f32, BM, config.bn).in_tensor_memory())
+    width = math.gcd(config.bn, 64)
+    pieces = [slice(start, start + width) for start in range(0, config.bn, width)]
+
+    format.load_all(ring, jobs)
+
+    with tr.role("mma", warps=1, pair=config.ctas == 2):
+        for job in jobs:
+            for _ in job.steps:
+                with sums.produce() as held, ring.consume() as stage:
+                    format.multiply_tile(stage, held.acc, accumulate=False)
+
+    def add(totals: Totals, scale: Scale) -> Totals:
+        with sums.consume() as held:
+            return [
+                total + scale(tr.load(held.acc[:, columns]), slice(0, BM), columns)
+                for total, columns in zip(totals, pieces, strict=True)
+            ]
+
+    # Two warpgroups divide the columns of a wide tile.
+    with tr.role("epilogue", warps=8 if config.bn >= PIECE else 4):
+        for job in jobs:
+            store(format.add_steps(job, [tr.zeros((BM, width)) for _ in pieces], add), 0, job)
