@@ -57,6 +57,9 @@ static LogicalResult check(Operation *op) {
     if (!isa<WorkspaceOp>(op) || attribute.getName() != hostTypeAttr)
       return op->emitError() << "'" << op->getName() << "' takes no attribute "
                              << attribute.getName();
+  if (auto map = dyn_cast<TensorMapOp>(op); map && map.getRecipe())
+    return op->emitError("only truchet-lower-tma writes a tensor map's recipe; "
+                         "list the map's modes instead");
   for (Type type : op->getResultTypes())
     if (failed(checkType(op, type)))
       return failure();

@@ -65,3 +65,10 @@ truchet.kernel @counted_by_hand() attributes {threads = 64} {
   truchet.role "all" warps 1 {
   }
 }
+
+// -----
+
+truchet.kernel @recipe_by_hand(%g: !truchet.view<64xf32, global>) {
+  // expected-error @below {{only truchet-lower-tma writes a tensor map's recipe}}
+  %map = truchet.tensor_map %g modes [] box [64] swizzle 0 recipe {} : <64xf32, global>
+}

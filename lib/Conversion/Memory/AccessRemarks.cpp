@@ -19,11 +19,18 @@ void truchet::remarkEdgePath(const TileAccess &access, unsigned axis,
                              int64_t width, int64_t edgeWidth) {
   std::string name = access.view.getName(), cure;
   ArrayRef<int64_t> shape = access.view.root.getType().getShape();
-  bool isOwnMode = axis < shape.size();
-  if (isOwnMode && ShapedType::isDynamic(shape[axis]))
+  if (access.view.findRestride(axis))
+    return addRemark(
+        access.op->getLoc(), "edge",
+        formatv("a row of this view of '{0}' may start or end within a vector "
+                "of {1} elements, so a second path moves {2} at a time; a "
+                "tr.require that its start, its strides and its rows' length "
+                "are multiples of {1} would remove it",
+                name, width, edgeWidth));
+  if (ShapedType::isDynamic(shape[axis]))
     cure = formatv("tr.require({0}.shape[{1}] % {2} == 0, ...)", name, axis,
                    width);
-  else if (isOwnMode && shape[axis] % width != 0)
+  else if (shape[axis] % width != 0)
     cure = formatv("rows of a multiple of {0} elements, not {1},", width,
                    shape[axis]);
   if (cure.empty() ||

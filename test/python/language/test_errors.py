@@ -267,7 +267,7 @@ def item_of_many_elements(x, n, s):
 
 @in_role
 def layout_of_a_run_time_extent(x, n, s):
-    tr.layout.row_major(n, 4)  # error: Python needs a compile-time number here, ...
+    s.compose(tr.layout.row_major(n, 4))  # error: the layout (?,4):(4,1) has run-time values, ...
 
 
 @in_role
@@ -608,7 +608,7 @@ def tile_as_an_accumulator(x, n, s):
 
 @in_role
 def part_of_an_accumulator(x, n, s):
-    tr.mma(s, s)[:, :8] = 0  # error: an accumulator can be written only as a whole, ...
+    tr.mma(s, s)[:, ::2] = 0  # error: an accumulator is written in blocks of ...
 
 
 @in_role
@@ -732,11 +732,6 @@ def scan_across_warps(x, n, s):
 @in_role
 def index_across_warps(x, n, s):
     s[0] = tr.mma(s, s)[3].to(tr.f16)  # error: cannot index along axis 0, ... several warps; ...
-
-
-@in_role
-def step_that_does_not_divide(x, n, s):
-    tr.load(s)[:, ::3]  # error: a step must divide its axis, but 3 does not divide 64
 
 
 @in_role

@@ -1,5 +1,7 @@
 """Layouts with run-time extents and strides, and reshapes of views."""
 
+import re
+
 import numpy as np
 import pytest
 import truchet as tr
@@ -58,7 +60,20 @@ def test_a_pitched_matrix_is_written(ld, tma):
 
 
 def test_aligned_rows_keep_their_vectors():
-    assert "ld.global.v4" in read.compile(X, np.zeros((4, 4), np.int32), 1, 1, 1).ptx
+    arguments = X, np.zeros((4, 4), np.int32), 1, 1, 1
+    assert "ld.global.v4" in read.compile(*arguments).ptx
+    remarks = [remark["message"] for remark in read.report(*arguments)["remarks"]]
+    assert any("its strides and its rows' length are multiples of 4" in it for it in remarks)
+
+
+def test_a_requirement_leaves_only_vectors():
+    @tr.kernel
+    def aligned(x, out, n, ld):
+        tr.require((n % 4 == 0) & (ld % 4 == 0), "rows must be whole vectors")
+        move(x.compose(Layout((8, n), (ld, 1))), out, tma=False)
+
+    ptx = aligned.compile(X, np.zeros((4, 4), np.int32), 4, 4).ptx
+    assert set(re.findall(r"ld\.global\S*", ptx)) == {"ld.global.v4.b32"}
 
 
 @pytest.mark.parametrize(
