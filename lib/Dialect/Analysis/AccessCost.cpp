@@ -16,6 +16,8 @@ using namespace mlir;
 using namespace truchet;
 
 static constexpr int64_t sectorBytes = 32;
+/// A global access also takes an address, a predicate and a place in a queue.
+static constexpr double globalInstructionCost = 4, sectorCost = 1;
 static constexpr int64_t allBanksBytes = sharedBanks * sharedBankBytes;
 /// The lanes that share a row of a matrix of `ldmatrix`, and the matrices that
 /// one such instruction moves.
@@ -183,5 +185,6 @@ std::optional<double> Placement::getCost(const TileLayout &layout) const {
   if (type.getSpace() == Space::Shared)
     return getSharedCost(threads, values);
   int64_t instructions = getSize(values) / getVector(threads, values);
-  return double(instructions) * (1 + double(countSectors(threads)) / 2);
+  return double(instructions) *
+         (globalInstructionCost + sectorCost * double(countSectors(threads)));
 }

@@ -29,6 +29,12 @@ struct Preference {
   bool operator==(const Preference &) const = default;
 };
 
+/// One side of a rectangle of elements.
+struct Side {
+  unsigned axis;
+  int64_t vector;
+};
+
 /// Hands out a tile's elements, along each axis from the smallest step up.
 class Dealer {
 public:
@@ -187,8 +193,7 @@ static TileLayout dealLines(ArrayRef<int64_t> shape, int64_t warps,
 /// Gives each thread a rectangle, which it transposes in its registers. `lanes`
 /// of a warp lie along the first axis.
 static TileLayout dealRectangles(ArrayRef<int64_t> shape, int64_t warps,
-                                 Preference along, Preference across,
-                                 int64_t lanes) {
+                                 Side along, Side across, int64_t lanes) {
   int64_t share = ShapedType::getNumElements(shape) / (warps * threadsPerWarp);
   while (along.vector * across.vector > std::max<int64_t>(share, 1))
     (along.vector > across.vector ? along : across).vector /= 2;
@@ -248,9 +253,16 @@ std::vector<TileLayout> truchet::listFreeLayouts(ArrayRef<int64_t> shape,
       add(dealLines(block, warps, some, /*warpLocalAxes=*/{}));
   }
 
-  if (const Preference *across = findAcross(preferences))
-    for (int64_t lanes : {8, 4, 2})
-      add(dealRectangles(block, warps, preferences.front(), *across, lanes));
+  // A transposition of these tiles may be accessed along any other axis.
+  if (preferences.empty())
+    return layouts;
+  const Preference &along = preferences.front();
+  SmallVector<unsigned> axes = getAxesFrom(along.axis, shape.size());
+  for (unsigned axis : llvm::drop_begin(axes))
+    for (int64_t vector : {4, 8, 2})
+      for (int64_t lanes : {8, 4, 2})
+        add(dealRectangles(block, warps, {along.axis, along.vector},
+                           {axis, vector}, lanes));
   if (const auto *shared = llvm::find_if(preferences, suitsMatrices);
       shared != preferences.end() && shape.size() > 1) {
     SmallVector<unsigned> order = getAxesFrom(shared->axis, shape.size());

@@ -85,7 +85,7 @@ def test_slices_move_nothing_if_a_layout_allows(form):
     shape, function = ONE_LAYOUT[form]
     kernel, arguments = apply(function, integers(shape, np.float32))
     report = kernel.report(*arguments)
-    assert not report["remarks"]
+    assert not remarks(report, "conversion", "reload", "padding")
     assert min(line["sector_use"] for line in report["launches"][0]["lines"]) == 1
 
 

@@ -22,9 +22,9 @@ public:
   static std::optional<Placement> get(mlir::Value view, const Layout &layout,
                                       int64_t swizzleBytes);
 
-  /// What moving a tile costs a warp: one for each instruction, one for each
-  /// trip through the banks, and one for every two sectors. Fails if `layout`
-  /// does not compose with the view.
+  /// What moving a tile costs a warp, in instructions. A trip through the banks
+  /// and a sector each count as one. Fails if `layout` does not compose with
+  /// the view.
   std::optional<double> getCost(const TileLayout &layout) const;
 
   /// The mode along which elements are neighbours in memory.
