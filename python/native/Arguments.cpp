@@ -336,6 +336,14 @@ void Arguments::add(nb::handle object, StringRef name,
     std::ranges::reverse(matrix.strides);
     return;
   }
+  static nb::handle stridedType = nb::type<Strided>();
+  if (object.type().is(stridedType)) {
+    const auto &view = nb::cast<const Strided &>(object);
+    add(view.tensor, name, scalarType);
+    arguments.back().shape.assign(view.shape.begin(), view.shape.end());
+    arguments.back().strides.assign(view.strides.begin(), view.strides.end());
+    return;
+  }
   if (tryExchange(object, name))
     return;
   command::HostArgument *example = nullptr;

@@ -24,6 +24,13 @@ struct Transposed {
   nanobind::object matrix;
 };
 
+/// A tensor's memory with other extents and strides, in elements. Whoever
+/// launches with it vouches that it stays within the tensor.
+struct Strided {
+  nanobind::object tensor;
+  std::vector<int64_t> shape, strides;
+};
+
 /// Borrows the memory of one call's Python objects, without copying any.
 class Arguments {
 public:

@@ -116,6 +116,8 @@ public:
   Launcher(const std::vector<Declaration> &declarations, nb::object compile);
 
   void call(const nb::tuple &objects);
+  /// Compiles what `call` would, and launches nothing.
+  void prepare(const nb::tuple &objects);
   /// The device's ordinal, and the specs that `compile` would get.
   nb::tuple specify(const nb::tuple &objects) const;
 
@@ -138,6 +140,9 @@ private:
   nb::list getSpecs(const nb::tuple &objects, const Arguments &arguments) const;
   void makeKey(const nb::tuple &objects, const Arguments &arguments,
                llvm::SmallVectorImpl<char> &key) const;
+  const std::shared_ptr<const Bundle> &findOrCompile(const nb::tuple &objects,
+                                                     const Arguments &arguments,
+                                                     LoadedDevice &target);
 
   /// Lets a key be looked up without being copied.
   struct KeyHash : std::hash<std::string_view> {
@@ -380,7 +385,20 @@ void Launcher::call(const nb::tuple &objects) {
   arguments.addWorkspace();
   nb::object owner;
   LoadedDevice &target = LoadedDevice::get(arguments.getDevice(), owner);
+  target.launch(findOrCompile(objects, arguments, target), arguments);
+}
 
+void Launcher::prepare(const nb::tuple &objects) {
+  Arguments arguments;
+  read(objects, arguments);
+  nb::object owner;
+  findOrCompile(objects, arguments,
+                LoadedDevice::get(arguments.getDevice(), owner));
+}
+
+const std::shared_ptr<const Bundle> &
+Launcher::findOrCompile(const nb::tuple &objects, const Arguments &arguments,
+                        LoadedDevice &target) {
   llvm::SmallString<256> key(target.device->getArch());
   key.append(target.debug ? "+" : "-");
   key.append(target.device->getEmulator() ? "e" : "g");
@@ -395,7 +413,7 @@ void Launcher::call(const nb::tuple &objects) {
                               : SharedBundle(nb::cast<Bundle &>(bundle));
     found = bundles.emplace(std::string(key), shared.copy).first;
   }
-  target.launch(found->second, arguments);
+  return found->second;
 }
 
 /// These let the collector free a kernel, which its launchers' callbacks refer
@@ -642,6 +660,8 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("call_driver", callDriver);
 
   nb::class_<Transposed>(module, "Transposed").def(nb::init<nb::object>());
+  nb::class_<Strided>(module, "Strided")
+      .def(nb::init<nb::object, std::vector<int64_t>, std::vector<int64_t>>());
 
   nb::class_<SharedBundle>(module, "SharedBundle")
       .def(nb::init<const Bundle &>());
@@ -649,6 +669,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(launcherSlots))
       .def(nb::init<const std::vector<Launcher::Declaration> &, nb::object>())
       .def("launch", &Launcher::call)
+      .def("prepare", &Launcher::prepare)
       .def("specify", &Launcher::specify);
 
   module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));

@@ -70,6 +70,11 @@ class Transposed:
 
     def __init__(self, matrix: object, /) -> None: ...
 
+class Strided:
+    """A kernel's argument that is a tensor's memory with other extents and strides, unchecked."""
+
+    def __init__(self, tensor: object, shape: Sequence[int], strides: Sequence[int], /) -> None: ...
+
 class SharedBundle:
     """A device loads it once, however many launchers have it."""
 
@@ -85,6 +90,9 @@ class Launcher:
         """Each parameter has a name, the dtype of a scalar, and its static modes."""
 
     def launch(self, arguments: tuple[object, ...], /) -> None: ...
+    def prepare(self, arguments: tuple[object, ...], /) -> None:
+        """Compiles what `launch` would, and launches nothing."""
+
     def specify(self, arguments: tuple[object, ...], /) -> tuple[int, _Specs]:
         """The GPU's ordinal, or -1 for the host, and the arguments' specs."""
 
