@@ -109,6 +109,7 @@ void visitFields(Record &record, Visitor field) {
     field("buffers", record.buffers);
     field("barriers", record.barriers);
     field("roles", record.roles);
+    field("is_dependent", record.isDependent);
   } else if constexpr (std::is_same_v<T, ZeroStep>) {
     field("workspace", record.workspace);
   } else if constexpr (std::is_same_v<T, Insertion>) {

@@ -58,6 +58,7 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createAllocateTensorMemory());
   kernel.addPass(createAllocateShared());
+  kernel.addPass(createAwaitLaunch());
 }
 
 void truchet::addLoweringPasses(OpPassManager &passes, bool debug,
@@ -170,6 +171,11 @@ static bool lacksSomeBudgets(KernelOp kernel) {
   });
 }
 
+static bool neverAwaitsLaunch(KernelOp kernel) {
+  return kernel.getDependentLaunch() && holds<RoleOp>(kernel) &&
+         !holds<WaitLaunchOp>(kernel);
+}
+
 static PassOrder describeOrder() {
   using Need = OrderConstraint::Need;
   const std::vector<StringRef> featureLowerings = {
@@ -239,6 +245,9 @@ static PassOrder describeOrder() {
     {"place-waits", featureLowerings,
      "an access that is lowered gets no wait or fence",
      Need::Critical, hasAccessesToOrder},
+    {"await-launch", featureLowerings,
+     "an access that is lowered does not wait for the previous launch",
+     Need::Repeated, neverAwaitsLaunch},
     {"allocate-shared", featureLowerings,
      "a lowering needs the whole schedule, and every address"},
     {"allocate-shared", {"assert-indices", "fold-integers", "pack-f32"},

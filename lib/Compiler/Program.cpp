@@ -197,9 +197,13 @@ static FailureOr<bundle::Bundle> build(ModuleOp module,
     return failure();
   for (auto [kernel, launch] : llvm::zip(kernels, launches))
     describeSchedule(kernel, bundle, launch);
-  if (stamps)
-    for (KernelOp kernel : kernels)
+  if (stamps) {
+    for (auto [kernel, launch] : llvm::zip(kernels, launches)) {
       insertStamps(kernel, *stamps);
+      // Its time would include the end of the launch before it.
+      launch.isDependent = false;
+    }
+  }
   if (failed(runStage(module, lower)))
     return failure();
   for (auto [kernel, launch] : llvm::zip(kernels, launches)) {

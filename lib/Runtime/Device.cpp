@@ -27,24 +27,31 @@ struct Arch {
   StringRef suffix;
 };
 
-/// A launch configuration, with the attribute that it points to.
+/// A launch configuration, with the attributes that it points to.
 struct LaunchConfig : CUlaunchConfig {
   LaunchConfig(const LaunchShape &shape, CUstream stream) : CUlaunchConfig() {
     std::tie(gridDimX, gridDimY, gridDimZ) = std::tuple_cat(shape.grid);
     std::tie(blockDimX, blockDimY, blockDimZ) = std::tuple_cat(shape.block);
     sharedMemBytes = shape.sharedBytes;
     hStream = stream;
-    if (shape.cluster == Dim3{1, 1, 1})
-      return;
-    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    cluster.value.clusterDim = {shape.cluster[0], shape.cluster[1],
-                                shape.cluster[2]};
-    attrs = &cluster;
-    numAttrs = 1;
+    if (shape.cluster != Dim3{1, 1, 1})
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
+          shape.cluster[0], shape.cluster[1], shape.cluster[2]};
+    if (shape.isDependent)
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+          .programmaticStreamSerializationAllowed = 1;
   }
   LaunchConfig(const LaunchConfig &) = delete;
 
-  CUlaunchAttribute cluster = {};
+private:
+  CUlaunchAttributeValue &add(CUlaunchAttributeID id) {
+    attrs = attributes.data();
+    CUlaunchAttribute &attribute = attributes[numAttrs++];
+    attribute.id = id;
+    return attribute.value;
+  }
+
+  std::array<CUlaunchAttribute, 2> attributes = {};
 };
 
 } // namespace

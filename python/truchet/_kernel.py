@@ -46,17 +46,19 @@ class Kernel:
         example: Mapping[str, object],
         targets: Sequence[str],
         convert_layouts: bool = True,
+        dependent_launch: bool = False,
     ) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"@kernel needs a Python function, not {function!r}")
-        if not isinstance(convert_layouts, bool):
-            raise TypeError(f"convert_layouts= takes True or False, not {convert_layouts!r}")
+        self._switches = {"convert_layouts": convert_layouts, "dependent_launch": dependent_launch}
+        for name, switch in self._switches.items():
+            if not isinstance(switch, bool):
+                raise TypeError(f"{name}= takes True or False, not {switch!r}")
         self.function = function
         self.name = function.__name__
         self.example = dict(example)
         self.targets = (targets,) if isinstance(targets, str) else tuple(targets)
         self._static = dict(static)
-        self._convert_layouts = convert_layouts
         self._arguments: dict[str, _Parameter] = {}
         self._constants: dict[str, _Parameter] = {}
         for name, parameter in inspect.signature(function).parameters.items():
@@ -303,7 +305,7 @@ class Kernel:
         arguments = dict(zip(self._arguments, specs, strict=True))
         given = {**(self.function.__kwdefaults__ or {}), **constants}
         complete = self._complete(self._constants, given)
-        return trace(self.function, arguments, complete, arch, self._convert_layouts)
+        return trace(self.function, arguments, complete, arch, **self._switches)
 
     def _compile_for(
         self, constants: Mapping[str, object], specs: _Specs, device: runtime.Device
@@ -329,6 +331,7 @@ def kernel(
     example: Mapping[str, object] | None = None,
     targets: Sequence[str] = (),
     convert_layouts: bool = True,
+    dependent_launch: bool = False,
 ) -> Callable[[Callable[..., object]], Kernel]: ...
 def kernel(
     function: Callable[..., object] | None = None,
@@ -338,6 +341,7 @@ def kernel(
     example: Mapping[str, object] | None = None,
     targets: Sequence[str] = (),
     convert_layouts: bool = True,
+    dependent_launch: bool = False,
 ) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Makes a function a kernel.
 
@@ -350,9 +354,14 @@ def kernel(
         convert_layouts: Whether the compiler may move a tile between threads where two of its
             uses need different layouts. With False that is an error, which names both layouts
             and both lines. `tr.convert` is allowed either way.
+        dependent_launch: Whether each of its launches may start before the previous launch of the
+            stream has ended. Each role then waits for that one before it first uses global memory,
+            or where it calls `tr.wait_for_previous_launch`.
     """
 
     def decorate(function: Callable[..., object]) -> Kernel:
-        return Kernel(function, static or {}, example or {}, targets, convert_layouts)
+        return Kernel(
+            function, static or {}, example or {}, targets, convert_layouts, dependent_launch
+        )
 
     return decorate if function is None else decorate(function)

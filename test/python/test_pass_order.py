@@ -29,6 +29,8 @@ OPTIONAL = {
 }
 # These have no work in that kernel.
 IDLE = {"expand-conversions"}
+# Only a dependent launch has work for this one.
+OPTIONAL.add("await-launch")
 ORDERING = r"(?:nvvm\.[\w.]*|\b)(?:wait|fence|barrier|commit)[\w.]*"
 
 

@@ -133,6 +133,9 @@ struct LaunchStep {
   std::vector<NamedRange> buffers;
   std::vector<NamedRange> barriers;
   std::vector<NamedRange> roles;
+  /// Whether it may start before the previous launch of its stream has ended.
+  /// It is as right without that, so a reader may ignore this.
+  bool isDependent = false;
 };
 
 struct ZeroStep {

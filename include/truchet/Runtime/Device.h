@@ -23,6 +23,8 @@ struct LaunchShape {
   Dim3 block = {1, 1, 1};
   Dim3 cluster = {1, 1, 1};
   unsigned sharedBytes = 0;
+  /// Whether it may start before the previous launch of its stream has ended.
+  bool isDependent = false;
 };
 
 /// Whether code built for `arch` runs on a GPU whose own target is `gpuArch`.

@@ -224,6 +224,15 @@ static void lowerFence(FenceProxyOp op) {
         emit.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
 }
 
+/// LLVM takes the intrinsic behind nvvm.griddepcontrol to touch no memory, and
+/// may move a load above it.
+static void lowerGridDependency(Operation *op) {
+  Emitter(op).assembly(isa<WaitLaunchOp>(op)
+                           ? "griddepcontrol.wait;"
+                           : "griddepcontrol.launch_dependents;",
+                       "~{memory}", {}, {});
+}
+
 LogicalResult RoleLowering::lower(Operation *op) {
   Emitter emit(op);
   auto replace = [&](ValueRange results) {
@@ -254,6 +263,10 @@ LogicalResult RoleLowering::lower(Operation *op) {
                   "use it outside the inner loop");
         NVVM::ClusterArriveOp::create(emit, /*aligned=*/nullptr);
         NVVM::ClusterWaitOp::create(emit, /*aligned=*/nullptr);
+        return success();
+      })
+      .Case<WaitLaunchOp, LaunchDependentsOp>([&](Operation *) {
+        lowerGridDependency(op);
         return success();
       })
       .Case([&](FenceProxyOp op) {

@@ -5,6 +5,7 @@ add_truchet_library(TruchetTransforms
   AssignRegisters.cpp
   AssignWarps.cpp
   AwaitCommits.cpp
+  AwaitLaunch.cpp
   ChooseSwizzles.cpp
   DeferReleases.cpp
   ExpandConversions.cpp

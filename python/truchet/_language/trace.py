@@ -27,6 +27,7 @@ def trace(
     constants: Mapping[str, object],
     arch: str,
     convert_layouts: bool = True,
+    dependent_launch: bool = False,
 ) -> bytes:
     """The kernel as MLIR bytecode. Arguments that are None are left out of it.
 
@@ -34,6 +35,7 @@ def trace(
     """
     code = getattr(function, "__wrapped__", function).__code__
     state = Trace(sys._getframe(), Position(code.co_filename, code.co_firstlineno, 1), arch)
+    state.is_dependent = dependent_launch
     try:
         with state.activate():
             _run(state, function, arguments, constants, convert_layouts)
@@ -86,6 +88,9 @@ def _begin(
     if not convert_layouts:
         never = state.builder.integer(type_of(BY_NAME["i1"]), 0)
         state.builder.set_attribute(kernel, "convert_layouts", never)
+    if state.is_dependent:
+        always = state.builder.integer(type_of(BY_NAME["i1"]), 1)
+        state.builder.set_attribute(kernel, "dependent_launch", always)
     state.region = Region("kernel", state.definition, None, kernel)
     handles = state.builder.region_arguments(kernel, 0)
     return {name: _stand_in(name, specs[name], it) for name, it in zip(specs, handles, strict=True)}

@@ -86,7 +86,7 @@ def grid(*extents: ShapeLike, cluster: ShapeLike | None = None) -> Scalar | tupl
 
 
 def launches(*functions: Callable[[], object]) -> None:
-    """Makes each function a launch of its own, which starts when the one before has ended.
+    """Makes each function a launch of its own, which follows the one before.
 
     They share the kernel's arguments, and the workspaces that are declared before.
     """
@@ -98,6 +98,31 @@ def launches(*functions: Callable[[], object]) -> None:
     if trace.grid is None:
         grid(1)
     trace.is_closed = True
+
+
+def wait_for_previous_launch() -> None:
+    """Waits until the previous launch of the stream has ended: `griddepcontrol.wait`.
+
+    The compiler then gives this role no such wait of its own. So what the role does earlier must
+    neither read what that launch writes, nor write what it uses.
+    """
+    trace = current()
+    trace.role("tr.wait_for_previous_launch")
+    if not trace.is_dependent:
+        raise Refusal(
+            "this kernel starts only when the previous launch has ended; "
+            "let it start earlier with @tr.kernel(dependent_launch=True)"
+        )
+    emit("truchet.wait_launch")
+
+
+def launch_dependents() -> None:
+    """Lets the next launch of the stream start, if it is a dependent launch.
+
+    It does so once every CTA has got here, in any role, or has ended. This publishes no write.
+    """
+    current().role("tr.launch_dependents")
+    emit("truchet.launch_dependents")
 
 
 def resident_clusters() -> Scalar:

@@ -21,6 +21,8 @@ def Truchet_KernelOp : Truchet_Op<"kernel", [
     Outside its roles, the body holds declarations, views and scalar arithmetic,
     which every role may use. With `convert_layouts = false`, a tile that would
     need two layouts is an error, unless a `truchet.convert_layout` is written.
+    With `dependent_launch = true`, the kernel may start before the launch before
+    it in its stream has ended. See `truchet.wait_launch`.
 
     ```mlir
     truchet.kernel @fill(%x: !truchet.view<?xf32, global>
@@ -44,7 +46,8 @@ def Truchet_KernelOp : Truchet_Op<"kernel", [
                        OptionalAttr<I64Attr>:$threads,
                        OptionalAttr<I64Attr>:$entry_registers,
                        OptionalAttr<I64Attr>:$shared_bytes,
-                       DefaultValuedOptionalAttr<BoolAttr, "true">:$convert_layouts);
+                       DefaultValuedOptionalAttr<BoolAttr, "true">:$convert_layouts,
+                       DefaultValuedOptionalAttr<BoolAttr, "false">:$dependent_launch);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasRegionVerifier = 1;

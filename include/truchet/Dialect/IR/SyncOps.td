@@ -108,6 +108,36 @@ def Truchet_ClusterSyncOp : Truchet_Op<"cluster_sync", [
   let assemblyFormat = "attr-dict";
 }
 
+def Truchet_WaitLaunchOp : Truchet_SyncOp<"wait_launch"> {
+  let summary = "Waits until the previous launch of the stream has ended";
+  let description = [{
+    Its writes are then visible to this thread. Only a kernel with
+    `dependent_launch = true` has anything to wait for, and
+    `truchet-await-launch` gives a wait to each role that needs one and has none. See
+    [griddepcontrol](https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-griddepcontrol).
+
+    ```mlir
+    truchet.wait_launch
+    ```
+  }];
+  let arguments = reasonArgument;
+  let assemblyFormat = "attr-dict";
+}
+
+def Truchet_LaunchDependentsOp : Truchet_Op<"launch_dependents", [
+    Truchet_InRole]> {
+  let summary = "Lets the next launch of the stream start, if it is dependent";
+  let description = [{
+    That launch starts once each CTA has run this, in any of its threads, or has
+    ended. It publishes no write. See `truchet.wait_launch`.
+
+    ```mlir
+    truchet.launch_dependents
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 def Truchet_ElectOp : Truchet_Op<"elect", [Truchet_InRole]> {
   let summary = "True in one thread of each group, the same each time";
   let description = [{

@@ -172,6 +172,15 @@ def AllocateShared : Truchet_Pass<"truchet-allocate-shared"> {
   }];
 }
 
+def AwaitLaunch : Truchet_Pass<"truchet-await-launch"> {
+  let summary = "Have a dependent launch wait for the launch before it";
+  let description = [{
+    A role that has no `truchet.wait_launch` gets one before it first touches
+    global memory or lets the next launch start, outside every loop and branch.
+    If the launch could still end without having waited, one role waits at its end.
+  }];
+}
+
 def FoldIntegers : Truchet_Pass<"truchet-fold-integers"> {
   let summary = "Simplify integer arithmetic by what is known of its ranges";
   let description = [{
