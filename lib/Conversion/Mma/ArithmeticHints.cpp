@@ -76,6 +76,11 @@ static bool fetchesSums(Operation *op) {
   return result.wasInterrupted();
 }
 
+static bool fillsRegister(Value value) {
+  return isa<FloatType>(getElementTypeOrSelf(value)) &&
+         (isa<VectorType>(value.getType()) || value.getType().isF32());
+}
+
 /// Whether `value` is made by arithmetic on floats that fill whole registers.
 static bool isFloatResult(Value value) {
   Operation *op = value.getDefiningOp();
@@ -85,8 +90,7 @@ static bool isFloatResult(Value value) {
            llvm::any_of(op->getOperands(), [](Value operand) {
              return operand.getDefiningOp<arith::TruncFOp>();
            });
-  return isArithmetic(op) && isa<FloatType>(getElementTypeOrSelf(value)) &&
-         (isa<VectorType>(value.getType()) || value.getType().isF32());
+  return isArithmetic(op) && fillsRegister(value);
 }
 
 /// Whether `value` is used after `op`, and nothing up to there holds it in
@@ -108,17 +112,21 @@ static bool isNeededOnlyAfter(Value value, Operation *op) {
   return isNeeded;
 }
 
+/// A float, or a pair of them as an integer, for an operand of assembly.
+static Value toRegister(Emitter &emit, Value value) {
+  auto pair = dyn_cast<VectorType>(value.getType());
+  if (!pair)
+    return value;
+  int64_t bits = pair.getNumElements() * pair.getElementTypeBitWidth();
+  return LLVM::BitcastOp::create(emit, emit.getIntegerType(bits), value);
+}
+
 /// Uses `values` here, without an instruction.
-static void pin(Operation *before, SmallVector<Value> values) {
+static void pin(Operation *before, ArrayRef<Value> values) {
   Emitter emit(before);
-  for (Value &value : values)
-    if (auto pair = dyn_cast<VectorType>(value.getType()))
-      value = LLVM::BitcastOp::create(
-          emit,
-          emit.getIntegerType(pair.getNumElements() *
-                              pair.getElementTypeBitWidth()),
-          value);
-  emit.updateInPlace("", {}, values);
+  emit.updateInPlace("", {}, llvm::map_to_vector(values, [&](Value value) {
+                       return toRegister(emit, value);
+                     }));
 }
 
 /// What each thread that runs `op` may use.
@@ -159,10 +167,9 @@ static int64_t countLiveFloats(Operation *point) {
   return live;
 }
 
-/// Whether the registers suffice if `count` results are not computed until the
-/// MMA after `fence` runs. Each then has one more operand in a register.
+/// Whether `count` more registers are free while the MMA after `fence` runs.
 static bool hasRoomUnder(Operation *fence, int64_t count) {
-  // Fewer are not worth a block, and as many go to addresses and counters.
+  // Fewer are not worth a hint, and as many go to addresses and counters.
   constexpr int64_t few = 16;
   if (count < few)
     return true;
@@ -174,7 +181,7 @@ static bool hasRoomUnder(Operation *fence, int64_t count) {
 
 /// LLVM sinks arithmetic to its uses. So each result that is computed before an
 /// MMA, and not used until after it, gets a use before it.
-void truchet::keepArithmetic(KernelOp kernel) {
+static void preventSinking(KernelOp kernel) {
   SmallVector<std::pair<Operation *, SmallVector<Value>>> pins;
   kernel.walk([&](Block *block) {
     SmallVector<Value> computed;
@@ -196,4 +203,72 @@ void truchet::keepArithmetic(KernelOp kernel) {
     if (isa<NVVM::WgmmaFenceAlignedOp>(op) && !hasRoomUnder(op, values.size()))
       startBlock(op);
   }
+}
+
+/// LLVM hoists what a loop does not change, however many registers the results
+/// then take under the loop's MMAs. So where they do not fit, their operands
+/// pass through assembly in the loop.
+static void preventHoisting(LoopLikeOpInterface loop) {
+  SmallVector<Operation *> fences;
+  loop->walk([&](NVVM::WgmmaFenceAlignedOp op) { fences.push_back(op); });
+  if (fences.empty())
+    return;
+
+  SetVector<Operation *> invariant;
+  auto isInvariant = [&](Value value) {
+    return loop.isDefinedOutsideOfLoop(value) ||
+           invariant.contains(value.getDefiningOp());
+  };
+  loop->walk([&](Operation *op) {
+    if (op->getNumResults() == 1 && op->getNumRegions() == 0 &&
+        (isPure(op) || isArithmetic(op)) &&
+        llvm::all_of(op->getOperands(), isInvariant))
+      invariant.insert(op);
+  });
+  auto isHoisted = [&](Operation *op) { return invariant.contains(op); };
+  auto isKept = [&](Value value) {
+    return !llvm::all_of(value.getUsers(), isHoisted);
+  };
+  auto entersLoop = [&](Value value) {
+    return loop.isDefinedOutsideOfLoop(value) && fillsRegister(value) &&
+           !matchPattern(value, m_Constant());
+  };
+  int64_t results = 0;
+  DenseSet<Value> freed;
+  for (Operation *op : invariant) {
+    results += isFloatResult(op->getResult(0)) && isKept(op->getResult(0));
+    for (Value operand : op->getOperands())
+      if (entersLoop(operand) && !isKept(operand))
+        freed.insert(operand);
+  }
+  if (llvm::all_of(fences, [&](Operation *fence) {
+        return hasRoomUnder(fence, results - int64_t(freed.size()));
+      }))
+    return;
+
+  // ptxas would still compute them all at the top of their block.
+  llvm::for_each(fences, startBlock);
+  SmallVector<Operation *> waits;
+  loop->walk([&](NVVM::WgmmaWaitGroupSyncOp op) { waits.push_back(op); });
+  for (Operation *wait : waits)
+    startBlock(wait->getNextNode());
+  DenseMap<std::pair<Value, Block *>, Value> copies;
+  for (Operation *op : invariant)
+    for (OpOperand &use : op->getOpOperands()) {
+      Value value = use.get();
+      if (!entersLoop(value))
+        continue;
+      Value &copy = copies[{value, op->getBlock()}];
+      if (!copy) {
+        Emitter emit(op);
+        copy = emit.updateInPlace("", toRegister(emit, value), {}).front();
+        copy = emit.createOrFold<LLVM::BitcastOp>(value.getType(), copy);
+      }
+      use.set(copy);
+    }
+}
+
+void truchet::keepArithmetic(KernelOp kernel) {
+  preventSinking(kernel);
+  kernel.walk(preventHoisting);
 }

@@ -19,8 +19,8 @@ namespace truchet {
 /// Keeps arithmetic above the wait for an MMA, so that the two overlap.
 void keepOverlap(KernelOp kernel);
 
-/// Keeps arithmetic above the next MMA, so that the sums that it reads are not
-/// in registers together with that MMA's.
+/// Keeps arithmetic from sinking below the next MMA, and from leaving a loop of
+/// MMAs. Either would keep more in registers while an MMA's sums are there.
 void keepArithmetic(KernelOp kernel);
 
 } // namespace truchet

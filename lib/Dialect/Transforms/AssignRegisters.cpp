@@ -119,10 +119,11 @@ static bool chooseBudgets(MutableArrayRef<Team> teams, const Target &target) {
                              someAreGiven ? enough : target.maxRoleRegisters);
   });
 
-  // Tiles that take half the share rule out a second CTA in any case.
+  // The estimate misses more where the tiles are larger. Tiles that take half
+  // the share rule out a second CTA in any case.
   auto gains = [&](const Team &team) {
-    return team.getNeed() > share && team.budget > share &&
-           2 * team.pressure.tiles > share;
+    return team.getNeed() + team.pressure.tiles / 4 > share &&
+           team.budget > share && 2 * team.pressure.tiles > share;
   };
   auto holdsItsTiles = [](const Team &team) {
     return team.budget > team.pressure.largest;

@@ -56,6 +56,21 @@ def promoting(a: tr.Tensor, c: tr.Tensor, scale: float = 2):
         c[:128, :128] = (upper + lower).to(c.dtype)
 
 
+@tr.kernel(example={"a": "f16[512,32]", "s": "f32[256]", "c": "f16[128,128]"})
+def weighing(a: tr.Tensor, s: tr.Tensor, c: tr.Tensor):
+    """The loop does not change the two tiles of weights, but there is no room to keep them."""
+    a = a.tiled(256, 32)
+    ring = stream(a)
+    with tr.role("math", warps=8):
+        rows, columns = tr.load(s[:128])[:, None], tr.load(s[128:256])[None, :]
+        total = tr.zeros((128, 128))
+        for _ in range(a.grid[0]):
+            with ring.consume() as stage:
+                total += tr.mma(stage.x[:128], stage.x[:128].T)[:] * (rows * columns)
+                total += tr.mma(stage.x[128:], stage.x[:128].T)[:] * (rows + columns)
+        c[:128, :128] = total.to(c.dtype)
+
+
 @tr.kernel(example=OPERANDS)
 def many_descriptors(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor):
     """A's 32 descriptors are the same in every trip, but would fill the uniform registers."""
@@ -120,6 +135,20 @@ def test_descriptors_stay_in_uniform_registers(compile_twice, hint, kernel, arch
     assert len(hinted) < len(plain)
 
 
+def test_a_short_loop_with_a_branch_is_not_unrolled(compile_twice):
+    @tr.kernel(example={"x": "f32[8,128]", "y": "f32[8,128]", "n": 1})
+    def either(x, y, n):
+        with tr.role("all"):
+            for i in tr.range(4):
+                if n > i:
+                    x[i, :128] = tr.full((128,), i, tr.f32)
+                else:
+                    y[i, :128] = tr.full((128,), i, tr.f32)
+
+    hinted, plain = compile_twice(either, "sm_90a", "keep-loops")
+    assert hinted.sass.count("STG") < plain.sass.count("STG")
+
+
 def test_addresses_stay_in_uniform_registers(compile_twice):
     hinted, plain = compile_twice(kernels.gemm, "sm_100a", "reduce-shared-base")
     for instruction in "MMA", "UTMALDG":
@@ -149,9 +178,10 @@ def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
     assert len(hinted) < len(plain)
 
 
-@pytest.mark.filterwarnings("ignore:'promoting' spills")
-def test_sums_are_promoted_before_the_next_mma(compile_twice):
-    hinted, plain = compile_twice(promoting, "sm_90a", "keep-arithmetic")
+@pytest.mark.filterwarnings("ignore:.* spills")
+@pytest.mark.parametrize("kernel", [promoting, weighing], ids=["sinking", "hoisting"])
+def test_arithmetic_stays_on_its_side_of_an_mma(compile_twice, kernel):
+    hinted, plain = compile_twice(kernel, "sm_90a", "keep-arithmetic")
     assert "STL" not in hinted.sass and "STL" in plain.sass
 
 
