@@ -182,6 +182,8 @@ std::optional<double> Placement::getCost(const TileLayout &layout) const {
     return std::nullopt;
   AxisLeaves threads = *composeByMode(modes, layout.getThreads());
   AxisLeaves values = coalesce(*composeByMode(modes, layout.getValues()));
+  if (getVector(threads, values) < type.getElementsIn(1))
+    return std::nullopt;
   if (type.getSpace() == Space::Shared)
     return getSharedCost(threads, values);
   int64_t instructions = getSize(values) / getVector(threads, values);

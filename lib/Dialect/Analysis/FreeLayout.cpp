@@ -175,6 +175,10 @@ static TileLayout dealLines(ArrayRef<int64_t> shape, int64_t warps,
     while (!isWarpLocal(contiguous) && vector > std::max<int64_t>(word, 1) &&
            lines < vector * warps * threadsPerWarp)
       vector /= 2;
+    // Threads cannot share a byte.
+    for (const Preference &preference : preferences)
+      if (preference.axis == contiguous)
+        vector = std::max(vector, preference.type.getElementsIn(1));
     dealer.dealValues(contiguous, vector);
     // A swizzle spreads eight rows over the banks, but not two parts of rows.
     bool goesDown = order.size() > 1 && !preferences.empty() &&

@@ -24,7 +24,7 @@ public:
 
   /// What moving a tile costs a warp, in instructions. A trip through the banks
   /// and a sector each count as one. Fails if `layout` does not compose with
-  /// the view.
+  /// the view, or parts the elements of a byte.
   std::optional<double> getCost(const TileLayout &layout) const;
 
   /// The mode along which elements are neighbours in memory.

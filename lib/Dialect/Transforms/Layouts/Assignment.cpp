@@ -14,6 +14,8 @@ using namespace truchet;
 /// A tile moves only where staying would be several times as slow, because a
 /// conversion also takes room and keeps warps from drifting apart.
 static constexpr double usualReluctance = 4;
+/// An author who writes a conversion wants the uses after it served well.
+static constexpr double statedReluctance = 0.25;
 /// For a conversion that would be an error.
 static constexpr double utmostReluctance = 1e6;
 /// Repeats beyond so many values are taken to spill, and beyond the second
@@ -99,7 +101,7 @@ void Assignment::chargeConversion(const LayoutGraph::Link &link) {
                  : way == ConversionWay::Shuffles ? Group::Warp
                                                   : Group::Thread;
   double factor = link.converged < needed ? utmostReluctance
-                  : link.isStated         ? 1
+                  : link.isStated         ? statedReluctance
                                           : reluctance;
   double price = factor * link.trips * double(instructions + 1);
   // A second load is taken only if it beats the conversion as it is.

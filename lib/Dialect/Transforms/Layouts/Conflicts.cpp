@@ -53,9 +53,12 @@ std::string truchet::describeConflict(const LayoutGraph &graph,
     return llvm::formatv("the layout that comes from {0} does not give each "
                          "thread an equal share of this line's result",
                          giver);
-  return llvm::formatv(
-      "its layout comes from {0}, and {1} needs another", giver,
-      describeLine(getAsker(graph, assignment, link)->getLoc(), here));
+  std::string asker =
+      describeLine(getAsker(graph, assignment, link)->getLoc(), here);
+  if (asker == giver)
+    return asker + " needs it in two layouts";
+  return llvm::formatv("its layout comes from {0}, and {1} needs another",
+                       giver, asker);
 }
 
 static LogicalResult reportTwoLayouts(Operation *asker, const TileLayout &asked,

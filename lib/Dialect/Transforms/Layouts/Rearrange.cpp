@@ -19,11 +19,8 @@ static RankedTensorType getType(Value tile) {
   return cast<RankedTensorType>(tile.getType());
 }
 
-/// Memory holds no single bits.
 static Type getStoredType(Value tile) {
-  Type element = getElementTypeOrSelf(tile);
-  return element.isInteger(1) ? IntegerType::get(element.getContext(), CHAR_BIT)
-                              : element;
+  return getScratchElement(getElementTypeOrSelf(tile));
 }
 
 /// Each row is followed by `gap` unused elements.
@@ -54,19 +51,14 @@ static Value slice(ImplicitLocOpBuilder &builder, Value buffer,
 }
 
 static void store(ImplicitLocOpBuilder &builder, Value tile, Value view) {
-  RankedTensorType stored = getType(tile).clone(getStoredType(tile));
-  if (stored != tile.getType())
-    tile = arith::ExtUIOp::create(builder, stored, tile);
-  StoreOp::create(builder, tile, view);
+  StoreOp::create(builder, widenForScratch(builder, tile), view);
 }
 
 static Value load(ImplicitLocOpBuilder &builder, RankedTensorType type,
                   Value view) {
   Type stored = cast<ViewType>(view.getType()).getElementType();
   Value tile = LoadOp::create(builder, type.clone(stored), view);
-  if (tile.getType() == type)
-    return tile;
-  return arith::TruncIOp::create(builder, type, tile);
+  return narrowFromScratch(builder, tile, type.getElementType());
 }
 
 // Each of these stores the op's operands, and gives a view of its result.
