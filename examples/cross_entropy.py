@@ -34,12 +34,12 @@ def cross_entropy(logits: tr.Tensor, labels: tr.Tensor, loss: tr.Tensor, grad: t
     first = part * width
     summaries = tr.ring(1, top=tr.tile(tr.f32, 1), total=tr.tile(tr.f32, 1))
 
-    with tr.role("part", warps=8):
+    with tr.role("part", warps=4 if width <= 16384 else 8):
         x = tr.load(logits[row, first : first + width]).to(tr.f32)
         label = tr.load(labels[row]).to(tr.i32)
-        columns = tr.arange(width)
+        chosen = tr.load(logits[row, label]).to(tr.f32)
         if PARTS * width > classes:  # Beyond the row's end, loads give zero.
-            x = tr.where(columns < classes - first, x, -math.inf)
+            x = tr.where(tr.arange(width) < classes - first, x, -math.inf)
         top = tr.max(x.max(), LOWEST)
         weights = tr.exp(x - top)
         total = weights.sum()
@@ -53,8 +53,8 @@ def cross_entropy(logits: tr.Tensor, labels: tr.Tensor, loss: tr.Tensor, grad: t
         logsumexp = highest + tr.log(sum(scaled[1:], start=scaled[0]))
 
         softmax = weights * tr.where(label >= 0, tr.exp(top - logsumexp), 0)
-        slopes = tr.where(columns == label - first, softmax - 1, softmax)
-        grad[row, first : first + width] = slopes.to(grad.dtype)
+        grad[row, first : first + width] = softmax.to(grad.dtype)
+        if first <= label < first + width:
+            grad[row, label] = (tr.exp(chosen - logsumexp) - 1).to(grad.dtype)
         if part == 0:
-            chosen = tr.load(logits[row, label]).to(tr.f32)
             loss[row] = tr.where(label >= 0, logsumexp - chosen, 0).to(loss.dtype)

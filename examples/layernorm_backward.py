@@ -39,21 +39,26 @@ def layernorm_backward(
     parts = tr.min(rows, MOST_PARTS)
     partials = tr.workspace(tr.f32, 2, parts, width)
 
+    def fetch(row: tr.Int) -> list[tr.Tile]:
+        return [tr.load(view) for view in (x[row], dy[row, :width], mean[row], rstd[row])]
+
     def by_rows() -> None:
         part = tr.grid(parts)
-        with tr.role("rows", warps=8):
+        with tr.role("rows", warps=4 if width <= 3072 else 8):
             gain = tr.load(weight[:width])
             sum_dw, sum_db = tr.zeros(width), tr.zeros(width)
+            ahead = fetch(part)
             for row in range(part, rows, parts):
-                center, scale = tr.load(mean[row]), tr.load(rstd[row])
-                normal = (tr.load(x[row]).to(tr.f32) - center) * scale
-                grad = tr.load(dy[row, :width]).to(tr.f32)
+                inputs, grad, center, scale = [each.to(tr.f32) for each in ahead]
+                ahead = fetch(row + parts)  # This is on its way while the warps add up.
+                normal = (inputs - center) * scale
                 sum_dw += grad * normal
                 sum_db += grad
                 grad *= gain.to(tr.f32)
                 slope, offset = (grad * normal).sum() / width, grad.sum() / width
                 dx[row, :width] = ((grad - normal * slope - offset) * scale).to(dx.dtype)
-            partials[0, part], partials[1, part] = sum_dw, sum_db
+            # A thread's 16 bytes of bf16 have become 32 of f32, which it could not store at once.
+            partials[0, part], partials[1, part] = tr.convert(sum_dw), tr.convert(sum_db)
 
     def by_columns() -> None:
         first = tr.grid(tr.cdiv(width, STRIP)) * STRIP

@@ -276,6 +276,41 @@ static void split(AxisOpInterface op) {
   op.erase();
 }
 
+/// Delays `first`, and what is computed from it, until the next exchange,
+/// unless that needs it. Neighbouring exchanges share a barrier, and the
+/// shuffles before them overlap.
+static void delayUntilNextExchange(ConvertLayoutOp first) {
+  llvm::SmallSetVector<Operation *, 8> delayed;
+  delayed.insert(first);
+  for (Operation *op = first->getNextNode();
+       op && op->getNumRegions() == 0 && isMemoryEffectFree(op) &&
+       !op->hasTrait<OpTrait::IsTerminator>();
+       op = op->getNextNode()) {
+    bool depends = llvm::any_of(op->getOperands(), [&](Value operand) {
+      return delayed.contains(operand.getDefiningOp());
+    });
+    auto next = dyn_cast<ConvertLayoutOp>(op);
+    if (!next) {
+      if (depends)
+        delayed.insert(op);
+      continue;
+    }
+    if (depends || !next.getPartial())
+      return;
+    // It goes behind the whole run of exchanges that starts here.
+    Operation *last = next;
+    while (auto more = dyn_cast_or_null<ConvertLayoutOp>(last->getNextNode())) {
+      if (!more.getPartial() ||
+          delayed.contains(more.getSource().getDefiningOp()))
+        break;
+      last = more;
+    }
+    for (Operation *each : delayed)
+      each->moveAfter(std::exchange(last, each));
+    return;
+  }
+}
+
 void truchet::splitReductions(RoleOp role, const Convergence &convergence) {
   SmallVector<AxisOpInterface> ops;
   role.walk([&](AxisOpInterface op) {
@@ -283,4 +318,11 @@ void truchet::splitReductions(RoleOp role, const Convergence &convergence) {
       ops.push_back(op);
   });
   llvm::for_each(ops, split);
+
+  SmallVector<ConvertLayoutOp> exchanges;
+  role.walk([&](ConvertLayoutOp op) {
+    if (op.getPartial())
+      exchanges.push_back(op);
+  });
+  llvm::for_each(llvm::reverse(exchanges), delayUntilNextExchange);
 }

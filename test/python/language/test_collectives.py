@@ -97,6 +97,17 @@ def test_warps_exchange_their_parts_without_bank_conflicts(warps, dtype):
     np.testing.assert_array_equal(out, (a @ a.T).max(0))
 
 
+def test_reductions_that_need_nothing_of_one_another_share_a_barrier():
+    def function(x):
+        spread = x.max() - x.min() + (x * x).sum()
+        return x + (x + spread).max()
+
+    x = RANDOM.integers(-9, 10, 4096).astype(np.float32)
+    result, ptx = applied(function, x, x, warps=4)
+    np.testing.assert_array_equal(result, function(x))
+    assert len(re.findall(r"\bbar(rier)?(\.cta)?\.sync", ptx)) == 2
+
+
 def test_copies_of_a_role_reduce_across_their_own_warps_in_a_loop():
     @tr.kernel
     def norms(x, out):

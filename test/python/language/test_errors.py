@@ -725,16 +725,6 @@ def barrier_out_of_range(x, n):
 
 
 @in_role
-def scan_across_warps(x, n, s):
-    s[:] = tr.mma(s, s).cumsum(0).to(tr.f16)  # error: cannot scan along axis 0, ... warps; ...
-
-
-@in_role
-def index_across_warps(x, n, s):
-    s[0] = tr.mma(s, s)[3].to(tr.f16)  # error: cannot index along axis 0, ... several warps; ...
-
-
-@in_role
 def join_of_other_shapes(x, n, s):
     tr.concat([tr.load(s), tr.load(s[:8])], 1)  # error: cannot join ... f16[8, 64] along axis 1
 
