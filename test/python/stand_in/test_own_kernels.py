@@ -16,6 +16,15 @@ def test_findings_have_the_authors_names(command, root):
 
 
 @pytest.mark.slow
+def test_consecutive_calls_overlap_in_a_stream_and_in_a_graph(command, root):
+    program = root / "test/python/stand_in/Inputs/dependent_calls.py"
+    errors = command("check", "--strict", "--", sys.executable, program, status=1).stderr
+    racing = re.findall(r"dependent_calls\.py:(\d+):\d+: error: .* of the previous launch", errors)
+    lines = program.read_text().splitlines()
+    assert [lines[int(n) - 1].split("# ")[1] for n in racing] == ["in a stream", "in a graph"]
+
+
+@pytest.mark.slow
 def test_the_tests_marked_gpu(command, root):
     files = sorted((root / "test/python").glob("test_*.py"))
     marked = [path for path in files if "pytest.mark.gpu" in path.read_text()]

@@ -35,7 +35,12 @@ EXAMPLE = {
 }
 
 
-@tr.kernel(static={name: [-1] for name in _MATRICES}, example=EXAMPLE, targets=TARGETS)
+@tr.kernel(
+    static={name: [-1] for name in _MATRICES},
+    example=EXAMPLE,
+    targets=TARGETS,
+    dependent_launch=True,
+)
 def attention_backward(
     q: tr.Tensor,
     k: tr.Tensor,
@@ -111,6 +116,7 @@ def preprocess(
     deltas = tr.shared(tr.tile(tr.f32, SLOT))
 
     with tr.role("load", warps=8):
+        tr.launch_dependents()
         for job in work:
             slot = workspace.find_slot(job)
             o = tr.load(job.select_queries(out).tiled(SLOT, d)[job.tile, 0])
@@ -136,6 +142,7 @@ def postprocess(
     buffer = tr.shared(tr.tile(dq.dtype, SLOT, d))
 
     with tr.role("load", warps=4):
+        tr.launch_dependents()
         for job in work:
             total = from_thread_order(tr.load(workspace.dq_accum[workspace.find_slot(job)]), d)
             tr.copy((total * scale).to(dq.dtype), buffer)
@@ -155,6 +162,7 @@ def clear_margins(dq: tr.Tensor, dk: tr.Tensor, dv: tr.Tensor, offsets: Offsets)
                 tr.copy(0, tiles[n, 0])
 
     with tr.role("clear", warps=4):
+        tr.launch_dependents()
         clear(dq, offsets.queries)
         clear(dk, offsets.keys)
         clear(dv, offsets.keys)

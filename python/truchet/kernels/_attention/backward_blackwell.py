@@ -118,6 +118,7 @@ def differentiate(
                     queries.send(bwd.select_query_block(tensors.q, step, m))
                     stats.send(bwd.select_stats(step, m))
                     douts.send(bwd.select_query_block(tensors.dout, step, m))
+        tr.launch_dependents()
 
     def start_qk(k: tr.Tensor) -> tr.Stage:
         """Returns Q's stage, which dK needs too."""

@@ -66,6 +66,7 @@ def differentiate(
                     q_block = bwd.select_query_block(tensors.q, step, m)
                     queries.send(q_block, bwd.select_stats(step, m))
                     douts.send(bwd.select_query_block(tensors.dout, step, m))
+        tr.launch_dependents()
 
     with tr.role("dq", warps=1, registers=config.registers.others):
         for job in bwd.work:

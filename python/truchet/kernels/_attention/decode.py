@@ -177,6 +177,7 @@ def attention_decode(
         jobs.serve(lambda job: merger.merge(job, partials, cta))
     with tr.role("load", warps=1, registers=config.registers.load):
         loader.run(cta, jobs, queries, keys_values)
+        tr.launch_dependents()
 
 
 def check_tile(d: int, *, bm: int, pack: int) -> None:

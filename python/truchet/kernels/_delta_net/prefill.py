@@ -23,7 +23,9 @@ EXAMPLE = {
 }
 
 
-@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
+@tr.kernel(
+    static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS, dependent_launch=True
+)
 def delta_net(
     q: tr.Tensor,
     k: tr.Tensor,

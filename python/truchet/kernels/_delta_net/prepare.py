@@ -40,6 +40,7 @@ def prepare(problem: Problem, prepared: Prepared) -> None:
     chunk = Chunk(problem)
 
     with tr.role("prepare", warps=WARPS):
+        tr.launch_dependents()
         sequence = problem.batch.find(slot)
         n = slot - sequence.first_slot
 

@@ -101,6 +101,7 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         for n in range(tr.cdiv(sequence.length, CHUNK)):
             with chunks.produce() as stage:
                 load(stage, sequence, n)
+        tr.launch_dependents()
 
     with tr.role("state", copies=warpgroups, registers=232) as me:
         sequence = problem.batch.get(cta.sequence)

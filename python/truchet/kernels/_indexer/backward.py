@@ -19,7 +19,7 @@ EXAMPLE = {
 }
 
 
-@tr.kernel(static=STATIC, example=EXAMPLE, targets=TARGETS)
+@tr.kernel(static=STATIC, example=EXAMPLE, targets=TARGETS, dependent_launch=True)
 def indexer_backward(
     q: tr.Tensor,
     k: tr.Tensor,

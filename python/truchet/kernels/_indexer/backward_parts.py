@@ -77,6 +77,7 @@ class Pipeline:
         with tr.role("load", warps=1, registers=registers):
             for t, b in self.work:
                 self._load(b, t)
+            tr.launch_dependents()
 
         with tr.role("gather", warps=4, registers=registers):
             for _, b in self.work:

@@ -68,6 +68,7 @@ class DkSums:
         work = tr.persistent((queries, batches))
 
         with tr.role("bound", warps=1):
+            tr.launch_dependents()
             for t, b in work:
                 q_max = tr.abs(tr.load(q[b, t]).to(tr.f32)).max()
                 w_sum = tr.abs(tr.load(w[b, t, :heads]).to(tr.f32)).sum()

@@ -28,7 +28,7 @@ EXAMPLE = {
 }
 
 
-@tr.kernel(example=EXAMPLE)
+@tr.kernel(example=EXAMPLE, dependent_launch=True)
 def indexer_kl_loss(
     scores: tr.Tensor,
     target: tr.Tensor,
@@ -74,6 +74,7 @@ def find_row_losses(
         return x, tr.where(x == -math.inf, 0.0, tr.load(target_tiles[m, n]).to(tr.f32))
 
     with tr.role("rows", warps=ROWS):
+        tr.launch_dependents()
         row_max = tr.full((ROWS,), EMPTY_MAX)
         row_sum = tr.zeros((ROWS,))
         target_sum = tr.zeros((ROWS,))

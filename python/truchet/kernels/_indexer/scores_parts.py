@@ -130,6 +130,7 @@ class Pipeline:
         with tr.role("load", warps=1, registers=HELPER_REGISTERS):
             for job in self.jobs:
                 self._load(job)
+            tr.launch_dependents()
 
         if self.problem.fill:
             with tr.role("fill", warps=2, registers=HELPER_REGISTERS):

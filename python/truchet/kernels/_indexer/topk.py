@@ -47,7 +47,7 @@ def thin_out(selector: Selector, held: tr.Int, k: tr.Int) -> tr.Scalar:
     return kept
 
 
-@tr.kernel(example=EXAMPLE, targets=TARGETS)
+@tr.kernel(example=EXAMPLE, targets=TARGETS, dependent_launch=True)
 def indexer_topk(
     scores: tr.Tensor,
     indices: tr.Tensor,

@@ -15,6 +15,7 @@ from truchet.library import GemmJob
 @tr.kernel(
     example={"a": "bf16[384,320]", "b": "bf16[520,320]", "c": "bf16[384,520]", "bias": None},
     targets=ALL_TARGETS,
+    dependent_launch=True,
 )
 def gemm(
     a: tr.Tensor,

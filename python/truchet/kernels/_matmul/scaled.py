@@ -26,6 +26,7 @@ from truchet.kernels._targets import ALL_TARGETS
         "column_factor": None,
     },
     targets=ALL_TARGETS,
+    dependent_launch=True,
 )
 def scaled_gemm(
     a: tr.Tensor,
@@ -39,7 +40,8 @@ def scaled_gemm(
     *,
     block_a: tuple[int, int] = (1, 128),
     block_b: tuple[int, int] = (128, 128),
-    swizzled: bool = False,
+    swizzled_a: bool = False,
+    swizzled_b: bool = False,
     fast_accum: bool = False,
     activation: str | Activation | None = None,
     splits: int = 1,
@@ -51,14 +53,14 @@ def scaled_gemm(
 ) -> None:
     """`gemm` or `split_k` of operands with a scale for each block, each row or the whole tensor.
 
-    `scale_a` has an entry for each `block_a` of a's rows and K, and likewise `scale_b`. With
-    `swizzled` they are in the blocked layout of cuBLAS. The sums are multiplied by `row_factor[M]`
-    and `column_factor[N]`, each of which may also be a scalar. With `fast_accum`, Hopper leaves fp8
+    `scale_a` has an entry for each `block_a` of a's rows and K, and with `swizzled_a` is in the
+    blocked layout of cuBLAS. So it is for b. The sums are multiplied by `row_factor[M]` and
+    `column_factor[N]`, each of which may also be a scalar. With `fast_accum`, Hopper leaves fp8
     without block scales in its tensor cores' short sums. A `reduction` turns split-K on.
     """
     check_product(a, b, c, bias)
-    left = Operand(a, scale_a, Block(*block_a), swizzled)
-    right = Operand(b, scale_b, Block(*block_b), swizzled)
+    left = Operand(a, scale_a, Block(*block_a), swizzled_a)
+    right = Operand(b, scale_b, Block(*block_b), swizzled_b)
     product = Product(left, right, c, bias, row_factor, column_factor)
     format = find_format(left.get_kind(), right.get_kind(), tr.target()).format
     check_scales(product)

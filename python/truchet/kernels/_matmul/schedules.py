@@ -99,6 +99,7 @@ class Format:
                 for k in job.steps:
                     with ring.produce() as stage:
                         self.load(job, k, stage)
+            tr.launch_dependents()
 
     def multiply_rows(self, stage: tr.Stage, rows: slice, acc: tr.Accumulator) -> None:
         """One step of one warpgroup."""

@@ -53,6 +53,7 @@ def find_reduction(reduction: str | type[Reduction]) -> type[Reduction]:
 @tr.kernel(
     example={"a": "bf16[48,1024]", "b": "bf16[264,1024]", "c": "bf16[48,264]", "bias": None},
     targets=ALL_TARGETS,
+    dependent_launch=True,
 )
 def split_k(
     a: tr.Tensor,
