@@ -5,7 +5,9 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn, get_origin, overload
 
 from truchet import _arrays, _devices, _profile
@@ -19,6 +21,19 @@ from truchet._watch import Versions
 
 _Specs = Sequence[TensorSpec | ScalarSpec | None]
 _Parameter = inspect.Parameter
+
+_launch = ContextVar("launch", default=runtime.Launcher.launch)
+"""What the call of a kernel does with its launcher and its arguments."""
+
+
+@contextmanager
+def compile_only() -> Iterator[None]:
+    """In this block, calling a kernel compiles it as for a launch, and launches nothing."""
+    token = _launch.set(runtime.Launcher.prepare)
+    try:
+        yield
+    finally:
+        _launch.reset(token)
 
 
 def _find_uncompared_attribute(value: object) -> str | None:
@@ -86,9 +101,9 @@ class Kernel:
         tail = self._tails.get(len(arguments))
         if versions is not None and tail is not None:
             launcher = versions.only_launcher or versions.find_launcher(keywords)
-            return launcher.launch(arguments + tail)
+            return _launch.get()(launcher, arguments + tail)
         arguments, constants = self._bind(arguments, keywords)
-        return self._get_launcher(constants).launch(arguments)
+        return _launch.get()(self._get_launcher(constants), arguments)
 
     def __getitem__(self, grid: object) -> NoReturn:
         raise TypeError(

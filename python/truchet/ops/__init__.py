@@ -23,6 +23,8 @@ if _TYPE_CHECKING:
         indexer_scores,
         indexer_topk,
         matmul,
+        precompile,
+        scaled_mm,
     )
 else:
     _lazy.import_on_demand(__name__)
@@ -45,4 +47,6 @@ __all__ = [
     "indexer_scores",
     "indexer_topk",
     "matmul",
+    "precompile",
+    "scaled_mm",
 ]

@@ -1,63 +1,45 @@
 """The host side of the GEMM."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from truchet import _arrays, _devices, kernels
-from truchet._arrays import Array, ArrayT, TensorInfo
-from truchet._language import dtypes
+from truchet._arrays import Array, ArrayT
+from truchet._kernel import Kernel
 from truchet._native import runtime
 from truchet.kernels._matmul.activations import Activation, find_activation
 from truchet.kernels._matmul.split_k import REDUCTIONS
-from truchet.ops import _views
-from truchet.ops._arguments import check_device, check_dtype, check_tensor, get_integer
-from truchet.ops._matmul_plan import MAX_CLUSTER, Plan, choose, count_stages
+from truchet.ops._arguments import check_dtype, check_tensor, get_integer
+from truchet.ops._matmul_operands import Scale, Scales, describe_scales, list_scales
+from truchet.ops._matmul_plan import MAX_CLUSTER, choose, fit_stages
+from truchet.ops._matmul_problem import RESULTS, Problem, Scaling, describe_problem
+from truchet.ops._matmul_recipes import Recipes, is_swizzled, list_recipes
 
-_FP8 = ("e4m3", "e5m2")
-_OPERANDS = ("f16", "bf16", *_FP8)
-_WIDE = ("f16", "bf16", "f32")
 _MAX_SPLITS = 1024
-_TMA_ROW_BITS = 16 * 8
-"""TMA stores rows in whole multiples of 16 bytes."""
-_PITCH = 16
-"""A row of this many elements is a multiple of TMA's 16 bytes for every type."""
+_CONTRACTIONS = ((), (1, 0), (1, -2), (-1, 0), (-1, -2))
+"""The ways to say that K is the columns of a and the rows of b."""
 
 
-class _Product(NamedTuple):
-    """What follows from the operands' descriptions, and so is worked out once."""
+class Call(NamedTuple):
+    """The arguments of `matmul` or `scaled_mm`, in one form."""
 
-    a: TensorInfo
-    b: TensorInfo
-    shape: tuple[int, int]
-    k_bytes: int
-    dtype: str
-    tma_store: bool
-    copies_a: bool
-    copies_b: bool
-
-
-def _check_matrix(info: TensorInfo, name: str) -> None:
-    if len(info.shape) != 2:
-        raise ValueError(f"argument '{name}' has shape {info.shape}, but must be a matrix")
-    check_dtype(info.dtype, name, _OPERANDS)
+    a: Any
+    b: Any
+    bias: Array | None = None
+    activation: str | Activation | None = None
+    out_dtype: object = None
+    split_k: int | None = None
+    reduction: str | None = None
+    workspace: Array | None = None
+    scale_a: Scales = None
+    scale_b: Scales = None
+    out: Any = None
+    recipes: Recipes | None = None
 
 
-def _check_operands(a: TensorInfo, b: TensorInfo) -> None:
-    if a.dtype != b.dtype and not (a.dtype in _FP8 and b.dtype in _FP8):
-        raise TypeError(
-            f"argument 'a' is {a.dtype} and 'b' is {b.dtype}, "
-            "but they must have one type, or both be fp8"
-        )
-    if a.shape[1] != b.shape[0]:
-        raise ValueError(
-            f"argument 'a' has shape {a.shape} and 'b' has shape {b.shape}, "
-            "but b must have a row for each column of a"
-        )
-
-
-def check_out_dtype(out_dtype: object) -> str:
-    dtype = _arrays.get_dtype_name(out_dtype, "out_dtype")
-    check_dtype(dtype, "out_dtype", _WIDE)
+def check_out_dtype(out_dtype: object, name: str = "out_dtype") -> str:
+    dtype = _arrays.get_dtype_name(out_dtype, name)
+    check_dtype(dtype, name, RESULTS)
     return dtype
 
 
@@ -73,106 +55,194 @@ def check_split(split_k: Any, reduction: object) -> int | None:
     return get_integer(split_k, "split_k", 1, _MAX_SPLITS)
 
 
-def _is_addressable(info: TensorInfo, k_mode: int) -> bool:
-    """Whether TMA and the MMA can read it."""
-    return info.suits_tma and (info.dtype not in _FP8 or info.unit_stride == k_mode)
-
-
-def _repack(matrix: Any, info: TensorInfo, k_mode: int) -> Any:
-    """An addressable copy of `matrix`, with K, its mode `k_mode`, as the last."""
-    source = matrix if k_mode == 1 else runtime.Transposed(matrix)
-    rows, depth = info.shape[1 - k_mode], info.shape[k_mode]
-    # Two rows at least, or the rows could be taken for the contiguous mode.
-    padded = (max(rows, 2), depth + _PITCH - depth % _PITCH)
-    copy = _views.cut(_arrays.empty(padded, info.dtype, like=matrix), slice(rows), slice(depth))
-    kernels.repack(source, copy)
-    return copy
-
-
-@functools.lru_cache(maxsize=4096)
-def _describe_product(
-    a_fields: tuple[object, ...], b_fields: tuple[object, ...], dtype: str | None
-) -> _Product:
-    a, b = TensorInfo._make(a_fields), TensorInfo._make(b_fields)
-    _check_matrix(a, "a")
-    _check_matrix(b, "b")
-    _check_operands(a, b)
-    check_device(b, "b", a)
-    (m, k), n, is_fp8 = a.shape, b.shape[1], a.dtype in _FP8
-    dtype = dtype or ("bf16" if is_fp8 else a.dtype)
-    return _Product(
-        a,
-        b,
-        shape=(m, n),
-        k_bytes=k * dtypes.BY_NAME[a.dtype].bits // 8,
-        dtype=dtype,
-        tma_store=n * dtypes.BY_NAME[dtype].bits % _TMA_ROW_BITS == 0,
-        copies_a=not _is_addressable(a, k_mode=1),
-        copies_b=not _is_addressable(b, k_mode=0),
+def check_call(call: Call) -> tuple[Call, Problem, runtime.Device]:
+    """Returns the call with its scales as tuples, and its activation as a function."""
+    a, b, bias, activation, out_dtype, split_k, reduction, _, scale_a, scale_b, out, recipes = call
+    scaling = None
+    if scale_a is not None or scale_b is not None:
+        scale_a, scale_b = list_scales(scale_a, "scale_a"), list_scales(scale_b, "scale_b")
+        infos = describe_scales(scale_a, "scale_a"), describe_scales(scale_b, "scale_b")
+        scaling = Scaling(*infos, recipes)
+        call = call._replace(scale_a=scale_a or None, scale_b=scale_b or None)
+    a_info = _arrays.describe(a, "a")
+    device = _devices.get_device(a_info.ordinal)
+    problem = describe_problem(
+        a_info,
+        runtime.describe(b, "b"),
+        None if out is None else runtime.describe(out, "out"),
+        None if out_dtype is None else check_out_dtype(out_dtype),
+        scaling,
+        device.arch,
     )
+    if bias is not None:
+        check_tensor(bias, "bias", RESULTS, problem.c.shape[-1:], a_info)
+    if split_k is not None or reduction is not None:
+        call = call._replace(split_k=check_split(split_k, reduction))
+    if activation is not None:
+        call = call._replace(activation=find_activation(activation))
+    return call, problem, device
 
 
-@functools.cache
-def _configure(
-    plan: Plan, arch: str, operands: str, result: str, tma_store: bool
-) -> dict[str, object]:
-    stages = count_stages(plan, arch, operands, result, tma_store)
-    constants = plan.get_constants() | {"stages": stages}
-    return constants if tma_store else constants | {"tma_store": False}
+def plan_launch(
+    call: Call, problem: Problem, device: runtime.Device, a: object, b: object, c: object
+) -> tuple[Kernel, tuple[object, ...], dict[str, object]]:
+    """A kernel, its arguments and its constants. a, b and c are as the kernel takes them."""
+    m, n = problem.c.shape[-2:]
+    resident = _devices.count_resident_clusters(device)
+    arch, recipe, split = device.arch, problem.recipe, (call.split_k, call.reduction)
+    plan = choose(m, n, problem.k_bytes, arch, resident, *split, problem.batches, recipe)
+    arguments: tuple[object, ...] = a, b, c, call.bias
+    if recipe is None:
+        kernel = kernels.split_k if plan.reduction else kernels.gemm
+    else:
+        kernel = kernels.scaled_gemm
+        left, right = list_scales(call.scale_a, "scale_a"), list_scales(call.scale_b, "scale_b")
+        arguments += problem.a.pass_scales(left), problem.b.pass_scales(right)
+        arguments += problem.a.pass_factor(left), problem.b.pass_factor(right)
+    if (constants := problem.constants.get(plan)) is None:
+        constants = fit_stages(plan, recipe, problem.tma_store, arguments, arch)
+        problem.constants[plan] = constants
+    if call.activation is not None:
+        constants = constants | {"activation": call.activation}
+    return kernel, arguments, constants
+
+
+def _check_apart(call: Call) -> None:
+    """A CTA may store its tile while another has yet to read that part of an operand."""
+    start = runtime.get_address(call.out)
+    for name, operand in ("a", call.a), ("b", call.b):
+        if start == runtime.get_address(operand) and 0 not in _arrays.describe(operand).shape:
+            raise ValueError(f"argument 'out' shares its memory with '{name}', but must not")
+
+
+def run(call: Call) -> Any:
+    call, problem, device = check_call(call)
+    c = _arrays.empty(problem.shape, problem.dtype, call.a) if call.out is None else call.out
+    if 0 in problem.shape:
+        return c
+    if call.out is not None:
+        _check_apart(call)
+        _arrays.mark_written(c)
+    a, b = problem.a.pass_values(call.a), problem.b.pass_values(call.b)
+    kernel, arguments, constants = plan_launch(call, problem, device, a, b, problem.c.of(c))
+    # Even a `with` that does nothing is a few per cent of a call.
+    if call.workspace is None:
+        kernel(*arguments, **constants)
+    else:
+        with _arrays.use_workspace(call.workspace):
+            kernel(*arguments, **constants)
+    return c
 
 
 def matmul(
     a: ArrayT,
     b: Array,
     *,
+    scale_a: Scales = None,
+    scale_b: Scales = None,
     bias: Array | None = None,
     activation: str | Activation | None = None,
     out_dtype: object = None,
+    out: ArrayT | None = None,
     split_k: int | None = None,
     reduction: str | None = None,
     workspace: Array | None = None,
 ) -> ArrayT:
-    """Returns `activation(a @ b + bias)`, accumulated in f32, as a new row-major matrix.
+    """Returns `activation(a @ b + bias)`, accumulated in f32. It takes batches as NumPy's does.
 
     Args:
-        a: `[M, K]` in f16, bf16, e4m3 or e5m2, with any strides.
-        b: `[K, N]` in the same type; the two fp8 types may be mixed.
+        a: `[..., M, K]` or `[K]`, with any strides, in f16, bf16 or a quantized format.
+        b: `[..., K, N]` or `[K]` in the same type, or in one that a format pairs with it.
+        scale_a: What multiplies a: a scalar, or a tensor of a's rank whose shape gives the block
+            that shares a scale, such as `[M, 1]` or `[M, K / 128]`. A pair is the scales of
+            blocks, and then one for the tensor or for each row.
+        scale_b: The same for b, such as `[1, N]` or `[K / 128, N / 128]`.
         bias: `[N]` in f16, bf16 or f32.
         activation: "relu", "silu", "gelu", "gelu_tanh", or a function from tile to tile.
-        out_dtype: f16, bf16 or f32. By default the operands' type, or bf16 for fp8.
+        out_dtype: f16, bf16 or f32. By default that of `out`, or of a 16-bit a, or else bf16.
+        out: Where to put the result, with any strides, in place of a new row-major tensor.
         split_k: Into how many parts to split K. By default the shape and the GPU decide.
         reduction: How the parts are added: "cluster", "serial", "unswizzled" or "stream".
         workspace: A contiguous tensor to use as scratch memory, in place of a new one.
 
-    Under PyTorch it is differentiable in `a`, `b` and `bias`, with any of the named activations.
+    Under PyTorch it is differentiable in `a`, `b` and `bias`, with any of the named activations,
+    unless it is given scales or `out`.
     """
-    dtype = None if out_dtype is None else check_out_dtype(out_dtype)
-    product = _describe_product(runtime.describe(a, "a"), runtime.describe(b, "b"), dtype)
-    a_info, b_info, shape, k_bytes, dtype, tma_store, copies_a, copies_b = product
-    if bias is not None:
-        check_tensor(bias, "bias", _WIDE, shape[1:], a_info)
-    if split_k is not None or reduction is not None:
-        split_k = check_split(split_k, reduction)
-    function = None if activation is None else find_activation(activation)
+    result: ArrayT = run(
+        Call(
+            a, b, bias, activation, out_dtype, split_k, reduction, workspace, scale_a, scale_b, out
+        )
+    )
+    return result
 
-    c: ArrayT = _arrays.empty(shape, dtype, a)
-    m, n = shape
-    if m == 0 or n == 0:
-        return c
-    device = _devices.get_device(a_info.ordinal)
-    resident = _devices.count_resident_clusters(device)
-    arch = device.arch
-    plan = choose(m, n, k_bytes, arch, resident, split_k, reduction)
-    kernel = kernels.split_k if plan.reduction else kernels.gemm
-    constants = _configure(plan, arch, a_info.dtype, dtype, tma_store)
-    if function is not None:
-        constants = constants | {"activation": function}
-    left = _repack(a, a_info, k_mode=1) if copies_a else a
-    right = _repack(b, b_info, k_mode=0) if copies_b else runtime.Transposed(b)
-    # Even a `with` that does nothing is a few per cent of a call.
-    if workspace is None:
-        kernel(left, right, c, bias, **constants)
-    else:
-        with _arrays.use_workspace(workspace):
-            kernel(left, right, c, bias, **constants)
-    return c
+
+def bind_scaled_mm(
+    mat_a: Array,
+    mat_b: Array,
+    scale_a: Scales,
+    scale_recipe_a: object,
+    scale_b: Scales,
+    scale_recipe_b: object,
+    swizzle_a: object,
+    swizzle_b: object,
+    bias: Array | None,
+    output_dtype: object,
+    contraction_dim: Sequence[int],
+    use_fast_accum: bool,
+) -> Call:
+    if not isinstance(contraction_dim, list | tuple) or tuple(contraction_dim) not in _CONTRACTIONS:
+        raise ValueError(
+            f"argument 'contraction_dim' is {contraction_dim}, but must be () or (1, 0); "
+            "transpose the operand instead"
+        )
+    if scale_a is None or scale_b is None:
+        raise TypeError("scaled_mm needs both 'scale_a' and 'scale_b'; matmul takes either or none")
+    recipes = Recipes(
+        list_recipes(scale_recipe_a, "scale_recipe_a"),
+        list_recipes(scale_recipe_b, "scale_recipe_b"),
+        is_swizzled(swizzle_a, "swizzle_a"),
+        is_swizzled(swizzle_b, "swizzle_b"),
+        bool(use_fast_accum),
+    )
+    dtype = None if output_dtype is None else check_out_dtype(output_dtype, "output_dtype")
+    return Call(
+        mat_a, mat_b, bias, out_dtype=dtype, scale_a=scale_a, scale_b=scale_b, recipes=recipes
+    )
+
+
+def scaled_mm(
+    mat_a: ArrayT,
+    mat_b: Array,
+    scale_a: Scale | list[Scale],
+    scale_recipe_a: object,
+    scale_b: Scale | list[Scale],
+    scale_recipe_b: object,
+    swizzle_a: object = None,
+    swizzle_b: object = None,
+    bias: Array | None = None,
+    output_dtype: object = "bf16",
+    contraction_dim: Sequence[int] = (),
+    use_fast_accum: bool = False,
+) -> ArrayT:
+    """`matmul` with the arguments of `torch.nn.functional.scaled_mm`, for any sizes and strides.
+
+    Args:
+        mat_a: `[M, K]`.
+        mat_b: `[K, N]`.
+        scale_a: Its scales, in the shape that PyTorch has for the recipe. For NVFP4 it may be a
+            list of those of the blocks and that of the tensor.
+        scale_recipe_a: A member of `torch.nn.functional.ScalingType`, or its name, for each scale.
+        scale_b: The same for `mat_b`.
+        scale_recipe_b: The same for `mat_b`.
+        swizzle_a: A member of `SwizzleType`, or its name: the layout of the blocks' scales.
+        swizzle_b: The same for `mat_b`.
+        bias: `[N]` in f16, bf16 or f32.
+        output_dtype: f16, bf16 or f32.
+        contraction_dim: Empty, or `(1, 0)`.
+        use_fast_accum: Whether Hopper may keep the sums in its tensor cores, with fewer bits than
+            f32 has. It changes nothing where there are scales for blocks.
+    """
+    scales = scale_a, scale_recipe_a, scale_b, scale_recipe_b, swizzle_a, swizzle_b
+    options = bias, output_dtype, contraction_dim, use_fast_accum
+    result: ArrayT = run(bind_scaled_mm(mat_a, mat_b, *scales, *options))
+    return result

@@ -7,12 +7,14 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from truchet._kernel import Kernel
 from truchet._language import dtypes, targets
 from truchet._native import compiler, profile
-from truchet._signature import TensorSpec
+from truchet._signature import ScalarSpec, TensorSpec
 from truchet.kernels._matmul.gemm import gemm
 from truchet.kernels._matmul.product import Kind
-from truchet.kernels._matmul.schedules import BM, Format
+from truchet.kernels._matmul.scaled import scaled_gemm
+from truchet.kernels._matmul.schedules import BM, Config, Format
 from truchet.kernels._matmul.split_k import split_k as split_k_kernel
 
 MAX_CLUSTER = 8
@@ -62,13 +64,42 @@ class Gpu(NamedTuple):
 
     rates: Rates
     multicast: bool
+    config: Config
     step_bytes: int
-    widest: int
+    """Of a row of the wider operand."""
+    a_share: float
+    b_share: float
+    """The bytes of a row of each operand, as a part of the wider one's."""
+
+
+class Recipe(NamedTuple):
+    """How `scaled_gemm` is to read its operands."""
+
+    format: type[Format]
+    a: Kind
+    b: Kind
+    swizzled_a: bool = False
+    swizzled_b: bool = False
+    fast_accum: bool = False
+
+    def get_constants(self) -> dict[str, object]:
+        constants = {
+            "block_a": self.a.block and tuple(self.a.block),
+            "block_b": self.b.block and tuple(self.b.block),
+            "swizzled_a": self.swizzled_a,
+            "swizzled_b": self.swizzled_b,
+            "fast_accum": self.fast_accum,
+        }
+        return {name: value for name, value in constants.items() if value}
+
+
+_PLAIN = Recipe(Format, Kind(dtypes.bf16), Kind(dtypes.bf16))
+"""A step has the same bytes, and takes the same time, whatever the operands' type."""
 
 
 class Plan(NamedTuple):
     reduction: str | None
-    """None is the kernel `gemm`."""
+    """None leaves K whole."""
     splits: int
     bn: int
     swap: bool
@@ -82,7 +113,7 @@ def _cdiv(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _get_target(arch: str) -> targets.Target:
+def get_target(arch: str) -> targets.Target:
     """What the kernels are compiled for on a GPU of this architecture."""
     return targets.BY_NAME[gemm._choose_arch(arch)]
 
@@ -105,7 +136,7 @@ def _estimate_cluster_exchange(plan: Plan, rates: Rates) -> float:
 
 
 def _estimate(
-    plan: Plan, m: int, n: int, k_bytes: int, gpu: Gpu, resident: tuple[int, ...]
+    plan: Plan, m: int, n: int, k_bytes: int, batches: int, gpu: Gpu, resident: tuple[int, ...]
 ) -> float:
     reduction, splits, bn, swap = plan
     rates, sms = gpu.rates, resident[0]
@@ -117,11 +148,13 @@ def _estimate(
         return float("inf")
 
     rows, columns = (n, m) if swap else (m, n)
+    row_share, column_share = (gpu.b_share, gpu.a_share) if swap else (gpu.a_share, gpu.b_share)
     row_tiles, column_tiles = _cdiv(rows, BM * ctas), _cdiv(columns, bn)
-    tiles, steps = row_tiles * column_tiles, _cdiv(k_bytes, gpu.step_bytes)
+    tiles, steps = batches * row_tiles * column_tiles, _cdiv(k_bytes, gpu.step_bytes)
     # Two FLOPs for each two bytes of K. Eight-bit types have twice the elements at twice the rate.
     multiplying = BM * bn * gpu.step_bytes / rates.flops
-    step = max(multiplying, (BM + bn / ctas) * gpu.step_bytes / rates.in_bytes)
+    loading = (BM * row_share + bn * column_share / ctas) * gpu.step_bytes / rates.in_bytes
+    step = max(multiplying, loading)
     at_work = min(max(tiles, 1) * ctas * splits, sms)
     storing = BM * bn / min(rates.out_bytes, rates.l2_write_bytes * sms / at_work)
     epilogue = rates.l2_latency + storing * _RESULT_BYTES
@@ -149,30 +182,41 @@ def _estimate(
     # The clock falls with the tensor cores' work, whichever SMs do it.
     throttled = tiles * ctas * steps * multiplying / sms * (rates.throttling - 1)
     streaming = min(rates.dram_bytes * sms, rates.in_bytes * _STREAMING_SHARE * at_work)
+    row_bytes = batches * rows * row_share * k_bytes
+    column_bytes = batches * columns * column_share * k_bytes
     # The stores of all tiles but the last drain under the next main loop.
     limits = (
         own_steps * step + waves * rates.l2_latency + throttled,
-        (rows * column_tiles + columns * row_tiles) * k_bytes / (rates.l2_read_bytes * sms),
-        (m + n) * k_bytes / streaming,
+        (row_bytes * column_tiles + column_bytes * row_tiles) / (rates.l2_read_bytes * sms),
+        (row_bytes + column_bytes) / streaming,
     )
     main_loops: float = sum(limit**_OVERLAP for limit in limits) ** (1 / _OVERLAP)
     margin = 1 if reduction in (None, "cluster") else _WORKSPACE_MARGIN
-    if waves > 1 and bn < gpu.widest:
+    if waves > 1 and bn < gpu.config.bn:
         margin *= _NARROW_MARGIN
     return margin * (main_loops + exchange + epilogue)
 
 
+def _list_tiles(m: int, config: Config) -> list[tuple[int, bool]]:
+    """Each is a `bn`, and whether the operands are swapped."""
+    covering = [bn for bn in config.swapped_widths if m <= bn][:1]
+    if covering:
+        return [(covering[0], True)]
+    return [(bn, config.swap) for bn in config.widths if bn <= config.bn]
+
+
 def _list_plans(m: int, gpu: Gpu, split_k: int | None, reduction: str | None) -> Iterator[Plan]:
     """Simplest first, since the first of equals wins."""
-    widths = [bn for bn in (256, 128, 64) if bn <= gpu.widest]
-    tiles = [(bn, True) for bn in (16, 32, 64) if m <= bn][:1] or [(bn, False) for bn in widths]
+    tiles = _list_tiles(m, gpu.config)
     for splits in _SPLITS if split_k is None else (split_k,):
         kinds: list[str | None] = ["cluster", "serial"] if splits > 1 else [None, "cluster"]
         # Stream-K only bounds the number of parts.
         kinds += ["stream"] * (split_k is None and splits > 1)
         for kind in [reduction] if reduction else kinds:
             if kind != "cluster" or splits <= MAX_CLUSTER:
-                yield from (Plan(kind, splits, bn, swap) for bn, swap in tiles if kind or not swap)
+                plans = (Plan(kind, splits, bn, swap) for bn, swap in tiles)
+                # Without a reduction, the format alone says whether to swap.
+                yield from (plan for plan in plans if kind or plan.swap == gpu.config.swap)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -184,36 +228,69 @@ def choose(
     resident: tuple[int, ...],
     split_k: int | None,
     reduction: str | None,
+    batches: int = 1,
+    recipe: Recipe | None = None,
 ) -> Plan:
     """`resident` is the answer of `_devices.count_resident_clusters`."""
-    target = _get_target(arch)
-    config = Format.configure(Kind(dtypes.e4m3), Kind(dtypes.e4m3), target)
-    rates = _get_rates(target.mma)
-    gpu = Gpu(rates, target.multicast, step_bytes=config.bk, widest=config.bn)
+    target = get_target(arch)
+    format, a, b, *_ = recipe or _PLAIN
+    config = format.configure(a, b, target)
+    bits = max(a.dtype.bits, b.dtype.bits)
+    shares = a.dtype.bits / bits, b.dtype.bits / bits
+    gpu = Gpu(_get_rates(target.mma), target.multicast, config, config.bk * bits // 8, *shares)
     return min(
         _list_plans(m, gpu, split_k, reduction),
-        key=lambda plan: _estimate(plan, m, n, k_bytes, gpu, resident),
+        key=lambda plan: _estimate(plan, m, n, k_bytes, batches, gpu, resident),
     )
 
 
-def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: bool) -> int:
-    """The most stages that fit in shared memory, given the dtypes of the operands and the result.
+def _get_launch(
+    plan: Plan, recipe: Recipe | None, tma_store: bool
+) -> tuple[Kernel, dict[str, object]]:
+    """A plan's kernel and its compile-time parameters, but for the stages."""
+    constants = plan.get_constants() | ({} if tma_store else {"tma_store": False})
+    if recipe is not None:
+        return scaled_gemm, constants | recipe.get_constants()
+    return split_k_kernel if plan.reduction else gemm, constants
 
-    The compiler says what the kernel takes with two stages and with three. Every further stage
-    takes as much as the third.
+
+@functools.cache
+def _count_stages(
+    plan: Plan,
+    recipe: Recipe | None,
+    tma_store: bool,
+    specs: tuple[TensorSpec | ScalarSpec | None, ...],
+    arch: str,
+) -> int:
+    """The compiler says what the kernel takes with two stages and with three.
+
+    Every further stage takes as much as the third.
     """
-    target = _get_target(arch)
-    kernel = split_k_kernel if plan.reduction else gemm
-    a, b, c = (
-        TensorSpec(dtype, shape=(None, None), unit_stride=1, alignment=16)
-        for dtype in (operands, operands, result)
-    )
+    target = get_target(arch)
+    kernel, constants = _get_launch(plan, recipe, tma_store)
 
     def count_bytes(stages: int) -> int:
-        constants = plan.get_constants() | {"stages": stages, "tma_store": tma_store}
-        bytecode = kernel._trace((a, b, c, None), constants, target.name)
+        bytecode = kernel._trace(specs, constants | {"stages": stages}, target.name)
         return compiler.count_shared_bytes(bytecode, target.name)
 
     with_two, with_three = count_bytes(2), count_bytes(3)
     further = (target.shared_bytes - with_three) // (with_three - with_two)
     return min(3 + further, _MAX_STAGES)
+
+
+def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: bool) -> int:
+    """The most stages that fit in shared memory, for row-major matrices of these dtypes."""
+    specs = (
+        TensorSpec(dtype, shape=(None, None), unit_stride=1, alignment=16)
+        for dtype in (operands, operands, result)
+    )
+    return _count_stages(plan, None, tma_store, (*specs, None), arch)
+
+
+def fit_stages(
+    plan: Plan, recipe: Recipe | None, tma_store: bool, arguments: tuple[object, ...], arch: str
+) -> dict[str, object]:
+    """The constants for a launch with these arguments, with as many stages as fit."""
+    kernel, constants = _get_launch(plan, recipe, tma_store)
+    _, specs = kernel._get_launcher(constants).specify(arguments)
+    return constants | {"stages": _count_stages(plan, recipe, tma_store, tuple(specs), arch)}

@@ -11,6 +11,7 @@ from truchet.ops import (
     _indexer_loss,
     _indexer_topk,
     _matmul,
+    _precompile,
 )
 from truchet.ops._entry import make_entry
 
@@ -31,3 +32,5 @@ indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss)
 indexer_scores = make_entry(_indexer.indexer_scores)
 indexer_topk = make_entry(_indexer_topk.indexer_topk)
 matmul = make_entry(_matmul.matmul)
+precompile = _precompile.precompile
+scaled_mm = make_entry(_matmul.scaled_mm)

@@ -22,6 +22,7 @@ from truchet.torch._ops import (
     indexer_scores,
     indexer_topk,
     matmul,
+    scaled_mm,
 )
 from truchet.torch._register import register
 
@@ -45,4 +46,5 @@ __all__ = [
     "indexer_topk",
     "matmul",
     "register",
+    "scaled_mm",
 ]

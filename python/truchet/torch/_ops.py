@@ -37,6 +37,7 @@ indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss, is_custom_op=True)
 indexer_scores = make_entry(_indexer.indexer_scores, is_custom_op=True)
 indexer_topk = make_entry(_indexer_topk.indexer_topk, is_custom_op=True)
 matmul = make_entry(_matmul.matmul, is_custom_op=True)
+scaled_mm = make_entry(_matmul.scaled_mm, is_custom_op=True)
 
 
 def declare(*values: object) -> None:

@@ -149,7 +149,6 @@ def test_empty_results():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"a": random((8,))}, ValueError, r"'a' has shape \(8,\), but must be a matrix"),
         ({"a": random((8, 8), np.float32)}, TypeError, "'a' is f32, but must be f16, bf16"),
         ({"b": random((8, 8), np.float16)}, TypeError, "'a' is bf16 and 'b' is f16"),
         ({"b": random((16, 8))}, ValueError, "a row for each column of a"),

@@ -23,6 +23,8 @@ class Side(NamedTuple):
 
     dtypes: tuple[tr.DType, ...]
     scalings: tuple[Scaling | None, ...] = (None,)
+    takes_swizzled: bool = False
+    """Whether the scales may also be in the blocked layout of cuBLAS."""
 
     def list_kinds(self, dtype: tr.DType) -> Iterator[Kind]:
         if dtype in self.dtypes:
@@ -39,6 +41,8 @@ class Entry(NamedTuple):
     """The targets that have it, by their kind of MMA."""
     takes_factors: bool = True
     """Whether an operand may also have an f32 scale for the whole of it, or for each row."""
+    any_order: bool = False
+    """Whether an operand may be contiguous along its rows. Otherwise such a one is copied."""
 
     def takes(self, a: Kind, b: Kind) -> bool:
         return a in self.a.list_kinds(a.dtype) and b in self.b.list_kinds(b.dtype)
@@ -50,14 +54,15 @@ _FP8_BLOCKS = Side(
     _FP8.dtypes, (None, Scaling(tr.f32, Block(128, 128)), Scaling(tr.f32, Block(1, 128)))
 )
 _BY_ROWS = "fp8 with an f32 scale for the tensor, or for each row of a or column of b"
+_BY_BLOCKS = "fp8 with f32 scales for blocks of 1x128 or 128x128"
 
 FORMATS = (
-    Entry("f16 without scales", _F16, _F16, Format, takes_factors=False),
-    Entry("bf16 without scales", _BF16, _BF16, Format, takes_factors=False),
+    Entry("f16 without scales", _F16, _F16, Format, takes_factors=False, any_order=True),
+    Entry("bf16 without scales", _BF16, _BF16, Format, takes_factors=False, any_order=True),
     # Only Hopper's tensor cores keep fewer bits of a sum than f32 has.
-    Entry(_BY_ROWS, _FP8, _FP8, Promoted, mmas=("wgmma",)),
-    Entry(_BY_ROWS, _FP8, _FP8, Format, mmas=("tcgen05", "mma.sync")),
-    Entry("fp8 with f32 scales for blocks of 1x128 or 128x128", _FP8_BLOCKS, _FP8_BLOCKS, Promoted),
+    Entry(_BY_ROWS, _FP8, _FP8, Promoted, mmas=("wgmma",), any_order=True),
+    Entry(_BY_ROWS, _FP8, _FP8, Format, mmas=("tcgen05", "mma.sync"), any_order=True),
+    Entry(_BY_BLOCKS, _FP8_BLOCKS, _FP8_BLOCKS, Promoted, any_order=True),
 )
 """The first entry that fits is taken."""
 

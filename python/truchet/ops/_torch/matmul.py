@@ -10,9 +10,14 @@ from torch import Tensor
 from truchet import _arrays
 from truchet.kernels._matmul.activations import ACTIVATIONS, Activation
 from truchet.ops import _matmul
+from truchet.ops._arguments import check_dtype
+from truchet.ops._matmul import Call
+from truchet.ops._matmul_operands import list_scales
+from truchet.ops._matmul_problem import RESULTS, check_out_shape, find_result_shape
+from truchet.ops._matmul_recipes import Recipes
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch.constants import evaluate
-from truchet.ops._torch.custom_op import Arguments, CustomOp
+from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
 
 # Each takes the gradient of an activation's result, and the activation's input.
 _DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -22,6 +27,7 @@ _DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
 }
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+_PACKED = (torch.float4_e2m1fn_x2, torch.uint8)
 
 
 def _widen(dtype: torch.dtype) -> torch.dtype:
@@ -31,18 +37,22 @@ def _widen(dtype: torch.dtype) -> torch.dtype:
 
 def _run(activation: str | None, **others: Any) -> Any:
     if activation is None or "#" not in activation:
-        return _matmul.matmul(**others, activation=activation)
+        return _matmul.run(Call(**others, activation=activation))
     with look_up(activation) as function:
-        return _matmul.matmul(**others, activation=function)
+        return _matmul.run(Call(**others, activation=function))
+
+
+def _count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
+    """Its shape, if K counts elements rather than the bytes that hold two."""
+    shape = list(operand.shape)
+    if operand.dtype in _PACKED and shape:
+        shape[max(k_mode, -len(shape))] *= 2
+    return tuple(shape)
 
 
 def _allocate(a: Tensor, b: Tensor, out_dtype: torch.dtype | None, **others: object) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise ValueError(
-            f"argument 'a' has shape {tuple(a.shape)} and 'b' has shape {tuple(b.shape)}, "
-            "but they must be [M, K] and [K, N]"
-        )
-    return a.new_empty((a.shape[0], b.shape[1]), dtype=out_dtype or _widen(a.dtype))
+    shape = find_result_shape(_count_elements(a, -1), _count_elements(b, -2))
+    return a.new_empty(shape, dtype=out_dtype or _widen(a.dtype))
 
 
 _MATMUL = CustomOp(
@@ -66,24 +76,91 @@ def _save(
         )
 
 
+def _multiply_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, summed over what `operand` broadcasts, and in its order of strides."""
+    if operand.stride(-2) < operand.stride(-1):
+        return _multiply_like(operand.mT, right.mT, left.mT).mT
+    if operand.ndim == 2:
+        # The batch becomes more of K, so that one product sums over it.
+        left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
+    is_broadcast = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]) != operand.shape[:-2]
+    product: Tensor = _MATMUL.definition(
+        left, right, out_dtype=torch.float32 if is_broadcast else None
+    )
+    return product.sum_to_size(operand.shape).to(left.dtype)
+
+
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b, bias = ctx.saved_tensors
-    multiply = _MATMUL.definition
     if ctx.activation is not None:
         # The fused epilogue never stores the activation's input, so it is computed again.
-        product = multiply(a, b, bias, out_dtype=torch.float32)
+        product = _MATMUL.definition(a, b, bias, out_dtype=torch.float32)
         grad = _DERIVATIVES[ctx.activation](grad.float(), product)
     needs_a, needs_b, *needs_bias = ctx.needs_input_grad
+    left, right = a, b
+    if b.ndim == 1:
+        right, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
+    if a.ndim == 1:
+        left, grad = a.unsqueeze(-2), grad.unsqueeze(-2)
     dtype = _widen(a.dtype)
     narrow = grad.to(dtype)
     return (
-        multiply(narrow, b.to(dtype).T) if needs_a else None,
-        multiply(a.to(dtype).T, narrow) if needs_b else None,
-        grad.sum(0, dtype=torch.float32).to(bias.dtype) if any(needs_bias) else None,
+        _multiply_like(left, narrow, right.to(dtype).mT).view(a.shape) if needs_a else None,
+        _multiply_like(right, left.to(dtype).mT, narrow).view(b.shape) if needs_b else None,
+        grad.flatten(0, -2).sum(0, dtype=torch.float32).to(bias.dtype) if any(needs_bias) else None,
     )
 
 
 _MATMUL.definition.register_autograd(_differentiate, setup_context=_save)
+
+
+def _run_scaled(
+    recipes_a: str | None,
+    recipes_b: str | None,
+    swizzled_a: bool,
+    swizzled_b: bool,
+    fast_accum: bool,
+    **others: Any,
+) -> Any:
+    for side in "ab":
+        parts = (others.pop(f"{part}_{side}") for part in ("scale", "factor", "number"))
+        others[f"scale_{side}"] = [part for part in parts if part is not None] or None
+    if recipes_a is not None and recipes_b is not None:
+        names = tuple(recipes_a.split()), tuple(recipes_b.split())
+        others["recipes"] = Recipes(*names, swizzled_a, swizzled_b, fast_accum)
+    return _run(**others)
+
+
+# An operand's scales are those of `scale`, `factor` and `number` that it has, in that order.
+_SCALED_MATMUL = CustomOp(
+    "scaled_matmul",
+    "(Tensor a, Tensor b, Tensor? bias, Tensor? scale_a, Tensor? factor_a, Tensor? scale_b, "
+    "Tensor? factor_b, *, float? number_a=None, float? number_b=None, str? activation=None, "
+    "ScalarType? out_dtype=None, SymInt? split_k=None, str? reduction=None, str? recipes_a=None, "
+    "str? recipes_b=None, bool swizzled_a=False, bool swizzled_b=False, bool fast_accum=False) "
+    "-> Tensor",
+    _run_scaled,
+    _allocate,
+)
+
+
+def _spread_scales(call: Call) -> Arguments:
+    """The arguments that `_SCALED_MATMUL` has for them."""
+    recipes = call.recipes or Recipes((), (), False, False, False)
+    spread: Arguments = {"fast_accum": recipes.fast_accum}
+    sides = (
+        ("a", call.scale_a, recipes.a, recipes.swizzled_a),
+        ("b", call.scale_b, recipes.b, recipes.swizzled_b),
+    )
+    for side, given, names, swizzled in sides:
+        scales = list(list_scales(given, f"scale_{side}"))
+        number = scales.pop() if scales and isinstance(scales[-1], float) else None
+        scale, factor, *_ = *scales, None, None
+        spread[f"scale_{side}"], spread[f"factor_{side}"] = scale, factor
+        spread[f"number_{side}"] = number
+        spread[f"recipes_{side}"] = " ".join(names) or None
+        spread[f"swizzled_{side}"] = swizzled
+    return spread
 
 
 def _name_activation(activation: str | Activation) -> str:
@@ -98,17 +175,51 @@ def _name_activation(activation: str | Activation) -> str:
     return give_name(activation)
 
 
-def _multiply(arguments: Arguments) -> Any:
-    arguments["split_k"] = _matmul.check_split(arguments["split_k"], arguments["reduction"])
-    if (activation := arguments["activation"]) is not None:
-        arguments["activation"] = evaluate(_name_activation, activation)
-    if (dtype := arguments["out_dtype"]) is not None and not isinstance(dtype, torch.dtype):
-        arguments["out_dtype"] = _DTYPES[_matmul.check_out_dtype(dtype)]
+def _check_out(call: Call) -> None:
+    if not isinstance(call.out, Tensor):
+        raise TypeError(
+            f"argument 'out' is a {type(call.out).__name__}, but must be a torch.Tensor"
+        )
+    if is_recorded([call.a, call.b, call.bias, call.out]):
+        raise NotImplementedError(
+            "a tensor requires a gradient, but with 'out' matmul has none; use its result instead"
+        )
+    wanted = RESULTS if call.out_dtype is None else (_matmul.check_out_dtype(call.out_dtype),)
+    check_dtype(_arrays.get_dtype_name(call.out.dtype, "out"), "out", wanted)
+
+
+def _dispatch(call: Call) -> Any:
+    arguments = {
+        name: getattr(call, name) for name in ("a", "b", "bias", "activation", "reduction")
+    }
+    arguments["split_k"] = _matmul.check_split(call.split_k, call.reduction)
+    if call.activation is not None:
+        arguments["activation"] = evaluate(_name_activation, call.activation)
+    dtype = call.out_dtype
+    if call.out is not None:
+        _check_out(call)
+        dtype = call.out.dtype
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        dtype = _DTYPES[_matmul.check_out_dtype(dtype)]
+    arguments["out_dtype"] = dtype
+    op = _MATMUL
+    if call.scale_a is not None or call.scale_b is not None:
+        op = _SCALED_MATMUL
+        arguments.update(_spread_scales(call))
+
     # A graph allocates its own scratch memory.
     if torch.compiler.is_compiling():
-        return _MATMUL.call(arguments)
-    with _arrays.use_workspace(arguments["workspace"]):
-        return _MATMUL.call(arguments)
+        result = op.call(arguments)
+    else:
+        with _arrays.use_workspace(call.workspace):
+            result = op.call(arguments)
+    if call.out is None:
+        return result
+    check_out_shape(tuple(call.out.shape), tuple(result.shape))
+    return call.out.copy_(result)
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {"matmul": _multiply}
+CALLS: dict[str, Callable[[Arguments], Any]] = {
+    "matmul": lambda arguments: _dispatch(Call(**arguments)),
+    "scaled_mm": lambda arguments: _dispatch(_matmul.bind_scaled_mm(**arguments)),
+}
