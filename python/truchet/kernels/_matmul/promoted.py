@@ -10,6 +10,7 @@ from dataclasses import replace
 import truchet as tr
 from truchet.kernels._matmul.product import Job, Kind, Operand, Product
 from truchet.kernels._matmul.schedules import BM, Config, Format, Store
+from truchet.layout import Layout
 
 DEPTH = 128
 """The elements along K that share a scale."""
@@ -18,11 +19,13 @@ CHUNK = 8
 PIECE = 128
 """The most columns that are multiplied and promoted at a time. They share a scale of 128x128."""
 TENSOR_MEMORY_COLUMNS = 512
+_PADDING = 4
+"""Scales between the steps in shared memory. They spread a row's steps over the banks."""
 
 Totals = list[tr.Tile]
 """The running sums, as equal runs of a tile's columns."""
-Scale = Callable[[tr.Tile, slice, slice], tr.Tile]
-"""Applies one step's scales to the sums of these rows and columns of a tile."""
+ReadScale = Callable[[slice, slice], tr.Tile | float]
+"""Gives what multiplies one step's sums in these rows and columns of a tile."""
 
 
 class _Scales:
@@ -34,7 +37,8 @@ class _Scales:
         if rows % self.block_rows and self.block_rows % rows:
             raise ValueError(f"bn is {rows}, but must divide {self.block_rows} or be a multiple")
         self.count = max(rows // self.block_rows, 1)
-        self.tile = tr.tile(tr.f32, CHUNK, self.count)
+        layout = Layout((CHUNK, self.count), (self.count + _PADDING, 1))
+        self.tile = tr.tile(tr.f32, CHUNK, self.count).with_layout(layout)
 
     def copy(self, operand: Operand, i: tr.Int, chunk: tr.Int, buffer: tr.Tensor) -> None:
         """By ordinary loads, which take any strides."""
@@ -94,21 +98,22 @@ class Promoted(Format):
                         for name, scales in self._scales.items():
                             scales.copy(*places[name], chunk, stage[name])
 
-    def _bind_scales(self, stage: tr.Stage, k: tr.Int) -> Scale:
+    def _bind_scales(self, stage: tr.Stage, k: tr.Int) -> ReadScale:
         place = k // self._steps_per_scale % CHUNK
 
-        def scale(sums: tr.Tile, rows: slice, columns: slice) -> tr.Tile:
+        def read_scale(rows: slice, columns: slice) -> tr.Tile:
             parts = {"a": (rows, 0), "b": (columns, 1)}
             first, *second = (
                 scales.read(stage[name][place], *parts[name])
                 for name, scales in self._scales.items()
             )
-            return sums * (first * second[0] if second else first)
+            # The scales meet first, so that a huge one and a tiny one do not overflow.
+            return first * second[0] if second else first
 
-        return scale
+        return read_scale
 
     def add_steps(
-        self, job: Job, totals: Totals, add: Callable[[Totals, Scale], Totals]
+        self, job: Job, totals: Totals, add: Callable[[Totals, ReadScale], Totals]
     ) -> tr.Tile:
         """Calls `add` for each step, and joins the totals that the last call returns."""
         if self._scales:
@@ -120,7 +125,7 @@ class Promoted(Format):
                         totals = add(totals, self._bind_scales(stage, k))
         else:
             for _ in job.steps:
-                totals = add(totals, lambda sums, rows, columns: sums)
+                totals = add(totals, lambda rows, columns: 1.0)
         return tr.concat(totals, axis=1)
 
     def sum_rows(self, ring: tr.Ring, job: Job, me: tr.Int) -> tr.Tile:
@@ -129,12 +134,15 @@ class Promoted(Format):
         rows = slice(height * me, height * me + height)
         pieces = [slice(start, start + width) for start in range(0, self.config.bn, width)]
 
-        def add(totals: Totals, scale: Scale) -> Totals:
+        def add(totals: Totals, read_scale: ReadScale) -> Totals:
             added = []
-            with ring.consume() as stage:
-                for total, columns in zip(totals, pieces, strict=True):
-                    sums = tr.mma(stage.a[rows], stage.b[columns].T)
-                    added.append(total + scale(sums, rows, columns))
+            scales = [read_scale(rows, columns) for columns in pieces]
+            stage = ring.consume()
+            for total, columns, scale in zip(totals, pieces, scales, strict=True):
+                sums = tr.mma(stage.a[rows], stage.b[columns].T)
+                if columns is pieces[-1]:
+                    stage.release()
+                added.append(total + sums * scale)
             return added
 
         return self.add_steps(job, [tr.zeros((height, width)) for _ in pieces], add)
@@ -150,22 +158,26 @@ def from_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> None
     width = math.gcd(config.bn, 64)
     pieces = [slice(start, start + width) for start in range(0, config.bn, width)]
 
-    format.load_all(ring, jobs)
+    format.load_all(ring, jobs, registers=40)
 
-    with tr.role("mma", warps=1, pair=config.ctas == 2):
+    with tr.role("mma", warps=1, pair=config.ctas == 2, registers=40):
         for job in jobs:
             for _ in job.steps:
                 with sums.produce() as held, ring.consume() as stage:
                     format.multiply_tile(stage, held.acc, accumulate=False)
 
-    def add(totals: Totals, scale: Scale) -> Totals:
-        with sums.consume() as held:
-            return [
-                total + scale(tr.load(held.acc[:, columns]), slice(0, BM), columns)
-                for total, columns in zip(totals, pieces, strict=True)
-            ]
+    def add(totals: Totals, read_scale: ReadScale) -> Totals:
+        added = []
+        scales = [read_scale(slice(0, BM), columns) for columns in pieces]
+        held = sums.consume()
+        for total, columns, scale in zip(totals, pieces, scales, strict=True):
+            piece = tr.load(held.acc[:, columns])
+            if columns is pieces[-1]:
+                held.release()
+            added.append(total + piece * scale)
+        return added
 
     # Two warpgroups divide the columns of a wide tile.
-    with tr.role("epilogue", warps=8 if config.bn >= PIECE else 4):
+    with tr.role("epilogue", warps=8 if config.bn % 32 == 0 else 4, registers=232):
         for job in jobs:
             store(format.add_steps(job, [tr.zeros((BM, width)) for _ in pieces], add), 0, job)
