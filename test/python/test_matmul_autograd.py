@@ -55,7 +55,7 @@ def test_a_weights_gradient_has_its_strides(weights):
 
 def test_what_has_no_gradient_says_so():
     a = integers(8, 16).requires_grad_()
-    with pytest.raises(NotImplementedError, match="with 'out' matmul has none"):
+    with pytest.raises(NotImplementedError, match="with 'out' there is none"):
         ops.matmul(a, a.T, out=integers(8, 8))
     scale = torch.ones((), requires_grad=True)
     result = ops.matmul(a.detach().to(FP8), a.detach().to(FP8).T, scale_a=scale)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from truchet import layout as algebra
-from truchet._language.context import compute, show
+from truchet._language.context import compute, show, static_int
 from truchet._language.dtypes import i32, i64
 from truchet._language.extents import Group, are_equal, find_groups
 from truchet._language.operators import binary, convert, select
@@ -139,23 +139,34 @@ def compose(view: Tensor, layout: Layout | RunTimeLayout | str) -> Tensor:
     return result
 
 
-def _lay_over(view: Tensor, layout: Layout | RunTimeLayout) -> Tensor:
-    """Composes all of a global view by restriding it."""
+def compose_mode(view: Tensor, layout: Layout | RunTimeLayout | str, mode: int) -> Tensor:
+    rank = len(view.shape)
+    mode = static_int(mode, f"a mode of {view!r}", -rank, rank - 1) % rank
+    if view._space != "global":
+        return _fold(view, range(mode, mode + 1), check_layout(layout))
+    given = layout if isinstance(layout, RunTimeLayout) else check_layout(layout)
+    return _lay_over(view, given, range(mode, mode + 1))
+
+
+def _lay_over(view: Tensor, layout: Layout | RunTimeLayout, old: range | None = None) -> Tensor:
+    """Composes the modes `old` of a global view, or else all, by restriding it."""
     name = _name(view)
     modes = [_check_leaves(mode) for mode in layout.modes]
     leaves = [leaf for mode in modes for leaf in mode]
-    source = view if all(same(n, 1) for n in view.shape) else _without_units(view)
+    source = view if old or all(same(n, 1) for n in view.shape) else _without_units(view)
     if not source.shape or not modes:
         raise Refusal(f"cannot compose {view!r} with {layout}; both need at least one mode")
-    result = _restride(source, range(len(source.shape)), modes, injective=False)
+    old = old or range(len(source.shape))
+    result = _restride(source, old, modes, injective=False)
 
-    nested = [size for size, mode in zip(result.shape, modes, strict=True) if len(mode) > 1]
+    sizes = result.shape[old.start :]
+    nested = [size for size, mode in zip(sizes, modes, strict=False) if len(mode) > 1]
     result = _guard_signs(
         result,
         [*(number for leaf in leaves for number in leaf), *nested],
         f"the layout {layout} of {name} must not have a negative extent or stride",
     )
-    fits = _find_last_offset(leaves) < _wide_product(list(map(_clamped, source.shape)))
+    fits = _find_last_offset(leaves) < _wide_product([_clamped(source.shape[i]) for i in old])
     return _guard(result, fits, f"the layout {layout} reaches outside {name}")
 
 

@@ -276,12 +276,16 @@ class Tensor(Value):
             view._restrided = lambda: restrided().permute(modes)
         return view
 
-    def compose(self, layout: Layout | str) -> Tensor:
+    def compose(self, layout: Layout | str, *, mode: int | None = None) -> Tensor:
         """`result[c]` is `self[layout(c)]`, counting this view with its first mode fastest.
 
         A global view and its layout may have run-time extents and strides. The launch then checks
         that the view's modes follow one another in memory, and that the layout stays within them.
+
+        With `mode`, the layout's modes replace that one alone, and the others may have any strides.
         """
+        if mode is not None:
+            return compositions.compose_mode(self._divisible(), layout, mode)
         return compositions.compose(self._divisible(), layout)
 
     def reshape(self, *shape: ShapeLike) -> Tensor:

@@ -189,6 +189,14 @@ class Work(DeviceIterable[Item]):
         """
         raise Refusal("select needs work in the ticket order, with no cluster and not yet mapped")
 
+    def trim(self, function: Callable[[], ShapeLike]) -> Work[Item]:
+        """Only the part of the grid within the extents that `function` returns.
+
+        Each role calls it at the start of its loop, so it may read them from memory. All must get
+        the same answer. An extent is clamped between zero and the grid's own.
+        """
+        raise Refusal("trim needs work in the static order, not yet mapped or trimmed")
+
 
 def _apply(function: Callable[..., Job], item: Any) -> Job:
     """Calls the function with a tile's coordinates."""
@@ -223,11 +231,19 @@ class _Static(Work[Any]):
             raise Refusal("a grid needs at least one axis")
         self._cluster = _cluster_shape(cluster, len(counts))
         self._require_extents(counts)
-        self._counts = [cdiv(n, size) for n, size in zip(counts, self._cluster, strict=True)]
+        self._extents = counts
+        self._cover(counts)
         self._group = static_int(group, "group", 1)
-        self._total = functools.reduce(operator.mul, self._counts)
         shape = self._cluster[:3]
         _launch([self._count_clusters() * shape[0], *shape[1:]], shape)
+
+    def trim(self, function: Callable[[], ShapeLike]) -> Work[Any]:
+        return _Trimmed(self, function) if type(self) is _Static else super().trim(function)
+
+    def _cover(self, extents: list[Any]) -> None:
+        """Counts the clusters of tiles along each axis, and in all."""
+        self._counts = [cdiv(n, size) for n, size in zip(extents, self._cluster, strict=True)]
+        self._total = functools.reduce(operator.mul, self._counts)
 
     def _require_extents(self, counts: list[Any]) -> None:
         """What the launch, which sees only their product, cannot tell."""
@@ -281,6 +297,27 @@ class _Static(Work[Any]):
             if size > 1:
                 place[axis] = place[axis] * size + self._get_rank(axis)
         return tuple(place) if self._is_tuple else place[0]
+
+
+class _Trimmed(_Static):
+    """The launch is that of the whole grid, and each role counts the tiles anew."""
+
+    def __init__(self, whole: _Static, function: Callable[[], ShapeLike]) -> None:
+        if not callable(function):
+            raise Refusal(f"trim takes a function, not {show(function)}")
+        vars(self).update(vars(whole))
+        self._function = function
+
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        extents = _extents(spread((call(self._function)(),)))
+        if len(extents) != len(self._extents):
+            raise Refusal(
+                f"trim's function must return {len(self._extents)} extents, as the grid has, "
+                f"not {len(extents)}"
+            )
+        pairs = zip(extents, self._extents, strict=True)
+        self._cover([n if n is most else maximum(minimum(n, most), 0) for n, most in pairs])
+        return super()._bounds()
 
 
 class _Fetched(_Static):

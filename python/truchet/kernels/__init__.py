@@ -16,6 +16,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._indexer.scores import indexer
     from truchet.kernels._indexer.topk import indexer_topk
     from truchet.kernels._matmul.gemm import gemm
+    from truchet.kernels._matmul.grouped import grouped_gemm
     from truchet.kernels._matmul.repack import repack
     from truchet.kernels._matmul.scaled import scaled_gemm
     from truchet.kernels._matmul.split_k import split_k
@@ -30,6 +31,7 @@ __all__ = [
     "delta_net",
     "delta_net_decode",
     "gemm",
+    "grouped_gemm",
     "indexer",
     "indexer_backward",
     "indexer_kl_loss",

@@ -107,7 +107,7 @@ def plan_launch(
     return kernel, arguments, constants
 
 
-def _check_apart(call: Call) -> None:
+def check_apart(call: Call) -> None:
     """A CTA may store its tile while another has yet to read that part of an operand."""
     start = runtime.get_address(call.out)
     for name, operand in ("a", call.a), ("b", call.b):
@@ -121,7 +121,7 @@ def run(call: Call) -> Any:
     if 0 in problem.shape:
         return c
     if call.out is not None:
-        _check_apart(call)
+        check_apart(call)
         _arrays.mark_written(c)
     a, b = problem.a.pass_values(call.a), problem.b.pass_values(call.b)
     kernel, arguments, constants = plan_launch(call, problem, device, a, b, problem.c.of(c))

@@ -262,12 +262,19 @@ def _count_stages(
     specs: tuple[TensorSpec | ScalarSpec | None, ...],
     arch: str,
 ) -> int:
+    return count_fitting_stages(*_get_launch(plan, recipe, tma_store), specs, get_target(arch))
+
+
+def count_fitting_stages(
+    kernel: Kernel,
+    constants: dict[str, object],
+    specs: tuple[TensorSpec | ScalarSpec | None, ...],
+    target: targets.Target,
+) -> int:
     """The compiler says what the kernel takes with two stages and with three.
 
     Every further stage takes as much as the third.
     """
-    target = get_target(arch)
-    kernel, constants = _get_launch(plan, recipe, tma_store)
 
     def count_bytes(stages: int) -> int:
         bytecode = kernel._trace(specs, constants | {"stages": stages}, target.name)

@@ -13,7 +13,7 @@ from truchet.ops._matmul_plan import Recipe, get_target
 from truchet.ops._matmul_recipes import Recipes, apply_recipes
 
 RESULTS = ("f16", "bf16", "f32")
-_TMA_ROW_BITS = 16 * 8
+TMA_ROW_BITS = 16 * 8
 """TMA stores rows in whole multiples of 16 bytes."""
 
 Fields = tuple[object, ...]
@@ -77,7 +77,7 @@ def _orient(info: TensorInfo, operand: TensorInfo, is_b: bool) -> TensorInfo:
     return transpose(info) if is_b else info
 
 
-def _orient_scales(
+def orient_scales(
     scales: tuple[ScaleInfo, ...], operand: TensorInfo, is_b: bool
 ) -> tuple[ScaleInfo, ...]:
     return tuple(None if x is None else _orient(x, operand, is_b) for x in scales)
@@ -88,7 +88,7 @@ def check_out_shape(out: tuple[int, ...], shape: tuple[int, ...]) -> None:
         raise ValueError(f"argument 'out' has shape {out}, but the result has {shape}")
 
 
-def _check_out(out: TensorInfo, shape: tuple[int, ...], dtype: str | None) -> None:
+def check_out(out: TensorInfo, shape: tuple[int, ...], dtype: str | None) -> None:
     check_dtype(out.dtype, "out", RESULTS if dtype is None else (dtype,))
     check_out_shape(out.shape, shape)
     if 0 not in shape and any(n > 1 and not s for n, s in zip(shape, out.strides, strict=True)):
@@ -126,15 +126,15 @@ def describe_problem(
 
     left, right = _orient(a, a, is_b=False), _orient(b, b, is_b=True)
     if recipes is None:
-        scales_a = _orient_scales(scales_a, a, is_b=False)
-        scales_b = _orient_scales(scales_b, b, is_b=True)
+        scales_a = orient_scales(scales_a, a, is_b=False)
+        scales_b = orient_scales(scales_b, b, is_b=True)
     else:
         scales_a = apply_recipes(scales_a, recipes.a, recipes.swizzled_a, left, "a")
         scales_b = apply_recipes(scales_b, recipes.b, recipes.swizzled_b, right, "b")
     entry, a_plan, b_plan = describe_operands(left, right, scales_a, scales_b, get_target(arch))
 
     if out is not None:
-        _check_out(out, shape, dtype)
+        check_out(out, shape, dtype)
         dtype = out.dtype
     dtype = dtype or (a.dtype if a.dtype in RESULTS else "bf16")
     c = View.dense(shape) if out is None else View(out.shape, out.strides)
@@ -154,7 +154,7 @@ def describe_problem(
         c,
         batches=math.prod(c.shape[:-2]),
         k_bytes=a.shape[-1] * max(a_plan.kind.dtype.bits, b_plan.kind.dtype.bits) // 8,
-        tma_store=c.strides[-1] == 1 and row_bits % _TMA_ROW_BITS == 0,
+        tma_store=c.strides[-1] == 1 and row_bits % TMA_ROW_BITS == 0,
         recipe=recipe,
         constants={},
     )

@@ -6,6 +6,7 @@ from truchet.ops import (
     _attention_decode,
     _delta_net,
     _delta_net_decode,
+    _grouped,
     _indexer,
     _indexer_backward,
     _indexer_loss,
@@ -27,6 +28,7 @@ fused_recurrent_delta_rule = make_entry(_delta_net_decode.fused_recurrent_delta_
 fused_recurrent_gated_delta_rule = make_entry(_delta_net_decode.fused_recurrent_gated_delta_rule)
 fused_recurrent_gdn2 = make_entry(_delta_net_decode.fused_recurrent_gdn2)
 fused_recurrent_kda = make_entry(_delta_net_decode.fused_recurrent_kda)
+grouped_mm = make_entry(_grouped.grouped_mm)
 indexer_backward = make_entry(_indexer_backward.indexer_backward)
 indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss)
 indexer_scores = make_entry(_indexer.indexer_scores)

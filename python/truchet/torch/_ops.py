@@ -7,6 +7,7 @@ from truchet.ops import (
     _attention_decode,
     _delta_net,
     _delta_net_decode,
+    _grouped,
     _indexer,
     _indexer_backward,
     _indexer_loss,
@@ -32,6 +33,7 @@ fused_recurrent_gated_delta_rule = make_entry(
 )
 fused_recurrent_gdn2 = make_entry(_delta_net_decode.fused_recurrent_gdn2, is_custom_op=True)
 fused_recurrent_kda = make_entry(_delta_net_decode.fused_recurrent_kda, is_custom_op=True)
+grouped_mm = make_entry(_grouped.grouped_mm, is_custom_op=True)
 indexer_backward = make_entry(_indexer_backward.indexer_backward, is_custom_op=True)
 indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss, is_custom_op=True)
 indexer_scores = make_entry(_indexer.indexer_scores, is_custom_op=True)

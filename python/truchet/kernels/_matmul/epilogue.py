@@ -32,13 +32,20 @@ class Epilogue:
     """
 
     def __init__(
-        self, c: tr.Tensor, activation: str | Activation | None, config: Config, *, tma_store: bool
+        self,
+        c: tr.Tensor,
+        activation: str | Activation | None,
+        config: Config,
+        *,
+        tma_store: bool,
+        rows: int = BM,
     ) -> None:
+        """A tile's results are `rows` by `config.bn`, in the order of the accumulators."""
         self.activation = activation
         self.warpgroups = config.warpgroups
         self.swap = config.swap
         self.tma_store = tma_store and c.suits_tma
-        self.strip_rows = BM // config.warpgroups
+        self.strip_rows = rows // config.warpgroups
         self.strip_columns = math.gcd(SWIZZLE_BITS // c.dtype.bits, config.bn)
         self.strips = config.bn // self.strip_columns
         strip = self.strip_rows, self.strip_columns
@@ -64,15 +71,24 @@ class Epilogue:
 
     def store_piece(self, x: tr.Tile, me: tr.Int, job: Job, j: int, piece: tr.Int) -> None:
         """`x` is the complete sums of strip j, or of one of the equal runs of its rows."""
-        row, column = job.m * self.warpgroups + me, job.n * self.strips + j
-        buffer = self.out[me, j % BUFFERS]
-        if self.swap:
-            row, column, buffer = column, row, buffer.T
+        row, column, buffer = self.locate_strip(me, job, j)
         row = row * (buffer.shape[0] // x.shape[0]) + piece
         self.write(self.finish(x, job.product, row, column), job.product, row, column, buffer)
 
+    def locate_strip(self, me: tr.Int, job: Job, j: int) -> tuple[tr.Int, tr.Int, tr.Tensor]:
+        """Its row and column among the strips of c, and the buffer that it goes through."""
+        row, column = job.m * self.warpgroups + me, job.n * self.strips + j
+        buffer = self.out[me, j % BUFFERS]
+        return (column, row, buffer.T) if self.swap else (row, column, buffer)
+
     def finish(self, x: tr.Tile, product: Product, row: tr.Int, column: tr.Int) -> tr.Tile:
         """Turns sums into results. `row` and `column` count tiles of the shape of `x`."""
+        x = self.scale_and_shift(x, product, row, column)
+        if self.activation is not None:
+            x = find_activation(self.activation)(x)
+        return x.to(product.c.dtype)
+
+    def scale_and_shift(self, x: tr.Tile, product: Product, row: tr.Int, column: tr.Int) -> tr.Tile:
         rows, columns = x.shape
         if product.row_factor is not None or product.column_factor is not None:
             # The factors meet first, so that a huge one and a tiny one do not overflow.
@@ -80,9 +96,7 @@ class Epilogue:
             x = x * (row_factors * _load_factor(product.column_factor, columns, column, axis=1))
         if product.bias is not None:
             x = x + tr.load(product.bias.tiled(columns)[column]).to(tr.f32)
-        if self.activation is not None:
-            x = find_activation(self.activation)(x)
-        return x.to(product.c.dtype)
+        return x
 
     def write(
         self, x: tr.Tile, product: Product, row: tr.Int, column: tr.Int, buffer: tr.Tensor

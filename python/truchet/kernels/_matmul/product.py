@@ -60,6 +60,11 @@ class Operand:
         scales = None if self.scales is None else pick(self.scales, batch, modes)
         return replace(self, values=pick(self.values, batch, modes), scales=scales)
 
+    def select_rows(self, rows: slice) -> Self:
+        """Of a matrix, each of whose rows has its own scales."""
+        scales = None if self.scales is None else self.scales[rows]
+        return replace(self, values=self.values[rows], scales=scales)
+
     def copy_tile(
         self, i: tr.Int, k: tr.Int, buffer: tr.Tensor, multicast: int | None = None
     ) -> None:
@@ -84,10 +89,18 @@ class Product:
             self,
             a=self.a.select(batch),
             b=self.b.select(batch),
-            c=self.c[batch] if batch else self.c,
+            c=self.c[batch] if len(self.c.shape) > 2 else self.c,
+            bias=None if self.bias is None else pick(self.bias, batch, len(self.bias.shape) - 1),
             row_factor=_pick_factor(self.row_factor, batch),
             column_factor=_pick_factor(self.column_factor, batch),
         )
+
+    def select_rows(self, rows: slice) -> Self:
+        """The part that these rows of a give. Only b and what goes with it may have a batch."""
+        factor = self.row_factor
+        if isinstance(factor, tr.Tensor) and factor.shape:
+            factor = factor[rows]
+        return replace(self, a=self.a.select_rows(rows), c=self.c[rows], row_factor=factor)
 
     def swap_operands(self) -> Self:
         """The main loop then computes c.T, which the epilogue turns back."""

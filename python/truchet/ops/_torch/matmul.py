@@ -20,17 +20,17 @@ from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
 
 # Each takes the gradient of an activation's result, and the activation's input.
-_DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": functools.partial(torch.ops.aten.threshold_backward, threshold=0),
     "silu": torch.ops.aten.silu_backward,
     "gelu": torch.ops.aten.gelu_backward,
     "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
 }
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 _PACKED = (torch.float4_e2m1fn_x2, torch.uint8)
 
 
-def _widen(dtype: torch.dtype) -> torch.dtype:
+def widen(dtype: torch.dtype) -> torch.dtype:
     """Results and gradients of fp8 operands are bf16."""
     return torch.bfloat16 if dtype.itemsize == 1 else dtype
 
@@ -42,7 +42,7 @@ def _run(activation: str | None, **others: Any) -> Any:
         return _matmul.run(Call(**others, activation=function))
 
 
-def _count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
+def count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
     """Its shape, if K counts elements rather than the bytes that hold two."""
     shape = list(operand.shape)
     if operand.dtype in _PACKED and shape:
@@ -51,8 +51,8 @@ def _count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
 
 
 def _allocate(a: Tensor, b: Tensor, out_dtype: torch.dtype | None, **others: object) -> Tensor:
-    shape = find_result_shape(_count_elements(a, -1), _count_elements(b, -2))
-    return a.new_empty(shape, dtype=out_dtype or _widen(a.dtype))
+    shape = find_result_shape(count_elements(a, -1), count_elements(b, -2))
+    return a.new_empty(shape, dtype=out_dtype or widen(a.dtype))
 
 
 _MATMUL = CustomOp(
@@ -69,10 +69,10 @@ def _save(
 ) -> None:
     ctx.save_for_backward(*inputs)
     ctx.activation = keyword_only_inputs["activation"]
-    if ctx.activation is not None and ctx.activation not in _DERIVATIVES:
+    if ctx.activation is not None and ctx.activation not in DERIVATIVES:
         raise ValueError(
             "argument 'activation' is a function with no known derivative; for gradients it must "
-            f"be one of {', '.join(_DERIVATIVES)}"
+            f"be one of {', '.join(DERIVATIVES)}"
         )
 
 
@@ -95,14 +95,14 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.activation is not None:
         # The fused epilogue never stores the activation's input, so it is computed again.
         product = _MATMUL.definition(a, b, bias, out_dtype=torch.float32)
-        grad = _DERIVATIVES[ctx.activation](grad.float(), product)
+        grad = DERIVATIVES[ctx.activation](grad.float(), product)
     needs_a, needs_b, *needs_bias = ctx.needs_input_grad
     left, right = a, b
     if b.ndim == 1:
         right, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
     if a.ndim == 1:
         left, grad = a.unsqueeze(-2), grad.unsqueeze(-2)
-    dtype = _widen(a.dtype)
+    dtype = widen(a.dtype)
     narrow = grad.to(dtype)
     return (
         _multiply_like(left, narrow, right.to(dtype).mT).view(a.shape) if needs_a else None,
@@ -144,7 +144,7 @@ _SCALED_MATMUL = CustomOp(
 )
 
 
-def _spread_scales(call: Call) -> Arguments:
+def spread_scales(call: Call) -> Arguments:
     """The arguments that `_SCALED_MATMUL` has for them."""
     recipes = call.recipes or Recipes((), (), False, False, False)
     spread: Arguments = {"fast_accum": recipes.fast_accum}
@@ -163,26 +163,26 @@ def _spread_scales(call: Call) -> Arguments:
     return spread
 
 
-def _name_activation(activation: str | Activation) -> str:
+def name_activation(activation: str | Activation) -> str:
     for name, function in ACTIVATIONS.items():
         if activation in (name, function):
             return name
     if not callable(activation):
         raise ValueError(
             f"argument 'activation' is {activation!r}, but must be one of "
-            f"{', '.join(_DERIVATIVES)}, or a function from tile to tile"
+            f"{', '.join(DERIVATIVES)}, or a function from tile to tile"
         )
     return give_name(activation)
 
 
-def _check_out(call: Call) -> None:
+def check_out(call: Call) -> None:
     if not isinstance(call.out, Tensor):
         raise TypeError(
             f"argument 'out' is a {type(call.out).__name__}, but must be a torch.Tensor"
         )
     if is_recorded([call.a, call.b, call.bias, call.out]):
         raise NotImplementedError(
-            "a tensor requires a gradient, but with 'out' matmul has none; use its result instead"
+            "a tensor requires a gradient, but with 'out' there is none; use its result instead"
         )
     wanted = RESULTS if call.out_dtype is None else (_matmul.check_out_dtype(call.out_dtype),)
     check_dtype(_arrays.get_dtype_name(call.out.dtype, "out"), "out", wanted)
@@ -194,18 +194,18 @@ def _dispatch(call: Call) -> Any:
     }
     arguments["split_k"] = _matmul.check_split(call.split_k, call.reduction)
     if call.activation is not None:
-        arguments["activation"] = evaluate(_name_activation, call.activation)
+        arguments["activation"] = evaluate(name_activation, call.activation)
     dtype = call.out_dtype
     if call.out is not None:
-        _check_out(call)
+        check_out(call)
         dtype = call.out.dtype
     if dtype is not None and not isinstance(dtype, torch.dtype):
-        dtype = _DTYPES[_matmul.check_out_dtype(dtype)]
+        dtype = DTYPES[_matmul.check_out_dtype(dtype)]
     arguments["out_dtype"] = dtype
     op = _MATMUL
     if call.scale_a is not None or call.scale_b is not None:
         op = _SCALED_MATMUL
-        arguments.update(_spread_scales(call))
+        arguments.update(spread_scales(call))
 
     # A graph allocates its own scratch memory.
     if torch.compiler.is_compiling():

@@ -1,0 +1,47 @@
+"""The jobs of a grouped product whose groups divide the rows of a and c."""
+
+import truchet as tr
+from truchet.kernels._matmul.offsets import Slabs
+from truchet.kernels._matmul.product import Job, Product
+from truchet.kernels._matmul.schedules import BM, Config
+from truchet.library import GemmJob
+
+SWAPPED_BAND = 64
+"""Tiles of b. So many span most experts' weights, and a slab is then read from DRAM once."""
+
+
+class RaggedRows:
+    """A slab is the rows that a cluster takes: those of its tiles, which have one group's b."""
+
+    def __init__(self, product: Product, offs: tr.Tensor, config: Config, width: tr.Int) -> None:
+        """`width` is the rows of b, with any that pad its tiles."""
+        self.product = product.swap_operands() if config.swap else product
+        self.slabs = Slabs(offs, product.c, config.bn if config.swap else BM * config.ctas)
+        self._whole, self._config, self._width = product, config, width
+
+    def _find_grid(self, slabs: tr.Int) -> tuple[tr.Int, tr.Int]:
+        config = self._config
+        if config.swap:
+            return tr.cdiv(self._width, BM), slabs
+        return slabs * config.ctas, tr.cdiv(self._width, config.bn)
+
+    def hand_out(self, group: int) -> tr.Work[Job]:
+        """The host sizes the launch for the most slabs, and the device counts those there are."""
+        config = self._config
+        work = tr.persistent(
+            self._find_grid(self.slabs.most),
+            cluster=(config.ctas, 1),
+            group=SWAPPED_BAND if config.swap else group,
+        )
+        return work.trim(lambda: self._find_grid(self.slabs.count())).map(self._locate)
+
+    def _locate(self, m: tr.Scalar, n: tr.Scalar) -> Job:
+        config, whole = self._config, self._whole
+        # With no K, one step of zeros clears the accumulators.
+        steps = range(tr.max(tr.cdiv(whole.a.values.shape[-1], config.bk), 1))
+        group, rows = self.slabs.read(n if config.swap else m // config.ctas)
+        product = whole.select_rows(rows).select((group,))
+        origin = GemmJob(m, n, steps)
+        if config.swap:
+            return Job(product.swap_operands(), m, 0, steps, origin)
+        return Job(product, m % config.ctas, n, steps, origin)
