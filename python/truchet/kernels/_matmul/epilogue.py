@@ -28,7 +28,7 @@ class Epilogue:
     """Scales, adds the bias, applies the activation and stores, one strip after another.
 
     A strip is a run of the accumulators' columns. The warpgroups divide a tile's rows among them,
-    and `me` says which one is calling.
+    or its columns, and `me` says which one is calling.
     """
 
     def __init__(
@@ -46,17 +46,21 @@ class Epilogue:
         self.swap = config.swap
         self.tma_store = tma_store and c.suits_tma
         self.strip_rows = rows // config.warpgroups
-        self.strip_columns = math.gcd(SWIZZLE_BITS // c.dtype.bits, config.bn)
-        self.strips = config.bn // self.strip_columns
+        self.column_groups = config.count_column_groups()
+        # Narrower strips keep the groups' buffers as small as those of one.
+        strip_bits = SWIZZLE_BITS // self.column_groups
+        self.strip_columns = math.gcd(strip_bits // c.dtype.bits, config.bn)
+        self.strips = config.bn // self.column_groups // self.strip_columns
+        self.copies = config.warpgroups * self.column_groups
         strip = self.strip_rows, self.strip_columns
-        self.out = tr.shared(tr.tile(c.dtype, config.warpgroups, BUFFERS, *strip))
+        self.out = tr.shared(tr.tile(c.dtype, self.copies, BUFFERS, *strip))
 
     def describe_sums(self) -> Sums:
         """The strips as `load_strip` gives them."""
         rows, columns = self.strip_rows, self.strip_columns
         if self.swap:
             rows, columns = columns, rows
-        return Sums(copies=self.warpgroups, strips=self.strips, rows=rows, columns=columns)
+        return Sums(copies=self.copies, strips=self.strips, rows=rows, columns=columns)
 
     def store(self, acc: Accumulators, me: tr.Int, job: Job) -> None:
         """Finishes one warpgroup's rows of a tile."""
@@ -77,7 +81,10 @@ class Epilogue:
 
     def locate_strip(self, me: tr.Int, job: Job, j: int) -> tuple[tr.Int, tr.Int, tr.Tensor]:
         """Its row and column among the strips of c, and the buffer that it goes through."""
-        row, column = job.m * self.warpgroups + me, job.n * self.strips + j
+        if self.column_groups == 1:
+            row, column = job.m * self.warpgroups + me, job.n * self.strips + j
+        else:
+            row, column = job.m, (job.n * self.column_groups + me) * self.strips + j
         buffer = self.out[me, j % BUFFERS]
         return (column, row, buffer.T) if self.swap else (row, column, buffer)
 

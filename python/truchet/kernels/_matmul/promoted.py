@@ -60,11 +60,13 @@ class Promoted(Format):
     @classmethod
     def configure(cls, a: Kind, b: Kind, target: tr.Target) -> Config:
         config = super().configure(a, b, target)
+        # The scales pass through the registers of the warpgroup that loads.
+        config = replace(config, load_registers=56, math_registers=224)
         # A scale for each column takes registers that the widest tile has not left.
         if b.block is not None and b.block.rows == 1:
             config = replace(config, bn=PIECE)
         if target.mma == "tcgen05":
-            return replace(config, schedule=from_tensor_memory, stages=5)
+            return replace(config, schedule=from_tensor_memory, stages=5, splits_columns=True)
         return replace(config, stages=3)
 
     def __init__(self, product: Product, config: Config) -> None:
@@ -85,6 +87,17 @@ class Promoted(Format):
     def _find_chunks(self, job: Job) -> range:
         steps = self._steps_per_chunk
         return range(job.steps.start // steps, tr.cdiv(job.steps.stop, steps))
+
+    def load(self, job: Job, k: tr.Int, stage: tr.Stage) -> None:
+        groups, ctas = self.config.count_column_groups(), self.config.ctas
+        if groups == 1 or ctas == 1:
+            return super().load(job, k, stage)
+        # Each CTA of a pair has its half of each group.
+        job.product.a.copy_tile(job.m, k, stage.a)
+        halves = stage.b.tiled(self.config.bn // groups // ctas, self.config.bk)
+        for group in range(groups):
+            place = (job.n * groups + group) * ctas + job.m % ctas
+            job.product.b.copy_tile(place, k, halves[group, 0])
 
     def load_all(self, ring: tr.Ring, jobs: tr.Work[Job], registers: int | None = None) -> None:
         super().load_all(ring, jobs, registers)
@@ -149,35 +162,46 @@ class Promoted(Format):
 
 
 def from_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> None:
-    """Each step has an accumulator of its own, which another role adds to totals in registers."""
+    """Each MMA has an accumulator of its own, which another role adds to totals in registers.
+
+    If the columns are in two groups, each has its own MMAs and its own warpgroup, so that one adds
+    while the other waits for tensor memory.
+    """
     assert isinstance(format, Promoted)
     config = format.config
+    groups = config.count_column_groups()
+    columns = config.bn // groups
     ring = tr.ring(config.stages, path=None, copies=1, **format.describe_stage())
     accumulators = min(TENSOR_MEMORY_COLUMNS // config.bn, 4)
-    sums = tr.ring(accumulators, acc=tr.tile(tr.f32, BM, config.bn).in_tensor_memory())
-    width = math.gcd(config.bn, 64)
-    pieces = [slice(start, start + width) for start in range(0, config.bn, width)]
+    sums = tr.ring(accumulators, copies=groups, acc=tr.tile(tr.f32, BM, columns).in_tensor_memory())
+    width = math.gcd(columns, 64)
+    starts = range(0, columns, width)
 
-    format.load_all(ring, jobs, registers=40)
+    format.load_all(ring, jobs, registers=config.load_registers)
 
-    with tr.role("mma", warps=1, pair=config.ctas == 2, registers=40):
+    with tr.role("mma", warps=1, pair=config.ctas == 2, registers=config.load_registers):
         for job in jobs:
             for _ in job.steps:
-                with sums.produce() as held, ring.consume() as stage:
-                    format.multiply_tile(stage, held.acc, accumulate=False)
+                with ring.consume() as stage:
+                    b_tiles = stage.b.tiled(columns // config.ctas, config.bk)
+                    for group in range(groups):
+                        with sums[group].produce() as held:
+                            tr.mma(stage.a, b_tiles[group, 0].T, held.acc, accumulate=False)
 
-    def add(totals: Totals, read_scale: ReadScale) -> Totals:
-        added = []
-        scales = [read_scale(slice(0, BM), columns) for columns in pieces]
-        held = sums.consume()
-        for total, columns, scale in zip(totals, pieces, scales, strict=True):
-            piece = tr.load(held.acc[:, columns])
-            if columns is pieces[-1]:
-                held.release()
-            added.append(total + piece * scale)
-        return added
+    warps = 8 // groups if columns % 32 == 0 else 4
+    with tr.role("epilogue", warps=warps, copies=groups, registers=config.math_registers) as me:
 
-    # Two warpgroups divide the columns of a wide tile.
-    with tr.role("epilogue", warps=8 if config.bn % 32 == 0 else 4, registers=232):
+        def add(totals: Totals, read_scale: ReadScale) -> Totals:
+            places = [me * columns + start for start in starts]
+            scales = [read_scale(slice(0, BM), slice(place, place + width)) for place in places]
+            added = []
+            held = sums[me].consume()
+            for total, start, scale in zip(totals, starts, scales, strict=True):
+                piece = tr.load(held.acc[:, start : start + width])
+                if start == starts[-1]:
+                    held.release()
+                added.append(total + piece * scale)
+            return added
+
         for job in jobs:
-            store(format.add_steps(job, [tr.zeros((BM, width)) for _ in pieces], add), 0, job)
+            store(format.add_steps(job, [tr.zeros((BM, width)) for _ in starts], add), me, job)

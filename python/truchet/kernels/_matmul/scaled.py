@@ -7,11 +7,21 @@ from truchet.kernels._matmul.activations import Activation
 from truchet.kernels._matmul.epilogue import Epilogue
 from truchet.kernels._matmul.formats import find_format
 from truchet.kernels._matmul.gemm import multiply_whole
-from truchet.kernels._matmul.product import Block, Factor, Operand, Product, check_product
+from truchet.kernels._matmul.product import (
+    Block,
+    Factor,
+    Operand,
+    Product,
+    check_product,
+    get_depth,
+)
 from truchet.kernels._matmul.schedules import Format
 from truchet.kernels._matmul.sources import Batches
 from truchet.kernels._matmul.split_k import Reduction, find_reduction, multiply_in_parts
 from truchet.kernels._targets import ALL_TARGETS
+
+_STAGES_OF_PARTS = 3
+"""By default. A part has no pair to share its tile of b with, so its stages are larger."""
 
 
 @tr.kernel(
@@ -68,6 +78,8 @@ def scaled_gemm(
         format = Format
 
     config = format.configure(left.get_kind(), right.get_kind(), tr.target())
+    if stages is None and reduction is not None:
+        stages = min(config.stages, _STAGES_OF_PARTS)
     config = replace(config.override(bn=bn, stages=stages), swap=swap or config.swap)
     source = Batches(product, config)
     if reduction is None:
@@ -82,7 +94,8 @@ def scaled_gemm(
 
 def check_scales(product: Product) -> None:
     for operand, factor in (product.a, product.row_factor), (product.b, product.column_factor):
-        *batch, rows, depth = operand.values.shape
+        *batch, rows, _ = operand.values.shape
+        depth = get_depth(operand.values)
         if operand.scales is not None and operand.block is not None and not operand.swizzled:
             blocks = tr.cdiv(rows, operand.block.rows), tr.cdiv(depth, operand.block.depth)
             tr.require_shape(operand.scales, (*(None for _ in batch), *blocks))

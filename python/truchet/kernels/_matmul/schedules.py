@@ -9,6 +9,8 @@ from truchet.kernels._matmul.product import Job, Kind, Product
 
 BM = 128
 """The rows of a CTA's tile: the most that a tcgen05 MMA has, and twice what a wgmma has."""
+MAX_BN = 256
+"""The most columns that an MMA has."""
 SWIZZLE_BITS = 128 * 8
 """The width of the hardware's widest swizzle, and so of one row of a TMA copy."""
 
@@ -28,8 +30,7 @@ class Config:
     stages: int
     bk: int
     """The elements of a step along K."""
-    bn: int = 256
-    """An MMA has at most 256 columns."""
+    bn: int = MAX_BN
     ctas: int = 1
     """A cluster's CTAs, which are neighbours along M and so need the same tiles of b."""
     pairs: bool = False
@@ -42,6 +43,14 @@ class Config:
     """The values of `bn` that `ops.matmul` may choose, up to the default."""
     swapped_widths: tuple[int, ...] = (16, 32, 64)
     """The same with `swap`, where it takes the first that covers M, or else the last."""
+    load_registers: int = 40
+    math_registers: int = 232
+    """Where sums are in registers. A CTA's three warpgroups share 65,536 / 128 = 512 a thread."""
+    splits_columns: bool = False
+    """Whether two warpgroups each take half of the columns of the widest tile, and all its rows."""
+
+    def count_column_groups(self) -> int:
+        return 2 if self.splits_columns and self.bn == MAX_BN else 1
 
     def override(self, *, bn: int | None = None, stages: int | None = None) -> Self:
         """None keeps the default."""
@@ -124,10 +133,9 @@ def in_registers(format: Format, jobs: tr.Work[Job], store: Store) -> None:
     config = format.config
     ring = tr.ring(config.stages, path=None, copies=1, **format.describe_stage())
 
-    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
-    format.load_all(ring, jobs, registers=40)
+    format.load_all(ring, jobs, registers=config.load_registers)
 
-    with tr.role("math", warps=4, copies=config.warpgroups, registers=232) as me:
+    with tr.role("math", warps=4, copies=config.warpgroups, registers=config.math_registers) as me:
         for job in jobs:
             store(format.sum_rows(ring, job, me), me, job)
 
