@@ -79,6 +79,8 @@ def grouped_gemm(
     config = replace(
         config.override(bn=bn, stages=stages),
         swap=swap or config.swap,
+        # A gate needs columns from both halves of a tile in one thread.
+        splits_columns=config.splits_columns and gate is None,
         ctas=ctas or (2 if tr.target().multicast else 1),
     )
     if gate == "halves":
