@@ -110,28 +110,30 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
-/// Whether some value is a factor of very many products, as a tensor's stride
-/// is where a long loop over its rows is unrolled.
-static bool hasManyMultiples(llvm::Module &module) {
-  constexpr unsigned maxMultiples = 64;
-  llvm::DenseMap<llvm::Value *, unsigned> multiples;
-  for (llvm::Function &function : module)
-    for (llvm::Instruction &instruction : llvm::instructions(function))
-      if (instruction.getOpcode() == llvm::Instruction::Mul)
-        for (llvm::Value *factor : instruction.operands())
-          if (!llvm::isa<llvm::Constant>(factor) &&
-              ++multiples[factor] > maxMultiples)
-            return true;
-  return false;
+/// Whether there is so much integer arithmetic that a long loop must have been
+/// unrolled.
+static bool hasManyAddresses(llvm::Module &module) {
+  using llvm::Instruction;
+  constexpr unsigned maxPerBlock = 256;
+  auto isCandidate = [](const Instruction &instruction) {
+    return instruction.getOpcode() == Instruction::Add ||
+           instruction.getOpcode() == Instruction::Mul ||
+           llvm::isa<llvm::GetElementPtrInst>(instruction);
+  };
+  return llvm::any_of(module, [&](const llvm::Function &function) {
+    return llvm::any_of(function, [&](const llvm::BasicBlock &block) {
+      return llvm::count_if(block, isCandidate) > maxPerBlock;
+    });
+  });
 }
 
 namespace {
-/// In LLVM 22 that pass compares each multiple of a value with all the others,
-/// which takes seconds for a few hundred. ptxas reduces their strength too.
-struct SkipStrengthReduction : llvm::OptPassGate {
+/// In LLVM 22 these passes compare each sum and product with those before it,
+/// which takes seconds for a few hundred. ptxas tidies addresses too.
+struct SkipQuadraticPasses : llvm::OptPassGate {
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef) const override {
-    return pass != "slsr";
+    return pass != "slsr" && pass != "nary-reassociate";
   }
 };
 } // namespace
@@ -184,7 +186,7 @@ mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
                       machine->createDataLayout().getStringRepresentation()));
 
   std::string errors;
-  SkipStrengthReduction gate;
+  SkipQuadraticPasses gate;
   llvm::LLVMContext context;
   context.setDiagnosticHandlerCallBack(collectError, &errors);
   std::unique_ptr<llvm::Module> code =
@@ -193,7 +195,7 @@ mlir::FailureOr<std::string> truchet::emitPtx(mlir::ModuleOp module,
     return mlir::failure();
   markConvergent(*code);
   optimize(*code, *machine);
-  if (hasManyMultiples(*code))
+  if (hasManyAddresses(*code))
     context.setOptPassGate(gate);
 
   llvm::SmallString<0> text;

@@ -130,6 +130,24 @@ static void separateJoins(KernelOp kernel) {
   });
 }
 
+/// ptxas unrolls a loop of a few trips, branches and all. The copies' addresses
+/// then compete for uniform registers, even with the other roles' loops. An
+/// author who wants a loop unrolled has Python do it.
+static void keepLoops(KernelOp kernel) {
+  MLIRContext *context = kernel.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
+      {});
+  auto annotation = LLVM::LoopAnnotationAttr::get(
+      context, {}, {}, {}, never, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {});
+  auto hasTwoArms = [](scf::IfOp branch) { return branch.elseBlock(); };
+  kernel.walk([&](scf::ForOp loop) {
+    if (loop.getStaticTripCount() &&
+        llvm::any_of(loop.getOps<scf::IfOp>(), hasTwoArms))
+      loop->setAttr("loop_annotation", annotation);
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Descriptors
 //===----------------------------------------------------------------------===//
@@ -248,6 +266,7 @@ static constexpr Hint hints[] = {
     {"reduce-shared-base", reduceSharedBase},
     {"shuffle-warp-index", shuffleWarpIndex},
     {"separate-joins", separateJoins},
+    {"keep-loops", keepLoops},
     {"keep-whole-descriptors", keepWholeDescriptors},
     {"pin-descriptors", pinDescriptors},
     {"hide-descriptor-sums", hideDescriptorSums},

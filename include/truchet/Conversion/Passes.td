@@ -135,6 +135,7 @@ def AddHints : Truchet_Lowering<"truchet-add-hints"> {
     | `reduce-shared-base` | ptxas 13.0 | A warp that issues TMA copies or MMAs moves their addresses to uniform registers one by one. |
     | `shuffle-warp-index` | ptxas 13.0 | What follows from the warp's index stays out of uniform registers. |
     | `separate-joins` | ptxas 13.0 | So does the result of a branch that ends in an elected thread's work. |
+    | `keep-loops` | ptxas 13.0 | A short loop with a branch is unrolled, and other loops lose uniform registers to it. |
     | `keep-whole-descriptors` | ptxas 13.0 | Each step of a wgmma takes three instructions for A's descriptor. |
     | `pin-descriptors` | LLVM 22 | Descriptors are hoisted out of their loop, and spill. |
     | `hide-descriptor-sums` | LLVM 22 | A sum is folded into an operand of tcgen05, as if that were an address. |

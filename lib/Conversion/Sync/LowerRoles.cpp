@@ -258,9 +258,10 @@ LogicalResult RoleLowering::lower(Operation *op) {
         return success();
       })
       .Case([&](ClusterSyncOp) {
-        addRemark(op->getLoc(), "fence",
-                  "a barrier of the cluster takes a fence of the whole GPU; "
-                  "use it outside the inner loop");
+        if (op->getParentOfType<LoopLikeOpInterface>())
+          addRemark(op->getLoc(), "fence",
+                    "a barrier of the cluster takes a fence of the whole GPU "
+                    "in each trip; move it out of the loop");
         NVVM::ClusterArriveOp::create(emit, /*aligned=*/nullptr);
         NVVM::ClusterWaitOp::create(emit, /*aligned=*/nullptr);
         return success();

@@ -6,6 +6,8 @@
 
 #include "truchet/Dialect/Analysis/IntegerFacts.h"
 
+#include "truchet/Dialect/IR/Counters.h"
+
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -153,7 +155,7 @@ int64_t IntegerFacts::inferDivisor(Value value) {
       divisor = std::gcd(divisor, getDivisor(each));
     return divisor;
   };
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value)) {
+  if (scf::ForOp loop = getCountedLoop(value)) {
     int64_t divisor = ofAll({loop.getLowerBound(), loop.getStep()});
     return ranges.countsUp(loop) ? divisor : getPowerOfTwo(divisor);
   }
@@ -197,7 +199,7 @@ Sum IntegerFacts::addVariable(Value value, const std::optional<Sum> &linear) {
 
   ConstantIntRanges range = getRange(value);
   Operation *op = value.getDefiningOp();
-  scf::ForOp loop = scf::getForInductionVarOwner(value);
+  scf::ForOp loop = getCountedLoop(value);
   bool isDeep = depth >= IntegerRanges::maxDepth;
   // An unsigned op says nothing of a variable that reads its result as
   // negative.

@@ -6,6 +6,8 @@
 
 #include "truchet/Dialect/Analysis/IntegerRanges.h"
 
+#include "truchet/Dialect/IR/Counters.h"
+
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -130,7 +132,7 @@ bool IntegerRanges::countsUp(scf::ForOp loop) {
 ConstantIntRanges IntegerRanges::inferArgument(BlockArgument argument) {
   if (auto scope = dyn_cast<EachWarpOp>(argument.getOwner()->getParentOp()))
     return between(0, scope.getWarps() - 1);
-  scf::ForOp loop = scf::getForInductionVarOwner(argument);
+  scf::ForOp loop = getCountedLoop(argument);
   if (!loop || !countsUp(loop))
     return getAnything(argument);
   int64_t least = get(loop.getLowerBound()).smin().getSExtValue();

@@ -14,6 +14,7 @@
 #include "OrderingRules.h"
 #include "Separation.h"
 #include "truchet/Dialect/Analysis/ControlFlow.h"
+#include "truchet/Dialect/IR/Counters.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -304,7 +305,7 @@ static bool isCommonToCopies(Value value, DenseSet<Value> &seen) {
     return llvm::all_of(
         values, [&](Value each) { return isCommonToCopies(each, seen); });
   };
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = getCountedLoop(value))
     return areCommon({loop.getLowerBound(), loop.getStep()});
   if (!value.getParentRegion()->getParentOfType<RoleOp>())
     return true;

@@ -6,6 +6,8 @@
 
 #include "Separation.h"
 
+#include "truchet/Dialect/IR/Counters.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -125,7 +127,7 @@ bool Separation::provesApart(const Footprint::Range &earlier,
     Sum sum = form.constant;
     for (auto [value, factor] : form.terms) {
       sum = sum + facts.getSum(value) * factor;
-      if (scf::ForOp counted = scf::getForInductionVarOwner(value))
+      if (scf::ForOp counted = getCountedLoop(value))
         facts.assumeTrip(counted);
     }
     return sum;

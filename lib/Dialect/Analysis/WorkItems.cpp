@@ -7,6 +7,7 @@
 #include "WorkItems.h"
 
 #include "truchet/Dialect/Analysis/Convergence.h"
+#include "truchet/Dialect/IR/Counters.h"
 
 using namespace mlir;
 using namespace truchet;
@@ -33,7 +34,7 @@ static bool followFrom(WorkItemOp item, SetVector<Value> values) {
     Value value = values[next];
     if (llvm::is_contained(item->getOperands(), value))
       continue;
-    if (scf::ForOp loop = scf::getForInductionVarOwner(value)) {
+    if (scf::ForOp loop = getCountedLoop(value)) {
       values.insert_range(getConditions(loop));
       continue;
     }

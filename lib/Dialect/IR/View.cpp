@@ -6,6 +6,7 @@
 
 #include "truchet/Dialect/IR/View.h"
 
+#include "truchet/Dialect/IR/Counters.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Layout/Algebra.h"
 
@@ -68,7 +69,7 @@ void LinearForm::add(const LinearForm &other, int64_t factor) {
 int64_t LinearForm::getDivisor() const {
   int64_t divisor = std::abs(constant);
   for (auto [value, factor] : terms) {
-    if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+    if (scf::ForOp loop = getCountedLoop(value))
       factor *= int32_t(std::gcd(of(loop.getLowerBound()).getDivisor(),
                                  of(loop.getStep()).getDivisor()));
     divisor = std::gcd(divisor, factor);

@@ -12,6 +12,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Dialect/Analysis/IntegerFacts.h"
+#include "truchet/Dialect/IR/Counters.h"
 #include "truchet/Dialect/IR/View.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -56,12 +57,11 @@ static SetVector<Value> findOffsetTerms(KernelOp kernel) {
   });
   // A counter is as aligned as its start and its step.
   for (size_t next = 0; next < terms.size(); ++next)
-    if (scf::ForOp loop = scf::getForInductionVarOwner(terms[next])) {
+    if (scf::ForOp loop = getCountedLoop(terms[next])) {
       addTerms(loop.getLowerBound());
       addTerms(loop.getStep());
     }
-  terms.remove_if(
-      [](Value term) -> bool { return scf::getForInductionVarOwner(term); });
+  terms.remove_if([](Value term) -> bool { return getCountedLoop(term); });
   return terms;
 }
 

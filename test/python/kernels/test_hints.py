@@ -135,17 +135,12 @@ def test_descriptors_stay_in_uniform_registers(compile_twice, hint, kernel, arch
     assert len(hinted) < len(plain)
 
 
-def test_a_short_loop_with_a_branch_is_not_unrolled(compile_twice):
-    @tr.kernel(example={"x": "f32[8,128]", "y": "f32[8,128]", "n": 1})
-    def either(x, y, n):
-        with tr.role("all"):
-            for i in tr.range(4):
-                if n > i:
-                    x[i, :128] = tr.full((128,), i, tr.f32)
-                else:
-                    y[i, :128] = tr.full((128,), i, tr.f32)
-
-    hinted, plain = compile_twice(either, "sm_90a", "keep-loops")
+@pytest.mark.slow
+def test_a_short_loop_with_a_branch_is_not_unrolled(monkeypatch):
+    with tr.emulate("sm_90a"):
+        hinted = kernels.attention_decode.compile(bm=64)
+        monkeypatch.setenv("TRUCHET_DISABLE_HINTS", "keep-loops")
+        plain = kernels.attention_decode.compile(bm=64)
     assert hinted.sass.count("STG") < plain.sass.count("STG")
 
 

@@ -116,7 +116,7 @@ def test_a_role_waits_for_its_own_gather():
         (lambda x, s, i: x[i, i], "one tile can index a view"),
         (lambda x, s, i: x[i.to(tr.f32)], "must hold several i32"),
         (lambda x, s, i: tr.load(x[i, :64][:8]), "has no parts"),
-        (lambda x, s, i: tr.copy(x[i, :64], s), "their length static"),
+        (lambda x, s, i: tr.copy(x.T[i, :64], s), "'x' are not contiguous"),
         (lambda x, s, i: tr.mma(s[i], s), "is indexed by a tile, so only loads"),
     ],
 )

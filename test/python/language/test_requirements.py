@@ -1,5 +1,7 @@
 """What requirements, grids and loops teach the compiler, and what they must not."""
 
+import operator
+import random
 import re
 
 import numpy as np
@@ -189,6 +191,85 @@ def test_arithmetic_still_wraps():
     for a, b in [(0, 0), (0, MOST), (3, 2**30), (35, MOST - 2), (MOST, MOST), (7, 9)]:
         decide(out, a, b)
         assert out.tolist() == [answer(a, b) for _, answer in TRAPS] + [32 * 33 // 2]
+
+
+OPERATORS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (operator.and_, operator.and_),
+    (operator.xor, operator.xor),
+    (operator.floordiv, lambda a, b: a // b if b else 0),
+    (operator.mod, lambda a, b: a % b if b else 0),
+    (tr.cdiv, lambda a, b: -(-a // b) if b else 0),
+    (tr.min, min),
+    (tr.max, max),
+]
+COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne]
+NUMBERS = [1, 2, 3, 4, 7, 8, 24, 64, 2**16, 2**30]
+
+
+def draw_term(rng, depth):
+    """The place of a variable, or an operator's with its two operands."""
+    if depth == 0:
+        return rng.randrange(4)
+    right = (rng.choice(NUMBERS),) if rng.random() < 0.7 else draw_term(rng, depth - 1)
+    return rng.randrange(len(OPERATORS)), draw_term(rng, depth - 1), right
+
+
+def evaluate(term, variables, on_device):
+    if isinstance(term, int):
+        return variables[term]
+    if len(term) == 1:
+        return term[0]
+    device, host = OPERATORS[term[0]]
+    operands = [evaluate(operand, variables, on_device) for operand in term[1:]]
+    return device(*operands) if on_device else wrap(host(*operands))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_comparisons_keep_their_answers(seed):
+    rng = random.Random(seed)
+    questions = [
+        (rng.randrange(4), draw_term(rng, rng.randrange(4)), draw_term(rng, rng.randrange(3)))
+        for _ in range(150)
+    ]
+
+    def ask(variables, on_device):
+        return [
+            COMPARISONS[kind](*(evaluate(side, variables, on_device) for side in sides))
+            for kind, *sides in questions
+        ]
+
+    @tr.kernel
+    def decide(out, a, b, c):
+        tr.require(a >= 0 and a % 24 == 0 and a <= b and c % 8 == 0, "as promised")
+        with tr.role("all", warps=1):
+            for i in range(a, b, 2**30):
+                for place, answer in enumerate(ask([a, b, c, i], on_device=True)):
+                    out[place] = answer.to(tr.i32)
+
+    out = np.zeros(len(questions), np.int32)
+    for a in 0, 24, 2**30 + 8, MOST - 7:
+        for b in a + 1, a + 7, MOST:
+            for c in 0, 64, -8, MOST - 7, -MOST - 1:
+                decide(out, a, b, c)
+                assert out.tolist() == ask([a, b, c, range(a, b, 2**30)[-1]], on_device=False)
+
+
+def test_a_carried_value_is_not_its_loop_s_counter():
+    @tr.kernel
+    def walk(x, y, n):
+        tr.require(n <= 64, "few trips")
+        with tr.role("all", warps=1):
+            start = 1
+            for i in range(8, n, 8):
+                y[i, :256] = tr.where(start < 8, tr.load(x[start : start + 256]), 0)
+                start += 4
+
+    x, y = integers(300), np.ones((32, 256), np.float16)
+    walk(x, y, 32)
+    np.testing.assert_array_equal(y[8::8], [x[1:257], x[5:261], np.zeros(256)])
 
 
 @tr.kernel
