@@ -12,7 +12,7 @@ import truchet as tr
 from truchet import _remarks
 
 
-@tr.kernel(example={"c": "f32[128,64]"})
+@tr.kernel(static={"c": [0, 1]}, example={"c": "f32[128,64]"})
 def product(c: tr.Tensor, *, rows=128, warps=4, dtype=tr.f16, twist=None, manual=False):
     a, b = tr.shared(tr.tile(dtype, rows, 32)), tr.shared(tr.tile(dtype, 32, 64))
     with tr.role("math", warps=warps, manual=manual):  # the role
@@ -33,7 +33,7 @@ def product(c: tr.Tensor, *, rows=128, warps=4, dtype=tr.f16, twist=None, manual
                 c[:16, :64] = tr.mma(a[:16, :], b)
 
 
-@tr.kernel(example={"x": "f32[65536]"})
+@tr.kernel(static={"x": [0]}, example={"x": "f32[65536]"})
 def hoard(x: tr.Tensor):  # the hoarder
     with tr.role("all", warps=32):
         everything = tr.load(x[:65536])

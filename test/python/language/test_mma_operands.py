@@ -141,6 +141,28 @@ def test_a_long_chain_reuses_its_memory(arch):
         assert chain.report(a, c)["ptxas"]["entries"][0]["shared_bytes"] < 3 * a.nbytes
 
 
+@pytest.mark.parametrize("trips", [0, 2])
+def test_a_large_accumulator_is_rescaled_in_strips(trips):
+    @tr.kernel(static={name: [0, 1] for name in "ac"})
+    def rescale(a: tr.Tensor, c: tr.Tensor, trips: int):
+        a, sa = fetch(a)
+        with tr.role("math", warps=4):
+            tr.copy(a, sa)
+            acc = tr.accumulator(tr.f32, (128, 128))
+            for _ in range(trips):
+                acc *= tr.arange(128).to(tr.f32)[:, None]
+                tr.mma(sa, sa.T, acc)
+            acc += 1
+            tr.copy(acc, c)
+
+    a, c = integers(np.float16, 128, 16), np.zeros((128, 128), np.float32)
+    ptx = run(rescale, "sm_100a", a, c, trips)
+    assert "tcgen05.st.sync.aligned.32x32b.x64" in ptx
+    assert "tcgen05.st.sync.aligned.32x32b.x128" not in ptx
+    factors = (np.arange(128)[:, None] + 1) * (trips > 0)
+    np.testing.assert_array_equal(c, factors * (wide(a) @ wide(a).T) + 1)
+
+
 def test_an_accumulator_that_only_some_warps_write_starts_as_zero():
     @tr.kernel(static={name: [0, 1] for name in "ac"})
     def some(a: tr.Tensor, c: tr.Tensor):
