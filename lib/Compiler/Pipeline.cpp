@@ -219,6 +219,8 @@ static PassOrder describeOrder() {
     {"expand-conversions", {"lower-vector-copies"},
      "only one replica would have the old values of an atomic",
      Need::Occasional, usesReplicatedAtomicResults},
+    {"assign-warps", {"assign-registers"},
+     "a budget belongs to a whole warpgroup"},
     {"infer-layouts", {"assign-registers"},
      "layouts say how many registers a tile takes"},
     {"assign-registers", {"lower-rings"},

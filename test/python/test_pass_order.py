@@ -28,9 +28,7 @@ OPTIONAL = {
     "add-hints",
 }
 # These have no work in that kernel.
-IDLE = {"expand-conversions"}
-# Only a dependent launch has work for this one.
-OPTIONAL.add("await-launch")
+IDLE = {"expand-conversions", "await-launch"}
 ORDERING = r"(?:nvvm\.[\w.]*|\b)(?:wait|fence|barrier|commit)[\w.]*"
 
 

@@ -23,14 +23,6 @@ using namespace truchet;
 /// The operands or the results of one op, which have one layout.
 using Tiles = SmallVector<Value>;
 
-bool truchet::canCrossWarps(Operation *op, const Convergence &convergence) {
-  auto scan = dyn_cast<ScanWithOp>(op);
-  return isa<AxisOpInterface>(op) && !(scan && scan.getExclusive()) &&
-         getScope(op) == Group::Role &&
-         !op->getParentOfType<RoleOp>().getManual() &&
-         !convergence.findDivergence(op, Group::Role);
-}
-
 namespace {
 /// A digit of the coordinate along the axis.
 struct Part {

@@ -7,17 +7,9 @@
 #ifndef TRUCHET_LIB_DIALECT_TRANSFORMS_SPLITREDUCTIONS_H
 #define TRUCHET_LIB_DIALECT_TRANSFORMS_SPLITREDUCTIONS_H
 
-#include "truchet/Dialect/Analysis/Convergence.h"
+#include "truchet/Dialect/Analysis/AxisOps.h"
 
 namespace truchet {
-
-inline bool isScan(mlir::Operation *op) {
-  return mlir::isa<CumsumOp, ScanWithOp>(op);
-}
-
-/// Whether `op` works along an axis, and the warps of its role could meet to
-/// finish it.
-bool canCrossWarps(mlir::Operation *op, const Convergence &convergence);
 
 /// Where warps divide the axis of a reduction, a scan or a pick, has each do
 /// its own part and share the result. Every tile must have its layout.

@@ -6,7 +6,7 @@
 
 #include "LayoutGraph.h"
 
-#include "../SplitReductions.h"
+#include "truchet/Dialect/Analysis/AxisOps.h"
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/FreeLayout.h"
 
