@@ -98,7 +98,11 @@ typedef enum TruchetType {
   TRUCHET_U32 = 12,
   TRUCHET_U64 = 13,
   /// A byte, which is true unless it is zero. A kernel knows it as `tr.i1`.
-  TRUCHET_BOOL = 14
+  TRUCHET_BOOL = 14,
+  /// Two share a byte, with the even element in the low half. Shapes and
+  /// strides count elements, not bytes.
+  TRUCHET_E2M1 = 15,
+  TRUCHET_E8M0 = 16
 } TruchetType;
 
 /// The rank of an argument that is not a tensor.

@@ -104,7 +104,8 @@ SPEC:
                       for PTX, a TMA tensor map: the box, the swizzle in
                       bytes (0, 32, 64 or 128) and the tensor
 
-  Types: f16 bf16 f32 f64 e4m3 e5m2 i8 i16 i32 i64 u8 u16 u32 u64 bool.
+  Types: f16 bf16 f32 f64 e4m3 e5m2 e2m1 e8m0 i8 i16 i32 i64 u8 u16 u32 u64
+  bool.
   An argument that is not given comes from the kernel's example.
 )";
 

@@ -184,7 +184,8 @@ Error HostArgument::loadFile() {
   bool isRaw = getInfo(source->type.storage).npyCode.starts_with("V") &&
                getInfo(source->type.storage).npyCode ==
                    getInfo(tensor.type.storage).npyCode;
-  if (source->type == tensor.type || isRaw) {
+  if ((source->type == tensor.type || isRaw) &&
+      source->type.getBits() == tensor.type.getBits()) {
     tensor.data = std::move(source->data);
     return Error::success();
   }
@@ -192,7 +193,8 @@ Error HostArgument::loadFile() {
     return error;
   for (uint64_t index = 0, count = tensor.getCount(); index < count; ++index) {
     double value = source->type.decode(source->get(index));
-    std::optional<uint64_t> bits = tensor.type.encode(value);
+    std::optional<uint64_t> bits =
+        isRaw ? source->get(index) : tensor.type.encode(value);
     if (!bits)
       return explainBadNumber(std::to_string(value), tensor.type);
     tensor.set(index, *bits);

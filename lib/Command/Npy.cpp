@@ -115,5 +115,10 @@ std::string NpyFile::write(const HostTensor &tensor) {
   char versionAndLength[4] = {1, 0};
   support::endian::write16le(versionAndLength + 2, header.size());
   std::string file = magic.str().append(versionAndLength, 4) + header;
-  return file.append(tensor.data->getBufferStart(), tensor.getBytes());
+  if (tensor.type.getBits() >= CHAR_BIT)
+    return file.append(tensor.data->getBufferStart(), tensor.getBytes());
+  // Like ml_dtypes, a file gives each element a byte.
+  for (uint64_t index = 0, count = tensor.getCount(); index < count; ++index)
+    file += static_cast<char>(tensor.get(index));
+  return file;
 }

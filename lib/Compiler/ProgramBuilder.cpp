@@ -151,6 +151,8 @@ static mlir::Attribute lookupEnum(mlir::MLIRContext *context, StringRef kind,
   if (kind == "fastmath")
     return getEnumAttr<FastMathFlagsAttr>(context,
                                           symbolizeFastMathFlags(name));
+  if (kind == "rounding")
+    return getEnumAttr<RoundingModeAttr>(context, symbolizeRoundingMode(name));
   if (kind == "space")
     return getEnumAttr<SpaceAttr>(context, symbolizeSpace(name));
   if (kind == "reduction")

@@ -54,11 +54,11 @@ static void dropPromises(Operation *op) {
                     context, bitEnumClear(getFastMath(op), finite)));
 }
 
-/// An integer becomes an 8-bit float through f32. That rounds once, since an
+/// An integer becomes a narrow float through f32. That rounds once, since an
 /// integer too large for f32 to hold saturates anyway.
-static void splitIntegerToFp8(Operation *op) {
+static void splitIntegerToNarrowFloat(Operation *op) {
   if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) ||
-      getResultElement(op).getIntOrFloatBitWidth() != 8)
+      getResultElement(op).getIntOrFloatBitWidth() > CHAR_BIT)
     return;
   OpBuilder builder(op->getContext());
   builder.setInsertionPointAfter(op);
@@ -71,6 +71,14 @@ static void splitIntegerToFp8(Operation *op) {
 }
 
 static bool foldsDifferently(Operation *op) {
+  // APFloat aborts on a NaN or a sign that the type lacks.
+  if (isa<arith::TruncFOp>(op) &&
+      isa<Float4E2M1FNType, Float8E8M0FNUType>(getResultElement(op)))
+    return true;
+  // It also widens the NaN of e8m0 to an infinity.
+  if (isa<arith::ExtFOp, arith::TruncFOp>(op) &&
+      isa<Float8E8M0FNUType>(getElementTypeOrSelf(op->getOperand(0))))
+    return true;
   // An infinity fits e5m2, but the conversion saturates.
   if (isa<arith::TruncFOp>(op) && isa<Float8E5M2Type>(getResultElement(op))) {
     APFloat number(0.0);
@@ -127,7 +135,7 @@ struct Simplify : PassWrapper<Simplify, OperationPass<>> {
   void runOnOperation() override {
     Operation *kernel = getOperation();
     kernel->walk(dropPromises);
-    kernel->walk(splitIntegerToFp8);
+    kernel->walk(splitIntegerToNarrowFloat);
     kernel->walk(protect);
     OpPassManager passes(kernel->getName());
     passes.addPass(createCanonicalizerPass());

@@ -23,6 +23,7 @@ add_truchet_library(TruchetConversion
   Memory/TmaMap.cpp
   Memory/TmaPlan.cpp
   Memory/TmaWindow.cpp
+  Memory/WholeBytes.cpp
   Mma/ArithmeticHints.cpp
   Mma/LowerTcgen05.cpp
   Mma/LowerWarpMma.cpp
@@ -35,8 +36,10 @@ add_truchet_library(TruchetConversion
   Tiles/Collectives.cpp
   Tiles/Combiners.cpp
   Tiles/EdgeCases.cpp
+  Tiles/Floats.cpp
   Tiles/LowerMath.cpp
   Tiles/LowerTiles.cpp
+  Tiles/Microscaling.cpp
   Tiles/PackF32.cpp
   Tiles/RejoinFields.cpp
   Tiles/Shuffles.cpp

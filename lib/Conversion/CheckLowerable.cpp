@@ -24,8 +24,7 @@ using namespace truchet;
 
 static LogicalResult checkType(Operation *op, Type type) {
   // The kernel's verifier has checked the tiles.
-  if (isStorable(type) || type.isSignlessInteger(1) ||
-      isa<IndexType, RankedTensorType>(type))
+  if (fitsRegisters(type) || isa<IndexType, RankedTensorType>(type))
     return success();
   if (auto variable = dyn_cast<VariableType>(type);
       variable && isa<VariableOp>(op))

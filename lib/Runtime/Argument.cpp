@@ -14,7 +14,23 @@ using namespace llvm;
 using namespace truchet;
 using namespace truchet::runtime;
 
+/// The power of two that is nearest to the magnitude, with ties going up.
+static uint64_t encodeE8M0(const APFloat &number) {
+  constexpr int bias = 127, nan = 255;
+  if (number.isNaN())
+    return nan;
+  int exponent = std::clamp(ilogb(number), -bias - 1, bias);
+  APFloat fraction = scalbn(abs(number), 1 - exponent, APFloat::rmTowardZero);
+  exponent += fraction >= APFloat(number.getSemantics(), 3);
+  return std::clamp(exponent, -bias, bias) + bias;
+}
+
 static Argument fromNumber(APFloat number, DataType type) {
+  if (type == DataType::E8M0)
+    return {.type = type, .bits = encodeE8M0(number)};
+  // It has no NaN, for which the hardware gives its largest value.
+  if (type == DataType::E2M1 && number.isNaN())
+    number = APFloat::getInf(number.getSemantics());
   const fltSemantics &semantics = getInfo(type).getSemantics();
   bool losesInfo = false;
   if (std::optional<double> limit = getSaturationLimit(type)) {
@@ -50,8 +66,11 @@ Argument Argument::fromReal(double value, DataType type) {
 }
 
 double Argument::getReal() const {
-  return APFloat(getInfo(type).getSemantics(), APInt(getBits(type), bits))
-      .convertToDouble();
+  APFloat number(getInfo(type).getSemantics(), APInt(getBits(type), bits));
+  // APFloat would widen the NaN of e8m0 to an infinity.
+  if (type == DataType::E8M0 && number.isNaN())
+    return std::numeric_limits<double>::quiet_NaN();
+  return number.convertToDouble();
 }
 
 std::optional<unsigned> Argument::getUnitStrideMode() const {

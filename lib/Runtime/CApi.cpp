@@ -22,7 +22,7 @@ DEFINE_SIMPLE_CONVERSION_FUNCTIONS(Device, TruchetDevice *)
 DEFINE_SIMPLE_CONVERSION_FUNCTIONS(Kernel, TruchetKernel *)
 
 static_assert(static_cast<DataType>(TRUCHET_F16) == DataType::F16 &&
-              static_cast<DataType>(TRUCHET_BOOL) == DataType::Bool);
+              static_cast<DataType>(TRUCHET_E8M0) == DataType::E8M0);
 
 static thread_local std::string lastError;
 

@@ -85,9 +85,20 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
     strides[dimension - 1] = getBytes(stride, bits);
   }
 
+  // Hopper has no map of 4-bit elements, and one of bytes moves the same data.
+  cuuint32_t box[maxRank];
+  std::copy_n(shape.box, shape.rank, box);
+  if (bits < CHAR_BIT) {
+    if (!empty && extents[0] * bits % CHAR_BIT)
+      return refuse("has rows of {0} elements, but TMA needs whole bytes",
+                    extents[0]);
+    extents[0] = getBytes(extents[0], bits);
+    box[0] = getBytes(box[0], bits);
+  }
+
   CUresult result = device.getDriver().cuTensorMapEncodeTiled(
       &map, CUtensorMapDataType(getInfo(shape.type).tensorMapType), shape.rank,
-      reinterpret_cast<void *>(address), extents, strides, shape.box, steps,
+      reinterpret_cast<void *>(address), extents, strides, box, steps,
       CU_TENSOR_MAP_INTERLEAVE_NONE, getMapSwizzle(shape.swizzleBytes),
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (Error error = device.check(

@@ -39,6 +39,7 @@ static constexpr Target hopper = {
     .hasTcgen05 = false,
     .hasLaunchControl = false,
     .hasPackedF32 = false,
+    .hasNarrowFloats = false,
     .hasMulticast = true,
     .tensorColumns = 0,
     .ptxTarget = "sm_90a",
@@ -54,6 +55,7 @@ static constexpr Target blackwell(StringRef name, StringRef ptxTarget,
   target.firstToolkit = firstToolkit;
   target.mmaAtoms = blackwellAtoms;
   target.hasTcgen05 = target.hasLaunchControl = target.hasPackedF32 = true;
+  target.hasNarrowFloats = true;
   target.tensorColumns = 512;
   return target;
 }

@@ -30,6 +30,7 @@ namespace {
 struct ManagedTensor {
   static constexpr uint64_t readOnlyFlag = 1;
   static constexpr uint64_t copiedFlag = 2;
+  static constexpr uint64_t paddedFlag = 4;
 
   uint32_t major;
   uint32_t minor;
@@ -98,7 +99,7 @@ static Exchange findExchange(nb::handle type) {
 static std::optional<DataType> getDataType(nb::dlpack::dtype type) {
   for (const DataTypeInfo &info : getDataTypes())
     if (type.code == info.dlpackCode && type.bits == info.bits &&
-        type.lanes == 1)
+        (type.lanes == 1 || type.lanes * type.bits == CHAR_BIT))
       return info.type;
   return std::nullopt;
 }
@@ -108,6 +109,21 @@ static std::optional<DataType> getDataType(nb::dlpack::dtype type) {
   refuse("TypeError", name,
          Twine("has the dtype ") + type.c_str() + ", but must have one of " +
              listDataTypes());
+}
+
+/// Makes a tensor of bytes, each a pair along its contiguous mode, count
+/// elements.
+static void countElements(runtime::Argument &tensor, StringRef name) {
+  std::optional<unsigned> contiguous = tensor.getUnitStrideMode();
+  if (!contiguous)
+    refuse("ValueError", name,
+           "holds pairs of " + getName(tensor.type) +
+               ", so it must have a mode of stride 1, along which they lie");
+  int64_t perByte = getElementsIn(1, getBits(tensor.type));
+  for (int64_t &stride : tensor.strides)
+    stride *= perByte;
+  tensor.shape[*contiguous] *= perByte;
+  tensor.strides[*contiguous] = 1;
 }
 
 /// Fills in `argument`, and returns the tensor's device.
@@ -124,6 +140,8 @@ static int describe(const dltensor &tensor, nb::handle object, StringRef name,
   for (int64_t mode = tensor.ndim, dense = 1; mode--;
        dense *= tensor.shape[mode])
     argument.strides[mode] = tensor.strides ? tensor.strides[mode] : dense;
+  if (tensor.dtype.lanes != 1)
+    countElements(argument, name);
 
   switch (tensor.device.device_type) {
   case nb::device::cpu::value:
@@ -179,6 +197,9 @@ void Arguments::addDlpack(const dltensor &tensor, uint64_t flags,
                           nb::handle object, StringRef name) {
   runtime::Argument &argument = arguments.emplace_back();
   place(object, name, describe(tensor, object, name, argument));
+  if (flags & ManagedTensor::paddedFlag && getBits(argument.type) < CHAR_BIT)
+    refuse("TypeError", name,
+           "gives each element a byte, but must pack two in one");
   // What is written to a copy never reaches its owner.
   argument.isReadOnly =
       flags & (ManagedTensor::readOnlyFlag | ManagedTensor::copiedFlag);
@@ -309,8 +330,9 @@ void Arguments::addExported(nb::handle object, StringRef name,
   }
 
   runtime::Argument &argument = arguments.emplace_back();
-  std::optional<DataType> type =
-      parseDataType(nb::cast<const char *>(exported[0]));
+  StringRef typeName = nb::cast<const char *>(exported[0]);
+  bool holdsPairs = typeName.consume_back("x2");
+  std::optional<DataType> type = parseDataType(typeName);
   if (!type)
     refuseType(object, name);
   argument.type = *type;
@@ -321,6 +343,8 @@ void Arguments::addExported(nb::handle object, StringRef name,
     argument.shape.push_back(nb::cast<int64_t>(extent));
   for (nb::handle stride : exported[4])
     argument.strides.push_back(nb::cast<int64_t>(stride));
+  if (holdsPairs)
+    countElements(argument, name);
   place(object, name, onHost);
 }
 

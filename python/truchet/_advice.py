@@ -9,6 +9,8 @@ _TYPES = {
     "f64": ("float64", "fp64", "double"),
     "e4m3": ("float8_e4m3fn", "float8e4nv", "float8e4m3fn"),
     "e5m2": ("float8_e5m2", "float8e5", "float8e5m2"),
+    "e2m1": ("float4_e2m1fn_x2", "float4_e2m1fn", "float4e2m1fn"),
+    "e8m0": ("float8_e8m0fnu", "float8e8m0fnu", "ue8m0"),
     "i1": ("int1", "bool", "boolean"),
     "i8": ("int8",),
     "i16": ("int16",),

@@ -16,6 +16,8 @@ from truchet._native import compiler, runtime
 _LIBRARY_NAMES = {row["name"]: row["numpy_name"] for row in compiler.get_data_types()}
 _DTYPES = {name: dtype for dtype, name in _LIBRARY_NAMES.items()}
 _BITS = {row["name"]: row["bits"] for row in compiler.get_data_types()}
+_NUMPY_PAIRS = [(_LIBRARY_NAMES["e2m1"], "u1")]
+"""NumPy has no packed type, so a byte with PyTorch's name for it stands for two e2m1."""
 _GPU_ALIGNMENT = 256
 """In bytes, of an allocation."""
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -101,6 +103,8 @@ def mark_written(*tensors: object) -> None:
 def _get_numpy_dtype(dtype: str) -> Any:
     import numpy
 
+    if dtype == "e2m1":
+        return numpy.dtype(_NUMPY_PAIRS)
     name = _LIBRARY_NAMES[dtype]
     if hasattr(numpy, name):
         return numpy.dtype(name)
@@ -122,8 +126,12 @@ def _empty_numpy(shape: Sequence[int], dtype: str) -> Any:
 def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     """A row-major tensor, aligned to 16 bytes, of the kind and on the device of `like`.
 
-    It comes from that library's allocator.
+    It comes from that library's allocator. `shape` counts elements, even if two share a byte.
     """
+    if dtype == "e2m1":
+        if is_from(like, "cupy", "ndarray") or is_from(like, "jax", "Array"):
+            raise TypeError(f"a {type(like).__name__} cannot hold pairs of e2m1; use PyTorch")
+        shape = (*shape[:-1], shape[-1] // 2)
     if is_from(like, "torch", "Tensor"):
         element = getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype])
         # PyTorch parses loose extents a microsecond sooner than a tuple of them.
@@ -249,6 +257,13 @@ def copy_to_host(value: object) -> object:
 
 def _export_numpy(array: Any, name: str) -> tuple[object, ...]:
     dtype = _DTYPES.get(array.dtype.name, "") if array.dtype.isnative else ""
+    if not dtype and array.dtype.name == "float4_e2m1fn":
+        raise TypeError(
+            f"argument '{name}' gives each e2m1 a byte, but must pack two, the even one low; "
+            f"view those bytes as {_NUMPY_PAIRS}"
+        )
+    if not dtype and array.dtype == _NUMPY_PAIRS:
+        dtype = "e2m1x2"
     size = array.itemsize if dtype else 1
     if any(s % size and n > 1 for n, s in zip(array.shape, array.strides, strict=True)):
         raise ValueError(

@@ -44,7 +44,11 @@ enum class DataType : uint8_t {
   U32,
   U64,
   /// A condition, in a byte of its own. Any byte but zero is true.
-  Bool
+  Bool,
+  /// Two share a byte, with the first in the low half.
+  E2M1,
+  /// A power of two, with neither a sign nor a zero.
+  E8M0
 };
 
 struct DataTypeInfo {
@@ -58,11 +62,12 @@ struct DataTypeInfo {
   llvm::StringLiteral mlirName;
   llvm::StringLiteral ptxName;
   /// A CUtensorMapDataType. It matters to TMA's reductions; other copies see
-  /// only its size.
+  /// only its size. A map of e2m1 counts bytes.
   unsigned tensorMapType;
   /// A DLDataTypeCode, which DLPack pairs with the bits.
   uint8_t dlpackCode;
   /// NumPy (with ml_dtypes), PyTorch and the array API agree on this name.
+  /// For e2m1 it is PyTorch's, and names a pair.
   llvm::StringLiteral numpyName;
   /// In the header of a .npy file. "V" stands for raw bytes, which is how NumPy
   /// saves the types of ml_dtypes.

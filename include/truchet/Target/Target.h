@@ -48,6 +48,8 @@ struct Target {
   bool hasLaunchControl;
   /// Arithmetic on two f32 in one instruction.
   bool hasPackedF32;
+  /// Instructions that convert e2m1 and e8m0.
+  bool hasNarrowFloats;
   /// Whether TMA multicast is a fast path, and not merely accepted.
   bool hasMulticast;
   /// Of tensor memory.

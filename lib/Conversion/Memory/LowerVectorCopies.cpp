@@ -22,6 +22,7 @@
 #include "Memory/Guards.h"
 #include "Memory/PaddedAccess.h"
 #include "Memory/Runs.h"
+#include "Memory/WholeBytes.h"
 #include "truchet/Conversion/Passes.h"
 #include "truchet/Dialect/Analysis/IntegerFacts.h"
 #include "truchet/Dialect/Analysis/Strides.h"
@@ -168,8 +169,9 @@ GlobalMover::GlobalMover(Emitter &emit, const TileAccess &access,
       stride = emit.getBytes(leaves.front().step, view.root.getType());
       Value position = emit.createOrFold<arith::ExtSIOp>(
           wide, emit.add(origin[axis], thread[axis]));
-      threadAddress = emit.add(
-          threadAddress, emit.createOrFold<arith::MulIOp>(position, stride));
+      threadAddress =
+          emit.add(threadAddress, emit.getBytes(position, leaves.front().step,
+                                                view.root.getType()));
     }
 
     Value start = emit.createOrFold<arith::SubIOp>(origin[axis], bounds.begin);
@@ -213,7 +215,7 @@ GlobalMover::Fit GlobalMover::findFit(unsigned number) {
 
 int64_t GlobalMover::getUncutWidth() const {
   if (!matchPattern(isAligned, m_One()))
-    return 1;
+    return std::max<int64_t>(access.getElementsIn(1), 1);
   if (!unitAxis || axes[*unitAxis].fit != Fit::Cut)
     return width;
   return std::gcd(width, axes[*unitAxis].divisor);
@@ -443,16 +445,30 @@ SmallVector<Value> GlobalMover::choose(Value condition, Path ifTrue,
     return ifTrue();
   if (matchPattern(condition, m_Zero()))
     return ifFalse();
-  SmallVector<Type> types(access.givesResult() ? access.registers.size() : 0,
-                          access.getElementType());
+  // Parts of bytes stay in their words, where conversions look for them.
+  bool packs = access.getElementBits() < CHAR_BIT;
+  auto yield = [&](const SmallVector<Value> &elements) {
+    return scf::YieldOp::create(emit,
+                                packs ? emit.packWords(elements) : elements);
+  };
+  int64_t count = access.givesResult() ? access.registers.size() : 0;
+  SmallVector<Type> types(count, access.getElementType());
+  if (packs)
+    types.assign(llvm::divideCeil(access.getBytes(count), sizeof(int32_t)),
+                 emit.getI32Type());
   auto branch = scf::IfOp::create(emit, types, condition, /*addThenBlock=*/true,
                                   /*addElseBlock=*/true);
-  OpBuilder::InsertionGuard guard(emit);
   emit.setInsertionPointToEnd(branch.thenBlock());
-  scf::YieldOp::create(emit, ifTrue());
+  yield(ifTrue());
   emit.setInsertionPointToEnd(branch.elseBlock());
-  scf::YieldOp::create(emit, ifFalse());
-  return branch.getResults();
+  yield(ifFalse());
+  emit.setInsertionPointAfter(branch);
+  if (!packs)
+    return branch.getResults();
+  SmallVector<Value> elements =
+      emit.unpackWords(branch.getResults(), access.getElementType());
+  elements.truncate(count);
+  return elements;
 }
 
 SmallVector<Value> GlobalMover::move() {
@@ -545,6 +561,7 @@ static LogicalResult lower(GatherOp op, const IntegerFacts &required) {
       TileAccess::get(op, op.getDestination(), layout);
   Emitter emit(op);
   if (failed(source) || failed(target) ||
+      failed(verifyWholeBytes(*source, required)) ||
       failed(GlobalMover(emit, *source, {}, required).gatherInto(*target)))
     return failure();
   op.erase();
@@ -558,7 +575,7 @@ struct LowerVectorCopies
     const IntegerFacts required(getOperation());
     for (Operation *op : getLoadsAndStores(getOperation())) {
       FailureOr<TileAccess> access = TileAccess::get(op);
-      if (failed(access))
+      if (failed(access) || failed(verifyWholeBytes(*access, required)))
         return signalPassFailure();
       lower(*access, required);
     }

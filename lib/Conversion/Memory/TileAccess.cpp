@@ -111,11 +111,12 @@ FailureOr<TileAccess> TileAccess::get(Operation *op, Value storage,
 int64_t TileAccess::getSharedAlignment() const {
   auto start =
       static_cast<int64_t>(*view.root.getDefiningOp<SharedOp>().getOffset());
+  int64_t bytes = std::gcd(
+      start, std::min<int64_t>(sharedChunkBytes, view.getRootAlignment()));
+  int64_t elements = view.getOriginDivisor(0);
   for (const AxisLeaf &leaf : view.taken)
-    start = std::gcd(start, getBytes(leaf.step));
-  return std::gcd(std::gcd(start, std::min<int64_t>(sharedChunkBytes,
-                                                    view.getRootAlignment())),
-                  getBytes(view.getOriginDivisor(0)));
+    elements = std::gcd(elements, leaf.step);
+  return std::gcd(bytes * CHAR_BIT, elements * getElementBits()) / CHAR_BIT;
 }
 
 SmallVector<Value> TileAccess::getIndices(Emitter &emit) const {

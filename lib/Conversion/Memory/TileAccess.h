@@ -45,7 +45,8 @@ struct TileAccess {
   int64_t getElementsIn(int64_t bytes) const {
     return view.root.getType().getElementsIn(bytes);
   }
-  /// A number of bytes that divides the address of a shared view's origin.
+  /// A number of bytes that divides the address of a shared view's origin, or
+  /// zero if that may lie inside a byte.
   int64_t getSharedAlignment() const;
 
   /// The registers of the tile that indexes the view, if any.

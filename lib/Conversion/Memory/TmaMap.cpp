@@ -315,6 +315,9 @@ static Error cutRow(const Query &query, TmaMap &map) {
         "along the contiguous mode it is sliced at run time, where "
         "TMA knows of no edge; slice that mode by constants");
   ViewType type = query.view.root.getType();
+  if (*map.rowLength * type.getElementBits() % CHAR_BIT != 0)
+    return refuseTma(
+        "its rows end inside a byte; end the slice at an even element");
   if (query.isStore && *map.rowLength % type.getElementsIn(tmaGlobalAlignment))
     return refuseTma("its rows end after {0} bytes, and TMA stores whole "
                      "multiples of {1}; end the slice at one",

@@ -21,8 +21,8 @@ static constexpr int64_t beyondAnyRow = INT32_MAX - 2 * tmaMaxBoxExtent + 1;
 
 TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
                      const TmaMap &shape, int64_t swizzle, bool isStore)
-    : isPresent(passesGuards(emit, view)), isStore(isStore),
-      slides(shape.slides) {
+    : type(view.root.getType()), isPresent(passesGuards(emit, view)),
+      isStore(isStore), slides(shape.slides) {
   SmallVector<int64_t> mapModes, mapBox;
   for (const TmaMap::Dimension &dimension : shape.dimensions) {
     Mode &mode = modes.emplace_back(Mode{dimension});
@@ -34,8 +34,7 @@ TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
     if (mode.kind == Kind::Folded ||
         (mode.kind == Kind::Whole && hasEdge(view, mode.axis))) {
       mode.bounds = Bounds::get(emit, view, mode.axis);
-      mode.stride = emit.getBytes(buildLeaves(emit, view, mode.axis)[0].step,
-                                  view.root.getType());
+      mode.stride = buildLeaves(emit, view, mode.axis)[0].step;
     }
     if (mode.kind == Kind::Folded)
       continue;
@@ -46,7 +45,9 @@ TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
 
   IntegerAttr rowLength;
   if (shape.rowLength) {
-    beyondRow = llvm::alignTo(*shape.rowLength, tmaGlobalAlignment);
+    beyondRow = llvm::alignTo(
+        *shape.rowLength,
+        std::max(tmaGlobalAlignment, type.getElementsIn(tmaGlobalAlignment)));
     rowLength = emit.getI64IntegerAttr(*shape.rowLength);
   }
   DictionaryAttr recipe;
@@ -92,10 +93,8 @@ SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
   Value zero = emit.constant(0), distance = emit.constant(0, wide);
   Value exists = emit.constant(1, emit.getI1Type());
   auto slide = [&](const Mode &mode, Value steps) {
-    distance =
-        emit.add(distance, emit.createOrFold<arith::MulIOp>(
-                               emit.createOrFold<arith::ExtSIOp>(wide, steps),
-                               mode.stride));
+    steps = emit.createOrFold<arith::ExtSIOp>(wide, steps);
+    distance = emit.add(distance, emit.getBytes(steps, mode.stride, type));
   };
 
   SmallVector<Value> coordinates;
@@ -156,6 +155,9 @@ SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
     slide(mode, select(isEarly, begin, sub(end, extent)));
   }
 
+  // The map of such elements is one of bytes.
+  if (type.getElementBits() < CHAR_BIT)
+    coordinates.front() = emit.getBytes(coordinates.front(), type);
   coordinates.front() =
       select(isPresent, coordinates.front(), emit.constant(beyondAnyRow));
   if (slides) {

@@ -41,13 +41,14 @@ private:
   struct Mode : TmaMap::Dimension {
     /// Absent if the map's own extent is the only edge.
     std::optional<Bounds> bounds;
-    /// In bytes.
+    /// In elements.
     mlir::Value stride;
     /// Of a digit: its unit, and that of the next if there is one.
     mlir::Value unit, nextUnit;
   };
 
   llvm::SmallVector<Mode, tmaMaxRank> modes;
+  ViewType type;
   mlir::Value map;
   /// False if the view's guards leave it empty.
   mlir::Value isPresent;

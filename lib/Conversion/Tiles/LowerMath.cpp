@@ -12,6 +12,8 @@
 
 #include "Tiles/Angles.h"
 #include "Tiles/EdgeCases.h"
+#include "Tiles/Floats.h"
+#include "Tiles/Microscaling.h"
 #include "Tiles/RejoinFields.h"
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
@@ -28,16 +30,6 @@ static bool isFp8(Type type) {
   return isa<Float8E4M3FNType, Float8E5M2Type>(type);
 }
 
-/// `value` is no wider than f32.
-static Value convert(Emitter &emit, Value value, Type type) {
-  if (value.getType() == type)
-    return value;
-  if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
-    return arith::ExtFOp::create(emit, type, value);
-  return arith::TruncFOp::create(emit, type,
-                                 convert(emit, value, emit.getF32Type()));
-}
-
 static void replace(Operation *op, Value result) {
   op->getResult(0).replaceAllUsesWith(result);
   op->erase();
@@ -51,24 +43,6 @@ static bool convertsFp8(Operation *op) {
   return isa<arith::ExtFOp, arith::TruncFOp>(op) &&
          (isFp8(op->getOperand(0).getType()) ||
           isFp8(op->getResult(0).getType()));
-}
-
-/// Truncates, and sets the last bit if any was lost. Rounding that to a
-/// narrower type is the same as rounding `value` once.
-static Value roundToOddF32(Emitter &emit, Value value) {
-  Type single = emit.getF32Type(), word = emit.getI32Type();
-  if (!value.getType().isF64())
-    return convert(emit, value, single);
-  Value cut = LLVM::CallIntrinsicOp::create(
-                  emit, single, emit.getStringAttr("llvm.nvvm.d2f.rz"),
-                  ValueRange(value))
-                  .getResult(0);
-  Value isInexact =
-      arith::CmpFOp::create(emit, arith::CmpFPredicate::ONE, value,
-                            convert(emit, cut, value.getType()));
-  Value bits = arith::OrIOp::create(emit, emit.bitcast(cut, word),
-                                    emit.resize(isInexact, 32));
-  return emit.bitcast(bits, single);
 }
 
 /// The hardware converts two elements at once, and those of a tile come one
@@ -93,7 +67,7 @@ static void lowerConversions(ArrayRef<Operation *> ops) {
         emit, VectorType::get(2, emit.getF16Type()), bytes, /*relu=*/false,
         from);
     for (unsigned index : llvm::seq<unsigned>(ops.size()))
-      results.push_back(convert(emit, emit.getHalf(both, index), to));
+      results.push_back(convertFloat(emit, emit.getHalf(both, index), to));
   }
   for (auto [op, result] : llvm::zip(ops, results))
     replace(op, result);
@@ -147,7 +121,7 @@ static bool approximate(Operation *op) {
 
   Emitter emit(op);
   Type single = emit.getF32Type();
-  Value value = convert(emit, op->getOperands().back(), single);
+  Value value = convertFloat(emit, op->getOperands().back(), single);
   if (isa<math::SinOp, math::CosOp>(op))
     value = reduceAngle(emit, value);
   if (isTanh) {
@@ -158,7 +132,7 @@ static bool approximate(Operation *op) {
                 emit, single, emit.getStringAttr(intrinsic), ValueRange(value))
                 .getResult(0);
   }
-  replace(op, convert(emit, value, type));
+  replace(op, convertFloat(emit, value, type));
   return true;
 }
 
@@ -208,7 +182,7 @@ static LogicalResult lower(Operation *op) {
   if (isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op))
     return success();
   for (Type type : {op->getOperand(0).getType(), op->getResult(0).getType()}) {
-    if (isFp8(type))
+    if (isa<FloatType>(type) && type.getIntOrFloatBitWidth() <= CHAR_BIT)
       return op->emitError()
              << "no instruction does '" << op->getName() << "' with " << type
              << "; go through 'f16' or 'f32'";
@@ -255,6 +229,7 @@ static void lowerPtx(ElementwisePtxOp op) {
 namespace {
 struct LowerMath : truchet::impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
+    lowerMicroscalingConversions(getOperation());
     SmallVector<Operation *> conversions;
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (!isa_and_present<arith::ArithDialect, math::MathDialect>(

@@ -56,6 +56,12 @@ Value Emitter::getBytes(Value elements, ViewType type) {
       constant(llvm::Log2_64(type.getElementsIn(1)), elements.getType()));
 }
 
+Value Emitter::getBytes(Value count, Value step, ViewType type) {
+  if (type.getElementBits() >= CHAR_BIT)
+    return createOrFold<arith::MulIOp>(count, getBytes(step, type));
+  return getBytes(createOrFold<arith::MulIOp>(count, step), type);
+}
+
 Value Emitter::both(Value a, Value b) {
   if (matchPattern(a, m_One()))
     return b;

@@ -38,6 +38,9 @@ public:
   mlir::Value below(mlir::Value a, mlir::Value b);
   /// The offset in bytes of an element of `type`, from its offset in elements.
   mlir::Value getBytes(mlir::Value elements, ViewType type);
+  /// The same for `count` steps of `step` elements. A step may be part of a
+  /// byte.
+  mlir::Value getBytes(mlir::Value count, mlir::Value step, ViewType type);
   /// The conjunction of two conditions.
   mlir::Value both(mlir::Value a, mlir::Value b);
 
@@ -65,7 +68,7 @@ public:
   llvm::SmallVector<mlir::Value> updateInPlace(llvm::StringRef text,
                                                mlir::ValueRange registers,
                                                mlir::ValueRange inputs);
-  /// Packs 8-, 16- or 32-bit elements into i32 words, the first lowest.
+  /// Packs elements of up to 32 bits into i32 words, the first lowest.
   llvm::SmallVector<mlir::Value> packWords(mlir::ValueRange elements);
   llvm::SmallVector<mlir::Value> unpackWords(mlir::ValueRange words,
                                              mlir::Type elementType);

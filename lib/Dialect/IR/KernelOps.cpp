@@ -103,6 +103,8 @@ static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
   if (view ? view.getSpace() != Space::Global : !isStorable(type))
     return error() << "must be a global view or a number, but has type "
                    << type;
+  if (!view && type.getIntOrFloatBitWidth() < CHAR_BIT)
+    return error() << "is half a byte; pass an f32, and convert it";
 
   for (NamedAttribute attribute :
        function_interface_impl::getArgAttrs(kernel, index)) {
@@ -155,8 +157,7 @@ LogicalResult truchet::verifyTileType(Operation *op, Type type) {
   auto tile = dyn_cast<RankedTensorType>(type);
   if (!tile || !tile.hasStaticShape() || tile.getRank() == 0 ||
       llvm::is_contained(tile.getShape(), 0) ||
-      !(isStorable(tile.getElementType()) ||
-        tile.getElementType().isSignlessInteger(1)))
+      !fitsRegisters(tile.getElementType()))
     return op->emitError() << "a tile needs one or more static, positive "
                               "extents and a numeric element type, unlike "
                            << type;

@@ -51,10 +51,7 @@ static int64_t getScratchBytes(Value tile, const TileLayout &to) {
 static Value store(ImplicitLocOpBuilder &builder, Value tile,
                    const TileLayout &to, StringRef name) {
   TileLayout from = getTileLayout(tile.getType());
-  // Memory holds no single bits.
-  if (getElementBits(tile) == 1)
-    tile = arith::ExtUIOp::create(
-        builder, makeTileType(from, builder.getI8Type()), tile);
+  tile = widenForScratch(builder, tile);
   Value view =
       makeScratch(builder, from.getShape(), getElementTypeOrSelf(tile),
                   getScratchLayout(from, to, getElementBits(tile)), name);
@@ -66,9 +63,7 @@ static Value load(ImplicitLocOpBuilder &builder, Value view,
                   RankedTensorType type) {
   Type stored = cast<ViewType>(view.getType()).getElementType();
   Value tile = LoadOp::create(builder, type.clone(stored), view);
-  if (stored == type.getElementType())
-    return tile;
-  return arith::TruncIOp::create(builder, type, tile);
+  return narrowFromScratch(builder, tile, type.getElementType());
 }
 
 //===----------------------------------------------------------------------===//

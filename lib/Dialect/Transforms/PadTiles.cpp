@@ -202,16 +202,13 @@ void Rewriter::moveThroughMemory(
     function_ref<Value(Value, Value, unsigned)> getView) {
   ImplicitLocOpBuilder builder(op->getLoc(), op);
   Value result = op->getResult(0);
-  // Memory holds no single bits.
   Type element = getTileType(result).getElementType();
-  Type stored = element.isInteger(1) ? builder.getI8Type() : element;
+  Type stored = getScratchElement(element);
   Value buffer =
       makeScratch(builder, shape, stored, getRowMajor(shape), "padding");
   for (auto [number, given] : llvm::enumerate(tiles)) {
-    Value tile = given, view = getView(buffer, given, number);
-    if (stored != element)
-      tile = arith::ExtUIOp::create(builder, getTileType(tile).clone(stored),
-                                    tile);
+    Value view = getView(buffer, given, number);
+    Value tile = widenForScratch(builder, given);
     StoreOp::create(builder, tile, view)
         .setPadded(getTileType(tile).getShape() !=
                    cast<ViewType>(view.getType()).getShape());
@@ -219,10 +216,7 @@ void Rewriter::moveThroughMemory(
   auto load = LoadOp::create(builder, getTileType(result).clone(stored),
                              getView(buffer, result, tiles.size()));
   load.setPadded(isPadded(result));
-  Value loaded = load;
-  if (stored != element)
-    loaded = arith::TruncIOp::create(builder, result.getType(), loaded);
-  replaced.push_back({op, {loaded}});
+  replaced.push_back({op, {narrowFromScratch(builder, load, element)}});
   addRemark(op->getLoc(), "padding",
             "this moves the elements of a padded tile between threads, so they "
             "go through shared memory; load each part in the shape in which it "

@@ -27,6 +27,35 @@ bool truchet::isScratch(SharedOp buffer) {
   return buffer->hasAttr(scratchAttr);
 }
 
+Type truchet::getScratchElement(Type element) {
+  if (element.getIntOrFloatBitWidth() >= CHAR_BIT)
+    return element;
+  return IntegerType::get(element.getContext(), CHAR_BIT);
+}
+
+Value truchet::widenForScratch(ImplicitLocOpBuilder &builder, Value tile) {
+  auto type = cast<RankedTensorType>(tile.getType());
+  Type stored = getScratchElement(type.getElementType());
+  if (stored == type.getElementType())
+    return tile;
+  Type bits = builder.getIntegerType(type.getElementTypeBitWidth());
+  if (bits != type.getElementType())
+    tile = arith::BitcastOp::create(builder, type.clone(bits), tile);
+  return arith::ExtUIOp::create(builder, type.clone(stored), tile);
+}
+
+Value truchet::narrowFromScratch(ImplicitLocOpBuilder &builder, Value tile,
+                                 Type element) {
+  auto type = cast<RankedTensorType>(tile.getType());
+  if (type.getElementType() == element)
+    return tile;
+  Type bits = builder.getIntegerType(element.getIntOrFloatBitWidth());
+  tile = arith::TruncIOp::create(builder, type.clone(bits), tile);
+  if (bits == element)
+    return tile;
+  return arith::BitcastOp::create(builder, type.clone(element), tile);
+}
+
 Value truchet::makeScratch(ImplicitLocOpBuilder &builder,
                            ArrayRef<int64_t> shape, Type element,
                            const Layout &layout, StringRef name) {

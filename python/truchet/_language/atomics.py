@@ -17,7 +17,8 @@ from truchet._language.context import (
     show,
     static_int,
 )
-from truchet._language.dtypes import DType, check_dtype, i32
+from truchet._language.dtypes import DType, check_dtype, e2m1, i32
+from truchet._language.functions import require
 from truchet._language.shapes import spread
 from truchet._language.source import Refusal
 from truchet._language.values import (
@@ -48,6 +49,8 @@ def workspace(dtype: DType, *shape: ShapeLike, zeroed: bool = False) -> Tensor:
     check_dtype(dtype)
     given = [integer(extent, "a workspace's extent") for extent in spread(shape)]
     extents = [n if isinstance(n, Scalar) else static_int(n, "an extent", 1) for n in given]
+    if dtype is e2m1 and extents:
+        require(extents[-1] % 2 == 0, "the rows of a workspace of e2m1 must have an even length")
     name = trace.take_name("workspace")
     trace.workspaces.add(name)
     handle = compute(

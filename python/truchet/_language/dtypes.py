@@ -42,6 +42,11 @@ class DType:
         return u8 if self is i1 else self
 
     @property
+    def _is_narrow_float(self) -> bool:
+        """Whether it is a float of at most a byte, which has no arithmetic."""
+        return self.is_float and self.bits <= 8
+
+    @property
     def _host_type(self) -> str | None:
         """Its name, if the IR's integers, which have no sign, do not tell it."""
         return self.name if self._stored._is_unsigned else None
@@ -70,12 +75,16 @@ u8 = BY_NAME["u8"]
 u16 = BY_NAME["u16"]
 u32 = BY_NAME["u32"]
 u64 = BY_NAME["u64"]
+e2m1 = BY_NAME["e2m1"]
 e4m3 = BY_NAME["e4m3"]
 e5m2 = BY_NAME["e5m2"]
+e8m0 = BY_NAME["e8m0"]
 f16 = BY_NAME["f16"]
 bf16 = BY_NAME["bf16"]
 f32 = BY_NAME["f32"]
 f64 = BY_NAME["f64"]
+_NIBBLE = DType("u4", 4, False, "i4", True)
+"""The bits of an e2m1, on their way to or from a wider type."""
 
 
 def signed(bits: int) -> DType:
@@ -83,7 +92,7 @@ def signed(bits: int) -> DType:
 
 
 def unsigned(bits: int) -> DType:
-    return BY_NAME[f"u{bits}"]
+    return _NIBBLE if bits == _NIBBLE.bits else BY_NAME[f"u{bits}"]
 
 
 def check_dtype(dtype: object) -> DType:

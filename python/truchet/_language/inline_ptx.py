@@ -38,7 +38,12 @@ def _get_register_type(dtype: DType, pack: int) -> DType:
 def _to_registers(x: Held, pack: int) -> list[Held]:
     count, register = _count_in_register(x.dtype, pack), _get_register_type(x.dtype, pack)
     if count * x.dtype.bits < register.bits:
-        return [(x.bits(unsigned(x.dtype.bits)) if x.dtype.is_float else x).to(i16)]
+        joined = (
+            packing.pack(packing.deal(x, count), unsigned(count * x.dtype.bits))
+            if x.dtype.is_float
+            else x
+        )
+        return [joined.to(i16)]
     elements = packing.deal(x, pack)
     return [packing.pack(elements[i : i + count], register) for i in range(0, pack, count)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from truchet._language import dtypes
-from truchet._language.context import current, static_int
+from truchet._language.context import current, show, static_int
 from truchet._language.dtypes import DType, bf16, f32, i1, i32, i64
 from truchet._language.facts import Facts, combine
 from truchet._language.rounding import to_integer
@@ -49,6 +49,7 @@ _INTEGER_OPS = {
 }
 _UNSIGNED_OPS = _INTEGER_OPS | {"max": "maxui", "min": "minui", ">>": "shrui"}
 _BITWISE = ("&", "|", "^")
+_ROUNDINGS = {"nearest": "to_nearest_even", "up": "upward", "down": "toward_zero"}
 
 
 class _Predicates(NamedTuple):
@@ -81,7 +82,7 @@ def common_type(what: str, *operands: Any) -> tuple[DType, Shape]:
 
 
 def check_arithmetic(name: str, dtype: DType) -> None:
-    if dtype is i1 or (dtype.is_float and dtype.bits == 8):
+    if dtype is i1 or dtype._is_narrow_float:
         wider = f32 if dtype.is_float else i32
         raise Refusal(f"{dtype} has no {name}; convert with .to(tr.{wider})")
 
@@ -176,6 +177,8 @@ def convert(value: Any, to: DType) -> Held:
     source = x.dtype
     if source is to:
         return x
+    if to is dtypes.e8m0:
+        return round_to_scale(x, "nearest")
     if _needs_f32(source, to):
         return convert(convert(x, f32), to)
     if to is i1:
@@ -200,5 +203,21 @@ def _needs_f32(source: DType, to: DType) -> bool:
     """Whether a conversion goes through f32, which must not change its result."""
     if f32 in (source, to) or (source is dtypes.f64 and to.is_float):
         return False
-    has_fp8 = any(dtype.is_float and dtype.bits == 8 for dtype in (source, to))
-    return has_fp8 or {source, to} == {dtypes.f16, bf16}
+    if source in (dtypes.e2m1, dtypes.e8m0) and to.is_float and to.bits > source.bits:
+        return False
+    return source._is_narrow_float or to._is_narrow_float or {source, to} == {dtypes.f16, bf16}
+
+
+def round_to_scale(x: Held, rounding: object) -> Held:
+    """`x` as an e8m0."""
+    if not isinstance(rounding, str) or rounding not in _ROUNDINGS:
+        listed = ", ".join(map(repr, _ROUNDINGS))
+        raise Refusal(f"the rounding must be one of {listed}, not {show(rounding)}")
+    if not x.dtype.is_float:
+        raise Refusal(
+            f"only a float converts to e8m0, unlike {x!r}; use .bits(tr.e8m0) if it is a biased "
+            "exponent, or convert it with .to(tr.f32) first"
+        )
+    wide = x if x.dtype is dtypes.f64 else convert(x, f32)
+    mode = current().enum("rounding", _ROUNDINGS[rounding])
+    return apply("arith.truncf", dtypes.e8m0, wide, roundingmode=mode)

@@ -6,7 +6,7 @@ import math
 import numbers
 from typing import SupportsFloat
 
-from truchet._language.dtypes import DType, f64
+from truchet._language.dtypes import DType, e2m1, e8m0, f64
 from truchet._native import compiler
 
 _SATURATES_AT = {row["name"]: row["saturates_at"] for row in compiler.get_data_types()}
@@ -26,7 +26,16 @@ def to_double(number: SupportsFloat, dtype: DType) -> float:
         direction = math.inf if exact > double else -math.inf  # type: ignore[operator]
         double = math.nextafter(double, direction) if is_even else double
     largest = _SATURATES_AT.get(dtype.name) or math.inf
-    return math.copysign(largest, double) if abs(double) > largest else double
+    if math.isnan(double):
+        return largest if dtype is e2m1 else double
+    double = math.copysign(min(abs(double), largest), double)
+    return _to_power_of_two(max(abs(double), 1 / largest)) if dtype is e8m0 else double
+
+
+def _to_power_of_two(magnitude: float) -> float:
+    """The nearest, with ties going up."""
+    fraction, exponent = math.frexp(magnitude)
+    return math.ldexp(1.0 if fraction >= 0.75 else 0.5, exponent)
 
 
 def to_integer(number: float, dtype: DType) -> int:

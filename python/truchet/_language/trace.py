@@ -117,6 +117,9 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
         elif extent == 0:
             actual = index("truchet.dim", 0, 2**31 - 1, tensor, mode=mode)
             require(actual == 0, f"the kernel was compiled for an empty '{name}'")
+    if dtype is BY_NAME["e2m1"] and spec.unit_stride is not None:
+        message = f"argument '{name}' is e2m1, so its contiguous mode must have an even extent"
+        require(tensor.shape[spec.unit_stride] % 2 == 0, message)
     return tensor
 
 

@@ -36,6 +36,8 @@ from truchet._language.shapes import (
 from truchet._language.source import Refusal
 from truchet._native.builder import Attribute, Handle, Type
 
+Rounding: TypeAlias = Literal["nearest", "up", "down"]
+
 
 def _operator(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: operators.binary(name, self, other)
@@ -144,9 +146,16 @@ class Numeric(Value):
             raise Refusal(f"{x!r} has more than one element; index it or reduce it")
         return Scalar(x._use(), x.dtype, (), bounds_of(x))
 
-    def to(self, dtype: DType) -> Tile | Scalar:
-        """Converts. Floats round to nearest even, or to integers towards zero, saturating."""
-        return cast("Tile | Scalar", operators.convert(self, check_dtype(dtype)))
+    def to(self, dtype: DType, *, rounding: Rounding = "nearest") -> Tile | Scalar:
+        """Converts. Floats round to nearest even, or to integers towards zero, saturating.
+
+        Only `tr.e8m0` takes another `rounding`, of the magnitude "up" or "down".
+        """
+        if rounding == "nearest":
+            return cast("Tile | Scalar", operators.convert(self, check_dtype(dtype)))
+        if check_dtype(dtype) is not dtypes.e8m0:
+            raise Refusal(f"only a conversion to e8m0 takes a rounding, unlike one to {dtype}")
+        return cast("Tile | Scalar", operators.round_to_scale(self._read(), rounding))
 
     def bits(self, dtype: DType | None = None) -> Tile | Scalar:
         """The same bits as another type, by default the signed integer type of that width.
@@ -154,6 +163,8 @@ class Numeric(Value):
         Another width lengthens or shortens a tile's last axis, as NumPy's `view` does.
         """
         x = self._read()
+        if dtype is None and x.dtype is dtypes.e2m1:
+            raise Refusal("no integer is as narrow as e2m1; pack pairs with .bits(tr.u8)")
         dtype = dtypes.signed(x.dtype.bits) if dtype is None else check_dtype(dtype)
         return cast("Tile | Scalar", packing.reinterpret(x, dtype))
 
@@ -201,7 +212,7 @@ class Scalar(Held):
         def __neg__(self) -> Scalar: ...
         def __abs__(self) -> Scalar: ...
         def __invert__(self) -> Scalar: ...
-        def to(self, dtype: DType) -> Scalar: ...
+        def to(self, dtype: DType, *, rounding: Rounding = "nearest") -> Scalar: ...
         def bits(self, dtype: DType | None = None) -> Scalar: ...
 
         # It can bound a range or a slice.
@@ -362,7 +373,7 @@ class Tile(Held, TileMethods):
         def __neg__(self) -> Tile: ...
         def __abs__(self) -> Tile: ...
         def __invert__(self) -> Tile: ...
-        def to(self, dtype: DType) -> Tile: ...
+        def to(self, dtype: DType, *, rounding: Rounding = "nearest") -> Tile: ...
         def bits(self, dtype: DType | None = None) -> Tile: ...
 
     else:

@@ -103,6 +103,11 @@ bool isWholeBuffer(mlir::Value view);
 inline bool isStorable(mlir::Type type) {
   return getDataType(type).has_value();
 }
+/// Whether registers can. They also hold conditions, and the bits of an e2m1.
+inline bool fitsRegisters(mlir::Type type) {
+  return isStorable(type) || type.isSignlessInteger(1) ||
+         type.isSignlessInteger(4);
+}
 /// Whether `order` lists each of `rank` modes once.
 bool isOrderOf(llvm::ArrayRef<int64_t> order, size_t rank);
 /// A shape for a message, such as "[128, ?]".

@@ -85,7 +85,7 @@ def Truchet_VariableType : Truchet_Type<"Variable", "variable"> {
 
 def Truchet_Storable : Type<CPred<"::truchet::isStorable($_self)">,
                             "an element type">;
-def Truchet_Number : AnyTypeOf<[I1, Truchet_Storable], "a number">;
+def Truchet_Number : Type<CPred<"::truchet::fitsRegisters($_self)">, "a number">;
 def Truchet_Tile : StaticShapeTensorOf<[Truchet_Number]>;
 def Truchet_TileOrScalar : AnyTypeOf<[Truchet_Tile, Truchet_Number]>;
 

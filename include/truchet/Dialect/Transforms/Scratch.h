@@ -27,6 +27,15 @@ mlir::Value makeScratch(mlir::ImplicitLocOpBuilder &builder,
                         llvm::ArrayRef<int64_t> shape, mlir::Type element,
                         const Layout &layout, llvm::StringRef name);
 
+/// What scratch memory holds for an element. Threads cannot share a byte, so
+/// anything smaller gets one of its own.
+mlir::Type getScratchElement(mlir::Type element);
+/// `tile` with such elements, and the way back to `element`.
+mlir::Value widenForScratch(mlir::ImplicitLocOpBuilder &builder,
+                            mlir::Value tile);
+mlir::Value narrowFromScratch(mlir::ImplicitLocOpBuilder &builder,
+                              mlir::Value tile, mlir::Type element);
+
 /// Whether `buffer` comes from makeScratch, and has no place in an arena yet.
 bool isScratch(SharedOp buffer);
 

@@ -1,0 +1,23 @@
+//===- Floats.h - Steps of conversions between floats -----------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TRUCHET_LIB_CONVERSION_TILES_FLOATS_H
+#define TRUCHET_LIB_CONVERSION_TILES_FLOATS_H
+
+#include "Utils/Emitter.h"
+
+namespace truchet {
+
+/// `value`, which is no wider than f32, as another float.
+mlir::Value convertFloat(Emitter &emit, mlir::Value value, mlir::Type type);
+
+/// Truncates, and sets the last bit if any was lost. Rounding that to a
+/// narrower type is the same as rounding `value` once.
+mlir::Value roundToOddF32(Emitter &emit, mlir::Value value);
+
+} // namespace truchet
+
+#endif // TRUCHET_LIB_CONVERSION_TILES_FLOATS_H
