@@ -12,7 +12,9 @@ _CLUSTERED_ROWS = 128
 def choose(rows: float, config: Config, target: Target, is_ragged: bool) -> dict[str, object]:
     """The kernel's compile-time parameters for groups of so many rows."""
     needed = rows * _SPREAD if is_ragged else rows
-    widths = [bn for bn in config.swapped_widths if bn >= needed]
+    # A format that always swaps its operands has its wide tiles along the rows too.
+    swapped = {*config.swapped_widths, *(bn for bn in config.widths if config.swap)}
+    widths = [bn for bn in swapped if needed <= bn <= config.bn]
     if widths or config.swap:
-        return {"swap": True, "bn": (widths or config.swapped_widths[-1:])[0], "ctas": 1}
+        return {"swap": True, "bn": min(widths, default=config.bn), "ctas": 1}
     return {"ctas": 2 if target.multicast and rows > _CLUSTERED_ROWS else 1}

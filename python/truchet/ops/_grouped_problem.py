@@ -9,7 +9,13 @@ from truchet._language import dtypes
 from truchet.kernels._matmul.gated import SCALED_MULTIPLE
 from truchet.ops._arguments import check_device, check_dtype
 from truchet.ops._grouped_plan import choose
-from truchet.ops._matmul_operands import OperandPlan, View, describe_operands, transpose
+from truchet.ops._matmul_operands import (
+    OperandPlan,
+    View,
+    describe_operands,
+    transpose,
+    unpack_shape,
+)
 from truchet.ops._matmul_plan import get_target
 from truchet.ops._matmul_problem import RESULTS, TMA_ROW_BITS, Scaling, check_out, orient_scales
 
@@ -124,7 +130,9 @@ def describe_problem(
     tensors: Tensors, scaling: Scaling, dtype: str | None, gate: str | None, arch: str
 ) -> Problem:
     a, b, offs, bias, index, out = tensors
-    shape = find_result_shape(a.shape, b.shape, offs and offs.shape, index and index.shape, gate)
+    shape = find_result_shape(
+        a.shape, unpack_shape(b), offs and offs.shape, index and index.shape, gate
+    )
     form, target = Form((len(a.shape), len(b.shape))), get_target(arch)
     groups = (offs or a).shape[0]
     others = {name: (info,) for name, info in tensors._asdict().items()}

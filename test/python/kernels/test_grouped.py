@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import truchet as tr
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e8m0fnu
 from truchet import kernels, ops
 from truchet.testing import assert_clean
 
@@ -63,9 +63,13 @@ def assert_equal(actual, exact):
     np.testing.assert_array_equal(actual.astype(float), exact.astype(actual.dtype).astype(float))
 
 
+def split(x, gate):
+    return np.split(x, 2, -1) if gate == "halves" else (x[..., ::2], x[..., 1::2])
+
+
 def swiglu(gate):
     def finish(x):
-        gates, up = np.split(x, 2, -1) if gate == "halves" else (x[..., ::2], x[..., 1::2])
+        gates, up = split(x, gate)
         return gates * (1 + np.tanh(gates / 2)) / 2 * up
 
     return finish
@@ -228,6 +232,47 @@ def test_fp8_depth(arch):
     assert_equal(c, multiply(left, right, MANY))
 
 
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+NARROW = {
+    "mxfp8": (None, float8_e8m0fnu, 32),
+    "mxfp4": (E2M1, float8_e8m0fnu, 32),
+    "nvfp4": (E2M1, float8_e4m3fn, 16),
+    "int4": ((np.arange(16) ^ 8) - 8, bfloat16, 64),
+}
+"""The values of a nibble, the scales' type and their block."""
+
+
+def draw_narrow(format, *shape):
+    """An operand with K as its last mode, its scales, and its exact values."""
+    table, scale_dtype, block = NARROW[format]
+    if table is None:
+        packed = values = draw(*shape, dtype=float8_e4m3fn)
+    else:
+        nibbles = random.integers(0, 16, shape, np.uint8)
+        values, packed = table[nibbles], nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        packed = packed.view([("float4_e2m1fn_x2", "u1")]) if table is E2M1 else packed
+    scales, exact = draw_scaled(values, (1, block))
+    return packed, scales.astype(scale_dtype), exact
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "format", "ends", "gate"),
+    [
+        ("sm_90a", "mxfp4", FEW, "interleaved"),
+        ("sm_90a", "int4", (130, 390), "halves"),
+        ("sm_100a", "int4", FEW, "interleaved"),
+        ("sm_100a", "mxfp4", (130, 390), "halves"),
+        ("sm_120a", "nvfp4", FEW, "halves"),
+    ],
+)
+def test_four_bit_weights(arch, format, ends, gate):
+    a, (b, scale_b, right) = draw(50, 320), draw_narrow(format, len(ends), 256, 320)
+    index, is_inside = draw_index(ends[-1] + 3, 50)
+    c = run(arch, a, b.mT, ends, scale_b=scale_b.mT, index=index, activation=subtract, gate=gate)
+    assert_equal(c, subtract(*split(multiply(a[index % 50] * is_inside, right.mT, ends), gate)))
+
+
 @pytest.mark.parametrize(
     ("shapes", "options", "words"),
     [
@@ -295,8 +340,8 @@ def test_is_clean(arch, form):
         cases,
         full_tiles=full_tiles,
         instructions=[mma[arch], r"cp\.async\.bulk\.tensor"],
-        # The tables of groups have a few bytes in each entry.
-        unjudged=["offs[", "offsets[", "_table[", "_count["],
+        # A warp needs only a few bytes of the indices and of the tables of groups.
+        unjudged=["index.tiled(", "offs[", "offsets[", "_table[", "_count["],
         seeds=(1,),
         targets=[arch],
     )

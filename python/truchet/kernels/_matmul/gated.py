@@ -41,7 +41,7 @@ class Halves(Operand):
             raise ValueError("halves need plain scales, and not the blocked layout")
         tr.require(
             b.values.shape[-2] % (2 * SCALED_MULTIPLE) == 0,
-            f"with scales for blocks, each half of b must have a multiple of {SCALED_MULTIPLE} rows",
+            f"with scales for blocks, each half of b needs a multiple of {SCALED_MULTIPLE} rows",
         )
         # A run that is shorter than a block repeats its scale for each row.
         block = Block(1, b.block.depth) if run % b.block.rows else b.block

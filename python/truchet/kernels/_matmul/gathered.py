@@ -1,11 +1,12 @@
 """A product whose row i is that of `a[index[i]]`. An index outside a gives a row of zeros."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
 import truchet as tr
 from truchet.kernels._matmul.product import Block, Job, Operand, Product
-from truchet.kernels._matmul.schedules import BM, Format
+from truchet.kernels._matmul.schedules import BM, Config, Format
 
 COPIED_TILE = 16, 512
 PITCH = 128
@@ -49,8 +50,8 @@ class Gathering(Format):
         return replace(job, product=replace(product, **{name: replace(operand, rows=rows)}))
 
     def load_all(self, ring: tr.Ring, jobs: tr.Work[Job], registers: int | None = None) -> None:
-        # Releasing a stage waits for its gather. Two stages are left to the role that multiplies.
-        lag = max(self.config.stages - 2, 0)
+        # Releasing a stage waits for its gather. The other stages keep the MMAs supplied.
+        lag = (self.config.stages - 1) // 2
         with tr.role("load", warps=4, registers=registers):
             for job in jobs:
                 job = self._with_rows(job)
@@ -58,6 +59,18 @@ class Gathering(Format):
                     with ring.produce(lag=lag) as stage:
                         self.load(job, k, stage)
             tr.launch_dependents()
+
+
+@functools.cache
+def add_gathering(format: type[Format]) -> type[Format]:
+    """A format's own `load_all` leaves the operands to its base class, which `Gathering` becomes."""
+    return Gathering if format is Format else type(format.__name__, (format, Gathering), {})
+
+
+def can_gather(format: type[Format], a: Operand, config: Config) -> bool:
+    """Whether the CTA has room for a warpgroup that gathers, beside the format's own roles."""
+    is_narrow = config.swap and config.bn <= BM
+    return a.scales is None and (format is Format or is_narrow)
 
 
 class RowCopies:
@@ -76,16 +89,19 @@ class RowCopies:
         if index is not None and gathers:
             a = Gathered(a.values, index=index)
         elif index is not None:
-            a = replace(a, values=self._add(a.values, tr.cdiv(a.values.shape[1], PITCH) * PITCH))
+            # The static last mode tells TMA that the rows are aligned.
+            pieces = tr.cdiv(a.values.shape[1], PITCH)
+            values = tr.workspace(a.values.dtype, self._rows, pieces, PITCH)
+            a = replace(a, values=self._add(a.values, values.reshape(self._rows, pieces * PITCH)))
         if a.scales is not None and a.block and (index is not None or a.block.rows > 1):
-            scales = self._add(a.scales, a.scales.shape[1], block_rows=a.block.rows)
+            scales = tr.workspace(a.scales.dtype, self._rows, a.scales.shape[1])
+            self._add(a.scales, scales, a.block.rows)
             a = replace(a, scales=scales, block=Block(1, a.block.depth))
         if index is not None and isinstance(factor, tr.Tensor) and factor.shape:
-            factor = self._add(factor)
+            factor = self._add(factor, tr.workspace(factor.dtype, self._rows))
         self.product = replace(product, a=a, row_factor=factor)
 
-    def _add(self, source: tr.Tensor, *columns: tr.Int, block_rows: int = 1) -> tr.Tensor:
-        target = tr.workspace(source.dtype, self._rows, *columns)
+    def _add(self, source: tr.Tensor, target: tr.Tensor, block_rows: int = 1) -> tr.Tensor:
         self.moves.append((source, target, block_rows))
         return target
 

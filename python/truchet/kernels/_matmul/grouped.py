@@ -9,10 +9,10 @@ from truchet.kernels._matmul.activations import Activation
 from truchet.kernels._matmul.epilogue import Epilogue
 from truchet.kernels._matmul.formats import find_format
 from truchet.kernels._matmul.gated import Gate, GatedEpilogue, Halves, count_run
-from truchet.kernels._matmul.gathered import Gathering, RowCopies
+from truchet.kernels._matmul.gathered import RowCopies, add_gathering, can_gather
 from truchet.kernels._matmul.gemm import multiply_whole
 from truchet.kernels._matmul.offsets import Bounds
-from truchet.kernels._matmul.product import Block, Factor, Operand, Product
+from truchet.kernels._matmul.product import Block, Factor, Operand, Product, get_depth
 from truchet.kernels._matmul.ragged_depth import RaggedDepth, SpreadDepth
 from truchet.kernels._matmul.ragged_rows import RaggedRows
 from truchet.kernels._matmul.scaled import check_scales
@@ -109,16 +109,18 @@ def _divide_rows(
     make_epilogue: Callable[[], Epilogue],
     group: int,
 ) -> None:
-    # The formats with scales for blocks have loaders of their own.
-    gathers = index is not None and format is Format
+    gathers = index is not None and can_gather(format, product.a, config)
+    if gathers:
+        # Each thread of a wide tile keeps the addresses of eight rows.
+        load, math = (None, None) if config.swap else (56, 224)
+        config = replace(config, load_registers=load, math_registers=math)
+        format = add_gathering(format)
     copies = RowCopies(product, index, gathers)
-    source = RaggedRows(copies.product, offs, config, width=product.b.values.shape[1])
+    source = RaggedRows(copies.product, offs, config)
 
     def multiply() -> None:
         epilogue, jobs = make_epilogue(), source.hand_out(group)
-        config.schedule(
-            (Gathering if gathers else format)(source.product, config), jobs, epilogue.store
-        )
+        config.schedule(format(source.product, config), jobs, epilogue.store)
 
     tr.launches(*([copies.fill] if copies.moves else []), source.slabs.fill, multiply)
 
@@ -155,7 +157,7 @@ def _check_groups(
     tr.require_shape(offs, (None,))
     tr.require_shape(a, (groups, None, None) if offs is None else (None, None))
     tr.require_shape(b, (None, None) if divides_depth else (groups, None, None))
-    tr.require(a.shape[-1] == b.shape[-1], "a and b must have the same K")
+    tr.require(get_depth(a) == get_depth(b), "a and b must have the same K")
     if index is not None and not divides_rows:
         raise ValueError("an index needs groups that divide the rows of a")
     tr.require_shape(index, (None,))

@@ -61,13 +61,14 @@ class Slabs:
         self.most = tr.min(rows // height + offs.shape[0], rows)
         """However the rows fall, only a group's last slab is short."""
         self._table = tr.workspace(tr.i32, self.most, 4)
+        """A slab's group, its first row and the group's end, padded to one store of 16 bytes."""
         self._count = tr.workspace(tr.i32, 1)
 
     def count(self) -> tr.Scalar:
         return tr.load(self._count[0]).item()
 
     def read(self, slab: tr.Int) -> tuple[tr.Scalar, slice]:
-        """Its group and its rows."""
+        """Its group, and that one's rows from the slab's first on."""
         group, start, end = (tr.load(self._table[slab, field]).item() for field in range(3))
         return group, slice(start, end)
 
@@ -82,9 +83,9 @@ class Slabs:
                 slabs = tr.cdiv(ends - starts, height)
                 firsts = count + slabs.cumsum(0) - slabs
                 for i in range(slabs.max().item()):
-                    places = tr.where(i < slabs, firsts + i, -1)
-                    for field, values in enumerate((groups, starts + i * height, ends)):
-                        self._table[places, field] = values
+                    fields = groups, starts + i * height, ends, ends
+                    entries = tr.concat([field[:, None] for field in fields], axis=1)
+                    self._table[tr.where(i < slabs, firsts + i, -1)] = entries
                 count += slabs.sum().item()
             return count
 

@@ -62,7 +62,10 @@ class SpreadDepth(RaggedDepth):
         self._depth = depth
 
     def _make_room(self, x: Operand) -> Operand:
-        values = tr.workspace(x.values.dtype, x.values.shape[0], self._units * self._unit)
+        # The static last mode tells TMA that the rows are aligned.
+        rows = x.values.shape[0]
+        units = tr.workspace(x.values.dtype, rows, self._units, self._unit)
+        values = units.reshape(rows, self._units * self._unit)
         if x.scales is None or x.block is None:
             return replace(x, values=values)
         columns = self._units * (self._unit // x.block.depth)

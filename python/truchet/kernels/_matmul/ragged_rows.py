@@ -13,17 +13,16 @@ SWAPPED_BAND = 64
 class RaggedRows:
     """A slab is the rows that a cluster takes: those of its tiles, which have one group's b."""
 
-    def __init__(self, product: Product, offs: tr.Tensor, config: Config, width: tr.Int) -> None:
-        """`width` is the rows of b, with any that pad its tiles."""
+    def __init__(self, product: Product, offs: tr.Tensor, config: Config) -> None:
         self.product = product.swap_operands() if config.swap else product
         self.slabs = Slabs(offs, product.c, config.bn if config.swap else BM * config.ctas)
-        self._whole, self._config, self._width = product, config, width
+        self._whole, self._config = product, config
 
     def _find_grid(self, slabs: tr.Int) -> tuple[tr.Int, tr.Int]:
-        config = self._config
+        config, columns = self._config, self._whole.b.values.shape[-2]
         if config.swap:
-            return tr.cdiv(self._width, BM), slabs
-        return slabs * config.ctas, tr.cdiv(self._width, config.bn)
+            return tr.cdiv(columns, BM), slabs
+        return slabs * config.ctas, tr.cdiv(columns, config.bn)
 
     def hand_out(self, group: int) -> tr.Work[Job]:
         """The host sizes the launch for the most slabs, and the device counts those there are."""
