@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._matmul.repack import repack
     from truchet.kernels._matmul.scaled import scaled_gemm
     from truchet.kernels._matmul.split_k import split_k
+    from truchet.kernels._quantize.quantize import quantize
 else:
     _lazy.import_on_demand(__name__)
 
@@ -36,6 +37,7 @@ __all__ = [
     "indexer_backward",
     "indexer_kl_loss",
     "indexer_topk",
+    "quantize",
     "repack",
     "scaled_gemm",
     "split_k",

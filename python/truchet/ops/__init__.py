@@ -25,6 +25,7 @@ if _TYPE_CHECKING:
         indexer_topk,
         matmul,
         precompile,
+        quantize,
         scaled_mm,
     )
 else:
@@ -50,5 +51,6 @@ __all__ = [
     "indexer_topk",
     "matmul",
     "precompile",
+    "quantize",
     "scaled_mm",
 ]

@@ -13,6 +13,7 @@ from truchet.ops import (
     _indexer_topk,
     _matmul,
     _precompile,
+    _quantize,
 )
 from truchet.ops._entry import make_entry
 
@@ -35,4 +36,5 @@ indexer_scores = make_entry(_indexer.indexer_scores)
 indexer_topk = make_entry(_indexer_topk.indexer_topk)
 matmul = make_entry(_matmul.matmul)
 precompile = _precompile.precompile
+quantize = make_entry(_quantize.quantize)
 scaled_mm = make_entry(_matmul.scaled_mm)

@@ -23,6 +23,7 @@ from truchet.torch._ops import (
     indexer_scores,
     indexer_topk,
     matmul,
+    quantize,
     scaled_mm,
 )
 from truchet.torch._register import register
@@ -47,6 +48,7 @@ __all__ = [
     "indexer_scores",
     "indexer_topk",
     "matmul",
+    "quantize",
     "register",
     "scaled_mm",
 ]

@@ -13,6 +13,7 @@ from truchet.ops import (
     _indexer_loss,
     _indexer_topk,
     _matmul,
+    _quantize,
 )
 from truchet.ops._entry import make_entry
 from truchet.ops._names import give_name
@@ -39,6 +40,7 @@ indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss, is_custom_op=True)
 indexer_scores = make_entry(_indexer.indexer_scores, is_custom_op=True)
 indexer_topk = make_entry(_indexer_topk.indexer_topk, is_custom_op=True)
 matmul = make_entry(_matmul.matmul, is_custom_op=True)
+quantize = make_entry(_quantize.quantize, is_custom_op=True)
 scaled_mm = make_entry(_matmul.scaled_mm, is_custom_op=True)
 
 

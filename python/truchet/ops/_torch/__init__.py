@@ -6,10 +6,17 @@ end, by arguments with defaults.
 
 from typing import Any
 
-from truchet.ops._torch import attention, delta_net, grouped, indexer, matmul
+from truchet.ops._torch import attention, delta_net, grouped, indexer, matmul, quantize
 from truchet.ops._torch.custom_op import Arguments, refuse_gradients
 
-_CALLS = attention.CALLS | delta_net.CALLS | grouped.CALLS | indexer.CALLS | matmul.CALLS
+_CALLS = (
+    attention.CALLS
+    | delta_net.CALLS
+    | grouped.CALLS
+    | indexer.CALLS
+    | matmul.CALLS
+    | quantize.CALLS
+)
 
 
 def dispatch(op: str, arguments: Arguments, is_custom_op: bool) -> Any:
