@@ -78,7 +78,7 @@ def quantize(
     if format == "nvfp4":
         if global_scale is None:
             global_scale = _divide(largest.amax(), 6.0 * 448).clamp(min=2.0**-117)
-        scales = _round_to_fp8(largest / (top * global_scale), E4M3)
+        scales = _round_to_fp8(largest * _divide(1.0, top * global_scale), E4M3)
     elif format.startswith("mx"):
         scales = _round_up_to_e8m0(_divide(largest, top))
     elif format == "int4" and x.dtype == torch.float16:

@@ -20,8 +20,8 @@ _SQUARE = 128
 _TILE_ELEMENTS = 8192
 """Four loads of 16 bytes in each thread, for 16-bit elements."""
 _WIDEST = 1024
-_SECTOR_ROWS = 32
-"""Of a tile whose rows lie across the contiguous mode: enough for whole sectors."""
+_SECTOR_ROWS = 16
+"""So many 16-bit elements fill a sector, where the rows are the contiguous mode."""
 
 
 def choose_format(
@@ -88,7 +88,9 @@ def _choose_tile(format: Format, columns: int, is_across: bool, blocked: bool) -
     if blocked or format.rows not in (1, None):
         return _SQUARE, _SQUARE
     if is_across:
-        return _SECTOR_ROWS, _TILE_ELEMENTS // _SECTOR_ROWS
+        # Where a CTA takes all of K, fewer rows leave more CTAs.
+        rows = _SECTOR_ROWS if format.columns is None else 2 * _SECTOR_ROWS
+        return rows, _TILE_ELEMENTS // rows
     # With more rows to a CTA, those being read twice would not stay in the cache.
     widest = _TILE_ELEMENTS if format.columns is None else _WIDEST
     width = min(max(1 << (columns - 1).bit_length(), _SQUARE), widest)

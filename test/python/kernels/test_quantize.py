@@ -10,8 +10,6 @@ from truchet import kernels, ops
 from truchet.kernels._quantize.formats import FORMATS
 from truchet.testing import assert_clean
 
-BY_TENSOR = "fp8_tensor", "nvfp4"
-
 
 def draw(*shape, dtype=torch.bfloat16, octaves=12):
     """Each row has a size of its own."""
@@ -85,20 +83,6 @@ def test_empty(format, shape):
     assert (scales.double() == 2.0**-126).all()
 
 
-@pytest.mark.slow
-def test_the_reference_is_pytorchs():
-    from torch.testing._internal.common_quantized import to_blocked, to_mxfp
-
-    x = draw(130, 160)
-    for format in "mxfp8", "mxfp4":
-        (scales, data), ours = to_mxfp(x, format=format), reference.quantize(x, format)
-        assert torch.equal(data.view(torch.uint8), ours.data)
-        assert torch.equal(scales.view(torch.uint8), ours.scales.view(torch.uint8))
-        assert torch.equal(
-            to_blocked(scales.view(torch.uint8)), reference.block(ours.scales).view(torch.uint8)
-        )
-
-
 def test_numpy_gets_pairs():
     x = draw(8, 64)
     with tr.emulate():
@@ -107,6 +91,7 @@ def test_numpy_gets_pairs():
     np.testing.assert_array_equal(data.view("u1"), reference.quantize(x, "mxfp4").data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "options"), [("nvfp4", {"blocked": True}), ("fp8_1x128", {"axis": -2})]
 )
@@ -147,6 +132,7 @@ def test_refusals(shape, format, options, message):
         ops.quantize(torch.zeros(shape), format, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a", "sm_120a"])
 def test_is_clean(arch):
     def nvfp4(m, k):

@@ -37,11 +37,12 @@ class Format:
 
     def find_scale(self, largest: tr.Tile, global_scale: tr.Tile | float = 1.0) -> tr.Tile:
         """Of blocks with these largest magnitudes."""
-        exact = largest / (LARGEST[self.data] * global_scale)
+        if self.has_global_scale:
+            # Its blocks are so small that a division for each would show.
+            return (largest * (1 / (LARGEST[self.data] * global_scale))).to(self.scales)
+        exact = largest / LARGEST[self.data]
         if self.scales is tr.e8m0:
             return exact.to(tr.e8m0, rounding="up")
-        if self.scales is tr.e4m3:
-            return exact.to(tr.e4m3)
         least = _LEAST_F16 if self.scales is tr.f16 else SMALLEST_NORMAL
         return tr.max(exact, least).to(self.scales)
 

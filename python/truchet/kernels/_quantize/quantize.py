@@ -8,6 +8,7 @@ from typing import cast
 
 import truchet as tr
 from truchet.kernels._quantize.formats import FORMATS, Format
+from truchet.kernels._targets import ALL_TARGETS
 from truchet.layout import Layout
 
 WARPS = 8
@@ -21,7 +22,7 @@ BLOCKED_LANES = 32
 EXAMPLE = {"x": "bf16[1,64,2048]", "data": "e4m3[1,64,2048]", "scales": "e8m0[1,64,64]"}
 
 
-@tr.kernel(example=EXAMPLE, dependent_launch=True)
+@tr.kernel(example=EXAMPLE, targets=ALL_TARGETS, dependent_launch=True)
 def quantize(
     x: tr.Tensor,
     data: tr.Tensor,
@@ -117,7 +118,7 @@ def scale_tensor(
     place = launch_each(*inputs.grid)
     with tr.role("scale", warps=WARPS):
         x = tr.load(inputs[place])
-        scale = format.find_scale(cast(tr.Tile, tr.load(largest[0]).bits(tr.f32)))
+        scale = format.find_scale(tr.load(largest[0]).bits(tr.f32))
         outputs[place] = format.encode(x.to(tr.f32) * format.invert(scale))
         if is_first(place):
             tr.copy(scale, scales)
@@ -152,16 +153,15 @@ def scale_blocks(
     is_blocked = len(scales.shape) > len(inputs.shape)
     staging = make_staging(columns // format.columns, scales.dtype) if is_blocked else None
     with tr.role("scale", warps=WARPS):
-        x = tr.load(inputs[place]).reshape(
-            -1, format.rows, columns // format.columns, format.columns
-        )
-        outer: tr.Tile | float = 1.0
+        # Nothing uses this before the tile's load has started, so the two waits overlap.
+        known = global_scale if largest is None else largest[0]
+        outer = 1.0 if known is None else tr.load(known)
+        x = tr.load(inputs[place])
+        x = x.reshape(-1, format.rows, columns // format.columns, format.columns)
         if global_scale is not None and largest is not None:
-            outer = format.find_global_scale(tr.load(largest[0]).bits(tr.f32))
+            outer = format.find_global_scale(cast(tr.Tile, outer).bits(tr.f32))
             if is_first(place):
                 tr.copy(outer, global_scale)
-        elif global_scale is not None:
-            outer = tr.load(global_scale)
 
         scale = format.find_scale(abs(x).max((1, 3)).to(tr.f32), outer)
         scaled = x.to(tr.f32) * format.invert(scale, outer)[:, None, :, None]
