@@ -28,10 +28,13 @@ _OVERLAP = 4
 """Limits combine by this norm: the greatest nearly decides, but a close second still costs."""
 _STREAMING_SHARE = 0.4
 """An SM's port has been timed with L2 behind it. From DRAM, this much of it is counted on."""
-_WORKSPACE_MARGIN = 1.03
-"""A plan with a workspace must win clearly."""
+_SPLIT_MARGIN = 1.03
+"""A plan with a workspace, or whose cluster exchanges several strips, must win clearly."""
 _NARROW_MARGIN = 1.08
 """So must several waves of narrow tiles, which read shared memory more often for each FLOP."""
+_FULL_SHARE = 64
+_SMALL_SHARE_RATE = 0.87
+"""The part of L2's rate that a cluster gets if each CTA loads under a full share of b's rows."""
 
 
 class Rates(NamedTuple):
@@ -154,7 +157,8 @@ def _estimate(
     # Two FLOPs for each two bytes of K. Eight-bit types have twice the elements at twice the rate.
     multiplying = BM * bn * gpu.step_bytes / rates.flops
     loading = (BM * row_share + bn * column_share / ctas) * gpu.step_bytes / rates.in_bytes
-    step = max(multiplying, loading)
+    dequantizing = BM * gpu.config.bk * gpu.config.dequantizing
+    step = max(multiplying + gpu.config.promoting, loading, dequantizing)
     at_work = min(max(tiles, 1) * ctas * splits, sms)
     storing = BM * bn / min(rates.out_bytes, rates.l2_write_bytes * sms / at_work)
     epilogue = rates.l2_latency + storing * _RESULT_BYTES
@@ -184,14 +188,17 @@ def _estimate(
     streaming = min(rates.dram_bytes * sms, rates.in_bytes * _STREAMING_SHARE * at_work)
     row_bytes = batches * rows * row_share * k_bytes
     column_bytes = batches * columns * column_share * k_bytes
+    has_small_shares = ctas > 1 and bn < ctas * _FULL_SHARE
+    l2_bytes = rates.l2_read_bytes * (_SMALL_SHARE_RATE if has_small_shares else 1)
     # The stores of all tiles but the last drain under the next main loop.
     limits = (
         own_steps * step + waves * rates.l2_latency + throttled,
-        (row_bytes * column_tiles + column_bytes * row_tiles) / (rates.l2_read_bytes * sms),
+        (row_bytes * column_tiles + column_bytes * row_tiles) / (l2_bytes * sms),
         (row_bytes + column_bytes) / streaming,
     )
     main_loops: float = sum(limit**_OVERLAP for limit in limits) ** (1 / _OVERLAP)
-    margin = 1 if reduction in (None, "cluster") else _WORKSPACE_MARGIN
+    is_simple = reduction in (None, "cluster") and (splits == 1 or bn <= _STRIP_COLUMNS)
+    margin = 1 if is_simple else _SPLIT_MARGIN
     if waves > 1 and bn < gpu.config.bn:
         margin *= _NARROW_MARGIN
     return margin * (main_loops + exchange + epilogue)
@@ -211,7 +218,7 @@ def _list_plans(m: int, gpu: Gpu, split_k: int | None, reduction: str | None) ->
     for splits in _SPLITS if split_k is None else (split_k,):
         kinds: list[str | None] = ["cluster", "serial"] if splits > 1 else [None, "cluster"]
         # Stream-K only bounds the number of parts.
-        kinds += ["stream"] * (split_k is None and splits > 1)
+        kinds += ["stream"] * (split_k is None and splits > 1 and gpu.config.has_stream_k)
         for kind in [reduction] if reduction else kinds:
             if kind != "cluster" or splits <= MAX_CLUSTER:
                 plans = (Plan(kind, splits, bn, swap) for bn, swap in tiles)
@@ -235,8 +242,8 @@ def choose(
     target = get_target(arch)
     format, a, b, *_ = recipe or _PLAIN
     config = format.configure(a, b, target)
-    bits = max(a.dtype.bits, b.dtype.bits)
-    shares = a.dtype.bits / bits, b.dtype.bits / bits
+    bits = max(a.bits, b.bits)
+    shares = a.bits / bits, b.bits / bits
     gpu = Gpu(_get_rates(target.mma), target.multicast, config, config.bk * bits // 8, *shares)
     return min(
         _list_plans(m, gpu, split_k, reduction),

@@ -74,7 +74,10 @@ def test_split_k_with_a_bias_and_an_activation(m, reduction):
 
 
 @everywhere
-@pytest.mark.parametrize("options", [{}, {"reduction": "stream", "splits": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reduction": "stream", "splits": 3}, {"reduction": "serial", "splits": 2, "swap": True}],
+)
 def test_the_widest_tile(options):
     a, b = Quantized((300, 400), STRIP), Quantized((520, 400), SQUARE)
     c = np.empty((300, 520), np.float32)
@@ -96,6 +99,13 @@ def test_python_numbers_and_a_pair_of_scales():
     a, b = Quantized((20, 272), STRIP), Quantized((24, 272), TENSOR)
     c = multiply(a, b, scale_a=(a.scales / 4, 4), scale_b=b.scales.item())
     assert_product(c, a, b)
+
+
+@everywhere
+def test_operands_that_are_not_contiguous_along_k():
+    a, b = Quantized((48, 272), STRIP), Quantized((144, 272), SQUARE)
+    a.values, b.values = np.asfortranarray(a.values), np.asfortranarray(b.values)
+    assert_product(multiply(a, b), a, b)
 
 
 def test_scales_in_any_strides():

@@ -28,6 +28,35 @@ def test_hopper_stores_f32_without_bank_conflicts():
     assert_clean(kernels.gemm, [], full_tiles=full_tiles, seeds=[0], targets=["sm_90a"])
 
 
+def fp8_blocks(m, n, k):
+    steps = -(-k // 128)
+    scales = {"scale_a": f"f32[{m},{steps}]", "scale_b": f"f32[{-(-n // 128)},{steps}]"}
+    return {"a": f"e4m3[{m},{k}]", "b": f"e4m3[{n},{k}]", "c": f"bf16[{m},{n}]"} | scales
+
+
+@pytest.mark.parametrize(
+    "arch",
+    [
+        pytest.param(arch, marks=[pytest.mark.slow] * (arch not in ("sm_90a", "sm_100a")))
+        for arch in kernels.scaled_gemm.targets
+    ],
+)
+def test_fp8_blocks_are_clean(arch):
+    # No step, one, and three trips round the ring of scales, for several tiles.
+    cases = [fp8_blocks(100, 72, 0), fp8_blocks(256, 256, 32), fp8_blocks(300, 520, 2160)]
+    assert_clean(kernels.scaled_gemm, cases, full_tiles=fp8_blocks(256, 256, 1024), targets=[arch])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a", "sm_120a"])
+def test_fp8_with_other_scales_and_few_rows_is_clean(arch):
+    strips = fp8_blocks(256, 256, 1024) | {"scale_b": "f32[256,8]", "block_b": (1, 128)}
+    rows = {"scale_a": None, "scale_b": None, "row_factor": "f32[130]", "column_factor": "f32[264]"}
+    swapped = {"swap": True, "bn": 16, "reduction": "cluster", "splits": 2}
+    cases = [fp8_blocks(130, 264, 400) | rows, fp8_blocks(13, 648, 1168) | swapped]
+    assert_clean(kernels.scaled_gemm, cases, full_tiles=strips, targets=[arch])
+
+
 def test_repack_is_clean():
     def matrices(m, n):
         return {"source": f"bf16[{m},{n}]", "target": f"bf16[{m},{n}]"}

@@ -362,6 +362,8 @@ def test_the_cost_model_fills_the_gpu(arch, sms):
     # Sums cross a cluster slowly, so narrow tiles fill the GPU before wide ones are split.
     for m, n, k in (128, 4096, 4096), (128, 6144, 4096), (1024, 1024, 1024):
         assert plan(m, n, k).bn * plan(m, n, k).splits <= 256
+    assert plan(128, 6144, 4096)[1:3] == (1, 64)
+    assert plan(256, 4096, 4096)[1:3] == (2, 128)
     # One tile more than a wave holds.
     assert plan(256, 128 * sms + 256, 16384).reduction == "stream"
     assert [plan(64, 1024, 4096, split_k).splits for split_k in (1, 5, 12)] == [1, 5, 12]

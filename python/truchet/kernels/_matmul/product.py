@@ -27,6 +27,21 @@ class Kind(NamedTuple):
     scale_dtype: tr.DType | None = None
     block: Block | None = None
 
+    @property
+    def bits(self) -> int:
+        """Those of one element."""
+        return self.dtype.bits // count_packed(self.dtype)
+
+
+def count_packed(dtype: tr.DType) -> int:
+    """The elements of an operand in each entry of its tensor. A `u8` holds two int4."""
+    return 2 if dtype is tr.u8 else 1
+
+
+def get_depth(x: tr.Tensor) -> tr.Int:
+    """The K of an operand."""
+    return x.shape[-1] * count_packed(x.dtype)
+
 
 def pick(x: tr.Tensor, batch: Batch, modes: int) -> tr.Tensor:
     """One entry of a batch. Its first `modes` modes broadcast to the batch's, as in NumPy."""
@@ -127,6 +142,6 @@ def check_product(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, bias: tr.Tensor | No
             tr.require_shape(x, (*(None for _ in batch), None, None))
             for own, whole in zip(x.shape, batch, strict=False):
                 tr.require((own == whole) | (own == 1), "a and b must broadcast to the batch of c")
-    tr.require(a.shape[-1] == b.shape[-1], "a and b must have the same K")
+    tr.require(get_depth(a) == get_depth(b), "a and b must have the same K")
     tr.require_shape(c, (*batch, a.shape[-2], b.shape[-2]))
     tr.require_shape(bias, (b.shape[-2],))

@@ -64,10 +64,12 @@ class Promoted(Format):
         config = replace(config, load_registers=56, math_registers=224)
         # A scale for each column takes registers that the widest tile has not left.
         if b.block is not None and b.block.rows == 1:
-            config = replace(config, bn=PIECE)
+            config = replace(config, bn=PIECE, load_registers=80, math_registers=208)
         if target.mma == "tcgen05":
-            return replace(config, schedule=from_tensor_memory, stages=5, splits_columns=True)
-        return replace(config, stages=3)
+            # In a pair, stream-K's partial sums would add a fence of the whole GPU to each step.
+            config = replace(config, schedule=from_tensor_memory, has_stream_k=False)
+            return replace(config, stages=5, splits_columns=True, promoting=150)
+        return replace(config, stages=3, promoting=300)
 
     def __init__(self, product: Product, config: Config) -> None:
         super().__init__(product, config)

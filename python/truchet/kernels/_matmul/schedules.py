@@ -39,12 +39,18 @@ class Config:
     """Whether the operands change places, so that a tile is 128 columns of c by `bn` rows."""
     sum_stages: int = 2
     """The accumulators in tensor memory. Two of 256 columns fill it."""
+    dequantizing: float = 0
+    """The cycles that an SM takes for each element of a, if its threads must convert them."""
+    promoting: int = 0
+    """The cycles that a step takes beyond its MMAs, if it waits for their sums."""
+    has_stream_k: bool = True
+    """Whether `ops.matmul` may choose that reduction."""
     widths: tuple[int, ...] = (256, 128, 64)
     """The values of `bn` that `ops.matmul` may choose, up to the default."""
     swapped_widths: tuple[int, ...] = (16, 32, 64)
     """The same with `swap`, where it takes the first that covers M, or else the last."""
-    load_registers: int = 40
-    math_registers: int = 232
+    load_registers: int | None = 40
+    math_registers: int | None = 232
     """Where sums are in registers. A CTA's three warpgroups share 65,536 / 128 = 512 a thread."""
     splits_columns: bool = False
     """Whether two warpgroups each take half of the columns of the widest tile, and all its rows."""
