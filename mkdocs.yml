@@ -50,6 +50,7 @@ nav:
   - Shipped kernels:
       - kernels.md
       - split-k.md
+      - quantized.md
       - attention.md
       - attention-decode.md
       - attention-backward.md

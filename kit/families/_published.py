@@ -1,7 +1,8 @@
 """The best times that others have published, in microseconds, from _published.csv.
 
-A shape is M x N x K for `gemm`; queries x earlier keys x heads for `indexer`; sequences x tokens x
-key heads x value heads for a delta model; and the case's name for `attention`.
+A shape is M x N x K for `gemm` and `gemm_fp8_block`; queries x earlier keys x heads for `indexer`;
+sequences x tokens x key heads x value heads for a delta model; and the case's name for
+`attention`.
 """
 
 import csv

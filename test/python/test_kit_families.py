@@ -17,9 +17,18 @@ from families._rounding import bound_summing_error
 from families._scoring import Scoring, sample
 from families.delta_net import MODELS
 from families.indexer import make_loss, make_scores
+from families.scaled_gemm import ScaledProduct
 from truchet import ops
 
-FAMILIES = "gemm", "split_k", "delta_net", "indexer", "indexer_topk", "indexer_backward"
+FAMILIES = (
+    "gemm",
+    "split_k",
+    "scaled_gemm",
+    "delta_net",
+    "indexer",
+    "indexer_topk",
+    "indexer_backward",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -116,6 +125,11 @@ FAULTS = {
         lambda x: x[0][:, 7].zero_(),
     ),
     "one fp8 term lost": (Product((128,) * 3, E4M3).make, "matmul", lambda x: x[0][:, 7].zero_()),
+    "a block's scale 5% too large": (
+        ScaledProduct((16, 128, 256)).make,
+        "matmul",
+        lambda x: x["scale_b"][1].mul_(1.05),
+    ),
     "a bias in bf16": (FUSED.make, "matmul", lambda x: x["bias"].copy_(x["bias"].bfloat16())),
     "decay a tenth too strong": (GDN2.make, "chunk_gdn2", lambda x: x["g"].mul_(1.1)),
     "one token erases nothing": (GDN2.make, "chunk_gdn2", lambda x: x["b"][:, 64].zero_()),

@@ -24,9 +24,15 @@ class Sources(NamedTuple):
 
 SOURCES = {
     "gemm": Sources(
-        "_matmul", "gemm epilogue", hopper="gemm:in_registers", blackwell="gemm:in_tensor_memory"
+        "_matmul",
+        "gemm product sources schedules epilogue",
+        hopper="schedules:in_registers",
+        blackwell="schedules:in_tensor_memory",
     ),
     "split_k": Sources("_matmul", "split_k", library="_reductions _stream_k"),
+    "scaled_gemm": Sources(
+        "_matmul", "scaled formats promoted", blackwell="promoted:from_tensor_memory"
+    ),
     "attention": Sources(
         "_attention",
         "forward batch config hardware jobs key_blocks scoring softmax",

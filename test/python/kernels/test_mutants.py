@@ -99,13 +99,13 @@ GEMM_ON_HOPPER = {
 }
 
 GEMM_ON_BLACKWELL = of_allocation("sums = tr.ring(", other_roles=2) | {
-    ONLY_COPIES_FILL: on(["ring.send(", "for job in"], ARRIVE, "relaxed"),
+    ONLY_COPIES_FILL: on(["ring.produce()", "for job in"], ARRIVE, "relaxed"),
     ONE_LANE_ACTS: [
-        *on(["ring.send(", "ring.consume()", "sums.produce()"], SYNC_WARP),
+        *on(["ring.produce()", "ring.consume()", "sums.produce()"], SYNC_WARP),
         Survivors("for job in", SYNC_WARP, only=1),
     ],
     "each strip's load has its own wait and fences, but the first and last serve all four": [
-        Survivors("tr.load(acc[", instruction, only=3)
+        Survivors("tr.load(strip)", instruction, only=3)
         for instruction in (FENCE_AFTER, "tcgen05.wait::ld", FENCE_BEFORE)
     ],
     WHOLE_WARP_WAITED: on(["sums.consume()"], SYNC_WARP),
