@@ -105,5 +105,5 @@ def block(scales: Tensor) -> Tensor:
     """In a tile of 128 by 4, scale (r, c) is at byte `r % 32 * 16 + r // 32 * 4 + c`."""
     rows, columns = scales.shape[-2:]
     padded = pad(scales.view(torch.uint8), (0, -columns % 4, 0, -rows % 128))
-    digits = padded.unflatten(-1, (-1, 4)).unflatten(-3, (-1, 4, 32))
+    digits: Tensor = padded.unflatten(-1, (-1, 4)).unflatten(-3, (-1, 4, 32))
     return digits.transpose(-4, -2).flatten(-5).view(scales.dtype)

@@ -14,9 +14,16 @@ truchet.kernel @argument(%x0: index) {
 
 // -----
 
+// expected-error @+1 {{argument 'arg0' is half a byte; pass an f32, and convert it}}
+truchet.kernel @half_a_byte(%x0: f4E2M1FN) {
+  %x = truchet.block_id 0
+}
+
+// -----
+
 // Being a float of 8 bits does not make it one of those in the table.
 // expected-error @+1 {{argument 'arg0' must be a global view or a number}}
-truchet.kernel @unknown_float(%x0: f8E8M0FNU) {
+truchet.kernel @unknown_float(%x0: f8E4M3FNUZ) {
   %x = truchet.block_id 0
 }
 
