@@ -51,6 +51,7 @@ nav:
       - kernels.md
       - split-k.md
       - quantized.md
+      - grouped.md
       - attention.md
       - attention-decode.md
       - attention-backward.md

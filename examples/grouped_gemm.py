@@ -2,6 +2,7 @@
 
 The host never reads the offsets, so a launch can be captured in a CUDA graph. Rows of no expert
 are left unwritten. For TMA, the rows of x, w and y must be multiples of 16 bytes.
+`ops.grouped_mm` is the tuned form. This is the shortest way to a ragged kernel of your own.
 
 Try: truchet check --strict examples/grouped_gemm.py --sms 2
 """

@@ -1,4 +1,4 @@
-"""ops.grouped_mm beside PyTorch's, and beside a dense product of the same FLOPs."""
+"""ops.grouped_mm beside PyTorch's. The floor of a large case is a dense product of its FLOPs."""
 
 import itertools
 from collections.abc import Iterator

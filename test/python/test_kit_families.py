@@ -16,6 +16,7 @@ from families._published import read_published
 from families._rounding import bound_summing_error
 from families._scoring import Scoring, sample
 from families.delta_net import MODELS
+from families.grouped_gemm import Experts
 from families.indexer import make_loss, make_scores
 from families.scaled_gemm import ScaledProduct
 from truchet import ops
@@ -24,6 +25,7 @@ FAMILIES = (
     "gemm",
     "split_k",
     "scaled_gemm",
+    "grouped_gemm",
     "delta_net",
     "indexer",
     "indexer_topk",
@@ -130,6 +132,11 @@ FAULTS = {
         "matmul",
         lambda x: x["scale_b"][1].mul_(1.05),
     ),
+    "one row given to the next expert": (
+        Experts(2, 32, 128, 64).make,
+        "grouped_mm",
+        lambda x: x["offs"][0].sub_(1),
+    ),
     "a bias in bf16": (FUSED.make, "matmul", lambda x: x["bias"].copy_(x["bias"].bfloat16())),
     "decay a tenth too strong": (GDN2.make, "chunk_gdn2", lambda x: x["g"].mul_(1.1)),
     "one token erases nothing": (GDN2.make, "chunk_gdn2", lambda x: x["b"][:, 64].zero_()),
@@ -193,7 +200,8 @@ def test_names_are_distinct(family, small):
 
 def test_every_published_time_has_a_case():
     cases = [case for family in FAMILIES for case in load_family(family).get_cases(False)]
-    shapes = [times for op in ("gemm", "indexer", *MODELS) for times in read_published(op).values()]
+    operations = "gemm", "gemm_fp8_block", "indexer", *MODELS
+    shapes = [times for op in operations for times in read_published(op).values()]
     assert shapes
     assert sorted(map(id, shapes)) == sorted(id(x.published) for x in cases if x.published)
     for times in shapes:

@@ -165,7 +165,12 @@ def describe_problem(
     half_bits = right.shape[-2] // 2 * dtypes.BY_NAME[right.dtype].bits
     if gate == "halves" and not _is_dense_along(right, -1) and half_bits % TMA_ROW_BITS:
         right = _force_copy(right)
-    entry, a_plan, b_plan = describe_operands(left, right, scales_a, scales_b, target)
+    try:
+        entry, a_plan, b_plan = describe_operands(left, right, scales_a, scales_b, target)
+    except (TypeError, ValueError) as error:
+        if is_turned:
+            error.add_note("Where groups divide the columns, 'a' is b.T here, and 'b' is a.mT.")
+        raise
     _check_formats(form, a_plan, b_plan, gate)
 
     constants: dict[str, object] = {

@@ -33,6 +33,7 @@ SOURCES = {
     "scaled_gemm": Sources(
         "_matmul", "scaled formats promoted", blackwell="promoted:from_tensor_memory"
     ),
+    "grouped_gemm": Sources("_matmul", "grouped offsets ragged_rows ragged_depth gathered gated"),
     "attention": Sources(
         "_attention",
         "forward batch config hardware jobs key_blocks scoring softmax",

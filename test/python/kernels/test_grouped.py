@@ -12,6 +12,8 @@ EVERYDAY = [TARGETS[0], *(pytest.param(arch, marks=pytest.mark.slow) for arch in
 FEW = 3, 3, 4, 40, 41
 """Ends that give an empty group and two of one row."""
 MANY = 131, 131, 132, 430
+LARGE = 300, 950
+"""Large enough for a cluster."""
 random = np.random.default_rng(0)
 
 
@@ -81,7 +83,9 @@ def assert_close(actual, exact):
 
 
 @pytest.mark.parametrize("arch", EVERYDAY)
-@pytest.mark.parametrize("ends", [FEW, MANY, (300, 900)], ids=["few", "many", "clustered"])
+@pytest.mark.parametrize(
+    "ends", [FEW, (1, 140), MANY, LARGE], ids=["few", "some", "many", "clustered"]
+)
 def test_groups_of_rows(arch, ends):
     a, b, bias = draw(ends[-1] + 19, 72), weights(len(ends), 72, 264), draw(len(ends), 264)
     a[ends[-1] :] = np.nan
@@ -160,7 +164,7 @@ def draw_index(count, rows, dtype=np.int32):
 
 @pytest.mark.parametrize("arch", EVERYDAY)
 @pytest.mark.parametrize("gate", ["halves", "interleaved"])
-@pytest.mark.parametrize("ends", [FEW, (130, 390)], ids=["few", "clustered"])
+@pytest.mark.parametrize("ends", [FEW, LARGE], ids=["few", "clustered"])
 def test_gathered_rows_and_a_gate(arch, gate, ends):
     a, b, bias = draw(50, 200), weights(len(ends), 200, 272) / 8, draw(len(ends), 272)
     b = b.astype(bfloat16)
@@ -209,7 +213,7 @@ def test_fp8_rows(arch, scaling, ends):
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", TARGETS)
 @pytest.mark.parametrize("scaling", ["rows", "blocks"])
-@pytest.mark.parametrize("ends", [FEW, (130, 390)], ids=["few", "clustered"])
+@pytest.mark.parametrize("ends", [FEW, LARGE], ids=["few", "clustered"])
 def test_fp8_with_gathered_rows_and_a_gate(arch, scaling, ends):
     a, b = draw(50, 144, dtype=float8_e4m3fn), weights(len(ends), 144, 512, dtype=float8_e4m3fn)
     (scale_a, left), (scale_b, right) = map(draw_scaled, (a, b), SCALINGS[scaling])
@@ -330,16 +334,22 @@ CLEAN = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("form", CLEAN)
+@pytest.mark.parametrize(
+    ("arch", "form"),
+    [
+        (arch, form)
+        for arch in kernels.grouped_gemm.targets
+        for form in (CLEAN if arch in TARGETS else ["rows"])
+    ],
+)
 def test_is_clean(arch, form):
     full_tiles, *cases = CLEAN[form]()
-    mma = {"sm_90a": r"wgmma\.mma_async", "sm_100a": r"tcgen05\.mma", "sm_120a": r"mma\.sync"}
+    mma = {"sm_90a": r"wgmma\.mma_async", "sm_120a": r"mma\.sync"}
     assert_clean(
         kernels.grouped_gemm,
         cases,
         full_tiles=full_tiles,
-        instructions=[mma[arch], r"cp\.async\.bulk\.tensor"],
+        instructions=[mma.get(arch, r"tcgen05\.mma"), r"cp\.async\.bulk\.tensor"],
         # A warp needs only a few bytes of the indices and of the tables of groups.
         unjudged=["index.tiled(", "offs[", "offsets[", "_table[", "_count["],
         seeds=(1,),

@@ -266,3 +266,25 @@ def test_mistakes(message):
 
     with pytest.raises(tr.CompileError, match=rf"test_run_time_layouts.py:\d+:\d+: .*{message}"):
         wrong.compile()
+
+
+@tr.kernel
+def interleave_halves(x, y, *, mode=0):
+    half = x.shape[0] // 2
+    rows = x.compose(Layout(((2, half),), ((half, 1),)), mode=mode)
+    buffer = tr.shared(tr.tile(x.dtype, 16, 8))
+    with tr.role("all", warps=1):
+        buffer[:] = tr.load(rows[:16, :8])
+        y[:16, :8] = tr.load(buffer.compose("(4,2):(2,1)", mode=-1)).reshape(16, 8)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_one_mode_is_composed_whatever_the_strides_of_the_others(order):
+    x = np.arange(120, dtype=np.int32).reshape(12, 10, order=order)[:, :8]
+    y = np.full((16, 8), -1, np.int32)
+    interleave_halves(x, y)
+    assert (y[0:12:2] == x[:6]).all() and (y[1:12:2] == x[6:]).all() and not y[12:].any()
+    with pytest.raises(ValueError, match="reaches outside"):
+        interleave_halves(x, y, mode=1)
+    with pytest.raises(tr.CompileError, match="a mode of"):
+        interleave_halves(x, y, mode=2)

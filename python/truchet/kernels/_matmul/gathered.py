@@ -37,7 +37,7 @@ class Gathered(Operand):
 
 
 class Gathering(Format):
-    """A warpgroup loads the tiles of a `Gathered` operand by `cp.async`, and the others by TMA."""
+    """Threads load the tiles of a `Gathered` operand by `cp.async`, and the others by TMA."""
 
     def _with_rows(self, job: Job) -> Job:
         config, product = self.config, job.product
@@ -52,7 +52,9 @@ class Gathering(Format):
     def load_all(self, ring: tr.Ring, jobs: tr.Work[Job], registers: int | None = None) -> None:
         # Releasing a stage waits for its gather. The other stages keep the MMAs supplied.
         lag = (self.config.stages - 1) // 2
-        with tr.role("load", warps=4, registers=registers):
+        # One warpgroup cannot keep up with tcgen05, which also leaves registers for a second.
+        warps = 8 if tr.target().mma == "tcgen05" and not self.config.swap else 4
+        with tr.role("load", warps=warps, registers=registers):
             for job in jobs:
                 job = self._with_rows(job)
                 for k in job.steps:
@@ -63,7 +65,7 @@ class Gathering(Format):
 
 @functools.cache
 def add_gathering(format: type[Format]) -> type[Format]:
-    """A format's own `load_all` leaves the operands to its base class, which `Gathering` becomes."""
+    """A format's `load_all` leaves the operands to its base class, which becomes `Gathering`."""
     return Gathering if format is Format else type(format.__name__, (format, Gathering), {})
 
 
