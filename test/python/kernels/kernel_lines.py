@@ -73,6 +73,7 @@ SOURCES = {
         blackwell="backward_blackwell",
     ),
     "append_to_cache": Sources("_attention", "cache"),
+    "quantize": Sources("_quantize", "quantize formats"),
     "repack": Sources("_matmul", "repack"),
 }
 LEFT_OUT = {"_matmul.activations"}
