@@ -100,8 +100,8 @@ std::string MmaEmitter::getInstructionName() {
   return llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{5}",
                        wgmmaM, tiling.instructionColumns, atom.k,
                        getInfo(atom.accumulator.type).ptxName,
-                       getMmaOperandName(getMmaElementType(mma.getA())),
-                       getMmaOperandName(getMmaElementType(mma.getB())));
+                       getMmaOperandName(getMmaTypes(mma).a),
+                       getMmaOperandName(getMmaTypes(mma).b));
 }
 
 void MmaEmitter::emitBlock(int64_t row, int64_t column) {
@@ -132,10 +132,13 @@ void MmaEmitter::emitBlock(int64_t row, int64_t column) {
       advance("a", aOperand, a->getAdvance(row, step * atom.k));
     advance("b", bOperand, b.getAdvance(column, step * atom.k));
     unsigned words = (inputs.size() - 2) / steps;
-    os << llvm::formatv("\t{0} {1}, {2}, b, {3}, 1, 1", getInstructionName(),
+    os << llvm::formatv("\t{0} {1}, {2}, b, {3}", getInstructionName(),
                         listOperands(0, block.size()),
                         a ? "a" : listOperands(aOperand + step * words, words),
                         step == 0 ? "$" + std::to_string(scaleOperand) : "1");
+    // Only floats can be negated.
+    if (!isInteger(atom.accumulator.type))
+      os << ", 1, 1";
     if (atom.allowsMNMajor && a)
       os << ", " << int(a->descriptor.major == Major::MN);
     if (atom.allowsMNMajor)
@@ -210,11 +213,27 @@ static LogicalResult lowerMma(MmaOp mma, Accumulator accumulator) {
   return success();
 }
 
-static void lowerLoad(LoadOp load, Accumulator accumulator) {
+/// Whether one of the MMAs on what `load` reads is within two loops or more
+/// that do not hold `load` too.
+static bool followsNestedLoops(LoadOp load) {
+  return llvm::any_of(load->getOperand(0).getUsers(), [&](Operation *user) {
+    auto inner = user->getParentOfType<LoopLikeOpInterface>();
+    if (!isa<MmaOp>(user) || !inner)
+      return false;
+    auto outer = inner->getParentOfType<LoopLikeOpInterface>();
+    return outer && !outer->isAncestor(load);
+  });
+}
+
+/// ptxas cannot tell that MMAs in nested loops have ended if the wait is in the
+/// outer one. It would serialize them, unless the clearing has its own wait.
+static void lowerLoad(LoadOp load, Accumulator accumulator, bool needsWait) {
   Emitter emit(load);
   auto type = cast<ShapedType>(load.getType());
   Value isZero = emit.equals(GetOp::create(emit, accumulator.isLive), 0);
   emit.when(isZero, [&] {
+    if (needsWait)
+      NVVM::WgmmaWaitGroupSyncOp::create(emit, 0);
     writePinned(emit, accumulator,
                 arith::ConstantOp::create(emit, emit.getZeroAttr(type)));
   });
@@ -260,10 +279,13 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
   Accumulator accumulator{declare(type), declare(emit.getI1Type())};
   SetOp::create(emit, accumulator.isLive, emit.constant(0, emit.getI1Type()));
 
-  DenseSet<Operation *> readFirst;
-  for (Operation *user : op->getUsers())
+  DenseSet<Operation *> readFirst, afterNestedLoops;
+  for (Operation *user : op->getUsers()) {
     if (followsLoad(user, op))
       readFirst.insert(user);
+    if (auto load = dyn_cast<LoadOp>(user); load && followsNestedLoops(load))
+      afterNestedLoops.insert(user);
+  }
   for (Operation *user : llvm::to_vector(op->getUsers())) {
     auto mma = dyn_cast<MmaOp>(user);
     auto load = dyn_cast<LoadOp>(user);
@@ -272,7 +294,7 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
       if (failed(lowerMma(mma, accumulator)))
         return failure();
     } else if (load && load.getType() == type) {
-      lowerLoad(load, accumulator);
+      lowerLoad(load, accumulator, afterNestedLoops.contains(load));
     } else if (store && store.getValue().getType() == type) {
       lowerStore(store, accumulator, /*wasRead=*/readFirst.contains(store));
     } else {
