@@ -13,6 +13,7 @@ from truchet.ops._matmul_operands import (
     OperandPlan,
     View,
     describe_operands,
+    pack_along_k,
     transpose,
     unpack_shape,
 )
@@ -130,6 +131,7 @@ def describe_problem(
     tensors: Tensors, scaling: Scaling, dtype: str | None, gate: str | None, arch: str
 ) -> Problem:
     a, b, offs, bias, index, out = tensors
+    a, b = pack_along_k(a, -1), pack_along_k(b, -2)
     shape = find_result_shape(
         a.shape, unpack_shape(b), offs and offs.shape, index and index.shape, gate
     )

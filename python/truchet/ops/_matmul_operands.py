@@ -14,7 +14,7 @@ from truchet._language import dtypes
 from truchet._language.targets import Target
 from truchet._native import runtime
 from truchet.kernels._matmul.formats import FORMATS, Entry, Side, list_formats
-from truchet.kernels._matmul.product import Block, Kind
+from truchet.kernels._matmul.product import Block, Kind, count_packed
 from truchet.ops._arguments import check_dtype, get_number
 
 Scale = Array | float
@@ -102,6 +102,30 @@ def transpose(info: TensorInfo) -> TensorInfo:
     )
 
 
+def pack_along_k(info: TensorInfo, k_mode: int) -> TensorInfo:
+    """The strides of e2m1 do not tell which mode is packed if it is empty, or K is one byte.
+
+    `k_mode` counts from the end.
+    """
+    k_mode, guess = max(len(info.shape) + k_mode, 0), info.unit_stride
+    if info.dtype != "e2m1" or guess is None or guess == k_mode:
+        return info
+    if 0 not in info.shape and info.shape[k_mode] > 1:
+        return info
+    shape, strides = list(info.shape), list(info.strides)
+    shape[guess], strides[guess] = shape[guess] // 2, 2
+    shape[k_mode], strides[k_mode] = shape[k_mode] * 2, 1
+    return info._replace(
+        shape=tuple(shape), strides=tuple(strides), unit_stride=k_mode, suits_tma=False
+    )
+
+
+def unpack_shape(b: TensorInfo) -> tuple[int, ...]:
+    """The shape of `b[..., K, N]` or `b[K]`, where K counts each of the int4 that share a byte."""
+    k_mode, packed = max(len(b.shape) - 2, 0), count_packed(dtypes.BY_NAME[b.dtype])
+    return tuple(n * packed if mode == k_mode else n for mode, n in enumerate(b.shape))
+
+
 def _cdiv(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -138,7 +162,8 @@ def _fit_factor(plan: OperandPlan, scale: ScaleInfo) -> OperandPlan | None:
 
 
 def _fit_blocks(plan: OperandPlan, scale: ScaleInfo, side: Side) -> OperandPlan | None:
-    *batch, rows, depth = plan.values.shape
+    *batch, rows, entries = plan.values.shape
+    depth = entries * count_packed(plan.kind.dtype)
     if scale is None or not _broadcasts(scale.shape[: len(batch)], batch):
         return None
     own, view = scale.shape[len(batch) :], View(scale.shape, scale.strides)

@@ -8,7 +8,15 @@ from truchet._arrays import TensorInfo
 from truchet._language import dtypes
 from truchet.ops._arguments import check_device, check_dtype
 from truchet.ops._matmul_batches import broadcast, merge_batch
-from truchet.ops._matmul_operands import OperandPlan, ScaleInfo, View, describe_operands, transpose
+from truchet.ops._matmul_operands import (
+    OperandPlan,
+    ScaleInfo,
+    View,
+    describe_operands,
+    pack_along_k,
+    transpose,
+    unpack_shape,
+)
 from truchet.ops._matmul_plan import Recipe, get_target
 from truchet.ops._matmul_recipes import Recipes, apply_recipes
 
@@ -115,9 +123,10 @@ def describe_problem(
     scaling: Scaling | None,
     arch: str,
 ) -> Problem:
-    a, b = TensorInfo._make(a_fields), TensorInfo._make(b_fields)
+    a = pack_along_k(TensorInfo._make(a_fields), -1)
+    b = pack_along_k(TensorInfo._make(b_fields), -2)
     out = None if out_fields is None else TensorInfo._make(out_fields)
-    shape = find_result_shape(a.shape, b.shape)
+    shape = find_result_shape(a.shape, unpack_shape(b))
     scales_a, scales_b, recipes = scaling or Scaling()
     others = {"b": (b,), "out": (out,), "scale_a": scales_a, "scale_b": scales_b}
     for name, infos in others.items():

@@ -7,6 +7,7 @@ import truchet as tr
 from truchet.kernels._matmul.product import Block, Kind
 from truchet.kernels._matmul.promoted import Promoted
 from truchet.kernels._matmul.schedules import Format
+from truchet.kernels._matmul.weights import WeightOnly
 
 ALL_MMAS = ("wgmma", "tcgen05", "mma.sync")
 
@@ -53,6 +54,13 @@ _FP8 = Side((tr.e4m3, tr.e5m2))
 _FP8_BLOCKS = Side(
     _FP8.dtypes, (None, Scaling(tr.f32, Block(128, 128)), Scaling(tr.f32, Block(1, 128)))
 )
+_WIDE = Side((tr.f16, tr.bf16))
+_FP4_WEIGHTS = Side((tr.e2m1,), (Scaling(tr.e8m0, Block(1, 32)), Scaling(tr.e4m3, Block(1, 16))))
+_INT4_WEIGHTS = Side(
+    (tr.u8,), tuple(Scaling(dtype, Block(1, n)) for dtype in _WIDE.dtypes for n in (32, 64, 128))
+)
+_BY_FP4 = "f16 or bf16 by e2m1, with e8m0 scales for 32 (MXFP4) or e4m3 scales for 16 (NVFP4)"
+_BY_INT4 = "f16 or bf16 by pairs of int4 in u8, with f16 or bf16 scales for 32, 64 or 128"
 _BY_ROWS = "fp8 with an f32 scale for the tensor, or for each row of a or column of b"
 _BY_BLOCKS = "fp8 with f32 scales for blocks of 1x128 or 128x128"
 
@@ -63,6 +71,8 @@ FORMATS = (
     Entry(_BY_ROWS, _FP8, _FP8, Promoted, mmas=("wgmma",), any_order=True),
     Entry(_BY_ROWS, _FP8, _FP8, Format, mmas=("tcgen05", "mma.sync"), any_order=True),
     Entry(_BY_BLOCKS, _FP8_BLOCKS, _FP8_BLOCKS, Promoted, any_order=True),
+    Entry(_BY_FP4, _WIDE, _FP4_WEIGHTS, WeightOnly),
+    Entry(_BY_INT4, _WIDE, _INT4_WEIGHTS, WeightOnly),
 )
 """The first entry that fits is taken."""
 

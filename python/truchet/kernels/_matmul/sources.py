@@ -36,7 +36,7 @@ class Batches:
         for extent in self._extents:
             columns *= extent
         self.grid = tr.cdiv(a.shape[-2], BM), columns
-        self.steps = tr.cdiv(a.shape[-1], config.bk)
+        self.steps = tr.cdiv(product.a.values.shape[-1], config.bk)
 
     def locate(self, job: GemmJob) -> Job:
         if not self._extents:
