@@ -25,6 +25,7 @@ FAMILIES = (
     "gemm",
     "split_k",
     "scaled_gemm",
+    "weights",
     "quantize",
     "grouped_gemm",
     "delta_net",

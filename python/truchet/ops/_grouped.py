@@ -111,6 +111,6 @@ def grouped_mm(
     if (stages := problem.stages.get(activation)) is None:
         _, specs = kernels.grouped_gemm._get_launcher(constants).specify(arguments)
         stages = _count_stages(tuple(constants.items()), tuple(specs), arch)
-        problem.stages[activation] = stages
+        stages = problem.stages[activation] = min(stages, problem.most_stages or stages)
     kernels.grouped_gemm(*arguments, **constants, stages=stages)
     return result

@@ -2,11 +2,13 @@
 
 import enum
 import functools
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
 from truchet._arrays import TensorInfo
 from truchet._language import dtypes
 from truchet.kernels._matmul.gated import SCALED_MULTIPLE
+from truchet.kernels._matmul.product import count_packed
 from truchet.ops._arguments import check_device, check_dtype
 from truchet.ops._grouped_plan import choose
 from truchet.ops._matmul_operands import (
@@ -34,7 +36,8 @@ class Form(enum.Enum):
     NOTHING = 3, 3
 
 
-class Tensors(NamedTuple):
+@dataclass(frozen=True)
+class Tensors:
     a: TensorInfo
     b: TensorInfo
     offs: TensorInfo | None
@@ -55,6 +58,7 @@ class Problem(NamedTuple):
     bias: View | None
     constants: dict[str, object]
     """The kernel's compile-time parameters, but for the activation and the stages."""
+    most_stages: int | None
     stages: dict[object, int]
     """Those that fit, for each activation that has been used."""
 
@@ -130,14 +134,16 @@ def _check_formats(form: Form, a: OperandPlan, b: OperandPlan, gate: str | None)
 def describe_problem(
     tensors: Tensors, scaling: Scaling, dtype: str | None, gate: str | None, arch: str
 ) -> Problem:
-    a, b, offs, bias, index, out = tensors
+    a, b, offs, bias, index, out = vars(tensors).values()
     a, b = pack_along_k(a, -1), pack_along_k(b, -2)
+    # Where groups divide the columns, a is the weights, which may be packed.
+    a_shape = (*a.shape[:-1], *(k * count_packed(dtypes.BY_NAME[a.dtype]) for k in a.shape[-1:]))
     shape = find_result_shape(
-        a.shape, unpack_shape(b), offs and offs.shape, index and index.shape, gate
+        a_shape, unpack_shape(b), offs and offs.shape, index and index.shape, gate
     )
     form, target = Form((len(a.shape), len(b.shape))), get_target(arch)
     groups = (offs or a).shape[0]
-    others = {name: (info,) for name, info in tensors._asdict().items()}
+    others = {name: (info,) for name, info in vars(tensors).items()}
     for name, infos in (others | {"scale_a": scaling.a, "scale_b": scaling.b}).items():
         for info in filter(None, infos):
             check_device(info, name, a)
@@ -197,4 +203,5 @@ def describe_problem(
     if c.strides[-1] != 1 or c.shape[-1] * dtypes.BY_NAME[dtype].bits % TMA_ROW_BITS:
         constants["tma_store"] = False
     biases = None if bias is None else _view_bias(bias, groups, right.shape[-2], is_turned)
-    return Problem(shape, dtype, is_turned, a_plan, b_plan, c, biases, constants, stages={})
+    most = config.override(bn=cast("int | None", constants.get("bn"))).most_stages
+    return Problem(shape, dtype, is_turned, a_plan, b_plan, c, biases, constants, most, stages={})

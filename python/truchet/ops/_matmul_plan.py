@@ -307,4 +307,7 @@ def fit_stages(
     """The constants for a launch with these arguments, with as many stages as fit."""
     kernel, constants = _get_launch(plan, recipe, tma_store)
     _, specs = kernel._get_launcher(constants).specify(arguments)
-    return constants | {"stages": _count_stages(plan, recipe, tma_store, tuple(specs), arch)}
+    stages = _count_stages(plan, recipe, tma_store, tuple(specs), arch)
+    format, a, b, *_ = recipe or _PLAIN
+    most = format.configure(a, b, get_target(arch)).override(bn=plan.bn).most_stages
+    return constants | {"stages": min(stages, most or stages)}

@@ -31,7 +31,9 @@ SOURCES = {
     ),
     "split_k": Sources("_matmul", "split_k", library="_reductions _stream_k"),
     "scaled_gemm": Sources(
-        "_matmul", "scaled formats promoted", blackwell="promoted:from_tensor_memory"
+        "_matmul",
+        "scaled formats promoted weights dequantize",
+        blackwell="promoted:from_tensor_memory",
     ),
     "grouped_gemm": Sources("_matmul", "grouped offsets ragged_rows ragged_depth gathered gated"),
     "attention": Sources(

@@ -95,6 +95,22 @@ def test_extreme_scales(exponents, magnitude):
     assert_product(multiply(a, b, split_k=1), a, b)
 
 
+@pytest.mark.parametrize("emulator", ARCHS[:2], indirect=True)
+def test_scales_on_either_side_of_what_can_be_raised():
+    # Only the last scale of each tile's first chunk differs, from 1/4 to 8.
+    a, b = Activations((5, 1120)), Operand((768, 1120), E2M1, 32, (-2, -2))
+    b.scales[127::128, 31] = 2.0 ** np.arange(-2, 4)
+    b.exact[127::128, 992:1024] *= 2.0 ** np.arange(6)[:, None]
+    assert_product(multiply(a, b, split_k=1), a, b)
+
+
+def test_the_range_of_scales_with_f16():
+    a = Activations((20, 608), F16)
+    for exponents in (-23, -20), (10, 13):
+        b = Operand((40, 608), E2M1, 32, exponents)
+        assert_product(multiply(a, b, split_k=1), a, b)
+
+
 def test_a_scale_that_is_nan_spoils_only_its_column():
     a, b = Activations((5, 1120)), make_weights("mxfp4", (136, 1120))
     b.scales[7, 33] = np.nan

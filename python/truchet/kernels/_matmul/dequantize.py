@@ -10,7 +10,7 @@ from truchet.layout import Layout
 
 CHUNK_BITS = 32 * 8
 """A row's scales are loaded a sector at a time."""
-EACH_BYTE = 0x0101_0101
+BOTH_HALVES = 0x0001_0001
 BF16_FRACTION_BITS = 7
 
 
@@ -100,24 +100,23 @@ class ScaleRing:
                     if self._may_raise:
                         self._send_raised(tr.load(chunks[job.m, chunk]))
                     else:
-                        self._send(chunks[job.m, chunk], height=32 * warps)
+                        self._send(chunks[job.m, chunk], height=BM if warps >= 4 else 32)
 
     def _send(self, scales: tr.Tensor, height: int) -> None:
+        """So many rows at a time, for which the role has the registers."""
         with self._ring.produce() as stage:
             for row in tr.range(0, BM, height):
                 rows = slice(row, row + height)
                 stage.chunk[rows] = tr.load(scales[rows]).to(self._dtype)
 
     def _send_raised(self, scales: tr.Tile) -> None:
-        words, shortfall = scales.bits(tr.u32), get_shortfall()
-        # An exponent below 128 that stays below it with the excess added is finite when raised.
-        excess = max(shortfall - 127, 0) * EACH_BYTE
-        fits = ((words | words + excess) & 0x80 * EACH_BYTE == 0).all()
+        pairs = scales.bits(tr.u16).to(tr.u32)
+        exponents = ((pairs | pairs << 8) & 0xFF * BOTH_HALVES) + get_shortfall() * BOTH_HALVES
+        # An exponent of 255 would be that of infinity.
+        fits = (exponents + BOTH_HALVES & 0x100 * BOTH_HALVES == 0).all()
         with self._ring.produce() as stage:
             stage.is_raised[0] = fits.to(tr.i32)
             if fits:
-                pairs = (words + shortfall * EACH_BYTE).bits(tr.u16).to(tr.u32)
-                exponents = (pairs | pairs << 8) & 0x00FF_00FF
                 stage.chunk[:] = (exponents << BF16_FRACTION_BITS).bits(tr.bf16)
             else:
                 stage.chunk[:] = scales.to(tr.bf16)
@@ -125,15 +124,14 @@ class ScaleRing:
     def for_each_step(self, job: Job, take: Callable[[Step], None]) -> None:
         """Calls `take` while the step's scales are held."""
 
-        def take_all(chunk: tr.Tensor, steps: range, is_raised: bool) -> None:
-            for step in steps:
+        def take_all(chunk: tr.Tensor, first: tr.Int, is_raised: bool) -> None:
+            start, stop = job.steps.start - first, job.steps.stop - first
+            for step in range(tr.max(start, 0), tr.min(stop, self._steps)):
                 take(Step(chunk, self._block, step * self._bk, is_raised))
 
         for chunk in self._find_chunks(job):
-            start, stop = (end - chunk * self._steps for end in (job.steps.start, job.steps.stop))
-            steps = range(tr.max(start, 0), tr.min(stop, self._steps))
             with self._ring.consume() as stage:
                 if self._may_raise and tr.load(stage.is_raised[0]) != 0:
-                    take_all(stage.chunk, steps, is_raised=True)
+                    take_all(stage.chunk, chunk * self._steps, is_raised=True)
                 else:
-                    take_all(stage.chunk, steps, is_raised=False)
+                    take_all(stage.chunk, chunk * self._steps, is_raised=False)

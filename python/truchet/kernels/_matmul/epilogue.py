@@ -39,6 +39,7 @@ class Epilogue:
         *,
         tma_store: bool,
         rows: int = BM,
+        strip_bits: int = SWIZZLE_BITS,
     ) -> None:
         """A tile's results are `rows` by `config.bn`, in the order of the accumulators."""
         self.activation = activation
@@ -48,7 +49,7 @@ class Epilogue:
         self.strip_rows = rows // config.warpgroups
         self.column_groups = config.count_column_groups()
         # Narrower strips keep the groups' buffers as small as those of one.
-        strip_bits = SWIZZLE_BITS // self.column_groups
+        strip_bits //= self.column_groups
         self.strip_columns = math.gcd(strip_bits // c.dtype.bits, config.bn)
         self.strips = config.bn // self.column_groups // self.strip_columns
         self.copies = config.warpgroups * self.column_groups

@@ -15,6 +15,8 @@ GATES = ("halves", "interleaved")
 """The gates are the first half of b's rows, or the even ones."""
 SCALED_MULTIPLE = 128
 """With scales for blocks, each half must have a multiple of so many rows."""
+SWAPPED_STRIP = 16
+"""The rows of c that are finished at a time where the operands have changed places."""
 
 Gate = Callable[[tr.Tile, tr.Tile], tr.Tile]
 """Takes the sums of the gate and of the up projection."""
@@ -91,7 +93,11 @@ class GatedEpilogue(Epilogue):
         if gate not in GATES:
             raise ValueError(f"gate is {gate!r}, but must be one of {', '.join(GATES)}")
         if config.swap:
-            super().__init__(c, None, config, tma_store=tma_store, rows=BM // 2)
+            # Gates and ups lie in different threads, and a wide strip would spill as they meet.
+            strip_bits = SWAPPED_STRIP * c.dtype.bits
+            super().__init__(
+                c, None, config, tma_store=tma_store, rows=BM // 2, strip_bits=strip_bits
+            )
         else:
             super().__init__(c, None, replace(config, bn=config.bn // 2), tma_store=tma_store)
         self._activation, self._is_interleaved = activation, gate == "interleaved"

@@ -1,12 +1,11 @@
 """A product whose row i is that of `a[index[i]]`. An index outside a gives a row of zeros."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
 import truchet as tr
 from truchet.kernels._matmul.product import Block, Job, Operand, Product
-from truchet.kernels._matmul.schedules import BM, Config, Format
+from truchet.kernels._matmul.schedules import BM, SWIZZLE_BITS, Config, Format
 
 COPIED_TILE = 16, 512
 PITCH = 128
@@ -63,7 +62,6 @@ class Gathering(Format):
             tr.launch_dependents()
 
 
-@functools.cache
 def add_gathering(format: type[Format]) -> type[Format]:
     """A format's `load_all` leaves the operands to its base class, which becomes `Gathering`."""
     return Gathering if format is Format else type(format.__name__, (format, Gathering), {})
@@ -71,7 +69,9 @@ def add_gathering(format: type[Format]) -> type[Format]:
 
 def can_gather(format: type[Format], a: Operand, config: Config) -> bool:
     """Whether the CTA has room for a warpgroup that gathers, beside the format's own roles."""
-    is_narrow = config.swap and config.bn <= BM
+    # Beside those roles a thread has the registers for the addresses of only eight copies.
+    is_narrow = config.swap and config.bn * config.bk * a.values.dtype.bits <= BM * SWIZZLE_BITS
+    is_narrow &= config.bn <= BM
     return a.scales is None and (format is Format or is_narrow)
 
 

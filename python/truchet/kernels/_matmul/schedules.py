@@ -39,6 +39,8 @@ class Config:
     """Whether the operands change places, so that a tile is 128 columns of c by `bn` rows."""
     sum_stages: int = 2
     """The accumulators in tensor memory. Two of 256 columns fill it."""
+    most_stages: int | None = None
+    """The most that the ops choose, if not as many as fit."""
     dequantizing: float = 0
     """The cycles that an SM takes for each element of a, if its threads must convert them."""
     promoting: int = 0

@@ -15,6 +15,8 @@ from truchet.kernels._matmul.schedules import BM, MAX_BN, Config, Format, Store,
 
 FEW_ROWS = 64
 """Up to this many rows of activations, dequantizing takes longer than multiplying."""
+MOST_IN_FLIGHT = 1024
+"""Along K. The first scales queue behind these weights, so more would only delay the start."""
 TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -25,7 +27,8 @@ class WeightConfig(Config):
 
     def override(self, *, bn: int | None = None, stages: int | None = None) -> Self:
         config = super().override(bn=bn, stages=stages)
-        return replace(config, bk=next((bk for n, bk in self.depths if config.bn <= n), self.bk))
+        bk = next((bk for width, bk in self.depths if config.bn <= width), self.bk)
+        return replace(config, bk=bk, most_stages=MOST_IN_FLIGHT // bk)
 
 
 class WeightOnly(Format):
@@ -52,9 +55,10 @@ class WeightOnly(Format):
                 config,
                 schedule=through_tensor_memory,
                 warpgroups=1,
+                stages=3,
                 bn=192,
                 widths=(192, 128),
-                depths=((FEW_ROWS, 256), (128, 128)),
+                depths=((FEW_ROWS, 256), (192, 128)),
                 pairs=True,
                 dequantizing=1 / 44,
             )
