@@ -101,7 +101,7 @@ class MixtureOfExperts(torch.nn.Module):
         y = ops.grouped_mm(hidden, self.down.mT, offs=offs)
 
         weights = logits.gather(1, choices.long()).softmax(1)
-        parts = y.index_select(0, places.flatten()).unflatten(0, (tokens, k))
+        parts: torch.Tensor = y.index_select(0, places.flatten()).unflatten(0, (tokens, k))
         return (parts * weights[..., None]).sum(1).to(x.dtype)
 
 

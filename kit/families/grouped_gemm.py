@@ -78,7 +78,7 @@ class Experts:
         dtype = E4M3 if self.is_fp8 else BF16
         tokens = self.rows // CHOICES if self.is_fused else self.rows
         # Sums of about 1 meet the activation where it bends.
-        x = (torch.randn(tokens, self.k, device=device) / self.k**0.5).to(dtype)
+        x: torch.Tensor = (torch.randn(tokens, self.k, device=device) / self.k**0.5).to(dtype)
         w = torch.randn(self.groups, self.n, self.k, device=device, dtype=BF16).to(dtype)
         index = scale_x = scale_w = None
         tolerance = bound_summing_error(dtype, BLOCK if self.is_fp8 else self.k)
@@ -164,4 +164,7 @@ def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
     if small:
         yield Sweep(Experts(2, 32, 128, 64).as_case("bf16"), variants[:1])
         return
+    if not arch.startswith("sm_12"):
+        variants += [Variant(f"clusters of {n}", {"grouped_gemm": {"ctas": n}}) for n in (1, 2)]
     yield Sweep(LARGE.as_case("bf16"), variants)
+    yield Sweep(QWEN.as_case("bf16"), variants)

@@ -7,8 +7,11 @@ from truchet.kernels._matmul.schedules import BM, Config
 
 _SPREAD = 1.5
 """Groups differ, so a tile should hold so many times the mean if most are to need only one."""
-_UNCLUSTERED_COST = 1.12
-"""Of a row, in CTAs that do not share their tiles of b, over its cost in a cluster of two."""
+_UNCLUSTERED_COST = 1.06
+"""Of a row, in CTAs that do not share their tiles of b, over its cost in a cluster of two.
+
+The timing model gives about 1.02, and a margin is added for what it may leave out.
+"""
 
 
 def choose(rows: float, config: Config, target: Target, is_ragged: bool) -> dict[str, object]:

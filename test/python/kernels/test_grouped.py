@@ -12,9 +12,14 @@ EVERYDAY = [TARGETS[0], *(pytest.param(arch, marks=pytest.mark.slow) for arch in
 FEW = 3, 3, 4, 40, 41
 """Ends that give an empty group and two of one row."""
 MANY = 131, 131, 132, 430
-LARGE = 300, 950
-"""Large enough for a cluster."""
+LARGE = 130, 400
 random = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _cluster_early(monkeypatch):
+    """`LARGE` then gets the cluster that otherwise needs a thousand rows in each group."""
+    monkeypatch.setattr("truchet.ops._grouped_plan._UNCLUSTERED_COST", 1.25)
 
 
 def draw(*shape, dtype=bfloat16):
@@ -264,9 +269,9 @@ def draw_narrow(format, *shape):
     ("arch", "format", "ends", "gate"),
     [
         ("sm_90a", "mxfp4", FEW, "interleaved"),
-        ("sm_90a", "int4", (130, 390), "halves"),
+        ("sm_90a", "int4", LARGE, "halves"),
         ("sm_100a", "int4", FEW, "interleaved"),
-        ("sm_100a", "mxfp4", (130, 390), "halves"),
+        ("sm_100a", "mxfp4", LARGE, "halves"),
         ("sm_120a", "nvfp4", FEW, "halves"),
     ],
 )
@@ -275,6 +280,53 @@ def test_four_bit_weights(arch, format, ends, gate):
     index, is_inside = draw_index(ends[-1] + 3, 50)
     c = run(arch, a, b.mT, ends, scale_b=scale_b.mT, index=index, activation=subtract, gate=gate)
     assert_equal(c, subtract(*split(multiply(a[index % 50] * is_inside, right.mT, ends), gate)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "formats", "ends", "gate"),
+    [
+        ("sm_100a", ("mxfp8", "mxfp8"), LARGE, None),
+        ("sm_100a", ("mxfp4", "mxfp4"), FEW, None),
+        ("sm_100a", ("nvfp4", "nvfp4"), MANY, "halves"),
+        ("sm_100a", ("mxfp8", "mxfp4"), FEW, "halves"),
+        ("sm_100a", ("mxfp8", "mxfp4"), LARGE, "interleaved"),
+        ("sm_100a", ("mxfp4", "mxfp8"), MANY, None),
+        ("sm_100a", ("mxfp4", "mxfp8"), FEW, "halves"),
+        ("sm_120a", ("mxfp8", "mxfp4"), MANY, None),
+        ("sm_120a", ("nvfp4", "nvfp4"), FEW, "halves"),
+    ],
+)
+def test_block_scaled_rows(arch, formats, ends, gate):
+    """A gate comes with an index."""
+    a, scale_a, left = draw_narrow(formats[0], ends[-1] + 3, 320)
+    b, scale_b, right = draw_narrow(formats[1], len(ends), 256, 320)
+    options = {"scale_a": scale_a, "scale_b": scale_b.mT}
+    if gate is not None:
+        index, is_inside = draw_index(len(a), len(a))
+        left = left[index % len(a)] * is_inside
+        options |= {"index": index, "activation": subtract, "gate": gate}
+    exact = multiply(left, right.mT, ends)
+    assert_equal(
+        run(arch, a, b.mT, ends, **options), subtract(*split(exact, gate)) if gate else exact
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "format"), [("sm_100a", "mxfp8"), ("sm_100a", "nvfp4"), ("sm_120a", "mxfp4")]
+)
+def test_block_scaled_depth(arch, format):
+    (a, scale_a, left), (b, scale_b, right) = (draw_narrow(format, n, 480) for n in (72, 136))
+    scale_a[:, -1] = np.nan
+    c = run(arch, a, b.T, MANY, scale_a=scale_a, scale_b=scale_b.T)
+    assert_equal(c, multiply(left, right.T, MANY))
+
+
+@pytest.mark.slow
+def test_four_bit_weights_as_a():
+    b, (a, scale_a, left) = draw(45, 128).T, draw_narrow("int4", len(FEW), 64, 128)
+    assert_equal(run("sm_90a", a, b, FEW, scale_a=scale_a), multiply(b.T, left.mT, FEW).T)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ class Halves(Operand):
     run: int
     scale_rows: int = 1
     """Those that share a scale in memory."""
+    reader: type[Operand] = Operand
+    """What copies a run."""
 
     @classmethod
     def pair_up(cls, b: Operand, run: int) -> Self:
@@ -64,15 +66,18 @@ class Halves(Operand):
             shape, strides = (self.run, 2, self.scale_rows // self.run, half), (0, half, 0, 1)
         return replace(one, scales=one.scales.compose(Layout((shape,), (strides,)), mode=0))
 
+    def read_as(self, reader: type[Operand]) -> Self:
+        return replace(self, reader=reader)
+
     def copy_tile(
         self, i: tr.Int, k: tr.Int, buffer: tr.Tensor, multicast: int | None = None
     ) -> None:
         rows, depth = self.values.shape
-        halves = self.values.reshape(2, rows // 2, depth).tiled(self.run, buffer.shape[1])
+        halves = self.values.reshape(2, rows // 2, depth)
         runs = buffer.tiled(self.run, buffer.shape[1])
         for r in range(runs.grid[0]):
             place, half = divmod(i * runs.grid[0] + r, 2)
-            tr.copy(halves[half, place, k], runs[r, 0], multicast=multicast)
+            self.reader(halves[half]).copy_tile(place, k, runs[r, 0], multicast)
 
 
 def _take_second_half(product: Product) -> Product:

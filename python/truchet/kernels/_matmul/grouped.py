@@ -73,6 +73,8 @@ def grouped_gemm(
     right = Operand(b, scale_b, Block(*block_b), swizzled_b)
     product = Product(left, right, c, bias, row_factor, column_factor)
     _check_groups(product, offs, index, gate)
+    if ctas not in (None, 1, 2):
+        raise ValueError(f"ctas is {ctas!r}, but must be 1 or 2")
     check_scales(product)
     format = find_format(left.get_kind(), right.get_kind(), tr.target()).format
     config = format.configure(left.get_kind(), right.get_kind(), tr.target())

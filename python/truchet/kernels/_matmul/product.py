@@ -80,6 +80,10 @@ class Operand:
         scales = None if self.scales is None else self.scales[rows]
         return replace(self, values=self.values[rows], scales=scales)
 
+    def read_as(self, reader: "type[Operand]") -> "Operand":
+        """The same values, whose tiles are copied as that subclass copies them."""
+        return reader(self.values)
+
     def copy_tile(
         self, i: tr.Int, k: tr.Int, buffer: tr.Tensor, multicast: int | None = None
     ) -> None:

@@ -1,8 +1,11 @@
 """The jobs of a grouped product whose groups divide the rows of a and c."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import truchet as tr
 from truchet.kernels._matmul.offsets import Slabs
-from truchet.kernels._matmul.product import Job, Product
+from truchet.kernels._matmul.product import Job, Operand, Product
 from truchet.kernels._matmul.schedules import BM, Config
 from truchet.library import GemmJob
 
@@ -10,10 +13,37 @@ SWAPPED_BAND = 64
 """Tiles of b. So many span most experts' weights, and a slab is then read from DRAM once."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Unclipped(Operand):
+    """Its tiles run on into the next group, whose sums are not stored.
+
+    TMA cannot clip the e2m1 that it unpacks for a product with fp8.
+    """
+
+    start: tr.Int = 0
+    reader: type[Operand] = Operand
+
+    def select_rows(self, rows: slice) -> Self:
+        return replace(super().select_rows(rows), values=self.values, start=rows.start)
+
+    def read_as(self, reader: type[Operand]) -> Self:
+        return replace(self, reader=reader)
+
+    def copy_tile(
+        self, i: tr.Int, k: tr.Int, buffer: tr.Tensor, multicast: int | None = None
+    ) -> None:
+        height = buffer.shape[0]
+        first = self.start + i * height
+        self.reader(self.values[first : first + height]).copy_tile(0, k, buffer, multicast)
+
+
 class RaggedRows:
     """A slab is the rows that a cluster takes: those of its tiles, which have one group's b."""
 
     def __init__(self, product: Product, offs: tr.Tensor, config: Config) -> None:
+        a = product.a
+        if a.values.dtype.bits < product.b.values.dtype.bits:
+            product = replace(product, a=_Unclipped(a.values, a.scales, a.block))
         self.product = product.swap_operands() if config.swap else product
         self.slabs = Slabs(offs, product.c, config.bn if config.swap else BM * config.ctas)
         self._whole, self._config = product, config
