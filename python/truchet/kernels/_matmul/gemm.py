@@ -46,7 +46,7 @@ def multiply_whole(
     source: Source, format: type[Format], config: Config, epilogue: Epilogue, group: int = 8
 ) -> None:
     """Each tile is one job, which takes all the steps along K."""
-    config = replace(config, ctas=2 if tr.target().multicast else 1)
+    config = replace(config, ctas=2 if tr.target().multicast and config.wants_cluster else 1)
     cluster = config.ctas, 1
     work = tr.persistent(
         source.grid, cluster=cluster, group=group, order="stolen", fetched_by="load"

@@ -33,6 +33,8 @@ class Config:
     bn: int = MAX_BN
     ctas: int = 1
     """A cluster's CTAs, which are neighbours along M and so need the same tiles of b."""
+    wants_cluster: bool = True
+    """Whether sharing the tiles of b is worth making CTAs wait for one another."""
     pairs: bool = False
     """Whether each CTA of a cluster holds its part of b's tile for one MMA, and not all of it."""
     swap: bool = False
@@ -163,7 +165,11 @@ def in_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> None:
                     with ring.consume() as stage:
                         format.multiply_tile(stage, held.acc, accumulate=k > job.steps.start)
 
-    with tr.role("epilogue", warps=4):
+    # A lone accumulator is emptied into the registers of two warpgroups, to free it early.
+    with tr.role("epilogue", warps=4 if config.sum_stages > 1 else 8):
         for job in jobs:
-            with sums.consume() as held:
-                store(held.acc, 0, job)
+            if config.sum_stages > 1:
+                with sums.consume() as held:
+                    store(held.acc, 0, job)
+            else:
+                store(sums.receive(), 0, job)

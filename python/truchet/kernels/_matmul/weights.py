@@ -28,7 +28,9 @@ class WeightConfig(Config):
     def override(self, *, bn: int | None = None, stages: int | None = None) -> Self:
         config = super().override(bn=bn, stages=stages)
         bk = next((bk for width, bk in self.depths if config.bn <= width), self.bk)
-        return replace(config, bk=bk, most_stages=MOST_IN_FLIGHT // bk)
+        return replace(
+            config, bk=bk, most_stages=MOST_IN_FLIGHT // bk, wants_cluster=config.bn > FEW_ROWS
+        )
 
 
 class WeightOnly(Format):
