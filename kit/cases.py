@@ -4,6 +4,7 @@ KERNELS                  the names of the shipped kernels that it covers, the ma
 get_smoke_cases(small)   yields one untimed `Case` for each main form of each kernel
 get_cases(small)         yields the timed `Case`s, the most telling first
 get_sweeps(small, arch)  yields a `Sweep` for each case whose variants are worth timing
+LACKED_BY                optional; the architectures that have its kernels, but not its formats
 TIME_DEPENDS_ON_DATA     optional; if true, predict.py draws even the large tensors
 
 With `small`, a case must be quick on the emulator.

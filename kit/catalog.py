@@ -60,5 +60,8 @@ def find_jobs(part: str, family: str, small: bool, arch: str) -> dict[Job, Entry
 
 def is_offered(family: str, arch: str) -> bool:
     """Whether the first of a family's kernels, which is its main one, is written for a GPU."""
-    names = getattr(load_family(family), "KERNELS", ())
+    module = load_family(family)
+    if arch in getattr(module, "LACKED_BY", ()):
+        return False
+    names = getattr(module, "KERNELS", ())
     return not names or getattr(kernels, names[0])._find_target(arch) is not None

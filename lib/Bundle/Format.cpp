@@ -87,6 +87,7 @@ void visitFields(Record &record, Visitor field) {
     field("strides", record.strides);
     field("box", record.box);
     field("swizzle_bytes", record.swizzleBytes);
+    field("gaps", record.hasGaps);
   } else if constexpr (std::is_same_v<T, Workspace>) {
     field("name", record.name);
     field("type", record.type);

@@ -254,6 +254,7 @@ static bundle::TensorMap describeTensorMap(TensorMapOp op) {
   }
   map.box.assign(op.getBox().begin(), op.getBox().end());
   map.swizzleBytes = op.getSwizzle();
+  map.hasGaps = op.getGaps();
   auto constant = [](int64_t value) {
     return Expression{Expression::Kind::Constant, value};
   };

@@ -29,6 +29,7 @@ add_truchet_library(TruchetConversion
   Mma/LowerWarpMma.cpp
   Mma/LowerWgmma.cpp
   Mma/SharedOperand.cpp
+  Mma/TensorScales.cpp
   Sync/LowerLaunchControl.cpp
   Sync/LowerMbarriers.cpp
   Sync/LowerRoles.cpp

@@ -268,7 +268,8 @@ Error Call::measureTensorMaps() {
     TensorMapShape shape{.type = workspace ? workspace->type
                                            : arguments[index].type,
                          .rank = static_cast<unsigned>(recipe.box.size()),
-                         .swizzleBytes = recipe.swizzleBytes};
+                         .swizzleBytes = recipe.swizzleBytes,
+                         .hasGaps = recipe.hasGaps};
     for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
       shape.extents[dimension] =
           isEmpty ? 0 : evaluator.evaluate(recipe.extents[dimension]);

@@ -57,15 +57,16 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
     return fail(Failure::Kind::Value,
                 "argument '" + name + "' " + formatv(rule, values...));
   };
-  if (address % 16)
-    return refuse("has the address {0:x}, but TMA needs a multiple of 16",
-                  address);
+  int64_t alignment = shape.hasGaps ? 32 : 16;
+  if (address % alignment)
+    return refuse("has the address {0:x}, but TMA needs a multiple of {1}",
+                  address, alignment);
 
   constexpr unsigned maxRank = TensorMapShape::maxRank;
   cuuint64_t extents[maxRank], strides[maxRank] = {};
   cuuint32_t steps[maxRank];
   int64_t bits = getBits(shape.type);
-  int64_t strideUnit = getElementsIn(16, bits);
+  int64_t strideUnit = getElementsIn(alignment, bits);
   int64_t strideLimit = getElementsIn(int64_t(1) << 40, bits);
   bool empty = shape.isEmpty();
   for (unsigned dimension = 0; dimension < shape.rank; ++dimension) {
@@ -80,15 +81,25 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
     int64_t stride = extent == 1 ? strideUnit : shape.strides[dimension];
     if (stride < 0 || stride >= strideLimit || stride % strideUnit)
       return refuse("has the stride {0}, but TMA needs a multiple of {1} "
-                    "elements (16 bytes), from 0 to below 2^40 bytes",
-                    stride, strideUnit);
+                    "elements ({2} bytes), from 0 to below 2^40 bytes",
+                    stride, strideUnit, alignment);
     strides[dimension - 1] = getBytes(stride, bits);
   }
 
-  // Hopper has no map of 4-bit elements, and one of bytes moves the same data.
   cuuint32_t box[maxRank];
   std::copy_n(shape.box, shape.rank, box);
-  if (bits < CHAR_BIT) {
+  auto type = CUtensorMapDataType(getInfo(shape.type).tensorMapType);
+  if (shape.hasGaps) {
+    type = CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
+    if (empty)
+      extents[0] = box[0];
+    if (extents[0] % box[0])
+      return refuse("has rows of {0} elements, but TMA needs a multiple of {1} "
+                    "for 4-bit elements that are multiplied by 8-bit ones",
+                    extents[0], box[0]);
+  } else if (bits < CHAR_BIT) {
+    // Hopper has no map of 4-bit elements, and one of bytes moves the same
+    // data.
     if (!empty && extents[0] * bits % CHAR_BIT)
       return refuse("has rows of {0} elements, but TMA needs whole bytes",
                     extents[0]);
@@ -97,10 +108,10 @@ Error runtime::encodeTensorMap(Device &device, const TensorMapShape &shape,
   }
 
   CUresult result = device.getDriver().cuTensorMapEncodeTiled(
-      &map, CUtensorMapDataType(getInfo(shape.type).tensorMapType), shape.rank,
-      reinterpret_cast<void *>(address), extents, strides, box, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, getMapSwizzle(shape.swizzleBytes),
-      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &map, type, shape.rank, reinterpret_cast<void *>(address), extents,
+      strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      getMapSwizzle(shape.swizzleBytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (Error error = device.check(
           result, "encoding a tensor map for argument '" + name + "'"))
     return error;

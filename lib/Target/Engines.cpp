@@ -12,9 +12,10 @@ using namespace truchet;
 
 /// wgmmas that add to one accumulator do so in order.
 static constexpr Engine beforeWgmma[] = {Engine::Wgmma};
-/// The PTX ISA calls these pairs pipelined. A copy does not follow an MMA.
-static constexpr Engine beforeTensorMma[] = {Engine::TensorMma,
-                                             Engine::TensorCopy};
+/// The PTX ISA says that an MMA follows these. CUTLASS's kernels rely on it
+/// that a copy of scales does too.
+static constexpr Engine tensorPipeline[] = {Engine::TensorMma,
+                                            Engine::TensorCopy};
 
 static constexpr EngineInfo engines[] = {
     {.engine = Engine::Threads,
@@ -60,7 +61,7 @@ static constexpr EngineInfo engines[] = {
      .issuer = Issuer::Elected,
      .readQueue = "mma",
      .writeQueue = "mma",
-     .runsAfter = beforeTensorMma,
+     .runsAfter = tensorPipeline,
      .needsTensorFences = true},
     {.engine = Engine::TensorCopy,
      .noun = "copy to tensor memory",
@@ -69,6 +70,7 @@ static constexpr EngineInfo engines[] = {
      .issuer = Issuer::Elected,
      .readQueue = "mma",
      .writeQueue = "mma",
+     .runsAfter = tensorPipeline,
      .needsTensorFences = true},
     {.engine = Engine::TensorLoad,
      .proxy = Proxy::None,

@@ -21,8 +21,11 @@ Expected<uint32_t> InstructionDescriptor::encode() const {
     return makeLayoutError("{0} has no shape of {1} by {2} with a CTA group "
                            "of {3}",
                            atom.name, m, n, ctaGroup);
-  return atom.accumulator.code << 4 | aType->code << 7 | bType->code << 10 |
-         uint32_t(aMajor == Major::MN) << 15 |
-         uint32_t(bMajor == Major::MN) << 16 | uint32_t(n / 8) << 17 |
-         uint32_t(m / 16) << 24;
+  uint32_t word = aType->code << 7 | bType->code << 10 |
+                  uint32_t(aMajor == Major::MN) << 15 |
+                  uint32_t(bMajor == Major::MN) << 16 | uint32_t(n / 8) << 17;
+  if (atom.scale)
+    return word | uint32_t(atom.scale->type == DataType::E8M0) << 23 |
+           uint32_t(m / 128) << 27;
+  return word | atom.accumulator.code << 4 | uint32_t(m / 16) << 24;
 }

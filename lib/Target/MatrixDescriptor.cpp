@@ -60,8 +60,8 @@ static Error verifyBlock(const Layout &block, int elementBits,
                          int swizzleBytes) {
   if (!isValidSwizzleWidth(swizzleBytes))
     return createStringError("a swizzle is 0, 32, 64 or 128 bytes wide");
-  if (!is_contained({8, 16, 32}, elementBits))
-    return createStringError("elements must have 8, 16 or 32 bits");
+  if (!is_contained({4, 8, 16, 32}, elementBits))
+    return createStringError("elements must have 4, 8, 16 or 32 bits");
   if (block.getRank() != 2)
     return makeLayoutError("it has rank {0}, but needs the two modes (MN, K)",
                            block.getRank());
@@ -118,7 +118,8 @@ static Error verifyFit(const MatrixDescriptor &descriptor, const Layout &block,
     for (int64_t index = 0, size = mode.size(); index < size; ++index) {
       int64_t mn = position == 0 ? index : 0, k = index - mn;
       int64_t read =
-          descriptor.getByteOffset(mn, k, elementBits) * 8 / elementBits;
+          descriptor.getByteOffset(mn, k, elementBits) * 8 / elementBits +
+          k % std::max(8 / elementBits, 1);
       if (read != mode(index))
         return makeLayoutError(
             "element ({0},{1}) is at offset {2}, but the hardware would read "

@@ -11,13 +11,18 @@ using namespace truchet;
 
 // clang-format off
 static constexpr StringLiteral hopperAtoms[] = {
-    "wgmma.f32.f16",    "wgmma.f32.bf16",    "wgmma.f32.fp8",    "wgmma.f32.tf32",
-    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+    "wgmma.f32.f16",      "wgmma.f32.bf16",     "wgmma.f32.fp8",      "wgmma.f32.tf32",
+    "mma.sync.f32.f16",   "mma.sync.f32.bf16",  "mma.sync.f32.fp8",   "mma.sync.f32.tf32",
+    "wgmma.s32.s8",       "mma.sync.s32.s8"};
 static constexpr StringLiteral blackwellAtoms[] = {
-    "tcgen05.f32.f16",  "tcgen05.f32.bf16",  "tcgen05.f32.fp8",  "tcgen05.f32.tf32",
-    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+    "tcgen05.f32.f16",    "tcgen05.f32.bf16",   "tcgen05.f32.fp8",    "tcgen05.f32.tf32",
+    "mma.sync.f32.f16",   "mma.sync.f32.bf16",  "mma.sync.f32.fp8",   "mma.sync.f32.tf32",
+    "tcgen05.f32.mxfp8",  "tcgen05.f32.mxfp4",  "tcgen05.f32.nvfp4",  "mma.sync.s32.s8",
+    // Only sm_100a has this one, which must come last.
+    "tcgen05.s32.s8"};
 static constexpr StringLiteral consumerBlackwellAtoms[] = {
-    "mma.sync.f32.f16", "mma.sync.f32.bf16", "mma.sync.f32.fp8", "mma.sync.f32.tf32"};
+    "mma.sync.f32.f16",   "mma.sync.f32.bf16",  "mma.sync.f32.fp8",   "mma.sync.f32.tf32",
+    "mma.sync.f32.mxfp8", "mma.sync.f32.mxfp4", "mma.sync.f32.nvfp4", "mma.sync.s32.s8"};
 // clang-format on
 
 static constexpr Target hopper = {
@@ -53,10 +58,16 @@ static constexpr Target blackwell(StringRef name, StringRef ptxTarget,
   target.ptxTarget = ptxTarget;
   target.ptxVersion = ptxVersion;
   target.firstToolkit = firstToolkit;
-  target.mmaAtoms = blackwellAtoms;
+  target.mmaAtoms = {blackwellAtoms, std::size(blackwellAtoms) - 1};
   target.hasTcgen05 = target.hasLaunchControl = target.hasPackedF32 = true;
   target.hasNarrowFloats = true;
   target.tensorColumns = 512;
+  return target;
+}
+
+static constexpr Target firstBlackwell() {
+  Target target = blackwell("sm_100a", "sm_100a", 87, 128);
+  target.mmaAtoms = blackwellAtoms;
   return target;
 }
 
@@ -73,7 +84,7 @@ static constexpr Target consumerBlackwell() {
 
 static constexpr Target targets[] = {
     hopper,
-    blackwell("sm_100a", "sm_100a", 86, 128),
+    firstBlackwell(),
     blackwell("sm_100f", "sm_100f", 88, 129),
     blackwell("sm_103a", "sm_103a", 88, 129),
     // Rubin runs its family's code, and so within Blackwell's limits.

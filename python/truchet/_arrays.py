@@ -117,14 +117,14 @@ def _empty_numpy(shape: Sequence[int], dtype: str) -> Any:
     import numpy
 
     array = numpy.empty(shape, _get_numpy_dtype(dtype))
-    if array.ctypes.data % 16 == 0:
+    if array.ctypes.data % 32 == 0:
         return array
-    raw = numpy.empty(array.nbytes + 16, numpy.uint8)
-    return numpy.ndarray(shape, array.dtype, raw.data, offset=-raw.ctypes.data % 16)
+    raw = numpy.empty(array.nbytes + 32, numpy.uint8)
+    return numpy.ndarray(shape, array.dtype, raw.data, offset=-raw.ctypes.data % 32)
 
 
 def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
-    """A row-major tensor, aligned to 16 bytes, of the kind and on the device of `like`.
+    """A row-major tensor, aligned to 32 bytes, of the kind and on the device of `like`.
 
     It comes from that library's allocator. `shape` counts elements, even if two share a byte.
     """

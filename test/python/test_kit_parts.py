@@ -162,8 +162,9 @@ def test_every_case_can_be_set_up_at_full_size(part, family, monkeypatch):
         return ""
 
     monkeypatch.setattr(launches, "_hash_launch", bind)
-    jobs = catalog.find_jobs(part, family, False, "sm_90a")
-    launched = {entry.rstrip(":") for job in jobs for entry in compile_job(job, H100, False)}
+    gpu = H100 if catalog.is_offered(family, "sm_90a") else H100 | {"arch": "sm_100a"}
+    jobs = catalog.find_jobs(part, family, False, gpu["arch"])
+    launched = {entry.rstrip(":") for job in jobs for entry in compile_job(job, gpu, False)}
     assert launched
     if part == "smoke":
         assert launched >= set(load_family(family).KERNELS)

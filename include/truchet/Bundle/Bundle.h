@@ -84,6 +84,8 @@ struct TensorMap {
   std::vector<unsigned> box;
   /// 0, 32, 64 or 128.
   unsigned swizzleBytes = 0;
+  /// Whether each 16 elements of 4 bits take 16 bytes of shared memory.
+  bool hasGaps = false;
 };
 
 /// A scratch tensor that belongs to one call: row-major, dense, and aligned to

@@ -23,6 +23,7 @@ struct TensorMapShape {
   int64_t strides[maxRank] = {};
   unsigned box[maxRank] = {};
   unsigned swizzleBytes = 0;
+  bool hasGaps = false;
 
   bool isEmpty() const {
     return llvm::is_contained(llvm::ArrayRef(extents, rank), 0);
@@ -31,7 +32,7 @@ struct TensorMapShape {
 
 /// The driver has no empty maps, so one stands on this many zeroed bytes of its
 /// own: loads give zeros, and stores reach nothing of the caller's.
-constexpr size_t emptyTensorMapBytes = 16;
+constexpr size_t emptyTensorMapBytes = 64;
 
 /// Encodes a map over the argument `name` at `address`, which for an empty
 /// shape is that of the stand-in.

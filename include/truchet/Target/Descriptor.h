@@ -56,8 +56,8 @@ struct MatrixDescriptor {
 llvm::Expected<MatrixDescriptor>
 deriveDescriptor(const Layout &block, int elementBits, int swizzleBytes);
 
-/// The shape and the types of a dense tcgen05.mma without scale factors (PTX
-/// ISA, "Instruction descriptor").
+/// The shape and the types of a dense tcgen05.mma (PTX ISA, "Instruction
+/// descriptor").
 struct InstructionDescriptor {
   const MmaAtom &atom;
   DataType a, b;
@@ -68,6 +68,11 @@ struct InstructionDescriptor {
 
   /// The 32-bit word. Fails if there is no such instruction.
   llvm::Expected<uint32_t> encode() const;
+  /// What is added to that word to take the scales of both operands from `byte`
+  /// of their words on.
+  static uint32_t encodeFirstScale(uint32_t byte) {
+    return byte << 4 | byte << 29;
+  }
 };
 
 } // namespace truchet

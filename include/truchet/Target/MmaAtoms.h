@@ -59,13 +59,29 @@ struct MmaShapes {
 struct MmaScale {
   DataType type;
   int block;
+
+  bool operator==(const MmaScale &) const = default;
 };
+
+/// tcgen05 takes scales in tiles, as do cuBLAS and PyTorch. In shared and
+/// global memory, scale `s` of row `r` is at byte 16 * (r % 32) + 4 * (r / 32)
+/// + s. In tensor memory, the row's word is in lane r % 32 and column r / 32,
+/// and the other quarters of the lanes repeat that.
+struct ScaleTile {
+  static constexpr int64_t rows = 128, depth = 4, bytes = rows * depth;
+  static constexpr int64_t lanes = 32, columns = rows / lanes;
+  static constexpr int64_t laneBytes = bytes / lanes;
+};
+
+/// An atom of 8-bit operands takes narrower ones in runs of this many, each at
+/// the start of as many bytes.
+inline constexpr int64_t gappedRun = 16;
 
 struct MmaAtom {
   /// As the IR records it: the family, the accumulator and the operands.
   llvm::StringLiteral name;
   MmaFamily family;
-  /// A and B may each have any of these, which are equally wide.
+  /// A and B may each have any of these. Each takes as many bits as the first.
   llvm::ArrayRef<MmaType> operands;
   MmaType accumulator;
   llvm::ArrayRef<MmaShapes> shapes;
@@ -81,6 +97,13 @@ struct MmaAtom {
   /// The entry of `operands` for `type`, or null.
   const MmaType *findOperand(DataType type) const;
   int64_t getOperandBits() const { return getBits(operands.front().type); }
+  /// Whether elements of so many bits leave gaps in an operand.
+  bool leavesGaps(int64_t bits) const { return bits < getOperandBits(); }
+  bool allowsMNMajorOf(int64_t bits) const {
+    return allowsMNMajor && !leavesGaps(bits);
+  }
+  /// The scales that one instruction takes of each row. Requires a `scale`.
+  int getScalesPerRow() const { return k / scale->block; }
   /// Whether one instruction on `ctas` CTAs can be `m` by `n`.
   bool hasShape(int64_t m, int64_t n, int ctas = 1) const;
 
@@ -102,7 +125,8 @@ llvm::SmallVector<MmaFamily> getMmaFamilies(const Target &target);
 
 /// The atom of `family` that adds `a` times `b` to `sum` on `target`, or null.
 const MmaAtom *findMmaAtom(const Target &target, MmaFamily family, DataType a,
-                           DataType b, DataType sum);
+                           DataType b, DataType sum,
+                           std::optional<MmaScale> scale = std::nullopt);
 
 /// What PTX calls an MMA's operand of `type`. One of f32 is read as tf32.
 llvm::StringRef getMmaOperandName(DataType type);

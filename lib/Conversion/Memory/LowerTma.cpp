@@ -148,11 +148,11 @@ static Share getShare(Emitter &emit, const TmaRequest &request,
         emit.add(origin[global.axis], emit.mul(position, global.step));
     address = emit.add(
         address,
-        emit.mul(position, request.global.root.getType().getBytes(sharedStep)));
+        emit.mul(position, request.getSharedType().getBytes(sharedStep)));
   }
   return {transfer,
           TmaWindow(emit, request.global, transfer.map, request.swizzle,
-                    request.isStore),
+                    request.isStore, request.hasGaps),
           std::move(origin), address};
 }
 
@@ -186,8 +186,9 @@ static void emitCopy(CopyOp copy, const TmaRequest &request,
   auto issueAll = [&](const Share &share, bool unrolls) {
     forEachBox(emit, share.transfer, share.window, share.origin, unrolls,
                [&](Value map, ValueRange coordinates, Value offset) {
-                 Value pointer = emit.getSharedPointer(emit.add(
-                     share.address, emit.getBytes(offset, buffer.getType())));
+                 Value pointer = emit.getSharedPointer(
+                     emit.add(share.address,
+                              emit.getBytes(offset, request.getSharedType())));
                  issueBox(emit, copy, map, coordinates, pointer, mask);
                });
   };

@@ -8,6 +8,7 @@
 
 #include "truchet/Dialect/Analysis/Strides.h"
 #include "truchet/Target/Atoms.h"
+#include "truchet/Target/MmaAtoms.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -92,6 +93,32 @@ static Error addLeaf(TmaRequest &request, JointLeaf leaf) {
   return Error::success();
 }
 
+ViewType TmaRequest::getSharedType() const {
+  ViewType type = global.root.getType();
+  Type byte = IntegerType::get(type.getContext(), CHAR_BIT);
+  return hasGaps ? ViewType::get(type.getContext(), type.getShape(), byte,
+                                 type.getSpace())
+                 : type;
+}
+
+/// If the buffer has the gaps that a tensor map can leave, counts its steps in
+/// bytes.
+static void closeGaps(TmaRequest &request, SmallVectorImpl<JointLeaf> &leaves) {
+  auto passesGap = [](const JointLeaf &leaf) {
+    return leaf.sharedStep % (2 * gappedRun) == 0;
+  };
+  request.hasGaps = request.global.root.getType().getElementBits() < CHAR_BIT &&
+                    leaves.size() > 1 && leaves[0].sharedStep == 1 &&
+                    leaves[0].global.extent == gappedRun &&
+                    llvm::all_of(llvm::drop_begin(leaves), passesGap) &&
+                    getTarget(request.copy).hasNarrowFloats;
+  if (!request.hasGaps)
+    return;
+  for (JointLeaf &leaf : llvm::drop_begin(leaves))
+    leaf.sharedStep /= 2;
+  request.sharedDivisor /= 2;
+}
+
 Expected<TmaRequest> TmaRequest::forCopy(CopyOp copy, ResolvedView global,
                                          const ResolvedView &shared) {
   if (Error error = checkTensor(global))
@@ -130,6 +157,8 @@ Expected<TmaRequest> TmaRequest::forCopy(CopyOp copy, ResolvedView global,
       step *= leaf.extent;
     }
   }
+  leaves = coalesceJointly(std::move(leaves));
+  closeGaps(request, leaves);
   for (JointLeaf leaf : coalesceJointly(std::move(leaves)))
     if (Error error = addLeaf(request, leaf))
       return error;
@@ -167,13 +196,14 @@ Expected<TmaRequest> TmaRequest::forPrefetch(ResolvedView global) {
 //===----------------------------------------------------------------------===//
 
 /// The largest divisor of `extent` that a box may have, when each step along it
-/// takes `stepBytes` and the next box must be aligned as well.
-static int64_t getBoxExtent(int64_t extent, int64_t stepBytes) {
+/// takes `stepBytes` and what follows must start at a multiple of `alignment`.
+static int64_t getBoxExtent(int64_t extent, int64_t stepBytes,
+                            int64_t alignment = tmaSharedAlignment) {
   if (extent <= tmaMaxBoxExtent)
     return extent;
   int64_t taken = tmaMaxBoxExtent;
   while (taken > 1 &&
-         (extent % taken != 0 || taken * stepBytes % tmaSharedAlignment != 0))
+         (extent % taken != 0 || taken * stepBytes % alignment != 0))
     --taken;
   return taken;
 }
@@ -194,7 +224,7 @@ static bool canExtend(const TmaRequest &request, ArrayRef<AxisLeaf> box,
 /// of them is another of the tensor's.
 static Transfer fillBox(const TmaRequest &request, bool divides,
                         size_t maxRank) {
-  ViewType type = request.global.root.getType();
+  ViewType type = request.getSharedType();
   int64_t strip = type.getElementsIn(request.swizzle), dense = 1;
   Transfer transfer;
   for (auto [leaf, sharedStep] : request.leaves) {
@@ -204,6 +234,9 @@ static Transfer fillBox(const TmaRequest &request, bool divides,
       int64_t taken = isSwizzledRow
                           ? strip
                           : getBoxExtent(leaf.extent, type.getBytes(dense));
+      // The rest of a row can be the box's next dimension, which asks less.
+      if (divides && dense == 1 && taken == 1)
+        taken = getBoxExtent(leaf.extent, type.getBytes(1), tmaGlobalAlignment);
       transfer.box.push_back({taken, leaf.step, leaf.axis});
       leaf = {leaf.extent / taken, leaf.step * taken, leaf.axis};
       dense = sharedStep *= taken;
@@ -228,7 +261,8 @@ static Error checkBox(const TmaRequest &request, const Transfer &transfer) {
     return refuseTma("it is contiguous along mode {0} and '{1}' is not; change "
                      "that buffer's layout",
                      mode, request.buffer);
-  int64_t row = type.getBytes(transfer.box[0].extent);
+  ViewType sharedType = request.getSharedType();
+  int64_t row = sharedType.getBytes(transfer.box[0].extent);
   if (request.swizzle != 0 ? row != request.swizzle
                            : row % tmaGlobalAlignment != 0)
     return refuseTma("its rows are {0} bytes long; for '{1}', make them a "
@@ -245,11 +279,11 @@ static Error checkBox(const TmaRequest &request, const Transfer &transfer) {
   int64_t aligned = request.sharedDivisor;
   for (const AxisLeaf &leaf : transfer.sharedRepeats)
     aligned = std::gcd(aligned, leaf.step);
-  if (aligned % type.getElementsIn(tmaSharedAlignment) != 0)
+  if (aligned % sharedType.getElementsIn(tmaSharedAlignment) != 0)
     return refuseTma(
         "its pieces in '{0}' start at multiples of only {1} bytes; "
         "make that {2}",
-        request.buffer, type.getBytes(aligned), tmaSharedAlignment);
+        request.buffer, sharedType.getBytes(aligned), tmaSharedAlignment);
   return Error::success();
 }
 
@@ -259,7 +293,7 @@ static Error shareAmongPeers(const TmaRequest &request, Transfer &transfer) {
   int64_t peers = request.peers, elements = getSize(transfer.box);
   if (peers == 1)
     return Error::success();
-  int64_t bytes = request.global.root.getType().getBytes(elements);
+  int64_t bytes = request.getSharedType().getBytes(elements);
   auto divide = [&](AxisLeaf &leaf) {
     leaf.extent /= peers;
     return AxisLeaf{peers, leaf.step * leaf.extent, leaf.axis};
@@ -284,6 +318,26 @@ static Error shareAmongPeers(const TmaRequest &request, Transfer &transfer) {
       bytes, peers, tmaSharedAlignment);
 }
 
+static Error checkGaps(const TmaRequest &request, const Transfer &transfer) {
+  constexpr int64_t row = 128;
+  const AxisLeaf &first = transfer.box.front();
+  if (request.isStore)
+    return refuseTma("'{0}' has gaps between its 4-bit elements, which only a "
+                     "load can leave",
+                     request.buffer);
+  if (first.extent != row ||
+      request.global.getOriginDivisor(first.axis) % row != 0)
+    return refuseTma(
+        "4-bit elements that an MMA multiplies by 8-bit ones are copied {0} at "
+        "a time along K; start and end at multiples of that",
+        row);
+  if (transfer.map.slides)
+    return refuseTma(
+        "4-bit elements that an MMA multiplies by 8-bit ones cannot come from "
+        "a slice with an edge of its own; tile the whole tensor");
+  return Error::success();
+}
+
 static Expected<Transfer> complete(const TmaRequest &request, Transfer transfer,
                                    bool mayRequire) {
   if (Error error = checkBox(request, transfer))
@@ -298,6 +352,9 @@ static Expected<Transfer> complete(const TmaRequest &request, Transfer transfer,
     query.path = copy.getGlobalView();
   if (Error error = TmaMap::get(query).moveInto(transfer.map))
     return error;
+  if (request.hasGaps)
+    if (Error error = checkGaps(request, transfer))
+      return error;
   return transfer;
 }
 

@@ -34,6 +34,9 @@ struct TmaRequest {
                                             const ResolvedView &shared);
   static llvm::Expected<TmaRequest> forPrefetch(ResolvedView global);
 
+  /// The type whose elements the steps in shared memory count.
+  ViewType getSharedType() const;
+
   /// Null for a prefetch.
   CopyOp copy;
   ResolvedView global;
@@ -46,6 +49,8 @@ struct TmaRequest {
   /// The CTAs that share the fetching.
   int64_t peers = 1;
   bool isStore = false;
+  /// Whether each run of 4-bit elements takes as many bytes in shared memory.
+  bool hasGaps = false;
 };
 
 /// One way to make a copy, with one map.

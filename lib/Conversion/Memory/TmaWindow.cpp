@@ -20,9 +20,12 @@ using Kind = TmaMap::Dimension::Kind;
 static constexpr int64_t beyondAnyRow = INT32_MAX - 2 * tmaMaxBoxExtent + 1;
 
 TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
-                     const TmaMap &shape, int64_t swizzle, bool isStore)
-    : type(view.root.getType()), isPresent(passesGuards(emit, view)),
-      isStore(isStore), slides(shape.slides) {
+                     const TmaMap &shape, int64_t swizzle, bool isStore,
+                     bool hasGaps)
+    : type(view.root.getType()),
+      countsBytes(type.getElementBits() < CHAR_BIT && !hasGaps),
+      isPresent(passesGuards(emit, view)), isStore(isStore),
+      slides(shape.slides) {
   SmallVector<int64_t> mapModes, mapBox;
   for (const TmaMap::Dimension &dimension : shape.dimensions) {
     Mode &mode = modes.emplace_back(Mode{dimension});
@@ -56,7 +59,7 @@ TmaWindow::TmaWindow(Emitter &emit, const ResolvedView &view,
   map = LLVM::IntToPtrOp::create(
       emit, emit.getType<LLVM::LLVMPointerType>(),
       TensorMapOp::create(emit, view.root, mapModes, mapBox, swizzle, rowLength,
-                          slides, /*written=*/isStore, recipe)
+                          slides, /*written=*/isStore, recipe, hasGaps)
           .getResult());
 }
 
@@ -155,8 +158,7 @@ SmallVector<Value> TmaWindow::getCoordinates(Emitter &emit,
     slide(mode, select(isEarly, begin, sub(end, extent)));
   }
 
-  // The map of such elements is one of bytes.
-  if (type.getElementBits() < CHAR_BIT)
+  if (countsBytes)
     coordinates.front() = emit.getBytes(coordinates.front(), type);
   coordinates.front() =
       select(isPresent, coordinates.front(), emit.constant(beyondAnyRow));

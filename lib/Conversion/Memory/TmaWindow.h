@@ -30,7 +30,7 @@ class TmaWindow {
 public:
   /// Emits the map, and what all its boxes have in common.
   TmaWindow(Emitter &emit, const ResolvedView &view, const TmaMap &shape,
-            int64_t swizzle, bool isStore);
+            int64_t swizzle, bool isStore, bool hasGaps = false);
 
   mlir::Value getMap() const { return map; }
   /// In the map, of the box that starts at `position` in the tensor.
@@ -49,6 +49,8 @@ private:
 
   llvm::SmallVector<Mode, tmaMaxRank> modes;
   ViewType type;
+  /// Whether the map is one of bytes, each of which holds several elements.
+  bool countsBytes;
   mlir::Value map;
   /// False if the view's guards leave it empty.
   mlir::Value isPresent;

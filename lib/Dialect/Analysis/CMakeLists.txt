@@ -13,6 +13,7 @@ add_truchet_library(TruchetAnalysis
   Lifetimes.cpp
   MmaOperands.cpp
   MapRecipe.cpp
+  MmaScales.cpp
   MmaSelection.cpp
   OrderingAnalysis.cpp
   OrderingRules.cpp

@@ -39,10 +39,21 @@ truchet::describeOperand(Value operand, const ResolvedView &view,
   if (!view.compose(all))
     return makeLayoutError("it does not divide into blocks of {0} by {1}",
                            block, atom.k);
+  // With its gaps, such an operand is read as one of bytes.
+  bool hasGaps = atom.leavesGaps(type.getElementBits());
+  auto keepsGaps = [](AxisLeaf leaf) {
+    return leaf.extent * leaf.step <= gappedRun ||
+           leaf.step % (2 * gappedRun) == 0;
+  };
+  if (hasGaps && !llvm::all_of(*view.compose(all), keepsGaps))
+    return makeLayoutError("beside 8-bit elements, each {0} of 4 bits must "
+                           "have {0} bytes of their own",
+                           gappedRun);
   auto toMode = [&](AxisLeaf leaf) {
     return Layout::fromLeaves(
-        llvm::map_to_vector(*view.compose(leaf), [](AxisLeaf part) {
-          return Leaf{part.extent, part.step};
+        llvm::map_to_vector(*view.compose(leaf), [&](AxisLeaf part) {
+          bool passesGap = hasGaps && part.step > gappedRun;
+          return Leaf{part.extent, passesGap ? part.step / 2 : part.step};
         }));
   };
   llvm::Expected<MatrixDescriptor> descriptor =
@@ -50,7 +61,8 @@ truchet::describeOperand(Value operand, const ResolvedView &view,
                        atom.getOperandBits(), buffer.getSwizzle().value_or(0));
   if (!descriptor)
     return descriptor;
-  if (descriptor->major == Major::MN && !atom.allowsMNMajor)
+  if (descriptor->major == Major::MN &&
+      !atom.allowsMNMajorOf(type.getElementBits()))
     return makeLayoutError("operands of type '{0}' must be contiguous along K",
                            type.getElementType());
 
@@ -145,7 +157,7 @@ OperandAnalysis::findObstacle(Value operand, const OperandRead &read) {
   std::optional<unsigned> mode = findContiguousMode(operand);
   if (!mode)
     return "is contiguous along neither mode";
-  bool takesMNMajor = read.atom.allowsMNMajor &&
+  bool takesMNMajor = read.atom.allowsMNMajorOf(type.getElementBits()) &&
                       type.getBytes(read.block) % sharedChunkBytes == 0;
   if (*mode != read.kMode && !takesMNMajor)
     return isA ? "is contiguous along M" : "is contiguous along N";
@@ -157,6 +169,8 @@ OperandAnalysis::findObstacle(Value operand, const OperandRead &read) {
       return std::nullopt;
     return "has a layout or a start that no descriptor can describe";
   }
+  if (read.atom.leavesGaps(type.getElementBits()))
+    return "has no gaps between its 4-bit elements";
   if (view.modes[1 - *mode].front().step != 1)
     return "skips rows of its buffer";
   if (!startsAtBlock(view, *mode))

@@ -7,6 +7,7 @@
 #include "truchet/Dialect/Analysis/MmaSelection.h"
 
 #include "truchet/Dialect/Analysis/Convergence.h"
+#include "truchet/Dialect/Analysis/MmaScales.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
@@ -72,12 +73,15 @@ static Obstacle checkShape(AccumulatorOp op, const MmaAtom &atom) {
   };
   bool inTensorMemory = atom.family == MmaFamily::Tcgen05;
   if (inTensorMemory && !findTensorMmaBlock(atom, shape, /*ctas=*/1))
-    return refuse(describeTensorMmaShapes(/*pair=*/false).str());
+    return refuse(describeTensorMmaShapes(atom, /*pair=*/false).str());
   if (llvm::Error error =
           inTensorMemory
               ? getTensorMemoryLayout(op.getType(), warps).takeError()
               : MmaTiling::get(shape, warps).takeError())
     return refuse(llvm::toString(std::move(error)));
+  if (!inTensorMemory &&
+      !atom.hasShape(wgmmaM, MmaTiling::of(op).instructionColumns))
+    return refuse("with integers, a warpgroup needs a multiple of 16 columns");
   return std::nullopt;
 }
 
@@ -85,10 +89,11 @@ static Obstacle checkType(MmaOp mma, MmaFamily family) {
   if (findMmaAtom(mma, family))
     return std::nullopt;
   return MmaObstacle{mma.getLoc(),
-                     formatv("the compiler has no {0} for the type of this "
+                     formatv("{0} has no {1} for the type of this "
                              "line's operands",
-                             getInfo(family).mnemonic),
-                     "convert them to 16-bit or 8-bit floats"};
+                             getTarget(mma).name, getInfo(family).mnemonic),
+                     "convert them to 16-bit or 8-bit floats",
+                     /*isAvoidable=*/false};
 }
 
 static Obstacle checkPairs(KernelOp kernel) {
@@ -250,6 +255,9 @@ Obstacle RolePlanner::checkRoleSuitsTensorMemory() {
 }
 
 Obstacle RolePlanner::findObstacle(const MmaChoice &choice, MmaFamily family) {
+  for (MmaOp mma : choice.mmas)
+    if (Obstacle obstacle = checkType(mma, family))
+      return obstacle;
   const MmaAtom &atom = getShapingAtom(choice, family);
   if (Obstacle obstacle = checkSize(choice.accumulator, atom))
     return obstacle;
@@ -258,7 +266,8 @@ Obstacle RolePlanner::findObstacle(const MmaChoice &choice, MmaFamily family) {
   if (Obstacle obstacle = checkShape(choice.accumulator, atom))
     return obstacle;
   for (MmaOp mma : choice.mmas) {
-    if (Obstacle obstacle = checkType(mma, family))
+    if (Obstacle obstacle =
+            checkShape(choice.accumulator, *findMmaAtom(mma, family)))
       return obstacle;
     if (Obstacle obstacle = mayStage ? checkReachedByAll(mma)
                                      : checkWithoutStaging(mma, family))
@@ -351,16 +360,21 @@ bool RolePlanner::place(StagedOperand &operand) {
     operand.offset = offset.value_or(0);
     return offset.has_value();
   };
-  if (llvm::is_contained(spaces, MmaSpace::Tensor) &&
+  int64_t bits = type.getElementBits();
+  if (llvm::is_contained(spaces, MmaSpace::Tensor) && bits >= CHAR_BIT &&
       llvm::expectedToOptional(getTensorMemoryLayout(type, role.getWarps())) &&
       take(MmaSpace::Tensor,
            plan.columns.place(getTensorColumns(type), tensorColumnAlignment,
                               lifetime, free.columns)))
     return true;
 
+  if (operand.atom->leavesGaps(bits))
+    type = ViewType::get(role.getContext(), type.getShape(),
+                         IntegerType::get(role.getContext(), CHAR_BIT),
+                         Space::Shared);
   // The threads store widest along the mode in which they hold neighbours.
   bool isMNMajor =
-      operand.atom->allowsMNMajor &&
+      operand.atom->allowsMNMajorOf(bits) &&
       type.getBytes(operand.block) % sharedChunkBytes == 0 &&
       analysis.findContiguousMode(operand.source) == 1 - operand.kMode;
   operand.contiguousMode = isMNMajor ? 1 - operand.kMode : operand.kMode;
@@ -420,6 +434,9 @@ MmaSelector::MmaSelector(KernelOp kernel, ArrayRef<MmaFamily> families,
   for (TensorMemoryOp buffer : kernel.getOps<TensorMemoryOp>())
     if (!findOverlay(buffer))
       usedColumns += llvm::alignTo(buffer.getColumns(), tensorColumnAlignment);
+  for (RoleOp role : kernel.getOps<RoleOp>())
+    usedColumns += llvm::alignTo(role.getCopies() * countScaleColumns(role),
+                                 tensorColumnAlignment);
   for (SharedOp buffer : kernel.getOps<SharedOp>())
     if (!findOverlay(buffer))
       usedBytes += getExtent(buffer, /*staged=*/false);

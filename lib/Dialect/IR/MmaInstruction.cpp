@@ -12,16 +12,10 @@
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace truchet;
-
-namespace {
-/// The element types of an MMA op.
-struct Elements {
-  Type a, b, sum;
-};
-} // namespace
 
 static Type getElement(Value operand) {
   return getElementTypeOf(operand.getType());
@@ -31,10 +25,41 @@ DataType truchet::getMmaElementType(Value operand) {
   return *getDataType(getElement(operand));
 }
 
-static Elements getElements(Operation *mma) {
+static ValueRange getScales(Operation *mma) {
+  return llvm::TypeSwitch<Operation *, ValueRange>(mma).Case<MmaOp, WarpMmaOp>(
+      [](auto op) { return ValueRange(op.getScales()); });
+}
+
+template <typename AnyMmaOp>
+static MmaTypes getTypes(AnyMmaOp mma) {
+  auto getType = [&](unsigned index, bool isUnsigned) {
+    DataType type = getDataType(getElement(mma->getOperand(index)))
+                        .value_or(DataType::Bool);
+    return isUnsigned && type == DataType::I8 ? DataType::U8 : type;
+  };
   // Both ops start with A, B and what is added to.
-  return {getElement(mma->getOperand(0)), getElement(mma->getOperand(1)),
-          getElement(mma->getOperand(2))};
+  MmaTypes types{getType(0, mma.getUnsignedA()), getType(1, mma.getUnsignedB()),
+                 getType(2, /*isUnsigned=*/false)};
+  if (mma.getScales().empty())
+    return types;
+  Value scales = mma.getScales().front();
+  int64_t block =
+      getShapeOf(mma.getA().getType())[1] / getShapeOf(scales.getType())[1];
+  types.scale = {getDataType(getElement(scales)).value_or(DataType::Bool),
+                 int(block)};
+  return types;
+}
+
+MmaTypes truchet::getMmaTypes(Operation *mma) {
+  return llvm::TypeSwitch<Operation *, MmaTypes>(mma).Case<MmaOp, WarpMmaOp>(
+      [](auto op) { return getTypes(op); });
+}
+
+std::string truchet::describeScale(std::optional<MmaScale> scale) {
+  if (!scale)
+    return "";
+  return llvm::formatv(" with {0} scales for blocks of {1}",
+                       getName(scale->type), scale->block);
 }
 
 //===----------------------------------------------------------------------===//
@@ -62,12 +87,8 @@ const MmaAtom &truchet::getMmaAtom(WarpMmaOp mma) {
 }
 
 const MmaAtom *truchet::findMmaAtom(Operation *mma, MmaFamily family) {
-  Elements elements = getElements(mma);
-  std::optional<DataType> a = getDataType(elements.a);
-  std::optional<DataType> b = getDataType(elements.b);
-  std::optional<DataType> sum = getDataType(elements.sum);
-  return a && b && sum ? findMmaAtom(getTarget(mma), family, *a, *b, *sum)
-                       : nullptr;
+  auto [a, b, sum, scale] = getMmaTypes(mma);
+  return findMmaAtom(getTarget(mma), family, a, b, sum, scale);
 }
 
 /// The atom of the fastest family that has one for the types of `mma`, or null.
@@ -107,14 +128,25 @@ std::optional<MmaBlock> truchet::findTensorMmaBlock(const MmaAtom &atom,
   for (const MmaShapes &shapes : atom.shapes)
     most = std::max<int64_t>(most, shapes.maxN);
   // The two halves of a pair's B meet in the middle of one instruction.
+  auto divides = [&](int64_t columns) {
+    return ctas == 1 && shape[1] % columns == 0 &&
+           (!atom.scale || columns % ScaleTile::rows == 0);
+  };
   for (int64_t columns = most; columns > 0; --columns)
-    if ((ctas > 1 ? shape[1] == columns : shape[1] % columns == 0) &&
+    if ((shape[1] == columns || divides(columns)) &&
         atom.hasShape(rows * ctas, columns, ctas))
       return MmaBlock{rows, columns, ctas};
   return std::nullopt;
 }
 
-StringRef truchet::describeTensorMmaShapes(bool pair) {
+StringRef truchet::describeTensorMmaShapes(const MmaAtom &atom, bool pair) {
+  if (atom.scale && !pair)
+    return "with scales it needs a multiple of 128 rows, and a multiple of 8 "
+           "columns up to 256 or else of 128";
+  if (isInteger(atom.accumulator.type) && pair)
+    return "with integers it needs a multiple of 128 rows, and a multiple of "
+           "32 "
+           "columns up to 256";
   return pair ? "it needs a multiple of 128 rows, and a multiple of 16 columns "
                 "up to 256"
               : "it needs 64 rows and a multiple of 8 columns, or multiples of "
@@ -153,26 +185,87 @@ static std::string describeOperands(const MmaAtom &atom) {
                        isInteger(first) ? "integers" : "floats");
 }
 
+LogicalResult truchet::verifyScales(Operation *mma, int64_t ctas) {
+  ValueRange scales = getScales(mma);
+  if (scales.empty())
+    return success();
+  if (scales.size() != 2)
+    return mma->emitError(
+        "an MMA takes scales for both operands, or for neither");
+  ArrayRef<int64_t> a = getShapeOf(mma->getOperand(0).getType());
+  ArrayRef<int64_t> b = getShapeOf(mma->getOperand(1).getType());
+  ArrayRef<int64_t> ofA = getShapeOf(scales[0].getType());
+  ArrayRef<int64_t> ofB = getShapeOf(scales[1].getType());
+  if (a.size() != 2 || b.size() != 2 || ofA.size() != 2 || ofA[0] != a[0] ||
+      ofA[1] < 1 || a[1] % ofA[1] != 0)
+    return mma->emitError()
+           << "the scales of a[M, K] must have shape "
+              "[M, K / block], but a has shape "
+           << describeShape(a) << " and its scales " << describeShape(ofA);
+  Coordinate wanted = {ofA[1], ctas * b[1]};
+  if (ofB != ArrayRef<int64_t>(wanted)) {
+    bool isTurned = ofB == ArrayRef<int64_t>{wanted[1], wanted[0]};
+    return mma->emitError()
+           << "the scales of b must have shape " << describeShape(wanted)
+           << ", not " << describeShape(ofB)
+           << (isTurned ? "; transpose them"
+               : ctas > 1
+                   ? "; each CTA of a pair needs those of all the columns"
+                   : "");
+  }
+  if (getElement(scales[0]) != getElement(scales[1]))
+    return mma->emitError()
+           << "the scales of a and b must have one type, not "
+           << getElement(scales[0]) << " and " << getElement(scales[1]);
+  return success();
+}
+
+/// Every choice of operands and scales that some atom of `target` takes.
+static std::string listFormats(const Target &target) {
+  SmallVector<std::string> formats;
+  for (const MmaAtom *atom : getMmaAtoms(target)) {
+    auto names = llvm::map_range(
+        atom->operands, [](MmaType operand) { return getName(operand.type); });
+    std::string format = llvm::join(names, " or ") + describeScale(atom->scale);
+    if (!llvm::is_contained(formats, format))
+      formats.push_back(format);
+  }
+  return llvm::join(formats, "; ");
+}
+
 LogicalResult truchet::verifyOperandTypes(Operation *mma) {
   if (findAnyAtom(mma))
     return success();
+  const Target &target = getTarget(mma);
+  MmaTypes types = getMmaTypes(mma);
   SmallVector<std::string> choices;
-  for (const MmaAtom *atom : getMmaAtoms(getTarget(mma)))
-    if (atom->family == MmaFamily::MmaSync)
+  for (const MmaAtom *atom : getMmaAtoms(target)) {
+    if (atom->findOperand(types.a) && atom->findOperand(types.b) &&
+        atom->scale == types.scale)
+      return mma->emitError() << "an MMA on " << getName(types.a) << " adds to "
+                              << getName(atom->accumulator.type) << ", not to "
+                              << getName(types.sum);
+    if (atom->family == MmaFamily::MmaSync && !atom->scale)
       choices.push_back(describeOperands(*atom));
+  }
+  InFlightDiagnostic error = mma->emitError("an MMA cannot multiply ");
+  if (types.scale || types.a == DataType::E2M1 || types.b == DataType::E2M1)
+    return error << getName(types.a) << " by " << getName(types.b)
+                 << (types.scale ? describeScale(types.scale)
+                                 : " without scales")
+                 << "; " << target.name
+                 << " has these formats: " << listFormats(target);
   std::string last = choices.pop_back_val();
-  Elements elements = getElements(mma);
-  return mma->emitError() << "an MMA cannot multiply " << elements.a << " by "
-                          << elements.b << "; both must be "
-                          << llvm::join(choices, ", both ") << ", or both "
-                          << last;
+  return error << getElement(mma->getOperand(0)) << " by "
+               << getElement(mma->getOperand(1)) << "; both must be "
+               << llvm::join(choices, ", both ") << ", or both " << last;
 }
 
 LogicalResult truchet::verifyDepth(Operation *mma, int64_t depth) {
   int k = findAnyAtom(mma)->k;
   if (depth % k == 0)
     return success();
-  return mma->emitError() << "an MMA on " << getElements(mma).a
+  return mma->emitError() << "an MMA on " << getElement(mma->getOperand(0))
                           << " needs K to be a multiple of " << k << ", not "
                           << depth;
 }
@@ -193,7 +286,10 @@ static LogicalResult verifyAtom(Operation *mma, StringRef name,
   if (atom != findMmaAtom(mma, family))
     return mma->emitError()
            << "the atom '" << name << "' multiplies " << describeOperands(*atom)
-           << ", not " << getElements(mma).a << " by " << getElements(mma).b;
+           << describeScale(atom->scale) << ", not "
+           << getElement(mma->getOperand(0)) << " by "
+           << getElement(mma->getOperand(1))
+           << describeScale(getMmaTypes(mma).scale);
   return success();
 }
 

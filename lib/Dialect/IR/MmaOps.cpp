@@ -31,7 +31,13 @@ LogicalResult MmaOp::verify() {
   if (space != Space::Tensor && (getAccumulate() || isInTensorMemory(getA())))
     return emitError() << "only an MMA that adds to tensor memory can read A "
                           "from there, or be told whether to accumulate";
-  if (space == Space::Tensor && failed(verifyTensorMma(*this)))
+  if (getScaleColumns() && (space != Space::Tensor || getScales().empty()))
+    return emitOpError()
+           << "has columns for scales, but no scales in tensor memory";
+  bool pair =
+      space == Space::Tensor && (*this)->getParentOfType<RoleOp>().getPair();
+  if (failed(verifyScales(*this, pair ? 2 : 1)) ||
+      (space == Space::Tensor && failed(verifyTensorMma(*this))))
     return failure();
 
   ArrayRef<int64_t> a = getShapeOf(getA().getType()),
@@ -43,8 +49,6 @@ LogicalResult MmaOp::verify() {
                        << (a.size() == 2 && b.size() == 2 && a[1] == b[1]
                                ? "; transpose the second operand"
                                : "");
-  bool pair =
-      space == Space::Tensor && (*this)->getParentOfType<RoleOp>().getPair();
   int64_t columns = pair ? 2 * b[1] : b[1];
   if (c != ArrayRef<int64_t>{a[0], columns})
     return emitError() << "the product has shape "
@@ -61,9 +65,18 @@ LogicalResult MmaOp::verify() {
 
 SmallVector<Access> MmaOp::getAccesses() {
   Engine engine = isTensorMma(*this) ? Engine::TensorMma : Engine::Wgmma;
-  return {{.storage = getA(), .writes = false, .engine = engine, .kMode = 1},
-          {.storage = getB(), .writes = false, .engine = engine, .kMode = 0},
-          {.storage = getAccumulator(), .writes = true, .engine = engine}};
+  SmallVector<Access> accesses = {
+      {.storage = getA(), .writes = false, .engine = engine, .kMode = 1},
+      {.storage = getB(), .writes = false, .engine = engine, .kMode = 0},
+      {.storage = getAccumulator(), .writes = true, .engine = engine}};
+  Value columns = getScaleColumns();
+  for (Value scales : getScales())
+    accesses.push_back(
+        {scales, /*writes=*/false, columns ? Engine::TensorCopy : engine});
+  if (columns)
+    accesses.append({{columns, /*writes=*/true, Engine::TensorCopy},
+                     {columns, /*writes=*/false, engine}});
+  return accesses;
 }
 
 void MmaOp::constrainLayouts(LayoutConstraints &constraints) {

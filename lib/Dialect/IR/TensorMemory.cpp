@@ -168,7 +168,11 @@ LogicalResult truchet::verifyTensorMma(MmaOp mma) {
                            << describeShape(c.getShape())
                            << (role.getPair() ? " in each CTA of a pair; "
                                               : "; ")
-                           << describeTensorMmaShapes(role.getPair());
+                           << describeTensorMmaShapes(*atom, role.getPair());
+  if (isInTensorMemory(mma.getA()) &&
+      atom->leavesGaps(getBits(getMmaTypes(mma).a)))
+    return mma.emitError() << "an MMA that multiplies 4 bits by 8 cannot read "
+                              "a in tensor memory; keep it in shared memory";
   if (isInTensorMemory(mma.getA()) && failed(verifyWholeLanes(mma, mma.getA())))
     return failure();
   return verifyWholeLanes(mma, mma.getAccumulator());

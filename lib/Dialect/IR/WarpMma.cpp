@@ -85,6 +85,33 @@ TileLayout WarpTiling::getOperandBLayout(int64_t depth, int64_t run) const {
       {{rowWarps, 0, 0}, {columnWarps, blockColumns, 1}, {replicas, 0, 0}});
 }
 
+/// Of the four lanes that share two rows of A, the first has the scales of the
+/// upper row and the second those of the lower.
+TileLayout WarpTiling::getScaleALayout(int64_t depth) const {
+  int64_t height = rowWarps * mmaSyncM;
+  return {{rows, depth},
+          {{2, fragmentRows, 0},
+           {2, 0, 0},
+           {fragmentRows, 1, 0},
+           {rowWarps, mmaSyncM, 0},
+           {columnWarps * replicas, 0, 0}},
+          {{depth, 1, 1}, {rows / height, height, 0}}};
+}
+
+/// The first of the four lanes that share a column of B has its scales.
+TileLayout WarpTiling::getScaleBLayout(int64_t depth) const {
+  int64_t width = columnWarps * blockColumns;
+  return {{depth, columns},
+          {{lanesPerRow, 0, 0},
+           {mmaSyncN, 1, 1},
+           {rowWarps, 0, 0},
+           {columnWarps, blockColumns, 1},
+           {replicas, 0, 0}},
+          {{depth, 1, 0},
+           {blockColumns / mmaSyncN, mmaSyncN, 1},
+           {columns / width, width, 1}}};
+}
+
 TileLayout WarpTiling::getAccumulatorLayout() const {
   TileLayout atom = llvm::cantFail(
       TileLayout::get({mmaSyncM, mmaSyncN}, getMmaSyncAccumulatorLayout()));
@@ -135,12 +162,15 @@ LogicalResult truchet::verifyMmaResult(Operation *op, ArrayRef<int64_t> shape,
 // WarpMmaOp
 //===----------------------------------------------------------------------===//
 
-/// The layouts that A, B and C can have together, the fastest first.
+/// The layouts that A, B, C and any scales can have together, the fastest
+/// first.
 static std::vector<LayoutConstraints::Layouts>
 getAlternatives(WarpMmaOp op, bool withAccumulatorRun) {
-  RankedTensorType a = op.getA().getType();
-  SmallVector<int64_t, 2> runs = {32 / a.getElementTypeBitWidth()};
-  if (withAccumulatorRun && runs.front() != accumulatorRun)
+  int64_t depth = op.getA().getType().getDimSize(1);
+  const MmaAtom &atom = getMmaAtom(op);
+  SmallVector<int64_t, 2> runs = {32 / atom.getOperandBits()};
+  // Another order along K would mix the blocks that have scales.
+  if (withAccumulatorRun && !atom.scale && runs.front() != accumulatorRun)
     runs.push_back(accumulatorRun);
 
   auto role = op->getParentOfType<RoleOp>();
@@ -148,10 +178,16 @@ getAlternatives(WarpMmaOp op, bool withAccumulatorRun) {
   for (const WarpTiling &tiling :
        WarpTiling::getAll(op.getType().getShape(), getScopeWarps(op)))
     if (tiling.getNumValues() < getAvailableRegisters(role))
-      for (int64_t run : runs)
-        alternatives.push_back({tiling.getOperandALayout(a.getDimSize(1), run),
-                                tiling.getOperandBLayout(a.getDimSize(1), run),
+      for (int64_t run : runs) {
+        alternatives.push_back({tiling.getOperandALayout(depth, run),
+                                tiling.getOperandBLayout(depth, run),
                                 tiling.getAccumulatorLayout()});
+        if (!atom.scale)
+          continue;
+        int64_t blocks = depth / atom.scale->block;
+        alternatives.back().push_back(tiling.getScaleALayout(blocks));
+        alternatives.back().push_back(tiling.getScaleBLayout(blocks));
+      }
   return alternatives;
 }
 
@@ -173,10 +209,13 @@ LogicalResult WarpMmaOp::verify() {
       return failure();
   if (failed(verifyMmaResult(*this, getType().getShape(),
                              getType().getElementType())) ||
-      failed(verifyOperandTypes(*this)) ||
+      failed(verifyScales(*this)) || failed(verifyOperandTypes(*this)) ||
       failed(verifyDepth(*this, a.getDimSize(1))) ||
       failed(verifyRecordedAtom(*this)))
     return failure();
+  if (!findMmaAtom(*this, MmaFamily::MmaSync))
+    return emitError() << "mma.sync takes no scales on "
+                       << getTarget(*this).name;
   if (!llvm::all_of(getOperandTypes(), hasLayout))
     return success();
 

@@ -20,6 +20,7 @@ add_truchet_library(TruchetTransforms
   Layouts/FreeTiles.cpp
   Layouts/LayoutGraph.cpp
   Layouts/Rearrange.cpp
+  LayOutNarrowBuffers.cpp
   LowerRings.cpp
   MmaRewrites.cpp
   PadTiles.cpp
@@ -32,6 +33,7 @@ add_truchet_library(TruchetTransforms
   SplitAccumulators.cpp
   SplitReductions.cpp
   StageOperands.cpp
+  StageScales.cpp
   StripDebug.cpp
   UseTensorMemory.cpp
   UseWarpMma.cpp

@@ -6,6 +6,7 @@
 
 #include "MmaRewrites.h"
 
+#include "truchet/Dialect/Analysis/MmaScales.h"
 #include "truchet/Target/Atoms.h"
 
 using namespace mlir;
@@ -98,7 +99,8 @@ Value PlannedBuffers::declareShared(ImplicitLocOpBuilder &builder,
                                 Space::Shared);
   // A descriptor reads strips that are as wide as the swizzle.
   int64_t width =
-      type.getElementsIn(std::max<int64_t>(operand.swizzle, sharedChunkBytes));
+      getElementsIn(std::max<int64_t>(operand.swizzle, sharedChunkBytes),
+                    operand.atom->getOperandBits());
   int64_t strips = tile.getDimSize(operand.contiguousMode) / width;
   int64_t rows = tile.getDimSize(1 - operand.contiguousMode);
   SmallVector<Layout> modes = {Layout(role.getCopies(), tile.getNumElements()),
@@ -106,6 +108,8 @@ Value PlannedBuffers::declareShared(ImplicitLocOpBuilder &builder,
   modes[1 + operand.contiguousMode] =
       strips == 1 ? Layout(width, 1)
                   : Layout::fromLeaves({{width, 1}, {strips, rows * width}});
+  if (operand.atom->leavesGaps(type.getElementBits()))
+    llvm::transform(modes, modes.begin(), leaveGaps);
 
   ImplicitLocOpBuilder outside(builder.getLoc(), role);
   Value buffer = createShared(outside, name, type, modes, operand.swizzle);
@@ -113,4 +117,25 @@ Value PlannedBuffers::declareShared(ImplicitLocOpBuilder &builder,
     OverlayOp::create(outside, buffer, sharedBase, uint64_t(operand.offset),
                       /*staged=*/true);
   return takeOwnPart(builder, buffer);
+}
+
+Value PlannedBuffers::declareScales(ImplicitLocOpBuilder &builder,
+                                    StringRef name, RankedTensorType tile,
+                                    unsigned kMode) {
+  ViewType type = getBufferType(role, tile.getShape(), tile.getElementType(),
+                                Space::Shared);
+  Layout layout = getBlockedLayout(type.getShape(),
+                                   {.rows = 2 - kMode, .depth = 1 + kMode});
+  ImplicitLocOpBuilder outside(builder.getLoc(), role);
+  return takeOwnPart(builder, createShared(outside, name, type,
+                                           layout.getModes(), /*swizzle=*/0));
+}
+
+Value PlannedBuffers::declareScaleColumns(ImplicitLocOpBuilder &builder,
+                                          int64_t columns) {
+  ImplicitLocOpBuilder outside(builder.getLoc(), role);
+  ViewType type = getBufferType(role, {tensorLanes, columns},
+                                builder.getI32Type(), Space::Tensor);
+  return takeOwnPart(builder, TensorMemoryOp::create(outside, type, "scales",
+                                                     /*column=*/nullptr));
 }

@@ -15,6 +15,13 @@ namespace truchet {
 /// leaves no slice of any.
 mlir::LogicalResult splitAccumulators(KernelOp kernel);
 
+/// Lays out the buffers that the hardware takes in only one way: those of
+/// scales, and those of 4-bit elements that are multiplied by 8-bit ones.
+void layOutNarrowBuffers(KernelOp kernel);
+
+/// Turns one mode of a layout of bytes into that of 4-bit elements with gaps.
+Layout leaveGaps(const Layout &mode);
+
 /// Declares the buffers that a plan has placed. Each has a part for every copy
 /// of the role, and the result is this copy's.
 class PlannedBuffers {
@@ -27,6 +34,12 @@ public:
   mlir::Value declareShared(mlir::ImplicitLocOpBuilder &builder,
                             llvm::StringRef name, mlir::RankedTensorType tile,
                             const StagedOperand &operand);
+  /// These two have room of their own. `tile` must be made of ScaleTiles.
+  mlir::Value declareScales(mlir::ImplicitLocOpBuilder &builder,
+                            llvm::StringRef name, mlir::RankedTensorType tile,
+                            unsigned kMode);
+  mlir::Value declareScaleColumns(mlir::ImplicitLocOpBuilder &builder,
+                                  int64_t columns);
 
 private:
   RoleOp role;
@@ -40,6 +53,10 @@ void stageOperands(const MmaPlan &plan, PlannedBuffers &buffers);
 
 /// Moves the accumulators that chose tcgen05 to tensor memory.
 void useTensorMemory(const MmaPlan &plan, PlannedBuffers &buffers);
+
+/// Gives the role's MMAs on tensor memory the columns for their scales, and
+/// copies of the scales that tcgen05.cp cannot read.
+mlir::LogicalResult stageScales(RoleOp role, PlannedBuffers &buffers);
 
 /// Turns the accumulators that chose mma.sync into variables, and their MMAs
 /// into loads and warp MMAs.

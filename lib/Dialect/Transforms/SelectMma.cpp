@@ -42,15 +42,14 @@ template <typename AnyMmaOp>
 static void recordAtom(AnyMmaOp mma, MmaBlock block) {
   const MmaAtom &atom = getMmaAtom(mma);
   mma.setAtom(atom.name);
-  auto getOperandName = [](Value operand) {
-    return getMmaOperandName(getMmaElementType(operand));
-  };
+  MmaTypes types = getMmaTypes(mma);
   addRemark(
       mma.getLoc(), "mma",
-      llvm::formatv("{0} m{1}n{2}k{3} adds {4} times {5} to {6}{7}",
+      llvm::formatv("{0} m{1}n{2}k{3} adds {4} times {5}{6} to {7}{8}",
                     getInfo(atom.family).mnemonic, block.rows * block.ctas,
-                    block.columns, atom.k, getOperandName(mma.getA()),
-                    getOperandName(mma.getB()), getName(atom.accumulator.type),
+                    block.columns, atom.k, getMmaOperandName(types.a),
+                    getMmaOperandName(types.b), describeScale(types.scale),
+                    getName(atom.accumulator.type),
                     block.ctas > 1 ? ", over a pair of CTAs" : ""));
 }
 
@@ -77,6 +76,7 @@ struct SelectMma : truchet::impl::SelectMmaBase<SelectMma> {
     if (failed(splitAccumulators(kernel)))
       return signalPassFailure();
     SmallVector<MmaFamily> families = getMmaFamilies(kernel.getTarget());
+    layOutNarrowBuffers(kernel);
     MmaSelector selector(kernel, families, Staging::Allowed);
     for (const MmaPlan &plan : planRoles(kernel, selector)) {
       for (const MmaChoice &choice : plan.choices)
@@ -84,7 +84,8 @@ struct SelectMma : truchet::impl::SelectMmaBase<SelectMma> {
       PlannedBuffers buffers(plan, selector.shouldShareColumns());
       stageOperands(plan, buffers);
       useTensorMemory(plan, buffers);
-      if (failed(useWarpMma(plan.role, plan.choices)))
+      if (failed(stageScales(plan.role, buffers)) ||
+          failed(useWarpMma(plan.role, plan.choices)))
         return signalPassFailure();
       recordAtoms(plan.role);
     }

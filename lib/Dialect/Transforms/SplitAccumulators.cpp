@@ -176,9 +176,19 @@ void Splitter::split(MmaOp mma, Box box) {
   });
   for (Span rows : findSpans(rowCuts, box.rows)) {
     Value a = take(builder, mma.getA(), {box.rows, k}, {rows, k});
-    for (auto [columns, b] : llvm::zip_equal(columnSpans, bParts))
+    for (auto [columns, b] : llvm::zip_equal(columnSpans, bParts)) {
+      SmallVector<Value, 2> scales(mma.getScales());
+      if (!scales.empty()) {
+        Span blocks = {0, getPlainTileType(scales[0]).getDimSize(1)};
+        scales = {
+            take(builder, scales[0], {box.rows, blocks}, {rows, blocks}),
+            take(builder, scales[1], {blocks, box.columns}, {blocks, columns})};
+      }
       MmaOp::create(builder, a, b, cells.at({rows, columns}),
-                    /*accumulate=*/Value(), /*atom=*/StringAttr());
+                    /*accumulate=*/Value(), scales, /*scale_columns=*/Value(),
+                    /*atom=*/StringAttr(), mma.getUnsignedA(),
+                    mma.getUnsignedB());
+    }
   }
 }
 

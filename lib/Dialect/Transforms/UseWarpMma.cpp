@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "MmaRewrites.h"
+#include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/IR/View.h"
 
 using namespace mlir;
@@ -33,12 +34,23 @@ static Value takeStep(ImplicitLocOpBuilder &builder, Value operand,
 static void rewrite(MmaOp mma, Value variable) {
   ImplicitLocOpBuilder builder(mma.getLoc(), mma);
   RankedTensorType type = getPlainTileType(mma.getA());
-  int64_t depth = findMmaAtom(mma, MmaFamily::MmaSync)->k;
+  const MmaAtom &atom = *findMmaAtom(mma, MmaFamily::MmaSync);
+  // Scales are few, and one word of them serves up to four instructions.
+  SmallVector<Value, 2> allScales(mma.getScales());
+  for (Value &scales : allScales)
+    if (isa<ViewType>(scales.getType()))
+      scales = LoadOp::create(builder, getPlainTileType(scales), scales);
   Value sum = GetOp::create(builder, variable);
-  for (int64_t k = 0; k < type.getDimSize(1); k += depth) {
-    Value a = takeStep(builder, mma.getA(), /*kMode=*/1, k, depth);
-    Value b = takeStep(builder, mma.getB(), /*kMode=*/0, k, depth);
-    sum = WarpMmaOp::create(builder, a, b, sum, /*atom=*/StringAttr());
+  for (int64_t k = 0; k < type.getDimSize(1); k += atom.k) {
+    Value a = takeStep(builder, mma.getA(), kModeOfA, k, atom.k);
+    Value b = takeStep(builder, mma.getB(), kModeOfB, k, atom.k);
+    SmallVector<Value, 2> scales;
+    for (auto [all, kMode] :
+         llvm::zip(allScales, std::array{kModeOfA, kModeOfB}))
+      scales.push_back(takeStep(builder, all, kMode, k / atom.scale->block,
+                                atom.getScalesPerRow()));
+    sum = WarpMmaOp::create(builder, a, b, sum, scales, /*atom=*/StringAttr(),
+                            mma.getUnsignedA(), mma.getUnsignedB());
   }
   SetOp::create(builder, variable, sum);
 }
@@ -84,11 +96,32 @@ static DenseSet<Value> findBusyStages(RoleOp role) {
   return stages;
 }
 
+/// Where tcgen05 takes scales, mma.sync does not.
+static LogicalResult verifyWarpsCanServe(const MmaChoice &choice) {
+  for (MmaOp mma : choice.mmas) {
+    if (findMmaAtom(mma, MmaFamily::MmaSync))
+      continue;
+    if (!choice.obstacle)
+      return mma.emitError("this MMA needs tcgen05; run truchet-select-mma");
+    const MmaObstacle &obstacle = *choice.obstacle;
+    return emitError(obstacle.location)
+           << "on " << getTarget(mma).name << " only tcgen05.mma takes scales, "
+           << "which the MMA at "
+           << describeLine(mma.getLoc(), obstacle.location)
+           << " cannot be, because " << obstacle.cause << "; " << obstacle.cure;
+  }
+  return success();
+}
+
 LogicalResult truchet::useWarpMma(RoleOp role, ArrayRef<MmaChoice> choices) {
   SmallVector<AccumulatorOp> accumulators;
-  for (const MmaChoice &choice : choices)
-    if (choice.family == MmaFamily::MmaSync)
-      accumulators.push_back(choice.accumulator);
+  for (const MmaChoice &choice : choices) {
+    if (choice.family != MmaFamily::MmaSync)
+      continue;
+    if (failed(verifyWarpsCanServe(choice)))
+      return failure();
+    accumulators.push_back(choice.accumulator);
+  }
   DenseSet<Value> wereBusy = findBusyStages(role);
   for (AccumulatorOp accumulator : accumulators)
     if (failed(rewrite(accumulator)))

@@ -15,7 +15,7 @@ from truchet._language.context import (
     show,
     static_shape,
 )
-from truchet._language.dtypes import DType, check_dtype, f32, i1, i32
+from truchet._language.dtypes import DType, check_dtype, f32, i1, i32, u8
 from truchet._language.shapes import (
     Shape,
     expand_key,
@@ -54,7 +54,7 @@ else:
 
 def _check_sign(dtype: DType) -> None:
     if dtype._host_type:
-        raise Refusal(f"an MMA takes floats and signed integers, not {dtype}; convert with .to")
+        raise Refusal(f"an MMA takes floats, signed integers and operands of u8, not {dtype}")
 
 
 class Accumulator(_ReadsAsTile):
@@ -201,8 +201,36 @@ def _mma_operand(x: Any, name: str) -> Any:
     if not (isinstance(x, Held) or (isinstance(x, Tensor) and x._space != "global")):
         cure = "; copy it to a tr.shared buffer or a ring's stage" * isinstance(x, Tensor)
         raise Refusal(f"{name} of tr.mma must be in shared memory or a tile, not {show(x)}{cure}")
-    _check_sign(x.dtype)
+    if x.dtype is not u8:
+        _check_sign(x.dtype)
     return x
+
+
+def _mma_scales(scale_a: Tensor | Tile | None, scale_b: Tensor | Tile | None) -> list[Value]:
+    from truchet._language import accesses  # It builds on this module.
+
+    if (scale_a is None) != (scale_b is None):
+        raise Refusal("tr.mma takes both scale_a and scale_b, or neither")
+    scales: list[Value] = []
+    for name, x in ("scale_a", scale_a), ("scale_b", scale_b):
+        if x is None:
+            continue
+        if isinstance(x, Tensor) and x._space == "global":
+            x = accesses.load(x)
+        x = x._read() if isinstance(x, Numeric) else x
+        is_shared = isinstance(x, Tensor) and x._space == "shared"
+        if not (is_shared or isinstance(x, Tile)) or len(x.shape) != 2:
+            raise Refusal(
+                f"{name} of tr.mma must be a matrix in registers, shared or global memory, "
+                f"not {show(x)}"
+            )
+        # A tile has no axes of one element in the IR, but the op needs both.
+        if isinstance(x, Tile) and 1 in x.shape:
+            matrix = current().type(x.dtype._mlir, x.shape)
+            scales.append(Value(compute("truchet.reshape", x, to=matrix)))
+        else:
+            scales.append(x)
+    return scales
 
 
 @overload
@@ -212,10 +240,18 @@ def mma(
     acc: Tile | None = None,
     *,
     accumulate: Literal[True] = True,
+    scale_a: Tensor | Tile | None = None,
+    scale_b: Tensor | Tile | None = None,
 ) -> Accumulator: ...
 @overload
 def mma(
-    a: Tensor | Tile, b: Tensor | Tile, acc: Tensor, *, accumulate: bool | Scalar = True
+    a: Tensor | Tile,
+    b: Tensor | Tile,
+    acc: Tensor,
+    *,
+    accumulate: bool | Scalar = True,
+    scale_a: Tensor | Tile | None = None,
+    scale_b: Tensor | Tile | None = None,
 ) -> Tensor: ...
 def mma(
     a: Tensor | Tile,
@@ -223,6 +259,8 @@ def mma(
     acc: Tile | Tensor | None = None,
     *,
     accumulate: bool | Scalar = True,
+    scale_a: Tensor | Tile | None = None,
+    scale_b: Tensor | Tile | None = None,
 ) -> Accumulator | Tensor:
     """Starts `acc[M, N] += a[M, K] @ b[K, N]`, on a new accumulator if none is given.
 
@@ -231,6 +269,9 @@ def mma(
 
     `acc` may be a view of tensor memory, and then `a` too. That does not start as zero: the MMA
     ignores what it holds if `accumulate`, which may be a run-time condition, is false.
+
+    `scale_a[M, K / block]` and `scale_b[K / block, N]` multiply each `block` elements along K. They
+    are e8m0 for blocks of 32, or e4m3 for blocks of 16 elements of e2m1.
     """
     current().role("tr.mma")
     a, b = _mma_operand(a, "a"), _mma_operand(b, "b")
@@ -240,9 +281,12 @@ def mma(
             f"tr.mma needs a[M, K] and b[K, N], not {list(a.shape)} and {list(b.shape)}"
             + ("; pass b.T" if turned else "")
         )
+    scales = _mma_scales(scale_a, scale_b)
+    signs = {"unsigned_a": a.dtype is u8, "unsigned_b": b.dtype is u8}
     if isinstance(acc, Tensor) and acc._space == "tensor":
         _check_sign(acc.dtype)
-        emit("truchet.mma", a, b, acc, () if accumulate is True else expand(accumulate, i1, ()))
+        condition = () if accumulate is True else expand(accumulate, i1, ())
+        emit("truchet.mma", a, b, acc, condition, scales, (), **signs)
         return acc
     if accumulate is not True:
         raise Refusal("an accumulator starts as zero, so only tensor memory takes accumulate=")
@@ -259,6 +303,6 @@ def mma(
         raise Refusal(
             f"tr.mma adds to a tr.accumulator or to tensor memory, not to {show(acc)}{cure}"
         )
-    emit("truchet.mma", a, b, acc)
+    emit("truchet.mma", a, b, acc, (), scales, (), **signs)
     acc._forget()
     return acc

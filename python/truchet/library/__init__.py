@@ -1,6 +1,7 @@
 """Pieces of kernels, written in the language."""
 
 from truchet.library._activations import gelu, gelu_tanh, relu, sigmoid, silu, softplus
+from truchet.library._blocked_scales import BlockedScales
 from truchet.library._inverse import invert_unit_lower
 from truchet.library._masks import Mask, Sequence, Softcap, Window
 from truchet.library._packing import count_group, find_head, find_sequence, read_span
@@ -10,6 +11,7 @@ from truchet.library._stream_k import StreamK
 from truchet.library._topk import topk
 
 __all__ = [
+    "BlockedScales",
     "Cluster",
     "GemmJob",
     "Mask",

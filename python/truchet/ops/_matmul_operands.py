@@ -23,8 +23,8 @@ Scales = Scale | tuple[Scale, ...] | list[Scale] | None
 ScaleInfo = TensorInfo | None
 """None stands for a Python number."""
 
-_PITCH = 32
-"""A row of this many elements is a multiple of TMA's 16 bytes for every type."""
+_PITCH = 64
+"""Suits TMA for every type. It takes rows of 16 bytes, or of 32 for e2m1 beside fp8."""
 _SWIZZLED_TILE = Block(rows=128, depth=4)
 """cuBLAS's blocked layout has whole tiles of so many scales."""
 _FEW_ROWS = 64
@@ -58,8 +58,19 @@ class OperandPlan(NamedTuple):
     """None if it is a Python number."""
     source: View | None = None
     """The operand, if it must be copied before a kernel can read it."""
+    has_gaps: bool = False
+    """Whether TMA must give each element of e2m1 a byte of shared memory."""
+
+    def with_copy(self) -> "OperandPlan":
+        shape, strides = self.values
+        # What the batch repeats is copied once.
+        batch = tuple(n if stride else 1 for n, stride in zip(shape[:-2], strides, strict=False))
+        shape = (*batch, *shape[-2:])
+        return self._replace(source=View(shape, strides), values=View(shape, _pad(shape).strides))
 
     def pass_values(self, operand: Array) -> runtime.Strided:
+        if self.has_gaps and self.source is None and runtime.get_address(operand) % (_PITCH // 2):
+            return self.with_copy().pass_values(operand)
         if self.source is None:
             return self.values.of(operand)
         room = _pad(self.source.shape)
@@ -208,16 +219,16 @@ def _is_addressable(info: TensorInfo, any_order: bool) -> bool:
     return any_order and info.unit_stride == k_mode - 1 and (k_mode == 1 or info.shape[-2] > 1)
 
 
-def _plan_copy(plan: OperandPlan, info: TensorInfo, name: str, any_order: bool) -> OperandPlan:
-    if _is_addressable(info, any_order):
+def _plan_copy(
+    plan: OperandPlan, info: TensorInfo, name: str, any_order: bool, has_gaps: bool
+) -> OperandPlan:
+    plan = plan._replace(has_gaps=has_gaps and info.dtype == "e2m1")
+    is_aligned = all(stride % _PITCH == 0 for stride in plan.values.strides[:-1])
+    if _is_addressable(info, any_order) and (is_aligned or not plan.has_gaps):
         return plan
     if plan.kind.dtype.bits < 8 and info.unit_stride != len(info.shape) - 1:
         raise ValueError(f"argument '{name}' has two elements a byte, so must be packed along K")
-    shape, strides = plan.values
-    # What the batch repeats is copied once.
-    batch = tuple(n if stride else 1 for n, stride in zip(shape[:-2], strides, strict=False))
-    shape = (*batch, *shape[-2:])
-    return plan._replace(source=View(shape, strides), values=View(shape, _pad(shape).strides))
+    return plan.with_copy()
 
 
 def _check_dtypes(a: TensorInfo, b: TensorInfo, target: Target) -> None:
@@ -269,4 +280,6 @@ def describe_operands(
     is_free = entry.any_order and (left.kind.dtype.bits > 8 or target.mma == "tcgen05")
     rows = math.prod(a.shape[:-1]) if math.prod(b.shape[:-2]) == 1 else a.shape[-2]
     is_hidden = entry.any_order and rows <= _FEW_ROWS
-    return entry, _plan_copy(left, a, "a", is_free), _plan_copy(right, b, "b", is_free or is_hidden)
+    has_gaps = target.mma == "tcgen05" and {left.kind.bits, right.kind.bits} == {4, 8}
+    left = _plan_copy(left, a, "a", is_free, has_gaps)
+    return entry, left, _plan_copy(right, b, "b", is_free or is_hidden, has_gaps)

@@ -32,8 +32,9 @@ SOURCES = {
     "split_k": Sources("_matmul", "split_k", library="_reductions _stream_k"),
     "scaled_gemm": Sources(
         "_matmul",
-        "scaled formats promoted weights dequantize",
+        "scaled formats block_scaled promoted weights dequantize",
         blackwell="promoted:from_tensor_memory",
+        library="_blocked_scales",
     ),
     "grouped_gemm": Sources("_matmul", "grouped offsets ragged_rows ragged_depth gathered gated"),
     "attention": Sources(

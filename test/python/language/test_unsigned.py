@@ -248,7 +248,7 @@ def test_a_bundle_keeps_the_types(tmp_path):
     [
         (lambda x: x + -1, tr.u8, "-1 does not fit u8; convert to a signed type with .to"),
         (lambda x: x < x.to(tr.i32), tr.u32, "the operands of < are u32 and i32"),
-        (lambda x: tr.mma(x, x.T), tr.u8, "an MMA takes floats and signed integers, not u8"),
+        (lambda x: tr.mma(x, x.T), tr.u16, "signed integers and operands of u8, not u16"),
         (lambda x: tr.mulhi(x, x), tr.f32, "tr.mulhi needs integers, not f32"),
         (lambda x: tr.mulhi(3, 5), tr.u32, "depends on a width, which Python's integers lack"),
         (lambda x: tr.shift_right_logical(x, 32), tr.i32, "a shift of i32 must be at most 31"),

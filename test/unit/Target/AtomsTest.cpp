@@ -91,24 +91,31 @@ TEST(MmaAtoms, EachOfATargetIsFoundByItsNameAndByItsTypes) {
       ASSERT_NE(atom, nullptr);
       EXPECT_TRUE(name.starts_with(getInfo(atom->family).name));
       for (const MmaType &a : atom->operands)
-        for (const MmaType &b : atom->operands)
-          EXPECT_EQ(findMmaAtom(target, atom->family, a.type, b.type,
-                                atom->accumulator.type),
-                    atom);
+        for (const MmaType &b : atom->operands) {
+          const MmaAtom *found =
+              findMmaAtom(target, atom->family, a.type, b.type,
+                          atom->accumulator.type, atom->scale);
+          ASSERT_NE(found, nullptr);
+          // Two narrow operands have an atom that leaves no gaps.
+          if (atom->leavesGaps(std::max(getBits(a.type), getBits(b.type))))
+            EXPECT_GT(found->k, atom->k);
+          else
+            EXPECT_EQ(found, atom);
+        }
     }
   }
 }
 
-TEST(MmaAtoms, WarpsCanStandInForEveryFasterAtom) {
+TEST(MmaAtoms, WarpsCanStandInForEveryFasterAtomWithoutScales) {
   for (const Target &target : getTargets()) {
     SmallVector<MmaFamily> families = getMmaFamilies(target);
     EXPECT_TRUE(is_sorted(families));
     EXPECT_EQ(is_contained(families, MmaFamily::Tcgen05), target.hasTcgen05);
     for (const MmaAtom *atom : getMmaAtoms(target))
       for (const MmaType &operand : atom->operands)
-        EXPECT_NE(findMmaAtom(target, MmaFamily::MmaSync, operand.type,
-                              operand.type, atom->accumulator.type),
-                  nullptr)
+        EXPECT_TRUE(atom->scale ||
+                    findMmaAtom(target, MmaFamily::MmaSync, operand.type,
+                                operand.type, atom->accumulator.type))
             << atom->name.str();
   }
 }

@@ -29,8 +29,18 @@ const MmaAtom &getMmaAtom(WarpMmaOp mma);
 /// `truchet.mma` or a `truchet.warp_mma`.
 const MmaAtom *findMmaAtom(mlir::Operation *mma, MmaFamily family);
 
-/// The type of the elements of an operand of a verified MMA.
+/// The type of the elements of an operand of a verified MMA, without a sign.
 DataType getMmaElementType(mlir::Value operand);
+
+struct MmaTypes {
+  DataType a, b, sum;
+  std::optional<MmaScale> scale;
+};
+
+/// Of a `truchet.mma` or a `truchet.warp_mma` whose scales are verified.
+MmaTypes getMmaTypes(mlir::Operation *mma);
+/// Such as " with e8m0 scales for blocks of 32", or nothing.
+std::string describeScale(std::optional<MmaScale> scale);
 
 /// Whether an instruction that reads from `spaces` can take `operand`.
 bool canRead(llvm::ArrayRef<MmaSpace> spaces, mlir::Value operand);
@@ -51,10 +61,13 @@ std::optional<MmaBlock> findTensorMmaBlock(const MmaAtom &atom,
                                            int ctas);
 
 /// The shapes for which there is such a block, for a message.
-llvm::StringRef describeTensorMmaShapes(bool pair);
+llvm::StringRef describeTensorMmaShapes(const MmaAtom &atom, bool pair);
 
 /// Checks that some atom of the target adds to elements of `type`.
 mlir::LogicalResult verifySumType(mlir::Operation *op, mlir::Type type);
+/// Checks that any scales of `mma` divide its operands into equal blocks.
+/// `ctas` share it.
+mlir::LogicalResult verifyScales(mlir::Operation *mma, int64_t ctas = 1);
 /// Checks that some atom of the target multiplies the operands of `mma`.
 mlir::LogicalResult verifyOperandTypes(mlir::Operation *mma);
 /// Checks that whole instructions make up `depth`. Requires valid types.

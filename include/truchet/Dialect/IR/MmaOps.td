@@ -31,7 +31,7 @@ def Truchet_AccumulatorOp : Truchet_Op<"accumulator", [
 
 def Truchet_MmaOp : Truchet_Op<"mma", [
     Truchet_InRole, Truchet_Accesses, Truchet_ConstrainsLayouts,
-    Truchet_TakesRole]> {
+    Truchet_TakesRole, AttrSizedOperandSegments]> {
   let summary = "Starts `accumulator[M,N] += a[M,K] @ b[K,N]`";
   let description = [{
     The op forms one group of the `mma` queue, and reads shared memory through the
@@ -47,6 +47,13 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
       what the accumulator holds. In a pair's role, each CTA has its own rows of
       `a` and of the accumulator, and half the columns of `b`.
     - `truchet.warp_mma`, wherever neither of those applies.
+
+    With `scales`, which have shapes `[M, K/block]` and `[K/block, N]`, each `block`
+    elements along K are first multiplied by theirs. tcgen05 reads them in tensor
+    memory, so the op starts by copying them to the columns after `through`, with
+    [tcgen05.cp](https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-instructions-tcgen05-cp).
+    Each CTA of a pair has the scales of all the columns. Integers have a sign,
+    unless `unsigned_a` or `unsigned_b` says otherwise.
 
     `truchet-select-mma` moves each operand to where the instruction can read it,
     and records its choice as in
@@ -64,9 +71,13 @@ def Truchet_MmaOp : Truchet_Op<"mma", [
                  Truchet_Tile]>:$a,
       AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>:$b,
       Truchet_ViewType:$accumulator, Optional<I1>:$accumulate,
-      OptionalAttr<StrAttr>:$atom);
+      Variadic<AnyTypeOf<[Truchet_ViewIn<"Shared">, Truchet_Tile]>>:$scales,
+      Optional<Truchet_ViewIn<"Tensor">>:$scale_columns,
+      OptionalAttr<StrAttr>:$atom, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
   let assemblyFormat = [{
     $a `,` $b `,` $accumulator (`accumulate` $accumulate^)?
+    (`scales` `(` $scales^ `:` type($scales) `)`)?
+    (`through` `(` $scale_columns^ `:` type($scale_columns) `)`)?
     (`atom` $atom^)? attr-dict `:`
     custom<Operand>(type($a)) `,` custom<Operand>(type($b)) `,`
     type($accumulator)
@@ -81,8 +92,8 @@ def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
   let description = [{
     The role's warps divide the result, and each runs
     [mma.sync](https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-instructions-mma)
-    on its part. Operands of f32 are multiplied as tf32. `atom` is as for
-    `truchet.mma`.
+    on its part. Operands of f32 are multiplied as tf32. The scales, the signs and
+    `atom` are as for `truchet.mma`.
 
     ```mlir
     %ones = arith.constant dense<1.0> : tensor<64x64xf16>
@@ -91,10 +102,13 @@ def Truchet_WarpMmaOp : Truchet_Op<"warp_mma", [
     ```
   }];
   let arguments = (ins Truchet_Tile:$a, Truchet_Tile:$b, Truchet_Tile:$c,
-                       OptionalAttr<StrAttr>:$atom);
+                       Variadic<Truchet_Tile>:$scales,
+                       OptionalAttr<StrAttr>:$atom, UnitAttr:$unsigned_a,
+                       UnitAttr:$unsigned_b);
   let results = (outs Truchet_Tile:$result);
   let assemblyFormat = [{
-    $a `,` $b `,` $c (`atom` $atom^)? attr-dict `:`
+    $a `,` $b `,` $c (`scales` `(` $scales^ `:` type($scales) `)`)?
+    (`atom` $atom^)? attr-dict `:`
     type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;

@@ -253,7 +253,8 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure, Truchet_HostValue]> {
   let description = [{
     Dimension `i` of the map is mode `modes[i]` of the tensor, and is `box[i]`
     wide in one transfer. `written` says that stores use the map. `row_length` cuts
-    dimension 0 short.
+    dimension 0 short. With `gaps`, each 16 elements of 4 bits take 16 bytes of shared
+    memory, and dimension 0 counts elements where it would count bytes.
 
     A `sliding` map has two more dimensions. Their coordinates are the low and the
     high digit, in base 2^30, of a distance in units of 16 bytes, which is added to
@@ -271,12 +272,12 @@ def Truchet_TensorMapOp : Truchet_Op<"tensor_map", [Pure, Truchet_HostValue]> {
                        DenseI64ArrayAttr:$modes, DenseI64ArrayAttr:$box,
                        I64Attr:$swizzle, OptionalAttr<I64Attr>:$row_length,
                        UnitAttr:$sliding, UnitAttr:$written,
-                       OptionalAttr<DictionaryAttr>:$recipe);
+                       OptionalAttr<DictionaryAttr>:$recipe, UnitAttr:$gaps);
   let results = (outs I64:$result);
   let assemblyFormat = [{
     $tensor `modes` $modes `box` $box `swizzle` $swizzle
     (`row_length` $row_length^)? (`sliding` $sliding^)? (`written` $written^)?
-    (`recipe` $recipe^)? attr-dict `:` type($tensor)
+    (`gaps` $gaps^)? (`recipe` $recipe^)? attr-dict `:` type($tensor)
   }];
   let extraClassDeclaration = [{
     static constexpr int64_t numDigits = 2, digitBase = 1 << 30;

@@ -31,6 +31,9 @@ struct WarpTiling {
   /// For operands that are `depth` long along K.
   TileLayout getOperandALayout(int64_t depth, int64_t run) const;
   TileLayout getOperandBLayout(int64_t depth, int64_t run) const;
+  /// For `depth` scales along K.
+  TileLayout getScaleALayout(int64_t depth) const;
+  TileLayout getScaleBLayout(int64_t depth) const;
   /// What each thread holds of the result.
   int64_t getNumValues() const {
     return rows / rowWarps * (columns / columnWarps) / threadsPerWarp;

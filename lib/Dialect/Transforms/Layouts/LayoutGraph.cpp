@@ -237,8 +237,11 @@ void GraphBuilder::keepInWarp(Value tile, unsigned axis) {
 LogicalResult GraphBuilder::collect(Operation *op) {
   current = op;
   SmallVector<Value> involved;
+  // An MMA reads whole tiles of its scales, so their slices need not compose.
+  auto mma = dyn_cast<MmaOp>(op);
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults())) {
     if (isa<ViewType>(value.getType()) && isa<AccessOpInterface>(op) &&
+        !(mma && llvm::is_contained(mma.getScales(), value)) &&
         failed(ResolvedView::getPhysical(value)))
       return failure();
     if (!isa<TensorType>(value.getType()))

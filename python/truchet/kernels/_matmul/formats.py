@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._matmul.block_scaled import BlockScaled
 from truchet.kernels._matmul.product import Block, Kind
 from truchet.kernels._matmul.promoted import Promoted
 from truchet.kernels._matmul.schedules import Format
 from truchet.kernels._matmul.weights import WeightOnly
 
 ALL_MMAS = ("wgmma", "tcgen05", "mma.sync")
+BLACKWELL = ("tcgen05", "mma.sync")
 
 
 class Scaling(NamedTuple):
@@ -61,6 +63,10 @@ _INT4_WEIGHTS = Side(
 )
 _BY_FP4 = "f16 or bf16 by e2m1, with e8m0 scales for 32 (MXFP4) or e4m3 scales for 16 (NVFP4)"
 _BY_INT4 = "f16 or bf16 by pairs of int4 in u8, with f16 or bf16 scales for 32, 64 or 128"
+_MX = Side((tr.e4m3, tr.e5m2, tr.e2m1), (Scaling(tr.e8m0, Block(1, 32)),), takes_swizzled=True)
+_NVFP4 = Side((tr.e2m1,), (Scaling(tr.e4m3, Block(1, 16)),), takes_swizzled=True)
+_MX_NAME = "MXFP8 and MXFP4: fp8 or e2m1, with e8m0 scales for blocks of 1x32"
+_NVFP4_NAME = "NVFP4: e2m1 with e4m3 scales for blocks of 1x16"
 _BY_ROWS = "fp8 with an f32 scale for the tensor, or for each row of a or column of b"
 _BY_BLOCKS = "fp8 with f32 scales for blocks of 1x128 or 128x128"
 
@@ -71,6 +77,8 @@ FORMATS = (
     Entry(_BY_ROWS, _FP8, _FP8, Promoted, mmas=("wgmma",), any_order=True),
     Entry(_BY_ROWS, _FP8, _FP8, Format, mmas=("tcgen05", "mma.sync"), any_order=True),
     Entry(_BY_BLOCKS, _FP8_BLOCKS, _FP8_BLOCKS, Promoted, any_order=True),
+    Entry(_MX_NAME, _MX, _MX, BlockScaled, mmas=BLACKWELL),
+    Entry(_NVFP4_NAME, _NVFP4, _NVFP4, BlockScaled, mmas=BLACKWELL),
     Entry(_BY_FP4, _WIDE, _FP4_WEIGHTS, WeightOnly),
     Entry(_BY_INT4, _WIDE, _INT4_WEIGHTS, WeightOnly),
 )
