@@ -1,6 +1,7 @@
 """Whose code a frame runs, and messages that point into the author's."""
 
 import functools
+import itertools
 import os
 import time
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ IMPORTED_AT = time.time()
 _LANGUAGE = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _FACADES = tuple(os.path.join(_PACKAGE, name) for name in ("layout.py", "raw.py", "_lazy.py"))
+_LIBRARY = os.path.join(_PACKAGE, "library", "")
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _NUMERICS = tuple(
     f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "ml_dtypes")
@@ -58,6 +60,8 @@ def position_of(code: CodeType, instruction: int) -> Position:
 
 def describe(stack: list[Position], message: str, notes: Iterable[tuple[Position, str]]) -> str:
     """The finished text of an error. `stack` starts with the innermost frame."""
+    # A function of truchet.library fails at the line that calls it, as those of the language do.
+    stack = list(itertools.dropwhile(lambda at: at.file.startswith(_LIBRARY), stack)) or stack
     lines = [f"{stack[0]}: error: {message}"]
     # A recursion that ran away repeats a few calls hundreds of times.
     lines += [f"{caller}: note: called from here" for caller in dict.fromkeys(stack[1:])]

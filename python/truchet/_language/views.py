@@ -18,7 +18,7 @@ from truchet._language.context import (
     static_shape,
 )
 from truchet._language.counting import get_start
-from truchet._language.dtypes import DType, i8, i16, i32
+from truchet._language.dtypes import DType, i1, i8, i16, i32
 from truchet._language.functions import cdiv, require
 from truchet._language.operators import binary
 from truchet._language.shapes import (
@@ -192,8 +192,12 @@ class Tensor(Value):
         indices = _as_index(items[mode]._read())
         if others or any(isinstance(item, slice) for item in items[:mode]):
             raise Refusal("one tile can index a view, before any mode that is sliced; permute it")
-        if not _fits_i32(indices) or not squeeze(indices.shape):
-            raise Refusal(f"a tile of indices must hold several i32, unlike {indices!r}")
+        if indices.dtype is i1:
+            raise Refusal("a view takes no mask; use the index -1 for the entries to leave out")
+        if not _fits_i32(indices):
+            raise Refusal(f"indices must be i32, not {indices.dtype}; convert with .to(tr.i32)")
+        if not squeeze(indices.shape):
+            raise Refusal(f"{indices!r} holds only one index; take it out with .item()")
         source = self[(*items[:mode], slice(None), *items[mode + 1 :])]
         # NumPy too puts the tile's axes first, wherever the integer indices stand.
         shape = (*indices.shape, *source.shape[1:])

@@ -26,7 +26,8 @@ def _get_words(x: _Word) -> list[_Word]:
 def _split(number: tr.Tile | tr.Int, what: str) -> list[_Word]:
     if isinstance(number, int):
         return [tr.u32(number)]
-    is_integer = isinstance(number, tr.Tile | tr.Scalar) and not number.dtype.is_float
+    is_held = isinstance(number, tr.Tile | tr.Scalar)
+    is_integer = is_held and not number.dtype.is_float and number.dtype is not tr.i1
     tr.require(is_integer, f"{what} of Philox must be an integer, not {number!r}")
     return _get_words(number)
 

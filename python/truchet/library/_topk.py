@@ -1,7 +1,7 @@
 """The few largest elements along an axis, as a mixture of experts routes by."""
 
 import math
-import operator
+import numbers
 
 import truchet as tr
 
@@ -12,14 +12,14 @@ def topk(x: tr.Tile, k: int, axis: int = -1) -> tuple[tr.Tile, tr.Tile]:
     Of equal elements the first wins, and NaN ranks above every number. Each of the `k` costs two
     reductions, so it suits a small `k`.
     """
-    if not isinstance(x, tr.Tile):
-        raise TypeError(f"topk needs a tile, not {x!r}")
-    rank, axis, k = len(x.shape), operator.index(axis), operator.index(k)
-    if not -rank <= axis < rank:
-        raise ValueError(f"{x!r} has no axis {axis}")
+    tr.require(isinstance(x, tr.Tile), f"topk needs a tile, not {x!r}")
+    for name, number in ("k", k), ("axis", axis):
+        is_static = isinstance(number, numbers.Integral)
+        tr.require(is_static, f"topk's {name} must be a compile-time integer, not {number!r}")
+    rank, axis, k = len(x.shape), int(axis), int(k)
+    tr.require(-rank <= axis < rank, f"{x!r} has no axis {axis}")
     extent = x.shape[axis]
-    if not 1 <= k <= extent:
-        raise ValueError(f"k must be from 1 to {extent}, the length of the axis, not {k}")
+    tr.require(1 <= k <= extent, f"k must be from 1 to {extent}, the length of the axis, not {k}")
 
     shape = list(x.shape)
     shape[axis] = k

@@ -131,6 +131,7 @@ def test_the_function_may_branch_and_use_the_kernels_scalars():
         (lambda x, a: tr.reduce(lambda p, q: p + tr.load(a[0]), x), "can only compute"),
         (lambda x, _: x.argmax((0,)), "an axis of a tile"),
         (lambda x, _: library.topk(x, 65), "k must be from 1 to 64"),
+        (lambda x, a: library.topk(x, a.shape[0]), "k must be a compile-time integer"),
     ],
 )
 def test_misuse_is_one_message_at_its_line(function, message):
@@ -141,7 +142,7 @@ def test_misuse_is_one_message_at_its_line(function, message):
 
     with pytest.raises((tr.CompileError, ValueError), match=message) as caught:
         misuse.compile("f32[64]")
-    assert f"{__file__}:{function.__code__.co_firstlineno}:" in str(caught.value)
+    assert str(caught.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}:")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.uint32, np.int64, np.bool_])

@@ -114,7 +114,7 @@ def test_a_role_waits_for_its_own_gather():
     [
         (lambda x, s, i: x[:, i], "before any mode that is sliced"),
         (lambda x, s, i: x[i, i], "one tile can index a view"),
-        (lambda x, s, i: x[i.to(tr.f32)], "must hold several i32"),
+        (lambda x, s, i: x[i.to(tr.f32)], "indices must be i32, not f32"),
         (lambda x, s, i: tr.load(x[i, :64][:8]), "has no parts"),
         (lambda x, s, i: tr.copy(x.T[i, :64], s), "'x' are not contiguous"),
         (lambda x, s, i: tr.mma(s[i], s), "is indexed by a tile, so only loads"),
