@@ -12,7 +12,6 @@
 #include "truchet/Dialect/IR/Actors.h"
 #include "truchet/Dialect/IR/TensorMemory.h"
 #include "truchet/Dialect/Transforms/Passes.h"
-#include "truchet/Dialect/Transforms/Scratch.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
@@ -141,11 +140,6 @@ static bool usesAtomicResults(KernelOp kernel) {
   });
 }
 
-static bool exchangesElements(KernelOp kernel) {
-  return holds<ConvertLayoutOp>(kernel) ||
-         llvm::any_of(kernel.getOps<SharedOp>(), isScratch);
-}
-
 static bool usesReplicatedAtomicResults(KernelOp kernel) {
   return holds<AtomicOp>(kernel, [](AtomicOp op) {
     return !op->use_empty() && getReplicatedLayout(op);
@@ -215,7 +209,7 @@ static PassOrder describeOrder() {
     {"infer-layouts", {"expand-conversions"},
      "the two layouts decide the way of a conversion"},
     {"expand-conversions", {"place-waits"},
-     "it adds stores and loads", Need::Occasional, exchangesElements},
+     "it adds stores and loads", Need::Optional},
     {"expand-conversions", {"lower-vector-copies"},
      "only one replica would have the old values of an atomic",
      Need::Occasional, usesReplicatedAtomicResults},

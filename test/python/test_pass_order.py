@@ -29,6 +29,12 @@ OPTIONAL = {
 }
 # These have no work in that kernel.
 IDLE = {"expand-conversions", "await-launch"}
+RELEASED = """check-lowerable promote-variables strip-debug assign-warps use-tensor-memory
+    use-warp-mma promote-variables share-atomics choose-swizzles infer-layouts defer-releases
+    place-waits await-commits lower-rings promote-variables allocate-tensor-memory allocate-shared
+    strip-host-code lower-tma lower-launch-control lower-tcgen05 lower-tensor-memory lower-wgmma
+    lower-warp-mma lower-matrix-copies lower-vector-copies strip-debug lower-debug
+    promote-variables lower-mbarriers pack-f32 lower-tiles lower-math lower-roles lower-kernel"""
 ORDERING = r"(?:nvvm\.[\w.]*|\b)(?:wait|fence|barrier|commit)[\w.]*"
 
 
@@ -109,7 +115,7 @@ def test_the_result_of_an_atomic_is_never_left_in_one_thread(passes):
     assert_refused_at_the_end(passes, "share-atomics", ATOMIC)
 
 
-def test_a_reduction_never_crosses_warps_without_its_scratch_memory(passes):
+def test_the_released_list_of_passes_still_reduces_across_warps(passes):
     source = """truchet.kernel @sum(%x: !truchet.view<1024xf32, global>
         {truchet.unit_stride = 0, truchet.align = 16}, %y: !truchet.view<f32, global>) {
       truchet.role "all" warps 4 {
@@ -118,9 +124,9 @@ def test_a_reduction_never_crosses_warps_without_its_scratch_memory(passes):
         truchet.store %sum, %y : f32, <f32, global>
       }
     }"""
-    assert lower(passes, source).returncode == 0
-    result = lower([name for name in passes if name != "expand-conversions"], source)
-    assert "error: truchet-expand-conversions must run before" in result.stderr
+    counts = count_ordering(lower(RELEASED.split(), source))
+    assert any("barrier" in name for name in counts)
+    assert counts == count_ordering(lower(passes, source))
 
 
 def test_the_passes_for_each_family_stand_for_select_mma(passes, expected):

@@ -10,6 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "ExpandConversions.h"
+
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/IR/TileLayout.h"
@@ -315,6 +317,7 @@ struct Demand {
 class Expander {
 public:
   explicit Expander(KernelOp kernel) : kernel(kernel) {}
+  bool needsScratch();
   LogicalResult run();
 
 private:
@@ -385,6 +388,20 @@ LogicalResult Expander::fillArenas() {
   return success();
 }
 
+bool Expander::needsScratch() {
+  WalkResult result = kernel.walk([&](ConvertLayoutOp op) {
+    bool hasLayouts =
+        op.getSource().getType().getEncoding() && op.getType().getEncoding();
+    return hasLayouts && chooseWay(op, getConvergence(
+                                           op->getParentOfType<RoleOp>())) ==
+                             ConversionWay::Memory
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return result.wasInterrupted() ||
+         llvm::any_of(kernel.getOps<SharedOp>(), isScratch);
+}
+
 LogicalResult Expander::run() {
   SmallVector<AtomicOp> atomics;
   kernel.walk([&](ConvertLayoutOp op) {
@@ -410,6 +427,10 @@ LogicalResult Expander::run() {
   if (result.wasInterrupted())
     return failure();
   return demands.empty() ? success() : fillArenas();
+}
+
+LogicalResult truchet::expandRemainingConversions(KernelOp kernel) {
+  return Expander(kernel).needsScratch() ? Expander(kernel).run() : success();
 }
 
 namespace {

@@ -12,6 +12,7 @@
 
 #include "PlaceWaits.h"
 
+#include "ExpandConversions.h"
 #include "truchet/Dialect/Analysis/ControlFlow.h"
 #include "truchet/Dialect/Analysis/Convergence.h"
 #include "truchet/Dialect/Analysis/Elections.h"
@@ -149,6 +150,8 @@ namespace {
 struct PlaceWaits : truchet::impl::PlaceWaitsBase<PlaceWaits> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    if (failed(expandRemainingConversions(kernel)))
+      return signalPassFailure();
     FailureOr<RingUses> rings = RingUses::get(kernel);
     if (failed(rings) || failed(verifyControlFlow(kernel)))
       return signalPassFailure();
