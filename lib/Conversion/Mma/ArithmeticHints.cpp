@@ -40,12 +40,14 @@ static SmallVector<Value> findOverlappedValues(Operation *wait) {
 
 /// Starts a new block, across whose start ptxas moves no arithmetic. It follows
 /// a loop that ptxas cannot prove never to repeat. The barrier, which costs a
-/// NOP, stops it from removing the loop as empty.
+/// NOP, stops it from removing the loop as empty. After one such loop ptxas
+/// knows its condition to be false, so each tests for an impossible size of its
+/// own: LLVM numbers the copies of `${:uid}` from zero.
 static void startBlock(Operation *before) {
   Emitter(before).updateInPlace(
       "{\n\t.reg .b32 bytes;\n\t.reg .pred never;\nOVERLAP:\n"
       "\tmov.u32 bytes, %dynamic_smem_size;\n"
-      "\tsetp.eq.u32 never, bytes, 0;\n"
+      "\tsetp.eq.s32 never, bytes, -${:uid};\n"
       "\tbar.warp.sync -1;\n\t@never bra.uni OVERLAP;\n\t}",
       {}, {});
 }

@@ -180,6 +180,13 @@ def test_arithmetic_stays_on_its_side_of_an_mma(compile_twice, kernel):
     assert "STL" not in hinted.sass and "STL" in plain.sass
 
 
+def test_ptxas_keeps_each_new_block_of_a_chain():
+    with tr.emulate("sm_90a"):
+        compiled = weighing.compile()
+    kept = re.findall(r"(\.L_x_\d+):\n.* NOP ;\n.* BRA\S* `\(\1\)", compiled.sass)
+    assert len(kept) == compiled.ptx.count("OVERLAP:") > 1
+
+
 def test_the_exponentials_stay_above_the_wait(compile_twice):
     def count_late(kernel):
         loop = find_loop(kernel, "HGMMA")
