@@ -165,15 +165,19 @@ static TileLayout dealLines(ArrayRef<int64_t> shape, int64_t warps,
       vector = std::min(vector, preference.type.getElementsIn(maxVectorBytes));
     if (!preferences.empty())
       vector = std::gcd(vector, shape[contiguous]);
+    // Narrower vectors take no more instructions if they occupy more threads.
+    int64_t size = ShapedType::getNumElements(shape);
+    int64_t threads = warps * threadsPerWarp;
     while (vector > 1 &&
-           ShapedType::getNumElements(shape) < vector * warps * threadsPerWarp)
+           (size < vector * threads ||
+            std::gcd(size / vector, threads) < std::gcd(size, threads)))
       vector /= 2;
     // A thread that holds whole lines needs no shuffles.
     int64_t word = preferences.empty()
                        ? 1
                        : preferences[0].type.getElementsIn(sharedBankBytes);
     while (!isWarpLocal(contiguous) && vector > std::max<int64_t>(word, 1) &&
-           lines < vector * warps * threadsPerWarp)
+           lines < vector * threads)
       vector /= 2;
     // Threads cannot share a byte.
     for (const Preference &preference : preferences)

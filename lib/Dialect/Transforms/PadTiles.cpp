@@ -234,7 +234,9 @@ static Value makeSlice(Operation *before, Value view, ArrayRef<int64_t> offsets,
 void Rewriter::rewrite(ExtractOp op) {
   if (staysInThreads(op.getSource(), op.getResult(), op.getOffsets()))
     return;
-  moveThroughMemory(op, op->getOperands(), padding.getShape(op.getSource()),
+  SmallVector<int64_t> shape = getStagedShape(
+      op, padding.getShape(op.getSource()), padding.getShape(op.getResult()));
+  moveThroughMemory(op, op->getOperands(), shape,
                     [&](Value buffer, Value tile, unsigned place) {
                       return place == 0 ? buffer
                                         : makeSlice(op, buffer, op.getOffsets(),
@@ -392,7 +394,9 @@ static void separateConstants(RoleOp role) {
       if (!isa<TensorType>(use.get().getType()) || !constant ||
           !constant->hasTrait<OpTrait::ConstantLike>())
         continue;
-      use.set(OpBuilder(op).clone(*constant)->getResult(0));
+      Operation *copy = OpBuilder(op).clone(*constant);
+      copy->setLoc(op->getLoc());
+      use.set(copy->getResult(0));
       constants.insert(constant);
     }
   });

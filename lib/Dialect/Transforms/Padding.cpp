@@ -446,7 +446,7 @@ FailureOr<Padding> Padding::choose(RoleOp role,
   padding.formClasses();
 
   // Large tiles decide. One that has only some of their axes takes its layout
-  // from them. Constants come last, having no line of their own for a remark.
+  // from them. Constants come last, being the worst place for a remark.
   SmallVector<Value> order = llvm::to_vector(padding.getTiles());
   llvm::stable_sort(order, [](Value a, Value b) {
     auto getRank = [](Value tile) {

@@ -233,3 +233,22 @@ def test_rows_are_padded_only_for_tma():
         report = by_rows.report(x, 9, copied=copied)
         np.testing.assert_array_equal(x[0], x[8])
         assert any("'table' takes" in each["message"] for each in report["remarks"]) == copied
+
+
+def test_vectors_narrow_rather_than_leave_threads_nothing_of_their_own():
+    @tr.kernel
+    def fill(out):
+        buffer = tr.shared(tr.tile(tr.i16, 5003))
+        with tr.role("all", warps=1):
+            buffer[:] = 7
+            out[:64] = tr.load(buffer[-64:])
+
+    out = np.zeros(64, np.int16)
+    fill(out)
+    assert (out == 7).all()
+
+
+def test_a_slice_through_memory_takes_no_room_for_what_follows_it():
+    # All of this tile would not fit in that target's shared memory.
+    with tr.emulate(arch="sm_120a"):
+        apply(lambda x: x[:, 1:38] + x.max(), integers((128, 256), np.float32), warps=8)

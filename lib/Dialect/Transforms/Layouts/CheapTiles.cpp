@@ -23,7 +23,11 @@ static Value rebuild(OpBuilder &builder, Value tile, IRMapping &copies) {
   IRMapping &operands = isa<TileLayoutOpInterface>(op) ? separate : copies;
   for (Value operand : op->getOperands())
     rebuild(builder, operand, operands);
-  copies.map(op->getResults(), builder.clone(*op, operands)->getResults());
+  Operation *copy = builder.clone(*op, operands);
+  // Folding has taken the line of a constant, which an error may have to name.
+  if (isa<UnknownLoc>(copy->getLoc()))
+    copy->setLoc(builder.getInsertionPoint()->getLoc());
+  copies.map(op->getResults(), copy->getResults());
   return copies.lookup(tile);
 }
 

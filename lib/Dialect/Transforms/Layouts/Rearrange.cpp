@@ -34,14 +34,21 @@ static Layout getRowMajor(ArrayRef<int64_t> shape, int64_t gap = 0) {
   return Layout::fromModes(modes);
 }
 
-/// A buffer for `tile`, whose rows start in different banks.
-static Value makeRows(ImplicitLocOpBuilder &builder, Value tile) {
-  Type stored = getStoredType(tile);
-  ArrayRef<int64_t> shape = getType(tile).getShape();
-  int64_t chunk = sharedChunkBytes * CHAR_BIT / stored.getIntOrFloatBitWidth();
+static int64_t getElementsInChunk(Type stored) {
+  return sharedChunkBytes * CHAR_BIT / stored.getIntOrFloatBitWidth();
+}
+
+/// A buffer whose rows start in different banks.
+static Value makeRows(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
+                      Type stored) {
+  int64_t chunk = getElementsInChunk(stored);
   int64_t gap = shape.back() % (2 * chunk) == 0 ? chunk : 0;
   return makeScratch(builder, shape, stored, getRowMajor(shape, gap),
                      "rearranged");
+}
+
+static Value makeRows(ImplicitLocOpBuilder &builder, Value tile) {
+  return makeRows(builder, getType(tile).getShape(), getStoredType(tile));
 }
 
 static Value slice(ImplicitLocOpBuilder &builder, Value buffer,
@@ -61,11 +68,31 @@ static Value load(ImplicitLocOpBuilder &builder, RankedTensorType type,
   return narrowFromScratch(builder, tile, type.getElementType());
 }
 
+SmallVector<int64_t> truchet::getStagedShape(ExtractOp op,
+                                             ArrayRef<int64_t> whole,
+                                             ArrayRef<int64_t> part) {
+  int64_t chunk = getElementsInChunk(getStoredType(op.getSource()));
+  SmallVector<int64_t> shape(whole);
+  for (auto [extent, offset, length] :
+       llvm::zip_equal(shape, op.getOffsets(), part)) {
+    int64_t end = llvm::alignTo(offset + length, chunk);
+    // A smaller saving would not pay for the conditions on the stores.
+    if (2 * end <= extent)
+      extent = end;
+  }
+  return shape;
+}
+
 // Each of these stores the op's operands, and gives a view of its result.
 
 static Value stage(ImplicitLocOpBuilder &builder, ExtractOp op) {
-  Value buffer = makeRows(builder, op.getSource());
-  store(builder, op.getSource(), buffer);
+  Value source = op.getSource();
+  Type stored = getStoredType(source);
+  SmallVector<int64_t> shape = getStagedShape(
+      op, getType(source).getShape(), getType(op.getResult()).getShape());
+  Value buffer = makeRows(builder, shape, stored);
+  StoreOp::create(builder, widenForScratch(builder, source), buffer)
+      .setPadded(ArrayRef(shape) != getType(source).getShape());
   return slice(builder, buffer, op.getOffsets(), op.getResult());
 }
 

@@ -22,6 +22,12 @@ void rearrangeInMemory(mlir::Operation *op);
 /// kernel forbids conversions.
 mlir::LogicalResult expandFlips(KernelOp kernel);
 
+/// How much of a tile of shape `whole` must be stored for `op` to load its
+/// `part`. What lies behind that is skipped, as padding is.
+llvm::SmallVector<int64_t> getStagedShape(ExtractOp op,
+                                          llvm::ArrayRef<int64_t> whole,
+                                          llvm::ArrayRef<int64_t> part);
+
 } // namespace truchet
 
 #endif // TRUCHET_LIB_DIALECT_TRANSFORMS_LAYOUTS_REARRANGE_H
