@@ -113,11 +113,13 @@ static LogicalResult requireMergeable(RestrideOp op, bundle::Bundle &bundle) {
                           << "' cannot be merged, because the launch could not "
                              "tell that they follow one another in memory; "
                              "reshape the tensor first, and slice the result";
+  // Only a reshape is known to be injective.
   std::string message = llvm::formatv(
-      "the strides of '{0}' do not let these modes merge: reshape needs the "
-      "last of them to be the fastest in memory, compose the first, and both "
-      "need no gaps between them",
-      view->getName());
+      "the strides of '{0}' do not let these modes merge: {1}", view->getName(),
+      op.getInjective()
+          ? "a reshape needs them row-major, with no gaps"
+          : "a layout counts with the first mode fastest, and no gaps; for a "
+            "row-major tensor, write .reshape(-1).compose(...)");
   return addRequirements(op, merges, message, bundle);
 }
 

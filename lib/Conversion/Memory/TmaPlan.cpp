@@ -262,6 +262,12 @@ static Error checkBox(const TmaRequest &request, const Transfer &transfer) {
                      "that buffer's layout",
                      mode, request.buffer);
   ViewType sharedType = request.getSharedType();
+  if (int64_t whole = request.leaves.front().global.extent;
+      transfer.box[0].extent == 1 && whole > tmaMaxBoxExtent)
+    return refuseTma("its rows of {0} elements do not divide into boxes of at "
+                     "most {1}; for '{2}', make them a multiple of {3}",
+                     whole, tmaMaxBoxExtent, request.buffer,
+                     sharedType.getElementsIn(tmaSharedAlignment));
   int64_t row = sharedType.getBytes(transfer.box[0].extent);
   if (request.swizzle != 0 ? row != request.swizzle
                            : row % tmaGlobalAlignment != 0)

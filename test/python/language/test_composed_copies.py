@@ -134,3 +134,23 @@ def test_a_copy_that_stays_split_says_why():
     np.testing.assert_array_equal(out, x[offsets(layout)])
     (message,) = tma_remarks(unpack.report(x, out, layout=layout, tile=(32, 64)))
     assert re.search(r"takes \d TMA instructions, because .* the 5 dimensions", message)
+
+
+@tr.kernel
+def long_rows(x, out, *, width):
+    buffer = tr.shared(tr.tile(x.dtype, 4, width))
+    with tr.role("all"):
+        tr.copy(x[:4, :width], buffer)
+        out[:4, :width] = tr.load(buffer)
+
+
+def test_a_long_row_is_two_dimensions_of_one_box():
+    x, out = numbered(3000).reshape(3, 1000), np.ones((4, 1000), np.int16)
+    long_rows(x, out, width=1000)
+    np.testing.assert_array_equal(out, np.pad(x, ((0, 1), (0, 0))))
+    assert len(TRANSFERS.findall(long_rows.compile(x, out, width=1000).ptx)) == 1
+
+
+def test_a_long_row_that_no_box_divides():
+    with pytest.raises(tr.CompileError, match="rows of 1001 elements do not divide into boxes"):
+        long_rows.compile("i16[4,1008]", "i16[4,1008]", width=1001)

@@ -192,6 +192,15 @@ def flatten(x, out, n):
     move(x.reshape(-1, n), out, tma=False)
 
 
+def test_composing_a_row_major_tensor_names_the_cure():
+    @tr.kernel
+    def composed(x, out, n):
+        move(x.compose(Layout((12, n), (n, 1))), out, tma=False)
+
+    with pytest.raises(ValueError, match=r"write \.reshape\(-1\)\.compose"):
+        composed(X[:96].reshape(12, 8), np.zeros((12, 8), np.int32), 8)
+
+
 def test_the_launch_checks_a_reshape():
     x, out = X[:96].reshape(2, 6, 8), np.zeros((12, 8), np.int32)
     with pytest.raises(ValueError, match="the strides of 'x' do not let these modes merge"):
