@@ -36,6 +36,9 @@ def list_calls():
     offsets = {f"cu_seqlens_{x}": torch.tensor([0, 3, 8], dtype=torch.int32) for x in "qk"}
     packed = {name: x[0] for name, x in qkv.items()} | offsets
     product = {"a": draw(8, 16), "b": draw(16, 8), "bias": draw(8)}
+    grouped = {"a": draw(8, 16), "b": draw(2, 16, 16), "offs": torch.tensor([3, 7])}
+    scaled = {f"mat_{x}": draw(16, 16, dtype=torch.float8_e4m3fn) for x in "ab"}
+    scaled |= {f"scale_{x}": torch.rand(()) for x in "ab"}
     indexer = {"q": draw(1, 4, 32, 128), "k": draw(1, 8, 128), "w": draw(1, 4, 32)}
     slots = {"indices": torch.randint(8, (1, 4, 2)), "grad_scores": draw(1, 4, 2)}
     loss = {"scores": torch.rand(1, 4, 2), "target": torch.rand(1, 4, 2)}
@@ -48,6 +51,9 @@ def list_calls():
         "append": ("flash_attn_with_kvcache", cache | new, {"causal": True, "cache_seqlens": 5}),
         "product": ("matmul", product, {"activation": "gelu", "out_dtype": "f32"}),
         "own activation": ("matmul", product, {"activation": make_scaling(2.0)}),
+        "grouped": ("grouped_mm", grouped, {"activation": "silu", "gate": "halves"}),
+        "scaled": ("scaled_mm", scaled, {f"scale_recipe_{x}": "TensorWise" for x in "ab"}),
+        "quantized": ("quantize", {"x": draw(8, 16)}, {"format": "fp8_row"}),
         "scores": ("indexer_scores", indexer, {"scale": 0.5, "offset": 3}),
         "selection": ("indexer_topk", indexer, {"top_k": 2, "offset": 3}),
         "selection backward": ("indexer_backward", indexer | slots, {"deterministic": True}),

@@ -18,6 +18,8 @@ from truchet.library import Mask, Softcap, Window
 from truchet.ops._arguments import Refused
 from truchet.ops._names import give_name, look_up
 
+OPS = [name for name in ops.__all__ if name != "precompile"]
+"""That one takes a function, and no tensors."""
 PROGRAM = Path(__file__).parents[1] / "Inputs/saved_graphs.py"
 SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
@@ -55,7 +57,7 @@ def test_every_op_is_the_same_in_another_process(tmp_path):
         torch.export.save(program, tmp_path / f"{case}.pt2")
         exported |= {str(node.target) for node in program.graph.nodes}
         expected[case] = layer(tensors)
-    assert {op for op, *_ in SAVED.list_calls().values()} == set(ops.__all__)
+    assert {op for op, *_ in SAVED.list_calls().values()} == set(OPS)
     assert {name for name in torch.ops.truchet if f"truchet.{name}.default" not in exported} == (
         RETIRED
     )
@@ -167,7 +169,7 @@ def test_a_changed_object_loses_its_name():
         pass
 
 
-@pytest.mark.parametrize("op", ops.__all__)
+@pytest.mark.parametrize("op", OPS)
 def test_every_option_is_named(op):
     signature = inspect.signature(getattr(ops, op))
     assert signature == inspect.signature(getattr(truchet.torch, op))

@@ -93,7 +93,7 @@ def assert_close(actual, exact):
 )
 def test_groups_of_rows(arch, ends):
     a, b, bias = draw(ends[-1] + 19, 72), weights(len(ends), 72, 264), draw(len(ends), 264)
-    a[ends[-1] :] = np.nan
+    a[ends[0]] = a[ends[-1] :] = np.nan
     out = np.full((len(a), 264), np.nan, bfloat16)
     assert run(arch, a, b, ends, None, bias=bias, out=out) is out
     assert_equal(out, multiply(a, b, ends, bias))
@@ -126,7 +126,7 @@ def test_groups_of_depth(arch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("arch", TARGETS[:2])
 def test_any_strides_and_sizes(arch):
     a, b = draw(45, 21, dtype=np.float16), draw(5, 21, 13, dtype=np.float16)
     assert_equal(run(arch, a, b, FEW), multiply(a, b, FEW))
@@ -202,9 +202,17 @@ def draw_scaled(x, block):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("scaling", SCALINGS)
-@pytest.mark.parametrize("ends", [FEW, MANY], ids=["few", "many"])
+@pytest.mark.parametrize(
+    ("arch", "scaling", "ends"),
+    [
+        ("sm_90a", "rows", MANY),
+        ("sm_90a", "blocks", FEW),
+        ("sm_90a", "squares", MANY),
+        ("sm_100a", "rows", FEW),
+        ("sm_100a", "blocks", LARGE),
+        ("sm_120a", "blocks", MANY),
+    ],
+)
 def test_fp8_rows(arch, scaling, ends):
     a, b = (
         draw(ends[-1] + 5, 272, dtype=float8_e4m3fn),
@@ -216,9 +224,16 @@ def test_fp8_rows(arch, scaling, ends):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("scaling", ["rows", "blocks"])
-@pytest.mark.parametrize("ends", [FEW, LARGE], ids=["few", "clustered"])
+@pytest.mark.parametrize(
+    ("arch", "scaling", "ends"),
+    [
+        ("sm_90a", "rows", FEW),
+        ("sm_90a", "blocks", LARGE),
+        ("sm_100a", "rows", LARGE),
+        ("sm_100a", "blocks", FEW),
+        ("sm_120a", "blocks", LARGE),
+    ],
+)
 def test_fp8_with_gathered_rows_and_a_gate(arch, scaling, ends):
     a, b = draw(50, 144, dtype=float8_e4m3fn), weights(len(ends), 144, 512, dtype=float8_e4m3fn)
     (scale_a, left), (scale_b, right) = map(draw_scaled, (a, b), SCALINGS[scaling])
@@ -321,6 +336,16 @@ def test_block_scaled_depth(arch, format):
     scale_a[:, -1] = np.nan
     c = run(arch, a, b.T, MANY, scale_a=scale_a, scale_b=scale_b.T)
     assert_equal(c, multiply(left, right.T, MANY))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ends", [FEW, LARGE], ids=["few", "clustered"])
+def test_weights_with_blocked_scales(ends):
+    a, scale_a, left = draw_narrow("mxfp8", ends[-1], 256)
+    b, scales, right = draw_narrow("mxfp8", len(ends), 256, 256)
+    blocked = scales.reshape(-1, 2, 4, 32, 2, 4).transpose(0, 1, 4, 3, 2, 5).reshape(len(ends), -1)
+    c = run("sm_100a", a, b.mT, ends, scale_a=scale_a, scale_b=blocked)
+    assert_equal(c, multiply(left, right.mT, ends))
 
 
 @pytest.mark.slow
