@@ -58,9 +58,11 @@ def test_what_has_no_gradient_says_so():
     with pytest.raises(NotImplementedError, match="with 'out' there is none"):
         ops.matmul(a, a.T, out=integers(8, 8))
     scale = torch.ones((), requires_grad=True)
-    result = ops.matmul(a.detach().to(FP8), a.detach().to(FP8).T, scale_a=scale)
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        result.sum().backward()
+    narrow = a.detach().to(FP8)
+    for scales in scale, (torch.ones(8, 1), scale):
+        result = ops.matmul(narrow, narrow.T, scale_a=scales)
+        with pytest.raises(NotImplementedError, match="no backward pass"):
+            result.sum().backward()
 
 
 def test_scaled_mm_has_pytorchs_parameters():

@@ -32,6 +32,8 @@ def _is_watched(values: Iterable[object]) -> bool:
             if x.is_meta or (x.requires_grad and torch.is_grad_enabled()):
                 return True
             has_tensors = True
+        elif isinstance(x, (tuple, list)) and _is_watched(x):
+            return True
     return has_tensors and bool(
         torch.compiler.is_dynamo_compiling()
         or torch.autograd.forward_ad._current_level >= 0

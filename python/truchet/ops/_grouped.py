@@ -1,17 +1,15 @@
 """The host side of the grouped GEMM."""
 
-import functools
 from typing import Any
 
 from truchet import _arrays, _devices, kernels
 from truchet._arrays import Array, ArrayT
-from truchet._signature import ScalarSpec, TensorSpec
 from truchet.kernels._matmul.activations import Activation, find_activation
 from truchet.kernels._matmul.gated import GATES, Gate
 from truchet.ops._grouped_problem import Tensors, describe_problem
-from truchet.ops._matmul import Call, check_apart, check_out_dtype
+from truchet.ops._matmul import check_apart, check_out_dtype
 from truchet.ops._matmul_operands import Scales, describe_scales, list_scales
-from truchet.ops._matmul_plan import count_fitting_stages, get_target
+from truchet.ops._matmul_plan import Launch, add_stages
 from truchet.ops._matmul_problem import Scaling
 
 
@@ -20,15 +18,6 @@ def check_gate(gate: object, activation: object) -> None:
         raise ValueError(f"argument 'gate' is {gate!r}, but must be one of {', '.join(GATES)}")
     if gate is not None and activation is None:
         raise ValueError("argument 'gate' needs an 'activation'; for SwiGLU that is \"silu\"")
-
-
-@functools.cache
-def _count_stages(
-    constants: tuple[tuple[str, object], ...],
-    specs: tuple[TensorSpec | ScalarSpec | None, ...],
-    arch: str,
-) -> int:
-    return count_fitting_stages(kernels.grouped_gemm, dict(constants), specs, get_target(arch))
 
 
 def grouped_mm(
@@ -90,7 +79,7 @@ def grouped_mm(
     if 0 in problem.shape:
         return result
     if out is not None:
-        check_apart(Call(a, b, out=out))
+        check_apart(out, a, b)
         _arrays.mark_written(out)
     left, right = (b, a) if problem.is_turned else (a, b)
     if problem.is_turned:
@@ -107,10 +96,10 @@ def grouped_mm(
         problem.a.pass_factor(scales_a),
         problem.b.pass_factor(scales_b),
     )
-    constants = problem.constants | {"activation": activation}
-    if (stages := problem.stages.get(activation)) is None:
-        _, specs = kernels.grouped_gemm._get_launcher(constants).specify(arguments)
-        stages = _count_stages(tuple(constants.items()), tuple(specs), arch)
-        stages = problem.stages[activation] = min(stages, problem.most_stages or stages)
-    kernels.grouped_gemm(*arguments, **constants, stages=stages)
+    if (launch := problem.launches.get(activation)) is None:
+        launch = Launch(kernels.grouped_gemm, problem.constants | {"activation": activation})
+        launch = problem.launches[activation] = add_stages(
+            launch, arguments, arch, problem.most_stages
+        )
+    launch.kernel(*arguments, **launch.constants)
     return result

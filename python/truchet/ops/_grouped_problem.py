@@ -19,7 +19,7 @@ from truchet.ops._matmul_operands import (
     transpose,
     unpack_shape,
 )
-from truchet.ops._matmul_plan import get_target
+from truchet.ops._matmul_plan import Launch, get_target
 from truchet.ops._matmul_problem import RESULTS, TMA_ROW_BITS, Scaling, check_out, orient_scales
 
 _INDICES = ("i32", "i64")
@@ -59,8 +59,8 @@ class Problem(NamedTuple):
     constants: dict[str, object]
     """The kernel's compile-time parameters, but for the activation and the stages."""
     most_stages: int | None
-    stages: dict[object, int]
-    """Those that fit, for each activation that has been used."""
+    launches: dict[object, Launch]
+    """One for each activation that has been used."""
 
 
 def find_result_shape(
@@ -204,4 +204,4 @@ def describe_problem(
         constants["tma_store"] = False
     biases = None if bias is None else _view_bias(bias, groups, right.shape[-2], is_turned)
     most = config.override(bn=cast("int | None", constants.get("bn"))).most_stages
-    return Problem(shape, dtype, is_turned, a_plan, b_plan, c, biases, constants, most, stages={})
+    return Problem(shape, dtype, is_turned, a_plan, b_plan, c, biases, constants, most, launches={})

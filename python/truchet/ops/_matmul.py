@@ -1,40 +1,22 @@
 """The host side of the GEMM."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from truchet import _arrays, _devices, kernels
+from truchet import _arrays, _devices
 from truchet._arrays import Array, ArrayT
-from truchet._kernel import Kernel
 from truchet._native import runtime
 from truchet.kernels._matmul.activations import Activation, find_activation
 from truchet.kernels._matmul.split_k import REDUCTIONS
 from truchet.ops._arguments import check_dtype, check_tensor, get_integer
 from truchet.ops._matmul_operands import Scale, Scales, describe_scales, list_scales
-from truchet.ops._matmul_plan import MAX_CLUSTER, choose, fit_stages
-from truchet.ops._matmul_problem import RESULTS, Problem, Scaling, describe_problem
+from truchet.ops._matmul_plan import MAX_CLUSTER, Launch, choose, plan_launch
+from truchet.ops._matmul_problem import RESULTS, Limits, Problem, Scaling, describe_problem
 from truchet.ops._matmul_recipes import Recipes, is_swizzled, list_recipes
 
 _MAX_SPLITS = 1024
 _CONTRACTIONS = ((), (1, 0), (1, -2), (-1, 0), (-1, -2))
 """The ways to say that K is the columns of a and the rows of b."""
-
-
-class Call(NamedTuple):
-    """The arguments of `matmul` or `scaled_mm`, in one form."""
-
-    a: Any
-    b: Any
-    bias: Array | None = None
-    activation: str | Activation | None = None
-    out_dtype: object = None
-    split_k: int | None = None
-    reduction: str | None = None
-    workspace: Array | None = None
-    scale_a: Scales = None
-    scale_b: Scales = None
-    out: Any = None
-    recipes: Recipes | None = None
 
 
 def check_out_dtype(out_dtype: object, name: str = "out_dtype") -> str:
@@ -55,15 +37,40 @@ def check_split(split_k: Any, reduction: object) -> int | None:
     return get_integer(split_k, "split_k", 1, _MAX_SPLITS)
 
 
-def check_call(call: Call) -> tuple[Call, Problem, runtime.Device]:
-    """Returns the call with its scales as tuples, and its activation as a function."""
-    a, b, bias, activation, out_dtype, split_k, reduction, _, scale_a, scale_b, out, recipes = call
+def check_apart(out: object, a: object, b: object) -> None:
+    """A CTA may store its tile while another has yet to read that part of an operand."""
+    start = runtime.get_address(out)
+    for name, operand in ("a", a), ("b", b):
+        if start == runtime.get_address(operand) and 0 not in _arrays.describe(operand).shape:
+            raise ValueError(f"argument 'out' shares its memory with '{name}', but must not")
+
+
+def _plan(problem: Problem, limits: Limits, arguments: tuple[object, ...], arch: str) -> Launch:
+    m, n = problem.c.shape[-2:]
+    plan = choose(m, n, problem.k_bytes, arch, *limits, problem.batches, problem.recipe)
+    return plan_launch(plan, problem.recipe, problem.tma_store, arguments, arch)
+
+
+def run(
+    a: Any,
+    b: Any,
+    bias: Array | None = None,
+    activation: str | Activation | None = None,
+    out_dtype: object = None,
+    split_k: int | None = None,
+    reduction: str | None = None,
+    workspace: Array | None = None,
+    scale_a: Scales = None,
+    scale_b: Scales = None,
+    out: Any = None,
+    recipes: Recipes | None = None,
+) -> Any:
+    """`matmul`, or `scaled_mm` if there are `recipes`. A call pays only for what it uses."""
     scaling = None
     if scale_a is not None or scale_b is not None:
-        scale_a, scale_b = list_scales(scale_a, "scale_a"), list_scales(scale_b, "scale_b")
-        infos = describe_scales(scale_a, "scale_a"), describe_scales(scale_b, "scale_b")
+        scales_a, scales_b = list_scales(scale_a, "scale_a"), list_scales(scale_b, "scale_b")
+        infos = describe_scales(scales_a, "scale_a"), describe_scales(scales_b, "scale_b")
         scaling = Scaling(*infos, recipes)
-        call = call._replace(scale_a=scale_a or None, scale_b=scale_b or None)
     a_info = _arrays.describe(a, "a")
     device = _devices.get_device(a_info.ordinal)
     problem = describe_problem(
@@ -77,59 +84,36 @@ def check_call(call: Call) -> tuple[Call, Problem, runtime.Device]:
     if bias is not None:
         check_tensor(bias, "bias", RESULTS, problem.c.shape[-1:], a_info)
     if split_k is not None or reduction is not None:
-        call = call._replace(split_k=check_split(split_k, reduction))
+        split_k = check_split(split_k, reduction)
     if activation is not None:
-        call = call._replace(activation=find_activation(activation))
-    return call, problem, device
+        activation = find_activation(activation)
 
-
-def plan_launch(
-    call: Call, problem: Problem, device: runtime.Device, a: object, b: object, c: object
-) -> tuple[Kernel, tuple[object, ...], dict[str, object]]:
-    """A kernel, its arguments and its constants. a, b and c are as the kernel takes them."""
-    m, n = problem.c.shape[-2:]
-    resident = _devices.count_resident_clusters(device)
-    arch, recipe, split = device.arch, problem.recipe, (call.split_k, call.reduction)
-    plan = choose(m, n, problem.k_bytes, arch, resident, *split, problem.batches, recipe)
-    arguments: tuple[object, ...] = a, b, c, call.bias
-    if recipe is None:
-        kernel = kernels.split_k if plan.reduction else kernels.gemm
-    else:
-        kernel = kernels.scaled_gemm
-        left, right = list_scales(call.scale_a, "scale_a"), list_scales(call.scale_b, "scale_b")
-        arguments += problem.a.pass_scales(left), problem.b.pass_scales(right)
-        arguments += problem.a.pass_factor(left), problem.b.pass_factor(right)
-    if (constants := problem.constants.get(plan)) is None:
-        constants = fit_stages(plan, recipe, problem.tma_store, arguments, arch)
-        problem.constants[plan] = constants
-    if call.activation is not None:
-        constants = constants | {"activation": call.activation}
-    return kernel, arguments, constants
-
-
-def check_apart(call: Call) -> None:
-    """A CTA may store its tile while another has yet to read that part of an operand."""
-    start = runtime.get_address(call.out)
-    for name, operand in ("a", call.a), ("b", call.b):
-        if start == runtime.get_address(operand) and 0 not in _arrays.describe(operand).shape:
-            raise ValueError(f"argument 'out' shares its memory with '{name}', but must not")
-
-
-def run(call: Call) -> Any:
-    call, problem, device = check_call(call)
-    c = _arrays.empty(problem.shape, problem.dtype, call.a) if call.out is None else call.out
+    c = _arrays.empty(problem.shape, problem.dtype, a) if out is None else out
     if 0 in problem.shape:
         return c
-    if call.out is not None:
-        check_apart(call)
-        _arrays.mark_written(c)
-    a, b = problem.a.pass_values(call.a), problem.b.pass_values(call.b)
-    kernel, arguments, constants = plan_launch(call, problem, device, a, b, problem.c.of(c))
+    if out is not None:
+        check_apart(out, a, b)
+        _arrays.mark_written(out)
+    arguments: tuple[object, ...]
+    if problem.is_plain:
+        arguments = a, runtime.Transposed(b), c, bias
+    else:
+        arguments = problem.a.pass_values(a), problem.b.pass_values(b), problem.c.of(c), bias
+    if scaling is not None:
+        arguments += problem.a.pass_scales(scales_a), problem.b.pass_scales(scales_b)
+        arguments += problem.a.pass_factor(scales_a), problem.b.pass_factor(scales_b)
+
+    limits = _devices.count_resident_clusters(device), split_k, reduction
+    if (launch := problem.launches.get(limits)) is None:
+        launch = problem.launches[limits] = _plan(problem, limits, arguments, device.arch)
+    kernel, constants = launch
+    if activation is not None:
+        constants = constants | {"activation": activation}
     # Even a `with` that does nothing is a few per cent of a call.
-    if call.workspace is None:
+    if workspace is None:
         kernel(*arguments, **constants)
     else:
-        with _arrays.use_workspace(call.workspace):
+        with _arrays.use_workspace(workspace):
             kernel(*arguments, **constants)
     return c
 
@@ -169,9 +153,7 @@ def matmul(
     unless it is given scales or `out`.
     """
     result: ArrayT = run(
-        Call(
-            a, b, bias, activation, out_dtype, split_k, reduction, workspace, scale_a, scale_b, out
-        )
+        a, b, bias, activation, out_dtype, split_k, reduction, workspace, scale_a, scale_b, out
     )
     return result
 
@@ -189,7 +171,8 @@ def bind_scaled_mm(
     output_dtype: object,
     contraction_dim: Sequence[int],
     use_fast_accum: bool,
-) -> Call:
+) -> dict[str, Any]:
+    """The arguments of `run`."""
     if not isinstance(contraction_dim, list | tuple) or tuple(contraction_dim) not in _CONTRACTIONS:
         raise ValueError(
             f"argument 'contraction_dim' is {contraction_dim}, but must be () or (1, 0); "
@@ -205,9 +188,8 @@ def bind_scaled_mm(
         bool(use_fast_accum),
     )
     dtype = None if output_dtype is None else check_out_dtype(output_dtype, "output_dtype")
-    return Call(
-        mat_a, mat_b, bias, out_dtype=dtype, scale_a=scale_a, scale_b=scale_b, recipes=recipes
-    )
+    scales = {"scale_a": scale_a, "scale_b": scale_b, "recipes": recipes}
+    return {"a": mat_a, "b": mat_b, "bias": bias, "out_dtype": dtype, **scales}
 
 
 def scaled_mm(
@@ -244,5 +226,5 @@ def scaled_mm(
     """
     scales = scale_a, scale_recipe_a, scale_b, scale_recipe_b, swizzle_a, swizzle_b
     options = bias, output_dtype, contraction_dim, use_fast_accum
-    result: ArrayT = run(bind_scaled_mm(mat_a, mat_b, *scales, *options))
+    result: ArrayT = run(**bind_scaled_mm(mat_a, mat_b, *scales, *options))
     return result

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from truchet._errors import CompileError
 from truchet._kernel import Kernel
 from truchet._language import dtypes, targets
 from truchet._native import compiler, profile
@@ -110,6 +111,12 @@ class Plan(NamedTuple):
     def get_constants(self) -> dict[str, object]:
         """The compile-time parameters that make its kernel follow it."""
         return self._asdict() if self.reduction else {"bn": self.bn}
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    constants: dict[str, object]
+    """Its compile-time parameters."""
 
 
 def _cdiv(a: int, b: int) -> int:
@@ -251,45 +258,49 @@ def choose(
     )
 
 
-def _get_launch(
-    plan: Plan, recipe: Recipe | None, tma_store: bool
-) -> tuple[Kernel, dict[str, object]]:
-    """A plan's kernel and its compile-time parameters, but for the stages."""
+def _get_launch(plan: Plan, recipe: Recipe | None, tma_store: bool) -> Launch:
+    """It has no stages yet."""
     constants = plan.get_constants() | ({} if tma_store else {"tma_store": False})
     if recipe is not None:
-        return scaled_gemm, constants | recipe.get_constants()
-    return split_k_kernel if plan.reduction else gemm, constants
+        return Launch(scaled_gemm, constants | recipe.get_constants())
+    return Launch(split_k_kernel if plan.reduction else gemm, constants)
 
 
 @functools.cache
-def _count_stages(
-    plan: Plan,
-    recipe: Recipe | None,
-    tma_store: bool,
+def _count_fitting_stages(
+    kernel: Kernel,
+    constants: tuple[tuple[str, object], ...],
     specs: tuple[TensorSpec | ScalarSpec | None, ...],
     arch: str,
-) -> int:
-    return count_fitting_stages(*_get_launch(plan, recipe, tma_store), specs, get_target(arch))
-
-
-def count_fitting_stages(
-    kernel: Kernel,
-    constants: dict[str, object],
-    specs: tuple[TensorSpec | ScalarSpec | None, ...],
-    target: targets.Target,
 ) -> int:
     """The compiler says what the kernel takes with two stages and with three.
 
     Every further stage takes as much as the third.
     """
+    target = get_target(arch)
 
     def count_bytes(stages: int) -> int:
-        bytecode = kernel._trace(specs, constants | {"stages": stages}, target.name)
+        bytecode = kernel._trace(specs, dict(constants, stages=stages), target.name)
         return compiler.count_shared_bytes(bytecode, target.name)
 
-    with_two, with_three = count_bytes(2), count_bytes(3)
+    with_two = count_bytes(2)
+    try:
+        with_three = count_bytes(3)
+    except CompileError:
+        # The compiler refuses a kernel that does not fit.
+        return 2
     further = (target.shared_bytes - with_three) // (with_three - with_two)
     return min(3 + further, _MAX_STAGES)
+
+
+def add_stages(
+    launch: Launch, arguments: tuple[object, ...], arch: str, most: int | None
+) -> Launch:
+    """As many as fit with these arguments, up to `most`."""
+    kernel, constants = launch
+    _, specs = kernel._get_launcher(constants).specify(arguments)
+    stages = _count_fitting_stages(kernel, tuple(constants.items()), tuple(specs), arch)
+    return Launch(kernel, constants | {"stages": min(stages, most or stages)})
 
 
 def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: bool) -> int:
@@ -298,16 +309,14 @@ def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: b
         TensorSpec(dtype, shape=(None, None), unit_stride=1, alignment=16)
         for dtype in (operands, operands, result)
     )
-    return _count_stages(plan, None, tma_store, (*specs, None), arch)
+    kernel, constants = _get_launch(plan, None, tma_store)
+    return _count_fitting_stages(kernel, tuple(constants.items()), (*specs, None), arch)
 
 
-def fit_stages(
+def plan_launch(
     plan: Plan, recipe: Recipe | None, tma_store: bool, arguments: tuple[object, ...], arch: str
-) -> dict[str, object]:
-    """The constants for a launch with these arguments, with as many stages as fit."""
-    kernel, constants = _get_launch(plan, recipe, tma_store)
-    _, specs = kernel._get_launcher(constants).specify(arguments)
-    stages = _count_stages(plan, recipe, tma_store, tuple(specs), arch)
+) -> Launch:
+    """Follows the plan with as many stages as fit, for these arguments."""
     format, a, b, *_ = recipe or _PLAIN
     most = format.configure(a, b, get_target(arch)).override(bn=plan.bn).most_stages
-    return constants | {"stages": min(stages, most or stages)}
+    return add_stages(_get_launch(plan, recipe, tma_store), arguments, arch, most)

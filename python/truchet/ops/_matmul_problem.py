@@ -17,7 +17,7 @@ from truchet.ops._matmul_operands import (
     transpose,
     unpack_shape,
 )
-from truchet.ops._matmul_plan import Recipe, get_target
+from truchet.ops._matmul_plan import Launch, Recipe, get_target
 from truchet.ops._matmul_recipes import Recipes, apply_recipes
 
 RESULTS = ("f16", "bf16", "f32")
@@ -26,6 +26,8 @@ TMA_ROW_BITS = 16 * 8
 
 Fields = tuple[object, ...]
 """Those of a `TensorInfo`, which takes longer to make."""
+Limits = tuple[tuple[int, ...], int | None, str | None]
+"""What else decides a plan: the resident clusters, and the caller's `split_k` and `reduction`."""
 
 
 class Scaling(NamedTuple):
@@ -50,8 +52,10 @@ class Problem(NamedTuple):
     tma_store: bool
     recipe: Recipe | None
     """None if there are no scales."""
-    constants: dict[object, dict[str, object]]
-    """The kernel's compile-time parameters, for each plan that has been used."""
+    is_plain: bool
+    """Whether the kernel can take a, `b.T` and c themselves, which is quicker than their views."""
+    launches: dict[Limits, Launch]
+    """Those that have been planned so far."""
 
 
 def find_result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -155,6 +159,7 @@ def describe_problem(
         recipe = Recipe(
             entry.format, a_plan.kind, b_plan.kind, a_plan.swizzled, b_plan.swizzled, is_fast
         )
+    is_in_place = scaling is None and a_plan.source is None and b_plan.source is None
     return Problem(
         shape,
         dtype,
@@ -165,5 +170,7 @@ def describe_problem(
         k_bytes=a.shape[-1] * max(a_plan.kind.dtype.bits, b_plan.kind.dtype.bits) // 8,
         tma_store=c.strides[-1] == 1 and row_bits % TMA_ROW_BITS == 0,
         recipe=recipe,
-        constants={},
+        # Transposed, a single row or column of b could be taken for its contiguous mode.
+        is_plain=is_in_place and len(a.shape) == len(b.shape) == 2 and min(b.shape) > 1,
+        launches={},
     )

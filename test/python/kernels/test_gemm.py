@@ -29,9 +29,13 @@ def emulator(request):
 @pytest.fixture(autouse=True)
 def plan(request, monkeypatch):
     """The cost model would give products this small other tiles than the one large ones get."""
+    _matmul.describe_problem.cache_clear()
     if getattr(request, "param", "default") == "default":
         default = _matmul_plan.Plan(None, splits=1, bn=None, swap=False)
         monkeypatch.setattr(_matmul, "choose", lambda *_: default)
+    yield
+    # A problem keeps the plan that it was given.
+    _matmul.describe_problem.cache_clear()
 
 
 def random(shape, dtype=BF16, order="C"):

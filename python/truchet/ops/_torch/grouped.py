@@ -1,6 +1,5 @@
 """The grouped product as a custom op, with its gradient."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +9,7 @@ from torch.nn import functional
 
 from truchet.ops import _grouped
 from truchet.ops._grouped_problem import find_result_shape
-from truchet.ops._matmul import Call, check_out_dtype
-from truchet.ops._matmul_problem import check_out_shape
-from truchet.ops._names import give_name, look_up
+from truchet.ops._names import give_name
 from truchet.ops._torch import matmul
 from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp
@@ -27,14 +24,8 @@ _ONES = 8
 """The fewest 16-bit elements in a row that TMA reads."""
 
 
-def _run(activation: str | None, **others: Any) -> Any:
-    for side in "ab":
-        parts = (others.pop(f"{part}_{side}") for part in ("scale", "factor", "number"))
-        others[f"scale_{side}"] = [part for part in parts if part is not None] or None
-    is_own = activation is not None and "#" in activation
-    found: Any = look_up(activation) if is_own else contextlib.nullcontext(activation)
-    with found as function:
-        return _grouped.grouped_mm(**others, activation=function)
+def _run(**arguments: Any) -> Tensor:
+    return matmul.run_named(_grouped.grouped_mm, **matmul.join_scales(arguments))
 
 
 def _allocate(
@@ -52,7 +43,6 @@ def _allocate(
     return a.new_empty(shape, dtype=out_dtype or matmul.widen(a.dtype))
 
 
-# An operand's scales are those of `scale`, `factor` and `number` that it has, in that order.
 _GROUPED_MM = CustomOp(
     "grouped_mm",
     "(Tensor a, Tensor b, Tensor? offs=None, Tensor? bias=None, Tensor? index=None, "
@@ -72,11 +62,7 @@ def _save(
     ctx.activation, ctx.gate = keyword_only_inputs["activation"], keyword_only_inputs["gate"]
     numbers = keyword_only_inputs["number_a"], keyword_only_inputs["number_b"]
     ctx.is_scaled = any(x is not None for x in (*scales, *numbers))
-    if ctx.activation is not None and ctx.activation not in matmul.DERIVATIVES:
-        raise ValueError(
-            "argument 'activation' is a function with no known derivative; for gradients it must "
-            f"be one of {', '.join(matmul.DERIVATIVES)}"
-        )
+    matmul.check_derivative(ctx.activation)
 
 
 def _through_epilogue(grad: Tensor, product: Tensor, activation: str, gate: str | None) -> Tensor:
@@ -124,7 +110,8 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     dtype = matmul.widen(a.dtype)
     grad, left, right = grad.to(dtype).contiguous(), a.to(dtype), b.to(dtype)
     # The dispatcher leaves out the last arguments if they have their defaults.
-    needs_a, needs_b, _, needs_bias, *_ = *ctx.needs_input_grad, False, False
+    needs: tuple[bool, ...] = ctx.needs_input_grad
+    needs_a, needs_b, needs_bias = needs[0], needs[1], any(needs[3:4])
     if index is not None:
         # One more row takes the indices that are out of range.
         rows = a.shape[0]
@@ -142,7 +129,7 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_b = _multiply_like(b, left.mT, grad, offs)
     grad_bias = _sum_for_bias(grad, a, bias, offs) if needs_bias else None
     gradients = grad_a, grad_b, None, grad_bias, None, None, None, None, None
-    return gradients[: len(ctx.needs_input_grad)]
+    return gradients[: len(needs)]
 
 
 _GROUPED_MM.definition.register_autograd(_differentiate, setup_context=_save)
@@ -156,21 +143,11 @@ def _name_activation(activation: Any, gate: str | None) -> str:
 
 
 def _dispatch(arguments: Arguments) -> Any:
-    call = Call(**{name: x for name, x in arguments.items() if name in Call._fields})
-    _grouped.check_gate(arguments["gate"], call.activation)
-    if call.activation is not None:
-        arguments["activation"] = evaluate(_name_activation, call.activation, arguments["gate"])
-    dtype = call.out_dtype
-    if call.out is not None:
-        matmul.check_out(call)
-        dtype = call.out.dtype
-    if dtype is not None and not isinstance(dtype, torch.dtype):
-        dtype = matmul.DTYPES[check_out_dtype(dtype)]
-    result = _GROUPED_MM.call({**arguments, **matmul.spread_scales(call), "out_dtype": dtype})
-    if call.out is None:
-        return result
-    check_out_shape(tuple(call.out.shape), tuple(result.shape))
-    return call.out.copy_(result)
+    activation, gate = arguments["activation"], arguments["gate"]
+    _grouped.check_gate(gate, activation)
+    if activation is not None:
+        arguments["activation"] = evaluate(_name_activation, activation, gate)
+    return matmul.call_product(_GROUPED_MM, arguments)
 
 
 CALLS: dict[str, Callable[[Arguments], Any]] = {"grouped_mm": _dispatch}

@@ -11,7 +11,6 @@ from truchet import _arrays
 from truchet.kernels._matmul.activations import ACTIVATIONS, Activation
 from truchet.ops import _matmul
 from truchet.ops._arguments import check_dtype
-from truchet.ops._matmul import Call
 from truchet.ops._matmul_operands import list_scales
 from truchet.ops._matmul_problem import RESULTS, check_out_shape, find_result_shape
 from truchet.ops._matmul_recipes import Recipes
@@ -35,11 +34,20 @@ def widen(dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if dtype.itemsize == 1 else dtype
 
 
-def _run(activation: str | None, **others: Any) -> Any:
+def run_named(function: Callable[..., Tensor], activation: str | None, **others: Any) -> Tensor:
+    """Calls `function` with the activation that has this name."""
     if activation is None or "#" not in activation:
-        return _matmul.run(Call(**others, activation=activation))
-    with look_up(activation) as function:
-        return _matmul.run(Call(**others, activation=function))
+        return function(**others, activation=activation)
+    with look_up(activation) as found:
+        return function(**others, activation=found)
+
+
+def check_derivative(activation: str | None) -> None:
+    if activation is not None and activation not in DERIVATIVES:
+        raise ValueError(
+            "argument 'activation' is a function with no known derivative; for gradients it must "
+            f"be one of {', '.join(DERIVATIVES)}"
+        )
 
 
 def count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
@@ -59,7 +67,7 @@ _MATMUL = CustomOp(
     "matmul",
     "(Tensor a, Tensor b, Tensor? bias=None, *, str? activation=None, ScalarType? out_dtype=None, "
     "SymInt? split_k=None, str? reduction=None) -> Tensor",
-    _run,
+    functools.partial(run_named, _matmul.run),
     _allocate,
 )
 
@@ -69,11 +77,7 @@ def _save(
 ) -> None:
     ctx.save_for_backward(*inputs)
     ctx.activation = keyword_only_inputs["activation"]
-    if ctx.activation is not None and ctx.activation not in DERIVATIVES:
-        raise ValueError(
-            "argument 'activation' is a function with no known derivative; for gradients it must "
-            f"be one of {', '.join(DERIVATIVES)}"
-        )
+    check_derivative(ctx.activation)
 
 
 def _multiply_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -114,6 +118,26 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _MATMUL.definition.register_autograd(_differentiate, setup_context=_save)
 
 
+def _spread_scales(arguments: Arguments) -> Arguments:
+    """A schema has no pairs, so an operand's scales become a `scale`, a `factor` and a `number`."""
+    spread: Arguments = {}
+    for side in "ab":
+        scales = list(list_scales(arguments.get(f"scale_{side}"), f"scale_{side}"))
+        number = scales.pop() if scales and isinstance(scales[-1], float) else None
+        scale, factor, *_ = *scales, None, None
+        spread.update({f"scale_{side}": scale, f"factor_{side}": factor, f"number_{side}": number})
+    return spread
+
+
+def join_scales(arguments: Arguments) -> Arguments:
+    """Undoes `_spread_scales`."""
+    joined = dict(arguments)
+    for side in "ab":
+        parts = (joined.pop(f"{part}_{side}") for part in ("scale", "factor", "number"))
+        joined[f"scale_{side}"] = [part for part in parts if part is not None] or None
+    return joined
+
+
 def _run_scaled(
     recipes_a: str | None,
     recipes_b: str | None,
@@ -121,17 +145,13 @@ def _run_scaled(
     swizzled_b: bool,
     fast_accum: bool,
     **others: Any,
-) -> Any:
-    for side in "ab":
-        parts = (others.pop(f"{part}_{side}") for part in ("scale", "factor", "number"))
-        others[f"scale_{side}"] = [part for part in parts if part is not None] or None
+) -> Tensor:
     if recipes_a is not None and recipes_b is not None:
         names = tuple(recipes_a.split()), tuple(recipes_b.split())
         others["recipes"] = Recipes(*names, swizzled_a, swizzled_b, fast_accum)
-    return _run(**others)
+    return run_named(_matmul.run, **join_scales(others))
 
 
-# An operand's scales are those of `scale`, `factor` and `number` that it has, in that order.
 _SCALED_MATMUL = CustomOp(
     "scaled_matmul",
     "(Tensor a, Tensor b, Tensor? bias, Tensor? scale_a, Tensor? factor_a, Tensor? scale_b, "
@@ -142,25 +162,6 @@ _SCALED_MATMUL = CustomOp(
     _run_scaled,
     _allocate,
 )
-
-
-def spread_scales(call: Call) -> Arguments:
-    """The arguments that `_SCALED_MATMUL` has for them."""
-    recipes = call.recipes or Recipes((), (), False, False, False)
-    spread: Arguments = {"fast_accum": recipes.fast_accum}
-    sides = (
-        ("a", call.scale_a, recipes.a, recipes.swizzled_a),
-        ("b", call.scale_b, recipes.b, recipes.swizzled_b),
-    )
-    for side, given, names, swizzled in sides:
-        scales = list(list_scales(given, f"scale_{side}"))
-        number = scales.pop() if scales and isinstance(scales[-1], float) else None
-        scale, factor, *_ = *scales, None, None
-        spread[f"scale_{side}"], spread[f"factor_{side}"] = scale, factor
-        spread[f"number_{side}"] = number
-        spread[f"recipes_{side}"] = " ".join(names) or None
-        spread[f"swizzled_{side}"] = swizzled
-    return spread
 
 
 def name_activation(activation: str | Activation) -> str:
@@ -175,51 +176,65 @@ def name_activation(activation: str | Activation) -> str:
     return give_name(activation)
 
 
-def check_out(call: Call) -> None:
-    if not isinstance(call.out, Tensor):
-        raise TypeError(
-            f"argument 'out' is a {type(call.out).__name__}, but must be a torch.Tensor"
-        )
-    if is_recorded([call.a, call.b, call.bias, call.out]):
+def _check_out(arguments: Arguments) -> None:
+    out, dtype = arguments["out"], arguments["out_dtype"]
+    if not isinstance(out, Tensor):
+        raise TypeError(f"argument 'out' is a {type(out).__name__}, but must be a torch.Tensor")
+    if is_recorded(arguments.values()):
         raise NotImplementedError(
             "a tensor requires a gradient, but with 'out' there is none; use its result instead"
         )
-    wanted = RESULTS if call.out_dtype is None else (_matmul.check_out_dtype(call.out_dtype),)
-    check_dtype(_arrays.get_dtype_name(call.out.dtype, "out"), "out", wanted)
+    wanted = RESULTS if dtype is None else (_matmul.check_out_dtype(dtype),)
+    check_dtype(_arrays.get_dtype_name(out.dtype, "out"), "out", wanted)
 
 
-def _dispatch(call: Call) -> Any:
-    arguments = {
-        name: getattr(call, name) for name in ("a", "b", "bias", "activation", "reduction")
-    }
-    arguments["split_k"] = _matmul.check_split(call.split_k, call.reduction)
-    if call.activation is not None:
-        arguments["activation"] = evaluate(name_activation, call.activation)
-    dtype = call.out_dtype
-    if call.out is not None:
-        check_out(call)
-        dtype = call.out.dtype
+def call_product(op: CustomOp, arguments: Arguments) -> Any:
+    """Puts the scales and `out_dtype` as a schema has them, and copies the result into `out`."""
+    out, dtype = arguments.get("out"), arguments["out_dtype"]
+    if out is not None:
+        _check_out(arguments)
+        dtype = out.dtype
     if dtype is not None and not isinstance(dtype, torch.dtype):
         dtype = DTYPES[_matmul.check_out_dtype(dtype)]
-    arguments["out_dtype"] = dtype
-    op = _MATMUL
-    if call.scale_a is not None or call.scale_b is not None:
-        op = _SCALED_MATMUL
-        arguments.update(spread_scales(call))
+    result = op.call({**arguments, **_spread_scales(arguments), "out_dtype": dtype})
+    if out is None:
+        return result
+    check_out_shape(tuple(out.shape), tuple(result.shape))
+    return out.copy_(result)
 
+
+def _spread_recipes(recipes: Recipes) -> Arguments:
+    return {
+        "recipes_a": " ".join(recipes.a) or None,
+        "recipes_b": " ".join(recipes.b) or None,
+        "swizzled_a": recipes.swizzled_a,
+        "swizzled_b": recipes.swizzled_b,
+        "fast_accum": recipes.fast_accum,
+    }
+
+
+def _call_matmul(arguments: Arguments) -> Any:
+    arguments["split_k"] = _matmul.check_split(arguments["split_k"], arguments["reduction"])
+    if arguments["activation"] is not None:
+        arguments["activation"] = evaluate(name_activation, arguments["activation"])
+    op = _MATMUL
+    if arguments["scale_a"] is not None or arguments["scale_b"] is not None:
+        op = _SCALED_MATMUL
+        arguments.update(_spread_recipes(Recipes((), (), False, False, False)))
     # A graph allocates its own scratch memory.
     if torch.compiler.is_compiling():
-        result = op.call(arguments)
-    else:
-        with _arrays.use_workspace(call.workspace):
-            result = op.call(arguments)
-    if call.out is None:
-        return result
-    check_out_shape(tuple(call.out.shape), tuple(result.shape))
-    return call.out.copy_(result)
+        return call_product(op, arguments)
+    with _arrays.use_workspace(arguments["workspace"]):
+        return call_product(op, arguments)
+
+
+def _call_scaled_mm(arguments: Arguments) -> Any:
+    bound = _matmul.bind_scaled_mm(**arguments)
+    unused = {"activation": None, "split_k": None, "reduction": None}
+    return call_product(_SCALED_MATMUL, {**bound, **unused, **_spread_recipes(bound["recipes"])})
 
 
 CALLS: dict[str, Callable[[Arguments], Any]] = {
-    "matmul": lambda arguments: _dispatch(Call(**arguments)),
-    "scaled_mm": lambda arguments: _dispatch(_matmul.bind_scaled_mm(**arguments)),
+    "matmul": _call_matmul,
+    "scaled_mm": _call_scaled_mm,
 }
