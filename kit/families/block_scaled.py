@@ -31,7 +31,7 @@ class Operand:
         self._pairs = torch.randint(256, (rows, depth // 2), dtype=torch.uint8, device=device)
         packs = bits == 4
         self.values = self._pairs.view(torch.float4_e2m1fn_x2) if packs else self._unpack().to(E4M3)
-        # In memory, a tile of 128 rows by 4 scales is 32 lines, each with four rows that are 32 apart.
+        # A tile of 128 rows by 4 scales is 32 lines, each with four rows that are 32 apart.
         tiles = -(-rows // 128), -(-depth // (4 * block))
         scales = torch.rand(*tiles, 32, 4, 4, device=device) / 8 + 1 / 64
         self._tiles = scales.to(torch.float8_e8m0fnu if block == 32 else E4M3)

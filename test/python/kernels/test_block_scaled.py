@@ -120,4 +120,6 @@ def test_is_clean(arch, format):
     cases = [size(format, True, *each) for each in sizes] + [size(format, False, 9, 72, 1792)]
     full_tiles = size(format, True, 256, 256, 512)
     options = {"instructions": ["block_scale"], "seeds": [1], "targets": [arch]}
+    # The blocked layout has the scales of 16 rows in 8 banks.
+    options["unjudged"] = ["tr.load(stage.scale_a[rows])"]
     assert_clean(kernels.scaled_gemm, cases, full_tiles=full_tiles, **options)

@@ -1,5 +1,6 @@
 """MXFP8, MXFP4 and NVFP4, whose scales Blackwell's tensor cores apply."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,12 +9,16 @@ from truchet.kernels._matmul.product import Job, Kind, Operand, Product
 from truchet.kernels._matmul.schedules import BM, MAX_BN, SWIZZLE_BITS, Config, Format
 from truchet.library import BlockedScales
 
-SCALE_ROWS = 128
-"""The tensor cores take scales for so many rows at a time."""
+SCALE_ROWS, SCALE_DEPTH = 128, 4
+"""The tensor cores take scales in tiles of this shape."""
 LOADERS = 2
 """The warps that load the scales that TMA cannot."""
 MOST_AHEAD = 8
 """The most steps whose scales they have in flight."""
+COPIED_BLOCKS = 32
+"""The scales of a row that are copied at a time, which fill a sector."""
+TAIL_ROWS = 32
+"""The rows of a step that one warp can hold in its registers."""
 
 
 class _Scales(NamedTuple):
@@ -39,7 +44,7 @@ class _Scales(NamedTuple):
 
 
 class _Gapped(Operand):
-    """e2m1 that tcgen05 multiplies by fp8. TMA takes only whole steps of it, and threads the rest."""
+    """e2m1 that tcgen05 multiplies by fp8. TMA takes its whole steps, and threads the rest."""
 
     def copy_tile(
         self, i: tr.Int, k: tr.Int, buffer: tr.Tensor, multicast: int | None = None
@@ -50,7 +55,31 @@ class _Gapped(Operand):
         if k < whole:
             tr.copy(steps[i, k, 0][:, 0], buffer, multicast=multicast)
         else:
-            tr.copy(tr.load(self.values.tiled(height, bk)[i, k]), buffer)
+            pieces = buffer.tiled(min(height, TAIL_ROWS), bk)
+            sources, count = self.values.tiled(pieces.tile.shape), pieces.grid[0]
+            for j in range(tr.i32(count)):
+                tr.copy(tr.load(sources[i * count + j, k]), pieces[j, 0])
+
+
+def _block_ahead(operand: Operand) -> tuple[Operand, Callable[[], None]]:
+    """The operand with its scales in the blocked layout, and the launch that copies them there."""
+    assert operand.scales is not None
+    *batch, rows, blocks = operand.scales.shape
+    sources = operand.scales.tiled(SCALE_ROWS, COPIED_BLOCKS)
+    size = tr.cdiv(rows, SCALE_ROWS) * tr.cdiv(blocks, SCALE_DEPTH)
+    room = tr.workspace(sources.dtype, *batch, size, SCALE_ROWS * SCALE_DEPTH).reshape(*batch, -1)
+
+    def copy() -> None:
+        work = tr.persistent(sources.grid, group=1)
+        buffer = tr.shared(sources.tile)
+        with tr.role("copy", warps=4):
+            tr.launch_dependents()
+            for place in work:
+                matrix = BlockedScales(room[place[:-2]] if batch else room, rows, blocks)
+                tr.copy(tr.load(sources[place]), buffer)
+                tr.copy(buffer, matrix.tiled(SCALE_ROWS, COPIED_BLOCKS)[place[-2], place[-1]])
+
+    return replace(operand, scales=room, swizzled=True), copy
 
 
 class BlockScaled(Format):
@@ -64,6 +93,19 @@ class BlockScaled(Format):
             return replace(config, bk=SWIZZLE_BITS // bits, stages=5)
         # The least depth that takes a whole word of each row's scales.
         return replace(config, bk=128, stages=2 if bits == 8 else 3)
+
+    @classmethod
+    def prepare(cls, product: Product, config: Config) -> tuple[Product, list[Callable[[], None]]]:
+        """Threads cannot keep up with a wide tile's plain scales, so these are blocked first."""
+        heights = (config.bn, BM) if config.swap else (BM, config.bn)
+        operands, launches = [product.a, product.b], []
+        # With few rows of c and an fp8 operand, memory sets the pace even so.
+        is_light = config.swap and any(x.values.dtype.bits == 8 for x in operands)
+        for i, (operand, rows) in enumerate(zip(operands, heights, strict=True)):
+            if not operand.swizzled and rows >= SCALE_ROWS and not is_light:
+                operands[i], launch = _block_ahead(operand)
+                launches.append(launch)
+        return replace(product, a=operands[0], b=operands[1]), launches
 
     def __init__(self, product: Product, config: Config) -> None:
         if config.bn % SCALE_ROWS and SCALE_ROWS % config.bn:
@@ -109,14 +151,17 @@ class BlockScaled(Format):
         with tr.role("scales", warps=LOADERS, registers=registers):
             for job in jobs:
                 for first in range(job.steps.start, job.steps.stop, ahead):
+                    # As words, four scales wait in one register.
                     tiles = [
-                        [tr.load(s.find(job, first + j)) for s in loaded] for j in range(ahead)
+                        [tr.load(s.find(job, first + j)).bits(tr.u32) for s in loaded]
+                        for j in range(ahead)
                     ]
                     for j, step in enumerate(tiles):
                         if first + j < job.steps.stop:
                             with ring.produce() as stage:
                                 for scales, tile in zip(loaded, step, strict=True):
-                                    tr.copy(tile, scales.get_buffer(stage))
+                                    buffer = scales.get_buffer(stage)
+                                    tr.copy(tile.bits(buffer.dtype), buffer)
 
     def _count_ahead(self, loaded: list[_Scales], registers: int | None) -> int:
         """As many steps as fill half of the role's registers."""
@@ -124,7 +169,8 @@ class BlockScaled(Format):
         return min(max((registers or 96) // 2 // words, 1), MOST_AHEAD)
 
     def multiply_rows(self, stage: tr.Stage, rows: slice, acc: tr.Accumulator) -> None:
-        scale_a, scale_b = stage.scale_a[rows], self._b.get_buffer(stage).T
+        scale_a = tr.load(stage.scale_a[rows])
+        scale_b = self._b.get_buffer(stage).T
         tr.mma(stage.a[rows], stage.b.T, acc, scale_a=scale_a, scale_b=scale_b)
 
     def multiply_tile(self, stage: tr.Stage, acc: tr.Tensor, accumulate: bool | tr.Scalar) -> None:

@@ -81,15 +81,25 @@ def scaled_gemm(
     if stages is None and reduction is not None:
         stages = min(config.stages, _STAGES_OF_PARTS)
     config = replace(config.override(bn=bn, stages=stages), swap=swap or config.swap)
-    source = Batches(product, config)
-    if reduction is None:
-        if splits != 1:
-            raise ValueError(f"splits is {splits!r}, so a reduction must be named")
-        multiply_whole(source, format, config, Epilogue(c, activation, config, tma_store=tma_store))
+    product, launches = format.prepare(product, config)
+
+    def multiply() -> None:
+        source = Batches(product, config)
+        if reduction is None:
+            if splits != 1:
+                raise ValueError(f"splits is {splits!r}, so a reduction must be named")
+            multiply_whole(
+                source, format, config, Epilogue(c, activation, config, tma_store=tma_store)
+            )
+        else:
+            parts = find_reduction(reduction)
+            epilogue = Epilogue(c, activation, config, tma_store=tma_store and parts.keeps_layout)
+            multiply_in_parts(source, format, config, epilogue, parts, splits)
+
+    if launches:
+        tr.launches(*launches, multiply)
     else:
-        reduction = find_reduction(reduction)
-        epilogue = Epilogue(c, activation, config, tma_store=tma_store and reduction.keeps_layout)
-        multiply_in_parts(source, format, config, epilogue, reduction, splits)
+        multiply()
 
 
 def check_scales(product: Product) -> None:

@@ -90,6 +90,11 @@ class Format:
         # Four stages of 16 KiB, out of 99.
         return Config(schedule=in_registers, warpgroups=2, stages=4, bk=bk // 2, bn=128)
 
+    @classmethod
+    def prepare(cls, product: Product, config: Config) -> tuple[Product, list[Callable[[], None]]]:
+        """The product as it is quickest to load, and any launches that must first make it so."""
+        return product, []
+
     def __init__(self, product: Product, config: Config) -> None:
         """Only the product's types count here, since each job brings its own tensors."""
         self.product = product
