@@ -247,8 +247,7 @@ static void liftRegisterLimit(KernelOp kernel) {
   const Target &target = kernel.getTarget();
   int64_t ctas = target.sharedBytesPerSm /
                  (int64_t(*sharedBytes) + target.reservedSharedBytesPerCta);
-  // With a lone CTA no such spill has been seen, and the hint adds moves.
-  if (ctas > 1 && ctas * int64_t(*threads) <= fewThreads)
+  if (ctas * int64_t(*threads) <= fewThreads)
     kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     Builder(kernel).getI32IntegerAttr(1));
 }

@@ -198,9 +198,17 @@ def test_the_exponentials_stay_above_the_wait(compile_twice):
 
 
 @pytest.mark.filterwarnings("ignore:'split_k' spills")
-def test_no_register_spills_for_ctas_that_have_no_room(monkeypatch):
-    operands = dict.fromkeys("abc", "bf16[256,256]")
-    options = {"reduction": "stream", "splits": 2, "swap": True, "bn": 16}
+@pytest.mark.filterwarnings("ignore:.* spills")
+@pytest.mark.parametrize(
+    ("result", "options"),
+    [
+        ("bf16", {"reduction": "stream", "splits": 2, "swap": True, "bn": 16}),
+        ("f32", {"reduction": "cluster", "splits": 1, "swap": True, "bn": 64, "stages": 8}),
+    ],
+    ids=["two have room", "one has room"],
+)
+def test_no_register_spills_for_ctas_that_have_no_room(monkeypatch, result, options):
+    operands = dict.fromkeys("ab", "bf16[256,256]") | {"c": f"{result}[256,256]"}
     with tr.emulate("sm_100a"):
         assert "STL" not in kernels.split_k.compile(**operands, **options).sass
         monkeypatch.setenv("TRUCHET_DISABLE_HINTS", "lift-register-limit")
