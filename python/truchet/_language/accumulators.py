@@ -212,12 +212,12 @@ def _mma_scales(scale_a: Tensor | Tile | None, scale_b: Tensor | Tile | None) ->
     if (scale_a is None) != (scale_b is None):
         raise Refusal("tr.mma takes both scale_a and scale_b, or neither")
     scales: list[Value] = []
-    for name, x in ("scale_a", scale_a), ("scale_b", scale_b):
-        if x is None:
+    for name, given in ("scale_a", scale_a), ("scale_b", scale_b):
+        if given is None:
             continue
-        if isinstance(x, Tensor) and x._space == "global":
-            x = accesses.load(x)
-        x = x._read() if isinstance(x, Numeric) else x
+        if isinstance(given, Tensor) and given._space == "global":
+            given = accesses.load(given)
+        x = given._read() if isinstance(given, Numeric) else given
         is_shared = isinstance(x, Tensor) and x._space == "shared"
         if not (is_shared or isinstance(x, Tile)) or len(x.shape) != 2:
             raise Refusal(

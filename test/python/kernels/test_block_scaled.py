@@ -84,6 +84,15 @@ def test_batches(blocked):
     assert_product(multiply(a, b, blocked), a, b)
 
 
+def test_groups():
+    a, b = Operand((40, 320), E4M3, 32), Operand((3, 136, 320), E2M1, 32)
+    offs = np.array([1, 1, 40], np.int32)
+    scales = {"scale_a": a.scales, "scale_b": b.blocked}
+    c = ops.grouped_mm(a.values, b.values.mT, offs=offs, out_dtype="f32", **scales)
+    # These sums are exact in f32.
+    assert np.array_equal(c, np.vstack([a.exact[:1] @ b.exact[0].T, a.exact[1:] @ b.exact[2].T]))
+
+
 def test_scaled_mm_with_both_levels_of_nvfp4():
     a, b = make_operands("nvfp4", 130, 140, 320)
     recipe = ["BlockWise1x16", "TensorWise"]

@@ -176,3 +176,18 @@ def misuse(*, a=(tr.e4m3, 128, 128), sa=(tr.e8m0, 128, 4), sb=(tr.e8m0, 4, 128),
 def test_misuse(arch, options, message):
     with tr.emulate(arch), pytest.raises(tr.CompileError, match=f"(?m){message}"):
         misuse.compile(**options)
+
+
+def test_a_pair_cannot_copy_its_scales():
+    @tr.kernel
+    def pair():
+        tr.grid(2, cluster=(2,))
+        a, b = (tr.shared(tr.tile(tr.e4m3, rows, 128)) for rows in (128, 32))
+        sa, sb = (tr.shared(tr.tile(tr.e8m0, rows, 4)) for rows in (128, 64))
+        sums = tr.tensor_memory(tr.tile(tr.f32, 128, 64))
+        with tr.role("mma", warps=1, pair=True):
+            tr.mma(a, b.T, sums, scale_a=sa, scale_b=sb.T)
+
+    message = "scales of b are in a buffer that is not made of tiles.* a pair's role makes no copy"
+    with tr.emulate("sm_100a"), pytest.raises(tr.CompileError, match=message):
+        pair.compile()

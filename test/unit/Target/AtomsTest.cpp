@@ -78,9 +78,13 @@ TEST(Atoms, EveryOperandAFollowsTheIsa) {
 
 TEST(MmaAtoms, EachReadsOneWholeRowOfADescriptor) {
   for (const MmaAtom &atom : getMmaAtoms())
-    for (const MmaType &operand : atom.operands)
-      EXPECT_EQ(atom.k * getBits(operand.type), mmaDepthBits)
+    for (const MmaType &operand : atom.operands) {
+      // With its gaps, an element takes a byte.
+      int64_t bits = getBits(operand.type);
+      EXPECT_EQ(atom.k * (atom.leavesGaps(bits) ? CHAR_BIT : bits),
+                mmaDepthBits)
           << atom.name.str();
+    }
 }
 
 TEST(MmaAtoms, EachOfATargetIsFoundByItsNameAndByItsTypes) {
