@@ -22,9 +22,12 @@ Sum operator+(const Sum &a, const Sum &b) {
     auto *place = llvm::partition_point(sum.terms, [&](const Sum::Term &own) {
       return own.variable < term.variable;
     });
-    if (place == sum.terms.end() || place->variable != term.variable)
+    if (place == sum.terms.end() || place->variable != term.variable) {
       sum.terms.insert(place, term);
-    else if ((place->factor += term.factor) == 0)
+      continue;
+    }
+    place->factor += term.factor;
+    if (place->factor == 0)
       sum.terms.erase(place);
   }
   return sum;

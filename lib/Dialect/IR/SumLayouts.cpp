@@ -29,10 +29,10 @@ static Value getMovedTile(Operation *op) {
 /// columns, and its sums are read `readTrips` times.
 static double getRepetitionCost(AccumulatorOp op, const MmaTiling &divided,
                                 double readTrips) {
+  int64_t extraColumns =
+      divided.rows / wgmmaM * divided.columns * (divided.columnGroups - 1);
   // An instruction takes a cycle for every two columns.
-  double cycles = double(divided.rows / wgmmaM * divided.columns *
-                         (divided.columnGroups - 1)) /
-                  2;
+  double cycles = double(extraColumns) / 2;
   // Most of that passes while the threads do other work, but not in a loop that
   // only multiplies.
   constexpr double exposed = 1.0 / 16;

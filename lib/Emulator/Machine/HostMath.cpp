@@ -86,6 +86,7 @@ static void addStep(float *__restrict sums, const Strip &a, const float *b,
   constexpr int minExponent = keptBits - 126;
   float toUnits[stripRows], unit[stripRows], units[stripRows];
   for (int row = 0; row < stripRows; ++row) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an exponent is signed.
     int exponent = productExponents[row];
     exponent = std::max(exponent < minProductExponent ? minExponent : exponent,
                         getExponent(sums[row]));
