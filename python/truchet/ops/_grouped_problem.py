@@ -135,7 +135,7 @@ def describe_problem(
     tensors: Tensors, scaling: Scaling, dtype: str | None, gate: str | None, arch: str
 ) -> Problem:
     a, b, offs, bias, index, out = vars(tensors).values()
-    a, b = pack_along_k(a, -1), pack_along_k(b, -2)
+    a, b = pack_along_k(a, "a", -1), pack_along_k(b, "b", -2)
     # Where groups divide the columns, a is the weights, which may be packed.
     a_shape = (*a.shape[:-1], *(k * count_packed(dtypes.BY_NAME[a.dtype]) for k in a.shape[-1:]))
     shape = find_result_shape(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from truchet import _arrays, kernels
 from truchet._arrays import Array, TensorInfo
 from truchet._language import dtypes
+from truchet._language.functions import cdiv
 from truchet._language.targets import Target
 from truchet._native import runtime
 from truchet.kernels._matmul.formats import FORMATS, Entry, Side, list_formats
@@ -113,7 +114,7 @@ def transpose(info: TensorInfo) -> TensorInfo:
     )
 
 
-def pack_along_k(info: TensorInfo, k_mode: int) -> TensorInfo:
+def pack_along_k(info: TensorInfo, name: str, k_mode: int) -> TensorInfo:
     """The strides of e2m1 do not tell which mode is packed if it is empty, or K is one byte.
 
     `k_mode` counts from the end.
@@ -122,7 +123,10 @@ def pack_along_k(info: TensorInfo, k_mode: int) -> TensorInfo:
     if info.dtype != "e2m1" or guess is None or guess == k_mode:
         return info
     if 0 not in info.shape and info.shape[k_mode] > 1:
-        return info
+        raise ValueError(
+            f"argument '{name}' has pairs of e2m1, so it must be contiguous along K, which is its "
+            f"mode {k_mode}, but mode {guess} is the contiguous one"
+        )
     shape, strides = list(info.shape), list(info.strides)
     shape[guess], strides[guess] = shape[guess] // 2, 2
     shape[k_mode], strides[k_mode] = shape[k_mode] * 2, 1
@@ -137,14 +141,10 @@ def unpack_shape(b: TensorInfo) -> tuple[int, ...]:
     return tuple(n * packed if mode == k_mode else n for mode, n in enumerate(b.shape))
 
 
-def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def count_swizzled(rows: int, depth: int, block: Block) -> int:
     """The scales of a matrix in cuBLAS's blocked layout, with its padding."""
-    row_tiles = _cdiv(rows, block.rows * _SWIZZLED_TILE.rows)
-    return row_tiles * _cdiv(depth, block.depth * _SWIZZLED_TILE.depth) * math.prod(_SWIZZLED_TILE)
+    row_tiles = cdiv(rows, block.rows * _SWIZZLED_TILE.rows)
+    return row_tiles * cdiv(depth, block.depth * _SWIZZLED_TILE.depth) * math.prod(_SWIZZLED_TILE)
 
 
 def _pad(shape: tuple[int, ...]) -> View:
@@ -181,7 +181,7 @@ def _fit_blocks(plan: OperandPlan, scale: ScaleInfo, side: Side) -> OperandPlan 
     for kind in side.list_kinds(plan.kind.dtype):
         if kind.block is None or kind.scale_dtype != dtypes.BY_NAME[scale.dtype]:
             continue
-        if own == (_cdiv(rows, kind.block.rows), _cdiv(depth, kind.block.depth)):
+        if own == (cdiv(rows, kind.block.rows), cdiv(depth, kind.block.depth)):
             return plan._replace(kind=kind, scales=view)
         if side.takes_swizzled and own == (count_swizzled(rows, depth, kind.block),):
             return plan._replace(kind=kind, scales=view, swizzled=True)
@@ -219,15 +219,11 @@ def _is_addressable(info: TensorInfo, any_order: bool) -> bool:
     return any_order and info.unit_stride == k_mode - 1 and (k_mode == 1 or info.shape[-2] > 1)
 
 
-def _plan_copy(
-    plan: OperandPlan, info: TensorInfo, name: str, any_order: bool, has_gaps: bool
-) -> OperandPlan:
+def _plan_copy(plan: OperandPlan, info: TensorInfo, any_order: bool, has_gaps: bool) -> OperandPlan:
     plan = plan._replace(has_gaps=has_gaps and info.dtype == "e2m1")
     is_aligned = all(stride % _PITCH == 0 for stride in plan.values.strides[:-1])
     if _is_addressable(info, any_order) and (is_aligned or not plan.has_gaps):
         return plan
-    if plan.kind.dtype.bits < 8 and info.unit_stride != len(info.shape) - 1:
-        raise ValueError(f"argument '{name}' has two elements a byte, so must be packed along K")
     return plan.with_copy()
 
 
@@ -272,7 +268,8 @@ def describe_operands(
     else:
         raise ValueError(
             f"argument 'a' is {_show(a, scales_a, turned=False)}, and 'b' is "
-            f"{_show(b, scales_b, turned=True)}, which is no format here; {list_formats(target)}"
+            f"{_show(b, scales_b, turned=True)}, which is no format here; {list_formats(target)}\n"
+            "A scale is a scalar, or has its operand's modes with an entry for each block."
         )
 
     # Only tcgen05 reads 8-bit tiles in either order. Elsewhere the threads turn each tile, which
@@ -281,5 +278,5 @@ def describe_operands(
     rows = math.prod(a.shape[:-1]) if math.prod(b.shape[:-2]) == 1 else a.shape[-2]
     is_hidden = entry.any_order and rows <= _FEW_ROWS
     has_gaps = target.mma == "tcgen05" and {left.kind.bits, right.kind.bits} == {4, 8}
-    left = _plan_copy(left, a, "a", is_free, has_gaps)
-    return entry, left, _plan_copy(right, b, "b", is_free or is_hidden, has_gaps)
+    left = _plan_copy(left, a, is_free, has_gaps)
+    return entry, left, _plan_copy(right, b, is_free or is_hidden, has_gaps)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from truchet._errors import CompileError
 from truchet._kernel import Kernel
 from truchet._language import dtypes, targets
+from truchet._language.functions import cdiv
 from truchet._native import compiler, profile
 from truchet._signature import ScalarSpec, TensorSpec
 from truchet.kernels._matmul.gemm import gemm
@@ -119,10 +120,6 @@ class Launch(NamedTuple):
     """Its compile-time parameters."""
 
 
-def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def get_target(arch: str) -> targets.Target:
     """What the kernels are compiled for on a GPU of this architecture."""
     return targets.BY_NAME[gemm._choose_arch(arch)]
@@ -140,8 +137,8 @@ def _estimate_cluster_exchange(plan: Plan, rates: Rates) -> float:
         return 0
     # A tile is halved until every part can have a piece.
     pieces = 1 << (plan.splits - 1).bit_length()
-    remote = BM * plan.bn * _SUM_BYTES * _cdiv(pieces, plan.splits) / pieces * (plan.splits - 1)
-    strips = _cdiv(plan.bn, _STRIP_COLUMNS)
+    remote = BM * plan.bn * _SUM_BYTES * cdiv(pieces, plan.splits) / pieces * (plan.splits - 1)
+    strips = cdiv(plan.bn, _STRIP_COLUMNS)
     return 2 * strips * rates.cluster_hand_over + remote / rates.remote_bytes
 
 
@@ -159,8 +156,8 @@ def _estimate(
 
     rows, columns = (n, m) if swap else (m, n)
     row_share, column_share = (gpu.b_share, gpu.a_share) if swap else (gpu.a_share, gpu.b_share)
-    row_tiles, column_tiles = _cdiv(rows, BM * ctas), _cdiv(columns, bn)
-    tiles, steps = batches * row_tiles * column_tiles, _cdiv(k_bytes, gpu.step_bytes)
+    row_tiles, column_tiles = cdiv(rows, BM * ctas), cdiv(columns, bn)
+    tiles, steps = batches * row_tiles * column_tiles, cdiv(k_bytes, gpu.step_bytes)
     # Two FLOPs for each two bytes of K. Eight-bit types have twice the elements at twice the rate.
     multiplying = BM * bn * gpu.step_bytes / rates.flops
     loading = (BM * row_share + bn * column_share / ctas) * gpu.step_bytes / rates.in_bytes
@@ -171,22 +168,22 @@ def _estimate(
     epilogue = rates.l2_latency + storing * _RESULT_BYTES
     # One part's sums, on their way into a workspace and out of it.
     writing = storing * _SUM_BYTES
-    reading = BM * bn * _SUM_BYTES / rates.in_bytes + _cdiv(bn, _STRIP_COLUMNS) * rates.l2_latency
+    reading = BM * bn * _SUM_BYTES / rates.in_bytes + cdiv(bn, _STRIP_COLUMNS) * rates.l2_latency
 
     # Clearing a workspace's counters takes a launch of its own.
     if reduction == "stream":
         waves, rest = divmod(tiles, wave)
-        share = max(_cdiv(rest * steps, wave), _cdiv(steps, splits), 1)
+        share = max(cdiv(rest * steps, wave), cdiv(steps, splits), 1)
         own_steps = waves * steps + (share if rest else 0)
         waves += rest > 0
-        exchange = rates.launch + writing + rates.global_hand_over + reading * _cdiv(steps, share)
+        exchange = rates.launch + writing + rates.global_hand_over + reading * cdiv(steps, share)
     elif reduction in (None, "cluster"):
-        waves = _cdiv(tiles, wave)
-        own_steps = waves * _cdiv(steps, splits)
+        waves = cdiv(tiles, wave)
+        own_steps = waves * cdiv(steps, splits)
         exchange = waves * _estimate_cluster_exchange(plan, rates)
     else:
-        waves = _cdiv(tiles * splits, wave)
-        own_steps = waves * _cdiv(steps, splits)
+        waves = cdiv(tiles * splits, wave)
+        own_steps = waves * cdiv(steps, splits)
         turns = (splits - 1) * (writing + rates.global_hand_over + reading)
         exchange = rates.launch + rates.atomic_latency + turns
 
@@ -258,14 +255,6 @@ def choose(
     )
 
 
-def _get_launch(plan: Plan, recipe: Recipe | None, tma_store: bool) -> Launch:
-    """It has no stages yet."""
-    constants = plan.get_constants() | ({} if tma_store else {"tma_store": False})
-    if recipe is not None:
-        return Launch(scaled_gemm, constants | recipe.get_constants())
-    return Launch(split_k_kernel if plan.reduction else gemm, constants)
-
-
 @functools.cache
 def _count_fitting_stages(
     kernel: Kernel,
@@ -303,20 +292,15 @@ def add_stages(
     return Launch(kernel, constants | {"stages": min(stages, most or stages)})
 
 
-def count_stages(plan: Plan, arch: str, operands: str, result: str, tma_store: bool) -> int:
-    """The most stages that fit in shared memory, for row-major matrices of these dtypes."""
-    specs = (
-        TensorSpec(dtype, shape=(None, None), unit_stride=1, alignment=16)
-        for dtype in (operands, operands, result)
-    )
-    kernel, constants = _get_launch(plan, None, tma_store)
-    return _count_fitting_stages(kernel, tuple(constants.items()), (*specs, None), arch)
-
-
 def plan_launch(
     plan: Plan, recipe: Recipe | None, tma_store: bool, arguments: tuple[object, ...], arch: str
 ) -> Launch:
     """Follows the plan with as many stages as fit, for these arguments."""
+    constants = plan.get_constants() | ({} if tma_store else {"tma_store": False})
+    if recipe is None:
+        launch = Launch(split_k_kernel if plan.reduction else gemm, constants)
+    else:
+        launch = Launch(scaled_gemm, constants | recipe.get_constants())
     format, a, b, *_ = recipe or _PLAIN
     most = format.configure(a, b, get_target(arch)).override(bn=plan.bn).most_stages
-    return add_stages(_get_launch(plan, recipe, tma_store), arguments, arch, most)
+    return add_stages(launch, arguments, arch, most)

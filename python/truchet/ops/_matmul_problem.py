@@ -127,8 +127,8 @@ def describe_problem(
     scaling: Scaling | None,
     arch: str,
 ) -> Problem:
-    a = pack_along_k(TensorInfo._make(a_fields), -1)
-    b = pack_along_k(TensorInfo._make(b_fields), -2)
+    a = pack_along_k(TensorInfo._make(a_fields), "a", -1)
+    b = pack_along_k(TensorInfo._make(b_fields), "b", -2)
     out = None if out_fields is None else TensorInfo._make(out_fields)
     shape = find_result_shape(a.shape, unpack_shape(b))
     scales_a, scales_b, recipes = scaling or Scaling()

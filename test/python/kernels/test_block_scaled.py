@@ -5,6 +5,7 @@ import pytest
 import truchet as tr
 from microscaled import E2M1, E4M3, FORMATS, Operand, assert_product, make_operands, place
 from truchet import kernels, ops
+from truchet.ops._matmul_plan import Launch, add_stages
 from truchet.testing import assert_clean
 
 everywhere = pytest.mark.parametrize("emulator", ["sm_100a", "sm_120a"], indirect=True)
@@ -56,6 +57,15 @@ def test_few_rows_and_split_k(format, blocked, m, reduction):
 def test_a_depth_that_tma_cannot_take(format, k):
     a, b = make_operands(format, 9, 20, k)
     assert_product(multiply(a, b), a, b)
+
+
+def test_a_plan_gets_two_stages_if_three_do_not_fit():
+    a, b = make_operands("fp8 by fp4", 128, 128, 128)
+    c = np.empty((128, 128), np.float32)
+    options = {"block_a": (1, 32), "block_b": (1, 32)}
+    arguments = a.values, b.values, c, None, a.scales, b.scales, None, None
+    launch = add_stages(Launch(kernels.scaled_gemm, options), arguments, "sm_120a", None)
+    assert launch.constants["stages"] == 2
 
 
 @pytest.mark.parametrize(("k", "offset"), [(128, 16), (160, 0)])

@@ -141,7 +141,7 @@ def test_is_clean(arch):
             "data": f"e2m1[1,{m},{k}]",
             "scales": f"e4m3[1,{-(-m // 128)},{-(-k // 64)},512]",
             "global_scale": "f32[]",
-            "format": FORMATS["nvfp4"],
+            "format": "nvfp4",
             "tile": (128, 128),
             "blocked": True,
         }

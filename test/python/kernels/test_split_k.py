@@ -9,7 +9,7 @@ import truchet as tr
 from reading import replace_ptx
 from truchet import _devices, kernels, library, ops
 from truchet.kernels._matmul import split_k
-from truchet.ops._matmul_plan import Plan, choose, count_stages
+from truchet.ops._matmul_plan import Plan, choose, plan_launch
 from truchet.testing import assert_clean
 
 BF16 = ml_dtypes.bfloat16
@@ -336,12 +336,12 @@ def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
     ],
 )
 def test_a_plan_gets_as_many_stages_as_fit(arch, plan):
-    stages = count_stages(plan, arch, "bf16", "bf16", tma_store=True)
-    kernel = kernels.split_k if plan.reduction else kernels.gemm
+    x = np.empty((256, 256), ml_dtypes.bfloat16)
+    kernel, constants = plan_launch(plan, None, True, (x, x, x, None), arch)
     with tr.emulate(arch):
-        kernel.compile(**plan.get_constants(), stages=stages)
+        kernel.compile(**constants)
         with pytest.raises(tr.CompileError, match="use fewer stages"):
-            kernel.compile(**plan.get_constants(), stages=stages + 1)
+            kernel.compile(**constants | {"stages": constants["stages"] + 1})
 
 
 @pytest.mark.parametrize(("arch", "sms"), [("sm_90a", 132), ("sm_100a", 148)])

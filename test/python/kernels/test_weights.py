@@ -148,6 +148,10 @@ def test_what_fits_no_format_is_refused():
         multiply(a, b)
     with pytest.raises(ValueError, match="b must have a row for each column of a"):
         multiply(Activations((4, 256)), b)
+    b = make_weights("mxfp4", (8, 512))
+    b.values = np.asfortranarray(b.values)
+    with pytest.raises(ValueError, match="'b' has pairs of e2m1, so it must be contiguous along K"):
+        multiply(a, b)
 
 
 def size(m, n, k, bn):

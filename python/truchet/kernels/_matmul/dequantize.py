@@ -87,16 +87,13 @@ class ScaleRing:
         scales = tr.ring(2, chunk=chunk, is_raised=tr.tile(tr.i32, 1))
         self._ring = scales
 
-    def _find_chunks(self, job: Job) -> range:
-        return range(job.steps.start // self._steps, tr.cdiv(job.steps.stop, self._steps))
-
     def fill(self, jobs: tr.Work[Job], warps: int) -> None:
         """By ordinary loads, since TMA cannot step over rows of such lengths as 90 bytes."""
         with tr.role("scales", warps=warps):
             for job in jobs:
                 assert job.product.a.scales is not None
                 chunks = job.product.a.scales.tiled(BM, self._width)
-                for chunk in self._find_chunks(job):
+                for chunk in job.find_chunks(self._steps):
                     if self._may_raise:
                         self._send_raised(tr.load(chunks[job.m, chunk]))
                     else:
@@ -129,7 +126,7 @@ class ScaleRing:
             for step in range(tr.max(start, 0), tr.min(stop, self._steps)):
                 take(Step(chunk, self._block, step * self._bk, is_raised))
 
-        for chunk in self._find_chunks(job):
+        for chunk in job.find_chunks(self._steps):
             with self._ring.consume() as stage:
                 if self._may_raise and tr.load(stage.is_raised[0]) != 0:
                     take_all(stage.chunk, chunk * self._steps, is_raised=True)

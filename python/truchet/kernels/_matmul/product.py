@@ -137,6 +137,10 @@ class Job:
     origin: GemmJob
     """Its place in the whole grid, which a reduction wants back with the sums."""
 
+    def find_chunks(self, steps: int) -> range:
+        """Which runs of so many steps it has a part in."""
+        return range(self.steps.start // steps, tr.cdiv(self.steps.stop, steps))
+
 
 def check_product(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, bias: tr.Tensor | None) -> None:
     assert all(x is not None for x in (a, b, c)), "a, b and c must be tensors, not None"

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import truchet as tr
 from truchet.kernels._matmul.product import Job, Kind, Operand, Product
-from truchet.kernels._matmul.schedules import BM, Config, Format, Store
+from truchet.kernels._matmul.schedules import BM, TENSOR_MEMORY_COLUMNS, Config, Format, Store
 from truchet.layout import Layout
 
 DEPTH = 128
@@ -18,7 +18,6 @@ CHUNK = 8
 """The scales along K that are loaded together. They fill a sector of 32 bytes."""
 PIECE = 128
 """The most columns that are multiplied and promoted at a time. They share a scale of 128x128."""
-TENSOR_MEMORY_COLUMNS = 512
 _PADDING = 4
 """Scales between the steps in shared memory. They spread a row's steps over the banks."""
 
@@ -86,10 +85,6 @@ class Promoted(Format):
             scales = tr.ring(2, path=None, copies=1, **fields)
             self._ring = scales
 
-    def _find_chunks(self, job: Job) -> range:
-        steps = self._steps_per_chunk
-        return range(job.steps.start // steps, tr.cdiv(job.steps.stop, steps))
-
     def load(self, job: Job, k: tr.Int, stage: tr.Stage) -> None:
         groups, ctas = self.config.count_column_groups(), self.config.ctas
         if groups == 1 or ctas == 1:
@@ -108,7 +103,7 @@ class Promoted(Format):
         with tr.role("scales", warps=2, registers=registers):
             for job in jobs:
                 places = {"a": (job.product.a, job.m), "b": (job.product.b, job.n)}
-                for chunk in self._find_chunks(job):
+                for chunk in job.find_chunks(self._steps_per_chunk):
                     with self._ring.produce() as stage:
                         for name, scales in self._scales.items():
                             scales.copy(*places[name], chunk, stage[name])
@@ -132,7 +127,7 @@ class Promoted(Format):
     ) -> tr.Tile:
         """Calls `add` for each step, and joins the totals that the last call returns."""
         if self._scales:
-            for chunk in self._find_chunks(job):
+            for chunk in job.find_chunks(self._steps_per_chunk):
                 first = tr.max(job.steps.start, chunk * self._steps_per_chunk)
                 end = tr.min(job.steps.stop, (chunk + 1) * self._steps_per_chunk)
                 with self._ring.consume() as stage:

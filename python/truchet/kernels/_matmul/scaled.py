@@ -81,16 +81,15 @@ def scaled_gemm(
     if stages is None and reduction is not None:
         stages = min(config.stages, _STAGES_OF_PARTS)
     config = replace(config.override(bn=bn, stages=stages), swap=swap or config.swap)
+    if reduction is None and splits != 1:
+        raise ValueError(f"splits is {splits!r}, so a reduction must be named")
     product, launches = format.prepare(product, config)
 
     def multiply() -> None:
         source = Batches(product, config)
         if reduction is None:
-            if splits != 1:
-                raise ValueError(f"splits is {splits!r}, so a reduction must be named")
-            multiply_whole(
-                source, format, config, Epilogue(c, activation, config, tma_store=tma_store)
-            )
+            epilogue = Epilogue(c, activation, config, tma_store=tma_store)
+            multiply_whole(source, format, config, epilogue)
         else:
             parts = find_reduction(reduction)
             epilogue = Epilogue(c, activation, config, tma_store=tma_store and parts.keeps_layout)

@@ -11,6 +11,7 @@ BM = 128
 """The rows of a CTA's tile: the most that a tcgen05 MMA has, and twice what a wgmma has."""
 MAX_BN = 256
 """The most columns that an MMA has."""
+TENSOR_MEMORY_COLUMNS = 512
 SWIZZLE_BITS = 128 * 8
 """The width of the hardware's widest swizzle, and so of one row of a TMA copy."""
 

@@ -11,13 +11,20 @@ from typing import Self
 import truchet as tr
 from truchet.kernels._matmul.dequantize import ScaleRing, Step
 from truchet.kernels._matmul.product import Job, Kind, Product, count_packed
-from truchet.kernels._matmul.schedules import BM, MAX_BN, Config, Format, Store, in_registers
+from truchet.kernels._matmul.schedules import (
+    BM,
+    MAX_BN,
+    TENSOR_MEMORY_COLUMNS,
+    Config,
+    Format,
+    Store,
+    in_registers,
+)
 
 FEW_ROWS = 64
 """Up to this many rows of activations, dequantizing takes longer than multiplying."""
 MOST_IN_FLIGHT = 1024
 """Along K. The first scales queue behind these weights, so more would only delay the start."""
-TENSOR_MEMORY_COLUMNS = 512
 
 
 @dataclass(frozen=True, kw_only=True)

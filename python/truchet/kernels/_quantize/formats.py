@@ -74,3 +74,10 @@ FORMATS = {
     "nvfp4": Format(tr.e2m1, tr.e4m3, 1, 16),
     "int4": Format(tr.u8, tr.bf16, 1, 128),
 }
+
+
+def find_format(format: str | Format) -> Format:
+    found = FORMATS.get(format) if isinstance(format, str) else format
+    if not isinstance(found, Format):
+        raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
+    return found

@@ -7,7 +7,7 @@ second pass, which has the row in cache, and one for the whole tensor takes a la
 from typing import cast
 
 import truchet as tr
-from truchet.kernels._quantize.formats import FORMATS, Format
+from truchet.kernels._quantize.formats import Format, find_format
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.layout import Layout
 
@@ -29,7 +29,7 @@ def quantize(
     scales: tr.Tensor,
     global_scale: tr.Tensor | None = None,
     *,
-    format: Format = FORMATS["mxfp8"],
+    format: str | Format = "mxfp8",
     tile: tuple[int, int] = (8, 1024),
     blocked: bool = False,
     finds_global_scale: bool = True,
@@ -38,7 +38,9 @@ def quantize(
 
     If `blocked`, the scales are [B,M/128,K/columns/4,512]. A scale for the whole tensor has no
     modes, and neither has `global_scale`, which is written if `finds_global_scale` and else read.
+    `format` is one of the names that `ops.quantize` takes.
     """
+    format = find_format(format)
     tr.require_shape(x, (None, None, None))
     batches, rows, columns = x.shape
     tr.require_shape(data, (batches, rows, columns // 2 if format.data is tr.u8 else columns))
