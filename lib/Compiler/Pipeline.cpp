@@ -56,8 +56,8 @@ void truchet::addSchedulingPasses(OpPassManager &passes) {
   kernel.addPass(createLowerRings());
   kernel.addPass(createPromoteVariables());
   kernel.addPass(createAllocateTensorMemory());
-  kernel.addPass(createAllocateShared());
   kernel.addPass(createAwaitLaunch());
+  kernel.addPass(createAllocateShared());
 }
 
 void truchet::addLoweringPasses(OpPassManager &passes, bool debug,

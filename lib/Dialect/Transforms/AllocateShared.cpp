@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "AwaitLaunch.h"
 #include "truchet/Dialect/IR/Overlay.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 #include "truchet/Target/Atoms.h"
@@ -88,6 +89,8 @@ static LogicalResult allocateShared(KernelOp kernel) {
 namespace {
 struct AllocateShared : truchet::impl::AllocateSharedBase<AllocateShared> {
   void runOnOperation() override {
+    // For a pipeline that does not list truchet-await-launch.
+    awaitPreviousLaunch(getOperation());
     if (failed(allocateShared(getOperation())))
       signalPassFailure();
   }

@@ -8,14 +8,14 @@
 // of that one is ordered before griddepcontrol.wait. That waits for one launch
 // only, so each launch of a chain must wait for its own before it ends.
 //
-// This runs last among the scheduling passes, so it sees every access that they
-// add. What precedes the roles touches no global memory, and so overlaps the
+// This runs after the scheduling passes that add accesses, so it sees them
+// all. What precedes the roles touches no global memory, and so overlaps the
 // previous launch: the set-up of mbarriers, of tensor maps, of tensor memory
 // and of registers.
 //
 //===----------------------------------------------------------------------===//
 
-#include "truchet/Dialect/IR/Ops.h"
+#include "AwaitLaunch.h"
 #include "truchet/Dialect/IR/Remarks.h"
 #include "truchet/Dialect/Transforms/Passes.h"
 
@@ -88,18 +88,19 @@ static void waitAtEnd(RoleOp role) {
                    "not end before the previous"));
 }
 
+void truchet::awaitPreviousLaunch(KernelOp kernel) {
+  auto roles = llvm::to_vector(kernel.getOps<RoleOp>());
+  if (!kernel.getDependentLaunch() || roles.empty())
+    return;
+  for (RoleOp role : roles)
+    if (!hasWait(role))
+      waitBeforeFirstNeed(role);
+  if (llvm::none_of(roles, alwaysWaits))
+    waitAtEnd(roles.front());
+}
+
 namespace {
 struct AwaitLaunch : truchet::impl::AwaitLaunchBase<AwaitLaunch> {
-  void runOnOperation() override {
-    KernelOp kernel = getOperation();
-    auto roles = llvm::to_vector(kernel.getOps<RoleOp>());
-    if (!kernel.getDependentLaunch() || roles.empty())
-      return;
-    for (RoleOp role : roles)
-      if (!hasWait(role))
-        waitBeforeFirstNeed(role);
-    if (llvm::none_of(roles, alwaysWaits))
-      waitAtEnd(roles.front());
-  }
+  void runOnOperation() override { awaitPreviousLaunch(getOperation()); }
 };
 } // namespace
