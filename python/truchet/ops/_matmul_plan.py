@@ -142,6 +142,17 @@ def _estimate_cluster_exchange(plan: Plan, rates: Rates) -> float:
     return 2 * strips * rates.cluster_hand_over + remote / rates.remote_bytes
 
 
+def _estimate_streaming(ctas: int, wave: int, rates: Rates, sms: int) -> float:
+    """The bytes a cycle that these CTAs get from DRAM, if `wave` of them run at a time."""
+
+    def count_cycles(count: int) -> float:
+        """For a byte to each."""
+        return max(count / (rates.dram_bytes * sms), 1 / (rates.in_bytes * _STREAMING_SHARE))
+
+    waves, rest = divmod(ctas, wave)
+    return ctas / (waves * count_cycles(wave) + (count_cycles(rest) if rest else 0))
+
+
 def _estimate(
     plan: Plan, m: int, n: int, k_bytes: int, batches: int, gpu: Gpu, resident: tuple[int, ...]
 ) -> float:
@@ -189,7 +200,9 @@ def _estimate(
 
     # The clock falls with the tensor cores' work, whichever SMs do it.
     throttled = tiles * ctas * steps * multiplying / sms * (rates.throttling - 1)
-    streaming = min(rates.dram_bytes * sms, rates.in_bytes * _STREAMING_SHARE * at_work)
+    # Stream-K spreads its last wave over all the SMs.
+    launched = at_work if reduction == "stream" else max(tiles, 1) * ctas * splits
+    streaming = _estimate_streaming(launched, wave * cluster, rates, sms)
     row_bytes = batches * rows * row_share * k_bytes
     column_bytes = batches * columns * column_share * k_bytes
     has_small_shares = ctas > 1 and bn < ctas * _FULL_SHARE

@@ -9,6 +9,7 @@ import truchet as tr
 from reading import replace_ptx
 from truchet import _devices, kernels, library, ops
 from truchet.kernels._matmul import split_k
+from truchet.ops import _matmul
 from truchet.ops._matmul_plan import Plan, choose, plan_launch
 from truchet.testing import assert_clean
 
@@ -317,7 +318,11 @@ def test_a_persistent_grid_is_one_wave_of_clusters():
 
 def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
     launched = []
-    monkeypatch.setattr(kernels, "split_k", lambda *_, splits, **__: launched.append(splits))
+
+    def record(plan, *_):
+        return lambda *_: launched.append(plan.splits), {}
+
+    monkeypatch.setattr(_matmul, "plan_launch", record)
     # 32 tiles: one wave of clusters of 4 on the first GPU, and two on the second.
     # K is so long that more parts are worth their exchange.
     a, b = np.empty((16, 65536), np.float16), np.empty((65536, 4096), np.float16)
@@ -342,6 +347,13 @@ def test_a_plan_gets_as_many_stages_as_fit(arch, plan):
         kernel.compile(**constants)
         with pytest.raises(tr.CompileError, match="use fewer stages"):
             kernel.compile(**constants | {"stages": constants["stages"] + 1})
+
+
+@pytest.mark.parametrize(("tiles", "is_split"), [(3 * 148, False), (3 * 148 + 4, True)])
+def test_a_nearly_empty_last_wave_of_weights_is_split(tiles, is_split):
+    resident = tuple(148 // size for size in range(1, 9))
+    plan = choose(16, 128 * tiles, 2 * 8192, "sm_100a", resident, None, None)
+    assert (plan.splits > 1) == is_split
 
 
 @pytest.mark.parametrize(("arch", "sms"), [("sm_90a", 132), ("sm_100a", 148)])
