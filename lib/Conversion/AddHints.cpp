@@ -247,6 +247,13 @@ static void liftRegisterLimit(KernelOp kernel) {
   const Target &target = kernel.getTarget();
   int64_t ctas = target.sharedBytesPerSm /
                  (int64_t(*sharedBytes) + target.reservedSharedBytesPerCta);
+  // The hint adds moves to the uniform registers of TMA stores, and a lone CTA
+  // that has such stores has not been seen to spill.
+  auto stop = [](NVVM::CpAsyncBulkCommitGroupOp) {
+    return WalkResult::interrupt();
+  };
+  if (ctas == 1 && kernel.walk(stop).wasInterrupted())
+    return;
   if (ctas * int64_t(*threads) <= fewThreads)
     kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     Builder(kernel).getI32IntegerAttr(1));
