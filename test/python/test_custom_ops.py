@@ -24,7 +24,7 @@ PROGRAM = Path(__file__).parents[1] / "Inputs/saved_graphs.py"
 SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
 RETIRED = {"flash_attn", "flash_attn_backward"}
-DIFFERENTIABLE = {"window", "packed", "product", "selection", "loss"}
+DIFFERENTIABLE = {"window", "packed", "product", "grouped", "selection", "loss"}
 both_modules = pytest.mark.parametrize("module", [ops, truchet.torch], ids=["ops", "torch"])
 
 
@@ -202,10 +202,11 @@ def test_a_tangent_is_refused(module, case):
         def run(x, name=name):
             return getattr(module, op)(**tensors | {name: x}, **options)
 
-        x = tensors[name]
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=f"'{name}' has a t"):
+        # scaled_mm shares matmul's custom op, and its names for the operands.
+        x, message = tensors[name], f"'{name.removeprefix('mat_')}' has a tangent"
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=message):
             run(forward_ad.make_dual(x, x))
-        with pytest.raises(NotImplementedError, match=f"'{name}' has a tangent"):
+        with pytest.raises(NotImplementedError, match=message):
             torch.func.jvp(run, (x,), (x,))
 
 

@@ -99,9 +99,9 @@ def test_torch_compile(format, options):
     def run(x):
         return ops.quantize(x, format, **options)
 
-    x = draw(40, 64).requires_grad_()
+    x = draw(40, 64)
     with tr.emulate():
-        expected = run(x.detach())
+        expected = run(x)
         results = torch.compile(run, fullgraph=True, backend="aot_eager", dynamic=True)(x)
         with torch._subclasses.FakeTensorMode() as mode:
             fakes = run(mode.from_tensor(x))

@@ -49,14 +49,10 @@ _QUANTIZE = CustomOp(
 
 
 def _call(arguments: Arguments) -> tuple[Tensor, ...]:
-    """Rounding has no derivative, so the results are constants."""
     if (dtype := arguments["out_dtype"]) is not None and not isinstance(dtype, torch.dtype):
         name = _arrays.get_dtype_name(dtype, "out_dtype")
         check_dtype(name, "out_dtype", tuple(_DTYPES))
         arguments["out_dtype"] = _DTYPES[name]
-    for name in "x", "global_scale":
-        if isinstance(arguments[name], Tensor):
-            arguments[name] = arguments[name].detach()
     results = tuple(_QUANTIZE.call(arguments))
     return results if arguments["global_scale"] is None else (*results, arguments["global_scale"])
 
