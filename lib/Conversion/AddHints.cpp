@@ -16,6 +16,7 @@
 #include "Mma/ArithmeticHints.h"
 #include "Utils/Emitter.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/Analysis/RegisterPressure.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -236,7 +237,8 @@ static void hideDescriptorSums(KernelOp kernel) {
 //===----------------------------------------------------------------------===//
 
 /// ptxas does not see dynamic shared memory. Left alone, it saves registers,
-/// even by spilling, for more CTAs than that memory lets an SM hold.
+/// even by spilling, for more CTAs than that memory lets an SM hold. It does
+/// the same to a kernel whose tiles need most of a thread's registers.
 static void liftRegisterLimit(KernelOp kernel) {
   // So few threads can have 128 registers each, which most kernels stay below.
   constexpr int64_t fewThreads = 512;
@@ -254,7 +256,8 @@ static void liftRegisterLimit(KernelOp kernel) {
   };
   if (ctas == 1 && kernel.walk(stop).wasInterrupted())
     return;
-  if (ctas * int64_t(*threads) <= fewThreads)
+  if (ctas * int64_t(*threads) <= fewThreads ||
+      kernel->hasAttr(crowdedAttrName))
     kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     Builder(kernel).getI32IntegerAttr(1));
 }

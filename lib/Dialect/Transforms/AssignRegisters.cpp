@@ -143,6 +143,14 @@ static void setBudget(RoleOp role, const Team &team) {
                           role.getName(), team.budget, team.pressure.tiles));
 }
 
+static void markIfCrowded(KernelOp kernel, Team &team) {
+  // Beyond this, ptxas has been seen to spill for the sake of one more CTA.
+  constexpr int64_t manyRegisters = 128;
+  estimate(team);
+  if (team.getNeed() > manyRegisters)
+    kernel->setAttr(crowdedAttrName, UnitAttr::get(kernel.getContext()));
+}
+
 static LogicalResult assignRegisters(KernelOp kernel) {
   if (!kernel.getThreads())
     return kernel.emitError(
@@ -154,6 +162,8 @@ static LogicalResult assignRegisters(KernelOp kernel) {
     return a.getFirstWarp() < b.getFirstWarp();
   });
   SmallVector<Team> teams = formTeams(roles);
+  if (roles.size() == 1)
+    markIfCrowded(kernel, teams.front());
   if (teams.empty() || !chooseBudgets(teams, kernel.getTarget()))
     return success();
 

@@ -167,8 +167,14 @@ def test_each_copy_and_each_warp_has_its_own_scratch():
     assert sum("shared memory" in remark for remark in get_remarks(report)) == 3
 
 
+def test_a_written_conversion_fills_the_sectors_of_a_store():
+    """Eight f32 are more than a thread can store at once."""
+    report, _ = run(converter(ROWS, None), numbered((64, 64)))
+    assert len(get_remarks(report)) == 1
+
+
 def test_a_conversion_that_is_not_needed_costs_nothing():
-    report, ptx = run(converter(ROWS, None), numbered((64, 64)))
+    report, ptx = run(converter(ROWS, None), numbered((64, 64), np.int16))
     assert get_remarks(report) == []
     assert count_moves(ptx) == 0
     assert "st.shared" not in ptx

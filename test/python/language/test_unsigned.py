@@ -1,7 +1,6 @@
 """Unsigned integers and tensors of conditions, against NumPy and Python's integers."""
 
 import itertools
-import subprocess
 
 import numpy as np
 import pytest
@@ -258,7 +257,7 @@ def test_misuse(function, dtype, message):
     assert message in get_refusal(function, dtype)
 
 
-def test_the_command_names_the_types(tmp_path):
+def test_the_command_names_the_types(command, tmp_path):
     source = tmp_path / "exceeds.py"
     source.write_text(
         "import truchet as tr\n"
@@ -270,5 +269,5 @@ def test_the_command_names_the_types(tmp_path):
     arguments = ["x=u32[2]=5,0xffffffff", "out=bool[2]=1,0", "limit=u32:0x80000000"]
     options = [word for argument in arguments for word in ("--arg", argument)]
     saved = tmp_path / "out.npy"
-    subprocess.run(["truchet", "run", source, *options, "--save", f"out={saved}"], check=True)
+    command("run", source, *options, "--save", f"out={saved}")
     np.testing.assert_array_equal(np.load(saved), [False, True], strict=True)

@@ -27,6 +27,10 @@ struct RegisterPressure {
 /// Requires that the role's tiles have layouts.
 RegisterPressure estimateRegisterPressure(RoleOp role);
 
+/// Marks a kernel whose only role has so many tiles that ptxas should not try
+/// to save registers.
+constexpr llvm::StringLiteral crowdedAttrName = "truchet.crowded";
+
 } // namespace truchet
 
 #endif // TRUCHET_DIALECT_ANALYSIS_REGISTERPRESSURE_H
