@@ -134,6 +134,9 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
         shape = (*shape[:-1], shape[-1] // 2)
     if is_from(like, "torch", "Tensor"):
         element = getattr(sys.modules["torch"], _LIBRARY_NAMES[dtype])
+        if dtype == "e2m1":
+            # PyTorch's deterministic mode fills new tensors, and cannot fill this type.
+            return empty(shape, "u8", like).view(element)
         # PyTorch parses loose extents a microsecond sooner than a tuple of them.
         extents: Sequence[object] = shape or [()]
         if element is like.dtype:

@@ -83,6 +83,17 @@ def test_empty(format, shape):
     assert (scales.double() == 2.0**-126).all()
 
 
+def test_pytorch_may_be_deterministic():
+    x = torch.linspace(-3, 3, 256).reshape(4, 64)
+    expected, _ = ops.quantize(x, "mxfp4")
+    torch.use_deterministic_algorithms(True)
+    try:
+        data, _ = ops.quantize(x, "mxfp4")
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(data.view(torch.uint8), expected.view(torch.uint8))
+
+
 def test_numpy_gets_pairs():
     x = draw(8, 64)
     with tr.emulate():
