@@ -47,7 +47,6 @@ def tiles_and_scalars(x: tr.Tensor, tile: tr.Tile, n: tr.Scalar) -> None:
 
 def products(a: tr.Tensor, b: tr.Tensor) -> None:
     tr.accumulator((64, 64), tr.f32)  # error: arg-type
-    tr.mma(a, b, tr.zeros((64, 64)))  # error: call-overload
     tr.mma(a.tiled(64, 64), b)  # error: call-overload
     tr.mma(a, b, tr.accumulator(tr.f32, (64, 64)), accumulate=False)  # error: call-overload
 
