@@ -11,8 +11,7 @@ using namespace truchet;
 
 LogicalResult truchet::verifyControlFlow(KernelOp kernel) {
   WalkResult result = kernel.getBody()->walk([](Operation *op) -> WalkResult {
-    if (op->getNumRegions() == 0 ||
-        isa<ReduceWithOp, ScanWithOp>(op) ||
+    if (op->getNumRegions() == 0 || isa<ReduceWithOp, ScanWithOp>(op) ||
         isa<RoleOp, EachWarpOp, scf::ForOp, scf::WhileOp, scf::IfOp>(op))
       return success();
     return op->emitError() << "a kernel cannot use '" << op->getName()
