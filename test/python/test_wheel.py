@@ -164,6 +164,8 @@ def test_the_packed_kit_smokes_every_kernel(clone, tmp_path):
     assert (tmp_path / "imported").exists()
     report = json.loads(Path("gpu-results/results.json").read_text())
     assert report["commit"] == commit
-    assert {result["status"] for result in report["results"]} == {"ok"}
-    launched = {x.partition(":")[0] for result in report["results"] for x in result["ptx"]}
+    results = {result["name"]: result for result in report["results"]}
+    assert results.pop("block_scaled")["status"] == "skipped", "Hopper has no MMA with scales"
+    assert {result["status"] for result in results.values()} == {"ok"}
+    launched = {x.partition(":")[0] for result in results.values() for x in result["ptx"]}
     assert launched == set(kernels.__all__)
