@@ -10,6 +10,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from unittest import mock
 
 import catalog
@@ -54,11 +55,17 @@ def _fill_new_tensors() -> Iterator[None]:
         yield
 
 
+def _refuse(error: Exception) -> Prediction:
+    """The files are committed, so they name no folder of this machine."""
+    packages = f"{Path(truchet.__file__).parents[1]}/"
+    return {"refused": str(error).partition("\n")[0].replace(packages, "")}
+
+
 def _sum_up(profile: truchet.Profile, ptx: list[str]) -> Prediction:
     try:
         timed = profile._get_timed_launches()
     except NotImplementedError as error:
-        return {"refused": str(error).partition("\n")[0]}
+        return _refuse(error)
     if not timed:
         return {"refused": "it launches nothing"}
     return {
@@ -102,7 +109,7 @@ def predict(job: Job, gpus: Sequence[str], small: bool) -> list[Prediction]:
             with launches.watch() as seen:
                 problem.ours()
         except (NotImplementedError, truchet.CheckError) as error:
-            return [{"refused": str(error).partition("\n")[0]} for _ in gpus]
+            return [_refuse(error) for _ in gpus]
     return [_sum_up(profile, seen) for profile in profiles]
 
 
