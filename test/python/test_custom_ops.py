@@ -227,7 +227,7 @@ def test_a_gradient_is_given_or_refused(module, case):
                 add_up(getattr(module, op)(**leaves, **options)).backward()
 
 
-@pytest.mark.parametrize("case", sorted(DIFFERENTIABLE - {"product"}))
+@pytest.mark.parametrize("case", sorted(DIFFERENTIABLE - {"product", "grouped"}))
 def test_a_second_derivative_is_refused(case):
     op, tensors, options = SAVED.list_calls()[case]
     leaves = {name: x.to("meta") for name, x in tensors.items()}
@@ -236,6 +236,27 @@ def test_a_second_derivative_is_refused(case):
     (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
     with pytest.raises(NotImplementedError, match=r"no backward pass|no second derivative"):
         add_up(gradient).backward()
+
+
+def test_a_gated_grouped_product_has_a_second_derivative():
+    torch.manual_seed(0)
+    inputs = torch.randn(8, 16).half() / 2, torch.randn(2, 16, 16).half() / 2
+    ends = torch.tensor([3, 8], dtype=torch.int32)
+
+    def ours(a, b):
+        return ops.grouped_mm(a, b, offs=ends, activation="silu", gate="halves")
+
+    def eager(a, b):
+        gates, up = torch.cat([a[:3] @ b[0], a[3:] @ b[1]]).chunk(2, -1)
+        return torch.nn.functional.silu(gates) * up
+
+    def differentiate_twice(layer, dtype):
+        a, b = (x.detach().to(dtype).requires_grad_() for x in inputs)
+        (da,) = torch.autograd.grad(layer(a, b).sum(), a, create_graph=True)
+        return torch.autograd.grad(da.sum(), b)[0]
+
+    expected = differentiate_twice(eager, torch.float64)
+    assert (differentiate_twice(ours, torch.float16) - expected).norm() < 0.005 * expected.norm()
 
 
 def test_matmul_has_a_second_derivative():

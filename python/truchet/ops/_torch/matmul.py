@@ -18,10 +18,20 @@ from truchet.ops._names import give_name, look_up
 from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
 
+
+def _derive_silu(grad: Tensor, x: Tensor) -> Tensor:
+    # PyTorch's fused form has no derivative of its own.
+    if torch.is_grad_enabled():
+        sigmoid = x.sigmoid()
+        return grad * sigmoid * (1 + x * (1 - sigmoid))
+    fused: Tensor = torch.ops.aten.silu_backward(grad, x)
+    return fused
+
+
 # Each takes the gradient of an activation's result, and the activation's input.
 DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": functools.partial(torch.ops.aten.threshold_backward, threshold=0),
-    "silu": torch.ops.aten.silu_backward,
+    "silu": _derive_silu,
     "gelu": torch.ops.aten.gelu_backward,
     "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
 }
