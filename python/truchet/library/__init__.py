@@ -3,7 +3,7 @@
 from truchet.library._activations import gelu, gelu_tanh, relu, sigmoid, silu, softplus
 from truchet.library._blocked_scales import BlockedScales
 from truchet.library._inverse import invert_unit_lower
-from truchet.library._masks import Mask, Sequence, Softcap, Window
+from truchet.library._masks import Chunked, Mask, Sequence, Softcap, Window
 from truchet.library._packing import count_group, find_head, find_sequence, read_span
 from truchet.library._random import philox, uniform
 from truchet.library._reductions import Cluster, GemmJob, Serial, Sums, Unswizzled
@@ -12,6 +12,7 @@ from truchet.library._topk import topk
 
 __all__ = [
     "BlockedScales",
+    "Chunked",
     "Cluster",
     "GemmJob",
     "Mask",

@@ -3,6 +3,7 @@
 Both are compile-time parameters, so they must be hashable, as frozen dataclasses are.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import truchet as tr
@@ -23,6 +24,8 @@ class Sequence:
     keys: tr.Int
 
 
+_LARGEST_SIZE = 2**30
+"""A position plus this still fits i32."""
 _METHODS = ("keep", "keys", "queries")
 _PROMISES = ("hides_nothing", "has_exact_spans", "is_same_for_all_heads", "lookback_bound")
 
@@ -81,10 +84,71 @@ class Mask:
         """The most keys that a query sees before its own, as in `Window`, or None for no limit."""
         return None
 
+    def __and__(self, other: "Mask") -> "Mask":
+        """Keeps what both keep."""
+        if not isinstance(other, Mask):
+            return NotImplemented
+        if self.hides_nothing or other.hides_nothing:
+            return other if self.hides_nothing else self
+        return Both(self, other)
+
     def _assume(self) -> tuple[Span, Span]:
         everything = (None, None)
         nothing = (None, 0)
         return everything, everything if type(self).keep is Mask.keep else nothing
+
+
+def _tighten(
+    choose: Callable[..., Position], one: Position | None, other: Position | None
+) -> Position | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return choose(one, other)
+
+
+def _intersect(ones: tuple[Span, Span], others: tuple[Span, Span]) -> tuple[Span, Span]:
+    some, every = [
+        (_tighten(tr.max, one[0], other[0]), _tighten(tr.min, one[1], other[1]))
+        for one, other in zip(ones, others, strict=True)
+    ]
+    return some, every
+
+
+@dataclass(frozen=True)
+class Both(Mask):
+    """What `one & other` gives."""
+
+    one: Mask
+    other: Mask
+
+    def keep(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile | bool:
+        return self.one.keep(sequence, i, j) & self.other.keep(sequence, i, j)
+
+    def keys(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
+        ones = self.one.keys(sequence, first, last)
+        return _intersect(ones, self.other.keys(sequence, first, last))
+
+    def queries(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
+        ones = self.one.queries(sequence, first, last)
+        return _intersect(ones, self.other.queries(sequence, first, last))
+
+    @property
+    def has_exact_spans(self) -> bool:
+        return self.one.has_exact_spans and self.other.has_exact_spans
+
+    @property
+    def is_same_for_all_heads(self) -> bool:
+        return self.one.is_same_for_all_heads and self.other.is_same_for_all_heads
+
+    @property
+    def lookback_bound(self) -> int | None:
+        bounds = (self.one.lookback_bound, self.other.lookback_bound)
+        return min((bound for bound in bounds if bound is not None), default=None)
+
+
+def check_size(size: object, what: str) -> None:
+    if not (isinstance(size, int) and 0 < size <= _LARGEST_SIZE):
+        raise ValueError(f"{what} is {size!r}, but must be an integer from 1 to 2**30")
 
 
 def _find_spans(
@@ -136,6 +200,48 @@ class Window(Mask):
     @property
     def lookback_bound(self) -> int | None:
         return self.left
+
+
+@dataclass(frozen=True)
+class Chunked(Mask):
+    """The keys are cut into chunks of `size`, and a query sees the chunk that holds its own key.
+
+    As in `Window`, the last query's is the last key. `Chunked(size) & Window(right=0)` is causal.
+    """
+
+    size: int
+
+    def __post_init__(self) -> None:
+        check_size(self.size, "a chunk's size")
+
+    def keep(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile | bool:
+        start = (i + (sequence.keys - sequence.queries)) // self.size * self.size
+        return (j >= start) & (j < start + self.size)
+
+    def keys(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
+        lead = sequence.keys - sequence.queries
+        return self._find_chunks(first + lead, last + lead, shift=0)
+
+    def queries(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
+        return self._find_chunks(first, last, shift=sequence.queries - sequence.keys)
+
+    @property
+    def has_exact_spans(self) -> bool:
+        return True
+
+    @property
+    def is_same_for_all_heads(self) -> bool:
+        return True
+
+    @property
+    def lookback_bound(self) -> int | None:
+        return self.size - 1
+
+    def _find_chunks(self, first: Position, last: Position, *, shift: tr.Int) -> tuple[Span, Span]:
+        """The chunks that hold any of these keys and the one that holds all, moved by `shift`."""
+        low = first // self.size * self.size + shift
+        high = last // self.size * self.size + shift
+        return (low, high + self.size), (high, low + self.size)
 
 
 @dataclass(frozen=True)
