@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from truchet import _devices
 from truchet._native import compiler, runtime
@@ -154,6 +154,15 @@ def empty(shape: Sequence[int], dtype: str, like: Any) -> Any:
     if describe(like).ordinal == _devices.HOST:
         return _empty_numpy(shape, dtype)
     raise TypeError(f"cannot allocate a {type(like).__name__}: it has no __array_namespace__")
+
+
+def zeros(shape: Sequence[int], dtype: str, like: ArrayT) -> ArrayT:
+    """`empty`, cleared by its own library."""
+    array = empty(shape, dtype, like)
+    # JAX's arrays cannot be assigned to, and its `empty` gives zeros.
+    if not is_from(array, "jax", "Array"):
+        array[...] = 0
+    return cast(ArrayT, array)
 
 
 def allocate(size: int, like: Any) -> tuple[int, object]:

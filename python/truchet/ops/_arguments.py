@@ -12,6 +12,9 @@ Refused = Annotated[object, "refused"]
 It has a parameter because some callers silently drop an option that the signature does not name.
 """
 
+Hint = Annotated[object, "hint"]
+"""A peer's option that only tunes the peer's own kernels. It takes any value, and is ignored."""
+
 _LARGEST = 2.0**127
 """A scale or a cap must fit in f32, also in base 2."""
 
@@ -61,6 +64,10 @@ def get_number(value: Any, name: str) -> float:
     if not abs(float(value)) < _LARGEST:
         raise ValueError(f"argument '{name}' is {value}, but must be finite, and below 2**127")
     return float(value)
+
+
+def is_count(value: object, least: int = 0) -> bool:
+    return hasattr(value, "__index__") and bool(value.__index__() >= least)
 
 
 def get_index(value: Any, name: str, kinds: str = "an integer") -> int:

@@ -1,53 +1,57 @@
 """The host side of attention against a cache."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from truchet import _arrays, kernels
-from truchet._arrays import Array, TensorInfo
-from truchet.kernels._attention.decode import STRIP, get_most_rows
+from truchet._arrays import Array
 from truchet.library import Mask
-from truchet.ops._addressable import make_addressable
-from truchet.ops._arguments import Refused, check_tensor, get_index, get_integer
-from truchet.ops._attention_arguments import (
-    Score,
-    check_alike,
-    describe_heads,
-    describe_scores,
-)
-
-_HEAD_DIMS = (64, 128, 256)
+from truchet.ops import _attention_plan
+from truchet.ops._arguments import Hint, Refused, get_index, get_integer
+from truchet.ops._attention_arguments import check_alike, check_heads, describe_mismatch
+from truchet.ops._attention_call import Call
+from truchet.ops._attention_options import Options, describe_call
+from truchet.ops._attention_scores import Score
 
 
-def _round_up(count: int) -> int:
-    """To a power of two."""
-    return 1 << (count - 1).bit_length()
-
-
-def choose_tile(q: TensorInfo, k: TensorInfo) -> dict[str, int]:
-    """The smallest that holds all the queries of a group's heads, or else the largest."""
-    _, queries, heads, head_dim = q.shape
-    most = get_most_rows(head_dim)
-    pack = min(_round_up(heads // k.shape[2]), most)
-    return {"bm": min(max(pack * _round_up(queries), STRIP), most), "pack": pack}
-
-
-def suits_decoding(q: TensorInfo, k: TensorInfo) -> bool:
-    """Whether the forward pass would leave most of its rows empty."""
-    _, queries, heads, _ = q.shape
-    return queries <= 16 or queries * _round_up(heads // k.shape[2]) <= 64
-
-
-def _count_new(k: Any, v: Any, q: TensorInfo, cache: TensorInfo) -> int:
+def _count_new(k: Array | None, v: Array | None, call: Call) -> int:
     if k is None and v is None:
         return 0
     if k is None or v is None:
         raise ValueError("arguments 'k' and 'v' must be given together")
-    infos = {"q": q, "k": describe_heads(k, "k", 4), "v": describe_heads(v, "v", 4)}
-    check_alike(infos, _HEAD_DIMS, batched=True)
-    _, count, heads, _ = infos["k"].shape
-    if heads != cache.shape[2]:
-        raise ValueError(f"argument 'k' has {heads} heads, but 'k_cache' has {cache.shape[2]}")
-    return count
+    new_k = check_heads(k, "k", is_packed=False)
+    new_v = check_heads(v, "v", is_packed=False)
+    check_alike(call.q, new_k, new_v)
+    if new_k.info.shape[0] != call.sequences.count:
+        raise describe_mismatch(call.q, new_k, "batch size")
+    if new_k.count != call.k.count:
+        raise ValueError(f"argument 'k' has {new_k.count} heads, but 'k_cache' has {call.k.count}")
+    if new_v.dim != call.v.dim:
+        raise describe_mismatch(new_v, call.v, "head dim")
+    return new_k.info.shape[1]
+
+
+def _read_lengths(call: Call, cache_seqlens: Array | int | None, new: int) -> int:
+    """Sets the call's `lengths`, and returns how many keys each sequence holds besides."""
+    sequences = call.sequences
+    if sequences.lengths is not None:
+        if cache_seqlens is not None:
+            raise ValueError(
+                "argument 'seqused_k' is another name for 'cache_seqlens'; give only one"
+            )
+        return 0
+    if cache_seqlens is None:
+        if new:
+            raise ValueError("argument 'cache_seqlens' must say where 'k' and 'v' are appended")
+        return sequences.capacity
+    if getattr(cache_seqlens, "ndim", 0):
+        lengths = cast(Array, cache_seqlens)
+        sequences.lengths = sequences.check_each(lengths, "cache_seqlens", call.q)
+        return 0
+    if hasattr(cache_seqlens, "__dlpack__"):
+        raise ValueError(f"argument 'cache_seqlens' has shape (), but must be [{sequences.count}]")
+    count = get_index(cache_seqlens, "cache_seqlens", "an integer or an i32 tensor")
+    return get_integer(count, "cache_seqlens", 0, sequences.capacity)
 
 
 def flash_attn_with_kvcache(
@@ -59,114 +63,81 @@ def flash_attn_with_kvcache(
     *,
     cache_seqlens: Array | int | None = None,
     cache_batch_idx: Array | None = None,
+    cache_leftpad: Array | None = None,
+    page_table: Array | None = None,
     block_table: Array | None = None,
+    cu_seqlens_q: Array | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_interleaved: bool = True,
     softmax_scale: float | None = None,
     causal: bool = False,
     window_size: tuple[int | None, int | None] = (-1, -1),
+    attention_chunk: int = 0,
     softcap: float = 0.0,
     mask: Mask | None = None,
     score: Score | None = None,
+    aux_tensors: Sequence[Array] | None = None,
+    learnable_sink: Array | None = None,
+    s_aux: Array | None = None,
+    q_descale: Array | None = None,
+    k_descale: Array | None = None,
+    v_descale: Array | None = None,
+    qv: Array | None = None,
+    gather_kv_indices: Array | None = None,
+    seqused_q: Array | None = None,
+    seqused_k: Array | None = None,
     num_splits: int = 0,
+    out: Array | None = None,
     return_lse: bool = False,
-    page_table: Array | None = None,
+    return_attn_probs: bool = False,
     return_softmax_lse: bool = False,
-    rotary_interleaved: bool = True,
+    pack_gqa: Hint = None,
+    scheduler_metadata: Hint = None,
+    sm_margin: Hint = 0,
     alibi_slopes: Refused = None,
-    attention_chunk: Refused = 0,
     aux_scalars: Refused = None,
-    aux_tensors: Refused = None,
-    cache_leftpad: Refused = None,
     cu_seqlens_k_new: Refused = None,
-    cu_seqlens_q: Refused = None,
     dropout_p: Refused = 0,
-    gather_kv_indices: Refused = None,
-    k_descale: Refused = None,
-    learnable_sink: Refused = None,
     mask_mod: Refused = None,
-    max_seqlen_q: Refused = None,
-    pack_gqa: Refused = None,
-    q_descale: Refused = None,
-    qv: Refused = None,
-    return_attn_probs: Refused = False,
     rotary_cos: Refused = None,
     rotary_seqlens: Refused = None,
     rotary_sin: Refused = None,
-    s_aux: Refused = None,
-    scheduler_metadata: Refused = None,
     score_mod: Refused = None,
-    seqused_k: Refused = None,
-    seqused_q: Refused = None,
-    sm_margin: Refused = 0,
-    v_descale: Refused = None,
 ) -> Any:
     """`flash_attn_func` against the live keys of a cache, after appending `k` and `v` to it.
 
     Args:
-        q: `[B, Lq, H, D]` in f16 or bf16, where D is 64, 128 or 256.
+        q: `[B, Lq, H, D]`, or with `cu_seqlens_q` `[total, H, D]`.
         k_cache: `[B, Lk, Hk, D]`, or with a table `[pages, page size, Hk, D]`.
-        v_cache: Like `k_cache`.
+        v_cache: Like `k_cache`, with a head dim of its own.
         k: `[B, new, Hk, D]`, written into the cache from `cache_seqlens`, which is not changed.
         v: Like `k`.
         cache_seqlens: The keys that each sequence has so far: an integer, or `[B]` in i32. By
             default the cache is full.
         cache_batch_idx: `[B]` in i32: each sequence's row of the cache, or of the table.
-        block_table: `[B, pages of a sequence]` in i32. The page size must be a multiple of 8.
-        num_splits: Among how many CTAs, at most, one head's keys are split; 0 is no limit.
-        page_table: Another name for `block_table`.
-        return_softmax_lse: Another name for `return_lse`.
+        cache_leftpad: `[B]` in i32: how many of each sequence's first keys are padding.
+        page_table: `[B, pages of a sequence]` in i32. Pages may have any size.
+        block_table: Another name for `page_table`.
+        cu_seqlens_q: `[B + 1]` in i32: where each sequence's queries start, and the last ones end.
+        max_seqlen_q: A hint, on which no result depends.
+        seqused_k: Another name for `cache_seqlens`.
 
-    The other arguments are those of `flash_attn_func`, or must be left off. `rotary_interleaved`
-    means nothing without `rotary_cos`. There is no backward pass.
+    The other arguments are those of `flash_attn_func`. There is no backward pass.
     """
-    if block_table is not None and page_table is not None:
-        raise ValueError("argument 'page_table' is another name for 'block_table'; give only one")
-    table = block_table if page_table is None else page_table
-    tensors = {"q": q, "k_cache": k_cache, "v_cache": v_cache}
-    infos = {name: describe_heads(x, name, 4) for name, x in tensors.items()}
-    check_alike(infos, _HEAD_DIMS, batched=table is None and cache_batch_idx is None)
-    q_info, k_info = infos["q"], infos["k_cache"]
-    batch, queries, heads, head_dim = q_info.shape
-    scale, mask, score = describe_scores(
-        head_dim, softmax_scale, causal, window_size, softcap, mask, score
-    )
-    splits = get_integer(num_splits, "num_splits", 0, 2**31 - 1)
-
-    capacity, page = k_info.shape[1], None
-    if cache_batch_idx is not None:
-        check_tensor(cache_batch_idx, "cache_batch_idx", ("i32",), (batch,), q_info)
-    if table is not None:
-        name, page = "block_table" if page_table is None else "page_table", capacity
-        rows = batch if cache_batch_idx is None else "rows"
-        capacity *= check_tensor(table, name, ("i32",), (rows, "pages"), q_info).shape[1]
-        if page == 0 or page % 8:
-            raise ValueError(f"the page size is {page}, but must be a positive multiple of 8")
-    new = _count_new(k, v, q_info, k_info)
-    if getattr(cache_seqlens, "ndim", 0):
-        check_tensor(cache_seqlens, "cache_seqlens", ("i32",), (batch,), q_info)
-        lengths, held = cache_seqlens, 0
-    elif cache_seqlens is None:
-        if new:
-            raise ValueError("argument 'cache_seqlens' must say where 'k' and 'v' are appended")
-        lengths, held = None, capacity
-    elif hasattr(cache_seqlens, "__dlpack__"):
-        raise ValueError(f"argument 'cache_seqlens' has shape (), but must be [{batch}]")
-    else:
-        count = get_index(cache_seqlens, "cache_seqlens", "an integer or an i32 tensor")
-        lengths, held = None, get_integer(count, "cache_seqlens", 0, capacity)
-    if held + new > capacity:
+    call = describe_call(cast(Options, locals()), k_cache, v_cache, ("k_cache", "v_cache"))
+    sequences = call.sequences
+    new = _count_new(k, v, call)
+    held = _read_lengths(call, cache_seqlens, new)
+    sequences.more = held + new
+    if sequences.more > sequences.capacity:
         raise ValueError(
-            f"a sequence would have {held + new} keys, but there is room for {capacity}"
+            f"a sequence would have {sequences.more} keys, but there is room for "
+            f"{sequences.capacity}"
         )
+    _attention_plan.check(call, out)
 
-    return_lse = return_lse or return_softmax_lse
-    out = _arrays.empty(q_info.shape, q_info.dtype, like=q)
-    lse = _arrays.empty((batch, heads, queries), "f32", like=q) if return_lse else None
-    if new and batch:
-        kernels.append_to_cache(k, v, k_cache, v_cache, lengths, held, table, cache_batch_idx)
+    if new and sequences.count:
+        place = sequences.lengths, held, sequences.table, sequences.rows
+        kernels.append_to_cache(k, v, k_cache, v_cache, *place)
         _arrays.mark_written(k_cache, v_cache)
-    if 0 not in q_info.shape:
-        operands = [make_addressable(tensors[name], info) for name, info in infos.items()]
-        cache = lengths, held + new, table, cache_batch_idx, splits
-        options = {"page": page, "mask": mask, "score": score} | choose_tile(q_info, k_info)
-        kernels.attention_decode(*operands, out, lse, scale, *cache, **options)
-    return (out, lse) if return_lse else out
+    return _attention_plan.attend(call, out, return_lse or return_attn_probs or return_softmax_lse)

@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 
 
 def _is_watched(values: Iterable[object]) -> bool:
-    """Whether PyTorch is tracing, transforming or differentiating an operation on these."""
+    """Whether PyTorch is tracing, transforming, casting or differentiating a call on these."""
     torch = sys.modules.get("torch")
     if torch is None:
         return False
@@ -30,6 +30,8 @@ def _is_watched(values: Iterable[object]) -> bool:
             if type(x) is not tensor and type(x) is not torch.nn.Parameter:
                 return True
             if x.is_meta or (x.requires_grad and torch.is_grad_enabled()):
+                return True
+            if x.dtype is torch.float32 and torch._C._is_any_autocast_enabled():
                 return True
             has_tensors = True
         elif isinstance(x, (tuple, list)) and _is_watched(x):

@@ -282,9 +282,9 @@ def test_blackwells_descriptors_stay_in_uniform_registers():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"d": 256}, ValueError, "the head dim is 256, but gradients need it to be 64 or 128"),
+        ({"d": 512}, ValueError, "the head dim is 512, but gradients need it to be at most 256"),
         ({"score": lambda s, *place: s}, TypeError, "need it to have a 'slope'"),
-        ({"dropout_p": 0.1}, ValueError, "'dropout_p' is not supported"),
+        ({"dropout_p": 0.1}, ValueError, "'dropout_p' needs 'dropout_seed'"),
         ({"casual": True}, TypeError, "has no argument 'casual'"),
         ({"cu_seqlens_q": add_up(8)}, ValueError, "needs both 'cu_seqlens_q' and 'cu_seqlens_k'"),
         ({"dout": random(1, 9, 2, 64)}, ValueError, r"'dout' has shape \(1, 9, 2, 64\)"),

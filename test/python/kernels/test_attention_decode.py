@@ -275,7 +275,7 @@ NEW = random(2, 1, 1, 64)
     ("changes", "error", "message"),
     [
         ({"rotary_cos": Q}, ValueError, "'rotary_cos' is not supported"),
-        ({"cache_leftpad": i32([0, 0])}, ValueError, "'cache_leftpad' is not supported"),
+        ({"cache_leftpad": i32([0])}, ValueError, "'cache_leftpad' has shape"),
         ({"alibi_slopes": Q}, ValueError, "'alibi_slopes' is not supported"),
         ({"casual": True}, TypeError, "no argument 'casual'"),
         ({"cache_seqlens": 17}, ValueError, "'cache_seqlens' is 17, but must be from 0 to 16"),
@@ -286,9 +286,9 @@ NEW = random(2, 1, 1, 64)
         ({"block_table": i32([0, 1])}, ValueError, r"must be \[2, pages\]"),
         ({"block_table": Q, "page_table": Q}, ValueError, "give only one"),
         (
-            {"page_table": i32([[0], [1]]), "k_cache": K[:, :12], "v_cache": V[:, :12]},
+            {"page_table": i32([[0], [1]]), "k_cache": K[:, :0], "v_cache": V[:, :0]},
             ValueError,
-            "the page size is 12",
+            "has pages of 0 keys",
         ),
         ({"k": NEW}, ValueError, "must be given together"),
         ({"k": NEW, "v": NEW}, ValueError, "'cache_seqlens' must say where"),

@@ -1,6 +1,5 @@
 """Attention as custom ops, with its gradient."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,11 @@ import torch
 from torch import Tensor
 
 from truchet.ops import _attention, _attention_backward, _attention_decode
-from truchet.ops._attention_arguments import UNCHANGED, check_longest, describe_scores
+from truchet.ops._attention_options import SEED_BOUND, choose_alias
+from truchet.ops._attention_scores import UNCHANGED, describe_scores, get_dropout
+from truchet.ops._attention_sequences import check_longest, check_packing
 from truchet.ops._names import give_name, look_up
+from truchet.ops._torch import attention_rules
 from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded, refuse_gradients
 
@@ -20,6 +22,19 @@ _CACHE = (
     "Tensor? cache_seqlens, SymInt? cache_length, Tensor? cache_batch_idx, Tensor? block_table, "
     "Tensor? page_table, int num_splits"
 )
+_OPTIONS = (
+    "int attention_chunk=0, Tensor[]? aux_tensors=None, Tensor? learnable_sink=None, "
+    "Tensor? qv=None, Tensor? gather_kv_indices=None, Tensor? seqused_q=None, "
+    "Tensor? seqused_k=None"
+)
+_DROPOUT = "float dropout_p=0.0, Tensor? dropout_seed=None"
+_INFERENCE = (
+    "Tensor? q_descale=None, Tensor? k_descale=None, Tensor? v_descale=None, "
+    "SymInt? max_seqlen_q=None, ScalarType? out_dtype=None"
+)
+_SERVING = f"{_OPTIONS}, {_INFERENCE}, Tensor? cache_leftpad=None, Tensor? cu_seqlens_q=None"
+_DIFFERENTIABLE = "q", "k", "v", "qv", "learnable_sink"
+"""In the order of the backward pass's results."""
 
 
 def _with_objects(function: Callable[..., object]) -> Callable[..., object]:
@@ -32,58 +47,84 @@ def _with_objects(function: Callable[..., object]) -> Callable[..., object]:
     return run
 
 
-def _run_forward(cu_seqlens_q: Tensor | None, cu_seqlens_k: Tensor | None, **others: Any) -> Any:
-    if cu_seqlens_q is None:
-        return _attention.flash_attn_func(**others, return_lse=True)
-    others |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    return _attention.flash_attn_varlen_func(**others, return_lse=True)
-
-
-def _run_backward(deterministic: bool, **others: Any) -> tuple[Tensor, Tensor, Tensor]:
-    ordered = deterministic or torch.are_deterministic_algorithms_enabled()
-    return _attention_backward.flash_attn_backward(**others, deterministic=ordered)
-
-
-def _run_decode(cache_seqlens: Tensor | None, cache_length: int | None, **others: Any) -> Any:
-    lengths = cache_length if cache_seqlens is None else cache_seqlens
-    return _attention_decode.flash_attn_with_kvcache(
-        **others, cache_seqlens=lengths, return_lse=True
-    )
-
-
-def _allocate_results(q: Tensor, **others: object) -> tuple[Tensor, Tensor]:
+def _allocate_results(
+    q: Tensor, out_dtype: torch.dtype | None = None, **others: Tensor
+) -> tuple[Tensor, Tensor]:
     *batch, length, heads, _ = q.shape
-    return q.new_empty(q.shape), q.new_empty((*batch, heads, length), dtype=torch.float32)
+    values = others["v_cache" if "v_cache" in others else "v"]
+    dtype = out_dtype or (torch.bfloat16 if q.dtype.itemsize == 1 else q.dtype)
+    out = q.new_empty((*batch, length, heads, values.shape[-1]), dtype=dtype)
+    return out, q.new_empty((*batch, heads, length), dtype=torch.float32)
 
 
-def _allocate_gradients(q: Tensor, k: Tensor, v: Tensor, **others: object) -> tuple[Tensor, ...]:
-    return tuple(x.new_empty(x.shape) for x in (q, k, v))
+def _allocate_gradients(**arguments: Tensor) -> list[Tensor]:
+    given = {name: x for name in _DIFFERENTIABLE if (x := arguments.get(name)) is not None}
+    return [
+        x.new_empty(x.shape, dtype=torch.float32 if name == "learnable_sink" else None)
+        for name, x in given.items()
+    ]
+
+
+def _with_out(arguments: Arguments) -> Arguments:
+    """A schema has `out_dtype` where an op has `out`."""
+    out = None if arguments["out_dtype"] is None else _allocate_results(**arguments)[0].zero_()
+    others = {name: x for name, x in arguments.items() if name != "out_dtype"}
+    return others | {"out": out, "return_lse": True}
+
+
+def _run_forward(**arguments: object) -> object:
+    return _attention.flash_attn_varlen_func(**_with_out(arguments))
+
+
+def _run_backward(deterministic: bool, **others: Any) -> list[Tensor]:
+    ordered = deterministic or torch.are_deterministic_algorithms_enabled()
+    return list(_attention_backward.flash_attn_backward(**others, deterministic=ordered))
+
+
+def _run_decode(cache_seqlens: Tensor | None, cache_length: int | None, **others: object) -> object:
+    lengths = cache_length if cache_seqlens is None else cache_seqlens
+    return _attention_decode.flash_attn_with_kvcache(**_with_out(others), cache_seqlens=lengths)
 
 
 _FORWARD = CustomOp(
     "attention",
-    f"({_OPERANDS}, {_SCORES}, bool deterministic) -> (Tensor, Tensor)",
+    f"({_OPERANDS}, {_SCORES}, bool deterministic, {_OPTIONS}, {_DROPOUT}, {_INFERENCE}, "
+    "int num_splits=0, Tensor? page_table=None) -> (Tensor, Tensor)",
     _with_objects(_run_forward),
     _allocate_results,
+    attention_rules.FORWARD,
 )
 _BACKWARD = CustomOp(
-    "attention_backward",
-    f"({_RESULTS}, {_OPERANDS}, {_SCORES}, bool deterministic) -> (Tensor, Tensor, Tensor)",
+    "attention_gradients",
+    f"({_RESULTS}, {_OPERANDS}, {_SCORES}, bool deterministic, {_OPTIONS}, {_DROPOUT}) -> Tensor[]",
     _with_objects(_run_backward),
     _allocate_gradients,
+    attention_rules.BACKWARD,
 )
 _DECODE = CustomOp(
     "attention_decode",
-    f"(Tensor q, Tensor k_cache, Tensor v_cache, {_CACHE}, {_SCORES}) -> (Tensor, Tensor)",
+    f"(Tensor q, Tensor k_cache, Tensor v_cache, {_CACHE}, {_SCORES}, {_SERVING}) "
+    "-> (Tensor, Tensor)",
     _with_objects(_run_decode),
     _allocate_results,
+    attention_rules.CACHED,
 )
 _APPEND_AND_DECODE = CustomOp(
     "attention_append_and_decode",
     "(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor k, Tensor v, "
-    f"{_CACHE}, {_SCORES}) -> (Tensor, Tensor)",
+    f"{_CACHE}, {_SCORES}, {_SERVING}) -> (Tensor, Tensor)",
     _with_objects(_run_decode),
     _allocate_results,
+    attention_rules.CACHED,
+)
+
+# Saved graphs name this one, whose results are always three.
+CustomOp(
+    "attention_backward",
+    f"({_RESULTS}, {_OPERANDS}, {_SCORES}, bool deterministic) -> (Tensor, Tensor, Tensor)",
+    _with_objects(lambda **arguments: tuple(_run_backward(**arguments))),
+    lambda **arguments: tuple(_allocate_gradients(**arguments)),
+    attention_rules.BACKWARD,
 )
 
 
@@ -107,71 +148,140 @@ CustomOp(
     "flash_attn_backward",
     f"({_RESULTS}, {_OLD_OPERANDS}, {_INDEXED}) -> (Tensor, Tensor, Tensor)",
     _refuse_index,
-    _allocate_gradients,
+    lambda **arguments: tuple(_allocate_gradients(**arguments)),
 )
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:5])
-    ctx.options = inputs[5:]
+def _differentiate(
+    arguments: Arguments, results: list[Tensor], gradients: list[Tensor]
+) -> dict[str, Tensor]:
+    _check_trainable(arguments)
+    (out, lse), (dout, dlse) = results, gradients
+    found = _BACKWARD.call(arguments | {"out": out, "lse": lse, "dout": dout, "dlse": dlse})
+    names = [name for name in _DIFFERENTIABLE if arguments[name] is not None]
+    return {name: x.to(arguments[name].dtype) for name, x in zip(names, found, strict=True)}
 
 
-def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor) -> tuple[Tensor | None, ...]:
-    dq, dk, dv = _BACKWARD.definition(dout, dlse, *ctx.saved_tensors, *ctx.options)
-    return dq, dk, dv, None, None, *[None] * len(ctx.options)
+_FORWARD.register_gradient(_differentiate)
 
 
-_FORWARD.definition.register_autograd(_differentiate, setup_context=_save)
+def _check_trainable(arguments: Arguments) -> None:
+    for name in "q_descale", "k_descale", "v_descale", "page_table", "out":
+        if arguments.get(name) is not None:
+            raise NotImplementedError(
+                f"a tensor requires a gradient, but with '{name}' attention has no backward pass"
+            )
+    if arguments["k"].dtype.itemsize == 1:
+        raise NotImplementedError(
+            "a tensor requires a gradient, but with e4m3 keys attention has no backward pass"
+        )
+    if arguments["cu_seqlens_q"] is not None and arguments["cu_seqlens_k"] is None:
+        raise NotImplementedError(
+            "a tensor requires a gradient, but without 'cu_seqlens_k' a packed batch has no "
+            "backward pass"
+        )
 
 
-def _name_scores(differentiable: bool, head_dim: int, *options: object) -> tuple[str, str | None]:
-    _, mask, score = describe_scores(head_dim or 1, *options)
+def _name_scores(gradient_dim: int | None, *options: Any) -> tuple[str, str | None]:
+    """`gradient_dim` is the widest head dim that will need a gradient. Chunks go by number."""
+    softmax_scale, causal, window_size, softcap, mask, score = options
+    scores = describe_scores(1, softmax_scale, causal, window_size, 0, softcap, mask, score)
+    if gradient_dim is not None:
+        _attention_backward.check_differentiable(gradient_dim, scores.score)
+    has_score = scores.score is not None and scores.score is not UNCHANGED
+    return give_name(scores.mask), give_name(scores.score) if has_score else None
+
+
+def _check_heads(arguments: Arguments, name: str, rank: int | None = None) -> Tensor:
+    x = arguments[name]
+    if not isinstance(x, Tensor):
+        raise TypeError(f"argument '{name}' is a {type(x).__name__}, but must be a torch.Tensor")
+    if x.ndim not in ((3, 4) if rank is None else (rank,)):
+        raise ValueError(
+            f"argument '{name}' has shape {tuple(x.shape)}, but must have rank {rank or '3 or 4'}"
+        )
+    return x
+
+
+def _for_schema(arguments: Arguments, values: str = "v", differentiable: bool = False) -> Arguments:
+    """Puts an op's arguments in the forms that a schema has."""
+    q = _check_heads(arguments, "q", 4 if arguments["cu_seqlens_q"] is None else 3)
+    v = _check_heads(arguments, values)
+    gradient_dim = None
     if differentiable:
-        _attention_backward.check_differentiable(head_dim, score)
-    return give_name(mask), None if score is None or score is UNCHANGED else give_name(score)
-
-
-def _with_names(arguments: Arguments, rank: int, differentiable: bool = False) -> Arguments:
-    q = arguments["q"]
-    if not isinstance(q, Tensor):
-        raise TypeError(f"argument 'q' is a {type(q).__name__}, but must be a torch.Tensor")
-    if q.ndim != rank:
-        raise ValueError(f"argument 'q' has shape {tuple(q.shape)}, but must have rank {rank}")
+        is_latent = arguments["qv"] is not None or arguments["gather_kv_indices"] is not None
+        gradient_dim = q.shape[-1] if is_latent else max(q.shape[-1], v.shape[-1])
     names = "softmax_scale", "causal", "window_size", "softcap", "mask", "score"
-    options = [arguments[name] for name in names]
-    mask, score = evaluate(_name_scores, differentiable, q.shape[-1], *options)
-    return {**arguments, "mask": mask, "score": score}
+    mask, score = evaluate(_name_scores, gradient_dim, *[arguments[name] for name in names])
+
+    sinks = choose_alias("learnable_sink", arguments["learnable_sink"], "s_aux", arguments["s_aux"])
+    longest = arguments.get("max_seqlen_q")
+    if not torch.compiler.is_compiling():
+        check_longest(max_seqlen_q=longest, max_seqlen_k=arguments.get("max_seqlen_k"))
+    return arguments | {
+        "mask": mask,
+        "score": score,
+        "learnable_sink": sinks,
+        "attention_chunk": arguments["attention_chunk"] or 0,
+        "num_splits": arguments["num_splits"] or 0,
+        "dropout_p": get_dropout(arguments.get("dropout_p")) or 0.0,
+        "max_seqlen_q": longest if isinstance(longest, int | torch.SymInt) else None,
+    }
 
 
-def _attend(arguments: Arguments, is_packed: bool) -> Any:
-    if not is_packed:
-        arguments = {**arguments, "cu_seqlens_q": None, "cu_seqlens_k": None}
-    elif arguments["cu_seqlens_q"] is None or arguments["cu_seqlens_k"] is None:
-        raise TypeError("a packed batch needs both 'cu_seqlens_q' and 'cu_seqlens_k'")
-    elif not torch.compiler.is_compiling():
-        check_longest(**{name: arguments[name] for name in ("max_seqlen_q", "max_seqlen_k")})
-    differentiable = is_recorded([arguments[name] for name in "qkv"])
-    out, lse = _FORWARD.call(_with_names(arguments, 3 if is_packed else 4, differentiable))
-    return (out, lse) if arguments["return_lse"] else out
+def _call_forward(op: CustomOp, arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
+    """Copies the result into `out`, if there is one."""
+    out = None if arguments["out"] is None else _check_heads(arguments, "out")
+    is_wider = out is not None and arguments["q"].dtype.itemsize == 1
+    result, lse = op.call(arguments | {"out_dtype": out.dtype if is_wider else None})
+    if out is not None:
+        if out.dtype != result.dtype:
+            raise TypeError(f"argument 'out' is {out.dtype}, but must be {result.dtype}")
+        if out.shape != result.shape:
+            raise ValueError(
+                f"argument 'out' has shape {tuple(out.shape)}, but must be {list(result.shape)}"
+            )
+        result = out.copy_(result)
+    names = "return_lse", "return_attn_probs", "return_softmax_lse"
+    return (result, lse) if any(arguments[name] for name in names) else result
 
 
-def _attend_backward(arguments: Arguments) -> Any:
-    return _BACKWARD.call(_with_names(arguments, 4 if arguments["cu_seqlens_q"] is None else 3))
+def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
+    unpacked = {"cu_seqlens_q": None, "cu_seqlens_k": None, "page_table": None, "block_table": None}
+    arguments = unpacked | arguments
+    table = choose_alias(
+        "block_table", arguments["block_table"], "page_table", arguments["page_table"]
+    )
+    check_packing(arguments["cu_seqlens_q"], arguments["cu_seqlens_k"], table)
+    differentiable = is_recorded([arguments[name] for name in (*_DIFFERENTIABLE, "s_aux")])
+    arguments = _for_schema(arguments, differentiable=differentiable) | {"page_table": table}
+    if differentiable:
+        _check_heads(arguments, "k")
+        _check_trainable(arguments)
+    constants = "aux_tensors", "q_descale", "k_descale", "v_descale"
+    refuse_gradients("attention", {name: arguments[name] for name in constants}, by_them=True)
+    if arguments["dropout_p"] and arguments["dropout_seed"] is None:
+        arguments["dropout_seed"] = torch.randint(SEED_BOUND, (2,), device=arguments["q"].device)
+    return _call_forward(_FORWARD, arguments)
 
 
-def _attend_to_cache(arguments: Arguments) -> Any:
+def _attend_backward(arguments: Arguments) -> tuple[Tensor, ...]:
+    return tuple(_BACKWARD.call(_for_schema(arguments)))
+
+
+def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     refuse_gradients("flash_attn_with_kvcache", arguments)
-    arguments, lengths = _with_names(arguments, 4), arguments["cache_seqlens"]
+    arguments = _for_schema(arguments, "v_cache")
+    lengths = arguments["cache_seqlens"]
     arguments["cache_seqlens"] = lengths if isinstance(lengths, Tensor) else None
     arguments["cache_length"] = None if isinstance(lengths, Tensor) else lengths
     op = _DECODE if arguments["k"] is None and arguments["v"] is None else _APPEND_AND_DECODE
-    out, lse = op.call(arguments)
-    return (out, lse) if arguments["return_lse"] or arguments["return_softmax_lse"] else out
+    return _call_forward(op, arguments)
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {
+CALLS: dict[str, Callable[[Arguments], object]] = {
     "flash_attn_backward": _attend_backward,
-    "flash_attn_func": functools.partial(_attend, is_packed=False),
-    "flash_attn_varlen_func": functools.partial(_attend, is_packed=True),
+    "flash_attn_func": _attend,
+    "flash_attn_varlen_func": _attend,
     "flash_attn_with_kvcache": _attend_to_cache,
 }

@@ -1,0 +1,78 @@
+"""Chooses the kernel and the tile for a call of attention's forward pass, and launches it."""
+
+from truchet import _arrays, kernels
+from truchet._arrays import Array
+from truchet.kernels._attention.decode import STRIP, get_most_rows
+from truchet.ops import _latent_attention
+from truchet.ops._attention_call import Call
+
+_FEW_QUERIES = 16
+_FEW_ROWS = 64
+
+
+def _round_up(count: int) -> int:
+    """To a power of two."""
+    return 1 << (count - 1).bit_length()
+
+
+def _count_queries(call: Call) -> int:
+    """Of a typical sequence."""
+    if call.sequences.cu_q is None:
+        return call.q.info.shape[1]
+    return -(-call.q.info.shape[0] // max(call.sequences.count, 1))
+
+
+def _choose_tile(call: Call) -> dict[str, int]:
+    """The smallest that holds all the queries of a group's heads, or else the largest."""
+    most = get_most_rows(max(call.q.dim, call.v.dim))
+    pack = min(_round_up(call.q.count // call.k.count), most)
+    return {"bm": min(max(pack * _round_up(_count_queries(call)), STRIP), most), "pack": pack}
+
+
+def _suits_decoding(call: Call) -> bool:
+    """Whether the forward pass would leave most of its rows empty."""
+    sequences = call.sequences
+    if sequences.cu_k is not None or call.weighing.seed is not None:
+        return False
+    # In a packed batch, the choice of a tile would depend on a sequence's neighbours.
+    if sequences.cu_q is not None and call.splits == 1:
+        return False
+    if sequences.more is not None and sequences.cu_q is None:
+        return True
+    queries = _count_queries(call)
+    return queries <= _FEW_QUERIES or queries * _round_up(call.q.count // call.k.count) <= _FEW_ROWS
+
+
+def _launch(call: Call, out: Array, lse: Array | None) -> None:
+    operands = [x.make_addressable() for x in (call.q, call.k, call.v)]
+    scale, mask, score = call.scores
+    options = call.sequences.list_arguments() | call.weighing.list_arguments()
+    options |= {"mask": mask, "score": score}
+    if not _suits_decoding(call):
+        kernels.attention(*operands, out, lse, scale, **options)
+        return
+    if call.sequences.lengths is None:
+        options.setdefault("more", call.sequences.capacity)
+    options |= {"splits": call.splits, **_choose_tile(call)}
+    kernels.attention_decode(*operands, out, lse, scale, **options)
+
+
+def check(call: Call, out: Array | None) -> None:
+    """Raises every error that `attend` could, so that a cache is not changed before one."""
+    if call.is_latent:
+        _latent_attention.check(call)
+    else:
+        call.check_quantization()
+    if out is not None:
+        call.check_out(out)
+
+
+def attend(call: Call, out: Array | None, return_lse: bool) -> Array | tuple[Array, Array]:
+    if out is None:
+        out = call.allocate_out()
+    else:
+        _arrays.mark_written(out)
+    lse = call.allocate(call.lse_shape, "f32") if return_lse else None
+    if 0 not in call.out_shape and call.sequences.count:
+        (_latent_attention.launch if call.is_latent else _launch)(call, out, lse)
+    return out if lse is None else (out, lse)
