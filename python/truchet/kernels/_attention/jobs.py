@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.hardware import OPERAND_BYTES
 from truchet.library import Sequence, count_group, find_head, find_sequence, read_span
 
@@ -36,7 +37,32 @@ class Job(Sequence):
     tile: tr.Int
     query_offset: tr.Int = 0
     key_offset: tr.Int = 0
-    """The rows at which the sequence starts in a packed batch."""
+    """The rows at which the sequence starts in a packed batch, or after its left padding."""
+    is_shortened: bool = False
+    """Whether a sequence of a padded batch may leave some of its rows unused."""
+
+    def find_queries(self, rows: int) -> tuple[tr.Int, tr.Int]:
+        """The first and the last of a job of so many rows. They may lie past the sequence."""
+        first = self.tile * rows
+        return first, first + rows - 1
+
+    def place_rows(self, first_row: tr.Int, rows: int) -> tuple[Sequence, tr.Int | tr.Tile]:
+        """The head of some rows, and what to add to a row's number among them to get its query."""
+        return self, first_row
+
+    def load_queries(
+        self, q: tr.Tensor, tile: tr.Int, target: tr.Tensor, column: tr.Int = 0
+    ) -> None:
+        """One of the sequence's tiles of the target's shape."""
+        tr.copy(self.select_queries(q).tiled(*target.shape)[tile, column], target)
+
+    def store_output(
+        self, source: tr.Tensor, o: tr.Tensor, tile: tr.Int, column: tr.Int = 0
+    ) -> None:
+        tr.copy(source, self.select_queries(o).tiled(*source.shape)[tile, column])
+
+    def store_lse(self, values: tr.Tile, lse: tr.Tensor, tile: tr.Int) -> None:
+        tr.copy(values, self.select_rows(lse).tiled(*values.shape)[tile])
 
     def select_queries(self, x: tr.Tensor) -> tr.Tensor:
         """The sequence's [queries, D] of a tensor like q."""
@@ -49,14 +75,19 @@ class Job(Sequence):
 
     def select_rows(self, x: tr.Tensor) -> tr.Tensor:
         """The sequence's [queries] of a tensor like the LSE."""
-        if len(x.shape) == 3:
-            return x[self.batch, self.head]
-        return x[self.head, self.query_offset : self.query_offset + self.queries]
+        if len(x.shape) == 2:
+            return x[self.head, self.query_offset : self.query_offset + self.queries]
+        row = x[self.batch, self.head]
+        return row[: self.queries] if self.is_shortened else row
 
-    def _select(self, x: tr.Tensor, first: tr.Int, length: tr.Int, head: tr.Int) -> tr.Tensor:
-        if len(x.shape) == 4:
-            return x[self.batch, :, head]
-        return x[first : first + length, head]
+    def _select(
+        self, x: tr.Tensor, first: tr.Int, length: tr.Int, head: tr.Int | slice
+    ) -> tr.Tensor:
+        if len(x.shape) == 3:
+            return x[first : first + length, head]
+        if self.is_shortened:
+            return x[self.batch, first : first + length, head]
+        return x[self.batch, :, head]
 
 
 @dataclass
@@ -75,19 +106,36 @@ class Tiling:
     """Whether jobs differ in length."""
     l2_cost: tr.Int = 1
     """A head takes so many times its K and V of L2."""
+    cu_q: tr.Tensor | None = None
+    """In place of `offsets`, where the keys need not be packed."""
+    query_lengths: tr.Tensor | None = None
+    """A sequence uses at most so many of its queries."""
+    cache: Cache | None = None
+    """Says which of the keys a sequence uses. By default it uses all."""
+    pack: int = 1
+    """So many heads of a group count as one. A job's `head` is then the number of such a set."""
 
     def __post_init__(self) -> None:
         q, k, offsets = self.q, self.k, self.offsets
+        self._cu_q = self.cu_q if offsets is None else offsets.queries
+        self._cache = self.cache or Cache(
+            k=k, v=k, offsets=None if offsets is None else offsets.keys
+        )
+        self._is_shortened = self.query_lengths is not None or not self._cache.is_full
         self._heads = q.shape[-2]
         self._group = count_group(self._heads, k.shape[-2])
-        if offsets is None:
+        if self.pack > 1:
+            self._group = tr.cdiv(self._group, self.pack)
+            self._heads = tr.min(self._heads, self._group * k.shape[-2])
+        if self._cu_q is None:
             self._slots = tr.cdiv(q.shape[1], self.rows)
             self._all_heads = self._heads * q.shape[0]
-            mean_keys = k.shape[1]
         else:
-            self._slots = q.shape[0] // self.rows + offsets.queries.shape[0] - 1
+            self._slots = q.shape[0] // self.rows + self._cu_q.shape[0] - 1
             self._all_heads = self._heads
-            mean_keys = k.shape[0] // tr.max(offsets.keys.shape[0] - 1, 1)
+        mean_keys = self._cache.capacity
+        if self._cache.offsets is not None:
+            mean_keys = k.shape[0] // tr.max(self._cache.offsets.shape[0] - 1, 1)
 
         # Uneven jobs start longest first, among as many heads of k as L2 holds.
         self._band: tr.Int = 1
@@ -99,29 +147,52 @@ class Tiling:
         """Whether there is a tile of this number, and its job."""
         row, slot = tr.grouped(number, self._all_heads, self._slots, self._band * self._group)
         batch, head = divmod(row, self._heads)
-        if self.offsets is None:
-            tile = self._slots - 1 - slot
-            return True, Job(batch, head, self.q.shape[1], self.k.shape[1], tile)
+        query_offset: tr.Int = 0
+        if self._cu_q is None:
+            queries = self.q.shape[1]
+        else:
+            batch = find_sequence(self._cu_q, slot, self.rows)
+            query_offset, queries = read_span(self._cu_q, batch, self.q.shape[0])
+        if self.query_lengths is not None:
+            queries = tr.clamp(tr.load(self.query_lengths[batch]).item(), 0, queries)
+        key_offset, keys = self._cache.find_span(batch)
 
-        batch = find_sequence(self.offsets.queries, slot, self.rows)
-        query_offset, queries = read_span(self.offsets.queries, batch, self.q.shape[0])
-        key_offset, keys = read_span(self.offsets.keys, batch, self.k.shape[0])
-        # This is negative for the rows before the first sequence.
-        own_slot = slot - query_offset // self.rows - batch
-        tile = tr.cdiv(queries, self.rows) - 1 - own_slot
-        exists = (own_slot >= 0) & (tile >= 0)
-        return exists, Job(batch, head, queries, keys, tr.max(tile, 0), query_offset, key_offset)
+        exists: bool | tr.Scalar = True
+        if self._cu_q is None and self.query_lengths is None:
+            tile = self._slots - 1 - slot
+        else:
+            # This is negative for the rows before the first sequence.
+            own_slot = slot if self._cu_q is None else slot - query_offset // self.rows - batch
+            tile = tr.cdiv(queries, self.rows) - 1 - own_slot
+            exists = (own_slot >= 0) & (tile >= 0)
+            tile = tr.max(tile, 0)
+        return exists, Job(
+            batch=batch,
+            head=head,
+            queries=queries,
+            keys=keys,
+            tile=tile,
+            query_offset=query_offset,
+            key_offset=key_offset,
+            is_shortened=self._is_shortened,
+        )
 
     def hand_out(self, locate: Callable[[tr.Int], tuple[bool | tr.Scalar, Job]]) -> tr.Work[Job]:
         """Launches the CTAs. Jobs that may be uneven or missing go by ticket."""
         count = self._all_heads * self._slots
-        if self.is_uneven or self.offsets is not None:
+        if self.is_uneven or self._cu_q is not None or self._is_shortened or self.pack > 1:
             return tr.persistent(count, order="ticket", fetched_by="load").select(locate)
         return tr.persistent(count).map(lambda number: locate(number)[1])
 
 
 def list_query_jobs(
-    q: tr.Tensor, k: tr.Tensor, offsets: Offsets | None, *, rows: int, is_uneven: bool
+    q: tr.Tensor,
+    k: tr.Tensor,
+    offsets: Offsets | None,
+    *,
+    rows: int,
+    is_uneven: bool,
+    query_lengths: tr.Tensor | None = None,
 ) -> tr.Work[Job]:
-    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven)
+    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths)
     return tiling.hand_out(tiling.locate)

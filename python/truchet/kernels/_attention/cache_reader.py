@@ -1,0 +1,170 @@
+"""Loads blocks of one sequence's keys or values into shared memory, wherever the cache has them.
+
+TMA moves a block if it lies in one run of slots, or in pages of a multiple of 8. Any other is
+gathered row by row, with `cp.async`. Either way a slot that is not live arrives as zeros, since
+even a weight of zero would let its NaN through.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import truchet as tr
+from truchet.kernels._attention.cache import Cache, KeySpan
+from truchet.kernels._attention.hardware import SWIZZLE_BYTES, WARP_LANES
+
+NO_SLOT = -1
+"""A gather gives zeros for it."""
+BITS_PER_BYTE = 8
+
+
+class Block(Protocol):
+    """`bn` keys whose places are known."""
+
+    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+        """From the cache's k or v, or a constant slice of their last mode, to a [bn, width] view.
+
+        Columns that `x` lacks arrive as zeros.
+        """
+
+
+@dataclass(kw_only=True)
+class CacheReader:
+    """For one head of k and v, of one sequence."""
+
+    cache: Cache
+    batch: tr.Int
+    head: tr.Int
+    span: KeySpan
+    bn: int
+    first_key: tr.Int = 0
+    """No query sees an earlier key, so the pages before its own may have been freed."""
+
+    def __post_init__(self) -> None:
+        self.row = self.cache.find_row(self.batch)
+
+    def find(self, n: tr.Int) -> Block:
+        """Starts reading the table for block `n`. Call it before waiting for a free stage."""
+        if self.cache.page is None:
+            return _Run(self, n)
+        if self.cache.is_gathered:
+            return self.find_each(tr.max(n, 0) * self.bn + tr.arange(self.bn))
+        return _Pieces(self, tr.max(n, 0), self.cache.page)
+
+    def find_each(self, keys: tr.Tile) -> Block:
+        """A block of any keys, which is gathered. One that the sequence lacks gives zeros."""
+        return _Rows(self, self.find_slots(keys))
+
+    def find_slots(self, keys: tr.Tile) -> tr.Tile:
+        """The rows of `select_slots` that hold these keys."""
+        cache = self.cache
+        is_live = (keys >= self.first_key) & (keys < self.span.keys)
+        position = self.span.start + keys
+        if cache.page is None:
+            return tr.where(is_live, position, NO_SLOT)
+        index, slot = divmod(tr.max(position, 0), cache.page)
+        pages = cache.find_page(self.row, index)
+        # The slot of a wild page could wrap round into the pool.
+        is_live &= (pages >= 0) & (pages < cache.k.shape[0])
+        return tr.where(is_live, pages * cache.page + slot, NO_SLOT)
+
+    def select_slots(self, x: tr.Tensor) -> tr.Tensor:
+        """[slots, D] of the cache's k or v. Pages of several slots must follow one another."""
+        page = self.cache.page
+        if self.cache.offsets is not None:
+            return x[:, self.head]
+        if page is None:
+            return x[self.row, :, self.head]
+        pool = x[:, 0] if page == 1 else x.reshape(x.shape[0] * page, *x.shape[2:])
+        return pool[:, self.head]
+
+    def send(self, x: tr.Tensor, n: tr.Int, ring: tr.Ring, field: str, *, lag: int = 0) -> None:
+        """Fills the ring's next stage. Releasing it waits for a gather, which `lag` puts off."""
+        block = self.find(n)
+        with ring.produce(lag=lag) as stage:
+            block.load(x, stage[field])
+
+
+@dataclass
+class _Run:
+    """A block of a sequence that is not in pages. TMA clips it to the live keys."""
+
+    reader: CacheReader
+    n: tr.Int
+
+    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+        reader = self.reader
+        start, keys = reader.span
+        if reader.cache.offsets is not None:
+            live = x[start : start + keys, reader.head]
+        elif reader.cache.is_full:
+            live = x[reader.row, :, reader.head]
+        else:
+            live = x[reader.row, start : start + keys, reader.head]
+        tr.copy(live.tiled(*target.shape)[self.n, 0], target)
+
+
+@dataclass
+class _Pieces:
+    """A block as pieces that each lie in one page, and are one TMA copy."""
+
+    reader: CacheReader
+    n: tr.Int
+    page: int
+
+    def __post_init__(self) -> None:
+        bn = self.reader.bn
+        self._size = math.gcd(self.page, bn)
+        self._count = bn // self._size
+        self._start = self.n * bn
+        if self._count == 1:
+            self._page = self._find_page(self._start)
+        else:
+            # A lane looks up each piece, so that all their pages take one register.
+            lanes = tr.arange(WARP_LANES * tr.cdiv(self._count, WARP_LANES))
+            keys = self._start + tr.min(lanes, self._count - 1) * self._size
+            self._pages = self.reader.cache.find_page(self.reader.row, keys // self.page)
+
+    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+        reader = self.reader
+        if self._count == 1:
+            self._copy_live(x, self._page, 0, target)
+        # Clipping takes many instructions, which small pages cannot afford everywhere.
+        elif self._start >= reader.first_key and self._start + reader.bn <= reader.span.keys:
+            for j in range(self._count):
+                self._copy(x[self._pages[j].item(), :, reader.head], j, target)
+        else:
+            for piece in tr.range(self._count):
+                self._copy_live(x, self._find_page(self._start + piece * self._size), piece, target)
+
+    def _find_page(self, key: tr.Int) -> tr.Int:
+        return self.reader.cache.find_page(self.reader.row, key // self.page)
+
+    def _copy_live(self, x: tr.Tensor, page: tr.Int, j: tr.Int, target: tr.Tensor) -> None:
+        reader = self.reader
+        key = self._start + j * self._size
+        live = tr.clamp(reader.span.keys - key // self.page * self.page, 0, self.page)
+        live = tr.where(key + self._size > reader.first_key, live, 0)
+        self._copy(x[page, :live, reader.head], j, target)
+
+    def _copy(self, page: tr.Tensor, j: tr.Int, target: tr.Tensor) -> None:
+        shape = self._size, target.shape[1]
+        index = (self.n * self._count + j) % (self.page // self._size)
+        tr.copy(page.tiled(*shape)[index, 0], target.tiled(*shape)[j, 0])
+
+
+@dataclass
+class _Rows:
+    """A block whose keys have each been looked up."""
+
+    reader: CacheReader
+    slots: tr.Tile
+
+    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+        source = self.reader.select_slots(x)
+        # With narrow strips a thread copies from few rows, and so needs few addresses.
+        width = int(target.shape[1])
+        strip = math.gcd(width, SWIZZLE_BYTES * BITS_PER_BYTE // x.dtype.bits)
+        for first in range(0, width, strip):
+            columns = slice(first, first + strip)
+            tr.copy(source[self.slots, columns], target[:, columns])
