@@ -58,6 +58,7 @@ from truchet._language.functions import device_print as print
 from truchet._language.functions import maximum as max
 from truchet._language.functions import minimum as min
 from truchet._language.functions import nearest as round
+from truchet._language.gathers import gather
 from truchet._language.layouts import convert
 from truchet._language.parts import concat
 from truchet._language.rings import Ring, Stage, ring
@@ -130,6 +131,7 @@ __all__ = [
     "f64",
     "floor",
     "full",
+    "gather",
     "grid",
     "grouped",
     "i1",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn, get_origin, overload
 
-from truchet import _arrays, _devices, _profile
+from truchet import _arrays, _devices, _profile, _tuples
 from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
@@ -90,6 +90,8 @@ class Kernel:
         required = sum(default is _Parameter.empty for default in defaults)
         # What completes a call that gives so many arguments by position.
         self._tails = {count: defaults[count:] for count in range(required, self._arity + 1)}
+        self._tuples = [name for name, it in self._arguments.items() if _tuples.takes_tuple(it)]
+        self._tuple_places = [list(self._arguments).index(name) for name in self._tuples]
         self._versions: dict[Hashable, Versions] = {}
         functools.update_wrapper(self, function, updated=())
 
@@ -100,8 +102,10 @@ class Kernel:
             versions = None
         tail = self._tails.get(len(arguments))
         if versions is not None and tail is not None:
-            launcher = versions.only_launcher or versions.find_launcher(keywords)
-            return _launch.get()(launcher, arguments + tail)
+            whole = arguments + tail
+            if not self._tuples or all(whole[place] is None for place in self._tuple_places):
+                launcher = versions.only_launcher or versions.find_launcher(keywords)
+                return _launch.get()(launcher, whole)
         arguments, constants = self._bind(arguments, keywords)
         return _launch.get()(self._get_launcher(constants), arguments)
 
@@ -225,14 +229,39 @@ class Kernel:
             else:
                 values[name] = value
         if with_examples:
-            for name, value in (self.example | values).items():
-                values[name] = (
-                    runtime.Example.parse(name, os.fsencode(value))
-                    if isinstance(value, str)
-                    else value
-                )
-        arguments = tuple(self._complete(self._arguments, values).values())
-        return arguments, constants
+            values = self.example | values
+        values = self._complete(self._arguments, values)
+        if self._tuples:
+            values, lengths = self._flatten(values)
+            constants |= lengths
+        if with_examples:
+            for name, value in values.items():
+                if isinstance(value, str):
+                    values[name] = runtime.Example.parse(name, os.fsencode(value))
+        return tuple(values.values()), constants
+
+    def _flatten(self, values: Mapping[str, object]) -> tuple[dict[str, object], dict[str, object]]:
+        """The arguments with each tuple's members in its place, and the tuples' lengths."""
+        flat: dict[str, object] = {}
+        lengths: dict[str, object] = {}
+        for name, value in values.items():
+            if value is None or name not in self._tuples:
+                flat[name] = value
+            elif isinstance(value, tuple | list):
+                lengths[_tuples.name_length(name)] = len(value)
+                flat.update(zip(_tuples.name_members(name, lengths) or (), value, strict=True))
+            else:
+                kind = type(value).__name__
+                raise TypeError(f"argument '{name}' must be a tuple, but is of type {kind}")
+        return flat, lengths
+
+    def _list_arguments(self, constants: Mapping[str, object]) -> dict[str, _Parameter]:
+        """The names of a launch's arguments, each with the parameter that takes it."""
+        arguments = {}
+        for name, parameter in self._arguments.items():
+            members = _tuples.name_members(name, constants)
+            arguments |= dict.fromkeys([name] if members is None else members, parameter)
+        return arguments
 
     def _complete(
         self, parameters: Mapping[str, _Parameter], values: Mapping[str, object]
@@ -286,8 +315,8 @@ class Kernel:
     ) -> runtime.Launcher:
         self._complete(self._constants, constants)
         parameters = [
-            (name, self._get_scalar_type(parameter), self._static.get(name, ()))
-            for name, parameter in self._arguments.items()
+            (name, self._get_scalar_type(parameter), self._static.get(parameter.name, ()))
+            for name, parameter in self._list_arguments(constants).items()
         ]
         return runtime.Launcher(parameters, compile_for)
 
@@ -305,9 +334,10 @@ class Kernel:
             f"'{self.name}' is written for {', '.join(self.targets)}, but the device is {gpu_arch}"
         )
 
-    def _check_ranks(self, specs: _Specs) -> None:
-        for name, spec in zip(self._arguments, specs, strict=True):
-            for mode in self._static.get(name, ()):
+    def _check_ranks(self, specs: _Specs, constants: Mapping[str, object]) -> None:
+        arguments = self._list_arguments(constants)
+        for (name, parameter), spec in zip(arguments.items(), specs, strict=True):
+            for mode in self._static.get(parameter.name, ()):
                 if isinstance(spec, TensorSpec) and not -len(spec.shape) <= mode < len(spec.shape):
                     raise ValueError(
                         f"argument '{name}' has rank {len(spec.shape)}, but must have a mode {mode}"
@@ -316,11 +346,16 @@ class Kernel:
     def _trace(self, specs: _Specs, constants: Mapping[str, object], arch: str) -> bytes:
         from truchet._language.trace import trace
 
-        self._check_ranks(specs)
-        arguments = dict(zip(self._arguments, specs, strict=True))
+        self._check_ranks(specs, constants)
+        arguments = dict(zip(self._list_arguments(constants), specs, strict=True))
+        tuples = {
+            name: members
+            for name in self._tuples
+            if (members := _tuples.name_members(name, constants)) is not None
+        }
         given = {**(self.function.__kwdefaults__ or {}), **constants}
         complete = self._complete(self._constants, given)
-        return trace(self.function, arguments, complete, arch, **self._switches)
+        return trace(self.function, arguments, complete, arch, tuples=tuples, **self._switches)
 
     def _compile_for(
         self, constants: Mapping[str, object], specs: _Specs, device: runtime.Device

@@ -77,7 +77,9 @@ def arange(extent: Int) -> Tile:
         return cast(Tile, constant(0, i32, shape))
     current().role("a tile")
     handle = compute("truchet.iota", to=type_of(i32, shape))
-    return Tile(handle, i32, shape, Facts.between(0, shape[0] - 1))
+    tile = Tile(handle, i32, shape, Facts.between(0, shape[0] - 1))
+    tile._ramp = ()
+    return tile
 
 
 def coords(like: Shaped | ShapeLike) -> tuple[Tile, ...]:

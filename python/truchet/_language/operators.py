@@ -16,6 +16,7 @@ from truchet._language.shapes import (
 from truchet._language.source import Refusal
 from truchet._language.values import (
     Held,
+    Scalar,
     apply,
     bounds_of,
     constant,
@@ -117,7 +118,18 @@ def binary(name: str, left: Any, right: Any) -> Held:
     if name not in _INTEGER_OPS:
         return wrap(_divide(name, a, b)._use(), dtype, shape, facts)
     ops = _UNSIGNED_OPS if dtype._is_unsigned else _INTEGER_OPS
-    return apply("arith." + ops[name], dtype, a, b, facts=facts)
+    result = apply("arith." + ops[name], dtype, a, b, facts=facts)
+    if name in ("+", "-"):
+        _shift_ramp(result, left, right, 1 if name == "+" else -1)
+    if name == "+":
+        _shift_ramp(result, right, left, 1)
+    return result
+
+
+def _shift_ramp(result: Held, tile: object, term: Held | int, sign: int) -> None:
+    """A tile that counts up still does once a scalar is added."""
+    if isinstance(tile, Held) and tile._ramp is not None and isinstance(term, Scalar | int):
+        result._ramp = (*tile._ramp, (sign, term))
 
 
 def _divide(name: str, a: Held, b: Held) -> Held:

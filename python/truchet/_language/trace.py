@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from truchet._errors import CompileError
@@ -10,6 +10,7 @@ from truchet._language import work
 from truchet._language.context import Region, Trace, current, show
 from truchet._language.dtypes import BY_NAME
 from truchet._language.functions import require
+from truchet._language.host_arrays import explain_subscript
 from truchet._language.misuse import retell
 from truchet._language.rewrite import call
 from truchet._language.source import Position, Refusal, describe, is_authored, position_of
@@ -28,8 +29,11 @@ def trace(
     arch: str,
     convert_layouts: bool = True,
     dependent_launch: bool = False,
+    tuples: Mapping[str, Sequence[str]] | None = None,
 ) -> bytes:
     """The kernel as MLIR bytecode. Arguments that are None are left out of it.
+
+    `tuples` names the arguments that the function takes together, in one parameter.
 
     Raises CompileError, whatever goes wrong in the function.
     """
@@ -38,10 +42,10 @@ def trace(
     state.is_dependent = dependent_launch
     try:
         with state.activate():
-            _run(state, function, arguments, constants, convert_layouts)
+            _run(state, function, arguments, constants, convert_layouts, tuples or {})
             while state.launch + 1 < state.launches:
                 state.begin_launch(state.launch + 1)
-                _run(state, function, arguments, constants, convert_layouts)
+                _run(state, function, arguments, constants, convert_layouts, tuples or {})
         return state.builder.finish()
     except CompileError as error:
         message = str(error)
@@ -57,10 +61,13 @@ def _run(
     arguments: Mapping[str, Spec | None],
     constants: Mapping[str, object],
     convert_layouts: bool,
+    tuples: Mapping[str, Sequence[str]],
 ) -> None:
     """Builds one launch."""
     code = getattr(function, "__wrapped__", function).__code__
     values = {**arguments, **constants, **_begin(state, code.co_name, arguments, convert_layouts)}
+    for name, members in tuples.items():
+        values[name] = tuple(map(values.pop, members))
     body = state.region
     leading = [values.pop(name) for name in code.co_varnames[: code.co_posonlyargcount]]
     result = call(function)(*leading, **values)
@@ -124,12 +131,12 @@ def _stand_in(name: str, spec: Spec, handle: Handle) -> object:
 
 
 def _explain(state: Trace, error: Exception) -> str:
-    stack, code, link = [], None, error.__traceback__
+    stack, code, innermost, link = [], None, None, error.__traceback__
     while link:
         here = link.tb_frame.f_code
         # The methods that `dataclasses` writes have no source to point at.
         if is_authored(here.co_filename) and not here.co_qualname.startswith("__create_fn__"):
-            code = here
+            code, innermost = here, link
             stack.append(position_of(code, link.tb_lasti))
         link = link.tb_next
     if isinstance(error, NameError) and (name := re.search(r"variable '(.+?)'", str(error))):
@@ -141,7 +148,7 @@ def _explain(state: Trace, error: Exception) -> str:
     message, notes = str(error), getattr(error, "notes", ()) if isinstance(error, Refusal) else ()
     if isinstance(error, AssertionError):
         message = f"assertion failed: {message}"
-    elif retold := retell(error):
+    elif retold := retell(error) or (innermost and explain_subscript(innermost)):
         message = retold
     elif not isinstance(error, Refusal):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__

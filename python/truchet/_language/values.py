@@ -172,12 +172,14 @@ class Numeric(Value):
 class Held(Numeric):
     """A scalar or a tile: a value in registers."""
 
-    __slots__ = ("_facts",)
+    __slots__ = ("_facts", "_ramp")
 
     def __init__(self, handle: Handle, dtype: DType, shape: Shape, facts: Facts | None) -> None:
         super().__init__(handle)
         self.dtype, self.shape = dtype, shape
         self._facts = facts or Facts.between(*dtype._range)
+        self._ramp: tuple[tuple[int, Int], ...] | None = None
+        """If it is `arange` plus and minus some scalars, each one's sign and value."""
 
     def _read(self) -> Held:
         return self
@@ -269,7 +271,9 @@ class TileMethods(Numeric):
         new, handle = tuple(extents), x._use()
         if squeeze(new) != squeeze(x.shape):
             handle = compute("truchet.reshape", x, to=type_of(x.dtype, new))
-        return cast(Tile, wrap(handle, x.dtype, new, bounds_of(x)))
+        result = wrap(handle, x.dtype, new, bounds_of(x))
+        result._ramp = x._ramp if squeeze(new) == squeeze(x.shape) else None
+        return cast(Tile, result)
 
     def with_layout(self, layout: TileLayout) -> Tile:
         """States the thread-value layout, which the ops before and after take too if they can."""

@@ -64,6 +64,7 @@ class TileSpec:
     layout: Layout | None = None
     swizzle: int | Swizzle | None = None
     """A width in bytes, unless the hardware has no such swizzle."""
+    is_aliased: bool = False
 
     def with_layout(
         self, layout: Layout | str | None = None, *, swizzle: Swizzle | int | None = None
@@ -85,6 +86,13 @@ class TileSpec:
     def in_tensor_memory(self) -> TileSpec:
         """The same, for a ring's field in tensor memory."""
         return replace(self, space="tensor")
+
+    def aliased(self) -> TileSpec:
+        """The same, for a ring's field that is one buffer, which all stages and copies share.
+
+        The ring then only passes on the right to use it. You keep two roles from doing so at once.
+        """
+        return replace(self, is_aliased=True)
 
     def over(self, base: Tensor | str, *, offset: int = 0) -> TileSpec:
         """The same, in the storage of `base`: a buffer, or the name of a field of the same ring.
@@ -118,6 +126,16 @@ def _as_index(value: Any) -> Any:
     if isinstance(value, Held) and value.dtype._is_unsigned and not _fits_i32(value):
         return binary("min", value, i32._range[1])
     return value
+
+
+def check_indices(tile: TileMethods) -> Tile:
+    """The same indices, in i32."""
+    indices = _as_index(tile._read())
+    if indices.dtype is i1:
+        raise Refusal("a view takes no mask; use the index -1 for the entries to leave out")
+    if not _fits_i32(indices):
+        raise Refusal(f"indices must be i32, not {indices.dtype}; convert with .to(tr.i32)")
+    return cast(Tile, indices.to(i32))
 
 
 def integer(value: Any, what: str) -> Any:
@@ -189,13 +207,10 @@ class Tensor(Value):
 
     def _take(self, items: list[Any]) -> Tensor:
         mode, *others = (i for i, item in enumerate(items) if isinstance(item, TileMethods))
-        indices = _as_index(items[mode]._read())
         if others or any(isinstance(item, slice) for item in items[:mode]):
-            raise Refusal("one tile can index a view, before any mode that is sliced; permute it")
-        if indices.dtype is i1:
-            raise Refusal("a view takes no mask; use the index -1 for the entries to leave out")
-        if not _fits_i32(indices):
-            raise Refusal(f"indices must be i32, not {indices.dtype}; convert with .to(tr.i32)")
+            cure = "read with tr.gather" if others else "permute it"
+            raise Refusal(f"one tile can index a view, before any mode that is sliced; {cure}")
+        indices = check_indices(items[mode])
         if not squeeze(indices.shape):
             raise Refusal(f"{indices!r} holds only one index; take it out with .item()")
         source = self[(*items[:mode], slice(None), *items[mode + 1 :])]
@@ -204,7 +219,7 @@ class Tensor(Value):
         units = [i for i, extent in enumerate(source.shape) if i and same(extent, 1)]
         if units:
             source = source._slice([0] * len(source.shape), list(source.shape), units)
-        view = self._view(compute("truchet.take", source, indices.to(i32)), shape)
+        view = self._view(compute("truchet.take", source, indices), shape)
         view._is_taken, view._whole = True, "a view that a tile indexes"
         return view
 
