@@ -4,13 +4,27 @@ Both are compile-time parameters, so they must be hashable, as frozen dataclasse
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import truchet as tr
 
 Position = tr.Int | tr.Tile
 Span = tuple[Position | None, Position | None]
 """From a start up to an end. Either may be None, for no limit, or lie beyond the sequence."""
+Verdict = tuple[Position, Position]
+"""Two conditions on a block: whether any query may see any key, and whether all see all."""
+
+
+class AuxTensor:
+    """A tensor that a mask or a score function reads. Indexing it loads, as `tr.gather` does."""
+
+    def __init__(self, tensor: tr.Tensor) -> None:
+        self._tensor = tensor
+        self.dtype = tensor.dtype
+        self.shape = tensor.shape
+
+    def __getitem__(self, key: Position | tuple[Position, ...]) -> tr.Tile:
+        return tr.gather(self._tensor, *(key if isinstance(key, tuple) else (key,)))
 
 
 @dataclass
@@ -22,12 +36,19 @@ class Sequence:
     """In decoding, where a tile's rows belong to several heads, it is a tile."""
     queries: tr.Int
     keys: tr.Int
+    aux_tensors: tuple[AuxTensor, ...] = field(default=(), kw_only=True)
 
 
 _LARGEST_SIZE = 2**30
 """A position plus this still fits i32."""
-_METHODS = ("keep", "keys", "queries")
-_PROMISES = ("hides_nothing", "has_exact_spans", "is_same_for_all_heads", "lookback_bound")
+_METHODS = ("keep", "keys", "queries", "classify_block")
+_PROMISES = (
+    "hides_nothing",
+    "has_exact_spans",
+    "has_empty_blocks",
+    "is_same_for_all_heads",
+    "lookback_bound",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +65,7 @@ class Mask:
 
         # A parent's spans say nothing about another `keep`.
         if "keep" in vars(cls):
-            for name in {"keys", "queries"} - vars(cls).keys():
+            for name in {"keys", "queries", "classify_block"} - vars(cls).keys():
                 setattr(cls, name, getattr(Mask, name))
         # Nor do its promises about other methods.
         newest_method = min(map(find_depth, _METHODS))
@@ -64,6 +85,15 @@ class Mask:
         """The same for the queries that see keys `first` to `last`, for the backward pass."""
         return self._assume()
 
+    def classify_block(
+        self, sequence: Sequence, i: Position, j: Position, rows: int, columns: int
+    ) -> Verdict:
+        """Of `rows` queries from `i` and `columns` keys from `j`. Either may be a tile of starts.
+
+        Override it to have blocks skipped in the middle of a span.
+        """
+        return True, False
+
     @property
     def hides_nothing(self) -> bool:
         """Whether every query sees every key. Jobs are then alike, and need no balancing."""
@@ -73,6 +103,11 @@ class Mask:
     def has_exact_spans(self) -> bool:
         """Whether query `i` sees just the first span of `keys(sequence, i, i)`, even for a tile."""
         return False
+
+    @property
+    def has_empty_blocks(self) -> bool:
+        """Whether `classify_block` is worth asking."""
+        return type(self).classify_block is not Mask.classify_block
 
     @property
     def is_same_for_all_heads(self) -> bool:
@@ -131,6 +166,24 @@ class Both(Mask):
     def queries(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
         ones = self.one.queries(sequence, first, last)
         return _intersect(ones, self.other.queries(sequence, first, last))
+
+    def classify_block(
+        self, sequence: Sequence, i: Position, j: Position, rows: int, columns: int
+    ) -> Verdict:
+        def classify(mask: Mask) -> Verdict:
+            some, every = mask.classify_block(sequence, i, j, rows, columns)
+            # A tile of starts comes from a search for blocks, which needs only the first answer.
+            if mask.has_empty_blocks or isinstance(i, tr.Tile) or isinstance(j, tr.Tile):
+                return some, every
+            _, (start, end) = mask.keys(sequence, i, tr.min(i + rows, sequence.queries) - 1)
+            return some, (start is None or start <= j) & (end is None or j + columns <= end)
+
+        (some, every), (others_some, others_every) = classify(self.one), classify(self.other)
+        return some & others_some, every & others_every
+
+    @property
+    def has_empty_blocks(self) -> bool:
+        return self.one.has_empty_blocks or self.other.has_empty_blocks
 
     @property
     def has_exact_spans(self) -> bool:

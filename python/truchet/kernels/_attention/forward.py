@@ -4,8 +4,9 @@ import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
 from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import Knobs
+from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.jobs import pair_offsets
-from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring
+from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring, check_sinks
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
@@ -23,6 +24,10 @@ def attention(
     scale: float,
     cu_q: tr.Tensor | None = None,
     cu_k: tr.Tensor | None = None,
+    sinks: tr.Tensor | None = None,
+    aux: tuple[tr.Tensor, ...] | None = None,
+    dropout: float = 0.0,
+    seed: tr.Tensor | None = None,
     *,
     mask: Mask = NO_MASK,
     score: ScoreMod | None = None,
@@ -36,9 +41,19 @@ def attention(
     With the offsets `cu_q` and `cu_k` the batch is packed, and no tensor has a mode B. Without
     `score`, the scale must be positive. Unless they are given, the target's schedule chooses a
     job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`.
+
+    `sinks[H]` are logits that join each row's sum. `mask` and `score` can read the tensors `aux`.
+    With a `seed[2]`, which holds a seed and an offset, weights are dropped at the rate `dropout`.
     """
     batch = Batch(q, k, v, o, lse, pair_offsets(cu_q, cu_k))
     batch.check()
-    scoring = Scoring(scale=scale, mask=mask, score_mod=score)
+    check_sinks(sinks, q.shape[-2])
+    scoring = Scoring(
+        scale=scale,
+        mask=mask,
+        score_mod=score,
+        sinks=sinks,
+        dropout=Dropout.describe(dropout, seed),
+    ).with_tensors(aux)
     knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers)
     SCHEDULES[tr.target().mma](batch, scoring, knobs)

@@ -73,10 +73,12 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
             v_blocks = job.select_keys(v, heads).tiled(bn, d)
             keys.send(k_blocks[blocks.high - 1, 0])
             queries.send(job.select_queries(q).tiled(bm, d)[job.tile, 0])
-            for n in range(blocks.high - 2, blocks.low - 1, -1):
+            n = blocks.high - 1
+            for step in range(blocks.high - 2, blocks.low - 1, -1):
+                previous, n = n, blocks.find(step, n)
                 keys.send(k_blocks[n, 0])
-                values.send(v_blocks[n + 1, 0])
-            values.send(v_blocks[blocks.low, 0])
+                values.send(v_blocks[previous, 0])
+            values.send(v_blocks[n, 0])
 
     with tr.role("math", warps=4, copies=warpgroups, registers=config.registers.math) as me:
         for job in work:
@@ -89,13 +91,15 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
             # The first block has no PV to run under.
             with keys.consume() as key:
                 qk = tr.mma(own_q, key.k.T)
-            s = scoring.apply(qk, job, tile * rows, (blocks.high - 1) * bn, masked=True)
+            n = blocks.high - 1
+            s = scoring.apply(qk, job, tile * rows, n * bn, masked=True)
             softmax = Softmax.start(scoring.scale_log2, rows=rows, lanes_per_row=LANES_PER_ROW)
             softmax, p_f32, _ = softmax.step(s)
-            p = p_f32.to(v.dtype)
+            p = scoring.drop(p_f32, job, tile * rows, n * bn).to(v.dtype)
 
             for run in blocks.runs:
-                for n in run.blocks:
+                for step in run.blocks:
+                    n = blocks.find(step, n)
                     key = keys.consume()
                     with turn():
                         qk = tr.mma(own_q, key.k.T)
@@ -104,6 +108,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                     key.release()
                     s = scoring.apply(qk, job, tile * rows, n * bn, masked=run.masked)
                     softmax, p_f32, rescale = softmax.step(s)
+                    p_f32 = scoring.drop(p_f32, job, tile * rows, n * bn)
                     value.release()
                     p = p_f32.to(v.dtype)
                     acc *= rescale[:, None]
@@ -112,7 +117,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                 query.release()
             with values.consume() as value:
                 tr.mma(p, value.v, acc)
-                inverse_sum, row_lse = softmax.finish()
+                inverse_sum, row_lse = scoring.finish(softmax, job)
             if lse is not None:
                 tr.copy(row_lse, job.select_rows(lse).tiled(rows)[tile])
             buffer = own_q if out is None else out[me]

@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 import truchet as tr
 from truchet.kernels._attention.jobs import Job
+from truchet.kernels._attention.sparsity import Search
 from truchet.library import Mask
 
 ScalarSpan = tuple[tr.Int | None, tr.Int | None]
@@ -20,12 +21,28 @@ class Run(NamedTuple):
 
 @dataclass(kw_only=True)
 class KeyBlocks:
-    """The blocks from `low` up to `high` are needed, at least one. They are visited downwards."""
+    """A job makes the steps from `high - 1` down to `low`, at least one, each for a block.
+
+    A step has its block's number, unless a sparse mask has left some out before it.
+    """
 
     low: tr.Int
     high: tr.Int
     runs: list[Run]
     """All but the first that is visited, which may be ragged and so is always masked."""
+    search: Search | None = None
+
+    def find(self, step: tr.Int, previous: tr.Int) -> tr.Int:
+        """The block of a step, given that of the step before."""
+        return step if self.search is None else self.search.find_below(previous)
+
+
+def skip_empty_blocks(search: Search, end: tr.Int) -> KeyBlocks:
+    """All are in a masked run, since `Scoring.apply` asks a sparse mask about each block."""
+    high = search.find_below(end) + 1
+    low = high - 1 - search.count_below(high - 1)
+    runs = [Run(range(high - 2, low - 1, -1), masked=True)]
+    return KeyBlocks(low=low, high=high, runs=runs, search=search)
 
 
 def find_key_blocks(job: Job, mask: Mask, *, bm: int, bn: int) -> KeyBlocks:
@@ -36,6 +53,9 @@ def find_key_blocks(job: Job, mask: Mask, *, bm: int, bn: int) -> KeyBlocks:
     low = 0 if start is None else tr.max(start, 0) // bn
     end = job.keys if end is None else tr.clamp(end, 0, job.keys)
     high = tr.max(tr.cdiv(end, bn), low + 1)
+    if mask.has_empty_blocks:
+        search = Search(lambda n: mask.classify_block(job, first_query, n * bn, bm, bn)[0], low)
+        return skip_empty_blocks(search, high)
     # Every query sees every key of the blocks from `full_low` up to `full_high`.
     full_high = high - 1 if full_end is None else tr.clamp(full_end // bn, low, high - 1)
     full_low = low if full_start is None else tr.clamp(tr.cdiv(full_start, bn), low, full_high)

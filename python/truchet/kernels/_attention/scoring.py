@@ -1,17 +1,24 @@
 """From the products of queries and keys to masked scores."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import truchet as tr
+from truchet.kernels._attention.aux_tensors import MaskWithTensors, ScoreModWithTensors
+from truchet.kernels._attention.aux_tensors import ScoreMod as ScoreMod
+from truchet.kernels._attention.dropout import Dropout
+from truchet.kernels._attention.softmax import Softmax, add_sink
 from truchet.library import Mask, Sequence, Window
 
 LOG2E = math.log2(math.e)
 NO_MASK = Window()
 
-ScoreMod = Callable[[tr.Tile, Sequence, tr.Tile, tr.Tile], tr.Tile]
-"""Changes the scaled scores `s` of the queries `i` and the keys `j`, as `library.Softcap` does."""
+
+def check_sinks(sinks: tr.Tensor | None, heads: tr.Int) -> None:
+    if sinks is not None:
+        is_float = sinks.dtype in (tr.f32, tr.f16, tr.bf16)
+        assert is_float, f"sinks must be f32, f16 or bf16, not {sinks.dtype}"
+        tr.require_shape(sinks, (heads,))
 
 
 @dataclass(kw_only=True)
@@ -19,6 +26,15 @@ class Scoring:
     scale: tr.Float
     mask: Mask
     score_mod: ScoreMod | None
+    sinks: tr.Tensor | None = None
+    dropout: Dropout | None = None
+
+    def with_tensors(self, aux: tuple[tr.Tensor, ...] | None) -> "Scoring":
+        """The same, where the mask and the `score_mod` see these as `sequence.aux_tensors`."""
+        if not aux:
+            return self
+        score_mod = None if self.score_mod is None else ScoreModWithTensors(self.score_mod, aux)
+        return replace(self, mask=MaskWithTensors(self.mask, aux), score_mod=score_mod)
 
     @property
     def scale_log2(self) -> tr.Float:
@@ -47,7 +63,49 @@ class Scoring:
         assert getattr(s, "dtype", None) == tr.f32 and s.shape, "'score' must return an f32 tile"
         if not masked:
             return s
-        return tr.where(self.is_visible(sequence, i, j), s, -math.inf)
+        if isinstance(first_query, tr.Tile) or not self.mask.has_empty_blocks:
+            return tr.where(self.is_visible(sequence, i, j), s, -math.inf)
+        rows, columns = s.shape
+        some, every = self.mask.classify_block(sequence, first_query, first_key, rows, columns)
+        if not (every & (first_key + columns <= sequence.keys)):
+            s = self.hide(s, sequence, i, j, is_any_visible=some)
+        return s
+
+    def hide(
+        self,
+        s: tr.Tile,
+        sequence: Sequence,
+        i: tr.Tile,
+        j: tr.Tile,
+        *,
+        is_any_visible: tr.Tile | tr.Int,
+    ) -> tr.Tile:
+        """Makes hidden scores -inf. A block that is known to be empty needs no `keep`."""
+        if is_any_visible:
+            s = tr.where(self.is_visible(sequence, i, j), s, -math.inf)
+        else:
+            s = tr.full(s.shape, -math.inf)
+        return s
 
     def is_visible(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile:
         return (j < sequence.keys) & self.mask.keep(sequence, i, j)
+
+    def drop(
+        self, p: tr.Tile, sequence: Sequence, first_query: tr.Int, first_key: tr.Int
+    ) -> tr.Tile:
+        """Zeroes what dropout drops of a block's P, once it is summed. `finish` scales the rest."""
+        if self.dropout is None:
+            return p
+        return tr.where(self.dropout.draw(p.shape, sequence, first_query, first_key), p, 0)
+
+    def finish(self, softmax: Softmax, sequence: Sequence) -> tuple[tr.Tile, tr.Tile]:
+        """What each row of O is multiplied by, and its natural LSE."""
+        factor, lse = softmax.finish()
+        if self.sinks is not None:
+            sink = tr.gather(self.sinks, sequence.head)
+            # Where heads are packed, there is a column of sinks.
+            weight, lse = add_sink(lse, sink.reshape(-1) if sink.shape else sink)
+            factor *= weight
+        if self.dropout is not None:
+            factor *= self.dropout.find_scale()
+        return factor, lse

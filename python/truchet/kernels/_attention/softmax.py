@@ -10,6 +10,15 @@ LOWEST_MAX = -3e38
 """It is finite, so that a row that has seen nothing does not take infinity from infinity."""
 
 
+def add_sink(lse: tr.Tile, sink: tr.Tile | tr.Scalar) -> tuple[tr.Tile, tr.Tile]:
+    """Lets one more logit join finished rows. Returns what O is multiplied by, and the new LSE."""
+    logit = sink.to(tr.f32)
+    # Equal infinities have no difference.
+    lesser = tr.exp(-tr.where(lse == logit, 0, tr.abs(lse - logit)))
+    weight = tr.where(lse >= logit, 1, lesser) * tr.rcp(1 + lesser)
+    return weight, tr.max(lse, logit) + tr.log(1 + lesser)
+
+
 @dataclass(kw_only=True)
 class Softmax:
     """What is known of each row after some blocks of its scores."""
