@@ -1,25 +1,66 @@
-"""The tensors that the attention kernels take, and what they require of their shapes."""
+"""The tensors that the attention kernels take, and what they require of their shapes and types."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._attention.descales import NO_DESCALES, Descales
+from truchet.kernels._attention.hardware import VECTOR_BYTES
 from truchet.kernels._attention.jobs import Offsets
+
+WIDEST_HEAD = 256
+MMA_DEPTH_BYTES = 32
+"""Of a row of each operand, along K, in one MMA instruction."""
+
+
+def count_bytes(dtype: tr.DType, elements: int = 1) -> int:
+    return elements * dtype.bits // 8
+
+
+def pad_width(x: tr.Tensor, row_bytes: int = MMA_DEPTH_BYTES) -> int:
+    """The columns of a tile for the heads of `x`, if its rows are multiples of so many bytes.
+
+    TMA fills the columns that `x` lacks with zeros, and does not store them.
+    """
+    step = row_bytes // count_bytes(x.dtype)
+    return tr.cdiv(int(x.shape[-1]), step) * step
+
+
+def check_head_dim(x: tr.Tensor, name: str) -> None:
+    d = x.shape[-1]
+    step = VECTOR_BYTES // count_bytes(x.dtype)
+    assert d % step == 0 and 0 < d <= WIDEST_HEAD, (
+        f"the head dim of {name} is {d}, not a multiple of {step} up to {WIDEST_HEAD}"
+    )
+
+
+def check_types(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor) -> None:
+    assert q.dtype in (tr.f16, tr.bf16, tr.e4m3), f"q is {q.dtype}, not f16, bf16 or e4m3"
+    assert k.dtype in (q.dtype, tr.e4m3), f"k is {k.dtype}, but must be e4m3 or of q's type"
+    assert v.dtype == k.dtype, f"v is {v.dtype}, but k is {k.dtype}"
+    assert o.dtype.is_float and o.dtype.bits >= 16, f"o is {o.dtype}, not f16, bf16 or f32"
 
 
 def check_heads(
     q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor, lse: tr.Tensor | None, *, rank: int
 ) -> None:
+    """`rank` is that of q. Packed queries may go with keys that are not packed."""
     tr.require_shape(q, (None,) * rank)
     *batch, length, heads, d = q.shape
-    assert d in (64, 128, 256), f"the head dim is {d}, not 64, 128 or 256"
-    tr.require_shape(k, (None,) * (rank - 1) + (d,))
-    tr.require_shape(v, k.shape)
-    tr.require_shape(o, q.shape)
+    check_types(q, k, v, o)
+    check_head_dim(q, "q")
+    key_rank = 4 if rank == 4 or len(k.shape) == 4 else 3
+    tr.require_shape(k, (None,) * (key_rank - 1) + (d,))
+    tr.require_shape(v, (*k.shape[:-1], None))
+    check_head_dim(k, "k")
+    check_head_dim(v, "v")
+    tr.require_shape(o, (*q.shape[:-1], v.shape[-1]))
     tr.require_shape(lse, (*batch, heads, length))
     tr.require(heads % tr.max(k.shape[-2], 1) == 0, "the heads of k must divide those of q")
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """Attention's tensors. The batch is padded, or with `offsets` packed."""
 
     q: tr.Tensor
@@ -28,12 +69,19 @@ class Batch(NamedTuple):
     o: tr.Tensor
     lse: tr.Tensor | None
     offsets: Offsets | None
+    descales: Descales = NO_DESCALES
+
+    def __iter__(self) -> Iterator[tr.Tensor | Offsets | None]:
+        return iter((self.q, self.k, self.v, self.o, self.lse, self.offsets))
 
     def check(self) -> None:
-        q, k, v, o, lse, offsets = self
+        q, k, offsets = self.q, self.k, self.offsets
+        check_heads(q, k, self.v, self.o, self.lse, rank=4 if offsets is None else 3)
         if offsets is None:
-            check_heads(q, k, v, o, lse, rank=4)
-            tr.require_shape(k, (q.shape[0], None, None, None))
+            sequences = q.shape[0]
+            tr.require_shape(k, (sequences, None, None, None))
         else:
-            check_heads(q, k, v, o, lse, rank=3)
+            sequences = offsets.queries.shape[0] - 1
+            tr.require_shape(k, (None, None, None))
             tr.require_shape(offsets.keys, offsets.queries.shape[:1])
+        self.descales.check(sequences, k.shape[-2])

@@ -4,6 +4,7 @@ import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
 from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.config import Knobs
+from truchet.kernels._attention.descales import Descales
 from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring, check_sinks
@@ -28,6 +29,9 @@ def attention(
     aux: tuple[tr.Tensor, ...] | None = None,
     dropout: float = 0.0,
     seed: tr.Tensor | None = None,
+    q_descale: tr.Tensor | None = None,
+    k_descale: tr.Tensor | None = None,
+    v_descale: tr.Tensor | None = None,
     *,
     mask: Mask = NO_MASK,
     score: ScoreMod | None = None,
@@ -44,8 +48,12 @@ def attention(
 
     `sinks[H]` are logits that join each row's sum. `mask` and `score` can read the tensors `aux`.
     With a `seed[2]`, which holds a seed and an offset, weights are dropped at the rate `dropout`.
+
+    v and o may have another head dim than q and k. Either all of q, k and v, or only k and v, may
+    be e4m3. Each is multiplied by its descale [B,Hk], if it has one.
     """
-    batch = Batch(q, k, v, o, lse, pair_offsets(cu_q, cu_k))
+    descales = Descales(q_descale, k_descale, v_descale)
+    batch = Batch(q, k, v, o, lse, pair_offsets(cu_q, cu_k), descales)
     batch.check()
     check_sinks(sinks, q.shape[-2])
     scoring = Scoring(

@@ -36,9 +36,15 @@ class Softmax:
         row_sum = tr.zeros((rows, lanes_per_row))
         return Softmax(scale_log2=scale_log2, row_max=row_max, row_sum=row_sum)
 
-    def update_max(self, s: tr.Tile, *, threshold: float = 0) -> tuple["Softmax", tr.Tile]:
-        """Also returns what O must be rescaled by. Growth up to `threshold` is put off."""
-        row_max = tr.max(self.row_max, s.max(1) * self.scale_log2)
+    def update_max(
+        self, s: tr.Tile, *, threshold: float = 0, boost: float = 0
+    ) -> tuple["Softmax", tr.Tile]:
+        """Also returns what O must be rescaled by. Growth up to `threshold` is put off.
+
+        The maximum is kept `boost` too low. P and its sum grow alike, so the results are the same.
+        """
+        highest = s.max(1) * self.scale_log2
+        row_max = tr.max(self.row_max, highest - boost if boost else highest)
         if threshold:
             row_max = tr.where(row_max - self.row_max <= threshold, self.row_max, row_max)
         rescale = tr.exp2(self.row_max - row_max)
@@ -57,9 +63,9 @@ class Softmax:
             lane_sums = p.reshape(rows, -1, lanes, COLUMNS_PER_LANE).sum((1, 3))
         return replace(self, row_sum=self.row_sum + lane_sums)
 
-    def step(self, s: tr.Tile) -> tuple["Softmax", tr.Tile, tr.Tile]:
+    def step(self, s: tr.Tile, *, boost: float = 0) -> tuple["Softmax", tr.Tile, tr.Tile]:
         """Takes in a block of scores. Also returns its P, and what O must be rescaled by."""
-        softmax, rescale = self.update_max(s)
+        softmax, rescale = self.update_max(s, boost=boost)
         p = tr.exp2(softmax.subtract_max(s))
         return softmax.update_sum(p), p, rescale
 
