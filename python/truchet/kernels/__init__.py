@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from truchet import _lazy
 
 if _TYPE_CHECKING:
+    from truchet.kernels._attention.append import append_to_cache
     from truchet.kernels._attention.backward import attention_backward
-    from truchet.kernels._attention.cache import append_to_cache
     from truchet.kernels._attention.decode import attention_decode
     from truchet.kernels._attention.forward import attention
     from truchet.kernels._delta_net.decode import delta_net_decode

@@ -3,35 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
-from truchet import _arrays, kernels
 from truchet._arrays import Array
 from truchet.library import Mask
 from truchet.ops import _attention_plan
 from truchet.ops._arguments import Hint, Refused, get_index, get_integer
-from truchet.ops._attention_arguments import check_alike, check_heads, describe_mismatch
+from truchet.ops._attention_append import Rotation, describe_appending
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_options import Options, describe_call
 from truchet.ops._attention_scores import Score
 
 
-def _count_new(k: Array | None, v: Array | None, call: Call) -> int:
-    if k is None and v is None:
-        return 0
-    if k is None or v is None:
-        raise ValueError("arguments 'k' and 'v' must be given together")
-    new_k = check_heads(k, "k", is_packed=False)
-    new_v = check_heads(v, "v", is_packed=False)
-    check_alike(call.q, new_k, new_v)
-    if new_k.info.shape[0] != call.sequences.count:
-        raise describe_mismatch(call.q, new_k, "batch size")
-    if new_k.count != call.k.count:
-        raise ValueError(f"argument 'k' has {new_k.count} heads, but 'k_cache' has {call.k.count}")
-    if new_v.dim != call.v.dim:
-        raise describe_mismatch(new_v, call.v, "head dim")
-    return new_k.info.shape[1]
-
-
-def _read_lengths(call: Call, cache_seqlens: Array | int | None, new: int) -> int:
+def _read_lengths(call: Call, cache_seqlens: Array | int | None, appends: bool) -> int:
     """Sets the call's `lengths`, and returns how many keys each sequence holds besides."""
     sequences = call.sequences
     if sequences.lengths is not None:
@@ -41,7 +23,7 @@ def _read_lengths(call: Call, cache_seqlens: Array | int | None, new: int) -> in
             )
         return 0
     if cache_seqlens is None:
-        if new:
+        if appends:
             raise ValueError("argument 'cache_seqlens' must say where 'k' and 'v' are appended")
         return sequences.capacity
     if getattr(cache_seqlens, "ndim", 0):
@@ -68,6 +50,10 @@ def flash_attn_with_kvcache(
     block_table: Array | None = None,
     cu_seqlens_q: Array | None = None,
     max_seqlen_q: int | None = None,
+    cu_seqlens_k_new: Array | None = None,
+    rotary_cos: Array | None = None,
+    rotary_sin: Array | None = None,
+    rotary_seqlens: Array | None = None,
     rotary_interleaved: bool = True,
     softmax_scale: float | None = None,
     causal: bool = False,
@@ -96,12 +82,8 @@ def flash_attn_with_kvcache(
     sm_margin: Hint = 0,
     alibi_slopes: Refused = None,
     aux_scalars: Refused = None,
-    cu_seqlens_k_new: Refused = None,
     dropout_p: Refused = 0,
     mask_mod: Refused = None,
-    rotary_cos: Refused = None,
-    rotary_seqlens: Refused = None,
-    rotary_sin: Refused = None,
     score_mod: Refused = None,
 ) -> Any:
     """`flash_attn_func` against the live keys of a cache, after appending `k` and `v` to it.
@@ -111,7 +93,8 @@ def flash_attn_with_kvcache(
         k_cache: `[B, Lk, Hk, D]`, or with a table `[pages, page size, Hk, D]`.
         v_cache: Like `k_cache`, with a head dim of its own.
         k: `[B, new, Hk, D]`, written into the cache from `cache_seqlens`, which is not changed.
-        v: Like `k`.
+            For an e4m3 cache it is e4m3, or has 16 bits and is divided by `k_descale`.
+        v: Like `k`, with the head dim of `v_cache`.
         cache_seqlens: The keys that each sequence has so far: an integer, or `[B]` in i32. By
             default the cache is full.
         cache_batch_idx: `[B]` in i32: each sequence's row of the cache, or of the table.
@@ -120,14 +103,22 @@ def flash_attn_with_kvcache(
         block_table: Another name for `page_table`.
         cu_seqlens_q: `[B + 1]` in i32: where each sequence's queries start, and the last ones end.
         max_seqlen_q: A hint, on which no result depends.
+        cu_seqlens_k_new: Like `cu_seqlens_q`, for `k` and `v`, which are then `[total, Hk, D]`.
+        rotary_cos: `[positions, rotary dim / 2]`. With it, the first channels of `k` and of a copy
+            of `q` are rotated. Queries advance in position only under a mask, such as `causal`.
+        rotary_sin: Like `rotary_cos`.
+        rotary_seqlens: `[B]` in i32: the position of each first new key, by default its slot.
+        rotary_interleaved: Pairs neighbouring channels, rather than the rotary dim's two halves.
         seqused_k: Another name for `cache_seqlens`.
 
     The other arguments are those of `flash_attn_func`. There is no backward pass.
     """
     call = describe_call(cast(Options, locals()), k_cache, v_cache, ("k_cache", "v_cache"))
     sequences = call.sequences
-    new = _count_new(k, v, call)
-    held = _read_lengths(call, cache_seqlens, new)
+    rotation = Rotation(rotary_cos, rotary_sin, rotary_seqlens, rotary_interleaved)
+    appending = describe_appending(call, k, v, cu_seqlens_k_new, rotation)
+    new = 0 if appending is None else appending.count
+    held = _read_lengths(call, cache_seqlens, appends=new > 0 or cu_seqlens_k_new is not None)
     sequences.more = held + new
     if sequences.more > sequences.capacity:
         raise ValueError(
@@ -136,8 +127,6 @@ def flash_attn_with_kvcache(
         )
     _attention_plan.check(call, out)
 
-    if new and sequences.count:
-        place = sequences.lengths, held, sequences.table, sequences.rows
-        kernels.append_to_cache(k, v, k_cache, v_cache, *place)
-        _arrays.mark_written(k_cache, v_cache)
+    if appending is not None:
+        appending.launch(call, held)
     return _attention_plan.attend(call, out, return_lse or return_attn_probs or return_softmax_lse)

@@ -11,7 +11,6 @@ MOST_KEYS = 2**30
 """Of a sequence. A position plus a window or a block must fit i32."""
 NO_PAGE = -1
 """It lies beyond the edge, so it reads as zeros and takes no stores."""
-HEADS_PER_COPY = 8
 
 
 def needs_gathers(page: int | None, *, has_left_pads: bool) -> bool:
@@ -141,48 +140,3 @@ class Cache:
         given = 0 if self.lengths is None else tr.load(self.lengths[batch])
         held = tr.clamp(given, 0, slots)
         return held if self.more is None else held + tr.clamp(self.more, 0, slots - held)
-
-
-EXAMPLE = {
-    **dict.fromkeys(("new_k", "new_v"), "bf16[2,3,4,128]"),
-    **dict.fromkeys(("k", "v"), "bf16[2,64,4,128]"),
-}
-
-
-@tr.kernel(static={name: [-1] for name in ("new_k", "new_v", "k", "v")}, example=EXAMPLE)
-def append_to_cache(
-    new_k: tr.Tensor,
-    new_v: tr.Tensor,
-    k: tr.Tensor,
-    v: tr.Tensor,
-    lengths: tr.Tensor | None = None,
-    more: int = 0,
-    table: tr.Tensor | None = None,
-    rows: tr.Tensor | None = None,
-) -> None:
-    """Writes new_k and new_v[B,L,Hk,D] after the keys that `attention_decode` would read.
-
-    What does not fit is dropped.
-    """
-    cache = Cache(k=k, v=v, lengths=lengths, more=more, table=table, rows=rows)
-    tr.require_shape(new_k, (None, None, *k.shape[-2:]))
-    tr.require_shape(new_v, new_k.shape)
-    cache.check(new_k.shape[0])
-    tr.require_shape(v, k.shape)
-    sequences, tokens = new_k.shape[:2]
-    _, page_size, heads, d = k.shape
-    work = tr.persistent((tr.cdiv(heads, HEADS_PER_COPY), tokens, sequences))
-
-    with tr.role("copy", warps=2):
-        for head_tile, token, batch in work:
-            row = cache.find_row(batch)
-            position = cache.count_keys(batch) + token
-            fits = position < cache.capacity
-            if table is not None:
-                page, position = divmod(position, tr.max(page_size, 1))
-                row = cache.find_page(row, page)
-            if fits:
-                for new, old in (new_k, k), (new_v, v):
-                    source = new.tiled(HEADS_PER_COPY, d)
-                    target = old.tiled(HEADS_PER_COPY, d)
-                    tr.copy(source[batch, token, head_tile, 0], target[row, position, head_tile, 0])

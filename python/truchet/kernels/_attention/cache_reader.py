@@ -21,10 +21,10 @@ BITS_PER_BYTE = 8
 class Block(Protocol):
     """`bn` keys whose places are known."""
 
-    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+    def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         """From the cache's k or v, or a constant slice of their last mode, to a [bn, width] view.
 
-        Columns that `x` lacks arrive as zeros.
+        `column` counts in such widths. Columns that `x` lacks arrive as zeros.
         """
 
 
@@ -92,7 +92,7 @@ class _Run:
     reader: CacheReader
     n: tr.Int
 
-    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+    def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         reader = self.reader
         start, keys = reader.span
         if reader.cache.offsets is not None:
@@ -101,7 +101,7 @@ class _Run:
             live = x[reader.row, :, reader.head]
         else:
             live = x[reader.row, start : start + keys, reader.head]
-        tr.copy(live.tiled(*target.shape)[self.n, 0], target)
+        tr.copy(live.tiled(*target.shape)[self.n, column], target)
 
 
 @dataclass
@@ -125,32 +125,33 @@ class _Pieces:
             keys = self._start + tr.min(lanes, self._count - 1) * self._size
             self._pages = self.reader.cache.find_page(self.reader.row, keys // self.page)
 
-    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+    def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         reader = self.reader
+        shape = self._size, target.shape[1]
+
+        def copy(page: tr.Tensor, j: tr.Int) -> None:
+            index = (self.n * self._count + j) % (self.page // self._size)
+            tr.copy(page.tiled(*shape)[index, column], target.tiled(*shape)[j, 0])
+
         if self._count == 1:
-            self._copy_live(x, self._page, 0, target)
+            copy(x[self._page, : self._count_live(0), reader.head], 0)
         # Clipping takes many instructions, which small pages cannot afford everywhere.
         elif self._start >= reader.first_key and self._start + reader.bn <= reader.span.keys:
             for j in range(self._count):
-                self._copy(x[self._pages[j].item(), :, reader.head], j, target)
+                copy(x[self._pages[j].item(), :, reader.head], j)
         else:
             for piece in tr.range(self._count):
-                self._copy_live(x, self._find_page(self._start + piece * self._size), piece, target)
+                page = self._find_page(self._start + piece * self._size)
+                copy(x[page, : self._count_live(piece), reader.head], piece)
 
     def _find_page(self, key: tr.Int) -> tr.Int:
         return self.reader.cache.find_page(self.reader.row, key // self.page)
 
-    def _copy_live(self, x: tr.Tensor, page: tr.Int, j: tr.Int, target: tr.Tensor) -> None:
-        reader = self.reader
-        key = self._start + j * self._size
-        live = tr.clamp(reader.span.keys - key // self.page * self.page, 0, self.page)
-        live = tr.where(key + self._size > reader.first_key, live, 0)
-        self._copy(x[page, :live, reader.head], j, target)
-
-    def _copy(self, page: tr.Tensor, j: tr.Int, target: tr.Tensor) -> None:
-        shape = self._size, target.shape[1]
-        index = (self.n * self._count + j) % (self.page // self._size)
-        tr.copy(page.tiled(*shape)[index, 0], target.tiled(*shape)[j, 0])
+    def _count_live(self, piece: tr.Int) -> tr.Int:
+        """Of the slots of a piece's page."""
+        key = self._start + piece * self._size
+        live = tr.clamp(self.reader.span.keys - key // self.page * self.page, 0, self.page)
+        return tr.where(key + self._size > self.reader.first_key, live, 0)
 
 
 @dataclass
@@ -160,11 +161,11 @@ class _Rows:
     reader: CacheReader
     slots: tr.Tile
 
-    def load(self, x: tr.Tensor, target: tr.Tensor) -> None:
+    def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         source = self.reader.select_slots(x)
         # With narrow strips a thread copies from few rows, and so needs few addresses.
         width = int(target.shape[1])
         strip = math.gcd(width, SWIZZLE_BYTES * BITS_PER_BYTE // x.dtype.bits)
         for first in range(0, width, strip):
-            columns = slice(first, first + strip)
-            tr.copy(source[self.slots, columns], target[:, columns])
+            start = column * width + first
+            tr.copy(source[self.slots, start : start + strip], target[:, first : first + strip])

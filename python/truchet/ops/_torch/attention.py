@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from truchet.ops import _attention, _attention_backward, _attention_decode
+from truchet.ops._attention_append import refuse_without_new_keys
 from truchet.ops._attention_options import SEED_BOUND, choose_alias
 from truchet.ops._attention_scores import UNCHANGED, describe_scores, get_dropout
 from truchet.ops._attention_sequences import check_longest, check_packing
@@ -33,6 +34,10 @@ _INFERENCE = (
     "SymInt? max_seqlen_q=None, ScalarType? out_dtype=None"
 )
 _SERVING = f"{_OPTIONS}, {_INFERENCE}, Tensor? cache_leftpad=None, Tensor? cu_seqlens_q=None"
+_APPENDING = (
+    "Tensor? cu_seqlens_k_new=None, Tensor? rotary_cos=None, Tensor? rotary_sin=None, "
+    "Tensor? rotary_seqlens=None, bool rotary_interleaved=True"
+)
 _DIFFERENTIABLE = "q", "k", "v", "qv", "learnable_sink"
 """In the order of the backward pass's results."""
 
@@ -112,7 +117,7 @@ _DECODE = CustomOp(
 _APPEND_AND_DECODE = CustomOp(
     "attention_append_and_decode",
     "(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor k, Tensor v, "
-    f"{_CACHE}, {_SCORES}, {_SERVING}) -> (Tensor, Tensor)",
+    f"{_CACHE}, {_SCORES}, {_SERVING}, {_APPENDING}) -> (Tensor, Tensor)",
     _with_objects(_run_decode),
     _allocate_results,
     attention_rules.CACHED,
@@ -232,8 +237,8 @@ def _for_schema(arguments: Arguments, values: str = "v", differentiable: bool = 
 def _call_forward(op: CustomOp, arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     """Copies the result into `out`, if there is one."""
     out = None if arguments["out"] is None else _check_heads(arguments, "out")
-    is_wider = out is not None and arguments["q"].dtype.itemsize == 1
-    result, lse = op.call(arguments | {"out_dtype": out.dtype if is_wider else None})
+    out_dtype = out.dtype if out is not None and arguments["q"].dtype.itemsize == 1 else None
+    result, lse = op.call(arguments | {"out_dtype": out_dtype})
     if out is not None:
         if out.dtype != result.dtype:
             raise TypeError(f"argument 'out' is {out.dtype}, but must be {result.dtype}")
@@ -275,8 +280,10 @@ def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     lengths = arguments["cache_seqlens"]
     arguments["cache_seqlens"] = lengths if isinstance(lengths, Tensor) else None
     arguments["cache_length"] = None if isinstance(lengths, Tensor) else lengths
-    op = _DECODE if arguments["k"] is None and arguments["v"] is None else _APPEND_AND_DECODE
-    return _call_forward(op, arguments)
+    if arguments["k"] is not None or arguments["v"] is not None:
+        return _call_forward(_APPEND_AND_DECODE, arguments)
+    refuse_without_new_keys(arguments)
+    return _call_forward(_DECODE, arguments)
 
 
 CALLS: dict[str, Callable[[Arguments], object]] = {
