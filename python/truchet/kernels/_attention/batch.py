@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.descales import NO_DESCALES, Descales
 from truchet.kernels._attention.hardware import VECTOR_BYTES
 from truchet.kernels._attention.jobs import Offsets
+from truchet.kernels._attention.sequences import Sequences
 
 WIDEST_HEAD = 256
 MMA_DEPTH_BYTES = 32
@@ -70,18 +72,25 @@ class Batch:
     lse: tr.Tensor | None
     offsets: Offsets | None
     descales: Descales = NO_DESCALES
+    served: Sequences | None = None
+    """In place of `offsets`, where sequences have lengths of their own or lie in a cache."""
+
+    @property
+    def sequences(self) -> Sequences:
+        if self.served is not None:
+            return self.served
+        cu_q, cu_k = self.offsets or (None, None)
+        return Sequences(q=self.q, cache=Cache(k=self.k, v=self.v, offsets=cu_k), cu_q=cu_q)
 
     def __iter__(self) -> Iterator[tr.Tensor | Offsets | None]:
         return iter((self.q, self.k, self.v, self.o, self.lse, self.offsets))
 
     def check(self) -> None:
-        q, k, offsets = self.q, self.k, self.offsets
-        check_heads(q, k, self.v, self.o, self.lse, rank=4 if offsets is None else 3)
-        if offsets is None:
-            sequences = q.shape[0]
-            tr.require_shape(k, (sequences, None, None, None))
-        else:
-            sequences = offsets.queries.shape[0] - 1
-            tr.require_shape(k, (None, None, None))
-            tr.require_shape(offsets.keys, offsets.queries.shape[:1])
-        self.descales.check(sequences, k.shape[-2])
+        sequences = self.sequences
+        assert sequences.cache.offsets is None or sequences.cu_q is not None, (
+            "a packed batch needs both cu_q and cu_k"
+        )
+        rank = 4 if sequences.cu_q is None else 3
+        check_heads(self.q, self.k, self.v, self.o, self.lse, rank=rank)
+        sequences.check()
+        self.descales.check(sequences.count, self.k.shape[-2])
