@@ -44,6 +44,14 @@ def _find_uncompared_attribute(value: object) -> str | None:
     return next((name for name in getattr(value, "__dict__", ()) if name not in fields), None)
 
 
+def parse_examples(values: Mapping[str, object]) -> tuple[object, ...]:
+    """The arguments, of which those that are strings have the syntax of `--arg`."""
+    return tuple(
+        runtime.Example.parse(name, os.fsencode(value)) if isinstance(value, str) else value
+        for name, value in values.items()
+    )
+
+
 class Kernel:
     """A function in the tile language. Calling it launches it.
 
@@ -234,11 +242,7 @@ class Kernel:
         if self._tuples:
             values, lengths = self._flatten(values)
             constants |= lengths
-        if with_examples:
-            for name, value in values.items():
-                if isinstance(value, str):
-                    values[name] = runtime.Example.parse(name, os.fsencode(value))
-        return tuple(values.values()), constants
+        return parse_examples(values) if with_examples else tuple(values.values()), constants
 
     def _flatten(self, values: Mapping[str, object]) -> tuple[dict[str, object], dict[str, object]]:
         """The arguments with each tuple's members in its place, and the tuples' lengths."""

@@ -17,7 +17,7 @@ from truchet import _arrays, _devices, _profile
 from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CheckError, CompileError
-from truchet._kernel import Kernel
+from truchet._kernel import Kernel, parse_examples
 from truchet._native import compiler
 from truchet._native import profile as native_profile
 from truchet._signature import TensorSpec
@@ -99,7 +99,8 @@ class _Search:
     ) -> None:
         """`gpu_arch` replaces the architecture of the arguments' device."""
         self.kernel, self.configs = kernel, configs
-        self.arguments, _ = kernel._bind(tuple(arguments), {})
+        self.arguments, self._lengths = kernel._bind(tuple(arguments), {})
+        self._names = list(kernel._list_arguments(self._lengths))
         self.ordinal, self.specs = self._specify(self.arguments)
         self.device = _devices.get_device(self.ordinal)
         self.arch = kernel._choose_arch(gpu_arch or self.device.arch)
@@ -107,17 +108,17 @@ class _Search:
         self.dropped: dict[int, str] = {}
         for index, config in enumerate(configs):
             try:
-                self.sources[index] = kernel._trace(self.specs, config, self.arch)
+                self.sources[index] = kernel._trace(self.specs, config | self._lengths, self.arch)
             except CompileError as error:
                 self.dropped[index] = f"does not compile: {error}"
 
     def _specify(self, arguments: tuple[object, ...]) -> tuple[int, Sequence[Any]]:
-        return self.kernel._get_launcher(self.configs[0]).specify(arguments)
+        return self.kernel._get_launcher(self.configs[0] | self._lengths).specify(arguments)
 
     def describe_problem(self) -> dict[str, object]:
         """The sizes and scalars of the call."""
         problem: dict[str, object] = {}
-        arguments = zip(self.kernel._arguments, self.arguments, self.specs, strict=True)
+        arguments = zip(self._names, self.arguments, self.specs, strict=True)
         for name, value, spec in arguments:
             if isinstance(spec, TensorSpec):
                 info = _arrays.describe(value, name)
@@ -131,16 +132,17 @@ class _Search:
         kernel = self.kernel
         advice = "give small arguments for the emulator in check={...}, or pass check=False"
         values = {}
-        for name, value, spec in zip(kernel._arguments, self.arguments, self.specs, strict=True):
+        (given, _), (example, _) = kernel._flatten(given), kernel._flatten(kernel.example)
+        for name, value, spec in zip(self._names, self.arguments, self.specs, strict=True):
             if name in given:
                 values[name] = given[name]
-            elif spec is None or (name not in kernel.example and not isinstance(spec, TensorSpec)):
+            elif spec is None or (name not in example and not isinstance(spec, TensorSpec)):
                 values[name] = value
-            elif name in kernel.example:
-                values[name] = kernel.example[name]
+            elif name in example:
+                values[name] = example[name]
             else:
                 raise ValueError(f"'{kernel.name}' has no example of '{name}'; {advice}")
-        ordinal, specs = self._specify(kernel._bind((), values, with_examples=True)[0])
+        ordinal, specs = self._specify(parse_examples(values))
         if ordinal != _devices.HOST:
             raise ValueError("the check runs on the emulator, so its tensors must be on the CPU")
         for name, small, real in zip(values, specs, self.specs, strict=True):

@@ -1,5 +1,6 @@
 """Makes a kernel a custom op."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from truchet.ops._torch.custom_op import guard_derivatives
 
 def _get_schema_type(kernel: Kernel, parameter: inspect.Parameter) -> str:
     """Tells a scalar by its annotation, its default or its example; the rest are tensors."""
+    if parameter.name in kernel._tuples:
+        return "Tensor[]?" if parameter.default is None else "Tensor[]"
     samples = (parameter.default, kernel.example.get(parameter.name, parameter.empty))
     dtype = kernel._get_scalar_type(parameter)
     for sample in samples:
@@ -47,6 +50,7 @@ def _make_schema(
         default = kernel._arguments[inputs[index]].default
         if default is inspect.Parameter.empty:
             break
+        default = list(default) if isinstance(default, tuple) else default
         parameters[index] += f"={int(default) if isinstance(default, bool) else default}"
     returned = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     return f"({', '.join(parameters)}) -> {returned}"
@@ -88,14 +92,17 @@ def register(
     def check_writes(bundle: compiler.Bundle) -> None:
         # PyTorch would reorder or drop a write that it has not been told of.
         for parameter, _, written in bundle.parameters:
-            if written and parameter not in allocators and parameter not in mutates:
+            if written and parameter.partition("[")[0] not in (*allocators, *mutates):
                 raise ValueError(
                     f"'{kernel.name}' writes to '{parameter}'; name it in outputs= or mutates="
                 )
 
     given = dict(constants or {})
     kernel._complete(kernel._constants, given)
-    versions = Versions(kernel, check_writes)
+
+    @functools.cache
+    def get_versions(*tuple_lengths: object) -> Versions:
+        return Versions(kernel, check_writes)
 
     def allocate(arguments: tuple[Any, ...]) -> dict[str, Any]:
         # The dispatcher leaves out trailing arguments that have their defaults.
@@ -109,7 +116,9 @@ def register(
 
     def run(*arguments: Any) -> Any:
         values = allocate(arguments)
-        versions.find_launcher(given).launch(tuple(values[key] for key in kernel._arguments))
+        flat, lengths = kernel._flatten({key: values[key] for key in kernel._arguments})
+        launcher = get_versions(*lengths.items()).find_launcher(given | lengths)
+        launcher.launch(tuple(flat.values()))
         return get_results(values)
 
     op = torch.library.custom_op(
