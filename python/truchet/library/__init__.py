@@ -8,11 +8,10 @@ from truchet.library._packing import count_group, find_head, find_sequence, read
 from truchet.library._random import philox, uniform
 from truchet.library._reductions import Cluster, GemmJob, Serial, Sums, Unswizzled
 from truchet.library._stream_k import StreamK
-from truchet.library._tensor_masks import Alibi, BlockSparse, DenseMask, KeyPadding
+from truchet.library._tensor_masks import BlockSparse, DenseMask, KeyPadding
 from truchet.library._topk import topk
 
 __all__ = [
-    "Alibi",
     "BlockSparse",
     "BlockedScales",
     "Chunked",

@@ -1,23 +1,20 @@
-"""Masks and changes of scores that read tensors. `tensor` is a place in `sequence.aux_tensors`."""
+"""Masks that read tensors. `tensor` is a place in `sequence.aux_tensors`."""
 
 import math
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.library._masks import AuxTensor, Mask, Position, Sequence, Softcap, Verdict, check_size
+from truchet.library._masks import AuxTensor, Mask, Position, Sequence, Verdict, check_size
 
 
-def _find(owner: object, sequence: Sequence, place: int, ranks: tuple[int, ...]) -> AuxTensor:
+def _find(owner: Mask, sequence: Sequence, place: int, ranks: tuple[int, ...]) -> AuxTensor:
     reads = f"{type(owner).__name__} reads aux_tensors[{place}]"
     count = len(sequence.aux_tensors)
     tr.require(0 <= place < count, f"{reads}, but the number of aux_tensors is {count}")
     x = sequence.aux_tensors[place]
     allowed = " or ".join(map(str, ranks))
     tr.require(len(x.shape) in ranks, f"{reads}, whose rank is {len(x.shape)}, not {allowed}")
-    is_mask = isinstance(owner, Mask)
-    suits = not x.dtype.is_float if is_mask else x.dtype.is_float
-    wanted = "booleans or integers" if is_mask else "floats"
-    tr.require(suits, f"{reads}, which holds {x.dtype}, not {wanted}")
+    tr.require(not x.dtype.is_float, f"{reads}, which holds {x.dtype}, not booleans or integers")
     return x
 
 
@@ -94,26 +91,3 @@ class BlockSparse(Mask):
     def _read(self, sequence: Sequence, row: Position, column: Position) -> tr.Tile:
         table = _find(self, sequence, self.tensor, ranks=(2, 3, 4))
         return _read_flags(table, sequence, row, column)
-
-
-@dataclass(frozen=True)
-class Alibi:
-    """Lowers a score by its head's slope times the distance of the key from the query's own.
-
-    The slopes are a tensor [H] or [B, H]. A `softcap` is applied first, as in FlashAttention.
-    """
-
-    tensor: int = 0
-    softcap: Softcap | None = None
-
-    def __call__(self, s: tr.Tile, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile:
-        slopes = _find(self, sequence, self.tensor, ranks=(1, 2))
-        slope = slopes[(sequence.batch, sequence.head)[-len(slopes.shape) :]].to(tr.f32)
-        # Converting before the tiles broadcast takes one instruction a row or a column.
-        own = (i + (sequence.keys - sequence.queries)).to(tr.f32)
-        capped = s if self.softcap is None else self.softcap(s, sequence, i, j)
-        return capped - slope * tr.abs(own - j.to(tr.f32))
-
-    def slope(self, s: tr.Tile, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile | float:
-        """The derivative of the result by `s`."""
-        return 1.0 if self.softcap is None else self.softcap.slope(s, sequence, i, j)

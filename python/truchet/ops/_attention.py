@@ -34,6 +34,7 @@ def flash_attn_func(
     mask: Mask | None = None,
     score: Score | None = None,
     aux_tensors: Sequence[Array] | None = None,
+    alibi_slopes: Array | None = None,
     learnable_sink: Array | None = None,
     s_aux: Array | None = None,
     dropout_p: float = 0.0,
@@ -56,7 +57,6 @@ def flash_attn_func(
     gather_bwd_token_chunk: Hint = None,
     pack_gqa: Hint = None,
     sm_margin: Hint = 0,
-    alibi_slopes: Refused = None,
     aux_scalars: Refused = None,
     block_sparse_tensors: Refused = None,
     block_sparse_tensors_bwd: Refused = None,
@@ -81,6 +81,8 @@ def flash_attn_func(
         mask: A `truchet.library.Mask`, in place of `causal` and `window_size`.
         score: A function like `truchet.library.Softcap`, in place of `softcap`.
         aux_tensors: Tensors that `mask` and `score` read, as `sequence.aux_tensors`.
+        alibi_slopes: `[H]` or `[B, H]` in f32: a score is lowered by its head's slope times the
+            key's distance from the query's own.
         learnable_sink: `[H]`: a logit for each head that joins the softmax's denominator.
         s_aux: Another name for `learnable_sink`.
         dropout_p: The probability that a key's weight is dropped.
@@ -126,6 +128,7 @@ def flash_attn_varlen_func(
     mask: Mask | None = None,
     score: Score | None = None,
     aux_tensors: Sequence[Array] | None = None,
+    alibi_slopes: Array | None = None,
     learnable_sink: Array | None = None,
     s_aux: Array | None = None,
     dropout_p: float = 0.0,
@@ -154,7 +157,6 @@ def flash_attn_varlen_func(
     scheduler_metadata: Hint = None,
     seqlen_k_per_split: Hint = None,
     sm_margin: Hint = 0,
-    alibi_slopes: Refused = None,
     aux_scalars: Refused = None,
     block_sparse_tensors: Refused = None,
     mask_mod: Refused = None,

@@ -16,6 +16,7 @@ from truchet.ops._attention_call import MOST_SPLITS, Call
 from truchet.ops._attention_scores import (
     Score,
     Weighing,
+    check_alibi_slopes,
     check_aux_tensors,
     check_seed,
     check_sinks,
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     seqused_q: Required[Array | None]
     seqused_k: Required[Array | None]
     num_splits: Required[int]
+    alibi_slopes: Array | None
     dropout_p: float
     dropout_seed: Array | None
     q_descale: Array | None
@@ -73,12 +75,13 @@ def draw_seed(q: object) -> Array | None:
     return seed
 
 
-def _describe_weighing(options: Options, q: Heads) -> Weighing:
+def _describe_weighing(options: Options, q: Heads, sequences: int) -> Weighing:
     sinks = choose_alias("learnable_sink", options["learnable_sink"], "s_aux", options["s_aux"])
     dropout = get_dropout(options.get("dropout_p"))
     return Weighing(
         sinks=check_sinks(sinks, q),
         aux=check_aux_tensors(options["aux_tensors"], q),
+        alibi_slopes=check_alibi_slopes(options.get("alibi_slopes"), q, sequences),
         dropout=dropout,
         seed=None if dropout is None else check_seed(options.get("dropout_seed"), q),
         q_descale=options.get("q_descale"),
@@ -144,7 +147,7 @@ def describe_call(
         indices=indices,
         sequences=sequences,
         scores=scores,
-        weighing=_describe_weighing(options, q),
+        weighing=_describe_weighing(options, q, sequences.count),
         splits=get_integer(options["num_splits"] or 0, "num_splits", 0, MOST_SPLITS),
         longest_queries=longest if isinstance(longest, int) else None,
     )

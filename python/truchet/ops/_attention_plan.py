@@ -5,6 +5,7 @@ from truchet._arrays import Array
 from truchet.kernels._attention.decode import STRIP, get_most_rows
 from truchet.ops import _latent_attention
 from truchet.ops._attention_call import Call
+from truchet.ops._attention_scores import make_row_major
 
 _FEW_QUERIES = 16
 _FEW_ROWS = 64
@@ -53,6 +54,8 @@ def _launch(call: Call, out: Array, lse: Array | None) -> None:
         return
     if call.sequences.lengths is None:
         options.setdefault("more", call.sequences.capacity)
+    if call.weighing.aux:
+        options["aux"] = tuple(map(make_row_major, call.weighing.aux))
     options |= {"splits": call.splits, **_choose_tile(call)}
     kernels.attention_decode(*operands, out, lse, scale, **options)
 

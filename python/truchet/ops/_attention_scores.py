@@ -1,6 +1,7 @@
 """Checks the options that say how attention's scores are made, masked and weighed."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from collections.abc import Sequence as Several
@@ -85,7 +86,7 @@ def _describe_mask(
     mask: Mask | None,
 ) -> Mask:
     sides = window_size if hasattr(window_size, "__iter__") else (window_size,)
-    window = _make_window(causal, *sides)  # type: ignore[arg-type]
+    window = _make_window(causal, *sides)
     if mask is None:
         mask = window
     else:
@@ -129,6 +130,7 @@ class Weighing:
 
     sinks: Array | None = None
     aux: tuple[Array, ...] | None = None
+    alibi_slopes: Array | None = None
     dropout: float | None = None
     seed: Array | None = None
     q_descale: Array | None = None
@@ -157,6 +159,26 @@ def check_aux_tensors(tensors: Several[Array] | None, q: Heads) -> tuple[Array, 
         name = f"aux_tensors[{number}]"
         check_device(_arrays.describe(tensor, name), name, q.info)
     return tuple(tensors) or None
+
+
+def make_row_major(tensor: Array) -> Array:
+    """A tile that packs several heads reads an aux tensor by one index, for heads and queries."""
+    info = _arrays.describe(tensor)
+    modes = zip(info.shape, info.strides, strict=True)
+    long = [(extent, stride) for extent, stride in modes if extent > 1]
+    if all(outer == extent * inner for (_, outer), (extent, inner) in itertools.pairwise(long)):
+        return tensor
+    is_torch = _arrays.is_from(tensor, "torch", "Tensor")
+    copy: Array = getattr(tensor, "contiguous" if is_torch else "copy")()
+    return copy
+
+
+def check_alibi_slopes(slopes: Array | None, q: Heads, sequences: int) -> Array | None:
+    if slopes is not None:
+        is_batched = len(_arrays.describe(slopes, "alibi_slopes").shape) > 1
+        shape = (sequences, q.count) if is_batched else (q.count,)
+        check_tensor(slopes, "alibi_slopes", ("f32",), shape, q.info)
+    return slopes
 
 
 def get_dropout(dropout_p: float | None) -> float | None:

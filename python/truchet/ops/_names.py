@@ -5,9 +5,11 @@ its code and of the values that the code reads, and a process must have met it t
 """
 
 import ast
+import functools
 import hashlib
 import importlib
 import importlib.util
+import operator
 import sys
 import types
 import uuid
@@ -16,10 +18,13 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from truchet._watch.mentions import Import, find_mentions
-from truchet.library import Mask, Softcap, Window
+from truchet.library import BlockSparse, Chunked, DenseMask, KeyPadding, Mask, Softcap, Window
+from truchet.library._masks import Both
 from truchet.ops._arguments import get_number
 
-_SPELLED_OUT = {kind.__name__: kind for kind in (Mask, Softcap, Window)}
+_MASKS = BlockSparse, Chunked, DenseMask, KeyPadding, Mask, Window
+"""Their fields are integers or None."""
+_SPELLED_OUT = {kind.__name__: kind for kind in (*_MASKS, Softcap)}
 _LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "truchet"}
 """Their functions and classes are told apart by name."""
 _BOOKKEEPING = frozenset(
@@ -178,14 +183,28 @@ def _is_known(name: str) -> bool:
     return name in _known and digest(_known[name].value) == _known[name].digest
 
 
-def give_name(value: object) -> str:
-    """Also makes the value known to `look_up`."""
-    if type(value) is Mask:
-        return "Mask()"
-    if type(value) is Window:
-        return f"Window{tuple(x if x is None else int(x) for x in (value.left, value.right))}"
+def _spell_out(value: object) -> str | None:
+    """Or None, unless all of it is the library's."""
+    if type(value) in _MASKS:
+        fields = tuple(x if x is None else int(x) for x in vars(value).values())
+        return f"{type(value).__name__}{fields}"
+    if type(value) is Both:
+        one, other = _spell_out(value.one), _spell_out(value.other)
+        return one and other and f"{one} & {other}"
     if type(value) is Softcap:
         return f"Softcap({get_number(value.cap, 'score')},)"
+    return None
+
+
+def _read_spelling(name: str) -> object:
+    kind, _, fields = name.partition("(")
+    return _SPELLED_OUT[kind](*ast.literal_eval(f"({fields}"))
+
+
+def give_name(value: object) -> str:
+    """Also makes the value known to `look_up`."""
+    if spelling := _spell_out(value):
+        return spelling
     content = digest(value)
     name = f"{getattr(value, '__name__', type(value).__name__)}#{content}"
     if not _is_known(name):
@@ -199,8 +218,7 @@ def look_up(name: str | None) -> Iterator[Any]:
     if name is None:
         yield None
     elif "#" not in name:
-        kind, _, fields = name.partition("(")
-        yield _SPELLED_OUT[kind](*ast.literal_eval(f"({fields}"))
+        yield functools.reduce(operator.and_, map(_read_spelling, name.split(" & ")))
     elif _is_known(name):
         value = _known[name].value
         yield value

@@ -251,7 +251,7 @@ Q, K = np.zeros((1, 8, 4, 64), BF16), np.zeros((1, 8, 2, 64), BF16)
         ({"out": K}, ValueError, r"'out' .* must be \[1, 8, 4, 64\]"),
         ({"out": Q}, ValueError, "'out' shares its memory with 'q'"),
         ({"out": np.zeros((1, 8, 64, 4), BF16).mT}, ValueError, "'out' must be contiguous along"),
-        ({"alibi_slopes": np.ones(4)}, ValueError, "'alibi_slopes' is not supported"),
+        ({"alibi_slopes": np.ones(4)}, TypeError, "'alibi_slopes' is f64"),
         ({"casual": True}, TypeError, "has no argument 'casual'"),
         (
             dict.fromkeys("qkv", Q[..., :44]),

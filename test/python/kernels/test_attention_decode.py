@@ -276,7 +276,7 @@ NEW = random(2, 1, 1, 64)
     [
         ({"rotary_cos": Q}, ValueError, "'rotary_cos' is not supported"),
         ({"cache_leftpad": i32([0])}, ValueError, "'cache_leftpad' has shape"),
-        ({"alibi_slopes": Q}, ValueError, "'alibi_slopes' is not supported"),
+        ({"alibi_slopes": Q}, TypeError, "'alibi_slopes' is bf16"),
         ({"casual": True}, TypeError, "no argument 'casual'"),
         ({"cache_seqlens": 17}, ValueError, "'cache_seqlens' is 17, but must be from 0 to 16"),
         ({"cache_seqlens": [1, 2]}, TypeError, "must be an integer or an i32 tensor"),

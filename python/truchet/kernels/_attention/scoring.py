@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import truchet as tr
+from truchet.kernels._attention.alibi import Alibi
 from truchet.kernels._attention.aux_tensors import MaskWithTensors, ScoreModWithTensors
 from truchet.kernels._attention.aux_tensors import ScoreMod as ScoreMod
 from truchet.kernels._attention.dropout import Dropout
@@ -29,12 +30,17 @@ class Scoring:
     sinks: tr.Tensor | None = None
     dropout: Dropout | None = None
 
-    def with_tensors(self, aux: tuple[tr.Tensor, ...] | None) -> "Scoring":
-        """The same, where the mask and the `score_mod` see these as `sequence.aux_tensors`."""
-        if not aux:
-            return self
-        score_mod = None if self.score_mod is None else ScoreModWithTensors(self.score_mod, aux)
-        return replace(self, mask=MaskWithTensors(self.mask, aux), score_mod=score_mod)
+    def with_tensors(
+        self, aux: tuple[tr.Tensor, ...] | None, alibi_slopes: tr.Tensor | None = None
+    ) -> "Scoring":
+        """Shows `aux` to the mask and the `score_mod`, and adds ALiBi's bias after the latter."""
+        mask, score_mod = self.mask, self.score_mod
+        if aux:
+            mask = MaskWithTensors(mask, aux)
+            score_mod = None if score_mod is None else ScoreModWithTensors(score_mod, aux)
+        if alibi_slopes is not None:
+            score_mod = Alibi(alibi_slopes, first=score_mod)
+        return replace(self, mask=mask, score_mod=score_mod)
 
     @property
     def scale_log2(self) -> tr.Float:

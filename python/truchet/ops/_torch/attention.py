@@ -26,7 +26,7 @@ _CACHE = (
 _OPTIONS = (
     "int attention_chunk=0, Tensor[]? aux_tensors=None, Tensor? learnable_sink=None, "
     "Tensor? qv=None, Tensor? gather_kv_indices=None, Tensor? seqused_q=None, "
-    "Tensor? seqused_k=None"
+    "Tensor? seqused_k=None, Tensor? alibi_slopes=None"
 )
 _DROPOUT = "float dropout_p=0.0, Tensor? dropout_seed=None"
 _INFERENCE = (
@@ -263,7 +263,7 @@ def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     if differentiable:
         _check_heads(arguments, "k")
         _check_trainable(arguments)
-    constants = "aux_tensors", "q_descale", "k_descale", "v_descale"
+    constants = "aux_tensors", "alibi_slopes", "q_descale", "k_descale", "v_descale"
     refuse_gradients("attention", {name: arguments[name] for name in constants}, by_them=True)
     if arguments["dropout_p"] and arguments["dropout_seed"] is None:
         arguments["dropout_seed"] = torch.randint(SEED_BOUND, (2,), device=arguments["q"].device)
