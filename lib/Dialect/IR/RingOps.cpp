@@ -28,7 +28,9 @@ LogicalResult RingOp::verify() {
       return emitError() << "ring '" << getName()
                          << "' needs whole buffers, with a mode for the stages";
     std::string name = ResolvedView::getLogical(buffer)->getName();
-    if (type.getShape()[0] != int64_t(getStages() * getCopies()))
+    // A buffer with one entry is aliased: all the stages have it in common.
+    if (type.getShape()[0] != int64_t(getStages() * getCopies()) &&
+        type.getShape()[0] != 1)
       return emitError() << "ring '" << getName() << "' has "
                          << getStages() * getCopies()
                          << " stages, so the shape of '" << name

@@ -198,12 +198,21 @@ static Operation *findPeerAccess(const Holding &holding) {
   return nullptr;
 }
 
+/// Whether the whole GPU has seen `op` before its role goes on.
+static bool isAcquiringAtomic(Operation *op) {
+  auto atomic = dyn_cast<AtomicOp>(op);
+  return atomic && acquires(atomic.getOrder()) &&
+         atomic.getScope() >= Scope::Gpu;
+}
+
 /// An op that may read global memory which the kernel writes, so that a ring's
 /// hand-over may be what orders the two; null if there is none.
 static Operation *findGlobalReader(KernelOp kernel) {
   Operation *reader = nullptr;
   llvm::MapVector<Value, Operation *> read;
   DenseSet<Value> written;
+  // Acquiring atomics are in order among themselves without a hand-over's help.
+  DenseSet<Value> unordered;
   kernel.walk([&](InlinePtxOp op) { reader = op; });
   kernel.walk([&](AccessOpInterface op) {
     for (const Access &access : op.getAccesses()) {
@@ -213,12 +222,14 @@ static Operation *findGlobalReader(KernelOp kernel) {
       Value tensor = ResolvedView::getLogical(access.storage)->root;
       if (access.writes)
         written.insert(tensor);
+      if (!isAcquiringAtomic(op))
+        unordered.insert(tensor);
       if (!access.writes || isa<AtomicOp>(op))
         read.try_emplace(tensor, op);
     }
   });
   for (auto [tensor, op] : read)
-    if (written.contains(tensor))
+    if (written.contains(tensor) && unordered.contains(tensor))
       return op;
   return reader;
 }
@@ -475,12 +486,13 @@ static void replaceStagesByIndices(KernelOp kernel) {
     } else if (auto field = dyn_cast<FieldOp>(op)) {
       SmallVector<int64_t> sizes(field.getSource().getType().getShape());
       SmallVector<int64_t> offsets(sizes.size(), 0);
+      // Every stage has the one entry of an aliased field.
+      Value entry = sizes[0] == 1 ? constant(builder, 0) : op->getOperand(0);
       sizes[0] = 1;
       offsets[0] = ShapedType::kDynamic;
       field.replaceAllUsesWith(
-          SliceOp::create(builder, field.getType(), field.getSource(),
-                          op->getOperand(0), ValueRange(), offsets, sizes,
-                          ArrayRef<int64_t>{0})
+          SliceOp::create(builder, field.getType(), field.getSource(), entry,
+                          ValueRange(), offsets, sizes, ArrayRef<int64_t>{0})
               .getResult());
     } else if (!isa<ReleaseOp>(op)) {
       return;

@@ -185,9 +185,10 @@ class Work(DeviceIterable[Item]):
     def select(self, function: Callable[..., tuple[bool | Scalar, Job]]) -> Work[Job]:
         """Like `map`, but `function` returns a condition and a job, and only one role calls it.
 
-        That is the role that draws tickets. It hands on the jobs whose condition holds.
+        That is the role that draws tickets. It hands on the jobs whose condition holds. In a
+        cluster, all the CTAs get the job of its first tile.
         """
-        raise Refusal("select needs work in the ticket order, with no cluster and not yet mapped")
+        raise Refusal("select needs work in the ticket order, not yet mapped")
 
     def trim(self, function: Callable[[], ShapeLike]) -> Work[Item]:
         """Only the part of the grid within the extents that `function` returns.
@@ -387,10 +388,17 @@ class _Ticketed(_Fetched):
         current().name_hint = self._name + ".drawn"
         self._drawn = workspace(i32, 1, zeroed=True)
         current().name_hint = self._name
-        self._tickets = ring(2, ticket=TileSpec(i32, (_TICKET_WORDS,)))
+        self._tickets = ring(2, ticket=TileSpec(i32, (_TICKET_WORDS * self._cluster[0],)))
 
     def select(self, function: Callable[..., tuple[bool | Scalar, Job]]) -> Work[Job]:
-        return super().select(function) if self._cluster[0] > 1 else _Selected(self, function)
+        return _Selected(self, function)
+
+    def _draw_ticket(self, rank: Int) -> Scalar:
+        """For all but a cluster's first CTA the counter is beyond the edge."""
+        # A relaxed atomic would make each hand-over between the CTAs fence the whole GPU.
+        if self._cluster[0] > 1:
+            return atomic("add", self._drawn[rank], 1, order="acquire")
+        return atomic("add", self._drawn[rank], 1)
 
     def _bounds(self) -> tuple[Any, Any, Any]:
         self._enter()
@@ -401,11 +409,10 @@ class _Ticketed(_Fetched):
 
     def _receive(self) -> Any:
         if self._fetches():
-            # For all but a cluster's first CTA the counter is beyond the edge, and nobody reads
-            # what they pass on.
+            # Nobody reads what a cluster's later CTAs pass on.
             rank = block_id(0) % self._cluster[0]
             with self._tickets.produce() as stage:
-                ticket = atomic("add", self._drawn[rank], 1)
+                ticket = self._draw_ticket(rank)
                 for peer in range(self._cluster[0]):
                     copy(where(ticket < self._total, ticket, -1), stage.ticket.in_peer(peer)[rank])
         with self._tickets.consume() as stage:
@@ -464,12 +471,18 @@ class _Selected(Work[Any]):
         trace, total = current(), self._source._total
         loop, _ = trace.create("scf.while", (), (), None, [[], []])
         head = trace.enter("loop", loop)
-        ticket = atomic("add", self._source._drawn[0], 1)
+        # As without `select`, nobody reads what a cluster's later CTAs pass on.
+        ctas = self._source._cluster[0]
+        rank = block_id(0) % ctas if ctas > 1 else 0
+        ticket = self._source._draw_ticket(rank)
         wanted, _, members = self._evaluate(maximum(minimum(ticket, total - 1), 0))
+        targets = [words.in_peer(peer) for peer in range(ctas)] if ctas > 1 else [words]
         for place, word in enumerate([where(ticket < total, ticket, -1), *members]):
-            copy(word, words[place])
+            for each in targets:
+                copy(word, each[rank * _TICKET_WORDS + place])
         # The last tickets of the largest grids wrap round.
-        emit("scf.condition", (ticket >= 0) & (ticket < total) & ~expand(wanted, i1, ()))
+        draws_again = (ticket >= 0) & (ticket < total) & ~expand(wanted, i1, ())
+        emit("scf.condition", draws_again & (rank == 0) if ctas > 1 else draws_again)
         trace.leave(head)
         body = trace.enter("loop", loop, 1)
         emit("scf.yield")
