@@ -14,6 +14,7 @@ class Knobs:
     bn: int = 0
     stages: int = 0
     registers: tuple[int, ...] = ()
+    ctas: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

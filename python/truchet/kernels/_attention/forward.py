@@ -39,12 +39,14 @@ def attention(
     bn: int = 0,
     stages: int = 0,
     registers: tuple[int, ...] = (),
+    ctas: int = 0,
 ) -> None:
     """o[B,Lq,H,D] = softmax(scale * q @ k.T) @ v, where k and v are [B,Lk,Hk,D] and lse [B,H,Lq]
 
     With the offsets `cu_q` and `cu_k` the batch is packed, and no tensor has a mode B. Without
     `score`, the scale must be positive. Unless they are given, the target's schedule chooses a
-    job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`.
+    job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`. On Blackwell
+    it also chooses whether one or two `ctas` share each MMA.
 
     `sinks[H]` are logits that join each row's sum. `mask` and `score` can read the tensors `aux`.
     With a `seed[2]`, which holds a seed and an offset, weights are dropped at the rate `dropout`.
@@ -63,5 +65,5 @@ def attention(
         sinks=sinks,
         dropout=Dropout.describe(dropout, seed),
     ).with_tensors(aux)
-    knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers)
+    knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers, ctas=ctas)
     SCHEDULES[tr.target().mma](batch, scoring, knobs)

@@ -114,6 +114,8 @@ class Tiling:
     """Says which of the keys a sequence uses. By default it uses all."""
     pack: int = 1
     """So many heads of a group count as one. A job's `head` is then the number of such a set."""
+    ctas: int = 1
+    """The CTAs of a cluster, which all get each job."""
 
     def __post_init__(self) -> None:
         q, k, offsets = self.q, self.k, self.offsets
@@ -179,10 +181,15 @@ class Tiling:
 
     def hand_out(self, locate: Callable[[tr.Int], tuple[bool | tr.Scalar, Job]]) -> tr.Work[Job]:
         """Launches the CTAs. Jobs that may be uneven or missing go by ticket."""
-        count = self._all_heads * self._slots
+        count = self._all_heads * self._slots * self.ctas
+
+        def locate_cluster(number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
+            return locate(number // self.ctas)
+
         if self.is_uneven or self._cu_q is not None or self._is_shortened or self.pack > 1:
-            return tr.persistent(count, order="ticket", fetched_by="load").select(locate)
-        return tr.persistent(count).map(lambda number: locate(number)[1])
+            work = tr.persistent(count, cluster=self.ctas, order="ticket", fetched_by="load")
+            return work.select(locate_cluster)
+        return tr.persistent(count, cluster=self.ctas).map(lambda n: locate_cluster(n)[1])
 
 
 def list_query_jobs(
@@ -193,6 +200,9 @@ def list_query_jobs(
     rows: int,
     is_uneven: bool,
     query_lengths: tr.Tensor | None = None,
+    ctas: int = 1,
 ) -> tr.Work[Job]:
-    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths)
+    tiling = Tiling(
+        q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths, ctas=ctas
+    )
     return tiling.hand_out(tiling.locate)
