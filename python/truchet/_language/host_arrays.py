@@ -53,6 +53,6 @@ def explain_subscript(link: TracebackType) -> str | None:
         return None
     return (
         f"'{ast.unparse(subscript.value)}' is no argument of the kernel, so a run-time value "
-        "cannot index it; pass it as one, or for an attention mask or score function pass it in "
+        "cannot index it; pass it as one, or for a mask or a score function pass it in "
         "aux_tensors and read sequence.aux_tensors"
     )

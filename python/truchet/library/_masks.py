@@ -4,7 +4,7 @@ Both are compile-time parameters, so they must be hashable, as frozen dataclasse
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 import truchet as tr
 
@@ -36,7 +36,11 @@ class Sequence:
     """In decoding, where a tile's rows belong to several heads, it is a tile."""
     queries: tr.Int
     keys: tr.Int
-    aux_tensors: tuple[AuxTensor, ...] = field(default=(), kw_only=True)
+    _: KW_ONLY
+    query_offset: tr.Int = 0
+    key_offset: tr.Int = 0
+    """The rows of query 0 and key 0, in a packed batch or after left padding."""
+    aux_tensors: tuple[AuxTensor, ...] = ()
 
 
 _LARGEST_SIZE = 2**30

@@ -35,9 +35,6 @@ class Job(Sequence):
 
     head: tr.Int
     tile: tr.Int
-    query_offset: tr.Int = 0
-    key_offset: tr.Int = 0
-    """The rows at which the sequence starts in a packed batch, or after its left padding."""
     is_shortened: bool = False
     """Whether a sequence of a padded batch may leave some of its rows unused."""
 
