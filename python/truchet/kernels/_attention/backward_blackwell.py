@@ -1,23 +1,18 @@
 """Attention's backward pass with FlashAttention-4's schedule, on one CTA.
 
-Tensor memory holds dK, dV, S and dP. P overwrites S and dS overwrites dP, and at head dim 128 dQ
+Tensor memory holds dK, dV, S and dP. P overwrites S and dS overwrites dP, and if there is no room dQ
 then overwrites dS. While two warpgroups make one step's P, each for half the queries, the tensor
 cores make dK and dQ of the step before.
 """
 
-from dataclasses import dataclass
+import math
 from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._attention.backward_jobs import BN, for_member
-from truchet.kernels._attention.backward_pass import Cursor, Operands, Pass
-from truchet.kernels._attention.backward_workspace import (
-    DELTA,
-    LSE,
-    STATS,
-    describe_dq_buffer,
-    to_thread_order,
-)
+from truchet.kernels._attention.backward_pass import FusedPass
+from truchet.kernels._attention.backward_sweeps import Cursor, Operands, Part, Widths
+from truchet.kernels._attention.backward_workspace import STATS, describe_dq_buffer, to_thread_order
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import SWIZZLE_BYTES, SWIZZLE_COLUMNS, TMEM_ROWS
 from truchet.kernels._attention.jobs import Job
@@ -46,18 +41,14 @@ class Registers(NamedTuple):
     others: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(BaseConfig[Registers]):
-    dq_overwrites_ds: bool
-    """For where dK, dV, S and dP take all 512 columns of tensor memory."""
-
-
 REGISTERS = Registers(softmax=144, dq=136, others=88)
-CONFIGS = {
-    64: Config(bm=BM, bn=BN, stages=3, registers=REGISTERS, dq_overwrites_ds=False),
-    128: Config(bm=BM, bn=BN, stages=2, registers=REGISTERS, dq_overwrites_ds=True),
-}
-"""For each head dim."""
+GRADIENT_COLUMNS = 512 - 2 * BM
+"""What S and dP leave of tensor memory."""
+
+
+def fits(widths: Widths, scoring: Scoring) -> bool:
+    """dQ must be able to lie over dP."""
+    return max(widths) <= BM
 
 
 def select_half(x: tr.Tensor, half: tr.Int) -> tr.Tensor:
@@ -77,16 +68,18 @@ def load_strip(x: tr.Tensor, strip: tr.Int) -> tr.Tile:
 def differentiate(
     tensors: Operands, scoring: Scoring, knobs: Knobs, *, deterministic: bool
 ) -> None:
-    d = int(tensors.q.shape[-1])
+    d, value_d = tensors.widths
     dtype = tensors.q.dtype
-    config = CONFIGS[d].override(knobs)
+    stages = 3 if max(d, value_d) == 64 else 2
+    config = BaseConfig(bm=BM, bn=BN, stages=stages, registers=REGISTERS).override(knobs)
+    dq_overwrites_ds = 2 * d + value_d > GRADIENT_COLUMNS
     assert config.bm == BM, f"bm is {config.bm}, but must be {BM}"
     assert config.stages >= 2, f"stages is {config.stages}, but must be at least 2"
 
-    bwd = Pass(tensors, scoring, bm=BM, deterministic=deterministic)
-    keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, d))
+    bwd = FusedPass(tensors, scoring, bm=BM, deterministic=deterministic)
+    keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, value_d))
     queries = tr.ring(config.stages, q=tr.tile(dtype, BM, d))
-    douts = tr.ring(config.stages - 1, do=tr.tile(dtype, BM, d))
+    douts = tr.ring(config.stages - 1, do=tr.tile(dtype, BM, value_d))
     stats = tr.ring(2, x=tr.tile(tr.f32, STATS, BM))
 
     product = tr.tile(tr.f32, BN, BM).in_tensor_memory()
@@ -98,26 +91,28 @@ def differentiate(
     shared_ds = tr.ring(1, ds=tr.tile(dtype, BN, BM).with_layout(DS_LAYOUT, swizzle=SWIZZLE_BYTES))
 
     gradient = tr.tile(tr.f32, TMEM_ROWS, d)
-    accumulators = tr.ring(1, dk=gradient.in_tensor_memory(), dv=gradient.in_tensor_memory())
-    if config.dq_overwrites_ds:
+    dv_total = tr.tile(tr.f32, TMEM_ROWS, value_d).in_tensor_memory()
+    accumulators = tr.ring(1, dk=gradient.in_tensor_memory(), dv=dv_total)
+    if dq_overwrites_ds:
         dq_parts = tr.ring(1, path=("mma", "dq", "mma"), dq=gradient.over(dscores.field("dp")))
     else:
         dq_parts = tr.ring(1, path=("mma", "dq"), dq=gradient.in_tensor_memory())
     dq_buffers = [tr.shared(describe_dq_buffer(BM * STRIP)) for _ in range(DQ_BUFFERS)]
-    dv_buffer = tr.shared(tr.tile(dtype, BN, SWIZZLE_COLUMNS).over(dq_buffers[0]))
-    dk_buffer = tr.shared(tr.tile(dtype, BN, SWIZZLE_COLUMNS).over(dq_buffers[1]))
+    # dK and dV leave in strips of this width.
+    out_columns = math.gcd(d, value_d, SWIZZLE_COLUMNS)
+    dv_buffer = tr.shared(tr.tile(dtype, BN, out_columns).over(dq_buffers[0]))
+    dk_buffer = tr.shared(tr.tile(dtype, BN, out_columns).over(dq_buffers[1]))
 
     with tr.role("load", warps=1, registers=config.registers.others):
         for job in bwd.work:
-            keys_values.send(
-                bwd.select_key_tile(tensors.k, job), bwd.select_key_tile(tensors.v, job)
-            )
+            keys_values.send(*bwd.select_tiles(job, BN, job.tile))
             for m in bwd.find_blocks(job, job.tile).downwards():
                 for member in range(bwd.group):
                     step = for_member(job, member)
-                    queries.send(bwd.select_query_block(tensors.q, step, m))
+                    q_block, dout_block = bwd.select_blocks(step, m)
+                    queries.send(q_block)
                     stats.send(bwd.select_stats(step, m))
-                    douts.send(bwd.select_query_block(tensors.dout, step, m))
+                    douts.send(dout_block)
         tr.launch_dependents()
 
     def start_qk(k: tr.Tensor) -> tr.Stage:
@@ -149,7 +144,7 @@ def differentiate(
             tr.mma(stage.ds.T, k, part.dq, accumulate=False)
 
     def wait_until_dp_is_free() -> None:
-        if config.dq_overwrites_ds:
+        if dq_overwrites_ds:
             dq_parts.consume().release()
 
     with tr.role("mma", warps=1, registers=config.registers.others):
@@ -177,28 +172,20 @@ def differentiate(
         """From S to P and from dP to dS, for one half of block `m`."""
         strips = HALF // STRIP
         row_stats = stats.consume()
-        ds_factors = []
+        parts = [Part(column=me * strips + n) for n in range(strips)]
+        all_weights = []
         with scores.consume() as stage:
-            for n in range(strips):
-                strip = me * strips + n
-                p, ds_factor = bwd.recompute_p(
-                    load_strip(stage.s, strip),
-                    row_stats.x[LSE].tiled(STRIP)[strip],
-                    step,
-                    first_key=step.tile * BN,
-                    first_query=m * BM + strip * STRIP,
-                    masked=masked,
-                )
-                tr.copy(p.to(dtype), select_half(stage.p, me).tiled(BN, STRIP)[0, n])
-                ds_factors.append(ds_factor)
+            for n, part in enumerate(parts):
+                qk = load_strip(stage.s, part.column)
+                weights = bwd.recompute_p(qk, row_stats.x, step, m, part, masked=masked)
+                tr.copy(weights.p.to(dtype), select_half(stage.p, me).tiled(BN, STRIP)[0, n])
+                all_weights.append(weights)
 
         ds_strips = []
         with dscores.consume() as stage:
-            for n in range(strips):
-                strip = me * strips + n
-                dp = load_strip(stage.dp, strip)
-                delta = tr.load(row_stats.x[DELTA].tiled(STRIP)[strip])
-                ds = (ds_factors[n] * (dp - delta[None, :])).to(dtype)
+            for n, part in enumerate(parts):
+                dp = load_strip(stage.dp, part.column)
+                ds = bwd.find_ds(all_weights[n], dp, row_stats.x, part)
                 tr.copy(ds, select_half(stage.ds, me).tiled(BN, STRIP)[0, n])
                 ds_strips.append(ds)
         row_stats.release()
@@ -228,9 +215,22 @@ def differentiate(
             tr.copy(buffer, bwd.select_dq(step, m, piece=n, pieces=strips), reduce="add")
         bwd.pass_turn(step, m, turn)
 
-    def store(x: tr.Tile, buffer: tr.Tensor, target: tr.Tensor) -> None:
-        tr.copy(x.to(dtype), buffer)
-        tr.copy(buffer, target)
+    def store_gradients(job: Job, acc: tr.Stage | None) -> None:
+        """Without accumulators, no query sees these keys, and no MMA has written the gradients."""
+        for n in range(max(d, value_d) // out_columns):
+            for name, width, buffer, target in (
+                ("dv", value_d, dv_buffer, tensors.dv),
+                ("dk", d, dk_buffer, tensors.dk),
+            ):
+                if n * out_columns >= width:
+                    continue
+                if acc is None:
+                    strip = tr.zeros((BN, out_columns))
+                else:
+                    strip = tr.load(acc[name].tiled(BN, out_columns)[0, n])
+                    strip = strip * scoring.scale if name == "dk" else strip
+                tr.copy(strip.to(dtype), buffer)
+                tr.copy(buffer, bwd.select_own(target, job).tiled(BN, out_columns)[job.tile, n])
 
     with tr.role("dq", warps=4, registers=config.registers.dq):
         for job in bwd.work:
@@ -240,17 +240,8 @@ def differentiate(
                 for member in range(bwd.group):
                     add_dq(for_member(job, member), m, turn)
 
-            dv_tiles = bwd.select_keys(tensors.dv, job).tiled(BN, SWIZZLE_COLUMNS)
-            dk_tiles = bwd.select_keys(tensors.dk, job).tiled(BN, SWIZZLE_COLUMNS)
             if blocks.high > blocks.low:
                 with accumulators.consume() as acc:
-                    for n in range(d // SWIZZLE_COLUMNS):
-                        dv = tr.load(acc.dv.tiled(BN, SWIZZLE_COLUMNS)[0, n])
-                        store(dv, dv_buffer, dv_tiles[job.tile, n])
-                        dk = tr.load(acc.dk.tiled(BN, SWIZZLE_COLUMNS)[0, n]) * scoring.scale
-                        store(dk, dk_buffer, dk_tiles[job.tile, n])
+                    store_gradients(job, acc)
             else:
-                # No query sees these keys, so no MMA has written their gradients.
-                for n in range(d // SWIZZLE_COLUMNS):
-                    store(tr.zeros((BN, SWIZZLE_COLUMNS)), dv_buffer, dv_tiles[job.tile, n])
-                    tr.copy(dv_buffer, dk_tiles[job.tile, n])
+                store_gradients(job, None)

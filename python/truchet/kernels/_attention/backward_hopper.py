@@ -4,21 +4,22 @@ Each of two warpgroups keeps dK and dV for 64 keys. P and dS are operands in its
 also goes to shared memory, where each warpgroup reads all of it to make half of dQ.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._attention.backward_jobs import BN, for_member
-from truchet.kernels._attention.backward_pass import Cursor, Operands, Pass
+from truchet.kernels._attention.backward_pass import FusedPass
+from truchet.kernels._attention.backward_sweeps import Cursor, Operands, Part, Widths
 from truchet.kernels._attention.backward_workspace import (
-    DELTA,
     DQ_ROW,
-    LSE,
     STATS,
     describe_dq_buffer,
     to_thread_order,
 )
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import WARPGROUP_ROWS
+from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
+from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
 
 ROWS = WARPGROUP_ROWS
@@ -31,41 +32,67 @@ class Registers(NamedTuple):
     others: int
 
 
-Config = BaseConfig[Registers]
-SHORT_STEPS = Config(bm=64, bn=BN, stages=2, registers=Registers(math=232, others=40))
-LONG_STEPS = Config(bm=128, bn=BN, stages=2, registers=Registers(math=232, others=40))
-"""The registers hold these only at head dim 64, and without a `score_mod`."""
+@dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig[Registers]):
+    is_tight: bool = False
+    """For where dK and dV leave too few registers for S and dP at once, and fill shared memory."""
+
+
+REGISTERS = Registers(math=232, others=40)
+SHORT_STEPS = Config(bm=64, bn=BN, stages=2, registers=REGISTERS)
+LONG_STEPS = Config(bm=128, bn=BN, stages=2, registers=REGISTERS)
+TIGHT_STEPS = Config(bm=64, bn=BN, stages=2, registers=REGISTERS, is_tight=True)
+
+NARROW = 128
+"""The widest heads that need no tight steps."""
+WIDEST = Widths(qk=192, vo=128)
+"""Tight steps have the registers for a dQ of this width, and for a dK and dV of this sum."""
+
+
+def fits(widths: Widths, scoring: Scoring) -> bool:
+    if max(widths) <= NARROW:
+        return True
+    return widths.qk <= WIDEST.qk and sum(widths) <= sum(WIDEST) and scoring.score_mod is None
+
+
+def choose_config(widths: Widths, scoring: Scoring) -> Config:
+    if max(widths) > NARROW:
+        return TIGHT_STEPS
+    return LONG_STEPS if max(widths) == 64 and scoring.score_mod is None else SHORT_STEPS
 
 
 def differentiate(
     tensors: Operands, scoring: Scoring, knobs: Knobs, *, deterministic: bool
 ) -> None:
-    d = int(tensors.q.shape[-1])
+    d, value_d = tensors.widths
     dtype = tensors.q.dtype
-    has_score_mod = scoring.score_mod is not None
-    config = (LONG_STEPS if d == 64 and not has_score_mod else SHORT_STEPS).override(knobs)
+    config = choose_config(tensors.widths, scoring).override(knobs)
     bm = config.bm
     assert bm in (64, 128), f"bm is {bm}, but must be 64 or 128"
+    # dP runs under the exponentials, if there are registers for it.
+    is_dp_early = scoring.score_mod is None and not config.is_tight
 
-    bwd = Pass(tensors, scoring, bm=bm, deterministic=deterministic)
-    keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, d))
+    bwd = FusedPass(tensors, scoring, bm=bm, deterministic=deterministic)
+    keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, value_d))
     queries = tr.ring(config.stages, q=tr.tile(dtype, bm, d), stats=tr.tile(tr.f32, STATS, bm))
-    douts = tr.ring(config.stages, do=tr.tile(dtype, bm, d))
-    shared_ds = tr.ring(2, ds=tr.tile(dtype, BN, bm))
+    douts = tr.ring(config.stages, do=tr.tile(dtype, bm, value_d))
     dq_parts = tr.ring(1, dq=describe_dq_buffer(bm * d))
-    out = tr.shared(tr.tile(dtype, WARPGROUPS, ROWS, d))
+    if config.is_tight:
+        strips = tr.tile(dtype, WARPGROUPS, ROWS, SWIZZLE_COLUMNS)
+        shared_ds = tr.ring(1, ds=tr.tile(dtype, BN, bm), out=strips.over("ds"))
+    else:
+        shared_ds = tr.ring(2, ds=tr.tile(dtype, BN, bm))
+        out = tr.shared(tr.tile(dtype, WARPGROUPS, ROWS, max(d, value_d)))
 
     with tr.role("load", warps=1, registers=config.registers.others):
         for job in bwd.work:
-            keys_values.send(
-                bwd.select_key_tile(tensors.k, job), bwd.select_key_tile(tensors.v, job)
-            )
+            keys_values.send(*bwd.select_tiles(job, BN, job.tile))
             for m in bwd.find_blocks(job, job.tile).downwards():
                 for member in range(bwd.group):
                     step = for_member(job, member)
-                    q_block = bwd.select_query_block(tensors.q, step, m)
+                    q_block, dout_block = bwd.select_blocks(step, m)
                     queries.send(q_block, bwd.select_stats(step, m))
-                    douts.send(bwd.select_query_block(tensors.dout, step, m))
+                    douts.send(dout_block)
         tr.launch_dependents()
 
     with tr.role("dq", warps=1, registers=config.registers.others):
@@ -85,12 +112,20 @@ def differentiate(
             return tr.mma(ds.T, k.tiled(BN, d // WARPGROUPS)[0, me])
         return tr.mma(ds.tiled(BN, ROWS)[0, me].T, k)
 
+    def store_gradients(job: Job, dk: tr.Tile, dv: tr.Tile, buffer: tr.Tensor, me: tr.Int) -> None:
+        for gradient, target in (dv[:], tensors.dv), (dk * scoring.scale, tensors.dk):
+            width = min(int(gradient.shape[1]), int(buffer.shape[1]))
+            tiles = bwd.select_own(target, job).tiled(ROWS, width)
+            for n in range(gradient.shape[1] // width):
+                tr.copy(gradient[:, n * width : (n + 1) * width].to(dtype), buffer[:, :width])
+                tr.copy(buffer[:, :width], tiles[job.tile * WARPGROUPS + me, n])
+
     with tr.role("math", warps=4, copies=WARPGROUPS, registers=config.registers.math) as me:
         for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
-            tile = job.tile * WARPGROUPS + me
+            part = Part(row=me)
             dk = tr.accumulator(tr.f32, (ROWS, d))
-            dv = tr.accumulator(tr.f32, (ROWS, d))
+            dv = tr.accumulator(tr.f32, (ROWS, value_d))
             kv = keys_values.consume()
             at = Cursor(block=blocks.high - 1, member=0)
 
@@ -98,36 +133,45 @@ def differentiate(
                 query = queries.consume()
                 qk = tr.mma(kv.k.tiled(ROWS, d)[me, 0], query.q.T)
                 dout = douts.consume()
-                # dP runs under the exponentials, unless a `score_mod` needs its registers.
-                if not has_score_mod:
-                    dp = tr.mma(kv.v.tiled(ROWS, d)[me, 0], dout.do.T)
-                p, ds_factor = bwd.recompute_p(
-                    qk,
-                    query.stats[LSE],
-                    for_member(job, at.member),
-                    first_key=tile * ROWS,
-                    first_query=at.block * bm,
-                    masked=blocks.needs_mask(at.block),
-                )
-                if has_score_mod:
-                    dp = tr.mma(kv.v.tiled(ROWS, d)[me, 0], dout.do.T)
-                ds = (ds_factor * (dp[:] - tr.load(query.stats[DELTA])[None, :])).to(dtype)
+                if is_dp_early:
+                    dp = tr.mma(kv.v.tiled(ROWS, value_d)[me, 0], dout.do.T)
+                step = for_member(job, at.member)
+                masked = blocks.needs_mask(at.block)
+                weights = bwd.recompute_p(qk, query.stats, step, at.block, part, masked=masked)
+                if config.is_tight:
+                    weights = weights._replace(ds_factor=weights.ds_factor.to(dtype))
+                if not is_dp_early:
+                    dp = tr.mma(kv.v.tiled(ROWS, value_d)[me, 0], dout.do.T)
+                if config.is_tight:
+                    tr.mma(weights.p.to(dtype), dout.do, dv)
+                ds = bwd.find_ds(weights, dp, query.stats, part)
 
                 with shared_ds.produce() as stage:
                     tr.copy(ds, stage.ds.tiled(ROWS, bm)[me, 0])
-                    tr.mma(p.to(dtype), dout.do, dv)
+                    if not config.is_tight:
+                        tr.mma(weights.p.to(dtype), dout.do, dv)
+                if config.is_tight:
+                    dout.release()
                 both = shared_ds.consume()
                 dq = start_dq(both.ds, kv.k, me)
-                dout.release()
-                tr.mma(ds, query.q, dk)
-                both.release()
+                if config.is_tight:
+                    tr.mma(both.ds.tiled(ROWS, bm)[me, 0], query.q, dk)
+                else:
+                    dout.release()
+                    tr.mma(ds, query.q, dk)
+                    both.release()
                 with dq_parts.produce() as stage:
                     half = bm * d // WARPGROUPS // DQ_ROW
                     tr.copy(to_thread_order(dq[:]), stage.dq.tiled(half, DQ_ROW)[me, 0])
+                if config.is_tight:
+                    both.release()
                 query.release()
                 at = bwd.advance(at)
 
             kv.release()
-            for gradient, target in (dv[:], tensors.dv), (dk * scoring.scale, tensors.dk):
-                tr.copy(gradient.to(dtype), out[me])
-                tr.copy(out[me], bwd.select_keys(target, job).tiled(ROWS, d)[tile, 0])
+            if config.is_tight:
+                with shared_ds.produce() as stage:
+                    store_gradients(job, dk, dv, stage.out[me], me)
+                shared_ds.consume().release()
+            else:
+                store_gradients(job, dk, dv, out[me], me)

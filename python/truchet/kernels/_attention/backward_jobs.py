@@ -1,27 +1,55 @@
-"""The jobs of the backward pass, which are tiles of keys, and the queries that each visits."""
+"""The jobs of the backward pass, which are tiles of keys or queries, and the blocks they visit."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import truchet as tr
+from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.jobs import Job, Offsets, Tiling
 from truchet.kernels._attention.key_blocks import ScalarSpan
 from truchet.library import Mask, count_group, find_sequence
 
 BN = 128
-"""The keys of a job: 64 rows for each of two warpgroups, or all the rows of tensor memory."""
+"""The keys or queries of a job: 64 for each of two warpgroups, or the rows of tensor memory."""
 
 
-def list_key_jobs(
-    q: tr.Tensor, k: tr.Tensor, offsets: Offsets | None, *, by_ticket: bool
-) -> tr.Work[Job]:
+class UsedRows(NamedTuple):
+    """Which rows of the tensors each sequence uses."""
+
+    offsets: Offsets | None
+    key_lengths: tr.Tensor | None
+    query_lengths: tr.Tensor | None
+
+    def tile_queries(
+        self, q: tr.Tensor, k: tr.Tensor, *, rows: int, is_uneven: bool, l2_cost: tr.Int = 1
+    ) -> Tiling:
+        cu_k = None if self.offsets is None else self.offsets.keys
+        return Tiling(
+            q,
+            k,
+            self.offsets,
+            rows=rows,
+            is_uneven=is_uneven,
+            l2_cost=l2_cost,
+            query_lengths=self.query_lengths,
+            cache=Cache(k=k, v=k, lengths=self.key_lengths, offsets=cu_k),
+        )
+
+    def swap(self) -> "UsedRows":
+        """With keys in the place of queries."""
+        offsets = self.offsets
+        swapped = None if offsets is None else Offsets(queries=offsets.keys, keys=offsets.queries)
+        return UsedRows(swapped, key_lengths=self.query_lengths, query_lengths=self.key_lengths)
+
+
+def list_key_jobs(q: tr.Tensor, k: tr.Tensor, used: UsedRows, *, by_ticket: bool) -> tr.Work[Job]:
     """A sequence's first tile comes first. A job's head is the first of its group in q."""
     group = count_group(q.shape[-2], k.shape[-2])
+    offsets = used.offsets
     # These are the forward pass's jobs, with keys in the place of queries. For each head of its
     # group, one reads Q and dO and adds to dQ in f32, which is twice the size of K and V.
-    swapped_offsets = None if offsets is None else Offsets(offsets.keys, offsets.queries)
-    tiling = Tiling(k, q, swapped_offsets, rows=BN, is_uneven=by_ticket, l2_cost=2 * group)
+    tiling = used.swap().tile_queries(k, q, rows=BN, is_uneven=by_ticket, l2_cost=2 * group)
 
     def locate(number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
         exists, swapped = tiling.locate(number)
@@ -30,8 +58,8 @@ def list_key_jobs(
             # A tile may wait for earlier ones, which bad offsets could leave out.
             first_slot = swapped.query_offset // BN + swapped.batch
             exists &= find_sequence(offsets.keys, first_slot, BN) == swapped.batch
-        return exists, Job(
-            batch=swapped.batch,
+        return exists, replace(
+            swapped,
             head=swapped.head * group,
             queries=swapped.keys,
             keys=swapped.queries,
@@ -49,8 +77,8 @@ def for_member(job: Job, member: tr.Int) -> Job:
 
 
 @dataclass(kw_only=True)
-class QueryBlocks:
-    """A tile of keys needs the blocks of queries from `low` up to `high`, which may be none."""
+class Blocks:
+    """A job needs the blocks from `low` up to `high`, which may be none."""
 
     low: tr.Int
     high: tr.Int
@@ -64,9 +92,9 @@ class QueryBlocks:
     def needs_mask(self, block: tr.Int) -> bool | tr.Scalar:
         return (block < self.full_low) | (block >= self.full_high)
 
-    def join(self, other: "QueryBlocks") -> "QueryBlocks":
+    def join(self, other: "Blocks") -> "Blocks":
         """What serves two heads."""
-        return QueryBlocks(
+        return Blocks(
             low=tr.min(self.low, other.low),
             high=tr.max(self.high, other.high),
             full_low=tr.max(self.full_low, other.full_low),
@@ -74,24 +102,32 @@ class QueryBlocks:
         )
 
 
-def find_query_blocks(job: Job, tile: tr.Int, mask: Mask, *, bm: int) -> QueryBlocks:
+def find_query_blocks(job: Job, tile: tr.Int, mask: Mask, *, size: int) -> Blocks:
     """For a tile of the keys of the job's sequence, and the job's head alone."""
-
-    def clamp(position: tr.Int | None, default: tr.Int) -> tr.Int:
-        return tr.clamp(default if position is None else position, 0, job.queries)
-
     last_key = tile * BN + BN - 1
-    spans = mask.queries(job, tile * BN, last_key)
-    (start, end), (full_start, full_end) = cast(tuple[ScalarSpan, ScalarSpan], spans)
+    spans = cast(tuple[ScalarSpan, ScalarSpan], mask.queries(job, tile * BN, last_key))
+    blocks = _cover(spans, job.queries, size)
+    # A ragged tile of keys is masked everywhere.
+    return replace(blocks, full_high=tr.where(last_key < job.keys, blocks.full_high, 0))
+
+
+def find_key_blocks(job: Job, tile: tr.Int, mask: Mask, *, size: int) -> Blocks:
+    """For a tile of the queries of the job's sequence and head."""
+    spans = cast(tuple[ScalarSpan, ScalarSpan], mask.keys(job, tile * BN, tile * BN + BN - 1))
+    return _cover(spans, job.keys, size)
+
+
+def _cover(spans: tuple[ScalarSpan, ScalarSpan], length: tr.Int, size: int) -> Blocks:
+    def clamp(position: tr.Int | None, default: tr.Int) -> tr.Int:
+        return tr.clamp(default if position is None else position, 0, length)
+
+    (start, end), (full_start, full_end) = spans
     start = clamp(start, 0)
-    end = clamp(end, job.queries)
-    full_start = clamp(full_start, 0)
-    full_end = clamp(full_end, job.queries)
-    low = start // bm
-    return QueryBlocks(
+    end = clamp(end, length)
+    low = start // size
+    return Blocks(
         low=low,
-        high=tr.where(start < end, tr.cdiv(end, bm), low),
-        full_low=tr.cdiv(full_start, bm),
-        # A ragged tile of keys is masked everywhere.
-        full_high=tr.where(last_key < job.keys, full_end // bm, 0),
+        high=tr.where(start < end, tr.cdiv(end, size), low),
+        full_low=tr.cdiv(clamp(full_start, 0), size),
+        full_high=clamp(full_end, length) // size,
     )

@@ -40,8 +40,11 @@ class Slot(NamedTuple):
 
 
 class Workspace:
-    def __init__(self, q: tr.Tensor, offsets: Offsets | None) -> None:
-        length, heads, d = q.shape[-3:]
+    def __init__(
+        self, q: tr.Tensor, offsets: Offsets | None, *, dq_width: int | None, has_sinks: bool
+    ) -> None:
+        """Without a `dq_width`, dQ is not summed here."""
+        length, heads, _ = q.shape[-3:]
         self._is_packed = offsets is not None
         if offsets is None:
             batch = q.shape[0]
@@ -50,19 +53,44 @@ class Workspace:
             batch = 1
             slots = length // SLOT + offsets.queries.shape[0] - 1
         self.stats = tr.workspace(tr.f32, batch, heads, slots, STATS, SLOT)
-        self.dq_accum = tr.workspace(tr.f32, batch, heads, slots, SLOT * d // DQ_ROW, DQ_ROW)
-        """In the order of `to_thread_order`."""
-
-    def find_first_slot(self, job: Job) -> Slot:
-        """That of the job's sequence and head."""
-        if self._is_packed:
-            return Slot(batch=0, head=job.head, number=job.query_offset // SLOT + job.batch)
-        return Slot(batch=job.batch, head=job.head, number=0)
+        self.sums_dq = dq_width is not None
+        if dq_width is not None:
+            rows = SLOT * dq_width // DQ_ROW
+            self._dq_accum = tr.workspace(tr.f32, batch, heads, slots, rows, DQ_ROW)
+        if has_sinks:
+            # A slot that holds no query is never written.
+            self._sink_terms = tr.workspace(tr.f32, heads, batch * slots, zeroed=True)
 
     def find_slot(self, job: Job) -> Slot:
         """That of a job whose tile is a slot of queries."""
-        first = self.find_first_slot(job)
+        first = self._find_first_slot(job)
         return first._replace(number=first.number + job.tile)
+
+    def locate(self, job: Job, block: tr.Int, size: int) -> tuple[Slot, tr.Int]:
+        """The slot of a block of the job's sequence and head, and which part of the slot it is."""
+        first = self._find_first_slot(job)
+        slots_before, part = divmod(tr.max(block, 0), SLOT // size)
+        return first._replace(number=first.number + slots_before), part
+
+    def select_stats(self, job: Job, block: tr.Int, size: int) -> tr.Tensor:
+        slot, part = self.locate(job, block, size)
+        return self.stats[slot].tiled(STATS, size)[0, part]
+
+    def select_dq(self, slot: Slot) -> tr.Tensor:
+        """In the order of `to_thread_order`."""
+        return self._dq_accum[slot]
+
+    def select_sink_term(self, slot: Slot) -> tr.Tensor:
+        """The slot's share of the gradient of its head's sink."""
+        return self._sink_terms[slot.head, slot.batch * self.stats.shape[2] + slot.number]
+
+    def select_sink_terms(self, head: tr.Int) -> tr.Tensor:
+        return self._sink_terms[head]
+
+    def _find_first_slot(self, job: Job) -> Slot:
+        if self._is_packed:
+            return Slot(batch=0, head=job.head, number=job.query_offset // SLOT + job.batch)
+        return Slot(batch=job.batch, head=job.head, number=0)
 
 
 def describe_dq_buffer(elements: int) -> tr.TileSpec:

@@ -1,0 +1,265 @@
+"""What the backward schedules share: a job holds one tile, and sweeps over blocks of the other side.
+
+A step computes some of these, for keys K and V, and queries Q with the gradient dO of their output:
+
+    S = Q K^T       P = exp(S - LSE)          dV += P^T dO
+    dP = dO V^T     dS = P * (dP - delta)     dK += dS^T Q     dQ += dS K
+
+The rows of S, P, dP and dS are always those of the job's own tile. So they are transposed in a job
+of keys, which makes P and dS the left operands of the gradients that it keeps.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol, cast
+
+import truchet as tr
+from truchet.kernels._attention.backward_jobs import (
+    BN,
+    Blocks,
+    UsedRows,
+    find_key_blocks,
+    find_query_blocks,
+    for_member,
+    list_key_jobs,
+)
+from truchet.kernels._attention.backward_workspace import DELTA, LSE, Workspace
+from truchet.kernels._attention.jobs import Job
+from truchet.kernels._attention.scoring import Scoring
+from truchet.library import Sequence, count_group
+
+
+class DifferentiableScoreMod(Protocol):
+    def __call__(self, s: tr.Tile, sequence: Sequence, i: tr.Tile, j: tr.Tile, /) -> tr.Tile: ...
+
+    def slope(self, s: tr.Tile, sequence: Sequence, i: tr.Tile, j: tr.Tile, /) -> tr.Tile | float:
+        """The derivative by `s`."""
+
+
+class Widths(NamedTuple):
+    """The columns of the tiles. Beyond a head dim, TMA reads zeros and stores nothing."""
+
+    qk: int
+    """Of Q and K."""
+    vo: int
+    """Of V and dO."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operands:
+    """The tensors of the main launches."""
+
+    q: tr.Tensor
+    k: tr.Tensor
+    v: tr.Tensor
+    dout: tr.Tensor
+    dq: tr.Tensor
+    dk: tr.Tensor
+    dv: tr.Tensor
+    widths: Widths
+    used: UsedRows
+    workspace: Workspace
+
+
+class Cursor(NamedTuple):
+    """A step of a job: a block, and which head of the group."""
+
+    block: tr.Int
+    member: tr.Int
+
+
+class Part(NamedTuple):
+    """Which of the equal parts of a step's scores a tile is, along each axis."""
+
+    row: tr.Int = 0
+    column: tr.Int = 0
+
+
+class Recomputed(NamedTuple):
+    p: tr.Tile
+    ds_factor: tr.Tile
+    """dS = ds_factor * (dP - delta). It is P, times the derivative of any `score_mod`."""
+
+
+class Sweep(ABC):
+    """A launch's jobs, each of `BN` rows, and their steps, each of `size` columns.
+
+    The heads of a group go fastest, and the last block comes first.
+    """
+
+    query_axis: ClassVar[int]
+    """Of a step's scores."""
+    work: tr.Work[Job]
+    group: tr.Int
+    """The heads of q that a job visits."""
+
+    def __init__(self, tensors: Operands, scoring: Scoring, size: int) -> None:
+        self.tensors = tensors
+        self.scoring = scoring
+        self.size = size
+        self.queries_per_step = (BN, size)[self.query_axis]
+
+    # The steps of a job
+
+    @abstractmethod
+    def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
+        """Those that any head of the job needs, for a tile of the same sequence."""
+
+    def count_steps(self, blocks: Blocks) -> tr.Int:
+        return (blocks.high - blocks.low) * self.group
+
+    def advance(self, at: Cursor) -> Cursor:
+        """The next step. In nested loops the mask would be hoisted, and fill the registers."""
+        is_last = at.member + 1 == self.group
+        block = tr.where(is_last, at.block - 1, at.block)
+        return Cursor(block=block, member=tr.where(is_last, 0, at.member + 1))
+
+    # Views
+
+    @abstractmethod
+    def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:
+        """The sequence's rows of a tensor of the side that the job holds a tile of."""
+
+    @abstractmethod
+    def select_tiles(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        """The left operands of S and of dP."""
+
+    @abstractmethod
+    def select_blocks(self, job: Job, block: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        """The right operands of S and of dP, before their transposition."""
+
+    def select_stats(self, job: Job, block: tr.Int) -> tr.Tensor:
+        """Those of a step's queries."""
+        queries = (job.tile, block)[self.query_axis]
+        return self.tensors.workspace.select_stats(job, queries, self.queries_per_step)
+
+    def _select_q_do(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        tensors = self.tensors
+        return (
+            job.select_queries(tensors.q).tiled(rows, tensors.widths.qk)[tile, 0],
+            job.select_queries(tensors.dout).tiled(rows, tensors.widths.vo)[tile, 0],
+        )
+
+    def _select_k_v(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        tensors = self.tensors
+        heads = tensors.q.shape[-2]
+        return (
+            job.select_keys(tensors.k, heads).tiled(rows, tensors.widths.qk)[tile, 0],
+            job.select_keys(tensors.v, heads).tiled(rows, tensors.widths.vo)[tile, 0],
+        )
+
+    # The softmax and its derivative
+
+    def recompute_p(
+        self,
+        qk: tr.Tile,
+        stats: tr.Tensor,
+        job: Job,
+        block: tr.Int,
+        part: Part,
+        *,
+        masked: bool | tr.Scalar,
+    ) -> Recomputed:
+        """`stats` is a view, so that the LSE takes registers only when it is needed."""
+        scoring = self.scoring
+        row, column = tr.coords(qk)
+        own = job.tile * BN + part.row * qk.shape[0] + row
+        other = block * self.size + part.column * qk.shape[1] + column
+        i, j = (own, other) if self.query_axis == 0 else (other, own)
+        s = qk[:]
+
+        def exponentiate(s: tr.Tile) -> tr.Tile:
+            return tr.exp2(s * scoring.scale_log2 - self._load_stat(stats[LSE], s, part))
+
+        if scoring.score_mod is None:
+            if masked:
+                s = tr.where(scoring.is_visible(job, i, j), s, -math.inf)
+            p = exponentiate(s)
+            return Recomputed(p=p, ds_factor=p)
+
+        score_mod = cast(DifferentiableScoreMod, scoring.score_mod)
+
+        def modify(is_visible: tr.Tile | None) -> Recomputed:
+            scaled = s * scoring.scale
+            p = exponentiate(score_mod(scaled, job, i, j))
+            ds_factor = p * score_mod.slope(scaled, job, i, j)
+            if is_visible is not None:
+                # A user's function may give anything where it is hidden.
+                p = tr.where(is_visible, p, 0)
+                ds_factor = tr.where(is_visible, ds_factor, 0)
+            return Recomputed(p=p.to(self.tensors.q.dtype), ds_factor=ds_factor)
+
+        # One branch round all of it, so that no derivative outlives its element.
+        return modify(scoring.is_visible(job, i, j) & (i < job.queries)) if masked else modify(None)
+
+    def find_ds(self, weights: Recomputed, dp: tr.Tile, stats: tr.Tensor, part: Part) -> tr.Tile:
+        ds = weights.ds_factor.to(tr.f32) * (dp[:] - self._load_stat(stats[DELTA], dp, part))
+        return ds.to(self.tensors.q.dtype)
+
+    def _load_stat(self, stat: tr.Tensor, scores: tr.Tile, part: Part) -> tr.Tile:
+        """One number for each query of the scores, broadcast against them."""
+        axis = self.query_axis
+        values = tr.load(stat.tiled(scores.shape[axis])[part[axis]])
+        return values[:, None] if axis == 0 else values[None, :]
+
+
+class KeySweep(Sweep):
+    """A job is a tile of keys. It visits the queries of all the heads of its group.
+
+    Under a causal mask all jobs start at the same block, so those that wait for each other lose
+    little.
+    """
+
+    query_axis = 1
+
+    def __init__(
+        self, tensors: Operands, scoring: Scoring, size: int, *, is_ordered: bool = False
+    ) -> None:
+        super().__init__(tensors, scoring, size)
+        self.group = count_group(tensors.q.shape[-2], tensors.k.shape[-2])
+        by_ticket = is_ordered or not scoring.mask.hides_nothing
+        self.work = list_key_jobs(tensors.q, tensors.k, tensors.used, by_ticket=by_ticket)
+
+    def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
+        mask = self.scoring.mask
+        blocks = find_query_blocks(job, tile, mask, size=self.size)
+        if not mask.is_same_for_all_heads:
+            for member in range(1, self.group):
+                other = find_query_blocks(for_member(job, member), tile, mask, size=self.size)
+                blocks = blocks.join(other)
+        return blocks
+
+    def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:
+        return job.select_keys(x, self.tensors.q.shape[-2])
+
+    def select_tiles(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        return self._select_k_v(job, rows, tile)
+
+    def select_blocks(self, job: Job, block: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        return self._select_q_do(job, self.size, block)
+
+
+class QuerySweep(Sweep):
+    """A job is a tile of the queries of one head, as in the forward pass."""
+
+    query_axis = 0
+
+    def __init__(self, tensors: Operands, scoring: Scoring, size: int) -> None:
+        super().__init__(tensors, scoring, size)
+        self.group = 1
+        is_uneven = not scoring.mask.hides_nothing
+        tiling = tensors.used.tile_queries(tensors.q, tensors.k, rows=BN, is_uneven=is_uneven)
+        self.work = tiling.hand_out(tiling.locate)
+
+    def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
+        return find_key_blocks(job, tile, self.scoring.mask, size=self.size)
+
+    def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:
+        return job.select_queries(x)
+
+    def select_tiles(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        return self._select_q_do(job, rows, tile)
+
+    def select_blocks(self, job: Job, block: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
+        return self._select_k_v(job, self.size, block)
