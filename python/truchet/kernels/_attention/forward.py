@@ -3,11 +3,13 @@
 import truchet as tr
 from truchet.kernels._attention import blackwell, hopper
 from truchet.kernels._attention.batch import Batch
+from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import Descales
 from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring, check_sinks
+from truchet.kernels._attention.sequences import Sequences
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
@@ -32,7 +34,15 @@ def attention(
     q_descale: tr.Tensor | None = None,
     k_descale: tr.Tensor | None = None,
     v_descale: tr.Tensor | None = None,
+    query_lengths: tr.Tensor | None = None,
+    lengths: tr.Tensor | None = None,
+    more: int | None = None,
+    table: tr.Tensor | None = None,
+    rows: tr.Tensor | None = None,
+    left_pads: tr.Tensor | None = None,
     *,
+    page: int | None = None,
+    pack: int = 1,
     mask: Mask = NO_MASK,
     score: ScoreMod | None = None,
     bm: int = 0,
@@ -48,6 +58,11 @@ def attention(
     job's `bm` queries, a block's `bn` keys, their `stages` and its roles' `registers`. On Blackwell
     it also chooses whether one or two `ctas` share each MMA.
 
+    Sequence b uses its first `query_lengths[b]` queries, and the keys of k[rows[b]] from
+    `left_pads[b]` up to `lengths[b] + more`. With a `table`, those are in the pages
+    `table[rows[b]]` of k[pages,page,Hk,D]. Without `cu_k`, `cu_q` packs only the queries. Where a
+    sequence has too few queries left for a job, `pack` heads of a group share its rows.
+
     `sinks[H]` are logits that join each row's sum. `mask` and `score` can read the tensors `aux`.
     With a `seed[2]`, which holds a seed and an offset, weights are dropped at the rate `dropout`.
 
@@ -55,7 +70,20 @@ def attention(
     be e4m3. Each is multiplied by its descale [B,Hk], if it has one.
     """
     descales = Descales(q_descale, k_descale, v_descale)
-    batch = Batch(q, k, v, o, lse, pair_offsets(cu_q, cu_k), descales)
+    cache = Cache(
+        k=k,
+        v=v,
+        lengths=lengths,
+        more=more,
+        table=table,
+        rows=rows,
+        page=page,
+        left_pads=left_pads,
+        offsets=cu_k,
+    )
+    sequences = Sequences(q=q, cache=cache, cu_q=cu_q, query_lengths=query_lengths, pack=pack)
+    offsets = None if cu_k is None else pair_offsets(cu_q, cu_k)
+    batch = Batch(q, k, v, o, lse, offsets, descales, sequences)
     batch.check()
     check_sinks(sinks, q.shape[-2])
     scoring = Scoring(
@@ -65,5 +93,6 @@ def attention(
         sinks=sinks,
         dropout=Dropout.describe(dropout, seed),
     ).with_tensors(aux)
+    sequences.check_packing(scoring)
     knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers, ctas=ctas)
     SCHEDULES[tr.target().mma](batch, scoring, knobs)

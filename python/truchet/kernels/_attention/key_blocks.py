@@ -46,8 +46,8 @@ def skip_empty_blocks(search: Search, end: tr.Int) -> KeyBlocks:
 
 
 def find_key_blocks(job: Job, mask: Mask, *, bm: int, bn: int) -> KeyBlocks:
-    first_query = job.tile * bm
-    spans = mask.keys(job, first_query, first_query + bm - 1)
+    first_query, last_query = job.find_queries(bm)
+    spans = mask.keys(job, first_query, last_query)
     (start, end), (full_start, full_end) = cast(tuple[ScalarSpan, ScalarSpan], spans)
 
     low = 0 if start is None else tr.max(start, 0) // bn
