@@ -22,6 +22,10 @@ CASES = (
     Case("gemm", (256, 4096, 4096), "quack"),
     Case("gemm", (128, 6144, 4096), "quack"),
     Case("attention", (2, 8192, 64, 8), "flash-attn-4"),
+    Case("serving", (2048, 4096, 0, 1), "flash-attn-4"),
+    Case("serving", (2048, 4096, 0, 16), "flash-attn-4"),
+    Case("serving", (2048, 4096, 0, 256), "flash-attn-4"),
+    Case("serving", (2048, 4096, 32, 16), "flash-attn-4"),
     Case("gated_delta_rule", (8192, 16, 32), "fla-core"),
     Case("gdn2", (8192, 16), "fla-core"),
 )

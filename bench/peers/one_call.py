@@ -34,6 +34,29 @@ def attention(ours: bool, batch: int, tokens: int, heads: int, key_heads: int) -
     flash_attn_func(q, k, v)
 
 
+def serving(ours: bool, queries: int, keys: int, decoding: int, page: int) -> None:
+    """Some sequences decode, and then one prefills its last `queries` of `keys`. 32/8 heads."""
+    lengths = [keys // 4 + 977 * b % keys for b in range(decoding)] + [keys]
+    pages = -(-max(lengths) // page)
+    q = allocate(decoding + queries, 32, HEAD_DIM)
+    k, v = (allocate(len(lengths) * pages, page, 8, HEAD_DIM) for _ in "kv")
+    offsets = torch.tensor([*range(decoding + 1), len(q)])
+    table = torch.randperm(len(k), generator=torch.Generator().manual_seed(0)).view(-1, pages)
+    offsets, used, table = (x.int().cuda() for x in (offsets, torch.tensor(lengths), table))
+    attend = ops.flash_attn_varlen_func
+    if not ours:
+        from flash_attn.cute import flash_attn_varlen_func as attend
+    attend(
+        *(q, k, v),
+        cu_seqlens_q=offsets,
+        max_seqlen_q=queries,
+        max_seqlen_k=max(lengths),
+        seqused_k=used,
+        page_table=table,
+        causal=True,
+    )
+
+
 def gated_delta_rule(ours: bool, tokens: int, key_heads: int, heads: int) -> None:
     q, k, v = (allocate(1, tokens, count, HEAD_DIM) for count in (key_heads, key_heads, heads))
     g, beta = allocate(1, tokens, heads, dtype=torch.float32), allocate(1, tokens, heads)
@@ -57,7 +80,7 @@ def gdn2(ours: bool, tokens: int, heads: int) -> None:
 
 
 FAMILIES: dict[str, Callable[..., None]] = {
-    call.__name__: call for call in (gemm, attention, gated_delta_rule, gdn2)
+    call.__name__: call for call in (gemm, attention, serving, gated_delta_rule, gdn2)
 }
 
 if __name__ == "__main__":
