@@ -2,7 +2,7 @@
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array
-from truchet.kernels._attention.decode import STRIP, get_most_rows
+from truchet.kernels._attention.decode_config import HEIGHTS, get_most_rows
 from truchet.ops import _latent_attention
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_scores import make_row_major
@@ -27,7 +27,7 @@ def _choose_tile(call: Call) -> dict[str, int]:
     """The smallest that holds all the queries of a group's heads, or else the largest."""
     most = get_most_rows(max(call.q.dim, call.v.dim))
     pack = min(_round_up(call.q.count // call.k.count), most)
-    return {"bm": min(max(pack * _round_up(_count_queries(call)), STRIP), most), "pack": pack}
+    return {"bm": min(max(pack * _round_up(_count_queries(call)), HEIGHTS[0]), most), "pack": pack}
 
 
 def _suits_decoding(call: Call) -> bool:

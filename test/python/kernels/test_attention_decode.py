@@ -274,7 +274,7 @@ NEW = random(2, 1, 1, 64)
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"rotary_cos": Q}, ValueError, "'rotary_cos' is not supported"),
+        ({"rotary_cos": Q}, ValueError, "'rotary_sin' must be given together"),
         ({"cache_leftpad": i32([0])}, ValueError, "'cache_leftpad' has shape"),
         ({"alibi_slopes": Q}, TypeError, "'alibi_slopes' is bf16"),
         ({"casual": True}, TypeError, "no argument 'casual'"),

@@ -1,20 +1,31 @@
-"""The decoding kernel's merge role, which joins the results for parts of a tile's keys."""
+"""Joins the decoding kernel's results for parts of a tile's keys, within a CTA and across CTAs."""
 
 import math
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.decode_job import Job, Packing
-from truchet.kernels._attention.hardware import WARP_ROWS
+from truchet.kernels._attention.decode_config import Config, round_down
+from truchet.kernels._attention.decode_job import Packing, Rows
 
-STRIP = WARP_ROWS
-"""The rows that are merged at a time."""
 SLOTS_PER_CTA = 2
 """A CTA shares at most two tiles with others."""
+NOTE = [field.name for field in fields(Rows)]
+"""What a CTA notes down for the second launch."""
+COPY_ELEMENTS = 4096
+"""So many are in registers at a time when the results of a CTA's copies are merged."""
+PART_ELEMENTS = 8192
+"""The same for the results of CTAs, which come from further away."""
+FEW_PARTS = 4
+MANY_PARTS = 16
+"""The results of either so many CTAs are loaded at once."""
+JOINS_PER_SM = 4
+JOIN_REGISTERS = 128
+"""With so many, that many CTAs of the second launch fit on an SM."""
 
 
 class Partial(NamedTuple):
-    """Attention over some of the keys, for a strip of rows."""
+    """Attention over some of the keys, for some of a tile's rows and columns."""
 
     o: tr.Tile
     lse: tr.Tile
@@ -22,6 +33,8 @@ class Partial(NamedTuple):
 
 def combine(parts: list[Partial]) -> Partial:
     """The result for the union of their keys."""
+    if len(parts) == 1:
+        return parts[0]
     row_max = parts[0].lse
     for part in parts[1:]:
         row_max = tr.max(row_max, part.lse)
@@ -35,79 +48,121 @@ def combine(parts: list[Partial]) -> Partial:
     return Partial(o=o, lse=row_max + tr.log(row_sum))
 
 
-class Merger:
-    def __init__(
-        self, o: tr.Tensor, lse: tr.Tensor | None, packing: Packing, *, parts_in_flight: int
-    ) -> None:
-        self._o = o
-        self._lse = lse
-        self._packing = packing
-        self._parts_in_flight = parts_in_flight
-        self._d = int(o.shape[3])
-        self._strips = packing.rows // STRIP
-        ctas = tr.resident_clusters()
-        self._arrivals = tr.workspace(tr.i32, ctas, zeroed=True)
-        self._o_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * ctas, self._strips, STRIP, self._d)
-        self._lse_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * ctas, self._strips, STRIP)
+@dataclass(kw_only=True)
+class Output:
+    o: tr.Tensor
+    lse: tr.Tensor | None
+    packing: Packing
 
-    def merge(self, job: Job, partials: tr.Ring, cta: tr.Int) -> None:
-        """Joins what the copies of the math role found, and then what the job's CTAs found."""
-        # The next tile that is shared starts in this one's last CTA or later, so these are its own.
-        first_slot = SLOTS_PER_CTA * job.first_cta
-        slots = slice(first_slot, first_slot + job.ctas)
-        o_parts = self._o_parts[slots]
-        lse_parts = self._lse_parts[slots]
-
-        with partials.consume() as stage:
-            for strip in tr.range(self._strips):
-                result = self._combine_copies(stage, strip)
-                if job.ctas == 1:
-                    self._store(job, strip, result)
-                else:
-                    tr.copy(result.o, o_parts[cta - job.first_cta, strip])
-                    tr.copy(result.lse, lse_parts[cta - job.first_cta, strip])
-
-        if job.ctas > 1:
-            earlier = tr.atomic("add", self._arrivals[job.first_cta], 1, order="acq_rel")
-            if earlier == job.ctas - 1:
-                for strip in tr.range(self._strips):
-                    result = self._combine_ctas(o_parts[:, strip], lse_parts[:, strip], job.ctas)
-                    self._store(job, strip, result)
-
-    def _combine_copies(self, stage: tr.Stage, strip: tr.Int) -> Partial:
-        o_strips = stage.o.tiled(STRIP, self._d)
-        lse_strips = stage.lse.tiled(STRIP)
-        parts = [
-            Partial(o=tr.load(o_strips[copy, strip, 0]), lse=tr.load(lse_strips[copy, strip]))
-            for copy in range(stage.o.shape[0])
-        ]
-        return combine(parts) if len(parts) > 1 else parts[0]
-
-    def _combine_ctas(self, o_parts: tr.Tensor, lse_parts: tr.Tensor, ctas: tr.Int) -> Partial:
-        def load_part(first: tr.Int, n: int) -> Partial:
-            o = tr.load(o_parts[first + n])
-            exists = n == 0 or n < ctas - first
-            return Partial(o=o, lse=tr.where(exists, tr.load(lse_parts[first + n]), -math.inf))
-
-        result = Partial(o=tr.zeros((STRIP, self._d)), lse=tr.full((STRIP,), -math.inf))
-        for step in range(tr.cdiv(ctas, self._parts_in_flight)):
-            first = step * self._parts_in_flight
-            parts = [load_part(first, n) for n in range(self._parts_in_flight)]
-            result = combine([result, *parts])
-        return result
-
-    def _store(self, job: Job, strip: tr.Int, result: Partial) -> None:
-        """Unpacks a strip's rows into queries and heads."""
-        head_count = min(self._packing.heads, STRIP)
-        query_count = STRIP // head_count
-        query, head = divmod(strip * STRIP, self._packing.heads)
-        first_query = job.first_query + query
-        queries = slice(first_query, first_query + query_count)
+    def store(self, rows: Rows, first_row: tr.Int, first_column: tr.Int, result: Partial) -> None:
+        """Unpacks some of a tile's rows into queries and heads."""
+        height, width = result.o.shape
+        head_count = min(self.packing.heads, height)
+        query_count = height // head_count
+        query, head = divmod(first_row, self.packing.heads)
+        queries = slice(rows.first_query + query, rows.first_query + query + query_count)
         heads = slice(head, head + head_count)
-        # The edge of this slice drops the rows that are padding.
-        group = slice(job.first_head, job.end_head)
-        o = result.o.to(self._o.dtype).reshape(query_count, head_count, self._d)
-        tr.copy(o, self._o[job.batch, :, group][queries, heads])
-        if self._lse is not None:
+        # The edges of these slices drop the rows that are padding.
+        used = slice(rows.query_offset, rows.query_offset + rows.queries)
+        group = slice(rows.first_head, rows.end_head)
+
+        def select(x: tr.Tensor) -> tr.Tensor:
+            return x if len(self.o.shape) == 3 else x[rows.batch]
+
+        o = result.o.to(self.o.dtype).reshape(query_count, head_count, width)
+        tr.copy(o, select(self.o)[used, group][queries, heads, first_column : first_column + width])
+        if self.lse is not None and first_column == 0:
             lse = result.lse.reshape(query_count, head_count)
-            tr.copy(lse, self._lse[job.batch, group].T[queries, heads])
+            tr.copy(lse, select(self.lse)[group, used].T[queries, heads])
+
+
+class Merger:
+    """The first launch writes each tile that one CTA has alone, and the second the others.
+
+    A CTA that continues a tile which an earlier one began notes that tile down. So a tile in n
+    parts has n - 1 notes, and the second launch shares out its rows among their readers.
+    """
+
+    def __init__(self, output: Output, config: Config, *, most_ctas: tr.Int) -> None:
+        self._output = output
+        self._config = config
+        self._most_ctas = most_ctas
+        self._notes = tr.workspace(tr.i32, most_ctas, len(NOTE))
+        self._o_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * most_ctas, config.bm, config.dv)
+        self._lse_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * most_ctas, config.bm)
+
+    def clear_notes(self, cta: tr.Int, ctas: tr.Int) -> None:
+        """This CTA's, and its share of those of the CTAs that this GPU has no room for."""
+        for note in range(cta, self._most_ctas, ctas):
+            self._notes[note] = 0
+
+    def merge_copies(self, rows: Rows, partials: tr.Ring, cta: tr.Int) -> None:
+        """Joins what the copies of the math role found."""
+        config = self._config
+        width = config.strip_columns
+        height = min(COPY_ELEMENTS // (config.copies * width), config.bm)
+        o_parts, lse_parts = self._select_parts(rows)
+        part = cta - rows.first_cta
+        if part > 0:
+            for place, name in enumerate(NOTE):
+                self._notes[cta, place] = getattr(rows, name)
+
+        for j in tr.range(config.dv // width):
+            with partials.consume() as stage:
+                for i in range(self._count_bands(rows, height)):
+                    o, lse = stage.o.tiled(height, width), stage.lse.tiled(height)
+                    copies = range(config.copies)
+                    result = combine(
+                        [Partial(tr.load(o[c, i, 0]), tr.load(lse[c, i])) for c in copies]
+                    )
+                    if rows.ctas == 1:
+                        self._output.store(rows, i * height, j * width, result)
+                    else:
+                        tr.copy(result.o, o_parts.tiled(height, width)[part, i, j])
+                        if j == 0:
+                            tr.copy(result.lse, lse_parts.tiled(height)[part, i])
+
+    def merge_ctas(self, *, is_needed: bool | tr.Scalar) -> None:
+        """The second launch."""
+        readers = min(self._config.bm // self._find_height(FEW_PARTS), JOINS_PER_SM)
+        reader, cta = tr.grid(readers, tr.where(is_needed, self._most_ctas, 0))
+        with tr.role("join", warps=4, registers=JOIN_REGISTERS):
+            tr.launch_dependents()
+            words = [tr.load(self._notes[cta, place]).item() for place in range(len(NOTE))]
+            rows = Rows(**dict(zip(NOTE, words, strict=True)))
+            rank = (cta - rows.first_cta - 1) * readers + reader
+            ranks = (rows.ctas - 1) * readers
+            if rows.ctas > FEW_PARTS:
+                self._merge_parts(rows, rank, ranks, at_once=MANY_PARTS)
+            elif rows.ctas > 1:
+                self._merge_parts(rows, rank, ranks, at_once=FEW_PARTS)
+
+    def _merge_parts(self, rows: Rows, rank: tr.Int, ranks: tr.Int, *, at_once: int) -> None:
+        height, dv = self._find_height(at_once), self._config.dv
+        o_parts, lse_parts = self._select_parts(rows)
+
+        def load_part(part: tr.Int, i: tr.Int) -> Partial:
+            lse = tr.load(lse_parts.tiled(height)[part, i])
+            o = tr.load(o_parts.tiled(height, dv)[part, i, 0])
+            return Partial(o=o, lse=tr.where(part < rows.ctas, lse, -math.inf))
+
+        for i in range(rank, self._count_bands(rows, height), ranks):
+            result = Partial(o=tr.zeros((height, dv)), lse=tr.full((height,), -math.inf))
+            for first in range(0, rows.ctas, at_once):
+                result = combine([result, *(load_part(first + n, i) for n in range(at_once))])
+            self._output.store(rows, i * height, 0, result)
+
+    def _find_height(self, at_once: int) -> int:
+        return min(round_down(PART_ELEMENTS // (at_once * self._config.dv)), self._config.bm)
+
+    def _count_bands(self, rows: Rows, height: int) -> tr.Int:
+        """Of so many rows each, without those that have only padding."""
+        packing = self._output.packing
+        queries = tr.clamp(rows.queries - rows.first_query, 0, packing.queries)
+        return tr.cdiv(queries * packing.heads, height)
+
+    def _select_parts(self, rows: Rows) -> tuple[tr.Tensor, tr.Tensor]:
+        # The next tile that is shared starts in this one's last CTA or later, so these are its own.
+        first = SLOTS_PER_CTA * rows.first_cta
+        slots = slice(first, first + rows.ctas)
+        return self._o_parts[slots], self._lse_parts[slots]

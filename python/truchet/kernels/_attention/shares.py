@@ -11,12 +11,14 @@ from typing import Protocol, overload
 
 import truchet as tr
 
+MOST_COST = 2**30
+"""Of a launch, whose caller must see to that."""
 SCAN_WIDTH = 128
 """So many sequences are looked at in one step."""
 
 
-class Costs(Protocol):
-    """The cost of each tile of a sequence, or of a slice of sequences. It is at least 1."""
+class Counts(Protocol):
+    """A number for a sequence, or for each of a slice of sequences."""
 
     @overload
     def __call__(self, batch: tr.Int, /) -> tr.Int: ...
@@ -39,12 +41,15 @@ class Part:
 
     def select(self, low: tr.Int, high: tr.Int) -> tuple[tr.Int, tr.Int]:
         """This part of the tile's blocks from `low` up to `high`."""
-        blocks = tr.i64(tr.max(high - low, 0))
-        cost = tr.i64(tr.max(self.cost, 1))
-        start = tr.i64(tr.max(self.start, 0)) * blocks // cost
-        end = tr.i64(tr.max(self.end, 0)) * blocks // cost
+        blocks = tr.max(high - low, 0)
+        start, end = self.start, self.end
+        # The first load waits for this, and the cost is mostly right.
+        if blocks != self.cost:
+            cost = tr.i64(tr.max(self.cost, 1))
+            start = tr.i32(tr.i64(tr.max(start, 0)) * tr.i64(blocks) // cost)
+            end = tr.i32(tr.i64(tr.max(end, 0)) * tr.i64(blocks) // cost)
         # The bounds change nothing, but spare the loop over blocks a test of each index.
-        return tr.max(low + tr.i32(start), 0), tr.min(low + tr.i32(end), tr.max(low, high))
+        return tr.max(low + start, 0), tr.min(low + end, tr.max(low, high))
 
 
 def share_out(
@@ -52,59 +57,74 @@ def share_out(
     *,
     cta: tr.Int,
     sequences: tr.Int,
-    tiles: tr.Int,
-    find_cost: Costs,
+    tiles: tr.Int | Counts,
+    find_cost: Counts,
     merge_cost: float,
+    ctas: tr.Int | None = None,
+    keeps_tiles_whole: bool | tr.Scalar = False,
 ) -> None:
-    """Visits this CTA's parts. `merge_cost` is what one more part adds to the merging of a tile."""
+    """Visits the parts of this one of the `ctas`, which by default are all that are resident.
 
-    def load_costs(first: tr.Int) -> tr.Tile:
+    A sequence may have no `tiles`, but each tile costs at least 1. `merge_cost` is what one more
+    part adds to the merging of a tile. A whole tile goes to the share in which it starts.
+    """
+
+    def weigh(first: tr.Int) -> tuple[tr.Tile, tr.Tile]:
+        """For some sequences, the cost of a tile and that of all their tiles."""
+        some = slice(first, first + SCAN_WIDTH)
         exists = first + tr.arange(SCAN_WIDTH) < sequences
-        return tr.where(exists, find_cost(slice(first, first + SCAN_WIDTH)), 0)
+        counts = tr.where(exists, tiles(some) if callable(tiles) else tiles, 0)
+        costs = tr.where(counts > 0, find_cost(some), 0)
+        return costs, costs * counts
 
     # Cut the total into shares.
     total: tr.Int = 0
     highest_cost: tr.Int = 0
     for first in range(0, sequences, SCAN_WIDTH):
-        costs = load_costs(first)
-        total += costs.sum() * tiles
+        costs, weights = weigh(first)
+        total += weights.sum()
         highest_cost = tr.max(highest_cost, costs.max())
+    # Offsets that go back and forth can count the same queries so often that the sum wraps.
+    total = tr.clamp(total, 0, MOST_COST)
     # Below this, merging a tile's parts would take longer than computing one.
     least_share = tr.i32(tr.sqrt(tr.f32(highest_cost) * merge_cost))
-    share = tr.max(tr.cdiv(total, tr.resident_clusters()), least_share, 1)
-    here = tr.min(cta, tr.cdiv(total, share)) * share
-    stop = tr.min(here + share, total)
+    ctas = tr.resident_clusters() if ctas is None else ctas
+    share = tr.max(tr.cdiv(total, tr.max(ctas, 1)), least_share, 1)
+    here = tr.i32(tr.min(tr.i64(cta) * tr.i64(share), tr.i64(total)))
+    stop = here + tr.min(share, total - here)
 
     # Find the sequence in which this CTA's share starts.
     batch: tr.Int = 0
     batch_start: tr.Int = 0
     scanned: tr.Int = 0
     for first in range(0, sequences, SCAN_WIDTH):
-        ends = scanned + load_costs(first).cumsum(0) * tiles
+        ends = scanned + weigh(first)[1].cumsum(0)
         is_before = ends <= here
         batch += is_before.to(tr.i32).sum()
         batch_start = tr.max(batch_start, tr.where(is_before, ends, 0).max())
         scanned = ends.max()
 
-    while here < stop:
+    while (here < stop) & (batch < sequences):
         cost = find_cost(batch)
-        tile, start = divmod(tr.max(here - batch_start, 0), tr.max(cost, 1))
-        end = tr.min(start + stop - here, cost)
-        last_unit = cost - 1
-        tile_start = here - start
-        first_cta = tr.max(tile_start, 0) // share
-        last_cta = tr.max(tile_start + last_unit, 0) // share
-        part = Part(
-            batch=batch,
-            tile=tile,
-            start=start,
-            end=end,
-            cost=cost,
-            first_cta=first_cta,
-            ctas=last_cta - first_cta + 1,
-        )
-        visit(part)
-        here += end - start
-        if here == batch_start + cost * tiles:
+        batch_end = batch_start + cost * (tiles(batch) if callable(tiles) else tiles)
+        if here < batch_end:
+            tile, start = divmod(tr.max(here - batch_start, 0), tr.max(cost, 1))
+            end = tr.where(keeps_tiles_whole, cost, tr.min(start + stop - here, cost))
+            tile_start = here - start
+            first_cta = tr.max(tile_start, 0) // share
+            last_cta = tr.max(tile_start + cost - 1, 0) // share
+            part = Part(
+                batch=batch,
+                tile=tile,
+                start=start,
+                end=end,
+                cost=cost,
+                first_cta=first_cta,
+                ctas=tr.where(keeps_tiles_whole, 1, last_cta - first_cta + 1),
+            )
+            if tr.where(keeps_tiles_whole, start, 0) == 0:
+                visit(part)
+            here += end - start
+        if here >= batch_end:
             batch += 1
-            batch_start = here
+            batch_start = batch_end

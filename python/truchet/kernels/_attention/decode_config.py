@@ -1,0 +1,142 @@
+"""Sizes the decoding kernel's blocks, roles and rings for a tile and a target."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import truchet as tr
+from truchet.kernels._attention.batch import count_bytes, pad_width
+from truchet.kernels._attention.cache import Cache
+from truchet.kernels._attention.config import BaseConfig, Knobs
+from truchet.kernels._attention.hardware import (
+    F32_BYTES,
+    OPERAND_BYTES,
+    SWIZZLE_COLUMNS,
+    TMA_BOX_SIDE,
+    WARP_ROWS,
+    WARPGROUP_ROWS,
+    WARPGROUP_WARPS,
+)
+
+HEIGHTS = (16, 32, 64, 128)
+"""Of a tile."""
+NARROW_HEAD = 128
+"""Up to this head dim, the accumulators of two warpgroups fit."""
+THREAD_REGISTERS = 512
+"""What one thread of each warpgroup can have together."""
+TMEM_COLUMNS = 512
+SCORE_STAGES = 2
+"""In tensor memory. One block's scores are computed during the softmax of the block before."""
+LARGE_SHARED_BYTES = 200 << 10
+BLOCK_BYTES = 32 << 10
+"""Of K or V, and of the results that wait to be merged. Half of it if shared memory is small."""
+RESERVED_BYTES = 3072
+"""The shared memory that is left for barriers, jobs and LSEs."""
+FEWEST_STAGES = 2
+MOST_GATHERED_KEYS = 128
+"""The load role holds the addresses of a block's rows."""
+
+
+class Registers(NamedTuple):
+    math: int
+    merge: int
+    load: int
+
+
+ONE_WARPGROUP = Registers(math=232, merge=160, load=112)
+TWO_WARPGROUPS = Registers(math=176, merge=80, load=80)
+TWO_ON_TENSOR_MEMORY = Registers(math=152, merge=104, load=104)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig[Registers]):
+    """The `stages` are those of K and of V together."""
+
+    d: int
+    dv: int
+    """The columns of Q and K, and of V and O, with their padding."""
+    warps: int
+    copies: int
+    """So many copies of the math role, of so many warps each, share a block's keys."""
+    uses_tensor_memory: bool
+    is_widened_by_math: bool
+    """Whether the math role converts an 8-bit cache in its registers, as `mma.sync` allows."""
+    q_stages: int
+    strip_columns: int
+    """The math role hands its results over so many columns at a time."""
+
+    @property
+    def own_keys(self) -> int:
+        return self.bn // self.copies
+
+    @property
+    def k_stages(self) -> int:
+        return max(self.stages // 2, 1)
+
+    @property
+    def v_stages(self) -> int:
+        """A block of V is loaded with its K but used later, so V gets the odd stage."""
+        return max(self.stages - self.k_stages, 1)
+
+
+def get_most_rows(head_dim: int) -> int:
+    return HEIGHTS[-1] if head_dim <= NARROW_HEAD else WARPGROUP_ROWS
+
+
+def round_down(count: int) -> int:
+    """To a power of two."""
+    return 1 << (count.bit_length() - 1)
+
+
+def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
+    target, bm, dtype = tr.target(), knobs.bm, cache.k.dtype
+    d, dv = (pad_width(x, count_bytes(dtype, SWIZZLE_COLUMNS)) for x in (cache.k, cache.v))
+    heights = [x for x in HEIGHTS if x <= get_most_rows(max(d, dv))]
+    assert bm in heights, f"bm is {bm}, but must be one of {heights}"
+    mma = target.mma if bm >= WARPGROUP_ROWS else "mma.sync"
+    is_staged = dtype.bits == 8 and mma != "mma.sync"
+    block_bytes = BLOCK_BYTES if target.shared_bytes >= LARGE_SHARED_BYTES else BLOCK_BYTES // 2
+
+    key_bytes = max(d, dv) * (OPERAND_BYTES if is_staged else count_bytes(dtype))
+    if knobs.stages:
+        block_bytes = min(block_bytes, round_down(target.shared_bytes // (knobs.stages + 2)))
+    most_keys = MOST_GATHERED_KEYS if cache.is_gathered else TMA_BOX_SIDE
+    bn = knobs.bn or min(round_down(block_bytes // key_bytes), most_keys)
+
+    # A second warpgroup hides the first one's latencies, if each copy still gets enough keys.
+    warps = WARPGROUP_WARPS if mma == "tcgen05" else bm // WARP_ROWS
+    copies = 2 * WARPGROUP_WARPS // warps
+    fewest_keys = 32 if mma == "mma.sync" else 64
+    has_registers = sum(knobs.registers) + sum(knobs.registers[:1]) <= THREAD_REGISTERS
+    if dv > NARROW_HEAD or bn < copies * fewest_keys or not has_registers:
+        copies = max(copies // 2, 1)
+    most_own_keys = 128 if mma == "wgmma" else 64
+    bn = knobs.bn or max(min(bn, copies * most_own_keys), copies * WARP_ROWS)
+
+    uses_tensor_memory = mma == "tcgen05" and copies * dv + SCORE_STAGES * bn <= TMEM_COLUMNS
+    registers = TWO_ON_TENSOR_MEMORY if uses_tensor_memory else TWO_WARPGROUPS
+    if mma == "tcgen05" and not uses_tensor_memory:
+        warps, copies = bm // WARP_ROWS, 1
+
+    q_bytes = count_bytes(q.dtype, bm * d)
+    q_stages = 2 if q_bytes <= block_bytes // 4 else 1
+    column_bytes = copies * bm * F32_BYTES
+    strip_columns = min(max(block_bytes // column_bytes, 32), dv & -dv)
+    staged_columns = (dv + (0 if q.dtype == dtype else d)) if is_staged else 0
+    free_bytes = target.shared_bytes - RESERVED_BYTES - q_stages * q_bytes
+    free_bytes -= strip_columns * column_bytes + bn * staged_columns * OPERAND_BYTES
+    pairs, rest = divmod(free_bytes, count_bytes(dtype, bn * (d + dv)))
+    stages = 2 * pairs + (rest >= count_bytes(dtype, bn * dv))
+    return Config(
+        bm=bm,
+        bn=bn,
+        stages=max(stages, FEWEST_STAGES),
+        registers=ONE_WARPGROUP if warps * copies == WARPGROUP_WARPS else registers,
+        d=d,
+        dv=dv,
+        warps=warps,
+        copies=copies,
+        uses_tensor_memory=uses_tensor_memory,
+        is_widened_by_math=dtype.bits == 8 and not is_staged,
+        q_stages=q_stages,
+        strip_columns=strip_columns,
+    ).override(knobs)

@@ -1,0 +1,96 @@
+"""The rings that bring Q, K and V to the decoding kernel's MMAs, and widen an 8-bit cache.
+
+`mma.sync` takes its operands in registers, so the math role converts what it loads. wgmma and
+tcgen05 take them in shared memory, so another role converts each block into a second buffer.
+Either way K gets the type of Q. V becomes f16, for which one instruction converts two elements.
+"""
+
+import truchet as tr
+from truchet.kernels._attention.decode_config import Config
+from truchet.kernels._attention.decode_job import Job
+from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
+from truchet.layout import Layout
+
+WORD_ELEMENTS = 4
+"""Of 8 bits."""
+DEPTH = LANES_PER_ROW * WORD_ELEMENTS
+"""The columns of Q and K that one 16-bit MMA takes."""
+WIDENED_ROWS = 32
+"""So many keys of a block pass through the registers at a time."""
+
+
+def transpose_columns(x: tr.Tile, outer: int, inner: int, *, run: int = 1) -> tr.Tile:
+    """Takes each row as matrices [outer, inner] of short runs, and transposes those."""
+    rows, columns = x.shape
+    return x.reshape(rows, -1, outer, inner, run).permute(0, 1, 3, 2, 4).reshape(rows, columns)
+
+
+def reorder_depth(x: tr.Tile) -> tr.Tile:
+    """Orders the columns of Q or K so that the four which a lane multiplies were neighbours.
+
+    The lane then loads 8-bit keys in whole words. The order of a sum's terms does not matter.
+    """
+    runs = WORD_ELEMENTS // COLUMNS_PER_LANE
+    return transpose_columns(x, LANES_PER_ROW, runs, run=COLUMNS_PER_LANE)
+
+
+class Operands:
+    def __init__(self, q: tr.DType, cache: tr.DType, config: Config) -> None:
+        bm, bn, d, dv = config.bm, config.bn, config.d, config.dv
+        self._config = config
+        self._is_q_reordered = config.is_widened_by_math and q != cache
+        self.p_dtype = tr.f16 if cache.bits == 8 else cache
+
+        q_tile = tr.tile(q, bm, d)
+        if self._is_q_reordered:
+            # Each MMA's columns lie together, so that loading them in fours has no bank conflict.
+            by_depth = Layout((bm, (DEPTH, d // DEPTH)), (DEPTH, (1, bm * DEPTH)))
+            q_tile = q_tile.with_layout(by_depth, swizzle=0)
+        self.queries = tr.ring(config.q_stages, q=q_tile)
+        self.cached_keys = self.keys = tr.ring(config.k_stages, x=tr.tile(cache, bn, d))
+        self.cached_values = self.values = tr.ring(config.v_stages, x=tr.tile(cache, bn, dv))
+        if not config.is_widened_by_math:
+            if cache != q:
+                self.keys = tr.ring(1, x=tr.tile(q, bn, d))
+            if cache != self.p_dtype:
+                self.values = tr.ring(1, x=tr.tile(self.p_dtype, bn, dv))
+
+    def widen_blocks(self, job: Job) -> None:
+        """Converts a job's blocks, if that is not the math role's task. K goes a block ahead."""
+        if self.values is self.cached_values:
+            return
+        if job.high > job.low:
+            self._widen(self.cached_keys, self.keys)
+        for n in range(job.low, job.high):
+            if n + 1 < job.high:
+                self._widen(self.cached_keys, self.keys)
+            self._widen(self.cached_values, self.values)
+
+    def take_queries(self, stage: tr.Stage) -> tr.Tensor | tr.Tile:
+        return reorder_depth(tr.load(stage.q)) if self._is_q_reordered else stage.q
+
+    def take_keys(self, stage: tr.Stage, copy: tr.Int, dtype: tr.DType) -> tr.Tensor | tr.Tile:
+        """Those of one copy of the math role."""
+        k = stage.x.tiled(self._config.own_keys, self._config.d)[copy, 0]
+        return reorder_depth(tr.load(k).to(dtype)) if self._is_q_reordered else k
+
+    def take_values(self, stage: tr.Stage, copy: tr.Int) -> tr.Tensor | tr.Tile:
+        v = stage.x.tiled(self._config.own_keys, self._config.dv)[copy, 0]
+        if not self._config.is_widened_by_math:
+            return v
+        # In this order of the columns, a lane loads whole words of V too.
+        return transpose_columns(tr.load(v), BLOCK_SIDE, WORD_ELEMENTS).to(self.p_dtype)
+
+    def restore_columns(self, o: tr.Tile) -> tr.Tile:
+        """Undoes for O what `take_values` did to the order of V's columns."""
+        if not self._config.is_widened_by_math:
+            return o
+        return transpose_columns(o, WORD_ELEMENTS, BLOCK_SIDE)
+
+    def _widen(self, source: tr.Ring, target: tr.Ring) -> None:
+        if source is target:
+            return
+        with source.consume() as narrow, target.produce() as wide:
+            for first in range(0, self._config.bn, WIDENED_ROWS):
+                rows = slice(first, first + WIDENED_ROWS)
+                wide.x[rows] = tr.load(narrow.x[rows]).to(wide.x.dtype)
