@@ -57,6 +57,7 @@ def list_calls():
         "scores": ("indexer_scores", indexer, {"scale": 0.5, "offset": 3}),
         "selection": ("indexer_topk", indexer, {"top_k": 2, "offset": 3}),
         "selection backward": ("indexer_backward", indexer | slots, {"deterministic": True}),
+        "target": ("indexer_target", qkv | {"lse": results["lse"]}, {"causal": True}),
         "loss": ("indexer_kl_loss", loss, {"reduction": "sum"}),
     }
     beta, wide = draw(1, 8, 1), draw(1, 8, 1, 64)

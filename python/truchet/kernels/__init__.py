@@ -15,6 +15,8 @@ if _TYPE_CHECKING:
     from truchet.kernels._indexer.loss import indexer_kl_loss
     from truchet.kernels._indexer.scores import indexer
     from truchet.kernels._indexer.topk import indexer_topk
+    from truchet.kernels._latent.backward import latent_attention_backward
+    from truchet.kernels._latent.target import indexer_target
     from truchet.kernels._matmul.gemm import gemm
     from truchet.kernels._matmul.grouped import grouped_gemm
     from truchet.kernels._matmul.repack import repack
@@ -36,7 +38,9 @@ __all__ = [
     "indexer",
     "indexer_backward",
     "indexer_kl_loss",
+    "indexer_target",
     "indexer_topk",
+    "latent_attention_backward",
     "quantize",
     "repack",
     "scaled_gemm",

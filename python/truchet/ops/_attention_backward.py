@@ -5,18 +5,20 @@ from typing import cast
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT
+from truchet.kernels._latent.recompute import MOST_WIDTH
 from truchet.library import Mask
+from truchet.ops import _latent_attention_backward
 from truchet.ops._arguments import Hint, Refused, check_dtype, check_tensor
-from truchet.ops._attention_arguments import MOST_HEAD_DIM, WIDE_TYPES, Heads
+from truchet.ops._attention_arguments import WIDE_TYPES, Heads
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_options import Options, describe_call
 from truchet.ops._attention_scores import Score
 
 
 def check_differentiable(head_dim: int, score: object) -> None:
-    if head_dim > MOST_HEAD_DIM:
+    if head_dim > MOST_WIDTH:
         raise ValueError(
-            f"the head dim is {head_dim}, but gradients need it to be at most {MOST_HEAD_DIM}"
+            f"the head dim is {head_dim}, but gradients need it to be at most {MOST_WIDTH}"
         )
     if score is not None and not callable(getattr(score, "slope", None)):
         raise TypeError(f"argument 'score' is {score!r}, but gradients need it to have a 'slope'")
@@ -31,7 +33,6 @@ def _differentiate(
     call: Call, out: Heads, lse: Array, dout: Heads, dlse: Array | None, deterministic: bool
 ) -> list[Array]:
     """The gradients of q, k and v, and then of the sinks if there are any."""
-    check_differentiable(max(call.q.dim, call.v.dim), call.scores.score)
     operands = call.q, call.k, call.v
     gradients = [_arrays.empty(x.info.shape, x.info.dtype, like=call.q.tensor) for x in operands]
     scale, mask, score = call.scores
@@ -116,7 +117,7 @@ def flash_attn_backward(
     check_tensor(lse, "lse", ("f32",), call.lse_shape, call.q.info)
     if dlse is not None:
         check_tensor(dlse, "dlse", ("f32",), call.lse_shape, call.q.info)
-    if call.qv is not None or call.indices is not None:
-        raise ValueError("arguments 'qv' and 'gather_kv_indices' have no backward pass")
-    gradients = _differentiate(call, result, lse, gradient, dlse, bool(deterministic))
+    check_differentiable(max(call.q.dim, call.v.dim), call.scores.score)
+    differentiate = _latent_attention_backward.differentiate if call.is_latent else _differentiate
+    gradients = differentiate(call, result, lse, gradient, dlse, bool(deterministic))
     return cast(tuple[ArrayT, ...], tuple(gradients))

@@ -10,6 +10,7 @@ from truchet.ops import (
     _indexer,
     _indexer_backward,
     _indexer_loss,
+    _indexer_target,
     _indexer_topk,
     _matmul,
     _precompile,
@@ -33,6 +34,7 @@ grouped_mm = make_entry(_grouped.grouped_mm)
 indexer_backward = make_entry(_indexer_backward.indexer_backward)
 indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss)
 indexer_scores = make_entry(_indexer.indexer_scores)
+indexer_target = make_entry(_indexer_target.indexer_target)
 indexer_topk = make_entry(_indexer_topk.indexer_topk)
 matmul = make_entry(_matmul.matmul)
 precompile = _precompile.precompile

@@ -11,6 +11,7 @@ from truchet.ops import (
     _indexer,
     _indexer_backward,
     _indexer_loss,
+    _indexer_target,
     _indexer_topk,
     _matmul,
     _quantize,
@@ -38,6 +39,7 @@ grouped_mm = make_entry(_grouped.grouped_mm, is_custom_op=True)
 indexer_backward = make_entry(_indexer_backward.indexer_backward, is_custom_op=True)
 indexer_kl_loss = make_entry(_indexer_loss.indexer_kl_loss, is_custom_op=True)
 indexer_scores = make_entry(_indexer.indexer_scores, is_custom_op=True)
+indexer_target = make_entry(_indexer_target.indexer_target, is_custom_op=True)
 indexer_topk = make_entry(_indexer_topk.indexer_topk, is_custom_op=True)
 matmul = make_entry(_matmul.matmul, is_custom_op=True)
 quantize = make_entry(_quantize.quantize, is_custom_op=True)

@@ -87,12 +87,12 @@ def test_a_mask_may_be_made_in_compiled_code():
 
 
 def test_what_has_no_gradient_is_refused_at_once():
-    with pytest.raises(ValueError, match="the head dim is 512, but gradients need"):
-        ops.flash_attn_func(*draw(1, d=512))
+    with pytest.raises(ValueError, match="the head dim is 640, but gradients need"):
+        ops.flash_attn_func(*draw(1, d=640))
     with pytest.raises(TypeError, match="need it to have a 'slope'"):
         ops.flash_attn_func(*draw(1), score=lambda s, *place: s)
     with torch.no_grad():
-        assert not ops.flash_attn_func(*draw(1, d=512)).requires_grad
+        assert not ops.flash_attn_func(*draw(1, d=640)).requires_grad
 
 
 def test_matmul_is_differentiable_too():

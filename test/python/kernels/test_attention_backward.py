@@ -282,7 +282,7 @@ def test_blackwells_descriptors_stay_in_uniform_registers():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"d": 512}, ValueError, "the head dim is 512, but gradients need it to be at most 256"),
+        ({"d": 640}, ValueError, "the head dim is 640, but gradients need it to be at most 576"),
         ({"score": lambda s, *place: s}, TypeError, "need it to have a 'slope'"),
         ({"dropout_p": 0.1}, ValueError, "'dropout_p' needs 'dropout_seed'"),
         ({"casual": True}, TypeError, "has no argument 'casual'"),

@@ -6,7 +6,15 @@ end, by arguments with defaults.
 
 from typing import Any
 
-from truchet.ops._torch import attention, delta_net, grouped, indexer, matmul, quantize
+from truchet.ops._torch import (
+    attention,
+    delta_net,
+    grouped,
+    indexer,
+    indexer_target,
+    matmul,
+    quantize,
+)
 from truchet.ops._torch.custom_op import Arguments, refuse_gradients
 
 _CALLS = (
@@ -14,6 +22,7 @@ _CALLS = (
     | delta_net.CALLS
     | grouped.CALLS
     | indexer.CALLS
+    | indexer_target.CALLS
     | matmul.CALLS
     | quantize.CALLS
 )

@@ -66,6 +66,11 @@ def _count_backward(q: Tensor, v: Tensor, qv: Tensor | None = None, **others: ob
     return scores * (3 * _get_depth(q, qv) + 2 * v.shape[-1])
 
 
+def _count_target(q: Tensor, qv: Tensor | None, indices: Tensor | None, **others: object) -> int:
+    scores = _count_scores(q, seqused_q=None, gather_kv_indices=indices, **others)  # type: ignore[arg-type]
+    return scores * _get_depth(q, qv)
+
+
 def _count_cached(
     q: Tensor,
     k_cache: Tensor,
@@ -97,6 +102,7 @@ _PER_SEQUENCE = (
     "cache_leftpad",
     "cache_seqlens",
     "gather_kv_indices",
+    "indices",
     "rotary_seqlens",
     "seqused_k",
     "seqused_q",
@@ -156,6 +162,12 @@ def _name_backward(**arguments: object) -> Modes:
     return Modes(modes, results, shardable)
 
 
+def _name_target(**arguments: object) -> Modes:
+    """It is normalized over all the heads, so those are not sharded."""
+    modes, shardable = _name_inputs(arguments)
+    return Modes(modes, (modes["q"][:-2] + ".",), shardable.replace("h", ""))
+
+
 FORWARD = Rules(
     operands=("q", "k", "v", "qv"), count_multiply_adds=_count_forward, name_modes=_name_forward
 )
@@ -163,6 +175,9 @@ BACKWARD = Rules(
     operands=("q", "k", "v", "qv", "out", "dout"),
     count_multiply_adds=_count_backward,
     name_modes=_name_backward,
+)
+TARGET = Rules(
+    operands=("q", "k", "v", "qv"), count_multiply_adds=_count_target, name_modes=_name_target
 )
 CACHED = Rules(
     operands=("q", "k", "v", "qv"),

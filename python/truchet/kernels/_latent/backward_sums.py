@@ -1,0 +1,111 @@
+"""The sums of dV and dK, side by side, to which every query adds.
+
+They are f32. For a result that does not depend on the order, a slab's terms are first added up in
+64-bit fixed point. Each key then has a unit of its own, from the largest term that it can get.
+"""
+
+import math
+
+import truchet as tr
+from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS
+from truchet.kernels._indexer.backward_sums import get_factors
+from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE, invert_power
+from truchet.kernels._latent.recompute import CHUNK
+from truchet.kernels._latent.slots import Group, Slots, as_batch
+
+ROWS = WARPGROUP_ROWS
+"""The keys of one product."""
+
+
+class KeySums:
+    """Within a key, the columns that atomics add to are in an order of their own.
+
+    The lanes that share a row of a product then add to neighbouring places: 16 bytes each, or one
+    integer. `finish` undoes that order.
+    """
+
+    def __init__(self, sums: tr.Tensor, slots: Slots, *, is_fixed_point: bool) -> None:
+        self.slots = slots
+        self.is_fixed_point = is_fixed_point
+        self.floats = as_batch(sums, is_packed=slots.is_packed)
+        if is_fixed_point:
+            self.integers = tr.workspace(tr.i64, *self.floats.shape, zeroed=True)
+            batches, keys, heads, _ = self.floats.shape
+            self.bounds = tr.workspace(tr.i32, batches, heads, keys, zeroed=True).permute(0, 2, 1)
+            """The bits of a bound on the magnitude of each key's terms."""
+
+    def _launch_tiles(self, is_needed: bool | tr.Scalar) -> tuple[tr.Int, tr.Int, tr.Int]:
+        """Gives a CTA its batch, its head and its tile of the keys."""
+        batches, keys, heads, _ = self.floats.shape
+        tiles = tr.cdiv(keys, ROWS)
+        row, tile = divmod(
+            tr.grid(tr.where(is_needed, batches * heads * tiles, 0)), tr.max(tiles, 1)
+        )
+        return *divmod(row, heads), tile
+
+    def clear(self) -> None:
+        """A launch, which has work only before the first slab."""
+        batch, head, tile = self._launch_tiles(self.slots.first == 0)
+        tiles = self.floats[batch, :, head].tiled(ROWS, CHUNK)
+        with tr.role("clear", warps=4):
+            tr.launch_dependents()
+            for n in tr.range(tiles.grid[1]):
+                tr.copy(0, tiles[tile, n])
+
+    def raise_bounds(self, group: Group, rows: tr.Tile, bounds: tr.Tile) -> None:
+        tr.atomic("max", group.select_keys(self.bounds)[rows], bounds.bits() & MAGNITUDE)
+
+    def _get_headroom(self) -> tr.Scalar:
+        """A second factor, which keeps a key's sum below 2^63 even if every slot names that key.
+
+        After the first factor a term is below 4, since each half of the heads has its own bound.
+        """
+        slots = tr.f32(tr.max(self.slots.queries, 1)) * tr.f32(tr.max(self.slots.count, 1))
+        return 2.0**58 * invert_power(slots)
+
+    def add(self, group: Group, rows: tr.Tile, column: tr.Int, terms: tr.Tile) -> None:
+        """Adds a product to the columns from `column` on."""
+        width = terms.shape[1]
+        if self.is_fixed_point:
+            factors = get_factors(tr.load(group.select_keys(self.bounds)[rows]))
+            terms = (terms * factors[:, None] * self._get_headroom()).to(tr.i64)
+            # The first columns of the lanes' pairs come together, and then the second.
+            terms = terms.reshape(ROWS, -1, LANES_PER_ROW, 2).permute(0, 1, 3, 2)
+        else:
+            # Two of a lane's pairs come together.
+            terms = terms.reshape(ROWS, -1, 2, LANES_PER_ROW, 2).permute(0, 1, 3, 2, 4)
+        sums = group.select_keys(self.integers if self.is_fixed_point else self.floats)
+        tr.atomic("add", sums[rows, column : column + width], terms.reshape(ROWS, width))
+
+    def finish(self, gradients: list[tr.Tensor]) -> None:
+        """A launch that rounds the sums after the last slab, and folds in any slab's integers."""
+        is_last = self.slots.is_last_slab
+        batch, head, tile = self._launch_tiles(True if self.is_fixed_point else is_last)
+
+        def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
+            return x[batch, :, head].tiled(ROWS, CHUNK)[tile, n]
+
+        def load_floats(n: tr.Int) -> tr.Tile:
+            x = tr.load(select(self.floats, n)).reshape(ROWS, -1, LANES_PER_ROW, 2, 2)
+            return x.permute(0, 1, 3, 2, 4).reshape(ROWS, CHUNK)
+
+        def fold_integers(n: tr.Int) -> tr.Tile:
+            bounds = tr.load(self.bounds[batch, :, head].tiled(ROWS)[tile])
+            # Integers cannot carry a term that was not finite, but its bound does.
+            units = tr.where(bounds < INFINITY, invert_power(get_factors(bounds)), math.nan)
+            x = tr.load(select(self.integers, n)).to(tr.f32) * invert_power(self._get_headroom())
+            x = tr.load(select(self.floats, n)) + x * units[:, None]
+            tr.copy(x, select(self.floats, n))
+            return x.reshape(ROWS, -1, 2, LANES_PER_ROW).permute(0, 1, 3, 2).reshape(ROWS, CHUNK)
+
+        with tr.role("round", warps=4):
+            tr.launch_dependents()
+            first = 0
+            for gradient in gradients:
+                chunks = tr.cdiv(gradient.shape[-1], CHUNK)
+                target = as_batch(gradient, is_packed=self.slots.is_packed)
+                for n in tr.range(chunks):
+                    x = fold_integers(first + n) if self.is_fixed_point else load_floats(first + n)
+                    if is_last:
+                        tr.copy(tr.convert(x.to(gradient.dtype)), select(target, n))
+                first += chunks
