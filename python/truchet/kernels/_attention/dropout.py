@@ -61,6 +61,27 @@ def repeat_for_positions(x: tr.Tile, axis: int) -> tr.Tile:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """The decisions for a block of scores. They stay packed until they are used."""
+
+    words: tr.Tile
+    """For each row, one for each patch that it crosses."""
+    column_step: int
+    """The bits from one of a patch's columns to the next."""
+    scale: tr.Float
+
+    def select(self, x: tr.Tile) -> tr.Tile:
+        """Zeroes what is dropped."""
+        _, column = tr.coords(x)
+        bit = 1 << number_within_patch(column) * self.column_step + PLANE_BITS
+        return tr.where(repeat_for_positions(self.words, 1) & bit != 0, x, 0)
+
+    def rescale(self, x: tr.Tile) -> tr.Tile:
+        """Also scales up what is kept."""
+        return self.select(x) * self.scale
+
+
+@dataclass(frozen=True)
 class Dropout:
     probability: tr.Float
     seed: tr.Tensor
@@ -88,7 +109,7 @@ class Dropout:
         first_key: tr.Int,
         *,
         transposed: bool = False,
-    ) -> tr.Tile:
+    ) -> Kept:
         """Which scores of a block are kept. It starts and ends at multiples of BAND."""
         rows, columns = shape
         assert rows % BAND == columns % BAND == 0, f"dropout needs blocks in multiples of {BAND}"
@@ -103,11 +124,10 @@ class Dropout:
 
         # A score's bit is SIDE times its query's number in the patch, plus its key's.
         row_step, column_step = (1, SIDE) if transposed else (SIDE, 1)
-        row, column = tr.coords(shape)
+        row, _ = tr.coords(shape)
         # A row's shift depends on the lane, but a column's bit is a constant for each register.
         by_row = repeat_for_positions(decisions, 0) >> number_within_patch(row) * row_step
-        bit = 1 << number_within_patch(column) * column_step + PLANE_BITS
-        return repeat_for_positions(by_row, 1) & bit != 0
+        return Kept(words=by_row, column_step=column_step, scale=self.find_scale())
 
     def _load_key(self) -> tr.Scalar:
         seed, offset = [tr.load(self.seed[n]).item().to(tr.u64) for n in range(2)]

@@ -29,6 +29,7 @@ def attention(
     cu_k: tr.Tensor | None = None,
     sinks: tr.Tensor | None = None,
     aux: tuple[tr.Tensor, ...] | None = None,
+    alibi_slopes: tr.Tensor | None = None,
     dropout: float = 0.0,
     seed: tr.Tensor | None = None,
     q_descale: tr.Tensor | None = None,
@@ -92,7 +93,7 @@ def attention(
         score_mod=score,
         sinks=sinks,
         dropout=Dropout.describe(dropout, seed),
-    ).with_tensors(aux)
+    ).with_tensors(aux, alibi_slopes)
     sequences.check_packing(scoring)
     knobs = Knobs(bm=bm, bn=bn, stages=stages, registers=registers, ctas=ctas)
     SCHEDULES[tr.target().mma](batch, scoring, knobs)

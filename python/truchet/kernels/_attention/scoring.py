@@ -43,6 +43,11 @@ class Scoring:
         return replace(self, mask=mask, score_mod=score_mod)
 
     @property
+    def is_light(self) -> bool:
+        """Whether the way from scores to weights takes few registers besides theirs."""
+        return self.score_mod is None and self.dropout is None
+
+    @property
     def scale_log2(self) -> tr.Float:
         """From what `apply` gives to an exponent of 2. It must be positive.
 
@@ -102,7 +107,7 @@ class Scoring:
         """Zeroes what dropout drops of a block's P, once it is summed. `finish` scales the rest."""
         if self.dropout is None:
             return p
-        return tr.where(self.dropout.draw(p.shape, sequence, first_query, first_key), p, 0)
+        return self.dropout.draw(p.shape, sequence, first_query, first_key).select(p)
 
     def finish(self, softmax: Softmax, sequence: Sequence) -> tuple[tr.Tile, tr.Tile]:
         """What each row of O is multiplied by, and its natural LSE."""
