@@ -17,6 +17,7 @@ def attend(q, k, v, *, dout=None, rounding=np.float64, **options):
 
     With a 16-bit `rounding`, every intermediate is rounded as plain PyTorch code would round it.
     `keep(i, j)` and `change(s, head, i, j)` stand for a user's mask and change of scores.
+    `sinks` is [H], and `dropout` is what the weights [H, Lq, Lk] are multiplied by.
     """
 
     def rounded(x):
@@ -39,19 +40,22 @@ def attend(q, k, v, *, dout=None, rounding=np.float64, **options):
     if change := options.get("change"):
         s = rounded(change(s, np.arange(heads)[:, None, None], i, j))
     s = np.where(keep, s, -np.inf)
-    top = np.nan_to_num(s.max(-1, keepdims=True, initial=-np.inf), neginf=0)
-    total = np.exp(s - top).sum(-1, keepdims=True)
+    sinks = np.asarray(options.get("sinks", -np.inf), np.float64).reshape(-1, 1, 1)
+    top = np.nan_to_num(np.maximum(s.max(-1, keepdims=True, initial=-np.inf), sinks), neginf=0)
+    total = np.exp(s - top).sum(-1, keepdims=True) + np.exp(sinks - top)
     p = rounded(np.exp(s - top) / np.maximum(total, 1e-300))
+    dropout = options.get("dropout", 1)
+    kept = rounded(p * dropout)
     with np.errstate(divide="ignore"):
-        results = {"out": p @ v, "lse": (top + np.log(total))[..., 0]}
+        results = {"out": kept @ v, "lse": (top + np.log(total))[..., 0]}
     if dout is not None:
         dout = dout.astype(np.float64).transpose(1, 0, 2)
-        dp = rounded(dout @ v.transpose(0, 2, 1))
+        dp = rounded(rounded(dout @ v.transpose(0, 2, 1)) * dropout)
         ds = rounded(p * (dp - (p * dp).sum(-1, keepdims=True)) * slope)
         grouped = key_heads, heads // key_heads, lk, d
         results["dq"] = ds @ rounded(k * scale)
         results["dk"] = rounded(ds.transpose(0, 2, 1) @ q * scale).reshape(grouped).sum(1)
-        results["dv"] = rounded(p.transpose(0, 2, 1) @ dout).reshape(grouped).sum(1)
+        results["dv"] = rounded(kept.transpose(0, 2, 1) @ dout).reshape(grouped).sum(1)
     return {n: x if n == "lse" else rounded(x).transpose(1, 0, 2) for n, x in results.items()}
 
 
