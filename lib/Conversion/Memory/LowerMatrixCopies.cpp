@@ -8,7 +8,7 @@
 // address of row `l % 8` of matrix `l / 8`, and holds one word of each matrix:
 //
 //     plain        bytes 4 * (l % 4) to 4 * (l % 4) + 3 of row l / 4
-//     transposed   element l / 4 of rows 2 * (l % 4) and 2 * (l % 4) + 1
+//     transposed   half-word l / 4 of rows 2 * (l % 4) and 2 * (l % 4) + 1
 //
 // Rows may lie anywhere. So the pass evaluates where each thread's elements
 // lie, and takes any access that has one of these two forms.
@@ -109,7 +109,9 @@ static std::optional<AxisLeaves> fitLeaves(ArrayRef<int64_t> table) {
 static std::optional<Plan> match(const TileAccess &access, bool transposed) {
   int64_t perRow = access.getElementsIn(sharedChunkBytes);
   int64_t perWord = perRow / lanesPerRow;
-  if (perWord == 0 || (transposed && perWord != 2))
+  // The neighbours in a row that one lane holds of a matrix.
+  int64_t run = transposed ? perWord / 2 : perWord;
+  if (run == 0)
     return std::nullopt;
 
   auto offsetOf = [&](int64_t thread) {
@@ -120,8 +122,7 @@ static std::optional<Plan> match(const TileAccess &access, bool transposed) {
     int64_t column = transposed ? thread % threadsPerWarp / lanesPerRow
                                 : thread % lanesPerRow;
     int64_t row = offsetOf(thread - column * (transposed ? lanesPerRow : 1));
-    if (row % perRow != 0 ||
-        offsetOf(thread) != row + column * (transposed ? 1 : perWord))
+    if (row % perRow != 0 || offsetOf(thread) != row + column * run)
       return std::nullopt;
   }
 
@@ -131,26 +132,29 @@ static std::optional<Plan> match(const TileAccess &access, bool transposed) {
   if (groups.size() != access.registers.size())
     return std::nullopt;
 
+  for (int64_t width = 1; width < run; width *= 2)
+    if (!join(groups, width))
+      return std::nullopt;
+
   // The distance between the two halves of a transposed word.
   int64_t oddRow = 0;
   if (transposed) {
-    if (access.registers.size() < 2)
-      return std::nullopt;
     // They are neighbours in the tile, along whichever axis has them.
     auto getDistance = [&](size_t value) {
       return llvm::sum_of(access.layout->getValueCoordinate(value));
     };
-    size_t partner = 1;
-    for (size_t value : llvm::seq(partner, access.registers.size()))
-      if (getDistance(value) < getDistance(partner))
+    std::optional<size_t> partner;
+    for (size_t value : llvm::seq<size_t>(1, access.registers.size())) {
+      int64_t offset = access.registers[value][0] - access.registers[0][0];
+      bool isInRun = offset > 0 && offset < run;
+      if (!isInRun && (!partner || getDistance(value) < getDistance(*partner)))
         partner = value;
-    oddRow = access.registers[partner][0] - access.registers[0][0];
+    }
+    if (!partner)
+      return std::nullopt;
+    oddRow = access.registers[*partner][0] - access.registers[0][0];
     if (oddRow % perRow != 0 || !join(groups, oddRow))
       return std::nullopt;
-  } else {
-    for (int64_t width = 1; width < perWord; width *= 2)
-      if (!join(groups, width))
-        return std::nullopt;
   }
   if (llvm::any_of(groups,
                    [&](auto &word) { return word.first % perRow != 0; }))

@@ -12,6 +12,7 @@
 #include "Tiles/RejoinFields.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -37,9 +38,8 @@ static uint64_t peelShift(Value &value) {
   return count.getZExtValue();
 }
 
-/// Matches `extui(trunci(word >> n)) << n`.
-static MaskedWord matchField(Value value) {
-  uint64_t start = peelShift<arith::ShLIOp>(value);
+/// Matches `extui(trunci(x))`, where `x` has the type of the result.
+static arith::TruncIOp matchLowField(Value value) {
   auto widened = value.getDefiningOp<arith::ExtUIOp>();
   if (!widened)
     return {};
@@ -47,14 +47,61 @@ static MaskedWord matchField(Value value) {
   while (auto cast = field.getDefiningOp<arith::BitcastOp>())
     field = cast.getIn();
   auto narrowed = field.getDefiningOp<arith::TruncIOp>();
+  if (!narrowed || narrowed.getIn().getType() != value.getType())
+    return {};
+  return narrowed;
+}
+
+/// Matches `extui(trunci(word >> n)) << n`.
+static MaskedWord matchField(Value value) {
+  uint64_t start = peelShift<arith::ShLIOp>(value);
+  arith::TruncIOp narrowed = matchLowField(value);
   if (!narrowed)
     return {};
   Value word = narrowed.getIn();
-  if (word.getType() != value.getType() ||
-      (start != 0 && peelShift<arith::ShRUIOp>(word) != start))
+  if (start != 0 && peelShift<arith::ShRUIOp>(word) != start)
     return {};
-  unsigned width = field.getType().getIntOrFloatBitWidth();
+  unsigned width = narrowed.getType().getIntOrFloatBitWidth();
   return {word, llvm::maxUIntN(width) << start};
+}
+
+/// Replaces `((b0 | b1 << 8) | b2 << 16) | b3 << 24` by a `prmt`, if those are
+/// bytes of at most two words.
+static void permuteBytes(arith::OrIOp op) {
+  constexpr uint64_t byteBits = 8, wordBytes = 4, selectorBits = 4;
+  SmallVector<Value, 2> words;
+  uint64_t selector = 0;
+  Value rest = op;
+  for (uint64_t place : llvm::reverse(llvm::seq(wordBytes))) {
+    Value field = rest;
+    if (place != 0) {
+      auto join = rest.getDefiningOp<arith::OrIOp>();
+      if (!join)
+        return;
+      rest = join.getLhs();
+      field = join.getRhs();
+    }
+    if (peelShift<arith::ShLIOp>(field) != place * byteBits)
+      return;
+    arith::TruncIOp narrowed = matchLowField(field);
+    if (!narrowed || !narrowed.getType().isInteger(byteBits))
+      return;
+    Value word = narrowed.getIn();
+    uint64_t start = peelShift<arith::ShRUIOp>(word);
+    if (!llvm::is_contained(words, word))
+      words.push_back(word);
+    if (start % byteBits != 0 || words.size() > 2)
+      return;
+    uint64_t source = (word == words[0] ? 0 : wordBytes) + start / byteBits;
+    selector |= source << place * selectorBits;
+  }
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Value constant =
+      arith::ConstantIntOp::create(builder, op.getType(), int64_t(selector));
+  Value permuted = NVVM::PermuteOp::create(builder, op.getType(), words.front(),
+                                           words.back(), constant,
+                                           NVVM::PermuteMode::DEFAULT);
+  op.replaceAllUsesWith(permuted);
 }
 
 void truchet::rejoinFields(Operation *root) {
@@ -73,5 +120,9 @@ void truchet::rejoinFields(Operation *root) {
       op.replaceAllUsesWith(left.word);
     else
       joined[op] = {left.word, mask};
+  });
+  root->walk([](arith::OrIOp op) {
+    if (op.getType().isInteger(32) && !op->use_empty())
+      permuteBytes(op);
   });
 }

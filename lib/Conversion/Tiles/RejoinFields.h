@@ -12,7 +12,8 @@
 namespace truchet {
 
 /// Replaces each integer that is put together from all the fields of another,
-/// each in its old place, by that other.
+/// each in its old place, by that other. A word that is put together from any
+/// bytes of two others becomes one `prmt`.
 void rejoinFields(mlir::Operation *root);
 
 } // namespace truchet
