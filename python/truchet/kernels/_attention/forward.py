@@ -10,14 +10,14 @@ from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring, check_sinks
 from truchet.kernels._attention.sequences import Sequences
-from truchet.kernels._targets import TARGETS
+from truchet.kernels._targets import ALL_TARGETS
 from truchet.library import Mask
 
-SCHEDULES = {"wgmma": hopper.attend, "tcgen05": blackwell.attend}
+SCHEDULES = {"wgmma": hopper.attend, "tcgen05": blackwell.attend, "mma.sync": hopper.attend}
 EXAMPLE = {**dict.fromkeys("qkvo", "bf16[1,300,2,128]"), "lse": "f32[1,2,300]", "scale": "f32:0.09"}
 
 
-@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=TARGETS)
+@tr.kernel(static={name: [-1] for name in "qkvo"}, example=EXAMPLE, targets=ALL_TARGETS)
 def attention(
     q: tr.Tensor,
     k: tr.Tensor,

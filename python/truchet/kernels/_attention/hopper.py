@@ -2,126 +2,138 @@
 
 A warpgroup starts QK for one block and PV for the block before, and then does the softmax while PV
 runs. Warpgroups take turns to start theirs (ping-pong), so that one's softmax also runs under
-another's products.
+another's products. On sm_120a an MMA is over when the next line starts, so only the turns overlap.
 """
 
 import contextlib
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.batch import Batch
-from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import LANES_PER_ROW, OPERAND_BYTES, WARPGROUP_ROWS
-from truchet.kernels._attention.jobs import list_query_jobs
+from truchet.kernels._attention.batch import Batch, count_bytes
+from truchet.kernels._attention.config import Knobs
+from truchet.kernels._attention.descales import find_boost
+from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS, WARPGROUP_WARPS
+from truchet.kernels._attention.hopper_config import Config, choose_config
+from truchet.kernels._attention.hopper_operands import CONVERTING_WARPS, KeysAndValues
+from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
 from truchet.kernels._attention.softmax import Softmax
+from truchet.library import find_head
+
+ROWS = WARPGROUP_ROWS
 
 
-class Registers(NamedTuple):
-    math: int
-    load: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config(BaseConfig[Registers]):
-    ping_pong: bool
-
-
-CONFIGS = {
-    64: Config(bm=192, bn=128, stages=2, registers=Registers(math=160, load=32), ping_pong=True),
-    128: Config(bm=128, bn=128, stages=2, registers=Registers(math=232, load=40), ping_pong=True),
-    256: Config(bm=128, bn=80, stages=2, registers=Registers(math=232, load=40), ping_pong=False),
-}
-"""For each head dim."""
-BARRIER_BYTES = 1024
-"""The shared memory that is left for the rings' barriers and the tickets."""
-
-
-def has_room_for_output(config: Config, d: int) -> bool:
-    """Whether shared memory holds O as well as Q, K and V."""
-    rows = 2 * config.bm + 2 * config.stages * config.bn
-    return rows * d * OPERAND_BYTES + BARRIER_BYTES <= tr.target().shared_bytes
+def declare_queries(config: Config, o_tile: tr.TileSpec) -> tr.Ring:
+    """A ring for each warpgroup. Unless O has a buffer, the smaller of Q and O lies over the other."""
+    q_tile = tr.tile(config.operands.qk, ROWS, config.operands.d)
+    copies = config.warpgroups
+    if config.has_output_buffer:
+        return tr.ring(1, copies=copies, q=q_tile)
+    if count_bytes(q_tile.dtype, q_tile.shape[1]) >= count_bytes(o_tile.dtype, o_tile.shape[1]):
+        return tr.ring(1, copies=copies, q=q_tile, o=o_tile.over("q"))
+    return tr.ring(1, copies=copies, o=o_tile, q=q_tile.over("o"))
 
 
 def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
-    q, k, v, o, lse, offsets = batch
-    heads = q.shape[-2]
-    d = int(q.shape[-1])
-    config = CONFIGS[d].override(knobs)
-    bm = config.bm
-    bn = config.bn
-    assert bm in (128, 192), f"bm is {bm}, but must be 128 or 192"
-    rows = WARPGROUP_ROWS
-    warpgroups = bm // rows
+    q, k, v, o, sequences = batch.q, batch.k, batch.v, batch.o, batch.sequences
+    config = choose_config(batch, knobs, has_dropout=scoring.dropout is not None)
+    bm, bn, dv, warpgroups = config.bm, config.bn, config.operands.dv, config.warpgroups
+    boost = find_boost(config.operands.pv)
     turn = tr.turn if config.ping_pong else contextlib.nullcontext
 
-    work = list_query_jobs(q, k, offsets, rows=bm, is_uneven=not scoring.mask.hides_nothing)
-    queries = tr.ring(1, q=tr.tile(q.dtype, bm, d))
-    keys = tr.ring(config.stages, k=tr.tile(k.dtype, bn, d))
-    values = tr.ring(config.stages, v=tr.tile(v.dtype, bn, d))
-    # Without a buffer of its own, O leaves from where Q was.
-    out = None
-    if has_room_for_output(config, d):
-        out = tr.shared(tr.tile(o.dtype, warpgroups, rows, d))
+    work = sequences.list_jobs(scoring.mask, rows=bm)
+    queries = declare_queries(config, tr.tile(o.dtype, ROWS, dv))
+    rings = KeysAndValues(batch, config)
+    out = tr.shared(tr.tile(o.dtype, warpgroups, ROWS, dv)) if config.has_output_buffer else None
 
-    with tr.role("load", warps=1, registers=config.registers.load):
+    def load(job: Job) -> None:
+        blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
+        reader = sequences.read(job, scoring.mask, bn=bn)
+        n = blocks.high - 1
+        reader.send(k, n, rings.loaded_keys, "k")
+        for t in range(warpgroups):
+            with queries[t].produce() as query:
+                job.load_queries(q, job.tile * warpgroups + t, query.q)
+        for step in range(blocks.high - 2, blocks.low - 1, -1):
+            previous, n = n, blocks.find(step, n)
+            if sequences.cache.is_gathered:
+                # A release waits for the gather, so both start before either is released.
+                key_block, value_block = reader.find(n), reader.find(previous)
+                with rings.loaded_keys.produce() as key:
+                    key_block.load(k, key.k)
+                    with rings.loaded_values.produce() as value:
+                        value_block.load(v, value.v)
+            else:
+                reader.send(k, n, rings.loaded_keys, "k")
+                reader.send(v, previous, rings.loaded_values, "v")
+        reader.send(v, n, rings.loaded_values, "v")
+
+    def compute(job: Job, me: tr.Int) -> None:
+        blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
+        tile = job.tile * warpgroups + me
+        sequence, origin = job.place_rows(tile * ROWS, ROWS)
+        kv_head = find_head(job.head, q.shape[-2], k.shape[-2])
+        scaled = batch.descales.scale_scores(scoring, job.batch, kv_head)
+
+        def weigh(
+            softmax: Softmax, qk: tr.Tile, n: tr.Int, *, masked: bool
+        ) -> tuple[Softmax, tr.Tile, tr.Tile]:
+            s = scaled.apply(qk, sequence, origin, n * bn, masked=masked)
+            softmax, p, rescale = softmax.step(s, boost=boost)
+            return softmax, scaled.drop(p, job, tile * ROWS, n * bn), rescale
+
+        query = queries[me].consume()
+        acc = tr.accumulator(tr.f32, (ROWS, dv))
+
+        # The first block has no PV to run under.
+        with rings.keys.consume() as key:
+            qk = tr.mma(query.q, key.k.T)
+        n = blocks.high - 1
+        softmax = Softmax.start(scaled.scale_log2, rows=ROWS, lanes_per_row=LANES_PER_ROW)
+        softmax, p_f32, _ = weigh(softmax, qk, n, masked=True)
+        p = rings.round_weights(p_f32)
+
+        for run in blocks.runs:
+            for step in run.blocks:
+                n = blocks.find(step, n)
+                key = rings.keys.consume()
+                with turn():
+                    qk = tr.mma(query.q, key.k.T)
+                    value = rings.values.consume()
+                    tr.mma(p, rings.get_values(value), acc)
+                key.release()
+                softmax, p_f32, rescale = weigh(softmax, qk, n, masked=run.masked)
+                value.release()
+                p = rings.round_weights(p_f32)
+                acc *= rescale[:, None]
+
+        if out is not None:
+            query.release()
+        with rings.values.consume() as value:
+            tr.mma(p, rings.get_values(value), acc)
+            factor, lse = scaled.finish(softmax, sequence)
+            factor = batch.descales.scale_output(factor, job.batch, kv_head)
+        if batch.lse is not None:
+            job.store_lse(lse, batch.lse, tile)
+        buffer = query.o if out is None else out[me]
+        tr.copy(rings.restore_columns(acc * factor[:, None]).to(o.dtype), buffer)
+        job.store_output(buffer, o, tile)
+        if out is None:
+            query.release()
+
+    # A gather takes what the converting role leaves of their warpgroup.
+    spare_warps = WARPGROUP_WARPS - CONVERTING_WARPS * rings.is_converted
+    load_warps = spare_warps if sequences.cache.is_gathered else 1
+    with tr.role("load", warps=load_warps, registers=config.registers.load):
         for job in work:
-            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
-            k_blocks = job.select_keys(k, heads).tiled(bn, d)
-            v_blocks = job.select_keys(v, heads).tiled(bn, d)
-            keys.send(k_blocks[blocks.high - 1, 0])
-            queries.send(job.select_queries(q).tiled(bm, d)[job.tile, 0])
-            n = blocks.high - 1
-            for step in range(blocks.high - 2, blocks.low - 1, -1):
-                previous, n = n, blocks.find(step, n)
-                keys.send(k_blocks[n, 0])
-                values.send(v_blocks[previous, 0])
-            values.send(v_blocks[n, 0])
+            load(job)
 
-    with tr.role("math", warps=4, copies=warpgroups, registers=config.registers.math) as me:
+    if rings.is_converted:
+        with tr.role("convert", warps=CONVERTING_WARPS, registers=config.registers.load):
+            for job in work:
+                blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
+                rings.convert_blocks(blocks.high - blocks.low)
+
+    with tr.role("math", copies=warpgroups, registers=config.registers.math) as me:
         for job in work:
-            blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
-            tile = job.tile * warpgroups + me
-            query = queries.consume()
-            own_q = query.q.tiled(rows, d)[me, 0]
-            acc = tr.accumulator(tr.f32, (rows, d))
-
-            # The first block has no PV to run under.
-            with keys.consume() as key:
-                qk = tr.mma(own_q, key.k.T)
-            n = blocks.high - 1
-            s = scoring.apply(qk, job, tile * rows, n * bn, masked=True)
-            softmax = Softmax.start(scoring.scale_log2, rows=rows, lanes_per_row=LANES_PER_ROW)
-            softmax, p_f32, _ = softmax.step(s)
-            p = scoring.drop(p_f32, job, tile * rows, n * bn).to(v.dtype)
-
-            for run in blocks.runs:
-                for step in run.blocks:
-                    n = blocks.find(step, n)
-                    key = keys.consume()
-                    with turn():
-                        qk = tr.mma(own_q, key.k.T)
-                        value = values.consume()
-                        tr.mma(p, value.v, acc)
-                    key.release()
-                    s = scoring.apply(qk, job, tile * rows, n * bn, masked=run.masked)
-                    softmax, p_f32, rescale = softmax.step(s)
-                    p_f32 = scoring.drop(p_f32, job, tile * rows, n * bn)
-                    value.release()
-                    p = p_f32.to(v.dtype)
-                    acc *= rescale[:, None]
-
-            if out is not None:
-                query.release()
-            with values.consume() as value:
-                tr.mma(p, value.v, acc)
-                inverse_sum, row_lse = scoring.finish(softmax, job)
-            if lse is not None:
-                tr.copy(row_lse, job.select_rows(lse).tiled(rows)[tile])
-            buffer = own_q if out is None else out[me]
-            tr.copy((acc * inverse_sum[:, None]).to(o.dtype), buffer)
-            tr.copy(buffer, job.select_queries(o).tiled(rows, d)[tile, 0])
-            if out is None:
-                query.release()
+            compute(job, me)

@@ -1,0 +1,108 @@
+"""The rings that bring K and V to the forward pass's MMAs, and what is done to e4m3 on the way.
+
+Beside 16-bit queries, both are widened. Beside e4m3 queries K is read as it is, but V must be
+transposed, since an 8-bit operand has to be contiguous along the keys.
+
+The transposition also permutes each 16 keys and each 16 columns, so that no element of P or O has
+to leave its thread, and no access has a bank conflict:
+
+- Of 16 keys, a lane holds the scores 2t, 2t + 1, 2t + 8 and 2t + 9, but an 8-bit MMA takes 4t up to
+  4t + 3 from it. The order of a sum's terms is free, so V's keys are put in the lanes' order.
+- `ldmatrix` transposes pairs of bytes, so a lane gets two neighbouring columns, and `stmatrix`
+  stores the eight even ones at once. They need rows that lie in different banks.
+"""
+
+import truchet as tr
+from truchet.kernels._attention.batch import Batch
+from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
+from truchet.kernels._attention.hopper_config import Config
+from truchet.layout import Layout
+
+CONVERTING_WARPS = 2
+BAND = 2 * BLOCK_SIDE
+"""So many neighbouring keys or columns are permuted among themselves."""
+STRIP = 2 * BAND
+"""So many columns of V are transposed at a time."""
+WIDENED_ROWS = 16
+"""So many keys are widened at a time."""
+
+
+def reorder_keys(x: tr.Tile) -> tr.Tile:
+    """Along the last axis, makes neighbours of the four that a lane holds of an MMA's result."""
+    bands = x.reshape(x.shape[0], -1, 2, LANES_PER_ROW, COLUMNS_PER_LANE)
+    return bands.permute(0, 1, 3, 2, 4).reshape(*x.shape)
+
+
+def swap_columns(x: tr.Tile) -> tr.Tile:
+    """Exchanges columns 2t + 1 and 2t + 8 of each band. Doing so twice changes nothing."""
+    bands = x.reshape(x.shape[0], -1, 2, LANES_PER_ROW, COLUMNS_PER_LANE)
+    return bands.permute(0, 1, 4, 3, 2).reshape(*x.shape)
+
+
+def spread_strip(keys: int) -> Layout:
+    """A strip of V, as a transposing `ldmatrix` deals it out. Each warp has a band of columns."""
+    down, right = 1, keys
+    threads = Layout(
+        (LANES_PER_ROW, BLOCK_SIDE, CONVERTING_WARPS), (2 * down, 2 * right, BAND * right)
+    )
+    values = Layout((2, 2, keys // BLOCK_SIDE), (right, down, BLOCK_SIDE * down))
+    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
+
+
+def transpose(source: tr.Tensor, target: tr.Tensor) -> None:
+    keys, columns = map(int, source.shape)
+    for first in range(0, columns, STRIP):
+        strip = tr.load(source[:, first : first + STRIP], layout=spread_strip(keys))
+        target[first : first + STRIP] = reorder_keys(swap_columns(strip).T)
+
+
+def widen(source: tr.Tensor, target: tr.Tensor) -> None:
+    shape = WIDENED_ROWS, source.shape[1]
+    narrow, wide = source.tiled(*shape), target.tiled(*shape)
+    for n in range(narrow.grid[0]):
+        wide[n, 0] = tr.load(narrow[n, 0]).to(target.dtype)
+
+
+class KeysAndValues:
+    """The load role fills the `loaded_` rings, and the MMAs read the others. They may be the same."""
+
+    def __init__(self, batch: Batch, config: Config) -> None:
+        x, stages, bn = config.operands, config.stages, config.bn
+        self.is_converted = batch.v.dtype == tr.e4m3
+        self._is_transposed = x.pv == tr.e4m3
+        self._p_dtype = x.pv
+
+        keys = tr.ring(stages, k=tr.tile(x.qk, bn, x.d))
+        v_shape = (x.dv, bn) if self._is_transposed else (bn, x.dv)
+        values = tr.ring(stages, v=tr.tile(x.pv, *v_shape))
+        self.loaded_keys = self.keys = keys
+        self.loaded_values = self.values = values
+        if batch.k.dtype != x.qk:
+            self.loaded_keys = tr.ring(stages, k=tr.tile(batch.k.dtype, bn, x.d))
+        if self.is_converted:
+            self.loaded_values = tr.ring(stages, v=tr.tile(batch.v.dtype, bn, x.dv))
+
+    def convert_blocks(self, count: tr.Int) -> None:
+        """Those of a job. As in the other roles, K goes a block ahead of V."""
+        self._convert_keys()
+        for n in range(count):
+            if n + 1 < count:
+                self._convert_keys()
+            with self.loaded_values.consume() as loaded, self.values.produce() as ready:
+                (transpose if self._is_transposed else widen)(loaded.v, ready.v)
+
+    def round_weights(self, p: tr.Tile) -> tr.Tile:
+        """P, as the MMA takes it."""
+        return (reorder_keys(p) if self._is_transposed else p).to(self._p_dtype)
+
+    def get_values(self, stage: tr.Stage) -> tr.Tensor:
+        """[keys, columns]"""
+        return stage.v.T if self._is_transposed else stage.v
+
+    def restore_columns(self, o: tr.Tile) -> tr.Tile:
+        return swap_columns(o) if self._is_transposed else o
+
+    def _convert_keys(self) -> None:
+        if self.keys is not self.loaded_keys:
+            with self.loaded_keys.consume() as loaded, self.keys.produce() as ready:
+                widen(loaded.k, ready.k)
