@@ -16,6 +16,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._indexer.scores import indexer
     from truchet.kernels._indexer.topk import indexer_topk
     from truchet.kernels._latent.backward import latent_attention_backward
+    from truchet.kernels._latent.forward import latent_attention
     from truchet.kernels._latent.target import indexer_target
     from truchet.kernels._matmul.gemm import gemm
     from truchet.kernels._matmul.grouped import grouped_gemm
@@ -40,6 +41,7 @@ __all__ = [
     "indexer_kl_loss",
     "indexer_target",
     "indexer_topk",
+    "latent_attention",
     "latent_attention_backward",
     "quantize",
     "repack",

@@ -1,0 +1,157 @@
+"""Latent attention with wgmma.
+
+The sums of 512 channels take the registers of two warpgroups. The leader computes the scores, the
+softmax and the first half of PV. Its helper may start the second half only once the leader has
+started the next block's scores, so that it fills the tensor cores during that block's softmax.
+"""
+
+from typing import NamedTuple
+
+import truchet as tr
+from truchet.kernels._latent.jobs import Job, Splits
+from truchet.kernels._latent.load import Operands, Path
+from truchet.kernels._latent.problem import BN, ROWS, STRIP, Problem
+from truchet.kernels._latent.results import Results
+from truchet.kernels._latent.scores import Scorer, step
+from truchet.layout import Layout
+
+WHOLE_VECTORS = Layout(
+    shape=((4, 8, 4), (8, 2, STRIP // 32)), stride=((8 * ROWS, 1, 16), (ROWS, 8, 32 * ROWS))
+)
+"""A strip of an MMA's result, where the four lanes of a row have traded pairs for 8 neighbours.
+
+There is no shared memory left for O to leave through, and a pair would fill only part of a sector.
+"""
+
+
+class Registers(NamedTuple):
+    leader: int
+    helper: int
+    load: int
+
+
+WITH_TMA = Registers(leader=232, helper=184, load=88)
+WITH_GATHERS = Registers(leader=208, helper=160, load=72)
+
+
+def rescale(sums: list[tr.Accumulator], factor: tr.Tile) -> None:
+    if tr.warp_any(factor < 1):
+        for acc in sums:
+            acc *= factor[:, None]
+
+
+def release(stages: list[tr.Stage]) -> None:
+    for stage in stages:
+        stage.release()
+
+
+def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
+    dtype, strips = problem.o.dtype, problem.value_strips
+    registers = WITH_GATHERS if problem.is_gathered else WITH_TMA
+    own_strips = range(tr.cdiv(len(strips), 2))
+    other_strips = range(len(own_strips), len(strips))
+    is_absorbed = problem.qv is not None
+    own_path: Path = ("leader",)
+    other_path: Path = ("leader", "helper") if is_absorbed else ("helper",)
+    operands = Operands(
+        problem,
+        splits,
+        roles=("leader", "helper") if other_strips else ("leader",),
+        multiplier="leader",
+        scorer="leader",
+        value_paths=[own_path] * len(own_strips) + [other_path] * len(other_strips),
+        registers=registers.load,
+    )
+    values = operands.values
+    if other_strips:
+        weights = tr.ring(1, p=tr.tile(dtype, ROWS, BN), factor=tr.tile(tr.f32, ROWS))
+        go = tr.ring(1)
+        final_factors = tr.ring(1, factor=tr.tile(tr.f32, ROWS))
+
+    def store(job: Job, own: range, sums: list[tr.Accumulator], factor: tr.Tile) -> None:
+        for strip, acc in zip(own, sums, strict=True):
+            o = acc * factor[:, None]
+            results.store(job, o, first_row=0, channels=strips[strip], layout=WHOLE_VECTORS)
+
+    def multiply_keys(
+        query: tr.Stage, spent: list[tr.Stage], *, starts_helper: bool
+    ) -> tuple[tr.Accumulator, list[tr.Stage]]:
+        """Also returns the stages that the leader's own PV needs.
+
+        A release waits for its stage's MMAs, so each comes after a later one has been started.
+        """
+        qk = tr.accumulator(tr.f32, (ROWS, BN))
+        own = []
+        for strip in range(len(problem.key_strips)):
+            key = operands.keys.consume()
+            tr.mma(query.q[:, problem.key_strips[strip]], key.k.T, qk)
+            release(spent[:1])
+            spent = [*spent[1:], key]
+        for strip in range(len(strips) if is_absorbed else 0):
+            value = values[strip].consume()
+            tr.mma(query.qv[:, strips[strip]], value.v.T, qk)
+            if starts_helper and strip == len(strips) - 1:
+                go.send()
+            release(spent)
+            if strip in own_strips:
+                own, spent = [*own, value], []
+            else:
+                spent = [value]
+        if starts_helper and not is_absorbed:
+            go.send()
+        release(spent)
+        return qk, own
+
+    def multiply_values(
+        p: tr.Tile, factor: tr.Tile, own: list[tr.Stage], sums: list[tr.Accumulator]
+    ) -> list[tr.Stage]:
+        """Returns the stages that it reads."""
+        own = own or [values[strip].consume() for strip in own_strips]
+        for stage, acc in zip(own, sums, strict=True):
+            tr.mma(p, stage.v, acc)
+        if other_strips:
+            weights.send(p, factor)
+        return own
+
+    def lead(job: Job) -> None:
+        scorer = Scorer(problem, operands, job)
+        sums = [tr.accumulator(tr.f32, (ROWS, STRIP)) for _ in own_strips]
+        with operands.queries.consume() as query:
+            block = scorer.find(job.low)
+            qk, own = multiply_keys(query, [], starts_helper=False)
+            softmax, p, factor = step(scorer.start(), scorer.score(qk, block))
+            rounded = p.to(dtype)
+            for n in range(job.low + 1, job.high):
+                spent = multiply_values(rounded, factor, own, sums)
+                block = scorer.find(n)
+                qk, own = multiply_keys(query, spent, starts_helper=bool(other_strips))
+                s = scorer.score(qk, block)
+                softmax, p, factor = step(softmax, s)
+                rounded = p.to(dtype)
+                rescale(sums, factor)
+        spent = multiply_values(rounded, factor, own, sums)
+        if other_strips:
+            go.send()
+        factor = results.finish(job, softmax)
+        release(spent)
+        if other_strips:
+            final_factors.send(factor)
+        store(job, own_strips, sums, factor)
+
+    def assist(job: Job) -> None:
+        sums = [tr.accumulator(tr.f32, (ROWS, STRIP)) for _ in other_strips]
+        for _ in range(job.low, job.high):
+            own = [values[strip].consume() for strip in other_strips]
+            with weights.consume() as given:
+                rescale(sums, tr.load(given.factor))
+                with go.consume():
+                    for stage, acc in zip(own, sums, strict=True):
+                        tr.mma(given.p, stage.v, acc)
+                release(own)
+        store(job, other_strips, sums, final_factors.receive())
+
+    with tr.role("leader", warps=4, registers=registers.leader):
+        operands.jobs.follow(lead)
+    if other_strips:
+        with tr.role("helper", warps=4, registers=registers.helper):
+            operands.jobs.follow(assist)
