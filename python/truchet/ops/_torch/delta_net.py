@@ -10,7 +10,8 @@ from torch import Tensor
 from truchet.ops import _delta_net, _delta_net_decode
 from truchet.ops._arguments import Refused
 from truchet.ops._delta_net_call import refuse
-from truchet.ops._torch.custom_op import Arguments, CustomOp
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
+from truchet.ops._torch.sharding import Modes
 
 _FUNCTIONS: tuple[Callable[..., tuple[Any, Any]], ...] = (
     _delta_net.chunk_delta_rule,
@@ -48,13 +49,30 @@ def _allocate(q: Tensor, v: Tensor, **options: Any) -> list[Tensor]:
     return [v.new_empty(v.shape), v.new_empty(shape, dtype=torch.float32)]
 
 
+def _count_multiply_adds(q: Tensor, v: Tensor, **others: object) -> int:
+    """Of the recurrence: each token reads the state by its key, writes it, and reads it again."""
+    return 3 * v.numel() * q.shape[-1]
+
+
+def _name_modes(cu_seqlens: Tensor | None, output_final_state: bool, **others: object) -> Modes:
+    modes = dict.fromkeys(("q", "k", "v", "g", "beta", "b", "w", "gk", "gv"), "b.h")
+    modes |= {"initial_state": "bh", "A_log": "h", "dt_bias": "h"}
+    results = ("b.h", "bh") if output_final_state else ("b.h",)
+    return Modes(modes, results, "bh" if cu_seqlens is None else "h")
+
+
+_RULES = Rules(
+    operands=("q", "k", "v"), count_multiply_adds=_count_multiply_adds, name_modes=_name_modes
+)
+
+
 def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], Any]:
     def run(**arguments: object) -> list[Tensor]:
         return [x for x in function(**arguments) if x is not None]
 
     parameters = inspect.signature(function).parameters.values()
     declared = ", ".join(_declare(p) for p in parameters if p.annotation is not Refused)
-    op = CustomOp(function.__name__, f"({declared}) -> Tensor[]", run, _allocate)
+    op = CustomOp(function.__name__, f"({declared}) -> Tensor[]", run, _allocate, _RULES)
 
     def call(arguments: Arguments) -> tuple[Tensor, Tensor | None]:
         refuse(cp_context=arguments.get("cp_context"))

@@ -13,6 +13,7 @@ from truchet.ops._names import give_name
 from truchet.ops._torch import matmul
 from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp
+from truchet.ops._torch.product_rules import GROUPED, count_elements
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -38,7 +39,7 @@ def _allocate(
     **others: object,
 ) -> Tensor:
     shapes = (None if x is None else tuple(x.shape) for x in (offs, index))
-    operands = matmul.count_elements(a, -1), matmul.count_elements(b, -2)
+    operands = count_elements(a, -1), count_elements(b, -2)
     shape = find_result_shape(*operands, next(shapes), next(shapes), gate)
     return a.new_empty(shape, dtype=out_dtype or matmul.widen(a.dtype))
 
@@ -51,6 +52,7 @@ _GROUPED_MM = CustomOp(
     "ScalarType? out_dtype=None) -> Tensor",
     _run,
     _allocate,
+    GROUPED,
 )
 
 

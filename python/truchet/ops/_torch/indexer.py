@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from truchet.ops import _indexer, _indexer_backward, _indexer_loss, _indexer_topk
-from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, is_recorded
+from truchet.ops._torch.sharding import Modes
 
 _OPERANDS = "Tensor q, Tensor k, Tensor w"
 _OPTIONAL = "Tensor? starts, Tensor? ends, Tensor? q_scale, Tensor? k_scale"
@@ -36,11 +37,32 @@ def _run_backward(deterministic: bool, **others: Any) -> tuple[Tensor, Tensor, T
     return _indexer_backward.indexer_backward(**others, deterministic=ordered)
 
 
+def _count_scores(q: Tensor, k: Tensor, **others: object) -> int:
+    return q.numel() * k.shape[1]
+
+
+def _count_backward(q: Tensor, indices: Tensor, **others: object) -> int:
+    """The products again, and then dQ and dK."""
+    return 3 * q.numel() * indices.shape[-1]
+
+
+def _shard_batch(results: int) -> Callable[..., Modes]:
+    """Every tensor starts with the batch. The heads are summed before the keys are ranked."""
+    return lambda **arguments: Modes(dict.fromkeys(arguments, "b"), ("b",) * results, "b")
+
+
+def _name_loss(reduction: str, **others: object) -> Modes:
+    """A mean's gradient depends on the size of the whole batch."""
+    results = "b" if reduction == "none" else "", "b"
+    return Modes({"scores": "b", "target": "b"}, results, "" if reduction == "mean" else "b")
+
+
 _SCORES = CustomOp(
     "indexer_scores",
     f"({_OPERANDS}, float scale, SymInt ratio, SymInt offset, {_OPTIONAL}) -> Tensor",
     _indexer.indexer_scores,
     _allocate_scores,
+    Rules(operands=("q", "k"), count_multiply_adds=_count_scores, name_modes=_shard_batch(1)),
 )
 _SELECTION = CustomOp(
     "indexer_topk",
@@ -48,6 +70,7 @@ _SELECTION = CustomOp(
     f"SymInt scratch_bytes, {_OPTIONAL}) -> (Tensor, Tensor)",
     _indexer_topk.indexer_topk,
     _allocate_selection,
+    Rules(operands=("q", "k"), count_multiply_adds=_count_scores, name_modes=_shard_batch(2)),
 )
 _BACKWARD = CustomOp(
     "indexer_backward",
@@ -55,12 +78,14 @@ _BACKWARD = CustomOp(
     "-> (Tensor, Tensor, Tensor)",
     _run_backward,
     _allocate_gradients,
+    Rules(operands=("q", "k"), count_multiply_adds=_count_backward, name_modes=_shard_batch(3)),
 )
 _LOSS = CustomOp(
     "indexer_kl_loss",
     "(Tensor scores, Tensor target, str reduction) -> (Tensor, Tensor)",
     _indexer_loss.indexer_kl_loss,
     _allocate_loss,
+    Rules(operands=(), count_multiply_adds=lambda **arguments: 0, name_modes=_name_loss),
 )
 
 

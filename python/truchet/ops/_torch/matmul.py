@@ -17,6 +17,7 @@ from truchet.ops._matmul_recipes import Recipes
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch.constants import evaluate
 from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
+from truchet.ops._torch.product_rules import PRODUCT, count_elements
 
 
 def _derive_silu(grad: Tensor, x: Tensor) -> Tensor:
@@ -36,7 +37,6 @@ DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
 }
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
-_PACKED = (torch.float4_e2m1fn_x2, torch.uint8)
 
 
 def widen(dtype: torch.dtype) -> torch.dtype:
@@ -60,14 +60,6 @@ def check_derivative(activation: str | None) -> None:
         )
 
 
-def count_elements(operand: Tensor, k_mode: int) -> tuple[int, ...]:
-    """Its shape, if K counts elements rather than the bytes that hold two."""
-    shape = list(operand.shape)
-    if operand.dtype in _PACKED and shape:
-        shape[max(k_mode, -len(shape))] *= 2
-    return tuple(shape)
-
-
 def _allocate(a: Tensor, b: Tensor, out_dtype: torch.dtype | None, **others: object) -> Tensor:
     shape = find_result_shape(count_elements(a, -1), count_elements(b, -2))
     return a.new_empty(shape, dtype=out_dtype or widen(a.dtype))
@@ -79,6 +71,7 @@ _MATMUL = CustomOp(
     "SymInt? split_k=None, str? reduction=None) -> Tensor",
     functools.partial(run_named, _matmul.run),
     _allocate,
+    PRODUCT,
 )
 
 
@@ -171,6 +164,7 @@ _SCALED_MATMUL = CustomOp(
     "-> Tensor",
     _run_scaled,
     _allocate,
+    PRODUCT,
 )
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from truchet import _arrays
 from truchet.ops import _quantize
 from truchet.ops._arguments import check_dtype
-from truchet.ops._torch.custom_op import Arguments, CustomOp
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
+from truchet.ops._torch.sharding import Modes
 
 _DTYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 
@@ -39,12 +40,23 @@ def _allocate(
     return results
 
 
+def _name_modes(
+    x: Tensor, format: str, global_scale: Tensor | None, axis: int, blocked: bool, **others: object
+) -> Modes:
+    """The first mode is sharded if no scale spans it."""
+    measures_all = format == "nvfp4" and global_scale is None
+    is_rows = x.ndim == 2 and axis % 2 == 1 and format != "fp8_128x128"
+    is_apart = (x.ndim > 2 or is_rows) and not (blocked or measures_all or format == "fp8_tensor")
+    return Modes({"x": "b"}, ("b",) * (3 if measures_all else 2), "b" * is_apart)
+
+
 _QUANTIZE = CustomOp(
     "quantize",
     "(Tensor x, str format, Tensor? global_scale=None, *, int axis=-1, bool blocked=False, "
     "ScalarType? out_dtype=None, int? group_size=None) -> Tensor[]",
     _run,
     _allocate,
+    Rules(operands=(), count_multiply_adds=lambda **arguments: 0, name_modes=_name_modes),
 )
 
 

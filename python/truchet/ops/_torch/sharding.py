@@ -6,7 +6,7 @@ that has it and replicates the other arguments. A result without the letter is a
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch._library.custom_ops import CustomOpDef
@@ -67,7 +67,7 @@ def _is_even(x: _Input, modes: str, letters: Letters, mesh: DeviceMesh) -> bool:
 def _list_inputs(arguments: dict[str, object]) -> list[_Input]:
     inputs = []
     for name, value in arguments.items():
-        parts = value.children if isinstance(value, TupleStrategy) else [value]
+        parts: Sequence[object] = value.children if isinstance(value, TupleStrategy) else [value]
         inputs += [_Input(name, part) for part in parts if isinstance(part, OpStrategy)]
     return inputs
 
