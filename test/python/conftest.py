@@ -12,6 +12,8 @@ from truchet import _devices
 
 # The tests run side by side, and PyTorch's threads spin while they wait for a busy core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The models are random, and transformers must not look for kernels on its hub.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent

@@ -1,0 +1,193 @@
+"""Models of transformers with `attn_implementation="truchet"`, against their eager attention."""
+
+import pytest
+import torch
+import transformers
+import truchet.transformers
+from tiny_models import MODELS, VOCABULARY, make_model
+from transformers import masking_utils
+from truchet.transformers import _masks
+
+PROMPT = 37
+STEPS = 2
+WITHOUT_GRADIENT = {"gemma4_text"}
+"""Heads of 512 have no backward pass."""
+EVERYDAY = {"gpt_oss"}
+
+
+@pytest.fixture(autouse=True)
+def _small_gpu():
+    with truchet.emulate(sms=2):
+        yield
+
+
+def draw_batch():
+    """One sequence is whole, and one is padded on the left."""
+    tokens = torch.randint(2, VOCABULARY, (2, PROMPT + STEPS), generator=torch.manual_seed(1))
+    is_real = torch.arange(PROMPT + STEPS) >= torch.tensor([[0], [5]])
+    return tokens, is_real
+
+
+def assert_as_good_as_eager(name, run):
+    """`run` gives a model's tensors. In bf16, ours may be twice as far from f32 as eager's are."""
+    exact = run(make_model(name, "eager", torch.float32))
+    plain = run(make_model(name, "eager", torch.bfloat16))
+    ours = run(make_model(name, "truchet", torch.bfloat16))
+    for key, x in exact.items():
+        allowed = 2 * (plain[key].float() - x).norm()
+        assert allowed < 0.25 * x.norm(), f"{key} is too noisy to judge"
+        assert (ours[key].float() - x).norm() <= allowed, key
+
+
+def decode(model, cache):
+    tokens, is_real = draw_batch()
+    positions = (is_real.cumsum(1) - 1).clamp(min=0)
+    logits = []
+    for start, end in [(0, PROMPT), *((n, n + 1) for n in range(PROMPT, PROMPT + STEPS))]:
+        with torch.no_grad():
+            inputs = {"attention_mask": is_real[:, :end], "position_ids": positions[:, start:end]}
+            result = model(tokens[:, start:end], **inputs, cache=cache, use_cache=True)
+        logits.append(result.logits[is_real[:, start:end]])
+    return logits[0], torch.cat(logits[1:])
+
+
+def train(model, tokens, is_real, **inputs):
+    logits = model(tokens, use_cache=False, **inputs).logits[is_real]
+    torch.nn.functional.cross_entropy(logits.float(), tokens[is_real].flip(0)).backward()
+    gradients = {n: x.grad.flatten() for n, x in model.named_parameters() if x.grad is not None}
+    return {
+        "logits": logits.detach(),
+        "gradients": torch.cat(list(gradients.values())),
+        "attention's gradients": torch.cat([x for n, x in gradients.items() if "attn" in n]),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x in EVERYDAY else pytest.mark.slow) for x in MODELS]
+)
+def test_a_model_prefills_decodes_and_trains(name):
+    def run(model):
+        cache = transformers.DynamicCache(config=model.config)
+        results = dict(zip(("prefill", "decoding"), decode(model.eval(), cache), strict=True))
+        if name not in WITHOUT_GRADIENT:
+            tokens, is_real = draw_batch()
+            results |= train(model.train(), tokens, is_real, attention_mask=is_real)
+        return results
+
+    assert_as_good_as_eager(name, run)
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_generation_with_a_static_cache(is_padded):
+    tokens, is_real = draw_batch()
+
+    def run(model):
+        result = model.eval().generate(
+            tokens,
+            attention_mask=is_real | (not is_padded),
+            max_new_tokens=3,
+            prefix_allowed_tokens_fn=lambda *place: [7],
+            cache_implementation="static",
+            disable_compile=True,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        return dict(enumerate(result.logits))
+
+    assert_as_good_as_eager("gpt_oss", run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["positions", "offsets", "dense", "compiled"])
+def test_packed_sequences(form):
+    tokens = draw_batch()[0][:1]
+    lengths = torch.tensor([20, tokens.shape[1] - 20])
+    inputs = {"position_ids": torch.cat([torch.arange(n) for n in lengths])[None]}
+    if form == "offsets":
+        offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+        inputs |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    is_visible = torch.block_diag(*[torch.ones(n, n).tril() for n in lengths]).bool()[None, None]
+
+    def run(model):
+        own = {}
+        if form == "dense":
+            bias = torch.where(is_visible, is_visible.cumsum(-1) / 4, torch.finfo(model.dtype).min)
+            own["attention_mask"] = bias.to(model.dtype)
+        if form == "compiled" and model.config._attn_implementation == "truchet":
+            model.compile(fullgraph=True, backend="aot_eager")
+        return train(model, tokens, tokens > 0, **inputs, **own)
+
+    assert_as_good_as_eager("mistral", run)
+
+
+@pytest.mark.slow
+def test_dropout_follows_pytorchs_seed():
+    model = make_model("gpt2", "truchet", torch.bfloat16).train()
+    for block in model.transformer.h:
+        block.attn.attn_dropout.p = 0.3
+    tokens, _ = draw_batch()
+
+    def run(seed):
+        torch.manual_seed(seed)
+        model.zero_grad()
+        return train(model, tokens, tokens > 0)["gradients"]
+
+    assert torch.equal(run(1), run(1)) and not torch.equal(run(1), run(2))
+
+
+PACKED = torch.tensor([[0] * 9 + [1] * 21, [0] * 30])
+RESTARTING = torch.stack([torch.cat([torch.arange(9), torch.arange(21)]), torch.arange(30)])
+CHUNKED = masking_utils.chunked_causal_mask_function(8, torch.tensor([0, 3]))
+
+
+@pytest.mark.parametrize(
+    ("function", "queries", "q_offset", "kv_offset"),
+    [
+        (masking_utils.causal_mask_function, 30, 0, 0),
+        (masking_utils.causal_mask_function, 4, torch.tensor(11), 0),
+        (masking_utils.bidirectional_mask_function, 7, 0, 0),
+        (masking_utils.sliding_window_causal_mask_function(6), 5, 29, 4),
+        (masking_utils.sliding_window_bidirectional_mask_function(3), 30, 0, 0),
+        (CHUNKED, 12, 20, 2),
+        (
+            masking_utils.and_masks(
+                masking_utils.remap_positions_for_packed_sequence(CHUNKED, RESTARTING),
+                masking_utils.packed_sequence_mask_function(PACKED),
+            ),
+            30,
+            0,
+            0,
+        ),
+    ],
+)
+def test_the_table_says_what_the_mask_does(function, queries, q_offset, kv_offset):
+    keys = 30
+    is_real = torch.ones(2, keys + kv_offset, dtype=torch.bool)
+    is_real[1, [0, 1, 2, 3, 4, 17, 18, -1]] = False
+    arguments = 2, queries, keys, q_offset, kv_offset, function, is_real
+    dense = masking_utils.sdpa_mask(*arguments, allow_is_causal_skip=False)[:, 0]
+    table = _masks.make_mask(*arguments)[:, 0]
+    of_queries, of_keys = table.split([queries, keys], -1)
+
+    i = torch.arange(queries)
+    starts, ends = of_keys[:, _masks.Row.START, :, None], of_keys[:, _masks.Row.LIVE_END, :, None]
+    assert torch.equal((i >= starts) & (i < ends), dense.mT)
+    for rows, visible in (of_queries, dense), (of_keys, dense.mT):
+        other = torch.arange(visible.shape[-1])
+        start, end, solid_start, solid_end, _ = rows[..., None].unbind(1)
+        assert (rows[:, : _masks.Row.LIVE_END].diff() >= 0).all()
+        assert not (visible & ((other < start) | (other >= end))).any()
+        solid = (other >= solid_start) & (other < solid_end)
+        assert visible[solid].all() and torch.equal(solid[0], visible[0])
+
+
+def test_any_other_mask_is_dense():
+    function = masking_utils.or_masks(masking_utils.causal_mask_function, lambda b, h, i, j: j == 3)
+    mask = _masks.make_mask(1, 4, 4, mask_function=function)
+    assert torch.equal(mask[0, 0], torch.ones(4, 4).tril().bool() | (torch.arange(4) == 3))
+
+
+def test_the_weights_cannot_be_returned():
+    model = make_model("llama", "truchet", torch.bfloat16)
+    with pytest.raises(ValueError, match="'output_attentions' is not supported"):
+        model(draw_batch()[0], output_attentions=True)
