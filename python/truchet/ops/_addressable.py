@@ -13,6 +13,10 @@ def make_addressable(tensor: Any, info: TensorInfo) -> Any:
     """
     if info.suits_tma and info.unit_stride == len(info.shape) - 1:
         return tensor
+    return make_dense_copy(tensor, info)
+
+
+def make_dense_copy(tensor: Any, info: TensorInfo) -> Any:
     copy = _arrays.empty(info.shape, info.dtype, like=tensor)
     if 0 not in info.shape:
         kernels.repack(tensor, copy)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from truchet._arrays import Array, TensorInfo
-from truchet.ops._addressable import make_addressable
+from truchet.ops._addressable import make_addressable, make_dense_copy
 from truchet.ops._arguments import check_device, check_tensor
 
 WIDE_TYPES = ("f16", "bf16")
@@ -20,6 +20,8 @@ class Heads:
     name: str
     tensor: Array
     info: TensorInfo
+    is_gathered_pool: bool = False
+    """Whether its pages are read as one run of slots."""
 
     @property
     def count(self) -> int:
@@ -30,8 +32,14 @@ class Heads:
         return self.info.shape[-1]
 
     def make_addressable(self) -> Array:
-        addressable: Array = make_addressable(self.tensor, self.info)
+        make = make_dense_copy if self.is_gathered_pool and self._has_gaps() else make_addressable
+        addressable: Array = make(self.tensor, self.info)
         return addressable
+
+    def _has_gaps(self) -> bool:
+        """Whether a page does not start where the one before it ends."""
+        (pages, page, *_), (page_stride, slot_stride, *_) = self.info.shape, self.info.strides
+        return pages > 1 and page > 1 and page_stride != page * slot_stride
 
 
 def describe_heads(

@@ -9,6 +9,7 @@ from typing import Required, TypedDict
 
 from truchet import _arrays
 from truchet._arrays import Array
+from truchet.kernels._attention.cache import needs_gathers
 from truchet.library import Mask
 from truchet.ops._arguments import check_tensor, get_integer
 from truchet.ops._attention_arguments import Heads, check_alike, check_heads
@@ -129,6 +130,9 @@ def describe_call(
         table=table,
         table_name="page_table" if block_table is None else "block_table",
     )
+    if sequences.page is not None:
+        is_gathered = needs_gathers(sequences.page, has_left_pads=sequences.left_pads is not None)
+        k.is_gathered_pool = v.is_gathered_pool = is_gathered or indices is not None
     scores = describe_scores(
         q.dim if qv is None else q.dim + qv.dim,
         options["softmax_scale"],
