@@ -57,6 +57,7 @@ def attention_decode(
     v_descale: tr.Tensor | None = None,
     sinks: tr.Tensor | None = None,
     aux: tuple[tr.Tensor, ...] | None = None,
+    alibi_slopes: tr.Tensor | None = None,
     *,
     bm: int = 16,
     pack: int = 8,
@@ -91,7 +92,8 @@ def attention_decode(
     assert pack > 0 and bm % pack == 0, f"pack is {pack}, but must divide bm, which is {bm}"
 
     packing = Packing(rows=bm, heads=pack)
-    scoring = Scoring(scale=scale, mask=mask, score_mod=score, sinks=sinks).with_tensors(aux)
+    scoring = Scoring(scale=scale, mask=mask, score_mod=score, sinks=sinks)
+    scoring = scoring.with_tensors(aux, alibi_slopes)
     loader = Loader(
         queries=queries,
         cache=cache,
@@ -103,7 +105,7 @@ def attention_decode(
     merger = Merger(Output(o=o, lse=lse, packing=packing), config, most_ctas=loader.most_ctas)
     tr.launches(
         lambda: attend(loader, scoring, descales, merger),
-        lambda: merger.merge_ctas(is_needed=splits != 1),
+        lambda: merger.merge_ctas(is_needed=loader.may_split),
     )
 
 

@@ -88,6 +88,8 @@ class Job(Rows):
     """Some blocks of keys, for one tile."""
 
     kv_head: tr.Int
+    key_offset: tr.Int
+    """The slot of the sequence's first key."""
     keys: tr.Int
     """Of the sequence."""
     low: tr.Int

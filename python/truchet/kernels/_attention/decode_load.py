@@ -18,6 +18,8 @@ MOST_CTAS = 256
 """The workspaces have room for so many, since the host sizes them for any GPU."""
 ROWS_MERGED_PER_BLOCK = 512
 """Merging a part of so many rows is taken to cost as much as a block of keys."""
+SHARE_SLACK = 1.17
+"""The memory's bandwidth bounds the kernel, and fewer SMs by this factor still use it up."""
 LAGGING_STAGES = 4
 """With so many, a block's gathers can stay in flight while the next block's start."""
 
@@ -57,6 +59,7 @@ class Loader:
         most_tiles = MOST_COST // tr.max(top_cost, 1) // tr.max(self._all_head_tiles, 1)
         tr.require(query_tiles <= most_tiles, "there are too many queries and keys for one launch")
         self.most_ctas = tr.clamp(query_tiles * self._all_head_tiles * top_cost, 1, MOST_CTAS)
+        self.may_split = (self.splits != 1) & (top_cost > 1)
 
     def find_jobs(self, visit: Callable[[Located], None], cta: tr.Int, ctas: tr.Int) -> None:
         share_out(
@@ -68,6 +71,7 @@ class Loader:
             find_cost=self._find_cost,
             merge_cost=self.packing.rows / ROWS_MERGED_PER_BLOCK,
             keeps_tiles_whole=self.splits == 1,
+            slack=SHARE_SLACK,
         )
 
     def load_queries(self, job: Job, ring: tr.Ring) -> None:
@@ -150,7 +154,10 @@ class Loader:
         # The lanes ask the mask about all the tile's heads at once.
         lanes = tr.arange(WARP_LANES * tr.cdiv(packing.heads, WARP_LANES))
         heads = tr.min(first_head + lanes % packing.heads, end_head - 1)
-        sequence = Sequence(part.batch, heads, queries, keys)
+        query_offset = self.queries.find_offset(part.batch)
+        sequence = Sequence(
+            part.batch, heads, queries, keys, query_offset=query_offset, key_offset=span.start
+        )
         (starts, ends), (full_starts, full_ends) = self.mask.keys(sequence, first_query, last_query)
 
         def for_all_heads(
@@ -167,12 +174,13 @@ class Loader:
             ctas=part.ctas,
             first_cta=part.first_cta,
             batch=part.batch,
-            query_offset=self.queries.find_offset(part.batch),
+            query_offset=query_offset,
             queries=queries,
             first_query=first_query,
             first_head=first_head,
             end_head=end_head,
             kv_head=kv_head,
+            key_offset=span.start,
             keys=keys,
             low=low,
             high=high,

@@ -49,7 +49,14 @@ class Task:
         self._v_descale = math.descales.scale_output(tr.full((1,), 1.0), job.batch, job.kv_head)
         row, pack = tr.arange(math.config.bm)[:, None], math.packing.heads
         head = tr.min(job.first_head + row % pack, job.end_head - 1)
-        self._sequence = Sequence(job.batch, head, job.queries, job.keys)
+        self._sequence = Sequence(
+            job.batch,
+            head,
+            job.queries,
+            job.keys,
+            query_offset=job.query_offset,
+            key_offset=job.key_offset,
+        )
         # Each row's query, less the number of the row, which `scoring.apply` adds.
         self._origin = job.first_query + row // pack - row
 

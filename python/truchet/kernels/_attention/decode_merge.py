@@ -12,13 +12,12 @@ SLOTS_PER_CTA = 2
 """A CTA shares at most two tiles with others."""
 NOTE = [field.name for field in fields(Rows)]
 """What a CTA notes down for the second launch."""
-COPY_ELEMENTS = 4096
-"""So many are in registers at a time when the results of a CTA's copies are merged."""
-PART_ELEMENTS = 8192
-"""The same for the results of CTAs, which come from further away."""
-FEW_PARTS = 4
-MANY_PARTS = 16
-"""The results of either so many CTAs are loaded at once."""
+MERGED_ELEMENTS = 8192
+"""So many are in a warpgroup's registers at a time."""
+ROOMY_REGISTERS = 104
+"""A role with fewer takes half as many."""
+PARTS_AT_ONCE = (2, 4, 16)
+"""The results of so many CTAs are loaded together. The fewer they are, the more rows of each."""
 JOINS_PER_SM = 4
 JOIN_REGISTERS = 128
 """With so many, that many CTAs of the second launch fit on an SM."""
@@ -100,7 +99,8 @@ class Merger:
         """Joins what the copies of the math role found."""
         config = self._config
         width = config.strip_columns
-        height = min(COPY_ELEMENTS // (config.copies * width), config.bm)
+        elements = MERGED_ELEMENTS // (1 if config.registers.merge >= ROOMY_REGISTERS else 2)
+        height = min(elements // (config.copies * width), config.bm)
         o_parts, lse_parts = self._select_parts(rows)
         part = cta - rows.first_cta
         if part > 0:
@@ -124,7 +124,8 @@ class Merger:
 
     def merge_ctas(self, *, is_needed: bool | tr.Scalar) -> None:
         """The second launch."""
-        readers = min(self._config.bm // self._find_height(FEW_PARTS), JOINS_PER_SM)
+        few, some, many = PARTS_AT_ONCE
+        readers = min(self._config.bm // self._find_height(few), JOINS_PER_SM)
         reader, cta = tr.grid(readers, tr.where(is_needed, self._most_ctas, 0))
         with tr.role("join", warps=4, registers=JOIN_REGISTERS):
             tr.launch_dependents()
@@ -132,10 +133,12 @@ class Merger:
             rows = Rows(**dict(zip(NOTE, words, strict=True)))
             rank = (cta - rows.first_cta - 1) * readers + reader
             ranks = (rows.ctas - 1) * readers
-            if rows.ctas > FEW_PARTS:
-                self._merge_parts(rows, rank, ranks, at_once=MANY_PARTS)
+            if rows.ctas > some:
+                self._merge_parts(rows, rank, ranks, at_once=many)
+            elif self._find_height(few) > self._find_height(some) and rows.ctas == few:
+                self._merge_parts(rows, rank, ranks, at_once=few)
             elif rows.ctas > 1:
-                self._merge_parts(rows, rank, ranks, at_once=FEW_PARTS)
+                self._merge_parts(rows, rank, ranks, at_once=some)
 
     def _merge_parts(self, rows: Rows, rank: tr.Int, ranks: tr.Int, *, at_once: int) -> None:
         height, dv = self._find_height(at_once), self._config.dv
@@ -153,7 +156,7 @@ class Merger:
             self._output.store(rows, i * height, 0, result)
 
     def _find_height(self, at_once: int) -> int:
-        return min(round_down(PART_ELEMENTS // (at_once * self._config.dv)), self._config.bm)
+        return min(round_down(MERGED_ELEMENTS // (at_once * self._config.dv)), self._config.bm)
 
     def _count_bands(self, rows: Rows, height: int) -> tr.Int:
         """Of so many rows each, without those that have only padding."""

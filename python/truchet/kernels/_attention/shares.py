@@ -52,6 +52,16 @@ class Part:
         return tr.max(low + start, 0), tr.min(low + end, tr.max(low, high))
 
 
+def align_share(share: tr.Int, cost: tr.Int) -> tr.Int:
+    """The least that is no less, and is some whole tiles of this cost or an even part of one."""
+    if share >= cost:
+        share = tr.cdiv(share, cost) * cost
+    else:
+        parts = tr.max(cost // share, 1)
+        share = tr.where(cost % parts == 0, cost // parts, share)
+    return share
+
+
 def share_out(
     visit: Callable[[Part], None],
     *,
@@ -62,27 +72,30 @@ def share_out(
     merge_cost: float,
     ctas: tr.Int | None = None,
     keeps_tiles_whole: bool | tr.Scalar = False,
+    slack: float = 1,
 ) -> None:
     """Visits the parts of this one of the `ctas`, which by default are all that are resident.
 
     A sequence may have no `tiles`, but each tile costs at least 1. `merge_cost` is what one more
     part adds to the merging of a tile. A whole tile goes to the share in which it starts.
+    If all tiles cost the same, shares may grow by the factor `slack` so that fewer tiles are cut.
     """
 
     def weigh(first: tr.Int) -> tuple[tr.Tile, tr.Tile]:
-        """For some sequences, the cost of a tile and that of all their tiles."""
+        """For some sequences, the number of their tiles and the cost of each."""
         some = slice(first, first + SCAN_WIDTH)
         exists = first + tr.arange(SCAN_WIDTH) < sequences
         counts = tr.where(exists, tiles(some) if callable(tiles) else tiles, 0)
-        costs = tr.where(counts > 0, find_cost(some), 0)
-        return costs, costs * counts
+        return counts, tr.where(counts > 0, find_cost(some), 0)
 
     # Cut the total into shares.
     total: tr.Int = 0
+    all_tiles: tr.Int = 0
     highest_cost: tr.Int = 0
     for first in range(0, sequences, SCAN_WIDTH):
-        costs, weights = weigh(first)
-        total += weights.sum()
+        counts, costs = weigh(first)
+        total += (counts * costs).sum()
+        all_tiles += counts.sum()
         highest_cost = tr.max(highest_cost, costs.max())
     # Offsets that go back and forth can count the same queries so often that the sum wraps.
     total = tr.clamp(total, 0, MOST_COST)
@@ -90,6 +103,9 @@ def share_out(
     least_share = tr.i32(tr.sqrt(tr.f32(highest_cost) * merge_cost))
     ctas = tr.resident_clusters() if ctas is None else ctas
     share = tr.max(tr.cdiv(total, tr.max(ctas, 1)), least_share, 1)
+    if slack > 1 and total == all_tiles * highest_cost:
+        aligned = align_share(share, tr.max(highest_cost, 1))
+        share = tr.where(tr.f32(aligned) <= tr.f32(share) * slack, tr.max(aligned, 1), share)
     here = tr.i32(tr.min(tr.i64(cta) * tr.i64(share), tr.i64(total)))
     stop = here + tr.min(share, total - here)
 
@@ -98,7 +114,8 @@ def share_out(
     batch_start: tr.Int = 0
     scanned: tr.Int = 0
     for first in range(0, sequences, SCAN_WIDTH):
-        ends = scanned + weigh(first)[1].cumsum(0)
+        counts, costs = weigh(first)
+        ends = scanned + (counts * costs).cumsum(0)
         is_before = ends <= here
         batch += is_before.to(tr.i32).sum()
         batch_start = tr.max(batch_start, tr.where(is_before, ends, 0).max())
