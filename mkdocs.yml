@@ -57,6 +57,8 @@ nav:
       - attention-backward.md
       - delta-net.md
       - indexer.md
+      - pytorch.md
+      - transformers.md
   - Reference:
       - python-api.md
       - command-line.md

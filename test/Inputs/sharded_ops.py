@@ -25,21 +25,20 @@ def check(op, tensors, options, expected, *, trains=False, is_local=True):
             x.requires_grad_(x.is_floating_point())
 
     def run(arguments):
+        """The result, the gradients, and the arguments, which an op may have written."""
         result = op(**arguments, **options)
         result = result[0] if isinstance(result, tuple) else result
-        if trains:
-            result.backward(result.detach())
-        return result
+        leaves = [x for x in arguments.values() if x.requires_grad]
+        gradients = torch.autograd.grad(result, leaves, result.detach()) if trains else ()
+        return result, *gradients, *arguments.values()
 
     with CommDebugMode() as communication:
-        result = run(parts)
-    assert result.placements == (expected,), (op, result.placements)
+        results = run(parts)
+    assert results[0].placements == (expected,), (op, results[0].placements)
     assert (communication.get_total_counts() == 0) == is_local, op
-    pairs = [(result, run(whole))] + [(parts[name], x) for name, x in whole.items()]
-    pairs += [(parts[name].grad, x.grad) for name, x in whole.items() if x.requires_grad]
-    for part, x in pairs:
-        difference = part.full_tensor().double().nan_to_num(neginf=0) - x.nan_to_num(neginf=0)
-        assert difference.norm() <= 0.01 * x.double().nan_to_num(neginf=0).norm(), op
+    for part, x in zip(results, run(whole), strict=True):
+        found, wanted = (y.nan_to_num(neginf=0) for y in (part.double().full_tensor(), x.double()))
+        assert (found - wanted).norm() <= 0.01 * wanted.norm(), op
 
 
 def check_attention():

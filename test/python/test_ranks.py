@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 def run_on_two_ranks(program):
+    """As `torchrun --nproc-per-node=2 examples/attention_over_ranks.py` does, on a free port."""
     launcher = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"
     rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
     environment = {
