@@ -45,7 +45,7 @@ class Sequences:
             "a mask that depends on the head, or that has empty blocks, needs pack to be 1"
         )
 
-    def list_jobs(self, mask: Mask, *, rows: int) -> tr.Work[Job]:
+    def list_jobs(self, mask: Mask, *, rows: int, ctas: int = 1) -> tr.Work[Job]:
         tiling = Tiling(
             self.q,
             self.cache.k,
@@ -55,6 +55,7 @@ class Sequences:
             cu_q=self.cu_q,
             query_lengths=self.query_lengths,
             cache=self.cache,
+            ctas=ctas,
         )
         if self.pack > 1:
             return list_packed_jobs(tiling, self.pack)
