@@ -1,14 +1,23 @@
 """Chooses the kernel and the tile for a call of attention's forward pass, and launches it."""
 
+import math
+
 from truchet import _arrays, kernels
 from truchet._arrays import Array
 from truchet.kernels._attention.decode_config import HEIGHTS, get_most_rows
+from truchet.kernels._attention.sequences import MOST_PACKED, can_pack
 from truchet.ops import _latent_attention
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_scores import make_row_major
 
 _FEW_QUERIES = 16
 _FEW_ROWS = 64
+_ROWS_PER_JOB = 128
+"""Of the forward pass, roughly."""
+_FEW_JOBS = 64
+"""They leave half of the SMs idle, unless their keys are split."""
+_MANY_KEYS = 2048
+"""Fewer are not worth splitting."""
 
 
 def _round_up(count: int) -> int:
@@ -38,10 +47,35 @@ def _suits_decoding(call: Call) -> bool:
     # In a packed batch, the choice of a tile would depend on a sequence's neighbours.
     if sequences.cu_q is not None and call.splits == 1:
         return False
-    if sequences.more is not None and sequences.cu_q is None:
-        return True
     queries = _count_queries(call)
-    return queries <= _FEW_QUERIES or queries * _round_up(call.q.count // call.k.count) <= _FEW_ROWS
+    if sequences.cu_q is not None and call.longest_queries is not None:
+        queries = max(queries, call.longest_queries)
+    if queries <= _FEW_QUERIES or queries * _round_up(call.q.count // call.k.count) <= _FEW_ROWS:
+        return True
+    return _reads_cache(call) and call.splits != 1 and _needs_splits(call)
+
+
+def _reads_cache(call: Call) -> bool:
+    sequences = call.sequences
+    has_lengths = sequences.more is not None or sequences.lengths is not None
+    return sequences.cu_k is None and (has_lengths or sequences.table is not None)
+
+
+def _needs_splits(call: Call) -> bool:
+    """Whether the forward pass would have a few long jobs."""
+    sequences = call.sequences
+    rows = math.prod(call.q.info.shape[:-1])
+    jobs = max(rows // _ROWS_PER_JOB, sequences.count * call.k.count)
+    return jobs <= _FEW_JOBS and sequences.capacity >= _MANY_KEYS
+
+
+def _choose_pack(call: Call) -> int:
+    """For the forward pass. A cache's sequences may have as few queries as in decoding."""
+    weighing = call.weighing
+    if not _reads_cache(call) or weighing.aux or weighing.seed is not None:
+        return 1
+    group = call.q.count // call.k.count
+    return min(_round_up(group), MOST_PACKED) if can_pack(call.scores.mask) else 1
 
 
 def _launch(call: Call, out: Array, lse: Array | None) -> None:
@@ -50,6 +84,8 @@ def _launch(call: Call, out: Array, lse: Array | None) -> None:
     options = call.sequences.list_arguments() | call.weighing.list_arguments()
     options |= {"mask": mask, "score": score}
     if not _suits_decoding(call):
+        if (pack := _choose_pack(call)) > 1:
+            options["pack"] = pack
         kernels.attention(*operands, out, lse, scale, **options)
         return
     if call.sequences.lengths is None:
