@@ -1,7 +1,7 @@
 """Attention's backward pass with FlashAttention-4's schedule, on one CTA.
 
-Tensor memory holds dK, dV, S and dP. P overwrites S and dS overwrites dP, and if there is no room dQ
-then overwrites dS. While two warpgroups make one step's P, each for half the queries, the tensor
+Tensor memory holds dK, dV, S and dP. P overwrites S and dS overwrites dP, and if there is no room
+dQ then overwrites dS. While two warpgroups make one step's P, each for half the queries, the tensor
 cores make dK and dQ of the step before.
 """
 
@@ -185,7 +185,7 @@ def differentiate(
         with dscores.consume() as stage:
             for n, part in enumerate(parts):
                 dp = load_strip(stage.dp, part.column)
-                ds = bwd.find_ds(all_weights[n], dp, row_stats.x, part)
+                ds = bwd.find_ds(all_weights[n], dp, bwd.load_delta(row_stats.x, dp, part))
                 tr.copy(ds, select_half(stage.ds, me).tiled(BN, STRIP)[0, n])
                 ds_strips.append(ds)
         row_stats.release()

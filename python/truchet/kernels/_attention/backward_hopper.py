@@ -41,7 +41,7 @@ class Config(BaseConfig[Registers]):
 REGISTERS = Registers(math=232, others=40)
 SHORT_STEPS = Config(bm=64, bn=BN, stages=2, registers=REGISTERS)
 LONG_STEPS = Config(bm=128, bn=BN, stages=2, registers=REGISTERS)
-TIGHT_STEPS = Config(bm=64, bn=BN, stages=2, registers=REGISTERS, is_tight=True)
+TIGHT_STEPS = Config(bm=64, bn=BN, stages=2, registers=Registers(240, 24), is_tight=True)
 
 NARROW = 128
 """The widest heads that need no tight steps."""
@@ -142,17 +142,14 @@ def differentiate(
                     weights = weights._replace(ds_factor=weights.ds_factor.to(dtype))
                 if not is_dp_early:
                     dp = tr.mma(kv.v.tiled(ROWS, value_d)[me, 0], dout.do.T)
-                if config.is_tight:
-                    tr.mma(weights.p.to(dtype), dout.do, dv)
-                ds = bwd.find_ds(weights, dp, query.stats, part)
+                ds = bwd.find_ds(weights, dp[:], bwd.load_delta(query.stats, dp, part))
 
                 with shared_ds.produce() as stage:
                     tr.copy(ds, stage.ds.tiled(ROWS, bm)[me, 0])
-                    if not config.is_tight:
-                        tr.mma(weights.p.to(dtype), dout.do, dv)
+                    tr.mma(weights.p.to(dtype), dout.do, dv)
+                both = shared_ds.consume()
                 if config.is_tight:
                     dout.release()
-                both = shared_ds.consume()
                 dq = start_dq(both.ds, kv.k, me)
                 if config.is_tight:
                     tr.mma(both.ds.tiled(ROWS, bm)[me, 0], query.q, dk)

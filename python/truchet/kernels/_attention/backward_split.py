@@ -22,6 +22,7 @@ BLOCK = 64
 WARPGROUPS = 2
 """Those that compute P and dS, and store the gradients."""
 MOST_STAGES = 3
+STATS_STAGES = 2
 RESERVED_BYTES = 3 << 10
 """Of shared memory, for the statistics and the barriers."""
 
@@ -35,7 +36,10 @@ class Registers(NamedTuple):
 
 
 class Streams:
-    """A sweep's shared memory. A job's own tile is cut into `copies` parts, each with a ring."""
+    """A sweep's shared memory. A job's own tile is cut into `copies` parts, each with a ring.
+
+    If the schedule `moves_qk` elsewhere, that comes in a stage of its own, whose room vo then takes.
+    """
 
     def __init__(
         self,
@@ -45,9 +49,11 @@ class Streams:
         copies: int,
         own_readers: tuple[str, ...],
         stages: int,
+        moves_qk: bool = False,
     ) -> None:
         self._sweep = sweep
         self._copies = copies
+        self._moves_qk = moves_qk
         self._rows = BN // copies
         self.gradients = gradients
         self.needs_ds = "qk" in gradients
@@ -58,19 +64,23 @@ class Streams:
         result_type = next(iter(gradients.values())).dtype
         self.strip = SWIZZLE_BYTES * 8 // result_type.bits
         out = tr.tile(result_type, WARPGROUPS // copies, self._rows, self.strip)
-        own = {name: tr.tile(dtype, self._rows, width) for name, width in self.widths.items()}
-        if self.needs_ds:
-            own["out"] = out.over(max(self.widths, key=self.widths.__getitem__))
-            own_bytes = BN * sum(self.widths.values()) * OPERAND_BYTES
-        else:
+        widest, other = sorted(self.widths, key=self.widths.__getitem__, reverse=True)
+        own = {name: tr.tile(dtype, self._rows, self.widths[name]) for name in (widest, other)}
+        own["out"] = out.over(widest)
+        own_columns = sum(self.widths.values())
+        if moves_qk:
+            own[other] = own[other].over(widest)
+            own_columns = self.widths[widest]
+        elif not self.needs_ds:
             own = {"qk": own["qk"], "out": out}
-            own_bytes = BN * (self.widths["qk"] * OPERAND_BYTES + SWIZZLE_BYTES * 2 // copies)
+            own_columns = self.widths["qk"] + self.strip
         self.own = tr.ring(1, path=("load", own_readers), copies=copies, **own)
 
-        counts = self._count_stages(tr.target().shared_bytes - RESERVED_BYTES - own_bytes, stages)
+        room = tr.target().shared_bytes - RESERVED_BYTES - BN * own_columns * OPERAND_BYTES
+        counts = self._count_stages(room, stages)
         self.qk = tr.ring(counts["qk"], x=tr.tile(dtype, sweep.size, self.widths["qk"]))
         self.vo = tr.ring(counts["vo"], x=tr.tile(dtype, sweep.size, self.widths["vo"]))
-        self.stats = tr.ring(counts["qk"], x=tr.tile(tr.f32, STATS, sweep.queries_per_step))
+        self.stats = tr.ring(STATS_STAGES, x=tr.tile(tr.f32, STATS, sweep.queries_per_step))
 
     def _count_stages(self, room: int, most: int) -> dict[str, int]:
         """As many as fit. An operand of a gradient is held for longer, so it comes first."""
@@ -83,26 +93,29 @@ class Streams:
                     room -= size
         return counts
 
-    def load(self, *, is_dp_first: bool) -> None:
+    def load(self) -> None:
         """The whole of the loading role."""
         sweep = self._sweep
         for job in sweep.work:
             for copy in range(self._copies):
                 qk, vo = sweep.select_tiles(job, self._rows, job.tile * self._copies + copy)
+                if self._moves_qk:
+                    with self.own[copy].produce() as own:
+                        tr.copy(qk, own.qk)
+                    if self.needs_ds:
+                        tr.prefetch(vo)
                 with self.own[copy].produce() as own:
-                    tr.copy(qk, own.qk)
+                    if not self._moves_qk:
+                        tr.copy(qk, own.qk)
                     if self.needs_ds:
                         tr.copy(vo, own.vo)
             for block in sweep.find_blocks(job, job.tile).downwards():
                 for member in range(sweep.group):
                     step = for_member(job, member)
                     qk, vo = sweep.select_blocks(step, block)
-                    if is_dp_first:
-                        self.vo.send(vo)
                     self.qk.send(qk)
                     self.stats.send(sweep.select_stats(step, block))
-                    if not is_dp_first:
-                        self.vo.send(vo)
+                    self.vo.send(vo)
         tr.launch_dependents()
 
     def store(

@@ -1,7 +1,10 @@
 """A sweep of the split pass on Blackwell.
 
-Tensor memory holds the gradients, one dP and two S, which P and dS overwrite. While two warpgroups
-make one step's P and dS, each for half the columns, the tensor cores make the next step's S and dP.
+Tensor memory holds the gradients, S, which P overwrites, and dP, which dS overwrites. Beside a
+single gradient it also holds the job's own Q or K, which leaves shared memory to the blocks.
+
+Two warpgroups make P and dS, each for half the columns. The tensor cores make the next step's S
+under one step's dS, and its gradients and the next dP under the next exponentials.
 """
 
 import truchet as tr
@@ -19,14 +22,10 @@ from truchet.kernels._attention.config import BaseConfig
 from truchet.kernels._attention.jobs import Job
 
 CONFIG = BaseConfig(bm=BLOCK, bn=BN, stages=MOST_STAGES, registers=Registers(math=208, others=88))
-SCORE_STAGES = 2
-GRADIENT_COLUMNS = 512 - (SCORE_STAGES + 1) * BLOCK
-"""What S and dP leave of tensor memory."""
-LEFT_OPERANDS = ("vo", "qk")
-"""The gradients whose left operands, P and dS, lie side by side in a warpgroup's half of S."""
-
-Held = dict[str, tr.Stage]
-"""A step's blocks that its gradients need again."""
+GRADIENT_COLUMNS = 512 - 3 * BLOCK
+"""What two S and a dP leave of tensor memory."""
+HALF = BLOCK // WARPGROUPS
+"""The columns of a warpgroup."""
 
 
 def group_key_gradients(tensors: Operands) -> list[Gradients]:
@@ -35,78 +34,125 @@ def group_key_gradients(tensors: Operands) -> list[Gradients]:
     return [{"vo": tensors.dv}, {"qk": tensors.dk}]
 
 
+def select_half(x: tr.Tensor, half: tr.Int) -> tr.Tensor:
+    """One warpgroup's P or dS. It overwrites only columns of S or dP that it has read itself."""
+    return x.tiled(BN, HALF)[0, 2 * half]
+
+
 def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registers]) -> None:
     dtype = sweep.tensors.q.dtype
-    half = sweep.size // WARPGROUPS
+    needs_p = "vo" in gradients
+    moves_qk = len(gradients) == 1
     streams = Streams(
-        sweep, gradients, copies=1, own_readers=("mma", "softmax"), stages=config.stages
+        sweep,
+        gradients,
+        copies=1,
+        own_readers=("mma", "softmax"),
+        stages=config.stages,
+        moves_qk=moves_qk,
     )
-    product = tr.tile(tr.f32, BN, sweep.size).in_tensor_memory()
-    operands = tr.tile(dtype, BN, len(LEFT_OPERANDS) * sweep.size).over("s")
-    scores = tr.ring(SCORE_STAGES, path=("mma", "softmax", "mma"), s=product, operands=operands)
+    own_tiles = streams.own[0]
+
+    product = tr.tile(tr.f32, BN, BLOCK).in_tensor_memory()
+    # The same columns in 16 bits, of which `select_half` uses every other quarter.
+    operand = tr.tile(dtype, BN, 2 * BLOCK)
+    there_and_back = "mma", "softmax", "mma"
+    if needs_p:
+        scores = tr.ring(2, path=there_and_back, s=product, operand=operand.over("s"))
+    else:
+        scores = tr.ring(1, s=product)
     if streams.needs_ds:
-        dscores = tr.ring(1, dp=product)
+        dscores = tr.ring(1, path=there_and_back, dp=product, operand=operand.over("dp"))
+    if moves_qk:
+        moved = tr.ring(1, qk=tr.tile(dtype, BN, streams.widths["qk"]).in_tensor_memory())
     sums = {name: tr.tile(tr.f32, BN, streams.widths[name]) for name in gradients}
     totals = tr.ring(1, **{name: tile.in_tensor_memory() for name, tile in sums.items()})
 
-    def select_operand(stage: tr.Stage, name: str, warpgroup: tr.Int) -> tr.Tensor:
-        """A warpgroup overwrites only columns of S that it has read itself."""
-        index = warpgroup * len(LEFT_OPERANDS) + LEFT_OPERANDS.index(name)
-        return stage.operands.tiled(BN, half)[0, index]
-
     with tr.role("load", warps=1, registers=config.registers.others):
-        streams.load(is_dp_first=streams.needs_ds)
+        streams.load()
 
-    def start_scores(own: tr.Stage) -> Held:
-        """dP comes first, which leaves the other block, freed by the last gradient, time to load."""
-        held = {}
-        if streams.needs_ds:
-            held["vo"] = streams.vo.consume()
-            with dscores.produce() as stage:
-                tr.mma(own.vo, held["vo"].x.T, stage.dp, accumulate=False)
-            if "vo" not in gradients:
-                held.pop("vo").release()
-        held["qk"] = streams.qk.consume()
+    def start_s(own_qk: tr.Tensor) -> tr.Stage | None:
+        """Returns the block's stage, if a gradient needs it too."""
+        block = streams.qk.consume()
         with scores.produce() as stage:
-            tr.mma(own.qk, held["qk"].x.T, stage.s, accumulate=False)
-        if "qk" not in gradients:
-            held.pop("qk").release()
-        return held
+            tr.mma(own_qk, block.x.T, stage.s, accumulate=False)
+        if streams.needs_ds:
+            return block
+        block.release()
+        return None
 
-    def start_gradients(held: Held, total: tr.Stage, *, accumulate: bool | tr.Scalar) -> None:
-        with scores.consume() as stage:
-            for name in gradients:
-                block = held[name] if name in held else streams.vo.consume()
-                first, second = select_operand(stage, name, 0), select_operand(stage, name, 1)
-                tr.mma(first, block.x[:half], total[name], accumulate=accumulate)
-                tr.mma(second, block.x[half:], total[name])
-                block.release()
+    def start_dp(own: tr.Stage) -> tr.Stage | None:
+        """The same."""
+        if not streams.needs_ds:
+            return None
+        block = streams.vo.consume()
+        with dscores.produce() as stage:
+            tr.mma(own.vo, block.x.T, stage.dp, accumulate=False)
+        if needs_p:
+            return block
+        block.release()
+        return None
+
+    def start_gradients(
+        qk: tr.Stage | None, vo: tr.Stage | None, total: tr.Stage, accumulate: bool | tr.Scalar
+    ) -> None:
+        def add(left: tr.Ring, block: tr.Stage, gradient: tr.Tensor) -> None:
+            with left.consume() as stage, block:
+                first, second = select_half(stage.operand, 0), select_half(stage.operand, 1)
+                tr.mma(first, block.x[:HALF], gradient, accumulate=accumulate)
+                tr.mma(second, block.x[HALF:], gradient)
+
+        if needs_p:
+            add(scores, streams.vo.consume() if vo is None else vo, total.vo)
+        if qk is not None:
+            add(dscores, qk, total.qk)
 
     with tr.role("mma", warps=1, registers=config.registers.others):
         for job in sweep.work:
             steps = sweep.count_steps(sweep.find_blocks(job, job.tile))
-            with streams.own[0].consume() as own:
-                if steps > 0:
-                    held = start_scores(own)
-                    with totals.produce() as total:
-                        for done in range(steps - 1):
-                            next_held = start_scores(own)
-                            start_gradients(held, total, accumulate=done > 0)
-                            held = next_held
-                        start_gradients(held, total, accumulate=steps > 1)
+            if moves_qk:
+                own_tiles.consume().release()
+                left = moved.consume()
+            own = own_tiles.consume()
+            if steps > 0:
+                own_qk = left.qk if moves_qk else own.qk
+                qk = start_s(own_qk)
+                with totals.produce() as total:
+                    for done in range(steps - 1):
+                        vo = start_dp(own)
+                        next_qk = start_s(own_qk)
+                        start_gradients(qk, vo, total, done > 0)
+                        qk = next_qk
+                    start_gradients(qk, start_dp(own), total, steps > 1)
+            own.release()
+            if moves_qk:
+                left.release()
+
+    def move_qk(me: tr.Int) -> None:
+        columns = streams.widths["qk"] // WARPGROUPS
+        with own_tiles.consume() as own:
+            half = tr.load(own.qk.tiled(BN, columns)[0, me])
+        with moved.produce() as stage:
+            tr.copy(half, stage.qk.tiled(BN, columns)[0, me])
 
     def softmax_step(step: Job, block: tr.Int, me: tr.Int, masked: bool | tr.Scalar) -> None:
         part = Part(column=me)
+        stats = streams.stats.consume()
+        stage = scores.consume()
+        s = tr.load(stage.s.tiled(BN, HALF)[0, me])
+        if not needs_p:
+            stage.release()
+        weights = sweep.recompute_p(s, stats.x, step, block, part, masked=masked)
+        if needs_p:
+            tr.copy(weights.p.to(dtype), select_half(stage.operand, me))
+            stage.release()
         if streams.needs_ds:
+            # The tensor cores wait for dS, so delta is loaded beforehand.
+            delta = sweep.load_delta(stats.x, s, part)
             with dscores.consume() as stage:
-                dp = tr.load(stage.dp.tiled(BN, half)[0, me])
-        with streams.stats.consume() as stats, scores.consume() as stage:
-            s = tr.load(stage.s.tiled(BN, half)[0, me])
-            weights = sweep.recompute_p(s, stats.x, step, block, part, masked=masked)
-            if "vo" in gradients:
-                tr.copy(weights.p.to(dtype), select_operand(stage, "vo", me))
-            if streams.needs_ds:
-                tr.copy(sweep.find_ds(weights, dp, stats.x, part), select_operand(stage, "qk", me))
+                dp = tr.load(stage.dp.tiled(BN, HALF)[0, me])
+                tr.copy(sweep.find_ds(weights, dp, delta), select_half(stage.operand, me))
+        stats.release()
 
     def store_gradients(job: Job, total: tr.Stage | None, buffer: tr.Tensor, me: tr.Int) -> None:
         """Without a total, no MMA has written them, and they are zero."""
@@ -122,13 +168,15 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
 
     with tr.role("softmax", warps=4, copies=WARPGROUPS, registers=config.registers.math) as me:
         for job in sweep.work:
+            if moves_qk:
+                move_qk(me)
             blocks = sweep.find_blocks(job, job.tile)
             at = Cursor(block=blocks.high - 1, member=0)
             for _ in range(sweep.count_steps(blocks)):
                 softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
                 at = sweep.advance(at)
 
-            with streams.own[0].consume() as own:
+            with own_tiles.consume() as own:
                 if blocks.high > blocks.low:
                     with totals.consume() as total:
                         store_gradients(job, total, own.out[me], me)

@@ -35,7 +35,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     has_score_mod = sweep.scoring.score_mod is not None
 
     with tr.role("load", warps=1, registers=config.registers.others):
-        streams.load(is_dp_first=False)
+        streams.load()
 
     with tr.role("math", warps=4, copies=WARPGROUPS, registers=config.registers.math) as me:
         for job in sweep.work:
@@ -61,7 +61,8 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
                         vo = streams.vo.consume()
                         dp = tr.mma(own.vo, vo.x.T)
                     vo.release()
-                    tr.mma(sweep.find_ds(weights, dp, stats.x, part), qk.x, total)
+                    ds = sweep.find_ds(weights, dp, sweep.load_delta(stats.x, dp, part))
+                    tr.mma(ds, qk.x, total)
                     stats.release()
                     qk.release()
                 else:

@@ -1,4 +1,4 @@
-"""What the backward schedules share: a job holds one tile, and sweeps over blocks of the other side.
+"""What the backward schedules share: a job holds a tile, and sweeps the other side's blocks.
 
 A step computes some of these, for keys K and V, and queries Q with the gradient dO of their output:
 
@@ -27,7 +27,7 @@ from truchet.kernels._attention.backward_jobs import (
 from truchet.kernels._attention.backward_workspace import DELTA, LSE, Workspace
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
-from truchet.library import Sequence, count_group
+from truchet.library import Sequence, count_group, find_head
 
 
 class DifferentiableScoreMod(Protocol):
@@ -143,11 +143,15 @@ class Sweep(ABC):
 
     def _select_k_v(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
         tensors = self.tensors
-        heads = tensors.q.shape[-2]
         return (
-            job.select_keys(tensors.k, heads).tiled(rows, tensors.widths.qk)[tile, 0],
-            job.select_keys(tensors.v, heads).tiled(rows, tensors.widths.vo)[tile, 0],
+            self._select_keys(tensors.k, job).tiled(rows, tensors.widths.qk)[tile, 0],
+            self._select_keys(tensors.v, job).tiled(rows, tensors.widths.vo)[tile, 0],
         )
+
+    def _select_keys(self, x: tr.Tensor, job: Job) -> tr.Tensor:
+        """All tensors like k share one unsigned division, which spares the loads' registers."""
+        head = find_head(tr.max(job.head, 0), self.tensors.q.shape[-2], self.tensors.k.shape[-2])
+        return job.select_key_head(x, head)
 
     # The softmax and its derivative
 
@@ -193,8 +197,11 @@ class Sweep(ABC):
         # One branch round all of it, so that no derivative outlives its element.
         return modify(scoring.is_visible(job, i, j) & (i < job.queries)) if masked else modify(None)
 
-    def find_ds(self, weights: Recomputed, dp: tr.Tile, stats: tr.Tensor, part: Part) -> tr.Tile:
-        ds = weights.ds_factor.to(tr.f32) * (dp[:] - self._load_stat(stats[DELTA], dp, part))
+    def load_delta(self, stats: tr.Tensor, scores: tr.Tile, part: Part) -> tr.Tile:
+        return self._load_stat(stats[DELTA], scores, part)
+
+    def find_ds(self, weights: Recomputed, dp: tr.Tile, delta: tr.Tile) -> tr.Tile:
+        ds = (dp - delta) * weights.ds_factor.to(tr.f32)
         return ds.to(self.tensors.q.dtype)
 
     def _load_stat(self, stat: tr.Tensor, scores: tr.Tile, part: Part) -> tr.Tile:
@@ -231,7 +238,7 @@ class KeySweep(Sweep):
         return blocks
 
     def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:
-        return job.select_keys(x, self.tensors.q.shape[-2])
+        return self._select_keys(x, job)
 
     def select_tiles(self, job: Job, rows: int, tile: tr.Int) -> tuple[tr.Tensor, tr.Tensor]:
         return self._select_k_v(job, rows, tile)

@@ -67,7 +67,10 @@ class Job(Sequence):
 
     def select_keys(self, x: tr.Tensor, heads: tr.Int) -> tr.Tensor:
         """The same of a tensor like k, whose heads each serve some of the `heads` of q."""
-        head = find_head(self.head, heads, x.shape[-2])
+        return self.select_key_head(x, find_head(self.head, heads, x.shape[-2]))
+
+    def select_key_head(self, x: tr.Tensor, head: tr.Int) -> tr.Tensor:
+        """The same, given which of its own heads."""
         return self._select(x, self.key_offset, self.keys, head)
 
     def select_rows(self, x: tr.Tensor) -> tr.Tensor:
