@@ -39,9 +39,11 @@ FailureOr<RingUses> RingUses::get(KernelOp kernel) {
                 unsigned(acquire.getHolder()),
                 acquire->getParentOfType<RoleOp>(),
                 acquire.getCopy() ? getConstantIntValue(acquire.getCopy()) : 0};
+    key.isMirrored = !key.copy && !acquire.getCopy().getDefiningOp<CopyIdOp>();
     auto *holding = llvm::find_if(result.holdings, [&](const Holding &other) {
       return other.ring == key.ring && other.holder == key.holder &&
-             other.role == key.role && other.copy == key.copy;
+             other.role == key.role && other.copy == key.copy &&
+             other.isMirrored == key.isMirrored;
     });
     if (holding == result.holdings.end())
       holding = &result.holdings.emplace_back(key);

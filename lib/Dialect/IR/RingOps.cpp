@@ -45,6 +45,14 @@ LogicalResult RingOp::verify() {
   return success();
 }
 
+/// Whether `number` counts a role's copies, from the first or from the last.
+static bool countsCopies(Value number, RoleOp role) {
+  if (auto mirror = number.getDefiningOp<arith::SubIOp>())
+    return getConstantIntValue(mirror.getLhs()) == role.getCopies() - 1 &&
+           mirror.getRhs().getDefiningOp<CopyIdOp>();
+  return number.getDefiningOp<CopyIdOp>();
+}
+
 LogicalResult AcquireOp::verify() {
   auto ring = getRing().getDefiningOp<RingOp>();
   if (!ring)
@@ -54,7 +62,7 @@ LogicalResult AcquireOp::verify() {
                        << ring.getHolders() << " holders, so none is number "
                        << int64_t(getHolder());
   auto role = (*this)->getParentOfType<RoleOp>();
-  if (getCopy() && getCopy().getDefiningOp<CopyIdOp>()) {
+  if (getCopy() && countsCopies(getCopy(), role)) {
     if (role.getCopies() == ring.getCopies())
       return success();
     return emitError() << "role '" << role.getName() << "' has "
@@ -68,7 +76,8 @@ LogicalResult AcquireOp::verify() {
     return emitError() << "ring '" << ring.getName() << "' has "
                        << ring.getCopies()
                        << " copies; pick one by a constant below that, or by "
-                          "the number of the role's own copy";
+                          "the number of the role's own copy, counted from "
+                          "either end";
   return success();
 }
 

@@ -435,11 +435,16 @@ static void waitForPreviousHolder(const Holding &holding, const Gate &gate) {
   };
   // Parity 1 passes on a new barrier: the first holder starts with every stage.
   Cursor cursor{declare(0), declare(holding.holder == 0)};
-  if (!holding.copy)
-    cursor.first = arith::MulIOp::create(builder, CopyIdOp::create(builder),
+  if (!holding.copy) {
+    Value copy = CopyIdOp::create(builder);
+    if (holding.isMirrored)
+      copy = arith::SubIOp::create(
+          builder, constant(builder, ring.getCopies() - 1), copy);
+    cursor.first = arith::MulIOp::create(builder, copy,
                                          constant(builder, ring.getStages()));
-  else if (*holding.copy != 0)
+  } else if (*holding.copy != 0) {
     cursor.first = constant(builder, *holding.copy * ring.getStages());
+  }
 
   for (AcquireOp op : holding.acquires) {
     ImplicitLocOpBuilder at(op.getLoc(), op);

@@ -90,13 +90,18 @@ class Ring(Value):
             raise Refusal(f"the path of {self!r} starts at {first}, so '{name}' cannot produce")
         return self._acquire(0, static_int(lag, "lag"))
 
-    def consume(self, *, lag: int = 0) -> Stage:
+    def consume(self, *, lag: int = 0, visit: int | None = None) -> Stage:
         """Waits for the next stage that the role before this one has released.
 
-        `lag` defers its release by so many trips of the enclosing loop.
+        `lag` defers its release by so many trips of the enclosing loop. If the role stands several
+        times in the path after its start, `visit` says which of those is meant, from 0.
         """
         name = current().role("a ring's stage").name
         places = [place for place, names in enumerate(self._path) if place and name in names]
+        if visit is not None and places:
+            places = [places[static_int(visit, "visit", 0, len(places) - 1)]]
+        elif visit is not None and not self._path:
+            raise Refusal(f"visit counts places in a path, but {self!r} has none")
         if self._path and len(places) != 1:
             raise Refusal(
                 f"to consume, '{name}' must stand once in the path of {self!r} after its start, "

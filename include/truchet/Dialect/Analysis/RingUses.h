@@ -18,6 +18,8 @@ struct Holding {
   RoleOp role;
   /// Which of the ring's copies; nothing if each copy of the role has its own.
   std::optional<int64_t> copy;
+  /// Whether the role's first copy has the ring's last, and so on.
+  bool isMirrored = false;
   llvm::SmallVector<AcquireOp> acquires;
   llvm::SmallVector<ReleaseOp> releases;
   struct Use {
