@@ -1,23 +1,35 @@
 """Attention's forward pass on tensor memory, with FlashAttention-4's roles.
 
-Each of two tiles of queries has a softmax warpgroup. Another warpgroup corrects O when a row's
-maximum has grown much, and at the end divides it. S, P and O stay in tensor memory.
+One warp multiplies for two tiles of queries in turn, and each tile has a softmax warpgroup. Another
+warpgroup corrects O when a row's maximum has grown much, and at the end divides it.
 
-FlashAttention-4 writes P over S, so a tile's next QK waits for its softmax and its PV. Here the
-tiles take turns with one S, which leaves room for each to have its own P. The next QK then starts
-as soon as S is in registers, and a softmax finds its next scores ready.
+Tensor memory has no room for P beside two S and two O. FlashAttention-4 writes a tile's P over its
+own S, so that its next QK must wait for its softmax and its PV. Here P goes over the other tile's
+S, which by then is in registers. The MMAs then run in this order:
+
+    QK of tile 0, block n + 1    into S0
+    PV of tile 0, block n        from S1
+    QK of tile 1, block n + 1    into S1
+    PV of tile 1, block n        from S0
+
+So each softmax finds its next scores ready, and has the time of three products rather than two. A
+lone tile has both buffers, and writes P over its own S.
+
+The order runs on from one job to the next. So a CTA's first QKs have no block before them, and the
+roles start by passing on empty stages of V and P. Likewise the last P goes over an empty S.
 """
 
 import math
 
 import truchet as tr
-from truchet.kernels._attention.batch import Batch, count_bytes
-from truchet.kernels._attention.blackwell_config import BN, ROWS, choose_config
+from truchet.kernels._attention.batch import Batch
+from truchet.kernels._attention.blackwell_operands import CONVERTING_WARPS, Operands
+from truchet.kernels._attention.blackwell_config import BN, ROWS, S_BUFFERS, choose_config
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import find_boost
 from truchet.kernels._attention.exp2 import mixed_exp2
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS
-from truchet.kernels._attention.jobs import Job, list_query_jobs
+from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import KeyBlocks, find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
 from truchet.kernels._attention.softmax import Softmax
@@ -29,6 +41,8 @@ E4M3_RESCALE_THRESHOLD = 2
 """e4m3 has less range, so this comes out of the softmax's boost."""
 O_STRIP = 16
 """The columns of O that are in registers at a time."""
+NO_STEP = -1
+"""Comes before a CTA's first block."""
 SLOW_EXP2_TARGETS = ("sm_100a", "sm_100f")
 """From sm_103 the special function unit is twice as fast."""
 
@@ -60,36 +74,34 @@ def score_whole_rows(
 
 
 def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
-    q, k, v, o, lse = batch.q, batch.k, batch.v, batch.o, batch.lse
-    heads = q.shape[-2]
-    config = choose_config(int(q.shape[-1]), int(v.shape[-1]), count_bytes(q.dtype), knobs)
+    config = choose_config(batch, knobs)
     shapes, tiles, registers = config.shapes, config.tiles, config.registers
     depth, width, ctas = shapes.depth, shapes.width, shapes.ctas
     job_rows = ctas * config.bm
     # Wider heads' products take long enough to hide the exponentials.
     is_bound_by_exp2 = depth + width <= 256 and tr.target().name in SLOW_EXP2_TARGETS
+    threshold = E4M3_RESCALE_THRESHOLD if shapes.pv_dtype == tr.e4m3 else RESCALE_THRESHOLD
+    boost = max(find_boost(shapes.pv_dtype) - threshold, 0)
 
-    threshold = E4M3_RESCALE_THRESHOLD if q.dtype == tr.e4m3 else RESCALE_THRESHOLD
-    boost = max(find_boost(q.dtype) - threshold, 0)
-
-    is_uneven = not scoring.mask.hides_nothing
-    work = list_query_jobs(q, k, batch.offsets, rows=job_rows, is_uneven=is_uneven, ctas=ctas)
-    rank = tr.raw.block_id(0) % ctas if ctas > 1 else 0
-    queries = tr.ring(1, copies=tiles, q=tr.tile(q.dtype, shapes.q_shape))
-    keys = tr.ring((config.stages + 1) // 2, k=tr.tile(q.dtype, shapes.k_shape))
-    values = tr.ring(config.stages // 2, v=tr.tile(q.dtype, shapes.v_shape))
-    scores = tr.ring(1, copies=tiles, s=tr.tile(tr.f32, ROWS, BN).in_tensor_memory().aliased())
-    weights = tr.ring(1, copies=tiles, p=tr.tile(q.dtype, ROWS, BN).in_tensor_memory())
+    work = batch.sequences.list_jobs(scoring.mask, rows=job_rows, ctas=ctas)
+    operands = Operands(batch, config)
+    scores = tr.ring(
+        S_BUFFERS // tiles,
+        copies=tiles,
+        path=("mma", "softmax", "softmax", "mma"),
+        s=tr.tile(tr.f32, ROWS, BN).in_tensor_memory(),
+        p=tr.tile(shapes.pv_dtype, ROWS, BN).over("s"),
+    )
     accumulators = tr.ring(1, copies=tiles, o=tr.tile(tr.f32, ROWS, width).in_tensor_memory())
     row_scales = tr.ring(1, copies=tiles, x=tr.tile(tr.f32, ROWS))
-    out = tr.ring(config.out_stages, o=tr.tile(o.dtype, ROWS, SWIZZLE_COLUMNS))
+    out = tr.shared(tr.tile(batch.o.dtype, config.out_buffers, ROWS, SWIZZLE_COLUMNS))
 
     def find_blocks(job: Job) -> KeyBlocks:
         return find_key_blocks(job, scoring.mask, bm=job_rows, bn=BN)
 
-    def find_tile(job: Job, t: tr.Int) -> tr.Int:
-        """The number of this CTA's tile `t` among those of the sequence."""
-        return (job.tile * tiles + t) * ctas + rank
+    def select_weights(t: tr.Int) -> tr.Ring:
+        """The copy of `scores` that gets tile t's P."""
+        return scores[tiles - 1 - t]
 
     def softmax_step(
         softmax: Softmax,
@@ -102,11 +114,12 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         is_first: bool,
     ) -> Softmax:
         """From S to P, for tile `t` of the job and block `n` of its keys."""
-        sequence, first_query = job.place_rows(find_tile(job, t) * ROWS, ROWS)
+        sequence, first_query = job.place_rows(config.find_tile(job, t) * ROWS, ROWS)
         # ptxas would move the exponentials above a later wait, and so hold the correction back.
         if not is_first:
             scales = row_scales[t].produce()
-        products = scores[t].receive()
+        with scores[t].consume(visit=0) as stage:
+            products = tr.load(stage.s)
         s = score_whole_rows(scoring, products, sequence, first_query, n * BN, masked=masked)
         softmax, rescale = softmax.update_max(s, threshold=threshold, boost=boost)
         if not is_first:
@@ -115,13 +128,18 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         exponents = softmax.subtract_max(s)
         p = mixed_exp2(exponents) if is_bound_by_exp2 else tr.exp2(exponents)
         softmax = softmax.update_sum(p)
-        weights[t].send(scoring.drop(p, sequence, first_query, n * BN).to(q.dtype))
+        weights = scoring.drop(p, sequence, first_query, n * BN).to(shapes.pv_dtype)
+        with select_weights(t).consume(visit=1) as stage:
+            stage.p[:] = weights
         return softmax
 
     with tr.role("softmax", copies=tiles, registers=registers.softmax) as me:
+        if me == tiles - 1:
+            scores[me].consume(visit=0).release()
+        select_weights(me).consume(visit=1).release()
         for job in work:
             blocks = find_blocks(job)
-            kv_head = find_head(job.head, heads, k.shape[-2])
+            kv_head = find_head(job.head, batch.q.shape[-2], batch.k.shape[-2])
             scaled = batch.descales.scale_scores(scoring, job.batch, kv_head)
             softmax = Softmax.start(scaled.scale_log2, rows=ROWS, lanes_per_row=1)
             n = blocks.high - 1
@@ -132,14 +150,14 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                     softmax = softmax_step(
                         softmax, scaled, job, me, n, masked=run.masked, is_first=False
                     )
-            sequence, _ = job.place_rows(find_tile(job, me) * ROWS, ROWS)
-            factor, row_lse = scoring.finish(softmax, sequence)
+            tile = config.find_tile(job, me)
+            sequence, _ = job.place_rows(tile * ROWS, ROWS)
+            factor, lse = scoring.finish(softmax, sequence)
             row_scales[me].send(batch.descales.scale_output(factor, job.batch, kv_head))
-            if lse is not None:
-                job.store_lse(row_lse, lse, find_tile(job, me))
-        # The role "qk" ends with a stage that it has no scores for.
-        if tiles > 1 and me == 0:
-            scores[me].consume().release()
+            if batch.lse is not None:
+                job.store_lse(lse, batch.lse, tile)
+        if tiles == 2 and me == 0:
+            scores[me].consume(visit=0).release()
 
     def correct(t: int) -> None:
         rescale = row_scales[t].receive()[:, None]
@@ -148,14 +166,19 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                 for c in range(0, width, O_STRIP):
                     acc.o[:, c : c + O_STRIP] = tr.load(acc.o[:, c : c + O_STRIP]) * rescale
 
-    def normalize(t: int) -> None:
+    def store(job: Job, t: int) -> None:
         factor = row_scales[t].receive()[:, None]
-        with accumulators[t].consume() as acc:
-            for first in range(0, shapes.dv, SWIZZLE_COLUMNS):
-                with out.produce() as stage:
-                    for c in range(0, min(SWIZZLE_COLUMNS, width - first), O_STRIP):
-                        strip = tr.load(acc.o[:, first + c : first + c + O_STRIP]) * factor
-                        stage.o[:, c : c + O_STRIP] = strip.to(o.dtype)
+        parts = tr.cdiv(shapes.dv, SWIZZLE_COLUMNS)
+        acc = accumulators[t].consume()
+        for part in range(parts):
+            first = part * SWIZZLE_COLUMNS
+            buffer = out[(t * parts + part) % config.out_buffers]
+            for c in range(0, min(SWIZZLE_COLUMNS, width - first), O_STRIP):
+                strip = tr.load(acc.o[:, first + c : first + c + O_STRIP]) * factor
+                buffer[:, c : c + O_STRIP] = strip.to(buffer.dtype)
+            if part == parts - 1:
+                acc.release()
+            job.store_output(buffer, batch.o, config.find_tile(job, t), part)
 
     with tr.role("correct", registers=registers.correct):
         for job in work:
@@ -164,67 +187,61 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                 for t in range(tiles):
                     correct(t)
             for t in range(tiles):
-                normalize(t)
+                store(job, t)
 
-    def qk(query: tr.Stage, key: tr.Stage, stage: tr.Stage) -> None:
-        with stage:
-            tr.mma(query.q[:, :depth], key.k[:, :depth].T, stage.s, accumulate=False)
+    def pv(t: int, value: tr.Stage, step: tr.Int) -> None:
+        with select_weights(t).consume() as stage:
+            if step != NO_STEP:
+                with accumulators[t].produce() as acc:
+                    tr.mma(stage.p, value.v[:, : width // ctas], acc.o, accumulate=step > 0)
 
-    with tr.role("qk", warps=1, pair=ctas == 2, registers=registers.others):
-        # S is free while this role holds the stages of both tiles.
-        if tiles > 1:
-            first_stage = scores[0].produce()
-        for job in work:
-            blocks = find_blocks(job)
-            query = [ring.consume() for ring in queries]
-            for _ in range(blocks.high - blocks.low):
-                with keys.consume() as key:
-                    if tiles == 1:
-                        qk(query[0], key, scores.produce())
-                    else:
-                        second_stage = scores[1].produce()
-                        qk(query[0], key, first_stage)
-                        first_stage = scores[0].produce()
-                        qk(query[1], key, second_stage)
-            for t in range(tiles):
+    def multiply(held: list[tr.Stage], earlier_step: tr.Int, *, is_last: bool) -> list[tr.Stage]:
+        """QK for a block, and PV for the one before. Takes the job's Q, unless it is `held`."""
+        key = operands.keys.consume()
+        query = []
+        for t in range(tiles):
+            query.append(held[t] if held else operands.queries[t].consume())
+            with scores[t].produce() as stage:
+                tr.mma(query[t].q[:, :depth], key.k[:, :depth].T, stage.s, accumulate=False)
+            # The next job's Q is needed three products from now.
+            if is_last:
                 query[t].release()
-        if tiles > 1:
-            first_stage.release()
+            if t == tiles - 1:
+                key.release()
+            if t == 0:
+                value = operands.values.consume()
+            pv(t, value, earlier_step)
+        value.release()
+        return query
 
-    with tr.role("pv", warps=1, pair=ctas == 2, registers=registers.others):
+    with tr.role("mma", warps=1, pair=ctas == 2, registers=registers.others):
+        scores[tiles - 1].produce().release()
+        last_step: tr.Int = NO_STEP
         for job in work:
             blocks = find_blocks(job)
-            for step in range(blocks.high - blocks.low):
-                with values.consume() as value:
-                    for t in range(tiles):
-                        with accumulators[t].produce() as acc, weights[t].consume() as stage:
-                            own_columns = value.v[:, : width // ctas]
-                            tr.mma(stage.p, own_columns, acc.o, accumulate=step > 0)
-
-    with tr.role("load", warps=1, registers=registers.others):
-        for job in work:
-            blocks = find_blocks(job)
-            # Of a block, each CTA of a pair has half of the keys, and half of the values' columns.
-            k_parts = job.select_keys(k, heads).tiled(*shapes.k_shape)
-            first = rank * (width // ctas)
-            own_v = job.select_keys(v, heads)[:, first : first + shapes.v_shape[1]]
-            v_blocks = own_v.tiled(*shapes.v_shape)
-            n = blocks.high - 1
-            keys.send(k_parts[n * ctas + rank, 0])
+            steps = blocks.high - blocks.low
+            if steps == 1:
+                multiply([], last_step, is_last=True)
+            else:
+                query = multiply([], last_step, is_last=False)
+                for step in range(steps - 2):
+                    multiply(query, step, is_last=False)
+                multiply(query, steps - 2, is_last=True)
+            last_step = steps - 1
+        if tiles == 2:
+            scores[0].produce().release()
+        with operands.values.consume() as value:
             for t in range(tiles):
-                with queries[t].produce() as stage:
-                    job.load_queries(q, find_tile(job, t), stage.q)
-            # K runs a block ahead of V, as QK does of PV.
-            for step in range(blocks.high - 2, blocks.low - 1, -1):
-                following = blocks.find(step, n)
-                keys.send(k_parts[following * ctas + rank, 0])
-                values.send(v_blocks[n, 0])
-                n = following
-            values.send(v_blocks[n, 0])
+                pv(t, value, last_step)
 
-    with tr.role("store", warps=1, registers=registers.others):
+    with tr.role("load", warps=operands.load_warps, registers=registers.others):
+        if not shapes.is_converted:
+            operands.values.produce().release()
         for job in work:
-            for t in range(tiles):
-                for column in range(tr.cdiv(shapes.dv, SWIZZLE_COLUMNS)):
-                    with out.consume() as stage:
-                        job.store_output(stage.o, o, find_tile(job, t), column)
+            operands.load(job, find_blocks(job), scoring.mask)
+
+    if shapes.is_converted:
+        with tr.role("convert", warps=CONVERTING_WARPS, registers=registers.others):
+            operands.values.produce().release()
+            for job in work:
+                operands.convert(find_blocks(job))

@@ -1,10 +1,11 @@
 """Chooses the tiles, stages and CTAs of attention's forward pass on Blackwell."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.batch import MMA_DEPTH_BYTES
+from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import (
     OPERAND_BYTES,
@@ -12,18 +13,21 @@ from truchet.kernels._attention.hardware import (
     SWIZZLE_COLUMNS,
     TMEM_ROWS,
 )
+from truchet.kernels._attention.jobs import Job
 
 ROWS = TMEM_ROWS
 """The queries of a tile."""
 BN = 128
 """The keys of a block."""
 TMEM_COLUMNS = 512
-TMEM_COLUMN_BYTES = 4
+S_BUFFERS = 2
 MMA_COLUMNS = 16
-"""An MMA takes multiples of these, the columns from each CTA."""
+"""An MMA has a multiple of so many."""
+PAIR_COLUMNS = 64
+"""Half of a multiple of so many is a row of V that TMA and the MMAs read well."""
 SMALL_BUFFER_BYTES = 2048
 """The shared memory that is left for the rows' scales, the barriers and the tickets."""
-OUT_STAGE_BYTES = ROWS * SWIZZLE_COLUMNS * OPERAND_BYTES
+OUT_BUFFER_BYTES = ROWS * SWIZZLE_COLUMNS * OPERAND_BYTES
 DOUBLE_BUFFERED = 4
 """The stages with which both K and V have two."""
 MOST_STAGES = 8
@@ -44,20 +48,26 @@ class Shapes:
 
     d: int
     dv: int
-    element_bytes: int
-    """Of the MMAs' operands."""
+    qk_dtype: tr.DType
+    is_converted: bool
+    """Whether K and V arrive in e4m3, and are multiplied in 16 bits."""
     ctas: int
     """Two if a pair of CTAs shares each MMA, and each holds half of a block of K or V."""
 
     @property
+    def pv_dtype(self) -> tr.DType:
+        """One instruction widens e4m3 to f16, but none to bf16."""
+        return tr.f16 if self.is_converted else self.qk_dtype
+
+    @property
     def depth(self) -> int:
         """The columns of Q and K that are multiplied."""
-        return round_up(self.d, MMA_DEPTH_BYTES // self.element_bytes)
+        return round_up(self.d, MMA_DEPTH_BYTES // count_bytes(self.qk_dtype))
 
     @property
     def width(self) -> int:
         """The columns of O."""
-        return round_up(self.dv, MMA_COLUMNS * self.ctas)
+        return round_up(self.dv, MMA_COLUMNS if self.ctas == 1 else PAIR_COLUMNS)
 
     @property
     def q_shape(self) -> tuple[int, int]:
@@ -69,33 +79,32 @@ class Shapes:
 
     @property
     def v_shape(self) -> tuple[int, int]:
-        return BN, self._fill_swizzle(self.width // self.ctas)
-
-    def count_tensor_columns(self, tiles: int) -> int:
-        """One S, and for each tile a P and an O."""
-        return BN + tiles * (BN * self.element_bytes // TMEM_COLUMN_BYTES + self.width)
+        return BN, self._fill_swizzle(self.width) if self.ctas == 1 else self.width // self.ctas
 
     def count_spare_bytes(self, tiles: int, stages: int) -> int:
-        """What shared memory has left for the stages of O."""
-        buffers = [self.q_shape] * tiles + ([self.k_shape, self.v_shape] * stages)[:stages]
-        used = sum(rows * columns for rows, columns in buffers) * self.element_bytes
+        """What shared memory has left for O."""
+        blocks = ([self.k_shape, self.v_shape] * stages)[:stages]
+        streamed = sum(map(math.prod, blocks))
+        used = count_bytes(self.qk_dtype, tiles * math.prod(self.q_shape) + streamed)
+        if self.is_converted:
+            used += count_bytes(tr.e4m3, streamed)
         return tr.target().shared_bytes - SMALL_BUFFER_BYTES - used
 
     def has_room(self, tiles: int, stages: int) -> bool:
         return (
-            self.count_tensor_columns(tiles) <= TMEM_COLUMNS
-            and self.count_spare_bytes(tiles, stages) >= OUT_STAGE_BYTES
+            S_BUFFERS * BN + tiles * self.width <= TMEM_COLUMNS
+            and self.count_spare_bytes(tiles, stages) >= OUT_BUFFER_BYTES
         )
 
     def _fill_swizzle(self, columns: int) -> int:
         """TMA is slow with the narrow swizzle that any other row would need."""
-        widest = SWIZZLE_BYTES // self.element_bytes
+        widest = SWIZZLE_BYTES // count_bytes(self.qk_dtype)
         return widest // 2 if columns <= widest // 2 else round_up(columns, widest)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(BaseConfig[Registers]):
-    """`bm` is one CTA's. K has half of the `stages`, rounded up, and V the rest."""
+    """`bm` is one CTA's, and `stages` are those of K and V together."""
 
     shapes: Shapes
 
@@ -104,29 +113,48 @@ class Config(BaseConfig[Registers]):
         return self.bm // ROWS
 
     @property
-    def out_stages(self) -> int:
+    def k_stages(self) -> int:
+        return self.stages - self.v_stages
+
+    @property
+    def v_stages(self) -> int:
+        return self.stages // 2
+
+    @property
+    def out_buffers(self) -> int:
         spare = self.shapes.count_spare_bytes(self.tiles, self.stages)
-        return 2 if spare >= 2 * OUT_STAGE_BYTES else 1
+        return 2 if spare >= 2 * OUT_BUFFER_BYTES else 1
+
+    def find_rank(self) -> tr.Int:
+        """This CTA's place in its pair."""
+        return tr.raw.block_id(0) % 2 if self.shapes.ctas == 2 else 0
+
+    def find_tile(self, job: Job, t: tr.Int) -> tr.Int:
+        """The number of this CTA's tile `t` among those of the sequence."""
+        return (job.tile * self.tiles + t) * self.shapes.ctas + self.find_rank()
 
 
 def round_up(n: int, step: int) -> int:
-    return -(-n // step) * step
+    return tr.cdiv(n, step) * step
 
 
-def choose_config(d: int, dv: int, element_bytes: int, knobs: Knobs) -> Config:
+def choose_config(batch: Batch, knobs: Knobs) -> Config:
     assert knobs.bm in (0, ROWS, 2 * ROWS), f"bm is {knobs.bm}, but must be {ROWS} or {2 * ROWS}"
     assert knobs.bn in (0, BN), f"bn is {knobs.bn}, but must be {BN}"
-    assert knobs.stages == 0 or knobs.stages >= 2, (
+    assert not knobs.stages or knobs.stages >= 2, (
         f"stages is {knobs.stages}, but must be at least 2"
     )
     assert knobs.ctas in (0, 1, 2), f"ctas is {knobs.ctas}, but must be 1 or 2"
+    d, dv = int(batch.q.shape[-1]), int(batch.v.shape[-1])
+    is_converted = batch.k.dtype != batch.q.dtype
 
     # A pair's hand-overs take longer. It pays where a lone CTA has no room for two tiles.
-    alone = Shapes(d=d, dv=dv, element_bytes=element_bytes, ctas=1)
-    ctas = knobs.ctas or (1 if alone.has_room(2, DOUBLE_BUFFERED) else 2)
-    shapes = Shapes(d=d, dv=dv, element_bytes=element_bytes, ctas=ctas)
+    alone = Shapes(d=d, dv=dv, qk_dtype=batch.q.dtype, is_converted=is_converted, ctas=1)
+    shapes = replace(alone, ctas=knobs.ctas or (1 if alone.has_room(2, DOUBLE_BUFFERED) else 2))
     tiles = knobs.bm // ROWS or (2 if shapes.has_room(2, DOUBLE_BUFFERED) else 1)
     fitting = [n for n in range(2, MOST_STAGES + 1) if shapes.has_room(tiles, n)]
-    assert fitting, f"bm is {knobs.bm}, which is too many queries for head dims of {d} and {dv}"
+    assert fitting, (
+        f"head dims of {d} and {dv} leave no room for bm={tiles * ROWS} with ctas={shapes.ctas}"
+    )
     config = Config(bm=tiles * ROWS, bn=BN, stages=fitting[-1], registers=REGISTERS, shapes=shapes)
     return config.override(knobs)
