@@ -11,11 +11,21 @@ from typing import Protocol
 
 import truchet as tr
 from truchet.kernels._attention.cache import Cache, KeySpan
-from truchet.kernels._attention.hardware import SWIZZLE_BYTES, WARP_LANES
+from truchet.kernels._attention.hardware import SWIZZLE_BYTES, VECTOR_BYTES, WARP_LANES
+from truchet.layout import Layout
 
 NO_SLOT = -1
 """A gather gives zeros for it."""
-BITS_PER_BYTE = 8
+LANES_PER_KEY = SWIZZLE_BYTES // VECTOR_BYTES
+"""A gather gives each row to so many neighbouring lanes, if the row is as wide as that."""
+
+
+def spread_lookups(keys: int, warps: int) -> Layout:
+    """Gives each warp the keys that it will gather, and each of its lanes another of them."""
+    at_once = WARP_LANES // LANES_PER_KEY
+    threads = Layout((at_once, LANES_PER_KEY, warps), (1, at_once * warps, at_once))
+    round_of_keys = WARP_LANES * warps
+    return Layout((threads.shape, keys // round_of_keys), (threads.stride, round_of_keys))
 
 
 class Block(Protocol):
@@ -39,6 +49,8 @@ class CacheReader:
     bn: int
     first_key: tr.Int = 0
     """No query sees an earlier key, so the pages before its own may have been freed."""
+    warps: int | None = None
+    """Those of the role. Knowing them lets the lanes of a gather share their lookups."""
 
     def __post_init__(self) -> None:
         self.row = self.cache.find_row(self.batch)
@@ -47,16 +59,18 @@ class CacheReader:
         """Starts reading the table for block `n`. Call it before waiting for a free stage."""
         if self.cache.page is None:
             return _Run(self, n)
-        if self.cache.is_gathered:
-            return self.find_each(tr.max(n, 0) * self.bn + tr.arange(self.bn))
-        return _Pieces(self, tr.max(n, 0), self.cache.page)
-
-    def find_each(self, keys: tr.Tile) -> Block:
-        """A block of any keys, which is gathered. One that the sequence lacks gives zeros."""
-        return _Rows(self, self.find_slots(keys))
+        if not self.cache.is_gathered:
+            return _Pieces(self, tr.max(n, 0), self.cache.page)
+        first = tr.max(n, 0) * self.bn
+        row_bytes = [int(x.shape[-1]) * x.dtype.bits // 8 for x in (self.cache.k, self.cache.v)]
+        if self.warps is None or math.gcd(*row_bytes) % SWIZZLE_BYTES:
+            return _Rows(self, self.find_slots(first + tr.arange(self.bn)), is_spread=False)
+        count = tr.cdiv(self.bn, WARP_LANES * self.warps) * WARP_LANES * self.warps
+        keys = (first + tr.arange(count)).with_layout(spread_lookups(count, self.warps))
+        return _Rows(self, self.find_slots(keys), is_spread=True)
 
     def find_slots(self, keys: tr.Tile) -> tr.Tile:
-        """The rows of `select_slots` that hold these keys."""
+        """The rows of `select_slots` that hold these keys. One that the sequence lacks has none."""
         cache = self.cache
         is_live = (keys >= self.first_key) & (keys < self.span.keys)
         position = self.span.start + keys
@@ -160,12 +174,11 @@ class _Rows:
 
     reader: CacheReader
     slots: tr.Tile
+    is_spread: bool
+    """Whether they have the layout of `spread_lookups`, which may go on past the block."""
 
     def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
+        width = target.shape[1]
         source = self.reader.select_slots(x)
-        # With narrow strips a thread copies from few rows, and so needs few addresses.
-        width = int(target.shape[1])
-        strip = math.gcd(width, SWIZZLE_BYTES * BITS_PER_BYTE // x.dtype.bits)
-        for first in range(0, width, strip):
-            start = column * width + first
-            tr.copy(source[self.slots, start : start + strip], target[:, first : first + strip])
+        slots = tr.convert(self.slots)[: self.reader.bn] if self.is_spread else self.slots
+        tr.copy(source[slots, column * width : (column + 1) * width], target)

@@ -61,7 +61,7 @@ class Sequences:
             return list_packed_jobs(tiling, self.pack)
         return tiling.hand_out(tiling.locate)
 
-    def read(self, job: Job, mask: Mask, *, bn: int) -> CacheReader:
+    def read(self, job: Job, mask: Mask, *, bn: int, warps: int | None = None) -> CacheReader:
         first_key = None
         if self.cache.page is not None:
             (first_key, _), _ = mask.keys(job, 0, job.queries - 1)
@@ -71,6 +71,7 @@ class Sequences:
             head=find_head(job.head, self.q.shape[-2], self.cache.k.shape[-2]),
             span=KeySpan(job.key_offset, job.keys),
             bn=bn,
+            warps=warps,
             first_key=0 if first_key is None else tr.max(cast(tr.Int, first_key), 0),
         )
 
