@@ -126,12 +126,6 @@ bool Footprint::isSharedBeyondRing() const {
   });
 }
 
-bool Footprint::isAliased() const {
-  RingOp owner = ring;
-  return owner && owner.getStages() * owner.getCopies() > 1 &&
-         cast<ViewType>(storage.getType()).getShape()[0] == 1;
-}
-
 /// How far a position moves in each trip of `loop`, if that is a constant.
 static std::optional<int64_t> getAdvance(const LinearForm &position,
                                          Operation *loop) {

@@ -168,14 +168,13 @@ static void synchronize(State &state) {
 }
 
 /// Forgets the accesses to a released stage, but for those that an overlay from
-/// outside its ring, or another stage of an aliased field, may have to follow.
+/// outside its ring may still have to follow.
 static void forget(State &state, Value stage) {
   State kept;
   for (OpenAccess open : state) {
     if (open.stage == stage) {
-      const Footprint &footprint = open.site->footprint;
       if (isLeftToNextHolder(open) ||
-          !(footprint.isSharedBeyondRing() || footprint.isAliased()))
+          !open.site->footprint.isSharedBeyondRing())
         continue;
       open.stage = {};
     }

@@ -30,8 +30,7 @@ static bool publishes(const Site &earlier, const Site &later) {
 static bool mayOverlap(const OpenAccess &open, const Site &later) {
   const Footprint &earlier = open.site->footprint;
   // Only within one ring do the stages' names tell accesses apart.
-  if (earlier.ring == later.footprint.ring && open.stage != later.stage &&
-      !earlier.isAliased())
+  if (earlier.ring == later.footprint.ring && open.stage != later.stage)
     return false;
   return earlier.mayOverlap(later.footprint, open.loop);
 }

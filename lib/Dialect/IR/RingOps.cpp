@@ -28,9 +28,7 @@ LogicalResult RingOp::verify() {
       return emitError() << "ring '" << getName()
                          << "' needs whole buffers, with a mode for the stages";
     std::string name = ResolvedView::getLogical(buffer)->getName();
-    // A buffer with one entry is aliased: all the stages have it in common.
-    if (type.getShape()[0] != int64_t(getStages() * getCopies()) &&
-        type.getShape()[0] != 1)
+    if (type.getShape()[0] != int64_t(getStages() * getCopies()))
       return emitError() << "ring '" << getName() << "' has "
                          << getStages() * getCopies()
                          << " stages, so the shape of '" << name

@@ -491,13 +491,12 @@ static void replaceStagesByIndices(KernelOp kernel) {
     } else if (auto field = dyn_cast<FieldOp>(op)) {
       SmallVector<int64_t> sizes(field.getSource().getType().getShape());
       SmallVector<int64_t> offsets(sizes.size(), 0);
-      // Every stage has the one entry of an aliased field.
-      Value entry = sizes[0] == 1 ? constant(builder, 0) : op->getOperand(0);
       sizes[0] = 1;
       offsets[0] = ShapedType::kDynamic;
       field.replaceAllUsesWith(
-          SliceOp::create(builder, field.getType(), field.getSource(), entry,
-                          ValueRange(), offsets, sizes, ArrayRef<int64_t>{0})
+          SliceOp::create(builder, field.getType(), field.getSource(),
+                          op->getOperand(0), ValueRange(), offsets, sizes,
+                          ArrayRef<int64_t>{0})
               .getResult());
     } else if (!isa<ReleaseOp>(op)) {
       return;

@@ -43,7 +43,7 @@ class Ring(Value):
         self._buffers: dict[str, Tensor] = {}
         for field, spec in fields.items():
             base = self.field(spec.base) if isinstance(spec.base, str) else spec.base
-            whole = stack(replace(spec, base=base), 1 if spec.is_aliased else copies * stages)
+            whole = stack(replace(spec, base=base), copies * stages)
             made = buffer(f"{self._name}.{field}", whole, staged=isinstance(base, _Field))
             self._buffers[field] = _Field(made._use(), made.dtype, made.shape, made._space)
         handle = compute(

@@ -64,7 +64,6 @@ class TileSpec:
     layout: Layout | None = None
     swizzle: int | Swizzle | None = None
     """A width in bytes, unless the hardware has no such swizzle."""
-    is_aliased: bool = False
 
     def with_layout(
         self, layout: Layout | str | None = None, *, swizzle: Swizzle | int | None = None
@@ -86,13 +85,6 @@ class TileSpec:
     def in_tensor_memory(self) -> TileSpec:
         """The same, for a ring's field in tensor memory."""
         return replace(self, space="tensor")
-
-    def aliased(self) -> TileSpec:
-        """The same, for a ring's field that is one buffer, which all stages and copies share.
-
-        The ring then only passes on the right to use it. You keep two roles from doing so at once.
-        """
-        return replace(self, is_aliased=True)
 
     def over(self, base: Tensor | str, *, offset: int = 0) -> TileSpec:
         """The same, in the storage of `base`: a buffer, or the name of a field of the same ring.

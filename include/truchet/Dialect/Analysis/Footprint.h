@@ -31,8 +31,6 @@ struct Footprint {
   bool sharesStorage(const Footprint &other) const;
   /// Whether the storage is also that of a buffer outside this one's ring.
   bool isSharedBeyondRing() const;
-  /// Whether the several stages of its ring have the storage in common.
-  bool isAliased() const;
 
   struct Range {
     LinearForm start;
