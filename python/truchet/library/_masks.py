@@ -13,6 +13,7 @@ Span = tuple[Position | None, Position | None]
 """From a start up to an end. Either may be None, for no limit, or lie beyond the sequence."""
 Verdict = tuple[Position, Position]
 """Two conditions on a block: whether any query may see any key, and whether all see all."""
+UNKNOWN: Verdict = True, False
 
 
 class AuxTensor:
@@ -92,11 +93,11 @@ class Mask:
     def classify_block(
         self, sequence: Sequence, i: Position, j: Position, rows: int, columns: int
     ) -> Verdict:
-        """Of `rows` queries from `i` and `columns` keys from `j`. Either may be a tile of starts.
+        """Of `rows` queries from `i` and `columns` keys from `j`, which are multiples of those.
 
         Override it to have blocks skipped in the middle of a span.
         """
-        return True, False
+        return UNKNOWN
 
     @property
     def hides_nothing(self) -> bool:
@@ -110,7 +111,7 @@ class Mask:
 
     @property
     def has_empty_blocks(self) -> bool:
-        """Whether `classify_block` is worth asking."""
+        """Whether to search by `classify_block` for blocks to skip. It then gets tiles too."""
         return type(self).classify_block is not Mask.classify_block
 
     @property
@@ -174,15 +175,20 @@ class Both(Mask):
     def classify_block(
         self, sequence: Sequence, i: Position, j: Position, rows: int, columns: int
     ) -> Verdict:
-        def classify(mask: Mask) -> Verdict:
-            some, every = mask.classify_block(sequence, i, j, rows, columns)
-            # A tile of starts comes from a search for blocks, which needs only the first answer.
-            if mask.has_empty_blocks or isinstance(i, tr.Tile) or isinstance(j, tr.Tile):
-                return some, every
-            _, (start, end) = mask.keys(sequence, i, tr.min(i + rows, sequence.queries) - 1)
-            return some, (start is None or start <= j) & (end is None or j + columns <= end)
+        masks = self.one, self.other
+        verdicts = [mask.classify_block(sequence, i, j, rows, columns) for mask in masks]
+        if all(verdict is UNKNOWN for verdict in verdicts):
+            return UNKNOWN
 
-        (some, every), (others_some, others_every) = classify(self.one), classify(self.other)
+        def complete(mask: Mask, verdict: Verdict) -> Verdict:
+            # A tile of starts comes from a search for blocks, which needs only the first answer.
+            if verdict is not UNKNOWN or isinstance(i, tr.Tile) or isinstance(j, tr.Tile):
+                return verdict
+            _, (start, end) = mask.keys(sequence, i, tr.min(i + rows, sequence.queries) - 1)
+            return True, (start is None or start <= j) & (end is None or j + columns <= end)
+
+        some, every = complete(self.one, verdicts[0])
+        others_some, others_every = complete(self.other, verdicts[1])
         return some & others_some, every & others_every
 
     @property

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.library._masks import AuxTensor, Mask, Position, Sequence, Verdict, check_size
+from truchet.library._masks import UNKNOWN, AuxTensor, Mask, Position, Sequence, Verdict, check_size
 
 
 def _find(owner: Mask, sequence: Sequence, place: int, ranks: tuple[int, ...]) -> AuxTensor:
@@ -32,11 +32,27 @@ class KeyPadding(Mask):
     tensor: int = 0
 
     def keep(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile | bool:
-        return _read_flags(_find(self, sequence, self.tensor, ranks=(2,)), sequence, j)
+        return self._read(sequence, j)
+
+    def classify_block(
+        self, sequence: Sequence, i: Position, j: Position, rows: int, columns: int
+    ) -> Verdict:
+        """Most blocks have no padding, and counting is much cheaper than masking."""
+        if isinstance(i, tr.Tile) or isinstance(j, tr.Tile):
+            return UNKNOWN
+        seen = self._read(sequence, j + tr.arange(columns)).sum()
+        return seen > 0, seen == columns
+
+    @property
+    def has_empty_blocks(self) -> bool:
+        return False
 
     @property
     def is_same_for_all_heads(self) -> bool:
         return True
+
+    def _read(self, sequence: Sequence, j: tr.Tile) -> tr.Tile:
+        return _read_flags(_find(self, sequence, self.tensor, ranks=(2,)), sequence, j)
 
 
 @dataclass(frozen=True)

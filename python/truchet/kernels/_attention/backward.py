@@ -22,6 +22,7 @@ from truchet.kernels._attention.backward_sweeps import (
 from truchet.kernels._attention.backward_workspace import Workspace
 from truchet.kernels._attention.batch import WIDEST_HEAD, Batch
 from truchet.kernels._attention.config import Knobs
+from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, Scoring, check_sinks
@@ -68,6 +69,10 @@ def attention_backward(
     dsinks: tr.Tensor | None = None,
     lengths: tr.Tensor | None = None,
     query_lengths: tr.Tensor | None = None,
+    aux: tuple[tr.Tensor, ...] | None = None,
+    alibi_slopes: tr.Tensor | None = None,
+    dropout: float = 0.0,
+    seed: tr.Tensor | None = None,
     *,
     mask: Mask = NO_MASK,
     score: DifferentiableScoreMod | None = None,
@@ -101,7 +106,9 @@ def attention_backward(
         assert x is None or x.dtype == tr.i32, "lengths and query_lengths must be i32"
         tr.require_shape(x, (q.shape[0] if cu_q is None else cu_q.shape[0] - 1,))
 
-    scoring = Scoring(scale=scale, mask=mask, score_mod=score)
+    scoring = Scoring(
+        scale=scale, mask=mask, score_mod=score, dropout=Dropout.describe(dropout, seed)
+    ).with_tensors(aux, alibi_slopes)
     knobs = Knobs(bm=bm, stages=stages, registers=registers)
     widths = choose_widths(int(q.shape[-1]), int(v.shape[-1]))
     fused = FUSED[tr.target().mma]

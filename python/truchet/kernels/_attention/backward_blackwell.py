@@ -106,7 +106,10 @@ def differentiate(
     with tr.role("load", warps=1, registers=config.registers.others):
         for job in bwd.work:
             keys_values.send(*bwd.select_tiles(job, BN, job.tile))
-            for m in bwd.find_blocks(job, job.tile).downwards():
+            blocks = bwd.find_blocks(job, job.tile)
+            m = blocks.high
+            for number in blocks.downwards():
+                m = blocks.find(number, m)
                 for member in range(bwd.group):
                     step = for_member(job, member)
                     q_block, dout_block = bwd.select_blocks(step, m)
@@ -198,7 +201,7 @@ def differentiate(
             at = Cursor(block=blocks.high - 1, member=0)
             for _ in range(bwd.count_steps(blocks)):
                 softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
-                at = bwd.advance(at)
+                at = bwd.advance(at, blocks)
 
     def add_dq(step: Job, m: tr.Int, turn: tr.Int) -> None:
         strips = d // STRIP
@@ -235,7 +238,9 @@ def differentiate(
     with tr.role("dq", warps=4, registers=config.registers.dq):
         for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
-            for m in blocks.downwards():
+            m = blocks.high
+            for number in blocks.downwards():
+                m = blocks.find(number, m)
                 turn = bwd.find_turn(job, m)
                 for member in range(bwd.group):
                     add_dq(for_member(job, member), m, turn)

@@ -52,13 +52,13 @@ WIDEST = Widths(qk=192, vo=128)
 def fits(widths: Widths, scoring: Scoring) -> bool:
     if max(widths) <= NARROW:
         return True
-    return widths.qk <= WIDEST.qk and sum(widths) <= sum(WIDEST) and scoring.score_mod is None
+    return widths.qk <= WIDEST.qk and sum(widths) <= sum(WIDEST) and scoring.is_light
 
 
 def choose_config(widths: Widths, scoring: Scoring) -> Config:
     if max(widths) > NARROW:
         return TIGHT_STEPS
-    return LONG_STEPS if max(widths) == 64 and scoring.score_mod is None else SHORT_STEPS
+    return LONG_STEPS if max(widths) == 64 and scoring.is_light else SHORT_STEPS
 
 
 def differentiate(
@@ -70,7 +70,7 @@ def differentiate(
     bm = config.bm
     assert bm in (64, 128), f"bm is {bm}, but must be 64 or 128"
     # dP runs under the exponentials, if there are registers for it.
-    is_dp_early = scoring.score_mod is None and not config.is_tight
+    is_dp_early = scoring.is_light and not config.is_tight
 
     bwd = FusedPass(tensors, scoring, bm=bm, deterministic=deterministic)
     keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, value_d))
@@ -87,7 +87,10 @@ def differentiate(
     with tr.role("load", warps=1, registers=config.registers.others):
         for job in bwd.work:
             keys_values.send(*bwd.select_tiles(job, BN, job.tile))
-            for m in bwd.find_blocks(job, job.tile).downwards():
+            blocks = bwd.find_blocks(job, job.tile)
+            m = blocks.high
+            for number in blocks.downwards():
+                m = blocks.find(number, m)
                 for member in range(bwd.group):
                     step = for_member(job, member)
                     q_block, dout_block = bwd.select_blocks(step, m)
@@ -97,7 +100,10 @@ def differentiate(
 
     with tr.role("dq", warps=1, registers=config.registers.others):
         for job in bwd.work:
-            for m in bwd.find_blocks(job, job.tile).downwards():
+            blocks = bwd.find_blocks(job, job.tile)
+            m = blocks.high
+            for number in blocks.downwards():
+                m = blocks.find(number, m)
                 turn = bwd.find_turn(job, m)
                 for member in range(bwd.group):
                     step = for_member(job, member)
@@ -163,7 +169,7 @@ def differentiate(
                 if config.is_tight:
                     both.release()
                 query.release()
-                at = bwd.advance(at)
+                at = bwd.advance(at, blocks)
 
             kv.release()
             if config.is_tight:

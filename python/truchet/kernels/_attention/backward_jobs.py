@@ -1,6 +1,6 @@
 """The jobs of the backward pass, which are tiles of keys or queries, and the blocks they visit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -8,6 +8,7 @@ import truchet as tr
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.jobs import Job, Offsets, Tiling
 from truchet.kernels._attention.key_blocks import ScalarSpan
+from truchet.kernels._attention.sparsity import Search
 from truchet.library import Mask, count_group, find_sequence
 
 BN = 128
@@ -78,13 +79,28 @@ def for_member(job: Job, member: tr.Int) -> Job:
 
 @dataclass(kw_only=True)
 class Blocks:
-    """A job needs the blocks from `low` up to `high`, which may be none."""
+    """A job needs the blocks from `low` up to `high`, which may be none.
+
+    With a `search`, it needs only so many, from block `high - 1` down, and `find` gives each.
+    """
 
     low: tr.Int
     high: tr.Int
     full_low: tr.Int
     full_high: tr.Int
     """In the blocks from `full_low` up to here, every query sees every key."""
+    search: Search | None = None
+
+    def find(self, number: tr.Int, previous: tr.Int) -> tr.Int:
+        """The block for an item of `downwards`, given the block before, or at first `high`."""
+        return number if self.search is None else self.search.find_below(previous)
+
+    def skip_empty(self, is_needed: Callable[[tr.Tile], tr.Tile | tr.Int]) -> "Blocks":
+        """None counts as full, since a sparse mask is asked about each block."""
+        search = Search(is_needed, self.low)
+        high = tr.min(search.find_below(self.high) + 1, self.high)
+        low = high - search.count_below(high)
+        return Blocks(low=low, high=high, full_low=0, full_high=0, search=search)
 
     def downwards(self) -> Iterable[tr.Int]:
         return tr.range(self.high - 1, self.low - 1, -1)

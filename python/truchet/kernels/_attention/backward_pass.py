@@ -34,8 +34,7 @@ class FusedPass(KeySweep):
         turn = job.tile
         is_found: bool | tr.Scalar = False
         while turn > 0 and not is_found:
-            blocks = self.find_blocks(job, turn - 1)
-            is_found = (blocks.low <= block) & (block < blocks.high)
+            is_found = self.visits(job, turn - 1, block)
             turn = tr.where(is_found, turn, turn - 1)
         return turn
 

@@ -109,7 +109,10 @@ class Streams:
                         tr.copy(qk, own.qk)
                     if self.needs_ds:
                         tr.copy(vo, own.vo)
-            for block in sweep.find_blocks(job, job.tile).downwards():
+            blocks = sweep.find_blocks(job, job.tile)
+            block = blocks.high
+            for number in blocks.downwards():
+                block = blocks.find(number, block)
                 for member in range(sweep.group):
                     step = for_member(job, member)
                     qk, vo = sweep.select_blocks(step, block)

@@ -174,7 +174,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
             at = Cursor(block=blocks.high - 1, member=0)
             for _ in range(sweep.count_steps(blocks)):
                 softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
-                at = sweep.advance(at)
+                at = sweep.advance(at, blocks)
 
             with own_tiles.consume() as own:
                 if blocks.high > blocks.low:

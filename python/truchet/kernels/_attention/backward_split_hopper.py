@@ -32,7 +32,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     )
     (name,) = gradients
     width = streams.widths[name]
-    has_score_mod = sweep.scoring.score_mod is not None
+    is_dp_late = not sweep.scoring.is_light
 
     with tr.role("load", warps=1, registers=config.registers.others):
         streams.load()
@@ -48,8 +48,8 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
             for _ in range(sweep.count_steps(blocks)):
                 qk = streams.qk.consume()
                 s = tr.mma(own.qk, qk.x.T)
-                # dP runs under the exponentials, unless a `score_mod` needs its registers.
-                if streams.needs_ds and not has_score_mod:
+                # dP runs under the exponentials, if there are registers for it.
+                if streams.needs_ds and not is_dp_late:
                     vo = streams.vo.consume()
                     dp = tr.mma(own.vo, vo.x.T)
                 stats = streams.stats.consume()
@@ -57,7 +57,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
                 masked = blocks.needs_mask(at.block)
                 weights = sweep.recompute_p(s, stats.x, step, at.block, part, masked=masked)
                 if streams.needs_ds:
-                    if has_score_mod:
+                    if is_dp_late:
                         vo = streams.vo.consume()
                         dp = tr.mma(own.vo, vo.x.T)
                     vo.release()
@@ -70,7 +70,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
                     with streams.vo.consume() as vo:
                         tr.mma(weights.p.to(vo.x.dtype), vo.x, total)
                         stats.release()
-                at = sweep.advance(at)
+                at = sweep.advance(at, blocks)
 
             gradient = total * sweep.scoring.scale if streams.needs_ds else total[:]
             for n in range(width // streams.strip):

@@ -12,7 +12,7 @@ of keys, which makes P and dS the left operands of the gradients that it keeps.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol, cast
+from typing import ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import truchet as tr
 from truchet.kernels._attention.backward_jobs import (
@@ -25,9 +25,12 @@ from truchet.kernels._attention.backward_jobs import (
     list_key_jobs,
 )
 from truchet.kernels._attention.backward_workspace import DELTA, LSE, Workspace
+from truchet.kernels._attention.dropout import Kept
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
 from truchet.library import Sequence, count_group, find_head
+
+T = TypeVar("T")
 
 
 class DifferentiableScoreMod(Protocol):
@@ -78,8 +81,11 @@ class Part(NamedTuple):
 
 class Recomputed(NamedTuple):
     p: tr.Tile
+    """After any dropout."""
     ds_factor: tr.Tile
     """dS = ds_factor * (dP - delta). It is P, times the derivative of any `score_mod`."""
+    kept: Kept | None = None
+    """What dropout has kept, of P and so of dP."""
 
 
 class Sweep(ABC):
@@ -103,16 +109,44 @@ class Sweep(ABC):
     # The steps of a job
 
     @abstractmethod
+    def find_span(self, job: Job, tile: tr.Int) -> Blocks:
+        """The blocks in the mask's spans, for any head of the job and a tile of its sequence."""
+
     def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
-        """Those that any head of the job needs, for a tile of the same sequence."""
+        """Those that any head of the job needs."""
+        blocks = self.find_span(job, tile)
+        if not self.scoring.mask.has_empty_blocks:
+            return blocks
+        return blocks.skip_empty(lambda block: self._may_see(job, tile, block))
+
+    def visits(self, job: Job, tile: tr.Int, block: tr.Int) -> bool | tr.Scalar:
+        """Whether the job of another tile of this sequence has steps for the block."""
+        blocks = self.find_span(job, tile)
+        is_within = (blocks.low <= block) & (block < blocks.high)
+        if not self.scoring.mask.has_empty_blocks:
+            return is_within
+        return is_within & self._may_see(job, tile, block).item()
+
+    def _may_see(self, job: Job, tile: tr.Int, block: tr.Tile | tr.Int) -> tr.Tile:
+        """Whether a sparse mask leaves any of the job's heads anything of a block."""
+        mask = self.scoring.mask
+        i, j = self._order(tile * BN, block * self.size)
+        rows, columns = self._order(BN, self.size)
+        is_seen = tr.full(getattr(block, "shape", ()), False)
+        for member in range(1 if mask.is_same_for_all_heads else self.group):
+            is_seen |= mask.classify_block(for_member(job, member), i, j, rows, columns)[0]
+        return is_seen
 
     def count_steps(self, blocks: Blocks) -> tr.Int:
         return (blocks.high - blocks.low) * self.group
 
-    def advance(self, at: Cursor) -> Cursor:
+    def advance(self, at: Cursor, blocks: Blocks) -> Cursor:
         """The next step. In nested loops the mask would be hoisted, and fill the registers."""
         is_last = at.member + 1 == self.group
-        block = tr.where(is_last, at.block - 1, at.block)
+        if blocks.search is None:
+            block = tr.where(is_last, at.block - 1, at.block)
+        else:
+            block = blocks.search.find_below(at.block) if is_last else at.block
         return Cursor(block=block, member=tr.where(is_last, 0, at.member + 1))
 
     # Views
@@ -168,19 +202,39 @@ class Sweep(ABC):
         """`stats` is a view, so that the LSE takes registers only when it is needed."""
         scoring = self.scoring
         row, column = tr.coords(qk)
-        own = job.tile * BN + part.row * qk.shape[0] + row
-        other = block * self.size + part.column * qk.shape[1] + column
-        i, j = (own, other) if self.query_axis == 0 else (other, own)
+        first_row = job.tile * BN + part.row * qk.shape[0]
+        first_column = block * self.size + part.column * qk.shape[1]
+        i, j = self._order(first_row + row, first_column + column)
+        first_query, first_key = self._order(first_row, first_column)
+
+        is_any_visible: tr.Tile | tr.Int = True
+        if scoring.mask.has_empty_blocks:
+            queries, keys = self._order(*qk.shape)
+            verdict = scoring.mask.classify_block(job, first_query, first_key, queries, keys)
+            is_any_visible, is_all_visible = verdict
+            is_whole = (first_query + queries <= job.queries) & (first_key + keys <= job.keys)
+            masked = not (is_all_visible & is_whole)
+        kept = None
+        if scoring.dropout is not None:
+            transposed = self.query_axis == 1
+            kept = scoring.dropout.draw(
+                qk.shape, job, first_query, first_key, transposed=transposed
+            )
         s = qk[:]
+
+        def drop(p: tr.Tile) -> tr.Tile:
+            return p if kept is None else kept.rescale(p)
 
         def exponentiate(s: tr.Tile) -> tr.Tile:
             return tr.exp2(s * scoring.scale_log2 - self._load_stat(stats[LSE], s, part))
 
         if scoring.score_mod is None:
-            if masked:
+            if not is_any_visible:
+                s = tr.full(s.shape, -math.inf)
+            elif masked:
                 s = tr.where(scoring.is_visible(job, i, j), s, -math.inf)
             p = exponentiate(s)
-            return Recomputed(p=p, ds_factor=p)
+            return Recomputed(p=drop(p), ds_factor=p, kept=kept)
 
         score_mod = cast(DifferentiableScoreMod, scoring.score_mod)
 
@@ -192,7 +246,7 @@ class Sweep(ABC):
                 # A user's function may give anything where it is hidden.
                 p = tr.where(is_visible, p, 0)
                 ds_factor = tr.where(is_visible, ds_factor, 0)
-            return Recomputed(p=p.to(self.tensors.q.dtype), ds_factor=ds_factor)
+            return Recomputed(p=drop(p).to(self.tensors.q.dtype), ds_factor=ds_factor, kept=kept)
 
         # One branch round all of it, so that no derivative outlives its element.
         return modify(scoring.is_visible(job, i, j) & (i < job.queries)) if masked else modify(None)
@@ -201,8 +255,14 @@ class Sweep(ABC):
         return self._load_stat(stats[DELTA], scores, part)
 
     def find_ds(self, weights: Recomputed, dp: tr.Tile, delta: tr.Tile) -> tr.Tile:
+        if weights.kept is not None:
+            dp = weights.kept.rescale(dp[:])
         ds = (dp - delta) * weights.ds_factor.to(tr.f32)
         return ds.to(self.tensors.q.dtype)
+
+    def _order(self, own: T, other: T) -> tuple[T, T]:
+        """That of the queries, and that of the keys."""
+        return (own, other) if self.query_axis == 0 else (other, own)
 
     def _load_stat(self, stat: tr.Tensor, scores: tr.Tile, part: Part) -> tr.Tile:
         """One number for each query of the scores, broadcast against them."""
@@ -228,7 +288,7 @@ class KeySweep(Sweep):
         by_ticket = is_ordered or not scoring.mask.hides_nothing
         self.work = list_key_jobs(tensors.q, tensors.k, tensors.used, by_ticket=by_ticket)
 
-    def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
+    def find_span(self, job: Job, tile: tr.Int) -> Blocks:
         mask = self.scoring.mask
         blocks = find_query_blocks(job, tile, mask, size=self.size)
         if not mask.is_same_for_all_heads:
@@ -259,7 +319,7 @@ class QuerySweep(Sweep):
         tiling = tensors.used.tile_queries(tensors.q, tensors.k, rows=BN, is_uneven=is_uneven)
         self.work = tiling.hand_out(tiling.locate)
 
-    def find_blocks(self, job: Job, tile: tr.Int) -> Blocks:
+    def find_span(self, job: Job, tile: tr.Int) -> Blocks:
         return find_key_blocks(job, tile, self.scoring.mask, size=self.size)
 
     def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:

@@ -1,6 +1,7 @@
 """From the products of queries and keys to masked scores."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import truchet as tr
@@ -13,6 +14,8 @@ from truchet.library import Mask, Sequence, Window
 
 LOG2E = math.log2(math.e)
 NO_MASK = Window()
+STRIP = 32
+"""A function that reads tensors is given so many keys at a time."""
 
 
 def check_sinks(sinks: tr.Tensor | None, heads: tr.Int) -> None:
@@ -65,38 +68,56 @@ class Scoring:
         masked: bool,
     ) -> tr.Tile:
         """The scores of a block. If it is `masked`, those that are hidden become -inf."""
-        row, column = tr.coords(qk)
-        i = first_query + row
-        j = first_key + column
         s = qk[:]
-        if self.score_mod is not None:
-            s = self.score_mod(s * self.scale, sequence, i, j)
-        assert getattr(s, "dtype", None) == tr.f32 and s.shape, "'score' must return an f32 tile"
+        if (score_mod := self.score_mod) is not None:
+
+            def modify(s: tr.Tile, i: tr.Tile, j: tr.Tile) -> tr.Tile:
+                s = score_mod(s * self.scale, sequence, i, j)
+                is_f32_tile = getattr(s, "dtype", None) == tr.f32 and s.shape
+                assert is_f32_tile, "'score' must return an f32 tile"
+                return s
+
+            s = self._map_strips(modify, s, sequence, first_query, first_key)
         if not masked:
             return s
-        if isinstance(first_query, tr.Tile) or not self.mask.has_empty_blocks:
+
+        def hide(s: tr.Tile, i: tr.Tile, j: tr.Tile) -> tr.Tile:
             return tr.where(self.is_visible(sequence, i, j), s, -math.inf)
+
+        if isinstance(first_query, tr.Tile):
+            return self._map_strips(hide, s, sequence, first_query, first_key)
         rows, columns = s.shape
         some, every = self.mask.classify_block(sequence, first_query, first_key, rows, columns)
-        if not (every & (first_key + columns <= sequence.keys)):
-            s = self.hide(s, sequence, i, j, is_any_visible=some)
+        if not some:
+            s = tr.full(s.shape, -math.inf)
+        elif not (every and first_key + columns <= sequence.keys):
+            s = self._map_strips(hide, s, sequence, first_query, first_key)
         return s
 
-    def hide(
+    def _map_strips(
         self,
+        change: Callable[[tr.Tile, tr.Tile, tr.Tile], tr.Tile],
         s: tr.Tile,
         sequence: Sequence,
-        i: tr.Tile,
-        j: tr.Tile,
-        *,
-        is_any_visible: tr.Tile | tr.Int,
+        first_query: tr.Int | tr.Tile,
+        first_key: tr.Int,
     ) -> tr.Tile:
-        """Makes hidden scores -inf. A block that is known to be empty needs no `keep`."""
-        if is_any_visible:
-            s = tr.where(self.is_visible(sequence, i, j), s, -math.inf)
-        else:
-            s = tr.full(s.shape, -math.inf)
-        return s
+        """What a tensor holds for a whole block would not fit the registers beside the scores."""
+        row, column = tr.coords(s)
+        i = first_query + row
+        columns = s.shape[1]
+        if not isinstance(self.mask, MaskWithTensors) or columns <= STRIP:
+            return change(s, i, first_key + column)
+        strips = []
+        for first in range(0, columns, STRIP):
+            strip = s[:, first : min(first + STRIP, columns)]
+            # The branch also keeps LLVM from holding one strip's loads while it makes the next's.
+            if first_key + first < sequence.keys:
+                strip = change(strip, i, first_key + first + tr.coords(strip)[1])
+            else:
+                strip = tr.full(strip.shape, -math.inf)
+            strips.append(strip)
+        return tr.concat(strips, 1)
 
     def is_visible(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile:
         return (j < sequence.keys) & self.mask.keep(sequence, i, j)
