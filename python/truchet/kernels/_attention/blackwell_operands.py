@@ -42,8 +42,8 @@ class Operands:
         """K goes a block ahead of V, as QK does of PV."""
         batch, config = self._batch, self._config
         ctas, rank = config.shapes.ctas, config.find_rank()
-        k_reader = batch.sequences.read(job, mask, bn=BN // ctas)
-        v_reader = batch.sequences.read(job, mask, bn=BN)
+        k_reader = batch.sequences.read(job, mask, bn=BN // ctas, warps=self.load_warps)
+        v_reader = batch.sequences.read(job, mask, bn=BN, warps=self.load_warps)
 
         def send_keys(n: tr.Int, lag: int = 0) -> None:
             k_reader.send(batch.k, n * ctas + rank, self._loaded_keys, "k", lag=lag)
