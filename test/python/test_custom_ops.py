@@ -24,7 +24,7 @@ PROGRAM = Path(__file__).parents[1] / "Inputs/saved_graphs.py"
 SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
 RETIRED = {"attention_backward", "flash_attn", "flash_attn_backward"}
-DIFFERENTIABLE = {"window", "packed", "product", "grouped", "selection", "loss"}
+DIFFERENTIABLE = {"window", "packed", "product", "grouped", "scores", "selection", "loss"}
 both_modules = pytest.mark.parametrize("module", [ops, truchet.torch], ids=["ops", "torch"])
 
 

@@ -1,9 +1,9 @@
 """Checks the tensors and the options that the indexer's ops share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from truchet._arrays import TensorInfo
-from truchet.kernels._indexer.sizes import HEAD_DIM, HEADS
+from truchet.kernels._indexer.sizes import HEAD_DIM_STEP, MOST_HEAD_DIM, MOST_HEADS
 from truchet.ops._arguments import check_tensor, get_integer
 
 _MOST = 2**30
@@ -11,17 +11,39 @@ _MOST = 2**30
 
 
 def check_operands(
-    q: object, k: object, w: object, dtypes: tuple[str, ...] = ("bf16", "e4m3")
+    q: object,
+    k: object,
+    w: object,
+    dtypes: tuple[str, ...] = ("bf16", "e4m3"),
+    *,
+    is_paged: bool = False,
 ) -> tuple[TensorInfo, TensorInfo, TensorInfo]:
     """Describes q, k and w. The first two must have one of `dtypes`."""
     q_info = check_tensor(q, "q", dtypes, ("batch", "queries", "heads", "head dim"))
     batches, _, heads, head_dim = q_info.shape
-    if heads not in HEADS:
-        raise ValueError(f"argument 'q' has {heads} heads, but must have 32 or 64")
-    if head_dim != HEAD_DIM:
-        raise ValueError(f"the head dim is {head_dim}, but must be {HEAD_DIM}")
-    k_info = check_tensor(k, "k", (q_info.dtype,), (batches, "keys", head_dim), q_info)
+    if not 0 < heads <= MOST_HEADS:
+        raise ValueError(f"argument 'q' has {heads} heads, but must have from 1 to {MOST_HEADS}")
+    if not 0 < head_dim <= MOST_HEAD_DIM or head_dim % HEAD_DIM_STEP:
+        raise ValueError(
+            f"the head dim is {head_dim}, but must be a multiple of {HEAD_DIM_STEP} up to "
+            f"{MOST_HEAD_DIM}"
+        )
+    places = ("pages", "page size") if is_paged else (batches, "keys")
+    k_info = check_tensor(k, "k", (q_info.dtype,), (*places, head_dim), q_info)
     return q_info, k_info, check_tensor(w, "w", ("f32", "bf16"), q_info.shape[:3], q_info)
+
+
+class Paging(NamedTuple):
+    keys: int
+    """Of each sequence."""
+    page: int | None
+
+
+def check_table(q: TensorInfo, k: TensorInfo, block_table: object) -> Paging:
+    if block_table is None:
+        return Paging(keys=k.shape[1], page=None)
+    _, pages = check_tensor(block_table, "block_table", ("i32",), (q.shape[0], "pages"), q).shape
+    return Paging(keys=pages * k.shape[1], page=k.shape[1])
 
 
 def get_rule(ratio: Any, offset: Any) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from truchet.kernels._indexer.topk import MOST_SELECTED
 from truchet.ops import _views
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_index, get_integer, get_number
-from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales
+from truchet.ops._indexer_arguments import check_operands, check_ranges, check_scales, check_table
 
 SCRATCH_BYTES = 256 * 2**20
 
@@ -48,6 +48,7 @@ def indexer_topk(
     ends: Array | None = None,
     q_scale: Array | None = None,
     k_scale: Array | None = None,
+    block_table: Array | None = None,
     scratch_bytes: int = SCRATCH_BYTES,
     deterministic: bool = False,
 ) -> tuple[ArrayT, ArrayT]:
@@ -64,11 +65,12 @@ def indexer_topk(
 
     The other arguments are those of `indexer_scores`.
     """
-    q_info, k_info, _ = check_operands(q, k, w)
+    q_info, k_info, _ = check_operands(q, k, w, is_paged=block_table is not None)
+    keys, page = check_table(q_info, k_info, block_table)
     ratio, offset = check_ranges(q_info, starts, ends, ratio, offset)
     check_scales(q_info, k_info, q_scale, k_scale)
     scale, top_k = get_number(scale, "scale"), check_top_k(top_k)
-    (batches, queries), keys = q_info.shape[:2], k_info.shape[1]
+    batches, queries = q_info.shape[:2]
     width = tr.cdiv(max(keys, 1), _LINE) * _LINE
     if (rows := get_index(scratch_bytes, "scratch_bytes") // (4 * width)) < 1:
         raise ValueError(
@@ -89,8 +91,8 @@ def indexer_topk(
         ranges = *_cut(of_queries, starts, ends), ratio, offset + t
         if keys:
             q_here, w_here, q_scale_here = _cut(of_queries, q, w, q_scale)
-            k_here, k_scale_here = _cut(of_keys, k, k_scale)
-            scales = q_scale_here, k_scale_here
-            kernels.indexer(q_here, k_here, w_here, slab, scale, *ranges, *scales, fill=False)
+            k_here, k_scale_here = _cut(of_keys if page is None else (), k, k_scale)
+            options = *ranges, q_scale_here, k_scale_here, *_cut(of_keys, block_table)
+            kernels.indexer(q_here, k_here, w_here, slab, scale, *options, fill=False, page=page)
         kernels.indexer_topk(slab, *_cut(of_queries, indices, scores), *ranges)
     return indices, scores

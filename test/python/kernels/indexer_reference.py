@@ -10,14 +10,14 @@ def widen(*arrays):
     return [np.asarray(x).astype(np.float64) for x in arrays]
 
 
-def make_operands(batches, queries, keys, heads, dtype=BF16, seed=0):
+def make_operands(batches, queries, keys, heads, dtype=BF16, seed=0, d=128):
     """Random q, k and w. About half of the weights are negative."""
     normal = np.random.default_rng(seed).standard_normal
-    q, k = normal((batches, queries, heads, 128)), normal((batches, keys, 128))
+    q, k = normal((batches, queries, heads, d)), normal((batches, keys, d))
     if dtype == E4M3:
         # Hopper's short sums are exact for these.
         q, k = np.round(4 * q) / 4, np.round(4 * k) / 4
-    w = normal((batches, queries, heads)) / np.sqrt(128 * heads)
+    w = normal((batches, queries, heads)) / np.sqrt(d * heads)
     return q.astype(dtype), k.astype(dtype), w.astype(np.float32)
 
 

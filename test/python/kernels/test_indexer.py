@@ -107,6 +107,37 @@ def test_other_types_and_strided_operands(arch, heads, dtype):
     compare(q.swapaxes(1, 2).copy().swapaxes(1, 2), np.asfortranarray(k), w[..., ::-1], **options)
 
 
+@pytest.mark.parametrize(
+    ("heads", "d", "dtype"),
+    [(16, 256, BF16), *(pytest.param(*x, marks=slow) for x in [(4, 80, E4M3), (48, 64, BF16)])],
+)
+def test_other_head_shapes(arch, heads, d, dtype):
+    q, k, w = make_operands(2, 19, 301, heads, dtype, d=d)
+    compare(q, k, w, offset=280, **make_scales(q, k))
+
+
+@pytest.mark.parametrize("page", [64, pytest.param(1, marks=slow)])
+def test_keys_in_deepseeks_pages(arch, page):
+    """A page has its e4m3 keys and then their f32 scales. Unused slots hold NaN."""
+    q, k, w = make_operands(2, 2, 320, 64, E4M3)
+    scales = make_scales(q, k)["k_scale"]
+    ends = np.array([[300, 301], [69, 70]], "i4")
+    table = np.random.default_rng(0).permutation(640 // page).astype("i4").reshape(2, -1)
+    pool = np.full((table.size, -(-page * 132 // 16) * 16), 0xFF, "u1")
+    pages = pool[:, : page * 128].view(E4M3).reshape(-1, page, 128)
+    page_scales = pool[:, page * 128 : page * 132].view("f4")
+    for b, count in enumerate(ends[:, -1]):
+        place = table[b, np.arange(count) // page], np.arange(count) % page
+        pages[place], page_scales[place] = k[b, :count], scales[b, :count]
+    table[1, -1] = 2**31 - 1
+
+    expected = reference.scores(q, k, w, ends=ends, k_scale=scales)
+    options = {"ends": ends, "k_scale": page_scales, "block_table": table}
+    assert_scores(ops.indexer_scores(q, pages, w, **options), expected)
+    indices, _ = ops.indexer_topk(q, pages, w, 8, scratch_bytes=2 * 320 * 4, **options)
+    assert np.array_equal(indices, np.sort(np.argsort(-expected)[..., :8]))
+
+
 @pytest.mark.parametrize("shape", [(0, 3, 5), (1, 0, 5), (1, 3, 0)])
 def test_empty(shape):
     assert ops.indexer_scores(*make_operands(*shape, 32)).shape == shape
@@ -156,8 +187,9 @@ RANGE = np.zeros((1, 2), "i4")
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"q": Q[:, :, :16]}, ValueError, "has 16 heads, but must have 32 or 64"),
-        ({"q": Q[..., :64]}, ValueError, "the head dim is 64, but must be 128"),
+        ({"q": Q[:, :, :0]}, ValueError, "has 0 heads, but must have from 1 to 64"),
+        ({"block_table": RANGE[0]}, ValueError, r"'block_table' .* must be \[1, pages\]"),
+        ({"q": Q[..., :72]}, ValueError, "the head dim is 72, but must be a multiple of 16"),
         ({"q": Q[0]}, ValueError, r"must be \[batch, queries, heads, head dim\]"),
         ({"q": Q.astype("f2")}, TypeError, "'q' is f16, but must be bf16 or e4m3"),
         ({"k": K.astype(E4M3)}, TypeError, "'k' is e4m3, but must be bf16"),

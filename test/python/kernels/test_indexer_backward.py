@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import truchet as tr
-from indexer_reference import BF16, gradients, make_operands, relative_rms
+from indexer_reference import BF16, find_valid, gradients, make_operands, relative_rms
 from truchet import ops
 from truchet.kernels import indexer_backward
 from truchet.testing import assert_clean
@@ -13,11 +13,15 @@ modes = pytest.mark.parametrize("deterministic", [False, True])
 slow = pytest.mark.slow
 
 
-def draw(batch=1, queries=5, keys=90, heads=64, slots=300):
+def draw(batch=1, queries=5, keys=90, heads=64, slots=300, d=128):
     """Rows have duplicates, and a few indices on either side of the keys."""
     rng, shape = np.random.default_rng(slots), (batch, queries, slots)
     indices = rng.integers(-3, keys + 3, shape).astype(np.int32)
-    return *make_operands(batch, queries, keys, heads), indices, rng.standard_normal(shape, "f4")
+    return (
+        *make_operands(batch, queries, keys, heads, d=d),
+        indices,
+        rng.standard_normal(shape, "f4"),
+    )
 
 
 def run(arch, *operands, **options):
@@ -61,6 +65,24 @@ def test_32_heads_with_the_other_types_and_strides(arch, deterministic):
     indices[0, :, :2] = 2**32 + 1, -(2**32)
     k, grad = np.asfortranarray(k), np.asfortranarray(grad.astype(BF16))
     check(arch, q, k, w.astype(BF16), indices, grad, deterministic=deterministic)
+
+
+@both
+@pytest.mark.parametrize(
+    ("heads", "d", "deterministic"),
+    [(16, 256, False), pytest.param(5, 48, True, marks=slow)],
+)
+def test_dense_scores_of_other_head_shapes(arch, heads, d, deterministic):
+    q, k, w, _, grad = draw(batch=2, queries=3, keys=300, heads=heads, d=d)
+    starts = np.array([[0, 130, 7], [299, 0, 400]], "i4")
+    ends = np.array([[300, 290, 7], [500, 1, -1]], "i4")
+    is_valid = find_valid(grad.shape, starts=starts, ends=ends)
+    grad[~is_valid] = np.nan
+    options = {"starts": starts, "ends": ends, "deterministic": deterministic}
+    results = run(arch, q, k, w, None, grad, **options)
+    expected = gradients(q, k, w, np.where(is_valid, np.arange(300), -1), grad)
+    for result, reference in zip(results, expected, strict=True):
+        assert relative_rms(result, reference) < 0.01
 
 
 @both
@@ -148,8 +170,12 @@ def test_is_clean(arch, heads, deterministic):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"q": np.zeros((1, 5, 48, 128), BF16)}, ValueError, "48 heads, but must have 32 or 64"),
-        ({"q": np.zeros((1, 5, 64, 64), BF16)}, ValueError, "head dim is 64, but must be 128"),
+        (
+            {"q": np.zeros((1, 5, 65, 128), BF16)},
+            ValueError,
+            "65 heads, but must have from 1 to 64",
+        ),
+        ({"offset": 3}, ValueError, "'indices' takes the place of the keys' ranges"),
         ({"k": np.zeros((1, 90, 128), "f2")}, TypeError, "'k' is f16, but must be bf16"),
         ({"indices": np.zeros((1, 5, 300), "f4")}, TypeError, "must be i32 or i64"),
         ({"indices": np.zeros((1, 4, 300), "i4")}, ValueError, r"must be \[1, 5, slots\]"),
@@ -171,7 +197,7 @@ def test_the_scale_must_be_a_finite_number(scale, error):
 def test_the_kernel_checks_its_own_arguments():
     with pytest.raises(tr.CompileError, match="indices must be i32 or i64"):
         indexer_backward(**size() | {"indices": size()["indices"].astype("f4")}, scale=1.0)
-    with pytest.raises(tr.CompileError, match="16 heads, but there must be 32 or 64"):
-        indexer_backward(**size(heads=16), scale=1.0)
+    with pytest.raises(tr.CompileError, match="96 heads, but there must be 1 to 64"):
+        indexer_backward(**size(heads=96), scale=1.0)
     with pytest.raises(ValueError, match="'grad' has the wrong extent in mode 2"):
         indexer_backward(**size() | {"grad": np.zeros((1, 5, 4), "f4")}, scale=1.0)

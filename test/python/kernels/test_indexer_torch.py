@@ -69,6 +69,17 @@ def test_gradients_reach_the_operands(compiled):
     assert all(relative_rms(x, y) < 0.01 for x, y in zip(actual, expected, strict=True))
 
 
+def test_dense_scores_have_gradients():
+    leaves = make_leaves(torch.bfloat16)
+    scores = ops.indexer_scores(*leaves, offset=20, scale=0.5)
+    loss, grad = ops.indexer_kl_loss(scores, torch.rand(scores.shape))
+    loss.backward()
+    keys = np.where(scores.isfinite(), np.arange(scores.shape[2]), -1)
+    expected = reference.gradients(*to_numpy(*leaves), keys, grad.numpy(), scale=0.5)
+    for leaf, gradient in zip(leaves, expected, strict=True):
+        assert reference.relative_rms(leaf.grad.float(), gradient) < 0.01
+
+
 def test_the_target_is_a_constant():
     scores, target = (torch.rand(1, 3, 8, requires_grad=True) for _ in range(2))
     loss, grad = ops.indexer_kl_loss(scores, target)
@@ -78,8 +89,8 @@ def test_the_target_is_a_constant():
 
 def test_what_has_no_gradient_says_so():
     q, k, w = make_leaves(torch.bfloat16)
-    with pytest.raises(NotImplementedError, match="indexer_scores has no gradient"):
-        ops.indexer_scores(q, k, w)
+    with pytest.raises(NotImplementedError, match="no gradient with 'block_table'"):
+        ops.indexer_scores(q.to("meta"), k, w, block_table=torch.zeros(2, 1, dtype=torch.int32))
     with pytest.raises(NotImplementedError, match="no gradient in e4m3 or with scales"):
         ops.indexer_topk(q, k, w, 8, k_scale=torch.ones(2, 40))
     with pytest.raises(TypeError, match=r"'k' is a ndarray, but must be a torch\.Tensor"):

@@ -8,16 +8,19 @@ sectors.
 
 import truchet as tr
 from truchet.kernels._indexer.backward_parts import Pipeline, Problem, find_dz, find_wq, get_blocks
-from truchet.kernels._indexer.backward_sums import BLOCK, ROWS
-from truchet.kernels._indexer.sizes import HEAD_DIM
+from truchet.kernels._indexer.backward_slots import BLOCK
+from truchet.kernels._indexer.backward_sums import ROWS
 
 HALVES = BLOCK // ROWS
-STORED_HEADS = 32
-"""Those whose dQ is in registers at once."""
+STORED_ELEMENTS = 32 * 128
+"""So much of dQ is in registers at once."""
 
 
 def differentiate(problem: Problem, stages: int) -> None:
-    heads = problem.heads
+    heads, depth = problem.tile
+    width = problem.tile.strip
+    strips = range(problem.tile.strips)
+    stored_heads = min(heads, STORED_ELEMENTS // depth)
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 64 for the roles that
     # load, gather and multiply, and 2 * 192 for the others.
     pipeline = Pipeline(
@@ -27,12 +30,13 @@ def differentiate(problem: Problem, stages: int) -> None:
         key_stages=stages,
         registers=64,
     )
-    wq_ring = tr.ring(1, wq=tr.tile(tr.bf16, heads, HEAD_DIM))
+    wq_ring = tr.ring(1, wq=tr.tile(tr.bf16, heads, depth))
     z_ring = tr.ring(2, z=tr.tile(tr.f32, BLOCK, heads).in_tensor_memory())
     dz_ring = tr.ring(2, dz=tr.tile(tr.bf16, BLOCK, heads))
-    dk_ring = tr.ring(2, dk=tr.tile(tr.f32, ROWS, HEAD_DIM).in_tensor_memory())
-    u_ring = tr.ring(1, transposed=tr.tile(tr.f32, HEAD_DIM, heads).in_tensor_memory())
-    u_buffer = tr.shared(tr.tile(tr.bf16, heads, HEAD_DIM))
+    dk_ring = tr.ring(2, dk=tr.tile(tr.f32, ROWS, width).in_tensor_memory())
+    # The strips of U lie side by side.
+    u_ring = tr.ring(1, transposed=tr.tile(tr.f32, width, len(strips) * heads).in_tensor_memory())
+    u_buffer = tr.shared(tr.tile(tr.bf16, heads, depth))
 
     def start_z(query: tr.Stage) -> tr.Stage:
         """Returns the next block of keys, which stays held until U has read it."""
@@ -45,11 +49,16 @@ def differentiate(problem: Problem, stages: int) -> None:
         keys: tr.Stage, wq: tr.Tensor, u_transposed: tr.Tensor, accumulate: bool | tr.Scalar
     ) -> None:
         with dz_ring.consume() as stage:
-            tr.mma(keys.k.T, stage.dz, u_transposed, accumulate=accumulate)
+            for strip in strips:
+                k = keys.k.tiled(BLOCK, width)[0, strip]
+                u = u_transposed.tiled(width, heads)[0, strip]
+                tr.mma(k.T, stage.dz, u, accumulate=accumulate)
             keys.release()
             for half in range(HALVES):
-                with dk_ring.produce() as out:
-                    tr.mma(stage.dz.tiled(ROWS, heads)[half, 0], wq, out.dk, accumulate=False)
+                dz = stage.dz.tiled(ROWS, heads)[half, 0]
+                for strip in strips:
+                    with dk_ring.produce() as out:
+                        tr.mma(dz, wq.tiled(heads, width)[0, strip], out.dk, accumulate=False)
 
     with tr.role("mma", warps=1, registers=64):
         for _ in pipeline.work:
@@ -74,9 +83,11 @@ def differentiate(problem: Problem, stages: int) -> None:
                         dz = find_dz(tr.load(stage.z), slot.grad)
                     dz_ring.send(dz)
                 with u_ring.consume() as u:
-                    tr.copy(tr.load(u.transposed).to(tr.bf16), u_buffer.T)
-                for part in range(heads // STORED_HEADS):
-                    rows = tr.load(u_buffer.tiled(STORED_HEADS, HEAD_DIM)[part, 0])
+                    for strip in strips:
+                        u_strip = tr.load(u.transposed.tiled(width, heads)[0, strip])
+                        tr.copy(u_strip.to(tr.bf16), u_buffer.tiled(heads, width)[0, strip].T)
+                for part in range(heads // stored_heads):
+                    rows = tr.load(u_buffer.tiled(stored_heads, depth)[part, 0])
                     pipeline.store_dq_dw(b, t, query, part, rows.to(tr.f32))
 
     with tr.role("scatter", warps=4, registers=192):
@@ -84,4 +95,5 @@ def differentiate(problem: Problem, stages: int) -> None:
             for _ in range(pipeline.count_blocks()):
                 with pipeline.slots.consume() as slot:
                     for half in range(HALVES):
-                        problem.dk_sums.add(b, slot, half, dk_ring.receive())
+                        for strip in strips:
+                            problem.dk_sums.add(b, slot, half, strip, dk_ring.receive())

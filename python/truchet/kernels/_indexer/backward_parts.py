@@ -13,8 +13,9 @@ So a block of slots costs three products, and one comparison for each element of
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._indexer.backward_sums import BLOCK, DkSums, load_rows
-from truchet.kernels._indexer.sizes import HEAD_DIM
+from truchet.kernels._indexer.backward_slots import BLOCK, Slots
+from truchet.kernels._indexer.backward_sums import DkSums
+from truchet.kernels._indexer.sizes import HeadTile
 
 SLOT_STAGES = 6
 """Slots are held from before their keys are gathered until dK is added, so they need the most."""
@@ -27,16 +28,13 @@ class Problem:
     q: tr.Tensor
     k: tr.Tensor
     w: tr.Tensor
-    indices: tr.Tensor
+    slots: Slots
     grad: tr.Tensor
     dq: tr.Tensor
     dw: tr.Tensor
     dk_sums: DkSums
     scale: tr.Float
-
-    @property
-    def heads(self) -> int:
-        return int(self.q.shape[2])
+    tile: HeadTile
 
 
 class Pipeline:
@@ -54,13 +52,14 @@ class Pipeline:
         key_stages: int,
         registers: int,
     ) -> None:
-        batches, queries, heads, _ = problem.q.shape
+        batches, queries, _, _ = problem.q.shape
+        heads, depth = problem.tile
         self.problem = problem
         self.work = tr.persistent((queries, batches))
         self.queries = tr.ring(
             2,
             path=("load", ("gather", *query_readers)),
-            q=tr.tile(tr.bf16, heads, HEAD_DIM),
+            q=tr.tile(tr.bf16, heads, depth),
             blocks=tr.tile(tr.i32, 1),
             w=tr.tile(tr.f32, heads),
             dw=tr.tile(tr.f32, heads),
@@ -72,7 +71,9 @@ class Pipeline:
             grad=tr.tile(tr.f32, BLOCK),
             factors=tr.tile(tr.f32, BLOCK),
         )
-        self.keys = tr.ring(key_stages, k=tr.tile(tr.bf16, BLOCK, HEAD_DIM))
+        self.keys = tr.ring(key_stages, k=tr.tile(tr.bf16, BLOCK, depth))
+        # A schedule may hold two stages, which leaves none to spare for a lag.
+        lag = 1 if key_stages > 2 else 0
 
         with tr.role("load", warps=1, registers=registers):
             for t, b in self.work:
@@ -82,23 +83,19 @@ class Pipeline:
         with tr.role("gather", warps=4, registers=registers):
             for _, b in self.work:
                 for _ in range(self.count_blocks()):
-                    with self.slots.consume() as slot, self.keys.produce(lag=1) as stage:
-                        tr.copy(problem.k[b, tr.load(slot.rows)], stage.k)
+                    with self.slots.consume() as slot, self.keys.produce(lag=lag) as stage:
+                        tr.copy(problem.k[b, tr.load(slot.rows), :depth], stage.k)
 
     def _load(self, b: tr.Int, t: tr.Int) -> None:
         problem = self.problem
-        indices = problem.indices[b, t]
-        keys = problem.k.shape[1]
-        # The empty blocks at the end, which a causal mask leaves, are skipped.
-        blocks = tr.max(tr.cdiv(indices.shape[0], BLOCK), 1)
-        while blocks > 1 and load_rows(indices, blocks - 1, keys).max() < 0:
-            blocks -= 1
+        heads, depth = problem.tile
+        low, high = problem.slots.find_blocks(b, t)
         with self.queries.produce() as stage:
-            tr.copy(problem.q[b, t], stage.q)
-            stage.w[:] = tr.load(problem.w[b, t, : problem.heads]).to(tr.f32)
-            stage.blocks[0] = blocks
-        for n in range(blocks):
-            rows = load_rows(indices, n, keys)
+            tr.copy(problem.q[b, t].tiled(heads, depth)[0, 0], stage.q)
+            stage.w[:] = tr.load(problem.w[b, t].tiled(heads)[0]).to(tr.f32)
+            stage.blocks[0] = high - low
+        for n in range(low, high):
+            rows = problem.slots.load_rows(b, t, n)
             grad = tr.load(problem.grad[b, t].tiled(BLOCK)[n]).to(tr.f32)
             with self.slots.produce() as stage:
                 stage.rows[:] = rows
@@ -115,14 +112,15 @@ class Pipeline:
         """From the rows of U for one part of the heads."""
         problem = self.problem
         heads = u.shape[0]
+        depth = problem.tile.depth
         u *= problem.scale
-        q = tr.load(query.q.tiled(heads, HEAD_DIM)[part, 0])
+        q = tr.load(query.q.tiled(heads, depth)[part, 0])
         w = tr.load(query.w.tiled(heads)[part])[:, None]
         q = q.to(tr.f32)
         # A query without a valid slot gets zeros, whatever it holds.
         dq = tr.where(u == 0, 0, u * w)
         dw_terms = tr.where(u == 0, 0, u * q)
-        tr.copy(dq.to(problem.dq.dtype), problem.dq[b, t].tiled(heads, HEAD_DIM)[part, 0])
+        tr.copy(dq.to(problem.dq.dtype), problem.dq[b, t].tiled(heads, depth)[part, 0])
         # By way of shared memory, one warp stores whole sectors of dw.
         dw = query.dw.tiled(heads)[part]
         tr.copy(dw_terms.sum(1), dw)

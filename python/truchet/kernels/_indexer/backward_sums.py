@@ -7,12 +7,11 @@ has a unit of its own, a power of two that a first launch derives from the large
 import math
 
 import truchet as tr
+from truchet.kernels._indexer.backward_slots import BLOCK, Slots
 from truchet.kernels._indexer.float_bits import FRACTION_BITS, INFINITY, MAGNITUDE, invert_power
-from truchet.kernels._indexer.sizes import HEAD_DIM
+from truchet.kernels._indexer.sizes import HeadTile
 from truchet.layout import Layout, make_layout
 
-BLOCK = 128
-"""The slots of a step."""
 ROWS = 64
 """Those of one product for dK, which has half of a block."""
 QUAD = 4
@@ -23,22 +22,14 @@ LEAST_POWER = 1 << FRACTION_BITS
 GREATEST_POWER = 253 << FRACTION_BITS
 
 
-def get_product_layout() -> Layout:
+def get_product_layout(columns: int) -> Layout:
     """That of a warpgroup's MMA result, in which a tile goes to shared memory by stmatrix."""
     # The strides of a layout count elements with the rows fastest.
     row = 1
     column = ROWS
     threads = Layout(shape=(QUAD, 8, 4), stride=(2 * column, row, 16 * row))
-    values = Layout(shape=(2, 2, HEAD_DIM // 8), stride=(column, 8 * row, 8 * column))
+    values = Layout(shape=(2, 2, columns // 8), stride=(column, 8 * row, 8 * column))
     return make_layout(threads, values)
-
-
-def load_rows(indices: tr.Tensor, n: tr.Int, keys: tr.Int) -> tr.Tile:
-    """The rows of k for block `n` of a query's slots, with -1 for an empty slot."""
-    rows = tr.load(indices.tiled(BLOCK)[n])
-    is_valid = (rows >= 0) & (rows < rows.dtype(keys))
-    is_slot = tr.arange(BLOCK) < indices.shape[0] - n * BLOCK
-    return tr.where(is_valid & is_slot, rows.to(tr.i32), -1)
 
 
 def get_factors(bounds: tr.Tile) -> tr.Tile:
@@ -53,29 +44,33 @@ class DkSums:
     integer. `convert` undoes that order.
     """
 
-    def __init__(self, k: tr.Tensor, indices: tr.Tensor, *, is_fixed_point: bool) -> None:
-        self.indices = indices
+    def __init__(
+        self, k: tr.Tensor, grad: tr.Tensor, tile: HeadTile, *, is_fixed_point: bool
+    ) -> None:
+        self.grad = grad
+        self.tile = tile
         self.is_fixed_point = is_fixed_point
-        self.values = tr.workspace(tr.i64 if is_fixed_point else tr.f32, *k.shape, zeroed=True)
+        dtype = tr.i64 if is_fixed_point else tr.f32
+        self.values = tr.workspace(dtype, *k.shape[:2], tile.depth, zeroed=True)
         if is_fixed_point:
             self.bounds = tr.workspace(tr.i32, *k.shape[:2], zeroed=True)
             """The bits of a bound on the magnitude of each key's terms."""
 
-    def find_bounds(self, q: tr.Tensor, w: tr.Tensor, grad: tr.Tensor) -> None:
+    def find_bounds(self, q: tr.Tensor, w: tr.Tensor, slots: Slots) -> None:
         """The launch before the main one. A term is at most |grad| * sum(|w|) * max(|q|)."""
-        batches, queries, heads, _ = q.shape
-        keys = self.values.shape[1]
+        batches, queries, _, _ = q.shape
+        heads, depth = self.tile
         work = tr.persistent((queries, batches))
 
         with tr.role("bound", warps=1):
             tr.launch_dependents()
             for t, b in work:
-                q_max = tr.abs(tr.load(q[b, t]).to(tr.f32)).max()
-                w_sum = tr.abs(tr.load(w[b, t, :heads]).to(tr.f32)).sum()
+                q_max = tr.abs(tr.load(q[b, t].tiled(heads, depth)[0, 0]).to(tr.f32)).max()
+                w_sum = tr.abs(tr.load(w[b, t].tiled(heads)[0]).to(tr.f32)).sum()
                 wq_bound = q_max * w_sum
-                for n in range(tr.cdiv(grad.shape[2], BLOCK)):
-                    rows = load_rows(self.indices[b, t], n, keys)
-                    bounds = tr.load(grad[b, t].tiled(BLOCK)[n]).to(tr.f32) * wq_bound
+                for n in range(*slots.find_blocks(b, t)):
+                    rows = slots.load_rows(b, t, n)
+                    bounds = tr.load(self.grad[b, t].tiled(BLOCK)[n]).to(tr.f32) * wq_bound
                     tr.atomic("max", self.bounds[b, rows], bounds.bits() & MAGNITUDE)
 
     def load_factors(self, b: tr.Int, rows: tr.Tile) -> tr.Tile:
@@ -83,12 +78,13 @@ class DkSums:
 
     def get_headroom(self) -> tr.Scalar:
         """A second factor. A key's sum stays below 2^63, even if every slot names that key."""
-        queries = tr.f32(tr.max(self.indices.shape[1], 1))
-        slots = tr.f32(tr.max(self.indices.shape[2], 1))
+        queries = tr.f32(tr.max(self.grad.shape[1], 1))
+        slots = tr.f32(tr.max(self.grad.shape[2], 1))
         return 2.0**59 * invert_power(queries * slots)
 
-    def add(self, b: tr.Int, slot: tr.Stage, half: tr.Int, dk: tr.Tile) -> None:
-        """Adds the product for half of the slots in a stage."""
+    def add(self, b: tr.Int, slot: tr.Stage, half: tr.Int, strip: int, dk: tr.Tile) -> None:
+        """Adds the product for half of the slots in a stage, and for one strip of the channels."""
+        width = self.tile.strip
         rows = tr.load(slot.rows.tiled(ROWS)[half])
         if self.is_fixed_point:
             dk = dk * tr.load(slot.factors.tiled(ROWS)[half])[:, None] * self.get_headroom()
@@ -97,23 +93,25 @@ class DkSums:
         else:
             # Two of a lane's pairs come together.
             dk = dk.reshape(ROWS, -1, 2, QUAD, 2).permute(0, 1, 3, 2, 4)
-        tr.atomic("add", self.values[b, rows], dk.reshape(ROWS, HEAD_DIM))
+        sums = self.values[b, rows, strip * width : (strip + 1) * width]
+        tr.atomic("add", sums, dk.reshape(ROWS, width))
 
     def convert(self, dk: tr.Tensor, scale: tr.Float) -> None:
         """The launch after the main one."""
         batches, keys, _ = dk.shape
-        n, b = tr.grid(tr.cdiv(keys, ROWS), batches)
-        buffer = tr.shared(tr.tile(dk.dtype, ROWS, HEAD_DIM))
+        width = self.tile.strip
+        n, b, strip = tr.grid(tr.cdiv(keys, ROWS), batches, self.tile.strips)
+        buffer = tr.shared(tr.tile(dk.dtype, ROWS, width))
 
         with tr.role("convert", warps=4):
-            x = tr.load(self.values[b].tiled(ROWS, HEAD_DIM)[n, 0]).to(tr.f32)
+            x = tr.load(self.values[b].tiled(ROWS, width)[n, strip]).to(tr.f32)
             if self.is_fixed_point:
-                x = x.reshape(ROWS, -1, 2, QUAD).permute(0, 1, 3, 2).reshape(ROWS, HEAD_DIM)
+                x = x.reshape(ROWS, -1, 2, QUAD).permute(0, 1, 3, 2).reshape(ROWS, width)
                 bounds = tr.load(self.bounds[b].tiled(ROWS)[n])
                 # Integers cannot carry a term that was not finite, but its bound does.
                 units = tr.where(bounds < INFINITY, invert_power(get_factors(bounds)), math.nan)
                 x = x * invert_power(self.get_headroom()) * units[:, None]
             else:
-                x = x.reshape(ROWS, -1, QUAD, 2, 2).permute(0, 1, 3, 2, 4).reshape(ROWS, HEAD_DIM)
-            tr.copy((x.with_layout(get_product_layout()) * scale).to(dk.dtype), buffer)
-            tr.copy(buffer, dk[b].tiled(ROWS, HEAD_DIM)[n, 0])
+                x = x.reshape(ROWS, -1, QUAD, 2, 2).permute(0, 1, 3, 2, 4).reshape(ROWS, width)
+            tr.copy((x.with_layout(get_product_layout(width)) * scale).to(dk.dtype), buffer)
+            tr.copy(buffer, dk[b].tiled(ROWS, width)[n, strip])

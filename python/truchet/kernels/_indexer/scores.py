@@ -6,9 +6,10 @@ the weights of its columns in registers for a whole job, and sums over heads mos
 
 import truchet as tr
 from truchet.kernels._indexer import scores_blackwell, scores_hopper
+from truchet.kernels._indexer.keys import Keys
 from truchet.kernels._indexer.ranges import KeyRanges
 from truchet.kernels._indexer.scores_parts import Problem
-from truchet.kernels._indexer.sizes import HEAD_DIM, HEADS
+from truchet.kernels._indexer.sizes import check_heads
 from truchet.kernels._targets import TARGETS
 
 SCHEDULES = {"wgmma": scores_hopper.score, "tcgen05": scores_blackwell.score}
@@ -36,27 +37,28 @@ def indexer(
     offset: int = 0,
     q_scale: tr.Tensor | None = None,
     k_scale: tr.Tensor | None = None,
+    table: tr.Tensor | None = None,
     *,
     fill: bool = True,
     stages: int | None = None,
+    page: int | None = None,
 ) -> None:
     """scores[B,Sq,Sk] = scale * sum over H of w[B,Sq,H] * relu(q[B,Sq,H,D] @ k[B,Sk,D].T)
 
     Query t has the keys from `starts[b,t]`, or 0, up to `ends[b,t]`, or `(offset + t + 1) //
     ratio`. Its other scores are -inf, or without `fill` are left as they were. `q_scale[B,Sq,H]`
     and `k_scale[B,Sk]` multiply q and k, and must not be negative. A CTA holds `stages` blocks of
-    keys.
+    keys. With a `table[B,pages]`, k is [pages,page,D] and `k_scale` [pages,page], and a sequence's
+    Sk keys are the slots of its pages.
     """
-    tr.require_shape(q, (None, None, None, HEAD_DIM))
-    batches, queries, heads, _ = q.shape
-    assert heads in HEADS, f"there are {heads} heads, not 32 or 64"
+    check_heads(q)
+    batches, queries, heads, head_dim = q.shape
     assert q.dtype == k.dtype and q.dtype in (tr.bf16, tr.e4m3), "q and k must be bf16 or e4m3"
-    tr.require_shape(k, (batches, None, HEAD_DIM))
-    keys = k.shape[1]
-    tr.require_shape(scores, (batches, queries, keys))
-    tr.require_shape(k_scale, (batches, keys))
+    keys = Keys(k, k_scale, table, page)
+    keys.check(batches, head_dim)
+    tr.require_shape(scores, (batches, queries, keys.count))
     tr.require_shape(w, (batches, queries, heads))
     tr.require_shape(q_scale, (batches, queries, heads))
-    ranges = KeyRanges(batches, queries, keys, starts, ends, ratio, offset)
-    problem = Problem(q, k, w, scores, scale, q_scale, k_scale, ranges, fill)
+    ranges = KeyRanges(batches, queries, keys.count, starts, ends, ratio, offset)
+    problem = Problem(q, keys, w, scores, scale, q_scale, ranges, fill)
     SCHEDULES[tr.target().mma](problem, stages)

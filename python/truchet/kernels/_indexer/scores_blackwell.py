@@ -22,29 +22,37 @@ LOADED_HEADS = 16
 PARTIAL_SUMS = 4
 """So many independent FMAs cover the latency of one."""
 
-# With bf16, a tile of queries takes 64 KiB of the 227 of shared memory, and a block of keys 32.
-QUERY_STAGES = 2
-KEY_STAGES = {tr.bf16: 3, tr.e4m3: 6}
+QUERY_BYTES = 128 << 10
+KEY_BYTES = 96 << 10
+"""Of the 227 KiB of shared memory."""
+MOST_QUERY_STAGES = 2
+MOST_KEY_STAGES = 6
 
 
 def score(problem: Problem, stages: int | None) -> None:
+    tile = problem.head_tile
+    element_bytes = problem.q.dtype.bits // 8
+    query_stages = QUERY_BYTES // (WARPGROUPS * COLUMNS * tile.depth * element_bytes)
+    key_stages = KEY_BYTES // (BLOCK * tile.strip * element_bytes)
     config = Config(
         warpgroups=WARPGROUPS,
         block=BLOCK,
-        query_stages=QUERY_STAGES,
-        key_stages=KEY_STAGES[problem.q.dtype] if stages is None else stages,
+        strips=tile.strips,
+        query_stages=min(query_stages, MOST_QUERY_STAGES),
+        key_stages=min(key_stages, MOST_KEY_STAGES) if stages is None else stages,
     )
     pipeline = Pipeline(problem, config)
     heads = pipeline.heads
+    loaded = min(heads, LOADED_HEADS)
     # Two products of 256 columns fill tensor memory.
     products = tr.ring(2, z=tr.tile(tr.f32, BLOCK, WARPGROUPS * COLUMNS).in_tensor_memory())
 
     def sum_query(strips: tr.Tiled, first: int, w: tr.Tile) -> tr.Tile:
         """The sums over the heads of the query whose columns start at `first`, as one row."""
         sums = start_sums(BLOCK, PARTIAL_SUMS)
-        for h in range(first, first + heads, LOADED_HEADS):
-            z = tr.load(strips[0, h // LOADED_HEADS])
-            sums = add_heads(sums, z, w[h : h + LOADED_HEADS])
+        for h in range(first, first + heads, loaded):
+            z = tr.load(strips[0, h // loaded])
+            sums = add_heads(sums, z, w[h : h + loaded])
         return sums.sum(1)[None]
 
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 224, and the helpers' 56.
@@ -54,7 +62,7 @@ def score(problem: Problem, stages: int | None) -> None:
             for n in range(job.low, job.high):
                 k_scales = pipeline.load_key_scales(job, n)
                 with products.consume() as stage:
-                    strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, LOADED_HEADS)
+                    strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, loaded)
                     sums = [sum_query(strips, h, share.weights) for h in range(0, COLUMNS, heads)]
                 pipeline.store(share, n, tr.concat(sums), k_scales)
 
@@ -62,7 +70,10 @@ def score(problem: Problem, stages: int | None) -> None:
         for job in pipeline.jobs:
             with pipeline.queries.consume() as held:
                 for _ in range(job.low, job.high):
-                    with pipeline.keys.consume() as stage, products.produce() as out:
-                        tr.mma(stage.k, held.q.T, out.z, accumulate=False)
+                    with products.produce() as out:
+                        for strip in range(tile.strips):
+                            q = held.q.tiled(WARPGROUPS * COLUMNS, tile.strip)[0, strip]
+                            with pipeline.keys.consume() as stage:
+                                tr.mma(stage.k, q.T, out.z, accumulate=strip > 0)
 
     pipeline.add_helper_roles()

@@ -3,6 +3,8 @@
 Three warpgroups take turns to multiply, so each has two products' time for its sums.
 """
 
+from typing import NamedTuple
+
 import truchet as tr
 from truchet.kernels._indexer.scores_parts import (
     COLUMNS,
@@ -12,43 +14,71 @@ from truchet.kernels._indexer.scores_parts import (
     add_heads,
     start_sums,
 )
-from truchet.kernels._indexer.sizes import HEAD_DIM
 
-WARPGROUPS = 3
 BLOCK = 64
 """The rows of a wgmma."""
 QUAD, PAIR = 4, 2
 """Four lanes share a row of a product, and they take its columns in turn, a pair each."""
 
-# With bf16, a tile of queries takes 96 KiB of the 227 of shared memory, and a block of keys 16.
-QUERY_STAGES = {tr.bf16: 1, tr.e4m3: 2}
-KEY_STAGES = 6
+
+class Sizes(NamedTuple):
+    warpgroups: int
+    registers: int
+    """A CTA's warpgroups share 65,536 / 128 = 512 registers a thread, 56 of them the helpers'."""
+    query_stages: int
+    key_stages: int
+
+
+# Of the 227 KiB of shared memory, the queries take 96 or 128, and the keys 96.
+NARROW = Sizes(warpgroups=3, registers=152, query_stages=2, key_stages=6)
+SIZES = {
+    64: NARROW,
+    128: NARROW,
+    256: Sizes(warpgroups=3, registers=152, query_stages=1, key_stages=6),
+    512: Sizes(warpgroups=2, registers=224, query_stages=1, key_stages=3),
+}
+"""By the bytes of a head."""
 
 
 def deal_to_lanes(x: tr.Tile) -> tr.Tile:
     """Reorders the first axis, which becomes a product's columns, so that a lane gets one run.
 
-    A lane then has 32 heads of one query. It sums them without a shuffle, and stores only its own
-    query's scores.
+    A lane then has 32 heads, of as few queries as can be. It sums them without a shuffle, and
+    stores only its own queries' scores.
     """
     by_lane = x.reshape(QUAD, COLUMNS // (QUAD * PAIR), -1)
     return by_lane.permute(1, 0, 2).reshape(*x.shape)
 
 
+def sum_heads(z: tr.Tile, weights: tr.Tile, queries: int) -> tr.Tile:
+    """[keys, queries], from a product whose columns were dealt to the lanes."""
+    if queries <= QUAD:
+        parts = add_heads(start_sums(BLOCK, QUAD * PAIR), z, weights)
+        return parts.reshape(BLOCK, queries, -1).sum(2)
+    # Each lane has several queries, one in each stretch of the columns.
+    stretch = COLUMNS * QUAD // queries
+    sums = [
+        sum_heads(z[:, first : first + stretch], weights[first : first + stretch], QUAD)[:, :, None]
+        for first in range(0, COLUMNS, stretch)
+    ]
+    return tr.concat(sums, 2).reshape(BLOCK, queries)
+
+
 def score(problem: Problem, stages: int | None) -> None:
+    depth = problem.head_tile.depth
+    sizes = SIZES[depth * problem.q.dtype.bits // 8]
     config = Config(
-        warpgroups=WARPGROUPS,
+        warpgroups=sizes.warpgroups,
         block=BLOCK,
-        query_stages=QUERY_STAGES[problem.q.dtype],
-        key_stages=KEY_STAGES if stages is None else stages,
+        query_stages=sizes.query_stages,
+        key_stages=sizes.key_stages if stages is None else stages,
     )
     pipeline = Pipeline(problem, config)
 
-    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 3 * 152, and the helpers' 56.
-    with tr.role("math", copies=WARPGROUPS, registers=152) as me:
+    with tr.role("math", copies=sizes.warpgroups, registers=sizes.registers) as me:
         for job in pipeline.jobs:
             with pipeline.queries.consume() as held:
-                q = held.q.tiled(COLUMNS, HEAD_DIM)[me, 0]
+                q = held.q.tiled(COLUMNS, depth)[me, 0]
                 q[:] = deal_to_lanes(tr.load(q))
                 share = pipeline.take_share(job, me)
                 weights = deal_to_lanes(share.weights)
@@ -56,8 +86,7 @@ def score(problem: Problem, stages: int | None) -> None:
                     k_scales = pipeline.load_key_scales(job, n)
                     with pipeline.keys.consume() as stage, tr.turn():
                         z = tr.mma(stage.k, q.T)
-                    parts = add_heads(start_sums(BLOCK, QUAD * PAIR), z, weights)
-                    sums = parts.reshape(BLOCK, pipeline.share_queries, -1).sum(2)
+                    sums = sum_heads(z, weights, pipeline.share_queries)
                     pipeline.store(share, n, sums.T, k_scales)
 
     pipeline.add_helper_roles()

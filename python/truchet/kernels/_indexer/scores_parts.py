@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._indexer.keys import Keys
 from truchet.kernels._indexer.ranges import KeyRanges
-from truchet.kernels._indexer.sizes import HEAD_DIM
+from truchet.kernels._indexer.sizes import HeadTile, pad_heads
 from truchet.layout import Layout
 
 COLUMNS = 128
-"""Those of one warpgroup: the heads of two or four queries."""
+"""Those of one warpgroup: the heads of a few queries."""
+FEWEST_HEADS = 8
+"""A query has at least so many of them, so that its place in a tile starts a swizzle."""
 JOBS_PER_CTA = 4
 """With fewer tiles of queries than this, each is shared out by its keys."""
 SHORTEST_PART = 1024
@@ -27,14 +30,18 @@ class Problem:
     """`indexer` describes these."""
 
     q: tr.Tensor
-    k: tr.Tensor
+    keys: Keys
     w: tr.Tensor
     scores: tr.Tensor
     scale: tr.Float
     q_scale: tr.Tensor | None
-    k_scale: tr.Tensor | None
     ranges: KeyRanges
     fill: bool
+
+    @property
+    def head_tile(self) -> HeadTile:
+        heads, head_dim = self.q.shape[2:]
+        return pad_heads(int(heads), int(head_dim), fewest_heads=FEWEST_HEADS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +52,8 @@ class Config:
     """Those that sum over heads."""
     block: int
     """The keys of one product."""
+    strips: int = 1
+    """A block of keys takes so many stages, each with a strip of its channels."""
     query_stages: int
     key_stages: int
 
@@ -74,9 +83,13 @@ class Share:
 
 def describe_weights(queries: int, heads: int) -> tr.TileSpec:
     """Lanes may read different runs of heads at once, so each run starts in other banks."""
-    runs = heads // BANKS
     stride = BANKS + VECTOR
-    layout = Layout(shape=(queries, (BANKS, runs)), stride=(runs * stride, (1, stride)))
+    if heads >= BANKS:
+        runs = heads // BANKS
+        layout = Layout(shape=(queries, (BANKS, runs)), stride=(runs * stride, (1, stride)))
+    else:
+        per_run = BANKS // heads
+        layout = Layout(shape=((per_run, queries // per_run), heads), stride=((heads, stride), 1))
     return tr.tile(tr.f32, queries, heads).with_layout(layout)
 
 
@@ -86,7 +99,8 @@ class Pipeline:
     def __init__(self, problem: Problem, config: Config) -> None:
         self.problem = problem
         self.block = config.block
-        self.heads = int(problem.q.shape[2])
+        self.strips = config.strips
+        self.heads, self.depth = problem.head_tile
         self.share_queries = COLUMNS // self.heads
         self.tile_queries = config.warpgroups * self.share_queries
 
@@ -98,10 +112,11 @@ class Pipeline:
         self.jobs = work.select(lambda number: (True, self._locate(number)))
 
         dtype = problem.q.dtype
-        q_tile = tr.tile(dtype, config.warpgroups * COLUMNS, HEAD_DIM)
+        q_tile = tr.tile(dtype, config.warpgroups * COLUMNS, self.depth)
         self.weights = tr.ring(2, w=describe_weights(self.tile_queries, self.heads))
         self.queries = tr.ring(config.query_stages, q=q_tile)
-        self.keys = tr.ring(config.key_stages, k=tr.tile(dtype, self.block, HEAD_DIM))
+        k_tile = tr.tile(dtype, self.block, self.depth // self.strips)
+        self.keys = tr.ring(config.key_stages, k=k_tile)
 
     def _locate(self, number: tr.Int) -> Job:
         """Later queries usually have more keys, so they go first."""
@@ -141,18 +156,22 @@ class Pipeline:
         problem = self.problem
         with self.weights.produce() as stage:
             tile = slice(job.query, job.query + self.tile_queries)
-            w = tr.load(problem.w[job.batch, tile]).to(tr.f32) * problem.scale
+
+            def load(x: tr.Tensor) -> tr.Tile:
+                return tr.load(x[job.batch, tile].tiled(self.tile_queries, self.heads)[0, 0])
+
+            w = load(problem.w).to(tr.f32) * problem.scale
             # A scale that is not negative commutes with the ReLU.
             if problem.q_scale is not None:
-                w *= tr.load(problem.q_scale[job.batch, tile])
+                w *= load(problem.q_scale)
             stage.w[:] = w
-        blocks = problem.k[job.batch].tiled(self.block, HEAD_DIM)
         with self.queries.produce() as stage:
-            places = stage.q.tiled(self.heads, HEAD_DIM)
+            places = stage.q.tiled(self.heads, self.depth)
             for t in range(self.tile_queries):
-                tr.copy(problem.q[job.batch, job.query + t], places[t, 0])
+                heads = problem.q[job.batch, job.query + t].tiled(self.heads, self.depth)
+                tr.copy(heads[0, 0], places[t, 0])
         for n in range(job.low, job.high):
-            self.keys.send(blocks[n, 0])
+            problem.keys.send(job.batch, n, self.keys, block=self.block, strips=self.strips)
 
     def _fill(self, job: Job) -> None:
         ranges = self.problem.ranges
@@ -187,9 +206,7 @@ class Pipeline:
 
     def load_key_scales(self, job: Job, n: tr.Int) -> tr.Tile | float:
         """Those of block `n`."""
-        if self.problem.k_scale is None:
-            return 1.0
-        return tr.load(self.problem.k_scale[job.batch].tiled(self.block)[n])
+        return self.problem.keys.load_scales(job.batch, n, block=self.block)
 
     def store(self, share: Share, n: tr.Int, sums: tr.Tile, k_scales: tr.Tile | float) -> None:
         """Stores block `n` of the scores, from the sums over heads, with a row for each query."""

@@ -154,6 +154,8 @@ class CustomOp:
 
         def save(ctx: FunctionCtx, inputs: tuple[object, ...], output: object) -> None:
             leaves, structure = tree_flatten((inputs, tree_leaves(output)))
+            # Autograd's own zeros would be no DTensors.
+            ctx.set_materialize_grads(False)
             ctx.save_for_backward(*[x for x in leaves if isinstance(x, Tensor)])
             vars(ctx)["call"] = [Tensor if isinstance(x, Tensor) else x for x in leaves], structure
 
@@ -163,7 +165,9 @@ class CustomOp:
             leaves = [next(saved) if x is Tensor else x for x in leaves]
             inputs, results = tree_unflatten(leaves, structure)
             arguments = dict(zip(names, inputs, strict=True))
-            found = differentiate(arguments, results, tree_leaves(gradients))
+            pairs = zip(results, tree_leaves(gradients), strict=True)
+            filled = [torch.zeros_like(x) if given is None else given for x, given in pairs]
+            found = differentiate(arguments, results, filled)
             # The dispatcher leaves out the last arguments if they have their defaults.
             needs = dict(zip(names, ctx.needs_input_grad, strict=False))
             for name in needs.keys() - found.keys():

@@ -1,4 +1,4 @@
-"""The indexer's ops as custom ops, with the gradients of its selection and its loss."""
+"""The indexer's ops as custom ops, with the gradients of its scores and its loss."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,15 @@ from truchet.ops._torch.sharding import Modes
 
 _OPERANDS = "Tensor q, Tensor k, Tensor w"
 _OPTIONAL = "Tensor? starts, Tensor? ends, Tensor? q_scale, Tensor? k_scale"
+_TABLE = "Tensor? block_table=None"
 
 
-def _allocate_scores(q: Tensor, k: Tensor, **others: object) -> Tensor:
-    return q.new_empty((*q.shape[:2], k.shape[1]), dtype=torch.float32)
+def _count_keys(k: Tensor, block_table: Tensor | None) -> int:
+    return k.shape[1] * (1 if block_table is None else block_table.shape[-1])
+
+
+def _allocate_scores(q: Tensor, k: Tensor, block_table: Tensor | None, **others: object) -> Tensor:
+    return q.new_empty((*q.shape[:2], _count_keys(k, block_table)), dtype=torch.float32)
 
 
 def _allocate_selection(q: Tensor, top_k: int, **others: object) -> tuple[Tensor, Tensor]:
@@ -37,18 +42,23 @@ def _run_backward(deterministic: bool, **others: Any) -> tuple[Tensor, Tensor, T
     return _indexer_backward.indexer_backward(**others, deterministic=ordered)
 
 
-def _count_scores(q: Tensor, k: Tensor, **others: object) -> int:
-    return q.numel() * k.shape[1]
+def _count_scores(q: Tensor, k: Tensor, block_table: Tensor | None, **others: object) -> int:
+    return q.numel() * _count_keys(k, block_table)
 
 
-def _count_backward(q: Tensor, indices: Tensor, **others: object) -> int:
+def _count_backward(q: Tensor, grad_scores: Tensor, **others: object) -> int:
     """The products again, and then dQ and dK."""
-    return 3 * q.numel() * indices.shape[-1]
+    return 3 * q.numel() * grad_scores.shape[-1]
 
 
 def _shard_batch(results: int) -> Callable[..., Modes]:
-    """Every tensor starts with the batch. The heads are summed before the keys are ranked."""
-    return lambda **arguments: Modes(dict.fromkeys(arguments, "b"), ("b",) * results, "b")
+    """The heads stay together, since they are summed before the keys are ranked."""
+
+    def name_modes(**arguments: object) -> Modes:
+        pool = () if arguments.get("block_table") is None else ("k", "k_scale")
+        return Modes({name: "b" for name in arguments if name not in pool}, ("b",) * results, "b")
+
+    return name_modes
 
 
 def _name_loss(reduction: str, **others: object) -> Modes:
@@ -59,7 +69,7 @@ def _name_loss(reduction: str, **others: object) -> Modes:
 
 _SCORES = CustomOp(
     "indexer_scores",
-    f"({_OPERANDS}, float scale, SymInt ratio, SymInt offset, {_OPTIONAL}) -> Tensor",
+    f"({_OPERANDS}, float scale, SymInt ratio, SymInt offset, {_OPTIONAL}, {_TABLE}) -> Tensor",
     _indexer.indexer_scores,
     _allocate_scores,
     Rules(operands=("q", "k"), count_multiply_adds=_count_scores, name_modes=_shard_batch(1)),
@@ -67,14 +77,15 @@ _SCORES = CustomOp(
 _SELECTION = CustomOp(
     "indexer_topk",
     f"({_OPERANDS}, SymInt top_k, float scale, bool deterministic, SymInt ratio, SymInt offset, "
-    f"SymInt scratch_bytes, {_OPTIONAL}) -> (Tensor, Tensor)",
+    f"SymInt scratch_bytes, {_OPTIONAL}, {_TABLE}) -> (Tensor, Tensor)",
     _indexer_topk.indexer_topk,
     _allocate_selection,
     Rules(operands=("q", "k"), count_multiply_adds=_count_scores, name_modes=_shard_batch(2)),
 )
 _BACKWARD = CustomOp(
     "indexer_backward",
-    f"({_OPERANDS}, Tensor indices, Tensor grad_scores, float scale, bool deterministic) "
+    f"({_OPERANDS}, Tensor? indices, Tensor grad_scores, float scale, bool deterministic, "
+    "SymInt ratio=1, SymInt offset=0, Tensor? starts=None, Tensor? ends=None) "
     "-> (Tensor, Tensor, Tensor)",
     _run_backward,
     _allocate_gradients,
@@ -89,20 +100,32 @@ _LOSS = CustomOp(
 )
 
 
-def _save_selection(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    q, k, w, _, scale, deterministic, *_, q_scale, k_scale = inputs
-    if q.dtype.itemsize == 1 or q_scale is not None or k_scale is not None:
+def _check_trainable(op: str, arguments: Arguments) -> None:
+    q = arguments["q"]
+    if q.dtype.itemsize == 1 or any(arguments[x] is not None for x in ("q_scale", "k_scale")):
         raise NotImplementedError(
-            "indexer_topk has no gradient in e4m3 or with scales; pass bf16 operands without "
-            "scales, or detach the arguments"
+            f"{op} has no gradient in e4m3 or with scales; pass bf16 operands without scales, or "
+            "detach the arguments"
         )
-    ctx.save_for_backward(q, k, w, output[0])
-    ctx.options = scale, deterministic
+    if arguments["block_table"] is not None:
+        raise NotImplementedError(f"{op} has no gradient with 'block_table'; detach the arguments")
 
 
-def _differentiate_selection(ctx: Any, _: object, grad: Tensor) -> tuple[Tensor | None, ...]:
-    dq, dk, dw = _BACKWARD.definition(*ctx.saved_tensors, grad, *ctx.options)
-    return dq, dk, dw, *[None] * (len(ctx.needs_input_grad) - 3)
+def _differentiate_scores(
+    arguments: Arguments, results: list[Tensor], gradients: list[Tensor]
+) -> dict[str, Tensor]:
+    _check_trainable("indexer_scores", arguments)
+    dense = {"indices": None, "grad_scores": gradients[0], "deterministic": False}
+    return dict(zip("qkw", _BACKWARD.call(arguments | dense), strict=True))
+
+
+def _differentiate_selection(
+    arguments: Arguments, results: list[Tensor], gradients: list[Tensor]
+) -> dict[str, Tensor]:
+    _check_trainable("indexer_topk", arguments)
+    selection = {"indices": results[0], "grad_scores": gradients[1]}
+    no_ranges = {"ratio": 1, "offset": 0, "starts": None, "ends": None}
+    return dict(zip("qkw", _BACKWARD.call(arguments | selection | no_ranges), strict=True))
 
 
 def _save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -120,21 +143,27 @@ def _differentiate_loss(
     return None if dloss is None else ctx.saved_tensors[0] * dloss[..., None], None, None
 
 
-_SELECTION.definition.register_autograd(_differentiate_selection, setup_context=_save_selection)
+_SCORES.register_gradient(_differentiate_scores)
+_SELECTION.register_gradient(_differentiate_selection)
 _LOSS.definition.register_autograd(_differentiate_loss, setup_context=_save_gradient)
 
 
-def _score(arguments: Arguments) -> Any:
+def _call_scoring(op: CustomOp, name: str, arguments: Arguments) -> Any:
+    """What has no gradient is refused at once, rather than in the backward pass."""
+    results = op.call(arguments)
     if is_recorded(arguments.values()):
-        raise NotImplementedError(
-            "indexer_scores has no gradient; use indexer_topk, whose selected scores have one, "
-            "or detach the arguments"
-        )
-    return _SCORES.call(arguments)
+        _check_trainable(name, arguments)
+        _indexer_backward.check_trainable(*arguments["q"].shape[2:])
+    return results
+
+
+def _score(arguments: Arguments) -> Any:
+    return _call_scoring(_SCORES, "indexer_scores", arguments)
 
 
 def _select(arguments: Arguments) -> Any:
-    return _SELECTION.call({**arguments, "top_k": _indexer_topk.check_top_k(arguments["top_k"])})
+    top_k = _indexer_topk.check_top_k(arguments["top_k"])
+    return _call_scoring(_SELECTION, "indexer_topk", arguments | {"top_k": top_k})
 
 
 def _judge(arguments: Arguments) -> tuple[Tensor, Tensor]:
