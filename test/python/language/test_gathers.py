@@ -94,6 +94,22 @@ def test_a_ring_is_filled_by_cp_async(arch, lag, warps):
     assert "cp.async.cg.shared.global" in ptx and f"cp.async.wait_group {lag};" in ptx
 
 
+def test_a_gather_orients_its_buffer_even_if_an_mma_is_written_first():
+    @tr.kernel(static={"v": [1]})
+    def weigh(p, v, rows, out):
+        ring = tr.ring(1, v=tr.tile(v.dtype, 32, 128))
+        with tr.role("math"), ring.consume() as stage:
+            out[:64, :128] = tr.mma(tr.load(p[:64, :32]), stage.v)
+        with tr.role("load", warps=2):
+            ring.send(v[tr.load(rows[:32])])
+
+    p, v = integers(64, 32, dtype=np.float16), integers(40, 128, dtype=np.float16)
+    (rows, exists), out = draw_rows(32), np.empty((64, 128), np.float32)
+    with tr.emulate(strict=True):
+        weigh(p, v, rows, out)
+    assert (out == p[:, exists].astype(np.float32) @ v[rows[exists]]).all()
+
+
 def test_a_role_waits_for_its_own_gather():
     @tr.kernel(static={"x": [1]})
     def transpose(x, rows, y):

@@ -57,6 +57,10 @@ BufferUses truchet::collectBufferUses(KernelOp kernel) {
 
 static FailureOr<unsigned> chooseContiguousAxis(SharedOp buffer,
                                                 ArrayRef<BufferUse> uses) {
+  // An MMA can read either orientation, but a copy cannot transpose.
+  auto isCopy = [](const BufferUse &use) {
+    return use.isTma() || use.engine == Engine::Gather;
+  };
   const BufferUse *decisive = nullptr;
   for (const BufferUse &use : uses) {
     if (!use.axis)
@@ -72,7 +76,7 @@ static FailureOr<unsigned> chooseContiguousAxis(SharedOp buffer,
       error.attachNote(decisive->op->getLoc()) << "the earlier copy is here";
       return error;
     }
-    if (!decisive || (use.isTma() && !decisive->isTma()))
+    if (!decisive || (isCopy(use) && !isCopy(*decisive)))
       decisive = &use;
   }
   return decisive ? *decisive->axis : unsigned(buffer.getType().getRank() - 1);
