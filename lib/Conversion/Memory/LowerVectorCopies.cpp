@@ -115,6 +115,9 @@ private:
   SmallVector<Value> reduceWholeLines();
   /// In bytes, of the register at `position` along an axis without a stride.
   Value getNestedOffset(unsigned axis, const Coordinate &position);
+  /// `exists`, with the other edges folded into the taken axis's length. That
+  /// leaves one comparison for each row.
+  Value isRowGathered(const Coordinate &start);
   /// Starts `cp.async` for `piece` elements from `start`. It fills with zeros
   /// what lies beyond the row's end.
   void copyAsync(const Coordinate &start, int64_t piece, Value destination);
@@ -265,7 +268,9 @@ Value GlobalMover::getLinePointer(Coordinate position) {
                                       ? emit.mul(axis.stride, position[number])
                                       : getNestedOffset(number, position));
     if (!indices.empty() && axes[access.view.taken.front().axis].stride) {
-      Value index = arith::ExtSIOp::create(emit, emit.getI64Type(),
+      // A negative index is never dereferenced, and a sign would cost a
+      // product.
+      Value index = arith::ExtUIOp::create(emit, emit.getI64Type(),
                                            indices[position.back()]);
       address = emit.add(
           address, emit.createOrFold<arith::MulIOp>(
@@ -363,6 +368,16 @@ SmallVector<Value> GlobalMover::reduceWholeLines() {
   return {};
 }
 
+Value GlobalMover::isRowGathered(const Coordinate &start) {
+  unsigned taken = access.view.taken.front().axis;
+  Value index = indices[start.back()];
+  Value place =
+      emit.add(emit.add(axes[taken].threadOrigin, start[taken]), index);
+  Value length = emit.createOrFold<arith::SelectOp>(
+      exists(start, taken), axes[taken].length, emit.constant(0));
+  return emit.both(access.isInExtent(emit, index), emit.below(place, length));
+}
+
 void GlobalMover::copyAsync(const Coordinate &start, int64_t piece,
                             Value destination) {
   const Axis &row = axes[*unitAxis];
@@ -373,7 +388,7 @@ void GlobalMover::copyAsync(const Coordinate &start, int64_t piece,
     elements = arith::MinUIOp::create(emit, rest, elements);
   }
   Value bytes = emit.createOrFold<arith::SelectOp>(
-      exists(start), emit.getBytes(elements, access.view.root.getType()),
+      isRowGathered(start), emit.getBytes(elements, access.view.root.getType()),
       emit.constant(0));
   emitAsyncCopy(emit, destination,
                 emit.advance(getLinePointer(start), getBytesInLine(start)),

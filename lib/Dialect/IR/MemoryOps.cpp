@@ -255,8 +255,15 @@ TileLayout truchet::getGatherLayout(GatherOp op) {
           vector = type.getElementsIn(maxVectorBytes);
   int64_t vectors = type.getShape()[1] / vector;
   int64_t threads = getScopeWarps(op) * threadsPerWarp;
+  // A thread needs an address for each of its rows. So the threads across a row
+  // cover only one cache line, unless the rows are too few to occupy the rest.
+  constexpr int64_t vectorsPerLine = 8;
   int64_t across = std::gcd(threads, vectors),
           down = std::gcd(threads / across, rows);
+  while (across % (2 * vectorsPerLine) == 0 && rows % (2 * down) == 0) {
+    across /= 2;
+    down *= 2;
+  }
   return {type.getShape(),
           {{across, vector, 1}, {down, 1, 0}, {threads / across / down, 0, 0}},
           {{vector, 1, 1},
