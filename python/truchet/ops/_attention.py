@@ -12,7 +12,7 @@ from truchet.ops._attention_scores import Score, get_dropout
 
 
 def _attend(
-    options: Options, k: Array, v: Array, out: Array | None, return_lse: bool
+    options: Options, k: Array | None, v: Array, out: Array | None, return_lse: bool
 ) -> Array | tuple[Array, Array]:
     if options["dropout_seed"] is None and get_dropout(options["dropout_p"]):
         options["dropout_seed"] = draw_seed(options["q"])
@@ -22,8 +22,8 @@ def _attend(
 
 
 def flash_attn_func(
-    q: Array,
-    k: Array,
+    q: Array | None,
+    k: Array | None,
     v: Array,
     *,
     softmax_scale: float | None = None,
@@ -90,8 +90,9 @@ def flash_attn_func(
             from PyTorch's generator by default.
         q_descale: `[B, Hk]` in f32: what `q` is multiplied by, to undo its quantization.
         k_descale: The same for `k`.
-        v_descale: The same for `v`.
-        qv: `[B, Lq, H, Dv]`, for MLA: `qv @ v.T` is added to `q @ k.T`.
+        v_descale: The same for `v`. In MLA it is `[B, Lk, Hk, Dv / 128]`, and only `v` is e4m3.
+        qv: `[B, Lq, H, Dv]`, for MLA: `qv @ v.T` is added to `q @ k.T`. Then `q` and `k` may both
+            be None.
         gather_kv_indices: `[B, Lq, top k]` in i32, for sparse MLA: the keys that each query sees.
         seqused_q: `[B]` in i32: how many of each sequence's queries are used. The others give 0.
         seqused_k: The same for its keys.
@@ -112,8 +113,8 @@ def flash_attn_func(
 
 
 def flash_attn_varlen_func(
-    q: Array,
-    k: Array,
+    q: Array | None,
+    k: Array | None,
     v: Array,
     cu_seqlens_q: Array | None = None,
     cu_seqlens_k: Array | None = None,

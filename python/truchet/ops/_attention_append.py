@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array
 from truchet.ops._arguments import check_device, check_tensor
-from truchet.ops._attention_arguments import WIDE_TYPES, Heads, check_heads, describe_mismatch
+from truchet.ops._attention_arguments import (
+    WIDE_TYPES,
+    Heads,
+    check_heads,
+    describe_mismatch,
+    drop_channels,
+    lacks_channels,
+)
 from truchet.ops._attention_call import Call
 
 _ROTARY_TYPES = (*WIDE_TYPES, "f32", "e4m3")
@@ -62,6 +69,8 @@ class Appending:
             caches = call.k.tensor, call.v.tensor
             kernels.append_to_cache(self.k.tensor, self.v.tensor, *caches, *place, **options)
             _arrays.mark_written(*caches)
+            if call.is_latent and call.weighing.v_descale is not None:
+                _arrays.mark_written(call.weighing.v_descale)
 
 
 def _check_new(new: Heads, cache: Heads, descale: Array | None, call: Call) -> None:
@@ -76,10 +85,10 @@ def _check_new(new: Heads, cache: Heads, descale: Array | None, call: Call) -> N
         )
     if new.dim != cache.dim:
         raise describe_mismatch(new, cache, "head dim")
-    if descale is not None and len(getattr(descale, "shape", ())) > 2:
-        raise ValueError(
-            f"argument '{new.name}' cannot be appended to a cache whose '{new.name}_descale' has "
-            "scales for each key"
+    if descale is not None and len(getattr(descale, "shape", ())) > 2 and new.info.dtype == "e4m3":
+        raise TypeError(
+            f"argument '{new.name}' is e4m3, but must be f16 or bf16 where '{new.name}_descale' "
+            "has scales for each key, since appending computes those"
         )
 
 
@@ -115,10 +124,14 @@ def describe_appending(
     if k is None and v is None:
         refuse_without_new_keys({"cu_seqlens_k_new": cu_new, "rotary_cos": rotation.cos})
         return None
-    if k is None or v is None:
+    if v is None or (k is None and call.k.dim):
         raise ValueError("arguments 'k' and 'v' must be given together")
-    new_k = check_heads(k, "k", is_packed=cu_new is not None)
-    new_v = check_heads(v, "v", is_packed=cu_new is not None)
+    if call.k.dim == 0 and lacks_channels(k):
+        new_v = check_heads(v, "v", is_packed=cu_new is not None)
+        new_k = drop_channels(new_v, "k", call.k.info.dtype)
+    else:
+        new_k = check_heads(cast(Array, k), "k", is_packed=cu_new is not None)
+        new_v = check_heads(v, "v", is_packed=cu_new is not None)
     _check_new(new_k, call.k, call.weighing.k_descale, call)
     _check_new(new_v, call.v, call.weighing.v_descale, call)
     if new_k.info.shape[:-1] != new_v.info.shape[:-1]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from truchet import _arrays
 from truchet._arrays import Array, TensorInfo
 from truchet.ops._addressable import make_addressable, make_dense_copy
 from truchet.ops._arguments import check_device, check_tensor
@@ -40,6 +41,17 @@ class Heads:
         """Whether a page does not start where the one before it ends."""
         (pages, page, *_), (page_stride, slot_stride, *_) = self.info.shape, self.info.strides
         return pages > 1 and page > 1 and page_stride != page * slot_stride
+
+
+def drop_channels(x: Heads, name: str, dtype: str) -> Heads:
+    """An empty tensor with the tokens and heads of `x`, for MLA without a rotary part."""
+    rank = len(x.info.shape)
+    empty = _arrays.empty((*x.info.shape[:-1], 0), dtype, like=x.tensor)
+    return Heads(name, empty, describe_heads(empty, name, rank))
+
+
+def lacks_channels(x: object) -> bool:
+    return x is None or tuple(getattr(x, "shape", ()))[-1:] == (0,)
 
 
 def describe_heads(

@@ -37,8 +37,8 @@ def _read_lengths(call: Call, cache_seqlens: Array | int | None, appends: bool) 
 
 
 def flash_attn_with_kvcache(
-    q: Array,
-    k_cache: Array,
+    q: Array | None,
+    k_cache: Array | None,
     v_cache: Array,
     k: Array | None = None,
     v: Array | None = None,

@@ -5,14 +5,21 @@ Each op hands over its arguments by name, as its `locals()`. One that it lacks i
 
 import sys
 from collections.abc import Sequence
-from typing import Required, TypedDict
+from typing import Required, TypedDict, cast
 
 from truchet import _arrays
 from truchet._arrays import Array
 from truchet.kernels._attention.cache import needs_gathers
 from truchet.library import Mask
-from truchet.ops._arguments import check_tensor, get_integer
-from truchet.ops._attention_arguments import Heads, check_alike, check_heads
+from truchet.ops._arguments import check_dtype, check_tensor, get_integer
+from truchet.ops._attention_arguments import (
+    WIDE_TYPES,
+    Heads,
+    check_alike,
+    check_heads,
+    drop_channels,
+    lacks_channels,
+)
 from truchet.ops._attention_call import MOST_SPLITS, Call
 from truchet.ops._attention_scores import (
     Score,
@@ -30,7 +37,7 @@ SEED_BOUND = 2**62
 
 
 class Options(TypedDict, total=False):
-    q: Required[Array]
+    q: Required[Array | None]
     softmax_scale: Required[float | None]
     causal: Required[bool]
     window_size: Required[tuple[int | None, int | None]]
@@ -99,7 +106,7 @@ def _check_qv(qv: Array | None, q: Heads, v: Heads) -> Heads | None:
 
 
 def describe_call(
-    options: Options, keys: Array, values: Array, names: tuple[str, str] = ("k", "v")
+    options: Options, keys: Array | None, values: Array, names: tuple[str, str] = ("k", "v")
 ) -> Call:
     """`names` are the op's own for the `keys` and the `values`."""
     cu_seqlens_q = options.get("cu_seqlens_q")
@@ -110,9 +117,17 @@ def describe_call(
     longest = options.get("max_seqlen_q")
     check_longest(max_seqlen_q=longest, max_seqlen_k=options.get("max_seqlen_k"))
 
-    q = check_heads(options["q"], "q", is_packed=cu_seqlens_q is not None)
-    k = check_heads(keys, names[0], is_packed=cu_seqlens_k is not None)
-    v = check_heads(values, names[1], is_packed=cu_seqlens_k is not None)
+    queries, absorbed = options["q"], options["qv"]
+    if absorbed is not None and lacks_channels(queries) and lacks_channels(keys):
+        latent = check_heads(absorbed, "qv", is_packed=cu_seqlens_q is not None)
+        check_dtype(latent.info.dtype, "qv", WIDE_TYPES)
+        v = check_heads(values, names[1], is_packed=cu_seqlens_k is not None)
+        q = drop_channels(latent, "q", latent.info.dtype)
+        k = drop_channels(v, names[0], latent.info.dtype)
+    else:
+        q = check_heads(cast(Array, queries), "q", is_packed=cu_seqlens_q is not None)
+        k = check_heads(cast(Array, keys), names[0], is_packed=cu_seqlens_k is not None)
+        v = check_heads(values, names[1], is_packed=cu_seqlens_k is not None)
     check_alike(q, k, v)
     qv = _check_qv(options["qv"], q, v)
     if (indices := options["gather_kv_indices"]) is not None:

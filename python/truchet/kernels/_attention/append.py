@@ -9,6 +9,11 @@ from truchet.kernels._attention.rotary import Columns, Rotary
 from truchet.library import find_sequence, read_span
 
 HEADS_PER_JOB = 8
+SCALED_CHANNELS = 128
+"""So many channels of a token share a descale, in a cache that has descales for each token."""
+E4M3_MAX = 448
+LEAST_DESCALE = 2.0**-100
+"""A token of zeros has this one, so that nothing is divided by zero."""
 
 
 class Token(NamedTuple):
@@ -62,6 +67,15 @@ def store(parts: list[Columns], target: tr.Tensor, divisors: tr.Tile | None = No
         target[:, channels] = scaled.to(target.dtype)
 
 
+def quantize_tokens(source: tr.Tensor, target: tr.Tensor, descales: tr.Tensor) -> None:
+    """Gives each run of channels the descale that takes its largest to the top of e4m3."""
+    heads, channels = source.shape
+    runs = tr.load(source).to(tr.f32).reshape(heads, -1, SCALED_CHANNELS)
+    descale = tr.max(tr.abs(runs).max(2) / E4M3_MAX, LEAST_DESCALE)
+    tr.copy(descale, descales)
+    tr.copy((runs / descale[:, :, None]).reshape(heads, channels).to(target.dtype), target)
+
+
 EXAMPLE = {
     **dict.fromkeys(("new_k", "new_v"), "bf16[2,3,4,128]"),
     **dict.fromkeys(("k", "v"), "bf16[2,64,4,128]"),
@@ -97,7 +111,8 @@ def append_to_cache(
 
     What does not fit is dropped. With the offsets `cu_new` they are packed, and have no mode B.
     `new_lengths` gets each sequence's length afterwards. Where the cache is e4m3 and they are not,
-    they are divided by their descales [B,Hk].
+    they are divided by their descales [B,Hk]. If instead `v_descale` has the modes of v, with one
+    element for each 128 channels, the new tokens' descales are computed and written there.
 
     With `cos` and `sin`, a sequence's new key i is rotated to position `positions[b] + i`, by
     default that of its slot. So is query i of `q`, into `rotated_q`; unless `queries_advance`, all
@@ -108,10 +123,15 @@ def append_to_cache(
     sequences = keys.sequences
     cache.check(sequences)
     tr.require_shape(v, (*k.shape[:-1], None))
+    has_token_scales = v_descale is not None and len(v_descale.shape) == len(v.shape)
     for new, old, descale in (new_k, k, k_descale), (new_v, v, v_descale):
         tr.require_shape(new, (*new_k.shape[:-2], *old.shape[-2:]))
         assert old.dtype in (new.dtype, tr.e4m3), f"a cache of {old.dtype} cannot take {new.dtype}"
-        tr.require_shape(descale, (sequences, k.shape[2]))
+        if old is v and has_token_scales:
+            assert v.shape[3] % SCALED_CHANNELS == 0, f"Dv must be a multiple of {SCALED_CHANNELS}"
+            tr.require_shape(descale, (*v.shape[:3], v.shape[3] // SCALED_CHANNELS))
+        else:
+            tr.require_shape(descale, (sequences, k.shape[2]))
     for name, x in ("new_lengths", new_lengths), ("positions", positions):
         assert x is None or x.dtype == tr.i32, f"{name} must be i32"
         tr.require_shape(x, (sequences,))
@@ -148,7 +168,15 @@ def append_to_cache(
                 (new_k, k, k_descale, rotary),
                 (new_v, v, v_descale, None),
             ):
+                # MLA may have no rotary part, and then k has no channels.
+                if new.shape[-1] == 0:
+                    continue
                 source = select_heads(new, token.place, head_tile)
+                if old is v and descale is not None and has_token_scales:
+                    shape = HEADS_PER_JOB, old.shape[3] // SCALED_CHANNELS
+                    descales = descale.tiled(*shape)[row, slot, head_tile, 0]
+                    quantize_tokens(source, select_heads(old, (row, slot), head_tile), descales)
+                    continue
                 if turn is None:
                     parts = [Columns(slice(None), tr.load(source))]
                 else:

@@ -91,6 +91,11 @@ def _run_decode(cache_seqlens: Tensor | None, cache_length: int | None, **others
     return _attention_decode.flash_attn_with_kvcache(**_with_out(others), cache_seqlens=lengths)
 
 
+def _run_append(token_scales: Tensor | None, v_descale: Tensor | None, **others: Any) -> object:
+    """`token_scales` is a `v_descale` that appending writes."""
+    return _run_decode(v_descale=v_descale if token_scales is None else token_scales, **others)
+
+
 _FORWARD = CustomOp(
     "attention",
     f"({_OPERANDS}, {_SCORES}, bool deterministic, {_OPTIONS}, {_DROPOUT}, {_INFERENCE}, "
@@ -117,8 +122,9 @@ _DECODE = CustomOp(
 _APPEND_AND_DECODE = CustomOp(
     "attention_append_and_decode",
     "(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor k, Tensor v, "
-    f"{_CACHE}, {_SCORES}, {_SERVING}, {_APPENDING}) -> (Tensor, Tensor)",
-    _with_objects(_run_decode),
+    f"{_CACHE}, {_SCORES}, {_SERVING}, {_APPENDING}, Tensor(c!)? token_scales=None) "
+    "-> (Tensor, Tensor)",
+    _with_objects(_run_append),
     _allocate_results,
     attention_rules.CACHED,
 )
@@ -208,6 +214,18 @@ def _check_heads(arguments: Arguments, name: str, rank: int | None = None) -> Te
     return x
 
 
+def _fill_rotary_part(arguments: Arguments, keys: str, values: str) -> Arguments:
+    """MLA may have None for q and k, where a schema has tensors without channels."""
+    qv = arguments["qv"]
+    if not (isinstance(qv, Tensor) and arguments["q"] is None and arguments[keys] is None):
+        return arguments
+    like = {"q": qv, keys: arguments[values]}
+    if keys != "k" and arguments["k"] is None:
+        like["k"] = arguments["v"]
+    empty = {n: qv.new_empty((*x.shape[:-1], 0)) for n, x in like.items() if isinstance(x, Tensor)}
+    return arguments | empty
+
+
 def _for_schema(arguments: Arguments, values: str = "v", differentiable: bool = False) -> Arguments:
     """Puts an op's arguments in the forms that a schema has."""
     q = _check_heads(arguments, "q", 4 if arguments["cu_seqlens_q"] is None else 3)
@@ -253,7 +271,7 @@ def _call_forward(op: CustomOp, arguments: Arguments) -> Tensor | tuple[Tensor, 
 
 def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     unpacked = {"cu_seqlens_q": None, "cu_seqlens_k": None, "page_table": None, "block_table": None}
-    arguments = unpacked | arguments
+    arguments = unpacked | _fill_rotary_part(arguments, "k", "v")
     table = choose_alias(
         "block_table", arguments["block_table"], "page_table", arguments["page_table"]
     )
@@ -276,11 +294,15 @@ def _attend_backward(arguments: Arguments) -> tuple[Tensor, ...]:
 
 def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     refuse_gradients("flash_attn_with_kvcache", arguments)
-    arguments = _for_schema(arguments, "v_cache")
+    arguments = _for_schema(_fill_rotary_part(arguments, "k_cache", "v_cache"), "v_cache")
     lengths = arguments["cache_seqlens"]
     arguments["cache_seqlens"] = lengths if isinstance(lengths, Tensor) else None
     arguments["cache_length"] = None if isinstance(lengths, Tensor) else lengths
     if arguments["k"] is not None or arguments["v"] is not None:
+        scales = arguments["v_descale"]
+        arguments["token_scales"] = None
+        if isinstance(scales, Tensor) and scales.ndim > 2:
+            arguments |= {"token_scales": scales, "v_descale": None}
         return _call_forward(_APPEND_AND_DECODE, arguments)
     refuse_without_new_keys(arguments)
     return _call_forward(_DECODE, arguments)
