@@ -84,9 +84,13 @@ def differentiate(
         shared_ds = tr.ring(2, ds=tr.tile(dtype, BN, bm))
         out = tr.shared(tr.tile(dtype, WARPGROUPS, ROWS, max(d, value_d)))
 
-    with tr.role("load", warps=1, registers=config.registers.others):
+    # One warp would lack the registers for the addresses of all four tensors of a packed batch.
+    with tr.role("keys", warps=1, registers=config.registers.others):
         for job in bwd.work:
             keys_values.send(*bwd.select_tiles(job, BN, job.tile))
+
+    with tr.role("load", warps=1, registers=config.registers.others):
+        for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
             m = blocks.high
             for number in blocks.downwards():
