@@ -53,6 +53,7 @@ nav:
       - quantized.md
       - grouped.md
       - attention.md
+      - attention-masks.md
       - serving.md
       - attention-decode.md
       - attention-backward.md
