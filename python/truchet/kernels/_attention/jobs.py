@@ -116,6 +116,8 @@ class Tiling:
     """So many heads of a group count as one. A job's `head` is then the number of such a set."""
     ctas: int = 1
     """The CTAs of a cluster, which all get each job."""
+    fetcher: str = "load"
+    """The role that draws tickets."""
 
     def __post_init__(self) -> None:
         q, k, offsets = self.q, self.k, self.offsets
@@ -187,7 +189,7 @@ class Tiling:
             return locate(number // self.ctas)
 
         if self.is_uneven or self._cu_q is not None or self._is_shortened or self.pack > 1:
-            work = tr.persistent(count, cluster=self.ctas, order="ticket", fetched_by="load")
+            work = tr.persistent(count, cluster=self.ctas, order="ticket", fetched_by=self.fetcher)
             return work.select(locate_cluster)
         return tr.persistent(count, cluster=self.ctas).map(lambda n: locate_cluster(n)[1])
 
@@ -200,9 +202,6 @@ def list_query_jobs(
     rows: int,
     is_uneven: bool,
     query_lengths: tr.Tensor | None = None,
-    ctas: int = 1,
 ) -> tr.Work[Job]:
-    tiling = Tiling(
-        q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths, ctas=ctas
-    )
+    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths)
     return tiling.hand_out(tiling.locate)

@@ -45,7 +45,9 @@ class Sequences:
             "a mask that depends on the head, or that has empty blocks, needs pack to be 1"
         )
 
-    def list_jobs(self, mask: Mask, *, rows: int, ctas: int = 1) -> tr.Work[Job]:
+    def list_jobs(
+        self, mask: Mask, *, rows: int, ctas: int = 1, fetcher: str = "load"
+    ) -> tr.Work[Job]:
         tiling = Tiling(
             self.q,
             self.cache.k,
@@ -56,6 +58,7 @@ class Sequences:
             query_lengths=self.query_lengths,
             cache=self.cache,
             ctas=ctas,
+            fetcher=fetcher,
         )
         if self.pack > 1:
             return list_packed_jobs(tiling, self.pack)
