@@ -33,11 +33,11 @@ class Heads:
         return self.info.shape[-1]
 
     def make_addressable(self) -> Array:
-        make = make_dense_copy if self.is_gathered_pool and self._has_gaps() else make_addressable
+        make = make_dense_copy if self.is_gathered_pool and self.has_gaps() else make_addressable
         addressable: Array = make(self.tensor, self.info)
         return addressable
 
-    def _has_gaps(self) -> bool:
+    def has_gaps(self) -> bool:
         """Whether a page does not start where the one before it ends."""
         (pages, page, *_), (page_stride, slot_stride, *_) = self.info.shape, self.info.strides
         return pages > 1 and page > 1 and page_stride != page * slot_stride

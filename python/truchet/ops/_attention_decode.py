@@ -102,7 +102,7 @@ def flash_attn_with_kvcache(
         page_table: `[B, pages of a sequence]` in i32. Pages may have any size.
         block_table: Another name for `page_table`.
         cu_seqlens_q: `[B + 1]` in i32: where each sequence's queries start, and the last ones end.
-        max_seqlen_q: A hint, on which no result depends.
+        max_seqlen_q: A hint for the choice of a kernel. A wrong one changes only the rounding.
         cu_seqlens_k_new: Like `cu_seqlens_q`, for `k` and `v`, which are then `[total, Hk, D]`.
         rotary_cos: `[positions, rotary dim / 2]`. With it, the first channels of `k` and of a copy
             of `q` are rotated. Queries advance in position only under a mask, such as `causal`.

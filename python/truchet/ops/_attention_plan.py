@@ -18,6 +18,7 @@ _FEW_JOBS = 64
 """They leave half of the SMs idle, unless their keys are split."""
 _MANY_KEYS = 2048
 """Fewer are not worth splitting."""
+_FEWEST_KEYS_PER_COPY = 16
 
 
 def _round_up(count: int) -> int:
@@ -78,6 +79,14 @@ def _choose_pack(call: Call) -> int:
     return min(_round_up(group), MOST_PACKED) if can_pack(call.scores.mask) else 1
 
 
+def _prefers_gathers(call: Call) -> bool:
+    """Whether one warp could not issue the forward pass's TMA copies fast enough."""
+    page = call.sequences.page
+    if page is None or call.k.is_gathered_pool or page % _FEWEST_KEYS_PER_COPY == 0:
+        return False
+    return not (call.k.has_gaps() or call.v.has_gaps())
+
+
 def _launch(call: Call, out: Array, lse: Array | None) -> None:
     operands = [x.make_addressable() for x in (call.q, call.k, call.v)]
     scale, mask, score = call.scores
@@ -86,6 +95,8 @@ def _launch(call: Call, out: Array, lse: Array | None) -> None:
     if not _suits_decoding(call):
         if (pack := _choose_pack(call)) > 1:
             options["pack"] = pack
+        if _prefers_gathers(call):
+            options["gather"] = True
         kernels.attention(*operands, out, lse, scale, **options)
         return
     if call.sequences.lengths is None:

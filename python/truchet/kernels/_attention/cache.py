@@ -41,6 +41,8 @@ class Cache:
     """The row of each sequence."""
     page: int | None = None
     """The slots of a page. Only reading needs it at compile time."""
+    prefers_gathers: bool = False
+    """Whether pages are gathered even where TMA could load them."""
     left_pads: tr.Tensor | None = None
     """So many of a sequence's slots come before its key 0."""
     offsets: tr.Tensor | None = None
@@ -53,6 +55,8 @@ class Cache:
 
     @property
     def is_gathered(self) -> bool:
+        if self.prefers_gathers and self.page is not None:
+            return True
         return needs_gathers(self.page, has_left_pads=self.left_pads is not None)
 
     @property

@@ -43,6 +43,7 @@ def attention(
     left_pads: tr.Tensor | None = None,
     *,
     page: int | None = None,
+    gather: bool = False,
     pack: int = 1,
     mask: Mask = NO_MASK,
     score: ScoreMod | None = None,
@@ -61,8 +62,9 @@ def attention(
 
     Sequence b uses its first `query_lengths[b]` queries, and the keys of k[rows[b]] from
     `left_pads[b]` up to `lengths[b] + more`. With a `table`, those are in the pages
-    `table[rows[b]]` of k[pages,page,Hk,D]. Without `cu_k`, `cu_q` packs only the queries. Where a
-    sequence has too few queries left for a job, `pack` heads of a group share its rows.
+    `table[rows[b]]` of k[pages,page,Hk,D]. With `gather`, TMA is not used for them. Without
+    `cu_k`, `cu_q` packs only the queries. Where a sequence has too few queries left for a job,
+    `pack` heads of a group share its rows.
 
     `sinks[H]` are logits that join each row's sum. `mask` and `score` can read the tensors `aux`.
     With a `seed[2]`, which holds a seed and an offset, weights are dropped at the rate `dropout`.
@@ -79,6 +81,7 @@ def attention(
         table=table,
         rows=rows,
         page=page,
+        prefers_gathers=gather,
         left_pads=left_pads,
         offsets=cu_k,
     )
