@@ -23,8 +23,14 @@ import math
 
 import truchet as tr
 from truchet.kernels._attention.batch import Batch
+from truchet.kernels._attention.blackwell_config import (
+    BN,
+    ROWS,
+    S_BUFFERS,
+    choose_config,
+    choose_polynomial_groups,
+)
 from truchet.kernels._attention.blackwell_operands import CONVERTING_WARPS, Operands
-from truchet.kernels._attention.blackwell_config import BN, ROWS, S_BUFFERS, choose_config
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import find_boost
 from truchet.kernels._attention.exp2 import mixed_exp2
@@ -43,8 +49,6 @@ O_STRIP = 16
 """The columns of O that are in registers at a time."""
 NO_STEP = -1
 """Comes before a CTA's first block."""
-SLOW_EXP2_TARGETS = ("sm_100a", "sm_100f")
-"""From sm_103 the special function unit is twice as fast."""
 
 
 def score_whole_rows(
@@ -78,12 +82,13 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     shapes, tiles, registers = config.shapes, config.tiles, config.registers
     depth, width, ctas = shapes.depth, shapes.width, shapes.ctas
     job_rows = ctas * config.bm
-    # Wider heads' products take long enough to hide the exponentials.
-    is_bound_by_exp2 = depth + width <= 256 and tr.target().name in SLOW_EXP2_TARGETS
+    polynomial_groups = choose_polynomial_groups(shapes)
     threshold = E4M3_RESCALE_THRESHOLD if shapes.pv_dtype == tr.e4m3 else RESCALE_THRESHOLD
     boost = max(find_boost(shapes.pv_dtype) - threshold, 0)
 
-    work = batch.sequences.list_jobs(scoring.mask, rows=job_rows, ctas=ctas)
+    # The role that converts takes the last spare warps.
+    fetcher = "load" if shapes.is_converted else "fetch"
+    work = batch.sequences.list_jobs(scoring.mask, rows=job_rows, ctas=ctas, fetcher=fetcher)
     operands = Operands(batch, config)
     scores = tr.ring(
         S_BUFFERS // tiles,
@@ -126,7 +131,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
             scales.x[:] = rescale
             scales.release()
         exponents = softmax.subtract_max(s)
-        p = mixed_exp2(exponents) if is_bound_by_exp2 else tr.exp2(exponents)
+        p = mixed_exp2(exponents, polynomial_groups) if polynomial_groups else tr.exp2(exponents)
         softmax = softmax.update_sum(p)
         weights = scoring.drop(p, sequence, first_query, n * BN).to(shapes.pv_dtype)
         with select_weights(t).consume(visit=1) as stage:
@@ -168,17 +173,24 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
 
     def store(job: Job, t: int) -> None:
         factor = row_scales[t].receive()[:, None]
-        parts = tr.cdiv(shapes.dv, SWIZZLE_COLUMNS)
         acc = accumulators[t].consume()
-        for part in range(parts):
-            first = part * SWIZZLE_COLUMNS
-            buffer = out[(t * parts + part) % config.out_buffers]
-            for c in range(0, min(SWIZZLE_COLUMNS, width - first), O_STRIP):
-                strip = tr.load(acc.o[:, first + c : first + c + O_STRIP]) * factor
-                buffer[:, c : c + O_STRIP] = strip.to(buffer.dtype)
-            if part == parts - 1:
+
+        def normalize(c: int) -> tr.Tile:
+            strip = tr.load(acc.o[:, c : c + O_STRIP])
+            if c + O_STRIP >= shapes.dv:
                 acc.release()
-            job.store_output(buffer, batch.o, config.find_tile(job, t), part)
+            return (strip * factor).to(out.dtype)
+
+        # With all of O in registers, the next PV need not wait for the stores.
+        columns = range(0, shapes.dv, O_STRIP)
+        early = {c: normalize(c) for c in columns} if config.holds_output else {}
+        parts = tr.cdiv(shapes.dv, SWIZZLE_COLUMNS)
+        for c in columns:
+            part, first = divmod(c, SWIZZLE_COLUMNS)
+            buffer = out[(t * parts + part) % config.out_buffers]
+            buffer[:, first : first + O_STRIP] = early[c] if early else normalize(c)
+            if first + O_STRIP == SWIZZLE_COLUMNS or c == columns[-1]:
+                job.store_output(buffer, batch.o, config.find_tile(job, t), part)
 
     with tr.role("correct", registers=registers.correct):
         for job in work:
@@ -189,6 +201,9 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
             for t in range(tiles):
                 store(job, t)
 
+    # Few MMAs can be queued, so a wait between a QK and a PV may leave the tensor cores idle.
+    takes_values_early = config.v_stages > 1
+
     def pv(t: int, value: tr.Stage, step: tr.Int) -> None:
         with select_weights(t).consume() as stage:
             if step != NO_STEP:
@@ -198,6 +213,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     def multiply(held: list[tr.Stage], earlier_step: tr.Int, *, is_last: bool) -> list[tr.Stage]:
         """QK for a block, and PV for the one before. Takes the job's Q, unless it is `held`."""
         key = operands.keys.consume()
+        if takes_values_early:
+            value = operands.values.consume()
         query = []
         for t in range(tiles):
             query.append(held[t] if held else operands.queries[t].consume())
@@ -208,7 +225,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                 query[t].release()
             if t == tiles - 1:
                 key.release()
-            if t == 0:
+            if t == 0 and not takes_values_early:
                 value = operands.values.consume()
             pv(t, value, earlier_step)
         value.release()
@@ -245,3 +262,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
             operands.values.produce().release()
             for job in work:
                 operands.convert(find_blocks(job))
+    else:
+        with tr.role("fetch", warps=1, registers=registers.others):
+            for job in work:
+                operands.look_ahead(job)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes
 from truchet.kernels._attention.config import BaseConfig, Knobs
+from truchet.kernels._attention.exp2 import MORE_POLYNOMIAL_GROUPS, POLYNOMIAL_GROUPS
 from truchet.kernels._attention.hardware import (
     OPERAND_BYTES,
     SWIZZLE_BYTES,
@@ -31,6 +32,12 @@ OUT_BUFFER_BYTES = ROWS * SWIZZLE_COLUMNS * OPERAND_BYTES
 DOUBLE_BUFFERED = 4
 """The stages with which both K and V have two."""
 MOST_STAGES = 8
+WORKING_REGISTERS = 56
+"""What the role that corrects needs for a strip of O, and everything else."""
+SLOW_EXP2_TARGETS = ("sm_100a", "sm_100f")
+"""From sm_103 the special function unit is twice as fast."""
+BALANCED_BYTES = 512
+"""If a row of K and one of V have so many, their products take as long as the exponentials."""
 
 
 class Registers(NamedTuple):
@@ -39,7 +46,11 @@ class Registers(NamedTuple):
     others: int
 
 
-REGISTERS = Registers(softmax=200, correct=56, others=56)
+REGISTERS = {
+    1: Registers(softmax=208, correct=208, others=88),
+    2: Registers(softmax=200, correct=56, others=56),
+}
+"""For each number of tiles."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +136,11 @@ class Config(BaseConfig[Registers]):
         spare = self.shapes.count_spare_bytes(self.tiles, self.stages)
         return 2 if spare >= 2 * OUT_BUFFER_BYTES else 1
 
+    @property
+    def holds_output(self) -> bool:
+        """Whether the role that corrects has registers for a whole row of O, in 16 bits."""
+        return self.registers.correct >= self.shapes.width // 2 + WORKING_REGISTERS
+
     def find_rank(self) -> tr.Int:
         """This CTA's place in its pair."""
         return tr.raw.block_id(0) % 2 if self.shapes.ctas == 2 else 0
@@ -136,6 +152,18 @@ class Config(BaseConfig[Registers]):
 
 def round_up(n: int, step: int) -> int:
     return tr.cdiv(n, step) * step
+
+
+def choose_polynomial_groups(shapes: Shapes) -> tuple[int, ...]:
+    """Which of a block's exponentials are taken off the special function unit."""
+    row_bytes = count_bytes(shapes.qk_dtype, shapes.depth + shapes.width)
+    if tr.target().name not in SLOW_EXP2_TARGETS or row_bytes > BALANCED_BYTES:
+        return ()
+    # Head dim 64 keeps the loop of 128, until a GPU has shown that a longer one is faster.
+    is_plain_64 = shapes.qk_dtype.bits == 16 and shapes.d == shapes.dv == 64
+    return (
+        POLYNOMIAL_GROUPS if row_bytes == BALANCED_BYTES or is_plain_64 else MORE_POLYNOMIAL_GROUPS
+    )
 
 
 def choose_config(batch: Batch, knobs: Knobs) -> Config:
@@ -156,5 +184,7 @@ def choose_config(batch: Batch, knobs: Knobs) -> Config:
     assert fitting, (
         f"head dims of {d} and {dv} leave no room for bm={tiles * ROWS} with ctas={shapes.ctas}"
     )
-    config = Config(bm=tiles * ROWS, bn=BN, stages=fitting[-1], registers=REGISTERS, shapes=shapes)
+    config = Config(
+        bm=tiles * ROWS, bn=BN, stages=fitting[-1], registers=REGISTERS[tiles], shapes=shapes
+    )
     return config.override(knobs)

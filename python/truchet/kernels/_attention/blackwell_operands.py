@@ -14,10 +14,13 @@ from truchet.library import Mask
 
 CONVERTING_WARPS = 2
 GATHERING_WARPS = 2
+WARNING_STEPS = 2
+"""The next job is fetched so many blocks before the last is loaded. Any earlier, and the jobs would
+be shared out less evenly."""
 
 
 class Operands:
-    """The load role fills the `_loaded` rings, and the MMAs read the others. They may be the same."""
+    """The load role fills the `_loaded` rings, and the MMAs read the others, often the same."""
 
     def __init__(self, batch: Batch, config: Config) -> None:
         self._batch, self._config = batch, config
@@ -32,6 +35,9 @@ class Operands:
             narrow_keys = tr.ring(config.k_stages, k=tr.tile(tr.e4m3, shapes.k_shape))
             narrow_values = tr.ring(config.v_stages, v=tr.tile(tr.e4m3, shapes.v_shape))
             self._loaded_keys, self._loaded_values = narrow_keys, narrow_values
+
+        nearly_loaded = None if shapes.is_converted else tr.ring(1)
+        self._nearly_loaded = nearly_loaded
 
         is_gathered = batch.sequences.cache.is_gathered
         self.load_warps = GATHERING_WARPS if is_gathered and not shapes.is_converted else 1
@@ -53,17 +59,34 @@ class Operands:
             with self._loaded_values.produce(lag=lag) as stage:
                 block.load(batch.v, stage.v, column=rank)
 
+        def warn(step: tr.Int) -> None:
+            if self._nearly_loaded is not None and step == warning_step:
+                self._nearly_loaded.produce().release()
+
         n = blocks.high - 1
+        warning_step = tr.min(blocks.low + WARNING_STEPS, n)
         send_keys(n)
+        warn(n)
         for t in range(config.tiles):
             with self.queries[t].produce() as stage:
                 job.load_queries(batch.q, config.find_tile(job, t), stage.q)
         for step in range(blocks.high - 2, blocks.low - 1, -1):
+            warn(step)
             following = blocks.find(step, n)
             send_keys(following, self._lag)
             send_values(n, self._lag)
             n = following
         send_values(n)
+
+    def look_ahead(self, job: Job) -> None:
+        """Brings a job's Q into L2, since it has no free buffer yet. Returns as the job nears its end."""
+        batch, config = self._batch, self._config
+        if batch.sequences.pack == 1:
+            q_tiles = job.select_queries(batch.q).tiled(*config.shapes.q_shape)
+            for t in range(config.tiles):
+                tr.prefetch(q_tiles[config.find_tile(job, t), 0])
+        assert self._nearly_loaded is not None
+        self._nearly_loaded.consume().release()
 
     def convert(self, blocks: KeyBlocks) -> None:
         """Those of a job, in the order in which they are loaded."""

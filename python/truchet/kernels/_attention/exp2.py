@@ -12,6 +12,8 @@ ROUNDER: float = 1.5 * 2**MANTISSA_BITS
 GROUP = 4
 POLYNOMIAL_GROUPS = (44, 60, 76, 92)
 """The first columns of the groups that get the polynomial: an eighth of a block's 128."""
+MORE_POLYNOMIAL_GROUPS = tuple(range(4, 128, 12))
+"""A third. It takes more instructions, and pays where the products are far shorter than the rest."""
 
 
 def polynomial_exp2(x: tr.Tile) -> tr.Tile:
@@ -24,7 +26,7 @@ def polynomial_exp2(x: tr.Tile) -> tr.Tile:
     return (y.bits() + (rounded.bits() << MANTISSA_BITS)).bits(tr.f32)
 
 
-def mixed_exp2(x: tr.Tile) -> tr.Tile:
+def mixed_exp2(x: tr.Tile, polynomial_groups: tuple[int, ...] = POLYNOMIAL_GROUPS) -> tr.Tile:
     """Shares a block between the special function unit and the polynomial.
 
     No NaN is lost: it makes its row's maximum NaN, and so reaches the columns that keep it.
@@ -32,5 +34,5 @@ def mixed_exp2(x: tr.Tile) -> tr.Tile:
     groups = []
     for first in range(0, x.shape[1], GROUP):
         group = x[:, first : first + GROUP]
-        groups.append(polynomial_exp2(group) if first in POLYNOMIAL_GROUPS else tr.exp2(group))
+        groups.append(polynomial_exp2(group) if first in polynomial_groups else tr.exp2(group))
     return tr.concat(groups, 1)
