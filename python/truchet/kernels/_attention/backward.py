@@ -21,11 +21,13 @@ from truchet.kernels._attention.backward_sweeps import (
 )
 from truchet.kernels._attention.backward_workspace import Workspace
 from truchet.kernels._attention.batch import WIDEST_HEAD, Batch
+from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, Scoring, check_sinks
+from truchet.kernels._attention.sequences import Sequences
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
@@ -94,7 +96,8 @@ def attention_backward(
     assert (sinks is None) == (dsinks is None), "the backward pass needs both sinks and dsinks"
     assert dsinks is None or dsinks.dtype == tr.f32, "dsinks must be f32"
     offsets = pair_offsets(cu_q, cu_k)
-    Batch(q, k, v, out, lse, offsets).check()
+    sequences = Sequences(q=q, cache=Cache(k=k, v=v, offsets=cu_k), cu_q=cu_q)
+    Batch(q, k, v, out, lse, sequences).check()
     tr.require_shape(dout, out.shape)
     tr.require_shape(dlse, lse.shape)
     tr.require_shape(dq, q.shape)

@@ -1,13 +1,10 @@
 """The tensors that the attention kernels take, and what they require of their shapes and types."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.descales import NO_DESCALES, Descales
 from truchet.kernels._attention.hardware import VECTOR_BYTES
-from truchet.kernels._attention.jobs import Offsets
 from truchet.kernels._attention.sequences import Sequences
 
 WIDEST_HEAD = 256
@@ -63,34 +60,22 @@ def check_heads(
 
 @dataclass(frozen=True)
 class Batch:
-    """Attention's tensors. The batch is padded, or with `offsets` packed."""
+    """Attention's tensors, and where each sequence lies in them."""
 
     q: tr.Tensor
     k: tr.Tensor
     v: tr.Tensor
     o: tr.Tensor
     lse: tr.Tensor | None
-    offsets: Offsets | None
+    sequences: Sequences
     descales: Descales = NO_DESCALES
-    served: Sequences | None = None
-    """In place of `offsets`, where sequences have lengths of their own or lie in a cache."""
-
-    @property
-    def sequences(self) -> Sequences:
-        if self.served is not None:
-            return self.served
-        cu_q, cu_k = self.offsets or (None, None)
-        return Sequences(q=self.q, cache=Cache(k=self.k, v=self.v, offsets=cu_k), cu_q=cu_q)
-
-    def __iter__(self) -> Iterator[tr.Tensor | Offsets | None]:
-        return iter((self.q, self.k, self.v, self.o, self.lse, self.offsets))
 
     def check(self) -> None:
         sequences = self.sequences
-        assert sequences.cache.offsets is None or sequences.cu_q is not None, (
-            "a packed batch needs both cu_q and cu_k"
-        )
         rank = 4 if sequences.cu_q is None else 3
+        if sequences.cache.offsets is not None or len(self.k.shape) == rank == 3:
+            is_paired = sequences.cu_q is not None and sequences.cache.offsets is not None
+            assert is_paired, "a packed batch needs both cu_q and cu_k"
         check_heads(self.q, self.k, self.v, self.o, self.lse, rank=rank)
         sequences.check()
         self.descales.check(sequences.count, self.k.shape[-2])

@@ -7,7 +7,6 @@ from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import Descales
 from truchet.kernels._attention.dropout import Dropout
-from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring, check_sinks
 from truchet.kernels._attention.sequences import Sequences
 from truchet.kernels._targets import ALL_TARGETS
@@ -86,8 +85,7 @@ def attention(
         offsets=cu_k,
     )
     sequences = Sequences(q=q, cache=cache, cu_q=cu_q, query_lengths=query_lengths, pack=pack)
-    offsets = None if cu_k is None else pair_offsets(cu_q, cu_k)
-    batch = Batch(q, k, v, o, lse, offsets, descales, sequences)
+    batch = Batch(q, k, v, o, lse, sequences, descales)
     batch.check()
     check_sinks(sinks, q.shape[-2])
     scoring = Scoring(
