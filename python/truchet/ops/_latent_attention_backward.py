@@ -9,6 +9,7 @@ from truchet.kernels._latent.recompute import CHUNK, MOST_WIDTH, VECTORS, round_
 from truchet.kernels._latent.slots import BLOCK
 from truchet.ops._attention_arguments import Heads
 from truchet.ops._attention_call import Call
+from truchet.ops._attention_scores import make_row_major
 
 SCRATCH_BYTES = 2**29
 """What P and dS may take at a time. With 128 heads and 2,048 keys, that is 512 queries."""
@@ -60,6 +61,8 @@ def differentiate(
     scale, mask, score = call.scores
     options = call.sequences.list_arguments() | call.weighing.list_arguments()
     options |= {"indices": call.indices, "dsinks": dsinks, "mask": mask, "score": score}
+    if call.weighing.aux:
+        options["aux"] = tuple(map(make_row_major, call.weighing.aux))
     slab = _count_slab(call)
     # Even without queries, one call must clear the keys' gradients.
     for first in range(0, max(math.prod(call.q.info.shape[:-2]), 1), slab):

@@ -24,6 +24,9 @@ class Call:
     query_lengths: np.ndarray
     scale: float
     causal: bool
+    softcap: float = 0.0
+    keep: np.ndarray | None = None
+    """[B, H, Lq, Lk]"""
 
 
 def draw(
@@ -95,6 +98,12 @@ def evaluate(x: Call, dtype="f8") -> dict[str, np.ndarray]:
         v = x.v[b, j, head]
         s = rounded(sum(getattr(x, a)[b, t, own] @ getattr(x, c)[b, j, head].T for a, c in pairs))
         s = rounded(s * x.scale)
+        slope = 1.0
+        if x.softcap:
+            s = rounded(x.softcap * np.tanh(s / x.softcap))
+            slope = 1 - (s / x.softcap) ** 2
+        if x.keep is not None:
+            s = np.where(x.keep[b, own, t][:, j], s, -np.inf)
         sinks = np.full(group, -np.inf) if x.sinks is None else x.sinks[own].astype("f8")
         lse = np.logaddexp.reduce(np.c_[s, sinks], 1)
         results["lse"][b, own, t] = lse
@@ -102,11 +111,11 @@ def evaluate(x: Call, dtype="f8") -> dict[str, np.ndarray]:
             continue
         p = rounded(np.exp(s - lse[:, None]))
         results["out"][b, t, own] = rounded(p @ v)
-        results["target"][b, t, is_seen] = p.sum(0) / p.sum()
+        results["target"][b, t, is_seen] = p.sum(0) / (p.sum() or 1)
 
         dp = rounded(x.dout[b, t, own] @ v.T)
         delta = (p * dp).sum(1) - x.dlse[b, own, t]
-        ds = rounded(rounded(p * (dp - delta[:, None])) * x.scale)
+        ds = rounded(rounded(p * (dp - delta[:, None])) * slope * x.scale)
         np.add.at(results["dv"][b, :, head], j, p.T @ x.dout[b, t, own])
         for a, c in pairs:
             results[f"d{a}"][b, t, own] = ds @ getattr(x, c)[b, j, head]

@@ -6,13 +6,17 @@ then summed over all the heads before atomics add it, which is the costliest ste
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import truchet as tr
-from truchet.kernels._attention.aux_tensors import MaskWithTensors, ScoreModWithTensors
 from truchet.kernels._attention.backward_sweeps import DifferentiableScoreMod
 from truchet.kernels._attention.jobs import pair_offsets
-from truchet.kernels._attention.scoring import NO_MASK, check_sinks
-from truchet.kernels._latent.backward_products import Part, differentiate
+from truchet.kernels._attention.scoring import NO_MASK, Scoring, check_sinks
+from truchet.kernels._latent.backward_products import (
+    Part,
+    differentiate_in_registers,
+    differentiate_in_tensor_memory,
+)
 from truchet.kernels._latent.backward_sums import KeySums
 from truchet.kernels._latent.backward_weights import Weights
 from truchet.kernels._latent.recompute import CHUNK, Operands, round_up
@@ -20,6 +24,7 @@ from truchet.kernels._latent.slots import ALL_QUERIES, Selection, Slots
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
+SCHEDULES = {"wgmma": differentiate_in_registers, "tcgen05": differentiate_in_tensor_memory}
 _MATRICES = ("q", "qv", "k", "v", "out", "dout", "dq", "dqv", "dk", "dv", "sums")
 EXAMPLE = {
     **dict.fromkeys(("q", "dq"), "bf16[1,3,128,64]"),
@@ -63,6 +68,7 @@ def latent_attention_backward(
     sinks: tr.Tensor | None = None,
     dsinks: tr.Tensor | None = None,
     aux: tuple[tr.Tensor, ...] | None = None,
+    alibi_slopes: tr.Tensor | None = None,
     first: int = 0,
     count: int = ALL_QUERIES,
     *,
@@ -99,14 +105,14 @@ def latent_attention_backward(
     tr.require_shape(sums, (*v.shape[:-1], v_columns + k_columns))
     tr.require(first >= 0, "first must not be negative")
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
-    if aux:
-        mask = MaskWithTensors(mask, aux)
-        score = None if score is None else ScoreModWithTensors(score, aux)
+    scoring = Scoring(scale=scale, mask=mask, score_mod=score).with_tensors(aux, alibi_slopes)
+    score = cast(DifferentiableScoreMod | None, scoring.score_mod)
 
-    selection = Selection(indices, mask, offsets, lengths, query_lengths)
+    selection = Selection(indices, scoring.mask, offsets, lengths, query_lengths)
     slots = Slots(queries, v, selection, first, count)
     key_sums = KeySums(sums, slots, is_fixed_point=deterministic)
     weights = Weights(operands, dout, slots, key_sums, scale, score)
+    differentiate = SCHEDULES[tr.target().mma]
     launches: list[Callable[[], None]] = [
         key_sums.clear,
         lambda: weights.prepare(out, lse, dlse),

@@ -10,11 +10,13 @@ import truchet as tr
 from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS
 from truchet.kernels._indexer.backward_sums import get_factors
 from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE, invert_power
-from truchet.kernels._latent.recompute import CHUNK
+from truchet.kernels._latent.recompute import CHUNK, Result, read_columns
 from truchet.kernels._latent.slots import Group, Slots, as_batch
 
 ROWS = WARPGROUP_ROWS
 """The keys of one product."""
+STRIP = 32
+"""The columns that are added at once."""
 
 
 class KeySums:
@@ -63,19 +65,22 @@ class KeySums:
         slots = tr.f32(tr.max(self.slots.queries, 1)) * tr.f32(tr.max(self.slots.count, 1))
         return 2.0**58 * invert_power(slots)
 
-    def add(self, group: Group, rows: tr.Tile, column: tr.Int, terms: tr.Tile) -> None:
+    def add(self, group: Group, rows: tr.Tile, column: tr.Int, product: Result) -> None:
         """Adds a product to the columns from `column` on."""
-        width = terms.shape[1]
-        if self.is_fixed_point:
-            factors = get_factors(tr.load(group.select_keys(self.bounds)[rows]))
-            terms = (terms * factors[:, None] * self._get_headroom()).to(tr.i64)
-            # The first columns of the lanes' pairs come together, and then the second.
-            terms = terms.reshape(ROWS, -1, LANES_PER_ROW, 2).permute(0, 1, 3, 2)
-        else:
-            # Two of a lane's pairs come together.
-            terms = terms.reshape(ROWS, -1, 2, LANES_PER_ROW, 2).permute(0, 1, 3, 2, 4)
         sums = group.select_keys(self.integers if self.is_fixed_point else self.floats)
-        tr.atomic("add", sums[rows, column : column + width], terms.reshape(ROWS, width))
+        if self.is_fixed_point:
+            factors = get_factors(tr.load(group.select_keys(self.bounds)[rows]))[:, None]
+        for first in range(0, product.shape[1], STRIP):
+            terms = read_columns(product, first, STRIP)
+            if self.is_fixed_point:
+                terms = (terms * factors * self._get_headroom()).to(tr.i64)
+                # The first columns of the lanes' pairs come together, and then the second.
+                terms = terms.reshape(ROWS, -1, LANES_PER_ROW, 2).permute(0, 1, 3, 2)
+            else:
+                # Two of a lane's pairs come together.
+                terms = terms.reshape(ROWS, -1, 2, LANES_PER_ROW, 2).permute(0, 1, 3, 2, 4)
+            start = column + first
+            tr.atomic("add", sums[rows, start : start + STRIP], terms.reshape(ROWS, STRIP))
 
     def finish(self, gradients: list[tr.Tensor]) -> None:
         """A launch that rounds the sums after the last slab, and folds in any slab's integers."""
@@ -90,7 +95,7 @@ class KeySums:
             return x.permute(0, 1, 3, 2, 4).reshape(ROWS, CHUNK)
 
         def fold_integers(n: tr.Int) -> tr.Tile:
-            bounds = tr.load(self.bounds[batch, :, head].tiled(ROWS)[tile])
+            bounds = tr.convert(tr.load(self.bounds[batch, :, head].tiled(ROWS)[tile]))
             # Integers cannot carry a term that was not finite, but its bound does.
             units = tr.where(bounds < INFINITY, invert_power(get_factors(bounds)), math.nan)
             x = tr.load(select(self.integers, n)).to(tr.f32) * invert_power(self._get_headroom())

@@ -21,8 +21,13 @@ CHUNK = SWIZZLE_COLUMNS
 """The columns of the keys that are gathered together."""
 MOST_WIDTH = 576
 """Shared memory holds vectors of so many elements."""
+BLOCK_STAGES = 3
+"""Those of the ring that holds each block's rows."""
 STRIP = 32
 """The heads whose products are in registers at once."""
+
+Result = tr.Tile | tr.Tensor
+"""Of an MMA, in registers or in tensor memory."""
 
 
 def round_up(x: tr.Int, multiple: int) -> int:
@@ -90,10 +95,15 @@ def to_exponent(lse: tr.Tile, is_used: tr.Tile) -> tr.Tile:
     return tr.where(is_used & (lse != -math.inf), lse * LOG2E, math.inf)
 
 
-class Products(NamedTuple):
-    """Those of one tile of slots, in registers or in tensor memory. The scores come first."""
+def read_columns(x: Result, first: int, count: int) -> tr.Tile:
+    columns = slice(first, first + count)
+    return tr.load(x[:, columns]) if isinstance(x, tr.Tensor) else x[:, columns]
 
-    values: tr.Accumulator | tr.Tensor
+
+class Products(NamedTuple):
+    """Those of one tile of slots. The scores come first."""
+
+    values: Result
     group: Group
     part: tr.Int
     """Of the group's heads."""
@@ -103,9 +113,7 @@ class Products(NamedTuple):
 
     def read(self, first: int) -> tr.Tile:
         """A strip of the columns."""
-        if isinstance(self.values, tr.Tensor):
-            return tr.load(self.values[:, first : first + STRIP])
-        return self.values[:, first : first + STRIP]
+        return read_columns(self.values, first, STRIP)
 
 
 class Recomputation(ABC):
@@ -157,7 +165,7 @@ class Recomputation(ABC):
         place = slots.find_place(products.group)
         first_head = products.group.head * slots.heads + products.part * self.heads + first
         sequence = replace(place.sequence, head=first_head + tr.arange(STRIP)[None, :])
-        i, j = tr.full((1, 1), place.position), tr.max(rows - place.first_key, 0)
+        i, j = tr.full(rows.shape, place.position), tr.max(rows - place.first_key, 0)
         is_seen &= exponents != math.inf
         if not slots.is_masked:
             is_seen &= slots.selection.mask.keep(sequence, i, j)
@@ -178,9 +186,12 @@ class Recomputation(ABC):
         # All the terms have equally many factors.
         vectors = self.heads * len(self.terms[0].factors)
         self.chunks = [Chunk(term, n) for term in self.terms for n in range(term.chunks)]
-        stages = min(stages, len(self.chunks))
+        self.stages = stages = min(stages, len(self.chunks))
         self.vectors = tr.ring(1, x=tr.tile(dtype, len(self.chunks), vectors, CHUNK))
-        self.job_stats = tr.ring(2, x=tr.tile(tr.f32, self.stats.shape[2], self.heads))
+        self.job_stats = tr.ring(1, x=tr.tile(tr.f32, self.stats.shape[2], self.heads))
+        gatherers = [f"gather{stage}" for stage in range(stages)]
+        path = "rows", ("math", *gatherers)
+        self.blocks = tr.ring(BLOCK_STAGES, path=path, rows=tr.tile(tr.i32, BLOCK))
         keys = tr.ring(1, copies=stages, x=tr.tile(dtype, BLOCK, CHUNK))
         self.rings = [keys[n % stages] for n in range(len(self.chunks))]
         """That of each chunk."""
@@ -190,9 +201,14 @@ class Recomputation(ABC):
                 self._load(group, part)
             tr.launch_dependents()
 
+        with tr.role("rows", warps=1):
+            for group, _ in self.work:
+                for block in range(*slots.find_span(group)):
+                    self.blocks.send(slots.select_rows(group)[block])
+
         # A warp waits for its own gathers, so each stage has warps that no other holds up.
-        for stage in range(stages):
-            with tr.role(f"gather{stage}", warps=2):
+        for stage, name in enumerate(gatherers):
+            with tr.role(name, warps=2):
                 for group, _ in self.work:
                     self._gather(group, self.chunks[stage::stages], keys[stage])
 
@@ -202,8 +218,6 @@ class Recomputation(ABC):
             self._multiply_in_registers()
 
     def _load(self, group: Group, part: tr.Int) -> None:
-        stats = self.stats[group.index, group.head]
-        self.job_stats.send(stats.tiled(stats.shape[0], self.heads)[0, part])
         with self.vectors.produce() as stage:
             for number, (term, n) in enumerate(self.chunks):
                 places = stage.x[number].tiled(self.heads, CHUNK)
@@ -213,16 +227,21 @@ class Recomputation(ABC):
                     else:
                         tiles = group.select_heads(factor).tiled(self.heads, CHUNK)
                         tr.copy(tiles[part, n], places[place, 0])
+        stats = self.stats[group.index, group.head]
+        self.job_stats.send(stats.tiled(stats.shape[0], self.heads)[0, part])
 
     def _gather(self, group: Group, chunks: list[Chunk], ring: tr.Ring) -> None:
         slots = self.slots
-        start, end = slots.find_span(group)
-        for block in range(start, end):
-            rows = slots.load_rows(group, block)
-            for term, n in chunks:
-                keys = group.select_keys(as_batch(term.keys, is_packed=slots.is_packed))
-                with ring.produce() as stage:
-                    tr.copy(keys[rows, n * CHUNK : (n + 1) * CHUNK], stage.x)
+        for _ in range(*slots.find_span(group)):
+            with self.blocks.consume() as block:
+                for term, first in chunks:
+                    # A term's chunks are one loop, so that its addresses alone are in registers.
+                    if first < self.stages:
+                        keys = group.select_keys(as_batch(term.keys, is_packed=slots.is_packed))
+                        rows = tr.load(block.rows)
+                        for n in tr.range(first, term.chunks, self.stages):
+                            with ring.produce() as stage:
+                                tr.copy(keys[rows, n * CHUNK : n * CHUNK + CHUNK], stage.x)
 
     def _get_columns(self, term: Term) -> slice:
         return slice(term.first, term.first + self.heads * len(term.factors))
@@ -250,7 +269,8 @@ class Recomputation(ABC):
                 with self.job_stats.consume() as stats, self.vectors.consume() as vectors:
                     for block in range(start, end):
                         tile = block * warpgroups + me
-                        rows = self.slots.load_rows(group, tile, self.rows)
+                        with self.blocks.consume() as stage:
+                            rows = tr.load(stage.rows.tiled(self.rows)[me])
                         acc = multiply(vectors.x, me)
                         self.finish(Products(acc, group, part, tile, rows), stats.x, me)
 
@@ -277,6 +297,6 @@ class Recomputation(ABC):
                 start, end = self.slots.find_span(group)
                 with self.job_stats.consume() as stats:
                     for block in range(start, end):
-                        rows = self.slots.load_rows(group, block)
+                        rows = self.blocks.receive()
                         with results.consume() as result:
                             self.finish(Products(result.x, group, part, block, rows), stats.x, me)

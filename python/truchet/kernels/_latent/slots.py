@@ -131,7 +131,7 @@ class Slots:
         self.count = self.key_rows if indices is None else indices.shape[-1]
         """Those of a query."""
         self.blocks = tr.max(tr.cdiv(self.count, BLOCK), 1)
-        self._rows = tr.workspace(tr.i32, self.queries, self.key_heads, self.blocks * BLOCK)
+        self._rows = tr.workspace(tr.i32, self.queries, self.key_heads, self.blocks, BLOCK)
         self._spans = tr.workspace(tr.i32, self.queries, self.key_heads, 2)
 
     @property
@@ -177,21 +177,18 @@ class Slots:
                 i = tr.full((1, 1), place.position)
                 is_kept = self.selection.mask.keep(sequence, i, tr.max(j, 0)[None, :])
                 is_seen = (is_seen[None, :] & is_kept).reshape(BLOCK)
-            tr.copy(tr.where(is_seen, place.first_key + j, NO_KEY), self._select_rows(group, n))
+            tr.copy(tr.where(is_seen, place.first_key + j, NO_KEY), self.select_rows(group)[n])
             low = tr.where(is_seen, tr.min(low, n), low)
             high = tr.where(is_seen, n + 1, high)
         end = high.max()
         self._spans[group.index, group.head, 0] = tr.min(low.min(), end)
         self._spans[group.index, group.head, 1] = end
 
-    def find_span(self, group: Group, rows: int = BLOCK) -> tuple[tr.Int, tr.Int]:
-        """The start and the end of the tiles of so many slots that may have keys."""
+    def find_span(self, group: Group) -> tuple[tr.Int, tr.Int]:
+        """The start and the end of the blocks that may have keys."""
         span = self._spans[group.index, group.head]
-        return tr.load(span[0]).item() * (BLOCK // rows), tr.load(span[1]).item() * (BLOCK // rows)
+        return tr.load(span[0]).item(), tr.load(span[1]).item()
 
-    def load_rows(self, group: Group, n: tr.Int, rows: int = BLOCK) -> tr.Tile:
-        """The rows of the keys for tile `n` of so many slots."""
-        return tr.load(self._select_rows(group, n, rows))
-
-    def _select_rows(self, group: Group, n: tr.Int, rows: int = BLOCK) -> tr.Tensor:
-        return self._rows[group.index, group.head].tiled(rows)[n]
+    def select_rows(self, group: Group) -> tr.Tensor:
+        """The [blocks, BLOCK] rows of the keys."""
+        return self._rows[group.index, group.head]

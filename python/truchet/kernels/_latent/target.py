@@ -15,10 +15,12 @@ from truchet.kernels._latent.recompute import (
     to_exponent,
 )
 from truchet.kernels._latent.selection import NO_KEY
-from truchet.kernels._latent.slots import Selection, Slots
+from truchet.kernels._latent.slots import BLOCK, Selection, Slots
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
+STAGES = {"wgmma": 3, "tcgen05": 5}
+"""Each has warps of its own, for which Hopper has fewer registers to spare."""
 STEP = 512
 """The slots that are normalized at once."""
 SMALLEST_NORMAL = 2.0**-126
@@ -56,12 +58,13 @@ def indexer_target(
     lengths: tr.Tensor | None = None,
     *,
     mask: Mask = NO_MASK,
-    stages: int = 5,
+    stages: int = 0,
 ) -> None:
     """target[B,Lq,slots] = the sum over heads of exp(scores - lse), divided by its row's sum
 
     The other arguments are those of `latent_attention`, with one head of keys. A slot is one of
-    the `indices`, or without them a row of v. One that has no key gets zero.
+    the `indices`, or without them a row of v. One that has no key gets zero. A CTA holds
+    `stages` chunks of keys, or as many as suit the target.
     """
     operands = Operands(q, qv, k, v)
     offsets = pair_offsets(cu_q, cu_k)
@@ -79,7 +82,7 @@ def indexer_target(
     summation = Summation(slots, terms, exponents, target, scale)
     tr.launches(
         lambda: prepare(slots, lse, exponents),
-        lambda: summation.launch(stages),
+        lambda: summation.launch(stages or STAGES[tr.target().mma]),
         lambda: normalize(slots, target),
     )
 
@@ -121,7 +124,8 @@ def normalize(slots: Slots, target: tr.Tensor) -> None:
     steps = group.select_slots(target).tiled(STEP)
 
     def read(n: tr.Int) -> tr.Tile:
-        return tr.where(slots.load_rows(group, n, STEP) == NO_KEY, 0, tr.load(steps[n]))
+        rows = tr.load(slots.select_rows(group).tiled(STEP // BLOCK, BLOCK)[n, 0])
+        return tr.where(rows.reshape(STEP) == NO_KEY, 0, tr.load(steps[n]))
 
     with tr.role("normalize", warps=4):
         tr.launch_dependents()
