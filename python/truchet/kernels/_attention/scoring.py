@@ -11,11 +11,17 @@ from truchet.kernels._attention.aux_tensors import ScoreMod as ScoreMod
 from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.softmax import Softmax, add_sink
 from truchet.library import Mask, Sequence, Window
+from truchet.library._masks import UNKNOWN
 
 LOG2E = math.log2(math.e)
 NO_MASK = Window()
-STRIP = 32
-"""A function that reads tensors is given so many keys at a time."""
+STRIP_VALUES = 16
+"""A function that reads tensors is given so many scores of each thread at a time."""
+
+
+def count_strip_columns() -> int:
+    """A thread holds a row of tensor memory, but of an MMA's result a quarter of two rows."""
+    return STRIP_VALUES if tr.target().mma == "tcgen05" else 2 * STRIP_VALUES
 
 
 def check_sinks(sinks: tr.Tensor | None, heads: tr.Int) -> None:
@@ -68,55 +74,54 @@ class Scoring:
         masked: bool,
     ) -> tr.Tile:
         """The scores of a block. If it is `masked`, those that are hidden become -inf."""
-        s = qk[:]
-        if (score_mod := self.score_mod) is not None:
 
-            def modify(s: tr.Tile, i: tr.Tile, j: tr.Tile) -> tr.Tile:
-                s = score_mod(s * self.scale, sequence, i, j)
+        def place(s: tr.Tile, first: int) -> tuple[tr.Tile, tr.Tile]:
+            row, column = tr.coords(s)
+            return first_query + row, first_key + first + column
+
+        def has_keys(first: int) -> bool | tr.Scalar:
+            """The branch on this also keeps LLVM from loading for all the strips at once."""
+            return not self._has_strips(qk) or first_key + first < sequence.keys
+
+        def modify(s: tr.Tile, first: int) -> tr.Tile:
+            if self.score_mod is not None and has_keys(first):
+                s = self.score_mod(s * self.scale, sequence, *place(s, first))
                 is_f32_tile = getattr(s, "dtype", None) == tr.f32 and s.shape
                 assert is_f32_tile, "'score' must return an f32 tile"
-                return s
-
-            s = self._map_strips(modify, s, sequence, first_query, first_key)
-        if not masked:
             return s
 
-        def hide(s: tr.Tile, i: tr.Tile, j: tr.Tile) -> tr.Tile:
-            return tr.where(self.is_visible(sequence, i, j), s, -math.inf)
-
-        if isinstance(first_query, tr.Tile):
-            return self._map_strips(hide, s, sequence, first_query, first_key)
+        s = self._map_strips(modify, qk[:])
+        if not masked:
+            return s
         rows, columns = s.shape
-        some, every = self.mask.classify_block(sequence, first_query, first_key, rows, columns)
-        if not some:
-            s = tr.full(s.shape, -math.inf)
-        elif not (every and first_key + columns <= sequence.keys):
-            s = self._map_strips(hide, s, sequence, first_query, first_key)
-        return s
+        some, every = UNKNOWN
+        if not isinstance(first_query, tr.Tile):
+            some, every = self.mask.classify_block(sequence, first_query, first_key, rows, columns)
+        needs_mask = not (every and first_key + columns <= sequence.keys)
 
-    def _map_strips(
-        self,
-        change: Callable[[tr.Tile, tr.Tile, tr.Tile], tr.Tile],
-        s: tr.Tile,
-        sequence: Sequence,
-        first_query: tr.Int | tr.Tile,
-        first_key: tr.Int,
-    ) -> tr.Tile:
+        # One branch round all the strips would make ptxas keep two copies of the scores.
+        def hide(s: tr.Tile, first: int) -> tr.Tile:
+            if needs_mask:
+                if some and has_keys(first):
+                    s = tr.where(self.is_visible(sequence, *place(s, first)), s, -math.inf)
+                else:
+                    s = tr.full(s.shape, -math.inf)
+            return s
+
+        return self._map_strips(hide, s)
+
+    def _has_strips(self, s: tr.Tile) -> bool:
         """What a tensor holds for a whole block would not fit the registers beside the scores."""
-        row, column = tr.coords(s)
-        i = first_query + row
-        columns = s.shape[1]
-        if not isinstance(self.mask, MaskWithTensors) or columns <= STRIP:
-            return change(s, i, first_key + column)
+        return isinstance(self.mask, MaskWithTensors) and s.shape[1] > count_strip_columns()
+
+    def _map_strips(self, change: Callable[[tr.Tile, int], tr.Tile], s: tr.Tile) -> tr.Tile:
+        """`change` takes some columns, and the number of the first."""
+        if not self._has_strips(s):
+            return change(s, 0)
+        columns, width = s.shape[1], count_strip_columns()
         strips = []
-        for first in range(0, columns, STRIP):
-            strip = s[:, first : min(first + STRIP, columns)]
-            # The branch also keeps LLVM from holding one strip's loads while it makes the next's.
-            if first_key + first < sequence.keys:
-                strip = change(strip, i, first_key + first + tr.coords(strip)[1])
-            else:
-                strip = tr.full(strip.shape, -math.inf)
-            strips.append(strip)
+        for first in range(0, columns, width):
+            strips.append(change(s[:, first : min(first + width, columns)], first))
         return tr.concat(strips, 1)
 
     def is_visible(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile:
