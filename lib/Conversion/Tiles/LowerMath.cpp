@@ -60,9 +60,11 @@ static void lowerConversions(ArrayRef<Operation *> ops) {
         NVVM::SaturationMode::SATFINITE, /*relu=*/false, to);
     results = emit.unpackWords(emit.resize(both, 32), to);
   } else {
+    Value pair = rejoinBytes(emit, low, high);
+    if (!pair)
+      pair = emit.resize(emit.packWords({low, high})[0], 16);
     Value bytes = LLVM::BitcastOp::create(
-        emit, VectorType::get(2, emit.getI8Type()),
-        emit.resize(emit.packWords({low, high})[0], 16));
+        emit, VectorType::get(2, emit.getI8Type()), pair);
     Value both = NVVM::ConvertF8x2ToF16x2Op::create(
         emit, VectorType::get(2, emit.getF16Type()), bytes, /*relu=*/false,
         from);

@@ -12,6 +12,7 @@
 #include "Tiles/RejoinFields.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/Matchers.h"
 
@@ -23,7 +24,15 @@ struct MaskedWord {
   Value word;
   uint64_t mask = 0;
 };
+
+/// The byte of `word` at `place`.
+struct Byte {
+  Value word;
+  uint64_t place = 0;
+};
 } // namespace
+
+static constexpr uint64_t byteBits = 8, wordBytes = 4, selectorBits = 4;
 
 /// If `value` is a `Shift` by a constant, steps to its operand. Returns the
 /// count, or else zero.
@@ -68,7 +77,6 @@ static MaskedWord matchField(Value value) {
 /// Replaces `((b0 | b1 << 8) | b2 << 16) | b3 << 24` by a `prmt`, if those are
 /// bytes of at most two words.
 static void permuteBytes(arith::OrIOp op) {
-  constexpr uint64_t byteBits = 8, wordBytes = 4, selectorBits = 4;
   SmallVector<Value, 2> words;
   uint64_t selector = 0;
   Value rest = op;
@@ -102,6 +110,49 @@ static void permuteBytes(arith::OrIOp op) {
                                            words.back(), constant,
                                            NVVM::PermuteMode::DEFAULT);
   op.replaceAllUsesWith(permuted);
+}
+
+/// Matches `trunci(word >> n)`, whatever 8-bit type it is cast to.
+static Byte matchByte(Value value) {
+  while (auto cast = value.getDefiningOp<arith::BitcastOp>())
+    value = cast.getIn();
+  auto narrowed = value.getDefiningOp<arith::TruncIOp>();
+  if (!narrowed || !narrowed.getIn().getType().isInteger(32))
+    return {};
+  Value word = narrowed.getIn();
+  uint64_t start = peelShift<arith::ShRUIOp>(word);
+  return start % byteBits == 0 ? Byte{word, start / byteBits} : Byte{};
+}
+
+Value truchet::rejoinBytes(ImplicitLocOpBuilder &builder, Value low,
+                           Value high) {
+  Byte first = matchByte(low), second = matchByte(high);
+  if (!first.word || !second.word)
+    return {};
+  Value word = first.word;
+  Type type = word.getType();
+  uint64_t half = first.place / 2;
+  if (second.word != word || first.place % 2 != 0 ||
+      second.place != first.place + 1) {
+    // The other half gets the neighbours of these bytes, so that their pair
+    // has the same `prmt`, and only one is left.
+    half = first.place % 2;
+    uint64_t selector = 0;
+    for (uint64_t place : llvm::seq(wordBytes)) {
+      uint64_t source = place % 2 == 0 ? first.place : wordBytes + second.place;
+      selector |= (source ^ half ^ (place / 2)) << place * selectorBits;
+    }
+    word = NVVM::PermuteOp::create(
+        builder, type, word, second.word,
+        arith::ConstantIntOp::create(builder, type, int64_t(selector)),
+        NVVM::PermuteMode::DEFAULT);
+  }
+  // As halves of a vector, NVPTX gets both from one `mov`.
+  Value halves = LLVM::BitcastOp::create(
+      builder, VectorType::get(2, builder.getI16Type()), word);
+  return LLVM::ExtractElementOp::create(
+      builder, halves,
+      arith::ConstantIntOp::create(builder, type, int64_t(half)));
 }
 
 void truchet::rejoinFields(Operation *root) {

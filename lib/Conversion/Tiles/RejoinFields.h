@@ -7,6 +7,7 @@
 #ifndef TRUCHET_LIB_CONVERSION_TILES_REJOINFIELDS_H
 #define TRUCHET_LIB_CONVERSION_TILES_REJOINFIELDS_H
 
+#include "mlir/IR/Builders.h"
 #include "mlir/IR/Operation.h"
 
 namespace truchet {
@@ -15,6 +16,11 @@ namespace truchet {
 /// each in its old place, by that other. A word that is put together from any
 /// bytes of two others becomes one `prmt`.
 void rejoinFields(mlir::Operation *root);
+
+/// The `i16` that holds two 8-bit values, taken straight from the words that
+/// they were split from. Null if either has another origin.
+mlir::Value rejoinBytes(mlir::ImplicitLocOpBuilder &builder, mlir::Value low,
+                        mlir::Value high);
 
 } // namespace truchet
 
