@@ -43,8 +43,8 @@ class Registers(NamedTuple):
 
 
 ONE_WARPGROUP = Registers(math=232, merge=160, load=112)
-TWO_WARPGROUPS = Registers(math=176, merge=80, load=80)
-TWO_ON_TENSOR_MEMORY = Registers(math=152, merge=104, load=104)
+TWO_WARPGROUPS = Registers(math=168, merge=96, load=80)
+TWO_ON_TENSOR_MEMORY = Registers(math=136, merge=136, load=104)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,8 @@ class Config(BaseConfig[Registers]):
     uses_tensor_memory: bool
     is_widened_by_math: bool
     """Whether the math role converts an 8-bit cache in its registers, as `mma.sync` allows."""
+    is_staged: bool
+    """Whether an 8-bit cache is converted into a second buffer instead."""
     q_stages: int
     strip_columns: int
     """The math role hands its results over so many columns at a time."""
@@ -109,7 +111,7 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
     has_registers = sum(knobs.registers) + sum(knobs.registers[:1]) <= THREAD_REGISTERS
     if dv > NARROW_HEAD or bn < copies * fewest_keys or not has_registers:
         copies = max(copies // 2, 1)
-    most_own_keys = 128 if mma == "wgmma" else 64
+    most_own_keys = 128 if mma == "wgmma" else 32 if dv > NARROW_HEAD and mma == "mma.sync" else 64
     bn = knobs.bn or max(min(bn, copies * most_own_keys), copies * WARP_ROWS)
 
     uses_tensor_memory = mma == "tcgen05" and copies * dv + SCORE_STAGES * bn <= TMEM_COLUMNS
@@ -137,6 +139,7 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
         copies=copies,
         uses_tensor_memory=uses_tensor_memory,
         is_widened_by_math=dtype.bits == 8 and not is_staged,
+        is_staged=is_staged,
         q_stages=q_stages,
         strip_columns=strip_columns,
     ).override(knobs)

@@ -19,7 +19,7 @@ MOST_CTAS = 256
 ROWS_MERGED_PER_BLOCK = 512
 """Merging a part of so many rows is taken to cost as much as a block of keys."""
 SHARE_SLACK = 1.17
-"""The memory's bandwidth bounds the kernel, and fewer SMs by this factor still use it up."""
+"""Where the memory's bandwidth bounds the kernel, fewer SMs by this factor still use it up."""
 LAGGING_STAGES = 4
 """With so many, a block's gathers can stay in flight while the next block's start."""
 
@@ -71,7 +71,7 @@ class Loader:
             find_cost=self._find_cost,
             merge_cost=self.packing.rows / ROWS_MERGED_PER_BLOCK,
             keeps_tiles_whole=self.splits == 1,
-            slack=SHARE_SLACK,
+            slack=1 if self.config.is_staged else SHARE_SLACK,
         )
 
     def load_queries(self, job: Job, ring: tr.Ring) -> None:

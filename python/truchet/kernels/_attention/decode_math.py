@@ -99,10 +99,9 @@ def attend_in_registers(math: Math, job: Job, me: tr.Int) -> None:
     softmax = task.start(lanes_per_row=LANES_PER_ROW)
     acc = tr.accumulator(tr.f32, (math.config.bm, math.config.dv))
     with operands.queries.consume() as query:
-        q = operands.take_queries(query)
         for n in range(job.low, job.high):
             with operands.keys.consume() as key:
-                qk = tr.mma(q, operands.take_keys(key, me, q.dtype).T)
+                qk = tr.mma(operands.take_queries(query), operands.take_keys(key, me).T)
             softmax, p, rescale = task.step(softmax, qk, n)
             acc *= rescale
             with operands.values.consume() as value:
@@ -133,7 +132,7 @@ class InTensorMemory:
             with operands.keys.consume() as key:
                 for copy in copies:
                     with self._scores[copy].produce() as stage:
-                        k = operands.take_keys(key, copy, q.dtype)
+                        k = operands.take_keys(key, copy)
                         tr.mma(q, k.T, stage.s, accumulate=False)
 
         def add_values(*, accumulate: bool | tr.Scalar) -> None:

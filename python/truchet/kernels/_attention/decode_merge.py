@@ -14,7 +14,7 @@ NOTE = [field.name for field in fields(Rows)]
 """What a CTA notes down for the second launch."""
 MERGED_ELEMENTS = 8192
 """So many are in a warpgroup's registers at a time."""
-ROOMY_REGISTERS = 104
+ROOMY_REGISTERS = 128
 """A role with fewer takes half as many."""
 PARTS_AT_ONCE = (2, 4, 16)
 """The results of so many CTAs are loaded together. The fewer they are, the more rows of each."""

@@ -6,17 +6,28 @@ Either way K gets the type of Q. V becomes f16, for which one instruction conver
 """
 
 import truchet as tr
-from truchet.kernels._attention.decode_config import Config
+from truchet.kernels._attention.decode_config import Config, round_down
 from truchet.kernels._attention.decode_job import Job
-from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
-from truchet.layout import Layout
+from truchet.kernels._attention.hardware import (
+    BLOCK_SIDE,
+    COLUMNS_PER_LANE,
+    LANES_PER_ROW,
+    OPERAND_BYTES,
+    SWIZZLE_BYTES,
+    SWIZZLE_COLUMNS,
+    VECTOR_BYTES,
+    WARP_LANES,
+    WARPGROUP_WARPS,
+)
+from truchet.layout import Layout, make_layout_tv, row_major
 
 WORD_ELEMENTS = 4
 """Of 8 bits."""
 DEPTH = LANES_PER_ROW * WORD_ELEMENTS
 """The columns of Q and K that one 16-bit MMA takes."""
-WIDENED_ROWS = 32
-"""So many keys of a block pass through the registers at a time."""
+WIDE_VECTOR = VECTOR_BYTES // OPERAND_BYTES
+WIDENED_ELEMENTS = 8192
+"""So many of a block pass through a warpgroup's registers at a time."""
 
 
 def transpose_columns(x: tr.Tile, outer: int, inner: int, *, run: int = 1) -> tr.Tile:
@@ -34,30 +45,37 @@ def reorder_depth(x: tr.Tile) -> tr.Tile:
     return transpose_columns(x, LANES_PER_ROW, runs, run=COLUMNS_PER_LANE)
 
 
+def cut_columns(rows: int, columns: int, width: int) -> Layout:
+    """Strips of so many columns, each row-major, one after another."""
+    return Layout((rows, (width, columns // width)), (width, (1, rows * width)))
+
+
 class Operands:
     def __init__(self, q: tr.DType, cache: tr.DType, config: Config) -> None:
         bm, bn, d, dv = config.bm, config.bn, config.d, config.dv
         self._config = config
+        self._q_dtype = q
         self._is_q_reordered = config.is_widened_by_math and q != cache
         self.p_dtype = tr.f16 if cache.bits == 8 else cache
 
         q_tile = tr.tile(q, bm, d)
         if self._is_q_reordered:
             # Each MMA's columns lie together, so that loading them in fours has no bank conflict.
-            by_depth = Layout((bm, (DEPTH, d // DEPTH)), (DEPTH, (1, bm * DEPTH)))
-            q_tile = q_tile.with_layout(by_depth, swizzle=0)
+            q_tile = q_tile.with_layout(cut_columns(bm, d, DEPTH), swizzle=0)
         self.queries = tr.ring(config.q_stages, q=q_tile)
         self.cached_keys = self.keys = tr.ring(config.k_stages, x=tr.tile(cache, bn, d))
         self.cached_values = self.values = tr.ring(config.v_stages, x=tr.tile(cache, bn, dv))
-        if not config.is_widened_by_math:
+        if config.is_staged:
             if cache != q:
                 self.keys = tr.ring(1, x=tr.tile(q, bn, d))
-            if cache != self.p_dtype:
-                self.values = tr.ring(1, x=tr.tile(self.p_dtype, bn, dv))
+            # Rows stay rows, although the MMA would just as well take V transposed.
+            rows = cut_columns(bn, dv, SWIZZLE_COLUMNS)
+            wide = tr.tile(self.p_dtype, bn, dv).with_layout(rows, swizzle=SWIZZLE_BYTES)
+            self.values = tr.ring(1, x=wide)
 
     def widen_blocks(self, job: Job) -> None:
         """Converts a job's blocks, if that is not the math role's task. K goes a block ahead."""
-        if self.values is self.cached_values:
+        if not self._config.is_staged:
             return
         if job.high > job.low:
             self._widen(self.cached_keys, self.keys)
@@ -69,10 +87,10 @@ class Operands:
     def take_queries(self, stage: tr.Stage) -> tr.Tensor | tr.Tile:
         return reorder_depth(tr.load(stage.q)) if self._is_q_reordered else stage.q
 
-    def take_keys(self, stage: tr.Stage, copy: tr.Int, dtype: tr.DType) -> tr.Tensor | tr.Tile:
+    def take_keys(self, stage: tr.Stage, copy: tr.Int) -> tr.Tensor | tr.Tile:
         """Those of one copy of the math role."""
         k = stage.x.tiled(self._config.own_keys, self._config.d)[copy, 0]
-        return reorder_depth(tr.load(k).to(dtype)) if self._is_q_reordered else k
+        return reorder_depth(tr.load(k).to(self._q_dtype)) if self._is_q_reordered else k
 
     def take_values(self, stage: tr.Stage, copy: tr.Int) -> tr.Tensor | tr.Tile:
         v = stage.x.tiled(self._config.own_keys, self._config.dv)[copy, 0]
@@ -91,6 +109,12 @@ class Operands:
         if source is target:
             return
         with source.consume() as narrow, target.produce() as wide:
-            for first in range(0, self._config.bn, WIDENED_ROWS):
-                rows = slice(first, first + WIDENED_ROWS)
-                wide.x[rows] = tr.load(narrow.x[rows]).to(wide.x.dtype)
+            keys, columns = map(int, narrow.x.shape)
+            step = min(round_down(WIDENED_ELEMENTS // columns), keys)
+            # A thread stores whole vectors, and a warp whole rows of the swizzle.
+            lanes = (columns & -columns) // WIDE_VECTOR
+            threads = row_major(WARPGROUP_WARPS * WARP_LANES // lanes, lanes)
+            layout = make_layout_tv(threads, row_major(1, WIDE_VECTOR))
+            for first in range(0, keys, step):
+                rows = slice(first, first + step)
+                wide.x[rows] = tr.load(narrow.x[rows], layout=layout).to(wide.x.dtype)
