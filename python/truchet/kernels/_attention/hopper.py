@@ -9,11 +9,12 @@ import contextlib
 
 import truchet as tr
 from truchet.kernels._attention.batch import Batch, count_bytes
+from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import find_boost
-from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS, WARPGROUP_WARPS
+from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS
 from truchet.kernels._attention.hopper_config import Config, choose_config
-from truchet.kernels._attention.hopper_operands import CONVERTING_WARPS, KeysAndValues
+from truchet.kernels._attention.hopper_operands import KeysAndValues
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
@@ -24,14 +25,16 @@ ROWS = WARPGROUP_ROWS
 
 
 def declare_queries(config: Config, o_tile: tr.TileSpec) -> tr.Ring:
-    """A ring for each warpgroup. Unless O has a buffer, the smaller of Q and O lies over the other."""
+    """A ring for each warpgroup. If O has no buffer, it shares the storage of Q."""
     q_tile = tr.tile(config.operands.qk, ROWS, config.operands.d)
     copies = config.warpgroups
     if config.has_output_buffer:
-        return tr.ring(1, copies=copies, q=q_tile)
-    if count_bytes(q_tile.dtype, q_tile.shape[1]) >= count_bytes(o_tile.dtype, o_tile.shape[1]):
-        return tr.ring(1, copies=copies, q=q_tile, o=o_tile.over("q"))
-    return tr.ring(1, copies=copies, o=o_tile, q=q_tile.over("o"))
+        queries = tr.ring(1, copies=copies, q=q_tile)
+    elif count_bytes(q_tile.dtype, q_tile.shape[1]) >= count_bytes(o_tile.dtype, o_tile.shape[1]):
+        queries = tr.ring(1, copies=copies, q=q_tile, o=o_tile.over("q"))
+    else:
+        queries = tr.ring(1, copies=copies, o=o_tile, q=q_tile.over("o"))
+    return queries
 
 
 def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
@@ -46,27 +49,35 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     rings = KeysAndValues(batch, config)
     out = tr.shared(tr.tile(o.dtype, warpgroups, ROWS, dv)) if config.has_output_buffer else None
 
+    def load_blocks(reader: CacheReader, of_k: tr.Int, of_v: tr.Int) -> None:
+        if sequences.cache.is_gathered:
+            # A release waits for the gather, so both start before either is released.
+            key_block, value_block = reader.find(of_k), reader.find(of_v)
+            with rings.loaded_keys.produce() as key:
+                key_block.load(k, key.k)
+                with rings.loaded_values.produce() as value:
+                    value_block.load(v, value.v)
+        else:
+            reader.send(k, of_k, rings.loaded_keys, "k")
+            reader.send(v, of_v, rings.loaded_values, "v")
+
     def load(job: Job) -> None:
         blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
-        reader = sequences.read(job, scoring.mask, bn=bn)
+        reader = sequences.read(job, scoring.mask, bn=bn, warps=config.load_warps)
         n = blocks.high - 1
         reader.send(k, n, rings.loaded_keys, "k")
         for t in range(warpgroups):
             with queries[t].produce() as query:
                 job.load_queries(q, job.tile * warpgroups + t, query.q)
+        # The MMAs take V a block behind K, but a V that is to be converted needs that time.
+        is_v_behind = not config.convert_warps
+        if not is_v_behind:
+            reader.send(v, n, rings.loaded_values, "v")
         for step in range(blocks.high - 2, blocks.low - 1, -1):
             previous, n = n, blocks.find(step, n)
-            if sequences.cache.is_gathered:
-                # A release waits for the gather, so both start before either is released.
-                key_block, value_block = reader.find(n), reader.find(previous)
-                with rings.loaded_keys.produce() as key:
-                    key_block.load(k, key.k)
-                    with rings.loaded_values.produce() as value:
-                        value_block.load(v, value.v)
-            else:
-                reader.send(k, n, rings.loaded_keys, "k")
-                reader.send(v, previous, rings.loaded_values, "v")
-        reader.send(v, n, rings.loaded_values, "v")
+            load_blocks(reader, n, previous if is_v_behind else n)
+        if is_v_behind:
+            reader.send(v, n, rings.loaded_values, "v")
 
     def compute(job: Job, me: tr.Int) -> None:
         blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
@@ -100,7 +111,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
                 with turn():
                     qk = tr.mma(query.q, key.k.T)
                     value = rings.values.consume()
-                    tr.mma(p, rings.get_values(value), acc)
+                    rings.add_values(p, value, acc)
                 key.release()
                 softmax, p_f32, rescale = weigh(softmax, qk, n, masked=run.masked)
                 value.release()
@@ -110,7 +121,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         if out is not None:
             query.release()
         with rings.values.consume() as value:
-            tr.mma(p, rings.get_values(value), acc)
+            rings.add_values(p, value, acc)
             factor, lse = scaled.finish(softmax, sequence)
             factor = batch.descales.scale_output(factor, job.batch, kv_head)
         if batch.lse is not None:
@@ -121,15 +132,12 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         if out is None:
             query.release()
 
-    # A gather takes what the converting role leaves of their warpgroup.
-    spare_warps = WARPGROUP_WARPS - CONVERTING_WARPS * rings.is_converted
-    load_warps = spare_warps if sequences.cache.is_gathered else 1
-    with tr.role("load", warps=load_warps, registers=config.registers.load):
+    with tr.role("load", warps=config.load_warps, registers=config.registers.load):
         for job in work:
             load(job)
 
-    if rings.is_converted:
-        with tr.role("convert", warps=CONVERTING_WARPS, registers=config.registers.load):
+    if config.convert_warps:
+        with tr.role("convert", warps=config.convert_warps, registers=config.registers.load):
             for job in work:
                 blocks = find_key_blocks(job, scoring.mask, bm=bm, bn=bn)
                 rings.convert_blocks(blocks.high - blocks.low)

@@ -10,37 +10,44 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes, pad_width
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import WARPGROUP_ROWS
+from truchet.kernels._attention.hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
 
 BARRIER_BYTES = 1024
 """The shared memory that is left for the rings' barriers and the tickets."""
-WIDEST_PING_PONG = 128
-"""The products of wider values take long enough to hide the softmax without turns."""
+PING_PONG_BYTES = 256
+"""With longer rows of V, the products take long enough to hide the softmax without turns."""
+STAGES = 2
+WIDENED_ROWS = 32
+"""So many keys are widened at a time."""
+TRANSPOSING_WARPS = 2
+"""They share a warpgroup with those that load."""
 
 
 class Registers(NamedTuple):
     math: int
     load: int
-    """The role that converts 8-bit blocks shares its warpgroup, and so this number."""
+    """Also of the role that converts blocks of e4m3."""
 
 
-class Shape(NamedTuple):
-    """For values of up to `dv` columns. A thread holds dv / 2 of O and 3 bn / 4 of S and P."""
+class Tiles(NamedTuple):
+    """For values of up to `dv` columns. A thread holds dv / 2 of O, and 3 bn / 4 of S and P."""
 
     dv: int
     bm: int
     bn: int
 
 
-THREE_WARPGROUPS = (Shape(dv=64, bm=192, bn=128), Shape(dv=96, bm=192, bn=96))
+THREE_WARPGROUPS = (Tiles(dv=64, bm=192, bn=128), Tiles(dv=96, bm=192, bn=96))
 """Narrow heads spend most of their time in the softmax, which a third warpgroup helps to hide."""
 TWO_WARPGROUPS = (
-    Shape(dv=160, bm=128, bn=128),
-    Shape(dv=192, bm=128, bn=112),
-    Shape(dv=256, bm=128, bn=80),
+    Tiles(dv=160, bm=128, bn=128),
+    Tiles(dv=192, bm=128, bn=112),
+    Tiles(dv=256, bm=128, bn=80),
 )
-ALL_E4M3 = (Shape(dv=192, bm=128, bn=128), Shape(dv=256, bm=128, bn=96))
-WARP_MMA = (Shape(dv=128, bm=128, bn=64), Shape(dv=256, bm=128, bn=32))
+ALL_E4M3 = (Tiles(dv=128, bm=128, bn=192), Tiles(dv=256, bm=128, bn=96))
+WIDENED = (Tiles(dv=128, bm=128, bn=96), Tiles(dv=256, bm=128, bn=64))
+"""Widening takes a warpgroup of its own, which leaves fewer registers."""
+WARP_MMA = (Tiles(dv=128, bm=128, bn=64), Tiles(dv=256, bm=128, bn=32))
 """`mma.sync` takes Q, K and V in registers too."""
 
 
@@ -64,6 +71,10 @@ class Operands:
 @dataclass(frozen=True, kw_only=True)
 class Config(BaseConfig[Registers]):
     operands: Operands
+    load_warps: int
+    convert_warps: int
+    loaded_stages: int = STAGES
+    """Of the rings in which blocks wait to be converted."""
     has_output_buffer: bool = False
     """Without one, O leaves from where Q was."""
 
@@ -73,55 +84,73 @@ class Config(BaseConfig[Registers]):
 
     @property
     def ping_pong(self) -> bool:
-        return self.warpgroups > 1 and self.operands.dv <= WIDEST_PING_PONG
+        x = self.operands
+        return self.warpgroups > 1 and count_bytes(x.pv, x.dv) <= PING_PONG_BYTES
 
     def fits(self, batch: Batch) -> bool:
         """Whether shared memory holds it."""
         x = self.operands
         q_row, o_row = count_bytes(x.qk, x.d), count_bytes(batch.o.dtype, x.dv)
         query_bytes = q_row + o_row if self.has_output_buffer else max(q_row, o_row)
-        key_bytes = q_row + count_bytes(x.pv, x.dv)
-        # What has to be converted arrives in a ring of its own.
+        key_bytes = self.stages * (q_row + count_bytes(x.pv, x.dv))
         if batch.k.dtype != x.qk:
-            key_bytes += count_bytes(batch.k.dtype, x.d)
-        if batch.v.dtype == tr.e4m3:
-            key_bytes += count_bytes(batch.v.dtype, x.dv)
-        total = self.bm * query_bytes + self.stages * self.bn * key_bytes + BARRIER_BYTES
+            key_bytes += self.loaded_stages * count_bytes(batch.k.dtype, x.d)
+        if self.convert_warps:
+            key_bytes += self.loaded_stages * count_bytes(batch.v.dtype, x.dv)
+        total = self.bm * query_bytes + self.bn * key_bytes + BARRIER_BYTES
         return total <= tr.target().shared_bytes
 
 
-def list_shapes(batch: Batch, *, is_plain: bool) -> tuple[Shape, ...]:
+def find_largest(batch: Batch, *, has_dropout: bool) -> Config:
+    """What the registers allow."""
+    operands = Operands.of(batch)
+    is_gathered = batch.sequences.cache.is_gathered
+    load_warps = WARPGROUP_WARPS if is_gathered else 1
+    convert_warps = 0
+    table: tuple[Tiles, ...]
+    if operands.pv == tr.e4m3:
+        table, registers = ALL_E4M3, Registers(math=224, load=56)
+        convert_warps = TRANSPOSING_WARPS
+        load_warps = min(load_warps, WARPGROUP_WARPS - convert_warps)
+    elif operands.pv != batch.v.dtype:
+        table, registers = WIDENED, Registers(math=200, load=56)
+        convert_warps = WARPGROUP_WARPS
+    elif is_gathered:
+        table, registers = TWO_WARPGROUPS, Registers(math=224, load=56)
+    else:
+        table = TWO_WARPGROUPS if has_dropout else THREE_WARPGROUPS + TWO_WARPGROUPS
+        registers = Registers(math=232, load=40)
     if tr.target().mma == "mma.sync":
-        return WARP_MMA
-    if batch.q.dtype == tr.e4m3:
-        return ALL_E4M3
-    return THREE_WARPGROUPS + TWO_WARPGROUPS if is_plain else TWO_WARPGROUPS
+        table = WARP_MMA
+
+    tiles = next(tiles for tiles in table if operands.dv <= tiles.dv)
+    return Config(
+        bm=tiles.bm,
+        bn=tiles.bn,
+        stages=STAGES,
+        registers=Registers(math=160, load=32) if tiles in THREE_WARPGROUPS else registers,
+        operands=operands,
+        load_warps=load_warps,
+        convert_warps=convert_warps,
+    )
 
 
 def choose_config(batch: Batch, knobs: Knobs, *, has_dropout: bool) -> Config:
-    operands = Operands.of(batch)
-    is_load_light = batch.v.dtype != tr.e4m3 and not batch.sequences.cache.is_gathered
-    shapes = list_shapes(batch, is_plain=is_load_light and not has_dropout)
-    shape = next(shape for shape in shapes if operands.dv <= shape.dv)
-    if shape.bm == 3 * WARPGROUP_ROWS:
-        registers = Registers(math=160, load=32)
-    else:
-        registers = Registers(math=232, load=40) if is_load_light else Registers(math=224, load=56)
-    largest = Config(bm=shape.bm, bn=shape.bn, stages=2, registers=registers, operands=operands)
-    largest = largest.override(knobs)
+    largest = find_largest(batch, has_dropout=has_dropout).override(knobs)
+    # The depth of PV's instruction. For e4m3 it is also WIDENED_ROWS.
+    step = MMA_DEPTH_BYTES // count_bytes(batch.v.dtype)
+    bm, bn = largest.bm, largest.bn
+    assert bm in (64, 128, 192), f"bm is {bm}, but must be 64, 128 or 192"
+    assert bn > 0 and bn % step == 0, f"bn is {bn}, but must be a multiple of {step}"
 
-    step = MMA_DEPTH_BYTES // count_bytes(operands.pv)
-    assert largest.bm in (64, 128, 192), f"bm is {largest.bm}, but must be 64, 128 or 192"
-    assert largest.bn > 0 and largest.bn % step == 0, (
-        f"bn is {largest.bn}, not a multiple of {step}"
-    )
-    heights = [knobs.bm] if knobs.bm else range(largest.bm, 0, -WARPGROUP_ROWS)
-    lengths = [knobs.bn] if knobs.bn else range(largest.bn, 0, -step)
+    # What is given up first comes last.
     candidates = [
-        replace(largest, bm=bm, bn=bn, has_output_buffer=has_output_buffer)
-        for bm in heights
-        for bn in lengths
-        for has_output_buffer in (True, False)
+        replace(largest, stages=stages, bm=m, bn=n, loaded_stages=loaded, has_output_buffer=has_out)
+        for stages in ([knobs.stages] if knobs.stages else range(STAGES, 0, -1))
+        for m in ([bm] if knobs.bm else range(bm, 0, -WARPGROUP_ROWS))
+        for n in ([bn] if knobs.bn else range(bn, 0, -step))
+        for loaded in (stages, 1)
+        for has_out in (True, False)
     ]
     # If none fits, the compiler's error lists the buffers.
     return next((config for config in candidates if config.fits(batch)), candidates[-1])

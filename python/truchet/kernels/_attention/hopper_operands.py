@@ -12,19 +12,30 @@ to leave its thread, and no access has a bank conflict:
   stores the eight even ones at once. They need rows that lie in different banks.
 """
 
+import math
+
 import truchet as tr
 from truchet.kernels._attention.batch import Batch
-from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
-from truchet.kernels._attention.hopper_config import Config
+from truchet.kernels._attention.hardware import (
+    BLOCK_SIDE,
+    COLUMNS_PER_LANE,
+    LANES_PER_ROW,
+    OPERAND_BYTES,
+    SWIZZLE_COLUMNS,
+    SWIZZLE_ROWS,
+    VECTOR_BYTES,
+    WARP_LANES,
+    WARPGROUP_WARPS,
+)
+from truchet.kernels._attention.hopper_config import TRANSPOSING_WARPS, WIDENED_ROWS, Config
 from truchet.layout import Layout
 
-CONVERTING_WARPS = 2
 BAND = 2 * BLOCK_SIDE
 """So many neighbouring keys or columns are permuted among themselves."""
-STRIP = 2 * BAND
+STRIP = TRANSPOSING_WARPS * BAND
 """So many columns of V are transposed at a time."""
-WIDENED_ROWS = 16
-"""So many keys are widened at a time."""
+WIDEST_SUM = 192
+"""Four warpgroups start with 128 registers a thread, and ptxas fits each MMA into that many."""
 
 
 def reorder_keys(x: tr.Tile) -> tr.Tile:
@@ -43,7 +54,7 @@ def spread_strip(keys: int) -> Layout:
     """A strip of V, as a transposing `ldmatrix` deals it out. Each warp has a band of columns."""
     down, right = 1, keys
     threads = Layout(
-        (LANES_PER_ROW, BLOCK_SIDE, CONVERTING_WARPS), (2 * down, 2 * right, BAND * right)
+        (LANES_PER_ROW, BLOCK_SIDE, TRANSPOSING_WARPS), (2 * down, 2 * right, BAND * right)
     )
     values = Layout((2, 2, keys // BLOCK_SIDE), (right, down, BLOCK_SIDE * down))
     return Layout((threads.shape, values.shape), (threads.stride, values.stride))
@@ -56,53 +67,86 @@ def transpose(source: tr.Tensor, target: tr.Tensor) -> None:
         target[first : first + STRIP] = reorder_keys(swap_columns(strip).T)
 
 
+def spread_rows(columns: int) -> Layout:
+    """Each eight lanes take one vector of eight rows, which any swizzle puts in different banks."""
+    down, right = 1, WIDENED_ROWS
+    vector = VECTOR_BYTES // OPERAND_BYTES
+    across = WARP_LANES // SWIZZLE_ROWS
+    threads = Layout(
+        (SWIZZLE_ROWS, across, WARPGROUP_WARPS), (down, vector * right, SWIZZLE_ROWS * down)
+    )
+    values = Layout((vector, columns // (across * vector)), (right, across * vector * right))
+    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
+
+
+def describe_widened(dtype: tr.DType, keys: int, columns: int) -> tr.TileSpec:
+    """A block of V in the layout that TMA would give it. The compiler's would be transposed."""
+    strip = math.gcd(columns, SWIZZLE_COLUMNS)
+    layout = Layout((keys, (strip, columns // strip)), (strip, (1, keys * strip)))
+    return tr.tile(dtype, keys, columns).with_layout(layout, swizzle=strip * OPERAND_BYTES)
+
+
 def widen(source: tr.Tensor, target: tr.Tensor) -> None:
+    """Loads a few rows ahead, since ptxas moves no load above a store that might overlap it."""
     shape = WIDENED_ROWS, source.shape[1]
     narrow, wide = source.tiled(*shape), target.tiled(*shape)
-    for n in range(narrow.grid[0]):
-        wide[n, 0] = tr.load(narrow[n, 0]).to(target.dtype)
+    count = int(narrow.grid[0])
+    layout = spread_rows(int(source.shape[1]))
+    rows = tr.load(narrow[0, 0], layout=layout)
+    for n in range(count):
+        following = tr.load(narrow[n + 1, 0], layout=layout) if n + 1 < count else rows
+        wide[n, 0] = rows.to(target.dtype)
+        rows = following
 
 
 class KeysAndValues:
-    """The load role fills the `loaded_` rings, and the MMAs read the others. They may be the same."""
+    """The load role fills the `loaded_` rings. The MMAs read the others, which may be the same."""
 
     def __init__(self, batch: Batch, config: Config) -> None:
         x, stages, bn = config.operands, config.stages, config.bn
-        self.is_converted = batch.v.dtype == tr.e4m3
         self._is_transposed = x.pv == tr.e4m3
+        self._is_widened = x.pv != batch.v.dtype
         self._p_dtype = x.pv
 
         keys = tr.ring(stages, k=tr.tile(x.qk, bn, x.d))
-        v_shape = (x.dv, bn) if self._is_transposed else (bn, x.dv)
-        values = tr.ring(stages, v=tr.tile(x.pv, *v_shape))
+        if self._is_transposed:
+            v_tile = tr.tile(x.pv, x.dv, bn)
+        elif self._is_widened:
+            v_tile = describe_widened(x.pv, bn, x.dv)
+        else:
+            v_tile = tr.tile(x.pv, bn, x.dv)
+        values = tr.ring(stages, v=v_tile)
         self.loaded_keys = self.keys = keys
         self.loaded_values = self.values = values
-        if batch.k.dtype != x.qk:
-            self.loaded_keys = tr.ring(stages, k=tr.tile(batch.k.dtype, bn, x.d))
-        if self.is_converted:
-            self.loaded_values = tr.ring(stages, v=tr.tile(batch.v.dtype, bn, x.dv))
+        if self._is_widened:
+            loaded_keys = tr.ring(config.loaded_stages, k=tr.tile(batch.k.dtype, bn, x.d))
+            self.loaded_keys = loaded_keys
+        if batch.v.dtype == tr.e4m3:
+            loaded_values = tr.ring(config.loaded_stages, v=tr.tile(batch.v.dtype, bn, x.dv))
+            self.loaded_values = loaded_values
 
     def convert_blocks(self, count: tr.Int) -> None:
-        """Those of a job. As in the other roles, K goes a block ahead of V."""
-        self._convert_keys()
-        for n in range(count):
-            if n + 1 < count:
-                self._convert_keys()
+        for _ in range(count):
+            if self._is_widened:
+                with self.loaded_keys.consume() as loaded, self.keys.produce() as ready:
+                    widen(loaded.k, ready.k)
             with self.loaded_values.consume() as loaded, self.values.produce() as ready:
                 (transpose if self._is_transposed else widen)(loaded.v, ready.v)
 
     def round_weights(self, p: tr.Tile) -> tr.Tile:
-        """P, as the MMA takes it."""
-        return (reorder_keys(p) if self._is_transposed else p).to(self._p_dtype)
+        """P, for `add_values`. In e4m3 it is packed, or a loop would carry each byte by itself."""
+        if self._is_transposed:
+            return reorder_keys(p).to(tr.e4m3).bits(tr.u32)
+        return p.to(self._p_dtype)
 
-    def get_values(self, stage: tr.Stage) -> tr.Tensor:
-        """[keys, columns]"""
-        return stage.v.T if self._is_transposed else stage.v
+    def add_values(self, p: tr.Tile, stage: tr.Stage, acc: tr.Accumulator) -> None:
+        if self._is_transposed:
+            tr.mma(p.bits(tr.e4m3), stage.v.T, acc)
+        elif self._is_widened and acc.shape[1] > WIDEST_SUM:
+            tr.mma(p, stage.v[:, :WIDEST_SUM], acc[:, :WIDEST_SUM])
+            tr.mma(p, stage.v[:, WIDEST_SUM:], acc[:, WIDEST_SUM:])
+        else:
+            tr.mma(p, stage.v, acc)
 
     def restore_columns(self, o: tr.Tile) -> tr.Tile:
         return swap_columns(o) if self._is_transposed else o
-
-    def _convert_keys(self) -> None:
-        if self.keys is not self.loaded_keys:
-            with self.loaded_keys.consume() as loaded, self.keys.produce() as ready:
-                widen(loaded.k, ready.k)
