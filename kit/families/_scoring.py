@@ -29,6 +29,7 @@ class Keywords(TypedDict, total=False):
     ends: torch.Tensor
     ratio: int
     offset: int
+    block_table: torch.Tensor
 
 
 def sample(x: torch.Tensor, count: int = SAMPLES) -> torch.Tensor:
@@ -66,7 +67,7 @@ class Operands:
         return int((self.ends - self.starts).sum())
 
     def count_flops(self) -> int:
-        return 2 * self.q.shape[2] * D * self.count_scores()
+        return 2 * self.q.shape[2] * self.q.shape[3] * self.count_scores()
 
     def count_bytes(self) -> int:
         return self.q.nbytes + self.k.nbytes + self.w.nbytes
@@ -84,6 +85,9 @@ class Scoring:
     """The lengths of the sequences, if there are several."""
     fills: bool = True
     """Whether the scores outside a query's range are set to -inf."""
+    head_dim: int = D
+    page: int = 0
+    """The keys of a page, which divides theirs, if they are in pages."""
 
     @property
     def keys(self) -> int:
@@ -91,17 +95,19 @@ class Scoring:
 
     @property
     def tolerance(self) -> float:
-        return SPREAD * bound_summing_error(self.dtype, D)
+        return SPREAD * bound_summing_error(self.dtype, self.head_dim)
 
     def describe(self) -> str:
         after = f" after {self.earlier}" if self.earlier else ""
-        return f"{self.tokens}{after}, {self.heads} heads"
+        width = f" of {self.head_dim}" if self.head_dim != D else ""
+        pages = f", pages of {self.page}" if self.page else ""
+        return f"{self.tokens}{after}, {self.heads} heads{width}{pages}"
 
     def draw(self, device: str) -> Operands:
         normal = partial(torch.randn, device=device)
-        q = normal(1, self.tokens, self.heads, D).to(self.dtype)
-        k = normal(1, self.keys, D).to(self.dtype)
-        w = normal(1, self.tokens, self.heads) / (D * self.heads) ** 0.5
+        q = normal(1, self.tokens, self.heads, self.head_dim).to(self.dtype)
+        k = normal(1, self.keys, self.head_dim).to(self.dtype)
+        w = normal(1, self.tokens, self.heads) / (self.head_dim * self.heads) ** 0.5
         q_scale = k_scale = None
         if self.dtype == E4M3:
             q_scale = 0.5 + torch.rand_like(w)
@@ -117,6 +123,18 @@ class Scoring:
         if self.packed:
             return {**scales, "starts": x.starts, "ends": x.ends}
         return {**scales, "ratio": self.ratio, "offset": self.earlier}
+
+    def place_keys(self, x: Operands) -> tuple[torch.Tensor, Keywords]:
+        """`k` and the keywords of an op, with the keys in shuffled pages if there are any."""
+        keywords = self.get_keywords(x)
+        if not self.page:
+            return x.k, keywords
+        order = torch.randperm(self.keys // self.page, device=x.k.device)
+        keywords["block_table"] = order.argsort().int()[None]
+        if x.k_scale is not None:
+            keywords["k_scale"] = x.k_scale.view(-1, self.page)[order]
+        pages = x.k.view(torch.uint8).view(len(order), self.page, -1)
+        return pages[order].view(self.dtype), keywords
 
     def run_triton(self, x: Operands) -> torch.Tensor:
         scores: torch.Tensor = import_peer("peers.triton_indexer").score(

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from cases import Case, Problem, Results, Sweep, Variant
 from families._published import read_published
-from families._scoring import BF16, E4M3, TUNING_SECONDS, Scoring, sample
+from families._scoring import BF16, E4M3, TUNING_SECONDS, D, Scoring, sample
 from truchet import kernels, ops
 
 KERNELS = ("indexer", "indexer_kl_loss")
@@ -20,11 +20,11 @@ times the measure's divisor."""
 
 def make_scores(scoring: Scoring, device: str) -> Problem:
     x = scoring.draw(device)
-    keywords = scoring.get_keywords(x)
+    k, keywords = scoring.place_keys(x)
 
     def ours() -> Results:
         if scoring.fills:
-            scores: torch.Tensor = ops.indexer_scores(x.q, x.k, x.w, **keywords)
+            scores: torch.Tensor = ops.indexer_scores(x.q, k, x.w, **keywords)
         else:
             scores = x.w.new_empty(1, scoring.tokens, scoring.keys)
             kernels.indexer(x.q, x.k, x.w, scores, 1.0, **keywords, fill=False)
@@ -34,7 +34,7 @@ def make_scores(scoring: Scoring, device: str) -> Problem:
         assert isinstance(scores, torch.Tensor)
         return sample(scores) if scoring.fills else x.mask_sample(sample(scores))
 
-    has_peer = device == "cuda" and not scoring.packed
+    has_peer = device == "cuda" and not scoring.packed and scoring.head_dim == D
     stored = scoring.tokens * scoring.keys if scoring.fills else x.count_scores()
     return Problem(
         ours=ours,
@@ -95,6 +95,8 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
         yield scores_case(Scoring(tokens, 32))
         yield scores_case(Scoring(tokens, 64, E4M3))
         yield scores_case(Scoring(3, 64, E4M3, earlier=50000))
+        yield scores_case(Scoring(2, 64, E4M3, earlier=4094, page=64))
+        yield scores_case(Scoring(1001, 16, head_dim=256))
 
 
 def get_cases(small: bool) -> Iterator[Case]:
@@ -115,6 +117,8 @@ def get_cases(small: bool) -> Iterator[Case]:
     yield from (*plain[1:], published[0], *published[2:])
     yield scores_case(Scoring(32768, 64, ratio=4))
     yield loss_case(32768, 2048)
+    yield scores_case(Scoring(8192, 16, head_dim=256))
+    yield scores_case(Scoring(2, 64, E4M3, earlier=2**20 - 2, page=64))
 
 
 def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:

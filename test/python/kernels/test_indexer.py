@@ -163,6 +163,24 @@ def test_clean(target, heads, dtype):
     )
 
 
+@slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_wide_heads_in_pages_are_clean(target):
+    def in_pages(queries, pages, **others):
+        case = describe(queries, 64 * pages, 16, **others)
+        case |= {"q": f"bf16[1,{queries},16,256]", "k": "bf16[3,64,256]", "page": 64}
+        return case | {"table": f"i32[1,{pages}]=1"}
+
+    assert_clean(
+        kernels.indexer,
+        [in_pages(19, 1, offset=-8), in_pages(1, 13, offset=830)],
+        full_tiles=in_pages(16, 4, ends="i32[1,16]=128", offset=0),
+        unjudged=["table[row, index]"],
+        sms=1,
+        targets=[target],
+    )
+
+
 def test_a_lane_sums_its_own_query_without_shuffles():
     loop = find_loop(kernels.indexer.compile(**describe(12, 256, 32, "bf16", offset=0)), "FMNMX")
     first_store = next(i for i, line in enumerate(loop) if "STG" in line)

@@ -140,6 +140,17 @@ def test_each_key_has_its_own_fixed_point(arch):
         assert np.isnan(dk[0, 7].astype("f4")).all()
 
 
+@slow
+@both
+def test_the_dense_gradient_of_wide_heads_is_clean(arch):
+    def dense(queries, keys, offset):
+        sizes = size(queries=queries, keys=keys, slots=keys, heads=16, d=256)
+        return sizes | {"indices": None, "offset": offset}
+
+    cases = [dense(3, 644, 640), dense(2, 4, -1)]
+    assert_clean(indexer_backward, cases, full_tiles=dense(2, 128, 128), targets=[arch], sms=1)
+
+
 def size(**sizes):
     q, k, w, indices, grad = draw(**sizes)
     outputs = {"dq": np.empty_like(q), "dk": np.empty_like(k), "dw": np.empty_like(w)}

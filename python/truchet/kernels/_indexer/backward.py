@@ -10,8 +10,6 @@ from truchet.kernels._indexer.sizes import MOST_TRAINED_ELEMENTS, check_heads, p
 from truchet.kernels._targets import TARGETS
 
 SCHEDULES = {"wgmma": backward_hopper.differentiate, "tcgen05": backward_blackwell.differentiate}
-FEWEST_HEADS = 16
-"""The heads are the depth of the product for dK."""
 KEY_STAGES = {64: 3, 128: 3, 256: 2}
 """By the padded head dim."""
 STATIC = {"q": [2, 3], "dq": [2, 3], "k": [2], "dk": [2], "w": [2], "dw": [2]}
@@ -54,7 +52,7 @@ def indexer_backward(
     """
     check_heads(q)
     batches, queries, heads, head_dim = q.shape
-    tile = pad_heads(int(heads), int(head_dim), fewest_heads=FEWEST_HEADS)
+    tile = pad_heads(int(heads), int(head_dim))
     most_heads = MOST_TRAINED_ELEMENTS // tile.depth
     assert heads <= most_heads, f"with a head dim of {head_dim}, {most_heads} heads are the most"
     assert q.dtype == k.dtype == tr.bf16, "q and k must be bf16"

@@ -42,3 +42,16 @@ class KeyRanges:
             return 0, end
         start = tr.load(self.starts[batch, query]).item()
         return tr.max(tr.min(start, end), 0), end
+
+    def find_hull(self, batch: tr.Int, first_query: tr.Int, count: int) -> tuple[tr.Int, tr.Int]:
+        """The least range that holds those of `count` queries. It is reversed if all are empty."""
+        query = first_query + tr.arange(count)
+        these = slice(first_query, first_query + count)
+        if self.ends is None:
+            end = tr.max(self.offset + query + 1, 0) // tr.max(self.ratio, 1)
+        else:
+            end = tr.load(self.ends[batch, these])
+        end = tr.min(end, self.keys)
+        start = 0 if self.starts is None else tr.max(tr.load(self.starts[batch, these]), 0)
+        has_keys = (start < end) & (query < self.queries)
+        return tr.where(has_keys, start, self.keys).min(), tr.where(has_keys, end, 0).max()

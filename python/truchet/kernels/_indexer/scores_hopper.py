@@ -72,6 +72,7 @@ def score(problem: Problem, stages: int | None) -> None:
         block=BLOCK,
         query_stages=sizes.query_stages,
         key_stages=sizes.key_stages if stages is None else stages,
+        most_unrolled=QUAD,
     )
     pipeline = Pipeline(problem, config)
 

@@ -1,6 +1,7 @@
 """What the schedules of the indexer's scores share: the work, the loads and the stores."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import truchet as tr
@@ -11,8 +12,6 @@ from truchet.layout import Layout
 
 COLUMNS = 128
 """Those of one warpgroup: the heads of a few queries."""
-FEWEST_HEADS = 8
-"""A query has at least so many of them, so that its place in a tile starts a swizzle."""
 JOBS_PER_CTA = 4
 """With fewer tiles of queries than this, each is shared out by its keys."""
 SHORTEST_PART = 1024
@@ -41,7 +40,7 @@ class Problem:
     @property
     def head_tile(self) -> HeadTile:
         heads, head_dim = self.q.shape[2:]
-        return pad_heads(int(heads), int(head_dim), fewest_heads=FEWEST_HEADS)
+        return pad_heads(int(heads), int(head_dim))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +55,8 @@ class Config:
     """A block of keys takes so many stages, each with a strip of its channels."""
     query_stages: int
     key_stages: int
+    most_unrolled: int
+    """If a warpgroup has more queries than this, their ranges are handled in a loop."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +101,7 @@ class Pipeline:
         self.problem = problem
         self.block = config.block
         self.strips = config.strips
+        self.most_unrolled = config.most_unrolled
         self.heads, self.depth = problem.head_tile
         self.share_queries = COLUMNS // self.heads
         self.tile_queries = config.warpgroups * self.share_queries
@@ -125,14 +127,7 @@ class Pipeline:
         tile, batch = divmod(number, tr.max(ranges.batches, 1))
         query = tr.max(self.tiles - 1 - tile, 0) * self.tile_queries
 
-        # The keys that any of the tile's queries has.
-        first = ranges.keys
-        last: tr.Int = 0
-        for t in range(self.tile_queries):
-            start, end = ranges.read(batch, query + t)
-            first = tr.where(start < end, tr.min(first, start), first)
-            last = tr.where(start < end, tr.max(last, end), last)
-
+        first, last = ranges.find_hull(batch, query, self.tile_queries)
         low = first // self.block
         high = tr.cdiv(last, self.block)
         part_blocks = tr.cdiv(tr.max(high - low, 0), self.parts)
@@ -167,7 +162,7 @@ class Pipeline:
             stage.w[:] = w
         with self.queries.produce() as stage:
             places = stage.q.tiled(self.heads, self.depth)
-            for t in range(self.tile_queries):
+            for t in tr.range(self.tile_queries):
                 heads = problem.q[job.batch, job.query + t].tiled(self.heads, self.depth)
                 tr.copy(heads[0, 0], places[t, 0])
         for n in range(job.low, job.high):
@@ -194,7 +189,7 @@ class Pipeline:
         query = job.query + warpgroup * self.share_queries
         low: tr.Int = 0
         high = job.high
-        for t in range(self.share_queries):
+        for t in self._list_queries(query):
             start, end = self.problem.ranges.read(job.batch, query + t)
             low = tr.max(low, tr.cdiv(start, self.block))
             high = tr.min(high, end // self.block)
@@ -217,11 +212,22 @@ class Pipeline:
             place = scores[share.batch, share.query : share.query + self.share_queries]
             place[:, n * block : n * block + block] = rows
         else:
-            # The edges of a query's slice drop the scores outside its range.
-            for t in range(self.share_queries):
+            for t in self._list_queries(share.query):
+                row = rows[t] if isinstance(t, int) else select_row(rows, t)
+                # The edges of a query's slice drop the scores outside its range.
                 start, end = self.problem.ranges.read(share.batch, share.query + t)
                 first = n * block - start
-                scores[share.batch, share.query + t, start:end][first : first + block] = rows[t]
+                scores[share.batch, share.query + t, start:end][first : first + block] = row
+
+    def _list_queries(self, first: tr.Int) -> Iterable[tr.Int]:
+        """Of a share. Unrolled, many would keep their ranges in registers that the weights need."""
+        if self.share_queries <= self.most_unrolled:
+            return range(self.share_queries)
+        return tr.range(tr.min(self.problem.ranges.queries - first, self.share_queries))
+
+
+def select_row(rows: tr.Tile, t: tr.Int) -> tr.Tile:
+    return tr.where(tr.arange(rows.shape[0])[:, None] == t, rows, -0.0).sum(0)
 
 
 def start_sums(keys: int, width: int) -> tr.Tile:

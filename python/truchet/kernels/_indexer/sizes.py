@@ -11,6 +11,8 @@ MOST_HEAD_DIM = 256
 MOST_TRAINED_ELEMENTS = 64 * 128
 """Of one query's padded heads. The backward pass keeps their gradient in an accumulator."""
 
+_FEWEST_HEADS = 16
+"""The heads are the depth of the product for dK."""
 _LEAST_HEAD_DIM = 64
 _WIDEST_STRIP = 128
 
@@ -31,11 +33,11 @@ class HeadTile(NamedTuple):
         return self.depth // self.strip
 
 
-def pad_heads(heads: int, head_dim: int, *, fewest_heads: int = 1) -> HeadTile:
+def pad_heads(heads: int, head_dim: int) -> HeadTile:
     def round_up(count: int, least: int) -> int:
         return max(1 << (count - 1).bit_length(), least)
 
-    return HeadTile(round_up(heads, fewest_heads), round_up(head_dim, _LEAST_HEAD_DIM))
+    return HeadTile(round_up(heads, _FEWEST_HEADS), round_up(head_dim, _LEAST_HEAD_DIM))
 
 
 def check_heads(q: tr.Tensor) -> None:
