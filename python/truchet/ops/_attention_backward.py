@@ -49,8 +49,8 @@ def _differentiate(
 
 def flash_attn_backward(
     dout: Array,
-    q: ArrayT,
-    k: Array,
+    q: ArrayT | None,
+    k: Array | None,
     v: Array,
     out: Array,
     lse: Array,

@@ -30,9 +30,9 @@ def _check(call: Call) -> None:
 
 
 def indexer_target(
-    q: ArrayT,
-    k: Array,
-    v: Array,
+    q: Array | None,
+    k: Array | None,
+    v: ArrayT,
     lse: Array,
     indices: Array | None = None,
     *,
@@ -67,7 +67,7 @@ def indexer_target(
     if indices is not None:
         shape = check_tensor(indices, "indices", ("i32",), (*shape[:-1], "slots"), info).shape
 
-    target: ArrayT = _arrays.empty(shape, "f32", like=q)
+    target: ArrayT = _arrays.empty(shape, "f32", like=v)
     operands = [
         x.make_addressable() if x and x.dim else None for x in (call.q, call.qv, call.k, call.v)
     ]

@@ -214,7 +214,7 @@ def _check_heads(arguments: Arguments, name: str, rank: int | None = None) -> Te
     return x
 
 
-def _fill_rotary_part(arguments: Arguments, keys: str, values: str) -> Arguments:
+def fill_rotary_part(arguments: Arguments, keys: str, values: str) -> Arguments:
     """MLA may have None for q and k, where a schema has tensors without channels."""
     qv = arguments["qv"]
     if not (isinstance(qv, Tensor) and arguments["q"] is None and arguments[keys] is None):
@@ -271,7 +271,7 @@ def _call_forward(op: CustomOp, arguments: Arguments) -> Tensor | tuple[Tensor, 
 
 def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     unpacked = {"cu_seqlens_q": None, "cu_seqlens_k": None, "page_table": None, "block_table": None}
-    arguments = unpacked | _fill_rotary_part(arguments, "k", "v")
+    arguments = unpacked | fill_rotary_part(arguments, "k", "v")
     table = choose_alias(
         "block_table", arguments["block_table"], "page_table", arguments["page_table"]
     )
@@ -289,12 +289,12 @@ def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
 
 
 def _attend_backward(arguments: Arguments) -> tuple[Tensor, ...]:
-    return tuple(_BACKWARD.call(_for_schema(arguments)))
+    return tuple(_BACKWARD.call(_for_schema(fill_rotary_part(arguments, "k", "v"))))
 
 
 def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     refuse_gradients("flash_attn_with_kvcache", arguments)
-    arguments = _for_schema(_fill_rotary_part(arguments, "k_cache", "v_cache"), "v_cache")
+    arguments = _for_schema(fill_rotary_part(arguments, "k_cache", "v_cache"), "v_cache")
     lengths = arguments["cache_seqlens"]
     arguments["cache_seqlens"] = lengths if isinstance(lengths, Tensor) else None
     arguments["cache_length"] = None if isinstance(lengths, Tensor) else lengths

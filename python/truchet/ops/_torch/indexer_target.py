@@ -7,6 +7,7 @@ from torch import Tensor
 
 from truchet.ops import _indexer_target
 from truchet.ops._torch import attention_rules
+from truchet.ops._torch.attention import fill_rotary_part
 from truchet.ops._torch.custom_op import Arguments, CustomOp
 
 
@@ -26,6 +27,7 @@ _TARGET = CustomOp(
 
 
 def _find_target(arguments: Arguments) -> object:
+    arguments = fill_rotary_part(arguments, "k", "v")
     return _TARGET.call(
         {name: x.detach() if isinstance(x, Tensor) else x for name, x in arguments.items()}
     )
