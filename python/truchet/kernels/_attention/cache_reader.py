@@ -56,11 +56,11 @@ class CacheReader:
         self.row = self.cache.find_row(self.batch)
 
     def find(self, n: tr.Int) -> Block:
-        """Starts reading the table for block `n`. Call it before waiting for a free stage."""
+        """Starts reading the table for block `n`. Call it early, even a trip before the load."""
         if self.cache.page is None:
             return _Run(self, n)
         if not self.cache.is_gathered:
-            return _Pieces(self, tr.max(n, 0), self.cache.page)
+            return _Pieces.find(self, tr.max(n, 0), self.cache.page)
         first = tr.max(n, 0) * self.bn
         row_bytes = [int(x.shape[-1]) * x.dtype.bits // 8 for x in (self.cache.k, self.cache.v)]
         if self.warps is None or math.gcd(*row_bytes) % SWIZZLE_BYTES:
@@ -125,34 +125,46 @@ class _Pieces:
     reader: CacheReader
     n: tr.Int
     page: int
+    pages: tr.Int | tr.Tile
+    """Of the one piece, or of each."""
 
-    def __post_init__(self) -> None:
-        bn = self.reader.bn
-        self._size = math.gcd(self.page, bn)
-        self._count = bn // self._size
-        self._start = self.n * bn
-        if self._count == 1:
-            self._page = self._find_page(self._start)
-        else:
-            # A lane looks up each piece, so that all their pages take one register.
-            lanes = tr.arange(WARP_LANES * tr.cdiv(self._count, WARP_LANES))
-            keys = self._start + tr.min(lanes, self._count - 1) * self._size
-            self._pages = self.reader.cache.find_page(self.reader.row, keys // self.page)
+    @staticmethod
+    def find(reader: CacheReader, n: tr.Int, page: int) -> "_Pieces":
+        size = math.gcd(page, reader.bn)
+        count = reader.bn // size
+        if count == 1:
+            return _Pieces(reader, n, page, reader.cache.find_page(reader.row, n * size // page))
+        # A lane looks up each piece, so that all their pages take one register.
+        lanes = tr.arange(WARP_LANES * tr.cdiv(count, WARP_LANES))
+        keys = n * reader.bn + tr.min(lanes, count - 1) * size
+        return _Pieces(reader, n, page, reader.cache.find_page(reader.row, keys // page))
+
+    @property
+    def _size(self) -> int:
+        return math.gcd(self.page, self.reader.bn)
+
+    @property
+    def _count(self) -> int:
+        return self.reader.bn // self._size
+
+    @property
+    def _start(self) -> tr.Int:
+        return tr.max(self.n, 0) * self.reader.bn
 
     def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         reader = self.reader
         shape = self._size, target.shape[1]
 
         def copy(page: tr.Tensor, j: tr.Int) -> None:
-            index = (self.n * self._count + j) % (self.page // self._size)
+            index = (tr.max(self.n, 0) * self._count + j) % (self.page // self._size)
             tr.copy(page.tiled(*shape)[index, column], target.tiled(*shape)[j, 0])
 
-        if self._count == 1:
-            copy(x[self._page, : self._count_live(0), reader.head], 0)
+        if not isinstance(self.pages, tr.Tile):
+            copy(x[self.pages, : self._count_live(0), reader.head], 0)
         # Clipping takes many instructions, which small pages cannot afford everywhere.
         elif self._start >= reader.first_key and self._start + reader.bn <= reader.span.keys:
             for j in range(self._count):
-                copy(x[self._pages[j].item(), :, reader.head], j)
+                copy(x[self.pages[j].item(), :, reader.head], j)
         else:
             for piece in tr.range(self._count):
                 page = self._find_page(self._start + piece * self._size)
