@@ -13,6 +13,7 @@
 
 #include "Mma/SharedOperand.h"
 #include "truchet/Conversion/Passes.h"
+#include "truchet/Dialect/Analysis/Convergence.h"
 #include "truchet/Dialect/IR/Mma.h"
 #include "truchet/Dialect/IR/MmaInstruction.h"
 
@@ -267,7 +268,27 @@ static bool followsLoad(Operation *user, Value accumulator) {
   return false;
 }
 
-static LogicalResult lowerAccumulator(AccumulatorOp op) {
+/// The accumulators that some warps of a warpgroup may access without the
+/// others.
+static DenseSet<Operation *> findAccessedByLoneWarps(Operation *kernel) {
+  DenseSet<Operation *> found;
+  kernel->walk([&](RoleOp role) {
+    std::optional<Convergence> convergence;
+    role.walk([&](AccumulatorOp accumulator) {
+      if (!convergence)
+        convergence.emplace(role);
+      if (llvm::any_of(accumulator->getUsers(), [&](Operation *user) {
+            return convergence->findDivergence(user, Group::Warpgroup);
+          }))
+        found.insert(accumulator);
+    });
+  });
+  return found;
+}
+
+/// An access clears an accumulator that is not yet live. If lone warps did so,
+/// they would disagree on an MMA's scale-d, so then it `startsLive`.
+static LogicalResult lowerAccumulator(AccumulatorOp op, bool startsLive) {
   Emitter emit(op);
   auto declare = [&](Type type) -> Value {
     return VariableOp::create(emit, emit.getType<VariableType>(type));
@@ -278,6 +299,9 @@ static LogicalResult lowerAccumulator(AccumulatorOp op) {
           MmaTiling::of(op).getAccumulatorLayout().toLayout()));
   Accumulator accumulator{declare(type), declare(emit.getI1Type())};
   SetOp::create(emit, accumulator.isLive, emit.constant(0, emit.getI1Type()));
+  if (startsLive)
+    writePinned(emit, accumulator,
+                arith::ConstantOp::create(emit, emit.getZeroAttr(type)));
 
   DenseSet<Operation *> readFirst, afterNestedLoops;
   for (Operation *user : op->getUsers()) {
@@ -314,6 +338,7 @@ struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
   void runOnOperation() override {
     if (failed(verifyAccumulatorsSuitWgmma(getOperation())))
       return signalPassFailure();
+    DenseSet<Operation *> alone = findAccessedByLoneWarps(getOperation());
     SmallVector<AccumulatorOp> accumulators;
     SmallVector<WaitOp> waits;
     getOperation().walk([&](Operation *op) {
@@ -329,7 +354,7 @@ struct LowerWgmma : truchet::impl::LowerWgmmaBase<LowerWgmma> {
       wait.erase();
     }
     for (AccumulatorOp accumulator : accumulators)
-      if (failed(lowerAccumulator(accumulator)))
+      if (failed(lowerAccumulator(accumulator, alone.contains(accumulator))))
         return signalPassFailure();
   }
 };

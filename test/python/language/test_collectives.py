@@ -225,6 +225,25 @@ def lazy_rescale(x, alpha, y):
         tr.copy(acc, y)
 
 
+def test_some_warps_write_an_accumulator_before_its_first_wgmma():
+    @tr.kernel
+    def raised(a, steps, out):
+        operand = tr.shared(tr.tile(tr.f16, 64, 64))
+        with tr.role("main", warps=4):
+            tr.copy(a[:64, :64], operand)
+            acc, step = tr.accumulator(tr.f32, (64, 64)), tr.load(steps[:64])
+            if tr.warp_any(step != 0):
+                acc += step[:, None]
+            out[:64, :64] = tr.mma(operand, operand.T, acc)
+
+    a = RANDOM.integers(-2, 3, (64, 64)).astype(np.float16)
+    steps, out = np.zeros(64, np.float32), np.empty((64, 64), np.float32)
+    steps[37] = 5
+    with tr.emulate("sm_90a", strict=True):
+        raised(a, steps, out)
+    np.testing.assert_array_equal(out, a @ a.T + steps[:, None])
+
+
 def test_each_warp_rescales_its_own_rows_or_not():
     x = RANDOM.standard_normal((128, 64), np.float32)
     alpha, y = np.full(128, 2, np.float32), np.empty_like(x)
