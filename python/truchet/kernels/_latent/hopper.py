@@ -11,7 +11,7 @@ import truchet as tr
 from truchet.kernels._latent.jobs import Job, Splits
 from truchet.kernels._latent.load import Operands, Path
 from truchet.kernels._latent.problem import BN, ROWS, STRIP, Problem
-from truchet.kernels._latent.results import Results
+from truchet.kernels._latent.results import Results, Store
 from truchet.kernels._latent.scores import Scorer, step
 from truchet.layout import Layout
 
@@ -69,9 +69,11 @@ def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
         final_factors = tr.ring(1, factor=tr.tile(tr.f32, ROWS))
 
     def store(job: Job, own: range, sums: list[tr.Accumulator], factor: tr.Tile) -> None:
-        for strip, acc in zip(own, sums, strict=True):
-            o = acc * factor[:, None]
-            results.store(job, o, first_row=0, channels=strips[strip], layout=WHOLE_VECTORS)
+        def store_strips(store_piece: Store) -> None:
+            for strip, acc in zip(own, sums, strict=True):
+                store_piece(acc * factor[:, None], 0, strips[strip])
+
+        results.store(job, store_strips, WHOLE_VECTORS)
 
     def multiply_keys(
         query: tr.Stage, spent: list[tr.Stage], *, starts_helper: bool
@@ -119,8 +121,8 @@ def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
         with operands.queries.consume() as query:
             block = scorer.find(job.low)
             qk, own = multiply_keys(query, [], starts_helper=False)
-            softmax, p, factor = step(scorer.start(), scorer.score(qk, block))
-            rounded = p.to(dtype)
+            softmax, p, _ = step(scorer.start(), scorer.score(qk, block))
+            rounded, factor = p.to(dtype), tr.full((ROWS,), 1.0)
             for n in range(job.low + 1, job.high):
                 spent = multiply_values(rounded, factor, own, sums)
                 block = scorer.find(n)

@@ -41,6 +41,13 @@ class Tile:
             return x[self.query_offset : self.query_offset + self.queries]
         return x[self.batch] if problem.query_lengths is None else x[self.batch, : self.queries]
 
+    def select_rows(self, problem: Problem, x: tr.Tensor, channels: slice) -> tr.Tensor:
+        """Its [query, head, channel] of q or qv. Padding gets whatever follows in the tensor."""
+        own = x[self.batch] if problem.cu_q is None else x
+        first = self.query_offset + self.first_query
+        queries = slice(first, first + problem.queries_per_tile)
+        return own[queries, self.first_head : self.first_head + problem.pack, channels]
+
     def find_end_head(self, problem: Problem) -> tr.Int:
         """Where the group ends. Rows of later heads are padding."""
         return (self.kv_head + 1) * problem.group

@@ -41,7 +41,8 @@ class Operands:
     """Launches the CTAs, and runs every role that loads.
 
     The schedule's `roles` follow the jobs. Of those, `multiplier` takes the queries and k, and
-    `scorer` the selected positions. Strip i of v goes along `value_paths[i]`.
+    `scorer` the selected positions. Strip i of v goes along `value_paths[i]`. The schedule
+    loads the first `resident_strips` of qv itself, and their room becomes a stage more for v.
     """
 
     def __init__(
@@ -53,7 +54,8 @@ class Operands:
         multiplier: str,
         scorer: str,
         value_paths: list[Path],
-        registers: int | None,
+        registers: int | None = None,
+        resident_strips: int = 0,
     ) -> None:
         self._problem = problem
         dtype = problem.o.dtype
@@ -66,15 +68,20 @@ class Operands:
         self.jobs = deal_out(problem, splits, followers)
 
         key_stages, value_stages = count_stages(problem)
-        widths = {"q": keys.padded, "qv": 0 if problem.qv is None else values.padded}
+        self._first_qv = resident_strips * STRIP
+        widths = {
+            "q": keys.padded,
+            "qv": 0 if problem.qv is None else values.padded - self._first_qv,
+        }
         fields = {name: tr.tile(dtype, ROWS, width) for name, width in widths.items() if width}
         self.queries = queries = tr.ring(1, path=("load", multiplier), **fields)
         if problem.q is not None:
             self.keys = tr.ring(key_stages, k=tr.tile(dtype, BN, keys.width))
-        self.values = [
-            tr.ring(value_stages, path=(loader, *path), v=tr.tile(dtype, BN, STRIP))
-            for loader, path in zip(strip_loaders, value_paths, strict=True)
-        ]
+        self.values = []
+        for strip, (loader, path) in enumerate(zip(strip_loaders, value_paths, strict=True)):
+            stages = value_stages + int(strip < resident_strips)
+            latent = tr.ring(stages, path=(loader, *path), v=tr.tile(dtype, BN, STRIP))
+            self.values.append(latent)
 
         if is_gathered:
             readers = value_loaders if problem.q is None else ("load", *value_loaders)
@@ -104,17 +111,14 @@ class Operands:
             tr.launch_dependents()
 
     def _load_queries(self, job: Job, stage: tr.Stage) -> None:
-        """Rows that are padding get whatever follows in the tensor, and are never stored."""
         problem = self._problem
         count, pack = problem.queries_per_tile, problem.pack
-        first = job.query_offset + job.first_query
-        for name, x in ("q", problem.q), ("qv", problem.qv):
+        for name, x, first in ("q", problem.q, 0), ("qv", problem.qv, self._first_qv):
             if x is not None:
                 width = int(stage[name].shape[1])
                 # The tile as [query, head, D], where its rows go through the heads fastest.
                 unpacked = Layout(shape=(count, pack, width), stride=(pack, 1, ROWS))
-                own = x[job.batch] if problem.cu_q is None else x
-                source = own[first : first + count, job.first_head : job.first_head + pack, :width]
+                source = job.select_rows(problem, x, slice(first, first + width))
                 tr.copy(source, stage[name].compose(unpacked))
 
     def _make_reader(self, job: Job) -> CacheReader:

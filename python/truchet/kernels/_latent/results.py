@@ -1,12 +1,16 @@
 """Stores a tile's results, and in a second launch merges those of tiles whose keys were split."""
 
 import math
+from collections.abc import Callable
 
 import truchet as tr
 from truchet.kernels._attention.softmax import LOWEST_MAX, Softmax, add_sink
 from truchet.kernels._latent.jobs import MOST_CTAS, SLOTS_PER_CTA, WHOLE, Job, Splits, Tile
 from truchet.kernels._latent.problem import ROWS, Problem
 from truchet.layout import Layout
+
+Store = Callable[[tr.Tile, tr.Int, slice], None]
+"""Takes a piece of O, its first row and its channels."""
 
 MERGING_WARPS = 16
 PARTS_IN_FLIGHT = 4
@@ -35,25 +39,24 @@ class Results:
                 self._store_rows(lse, self._select_lse(job), job, first_row=0)
         return factor
 
-    def store(
-        self,
-        job: Job,
-        o: tr.Tile,
-        *,
-        first_row: tr.Int,
-        channels: slice,
-        layout: Layout | None = None,
-    ) -> None:
-        """Some rows and channels of the finished sums, which once rounded take the `layout`."""
+    def store(self, job: Job, visit: Callable[[Store], None], layout: Layout | None = None) -> None:
+        """Has `visit` store the finished sums, piece by piece. Once rounded they take the `layout`."""
         problem = self._problem
-        if self._splits is not None and job.slot != WHOLE:
+
+        def store_part(o: tr.Tile, first_row: tr.Int, channels: slice) -> None:
             tr.copy(o, self._o_parts[job.slot, first_row : first_row + o.shape[0], channels])
-        else:
-            target = job.select(problem, problem.o)[..., channels]
+
+        def store_whole(o: tr.Tile, first_row: tr.Int, channels: slice) -> None:
             rounded = o.to(problem.o.dtype)
             if layout is not None:
                 rounded = tr.convert(rounded, layout)
+            target = job.select(problem, problem.o)[..., channels]
             self._store_rows(rounded, target, job, first_row=first_row)
+
+        if self._splits is not None and job.slot != WHOLE:
+            visit(store_part)
+        else:
+            visit(store_whole)
 
     def _select_lse(self, tile: Tile) -> tr.Tensor:
         """The sequence's [queries, heads]."""

@@ -1,0 +1,255 @@
+"""MLA and wide heads: right, repeatable, and deaf to what is not live."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+import truchet as tr
+from attention_reference import BF16, random
+from latent_reference import E4M3, Batch, i32, paginate, select, split_tokens
+from truchet import kernels, ops
+from truchet.library import Mask
+from truchet.testing import assert_clean
+
+ARCHS = ["sm_90a", "sm_100a"]
+slow = pytest.mark.slow
+UNEVEN = [0, 450, 1, 128, 70]
+
+
+def emulate(arch, sms=6):
+    return tr.emulate(arch=arch, sms=sms, strict=True)
+
+
+def sharpen(batch):
+    """Scores then grow by more than the softmax puts off, so that the sums get rescaled."""
+    name = "q" if batch.qv is None else "qv"
+    x = getattr(batch, name)
+    return replace(batch, **{name: x * x.dtype.type(6)})
+
+
+def attend_to_cache(batch, page=None, **options):
+    k, v = batch.k, batch.v
+    if page:
+        v, options["page_table"] = paginate(v, batch.lengths, page)
+        k = None if k is None else paginate(k, batch.lengths, page)[0]
+    lengths = i32(batch.lengths)
+    return ops.flash_attn_with_kvcache(
+        batch.q, k, v, qv=batch.qv, cache_seqlens=lengths, return_lse=True, **options
+    )
+
+
+def pack(x, counts):
+    return None if x is None else np.concatenate([x[b, :n] for b, n in enumerate(counts)])
+
+
+def unpack(out, lse, counts):
+    ends = np.cumsum(counts)[:-1]
+    return np.split(out, ends), np.split(lse, ends, 1)
+
+
+def offsets(counts):
+    return i32(np.cumsum([0, *counts]))
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_decoding_with_split_keys(arch):
+    sinks = (8 * random(20, dtype=np.float32)).astype(np.float32)
+    sinks[3] = -np.inf
+    for lengths, queries, splits in (UNEVEN, 3, 0), ([900], 1, 0), ([700, 5], 2, 2):
+        batch = sharpen(Batch.make(lengths, queries, 20))
+        with emulate(arch):
+            results = attend_to_cache(
+                batch, page=32, causal=True, learnable_sink=sinks, num_splits=splits
+            )
+        batch.assert_attends(*results, causal=True, sinks=sinks)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_sparse_prefill(arch):
+    lengths = [40, 0, 300]
+    for heads, topk in (72, 130), (3, 7):
+        batch, indices = sharpen(Batch.make(lengths, 3, heads)), select(lengths, 3, topk)
+        options = {"gather_kv_indices": indices, "seqused_k": i32(lengths), "num_splits": 1}
+        with emulate(arch, sms=2):
+            out, lse = ops.flash_attn_func(
+                batch.q, batch.k, batch.v, qv=batch.qv, causal=True, return_lse=True, **options
+            )
+        batch.assert_attends(out, lse, causal=True, indices=indices)
+        assert not out[0, 0].any() and np.isneginf(lse[0, :, 0]).all()
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_packed_heads_of_512(arch):
+    lengths, counts = [70, 9, 0, 130], [35, 20, 2, 0]
+    batch = sharpen(Batch.make(lengths, 35, 4, kv_heads=2, d=512, absorbed=False, dtype=np.float16))
+    tensors = pack(batch.q, counts), pack(batch.k, lengths), pack(batch.v, lengths)
+    with emulate(arch, sms=2):
+        results = ops.flash_attn_varlen_func(
+            *tensors, offsets(counts), offsets(lengths), window_size=(40, 0), return_lse=True
+        )
+    batch.assert_attends(*unpack(*results, counts), window_size=(40, 0))
+
+
+@pytest.mark.parametrize("arch", [ARCHS[0], pytest.param(ARCHS[1], marks=slow)])
+def test_appending_to_deepseeks_cache(arch):
+    lengths, page = [200, 2, 66], 64
+    batch, indices = Batch.make(lengths, 2, 16), select(lengths, 2, 150)
+    tokens, restored = batch.quantize()
+    expected, table = paginate(tokens, lengths, page)
+    cache = expected.copy()
+    for b, length in enumerate(lengths):
+        for key in length - 2, length - 1:
+            cache[table[b, key // page], key % page] = 0xFF
+    k, v, scales = split_tokens(cache)
+    new = (np.stack([x[b, n - 2 : n] for b, n in enumerate(lengths)]) for x in (batch.k, batch.v))
+    options = {"page_table": table, "gather_kv_indices": indices, "v_descale": scales}
+    with emulate(arch):
+        results = ops.flash_attn_with_kvcache(
+            batch.q,
+            k,
+            v,
+            *new,
+            qv=batch.qv,
+            cache_seqlens=i32(lengths) - 2,
+            return_lse=True,
+            **options,
+        )
+    np.testing.assert_array_equal(cache, expected)
+    restored.assert_attends(*results, indices=indices)
+
+
+@dataclass(frozen=True)
+class Comb(Mask):
+    def keep(self, sequence, i, j):
+        return (i + j + sequence.head) % 3 != 0
+
+
+def tilt(s, sequence, i, j):
+    return s + (j - i).to(tr.f32) * 0.01
+
+
+def comb(s, head, i, j):
+    """Both of those, for the reference."""
+    return np.where((i + j + head) % 3 != 0, s + (j - i) * 0.01, -np.inf)
+
+
+OWN_FUNCTIONS = {"mask": Comb(), "score": tilt}
+# The queries and heads, the rest of the shape, and the options.
+CASES = {
+    "no rotary part": ((2, 128), {"d": 0}, {"page": 1, "window_size": (100, 0)}),
+    "narrow": ((5, 6), {"d": 40, "dv": 72, "kv_heads": 3}, {"softcap": 5.0, "page": 24}),
+    "three strips": ((1, 1), {"d": 128, "dv": 320}, {"softmax_scale": -0.05}),
+    "one key of 576": ((1, 16), {"d": 576, "absorbed": False}, {"num_splits": 1}),
+    "own functions": ((3, 8), {"dv": 256}, OWN_FUNCTIONS),
+    "sparse, own functions": ((2, 8), {"dv": 256}, OWN_FUNCTIONS | {"topk": 300, "page": 5}),
+}
+
+
+@slow
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("case", CASES)
+def test_other_shapes(case, arch):
+    (queries, heads), shape, options = CASES[case]
+    batch, options = Batch.make(UNEVEN, queries, heads, **shape), dict(options)
+    reference = {
+        n: x for n, x in options.items() if n in ("window_size", "softcap", "softmax_scale")
+    }
+    if "mask" in options:
+        reference["change"] = comb
+    if topk := options.pop("topk", 0):
+        options["gather_kv_indices"] = reference["indices"] = select(UNEVEN, queries, topk)
+    with emulate(arch):
+        results = attend_to_cache(batch, **options)
+    batch.assert_attends(*results, **reference)
+
+
+@slow
+@pytest.mark.parametrize("hint", [None, 1, 9])
+def test_packed_queries_whatever_the_hint(hint):
+    counts = [1, 9, 0, 2, 5]
+    batch = Batch.make(UNEVEN, 9, 16)
+    packed = replace(batch, q=pack(batch.q, counts), qv=pack(batch.qv, counts))
+    with emulate("sm_90a"):
+        results = attend_to_cache(
+            packed, page=64, causal=True, cu_seqlens_q=offsets(counts), max_seqlen_q=hint
+        )
+    batch.assert_attends(*unpack(*results, counts), causal=True)
+
+
+@slow
+def test_dense_attention_to_deepseeks_cache():
+    batch = Batch.make(UNEVEN, 1, 16)
+    tokens, restored = batch.quantize()
+    k, v, scales = split_tokens(tokens)
+    with emulate("sm_90a"):
+        results = attend_to_cache(replace(batch, k=k, v=v), v_descale=scales)
+    restored.assert_attends(*results)
+
+
+@slow
+@pytest.mark.parametrize("arch", ARCHS)
+def test_one_split_does_not_depend_on_the_batch(arch):
+    batch = sharpen(Batch.make([300, 450, 70], 2, 16))
+    alone = Batch(batch.q[1:2, 1:], batch.qv[1:2, 1:], batch.k[1:2], batch.v[1:2], [450])
+    with emulate(arch):
+        out, lse = attend_to_cache(batch, causal=True, num_splits=1)
+        own_out, own_lse = attend_to_cache(alone, causal=True, num_splits=1)
+    assert out[1, 1].tobytes() == own_out.tobytes()
+    assert lse[1, :, 1].tobytes() == own_lse.tobytes()
+
+
+def zeros(*shape, dtype=BF16):
+    return np.zeros(shape, dtype)
+
+
+SCALES = zeros(1, 8, 1, 4, dtype=np.float32)
+QUANTIZED = zeros(1, 8, 1, 512, dtype=E4M3)
+REFUSED = [
+    ({"v": zeros(1, 8, 1, 520), "qv": None}, "'v' is 520, but may be 512 at most"),
+    ({"q": zeros(1, 1, 2, 72), "k": zeros(1, 8, 1, 72)}, "beside the 512 of 'qv' may be 64"),
+    ({"k": zeros(1, 8, 1, 64, dtype=E4M3)}, "'k' in e4m3 is not supported with 'qv'"),
+    ({"v": QUANTIZED}, "'v' in e4m3 needs 'v_descale'"),
+    ({"v": QUANTIZED, "v_descale": SCALES[:, 0, :, 0]}, "'v_descale' has shape"),
+    ({"v_descale": SCALES}, "'v_descale' needs 'v' in e4m3"),
+    ({"k_descale": SCALES[:, 0, :, 0]}, "'k_descale' is not supported"),
+    ({"dropout_p": 0.1, "dropout_seed": zeros(2, dtype=np.int64)}, "'dropout_p' is not supported"),
+    ({"q": None}, "'q'"),
+]
+
+
+@pytest.mark.parametrize(("changes", "message"), REFUSED)
+def test_refusals(changes, message):
+    arguments = {"q": zeros(1, 1, 2, 64), "k": zeros(1, 8, 1, 64)}
+    arguments |= {"qv": zeros(1, 1, 2, 512), "v": zeros(1, 8, 1, 512)}
+    with pytest.raises((TypeError, ValueError), match=message):
+        ops.flash_attn_func(**arguments | changes)
+
+
+def size(batch, keys, queries=1, **others):
+    rows, slots = f"{batch},{queries},64", f"{batch},{keys},1"
+    shapes = {"q": f"bf16[{rows},64]", "qv": f"bf16[{rows},512]", "o": f"bf16[{rows},512]"}
+    shapes |= {"k": f"bf16[{slots},64]", "v": f"bf16[{slots},512]"}
+    return shapes | {"lse": f"f32[{batch},64,{queries}]"} | others
+
+
+INSTRUCTIONS = {"sm_90a": r"wgmma\.mma_async", "sm_100a": r"tcgen05\.mma"}
+
+
+@slow
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("is_sparse", [False, True], ids=["dense", "sparse"])
+def test_is_clean(arch, is_sparse):
+    if is_sparse:
+        cases = [size(2, 99, 3, indices="i32[2,3,129]"), size(1, 0, indices="i32[1,1,64]")]
+        full_tiles = size(1, 100, indices="i32[1,1,128]")
+    else:
+        cases = [size(1, 0, splits=0), size(3, 300, splits=0), size(6, 64, splits=0)]
+        full_tiles = size(1, 256, splits=0)
+    assert_clean(
+        kernels.latent_attention,
+        cases,
+        full_tiles=full_tiles,
+        instructions=[INSTRUCTIONS[arch]],
+        targets=[arch],
+        seeds=(0,),
+    )
