@@ -56,18 +56,41 @@ class CacheReader:
         self.row = self.cache.find_row(self.batch)
 
     def find(self, n: tr.Int) -> Block:
-        """Starts reading the table for block `n`. Call it early, even a trip before the load."""
+        """Starts reading the table for block `n`. Call it before waiting for a free stage."""
+        return self.place(n, self.look_up(n))
+
+    def look_up(self, n: tr.Int) -> tr.Int | tr.Tile:
+        """What `place` needs of the table. A loop can carry it, and so read a block ahead."""
+        page = self.cache.page
+        if page is None:
+            return 0
+        first = tr.max(n, 0) * self.bn
+        if not self.cache.is_gathered:
+            size = math.gcd(page, self.bn)
+            count = self.bn // size
+            if count == 1:
+                return self.cache.find_page(self.row, first // page)
+            # A lane looks up each piece, so that all their pages take one register.
+            lanes = tr.arange(WARP_LANES * tr.cdiv(count, WARP_LANES))
+            return self.cache.find_page(self.row, (first + tr.min(lanes, count - 1) * size) // page)
+        if self.warps is None or not self._can_spread():
+            return self.find_slots(first + tr.arange(self.bn))
+        count = tr.cdiv(self.bn, WARP_LANES * self.warps) * WARP_LANES * self.warps
+        keys = (first + tr.arange(count)).with_layout(spread_lookups(count, self.warps))
+        return self.find_slots(keys)
+
+    def place(self, n: tr.Int, found: tr.Int | tr.Tile) -> Block:
+        """Block `n`, given its `look_up`."""
         if self.cache.page is None:
             return _Run(self, n)
         if not self.cache.is_gathered:
-            return _Pieces.find(self, tr.max(n, 0), self.cache.page)
-        first = tr.max(n, 0) * self.bn
+            return _Pieces(self, tr.max(n, 0), self.cache.page, found)
+        assert isinstance(found, tr.Tile)
+        return _Rows(self, found, is_spread=self.warps is not None and self._can_spread())
+
+    def _can_spread(self) -> bool:
         row_bytes = [int(x.shape[-1]) * x.dtype.bits // 8 for x in (self.cache.k, self.cache.v)]
-        if self.warps is None or math.gcd(*row_bytes) % SWIZZLE_BYTES:
-            return _Rows(self, self.find_slots(first + tr.arange(self.bn)), is_spread=False)
-        count = tr.cdiv(self.bn, WARP_LANES * self.warps) * WARP_LANES * self.warps
-        keys = (first + tr.arange(count)).with_layout(spread_lookups(count, self.warps))
-        return _Rows(self, self.find_slots(keys), is_spread=True)
+        return math.gcd(*row_bytes) % SWIZZLE_BYTES == 0
 
     def find_slots(self, keys: tr.Tile) -> tr.Tile:
         """The rows of `select_slots` that hold these keys. One that the sequence lacks has none."""
@@ -128,35 +151,18 @@ class _Pieces:
     pages: tr.Int | tr.Tile
     """Of the one piece, or of each."""
 
-    @staticmethod
-    def find(reader: CacheReader, n: tr.Int, page: int) -> "_Pieces":
-        size = math.gcd(page, reader.bn)
-        count = reader.bn // size
-        if count == 1:
-            return _Pieces(reader, n, page, reader.cache.find_page(reader.row, n * size // page))
-        # A lane looks up each piece, so that all their pages take one register.
-        lanes = tr.arange(WARP_LANES * tr.cdiv(count, WARP_LANES))
-        keys = n * reader.bn + tr.min(lanes, count - 1) * size
-        return _Pieces(reader, n, page, reader.cache.find_page(reader.row, keys // page))
-
-    @property
-    def _size(self) -> int:
-        return math.gcd(self.page, self.reader.bn)
-
-    @property
-    def _count(self) -> int:
-        return self.reader.bn // self._size
-
-    @property
-    def _start(self) -> tr.Int:
-        return tr.max(self.n, 0) * self.reader.bn
+    def __post_init__(self) -> None:
+        bn = self.reader.bn
+        self._size = math.gcd(self.page, bn)
+        self._count = bn // self._size
+        self._start = self.n * bn
 
     def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
         reader = self.reader
         shape = self._size, target.shape[1]
 
         def copy(page: tr.Tensor, j: tr.Int) -> None:
-            index = (tr.max(self.n, 0) * self._count + j) % (self.page // self._size)
+            index = (self.n * self._count + j) % (self.page // self._size)
             tr.copy(page.tiled(*shape)[index, column], target.tiled(*shape)[j, 0])
 
         if not isinstance(self.pages, tr.Tile):

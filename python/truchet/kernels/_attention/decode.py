@@ -150,7 +150,7 @@ def attend(loader: Loader, scoring: Scoring, descales: Descales, merger: Merger)
     with tr.role("merge", warps=4, registers=budgets.merge):
         merger.clear_notes(cta, ctas)
         jobs.serve(merge)
-    with tr.role("load", warps=2 if loader.cache.is_gathered else 1, registers=budgets.load):
+    with tr.role("load", warps=loader.warps, registers=budgets.load):
         loader.find_jobs(load, cta, ctas)
         jobs.close()
         tr.launch_dependents()

@@ -44,6 +44,7 @@ class Registers(NamedTuple):
 
 ONE_WARPGROUP = Registers(math=232, merge=160, load=112)
 TWO_WARPGROUPS = Registers(math=168, merge=96, load=80)
+TWO_ON_SHORT_TILES = Registers(math=176, merge=80, load=80)
 TWO_ON_TENSOR_MEMORY = Registers(math=136, merge=136, load=104)
 
 
@@ -57,6 +58,7 @@ class Config(BaseConfig[Registers]):
     warps: int
     copies: int
     """So many copies of the math role, of so many warps each, share a block's keys."""
+    p_dtype: tr.DType
     uses_tensor_memory: bool
     is_widened_by_math: bool
     """Whether the math role converts an 8-bit cache in its registers, as `mma.sync` allows."""
@@ -95,7 +97,9 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
     heights = [x for x in HEIGHTS if x <= get_most_rows(max(d, dv))]
     assert bm in heights, f"bm is {bm}, but must be one of {heights}"
     mma = target.mma if bm >= WARPGROUP_ROWS else "mma.sync"
-    is_staged = dtype.bits == 8 and mma != "mma.sync"
+    # Only tcgen05 takes 8-bit values as they lie. Beside 16-bit queries P keeps 16 bits too.
+    is_widened = dtype.bits == 8 and not (q.dtype == dtype and mma == "tcgen05")
+    is_staged = is_widened and mma != "mma.sync"
     block_bytes = BLOCK_BYTES if target.shared_bytes >= LARGE_SHARED_BYTES else BLOCK_BYTES // 2
 
     key_bytes = max(d, dv) * (OPERAND_BYTES if is_staged else count_bytes(dtype))
@@ -115,9 +119,14 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
     bn = knobs.bn or max(min(bn, copies * most_own_keys), copies * WARP_ROWS)
 
     uses_tensor_memory = mma == "tcgen05" and copies * dv + SCORE_STAGES * bn <= TMEM_COLUMNS
-    registers = TWO_ON_TENSOR_MEMORY if uses_tensor_memory else TWO_WARPGROUPS
     if mma == "tcgen05" and not uses_tensor_memory:
         warps, copies = bm // WARP_ROWS, 1
+    if warps * copies == WARPGROUP_WARPS:
+        registers = ONE_WARPGROUP
+    elif uses_tensor_memory:
+        registers = TWO_ON_TENSOR_MEMORY
+    else:
+        registers = TWO_WARPGROUPS if bm >= WARPGROUP_ROWS else TWO_ON_SHORT_TILES
 
     q_bytes = count_bytes(q.dtype, bm * d)
     q_stages = 2 if q_bytes <= block_bytes // 4 else 1
@@ -132,13 +141,14 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
         bm=bm,
         bn=bn,
         stages=max(stages, FEWEST_STAGES),
-        registers=ONE_WARPGROUP if warps * copies == WARPGROUP_WARPS else registers,
+        registers=registers,
         d=d,
         dv=dv,
         warps=warps,
         copies=copies,
+        p_dtype=tr.f16 if is_widened else dtype,
         uses_tensor_memory=uses_tensor_memory,
-        is_widened_by_math=dtype.bits == 8 and not is_staged,
+        is_widened_by_math=is_widened and not is_staged,
         is_staged=is_staged,
         q_stages=q_stages,
         strip_columns=strip_columns,

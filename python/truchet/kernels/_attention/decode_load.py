@@ -20,6 +20,7 @@ ROWS_MERGED_PER_BLOCK = 512
 """Merging a part of so many rows is taken to cost as much as a block of keys."""
 SHARE_SLACK = 1.17
 """Where the memory's bandwidth bounds the kernel, fewer SMs by this factor still use it up."""
+GATHERING_WARPS = 2
 LAGGING_STAGES = 4
 """With so many, a block's gathers can stay in flight while the next block's start."""
 
@@ -46,6 +47,7 @@ class Loader:
         self._group = queries.q.shape[-2] // tr.max(kv_heads, 1)
         self._head_tiles = tr.cdiv(self._group, self.packing.heads)
         self._all_head_tiles = self._head_tiles * kv_heads
+        self.warps = GATHERING_WARPS if self.cache.is_gathered else 1
 
         # No tile is split among more CTAs than its cost.
         most_blocks = tr.max(tr.cdiv(self.cache.capacity, self.config.bn), 1)
@@ -98,10 +100,14 @@ class Loader:
             span=span,
             bn=config.bn,
             first_key=first_key,
+            warps=self.warps,
         )
         lag = 1 if cache.is_gathered and config.stages >= LAGGING_STAGES else 0
+        # The table is read a block ahead, to hide its latency.
+        found = reader.look_up(job.low)
         for n in range(job.low, job.high):
-            block = reader.find(n)
+            block = reader.place(n, found)
+            found = reader.look_up(n + 1)
             for x, ring in (cache.k, keys), (cache.v, values):
                 with ring.produce(lag=lag) as stage:
                     block.load(x, stage.x)

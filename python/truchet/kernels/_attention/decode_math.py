@@ -14,8 +14,9 @@ from truchet.kernels._attention.scoring import Scoring
 from truchet.kernels._attention.softmax import Softmax
 from truchet.library import Sequence
 
-RESCALE_THRESHOLD = 8
+P_HEADROOM = 8
 """With O in tensor memory, a row keeps its maximum while no element of P passes 2 to this power."""
+E4M3_BOOST = 6
 RESCALED_COLUMNS = 32
 """So many columns of O come out of tensor memory at a time."""
 
@@ -64,7 +65,7 @@ class Task:
         rows = self._math.config.bm
         return Softmax.start(self._scoring.scale_log2, rows=rows, lanes_per_row=lanes_per_row)
 
-    def step(self, softmax: Softmax, qk: tr.Tile, n: tr.Int, *, threshold: float = 0) -> Step:
+    def step(self, softmax: Softmax, qk: tr.Tile, n: tr.Int) -> Step:
         """From the products with block `n` to their P."""
         config, job = self._math.config, self._job
         first_key = n * config.bn + self._me * config.own_keys
@@ -72,9 +73,12 @@ class Task:
             s = self._scoring.apply(qk, self._sequence, self._origin, first_key, masked=False)
         else:
             s = self._scoring.apply(qk, self._sequence, self._origin, first_key, masked=True)
-        softmax, rescale = softmax.update_max(s, threshold=threshold)
+        headroom = P_HEADROOM if config.uses_tensor_memory else 0
+        # An 8-bit P spends most of that on keeping small weights from rounding to zero.
+        boost = E4M3_BOOST if config.p_dtype == tr.e4m3 else 0
+        softmax, rescale = softmax.update_max(s, threshold=max(headroom - boost, 0), boost=boost)
         p = tr.exp2(softmax.subtract_max(s))
-        return Step(softmax.update_sum(p), p.to(self._math.operands.p_dtype), rescale[:, None])
+        return Step(softmax.update_sum(p), p.to(config.p_dtype), rescale[:, None])
 
     def finish(self, softmax: Softmax, read_o: Callable[[slice], tr.Tile]) -> None:
         """Hands the result to the merge role. `read_o` gives some columns of the accumulator."""
@@ -99,9 +103,10 @@ def attend_in_registers(math: Math, job: Job, me: tr.Int) -> None:
     softmax = task.start(lanes_per_row=LANES_PER_ROW)
     acc = tr.accumulator(tr.f32, (math.config.bm, math.config.dv))
     with operands.queries.consume() as query:
+        multiply_queries = operands.bind_queries(query)
         for n in range(job.low, job.high):
             with operands.keys.consume() as key:
-                qk = tr.mma(operands.take_queries(query), operands.take_keys(key, me).T)
+                qk = multiply_queries(operands.take_keys(key, me))
             softmax, p, rescale = task.step(softmax, qk, n)
             acc *= rescale
             with operands.values.consume() as value:
@@ -120,7 +125,7 @@ class InTensorMemory:
             copies=config.copies,
             path=("mma", "math", "mma"),
             s=tr.tile(tr.f32, config.bm, config.own_keys).in_tensor_memory(),
-            p=tr.tile(math.operands.p_dtype, config.bm, config.own_keys).over("s"),
+            p=tr.tile(config.p_dtype, config.bm, config.own_keys).over("s"),
         )
         o = tr.tile(tr.f32, config.bm, config.dv).in_tensor_memory()
         self._accumulators = tr.ring(1, copies=config.copies, o=o)
@@ -161,9 +166,7 @@ class InTensorMemory:
         softmax = task.start(lanes_per_row=1 if config.bm == TMEM_ROWS else LANES_PER_ROW)
         for n in range(job.low, job.high):
             with self._scores[me].consume() as stage:
-                softmax, p, rescale = task.step(
-                    softmax, tr.load(stage.s), n, threshold=RESCALE_THRESHOLD
-                )
+                softmax, p, rescale = task.step(softmax, tr.load(stage.s), n)
                 stage.p[:] = p
             if n > job.low:
                 with self._accumulators[me].consume() as acc:

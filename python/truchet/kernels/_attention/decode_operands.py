@@ -3,10 +3,13 @@
 `mma.sync` takes its operands in registers, so the math role converts what it loads. wgmma and
 tcgen05 take them in shared memory, so another role converts each block into a second buffer.
 Either way K gets the type of Q. V becomes f16, for which one instruction converts two elements.
+With 8-bit queries K stays as it is, and on tcgen05 so does V.
 """
 
+from collections.abc import Callable
+
 import truchet as tr
-from truchet.kernels._attention.decode_config import Config, round_down
+from truchet.kernels._attention.decode_config import NARROW_HEAD, Config, round_down
 from truchet.kernels._attention.decode_job import Job
 from truchet.kernels._attention.hardware import (
     BLOCK_SIDE,
@@ -25,6 +28,11 @@ WORD_ELEMENTS = 4
 """Of 8 bits."""
 DEPTH = LANES_PER_ROW * WORD_ELEMENTS
 """The columns of Q and K that one 16-bit MMA takes."""
+EXPONENT_BITS = 0x7F800000
+"""Of f32."""
+HIGHEST_F16_POWER = 2.0**15
+LEAST_ROW = 2.0**-100
+"""A row of zeros is scaled as if it held this."""
 WIDE_VECTOR = VECTOR_BYTES // OPERAND_BYTES
 WIDENED_ELEMENTS = 8192
 """So many of a block pass through a warpgroup's registers at a time."""
@@ -45,6 +53,17 @@ def reorder_depth(x: tr.Tile) -> tr.Tile:
     return transpose_columns(x, LANES_PER_ROW, runs, run=COLUMNS_PER_LANE)
 
 
+def scale_to_f16(x: tr.Tile) -> tuple[tr.Tile, tr.Tile]:
+    """Brings each row of bf16 into the range of f16. Also gives the powers of two that undo that.
+
+    Every element down to 2^-30 of its row's largest is exact.
+    """
+    wide = x.to(tr.f32)
+    largest = tr.max(tr.abs(wide).max(1, keepdims=True), LEAST_ROW)
+    factors = (largest.bits() & EXPONENT_BITS).bits(tr.f32) * (1 / HIGHEST_F16_POWER)
+    return (wide * tr.rcp(factors)).to(tr.f16), factors
+
+
 def cut_columns(rows: int, columns: int, width: int) -> Layout:
     """Strips of so many columns, each row-major, one after another."""
     return Layout((rows, (width, columns // width)), (width, (1, rows * width)))
@@ -54,9 +73,10 @@ class Operands:
     def __init__(self, q: tr.DType, cache: tr.DType, config: Config) -> None:
         bm, bn, d, dv = config.bm, config.bn, config.d, config.dv
         self._config = config
-        self._q_dtype = q
         self._is_q_reordered = config.is_widened_by_math and q != cache
-        self.p_dtype = tr.f16 if cache.bits == 8 else cache
+        # K takes four instructions a pair to become bf16, so Q becomes f16 if registers hold it.
+        self._is_q_scaled = self._is_q_reordered and q == tr.bf16 and max(d, dv) <= NARROW_HEAD
+        self._qk_dtype = tr.f16 if self._is_q_scaled else q
 
         q_tile = tr.tile(q, bm, d)
         if self._is_q_reordered:
@@ -70,7 +90,7 @@ class Operands:
                 self.keys = tr.ring(1, x=tr.tile(q, bn, d))
             # Rows stay rows, although the MMA would just as well take V transposed.
             rows = cut_columns(bn, dv, SWIZZLE_COLUMNS)
-            wide = tr.tile(self.p_dtype, bn, dv).with_layout(rows, swizzle=SWIZZLE_BYTES)
+            wide = tr.tile(config.p_dtype, bn, dv).with_layout(rows, swizzle=SWIZZLE_BYTES)
             self.values = tr.ring(1, x=wide)
 
     def widen_blocks(self, job: Job) -> None:
@@ -84,20 +104,26 @@ class Operands:
                 self._widen(self.cached_keys, self.keys)
             self._widen(self.cached_values, self.values)
 
-    def take_queries(self, stage: tr.Stage) -> tr.Tensor | tr.Tile:
-        return reorder_depth(tr.load(stage.q)) if self._is_q_reordered else stage.q
+    def bind_queries(self, stage: tr.Stage) -> Callable[[tr.Tensor | tr.Tile], tr.Tile]:
+        """What multiplies a job's queries by the result of `take_keys`."""
+        if not self._is_q_reordered:
+            return lambda k: tr.mma(stage.q, k.T)
+        if not self._is_q_scaled:
+            return lambda k: tr.mma(reorder_depth(tr.load(stage.q)), k.T)
+        q, factors = scale_to_f16(reorder_depth(tr.load(stage.q)))
+        return lambda k: tr.mma(q, k.T) * factors
 
     def take_keys(self, stage: tr.Stage, copy: tr.Int) -> tr.Tensor | tr.Tile:
         """Those of one copy of the math role."""
         k = stage.x.tiled(self._config.own_keys, self._config.d)[copy, 0]
-        return reorder_depth(tr.load(k).to(self._q_dtype)) if self._is_q_reordered else k
+        return reorder_depth(tr.load(k).to(self._qk_dtype)) if self._is_q_reordered else k
 
     def take_values(self, stage: tr.Stage, copy: tr.Int) -> tr.Tensor | tr.Tile:
         v = stage.x.tiled(self._config.own_keys, self._config.dv)[copy, 0]
         if not self._config.is_widened_by_math:
             return v
         # In this order of the columns, a lane loads whole words of V too.
-        return transpose_columns(tr.load(v), BLOCK_SIDE, WORD_ELEMENTS).to(self.p_dtype)
+        return transpose_columns(tr.load(v), BLOCK_SIDE, WORD_ELEMENTS).to(tr.f16)
 
     def restore_columns(self, o: tr.Tile) -> tr.Tile:
         """Undoes for O what `take_values` did to the order of V's columns."""
