@@ -7,9 +7,9 @@ queries, a role of its own widens keys and values of e4m3.
 import truchet as tr
 from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.blackwell_config import BN, Config
-from truchet.kernels._attention.hopper_operands import widen
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import KeyBlocks
+from truchet.kernels._attention.widening import describe_widened, widen
 from truchet.library import Mask
 
 CONVERTING_WARPS = 2
@@ -27,7 +27,8 @@ class Operands:
         shapes = config.shapes
         queries = tr.ring(1, copies=config.tiles, q=tr.tile(shapes.qk_dtype, shapes.q_shape))
         keys = tr.ring(config.k_stages, k=tr.tile(shapes.qk_dtype, shapes.k_shape))
-        values = tr.ring(config.v_stages, v=tr.tile(shapes.pv_dtype, shapes.v_shape))
+        describe_values = describe_widened if shapes.is_converted else tr.tile
+        values = tr.ring(config.v_stages, v=describe_values(shapes.pv_dtype, *shapes.v_shape))
         self.queries = queries
         self.keys = self._loaded_keys = keys
         self.values = self._loaded_values = values
@@ -93,7 +94,7 @@ class Operands:
 
         def convert_next(narrow: tr.Ring, wide: tr.Ring, field: str) -> None:
             with narrow.consume() as source, wide.produce() as target:
-                widen(source[field], target[field])
+                widen(source[field], target[field], warps=CONVERTING_WARPS)
 
         convert_next(self._loaded_keys, self.keys, "k")
         for step in range(blocks.high - 1, blocks.low - 1, -1):
