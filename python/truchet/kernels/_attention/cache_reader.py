@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import truchet as tr
-from truchet.kernels._attention.cache import Cache, KeySpan
+from truchet.kernels._attention.cache import NO_PAGE, Cache, KeySpan
 from truchet.kernels._attention.hardware import SWIZZLE_BYTES, VECTOR_BYTES, WARP_LANES
 from truchet.layout import Layout
 
@@ -167,14 +167,21 @@ class _Pieces:
 
         if not isinstance(self.pages, tr.Tile):
             copy(x[self.pages, : self._count_live(0), reader.head], 0)
-        # Clipping takes many instructions, which small pages cannot afford everywhere.
-        elif self._start >= reader.first_key and self._start + reader.bn <= reader.span.keys:
-            for j in range(self._count):
-                copy(x[self.pages[j].item(), :, reader.head], j)
-        else:
-            for piece in tr.range(self._count):
-                page = self._find_page(self._start + piece * self._size)
-                copy(x[page, : self._count_live(piece), reader.head], piece)
+            return
+        ends = self._start + (tr.arange(self.pages.shape[0]) + 1) * self._size
+        is_whole = (ends > reader.first_key) & (ends <= reader.span.keys)
+        pages = tr.where(is_whole, self.pages, NO_PAGE)
+        # Clipping takes many instructions, so only the piece in which the keys end gets it.
+        left = reader.span.keys - self._start
+        is_cut = (left > 0) & (left < reader.bn) & (left % self._size != 0)
+        cut = tr.where(is_cut, left // self._size, self._count)
+        for j in range(self._count):
+            page = pages[j].item()
+            if j != cut:
+                copy(x[page, :, reader.head], j)
+        if is_cut:
+            page = self._find_page(self._start + cut * self._size)
+            copy(x[page, : self._count_live(cut), reader.head], cut)
 
     def _find_page(self, key: tr.Int) -> tr.Int:
         return self.reader.cache.find_page(self.reader.row, key // self.page)
