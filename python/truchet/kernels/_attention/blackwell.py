@@ -45,6 +45,8 @@ RESCALE_THRESHOLD = 8
 """A row keeps its old maximum while no element of P passes 2 to this power."""
 E4M3_RESCALE_THRESHOLD = 2
 """e4m3 has less range, so this comes out of the softmax's boost."""
+P_STRIP = 32
+"""The columns of P in one store. A wider one needs a long run of free registers, and may spill."""
 O_STRIP = 16
 """The columns of O that are in registers at a time."""
 NO_STEP = -1
@@ -135,7 +137,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         softmax = softmax.update_sum(p)
         weights = scoring.drop(p, sequence, first_query, n * BN).to(shapes.pv_dtype)
         with select_weights(t).consume(visit=1) as stage:
-            stage.p[:] = weights
+            for c in range(0, BN, P_STRIP):
+                stage.p[:, c : c + P_STRIP] = weights[:, c : c + P_STRIP]
         return softmax
 
     with tr.role("softmax", copies=tiles, registers=registers.softmax) as me:

@@ -12,8 +12,8 @@ ROUNDER: float = 1.5 * 2**MANTISSA_BITS
 GROUP = 4
 POLYNOMIAL_GROUPS = (44, 60, 76, 92)
 """The first columns of the groups that get the polynomial: an eighth of a block's 128."""
-MORE_POLYNOMIAL_GROUPS = tuple(range(4, 128, 12))
-"""A third. It takes more instructions, and pays where the products are far shorter than the rest."""
+MORE_POLYNOMIAL_GROUPS = tuple(range(12, 128, 16))
+"""A quarter. That takes more instructions, and pays where the products are short."""
 
 
 def polynomial_exp2(x: tr.Tile) -> tr.Tile:
