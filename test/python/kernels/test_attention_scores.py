@@ -10,6 +10,7 @@ from dropout_reference import draw_bytes, find_factors
 from truchet import kernels, library, ops
 from truchet.library import BlockSparse, Chunked, DenseMask, KeyPadding, Window
 from truchet.ops._names import give_name, look_up
+from truchet.testing import assert_clean
 
 SLOW = pytest.mark.slow
 TARGETS = ["sm_90a", pytest.param("sm_100a", marks=SLOW)]
@@ -274,3 +275,13 @@ def test_any_process_can_make_the_library_s_masks_from_their_names():
     name = give_name(mask)
     with look_up(name) as found:
         assert "#" not in name and found == mask
+
+
+@SLOW
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_is_clean(arch):
+    x = "bf16[1,256,1,128]"
+    case = dict.fromkeys("qkvo", x) | {"lse": "f32[1,1,256]", "sinks": "f32[1]"}
+    case |= {"mask": BlockSparse(128, 128), "aux": (np.tri(2, dtype=bool),)}
+    case |= {"dropout": 0.1, "seed": SEED}
+    assert_clean(kernels.attention, [], full_tiles=case, targets=[arch], sms=2, seeds=[1])
