@@ -8,7 +8,7 @@ import torch
 import truchet
 from cases import load_family
 from errors import derive_limit, get_error
-from families import indexer_backward, indexer_topk
+from families import indexer_backward, indexer_topk, latent_training
 from families._delta_layer import Layer
 from families._delta_rule import run_chunks
 from families._products import E4M3, F32, Product
@@ -32,6 +32,7 @@ FAMILIES = (
     "indexer",
     "indexer_topk",
     "indexer_backward",
+    "latent_training",
 )
 
 
@@ -161,6 +162,11 @@ FAULTS = {
         lambda device: make_loss(9, 16, device),
         "indexer_kl_loss",
         lambda x: x[1].copy_(x[1].bfloat16()),
+    ),
+    "a selected key lost": (
+        latent_training.backward_case(latent_training.TINY).make,
+        "flash_attn_backward",
+        lambda x: x["gather_kv_indices"][0, 2, 4].fill_(-1),
     ),
     "one slot lost": (
         indexer_backward.case(9, 5, 64).make,

@@ -75,6 +75,13 @@ SOURCES = {
         hopper="backward_hopper",
         blackwell="backward_blackwell",
     ),
+    "indexer_target": Sources("_latent", "target slots recompute"),
+    "latent_attention_backward": Sources(
+        "_latent",
+        "backward backward_weights backward_products backward_sums",
+        hopper="backward_products:differentiate_in_registers",
+        blackwell="backward_products:differentiate_in_tensor_memory",
+    ),
     "append_to_cache": Sources("_attention", "cache"),
     "quantize": Sources("_quantize", "quantize formats"),
     "repack": Sources("_matmul", "repack"),

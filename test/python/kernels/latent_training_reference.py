@@ -116,10 +116,11 @@ def evaluate(x: Call, dtype="f8") -> dict[str, np.ndarray]:
         dp = rounded(x.dout[b, t, own] @ v.T)
         delta = (p * dp).sum(1) - x.dlse[b, own, t]
         ds = rounded(rounded(p * (dp - delta[:, None])) * slope * x.scale)
-        np.add.at(results["dv"][b, :, head], j, p.T @ x.dout[b, t, own])
+        scatter = np.eye(x.v.shape[1])[:, j]
+        results["dv"][b, :, head] += scatter @ p.T @ x.dout[b, t, own]
         for a, c in pairs:
             results[f"d{a}"][b, t, own] = ds @ getattr(x, c)[b, j, head]
-            np.add.at(results[f"d{c}"][b, :, head], j, ds.T @ getattr(x, a)[b, t, own])
+            results[f"d{c}"][b, :, head] += scatter @ ds.T @ getattr(x, a)[b, t, own]
         if x.sinks is not None:
             results["dsinks"][own] -= np.exp(sinks - lse) * delta
     return {name: y if name in ("lse", "dsinks") else rounded(y) for name, y in results.items()}
