@@ -66,13 +66,7 @@ class CacheReader:
             return 0
         first = tr.max(n, 0) * self.bn
         if not self.cache.is_gathered:
-            size = math.gcd(page, self.bn)
-            count = self.bn // size
-            if count == 1:
-                return self.cache.find_page(self.row, first // page)
-            # A lane looks up each piece, so that all their pages take one register.
-            lanes = tr.arange(WARP_LANES * tr.cdiv(count, WARP_LANES))
-            return self.cache.find_page(self.row, (first + tr.min(lanes, count - 1) * size) // page)
+            return _Pieces(self, first, page).look_up()
         if self.warps is None or not self._can_spread():
             return self.find_slots(first + tr.arange(self.bn))
         count = tr.cdiv(self.bn, WARP_LANES * self.warps) * WARP_LANES * self.warps
@@ -84,7 +78,7 @@ class CacheReader:
         if self.cache.page is None:
             return _Run(self, n)
         if not self.cache.is_gathered:
-            return _Pieces(self, tr.max(n, 0), self.cache.page, found)
+            return _Pieces(self, tr.max(n, 0) * self.bn, self.cache.page, found)
         assert isinstance(found, tr.Tile)
         return _Rows(self, found, is_spread=self.warps is not None and self._can_spread())
 
@@ -143,54 +137,58 @@ class _Run:
 
 @dataclass
 class _Pieces:
-    """A block as pieces that each lie in one page, and are one TMA copy."""
+    """A block as pieces that each lie in one page, and are one TMA copy.
+
+    Clipping a copy takes many instructions, and only the piece in which the keys end needs it. So
+    the copies go round the block in the order that makes that one the last.
+    """
 
     reader: CacheReader
-    n: tr.Int
+    first: tr.Int
+    """The block's first key."""
     page: int
-    pages: tr.Int | tr.Tile
-    """Of the one piece, or of each."""
+    pages: tr.Int | tr.Tile = NO_PAGE
+    """Of the one piece, or of each in the order of their copies."""
 
     def __post_init__(self) -> None:
-        bn = self.reader.bn
-        self._size = math.gcd(self.page, bn)
-        self._count = bn // self._size
-        self._start = self.n * bn
+        reader = self.reader
+        self._size = math.gcd(self.page, reader.bn)
+        self._count = reader.bn // self._size
+        left = tr.max(reader.span.keys - self.first, 0)
+        self._last = tr.min(left // self._size, self._count - 1)
+
+    def look_up(self) -> tr.Int | tr.Tile:
+        cache, row = self.reader.cache, self.reader.row
+        if self._count == 1:
+            return cache.find_page(row, self.first // self.page)
+        return cache.find_page(row, self._list_starts() // self.page)
 
     def load(self, x: tr.Tensor, target: tr.Tensor, column: tr.Int = 0) -> None:
-        reader = self.reader
-        shape = self._size, target.shape[1]
+        reader, size = self.reader, self._size
+        shape = size, target.shape[1]
 
-        def copy(page: tr.Tensor, j: tr.Int) -> None:
-            index = (self.n * self._count + j) % (self.page // self._size)
-            tr.copy(page.tiled(*shape)[index, column], target.tiled(*shape)[j, 0])
+        def copy(page: tr.Tensor, piece: tr.Int) -> None:
+            index = (self.first // size + piece) % (self.page // size)
+            tr.copy(page.tiled(*shape)[index, column], target.tiled(*shape)[piece, 0])
 
-        if not isinstance(self.pages, tr.Tile):
-            copy(x[self.pages, : self._count_live(0), reader.head], 0)
-            return
-        ends = self._start + (tr.arange(self.pages.shape[0]) + 1) * self._size
-        is_whole = (ends > reader.first_key) & (ends <= reader.span.keys)
-        pages = tr.where(is_whole, self.pages, NO_PAGE)
-        # Clipping takes many instructions, so only the piece in which the keys end gets it.
-        left = reader.span.keys - self._start
-        is_cut = (left > 0) & (left < reader.bn) & (left % self._size != 0)
-        cut = tr.where(is_cut, left // self._size, self._count)
-        for j in range(self._count):
-            page = pages[j].item()
-            if j != cut:
-                copy(x[page, :, reader.head], j)
-        if is_cut:
-            page = self._find_page(self._start + cut * self._size)
-            copy(x[page, : self._count_live(cut), reader.head], cut)
+        last_page = self.pages
+        if isinstance(last_page, tr.Tile):
+            ends = self._list_starts() + size
+            is_live = (ends > reader.first_key) & (ends <= reader.span.keys)
+            pages = tr.where(is_live, last_page, NO_PAGE)
+            for turn in range(self._count - 1):
+                piece = (self._last + 1 + turn) % self._count
+                copy(x[pages[turn].item(), :, reader.head], piece)
+            last_page = last_page[self._count - 1].item()
+        key = self.first + self._last * size
+        live = tr.clamp(reader.span.keys - key // self.page * self.page, 0, self.page)
+        live = tr.where(key + size > reader.first_key, live, 0)
+        copy(x[last_page, :live, reader.head], self._last)
 
-    def _find_page(self, key: tr.Int) -> tr.Int:
-        return self.reader.cache.find_page(self.reader.row, key // self.page)
-
-    def _count_live(self, piece: tr.Int) -> tr.Int:
-        """Of the slots of a piece's page."""
-        key = self._start + piece * self._size
-        live = tr.clamp(self.reader.span.keys - key // self.page * self.page, 0, self.page)
-        return tr.where(key + self._size > self.reader.first_key, live, 0)
+    def _list_starts(self) -> tr.Tile:
+        """A lane has the first key of each copy, so that all their pages take one register."""
+        turns = tr.arange(WARP_LANES * tr.cdiv(self._count, WARP_LANES))
+        return self.first + (self._last + 1 + turns) % self._count * self._size
 
 
 @dataclass
