@@ -60,3 +60,18 @@ truchet.kernel @unallocated() {
     %t = truchet.load %s : <32xf32, shared> -> tensor<32xf32, #truchet.layout<"(32,1):(1,0)">>
   }
 }
+
+// -----
+
+// Bytes are transposed in pairs: a lane holds two columns of each of its rows.
+// CHECK-LABEL: @transposed_bytes
+// CHECK: nvvm.ldmatrix {{.*}}layout<col>, num = 2
+// CHECK: nvvm.stmatrix {{.*}}layout<col>{{.*}} : !llvm.ptr<3>, i32, i32{{$}}
+!tile = tensor<16x16xi8, #truchet.layout<"((4,8),(2,2,2)):((2,32),(16,1,8))">>
+truchet.kernel @transposed_bytes() {
+  %s = truchet.shared "s" layout <"(16,16):(16,1)"> at 0 : <16x16xi8, shared>
+  truchet.role "all" warps 1 {
+    %t = truchet.load %s : <16x16xi8, shared> -> !tile
+    truchet.store %t, %s : !tile, <16x16xi8, shared>
+  }
+}

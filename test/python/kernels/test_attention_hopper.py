@@ -1,4 +1,4 @@
-"""What attention's Hopper schedule is made of: its lines, PTX and SASS."""
+"""What attention's Hopper schedule is made of, also on sm_120a: its PTX and SASS."""
 
 import numpy as np
 import pytest
@@ -10,9 +10,14 @@ from truchet.testing import assert_clean
 CAUSAL = Window(right=0)
 
 
-def padded(lq, lk, d, batch=1):
-    q, k = f"bf16[{batch},{lq},2,{d}]", f"bf16[{batch},{lk},1,{d}]"
-    return {"q": q, "k": k, "v": k, "o": q, "lse": f"f32[{batch},2,{lq}]"}
+def padded(lq, lk, d, batch=1, *, dv=None, q="bf16", kv="bf16"):
+    return {
+        "q": f"{q}[{batch},{lq},2,{d}]",
+        "k": f"{kv}[{batch},{lk},1,{d}]",
+        "v": f"{kv}[{batch},{lk},1,{dv or d}]",
+        "o": f"bf16[{batch},{lq},2,{dv or d}]",
+        "lse": f"f32[{batch},2,{lq}]",
+    }
 
 
 def packed(d):
@@ -38,6 +43,43 @@ def test_is_clean(d):
         sms=2,
         seeds=[1],
     )
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+E4M3 = {"q": "e4m3", "kv": "e4m3"}
+
+
+@pytest.mark.parametrize(
+    ("arch", "d", "options", "instructions"),
+    [
+        ("sm_90a", 128, E4M3, [r"n192k32\.f32\.e4m3", r"n128k32\.f32\.e4m3", r"ldmatrix\S*trans"]),
+        slow("sm_90a", 80, {}, [r"m64n80k16"]),
+        slow("sm_90a", 256, {"kv": "e4m3"}, [r"k16\.f32\.bf16", r"k16\.f32\.f16"]),
+        slow("sm_120a", 128, {}, [r"mma\.sync\.aligned\.m16n8k16"]),
+    ],
+    ids=["e4m3", "80", "widened", "sm_120a"],
+)
+def test_other_widths_types_and_targets_are_clean(arch, d, options, instructions):
+    sizes = [(70, 0), (260, 390), (192, 384)]
+    *cases, whole = (padded(*size, d, **options) | {"mask": CAUSAL} for size in sizes)
+    assert_clean(
+        kernels.attention,
+        cases,
+        full_tiles=whole,
+        instructions=instructions,
+        targets=[arch],
+        sms=2,
+        seeds=[1],
+    )
+
+
+def test_e4m3_weights_stay_in_their_threads_and_words():
+    loop = find_loop(kernels.attention.compile(**padded(1, 1, 128, **E4M3), mask=CAUSAL), "QGMMA")
+    assert sum("SHFL" in text for text in loop) == 4, "two for each row's maximum"
+    assert sum("PRMT" in text or "LOP3" in text for text in loop) < 32
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ another's products. On sm_120a an MMA is over when the next line starts, so only
 """
 
 import contextlib
+import math
 
 import truchet as tr
 from truchet.kernels._attention.batch import Batch, count_bytes
 from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.descales import find_boost
-from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS
+from truchet.kernels._attention.hardware import LANES_PER_ROW, SWIZZLE_BYTES, WARPGROUP_ROWS
 from truchet.kernels._attention.hopper_config import Config, choose_config
 from truchet.kernels._attention.hopper_operands import KeysAndValues
 from truchet.kernels._attention.jobs import Job
@@ -22,6 +23,12 @@ from truchet.kernels._attention.softmax import Softmax
 from truchet.library import find_head
 
 ROWS = WARPGROUP_ROWS
+
+
+def describe_output(dtype: tr.DType, *shape: int) -> tr.TileSpec:
+    """The compiler would rather have bank conflicts than the narrowest swizzle."""
+    swizzle = math.gcd(count_bytes(dtype, shape[-1]), SWIZZLE_BYTES)
+    return tr.tile(dtype, *shape).with_layout(swizzle=swizzle)
 
 
 def declare_queries(config: Config, o_tile: tr.TileSpec) -> tr.Ring:
@@ -39,15 +46,17 @@ def declare_queries(config: Config, o_tile: tr.TileSpec) -> tr.Ring:
 
 def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     q, k, v, o, sequences = batch.q, batch.k, batch.v, batch.o, batch.sequences
-    config = choose_config(batch, knobs, has_dropout=scoring.dropout is not None)
+    config = choose_config(batch, scoring, knobs)
     bm, bn, dv, warpgroups = config.bm, config.bn, config.operands.dv, config.warpgroups
     boost = find_boost(config.operands.pv)
     turn = tr.turn if config.ping_pong else contextlib.nullcontext
 
     work = sequences.list_jobs(scoring.mask, rows=bm)
-    queries = declare_queries(config, tr.tile(o.dtype, ROWS, dv))
+    queries = declare_queries(config, describe_output(o.dtype, ROWS, dv))
     rings = KeysAndValues(batch, config)
-    out = tr.shared(tr.tile(o.dtype, warpgroups, ROWS, dv)) if config.has_output_buffer else None
+    out = None
+    if config.has_output_buffer:
+        out = tr.shared(describe_output(o.dtype, warpgroups, ROWS, dv))
 
     def load_blocks(reader: CacheReader, of_k: tr.Int, of_v: tr.Int) -> None:
         if sequences.cache.is_gathered:

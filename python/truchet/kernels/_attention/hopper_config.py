@@ -11,14 +11,13 @@ import truchet as tr
 from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes, pad_width
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
+from truchet.kernels._attention.scoring import Scoring
 
 BARRIER_BYTES = 1024
 """The shared memory that is left for the rings' barriers and the tickets."""
 PING_PONG_BYTES = 256
 """With longer rows of V, the products take long enough to hide the softmax without turns."""
 STAGES = 2
-WIDENED_ROWS = 32
-"""So many keys are widened at a time."""
 TRANSPOSING_WARPS = 2
 """They share a warpgroup with those that load."""
 
@@ -33,22 +32,46 @@ class Tiles(NamedTuple):
     """For values of up to `dv` columns. A thread holds dv / 2 of O, and 3 bn / 4 of S and P."""
 
     dv: int
-    bm: int
     bn: int
 
 
-THREE_WARPGROUPS = (Tiles(dv=64, bm=192, bn=128), Tiles(dv=96, bm=192, bn=96))
-"""Narrow heads spend most of their time in the softmax, which a third warpgroup helps to hide."""
-TWO_WARPGROUPS = (
-    Tiles(dv=160, bm=128, bn=128),
-    Tiles(dv=192, bm=128, bn=112),
-    Tiles(dv=256, bm=128, bn=80),
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """The calls whose roles need the same warps and registers."""
+
+    tiles: tuple[Tiles, ...]
+    registers: Registers
+    bm: int = 2 * WARPGROUP_ROWS
+    convert_warps: int = 0
+
+
+PLAIN = Family(
+    tiles=(Tiles(dv=160, bn=128), Tiles(dv=192, bn=112), Tiles(dv=256, bn=80)),
+    registers=Registers(math=232, load=40),
 )
-ALL_E4M3 = (Tiles(dv=128, bm=128, bn=192), Tiles(dv=256, bm=128, bn=96))
-WIDENED = (Tiles(dv=128, bm=128, bn=96), Tiles(dv=256, bm=128, bn=64))
-"""Widening takes a warpgroup of its own, which leaves fewer registers."""
-WARP_MMA = (Tiles(dv=128, bm=128, bn=64), Tiles(dv=256, bm=128, bn=32))
-"""`mma.sync` takes Q, K and V in registers too."""
+NARROW = Family(
+    tiles=(Tiles(dv=64, bn=128), Tiles(dv=96, bn=96)),
+    registers=Registers(math=160, load=32),
+    bm=3 * WARPGROUP_ROWS,
+)
+"""Narrow heads spend most of their time in the softmax, which a third warpgroup helps to hide."""
+IN_PAGES = replace(PLAIN, registers=Registers(math=224, load=56))
+WITH_DROPOUT = replace(
+    PLAIN, tiles=(Tiles(dv=128, bn=128), Tiles(dv=192, bn=64), Tiles(dv=256, bn=48))
+)
+ALL_E4M3 = Family(
+    tiles=(Tiles(dv=128, bn=192), Tiles(dv=256, bn=96)),
+    registers=Registers(math=224, load=56),
+    convert_warps=TRANSPOSING_WARPS,
+)
+ALL_E4M3_IN_PAGES = replace(ALL_E4M3, tiles=(Tiles(dv=192, bn=128), Tiles(dv=256, bn=96)))
+WIDENED = Family(
+    tiles=(Tiles(dv=128, bn=96), Tiles(dv=256, bn=64)),
+    registers=Registers(math=208, load=48),
+    convert_warps=WARPGROUP_WARPS,
+)
+WARP_MMA_TILES = (Tiles(dv=128, bn=64), Tiles(dv=256, bn=32))
+"""For every family, since `mma.sync` takes Q, K and V in registers too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,43 +124,43 @@ class Config(BaseConfig[Registers]):
         return total <= tr.target().shared_bytes
 
 
-def find_largest(batch: Batch, *, has_dropout: bool) -> Config:
+def choose_family(batch: Batch, scoring: Scoring, operands: Operands) -> Family:
+    cache = batch.sequences.cache
+    if operands.pv == tr.e4m3:
+        return ALL_E4M3 if cache.page is None else ALL_E4M3_IN_PAGES
+    if operands.pv != batch.v.dtype:
+        return WIDENED
+    if scoring.dropout is not None:
+        return WITH_DROPOUT
+    if cache.page is not None:
+        return IN_PAGES
+    # A sparse mask's blocks are seldom multiples of 192.
+    suits_three = tr.target().mma == "wgmma" and not scoring.mask.has_empty_blocks
+    return NARROW if suits_three and operands.dv <= NARROW.tiles[-1].dv else PLAIN
+
+
+def find_largest(batch: Batch, scoring: Scoring) -> Config:
     """What the registers allow."""
     operands = Operands.of(batch)
-    is_gathered = batch.sequences.cache.is_gathered
-    load_warps = WARPGROUP_WARPS if is_gathered else 1
-    convert_warps = 0
-    table: tuple[Tiles, ...]
-    if operands.pv == tr.e4m3:
-        table, registers = ALL_E4M3, Registers(math=224, load=56)
-        convert_warps = TRANSPOSING_WARPS
-        load_warps = min(load_warps, WARPGROUP_WARPS - convert_warps)
-    elif operands.pv != batch.v.dtype:
-        table, registers = WIDENED, Registers(math=200, load=56)
-        convert_warps = WARPGROUP_WARPS
-    elif is_gathered:
-        table, registers = TWO_WARPGROUPS, Registers(math=224, load=56)
-    else:
-        table = TWO_WARPGROUPS if has_dropout else THREE_WARPGROUPS + TWO_WARPGROUPS
-        registers = Registers(math=232, load=40)
-    if tr.target().mma == "mma.sync":
-        table = WARP_MMA
-
+    family = choose_family(batch, scoring, operands)
+    table = family.tiles if tr.target().mma == "wgmma" else WARP_MMA_TILES
     tiles = next(tiles for tiles in table if operands.dv <= tiles.dv)
+    # A gather takes all that the converting role leaves of a warpgroup.
+    spare_warps = WARPGROUP_WARPS - family.convert_warps % WARPGROUP_WARPS
     return Config(
-        bm=tiles.bm,
+        bm=family.bm,
         bn=tiles.bn,
         stages=STAGES,
-        registers=Registers(math=160, load=32) if tiles in THREE_WARPGROUPS else registers,
+        registers=family.registers,
         operands=operands,
-        load_warps=load_warps,
-        convert_warps=convert_warps,
+        load_warps=spare_warps if batch.sequences.cache.is_gathered else 1,
+        convert_warps=family.convert_warps,
     )
 
 
-def choose_config(batch: Batch, knobs: Knobs, *, has_dropout: bool) -> Config:
-    largest = find_largest(batch, has_dropout=has_dropout).override(knobs)
-    # The depth of PV's instruction. For e4m3 it is also WIDENED_ROWS.
+def choose_config(batch: Batch, scoring: Scoring, knobs: Knobs) -> Config:
+    largest = find_largest(batch, scoring).override(knobs)
+    # The depth of PV's instruction. For e4m3, it is also the keys that are widened at a time.
     step = MMA_DEPTH_BYTES // count_bytes(batch.v.dtype)
     bm, bn = largest.bm, largest.bn
     assert bm in (64, 128, 192), f"bm is {bm}, but must be 64, 128 or 192"

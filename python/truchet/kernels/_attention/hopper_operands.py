@@ -12,22 +12,11 @@ to leave its thread, and no access has a bank conflict:
   stores the eight even ones at once. They need rows that lie in different banks.
 """
 
-import math
-
 import truchet as tr
 from truchet.kernels._attention.batch import Batch
-from truchet.kernels._attention.hardware import (
-    BLOCK_SIDE,
-    COLUMNS_PER_LANE,
-    LANES_PER_ROW,
-    OPERAND_BYTES,
-    SWIZZLE_COLUMNS,
-    SWIZZLE_ROWS,
-    VECTOR_BYTES,
-    WARP_LANES,
-    WARPGROUP_WARPS,
-)
-from truchet.kernels._attention.hopper_config import TRANSPOSING_WARPS, WIDENED_ROWS, Config
+from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
+from truchet.kernels._attention.hopper_config import TRANSPOSING_WARPS, Config
+from truchet.kernels._attention.widening import describe_widened, widen
 from truchet.layout import Layout
 
 BAND = 2 * BLOCK_SIDE
@@ -67,38 +56,6 @@ def transpose(source: tr.Tensor, target: tr.Tensor) -> None:
         target[first : first + STRIP] = reorder_keys(swap_columns(strip).T)
 
 
-def spread_rows(columns: int) -> Layout:
-    """Each eight lanes take one vector of eight rows, which any swizzle puts in different banks."""
-    down, right = 1, WIDENED_ROWS
-    vector = VECTOR_BYTES // OPERAND_BYTES
-    across = WARP_LANES // SWIZZLE_ROWS
-    threads = Layout(
-        (SWIZZLE_ROWS, across, WARPGROUP_WARPS), (down, vector * right, SWIZZLE_ROWS * down)
-    )
-    values = Layout((vector, columns // (across * vector)), (right, across * vector * right))
-    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
-
-
-def describe_widened(dtype: tr.DType, keys: int, columns: int) -> tr.TileSpec:
-    """A block of V in the layout that TMA would give it. The compiler's would be transposed."""
-    strip = math.gcd(columns, SWIZZLE_COLUMNS)
-    layout = Layout((keys, (strip, columns // strip)), (strip, (1, keys * strip)))
-    return tr.tile(dtype, keys, columns).with_layout(layout, swizzle=strip * OPERAND_BYTES)
-
-
-def widen(source: tr.Tensor, target: tr.Tensor) -> None:
-    """Loads a few rows ahead, since ptxas moves no load above a store that might overlap it."""
-    shape = WIDENED_ROWS, source.shape[1]
-    narrow, wide = source.tiled(*shape), target.tiled(*shape)
-    count = int(narrow.grid[0])
-    layout = spread_rows(int(source.shape[1]))
-    rows = tr.load(narrow[0, 0], layout=layout)
-    for n in range(count):
-        following = tr.load(narrow[n + 1, 0], layout=layout) if n + 1 < count else rows
-        wide[n, 0] = rows.to(target.dtype)
-        rows = following
-
-
 class KeysAndValues:
     """The load role fills the `loaded_` rings. The MMAs read the others, which may be the same."""
 
@@ -107,6 +64,7 @@ class KeysAndValues:
         self._is_transposed = x.pv == tr.e4m3
         self._is_widened = x.pv != batch.v.dtype
         self._p_dtype = x.pv
+        self._warps = config.convert_warps
 
         keys = tr.ring(stages, k=tr.tile(x.qk, bn, x.d))
         if self._is_transposed:
@@ -129,9 +87,12 @@ class KeysAndValues:
         for _ in range(count):
             if self._is_widened:
                 with self.loaded_keys.consume() as loaded, self.keys.produce() as ready:
-                    widen(loaded.k, ready.k)
+                    widen(loaded.k, ready.k, warps=self._warps)
             with self.loaded_values.consume() as loaded, self.values.produce() as ready:
-                (transpose if self._is_transposed else widen)(loaded.v, ready.v)
+                if self._is_widened:
+                    widen(loaded.v, ready.v, warps=self._warps)
+                else:
+                    transpose(loaded.v, ready.v)
 
     def round_weights(self, p: tr.Tile) -> tr.Tile:
         """P, for `add_values`. In e4m3 it is packed, or a loop would carry each byte by itself."""
