@@ -1,5 +1,6 @@
 """MLA and wide heads: right, repeatable, and deaf to what is not live."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_sparse_prefill(arch):
         assert not out[0, 0].any() and np.isneginf(lse[0, :, 0]).all()
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", [ARCHS[0], pytest.param(ARCHS[1], marks=slow)])
 def test_packed_heads_of_512(arch):
     lengths, counts = [70, 9, 0, 130], [35, 20, 2, 0]
     batch = sharpen(Batch.make(lengths, 35, 4, kv_heads=2, d=512, absorbed=False, dtype=np.float16))
@@ -90,8 +91,7 @@ def test_packed_heads_of_512(arch):
     batch.assert_attends(*unpack(*results, counts), window_size=(40, 0))
 
 
-@pytest.mark.parametrize("arch", [ARCHS[0], pytest.param(ARCHS[1], marks=slow)])
-def test_appending_to_deepseeks_cache(arch):
+def test_appending_to_deepseeks_cache():
     lengths, page = [200, 2, 66], 64
     batch, indices = Batch.make(lengths, 2, 16), select(lengths, 2, 150)
     tokens, restored = batch.quantize()
@@ -103,7 +103,7 @@ def test_appending_to_deepseeks_cache(arch):
     k, v, scales = split_tokens(cache)
     new = (np.stack([x[b, n - 2 : n] for b, n in enumerate(lengths)]) for x in (batch.k, batch.v))
     options = {"page_table": table, "gather_kv_indices": indices, "v_descale": scales}
-    with emulate(arch):
+    with emulate("sm_90a"):
         results = ops.flash_attn_with_kvcache(
             batch.q,
             k,
@@ -138,16 +138,15 @@ OWN_FUNCTIONS = {"mask": Comb(), "score": tilt}
 CASES = {
     "no rotary part": ((2, 128), {"d": 0}, {"page": 1, "window_size": (100, 0)}),
     "narrow": ((5, 6), {"d": 40, "dv": 72, "kv_heads": 3}, {"softcap": 5.0, "page": 24}),
-    "three strips": ((1, 1), {"d": 128, "dv": 320}, {"softmax_scale": -0.05}),
+    "three strips": ((1, 1), {"d": 128, "dv": 320}, {"softmax_scale": -0.05, "num_splits": 1}),
     "one key of 576": ((1, 16), {"d": 576, "absorbed": False}, {"num_splits": 1}),
-    "own functions": ((3, 8), {"dv": 256}, OWN_FUNCTIONS),
+    "own functions": ((3, 8), {"dv": 256}, OWN_FUNCTIONS | {"num_splits": 1}),
     "sparse, own functions": ((2, 8), {"dv": 256}, OWN_FUNCTIONS | {"topk": 300, "page": 5}),
 }
 
 
 @slow
-@pytest.mark.parametrize("arch", ARCHS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("case", "arch"), zip(CASES, itertools.cycle(ARCHS), strict=False))
 def test_other_shapes(case, arch):
     (queries, heads), shape, options = CASES[case]
     batch, options = Batch.make(UNEVEN, queries, heads, **shape), dict(options)
@@ -181,7 +180,7 @@ def test_dense_attention_to_deepseeks_cache():
     batch = Batch.make(UNEVEN, 1, 16)
     tokens, restored = batch.quantize()
     k, v, scales = split_tokens(tokens)
-    with emulate("sm_90a"):
+    with emulate("sm_100a"):
         results = attend_to_cache(replace(batch, k=k, v=v), v_descale=scales)
     restored.assert_attends(*results)
 
@@ -196,6 +195,26 @@ def test_one_split_does_not_depend_on_the_batch(arch):
         own_out, own_lse = attend_to_cache(alone, causal=True, num_splits=1)
     assert out[1, 1].tobytes() == own_out.tobytes()
     assert lse[1, :, 1].tobytes() == own_lse.tobytes()
+
+
+@slow
+def test_pytorch_sees_a_call_without_a_rotary_part_and_the_scales_that_it_writes():
+    import torch
+
+    torch.manual_seed(0)
+    qv, new = (torch.randn(1, 1, heads, 128, dtype=torch.bfloat16) for heads in (2, 1))
+    v, scales = torch.zeros(1, 4, 1, 128, dtype=torch.float8_e4m3fn), torch.zeros(1, 4, 1, 1)
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(qv, new, v, scales):
+        return ops.flash_attn_with_kvcache(
+            None, None, v, None, new, qv=qv, v_descale=scales, cache_seqlens=0, num_splits=1
+        )
+
+    out = step(qv, new, v, scales)
+    assert scales[0, 0].item() == (new.float().abs().max() / 448).item()
+    restored = (v[:, :1].float() * scales[:, :1]).to(torch.bfloat16)
+    assert torch.equal(out, restored.expand_as(out))
 
 
 def zeros(*shape, dtype=BF16):

@@ -75,73 +75,56 @@ def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
 
         results.store(job, store_strips, WHOLE_VECTORS)
 
-    def multiply_keys(
-        query: tr.Stage, spent: list[tr.Stage], *, starts_helper: bool
-    ) -> tuple[tr.Accumulator, list[tr.Stage]]:
-        """Also returns the stages that the leader's own PV needs.
-
-        A release waits for its stage's MMAs, so each comes after a later one has been started.
-        """
-        qk = tr.accumulator(tr.f32, (ROWS, BN))
-        own = []
+    def multiply_keys(query: tr.Stage, qk: tr.Accumulator) -> list[tr.Stage]:
+        """Returns the stages that it holds: those of v, or without qv the last of k."""
+        keys: list[tr.Stage] = []
         for strip in range(len(problem.key_strips)):
             key = operands.keys.consume()
             tr.mma(query.q[:, problem.key_strips[strip]], key.k.T, qk)
-            release(spent[:1])
-            spent = [*spent[1:], key]
+            # A release waits for its stage's MMAs, so it comes after the next have been started.
+            release(keys)
+            keys = [key]
+        held = []
         for strip in range(len(strips) if is_absorbed else 0):
-            value = values[strip].consume()
-            tr.mma(query.qv[:, strips[strip]], value.v.T, qk)
-            if starts_helper and strip == len(strips) - 1:
-                go.send()
-            release(spent)
-            if strip in own_strips:
-                own, spent = [*own, value], []
-            else:
-                spent = [value]
-        if starts_helper and not is_absorbed:
-            go.send()
-        release(spent)
-        return qk, own
-
-    def multiply_values(
-        p: tr.Tile, factor: tr.Tile, own: list[tr.Stage], sums: list[tr.Accumulator]
-    ) -> list[tr.Stage]:
-        """Returns the stages that it reads."""
-        own = own or [values[strip].consume() for strip in own_strips]
-        for stage, acc in zip(own, sums, strict=True):
-            tr.mma(p, stage.v, acc)
-        if other_strips:
-            weights.send(p, factor)
-        return own
+            held.append(values[strip].consume())
+            tr.mma(query.qv[:, strips[strip]], held[-1].v.T, qk)
+            release(keys)
+            keys = []
+        return held + keys
 
     def lead(job: Job) -> None:
         scorer = Scorer(problem, operands, job)
+        softmax = scorer.start()
         sums = [tr.accumulator(tr.f32, (ROWS, STRIP)) for _ in own_strips]
+        kept = len(own_strips) if is_absorbed else 0
         with operands.queries.consume() as query:
-            block = scorer.find(job.low)
-            qk, own = multiply_keys(query, [], starts_helper=False)
-            softmax, p, _ = step(scorer.start(), scorer.score(qk, block))
-            rounded, factor = p.to(dtype), tr.full((ROWS,), 1.0)
-            for n in range(job.low + 1, job.high):
-                spent = multiply_values(rounded, factor, own, sums)
+            for n in range(job.low, job.high):
+                qk = tr.accumulator(tr.f32, (ROWS, BN))
+                held = multiply_keys(query, qk)
+                if other_strips:
+                    go.send()
                 block = scorer.find(n)
-                qk, own = multiply_keys(query, spent, starts_helper=bool(other_strips))
-                s = scorer.score(qk, block)
-                softmax, p, factor = step(softmax, s)
-                rounded = p.to(dtype)
+                release(held[kept:])
+                softmax, p, factor = step(softmax, scorer.score(qk, block))
+                rounded, factor = p.to(dtype), tr.where(n > job.low, factor, 1)
                 rescale(sums, factor)
-        spent = multiply_values(rounded, factor, own, sums)
+                own = held[:kept] or [values[strip].consume() for strip in own_strips]
+                for stage, acc in zip(own, sums, strict=True):
+                    tr.mma(rounded, stage.v, acc)
+                if other_strips:
+                    weights.send(rounded, factor)
+                release(own)
         if other_strips:
             go.send()
         factor = results.finish(job, softmax)
-        release(spent)
         if other_strips:
             final_factors.send(factor)
         store(job, own_strips, sums, factor)
 
     def assist(job: Job) -> None:
         sums = [tr.accumulator(tr.f32, (ROWS, STRIP)) for _ in other_strips]
+        # No PV comes before the first block's scores.
+        go.consume().release()
         for _ in range(job.low, job.high):
             own = [values[strip].consume() for strip in other_strips]
             with weights.consume() as given:

@@ -20,6 +20,8 @@ MOST_CTAS = 256
 """That split keys. The workspace must be sized without knowing the GPU."""
 MERGE_COST = 0.1
 """What one more part adds to the merging of a tile, in blocks."""
+SLACK = 1.13
+"""Shares may grow by this factor if fewer tiles are then split, since a part is a large write."""
 
 
 @dataclass(kw_only=True)
@@ -277,6 +279,7 @@ class SplitJobs:
             tiles=problem.kv_heads,
             find_cost=self._find_cost,
             merge_cost=MERGE_COST,
+            slack=SLACK,
         )
         self._mailbox.close()
 

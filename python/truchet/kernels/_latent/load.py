@@ -101,6 +101,11 @@ class Operands:
                 self.jobs.follow(self._load_values)
 
         def load(job: Job) -> None:
+            # The queries have one stage, so their latency would lie between two jobs.
+            for x, strips in (problem.q, keys), (problem.qv, values):
+                if x is not None:
+                    for strip in range(len(strips)):
+                        tr.prefetch(job.select_rows(problem, x, strips[strip]))
             with queries.produce() as stage:
                 self._load_queries(job, stage)
             if problem.q is not None:

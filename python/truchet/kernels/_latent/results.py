@@ -40,7 +40,7 @@ class Results:
         return factor
 
     def store(self, job: Job, visit: Callable[[Store], None], layout: Layout | None = None) -> None:
-        """Has `visit` store the finished sums, piece by piece. Once rounded they take the `layout`."""
+        """Has `visit` store the finished sums, piece by piece. In 16 bits they get `layout`."""
         problem = self._problem
 
         def store_part(o: tr.Tile, first_row: tr.Int, channels: slice) -> None:
