@@ -115,7 +115,11 @@ def get_variants(head_dim: int, arch: str) -> list[Variant]:
             256: vary({"bn": 64}, {"registers": (240, 24)}),
         }[head_dim]
     registers = vary({"registers": (176, 88, 72)}, {"registers": (192, 72, 56)})
-    tiles = {64: vary({"stages": 4}, {"bm": 128}), 128: vary({"stages": 3}, {"bm": 128}), 256: []}
+    tiles = {
+        64: vary({"stages": 4}, {"bm": 128}),
+        128: vary({"ctas": 2}, {"stages": 3}, {"bm": 128}),
+        256: vary({"ctas": 1}),
+    }
     return tiles[head_dim] + registers
 
 

@@ -41,7 +41,7 @@ SOURCES = {
         "_attention",
         "forward batch config hardware jobs key_blocks scoring softmax",
         hopper="hopper",
-        blackwell="blackwell exp2",
+        blackwell="blackwell blackwell_config blackwell_operands exp2",
         library="_masks",
     ),
     "attention_decode": Sources(

@@ -4,10 +4,11 @@ import itertools
 import linecache
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 import truchet as tr
-from attention_reference import BF16, assert_attends, random
+from attention_reference import BF16, assert_attends, assert_lse, attend_batch, random
 from reading import find_loop
 from truchet import ops
 from truchet.kernels import attention
@@ -16,12 +17,15 @@ from truchet.library import Softcap, Window
 from truchet.testing import assert_clean
 
 HEAD_DIMS = [64, 128, 256]
+E4M3 = ml_dtypes.float8_e4m3fn
+slow = pytest.mark.slow
 CAUSAL = {"mask": Window(right=0)}
 
 
-def padded(queries, keys, d, heads=1):
-    q, k = f"bf16[1,{queries},{heads},{d}]", f"bf16[1,{keys},1,{d}]"
-    return {"q": q, "k": k, "v": k, "o": q, "lse": f"f32[1,{heads},{queries}]"}
+def padded(queries, keys, d, heads=1, *, dv=None, types=("bf16", "bf16")):
+    q, k, dv = f"[1,{queries},{heads},", f"{types[1]}[1,{keys},1,", dv or d
+    tensors = {"q": f"{types[0]}{q}{d}]", "k": f"{k}{d}]", "v": f"{k}{dv}]", "o": f"bf16{q}{dv}]"}
+    return tensors | {"lse": f"f32[1,{heads},{queries}]"}
 
 
 def offsets(*lengths):
@@ -46,6 +50,16 @@ def attend(q, k, v, *cu, arch="sm_100a", **options):
     return {"out": out, "lse": lse}
 
 
+def launch(q, k, v, *cu, sms=2, **options):
+    """The kernel itself, whatever the op would choose for so few queries."""
+    *batch, length, heads, d = q.shape
+    out = np.zeros((*q.shape[:-1], v.shape[-1]), BF16 if q.dtype == E4M3 else q.dtype)
+    lse = np.zeros((*batch, heads, length), np.float32)
+    with tr.emulate("sm_100a", strict=True, sms=sms, seed=1):
+        attention(q, k, v, out, lse, d**-0.5, *cu, **options)
+    return {"out": out, "lse": lse}
+
+
 @pytest.mark.parametrize("d", HEAD_DIMS)
 def test_it_is_clean(d):
     cases = [
@@ -64,6 +78,120 @@ def test_it_is_clean_with_every_option(d, arch):
     cases = [packed((300, 0, 30, 70), (600, 10, 0, 200), d) | options]
     full_tiles = padded(256, 512, d) | CAUSAL
     assert_clean(attention, cases, full_tiles=full_tiles, sms=1, seeds=(2,), targets=[arch])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("d", "dv", "types"),
+    [
+        (192, 128, ("bf16", "bf16")),
+        (96, 96, ("e4m3", "e4m3")),
+        (128, 128, ("bf16", "e4m3")),
+    ],
+)
+def test_other_widths_and_types_are_clean(d, dv, types):
+    sizes = (100, 100, d, 2), (520, 300, d, 1), (512, 256, d, 1)
+    *cases, full_tiles = (padded(*x, dv=dv, types=types) | CAUSAL for x in sizes)
+    assert_clean(attention, cases, full_tiles=full_tiles, sms=2, seeds=(1,), targets=["sm_100a"])
+
+
+@pytest.mark.parametrize(
+    ("d", "dv", "knobs"),
+    [
+        (192, 128, {}),
+        (72, 88, {"stages": 2}),
+        pytest.param(64, 256, {}, marks=slow),
+        pytest.param(136, 200, {"ctas": 1}, marks=slow),
+        pytest.param(8, 24, {"ctas": 2, "bm": 128}, marks=slow),
+    ],
+)
+def test_any_widths_keep_to_their_own_columns(d, dv, knobs):
+    """Jobs of one, two and more blocks follow one another, and each head has NaN beside it."""
+    cu = offsets(530, 0, 30, 70, 9), offsets(600, 10, 0, 200, 100)
+    q, k, v = random(639, 1, d + 8), random(910, 1, d + 8), random(910, 1, dv + 8, seed=1)
+    q[..., d:] = k[..., d:] = v[..., dv:] = np.nan
+    tensors = q[..., :d], k[..., :d], v[..., :dv], *cu
+    assert_attends(launch(*tensors, **CAUSAL, **knobs), *tensors, causal=True)
+
+
+def quantize(x):
+    """With a descale for each sequence and head. Also gives what the two stand for."""
+    descale = np.abs(x).max((1, 3)).astype(np.float32) / 448
+    narrow = (x / descale[:, None, :, None]).astype(E4M3)
+    return narrow, descale, narrow.astype(np.float64) * descale[:, None, :, None]
+
+
+@pytest.mark.parametrize(
+    ("d", "dv", "is_q_narrow"),
+    [(128, 128, True), (80, 96, False), pytest.param(208, 256, True, marks=slow)],
+)
+def test_e4m3_with_descales(d, dv, is_q_narrow):
+    sizes = np.array([[1, 2], [0.5, 1.5]])[:, None, :, None]
+    shapes = (2, 150, 2, d), (2, 300, 2, d), (2, 300, 2, dv)
+    wide = [random(*x, dtype=np.float64, seed=n) * sizes for n, x in enumerate(shapes)]
+    (q, q_descale, exact_q), (k, k_descale, exact_k), (v, v_descale, exact_v) = map(quantize, wide)
+    if not is_q_narrow:
+        q = exact_q = wide[0].astype(BF16)
+        q_descale = None
+    descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
+    results = launch(q, k, v, **descales, **CAUSAL)
+
+    exact = attend_batch(exact_q, exact_k, exact_v, causal=True)
+    assert_lse(results["lse"], exact["lse"])
+    # Rounding P is off by at most half of its last place, and so is rounding the result.
+    bound = attend_batch(exact_q, exact_k, np.abs(exact_v), causal=True)["out"]
+    error = np.abs(results["out"].astype(np.float64) - exact["out"])
+    assert (error <= bound * (2**-8 + (2**-4 if is_q_narrow else 2**-11))).all()
+
+
+def test_small_weights_in_e4m3_are_not_lost():
+    """One key has a weight of 1 and the others 2 ** -12, which e4m3 would round to zero."""
+    q, k = np.zeros((1, 1, 1, 128), E4M3), np.zeros((1, 1024, 1, 128), E4M3)
+    v = np.ones_like(k)
+    q[..., 0], k[:, -1, :, 0], v[:, -1] = 1, 12, 0
+    descales = [np.full((1, 1), x, np.float32) for x in (np.log(2) * 128**0.5, 1, 1)]
+    options = dict(zip(("q_descale", "k_descale", "v_descale"), descales, strict=True))
+    out = launch(q, k, v, **options, **CAUSAL)["out"]
+    np.testing.assert_allclose(out.astype(np.float64), 1023 / (1023 + 2**12), rtol=2**-7)
+
+
+@pytest.mark.parametrize(
+    ("d", "dtype", "knobs"), [(128, BF16, {}), pytest.param(128, E4M3, {"ctas": 2}, marks=slow)]
+)
+def test_a_row_s_bits_do_not_depend_on_the_other_rows(d, dtype, knobs):
+    """Every fifth query makes its warp rescale O in each block, which the others would put off."""
+    q, k, v = (random(n, 1, d, dtype=np.float32, seed=n) for n in (300, 600, 601))
+    q[:, 0, 0], k[:, 0, 0] = np.where(np.arange(300) % 5, 0.5, 60), (600 - np.arange(600)) / 50
+    q, k, v = (x.astype(dtype) for x in (q, k, v[:600]))
+    together = launch(q, k, v, offsets(300), offsets(600), **CAUSAL, **knobs)
+
+    # Some queries become sequences of their own, each with just the keys that it saw.
+    rows = np.array([1, 83, 84, 85, 256, 299])
+    lengths = rows + 301
+    own_k, own_v = (np.concatenate([x[:n] for n in lengths]) for x in (k, v))
+    cu = offsets(*np.ones_like(rows)), offsets(*lengths)
+    apart = launch(q[rows], own_k, own_v, *cu, sms=4, **CAUSAL, **knobs)
+    assert apart["out"].tobytes() == together["out"][rows].tobytes()
+    assert apart["lse"].tobytes() == together["lse"][:, rows].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("knobs", "message"),
+    [
+        ({"ctas": 3}, "ctas is 3"),
+        ({"bm": 256}, "no room for bm=256"),
+        ({"stages": 1}, "at least 2"),
+    ],
+)
+def test_a_bad_knob_is_named(knobs, message):
+    with pytest.raises(tr.CompileError, match=message):
+        compile_for("sm_100a", 256, **knobs)
+
+
+def test_a_pair_s_tickets_leave_fences_of_the_gpu_out_of_the_softmax():
+    kernel = compile_for("sm_100a", 256, **CAUSAL)
+    assert "tcgen05.mma.cta_group::2" in kernel.ptx
+    assert not [x for x in find_loop(kernel, "MUFU.EX2") if "MEMBAR" in x and ".CTA" not in x]
 
 
 @pytest.mark.parametrize("arch", ["sm_100f", "sm_103a", "sm_107"])

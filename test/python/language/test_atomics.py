@@ -93,6 +93,24 @@ def test_a_scalar_is_applied_once_and_all_get_the_result():
     np.testing.assert_array_equal(by_thread, np.arange(400) < 384)
 
 
+def test_all_the_ctas_of_a_cluster_get_each_selected_job():
+    @tr.kernel
+    def count(wanted, counts):
+        def locate(tile):
+            return tr.load(wanted[tile // 2]) > 0, tile
+
+        tiles = tr.persistent(2 * wanted.shape[0], cluster=2, order="ticket", fetched_by="all")
+        work = tiles.select(locate)
+        with tr.role("all", warps=1):
+            for first in work:
+                tr.atomic("add", counts[first + tr.raw.block_id(0) % 2], 1)
+
+    wanted, counts = np.array([0, 1, 1, 0, 0, 1, 1, 1, 0], np.int32), np.zeros(18, np.int32)
+    with tr.emulate(sms=4, strict=True, seed=3):
+        count(wanted, counts)
+    np.testing.assert_array_equal(counts, wanted.repeat(2))
+
+
 @pytest.mark.parametrize("by", ["threads", "tma"])
 @pytest.mark.parametrize("cluster", [1, 2])
 def test_tickets_and_semaphores_make_a_chain(cluster, by):

@@ -168,7 +168,8 @@ def test_a_bad_declaration_is_refused(declare, message):
     ("copies", "pick", "message"),
     [
         (2, lambda ring, me: ring, "pick one by a constant"),
-        (2, lambda ring, me: ring[1 - me], "pick one by a constant"),
+        (2, lambda ring, me: ring[me * me], "pick one by a constant"),
+        (2, lambda ring, me: ring[2 - me], "pick one by a constant"),
         (3, lambda ring, me: ring[me], "has 3 copies, but ring 'ring' has 2"),
         (2, lambda ring, me: ring[0], "must be held alike"),
     ],
@@ -181,6 +182,48 @@ def test_a_bad_choice_of_a_copy_is_refused(copies, pick, message):
             ring[me].produce().release()
         with tr.role("second", copies=copies) as me:
             pick(ring, me).consume().release()
+
+    with pytest.raises(tr.CompileError, match=message):
+        wrong(integers(8))
+
+
+def test_copies_swap_their_stages_on_a_second_visit():
+    @tr.kernel
+    def mirror(x, y):
+        x, y = x.tiled(128), y.tiled(128)
+        ring = tr.ring(2, copies=3, path=("load", "math", "math"), x=x.tile)
+        with tr.role("load", warps=1):
+            for n in range(0, x.grid[0], 3):
+                for i in range(3):
+                    ring[i].send(x[n + i])
+        with tr.role("math", warps=1, copies=3) as me:
+            for n in range(me, x.grid[0], 3):
+                with ring[me].consume(visit=0) as stage:
+                    stage.x[:] = tr.load(stage.x) + me.to(x.dtype)
+                with ring[2 - me].consume(visit=1) as stage:
+                    y[n] = tr.load(stage.x)
+
+    x, y = integers(5, 3, 128), np.empty((5, 3, 128), np.float16)
+    mirror(x.reshape(-1), y.reshape(-1))
+    np.testing.assert_array_equal(y, (x + np.arange(3)[:, None])[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("path", "visit", "message"),
+    [
+        (("first", "second", "second"), None, "not 2 times"),
+        (("first", "second", "second"), 2, "at most 1, not 2"),
+        (None, 0, "has none"),
+    ],
+)
+def test_a_bad_visit_is_refused(path, visit, message):
+    @tr.kernel
+    def wrong(x):
+        ring = tr.ring(1, path=path)
+        with tr.role("first"):
+            ring.produce().release()
+        with tr.role("second"):
+            ring.consume(visit=visit).release()
 
     with pytest.raises(tr.CompileError, match=message):
         wrong(integers(8))

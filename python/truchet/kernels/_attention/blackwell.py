@@ -95,7 +95,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     scores = tr.ring(
         S_BUFFERS // tiles,
         copies=tiles,
-        path=("mma", "softmax", "softmax", "mma"),
+        path=("mma", *["softmax"] * tiles, "mma"),
         s=tr.tile(tr.f32, ROWS, BN).in_tensor_memory(),
         p=tr.tile(shapes.pv_dtype, ROWS, BN).over("s"),
     )
@@ -125,8 +125,10 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         # ptxas would move the exponentials above a later wait, and so hold the correction back.
         if not is_first:
             scales = row_scales[t].produce()
-        with scores[t].consume(visit=0) as stage:
-            products = tr.load(stage.s)
+        stage = scores[t].consume(visit=0)
+        products = tr.load(stage.s)
+        if tiles == 2:
+            stage.release()
         s = score_whole_rows(scoring, products, sequence, first_query, n * BN, masked=masked)
         softmax, rescale = softmax.update_max(s, threshold=threshold, boost=boost)
         if not is_first:
@@ -136,7 +138,9 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         p = mixed_exp2(exponents, polynomial_groups) if polynomial_groups else tr.exp2(exponents)
         softmax = softmax.update_sum(p)
         weights = scoring.drop(p, sequence, first_query, n * BN).to(shapes.pv_dtype)
-        with select_weights(t).consume(visit=1) as stage:
+        if tiles == 2:
+            stage = select_weights(t).consume(visit=1)
+        with stage:
             for c in range(0, BN, P_STRIP):
                 stage.p[:, c : c + P_STRIP] = weights[:, c : c + P_STRIP]
         return softmax
@@ -144,7 +148,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     with tr.role("softmax", copies=tiles, registers=registers.softmax) as me:
         if me == tiles - 1:
             scores[me].consume(visit=0).release()
-        select_weights(me).consume(visit=1).release()
+        if tiles == 2:
+            select_weights(me).consume(visit=1).release()
         for job in work:
             blocks = find_blocks(job)
             kv_head = find_head(job.head, batch.q.shape[-2], batch.k.shape[-2])

@@ -80,7 +80,7 @@ class Operands:
         send_values(n)
 
     def look_ahead(self, job: Job) -> None:
-        """Brings a job's Q into L2, since it has no free buffer yet. Returns as the job nears its end."""
+        """Brings a job's Q into L2 while its buffers are in use. Returns near the job's end."""
         batch, config = self._batch, self._config
         if batch.sequences.pack == 1:
             q_tiles = job.select_queries(batch.q).tiled(*config.shapes.q_shape)
