@@ -10,8 +10,6 @@ from truchet.transformers import _masks
 
 PROMPT = 37
 STEPS = 2
-WITHOUT_GRADIENT = {"gemma4_text"}
-"""Heads of 512 have no backward pass."""
 EVERYDAY = {"gpt_oss"}
 
 
@@ -69,10 +67,8 @@ def test_a_model_prefills_decodes_and_trains(name):
     def run(model):
         cache = transformers.DynamicCache(config=model.config)
         results = dict(zip(("prefill", "decoding"), decode(model.eval(), cache), strict=True))
-        if name not in WITHOUT_GRADIENT:
-            tokens, is_real = draw_batch()
-            results |= train(model.train(), tokens, is_real, attention_mask=is_real)
-        return results
+        tokens, is_real = draw_batch()
+        return results | train(model.train(), tokens, is_real, attention_mask=is_real)
 
     assert_as_good_as_eager(name, run)
 
@@ -179,6 +175,15 @@ def test_the_table_says_what_the_mask_does(function, queries, q_offset, kv_offse
         assert not (visible & ((other < start) | (other >= end))).any()
         solid = (other >= solid_start) & (other < solid_end)
         assert visible[solid].all() and torch.equal(solid[0], visible[0])
+
+
+def test_a_compiled_model_gets_the_same_table():
+    def make(numbers):
+        window = masking_utils.sliding_window_causal_mask_function(6)
+        packed = masking_utils.packed_sequence_mask_function(numbers)
+        return _masks.make_mask(2, 30, 30, mask_function=masking_utils.and_masks(window, packed))
+
+    assert torch.equal(torch.compile(make, fullgraph=True, backend="eager")(PACKED), make(PACKED))
 
 
 def test_any_other_mask_is_dense():

@@ -9,7 +9,6 @@ a tensor of rank 4, since transformers hands on such a mask as it is.
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from types import FunctionType
 from typing import NamedTuple, cast
 
 import torch
@@ -19,9 +18,11 @@ from transformers import masking_utils
 import truchet as tr
 from truchet.library import Mask, Sequence
 from truchet.library._masks import Position, Span
+from truchet.transformers._closures import open_closure
 
 MaskFunction = Callable[..., object]
 
+_OWN_FILE = masking_utils.and_masks.__code__.co_filename
 _FAR = 2**30
 """Further than any two tokens are apart."""
 
@@ -49,20 +50,6 @@ class Reach(NamedTuple):
     after: Tensor
 
 
-class Closure(NamedTuple):
-    factory: str
-    """The function of `masking_utils` that made it, or ""."""
-    variables: dict[str, object]
-
-
-def _open_closure(function: MaskFunction) -> Closure:
-    if not isinstance(function, FunctionType) or function.__module__ != masking_utils.__name__:
-        return Closure("", {})
-    factory, _, _ = function.__qualname__.partition(".")
-    values = [cell.cell_contents for cell in function.__closure__ or ()]
-    return Closure(factory, dict(zip(function.__code__.co_freevars, values, strict=True)))
-
-
 def _find_reach(function: MaskFunction, positions: Tensor) -> Reach | None:
     """For queries at `positions`, `[batch, queries]`. None if the mask may be no span."""
     far = torch.full_like(positions, _FAR)
@@ -71,10 +58,12 @@ def _find_reach(function: MaskFunction, positions: Tensor) -> Reach | None:
     if function is masking_utils.bidirectional_mask_function:
         return Reach(far, far)
 
-    factory, variables = _open_closure(function)
+    file, factory, variables = open_closure(function)
+    if file != _OWN_FILE:
+        return None
     if factory == "and_masks":
         reach = Reach(far, far)
-        for part in cast(tuple[MaskFunction, ...], variables["mask_functions"]):
+        for part in cast("tuple[MaskFunction, ...]", variables["mask_functions"]):
             if (own := _find_reach(part, positions)) is None:
                 return None
             reach = Reach(reach.before.minimum(own.before), reach.after.minimum(own.after))
