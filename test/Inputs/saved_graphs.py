@@ -32,6 +32,9 @@ def list_calls():
     q, k, v, dout = (torch.randn(1, 8, 1, 64).bfloat16() for _ in range(4))
     qkv, cache = {"q": q, "k": k, "v": v}, {"q": q, "k_cache": k.clone(), "v_cache": v.clone()}
     new = {"k": draw(1, 1, 1, 64), "v": draw(1, 1, 1, 64)}
+    latent = cache | {"qv": draw(1, 8, 1, 128), "v_descale": torch.rand(1, 8, 1, 1)}
+    latent |= {"k_cache": k.clone(), "v_cache": draw(1, 8, 1, 128, dtype=torch.float8_e4m3fn)}
+    latent |= {"k": new["k"], "v": draw(1, 1, 1, 128)}
     results = {"dout": dout, "out": draw(1, 8, 1, 64), "lse": torch.full((1, 1, 8), 2.0)}
     offsets = {f"cu_seqlens_{x}": torch.tensor([0, 3, 8], dtype=torch.int32) for x in "qk"}
     packed = {name: x[0] for name, x in qkv.items()} | offsets
@@ -49,6 +52,7 @@ def list_calls():
         "backward": ("flash_attn_backward", qkv | results, {"causal": True}),
         "cache": ("flash_attn_with_kvcache", cache, {"causal": True, "cache_seqlens": 5}),
         "append": ("flash_attn_with_kvcache", cache | new, {"causal": True, "cache_seqlens": 5}),
+        "latent": ("flash_attn_with_kvcache", latent, {"causal": True, "cache_seqlens": 5}),
         "product": ("matmul", product, {"activation": "gelu", "out_dtype": "f32"}),
         "own activation": ("matmul", product, {"activation": make_scaling(2.0)}),
         "grouped": ("grouped_mm", grouped, {"activation": "silu", "gate": "halves"}),

@@ -29,8 +29,9 @@ _OPTIONS = (
     "Tensor? seqused_k=None, Tensor? alibi_slopes=None"
 )
 _DROPOUT = "float dropout_p=0.0, Tensor? dropout_seed=None"
+_V_DESCALE = "Tensor? v_descale=None, "
 _INFERENCE = (
-    "Tensor? q_descale=None, Tensor? k_descale=None, Tensor? v_descale=None, "
+    f"Tensor? q_descale=None, Tensor? k_descale=None, {_V_DESCALE}"
     "SymInt? max_seqlen_q=None, ScalarType? out_dtype=None"
 )
 _SERVING = f"{_OPTIONS}, {_INFERENCE}, Tensor? cache_leftpad=None, Tensor? cu_seqlens_q=None"
@@ -91,11 +92,6 @@ def _run_decode(cache_seqlens: Tensor | None, cache_length: int | None, **others
     return _attention_decode.flash_attn_with_kvcache(**_with_out(others), cache_seqlens=lengths)
 
 
-def _run_append(token_scales: Tensor | None, v_descale: Tensor | None, **others: Any) -> object:
-    """`token_scales` is a `v_descale` that appending writes."""
-    return _run_decode(v_descale=v_descale if token_scales is None else token_scales, **others)
-
-
 _FORWARD = CustomOp(
     "attention",
     f"({_OPERANDS}, {_SCORES}, bool deterministic, {_OPTIONS}, {_DROPOUT}, {_INFERENCE}, "
@@ -122,9 +118,18 @@ _DECODE = CustomOp(
 _APPEND_AND_DECODE = CustomOp(
     "attention_append_and_decode",
     "(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor k, Tensor v, "
-    f"{_CACHE}, {_SCORES}, {_SERVING}, {_APPENDING}, Tensor(c!)? token_scales=None) "
+    f"{_CACHE}, {_SCORES}, {_SERVING}, {_APPENDING}) -> (Tensor, Tensor)",
+    _with_objects(_run_decode),
+    _allocate_results,
+    attention_rules.CACHED,
+)
+# PyTorch cannot take an optional argument that is written, so the scales need an op of their own.
+_QUANTIZE_AND_DECODE = CustomOp(
+    "attention_quantize_and_decode",
+    "(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor(c!) v_descale, Tensor k, "
+    f"Tensor v, {_CACHE}, {_SCORES}, {_SERVING.replace(_V_DESCALE, '')}, {_APPENDING}) "
     "-> (Tensor, Tensor)",
-    _with_objects(_run_append),
+    _with_objects(_run_decode),
     _allocate_results,
     attention_rules.CACHED,
 )
@@ -300,9 +305,8 @@ def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     arguments["cache_length"] = None if isinstance(lengths, Tensor) else lengths
     if arguments["k"] is not None or arguments["v"] is not None:
         scales = arguments["v_descale"]
-        arguments["token_scales"] = None
         if isinstance(scales, Tensor) and scales.ndim > 2:
-            arguments |= {"token_scales": scales, "v_descale": None}
+            return _call_forward(_QUANTIZE_AND_DECODE, arguments)
         return _call_forward(_APPEND_AND_DECODE, arguments)
     refuse_without_new_keys(arguments)
     return _call_forward(_DECODE, arguments)

@@ -134,7 +134,7 @@ def _name_inputs(arguments: dict[str, object]) -> tuple[dict[str, str], str]:
     modes |= dict.fromkeys(_PER_SEQUENCE, "b")
     if not is_given("cache_batch_idx"):
         modes |= dict.fromkeys(("block_table", "page_table"), "b")
-    for name in "q_descale", "k_descale", "v_descale", "token_scales":
+    for name in "q_descale", "k_descale", "v_descale":
         is_per_token = len(get_shape(name)) > 2
         modes[name] = modes[keys] if is_per_token else "b" + key_head
     modes["learnable_sink"] = "h"
