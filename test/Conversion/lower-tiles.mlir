@@ -87,3 +87,18 @@ truchet.kernel @changes_threads(%a: i32) {
     %flipped = truchet.transpose %t [1, 0] : !spread -> !tile
   }
 }
+
+// -----
+
+// A pair that is widened again is rounded by one op.
+// CHECK-LABEL: @round_trip
+// CHECK: %[[BOTH:.*]] = nvvm.convert.f32x2.to.bf16x2
+// CHECK-COUNT-2: llvm.extractelement %[[BOTH]]
+#two = #truchet.layout<"(32,2):(2,1)">
+truchet.kernel @round_trip(%x: f32) {
+  truchet.role "all" warps 1 {
+    %t = truchet.splat %x : tensor<64xf32, #two>
+    %0 = arith.truncf %t : tensor<64xf32, #two> to tensor<64xbf16, #two>
+    %1 = arith.extf %0 : tensor<64xbf16, #two> to tensor<64xf32, #two>
+  }
+}

@@ -86,6 +86,8 @@ static bool fillsRegister(Value value) {
 /// Whether `value` is made by arithmetic on floats that fill whole registers.
 static bool isFloatResult(Value value) {
   Operation *op = value.getDefiningOp();
+  if (isa<NVVM::ConvertF32x2ToF16x2Op, NVVM::ConvertF32x2ToBF16x2Op>(op))
+    return true;
   if (isa<LLVM::InsertElementOp>(op))
     return !op->getOperand(0).getDefiningOp<LLVM::PoisonOp>() &&
            getElementTypeOrSelf(value).getIntOrFloatBitWidth() == 16 &&

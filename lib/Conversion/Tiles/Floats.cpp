@@ -33,3 +33,43 @@ Value truchet::roundToOddF32(Emitter &emit, Value value) {
                                     emit.resize(isInexact, 32));
   return emit.bitcast(bits, single);
 }
+
+/// The f32 whose rounding `op` inserts, if it inserts one.
+static Value findUnrounded(LLVM::InsertElementOp op) {
+  auto rounding = op ? op.getValue().getDefiningOp<arith::TruncFOp>() : nullptr;
+  if (!rounding || rounding.getRoundingmode() ||
+      !rounding.getIn().getType().isF32())
+    return {};
+  return rounding.getIn();
+}
+
+static bool isWidened(Value pair) {
+  return llvm::any_of(pair.getUsers(), [](Operation *user) {
+    return isa<LLVM::ExtractElementOp>(user) &&
+           llvm::any_of(user->getUsers(), llvm::IsaPred<arith::ExtFOp>);
+  });
+}
+
+template <typename Conversion>
+static void roundTogether(LLVM::InsertElementOp pair, Value low, Value high) {
+  Emitter emit(pair);
+  Value both =
+      Conversion::create(emit, pair.getType(), high, low,
+                         /*random_bits=*/Value(), NVVM::FPRoundingMode::RN);
+  pair.replaceAllUsesWith(both);
+}
+
+void truchet::pairRoundings(Operation *root) {
+  // `Emitter::makePair` inserts the low half, and then the high one.
+  root->walk([](LLVM::InsertElementOp pair) {
+    Value high = findUnrounded(pair);
+    Value low =
+        findUnrounded(pair.getVector().getDefiningOp<LLVM::InsertElementOp>());
+    if (!low || !high || !isWidened(pair))
+      return;
+    if (pair.getValue().getType().isF16())
+      roundTogether<NVVM::ConvertF32x2ToF16x2Op>(pair, low, high);
+    else if (pair.getValue().getType().isBF16())
+      roundTogether<NVVM::ConvertF32x2ToBF16x2Op>(pair, low, high);
+  });
+}

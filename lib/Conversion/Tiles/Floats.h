@@ -18,6 +18,11 @@ mlir::Value convertFloat(Emitter &emit, mlir::Value value, mlir::Type type);
 /// narrower type is the same as rounding `value` once.
 mlir::Value roundToOddF32(Emitter &emit, mlir::Value value);
 
+/// LLVM rounds two f32 into one register only if nothing else uses either half.
+/// So where a pair is widened again, this rounds it by one op. Its halves would
+/// otherwise take a register each, and a slower instruction.
+void pairRoundings(mlir::Operation *root);
+
 } // namespace truchet
 
 #endif // TRUCHET_LIB_CONVERSION_TILES_FLOATS_H

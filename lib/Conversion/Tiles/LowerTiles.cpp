@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Tiles/Combiners.h"
+#include "Tiles/Floats.h"
 #include "Tiles/Shuffles.h"
 #include "truchet/Conversion/Passes.h"
 
@@ -408,7 +409,8 @@ struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
     config.foldingMode = DialectConversionFoldingMode::Never;
     if (failed(
             applyFullConversion(kernel, target, std::move(patterns), config)))
-      signalPassFailure();
+      return signalPassFailure();
+    pairRoundings(kernel);
   }
 };
 } // namespace
