@@ -17,7 +17,8 @@ def attend(q, k, v, *, dout=None, rounding=np.float64, **options):
 
     With a 16-bit `rounding`, every intermediate is rounded as plain PyTorch code would round it.
     `keep(i, j)` and `change(s, head, i, j)` stand for a user's mask and change of scores.
-    `sinks` is [H], and `dropout` is what the weights [H, Lq, Lk] are multiplied by.
+    `sinks` is [H], and `dropout` is what the weights [H, Lq, Lk] are multiplied by. `dlse` is the
+    gradient of the LSE.
     """
 
     def rounded(x):
@@ -51,11 +52,13 @@ def attend(q, k, v, *, dout=None, rounding=np.float64, **options):
     if dout is not None:
         dout = dout.astype(np.float64).transpose(1, 0, 2)
         dp = rounded(rounded(dout @ v.transpose(0, 2, 1)) * dropout)
-        ds = rounded(p * (dp - (p * dp).sum(-1, keepdims=True)) * slope)
-        grouped = key_heads, heads // key_heads, lk, d
+        delta = (p * dp).sum(-1, keepdims=True) - np.asarray(options.get("dlse", 0))[..., None]
+        ds = rounded(p * (dp - delta) * slope)
+        grouped = key_heads, heads // key_heads, lk
         results["dq"] = ds @ rounded(k * scale)
-        results["dk"] = rounded(ds.transpose(0, 2, 1) @ q * scale).reshape(grouped).sum(1)
-        results["dv"] = rounded(kept.transpose(0, 2, 1) @ dout).reshape(grouped).sum(1)
+        results["dk"] = rounded(ds.transpose(0, 2, 1) @ q * scale).reshape(*grouped, d).sum(1)
+        dv = rounded(kept.transpose(0, 2, 1) @ dout)
+        results["dv"] = dv.reshape(*grouped, v.shape[-1]).sum(1)
     return {n: x if n == "lse" else rounded(x).transpose(1, 0, 2) for n, x in results.items()}
 
 

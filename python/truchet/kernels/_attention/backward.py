@@ -115,7 +115,7 @@ def attention_backward(
     knobs = Knobs(bm=bm, stages=stages, registers=registers)
     widths = choose_widths(int(q.shape[-1]), int(v.shape[-1]))
     fused = FUSED[tr.target().mma]
-    is_fused = fused.fits(widths, scoring)
+    is_fused = fused.fits(widths, scoring, deterministic=deterministic)
     dq_width = widths.qk if is_fused else None
     tensors = Operands(
         q=q,

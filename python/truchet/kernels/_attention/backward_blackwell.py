@@ -46,7 +46,7 @@ GRADIENT_COLUMNS = 512 - 2 * BM
 """What S and dP leave of tensor memory."""
 
 
-def fits(widths: Widths, scoring: Scoring) -> bool:
+def fits(widths: Widths, scoring: Scoring, *, deterministic: bool) -> bool:
     """dQ must be able to lie over dP."""
     return max(widths) <= BM
 

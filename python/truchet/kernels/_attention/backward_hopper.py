@@ -21,6 +21,7 @@ from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
+from truchet.library import Window
 
 ROWS = WARPGROUP_ROWS
 """The keys of a warpgroup."""
@@ -34,14 +35,19 @@ class Registers(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Config(BaseConfig[Registers]):
+    is_dq_late: bool = False
+    """A step makes the dQ of the one before. The warpgroups then need not wait for each other, so
+    one's products run under the other's exponentials."""
     is_tight: bool = False
     """For where dK and dV leave too few registers for S and dP at once, and fill shared memory."""
 
 
 REGISTERS = Registers(math=232, others=40)
 SHORT_STEPS = Config(bm=64, bn=BN, stages=2, registers=REGISTERS)
-LONG_STEPS = Config(bm=128, bn=BN, stages=2, registers=REGISTERS)
-TIGHT_STEPS = Config(bm=64, bn=BN, stages=2, registers=Registers(240, 24), is_tight=True)
+LONG_STEPS = Config(bm=128, bn=BN, stages=2, registers=REGISTERS, is_dq_late=True)
+TIGHT_STEPS = Config(
+    bm=64, bn=BN, stages=2, registers=Registers(math=240, others=24), is_tight=True
+)
 
 NARROW = 128
 """The widest heads that need no tight steps."""
@@ -49,10 +55,12 @@ WIDEST = Widths(qk=192, vo=128)
 """Tight steps have the registers for a dQ of this width, and for a dK and dV of this sum."""
 
 
-def fits(widths: Widths, scoring: Scoring) -> bool:
+def fits(widths: Widths, scoring: Scoring, *, deterministic: bool) -> bool:
     if max(widths) <= NARROW:
         return True
-    return widths.qk <= WIDEST.qk and sum(widths) <= sum(WIDEST) and scoring.is_light
+    # Tight steps leave no role the registers for more than this.
+    is_plain = scoring.is_light and type(scoring.mask) is Window and not deterministic
+    return is_plain and widths.qk <= WIDEST.qk and sum(widths) <= sum(WIDEST)
 
 
 def choose_config(widths: Widths, scoring: Scoring) -> Config:
@@ -76,6 +84,7 @@ def differentiate(
     keys_values = tr.ring(1, k=tr.tile(dtype, BN, d), v=tr.tile(dtype, BN, value_d))
     queries = tr.ring(config.stages, q=tr.tile(dtype, bm, d), stats=tr.tile(tr.f32, STATS, bm))
     douts = tr.ring(config.stages, do=tr.tile(dtype, bm, value_d))
+    nearly_done = tr.ring(1)
     dq_parts = tr.ring(1, dq=describe_dq_buffer(bm * d))
     if config.is_tight:
         strips = tr.tile(dtype, WARPGROUPS, ROWS, SWIZZLE_COLUMNS)
@@ -84,12 +93,18 @@ def differentiate(
         shared_ds = tr.ring(2, ds=tr.tile(dtype, BN, bm))
         out = tr.shared(tr.tile(dtype, WARPGROUPS, ROWS, max(d, value_d)))
 
-    # One warp would lack the registers for the addresses of all four tensors of a packed batch.
+    # Each small role has a warp of its own, since one would lack the registers for all of them.
+    with tr.role("load", warps=1, registers=config.registers.others):
+        for _ in bwd.work:
+            # This role draws the jobs. It draws the next one late, so that they are spread evenly.
+            nearly_done.consume().release()
+        tr.launch_dependents()
+
     with tr.role("keys", warps=1, registers=config.registers.others):
         for job in bwd.work:
             keys_values.send(*bwd.select_tiles(job, BN, job.tile))
 
-    with tr.role("load", warps=1, registers=config.registers.others):
+    with tr.role("queries", warps=1, registers=config.registers.others):
         for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
             m = blocks.high
@@ -100,7 +115,7 @@ def differentiate(
                     q_block, dout_block = bwd.select_blocks(step, m)
                     queries.send(q_block, bwd.select_stats(step, m))
                     douts.send(dout_block)
-        tr.launch_dependents()
+            nearly_done.produce().release()
 
     with tr.role("dq", warps=1, registers=config.registers.others):
         for job in bwd.work:
@@ -122,6 +137,16 @@ def differentiate(
             return tr.mma(ds.T, k.tiled(BN, d // WARPGROUPS)[0, me])
         return tr.mma(ds.tiled(BN, ROWS)[0, me].T, k)
 
+    def send_dq(dq: tr.Accumulator, me: tr.Int) -> None:
+        half = bm * d // WARPGROUPS // DQ_ROW
+        with dq_parts.produce() as stage:
+            tr.copy(to_thread_order(dq[:]), stage.dq.tiled(half, DQ_ROW)[me, 0])
+
+    def make_late_dq(k: tr.Tensor, me: tr.Int) -> None:
+        with shared_ds.consume() as both:
+            dq = start_dq(both.ds, k, me)
+        send_dq(dq, me)
+
     def store_gradients(job: Job, dk: tr.Tile, dv: tr.Tile, buffer: tr.Tensor, me: tr.Int) -> None:
         for gradient, target in (dv[:], tensors.dv), (dk * scoring.scale, tensors.dk):
             width = min(int(gradient.shape[1]), int(buffer.shape[1]))
@@ -139,7 +164,8 @@ def differentiate(
             kv = keys_values.consume()
             at = Cursor(block=blocks.high - 1, member=0)
 
-            for _ in range(bwd.count_steps(blocks)):
+            steps = bwd.count_steps(blocks)
+            for done in range(steps):
                 query = queries.consume()
                 qk = tr.mma(kv.k.tiled(ROWS, d)[me, 0], query.q.T)
                 dout = douts.consume()
@@ -157,24 +183,31 @@ def differentiate(
                 with shared_ds.produce() as stage:
                     tr.copy(ds, stage.ds.tiled(ROWS, bm)[me, 0])
                     tr.mma(weights.p.to(dtype), dout.do, dv)
-                both = shared_ds.consume()
-                if config.is_tight:
-                    dout.release()
-                dq = start_dq(both.ds, kv.k, me)
-                if config.is_tight:
-                    tr.mma(both.ds.tiled(ROWS, bm)[me, 0], query.q, dk)
-                else:
-                    dout.release()
+                if config.is_dq_late:
                     tr.mma(ds, query.q, dk)
-                    both.release()
-                with dq_parts.produce() as stage:
-                    half = bm * d // WARPGROUPS // DQ_ROW
-                    tr.copy(to_thread_order(dq[:]), stage.dq.tiled(half, DQ_ROW)[me, 0])
-                if config.is_tight:
-                    both.release()
+                    if done > 0:
+                        make_late_dq(kv.k, me)
+                    dout.release()
+                else:
+                    both = shared_ds.consume()
+                    if config.is_tight:
+                        # dQ takes the registers of P and dS.
+                        dout.release()
+                        dq = start_dq(both.ds, kv.k, me)
+                        tr.mma(both.ds.tiled(ROWS, bm)[me, 0], query.q, dk)
+                        send_dq(dq, me)
+                        both.release()
+                    else:
+                        dq = start_dq(both.ds, kv.k, me)
+                        dout.release()
+                        tr.mma(ds, query.q, dk)
+                        both.release()
+                        send_dq(dq, me)
                 query.release()
                 at = bwd.advance(at, blocks)
 
+            if config.is_dq_late and steps > 0:
+                make_late_dq(kv.k, me)
             kv.release()
             if config.is_tight:
                 with shared_ds.produce() as stage:

@@ -38,7 +38,7 @@ class Registers(NamedTuple):
 class Streams:
     """A sweep's shared memory. A job's own tile is cut into `copies` parts, each with a ring.
 
-    If the schedule `moves_qk` elsewhere, that comes in a stage of its own, whose room vo then takes.
+    If the schedule `moves_qk` elsewhere, that comes in a stage of its own, and vo takes its room.
     """
 
     def __init__(
