@@ -4,9 +4,12 @@ import linecache
 import mmap
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import pytest
+import torch
 import truchet as tr
+from attention_oracle import Case, check_case
 from attention_reference import BF16, assert_attends, random
 from truchet import kernels, ops
 from truchet.library import Mask, Window
@@ -93,8 +96,8 @@ def test_results_do_not_depend_on_the_schedule():
         {"seed": 2, "resident": 2},
         {"resident": 1, "order": "reverse"},
     ):
-        with tr.emulate(strict=True, sms=16, **schedule):
-            results.add(decode([3000, 200]))  # More parts than are merged at once.
+        with tr.emulate(strict=True, sms=24, **schedule):
+            results.add(decode([6000, 200]))  # More parts than are merged at once.
     assert len(results) == 1
 
 
@@ -112,21 +115,108 @@ def test_more_sequences_than_are_weighed_at_once():
         decode([(0, 3, 0, 0, 140, 0, 0)[b % 7] for b in range(140)])
 
 
-def test_ctas_share_the_live_keys_evenly_and_read_each_once():
-    lengths = [128, 128 * 21, 256]
-    q, k, v = make_batch(lengths, room=4096)
-    with tr.emulate(sms=8):
-        report = kernels.attention_decode.report(q, k, v, q.copy(), None, 0.1, i32(lengths), 0)
+def count_bytes(report, text):
+    """What the first launch moves to or from global memory, on the lines that hold this text."""
     lines = report["launches"][0]["lines"]
+    return sum(x["global_bytes"] for x in lines if text in linecache.getline(x["file"], x["line"]))
 
-    def count_bytes(text):
-        return sum(
-            x["global_bytes"] for x in lines if text in linecache.getline(x["file"], x["line"])
-        )
 
-    assert count_bytes(": job.keys, kv_head]") == sum(lengths) * 2 * 64 * 2
+def test_ctas_share_the_live_keys_evenly_and_read_each_once():
+    lengths = [256, 256 * 21, 512]
+    q, k, v = make_batch(lengths, heads=16, room=8192)
+    with tr.emulate(sms=8):
+        arguments = q, k, v, q.copy(), None, 0.1, i32(lengths), 0
+        report = kernels.attention_decode.report(*arguments, pack=16)
+    assert count_bytes(report, "tr.copy(live.tiled(") == sum(lengths) * 2 * 64 * 2
     # Shares of three blocks give the long sequence a part in each CTA, and the others are whole.
-    assert count_bytes("tr.copy(result.o, o_parts[") == 8 * 16 * 64 * 4
+    assert count_bytes(report, "tr.copy(result.o, o_parts") == 8 * 16 * 64 * 4
+
+
+def test_a_uniform_batch_leaves_an_sm_idle_rather_than_cut_its_tiles():
+    q, k, v = make_batch([2048] * 7, heads=16, room=2048)
+    with tr.emulate(sms=8):
+        report = kernels.attention_decode.report(q, k, v, q.copy(), None, 0.1, None, 2048, pack=16)
+    assert count_bytes(report, "tr.copy(live.tiled(") == 7 * 2048 * 2 * 64 * 2
+    assert count_bytes(report, "tr.copy(result.o, o_parts") == 0
+
+
+def decode_packed(q, k, v, queries, lengths, **options):
+    """Calls the kernel itself, whatever the op would choose."""
+    out = np.full((*q.shape[:2], v.shape[3]), np.nan, q.dtype)
+    lse = np.full(q.shape[1::-1], np.nan, np.float32)
+    options |= {"cu_q": i32(np.cumsum([0, *queries])), "mask": Window(right=0)}
+    kernels.attention_decode(q, k, v, out, lse, q.shape[2] ** -0.5, i32(lengths), **options)
+    return out, lse
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_any_mixture_of_packed_queries_and_one_split_keeps_each_one_s_bits(arch):
+    queries, lengths = [1, 0, 0, 150, 16, 1, 0], [900, 40, 0, 300, 129, 0, 7]
+    _, k, v = make_batch(lengths, key_heads=2)
+    # Late keys that are much larger make the sums in tensor memory be rescaled.
+    k[:, 700:] *= BF16(8)
+    q, tile = random(sum(queries), 6, 64), {"bm": 128, "pack": 4}
+    live = [np.concatenate([x[b, :n] for b, n in enumerate(lengths)]) for x in (k, v)]
+    offsets = np.cumsum([0, *queries]), np.cumsum([0, *lengths])
+    for splits, sms in (0, 40), (1, 3):
+        with tr.emulate(arch, strict=True, sms=sms):
+            out, lse = decode_packed(q, k, v, queries, lengths, splits=splits, **tile)
+        assert_attends({"out": out, "lse": lse}, q, *live, *offsets, causal=True)
+    with tr.emulate(arch, sms=9):
+        for b in 0, 3:
+            rows, one = slice(*offsets[0][b : b + 2]), slice(b, b + 1)
+            alone = decode_packed(
+                q[rows], k[one], v[one], queries[one], lengths[one], splits=1, **tile
+            )
+            assert alone[0].tobytes() == out[rows].tobytes()
+            assert alone[1].tobytes() == lse[:, rows].tobytes()
+
+
+def test_wild_offsets_and_lengths_of_queries_stay_within_the_tensors():
+    _, k, v = make_batch([20] * 4)
+    q, whole = random(9, 8, 64), np.zeros((11, 8, 64), BF16)
+    cu_q, used = i32([-(2**31), 3, 3, 2**31 - 1, -4]), i32([2**31 - 1, 5, 2, -1])
+    with tr.emulate(strict=True):
+        kernels.attention_decode(
+            q, k, v, whole[1:10], None, 0.1, more=20, cu_q=cu_q, query_lengths=used
+        )
+    assert list(whole.any(axis=(1, 2))) == [False] + [True] * 5 + [False] * 5
+
+
+# The target, the queries of each sequence, the head dims, the page, and what else is on.
+VARIANTS = [
+    ("sm_90a", [2, 0, 2], (96, 80), 16, "fp8_kv sinks used_q"),
+    ("sm_120a", [3, 9, 1], (200, 72), 0, "packed_q left_pads"),
+    ("sm_100a", [16, 16, 16], (128, 128), 0, "fp8_kv fp8_q"),
+    pytest.param("sm_100a", [16, 16, 16], (192, 128), 1, "fp8_kv sinks", marks=slow),
+    pytest.param("sm_90a", [16, 15, 16], (128, 48), 0, "fp8_kv fp8_q packed_q", marks=slow),
+    pytest.param("sm_120a", [16, 16, 16], (256, 256), 16, "fp8_kv", marks=slow),
+    pytest.param("sm_100a", [1, 1, 1], (8, 8), 5, "alibi", marks=slow),
+]
+
+
+@pytest.mark.parametrize(("arch", "queries", "dims", "page", "features"), VARIANTS)
+def test_head_dims_and_8_bit_caches(monkeypatch, arch, queries, dims, page, features):
+    monkeypatch.setattr(kernels, "attention", None)
+    shapes = (6, 2), dims, queries, [700, 30, 257]
+    case = Case("cache", torch.bfloat16, *shapes, set(features.split()), {"causal": True}, page)
+    with tr.emulate(arch, strict=True, sms=7):
+        check_case(case)
+
+
+def test_bf16_queries_keep_their_range_beside_an_8_bit_cache():
+    q, k, v = make_batch([100, 100, 100], room=100)
+    q[2] = 0
+    cache = [x.astype(ml_dtypes.float8_e4m3fn) for x in (k, v)]
+
+    def attend(*factors):
+        factors = np.array(factors, np.float32)[:, None]
+        scaled = (q * factors[..., None, None]).astype(BF16)
+        return ops.flash_attn_with_kvcache(scaled, *cache, k_descale=1 / factors, return_lse=True)
+
+    plain, extreme = attend(1, 1, 1), attend(2.0**40, 2.0**-40, 1)
+    assert_decodes(plain, q, *(x.astype(BF16) for x in cache), [100] * 3)
+    assert [x.tobytes() for x in plain] == [x.tobytes() for x in extreme]
 
 
 @dataclass(frozen=True)
@@ -228,35 +318,36 @@ def test_the_plain_op_decodes_when_there_are_few_queries(monkeypatch):
     assert_decodes(ops.flash_attn_func(q, k, v, return_lse=True), q, k, v, [300, 300])
 
 
-def describe(d, bm, pack, keys, queries, page=None):
+def describe(d, bm, pack, keys, queries, page=None, cache="bf16"):
     shapes = dict.fromkeys("qo", f"bf16[2,{queries},{2 * pack},{d}]")
     shapes |= {"lse": f"f32[2,{2 * pack},{queries}]", "lengths": i32(keys), "more": 0}
-    shapes |= dict.fromkeys("kv", f"bf16[2,1024,2,{d}]") | {"bm": bm, "pack": pack}
+    shapes |= dict.fromkeys("kv", f"{cache}[2,1024,2,{d}]") | {"bm": bm, "pack": pack}
     if page is None:
         return shapes
     table = np.arange(2048 // page, dtype=np.int32).reshape(2, -1)
-    pools = dict.fromkeys("kv", f"bf16[{table.size},{page},2,{d}]")
+    pools = dict.fromkeys("kv", f"{cache}[{table.size},{page},2,{d}]")
     return shapes | pools | {"table": table, "page": page, "mask": Window(right=0)}
 
 
-TILES = [(128, 16), (64, 16), (128, 128), (256, 32), (256, 64)]
-"""The commonest, and those that need the most registers."""
+TILES = [(128, 16), (64, 16), (128, 128), (256, 32), (256, 64), (128, 32), (128, 64)]
+"""The commonest, those that need the most registers, and two for an 8-bit cache."""
 
 
 @pytest.mark.parametrize(
     ("d", "bm"), [x if x == (128, 16) else pytest.param(*x, marks=slow) for x in TILES]
 )
 def test_is_clean(d, bm):
+    cache = "e4m3" if (d, bm) in TILES[-2:] else "bf16"
     page = None if bm == 32 else 8 if d == 64 else 16
     assert_clean(
         kernels.attention_decode,
-        [describe(d, bm, 8, [0, 300], 3, page)],
-        full_tiles=describe(d, bm, 8, [128, 512], bm // 8, page),
-        instructions=[r"cp\.async\.bulk\.tensor", r"atom\.acq_rel\.gpu"],
+        [describe(d, bm, 8, [0, 300], 3, page, cache)],
+        full_tiles=describe(d, bm, 8, [128, 512], bm // 8, page, cache),
+        instructions=[r"cp\.async\.bulk\.tensor", r"griddepcontrol\.wait"],
         # A tile has one number of these for each row, and the rows of the LSE lie far apart.
-        unjudged=["tr.load(lse_parts[", "tr.copy(result.lse", "tr.copy(lse"],
+        unjudged=["tr.load(lse_parts", "tr.copy(result.lse", "tr.copy(lse"],
         seeds=(1,),
-        targets=ARCHS,
+        targets=[*ARCHS, "sm_120a"] if bm == 16 and d == 128 else ARCHS,
     )
 
 

@@ -159,6 +159,25 @@ def test_hopper_widens_a_word_by_a_few_permutations(dtype, most):
     assert "bfe" not in ptx and ptx.count("shr.") <= 4
 
 
+@pytest.mark.parametrize(("pairs", "permutes"), [("neighbours", 0), ("rows", 4)])
+def test_8_bit_floats_are_widened_straight_from_their_words(pairs, permutes):
+    @tr.kernel(static={"x": [0, 1], "y": [0, 1]})
+    def widen(x, y):
+        with tr.role("all", warps=1):
+            values = ((4, 2), (2, 1)) if pairs == "neighbours" else ((2, 4), (1, 2))
+            layout = tr.layout.Layout((32, values[0]), (8, values[1]))
+            y[:, :] = tr.load(x, layout=layout).to(tr.f16)
+
+    bits = np.random.default_rng(0).permutation(256).astype(np.uint8)
+    x, y = bits.view(ml_dtypes.float8_e4m3fn).reshape(2, 128), np.zeros((2, 128), np.float16)
+    with tr.emulate("sm_90a"):
+        widen(x, y)
+        ptx = widen.compile(x, y).ptx
+    np.testing.assert_array_equal(y, x.astype(np.float16))
+    assert ptx.count("cvt.rn.f16x2.e4m3x2") == 4
+    assert "shl.b16" not in ptx and ptx.count("prmt.b32") <= 2 * permutes
+
+
 @each_way
 def test_tma_moves_ragged_tiles_through_a_ring(arch):
     @tr.kernel

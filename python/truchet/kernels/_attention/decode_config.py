@@ -64,6 +64,8 @@ class Config(BaseConfig[Registers]):
     """Whether the math role converts an 8-bit cache in its registers, as `mma.sync` allows."""
     is_staged: bool
     """Whether an 8-bit cache is converted into a second buffer instead."""
+    is_bound_by_memory: bool
+    """Whether the math role has time to spare on every target."""
     q_stages: int
     strip_columns: int
     """The math role hands its results over so many columns at a time."""
@@ -150,6 +152,7 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
         uses_tensor_memory=uses_tensor_memory,
         is_widened_by_math=is_widened and not is_staged,
         is_staged=is_staged,
+        is_bound_by_memory=dtype.bits == 16 and 2 * bm <= d + dv,
         q_stages=q_stages,
         strip_columns=strip_columns,
     ).override(knobs)

@@ -73,7 +73,7 @@ class Loader:
             find_cost=self._find_cost,
             merge_cost=self.packing.rows / ROWS_MERGED_PER_BLOCK,
             keeps_tiles_whole=self.splits == 1,
-            slack=1 if self.config.is_staged else SHARE_SLACK,
+            slack=SHARE_SLACK if self.config.is_bound_by_memory else 1,
         )
 
     def load_queries(self, job: Job, ring: tr.Ring) -> None:
