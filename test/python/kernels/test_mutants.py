@@ -127,8 +127,8 @@ GEMM_ON_BLACKWELL = of_allocation("sums = tr.ring(", other_roles=2) | {
 
 ATTENTION_ON_HOPPER = {
     ANY_REGISTERS: on(['tr.role("math"'], "setmaxnreg.inc.u32"),
-    ONLY_COPIES_FILL: on([".send("], ARRIVE, "relaxed"),
-    ONE_LANE_ACTS: on([".send("], SYNC_WARP),
+    ONLY_COPIES_FILL: on([".produce("], ARRIVE, "relaxed"),
+    ONE_LANE_ACTS: on([".produce("], SYNC_WARP),
     "turns only schedule the warpgroups, which hand each other no data": [
         Survivors("with turn()", "bar.sync", "no waiting")
     ],
@@ -136,11 +136,11 @@ ATTENTION_ON_HOPPER = {
         ['tr.role("math"'], "bar.sync", "dropped", "no waiting", "warp only"
     ),
     "it orders nothing: it keeps ptxas from moving the wait for PV above the softmax": on(
-        ["value.release()", "with values.consume()"], SYNC_WARP
+        ["value.release()", "with rings.values.consume()"], SYNC_WARP
     ),
     ANOTHER_RING_ORDERS: [
-        Survivors("with values.consume()", ARRIVE, "relaxed"),
-        Survivors("keys.send(", WAIT, "relaxed", only=1),
+        Survivors("with rings.values.consume()", ARRIVE, "relaxed"),
+        Survivors("ring.produce(", WAIT, "relaxed", only=1),
     ],
     "in the loop, P and O were last written before the fence of QK": [
         Survivors("tr.mma(p,", "wgmma.fence", only=1)

@@ -88,10 +88,11 @@ class Dropout:
     """The seed and the offset."""
 
     @staticmethod
-    def describe(probability: tr.Float, seed: tr.Tensor | None) -> "Dropout | None":
+    def describe(probability: tr.Float | None, seed: tr.Tensor | None) -> "Dropout | None":
         """From a kernel's arguments. Without a seed there is none."""
         if seed is None:
             return None
+        assert probability is not None, "a seed needs a rate of dropout"
         assert seed.dtype == tr.i64, f"seed must be i64, not {seed.dtype}"
         tr.require_shape(seed, (2,))
         return Dropout(probability, seed)

@@ -29,7 +29,7 @@ def attention(
     sinks: tr.Tensor | None = None,
     aux: tuple[tr.Tensor, ...] | None = None,
     alibi_slopes: tr.Tensor | None = None,
-    dropout: float = 0.0,
+    dropout: float | None = None,
     seed: tr.Tensor | None = None,
     q_descale: tr.Tensor | None = None,
     k_descale: tr.Tensor | None = None,
