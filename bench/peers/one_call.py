@@ -34,6 +34,19 @@ def attention(ours: bool, batch: int, tokens: int, heads: int, key_heads: int) -
     flash_attn_func(q, k, v)
 
 
+def backward(ours: bool, key_dim: int, value_dim: int, causal: int) -> None:
+    """Of 2 sequences of 4096 tokens, with 16 heads."""
+    q, k = (allocate(2, 4096, 16, key_dim) for _ in range(2))
+    v, out, dout = (allocate(2, 4096, 16, value_dim) for _ in range(3))
+    lse = allocate(2, 16, 4096, dtype=torch.float32)
+    if ours:
+        ops.flash_attn_backward(dout, q, k, v, out, lse, causal=bool(causal))
+        return
+    from flash_attn.cute.interface import _flash_attn_bwd
+
+    _flash_attn_bwd(q, k, v, out, dout, lse, causal=bool(causal))
+
+
 def serving(ours: bool, queries: int, keys: int, decoding: int, page: int) -> None:
     """Some sequences decode, and then one prefills its last `queries` of `keys`. 32/8 heads."""
     lengths = [keys // 4 + 977 * b % keys for b in range(decoding)] + [keys]
@@ -80,7 +93,7 @@ def gdn2(ours: bool, tokens: int, heads: int) -> None:
 
 
 FAMILIES: dict[str, Callable[..., None]] = {
-    call.__name__: call for call in (gemm, attention, serving, gated_delta_rule, gdn2)
+    call.__name__: call for call in (gemm, attention, backward, serving, gated_delta_rule, gdn2)
 }
 
 if __name__ == "__main__":

@@ -57,6 +57,8 @@ class Shape:
     head_dim: int
     scores: Scores = UNMASKED
     dtype: torch.dtype = torch.bfloat16
+    value_dim: int | None = None
+    """Where values are of another width than keys. Such a batch cannot be packed."""
 
     @property
     def is_packed(self) -> bool:
@@ -66,7 +68,8 @@ class Shape:
     def name(self) -> str:
         size = f"{len(self.lengths)}x{self.lengths[0]}"
         size = f"packed {sum(self.lengths)}" if self.is_packed else size
-        return f"{size}, {describe_form(self.heads, self.head_dim, self.scores, self.dtype)}"
+        name = f"{size}, {describe_form(self.heads, self.head_dim, self.scores, self.dtype)}"
+        return name if self.value_dim is None else f"{name}, values of {self.value_dim}"
 
     @property
     def product_flops(self) -> float:
@@ -101,12 +104,14 @@ class Batch:
             fused = self.draw(heads + 2 * key_heads)
             self.q, self.k, self.v = fused.tensor_split([heads, heads + key_heads], 1)
         else:
-            self.q, self.k, self.v = self.draw(heads), self.draw(key_heads), self.draw(key_heads)
+            self.q, self.k = self.draw(heads), self.draw(key_heads)
+            self.v = self.draw(key_heads, shape.value_dim)
 
-    def draw(self, heads: int) -> Tensor:
+    def draw(self, heads: int, width: int | None = None) -> Tensor:
         shape, lengths = self.shape, self.shape.lengths
         rows = [sum(lengths)] if shape.is_packed else [len(lengths), lengths[0]]
-        return torch.randn(*rows, heads, shape.head_dim, dtype=shape.dtype, device=self.device)
+        width = width or shape.head_dim
+        return torch.randn(*rows, heads, width, dtype=shape.dtype, device=self.device)
 
     def select_operands(self, piece: Piece) -> tuple[Tensor, Tensor, Tensor]:
         return piece.of_queries(self.q), piece.of_keys(self.k), piece.of_keys(self.v)

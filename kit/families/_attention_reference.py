@@ -100,7 +100,7 @@ def average(block: Block, v: Tensor, dtype: torch.dtype) -> Tensor:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, scores: Scores, rounded: bool) -> Tensor:
     """The operands are [length, heads, head dim], and give scores of about a normal size."""
-    out = q.new_zeros(q.shape, dtype=torch.float64)
+    out = q.new_zeros((*q.shape[:2], v.shape[2]), dtype=torch.float64)
     for block in list_blocks(q, k, scores, rounded):
         out[block.place] = average(block, v, q.dtype if rounded else torch.float64)
     return out

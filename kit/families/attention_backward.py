@@ -46,7 +46,7 @@ def list_peers(batch: Batch, dout: Tensor, deterministic: bool) -> dict[str, Cal
 
 def make(shape: Shape, deterministic: bool, timed: bool, device: str) -> Problem:
     batch, pieces, scores = Batch(shape, device), shape.list_pieces(sampled=timed), shape.scores
-    dout = batch.draw(shape.heads[0])
+    dout = batch.draw(shape.heads[0], shape.value_dim)
     out, lse = batch.attend(return_lse=True)
 
     def level(parts: Sequence[Sequence[Tensor]]) -> Results:
@@ -78,7 +78,7 @@ def make(shape: Shape, deterministic: bool, timed: bool, device: str) -> Problem
         model=partial(compute, rounded=True),
         select=select,
         peers=list_peers(batch, dout, deterministic) if timed else {},
-        flops=5 * shape.product_flops,
+        flops=(3 + 2 * dout.shape[-1] / shape.head_dim) * shape.product_flops,
         group="" if deterministic else "attention's backward pass",
     )
 
@@ -100,6 +100,9 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
         (Shape((1100,) * 4, (16, 16), 128, dtype=torch.float16), True),
         (Shape(RAGGED, (24, 12), 64, LOCAL), False),
         (Shape(RAGGED, (24, 12), 128, LOCAL), True),
+        (Shape((1100,) * 4, (16, 16), 192, CAUSAL, value_dim=128), False),
+        (Shape(RAGGED, (16, 8), 256, LOCAL), False),
+        (Shape((1100,) * 4, (16, 8), 72), False),
     ]
     for shape, deterministic in [(TINY_PACKED, True)] if small else forms:
         yield Case(name_case(shape, deterministic), partial(make, shape, deterministic, False))
@@ -111,6 +114,8 @@ def list_timed_forms() -> Iterator[tuple[Shape, bool]]:
     yield make_classic(4096, 64, CAUSAL), False
     yield make_llama(8192, CAUSAL), True
     yield DOCUMENTS, False
+    yield Shape((4096,) * 2, (16, 16), 192, CAUSAL, value_dim=128), False
+    yield Shape((4096,) * 2, (16, 16), 256, CAUSAL), False
     for length, deterministic, scores in itertools.product(
         (2048, 4096, 8192, 16384), (False, True), MASKS
     ):

@@ -49,9 +49,10 @@ SOURCES = {
     ),
     "attention_backward": Sources(
         "_attention",
-        "backward backward_jobs backward_pass backward_workspace",
-        hopper="backward_hopper",
-        blackwell="backward_blackwell",
+        "backward backward_jobs backward_pass backward_rows backward_split backward_sweeps "
+        "backward_workspace",
+        hopper="backward_hopper backward_split_hopper",
+        blackwell="backward_blackwell backward_split_blackwell",
     ),
     "delta_net": Sources(
         "_delta_net",

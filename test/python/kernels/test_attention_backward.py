@@ -262,14 +262,14 @@ def test_is_clean_with_a_softcap(arch, d):
     )
 
 
-@pytest.mark.parametrize("d", [64, 128])
-def test_hoppers_products_run_under_other_work(d):
-    """dP runs under the exponentials, and dK under the store of dQ."""
+@pytest.mark.parametrize(("d", "order"), [(64, "MM1e+0MMM0s+10"), (128, "MM1e+0MM1M1s+0")])
+def test_hoppers_products_run_under_other_work(d, order):
+    """dP runs under the exponentials. At 128 dK runs under the store of dQ; at 64 dQ comes late."""
     with tr.emulate(arch="sm_90a"):
         loop = find_loop(attention_backward.compile(**size(128, 128, d)), "MUFU.EX2")
     marks = {"HGMMA.*gsb0": "M", "DEPBAR.LE gsb0, 0x(.)": r"\1", "MUFU.EX2": "e", r"STS\.128": "s"}
     found = (m.expand(mark) for x in loop for p, mark in marks.items() if (m := re.search(p, x)))
-    assert re.fullmatch("MM1e+0MM1M1s+0", "".join(found))
+    assert re.fullmatch(order, "".join(found))
     assert sum("MUFU" in x for x in loop) == 4096 // d
 
 
