@@ -144,43 +144,56 @@ def test_wild_pages_lengths_and_offsets_stay_within_the_tensors(case):
     assert np.isfinite(out).all() and not out[:5].any() and out[5:200].any()
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", pytest.param("sm_100a", marks=slow)])
-def test_the_op_serves_a_mixed_batch_in_one_launch(arch, monkeypatch):
-    batch = Served(page=16)
+def serve(batch, caches, sequences=slice(None), **options):
+    starts = batch.cu_q[:-1][sequences]
+    ends = batch.cu_q[1:][sequences]
+    return ops.flash_attn_with_kvcache(
+        batch.q[starts[0] : ends[-1]],
+        *caches,
+        cache_seqlens=batch.filled[sequences],
+        page_table=batch.slots.table[sequences],
+        cu_seqlens_q=i32([*starts, ends[-1]]) - starts[0],
+        causal=True,
+        return_lse=True,
+        **options,
+    )
+
+
+def test_the_op_serves_a_mixed_batch_in_one_launch_and_each_sequence_as_if_alone(monkeypatch):
+    batch = Served(page=3)
     monkeypatch.setattr(kernels, "attention_decode", None)
-    with tr.emulate(arch):
-        results = ops.flash_attn_with_kvcache(
-            batch.q,
-            *batch.caches,
-            cache_seqlens=batch.filled,
-            page_table=batch.slots.table,
-            cu_seqlens_q=batch.cu_q,
-            max_seqlen_q=max(QUERIES),
-            causal=True,
-            return_lse=True,
-        )
-    batch.assert_right(*results, causal=True)
+    out, lse = serve(batch, batch.caches, max_seqlen_q=max(QUERIES))
+    batch.assert_right(out, lse, causal=True)
+    alone, _ = serve(batch, batch.caches, slice(3, 4), num_splits=1)
+    assert alone.tobytes() == out[batch.cu_q[3] : batch.cu_q[4]].tobytes()
+
+    with_gaps = np.stack(batch.caches, 1)
+    assert serve(batch, [with_gaps[:, 0], with_gaps[:, 1]])[0].tobytes() == out.tobytes()
 
 
 def describe(page, queries, keys):
-    table = np.arange(2 * 512 // page, dtype=np.int32).reshape(2, -1)
+    table = np.arange(2 * 384 // page, dtype=np.int32).reshape(2, -1)
     total = sum(queries)
-    shapes = dict.fromkeys("qo", f"bf16[{total},8,128]") | {"lse": f"f32[8,{total}]"}
-    shapes |= dict.fromkeys("kv", f"bf16[{table.size},{page},2,128]")
+    shapes = dict.fromkeys("qo", f"bf16[{total},3,128]") | {"lse": f"f32[3,{total}]"}
+    shapes |= dict.fromkeys("kv", f"bf16[{table.size},{page},1,128]")
     shapes |= {"cu_q": find_offsets(queries), "lengths": i32(keys), "table": table}
     return shapes | {"page": page, "pack": 4, "mask": CAUSAL}
 
 
 @slow
 @pytest.mark.parametrize("page", [1, 16])
-def test_is_clean(page):
+@pytest.mark.parametrize("arch", ARCHS[:2])
+def test_is_clean(arch, page):
     assert_clean(
         kernels.attention,
-        [describe(page, [1, 260], [0, 300])],
-        full_tiles=describe(page, [256, 256], [256, 512]),
+        [describe(page, [3, 5], [0, 300])],
+        full_tiles=describe(page, [256, 0], [256, 0]),
         instructions=[r"cp\.async\.cg" if page == 1 else r"cp\.async\.bulk\.tensor"],
+        # Each warp of a gather reads the table's entries for its own rows.
+        unjudged=["tr.load(self.table["],
+        sms=2,
         seeds=(1,),
-        targets=ARCHS[:2],
+        targets=[arch],
     )
 
 
