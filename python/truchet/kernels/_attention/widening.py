@@ -12,7 +12,7 @@ from truchet.kernels._attention.hardware import (
 )
 from truchet.layout import Layout
 
-WIDENED_COLUMNS = 128
+WIDENED_COLUMNS = 64
 """So many are widened at a time, as few registers allow."""
 
 
