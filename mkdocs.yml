@@ -59,6 +59,7 @@ nav:
       - attention-backward.md
       - delta-net.md
       - indexer.md
+      - mla.md
       - mla-training.md
       - pytorch.md
       - transformers.md

@@ -14,6 +14,7 @@ class Case(NamedTuple):
     family: str
     sizes: tuple[int, ...]
     peer: str
+    gpus: tuple[str, ...] = ("h100", "b200")
 
 
 CASES = (
@@ -31,6 +32,8 @@ CASES = (
     Case("serving", (2048, 4096, 0, 16), "flash-attn-4"),
     Case("serving", (2048, 4096, 0, 256), "flash-attn-4"),
     Case("serving", (2048, 4096, 32, 16), "flash-attn-4"),
+    Case("mla", (64, 1, 128, 4096, 0), "flash-attn-4", ("b200",)),
+    Case("mla", (1, 296, 128, 8192, 2048), "flash-attn-4", ("b200",)),
     Case("gated_delta_rule", (8192, 16, 32), "fla-core"),
     Case("gdn2", (8192, 16), "fla-core"),
 )
@@ -42,7 +45,7 @@ def main() -> bool:
     only = parser.parse_args().only
     is_behind = False
     for case in CASES:
-        for gpu in "h100", "b200":
+        for gpu in case.gpus:
             name = f"{gpu} {case.family} {'x'.join(map(str, case.sizes))}"
             if not re.search(only, name):
                 continue

@@ -70,6 +70,20 @@ def serving(ours: bool, queries: int, keys: int, decoding: int, page: int) -> No
     )
 
 
+def mla(ours: bool, batch: int, queries: int, heads: int, keys: int, topk: int) -> None:
+    """Causal, or with `topk` sparse. The peer has this only on Blackwell."""
+    q, qv = (allocate(batch, queries, heads, width) for width in (64, 512))
+    k, v = (allocate(batch, keys, 1, width) for width in (64, 512))
+    indices = None
+    if topk:
+        draws = torch.rand(batch, queries, keys, generator=torch.Generator().manual_seed(0))
+        indices = draws.topk(topk).indices.int().cuda()
+    attend = ops.flash_attn_func
+    if not ours:
+        from flash_attn.cute import flash_attn_func as attend
+    attend(q, k, v, qv=qv, gather_kv_indices=indices, causal=not topk, num_splits=int(topk > 0))
+
+
 def gated_delta_rule(ours: bool, tokens: int, key_heads: int, heads: int) -> None:
     q, k, v = (allocate(1, tokens, count, HEAD_DIM) for count in (key_heads, key_heads, heads))
     g, beta = allocate(1, tokens, heads, dtype=torch.float32), allocate(1, tokens, heads)
@@ -93,7 +107,8 @@ def gdn2(ours: bool, tokens: int, heads: int) -> None:
 
 
 FAMILIES: dict[str, Callable[..., None]] = {
-    call.__name__: call for call in (gemm, attention, backward, serving, gated_delta_rule, gdn2)
+    call.__name__: call
+    for call in (gemm, attention, backward, serving, mla, gated_delta_rule, gdn2)
 }
 
 if __name__ == "__main__":

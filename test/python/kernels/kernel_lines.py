@@ -77,6 +77,12 @@ SOURCES = {
         blackwell="backward_blackwell",
     ),
     "indexer_target": Sources("_latent", "target slots recompute"),
+    "latent_attention": Sources(
+        "_latent",
+        "forward problem jobs load scores results selection",
+        hopper="hopper",
+        blackwell="blackwell",
+    ),
     "latent_attention_backward": Sources(
         "_latent",
         "backward backward_weights backward_products backward_sums",

@@ -11,7 +11,7 @@ from functools import partial
 import truchet as tr
 from truchet.kernels._latent.jobs import Job, Splits
 from truchet.kernels._latent.load import Operands
-from truchet.kernels._latent.problem import BN, ROWS, STRIP, Problem
+from truchet.kernels._latent.problem import BN, ROWS, STRIP, WHOLE_VECTORS, Problem
 from truchet.kernels._latent.results import Results, Store
 from truchet.kernels._latent.scores import RESCALE_THRESHOLD, Scorer
 
@@ -79,23 +79,29 @@ def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
         with scores.produce() as stage:
             held = start_scores(query, qv, stage.s) + add_scores(qv, stage.s, late_strips)
         for n in range(job.low + 1, job.high):
-            stage = scores.produce()
-            early = start_scores(query, qv, stage.s)
-            if not late_strips:
-                stage.release()
-            multiply_values(held, accumulate=n > job.low + 1)
-            held = early + add_scores(qv, stage.s, late_strips)
-            if late_strips:
-                stage.release()
+            with scores.produce() as stage:
+                early = start_scores(query, qv, stage.s)
+                if is_absorbed:
+                    multiply_values(held, accumulate=n > job.low + 1)
+                    held = early + add_scores(qv, stage.s, late_strips)
+            if not is_absorbed:
+                multiply_values(held, accumulate=n > job.low + 1)
         query.release()
         if resident:
             near.release()
         multiply_values(held, accumulate=job.high > job.low + 1)
 
+    def load_residents(job: Job) -> None:
+        assert problem.qv is not None
+        views = [job.select_rows(problem, problem.qv, strips[strip]) for strip in range(resident)]
+        loaded = [tr.load(view).reshape(ROWS, STRIP).with_layout(WHOLE_VECTORS) for view in views]
+        with residents.produce() as stage:
+            for strip, qv in enumerate(loaded):
+                tr.copy(tr.convert(qv), stage.qv[:, strips[strip]])
+
     def weigh(job: Job) -> None:
-        if resident and problem.qv is not None:
-            rows = job.select_rows(problem, problem.qv, slice(0, resident * STRIP))
-            residents.send(tr.load(rows).reshape(ROWS, -1))
+        if resident:
+            load_residents(job)
         scorer = Scorer(problem, operands, job)
         softmax = scorer.start()
         for n in range(job.low, job.high):

@@ -10,18 +10,9 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._latent.jobs import Job, Splits
 from truchet.kernels._latent.load import Operands, Path
-from truchet.kernels._latent.problem import BN, ROWS, STRIP, Problem
+from truchet.kernels._latent.problem import BN, ROWS, STRIP, WHOLE_VECTORS, Problem
 from truchet.kernels._latent.results import Results, Store
 from truchet.kernels._latent.scores import Scorer, step
-from truchet.layout import Layout
-
-WHOLE_VECTORS = Layout(
-    shape=((4, 8, 4), (8, 2, STRIP // 32)), stride=((8 * ROWS, 1, 16), (ROWS, 8, 32 * ROWS))
-)
-"""A strip of an MMA's result, where the four lanes of a row have traded pairs for 8 neighbours.
-
-There is no shared memory left for O to leave through, and a pair would fill only part of a sector.
-"""
 
 
 class Registers(NamedTuple):

@@ -6,6 +6,7 @@ import truchet as tr
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.kernels._attention.scoring import Scoring, check_sinks
+from truchet.layout import Layout
 from truchet.library import count_group, read_span
 
 ROWS = WARPGROUP_ROWS
@@ -19,6 +20,13 @@ WIDEST_SCORE = 576
 """The most channels that a score adds up, those of q and qv together."""
 SHORTEST_PIECE = 16
 """Pages that cut a block into shorter pieces would take too many TMA copies, and are gathered."""
+WHOLE_VECTORS = Layout(
+    shape=((4, 8, 4), (8, 2, STRIP // 32)), stride=((8 * ROWS, 1, 16), (ROWS, 8, 32 * ROWS))
+)
+"""A strip of a tile in an MMA's layout, but with 8 neighbours in each lane instead of 2.
+
+No shared memory is left for it to pass through, and pairs would fill only half of each sector.
+"""
 
 
 @dataclass(frozen=True)
