@@ -261,7 +261,7 @@ class Kernel:
 
     def _list_arguments(self, constants: Mapping[str, object]) -> dict[str, _Parameter]:
         """The names of a launch's arguments, each with the parameter that takes it."""
-        arguments = {}
+        arguments: dict[str, _Parameter] = {}
         for name, parameter in self._arguments.items():
             members = _tuples.name_members(name, constants)
             arguments |= dict.fromkeys([name] if members is None else members, parameter)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import cast
+from types import EllipsisType
 
 from truchet._language.accesses import load
 from truchet._language.context import current, show
@@ -72,7 +72,7 @@ def gather(view: Tensor, *indices: Tile | Int) -> Tile:
     key: list[Int | slice] = []
     tiles: list[Tile] = []
     for index in indices:
-        if isinstance(index, slice) or index is ...:
+        if isinstance(index, slice | EllipsisType):
             raise Refusal("an index of a gather is a tile or an integer; write tr.arange(n)")
         if not isinstance(index, TileMethods):
             key.append(index)
@@ -84,4 +84,4 @@ def gather(view: Tensor, *indices: Tile | Int) -> Tile:
     if tiles:
         return _load_by_tiles(view[tuple(key)], tiles, shape)
     element = load(view[tuple(key)])
-    return cast(Tile, full(shape, element) if shape else element)
+    return full(shape, element) if shape else element

@@ -284,4 +284,13 @@ def test_is_clean(arch):
     case = dict.fromkeys("qkvo", x) | {"lse": "f32[1,1,256]", "sinks": "f32[1]"}
     case |= {"mask": BlockSparse(128, 128), "aux": (np.tri(2, dtype=bool),)}
     case |= {"dropout": 0.1, "seed": SEED}
-    assert_clean(kernels.attention, [], full_tiles=case, targets=[arch], sms=2, seeds=[1])
+    assert_clean(
+        kernels.attention,
+        [],
+        full_tiles=case,
+        # The whole table of blocks is smaller than a sector.
+        unjudged=["tr.gather(self._tensor"],
+        targets=[arch],
+        sms=2,
+        seeds=[1],
+    )
