@@ -100,9 +100,9 @@ class Attention(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the layer's output and the indexer's loss, for whole sequences x[B, L, width]."""
         positions = torch.arange(x.shape[1], device=x.device)[None]
-        q, qv, k, v, *indexer = self.project(x, positions)
+        q, qv, k, v, index_q, index_k, index_w = self.project(x, positions)
         # The indexer selects no later key, so the attention needs no mask.
-        indices, scores = ops.indexer_topk(*indexer, TOP_K, scale=INDEX_SCALE)
+        indices, scores = ops.indexer_topk(index_q, index_k, index_w, TOP_K, scale=INDEX_SCALE)
         latents, lse = ops.flash_attn_func(
             q, k, v, qv=qv, gather_kv_indices=indices, softmax_scale=SCALE, return_lse=True
         )

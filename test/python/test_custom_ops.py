@@ -25,6 +25,8 @@ SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
 RETIRED = {"attention_backward", "flash_attn", "flash_attn_backward"}
 DIFFERENTIABLE = {"window", "packed", "product", "grouped", "scores", "selection", "loss"}
+CONSTANT = {"target"}
+"""These detach their arguments, since their results are defined to be constants."""
 both_modules = pytest.mark.parametrize("module", [ops, truchet.torch], ids=["ops", "torch"])
 
 
@@ -194,7 +196,7 @@ def test_a_refused_option_must_be_off(module, case):
 
 
 @both_modules
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case not in CONSTANT])
 def test_a_tangent_is_refused(module, case):
     op, tensors, options = SAVED.list_calls()[case]
     for name in set(list_floats(tensors)) - {"target"}:
@@ -220,6 +222,8 @@ def test_a_gradient_is_given_or_refused(module, case):
         if case in DIFFERENTIABLE:
             add_up(getattr(module, op)(**leaves, **options)).backward()
             assert leaves[name].grad is not None
+        elif case in CONSTANT:
+            assert not getattr(module, op)(**leaves, **options).requires_grad
         else:
             with pytest.raises(
                 (NotImplementedError, TypeError, ValueError), match=r"gradient|backw"

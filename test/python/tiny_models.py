@@ -72,6 +72,9 @@ def make_model(name, implementation, dtype):
     model = transformers.AutoModelForCausalLM.from_config(
         config, attn_implementation=implementation, experts_implementation="eager"
     )
-    for parameter in model.parameters():
+    for key, parameter in model.named_parameters():
+        # Gemma 4 leaves the softmax's scale to these weights. At 1, its gradients are all noise.
+        if name == "gemma4_text" and key.endswith("q_norm.weight"):
+            parameter.data *= len(parameter) ** -0.5
         parameter.data = parameter.data.bfloat16().to(dtype)
     return model

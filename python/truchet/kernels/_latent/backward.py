@@ -96,6 +96,7 @@ def latent_attention_backward(
         if x is not None:
             tr.require_shape(gradient, x.shape)
     assert dout.dtype == v.dtype, "dout needs the type of v"
+    assert dk is None or dk.dtype == dv.dtype, "dk and dv must have one type"
     assert sums.dtype == tr.f32, "sums must be f32"
     v_columns = round_up(v.shape[-1], CHUNK)
     k_columns = 0 if k is None else round_up(k.shape[-1], CHUNK)

@@ -86,6 +86,7 @@ class KeySums:
         """A launch that rounds the sums after the last slab, and folds in any slab's integers."""
         is_last = self.slots.is_last_slab
         batch, head, tile = self._launch_tiles(True if self.is_fixed_point else is_last)
+        buffer = tr.shared(tr.tile(gradients[0].dtype, ROWS, CHUNK))
 
         def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
             return x[batch, :, head].tiled(ROWS, CHUNK)[tile, n]
@@ -101,16 +102,18 @@ class KeySums:
             x = tr.load(select(self.integers, n)).to(tr.f32) * invert_power(self._get_headroom())
             x = tr.load(select(self.floats, n)) + x * units[:, None]
             tr.copy(x, select(self.floats, n))
-            return x.reshape(ROWS, -1, 2, LANES_PER_ROW).permute(0, 1, 3, 2).reshape(ROWS, CHUNK)
+            x = x.reshape(ROWS, -1, 2, LANES_PER_ROW).permute(0, 1, 3, 2)
+            return tr.convert(x.reshape(ROWS, CHUNK))
 
         with tr.role("round", warps=4):
             tr.launch_dependents()
-            first = 0
+            first: tr.Int = 0
             for gradient in gradients:
                 chunks = tr.cdiv(gradient.shape[-1], CHUNK)
                 target = as_batch(gradient, is_packed=self.slots.is_packed)
                 for n in tr.range(chunks):
                     x = fold_integers(first + n) if self.is_fixed_point else load_floats(first + n)
                     if is_last:
-                        tr.copy(tr.convert(x.to(gradient.dtype)), select(target, n))
+                        tr.copy(x.to(buffer.dtype), buffer)
+                        tr.copy(buffer, select(target, n))
                 first += chunks

@@ -87,7 +87,7 @@ class Chunk(NamedTuple):
     """So many columns of a term."""
 
     term: Term
-    index: int
+    number: int
 
 
 def to_exponent(lse: tr.Tile, is_used: tr.Tile) -> tr.Tile:
