@@ -104,6 +104,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
 
         query = queries[me].consume()
         acc = tr.accumulator(tr.f32, (ROWS, dv))
+        # Otherwise the loop would keep a flag that lets the first PV overwrite.
+        acc[:] = 0
 
         # The first block has no PV to run under.
         with rings.keys.consume() as key:
