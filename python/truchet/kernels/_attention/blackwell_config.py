@@ -156,7 +156,7 @@ def round_up(n: int, step: int) -> int:
 
 def choose_polynomial_groups(shapes: Shapes) -> tuple[int, ...]:
     """Which of a block's exponentials are taken off the special function unit."""
-    row_bytes = count_bytes(shapes.qk_dtype, shapes.depth + shapes.width)
+    row_bytes = count_bytes(shapes.qk_dtype, shapes.d + shapes.dv)
     if tr.target().name not in SLOW_EXP2_TARGETS or row_bytes > BALANCED_BYTES:
         return ()
     # Head dim 64 keeps the loop of 128, until a GPU has shown that a longer one is faster.
