@@ -15,9 +15,7 @@ KERNELS = ("latent_attention_backward", "indexer_target")
 TIME_DEPENDS_ON_DATA = True
 """The indices decide which keys are gathered."""
 
-ROTARY, LATENT = 64, 512
-WIDTH = ROTARY + LATENT
-SCALE = WIDTH**-0.5
+LATENT = 512
 STEP = 64
 """The queries that the reference takes at once."""
 
@@ -28,9 +26,13 @@ class Size(NamedTuple):
     keys: int
     slots: int
     heads: int
+    width: int = 576
+    """Of the latent and the rotary part together."""
 
     def describe(self) -> str:
-        return f"{self.queries} after {self.keys - self.queries}, {self.heads} heads"
+        return (
+            f"{self.queries} after {self.keys - self.queries}, {self.heads} heads of {self.width}"
+        )
 
     def count_slots(self, device: str = "cpu") -> torch.Tensor:
         """Those that each query fills."""
@@ -43,6 +45,8 @@ class Size(NamedTuple):
 TINY = Size(queries=3, keys=9, slots=5, heads=128)
 SLAB = Size(queries=512, keys=8192, slots=2048, heads=128)
 """What the backward pass takes at once at DeepSeek's shape."""
+NARROW_SLAB = SLAB._replace(queries=1024, heads=64, width=LATENT)
+"""The same at the shape for which cuDNN publishes a time."""
 
 
 class Inputs(NamedTuple):
@@ -58,6 +62,10 @@ class Inputs(NamedTuple):
     dout: torch.Tensor
     indices: torch.Tensor
 
+    @property
+    def scale(self) -> float:
+        return float(self.q.shape[3] ** -0.5)
+
     def split(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
         """q, k, v and qv."""
         q, k = self.q, self.k
@@ -65,13 +73,13 @@ class Inputs(NamedTuple):
 
 
 def draw(size: Size, device: str) -> Inputs:
-    queries, keys, slots, heads = size
+    queries, keys, slots, heads, width = size
     normal = partial(torch.randn, device=device, dtype=BF16)
     indices = draw_indices(keys, slots, device)[:, -queries:]
     # With this LSE, a query's probabilities add up to about 1.
     lse = size.count_slots(device).log() + torch.rand(1, heads, queries, device=device)
     out, dout = (normal(1, queries, heads, LATENT) for _ in range(2))
-    q, k = normal(1, queries, heads, WIDTH), normal(1, keys, 1, WIDTH)
+    q, k = normal(1, queries, heads, width), normal(1, keys, 1, width)
     return Inputs(q, k, out, lse, dout, indices)
 
 
@@ -79,8 +87,13 @@ def find_p(x: Inputs, queries: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor
     """P[queries, heads, slots], and those queries' keys."""
     indices = x.indices[0, queries]
     keys = x.k[0, indices.clamp(min=0), 0].double()
-    scores = x.q[0, queries].double() @ keys.mT * SCALE
+    scores = x.q[0, queries].double() @ keys.mT * x.scale
     return (scores - x.lse[0].T[queries, :, None]).exp() * (indices >= 0)[:, None], keys
+
+
+def drop_empty(gradients: tuple[torch.Tensor, ...]) -> Results:
+    """Those of a rotary part that is not there."""
+    return tuple(x for x in gradients if x.numel())
 
 
 def differentiate(x: Inputs, dtype: torch.dtype) -> Results:
@@ -90,13 +103,13 @@ def differentiate(x: Inputs, dtype: torch.dtype) -> Results:
         p, keys = find_p(x, queries)
         q, out, dout = (y[0, queries].double() for y in (x.q, x.out, x.dout))
         delta = (out * dout).sum(2, keepdim=True)
-        ds = round_to(SCALE * p * (dout @ keys[..., :LATENT].mT - delta), dtype)
+        ds = round_to(x.scale * p * (dout @ keys[..., :LATENT].mT - delta), dtype)
         dq[0, queries] = (ds @ keys).to(dtype)
         terms = ds.mT @ q
         terms[..., :LATENT] += round_to(p, dtype).mT @ dout
         dk[0, :, 0].index_add_(0, x.indices[0, queries].clamp(min=0).flatten(), terms.flatten(0, 1))
     gradients = x._replace(q=sample(dq).double(), k=round_to(sample(dk), dtype))
-    return gradients.split()
+    return drop_empty(gradients.split())
 
 
 def find_target(x: Inputs) -> torch.Tensor:
@@ -110,14 +123,16 @@ def make_backward(size: Size, deterministic: bool, device: str) -> Problem:
     q, k, v, qv = x.split()
     tensors = x.dout, q, k, v, x.out, x.lse
     return Problem(
-        ours=lambda: ops.flash_attn_backward(
-            *tensors, qv=qv, gather_kv_indices=x.indices, deterministic=deterministic
+        ours=lambda: drop_empty(
+            ops.flash_attn_backward(
+                *tensors, qv=qv, gather_kv_indices=x.indices, deterministic=deterministic
+            )
         ),
         reference=partial(differentiate, x, torch.float64),
         model=partial(differentiate, x, BF16),
         tolerance=bound_summing_error(BF16, size.slots),
         select=lambda results: tuple(map(sample, results)),
-        flops=2 * (3 * WIDTH + 2 * LATENT) * size.count_scores(),
+        flops=2 * (3 * size.width + 2 * LATENT) * size.count_scores(),
     )
 
 
@@ -127,9 +142,9 @@ def make_target(size: Size, device: str) -> Problem:
     return Problem(
         ours=partial(ops.indexer_target, q, k, v, x.lse, x.indices, qv=qv),
         reference=partial(find_target, x),
-        tolerance=bound_summing_error(BF16, WIDTH),
+        tolerance=bound_summing_error(BF16, size.width),
         select=lambda target: sample(cast(torch.Tensor, target)),
-        flops=2 * WIDTH * size.count_scores(),
+        flops=2 * size.width * size.count_scores(),
     )
 
 
@@ -154,7 +169,7 @@ def get_cases(small: bool) -> Iterator[Case]:
     if small:
         yield target_case(TINY)
         return
-    for size in SLAB, SLAB._replace(heads=64), SLAB._replace(queries=SLAB.keys):
+    for size in SLAB, NARROW_SLAB, SLAB._replace(queries=SLAB.keys):
         yield backward_case(size)
         yield target_case(size)
     yield backward_case(SLAB, deterministic=True)

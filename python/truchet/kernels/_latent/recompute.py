@@ -180,15 +180,18 @@ class Recomputation(ABC):
         slots = self.slots
         dtype = self.terms[0].keys.dtype
         parts = tr.cdiv(slots.heads, self.heads)
-        self.work = tr.persistent(parts * slots.groups).map(
-            lambda number: (slots.locate(number // parts), number % parts)
-        )
         # All the terms have equally many factors.
         vectors = self.heads * len(self.terms[0].factors)
+        # A pair of CTAs has both parts' vectors, so each gathers only every other block.
+        is_paired = tr.target().mma == "tcgen05" and parts == 2 and vectors == self.columns
+        self.ctas = 2 if is_paired else 1
+        self.work = tr.persistent((parts, slots.groups), cluster=(self.ctas, 1)).map(
+            lambda part, number: (slots.locate(number), part)
+        )
         self.chunks = [Chunk(term, n) for term in self.terms for n in range(term.chunks)]
         self.stages = stages = min(stages, len(self.chunks))
         self.vectors = tr.ring(1, x=tr.tile(dtype, len(self.chunks), vectors, CHUNK))
-        self.job_stats = tr.ring(1, x=tr.tile(tr.f32, self.stats.shape[2], self.heads))
+        self.job_stats = tr.ring(1, x=tr.tile(tr.f32, self.stats.shape[2], self.ctas * self.heads))
         gatherers = [f"gather{stage}" for stage in range(stages)]
         path = "rows", ("math", *gatherers)
         self.blocks = tr.ring(BLOCK_STAGES, path=path, rows=tr.tile(tr.i32, BLOCK))
@@ -202,20 +205,27 @@ class Recomputation(ABC):
             tr.launch_dependents()
 
         with tr.role("rows", warps=1):
-            for group, _ in self.work:
-                for block in range(*slots.find_span(group)):
+            for group, part in self.work:
+                for block in range(*self._find_blocks(group, part)):
                     self.blocks.send(slots.select_rows(group)[block])
 
         # A warp waits for its own gathers, so each stage has warps that no other holds up.
         for stage, name in enumerate(gatherers):
             with tr.role(name, warps=2):
-                for group, _ in self.work:
-                    self._gather(group, self.chunks[stage::stages], keys[stage])
+                for group, part in self.work:
+                    for _ in range(*self._find_blocks(group, part)):
+                        self._gather(group, self.chunks[stage::stages], keys[stage])
 
         if tr.target().mma == "tcgen05":
             self._multiply_in_tensor_memory()
         else:
             self._multiply_in_registers()
+
+    def _find_blocks(self, group: Group, part: tr.Int) -> tuple[tr.Int, tr.Int, int]:
+        """The start, the end and the step of a CTA's. Those of a pair take equally many."""
+        start, end = self.slots.find_span(group)
+        rank = part % self.ctas
+        return start + rank, end + rank, self.ctas
 
     def _load(self, group: Group, part: tr.Int) -> None:
         with self.vectors.produce() as stage:
@@ -228,23 +238,24 @@ class Recomputation(ABC):
                         tiles = group.select_heads(factor).tiled(self.heads, CHUNK)
                         tr.copy(tiles[part, n], places[place, 0])
         stats = self.stats[group.index, group.head]
-        self.job_stats.send(stats.tiled(stats.shape[0], self.heads)[0, part])
+        self.job_stats.send(
+            stats.tiled(stats.shape[0], self.ctas * self.heads)[0, part // self.ctas]
+        )
 
     def _gather(self, group: Group, chunks: list[Chunk], ring: tr.Ring) -> None:
-        slots = self.slots
-        for _ in range(*slots.find_span(group)):
-            with self.blocks.consume() as block:
-                for term, first in chunks:
-                    # A term's chunks are one loop, so that its addresses alone are in registers.
-                    if first < self.stages:
-                        keys = group.select_keys(as_batch(term.keys, is_packed=slots.is_packed))
-                        rows = tr.load(block.rows)
-                        for n in tr.range(first, term.chunks, self.stages):
-                            with ring.produce() as stage:
-                                tr.copy(keys[rows, n * CHUNK : n * CHUNK + CHUNK], stage.x)
+        """These chunks of the next block."""
+        with self.blocks.consume() as block:
+            for term, first in chunks:
+                # A term's chunks are one loop, so that its addresses alone are in registers.
+                if first < self.stages:
+                    keys = group.select_keys(as_batch(term.keys, is_packed=self.slots.is_packed))
+                    rows = tr.load(block.rows)
+                    for n in tr.range(first, term.chunks, self.stages):
+                        with ring.produce() as stage:
+                            tr.copy(keys[rows, n * CHUNK : n * CHUNK + CHUNK], stage.x)
 
     def _get_columns(self, term: Term) -> slice:
-        return slice(term.first, term.first + self.heads * len(term.factors))
+        return slice(term.first, term.first + self.ctas * self.heads * len(term.factors))
 
     def _multiply_in_registers(self) -> None:
         warpgroups = BLOCK // self.rows
@@ -275,7 +286,7 @@ class Recomputation(ABC):
                         self.finish(Products(acc, group, part, tile, rows), stats.x, me)
 
     def _multiply_in_tensor_memory(self) -> None:
-        results = tr.ring(2, x=tr.tile(tr.f32, BLOCK, self.columns).in_tensor_memory())
+        results = tr.ring(2, x=tr.tile(tr.f32, BLOCK, self.ctas * self.columns).in_tensor_memory())
 
         def multiply(vectors: tr.Tensor, result: tr.Tensor) -> None:
             for number, (term, _) in enumerate(self.chunks):
@@ -284,19 +295,22 @@ class Recomputation(ABC):
                     acc = result[:, self._get_columns(term)]
                     tr.mma(keys.x, vectors[number].T, acc, accumulate=is_begun)
 
-        with tr.role("mma", warps=1):
-            for group, _ in self.work:
-                start, end = self.slots.find_span(group)
+        with tr.role("mma", warps=1, pair=self.ctas == 2):
+            for group, part in self.work:
                 with self.vectors.consume() as vectors:
-                    for _ in range(start, end):
+                    for _ in range(*self._find_blocks(group, part)):
                         with results.produce() as result:
                             multiply(vectors.x, result.x)
 
         with tr.role("math", warps=4) as me:
             for group, part in self.work:
-                start, end = self.slots.find_span(group)
+                first_part = part - part % self.ctas
                 with self.job_stats.consume() as stats:
-                    for block in range(start, end):
+                    part_stats = stats.x.tiled(stats.x.shape[0], self.heads)
+                    for block in range(*self._find_blocks(group, part)):
                         rows = self.blocks.receive()
                         with results.consume() as result:
-                            self.finish(Products(result.x, group, part, block, rows), stats.x, me)
+                            for n in tr.range(self.ctas):
+                                values = result.x.tiled(BLOCK, self.columns)[0, n]
+                                products = Products(values, group, first_part + n, block, rows)
+                                self.finish(products, part_stats[0, n], me)

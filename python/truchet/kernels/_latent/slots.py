@@ -131,7 +131,8 @@ class Slots:
         self.count = self.key_rows if indices is None else indices.shape[-1]
         """Those of a query."""
         self.blocks = tr.max(tr.cdiv(self.count, BLOCK), 1)
-        self._rows = tr.workspace(tr.i32, self.queries, self.key_heads, self.blocks, BLOCK)
+        # A last block is always empty, for the second CTA of a pair that has an odd number.
+        self._rows = tr.workspace(tr.i32, self.queries, self.key_heads, self.blocks + 1, BLOCK)
         self._spans = tr.workspace(tr.i32, self.queries, self.key_heads, 2)
 
     @property
@@ -167,7 +168,7 @@ class Slots:
         keys = tr.where(place.is_used(), sequence.keys, 0)
         low = tr.full((BLOCK,), self.blocks)
         high = tr.zeros((BLOCK,), tr.i32)
-        for n in range(self.blocks):
+        for n in range(self.blocks + 1):
             if indices is None:
                 j = n * BLOCK + tr.arange(BLOCK) - place.first_key
             else:
