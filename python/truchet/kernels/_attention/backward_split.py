@@ -74,7 +74,7 @@ class Streams:
         elif not self.needs_ds:
             own = {"qk": own["qk"], "out": out}
             own_columns = self.widths["qk"] + self.strip
-        self.own = tr.ring(1, path=("load", own_readers), copies=copies, **own)
+        self.own = tr.ring(1, path=("tiles", own_readers), copies=copies, **own)
 
         room = tr.target().shared_bytes - RESERVED_BYTES - BN * own_columns * OPERAND_BYTES
         counts = self._count_stages(room, stages)
@@ -93,8 +93,15 @@ class Streams:
                     room -= size
         return counts
 
-    def load(self) -> None:
-        """The whole of the loading role."""
+    def add_loading_roles(self, registers: int) -> None:
+        """With two, a job's blocks need not wait until the job before has stored its gradients."""
+        with tr.role("tiles", warps=1, registers=registers):
+            self._load_tiles()
+        with tr.role("load", warps=1, registers=registers):
+            self._load_blocks()
+            tr.launch_dependents()
+
+    def _load_tiles(self) -> None:
         sweep = self._sweep
         for job in sweep.work:
             for copy in range(self._copies):
@@ -109,6 +116,10 @@ class Streams:
                         tr.copy(qk, own.qk)
                     if self.needs_ds:
                         tr.copy(vo, own.vo)
+
+    def _load_blocks(self) -> None:
+        sweep = self._sweep
+        for job in sweep.work:
             blocks = sweep.find_blocks(job, job.tile)
             block = blocks.high
             for number in blocks.downwards():
@@ -119,7 +130,6 @@ class Streams:
                     self.qk.send(qk)
                     self.stats.send(sweep.select_stats(step, block))
                     self.vo.send(vo)
-        tr.launch_dependents()
 
     def store(
         self, name: str, x: tr.Tile, buffer: tr.Tensor, job: Job, tile: tr.Int, strip: tr.Int

@@ -68,8 +68,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     sums = {name: tr.tile(tr.f32, BN, streams.widths[name]) for name in gradients}
     totals = tr.ring(1, **{name: tile.in_tensor_memory() for name, tile in sums.items()})
 
-    with tr.role("load", warps=1, registers=config.registers.others):
-        streams.load()
+    streams.add_loading_roles(config.registers.others)
 
     def start_s(own_qk: tr.Tensor) -> tr.Stage | None:
         """Returns the block's stage, if a gradient needs it too."""

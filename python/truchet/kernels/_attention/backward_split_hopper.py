@@ -34,8 +34,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     width = streams.widths[name]
     is_dp_late = not sweep.scoring.is_light
 
-    with tr.role("load", warps=1, registers=config.registers.others):
-        streams.load()
+    streams.add_loading_roles(config.registers.others)
 
     with tr.role("math", warps=4, copies=WARPGROUPS, registers=config.registers.math) as me:
         for job in sweep.work:
