@@ -19,8 +19,6 @@ _FEW_JOBS = 64
 _MANY_KEYS = 2048
 """Fewer are not worth splitting."""
 _FEWEST_KEYS_PER_COPY = 16
-_FEWEST_KEYS_PER_COPY_ON_HOPPER = 32
-"""There a running wgmma slows the warp that loads."""
 
 
 def _round_up(count: int) -> int:
@@ -86,8 +84,7 @@ def _prefers_gathers(call: Call) -> bool:
     page = call.sequences.page
     if page is None or call.k.is_gathered_pool or call.k.has_gaps() or call.v.has_gaps():
         return False
-    is_hopper = call.k.info.device.arch.startswith("sm_90")
-    return page % (_FEWEST_KEYS_PER_COPY_ON_HOPPER if is_hopper else _FEWEST_KEYS_PER_COPY) != 0
+    return page % _FEWEST_KEYS_PER_COPY != 0
 
 
 def _launch(call: Call, out: Array, lse: Array | None) -> None:
