@@ -98,3 +98,36 @@ truchet.kernel @rounding_mode(%x: f32) {
   // expected-error @below {{cannot round upward}}
   %0 = arith.truncf %x upward : f32 to f16
 }
+
+// -----
+
+// Bytes 1 and 0 of one word and 3 and 0 of another are one instruction.
+// CHECK-LABEL: @bytes_of_two_words
+// CHECK-SAME: (%[[X:.*]]: i32, %[[Y:.*]]: i32)
+// CHECK: %[[SELECTOR:.*]] = arith.constant 1077 : i32
+// CHECK: %[[WORD:.*]] = nvvm.prmt {{.*}}%[[SELECTOR]], %[[Y]], %[[X]]
+// CHECK: arith.muli %[[WORD]]
+truchet.kernel @bytes_of_two_words(%x: i32, %y: i32) {
+  truchet.role "all" warps 1 {
+    %c8 = arith.constant 8 : i32
+    %c16 = arith.constant 16 : i32
+    %c24 = arith.constant 24 : i32
+    %x_high = arith.shrui %x, %c8 : i32
+    %y_high = arith.shrui %y, %c24 : i32
+    %a = arith.trunci %x_high : i32 to i8
+    %b = arith.trunci %y_high : i32 to i8
+    %c = arith.trunci %x : i32 to i8
+    %d = arith.trunci %y : i32 to i8
+    %wide_a = arith.extui %a : i8 to i32
+    %wide_b = arith.extui %b : i8 to i32
+    %wide_c = arith.extui %c : i8 to i32
+    %wide_d = arith.extui %d : i8 to i32
+    %placed_b = arith.shli %wide_b, %c8 : i32
+    %placed_c = arith.shli %wide_c, %c16 : i32
+    %placed_d = arith.shli %wide_d, %c24 : i32
+    %ab = arith.ori %wide_a, %placed_b : i32
+    %abc = arith.ori %ab, %placed_c : i32
+    %word = arith.ori %abc, %placed_d : i32
+    %used = arith.muli %word, %x : i32
+  }
+}

@@ -40,7 +40,7 @@ SOURCES = {
     "attention": Sources(
         "_attention",
         "forward batch config hardware jobs key_blocks scoring softmax",
-        hopper="hopper",
+        hopper="hopper hopper_config hopper_operands",
         blackwell="blackwell blackwell_config blackwell_operands exp2",
         library="_masks",
     ),
