@@ -149,7 +149,7 @@ def decode_packed(q, k, v, queries, lengths, **options):
     return out, lse
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", [pytest.param("sm_90a", marks=slow), "sm_100a"])
 def test_any_mixture_of_packed_queries_and_one_split_keeps_each_one_s_bits(arch):
     queries, lengths = [1, 0, 0, 150, 16, 1, 0], [900, 40, 0, 300, 129, 0, 7]
     _, k, v = make_batch(lengths, key_heads=2)
@@ -345,7 +345,8 @@ def test_is_clean(d, bm):
         full_tiles=describe(d, bm, 8, [128, 512], bm // 8, page, cache),
         instructions=[r"cp\.async\.bulk\.tensor", r"griddepcontrol\.wait"],
         # A tile has one number of these for each row, and the rows of the LSE lie far apart.
-        unjudged=["tr.load(lse_parts", "tr.copy(result.lse", "tr.copy(lse"],
+        # A block may need only a few of the table's entries.
+        unjudged=["tr.load(lse_parts", "tr.copy(result.lse", "tr.copy(lse", "self.table["],
         seeds=(1,),
         targets=[*ARCHS, "sm_120a"] if bm == 16 and d == 128 else ARCHS,
     )

@@ -1,5 +1,6 @@
 """Sizes the decoding kernel's blocks, roles and rings for a tile and a target."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ BLOCK_BYTES = 32 << 10
 RESERVED_BYTES = 3072
 """The shared memory that is left for barriers, jobs and LSEs."""
 FEWEST_STAGES = 2
+MOST_PIECES = 16
+"""Of a block in pages. The load role has a TMA instruction for each."""
 MOST_GATHERED_KEYS = 128
 """The load role holds the addresses of a block's rows."""
 
@@ -108,6 +111,8 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
     if knobs.stages:
         block_bytes = min(block_bytes, round_down(target.shared_bytes // (knobs.stages + 2)))
     most_keys = MOST_GATHERED_KEYS if cache.is_gathered else TMA_BOX_SIDE
+    if cache.page is not None and not cache.is_gathered:
+        most_keys = min(most_keys, MOST_PIECES * math.gcd(cache.page, most_keys))
     bn = knobs.bn or min(round_down(block_bytes // key_bytes), most_keys)
 
     # A second warpgroup hides the first one's latencies, if each copy still gets enough keys.
