@@ -45,7 +45,9 @@ SOURCES = {
         library="_masks",
     ),
     "attention_decode": Sources(
-        "_attention", "decode decode_job decode_load decode_merge mailbox shares"
+        "_attention",
+        "decode decode_config decode_job decode_load decode_math decode_merge decode_operands "
+        "mailbox shares",
     ),
     "attention_backward": Sources(
         "_attention",
