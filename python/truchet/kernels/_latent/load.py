@@ -19,8 +19,11 @@ RESERVED_BYTES = 3072
 """The shared memory that is left for barriers, jobs, slots and the rows' scales."""
 MOST_STAGES = 4
 SLOT_STAGES = 2
-DEQUANTIZED_ROWS = 32
-"""A warp has so many rows of a quantized strip in registers at a time."""
+DEQUANTIZED_ROWS = 16
+PARTS_IN_FLIGHT = 2
+"""A warp has so many parts of a quantized strip in registers, each of so many rows."""
+QUANTIZED_PART = Layout(shape=((4, 2, 2, 2), (16, 4)), stride=((256, 1, 1024, 2), (16, 4)))
+"""A lane has 16 channels of 4 rows. Eight lanes take half of two rows, which lie in other banks."""
 
 Path = tuple[str | tuple[str, ...], ...]
 """The roles that hold a stage after its producer."""
@@ -203,12 +206,26 @@ class Operands:
         else:
             scales = reader.select_slots(problem.v_descale)[:, strip]
             for _ in range(job.low, job.high):
-                with self.found.consume() as found, ring.produce() as stage:
-                    for part in tr.range(BN // DEQUANTIZED_ROWS):
-                        slots = tr.load(found.slots.tiled(DEQUANTIZED_ROWS)[part])
-                        x = tr.load(pool[slots, channels]).to(tr.f32)
-                        x *= tr.load(scales[slots])[:, None]
-                        stage.v.tiled(DEQUANTIZED_ROWS, STRIP)[part, 0] = x.to(problem.o.dtype)
+                with self.found.consume() as found:
+                    dequantize(pool[:, channels], scales, found.slots, ring)
+
+
+def dequantize(pool: tr.Tensor, scales: tr.Tensor, slots: tr.Tensor, ring: tr.Ring) -> None:
+    """Fills the next stage. Its first rows are on their way before the stage is free."""
+
+    def fetch(part: int) -> tuple[tr.Tile, tr.Tile]:
+        own = tr.load(slots.tiled(DEQUANTIZED_ROWS)[part])
+        return tr.load(pool[own], layout=QUANTIZED_PART), tr.load(scales[own])
+
+    parts = BN // DEQUANTIZED_ROWS
+    fetched = [fetch(part) for part in range(PARTS_IN_FLIGHT)]
+    with ring.produce() as stage:
+        for part in range(parts):
+            x, scale = fetched[part]
+            restored = (x.to(tr.f32) * scale[:, None]).to(stage.v.dtype)
+            stage.v.tiled(DEQUANTIZED_ROWS, STRIP)[part, 0] = restored
+            if len(fetched) < parts:
+                fetched.append(fetch(len(fetched)))
 
 
 def gather(pool: tr.Tensor, slots: tr.Tile, first: int, target: tr.Tensor) -> None:
