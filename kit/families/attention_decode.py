@@ -33,6 +33,8 @@ class Shape:
     splits: int = 0
     scores: Scores = CAUSAL
     dtype: torch.dtype = torch.bfloat16
+    is_8_bit: bool = False
+    """The cache."""
 
     @property
     def is_ragged(self) -> bool:
@@ -46,6 +48,7 @@ class Shape:
             describe_form(self.heads, self.head_dim, scores, self.dtype),
             f"pages of {self.page}" if self.page else "",
             f"chunk of {self.queries}" if self.queries > 1 else "",
+            "e4m3 cache" if self.is_8_bit else "",
             "appending" if self.appends else "",
             f"num_splits={self.splits}" if self.splits else "",
         ]
@@ -65,6 +68,8 @@ class Batch:
 
         self.q = draw(count, shape.queries, shape.heads[0])
         self.k, self.v = (draw(count * pages, page, shape.heads[1]) for _ in "kv")
+        if shape.is_8_bit:
+            self.k, self.v = (x.to(torch.float8_e4m3fn) for x in (self.k, self.v))
         self.new = [draw(count, shape.queries, shape.heads[1]) for _ in "kv" if shape.appends]
         self.held = [length - shape.queries * shape.appends for length in shape.lengths]
         self.cache_seqlens = torch.tensor(self.held, dtype=torch.int32, device=device)
@@ -89,7 +94,7 @@ class Batch:
     def gather(self, b: int) -> tuple[Tensor, Tensor]:
         """A sequence's keys and values. The new ones are not read back from the cache."""
         pages = slice(b, b + 1) if self.table is None else self.table[b]
-        k, v = (x[pages].flatten(0, 1)[: self.held[b]] for x in (self.k, self.v))
+        k, v = (x[pages].flatten(0, 1)[: self.held[b]].to(self.q.dtype) for x in (self.k, self.v))
         if self.new:
             return torch.cat([k, self.new[0][b]]), torch.cat([v, self.new[1][b]])
         return k, v
@@ -106,10 +111,10 @@ def prepare_sdpa(backend: str, batch: Batch) -> Call:
 
 
 def list_peers(batch: Batch) -> dict[str, Call]:
-    """None of them appends. PyTorch would read all of a ragged cache, which is no fair race."""
+    """None appends or widens. PyTorch would read all of a ragged cache, which is no fair race."""
     shape = batch.shape
     found: dict[str, Call] = {}
-    if shape.appends:
+    if shape.appends or shape.is_8_bit:
         return found
     if shape.queries == 1 and not shape.is_ragged:
         backends = peers.BACKENDS if batch.device == "cuda" else [peers.choose_backend("cpu")]
@@ -151,7 +156,7 @@ def make(shape: Shape, timed: bool, device: str) -> Problem:
         select=select,
         peers=list_peers(batch) if timed else {},
         flops=4 * sum(shape.lengths) * shape.queries * shape.heads[0] * shape.head_dim,
-        floor_bytes=2 * shape.dtype.itemsize * (key_elements + batch.q.numel()),
+        floor_bytes=2 * (batch.k.itemsize * key_elements + batch.q.nbytes),
         group="decode" if shape.queries == 1 else "",
     )
 
@@ -177,6 +182,10 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
         Shape(ragged, (28, 4), queries=4, page=16, appends=True),
         Shape(ragged, (64, 1), appends=True, splits=3),
         Shape(ragged, queries=2, page=16, scores=LOCAL),
+        Shape(ragged, (64, 8), queries=16, page=64),
+        Shape(ragged, (32, 8), 96, page=1),
+        Shape(ragged, is_8_bit=True),
+        Shape(ragged, (64, 8), queries=4, is_8_bit=True),
         Shape((2000, 0, 300), queries=300, page=256),
     ]
     tiny = [TINY, Shape((300, 2), (6, 2), 64, queries=2, page=16, appends=True)]
@@ -206,6 +215,8 @@ def list_timed_shapes() -> Iterator[Shape]:
     for heads, head_dim in ((64, 8), 64), ((16, 8), 256), ((32, 32), 128), ((28, 4), 128):
         yield Shape((8192,) * 32, heads, head_dim)
     yield Shape((8192,) * 32, (64, 1))
+    yield from (Shape((8192,) * 32, (64, 8), queries=n) for n in (4, 8, 16))
+    yield from (Shape((8192,) * 32, (64, 8), queries=n, is_8_bit=True) for n in (1, 8))
     sizes = list(itertools.product((1, 8, 32, 128), (2048, 8192, 32768, 131072)))
     yield from (make_paged(b, n) for b, n in sizes if b * n <= 2**18 and n <= 32768)
     # The largest cache would take 64 GiB.

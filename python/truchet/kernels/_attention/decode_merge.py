@@ -7,6 +7,8 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._attention.decode_config import Config, round_down
 from truchet.kernels._attention.decode_job import Packing, Rows
+from truchet.kernels._attention.hardware import F32_BYTES, VECTOR_BYTES, WARP_LANES, WARPGROUP_WARPS
+from truchet.layout import Layout, make_layout_tv, row_major
 
 SLOTS_PER_CTA = 2
 """A CTA shares at most two tiles with others."""
@@ -28,6 +30,15 @@ class Partial(NamedTuple):
 
     o: tr.Tile
     lse: tr.Tile
+
+
+def spread_rows(rows: int, columns: int) -> tuple[tuple[int, ...], Layout]:
+    """Neighbouring lanes hold neighbouring vectors of f32, so that they fill whole sectors."""
+    threads = WARPGROUP_WARPS * WARP_LANES
+    even_columns = columns & -columns
+    vector = min(VECTOR_BYTES // F32_BYTES, rows * even_columns // threads)
+    lanes = even_columns // vector
+    return make_layout_tv(row_major(threads // lanes, lanes), row_major(1, vector))
 
 
 def combine(parts: list[Partial]) -> Partial:
@@ -101,6 +112,7 @@ class Merger:
         width = config.strip_columns
         elements = MERGED_ELEMENTS // (1 if config.registers.merge >= ROOMY_REGISTERS else 2)
         height = min(elements // (config.copies * width), config.bm)
+        layout = spread_rows(height, width)
         o_parts, lse_parts = self._select_parts(rows)
         part = cta - rows.first_cta
         if part > 0:
@@ -113,7 +125,10 @@ class Merger:
                     o, lse = stage.o.tiled(height, width), stage.lse.tiled(height)
                     copies = range(config.copies)
                     result = combine(
-                        [Partial(tr.load(o[c, i, 0]), tr.load(lse[c, i])) for c in copies]
+                        [
+                            Partial(tr.load(o[c, i, 0], layout=layout), tr.load(lse[c, i]))
+                            for c in copies
+                        ]
                     )
                     if rows.ctas == 1:
                         self._output.store(rows, i * height, j * width, result)
@@ -146,7 +161,7 @@ class Merger:
 
         def load_part(part: tr.Int, i: tr.Int) -> Partial:
             lse = tr.load(lse_parts.tiled(height)[part, i])
-            o = tr.load(o_parts.tiled(height, dv)[part, i, 0])
+            o = tr.load(o_parts.tiled(height, dv)[part, i, 0], layout=spread_rows(height, dv))
             return Partial(o=o, lse=tr.where(part < rows.ctas, lse, -math.inf))
 
         for i in range(rank, self._count_bands(rows, height), ranks):
