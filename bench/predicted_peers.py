@@ -23,6 +23,11 @@ CASES = (
     Case("gemm", (256, 4096, 4096), "quack"),
     Case("gemm", (128, 6144, 4096), "quack"),
     Case("attention", (2, 8192, 64, 8), "flash-attn-4"),
+    *(
+        Case("forward", (*widths, causal), "flash-attn-4", ("h100",))
+        for widths in ((64, 64), (96, 96), (128, 128), (192, 128), (256, 256))
+        for causal in (0, 1)
+    ),
     Case("backward", (64, 64, 0), "flash-attn-4"),
     Case("backward", (128, 128, 0), "flash-attn-4"),
     Case("backward", (128, 128, 1), "flash-attn-4"),

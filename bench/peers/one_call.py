@@ -34,6 +34,17 @@ def attention(ours: bool, batch: int, tokens: int, heads: int, key_heads: int) -
     flash_attn_func(q, k, v)
 
 
+def forward(ours: bool, key_dim: int, value_dim: int, causal: int) -> None:
+    """Of one sequence of 4224 tokens, with 24 heads, which make whole waves on an H100."""
+    q, k, v = (allocate(1, 4224, 24, width) for width in (key_dim, key_dim, value_dim))
+    if ours:
+        ops.flash_attn_func(q, k, v, causal=bool(causal), return_lse=True)
+        return
+    from flash_attn.cute import flash_attn_func
+
+    flash_attn_func(q, k, v, causal=bool(causal), return_lse=True)
+
+
 def backward(ours: bool, key_dim: int, value_dim: int, causal: int) -> None:
     """Of 2 sequences of 4096 tokens, with 16 heads."""
     q, k = (allocate(2, 4096, 16, key_dim) for _ in range(2))
@@ -108,7 +119,7 @@ def gdn2(ours: bool, tokens: int, heads: int) -> None:
 
 FAMILIES: dict[str, Callable[..., None]] = {
     call.__name__: call
-    for call in (gemm, attention, backward, serving, mla, gated_delta_rule, gdn2)
+    for call in (gemm, attention, forward, backward, serving, mla, gated_delta_rule, gdn2)
 }
 
 if __name__ == "__main__":
