@@ -65,8 +65,10 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
         dscores = tr.ring(1, path=there_and_back, dp=product, operand=operand.over("dp"))
     if moves_qk:
         moved = tr.ring(1, qk=tr.tile(dtype, BN, streams.widths["qk"]).in_tensor_memory())
-    sums = {name: tr.tile(tr.f32, BN, streams.widths[name]) for name in gradients}
-    totals = tr.ring(1, **{name: tile.in_tensor_memory() for name, tile in sums.items()})
+    sums = {
+        name: tr.tile(tr.f32, BN, streams.widths[name]).in_tensor_memory() for name in gradients
+    }
+    totals = tr.ring(1, path=("mma", "softmax"), copies=1, **sums)
 
     streams.add_loading_roles(config.registers.others)
 
