@@ -48,7 +48,9 @@ def make(shape: Shape, timed: bool, device: str) -> Problem:
         "v": draw(shape.dv, shape.kv_dtype),
     }
     descale = torch.full((1, shape.heads), DESCALE, device=device)
-    descales = {f"{name}_descale": descale for name, x in operands.items() if x.dtype == E4M3}
+    q_descale, kv_descale = (
+        descale if x == E4M3 else None for x in (shape.q_dtype, shape.kv_dtype)
+    )
 
     def compute(rounded: bool) -> Results:
         q, k, v = (
@@ -65,10 +67,17 @@ def make(shape: Shape, timed: bool, device: str) -> Problem:
         return out[0, :, 0]
 
     found: dict[str, Call] = {}
-    if timed and device == "cuda" and not descales:
+    if timed and device == "cuda" and kv_descale is None:
         found[peers.FA4] = partial(peers.attend_by_fa4, *operands.values(), causal=True)
     return Problem(
-        ours=partial(ops.flash_attn_func, *operands.values(), causal=True, **descales),
+        ours=partial(
+            ops.flash_attn_func,
+            *operands.values(),
+            causal=True,
+            q_descale=q_descale,
+            k_descale=kv_descale,
+            v_descale=kv_descale,
+        ),
         reference=partial(compute, rounded=False),
         model=partial(compute, rounded=True),
         select=select,

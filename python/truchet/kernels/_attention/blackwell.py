@@ -121,7 +121,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         is_first: bool,
     ) -> Softmax:
         """From S to P, for tile `t` of the job and block `n` of its keys."""
-        sequence, first_query = job.place_rows(config.find_tile(job, t) * ROWS, ROWS)
+        first_row = config.find_tile(job, t) * ROWS
+        sequence, first_query = job.place_rows(first_row, ROWS)
         # ptxas would move the exponentials above a later wait, and so hold the correction back.
         if not is_first:
             scales = row_scales[t].produce()
@@ -137,7 +138,8 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
         exponents = softmax.subtract_max(s)
         p = mixed_exp2(exponents, polynomial_groups) if polynomial_groups else tr.exp2(exponents)
         softmax = softmax.update_sum(p)
-        weights = scoring.drop(p, sequence, first_query, n * BN).to(shapes.pv_dtype)
+        # Dropout packs no heads, so its rows are queries.
+        weights = scoring.drop(p, sequence, first_row, n * BN).to(shapes.pv_dtype)
         if tiles == 2:
             stage = select_weights(t).consume(visit=1)
         with stage:
