@@ -192,15 +192,16 @@ def test_a_user_s_mask_and_scores(emulator):
 
 
 def test_the_manual_s_example():
-    page = (Path(__file__).parents[3] / "docs/attention.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/attention-masks.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    own_mask = next(block for block in blocks if "class PrefixCausal" in block)
     names = {"__name__": __name__}
     with tr.emulate("sm_90a"):
-        exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+        exec(blocks[0] + own_mask, names)
     assert_attends(
         {"out": names["out"]},
         *(names[x] for x in "qkv"),
         keep=lambda i, j: (j < 150) | (j <= i),
-        change=lambda s, head, i, j: s - abs(i - j) * 0.5 ** (head + 1),
     )
 
 
