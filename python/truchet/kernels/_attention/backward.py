@@ -73,7 +73,7 @@ def attention_backward(
     query_lengths: tr.Tensor | None = None,
     aux: tuple[tr.Tensor, ...] | None = None,
     alibi_slopes: tr.Tensor | None = None,
-    dropout: float = 0.0,
+    dropout: float | None = None,
     seed: tr.Tensor | None = None,
     *,
     mask: Mask = NO_MASK,
