@@ -161,7 +161,7 @@ def size(names, queries, keys, slots):
 @pytest.mark.parametrize(
     ("name", "arch", "constants"),
     [
-        ("latent_attention_backward", "sm_90a", {"deterministic": True}),
+        ("latent_attention_backward", "sm_100a", {"deterministic": True}),
         ("latent_attention_backward", "sm_90a", {}),
         ("latent_attention_backward", "sm_100a", {}),
         ("indexer_target", "sm_90a", {}),

@@ -23,6 +23,8 @@ MOST_WIDTH = 576
 """Shared memory holds vectors of so many elements."""
 BLOCK_STAGES = 3
 """Those of the ring that holds each block's rows."""
+MOST_PAIRED_STATS = 2
+"""A CTA of a pair has room for so many numbers for each of its 128 heads."""
 STRIP = 32
 """The heads whose products are in registers at once."""
 
@@ -184,7 +186,7 @@ class Recomputation(ABC):
         vectors = self.heads * len(self.terms[0].factors)
         # A pair of CTAs has both parts' vectors, so each gathers only every other block.
         is_paired = tr.target().mma == "tcgen05" and parts == 2 and vectors == self.columns
-        self.ctas = 2 if is_paired else 1
+        self.ctas = 2 if is_paired and self.stats.shape[2] <= MOST_PAIRED_STATS else 1
         self.work = tr.persistent((parts, slots.groups), cluster=(self.ctas, 1)).map(
             lambda part, number: (slots.locate(number), part)
         )
