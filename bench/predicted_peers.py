@@ -37,8 +37,7 @@ CASES = (
     Case("serving", (2048, 4096, 0, 16), "flash-attn-4"),
     Case("serving", (2048, 4096, 0, 256), "flash-attn-4"),
     Case("serving", (2048, 4096, 32, 16), "flash-attn-4"),
-    Case("mla", (64, 1, 128, 4096, 0), "flash-attn-4", ("b200",)),
-    Case("mla", (1, 296, 128, 8192, 2048), "flash-attn-4", ("b200",)),
+    Case("mla", (1, 296, 64, 4096, 2048), "flash-attn-4", ("b200",)),
     Case("gated_delta_rule", (8192, 16, 32), "fla-core"),
     Case("gdn2", (8192, 16), "fla-core"),
 )

@@ -69,7 +69,7 @@ class Scoring:
         qk: tr.Tile,
         sequence: Sequence,
         first_query: tr.Int | tr.Tile,
-        first_key: tr.Int,
+        first_key: tr.Int | tr.Tile,
         *,
         masked: bool,
     ) -> tr.Tile:

@@ -77,7 +77,7 @@ class Operands:
             "qv": 0 if problem.qv is None else values.padded - self._first_qv,
         }
         fields = {name: tr.tile(dtype, ROWS, width) for name, width in widths.items() if width}
-        self.queries = queries = tr.ring(1, path=("load", multiplier), **fields)
+        self.queries = queries = tr.ring(1, path=("load", multiplier), copies=1, **fields)
         if problem.q is not None:
             self.keys = tr.ring(key_stages, k=tr.tile(dtype, BN, keys.width))
         self.values = []
@@ -93,7 +93,7 @@ class Operands:
             if problem.indices is not None:
                 readers = (*readers, scorer)
                 fields |= {"positions": block, "is_full": tr.tile(tr.i32, 1)}
-            self.found = tr.ring(SLOT_STAGES, path=("find", readers), **fields)
+            self.found = tr.ring(SLOT_STAGES, path=("find", readers), copies=1, **fields)
             with tr.role("find", warps=1, registers=registers):
                 self.jobs.follow(self._find_slots)
             for strip, name in enumerate(strip_loaders):
