@@ -348,7 +348,7 @@ def test_is_clean(d, bm):
         # A block may need only a few of the table's entries.
         unjudged=["tr.load(lse_parts", "tr.copy(result.lse", "tr.copy(lse", "self.table["],
         seeds=(1,),
-        targets=[*ARCHS, "sm_120a"] if bm == 16 and d == 128 else ARCHS,
+        targets=[*ARCHS, "sm_120a"] if (d, bm) == (128, 32) else ARCHS,
     )
 
 
