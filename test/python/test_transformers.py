@@ -6,7 +6,7 @@ import transformers
 import truchet.transformers
 from tiny_models import MODELS, VOCABULARY, make_model
 from transformers import masking_utils
-from truchet.transformers import _masks
+from truchet.transformers import _attention, _masks
 
 PROMPT = 37
 STEPS = 2
@@ -114,6 +114,68 @@ def test_packed_sequences(form):
         return train(model, tokens, tokens > 0, **inputs, **own)
 
     assert_as_good_as_eager("mistral", run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["llama4_text", "deepseek_v32"])
+def test_offsets_leave_chunks_and_selections_in_force(name, monkeypatch):
+    narrow = {"attention_chunk_size": 4} if name == "llama4_text" else {"index_topk": 1}
+    monkeypatch.setitem(MODELS, name, MODELS[name] | narrow | {"num_hidden_layers": 1})
+    offsets = torch.tensor([0, 20, 24], dtype=torch.int32)
+    inputs = {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets, "use_cache": False}
+    inputs["position_ids"] = torch.cat([torch.arange(n) for n in offsets.diff()])[None]
+    tokens = draw_batch()[0][:1, :24]
+
+    with torch.no_grad():
+        ours, plain = (
+            make_model(name, x, torch.bfloat16)(tokens, **inputs).logits.float()
+            for x in ("truchet", "eager")
+        )
+    assert (ours - plain).norm() < 0.02 * plain.norm()
+
+
+def test_offsets_run_on_through_a_batch():
+    offsets = torch.tensor([0, 2, 2, 4, 7], dtype=torch.int32)
+    table = _masks.tabulate_offsets(offsets, offsets, batch=2, queries=4, keys=4)[:, 0, :, :4]
+    assert table[:, _masks.Row.START].tolist() == [[0, 0, 2, 2], [0, 0, 0, 3]]
+    assert table[:, _masks.Row.END].tolist() == [[2, 2, 4, 4], [3, 3, 3, 3]]
+
+
+def test_nothing_after_the_last_real_key_is_read():
+    """Such as right padding, and the empty slots of a static cache."""
+    q, k, v = torch.randn(3, 2, 1, 16, 64, generator=torch.manual_seed(0)).bfloat16()
+    is_real = torch.arange(16) < torch.tensor([[9], [4]])
+    mask = _masks.make_mask(2, 1, 16, q_offset=8, attention_mask=is_real)
+    is_unused = ~is_real[:, None, :, None]
+    clean, poisoned = (
+        _attention.attend(None, q[:, :, :1], *(x.masked_fill(is_unused, y) for x in (k, v)), mask)
+        for y in (0, torch.nan)
+    )
+    assert torch.equal(clean[0], poisoned[0])
+
+
+def test_a_model_that_reads_its_mask_gets_eagers():
+    """BLOOM computes attention itself, and without a mask would see later tokens."""
+    config = transformers.BloomConfig(vocab_size=VOCABULARY, hidden_size=16, n_layer=1, n_head=2)
+    results = []
+    for implementation in "eager", "truchet":
+        torch.manual_seed(0)
+        model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
+        results.append(model(draw_batch()[0]).last_hidden_state)
+    assert torch.equal(*results)
+
+
+def test_a_very_low_bias_hides_its_key():
+    bias = torch.tensor([0, -1e4, -1e30, torch.finfo(torch.bfloat16).min]).view(1, 1, 1, 4)
+    (is_seen,) = _attention._read_mask(bias, False, 1, 4).tensors
+    assert is_seen.flatten().tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("name", ["block_indices", "sinks"])
+def test_an_option_that_would_be_lost_is_refused(name):
+    x = torch.zeros(1, 1, 1, 64, dtype=torch.bfloat16)
+    with pytest.raises(ValueError, match=f"takes '{name}', which is not supported"):
+        _attention.attend(None, x, x, x, None, **{name: x})
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import truchet as tr
 from truchet import library, ops
 from truchet.library import Mask, Sequence, Softcap
 from truchet.ops._names import give_name
-from truchet.transformers._masks import Tabulated, is_table
+from truchet.transformers._masks import Tabulated, count_used_keys, is_table, tabulate_offsets
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,15 @@ class Masking(NamedTuple):
     mask: Mask
     tensors: list[Tensor]
     """What the mask reads."""
-    bias: Tensor | None
+    bias: Tensor | None = None
+    used_keys: Tensor | None = None
+    """Of each sequence. The others are never read."""
 
+
+_HIDING_BIAS = -(2.0**20)
+"""A mask this low means to hide a key. Far lower ones would overflow in the kernels' base 2."""
+_REFUSED = "block_indices", "sinks"
+"""Some models pass these, and no mask stands in for them."""
 
 _TABULATED = Tabulated()
 _DENSE = library.DenseMask()
@@ -45,19 +52,18 @@ give_name(Biased(None))
 
 def _read_mask(mask: Tensor | None, is_causal: bool, queries: int, keys: int) -> Masking:
     if mask is None:
-        return Masking(_CAUSAL if is_causal else _EVERYTHING, [], None)
+        return Masking(_CAUSAL if is_causal else _EVERYTHING, [])
     if mask.ndim != 4:
         raise ValueError(
             f"the attention mask has shape {tuple(mask.shape)}, but must be [batch, heads, "
             "queries, keys]: this model does not make its masks with transformers.masking_utils"
         )
     if is_table(mask, queries, keys):
-        return Masking(_TABULATED, [mask], None)
+        return Masking(_TABULATED, [mask], used_keys=count_used_keys(mask, queries))
     mask = mask[..., :keys].expand(-1, -1, queries, keys)
     if not mask.is_floating_point():
-        return Masking(_DENSE, [mask.bool()], None)
-    # The lowest number stands for a hidden key, and would overflow in the kernel's base 2.
-    return Masking(_DENSE, [mask > torch.finfo(mask.dtype).min], mask)
+        return Masking(_DENSE, [mask.bool()])
+    return Masking(_DENSE, [mask > max(torch.finfo(mask.dtype).min, _HIDING_BIAS)], bias=mask)
 
 
 def _narrow(*tensors: Tensor) -> list[Tensor]:
@@ -88,14 +94,20 @@ def attend(
     """From `[batch, heads, length, head dim]` to `[batch, length, heads, head dim]`."""
     if output_attentions:
         raise ValueError("'output_attentions' is not supported, since the weights are never stored")
+    for name in _REFUSED:
+        if others.get(name) is not None:
+            raise ValueError(f"this model's attention takes '{name}', which is not supported")
     q, k, v = (x.transpose(1, 2) for x in _narrow(query, key, value))
+    # Learned queries may serve the whole batch.
+    q = q.expand(k.shape[0], -1, -1, -1)
     batch, queries, heads, _ = q.shape
     keys = k.shape[1]
     if is_causal is None:
         is_causal = getattr(module, "is_causal", True)
     sinks = learnable_sink if s_aux is None else s_aux
 
-    if cu_seq_lens_q is not None and cu_seq_lens_k is not None and position_bias is None:
+    is_plain = attention_mask is None and position_bias is None
+    if cu_seq_lens_q is not None and cu_seq_lens_k is not None and is_plain:
         reach = -1 if sliding_window is None else sliding_window - 1
         packed = ops.flash_attn_varlen_func(
             q.flatten(0, 1),
@@ -112,7 +124,11 @@ def attend(
         )
         return packed.unflatten(0, (batch, queries)), None
 
-    mask, tensors, bias = _read_mask(attention_mask, bool(is_causal), queries, keys)
+    mask, tensors, bias, used_keys = _read_mask(attention_mask, bool(is_causal), queries, keys)
+    if cu_seq_lens_q is not None and cu_seq_lens_k is not None:
+        mask = mask & Tabulated(len(tensors))
+        sizes = {"batch": batch, "queries": queries, "keys": keys}
+        tensors = [*tensors, tabulate_offsets(cu_seq_lens_q, cu_seq_lens_k, **sizes)]
     if position_bias is not None:
         bias = position_bias if bias is None else bias + position_bias
     score: Softcap | Biased | None = Softcap(softcap) if softcap else None
@@ -127,6 +143,7 @@ def attend(
         mask=mask,
         score=score,
         aux_tensors=tensors or None,
+        seqused_k=used_keys,
         learnable_sink=sinks,
         dropout_p=dropout,
     )

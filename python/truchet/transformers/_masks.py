@@ -13,12 +13,13 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
-from transformers import masking_utils
+from transformers import PreTrainedConfig, masking_utils
 
 import truchet as tr
 from truchet.library import Mask, Sequence
 from truchet.library._masks import Position, Span
 from truchet.transformers._closures import open_closure
+from truchet.transformers._models import may_read_masks
 
 MaskFunction = Callable[..., object]
 
@@ -132,9 +133,31 @@ def make_mask(
     allow_is_bidirectional_skip: bool = False,
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
+    config: PreTrainedConfig | None = None,
     **others: object,
 ) -> Tensor | None:
     """None if the layer's `is_causal` says it all, else a table of spans or a dense mask."""
+
+    def make_dense() -> Tensor:
+        mask = masking_utils.sdpa_mask(
+            batch_size,
+            q_length,
+            kv_length,
+            q_offset,  # type: ignore[arg-type]
+            kv_offset,
+            mask_function,
+            attention_mask,
+            allow_is_causal_skip=False,
+            use_vmap=use_vmap,
+            device=device,
+        )
+        return cast(Tensor, mask)
+
+    if config is not None and may_read_masks(type(config).__module__):
+        zero = torch.zeros((), dtype=dtype, device=device)
+        return torch.where(make_dense(), zero, torch.finfo(dtype).min)
+
     if attention_mask is None:
         is_aligned = isinstance(q_offset, int) and q_offset + q_length == kv_offset + kv_length
         is_causal = mask_function is masking_utils.causal_mask_function
@@ -147,18 +170,7 @@ def make_mask(
     positions = (torch.arange(q_length, device=device) + q_offset).expand(batch_size, q_length)
     reach = _find_reach(mask_function, positions)
     if reach is None:
-        return masking_utils.sdpa_mask(
-            batch_size,
-            q_length,
-            kv_length,
-            q_offset,  # type: ignore[arg-type]
-            kv_offset,
-            mask_function,
-            attention_mask,
-            allow_is_causal_skip=False,
-            use_vmap=use_vmap,
-            device=device,
-        )
+        return make_dense()
 
     padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
     if padding is None:
@@ -171,16 +183,35 @@ def make_mask(
     return _tabulate(starts, ends, is_real)
 
 
+def tabulate_offsets(cu_q: Tensor, cu_k: Tensor, *, batch: int, queries: int, keys: int) -> Tensor:
+    """Keeps each query to its own packed sequence. The offsets run on through the batch's rows."""
+    tokens = torch.arange(batch * queries, device=cu_q.device).view(batch, queries)
+    number = torch.searchsorted(cu_q[1:].long(), tokens, right=True)
+    row_start = torch.arange(batch, device=cu_q.device)[:, None] * keys
+    starts, ends = (
+        (cu_k[n.clamp(max=cu_k.shape[0] - 1)] - row_start).clamp(0, keys)
+        for n in (number, number + 1)
+    )
+    return _tabulate(starts, ends, cu_k.new_ones((batch, keys), dtype=torch.bool))
+
+
+def count_used_keys(table: Tensor, queries: int) -> Tensor:
+    """After these come only right padding and a static cache's empty slots."""
+    return table[:, 0, int(Row.END), queries - 1]
+
+
 def is_table(mask: Tensor, queries: int, keys: int) -> bool:
     return mask.dtype == torch.int32 and mask.shape[1:] == (1, len(Row), queries + keys)
 
 
 @dataclass(frozen=True)
 class Tabulated(Mask):
-    """Reads a table of spans, which is the first of the `aux_tensors`."""
+    """Reads a table of spans, which has the place `tensor` in the `aux_tensors`."""
+
+    tensor: int = 0
 
     def keep(self, sequence: Sequence, i: tr.Tile, j: tr.Tile) -> tr.Tile:
-        table = sequence.aux_tensors[0]
+        table = sequence.aux_tensors[self.tensor]
         column = sequence.queries + j
         start = table[sequence.batch, 0, int(Row.START), column]
         end = table[sequence.batch, 0, int(Row.LIVE_END), column]
@@ -199,7 +230,7 @@ class Tabulated(Mask):
 
     def _read_spans(self, sequence: Sequence, first: Position, last: Position) -> tuple[Span, Span]:
         def read(row: Row, column: Position) -> Position:
-            return sequence.aux_tensors[0][sequence.batch, 0, int(row), column]
+            return sequence.aux_tensors[self.tensor][sequence.batch, 0, int(row), column]
 
         reached = read(Row.START, first), read(Row.END, last)
         solid = read(Row.SOLID_START, last), read(Row.SOLID_END, first)
