@@ -88,3 +88,38 @@ def test_a_packed_batch_counts_each_sequences_own_scores():
     _, tensors, options = list_calls()["packed"]
     flops = count_flops(ops.flash_attn_varlen_func, **tensors, **options)
     assert flops == 2 * (3 * 3 + 5 * 5) * (64 + 64)
+
+
+def test_counting_leaves_a_traced_batch_dynamic():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def attend(q):
+        count_flops(ops.flash_attn_func, q, q, q)
+        return q + 1
+
+    graph = make_fx(attend, tracing_mode="symbolic")(meta(3, 9, 2, 64)).graph
+    assert not next(iter(graph.nodes)).meta["val"].shape[0].node.expr.is_number
+
+
+def test_one_graph_with_dropout_serves_every_shape():
+    graphs = []
+
+    @torch.compile(fullgraph=True, dynamic=True, backend=lambda g, _: graphs.append(g) or g)
+    def attend(q, probability):
+        return ops.flash_attn_func(q, q, q, causal=True, dropout_p=probability)
+
+    for shape in (3, 9, 2, 64), (5, 17, 2, 64):
+        assert attend(meta(*shape), 0.1).shape == shape
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "error"), [(2, torch.bfloat16, ValueError), (1, torch.float16, TypeError)]
+)
+def test_a_wrong_out_leaves_the_cache_alone(length, dtype, error):
+    new = torch.ones(1, 1, 1, 64, dtype=torch.bfloat16)
+    caches = torch.zeros(2, 1, 16, 1, 64, dtype=torch.bfloat16)
+    out = torch.empty(1, length, 1, 64, dtype=dtype)
+    with pytest.raises(error, match="argument 'out'"):
+        truchet.torch.flash_attn_with_kvcache(new, *caches, new, new, cache_seqlens=3, out=out)
+    assert not caches.any()

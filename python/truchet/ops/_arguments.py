@@ -55,7 +55,8 @@ def check_tensor(
 
 
 def get_number(value: Any, name: str) -> float:
-    if isinstance(value, str) or not hasattr(value, "__float__"):
+    # torch.compile cannot ask a dynamic float for an attribute.
+    if not isinstance(value, float) and (isinstance(value, str) or not hasattr(value, "__float__")):
         raise TypeError(f"argument '{name}' is {value!r}, but must be a number")
     if not isinstance(value, float) and _arrays.has_derivative(value):
         raise NotImplementedError(

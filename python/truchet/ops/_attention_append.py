@@ -96,9 +96,8 @@ def _check_rotation(rotation: Rotation, call: Call) -> None:
     cos, sin, seqlens, _ = rotation
     if (cos is None) != (sin is None):
         raise ValueError("arguments 'rotary_cos' and 'rotary_sin' must be given together")
+    # FlashAttention's callers pass the positions even where nothing is rotated.
     if cos is None:
-        if seqlens is not None:
-            raise ValueError("argument 'rotary_seqlens' needs 'rotary_cos' and 'rotary_sin'")
         return
     q = call.q
     info = check_tensor(cos, "rotary_cos", _ROTARY_TYPES, ("positions", "rotary dim / 2"), q.info)
@@ -112,7 +111,7 @@ def _check_rotation(rotation: Rotation, call: Call) -> None:
 
 
 def refuse_without_new_keys(arguments: Mapping[str, object]) -> None:
-    for name in "cu_seqlens_k_new", "rotary_cos", "rotary_sin", "rotary_seqlens":
+    for name in "cu_seqlens_k_new", "rotary_cos", "rotary_sin":
         if arguments.get(name) is not None:
             raise ValueError(f"argument '{name}' needs the new keys and values 'k' and 'v'")
 

@@ -108,7 +108,7 @@ def _launch(call: Call, out: Array, lse: Array | None) -> None:
 
 
 def check(call: Call, out: Array | None) -> None:
-    """Raises every error that `attend` could, so that a cache is not changed before one."""
+    """Comes before a cache is changed. Only tracing a mask or a score can fail later."""
     if call.is_latent:
         _latent_attention.check(call)
     else:

@@ -146,7 +146,7 @@ ROTARY = {"rotary_cos": COS, "rotary_sin": COS}
     ("changes", "error", "message"),
     [
         ({"rotary_cos": COS}, ValueError, "'rotary_sin' must be given together"),
-        ({"rotary_seqlens": i32([0, 0])}, ValueError, "'rotary_seqlens' needs 'rotary_cos'"),
+        (ROTARY | {"rotary_seqlens": i32([0])}, ValueError, "'rotary_seqlens' has shape"),
         (ROTARY | {"rotary_sin": COS[:4]}, ValueError, "'rotary_sin' has shape"),
         (dict.fromkeys(ROTARY, np.ones((9, 33), BF16)), ValueError, "turns 66 channels"),
         (ROTARY | {"k": None, "v": None}, ValueError, "'rotary_cos' needs the new keys"),
@@ -164,3 +164,9 @@ def test_errors_leave_the_cache_alone(changes, error, message):
             **{"q": Q, "k": K, "v": K, "cache_seqlens": 3} | caches | changes
         )
     assert all((x == CACHE).all() for x in caches.values())
+
+
+def test_positions_mean_nothing_without_a_rotation():
+    """FlashAttention-3's own tests always pass them."""
+    out = ops.flash_attn_with_kvcache(Q[:0], CACHE[:0], CACHE[:0], rotary_seqlens=i32([]))
+    assert out.shape == Q[:0].shape

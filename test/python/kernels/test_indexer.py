@@ -206,6 +206,7 @@ RANGE = np.zeros((1, 2), "i4")
     ("change", "error", "message"),
     [
         ({"q": Q[:, :, :0]}, ValueError, "has 0 heads, but must have from 1 to 64"),
+        ({"k": K.repeat(2, 0)[:, :4], "block_table": RANGE}, ValueError, "gaps between its pages"),
         ({"block_table": RANGE[0]}, ValueError, r"'block_table' .* must be \[1, pages\]"),
         ({"q": Q[..., :72]}, ValueError, "the head dim is 72, but must be a multiple of 16"),
         ({"q": Q[0]}, ValueError, r"must be \[batch, queries, heads, head dim\]"),

@@ -203,15 +203,20 @@ def test_pytorch_sees_a_call_without_a_rotary_part_and_the_scales_that_it_writes
 
     torch.manual_seed(0)
     qv, new = (torch.randn(1, 1, heads, 128, dtype=torch.bfloat16) for heads in (2, 1))
-    v, scales = torch.zeros(1, 4, 1, 128, dtype=torch.float8_e4m3fn), torch.zeros(1, 4, 1, 1)
+    cache = torch.zeros(1, 4, 1, 144, dtype=torch.uint8)
+
+    def split(cache):
+        return cache.view(torch.float8_e4m3fn)[..., :128], cache.view(torch.float32)[..., 32:33]
 
     @torch.compile(fullgraph=True, backend="aot_eager")
-    def step(qv, new, v, scales):
+    def step(qv, new, cache):
+        v, scales = split(cache)
         return ops.flash_attn_with_kvcache(
             None, None, v, None, new, qv=qv, v_descale=scales, cache_seqlens=0, num_splits=1
         )
 
-    out = step(qv, new, v, scales)
+    out = step(qv, new, cache)
+    v, scales = split(cache)
     assert scales[0, 0].item() == (new.float().abs().max() / 448).item()
     restored = (v[:, :1].float() * scales[:, :1]).to(torch.bfloat16)
     assert torch.equal(out, restored.expand_as(out))

@@ -73,7 +73,9 @@ def _allocate_gradients(**arguments: Tensor) -> list[Tensor]:
 
 def _with_out(arguments: Arguments) -> Arguments:
     """A schema has `out_dtype` where an op has `out`."""
-    out = None if arguments["out_dtype"] is None else _allocate_results(**arguments)[0].zero_()
+    out = None if arguments["out_dtype"] is None else _allocate_results(**arguments)[0]
+    if out is not None and arguments["seqused_q"] is not None:
+        out.zero_()
     others = {name: x for name, x in arguments.items() if name != "out_dtype"}
     return others | {"out": out, "return_lse": True}
 
@@ -257,18 +259,22 @@ def _for_schema(arguments: Arguments, values: str = "v", differentiable: bool = 
     }
 
 
+def _check_out(arguments: Arguments) -> Tensor:
+    """Comes before the op, which may write a cache."""
+    out, q = _check_heads(arguments, "out"), arguments["q"]
+    shape = *q.shape[:-1], arguments["v_cache" if "v_cache" in arguments else "v"].shape[-1]
+    if out.shape != shape:
+        raise ValueError(f"argument 'out' has shape {tuple(out.shape)}, but must be {list(shape)}")
+    if out.device != q.device:
+        raise ValueError(f"argument 'out' is on {out.device}, but 'q' is on {q.device}")
+    return out
+
+
 def _call_forward(op: CustomOp, arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
-    """Copies the result into `out`, if there is one."""
-    out = None if arguments["out"] is None else _check_heads(arguments, "out")
-    out_dtype = out.dtype if out is not None and arguments["q"].dtype.itemsize == 1 else None
-    result, lse = op.call(arguments | {"out_dtype": out_dtype})
+    """Copies the result into `out`, if there is one. The op checks its type."""
+    out = None if arguments["out"] is None else _check_out(arguments)
+    result, lse = op.call(arguments | {"out_dtype": None if out is None else out.dtype})
     if out is not None:
-        if out.dtype != result.dtype:
-            raise TypeError(f"argument 'out' is {out.dtype}, but must be {result.dtype}")
-        if out.shape != result.shape:
-            raise ValueError(
-                f"argument 'out' has shape {tuple(out.shape)}, but must be {list(result.shape)}"
-            )
         result = out.copy_(result)
     names = "return_lse", "return_attn_probs", "return_softmax_lse"
     return (result, lse) if any(arguments[name] for name in names) else result
@@ -289,12 +295,23 @@ def _attend(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     constants = "aux_tensors", "alibi_slopes", "q_descale", "k_descale", "v_descale"
     refuse_gradients("attention", {name: arguments[name] for name in constants}, by_them=True)
     if arguments["dropout_p"] and arguments["dropout_seed"] is None:
-        arguments["dropout_seed"] = torch.randint(SEED_BOUND, (2,), device=arguments["q"].device)
+        # Beside a DTensor, the seed must be one too.
+        like = arguments["q"].new_empty(2, dtype=torch.int64)
+        arguments["dropout_seed"] = torch.randint_like(like, SEED_BOUND)
     return _call_forward(_FORWARD, arguments)
 
 
 def _attend_backward(arguments: Arguments) -> tuple[Tensor, ...]:
     return tuple(_BACKWARD.call(_for_schema(fill_rotary_part(arguments, "k", "v"))))
+
+
+def _cut_from_base(x: object) -> object:
+    """The same view, of which `torch.compile` writes back only its own elements.
+
+    It writes back all of a view's base. But bytes that are viewed in several types have a base for
+    each, and the last would undo the writes to the others.
+    """
+    return x.view(x.dtype) if isinstance(x, Tensor) and x._base is not None else x
 
 
 def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
@@ -306,7 +323,8 @@ def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
     if arguments["k"] is not None or arguments["v"] is not None:
         scales = arguments["v_descale"]
         if isinstance(scales, Tensor) and scales.ndim > 2:
-            return _call_forward(_QUANTIZE_AND_DECODE, arguments)
+            written = {x: _cut_from_base(arguments[x]) for x in ("k_cache", "v_cache", "v_descale")}
+            return _call_forward(_QUANTIZE_AND_DECODE, arguments | written)
         return _call_forward(_APPEND_AND_DECODE, arguments)
     refuse_without_new_keys(arguments)
     return _call_forward(_DECODE, arguments)

@@ -10,13 +10,16 @@ from truchet.ops._torch.sharding import Modes
 
 
 def _list_lengths(x: Tensor, offsets: Tensor | None, used: Tensor | None, count: int) -> list[int]:
-    """Of each sequence. Where there are no values to read, packed sequences count as equal."""
+    """Of each sequence, or one for all: a list of `count` would fix a traced batch's size.
+
+    Where there are no values to read, packed sequences count as equal.
+    """
     if (lengths := read_integers(used)) is not None:
         return lengths
     if offsets is None:
-        return [x.shape[1]] * count
+        return [x.shape[1]]
     if (bounds := read_integers(offsets)) is None:
-        return [x.shape[0] // max(count, 1)] * count
+        return [x.shape[0] // max(count, 1)]
     return [end - start for start, end in itertools.pairwise(bounds)]
 
 
@@ -38,12 +41,16 @@ def _count_scores(
     queries = _list_lengths(q, cu_seqlens_q, seqused_q, count)
     keys = _list_lengths(k, cu_seqlens_k, seqused_k, count)
     if length is not None:
-        keys = [length] * count
+        keys = [length]
     elif table is not None and read_integers(seqused_k) is None:
-        keys = [table.shape[1] * k.shape[1]] * count
+        keys = [table.shape[1] * k.shape[1]]
     keys = [held + more for held in keys]
     if gather_kv_indices is not None:
-        keys = [gather_kv_indices.shape[-1]] * count
+        keys = [gather_kv_indices.shape[-1]]
+    if len(queries) == len(keys) == 1:
+        return q.shape[-2] * count * queries[0] * keys[0]
+    if 1 in (len(queries), len(keys)):
+        return q.shape[-2] * sum(queries) * sum(keys)
     return q.shape[-2] * sum(rows * columns for rows, columns in zip(queries, keys, strict=True))
 
 
@@ -181,7 +188,7 @@ TARGET = Rules(
 )
 CACHED = Rules(
     operands=("q", "k", "v", "qv"),
-    caches=("k_cache",),
+    caches=("k_cache", "v_cache"),
     count_multiply_adds=_count_cached,
     name_modes=_name_forward,
 )
