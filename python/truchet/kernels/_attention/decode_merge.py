@@ -8,7 +8,7 @@ import truchet as tr
 from truchet.kernels._attention.decode_config import Config, round_down
 from truchet.kernels._attention.decode_job import Packing, Rows
 from truchet.kernels._attention.hardware import F32_BYTES, VECTOR_BYTES, WARP_LANES, WARPGROUP_WARPS
-from truchet.layout import Layout, make_layout_tv, row_major
+from truchet.layout import Layout
 
 SLOTS_PER_CTA = 2
 """A CTA shares at most two tiles with others."""
@@ -32,13 +32,20 @@ class Partial(NamedTuple):
     lse: tr.Tile
 
 
-def spread_rows(rows: int, columns: int) -> tuple[tuple[int, ...], Layout]:
+def spread_rows(rows: int, columns: int) -> Layout:
     """Neighbouring lanes hold neighbouring vectors of f32, so that they fill whole sectors."""
     threads = WARPGROUP_WARPS * WARP_LANES
     even_columns = columns & -columns
     vector = min(VECTOR_BYTES // F32_BYTES, rows * even_columns // threads)
     lanes = even_columns // vector
-    return make_layout_tv(row_major(threads // lanes, lanes), row_major(1, vector))
+    rows_at_once = threads // lanes
+    # A tile's index counts its rows fastest.
+    places = Layout((lanes, rows_at_once), (vector * rows, 1))
+    values = Layout(
+        (vector, rows // rows_at_once, columns // even_columns),
+        (rows, rows_at_once, even_columns * rows),
+    )
+    return Layout((places.shape, values.shape), (places.stride, values.stride))
 
 
 def combine(parts: list[Partial]) -> Partial:
