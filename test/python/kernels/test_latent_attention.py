@@ -9,7 +9,7 @@ import truchet as tr
 from attention_reference import BF16, random
 from latent_reference import E4M3, Batch, i32, paginate, select, split_tokens
 from truchet import kernels, ops
-from truchet.library import Mask
+from truchet.library import DenseMask, Mask
 from truchet.testing import assert_clean
 
 ARCHS = ["sm_90a", "sm_100a"]
@@ -173,6 +173,17 @@ def test_packed_queries_whatever_the_hint(hint):
             packed, page=64, causal=True, cu_seqlens_q=offsets(counts), max_seqlen_q=hint
         )
     batch.assert_attends(*unpack(*results, counts), causal=True)
+
+
+@slow
+def test_a_mask_that_reads_a_tensor_sees_the_selected_positions():
+    lengths = [150, 150]
+    batch, indices = Batch.make(lengths, 2, 8, dv=128), select(lengths, 2, 100)
+    is_seen = np.random.default_rng(0).random((2, 153)) < 0.5
+    options = {"gather_kv_indices": indices, "mask": DenseMask(), "aux_tensors": [is_seen]}
+    with emulate("sm_100a"):
+        results = attend_to_cache(batch, num_splits=1, **options)
+    batch.assert_attends(*results, indices=indices, keep=lambda i, j: is_seen[i, j])
 
 
 @slow

@@ -73,14 +73,22 @@ class Scoring:
         *,
         masked: bool,
     ) -> tr.Tile:
-        """The scores of a block. If it is `masked`, those that are hidden become -inf."""
+        """The scores of a block. If it is `masked`, those that are hidden become -inf.
+
+        Where keys are not neighbours, `first_key` has each column's key, less the column's number.
+        """
 
         def place(s: tr.Tile, first: int) -> tuple[tr.Tile, tr.Tile]:
             row, column = tr.coords(s)
-            return first_query + row, first_key + first + column
+            origin = first_key
+            if isinstance(origin, tr.Tile):
+                origin = origin[:, first : first + s.shape[1]]
+            return first_query + row, origin + first + column
 
         def has_keys(first: int) -> bool | tr.Scalar:
             """The branch on this also keeps LLVM from loading for all the strips at once."""
+            if isinstance(first_key, tr.Tile):
+                return True
             return not self._has_strips(qk) or first_key + first < sequence.keys
 
         def modify(s: tr.Tile, first: int) -> tr.Tile:

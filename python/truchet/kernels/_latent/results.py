@@ -115,8 +115,8 @@ class Results:
 
         query, head = divmod(row, problem.pack)
         query, head = tile.first_query + query, tile.first_head + head
-        factor = tr.where(row_sum == 0, 0, tr.rcp(row_sum))
-        lse = row_max + tr.log(row_sum)
+        factor = tr.full((1,), tr.where(row_sum == 0, 0, tr.rcp(row_sum)))
+        lse = tr.full((1,), row_max + tr.log(row_sum))
         if problem.scoring.sinks is not None:
             share, lse = add_sink(lse, tr.load(problem.scoring.sinks[head]))
             factor *= share
@@ -124,4 +124,4 @@ class Results:
             target = tile.select(problem, problem.o)[query, head, :width]
             tr.copy((o * factor).to(problem.o.dtype), target)
             if problem.lse is not None:
-                tr.copy(lse, self._select_lse(tile)[query, head])
+                tr.copy(lse.item(), self._select_lse(tile)[query, head])
