@@ -136,11 +136,27 @@ def test_descriptors_stay_in_uniform_registers(compile_twice, hint, kernel, arch
 
 
 @pytest.mark.slow
-def test_a_short_loop_with_a_branch_is_not_unrolled(monkeypatch):
-    with tr.emulate("sm_90a"):
-        hinted = kernels.attention_decode.compile(bm=64)
-        monkeypatch.setenv("TRUCHET_DISABLE_HINTS", "keep-loops")
-        plain = kernels.attention_decode.compile(bm=64)
+def test_a_short_loop_with_a_branch_is_not_unrolled(compile_twice):
+    example = {"x": "f32[64,64]", "y": "bf16[64,64]", "z": "f32[64,64]", "choices": "i32[4]"}
+
+    @tr.kernel(static={name: [-1] for name in "xyz"}, example=example)
+    def route(x, y, z, choices):
+        ring = tr.ring(1, x=tr.tile(tr.f32, 64, 64))
+        with tr.role("store"):
+            for n in range(choices.shape[0]):
+                choice = tr.load(choices[n])
+                with ring.consume() as stage:
+                    for i in tr.range(4):
+                        strip = tr.load(stage.x.tiled(16, 64)[i, 0])
+                        if choice == 1:
+                            y[: choice + n].tiled(16, 64)[i, 0] = strip.to(tr.bf16)
+                        else:
+                            z.tiled(16, 64)[i + choice, 0] = strip
+        with tr.role("load", warps=1):
+            for _ in range(choices.shape[0]):
+                ring.send(x[:64])
+
+    hinted, plain = compile_twice(route, "sm_90a", "keep-loops")
     assert hinted.sass.count("STG") < plain.sass.count("STG")
 
 
