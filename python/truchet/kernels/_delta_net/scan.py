@@ -1,31 +1,13 @@
-"""Prefill's second launch, which carries the state S through a sequence's prepared chunks.
+"""Prefill's second launch, which carries the state through a sequence's prepared chunks."""
 
-With T the inverse, M the scores, and Q, E and K decayed, a chunk does
-
-    R = W * V - E S        what to write, less what the state holds under the same keys
-    U = T R                each token's update
-    O = Q S + M U
-    S = decay * S + K.T U
-
-Everything is transposed, so that S, R and U are each the left operand of the next product, and
-never pass through shared memory.
-"""
+from functools import partial
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK, Tokens
-from truchet.kernels._delta_net.prepared import (
-    ERASE,
-    INVERSE,
-    QUERY,
-    SCORES,
-    SQUARES,
-    STATE,
-    WRITE,
-    Prepared,
-    count_operands,
-)
+from truchet.kernels._delta_net.prepared import ERASE, QUERY, SQUARES, Prepared, count_operands
 from truchet.kernels._delta_net.problem import Problem
-from truchet.kernels._delta_net.storage import STORAGES, Accumulators
+from truchet.kernels._delta_net.step import advance, load_written, view_prepared
+from truchet.kernels._delta_net.storage import STORAGES
 from truchet.library import find_head
 
 
@@ -33,7 +15,6 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
     """A CTA has so many `columns` of the state of one sequence and value head."""
     dtype = problem.q.dtype
     dk = problem.dk
-    is_per_channel = problem.gates.is_per_channel
     values = [x for x in (problem.v, problem.gates.w) if x is not None]
     cta = problem.divide_states(columns)
     storage = STORAGES[tr.target().mma](dtype, columns, dk)
@@ -65,36 +46,6 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         tr.copy(prepared.squares[row], stage.squares)
         tr.copy(prepared.factors[row], stage.factors)
 
-    def advance(stage: tr.Stage, state: Accumulators, me: tr.Int) -> tr.Tile:
-        """Takes the state through one chunk, and returns the chunk's output."""
-
-        def decay(product: Accumulators, factor: int) -> tr.Tile:
-            """A decay by channel is in the operands already."""
-            x = tr.load(product)
-            return x if is_per_channel else x * tr.load(stage.factors[factor])
-
-        def load_values(index: int) -> tr.Tile:
-            return tr.load(stage.values.tiled(CHUNK, storage.rows)[index, 0, me].T).to(tr.f32)
-
-        s = storage.hold("s", tr.load(state))
-        es = storage.multiply("es", s, stage.operands[ERASE].T)
-        wv = load_values(0)
-        if problem.gates.w is not None:
-            wv *= load_values(1)
-        r = storage.hold("r", wv - decay(es, ERASE))
-        u_acc = storage.multiply("u", r, stage.squares[INVERSE].T)
-        o = storage.multiply("o", s, stage.operands[QUERY].T)
-
-        state_decay = tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
-        state[:] = tr.load(state) * state_decay
-        u = decayed_u = storage.hold("u", tr.load(u_acc))
-        if not is_per_channel:
-            decayed_u = storage.hold("decayed_u", decay(u_acc, WRITE))
-            o[:] = decay(o, QUERY)
-        tr.mma(u, stage.squares[SCORES].T, o)
-        tr.mma(decayed_u, stage.operands[-1], state)
-        return tr.load(o).to(problem.o.dtype).T
-
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
     with tr.role("load", warps=1, registers=40):
         sequence = problem.batch.get(cta.sequence)
@@ -114,7 +65,9 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         state[:] = 0 if problem.initial is None else tr.load(select(problem.initial))
         for n in range(tr.cdiv(sequence.length, CHUNK)):
             with chunks.consume() as stage:
-                tr.copy(advance(stage, state, me), outputs[me])
+                get_written = partial(load_written, stage.values, storage.rows, me)
+                o = advance(problem, storage, state, view_prepared(stage), get_written)
+                tr.copy(o, outputs[me])
                 o_tiles = sequence.select(problem.o, cta.head).tiled(CHUNK, storage.rows)
                 tr.copy(outputs[me], o_tiles[n, part])
         if problem.final is not None:
