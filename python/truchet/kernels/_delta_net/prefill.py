@@ -7,6 +7,7 @@ for most of the work.
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
+from truchet.kernels._delta_net.fused import fuse
 from truchet.kernels._delta_net.gates import Gates
 from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.prepared import Prepared
@@ -47,6 +48,7 @@ def delta_net(
     beta_range: int = 0,
     columns: int = 128,
     stages: int | None = None,
+    fused: bool = False,
 ) -> None:
     """For each token, S = exp(g) * S; S += k (w * v - S.T (b * k)).T; o = scale * S.T q
 
@@ -60,6 +62,9 @@ def delta_net(
     gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
     problem = Problem(q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu))
     problem.check()
+    if fused:
+        fuse(problem, columns=min(columns, problem.dv), stages=stages)
+        return
     prepared = Prepared(problem)
     if stages is None:
         # Of 227 KiB of shared memory, a stage takes up to 97 with a decay by channel, or else 65.

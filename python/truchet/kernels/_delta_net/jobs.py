@@ -1,0 +1,67 @@
+"""Shares out the states of a batch among persistent CTAs."""
+
+from dataclasses import dataclass
+
+import truchet as tr
+from truchet.kernels._delta_net.batch import CHUNK, Tokens
+from truchet.kernels._delta_net.problem import Problem
+from truchet.library import find_head
+
+RANKED = 32
+"""So many neighbouring sequences of a packed batch start in the order of their lengths."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One run of a state's columns, through all the chunks of its sequence."""
+
+    sequence: Tokens
+    head: tr.Int
+    """That of v, o and the state."""
+    key_head: tr.Int
+    gate_head: tr.Int
+    part: tr.Int
+    chunks: tr.Int
+
+
+def list_jobs(problem: Problem, columns: int) -> tr.Work[Job]:
+    """Neighbouring jobs share their keys, so they find them in L2. The role "load" draws them."""
+    parts = problem.dv // columns
+    heads = problem.value_heads
+    offsets = problem.batch.cu_seqlens
+
+    def locate(number: tr.Int) -> Job:
+        state, part = divmod(number, parts)
+        place, head = divmod(state, heads)
+        sequence = problem.batch.get(place if offsets is None else find_by_length(offsets, place))
+        return Job(
+            sequence=sequence,
+            head=head,
+            key_head=find_head(head, heads, problem.key_heads),
+            gate_head=find_head(head, heads, problem.gate_heads),
+            part=part,
+            chunks=tr.cdiv(sequence.length, CHUNK),
+        )
+
+    count = problem.batch.sequences * heads * parts
+    if offsets is None:
+        return tr.persistent(count).map(locate)
+    tickets = tr.persistent(count, order="ticket", fetched_by="load")
+    return tickets.select(lambda number: (True, locate(number)))
+
+
+def find_by_length(offsets: tr.Tensor, place: tr.Int) -> tr.Int:
+    """The sequence that starts in this place. A long one that started last would end alone."""
+    first = place // RANKED * RANKED
+    numbers = first + tr.arange(RANKED)
+
+    def load_lengths() -> tr.Tile:
+        starts, ends = (tr.load(offsets[at : at + RANKED]) for at in (first, first + 1))
+        exists = first + tr.arange(RANKED) < offsets.shape[0] - 1
+        return tr.where(exists, tr.max(ends - starts, 0), -1)
+
+    # The lengths are loaded for the rows and for the columns, since each needs its own layout.
+    own, other = load_lengths()[:, None], load_lengths()
+    i, j = tr.arange(RANKED)[:, None], tr.arange(RANKED)
+    ranks = ((other > own) | ((other == own) & (j < i))).to(tr.i32).sum(1)
+    return tr.where(ranks == place - first, numbers, 0).max().item()
