@@ -13,7 +13,7 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.chunk import Chunk
-from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
+from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE, WRITE_REMAINDER, split_rounding
 from truchet.layout import Layout, make_layout
 
 BLOCK = 16
@@ -71,7 +71,8 @@ def score_diagonal(chunk: Chunk, row: tr.Int) -> None:
         for level in levels:
             g_split = repeat_middle_rows(chunk.g_sums.tiled(BLOCK, STRIP)[row, strip], level.half)
             # This is the first factor for tokens after the split, and the second for the others.
-            decay = tr.exp2(-tr.abs(x.g - tr.load(g_split)))
+            since = x.g - tr.load(g_split)
+            decay = tr.exp2(tr.where(tr.coords(since)[0] & level.half != 0, since, -since))
             k_transposed = (x.k * decay).to(chunk.dtype).T
             tr.mma((x.e * decay).to(chunk.dtype), k_transposed, level.ek)
             tr.mma((x.q * decay).to(chunk.dtype), k_transposed, level.qk)
@@ -106,10 +107,12 @@ def decay_operands(chunk: Chunk, operands: tr.Tensor, state_decay: tr.Tensor) ->
         decay = tr.exp2(x.g)
         q_scales = tr.load(chunk.q_scales)[:, None]
         k_scales = tr.load(chunk.k_scales)[:, None]
+        write, remainder = split_rounding(x.k * tr.exp2(g_last - x.g) * k_scales, chunk.dtype)
         decayed = {
             QUERY: x.q * decay * q_scales,
             ERASE: x.e * decay * k_scales,
-            WRITE: x.k * tr.exp2(g_last - x.g) * k_scales,
+            WRITE: write,
+            WRITE_REMAINDER: remainder,
         }
         for index, operand in decayed.items():
             chunk.operands.tiled(CHUNK, CHUNK)[index, 0, strip] = operand.to(chunk.dtype)

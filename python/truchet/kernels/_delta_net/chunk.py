@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.prepared import ERASE, QUERY, count_operands
+from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE, count_operands
 from truchet.kernels._delta_net.problem import Problem
 
 
@@ -37,7 +37,7 @@ class Chunk:
 
         self.q = self.operands[QUERY]
         self.b = self.operands[ERASE]
-        self.k = self.operands[-1]
+        self.k = self.operands[WRITE if problem.gates.is_per_channel else ERASE]
         self.q_scales = scales.tiled(CHUNK)[0]
         self.k_scales = scales.tiled(CHUNK)[1]
         self.beta = scales.tiled(CHUNK)[2]

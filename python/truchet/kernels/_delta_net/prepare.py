@@ -17,11 +17,13 @@ from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.prepared import (
     ERASE,
     INVERSE,
+    INVERSE_REMAINDER,
     QUERY,
     SCORES,
     STATE,
     WRITE,
     Prepared,
+    split_rounding,
 )
 from truchet.kernels._delta_net.problem import Problem
 from truchet.layout import Layout, make_layout
@@ -84,8 +86,10 @@ def prepare(problem: Problem, prepared: Prepared) -> None:
 
             # With beta in T's columns, the scan need not apply it to V and E.
             invert_unit_lower(chunk.lower)
-            tr.copy((tr.load(chunk.lower) * tr.load(chunk.beta)).to(chunk.dtype), chunk.square)
-            tr.copy(chunk.square, prepared.squares[row, INVERSE])
+            terms = split_rounding(tr.load(chunk.lower) * tr.load(chunk.beta), chunk.dtype)
+            for index, term in zip((INVERSE, INVERSE_REMAINDER), terms, strict=True):
+                tr.copy(term, chunk.square)
+                tr.copy(chunk.square, prepared.squares[row, index])
 
 
 def get_channel_layout(dk: int) -> Layout:

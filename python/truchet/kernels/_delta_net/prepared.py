@@ -11,9 +11,15 @@ ERASE = 1
 """E * exp(G), which reads what the state holds under each key."""
 WRITE = 2
 """K * exp(G[-1] - G), under which the updates are written."""
+WRITE_REMAINDER = 3
+"""What rounding took from that operand. It is no factor.
+
+A rounded key points a little to one side. What is written there no later token with the same key
+erases, so it would pile up.
+"""
 STATE = 3
 """exp(G[-1]), the decay of the state over the whole chunk. It is a factor, but no operand."""
-OPERANDS = 3
+OPERANDS = 4
 FACTORS = 4
 
 # The order of a chunk's square matrices.
@@ -21,7 +27,9 @@ INVERSE = 0
 """T, the inverse of I + L."""
 SCORES = 1
 """M."""
-SQUARES = 2
+INVERSE_REMAINDER = 2
+"""What rounding took from T. Where keys are alike, the terms of T R all but cancel."""
+SQUARES = 3
 
 
 class Prepared:
@@ -52,4 +60,10 @@ class Prepared:
 
 def count_operands(problem: Problem) -> int:
     """Those in shared memory. With a scalar decay, k stands for both ERASE and WRITE."""
-    return OPERANDS if problem.gates.is_per_channel else OPERANDS - 1
+    return OPERANDS if problem.gates.is_per_channel else 2
+
+
+def split_rounding(x: tr.Tile, dtype: tr.DType) -> tuple[tr.Tile, tr.Tile]:
+    """`x` in that type, and the remainder. Together they have twice its precision."""
+    rounded = x.to(dtype)
+    return rounded, (x - rounded.to(tr.f32)).to(dtype)

@@ -24,8 +24,10 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         operands=tr.tile(dtype, count_operands(problem), CHUNK, dk),
         squares=tr.tile(dtype, SQUARES, CHUNK, CHUNK),
         factors=tr.tile(tr.f32, prepared.factors.shape[1:]),
-        values=tr.tile(problem.v.dtype, len(values), CHUNK, columns),
     )
+    # A chunk is soon done with its values, so they need a stage less.
+    value_tile = tr.tile(problem.v.dtype, len(values), CHUNK, columns)
+    value_ring = tr.ring(max(stages - 1, 1), values=value_tile)
     outputs = tr.shared(tr.tile(problem.o.dtype, warpgroups, CHUNK, storage.rows))
 
     def load(stage: tr.Stage, sequence: Tokens, n: tr.Int) -> None:
@@ -40,11 +42,18 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
             tr.copy(q, stage.operands[QUERY])
             k = sequence.select(problem.k, key_head).tiled(CHUNK, dk)[n, 0]
             tr.copy(k if prepared.keys is None else prepared.keys[row], stage.operands[ERASE])
-        for index, x in enumerate(values):
-            tiles = sequence.select(x, cta.head).tiled(CHUNK, columns)
-            tr.copy(tiles[n, cta.part], stage.values[index])
         tr.copy(prepared.squares[row], stage.squares)
         tr.copy(prepared.factors[row], stage.factors)
+
+    def send_values(sequence: Tokens, n: tr.Int) -> None:
+        with value_ring.produce() as stage:
+            for index, x in enumerate(values):
+                tiles = sequence.select(x, cta.head).tiled(CHUNK, columns)
+                tr.copy(tiles[n, cta.part], stage.values[index])
+
+    def receive_written(part: tr.Int) -> tr.Tile:
+        with value_ring.consume() as stage:
+            return load_written(stage.values, storage.rows, part)
 
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
     with tr.role("load", warps=1, registers=40):
@@ -52,6 +61,7 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         for n in range(tr.cdiv(sequence.length, CHUNK)):
             with chunks.produce() as stage:
                 load(stage, sequence, n)
+            send_values(sequence, n)
         tr.launch_dependents()
 
     with tr.role("state", copies=warpgroups, registers=232) as me:
@@ -65,7 +75,7 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         state[:] = 0 if problem.initial is None else tr.load(select(problem.initial))
         for n in range(tr.cdiv(sequence.length, CHUNK)):
             with chunks.consume() as stage:
-                get_written = partial(load_written, stage.values, storage.rows, me)
+                get_written = partial(receive_written, me)
                 o = advance(problem, storage, state, view_prepared(stage), get_written)
                 tr.copy(o, outputs[me])
                 o_tiles = sequence.select(problem.o, cta.head).tiled(CHUNK, storage.rows)

@@ -16,7 +16,16 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.prepared import ERASE, INVERSE, QUERY, SCORES, STATE, WRITE
+from truchet.kernels._delta_net.prepared import (
+    ERASE,
+    INVERSE,
+    INVERSE_REMAINDER,
+    QUERY,
+    SCORES,
+    STATE,
+    WRITE,
+    WRITE_REMAINDER,
+)
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.storage import Accumulators, Storage
 
@@ -28,12 +37,15 @@ class PreparedChunk(NamedTuple):
     inverse: tr.Tensor
     scores: tr.Tensor
     factors: tr.Tensor
+    inverse_remainder: tr.Tensor | None = None
 
 
 def view_prepared(stage: tr.Stage) -> PreparedChunk:
     """For a stage that has the fields of `Prepared`."""
     squares = stage.squares
-    return PreparedChunk(stage.operands, squares[INVERSE], squares[SCORES], stage.factors)
+    return PreparedChunk(
+        stage.operands, squares[INVERSE], squares[SCORES], stage.factors, squares[INVERSE_REMAINDER]
+    )
 
 
 def load_written(values: tr.Tensor, rows: int, part: tr.Int) -> tr.Tile:
@@ -64,6 +76,8 @@ def advance(
     es = storage.multiply("es", s, chunk.operands[ERASE].T)
     r = storage.hold("r", get_written() - decay(es, ERASE))
     u_acc = storage.multiply("u", r, chunk.inverse.T)
+    if chunk.inverse_remainder is not None:
+        tr.mma(r, chunk.inverse_remainder.T, u_acc)
     o = storage.multiply("o", s, chunk.operands[QUERY].T)
 
     state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
@@ -73,5 +87,6 @@ def advance(
         decayed_u = storage.hold("decayed_u", decay(u_acc, WRITE))
         o[:] = decay(o, QUERY)
     tr.mma(u, chunk.scores.T, o)
-    tr.mma(decayed_u, chunk.operands[-1], state)
+    for keys in (WRITE, WRITE_REMAINDER) if is_per_channel else (ERASE,):
+        tr.mma(decayed_u, chunk.operands[keys], state)
     return tr.load(o).to(problem.o.dtype).T
