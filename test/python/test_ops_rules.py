@@ -123,3 +123,10 @@ def test_a_wrong_out_leaves_the_cache_alone(length, dtype, error):
     with pytest.raises(error, match="argument 'out'"):
         truchet.torch.flash_attn_with_kvcache(new, *caches, new, new, cache_seqlens=3, out=out)
     assert not caches.any()
+
+
+def test_rows_in_no_sequence_become_zero_in_out():
+    q, out = torch.ones(2, 5, 1, 64, dtype=torch.bfloat16)
+    offsets = torch.zeros(1, dtype=torch.int32)
+    truchet.torch.flash_attn_varlen_func(q, q, q, offsets, offsets, out=out)
+    assert not out.any()

@@ -74,7 +74,8 @@ def _allocate_gradients(**arguments: Tensor) -> list[Tensor]:
 def _with_out(arguments: Arguments) -> Arguments:
     """A schema has `out_dtype` where an op has `out`."""
     out = None if arguments["out_dtype"] is None else _allocate_results(**arguments)[0]
-    if out is not None and arguments["seqused_q"] is not None:
+    # The kernels may leave rows unwritten, and all rows are copied to the caller's tensor.
+    if out is not None and any(arguments[x] is not None for x in ("seqused_q", "cu_seqlens_q")):
         out.zero_()
     others = {name: x for name, x in arguments.items() if name != "out_dtype"}
     return others | {"out": out, "return_lse": True}

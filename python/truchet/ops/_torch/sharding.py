@@ -67,7 +67,9 @@ def _is_even(x: _Input, modes: str, letters: Letters, mesh: DeviceMesh) -> bool:
 def _list_inputs(arguments: dict[str, object]) -> list[_Input]:
     inputs = []
     for name, value in arguments.items():
-        parts: Sequence[object] = value.children if isinstance(value, TupleStrategy) else [value]
+        parts: Sequence[object] = [value]
+        if isinstance(value, TupleStrategy):
+            parts = value.children
         inputs += [_Input(name, part) for part in parts if isinstance(part, OpStrategy)]
     return inputs
 
