@@ -48,8 +48,8 @@ class Gates:
         """From a head's raw gates, whose last axis is the channels if there are any."""
         g = g.to(tr.f32)
         if self.dt_bias is not None:
-            biases = self.dt_bias.tiled(g.shape[-1]) if self.is_per_channel else self.dt_bias
-            g += tr.load(biases[head]).to(tr.f32)
+            width = g.shape[-1] if self.is_per_channel else 1
+            g += tr.load(self.select_bias(self.dt_bias, head, width)).to(tr.f32)
         if self.activate:
             rate = 1.0 if self.a_log is None else tr.exp(tr.load(self.a_log[head]).to(tr.f32))
             if self.lower_bound is None:
@@ -57,6 +57,12 @@ class Gates:
             else:
                 g = self.lower_bound * sigmoid(rate * g)
         return tr.max(g * LOG2E, STRONGEST_DECAY)
+
+    def select_bias(self, x: tr.Tensor, head: tr.Int, width: int, strip: tr.Int = 0) -> tr.Tensor:
+        """A head's part of `dt_bias` or of its gradient. Of its channels, if any, one strip."""
+        if self.g is None or not self.is_per_channel:
+            return x[head]
+        return x.reshape(*self.g.shape[2:]).tiled(width)[head, strip]
 
     def get_beta(self, beta: tr.Tile) -> tr.Tile:
         beta = beta.to(tr.f32)

@@ -6,7 +6,15 @@ import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.gates import Gates
 
-HEAD_DIMS = {64, 128}
+WIDTH_STEP = 64
+"""Tiles have a multiple of so many channels: one swizzled row of 128 bytes."""
+MOST_KEY_CHANNELS = 256
+"""A CTA holds all the rows of its part of a state."""
+
+
+def pad_width(channels: int) -> int:
+    """The width of the tiles that hold so many channels."""
+    return -(-channels // WIDTH_STEP) * WIDTH_STEP
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +28,12 @@ class StatePart:
 
 @dataclass(frozen=True)
 class Problem:
-    """`delta_net` describes these. Call `check` before anything else."""
+    """`delta_net` describes these. Call `check` before anything else.
+
+    Tiles are `dk` and `dv` wide, which may be more than the tensors are. Loads give zeros beyond a
+    tensor's edge, and stores are dropped there. A key's channel of zeros adds nothing to any
+    product, whatever its gates, so no kernel masks channels.
+    """
 
     q: tr.Tensor
     k: tr.Tensor
@@ -34,14 +47,24 @@ class Problem:
     batch: Batch
 
     @property
-    def dk(self) -> int:
+    def key_channels(self) -> int:
         """K, the head dim of q and k."""
         return int(self.q.shape[3])
 
     @property
-    def dv(self) -> int:
+    def value_channels(self) -> int:
         """V, the head dim of v and o."""
         return int(self.v.shape[3])
+
+    @property
+    def dk(self) -> int:
+        """K, padded."""
+        return pad_width(self.key_channels)
+
+    @property
+    def dv(self) -> int:
+        """V, padded."""
+        return pad_width(self.value_channels)
 
     @property
     def key_heads(self) -> tr.Int:
@@ -60,7 +83,9 @@ class Problem:
         tr.require_shape(self.q, (None, None, None, None))
         by_token = self.q.shape[:2]
         tr.require_shape(self.v, (*by_token, None, None))
-        assert {self.dk, self.dv} <= HEAD_DIMS, "the head dims must be 64 or 128"
+        channels = self.key_channels
+        assert 0 < channels <= MOST_KEY_CHANNELS, "the head dim of q must be from 1 to 256"
+        assert self.value_channels > 0, "the head dim of v must not be 0"
         assert gates.w is None or gates.is_per_channel, (
             "gates b and w need a decay for each channel"
         )
@@ -74,21 +99,25 @@ class Problem:
 
         heads = self.gate_heads
         by_head = (*by_token, heads)
-        by_channel = (*by_token, heads, self.dk)
+        by_channel = (*by_token, heads, channels)
         tr.require_shape(gates.g, by_channel if gates.is_per_channel else by_head)
         tr.require_shape(gates.b, by_head if gates.w is None else by_channel)
         tr.require_shape(gates.a_log, (heads,))
-        tr.require_shape(gates.dt_bias, (heads * self.dk if gates.is_per_channel else heads,))
+        tr.require_shape(gates.dt_bias, (heads * channels if gates.is_per_channel else heads,))
 
-        states = (self.batch.sequences, self.value_heads, self.dk, self.dv)
+        states = (self.batch.sequences, self.value_heads, channels, self.value_channels)
         tr.require_shape(self.initial, states)
         tr.require_shape(self.final, states)
         tr.require(heads % tr.max(self.key_heads, 1) == 0, "the heads must divide")
         tr.require(self.value_heads % tr.max(heads, 1) == 0, "the heads must divide")
 
+    def count_parts(self, columns: int) -> int:
+        """The runs of so many columns that cover a state. The last may overhang it."""
+        return -(-self.value_channels // columns)
+
     def divide_states(self, columns: int) -> StatePart:
         """Declares a grid with a CTA for so many columns of each state, and gives this one's."""
-        parts = self.dv // columns
+        parts = self.count_parts(columns)
         cta = tr.grid(self.batch.sequences * self.value_heads * parts)
         state, part = divmod(cta, parts)
         sequence, head = divmod(state, self.value_heads)
