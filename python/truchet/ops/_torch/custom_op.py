@@ -105,6 +105,8 @@ class Rules:
 
 Differentiate = Callable[[Arguments, list[Tensor], list[Tensor]], dict[str, Tensor]]
 """From a call's arguments, its results and their gradients to the arguments' gradients, by name."""
+DifferentiateByArguments = Callable[[Arguments, list[Tensor | None]], dict[str, Tensor]]
+"""The same without the results. One that nothing has used has None for its gradient."""
 
 
 class CustomOp:
@@ -150,10 +152,32 @@ class CustomOp:
 
     def register_gradient(self, differentiate: Differentiate) -> None:
         """Saves every argument and result. One that needs a gradient and gets none is an error."""
+
+        def fill(
+            arguments: Arguments, results: list[Tensor], gradients: list[Tensor | None]
+        ) -> dict[str, Tensor]:
+            pairs = zip(results, gradients, strict=True)
+            filled = [torch.zeros_like(x) if given is None else given for x, given in pairs]
+            return differentiate(arguments, results, filled)
+
+        self._register_gradient(fill, saves_results=True)
+
+    def register_gradient_by_arguments(self, differentiate: DifferentiateByArguments) -> None:
+        """Saves no result, so that each may be freed or changed in place."""
+        self._register_gradient(
+            lambda arguments, _, gradients: differentiate(arguments, gradients), saves_results=False
+        )
+
+    def _register_gradient(
+        self,
+        differentiate: Callable[[Arguments, list[Tensor], list[Tensor | None]], dict[str, Tensor]],
+        *,
+        saves_results: bool,
+    ) -> None:
         names = [name for name, _ in self._kinds]
 
         def save(ctx: FunctionCtx, inputs: tuple[object, ...], output: object) -> None:
-            leaves, structure = tree_flatten((inputs, tree_leaves(output)))
+            leaves, structure = tree_flatten((inputs, tree_leaves(output) if saves_results else []))
             # Autograd's own zeros would be no DTensors.
             ctx.set_materialize_grads(False)
             ctx.save_for_backward(*[x for x in leaves if isinstance(x, Tensor)])
@@ -165,9 +189,7 @@ class CustomOp:
             leaves = [next(saved) if x is Tensor else x for x in leaves]
             inputs, results = tree_unflatten(leaves, structure)
             arguments = dict(zip(names, inputs, strict=True))
-            pairs = zip(results, tree_leaves(gradients), strict=True)
-            filled = [torch.zeros_like(x) if given is None else given for x, given in pairs]
-            found = differentiate(arguments, results, filled)
+            found = differentiate(arguments, results, tree_leaves(gradients))
             # The dispatcher leaves out the last arguments if they have their defaults.
             needs = dict(zip(names, ctx.needs_input_grad, strict=False))
             for name in needs.keys() - found.keys():
