@@ -86,7 +86,12 @@ def prepare(problem: Problem, prepared: Prepared) -> None:
 
             # With beta in T's columns, the scan need not apply it to V and E.
             invert_unit_lower(chunk.lower)
-            terms = split_rounding(tr.load(chunk.lower) * tr.load(chunk.beta), chunk.dtype)
+            inverse = tr.load(chunk.lower)
+            if prepared.betas is None:
+                inverse *= tr.load(chunk.beta)
+            else:
+                prepared.betas[row] = tr.load(chunk.beta)
+            terms = split_rounding(inverse, chunk.dtype)
             for index, term in zip((INVERSE, INVERSE_REMAINDER), terms, strict=True):
                 tr.copy(term, chunk.square)
                 tr.copy(chunk.square, prepared.squares[row, index])

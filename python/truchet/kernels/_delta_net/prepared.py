@@ -40,13 +40,16 @@ class Prepared:
 
     But f16 lacks the range to keep a key apart from its norm, so there Prepare `rescales` the keys.
     If they are not among the operands, it leaves them in `keys`.
+
+    The backward pass needs beta's gradient even where beta is 0, so it `keeps_beta` apart from T.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, *, keeps_beta: bool = False) -> None:
         dtype = problem.q.dtype
         rows = problem.batch.slots * problem.gate_heads
         self.rescales = problem.normalize and dtype is tr.f16
         self.squares = tr.workspace(dtype, rows, SQUARES, CHUNK, CHUNK)
+        self.betas = tr.workspace(tr.f32, rows, CHUNK) if keeps_beta else None
         self.operands: tr.Tensor | None = None
         self.keys: tr.Tensor | None = None
         if problem.gates.is_per_channel:
