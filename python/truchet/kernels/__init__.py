@@ -9,6 +9,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._attention.backward import attention_backward
     from truchet.kernels._attention.decode import attention_decode
     from truchet.kernels._attention.forward import attention
+    from truchet.kernels._delta_net.backward import delta_net_backward
     from truchet.kernels._delta_net.decode import delta_net_decode
     from truchet.kernels._delta_net.prefill import delta_net
     from truchet.kernels._indexer.backward import indexer_backward
@@ -33,6 +34,7 @@ __all__ = [
     "attention_backward",
     "attention_decode",
     "delta_net",
+    "delta_net_backward",
     "delta_net_decode",
     "gemm",
     "grouped_gemm",

@@ -23,7 +23,7 @@ def _check_graph(use_graph: bool, max_num_seqs: int | None, cu_seqlens: Any) -> 
         )
 
 
-def _get_lower_bound(bound: Any, safe_gate: bool, use_gate_in_kernel: bool) -> Any:
+def get_lower_bound(bound: Any, safe_gate: bool, use_gate_in_kernel: bool) -> Any:
     """That of the activation. Without one, `safe_gate` makes it a promise about `g`."""
     if not safe_gate:
         return bound
@@ -84,7 +84,7 @@ def chunk_gdn2(
         dt_bias: One number for each head and channel of `g`; by default zero.
 
     No result depends on `cu_seqlens_cpu`, `safe_gate`, `disable_recompute` or `chunk_size`.
-    `return_intermediate_states` and `cp_context` must be off. There is no backward pass.
+    `return_intermediate_states` and `cp_context` must be off.
     """
     refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     _check_chunk_size(chunk_size, 64)
@@ -100,7 +100,7 @@ def chunk_gdn2(
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
-        lower_bound=_get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
+        lower_bound=get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
     ).prefill()
 
 
@@ -157,7 +157,7 @@ def chunk_kda(
         activate=use_gate_in_kernel,
         a_log=A_log,
         dt_bias=dt_bias,
-        lower_bound=_get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
+        lower_bound=get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
         beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
     ).prefill()
 

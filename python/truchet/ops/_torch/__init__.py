@@ -31,6 +31,6 @@ _CALLS = (
 def dispatch(op: str, arguments: Arguments, is_custom_op: bool) -> Any:
     """Runs a public op, given all its arguments by name."""
     # Those of truchet.torch run, and fail only if a gradient reaches them.
-    if op in delta_net.CALLS and not is_custom_op:
+    if op in delta_net.WITHOUT_GRADIENT and not is_custom_op:
         refuse_gradients(op, arguments)
     return _CALLS[op](arguments)

@@ -1,4 +1,4 @@
-"""The delta-net ops as custom ops, whose schemas are their signatures. They have no gradient."""
+"""The delta-net ops as custom ops, whose schemas are their signatures."""
 
 import inspect
 from collections.abc import Callable
@@ -11,13 +11,16 @@ from truchet.ops import _delta_net, _delta_net_decode
 from truchet.ops._arguments import Refused
 from truchet.ops._delta_net_call import refuse
 from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
+from truchet.ops._torch.delta_net_backward import differentiate
 from truchet.ops._torch.sharding import Modes
 
-_FUNCTIONS: tuple[Callable[..., tuple[Any, Any]], ...] = (
+_CHUNKED: tuple[Callable[..., tuple[Any, Any]], ...] = (
     _delta_net.chunk_delta_rule,
     _delta_net.chunk_gated_delta_rule,
     _delta_net.chunk_gdn2,
     _delta_net.chunk_kda,
+)
+_RECURRENT: tuple[Callable[..., tuple[Any, Any]], ...] = (
     _delta_net_decode.fused_recurrent_delta_rule,
     _delta_net_decode.fused_recurrent_gated_delta_rule,
     _delta_net_decode.fused_recurrent_gdn2,
@@ -73,6 +76,8 @@ def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], A
     parameters = inspect.signature(function).parameters.values()
     declared = ", ".join(_declare(p) for p in parameters if p.annotation is not Refused)
     op = CustomOp(function.__name__, f"({declared}) -> Tensor[]", run, _allocate, _RULES)
+    if function in _CHUNKED:
+        op.register_gradient_by_arguments(differentiate)
 
     def call(arguments: Arguments) -> tuple[Tensor, Tensor | None]:
         refuse(cp_context=arguments.get("cp_context"))
@@ -82,4 +87,5 @@ def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], A
     return call
 
 
-CALLS = {function.__name__: _define(function) for function in _FUNCTIONS}
+CALLS = {function.__name__: _define(function) for function in _CHUNKED + _RECURRENT}
+WITHOUT_GRADIENT = frozenset(function.__name__ for function in _RECURRENT)
