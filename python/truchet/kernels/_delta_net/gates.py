@@ -44,12 +44,12 @@ class Gates:
         """Whether each channel of a key has a decay of its own."""
         return self.g is not None and len(self.g.shape) == 4
 
-    def get_log2_decay(self, g: tr.Tile, head: tr.Int) -> tr.Tile:
+    def get_log2_decay(self, g: tr.Tile, head: tr.Int, strip: tr.Int = 0) -> tr.Tile:
         """From a head's raw gates, whose last axis is the channels if there are any."""
         g = g.to(tr.f32)
         if self.dt_bias is not None:
             width = g.shape[-1] if self.is_per_channel else 1
-            g += tr.load(self.select_bias(self.dt_bias, head, width)).to(tr.f32)
+            g += tr.load(self.select_bias(self.dt_bias, head, width, strip)).to(tr.f32)
         if self.activate:
             rate = 1.0 if self.a_log is None else tr.exp(tr.load(self.a_log[head]).to(tr.f32))
             if self.lower_bound is None:
