@@ -9,6 +9,7 @@ import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.fused import fuse
 from truchet.kernels._delta_net.gates import Gates
+from truchet.kernels._delta_net.pool import Pool
 from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.prepared import Prepared
 from truchet.kernels._delta_net.problem import Problem
@@ -41,6 +42,8 @@ def delta_net(
     cu: tr.Tensor | None = None,
     a_log: tr.Tensor | None = None,
     dt_bias: tr.Tensor | None = None,
+    indices: tr.Tensor | None = None,
+    chunk_states: tr.Tensor | None = None,
     *,
     normalize: bool = False,
     activate: bool = False,
@@ -49,18 +52,27 @@ def delta_net(
     columns: int = 128,
     stages: int | None = None,
     fused: bool = False,
+    inplace: bool = False,
 ) -> None:
     """For each token, S = exp(g) * S; S += k (w * v - S.T (b * k)).T; o = scale * S.T q
 
-    q and k are [B,T,H,K], v and o [B,T,HV,V], and the states [N,HV,K,V] in f32. The gates' shapes
+    q and k are [B,T,H,K], v and o [B,T,HV,V], and the states [N,HV,K,V]. The gates' shapes
     choose the model, as in `Gates`; H divides their heads, which divide HV. With the offsets `cu`
     the batch is packed, and B is 1. A CTA carries at most so many `columns` of a state, and
     holds `stages` chunks.
+
+    With `indices`, `initial` is a pool, where sequence n has slot `indices[n]`. With `inplace` the
+    final states go back there. `chunk_states`, of [B,chunks,HV,K,V], gets the state with which
+    each chunk starts.
     """
     # The columns of a state are the rows of the scan's MMAs, which have 64 or 128.
     assert columns in (64, 128), "columns must be 64 or 128"
     gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
-    problem = Problem(q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu))
+    pool = Pool(indices, inplace=inplace)
+    assert not pool.has_drafts, "indices must be [N]"
+    problem = Problem(
+        q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu), pool, chunk_states
+    )
     problem.check()
     if fused:
         fuse(problem, columns=min(columns, problem.dv), stages=stages)

@@ -1,10 +1,11 @@
 """The arguments that prefill and decoding share, and how their CTAs divide the states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.gates import Gates
+from truchet.kernels._delta_net.pool import Pool
 
 WIDTH_STEP = 64
 """Tiles have a multiple of so many channels: one swizzled row of 128 bytes."""
@@ -45,6 +46,13 @@ class Problem:
     normalize: bool
     gates: Gates
     batch: Batch
+    pool: Pool = field(default_factory=Pool)
+    chunk_states: tr.Tensor | None = None
+
+    @property
+    def written_states(self) -> tr.Tensor | None:
+        """Where the new states go."""
+        return self.initial if self.pool.inplace else self.final
 
     @property
     def key_channels(self) -> int:
@@ -78,7 +86,8 @@ class Problem:
     def gate_heads(self) -> tr.Int:
         return self.value_heads if self.gates.b is None else self.gates.b.shape[2]
 
-    def check(self) -> None:
+    def check(self, final_states: tr.Int | None = None) -> None:
+        """`final` has so many states, or by default one for each sequence."""
         gates = self.gates
         tr.require_shape(self.q, (None, None, None, None))
         by_token = self.q.shape[:2]
@@ -105,9 +114,12 @@ class Problem:
         tr.require_shape(gates.a_log, (heads,))
         tr.require_shape(gates.dt_bias, (heads * channels if gates.is_per_channel else heads,))
 
-        states = (self.batch.sequences, self.value_heads, channels, self.value_channels)
-        tr.require_shape(self.initial, states)
-        tr.require_shape(self.final, states)
+        sequences = self.batch.sequences
+        state = self.value_heads, channels, self.value_channels
+        self.pool.check(sequences, self.initial, self.final)
+        tr.require_shape(self.initial, (sequences if self.pool.indices is None else None, *state))
+        tr.require_shape(self.final, (sequences if final_states is None else final_states, *state))
+        tr.require_shape(self.chunk_states, (self.q.shape[0], None, *state))
         tr.require(heads % tr.max(self.key_heads, 1) == 0, "the heads must divide")
         tr.require(self.value_heads % tr.max(heads, 1) == 0, "the heads must divide")
 

@@ -6,6 +6,7 @@ import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK, Tokens
 from truchet.kernels._delta_net.prepared import ERASE, QUERY, SQUARES, Prepared, count_operands
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.states import StateStrip
 from truchet.kernels._delta_net.step import advance, load_written, view_prepared
 from truchet.kernels._delta_net.storage import STORAGES
 from truchet.library import find_head
@@ -68,17 +69,14 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         sequence = problem.batch.get(cta.sequence)
         state = storage.get_state()
         part = cta.part * warpgroups + me
-
-        def select(states: tr.Tensor) -> tr.Tensor:
-            return states[cta.sequence, cta.head].T.tiled(storage.rows, dk)[part, 0]
-
-        state[:] = 0 if problem.initial is None else tr.load(select(problem.initial))
+        strip = StateStrip(problem, sequence, cta.head, storage.rows, part)
+        strip.load_initial(state)
         for n in range(tr.cdiv(sequence.length, CHUNK)):
+            strip.store_entry(state, n)
             with chunks.consume() as stage:
                 get_written = partial(receive_written, me)
                 o = advance(problem, storage, state, view_prepared(stage), get_written)
-                tr.copy(o, outputs[me])
+                tr.copy(strip.hide_padding(o), outputs[me])
                 o_tiles = sequence.select(problem.o, cta.head).tiled(CHUNK, storage.rows)
                 tr.copy(outputs[me], o_tiles[n, part])
-        if problem.final is not None:
-            tr.copy(tr.load(state), select(problem.final))
+        strip.store_final(state)
