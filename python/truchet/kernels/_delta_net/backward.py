@@ -7,7 +7,7 @@ which all chunks make their gradients at once.
 from functools import partial
 
 import truchet as tr
-from truchet.kernels._delta_net import backward_by_token
+from truchet.kernels._delta_net import backward_by_channel, backward_by_token
 from truchet.kernels._delta_net.backward_ending import Ending, clear_padding
 from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
 from truchet.kernels._delta_net.backward_scans import Scans
@@ -91,10 +91,9 @@ def delta_net_backward(
     prepared = Prepared(problem, keeps_beta=True)
     scanned = Scanned(problem, gradients)
     ending = Ending(problem, gradients)
-    if gates.is_per_channel:
-        from truchet.kernels._delta_net.backward_by_channel import differentiate
-    else:
-        differentiate = backward_by_token.differentiate
+    differentiate = (
+        backward_by_channel if gates.is_per_channel else backward_by_token
+    ).differentiate
 
     def scan() -> None:
         Scans(problem, gradients, prepared, scanned, columns).run()
