@@ -142,11 +142,17 @@ static LogicalResult addMulticasts(Gate &gate, const Holding &holding) {
 static bool runInOrder(ArrayRef<const Holding *> arriving,
                        ArrayRef<const Holding *> waiting) {
   RoleOp role = arriving.front()->role;
+  // Only the MMAs of one copy of a role are in order.
+  auto isInSameCopy = [&](const Holding *holding) {
+    return role.getCopies() == 1 ||
+           (!holding->copy &&
+            holding->isMirrored == arriving.front()->isMirrored);
+  };
   auto onlyMultiplies = [&](const Holding *holding) {
     return holding->role == role && holding->commits() &&
-           (role.getCopies() == 1 || !holding->copy) &&
-           holding->usesOnly(
-               [](Engine engine) { return engine == Engine::TensorMma; });
+           isInSameCopy(holding) && holding->usesOnly([](Engine engine) {
+             return engine == Engine::TensorMma;
+           });
   };
   return !waiting.empty() && llvm::all_of(arriving, onlyMultiplies) &&
          llvm::all_of(waiting, onlyMultiplies);

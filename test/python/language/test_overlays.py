@@ -276,3 +276,30 @@ def test_a_stage_returns_to_the_mmas_as_their_operand(stages, pair, warps):
     with tr.emulate("sm_100a", strict=True, seed=stages):
         cube(a, b, c)
     np.testing.assert_array_equal(c, 5 * (a.astype(np.float32) @ b.T @ b.T))
+
+
+def test_the_mmas_of_two_copies_wait_for_each_other():
+    @tr.kernel
+    def add_up(a, b, c):
+        a, b, c = a.tiled(128, 64), b.tiled(64, 64), c.tiled(128, 64)
+        inputs = tr.ring(1, copies=2, a=a.tile, b=b.tile)
+        sums = tr.ring(1, copies=2, path=("mma", "mma", "store"), c=SUMS)
+        with tr.role("load", warps=1):
+            for t in range(2):
+                with inputs[t].produce() as stage:
+                    tr.copy(a[t, 0], stage.a)
+                    tr.copy(b[0, 0], stage.b)
+        with tr.role("mma", warps=1, copies=2) as me, inputs[me].consume() as x:
+            with sums[me].produce() as out:
+                tr.mma(x.a, x.b.T, out.c, accumulate=False)
+            with sums[1 - me].consume() as out:
+                tr.mma(x.a, x.b.T, out.c)
+        with tr.role("store"):
+            for t in range(2):
+                with sums[t].consume() as out:
+                    tr.copy(out.c, c[t, 0])
+
+    a, b, c = integers(256, 64), integers(64, 64), np.empty((256, 64), np.float32)
+    with tr.emulate("sm_100a", strict=True):
+        add_up(a, b, c)
+    np.testing.assert_array_equal(c, np.tile((a[:128] + a[128:]).astype(np.float32) @ b.T, (2, 1)))
