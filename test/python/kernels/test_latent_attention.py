@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import truchet as tr
-from attention_reference import BF16, random
+from attention_reference import BF16, assert_attends, random
 from latent_reference import E4M3, Batch, i32, paginate, select, split_tokens
 from truchet import kernels, ops
 from truchet.library import DenseMask, Mask
@@ -131,6 +131,34 @@ def tilt(s, sequence, i, j):
 def comb(s, head, i, j):
     """Both of those, for the reference."""
     return np.where((i + j + head) % 3 != 0, s + (j - i) * 0.01, -np.inf)
+
+
+class Documents(Mask):
+    """Reads a number for each row of the packed queries, and one for each of the keys."""
+
+    def keep(self, sequence, i, j):
+        of_queries, of_keys = sequence.aux_tensors
+        return of_queries[sequence.query_offset + i] == of_keys[sequence.key_offset + j]
+
+
+@pytest.mark.parametrize(
+    ("arch", "is_sparse"), [(ARCHS[0], True), pytest.param(ARCHS[1], False, marks=slow)]
+)
+def test_a_mask_finds_the_rows_of_a_packed_batch(arch, is_sparse):
+    counts, lengths = [2, 1], [30, 40]
+    qv, v = random(3, 4, 128), random(70, 1, 128, seed=1)
+    of_queries, of_keys = i32([0, 1, 3]), i32(np.repeat(range(4), [10, 20, 15, 25]))
+    options = {"mask": Documents(), "aux_tensors": [of_queries, of_keys], "qv": qv}
+    options |= {"cu_seqlens_q": offsets(counts), "cu_seqlens_k": offsets(lengths)}
+    if is_sparse:
+        options["gather_kv_indices"] = i32([np.arange(40)[::-1]] * 3)
+    with emulate(arch):
+        out, lse = ops.flash_attn_varlen_func(None, None, v, return_lse=True, **options)
+        gradients = ops.flash_attn_backward(out, None, None, v, out, lse, **options)
+    for row, document in enumerate(of_queries):
+        seen = v[None, of_keys == document]
+        assert_attends({"out": out[None, None, row]}, qv[None, None, row], seen, seen)
+    np.testing.assert_array_equal(gradients[2].any((1, 2)), np.isin(of_keys, of_queries))
 
 
 OWN_FUNCTIONS = {"mask": Comb(), "score": tilt}

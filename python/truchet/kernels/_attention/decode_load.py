@@ -10,6 +10,7 @@ from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.decode_config import Config
 from truchet.kernels._attention.decode_job import Job, Packing, Queries
 from truchet.kernels._attention.hardware import WARP_LANES
+from truchet.kernels._attention.key_blocks import find_visible_keys
 from truchet.kernels._attention.shares import MOST_COST, Part, share_out
 from truchet.layout import Layout
 from truchet.library import Mask, Sequence
@@ -164,18 +165,8 @@ class Loader:
         sequence = Sequence(
             part.batch, heads, queries, keys, query_offset=query_offset, key_offset=span.start
         )
-        (starts, ends), (full_starts, full_ends) = self.mask.keys(sequence, first_query, last_query)
-
-        def for_all_heads(
-            limit: tr.Int | tr.Tile | None, reduce: Callable[[tr.Tile], tr.Scalar], default: tr.Int
-        ) -> tr.Int:
-            if limit is None:
-                return default
-            return tr.clamp(reduce(limit) if isinstance(limit, tr.Tile) else limit, 0, keys)
-
-        start = for_all_heads(starts, tr.Tile.min, default=0)
-        end = for_all_heads(ends, tr.Tile.max, default=keys)
-        low, high = part.select(start // bn, tr.cdiv(end, bn))
+        visible = find_visible_keys(self.mask, sequence, first_query, last_query)
+        low, high = part.select(visible.start // bn, tr.cdiv(visible.end, bn))
         job = Job(
             ctas=part.ctas,
             first_cta=part.first_cta,
@@ -190,7 +181,7 @@ class Loader:
             keys=keys,
             low=low,
             high=high,
-            full_start=for_all_heads(full_starts, tr.Tile.max, default=0),
-            full_end=for_all_heads(full_ends, tr.Tile.min, default=keys),
+            full_start=visible.full_start,
+            full_end=visible.full_end,
         )
-        return Located(job=job, span=span, first_key=start)
+        return Located(job=job, span=span, first_key=visible.start)

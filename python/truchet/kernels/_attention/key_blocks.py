@@ -1,15 +1,45 @@
-"""Which blocks of keys a job of the forward pass visits, and which of them it must mask."""
+"""Which blocks of keys a job of a forward pass visits, and which of them it must mask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import truchet as tr
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.sparsity import Search
-from truchet.library import Mask
+from truchet.library import Mask, Sequence
 
 ScalarSpan = tuple[tr.Int | None, tr.Int | None]
 """What a mask gives for one head and a range of positions."""
+
+
+class VisibleKeys(NamedTuple):
+    """Some row may see the keys from `start` up to `end`. All rows see the `full` ones."""
+
+    start: tr.Int
+    end: tr.Int
+    full_start: tr.Int
+    full_end: tr.Int
+
+
+def find_visible_keys(mask: Mask, sequence: Sequence, first: tr.Int, last: tr.Int) -> VisibleKeys:
+    """For the queries from `first` to `last` of several heads, one in each lane."""
+    (starts, ends), (full_starts, full_ends) = mask.keys(sequence, first, last)
+    keys = sequence.keys
+
+    def for_all_heads(
+        limit: tr.Int | tr.Tile | None, reduce: Callable[[tr.Tile], tr.Scalar], default: tr.Int
+    ) -> tr.Int:
+        if limit is None:
+            return default
+        return tr.clamp(reduce(limit) if isinstance(limit, tr.Tile) else limit, 0, keys)
+
+    return VisibleKeys(
+        start=for_all_heads(starts, tr.Tile.min, default=0),
+        end=for_all_heads(ends, tr.Tile.max, default=keys),
+        full_start=for_all_heads(full_starts, tr.Tile.max, default=0),
+        full_end=for_all_heads(full_ends, tr.Tile.min, default=keys),
+    )
 
 
 class Run(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Protocol, overload
 
 import truchet as tr
 from truchet.kernels._attention.hardware import WARP_LANES
+from truchet.kernels._attention.key_blocks import find_visible_keys
 from truchet.kernels._attention.mailbox import Mailbox
 from truchet.kernels._attention.shares import MOST_COST, Part, share_out
 from truchet.kernels._latent.problem import BN, Problem
@@ -78,7 +79,14 @@ class Job(Tile):
 
     def describe(self, heads: tr.Int | tr.Tile) -> Sequence:
         """What masks and score functions are told."""
-        return Sequence(self.batch, heads, self.queries, self.keys)
+        return Sequence(
+            self.batch,
+            heads,
+            self.queries,
+            self.keys,
+            query_offset=self.query_offset,
+            key_offset=self.key_start,
+        )
 
     def select_indices(self, problem: Problem) -> tr.Tensor:
         assert problem.indices is not None
@@ -124,24 +132,15 @@ def locate(
     # The lanes ask the mask about all the tile's heads at once.
     heads = job.find_heads(problem, tr.arange(max(problem.pack, WARP_LANES)))
     last_query = tr.min(job.first_query + problem.queries_per_tile, queries) - 1
-    spans = problem.scoring.mask.keys(job.describe(heads), job.first_query, last_query)
-    (starts, ends), (full_starts, full_ends) = spans
-
-    def for_all_heads(
-        limit: tr.Int | tr.Tile | None, reduce: Callable[[tr.Tile], tr.Scalar], default: tr.Int
-    ) -> tr.Int:
-        if limit is None:
-            return default
-        return tr.clamp(reduce(limit) if isinstance(limit, tr.Tile) else limit, 0, keys)
-
-    first_key = for_all_heads(starts, tr.Tile.min, default=0)
+    sequence = job.describe(heads)
+    visible = find_visible_keys(problem.scoring.mask, sequence, job.first_query, last_query)
     return replace(
         job,
-        first_key=first_key,
-        full_start=for_all_heads(full_starts, tr.Tile.max, default=0),
-        full_end=for_all_heads(full_ends, tr.Tile.min, default=keys),
-        low=first_key // BN,
-        high=tr.cdiv(for_all_heads(ends, tr.Tile.max, default=keys), BN),
+        first_key=visible.start,
+        full_start=visible.full_start,
+        full_end=visible.full_end,
+        low=visible.start // BN,
+        high=tr.cdiv(visible.end, BN),
     )
 
 

@@ -159,7 +159,8 @@ class Slots:
             first_key, keys = read_span(offsets.keys, batch, keys)
         queries = shorten(queries, self.selection.query_lengths, batch)
         keys = shorten(keys, self.selection.lengths, batch)
-        return Place(Sequence(batch, 0, queries, keys), group.row - first_query, first_key)
+        sequence = Sequence(batch, 0, queries, keys, query_offset=first_query, key_offset=first_key)
+        return Place(sequence, group.row - first_query, first_key)
 
     def fill(self, group: Group, place: Place) -> None:
         """Writes a group's rows, and which of its blocks have any."""
