@@ -45,8 +45,9 @@ def _suits_decoding(call: Call) -> bool:
     sequences = call.sequences
     if sequences.cu_k is not None or call.weighing.seed is not None:
         return False
-    # In a packed batch, the choice of a tile would depend on a sequence's neighbours.
-    if sequences.cu_q is not None and call.splits == 1:
+    # Where sequences differ in their queries, the choice would depend on one's neighbours.
+    is_ragged = sequences.cu_q is not None or sequences.query_lengths is not None
+    if is_ragged and call.splits == 1:
         return False
     queries = _count_queries(call)
     if sequences.cu_q is not None and call.longest_queries is not None:

@@ -171,6 +171,14 @@ def test_the_op_serves_a_mixed_batch_in_one_launch_and_each_sequence_as_if_alone
     assert serve(batch, [with_gaps[:, 0], with_gaps[:, 1]])[0].tobytes() == out.tobytes()
 
 
+def test_with_one_split_the_padding_of_the_queries_changes_no_bit():
+    q, k = random(2, 100, 2, 64), random(2, 500, 1, 64, seed=1)
+    used = i32([3, 100])
+    together = ops.flash_attn_func(q, k, k, seqused_q=used, num_splits=1)
+    alone = ops.flash_attn_func(q[:1, :3], k[:1], k[:1], seqused_q=used[:1], num_splits=1)
+    assert alone.tobytes() == together[:1, :3].tobytes()
+
+
 def describe(page, queries, keys):
     table = np.arange(2 * 384 // page, dtype=np.int32).reshape(2, -1)
     total = sum(queries)
