@@ -6,7 +6,7 @@ import pytest
 import torch
 import truchet as tr
 from attention_oracle import Case, check_case
-from attention_reference import BF16, random
+from attention_reference import BF16, assert_attends, random
 from truchet import kernels
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -68,6 +68,15 @@ def test_a_descale_of_zero_weighs_keys_equally():
     q, k, v = random(1, 64, 1, 32), random(1, 257, 1, 32), random(1, 257, 1, 32, dtype=E4M3)
     o = attend_in_e4m3(q, k, v, scale=1.0, k_descale=0)
     np.testing.assert_allclose(o[0, 0], v[0].astype(np.float64).mean(0), atol=1e-3)
+
+
+@pytest.mark.parametrize(("arch", "d"), [("sm_90a", 64), slow("sm_100a", 128)])
+def test_values_and_the_result_have_types_of_their_own(arch, d):
+    q, k, v = (random(1, 140, 1, d, seed=seed) for seed in range(3))
+    o = np.empty(q.shape, np.float32)
+    with tr.emulate(arch, strict=True):
+        kernels.attention(q, k, v.astype(np.float16), o, None, d**-0.5)
+    assert_attends({"out": o.astype(BF16)}, q, k, v)
 
 
 @pytest.mark.parametrize(

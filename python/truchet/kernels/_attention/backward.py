@@ -93,6 +93,7 @@ def attention_backward(
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
     assert dout.dtype == dk.dtype == dv.dtype == q.dtype, "dout, dk and dv need the type of q"
     assert q.dtype.bits == k.dtype.bits == 16, "the backward pass needs q and k in f16 or bf16"
+    assert v.dtype == k.dtype, f"v is {v.dtype}, but k is {k.dtype}"
     assert (sinks is None) == (dsinks is None), "the backward pass needs both sinks and dsinks"
     assert dsinks is None or dsinks.dtype == tr.f32, "dsinks must be f32"
     offsets = pair_offsets(cu_q, cu_k)

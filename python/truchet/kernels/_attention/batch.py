@@ -36,8 +36,9 @@ def check_head_dim(x: tr.Tensor, name: str) -> None:
 def check_types(q: tr.Tensor, k: tr.Tensor, v: tr.Tensor, o: tr.Tensor) -> None:
     assert q.dtype in (tr.f16, tr.bf16, tr.e4m3), f"q is {q.dtype}, not f16, bf16 or e4m3"
     assert k.dtype in (q.dtype, tr.e4m3), f"k is {k.dtype}, but must be e4m3 or of q's type"
-    assert v.dtype == k.dtype, f"v is {v.dtype}, but k is {k.dtype}"
-    assert o.dtype.is_float and o.dtype.bits >= 16, f"o is {o.dtype}, not f16, bf16 or f32"
+    like_k = (tr.e4m3,) if k.dtype == tr.e4m3 else (tr.f16, tr.bf16)
+    assert v.dtype in like_k, f"v is {v.dtype}, but k is {k.dtype}"
+    assert o.dtype.is_float, f"o is {o.dtype}, which is no floating-point type"
 
 
 def check_heads(

@@ -9,7 +9,7 @@ from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.exp2 import MORE_POLYNOMIAL_GROUPS, POLYNOMIAL_GROUPS
 from truchet.kernels._attention.hardware import (
-    OPERAND_BYTES,
+    F32_BYTES,
     SWIZZLE_BYTES,
     SWIZZLE_COLUMNS,
     TMEM_ROWS,
@@ -28,7 +28,6 @@ PAIR_COLUMNS = 64
 """Half of a multiple of so many is a row of V that TMA and the MMAs read well."""
 SMALL_BUFFER_BYTES = 2048
 """The shared memory that is left for the rows' scales, the barriers and the tickets."""
-OUT_BUFFER_BYTES = ROWS * SWIZZLE_COLUMNS * OPERAND_BYTES
 DOUBLE_BUFFERED = 4
 """The stages with which both K and V have two."""
 MOST_STAGES = 8
@@ -60,15 +59,16 @@ class Shapes:
     d: int
     dv: int
     qk_dtype: tr.DType
+    pv_dtype: tr.DType
+    o_dtype: tr.DType
     is_converted: bool
     """Whether K and V arrive in e4m3, and are multiplied in 16 bits."""
     ctas: int
     """Two if a pair of CTAs shares each MMA, and each holds half of a block of K or V."""
 
     @property
-    def pv_dtype(self) -> tr.DType:
-        """One instruction widens e4m3 to f16, but none to bf16."""
-        return tr.f16 if self.is_converted else self.qk_dtype
+    def out_buffer_bytes(self) -> int:
+        return count_bytes(self.o_dtype, ROWS * SWIZZLE_COLUMNS)
 
     @property
     def depth(self) -> int:
@@ -104,7 +104,7 @@ class Shapes:
     def has_room(self, tiles: int, stages: int) -> bool:
         return (
             S_BUFFERS * BN + tiles * self.width <= TMEM_COLUMNS
-            and self.count_spare_bytes(tiles, stages) >= OUT_BUFFER_BYTES
+            and self.count_spare_bytes(tiles, stages) >= self.out_buffer_bytes
         )
 
     def _fill_swizzle(self, columns: int) -> int:
@@ -134,12 +134,13 @@ class Config(BaseConfig[Registers]):
     @property
     def out_buffers(self) -> int:
         spare = self.shapes.count_spare_bytes(self.tiles, self.stages)
-        return 2 if spare >= 2 * OUT_BUFFER_BYTES else 1
+        return 2 if spare >= 2 * self.shapes.out_buffer_bytes else 1
 
     @property
     def holds_output(self) -> bool:
-        """Whether the role that corrects has registers for a whole row of O, in 16 bits."""
-        return self.registers.correct >= self.shapes.width // 2 + WORKING_REGISTERS
+        """Whether the role that corrects has registers for a whole row of O, once rounded."""
+        row_registers = count_bytes(self.shapes.o_dtype, self.shapes.width) // F32_BYTES
+        return self.registers.correct >= row_registers + WORKING_REGISTERS
 
     def find_rank(self) -> tr.Int:
         """This CTA's place in its pair."""
@@ -175,9 +176,19 @@ def choose_config(batch: Batch, knobs: Knobs) -> Config:
     assert knobs.ctas in (0, 1, 2), f"ctas is {knobs.ctas}, but must be 1 or 2"
     d, dv = int(batch.q.shape[-1]), int(batch.v.shape[-1])
     is_converted = batch.k.dtype != batch.q.dtype
+    # One instruction widens e4m3 to f16, but none to bf16.
+    pv_dtype = tr.f16 if is_converted else batch.v.dtype
+    alone = Shapes(
+        d=d,
+        dv=dv,
+        qk_dtype=batch.q.dtype,
+        pv_dtype=pv_dtype,
+        o_dtype=batch.o.dtype,
+        is_converted=is_converted,
+        ctas=1,
+    )
 
     # A pair's hand-overs take longer. It pays where a lone CTA has no room for two tiles.
-    alone = Shapes(d=d, dv=dv, qk_dtype=batch.q.dtype, is_converted=is_converted, ctas=1)
     shapes = replace(alone, ctas=knobs.ctas or (1 if alone.has_room(2, DOUBLE_BUFFERED) else 2))
     tiles = knobs.bm // ROWS or (2 if shapes.has_room(2, DOUBLE_BUFFERED) else 1)
     fitting = [n for n in range(2, MOST_STAGES + 1) if shapes.has_room(tiles, n)]

@@ -84,6 +84,7 @@ def attention_decode(
     )
     descales = Descales(q=q_descale, k=k_descale, v=v_descale)
     check_heads(q, k, v, o, lse, rank=4 if cu_q is None else 3)
+    assert v.dtype == k.dtype, f"v is {v.dtype}, but k is {k.dtype}"
     queries.check()
     cache.check_for_reading(queries.sequences)
     descales.check(queries.sequences, k.shape[2])

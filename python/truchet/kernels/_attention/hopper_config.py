@@ -87,7 +87,7 @@ class Operands:
     def of(batch: Batch) -> "Operands":
         q, k, v = batch.q, batch.k, batch.v
         # One instruction widens two e4m3 to f16, and three more are needed for bf16.
-        pv = tr.f16 if v.dtype != q.dtype else v.dtype
+        pv = tr.f16 if k.dtype != q.dtype else v.dtype
         return Operands(qk=q.dtype, pv=pv, d=pad_width(k), dv=pad_width(v))
 
 
