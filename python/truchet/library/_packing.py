@@ -17,7 +17,7 @@ def read_span(offsets: tr.Tensor, batch: tr.Int, total: tr.Int) -> tuple[tr.Scal
     return start, tr.max(end - start, 0)
 
 
-def find_sequence(offsets: tr.Tensor, slot: tr.Int, rows: int) -> tr.Int:
+def find_sequence(offsets: tr.Tensor, slot: tr.Int, rows: tr.Int) -> tr.Int:
     """Which sequence has this slot, where a slot is room for one tile of so many rows.
 
     Sequence b has the slots from `offsets[b] // rows + b`, of which at most one stays empty. So

@@ -25,6 +25,22 @@ class Tokens:
             return x[self.number, :, head]
         return x[0, self.start : self.start + self.length, head]
 
+    # A `Segment` answers these otherwise.
+    def get_index(self) -> tr.Int:
+        """Its place in the batch that gave it."""
+        return self.number
+
+    def count_skipped(self) -> tr.Int:
+        """The sequence's chunks that come before these tokens."""
+        return 0
+
+    def is_first(self) -> tr.Scalar | bool:
+        """Whether the sequence starts with these tokens."""
+        return True
+
+    def is_last(self) -> tr.Scalar | bool:
+        return True
+
 
 class Batch:
     """Every chunk has a slot. A packed batch has up to one more for each sequence."""

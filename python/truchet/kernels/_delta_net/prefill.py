@@ -5,6 +5,9 @@ second carries each head's state through its chunks. So even one sequence of few
 for most of the work.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.fused import fuse
@@ -14,6 +17,7 @@ from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.prepared import Prepared
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.scan import scan
+from truchet.kernels._delta_net.split import Split
 from truchet.kernels._targets import TARGETS
 
 EXAMPLE = {
@@ -44,6 +48,7 @@ def delta_net(
     dt_bias: tr.Tensor | None = None,
     indices: tr.Tensor | None = None,
     chunk_states: tr.Tensor | None = None,
+    segment_chunks: int | None = None,
     *,
     normalize: bool = False,
     activate: bool = False,
@@ -64,6 +69,9 @@ def delta_net(
     With `indices`, `initial` is a pool, where sequence n has slot `indices[n]`. With `inplace` the
     final states go back there. `chunk_states`, of [B,chunks,HV,K,V], gets the state with which
     each chunk starts.
+
+    With `segment_chunks`, each sequence is cut into segments of at most so many chunks, which are
+    scanned side by side.
     """
     # The columns of a state are the rows of the scan's MMAs, which have 64 or 128.
     assert columns in (64, 128), "columns must be 64 or 128"
@@ -81,7 +89,11 @@ def delta_net(
     if stages is None:
         # Of 227 KiB of shared memory, a stage takes up to 97 with a decay by channel, or else 65.
         stages = 2 if gates.is_per_channel else 3
+    launches: list[Callable[[], None]] = [partial(prepare, problem, prepared)]
+    if segment_chunks is not None:
+        split = Split(problem, prepared, segment_chunks)
+        problem = split.find_entries()
+        launches += split.launches
     tr.launches(
-        lambda: prepare(problem, prepared),
-        lambda: scan(problem, prepared, columns=min(columns, problem.dv), stages=stages),
+        *launches, partial(scan, problem, prepared, columns=min(columns, problem.dv), stages=stages)
     )

@@ -48,6 +48,8 @@ class Problem:
     batch: Batch
     pool: Pool = field(default_factory=Pool)
     chunk_states: tr.Tensor | None = None
+    entries: tr.Tensor | None = None
+    """In a split scan, `batch` has the segments, and these are the states that they start from."""
 
     @property
     def written_states(self) -> tr.Tensor | None:

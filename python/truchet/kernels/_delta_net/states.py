@@ -25,10 +25,13 @@ class StateStrip:
         self._first_chunk: tr.Int = 0
         if problem.chunk_states is not None:
             self._first_chunk = count_chunks_before(problem.batch, sequence.number)
+            self._first_chunk += sequence.count_skipped()
 
     def load_initial(self, state: Accumulators) -> None:
-        initial = self._problem.initial
-        state[:] = 0 if initial is None else tr.load(self._select(initial[self._start])).to(tr.f32)
+        states, slot = self._problem.initial, self._start
+        if self._problem.entries is not None:
+            states, slot = self._problem.entries, self._sequence.get_index()
+        state[:] = 0 if states is None else tr.load(self._select(states[slot])).to(tr.f32)
 
     def store_entry(self, state: Accumulators, n: tr.Int) -> None:
         """Keeps the state with which chunk `n` starts, if the caller wants it."""
@@ -40,7 +43,7 @@ class StateStrip:
 
     def store_final(self, state: Accumulators) -> None:
         states, sequence = self._problem.written_states, self._sequence
-        if states is not None:
+        if states is not None and sequence.is_last():
             slot = self._problem.pool.find_end(self._start, sequence.number, sequence.length)
             tr.copy(self.hide_padding(tr.load(state).to(states.dtype)), self._select(states[slot]))
 

@@ -1,0 +1,102 @@
+"""The launch that takes a state, or its gradient, through the maps of a sequence's segments.
+
+It is the only serial part of a split scan, with one product for each segment. As in the scan, the
+state is transposed.
+"""
+
+from collections.abc import Callable
+
+import truchet as tr
+from truchet.kernels._delta_net.batch import Tokens
+from truchet.kernels._delta_net.maps import TERM_DTYPE, TERMS, Maps
+from truchet.kernels._delta_net.prepared import split_rounding
+from truchet.kernels._delta_net.problem import Problem, StatePart
+
+STRIP = 64
+"""The columns of the state that a CTA has, and those of a map that a stage has."""
+HELD_ROWS = 640
+"""So many rows of a strip's terms fit in shared memory beside the state's."""
+
+
+class Chain:
+    """A CTA has one of so many `parts` of the state of one sequence and value head."""
+
+    def __init__(self, problem: Problem, maps: Maps, parts: int, *, is_reverse: bool) -> None:
+        self.problem = problem
+        self.maps = maps
+        self.is_reverse = is_reverse
+        cta = tr.grid(maps.segments.whole.sequences * problem.value_heads * parts)
+        state, part = divmod(cta, parts)
+        sequence, head = divmod(state, problem.value_heads)
+        self.cta = StatePart(sequence=sequence, head=head, part=part)
+        strips = tr.ring(
+            HELD_ROWS // problem.dk, terms=tr.tile(TERM_DTYPE, TERMS, problem.dk, STRIP)
+        )
+        held = tr.shared(tr.tile(TERM_DTYPE, TERMS, STRIP, problem.dk))
+        self.strips = strips
+        self.held = held
+
+    def find_starts(self, start: Callable[[Tokens, tr.Accumulator], None], out: tr.Tensor) -> None:
+        """Stores in `out` the state with which each segment starts. `start` sets the first."""
+        self._declare_loads(spared=1)
+        with tr.role("chain", warps=4):
+            sequence, first, count = self._locate()
+            state = tr.accumulator(tr.f32, (STRIP, self.problem.dk))
+            start(sequence, state)
+            for n in range(count):
+                tr.copy(state, self.select(out[self._find_index(first, count, n)]))
+                if n < count - 1:
+                    self._apply(state)
+
+    def compose(self, out: tr.Tensor) -> None:
+        """Stores in `out` the map of each whole sequence: its sum, and then its transition.
+
+        That is what becomes of zeros, and of the identity, to which no sum is added.
+        """
+        self._declare_loads(spared=0)
+        with tr.role("chain", warps=4):
+            _, _, count = self._locate()
+            state = tr.accumulator(tr.f32, (STRIP, self.problem.dk))
+            i, j = tr.coords(state)
+            state[:] = (self.cta.part * STRIP + i - self.problem.dv == j).to(tr.f32)
+            for _ in range(count):
+                self._apply(state)
+            tr.copy(state, self.select(out[self.cta.sequence]))
+
+    def select(self, heads: tr.Tensor) -> tr.Tensor:
+        """This CTA's part of one of the heads' states."""
+        return heads[self.cta.head].T.tiled(STRIP, self.problem.dk)[self.cta.part, 0]
+
+    def _locate(self) -> tuple[Tokens, tr.Int, tr.Int]:
+        """The sequence, the index of its first segment, and how many it has."""
+        sequence = self.maps.segments.whole.get(self.cta.sequence)
+        return sequence, *self.maps.segments.locate(sequence)
+
+    def _find_index(self, first: tr.Int, count: tr.Int, n: tr.Int) -> tr.Int:
+        """Of the segment that the flow reaches after `n` others."""
+        return first + (count - 1 - n if self.is_reverse else n)
+
+    def _declare_loads(self, *, spared: int) -> None:
+        """Of all the sequence's maps, but for so many at the end."""
+        dk = self.problem.dk
+        with tr.role("load", warps=1):
+            _, first, count = self._locate()
+            for n in range(count - spared):
+                place = self._find_index(first, count, n), self.cta.head
+                self.strips.send(self.maps.sums[place].tiled(TERMS, dk, STRIP)[0, 0, self.cta.part])
+                transition = self.maps.transitions[place].tiled(TERMS, dk, STRIP)
+                for strip in range(dk // STRIP):
+                    self.strips.send(transition[0, 0, strip])
+            tr.launch_dependents()
+
+    def _apply(self, state: tr.Accumulator) -> None:
+        """Applies the next map. The product of two remainders is too small to count."""
+        for term, rounded in enumerate(split_rounding(state[:], TERM_DTYPE)):
+            tr.copy(rounded, self.held[term])
+        with self.strips.consume() as stage:
+            state[:] = tr.load(stage.terms[0].T).to(tr.f32) + tr.load(stage.terms[1].T).to(tr.f32)
+        for strip in range(self.problem.dk // STRIP):
+            with self.strips.consume() as stage:
+                for own, other in (1, 0), (0, 1), (0, 0):
+                    held = self.held[own].tiled(STRIP, STRIP)[0, strip]
+                    tr.mma(held, stage.terms[other].T, state)

@@ -1,0 +1,237 @@
+"""The launch that finds each segment's map, for the state or for its gradient.
+
+It walks a segment against the flow, from the end where the result is wanted. X is the transition
+from there to the chunk at hand, and starts as the identity. With the names of `step`:
+
+    the state, from the last chunk          its gradient, from the first chunk
+    C = X K.T T                             U = -X E.T T.T
+    Z += C (W * V)                          Y += (X Q.T + U M.T) dO
+    X = X * decay - C E                     X = X * decay + U K
+
+That is one scan, where carrying the identity and a state of zeros with the flow would be two. And
+once X is zero, no chunk beyond can add anything, so the walk ends.
+"""
+
+import truchet as tr
+from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.maps import TERM_DTYPE, Maps
+from truchet.kernels._delta_net.prepared import (
+    ERASE,
+    INVERSE,
+    INVERSE_REMAINDER,
+    QUERY,
+    SCORES,
+    STATE,
+    WRITE,
+    WRITE_REMAINDER,
+    Prepared,
+    split_rounding,
+)
+from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.segments import Segment
+from truchet.library import find_head
+
+MOST_STAGES = 3
+SPARE_BYTES = 4096
+"""Of shared memory, for barriers, alignment and the stages' factors."""
+PERIOD = 4
+"""X is tested for zero once in so many chunks."""
+LEAD = 2
+"""A test decides on the loads so many chunks later, so that they need not wait for it."""
+
+
+class Summarize:
+    """A CTA has a block of one segment's and value head's sum, and the same rows of its transition.
+
+    With `of_gradient`, `problem.o` is dO. Unless `includes_ends`, the segment in which the flow
+    ends gets no map, since none would start from its result.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        prepared: Prepared,
+        maps: Maps,
+        *,
+        of_gradient: bool,
+        includes_ends: bool = False,
+    ) -> None:
+        self.problem = problem
+        self.prepared = prepared
+        self.maps = maps
+        self.of_gradient = of_gradient
+        self.includes_ends = includes_ends
+        self.dtype = dtype = problem.q.dtype
+        dk = problem.dk
+        self.rows = 128 if dk == 128 else 64
+        self.columns = 128 if dk <= 128 and problem.dv % 128 == 0 else 64
+
+        bands, parts = dk // self.rows, problem.dv // self.columns
+        cta = tr.grid(maps.segments.sequences * problem.value_heads * bands * parts)
+        state, block = divmod(cta, bands * parts)
+        self.band, self.part = divmod(block, parts)
+        self.index, self.head = divmod(state, problem.value_heads)
+
+        # What a stage holds, in its order. With a scalar decay, k stands for ERASE and WRITE.
+        self.operands = [ERASE, WRITE, WRITE_REMAINDER] if problem.gates.is_per_channel else [ERASE]
+        self.squares = [INVERSE, INVERSE_REMAINDER]
+        self.values = [x for x in (problem.v, problem.gates.w) if x is not None]
+        if of_gradient:
+            self.operands.append(QUERY)
+            self.squares.append(SCORES)
+            self.values = [problem.o]
+        width = (
+            len(self.operands) * dk + len(self.squares) * CHUNK + len(self.values) * self.columns
+        )
+        room = (tr.target().shared_bytes - SPARE_BYTES) * 8 // dtype.bits
+        chunks = tr.ring(
+            min(room // (CHUNK * width), MOST_STAGES),
+            operands=tr.tile(dtype, len(self.operands), CHUNK, dk),
+            squares=tr.tile(dtype, len(self.squares), CHUNK, CHUNK),
+            values=tr.tile(dtype, len(self.values), CHUNK, self.columns),
+            factors=tr.tile(tr.f32, prepared.factors.shape[1:]),
+            **({} if prepared.betas is None else {"beta": tr.tile(tr.f32, CHUNK)}),
+        )
+        verdicts = tr.ring(1, remembers=tr.tile(tr.i32, 1))
+        self.chunks = chunks
+        self.verdicts = verdicts
+
+    def run(self) -> None:
+        with tr.role("load", warps=1):
+            segment = self.maps.segments.get(self.index)
+            count = end = self._count_chunks(segment)
+            n: tr.Int = 0
+            while n < end:
+                self._load(segment, n if self.of_gradient else count - 1 - n)
+                n += 1
+                if n % PERIOD == 0 and n < end and self.verdicts.receive().item() == 0:
+                    end = n
+            tr.launch_dependents()
+
+        with tr.role("summarize", warps=self.rows // 16):
+            segment = self.maps.segments.get(self.index)
+            if self._is_wanted(segment):
+                self._summarize(self._count_chunks(segment))
+
+    def _is_wanted(self, segment: Segment) -> tr.Scalar | bool:
+        onward = segment.before if self.of_gradient else segment.after
+        return onward >= 0 if self.includes_ends else onward > 0
+
+    def _count_chunks(self, segment: Segment) -> tr.Int:
+        return tr.where(self._is_wanted(segment), tr.cdiv(segment.length, CHUNK), 0)
+
+    def _load(self, segment: Segment, n: tr.Int) -> None:
+        """Fills the next stage with chunk `n`."""
+        problem, prepared = self.problem, self.prepared
+        gate_head = find_head(self.head, problem.value_heads, problem.gate_heads)
+        key_head = find_head(self.head, problem.value_heads, problem.key_heads)
+        row = (segment.first_slot + n) * problem.gate_heads + gate_head
+
+        def select_operand(operand: int) -> tr.Tensor:
+            if prepared.operands is not None:
+                return prepared.operands[row, operand]
+            if operand == ERASE and prepared.keys is not None:
+                return prepared.keys[row]
+            x = problem.k if operand == ERASE else problem.q
+            return segment.select(x, key_head).tiled(CHUNK, problem.dk)[n, 0]
+
+        with self.chunks.produce() as stage:
+            for place, operand in enumerate(self.operands):
+                tr.copy(select_operand(operand), stage.operands[place])
+            for place, square in enumerate(self.squares):
+                tr.copy(prepared.squares[row, square], stage.squares[place])
+            for place, x in enumerate(self.values):
+                tiles = segment.select(x, self.head).tiled(CHUNK, self.columns)
+                tr.copy(tiles[n, self.part], stage.values[place])
+            tr.copy(prepared.factors[row], stage.factors)
+            if prepared.betas is not None:
+                tr.copy(prepared.betas[row], stage.beta)
+
+    def _summarize(self, end: tr.Int) -> None:
+        problem = self.problem
+        transition = tr.accumulator(tr.f32, (self.rows, problem.dk))
+        total = tr.accumulator(tr.f32, (self.rows, self.columns))
+        i, j = tr.coords(transition)
+        is_diagonal = (self.band * self.rows + i == j) & (j < problem.key_channels)
+        transition[:] = is_diagonal.to(tr.f32)
+        step = self._add_reads if self.of_gradient else self._add_writes
+
+        n: tr.Int = 0
+        while n < end:
+            if (n + LEAD) % PERIOD == 0 and n + LEAD < end:
+                remembers = (transition.to(self.dtype) != 0).any()
+                self.verdicts.send(tr.full((1,), remembers.to(tr.i32)))
+                end = tr.where(remembers, end, n + LEAD)
+            with self.chunks.consume() as stage:
+                step(stage, transition, total)
+            n += 1
+
+        self._store(total, self.maps.sums, self.part)
+        if self.part == 0:
+            self._store(transition, self.maps.transitions, 0)
+
+    def _add_writes(self, stage: tr.Stage, x: tr.Accumulator, total: tr.Accumulator) -> None:
+        """Adds what a chunk's values leave in the state at the segment's end."""
+        held = x.to(self.dtype)
+        keys, *remainders = self._get_write_keys(stage)
+        kept = tr.mma(held, keys.T)
+        for remainder in remainders:
+            tr.mma(held, remainder.T, kept)
+        self._decay_transition(stage, x)
+        written = stage.values[0]
+        if len(self.values) > 1:
+            written[:] = tr.load(written) * tr.load(stage.values[1])
+
+        weights = self._apply_beta(stage, self._solve(stage, self._decay(stage, kept, WRITE)))
+        erased = -self._decay(stage, weights, ERASE)
+        tr.mma(erased.to(self.dtype), self._get_operand(stage, ERASE), x)
+        tr.mma(weights.to(self.dtype), written, total)
+
+    def _add_reads(self, stage: tr.Stage, x: tr.Accumulator, total: tr.Accumulator) -> None:
+        """Adds what a chunk's outputs give to the gradient at the segment's start."""
+        held = x.to(self.dtype)
+        erased = tr.mma(held, self._get_operand(stage, ERASE).T)
+        o = tr.mma(held, self._get_operand(stage, QUERY).T)
+        self._decay_transition(stage, x)
+
+        u = self._solve(stage, -self._apply_beta(stage, self._decay(stage, erased, ERASE)))
+        if not self.problem.gates.is_per_channel:
+            o[:] = self._decay(stage, o, QUERY)
+        tr.mma(u.to(self.dtype), self._get_square(stage, SCORES).T, o)
+        decayed_u = self._decay(stage, u, WRITE).to(self.dtype)
+        for keys in self._get_write_keys(stage):
+            tr.mma(decayed_u, keys, x)
+        tr.mma(o.to(self.dtype), stage.values[0], total)
+
+    def _solve(self, stage: tr.Stage, x: tr.Tile) -> tr.Tile:
+        """The product of `x` and both terms of T, or for the gradient of T.T."""
+        held = x.to(self.dtype)
+        terms = [self._get_square(stage, term) for term in (INVERSE, INVERSE_REMAINDER)]
+        inverse, remainder = [term.T for term in terms] if self.of_gradient else terms
+        return tr.mma(held, remainder, tr.mma(held, inverse))[:]
+
+    def _decay_transition(self, stage: tr.Stage, x: tr.Accumulator) -> None:
+        is_per_channel = self.problem.gates.is_per_channel
+        x[:] *= tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
+
+    def _decay(self, stage: tr.Stage, x: tr.Tile, factor: int) -> tr.Tile:
+        """A decay by channel is in the operands already."""
+        return x if self.problem.gates.is_per_channel else x * tr.load(stage.factors[factor])
+
+    def _apply_beta(self, stage: tr.Stage, x: tr.Tile) -> tr.Tile:
+        """Unless it is in T already."""
+        return x if self.prepared.betas is None else x * tr.load(stage.beta)
+
+    def _get_operand(self, stage: tr.Stage, operand: int) -> tr.Tensor:
+        return stage.operands[self.operands.index(operand)]
+
+    def _get_write_keys(self, stage: tr.Stage) -> list[tr.Tensor]:
+        terms = (WRITE, WRITE_REMAINDER) if self.problem.gates.is_per_channel else (ERASE,)
+        return [self._get_operand(stage, term) for term in terms]
+
+    def _get_square(self, stage: tr.Stage, square: int) -> tr.Tensor:
+        return stage.squares[self.squares.index(square)]
+
+    def _store(self, x: tr.Tile, target: tr.Tensor, part: tr.Int) -> None:
+        for term, rounded in enumerate(split_rounding(x, TERM_DTYPE)):
+            target[self.index, self.head, term].tiled(*x.shape)[self.band, part] = rounded
