@@ -76,10 +76,16 @@ static Coordinate getWarpgroupStep(const TileLayout &layout) {
                                     layout.getNumThreads());
 }
 
+/// Whether neighbouring threads share a row, so that an instruction takes only
+/// half of a warp's lanes.
+static bool takesHalfLanes(const TileLayout &layout) {
+  return layout.getThreadCoordinate(1)[0] == 0;
+}
+
 static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
                                         int64_t packed, int64_t words) {
   // What a thread gets from the instruction's shape, before it repeats.
-  bool halfLanes = layout.getShape()[0] < tensorLanes;
+  bool halfLanes = takesHalfLanes(layout);
   AxisLeaves unit = {{packed, 1, 1}};
   if (halfLanes)
     unit = {{std::max<int64_t>(packed, 2), 1, 1}, {2, 8, 0}};
@@ -91,9 +97,16 @@ static SmallVector<Piece> cutIntoPieces(const TileLayout &layout,
   int64_t groups = layout.getNumThreads() / threadsPerWarpgroup;
   int64_t block = step[1] != 0 ? step[1] : shape[1];
 
-  SmallVector<Piece> pieces;
+  SmallVector<int64_t> firstRows;
   for (int64_t row = 0; row < shape[0];
-       row += std::max(groups * step[0], tensorLanes))
+       row += std::max(groups * step[0], tensorLanes)) {
+    firstRows.push_back(row);
+    if (halfLanes && shape[0] >= tensorLanes)
+      firstRows.push_back(row + threadsPerWarp / 2);
+  }
+
+  SmallVector<Piece> pieces;
+  for (int64_t row : firstRows)
     for (int64_t column = 0; column < shape[1];) {
       AxisLeaves leaves = unit;
       int64_t repeats = llvm::bit_floor<uint64_t>(
@@ -135,7 +148,7 @@ static LogicalResult lowerAccess(Operation *op, Value tile, Value memory) {
   int64_t packed = type.getElementsIn(tensorColumnBytes);
   using Shape = NVVM::Tcgen05LdStShape;
   Shape shape = Shape::SHAPE_32X32B;
-  if (type.getShape()[0] < tensorLanes)
+  if (takesHalfLanes(*layout))
     shape = packed == 1 ? Shape::SHAPE_16X256B : Shape::SHAPE_16X128B;
   bool loads = isa<LoadOp>(op);
   SmallVector<Value> elements(layout->getNumValues());

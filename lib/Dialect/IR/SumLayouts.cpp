@@ -106,6 +106,40 @@ static TileLayout moveWarpgroups(const TileLayout &layout, unsigned axis,
   return {shape, threads, values};
 }
 
+static bool states(Operation *op, const TileLayout &layout) {
+  auto statement = dyn_cast_or_null<WithLayoutOp>(op);
+  return statement && getTileLayout(statement.getType().cloneWithEncoding(
+                          statement.getLayout())) == layout;
+}
+
+/// Whether the kernel states `layout` for the tile that is loaded or stored.
+/// During inference, a conversion that may prove needless precedes each use.
+static bool isStated(Value tile, const TileLayout &layout) {
+  if (auto link = tile.getDefiningOp<ConvertLayoutOp>())
+    return states(link.getSource().getDefiningOp(), layout);
+  return llvm::any_of(tile.getUsers(), [&](Operation *link) {
+    return isa<ConvertLayoutOp>(link) &&
+           llvm::any_of(link->getUsers(),
+                        [&](Operation *op) { return states(op, layout); });
+  });
+}
+
+/// The layout of the instructions that take 16 lanes at a time, for a view of
+/// all 128. As in the sums of mma.sync, four threads share a row.
+static std::optional<TileLayout> getFragmentLayout(ViewType type,
+                                                   int64_t groups) {
+  int64_t run = std::max<int64_t>(type.getElementsIn(tensorColumnBytes), 2);
+  int64_t unit = 4 * run, columns = type.getShape()[1] / groups;
+  if (type.getShape()[0] != tensorLanes || columns % unit != 0)
+    return std::nullopt;
+  AxisLeaves threads = {{4, run, 1},
+                        {8, 1, 0},
+                        {warpsPerWarpgroup, threadsPerWarp, 0},
+                        {groups, columns, 1}};
+  AxisLeaves values = {{run, 1, 1}, {4, 8, 0}, {columns / unit, unit, 1}};
+  return TileLayout(type.getShape(), threads, values);
+}
+
 void truchet::constrainTensorMemoryTile(LayoutConstraints &constraints,
                                         Value tile, ViewType type) {
   auto role = tile.getParentRegion()->getParentOfType<RoleOp>();
@@ -113,6 +147,9 @@ void truchet::constrainTensorMemoryTile(LayoutConstraints &constraints,
       llvm::cantFail(getTensorMemoryLayout(type, role.getWarps()));
   int64_t groups = role.getWarps() / warpsPerWarpgroup;
   int64_t rows = type.getShape()[0], columns = type.getShape()[1] / groups;
+  if (std::optional<TileLayout> fragments = getFragmentLayout(type, groups);
+      fragments && isStated(tile, *fragments))
+    return constraints.fix(tile, *fragments);
   // The narrowest that an instruction of either shape takes well.
   constexpr int64_t leastColumns = 8;
   int64_t leastBlock = type.getElementsIn(leastColumns * tensorColumnBytes);

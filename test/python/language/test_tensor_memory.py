@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import truchet as tr
+from truchet.layout import Layout, make_layout
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +38,32 @@ def test_a_tile_comes_back(dtype, rows, columns, warps):
     y = np.empty_like(x)
     round_trip(x, y)
     np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "run", "groups"), [(np.float32, 2, 2), (np.float16, 2, 1), (np.int8, 4, 1)]
+)
+def test_four_threads_can_share_each_of_128_rows(dtype, run, groups):
+    """What is written in one layout is read in the other, so neither can be wrong by itself."""
+    rows, width = 128, 48
+    threads = Layout((4, 8, 4, groups), (run * rows, 1, 32, width * rows))
+    values = Layout((run, 4, width // (4 * run)), (rows, 8, 4 * run * rows))
+    shared_rows = make_layout(threads, values)
+
+    @tr.kernel(static={name: [0, 1] for name in "xyz"}, convert_layouts=False)
+    def both_ways(x, y, z):
+        first, second = (tr.tensor_memory(tr.tile(x.dtype, x.shape)) for _ in range(2))
+        with tr.role("all", warps=4 * groups):
+            tr.copy(tr.load(x, layout=shared_rows), first)
+            tr.copy(tr.load(first), y)
+            tr.copy(tr.load(x), second)
+            tr.copy(tr.load(second, layout=shared_rows), z)
+
+    x = integers(rows, width * groups, dtype=dtype)
+    y, z = np.empty_like(x), np.empty_like(x)
+    both_ways(x, y, z)
+    np.testing.assert_array_equal(y, x)
+    np.testing.assert_array_equal(z, x)
 
 
 @pytest.mark.parametrize("rows", [64, 128, 256])
