@@ -12,6 +12,7 @@ if _TYPE_CHECKING:
     from truchet.kernels._delta_net.backward import delta_net_backward
     from truchet.kernels._delta_net.decode import delta_net_decode
     from truchet.kernels._delta_net.prefill import delta_net
+    from truchet.kernels._delta_net.scales import delta_net_scales
     from truchet.kernels._indexer.backward import indexer_backward
     from truchet.kernels._indexer.loss import indexer_kl_loss
     from truchet.kernels._indexer.scores import indexer
@@ -36,6 +37,7 @@ __all__ = [
     "delta_net",
     "delta_net_backward",
     "delta_net_decode",
+    "delta_net_scales",
     "gemm",
     "grouped_gemm",
     "indexer",

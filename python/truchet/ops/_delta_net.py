@@ -1,20 +1,19 @@
 """The delta rule a chunk at a time, with the signatures of flash-linear-attention."""
 
-from typing import Any
-
 from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import get_number
-from truchet.ops._delta_net_call import Call, get_beta_range, get_v_first, refuse
+from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
+from truchet.ops._delta_net_call import Call
 
 
-def _check_chunk_size(size: Any, *sizes: int) -> None:
+def _check_chunk_size(size: int, *sizes: int) -> None:
     """Any size gives the same sums, so it is only a hint."""
     if size not in sizes:
         listed = " or ".join(map(str, sizes))
         raise ValueError(f"argument 'chunk_size' is {size!r}, but must be {listed}")
 
 
-def _check_graph(use_graph: bool, max_num_seqs: int | None, cu_seqlens: Any) -> None:
+def _check_graph(use_graph: bool, max_num_seqs: int | None, cu_seqlens: Array | None) -> None:
     """Every call can be captured in a graph, so these too are only hints."""
     shape = tuple(getattr(cu_seqlens, "shape", ()))
     if use_graph and max_num_seqs is not None and shape and shape != (max_num_seqs + 1,):
@@ -23,7 +22,7 @@ def _check_graph(use_graph: bool, max_num_seqs: int | None, cu_seqlens: Any) -> 
         )
 
 
-def get_lower_bound(bound: Any, safe_gate: bool, use_gate_in_kernel: bool) -> Any:
+def get_lower_bound(bound: float | None, safe_gate: bool, use_gate_in_kernel: bool) -> float | None:
     """That of the activation. Without one, `safe_gate` makes it a promise about `g`."""
     if not safe_gate:
         return bound
@@ -64,13 +63,14 @@ def chunk_gdn2(
     For each token, `S = exp(g) * S`, `S += k (w * v - S.T (b * k)).T` and `o = scale * S.T q`.
 
     Args:
-        q: `[B, T, H, K]` in f16 or bf16, where K is 64 or 128.
+        q: `[B, T, H, K]` in bf16, f16 or f32, where K is at most 256. Unless `q`, `k`, `v`, `b`
+            and `w` share a 16-bit type, they are copied to f16, with `v` scaled into its range.
         k: Like `q`.
-        v: `[B, T, HV, V]`, where H divides HV and V is 64 or 128.
+        v: `[B, T, HV, V]`, where H divides HV.
         g: The logarithm of each channel's decay, at most 0: `[B, T, H, K]` or `[B, T, HV, K]`, in
-            f32, f16 or bf16.
-        b: The erase gate, shaped like `g` and of the type of `q`.
-        w: The write gate, like `v`.
+            any float type, like the other gates.
+        b: The erase gate, shaped like `g`.
+        w: The write gate, shaped like `v`.
         scale: By default `K ** -0.5`.
         initial_state: `[N, HV, K, V]` in f32 for N sequences; by default zero.
         output_final_state: Otherwise the second result is None.
@@ -80,7 +80,7 @@ def chunk_gdn2(
             B must be 1. Rows in no sequence are left unwritten.
         lower_bound: Makes the activation `lower_bound * sigmoid(exp(A_log) * (g + dt_bias))`.
         state_v_first: Both states are `[N, HV, V, K]`. Its older name is `transpose_state_layout`.
-        A_log: One number for each head of `g`. It may be left out with `lower_bound`.
+        A_log: One number for each head of `g`, in any shape. It may be left out with `lower_bound`.
         dt_bias: One number for each head and channel of `g`; by default zero.
 
     No result depends on `cu_seqlens_cpu`, `safe_gate`, `disable_recompute` or `chunk_size`.
@@ -136,7 +136,7 @@ def chunk_kda(
 
     Args:
         g: `[B, T, HV, K]`.
-        beta: `[B, T, HV]` in f32, f16 or bf16.
+        beta: `[B, T, HV]`.
         use_beta_sigmoid_in_kernel: Takes the sigmoid of `beta`.
         allow_neg_eigval: Doubles that sigmoid.
 

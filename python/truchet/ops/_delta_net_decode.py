@@ -2,7 +2,8 @@
 
 from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import Refused
-from truchet.ops._delta_net_call import Call, get_beta_range, get_v_first, refuse
+from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
+from truchet.ops._delta_net_call import Call
 
 
 def fused_recurrent_gdn2(

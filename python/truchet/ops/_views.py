@@ -109,9 +109,21 @@ def transpose(tensor: Any) -> Any:
     """Swaps the last two modes."""
     if _arrays.is_from(tensor, "torch", "Tensor"):
         return tensor.mT
+    return swap(tensor, -2, -1)
+
+
+def swap(tensor: Any, first: int, second: int) -> _arrays.Array:
+    """Swaps two modes."""
     if _has_views(tensor):
-        return tensor.swapaxes(-2, -1)
+        swapped: _arrays.Array = tensor.swapaxes(first, second)
+        return swapped
     view = _View(tensor)
     for modes in view.shape, view.strides:
-        modes[-2:] = modes[-1], modes[-2]
+        modes[first], modes[second] = modes[second], modes[first]
     return view
+
+
+def reshape(tensor: Any, *shape: int) -> _arrays.Array:
+    """Its library may make a copy, so this is for reading."""
+    reshaped: _arrays.Array = tensor.reshape(shape)
+    return reshaped

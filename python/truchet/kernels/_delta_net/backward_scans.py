@@ -112,7 +112,8 @@ class Scans:
                     with self.chunks.consume() as stage:
                         self._retreat(state, stage, get_place(sequence, n), me)
                 if self.gradients.initial is not None:
-                    tr.copy(tr.load(state), self._select_state(self.gradients.initial, me))
+                    target = self._select_state(self.gradients.initial, me)
+                    tr.copy(tr.load(state).to(target.dtype), target)
             else:
                 state = self._start(self.problem.initial, me)
                 for n in range(count):
@@ -216,7 +217,7 @@ class Scans:
 
     def _start(self, states: tr.Tensor | None, me: tr.Int) -> Accumulators:
         state = self.storage.get_state()
-        state[:] = 0 if states is None else tr.load(self._select_state(states, me))
+        state[:] = 0 if states is None else tr.load(self._select_state(states, me)).to(tr.f32)
         return state
 
     def _decay(self, x: tr.Tile, stage: tr.Stage, factor: int) -> tr.Tile:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from truchet.ops import _delta_net, _delta_net_decode
 from truchet.ops._arguments import Refused
-from truchet.ops._delta_net_call import refuse
+from truchet.ops._delta_net_arguments import refuse
 from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
 from truchet.ops._torch.delta_net_backward import differentiate
 from truchet.ops._torch.sharding import Modes
@@ -69,6 +69,12 @@ _RULES = Rules(
 )
 
 
+def _flatten_parameters(arguments: Arguments) -> Arguments:
+    """Whatever their shape was, their first mode then counts the heads, as `_name_modes` says."""
+    parameters = {name: arguments.get(name) for name in ("A_log", "dt_bias")}
+    return {name: x.flatten() for name, x in parameters.items() if isinstance(x, Tensor)}
+
+
 def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], Any]:
     def run(**arguments: object) -> list[Tensor]:
         return [x for x in function(**arguments) if x is not None]
@@ -81,7 +87,7 @@ def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], A
 
     def call(arguments: Arguments) -> tuple[Tensor, Tensor | None]:
         refuse(cp_context=arguments.get("cp_context"))
-        o, *final = op.call(arguments)
+        o, *final = op.call(arguments | _flatten_parameters(arguments))
         return o, final[0] if final else None
 
     return call

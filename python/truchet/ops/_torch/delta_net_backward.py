@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from truchet.ops._delta_net import get_lower_bound
+from truchet.ops._delta_net_arguments import get_beta_range, get_v_first
 from truchet.ops._delta_net_backward import DIFFERENTIABLE, delta_net_backward
-from truchet.ops._delta_net_call import get_beta_range, get_v_first
 from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
 from truchet.ops._torch.sharding import Modes
 
