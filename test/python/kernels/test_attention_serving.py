@@ -205,6 +205,17 @@ def test_is_clean(arch, page):
     )
 
 
+@slow
+@pytest.mark.parametrize(("d", "cache_type"), [(128, "bf16"), (256, "bf16"), (128, "e4m3")])
+def test_hopper_has_registers_for_small_pages(d, cache_type):
+    shapes = dict.fromkeys("qo", f"bf16[2,300,8,{d}]") | {"lse": "f32[2,8,300]"}
+    shapes |= dict.fromkeys("kv", f"{cache_type}[2,16,2,{d}]")
+    shapes |= {"table": "i32[2,9]", "lengths": "i32[2]"}
+    with tr.emulate("sm_90a"):
+        compiled = kernels.attention.compile(**shapes, page=16, pack=4, mask=CAUSAL)
+    assert "STL" not in compiled.sass
+
+
 class ByHead(Mask):
     def keep(self, sequence, i, j):
         return j != sequence.head

@@ -55,7 +55,8 @@ NARROW = Family(
     bm=3 * WARPGROUP_ROWS,
 )
 """Narrow heads spend most of their time in the softmax, which a third warpgroup helps to hide."""
-IN_PAGES = replace(PLAIN, registers=Registers(math=224, load=56))
+IN_PAGES = replace(PLAIN, registers=Registers(math=216, load=72))
+"""The load role holds the pages of a block, and a TMA copy's operands for each."""
 WITH_DROPOUT = replace(
     PLAIN, tiles=(Tiles(dv=128, bn=128), Tiles(dv=192, bn=64), Tiles(dv=256, bn=48))
 )
@@ -70,6 +71,8 @@ WIDENED = Family(
     registers=Registers(math=208, load=48),
     convert_warps=WARPGROUP_WARPS,
 )
+WIDENED_IN_PAGES = replace(WIDENED, tiles=WIDENED.tiles[:1], registers=Registers(math=192, load=64))
+"""Wider values leave no registers to give to the load role."""
 WARP_MMA_TILES = (Tiles(dv=128, bn=64), Tiles(dv=256, bn=32))
 """For every family, since `mma.sync` takes Q, K and V in registers too."""
 
@@ -129,7 +132,8 @@ def choose_family(batch: Batch, scoring: Scoring, operands: Operands) -> Family:
     if operands.pv == tr.e4m3:
         return ALL_E4M3 if cache.page is None else ALL_E4M3_IN_PAGES
     if operands.pv != batch.v.dtype:
-        return WIDENED
+        has_spare_registers = operands.dv <= WIDENED_IN_PAGES.tiles[-1].dv
+        return WIDENED_IN_PAGES if cache.page is not None and has_spare_registers else WIDENED
     if scoring.dropout is not None:
         return WITH_DROPOUT
     if cache.page is not None:
