@@ -39,10 +39,11 @@ SOURCES = {
     "grouped_gemm": Sources("_matmul", "grouped offsets ragged_rows ragged_depth gathered gated"),
     "attention": Sources(
         "_attention",
-        "forward batch config hardware jobs key_blocks scoring softmax",
+        "forward alibi aux_tensors batch cache cache_reader config descales dropout gqa_packing "
+        "hardware jobs key_blocks scoring sequences softmax sparsity widening",
         hopper="hopper hopper_config hopper_operands",
         blackwell="blackwell blackwell_config blackwell_operands exp2",
-        library="_masks",
+        library="_masks _tensor_masks",
     ),
     "attention_decode": Sources(
         "_attention",
@@ -66,7 +67,7 @@ SOURCES = {
     "delta_net_decode": Sources("_delta_net", "decode"),
     "indexer": Sources(
         "_indexer",
-        "scores scores_parts ranges sizes",
+        "scores scores_parts keys ranges sizes",
         hopper="scores_hopper",
         blackwell="scores_blackwell",
     ),
@@ -74,7 +75,7 @@ SOURCES = {
     "indexer_kl_loss": Sources("_indexer", "loss"),
     "indexer_backward": Sources(
         "_indexer",
-        "backward backward_parts backward_sums",
+        "backward backward_parts backward_slots backward_sums",
         hopper="backward_hopper",
         blackwell="backward_blackwell",
     ),
@@ -91,7 +92,7 @@ SOURCES = {
         hopper="backward_products:differentiate_in_registers",
         blackwell="backward_products:differentiate_in_tensor_memory",
     ),
-    "append_to_cache": Sources("_attention", "cache"),
+    "append_to_cache": Sources("_attention", "append rotary"),
     "quantize": Sources("_quantize", "quantize formats"),
     "repack": Sources("_matmul", "repack"),
 }
