@@ -6,14 +6,15 @@ With G the running sum of a chunk's log decays, and E = B * K the keys that eras
     M[i, j] = sum(Q[i] * K[j] * exp(G[i] - G[j])) for j <= i, the scores
     T = inverse(I + L), the UT transform
 
-Norms, the scale and beta multiply rows and columns afterwards, which spares a rounding.
+With a scalar decay, norms, the scale and beta multiply rows and columns afterwards, which spares a
+rounding.
 """
 
 import truchet as tr
-from truchet.kernels._delta_net import by_channel
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.chunk import Chunk
 from truchet.kernels._delta_net.gates import get_inverse_norms
+from truchet.kernels._delta_net.prepare_by_channel import prepare_by_channel
 from truchet.kernels._delta_net.prepared import (
     ERASE,
     INVERSE,
@@ -26,7 +27,6 @@ from truchet.kernels._delta_net.prepared import (
     split_rounding,
 )
 from truchet.kernels._delta_net.problem import Problem
-from truchet.layout import Layout, make_layout
 from truchet.library import find_head, invert_unit_lower
 
 WARPS = 4
@@ -34,6 +34,13 @@ WARPS = 4
 
 
 def prepare(problem: Problem, prepared: Prepared) -> None:
+    if problem.gates.is_per_channel:
+        prepare_by_channel(problem, prepared)
+    else:
+        prepare_by_token(problem, prepared)
+
+
+def prepare_by_token(problem: Problem, prepared: Prepared) -> None:
     """A CTA has one chunk of one head of the gates."""
     gates = problem.gates
     assert gates.b is not None, "b must be a tensor, not None"
@@ -58,30 +65,22 @@ def prepare(problem: Problem, prepared: Prepared) -> None:
             key_head = find_head(head, problem.gate_heads, problem.key_heads)
             tr.copy(select(problem.q, key_head), chunk.q)
             tr.copy(select(problem.k, key_head), chunk.k)
-            if chunk.has_b:
-                tr.copy(select(gates.b, head), chunk.b)
 
             g = tr.zeros((CHUNK,))
             if gates.g is not None:
                 g = gates.get_log2_decay(tr.load(select(gates.g, head)), head)
-            if gates.is_per_channel:
-                g = g.with_layout(get_channel_layout(problem.dk))
             # Beyond the sequence a gate reads as 0, which its activation may have changed.
             is_token = tr.coords(g)[0] < sequence.length - n * CHUNK
             tr.copy(tr.where(is_token, g, 0).cumsum(0), chunk.g_sums)
 
-            chunk.beta[:] = 1.0 if chunk.has_b else gates.get_beta(tr.load(select(gates.b, head)))
+            chunk.beta[:] = gates.get_beta(tr.load(select(gates.b, head)))
             find_scales(chunk, problem)
             if prepared.rescales:
                 rescale_keys(chunk)
             if prepared.keys is not None:
                 tr.copy(chunk.k, prepared.keys[row])
 
-            if prepared.operands is None:
-                score_by_token(chunk, prepared.factors[row])
-            else:
-                by_channel.score(chunk)
-                by_channel.decay_operands(chunk, prepared.operands[row], prepared.factors[row])
+            score_by_token(chunk, prepared.factors[row])
             tr.copy(chunk.square, prepared.squares[row, SCORES])
 
             # With beta in T's columns, the scan need not apply it to V and E.
@@ -95,13 +94,6 @@ def prepare(problem: Problem, prepared: Prepared) -> None:
             for index, term in zip((INVERSE, INVERSE_REMAINDER), terms, strict=True):
                 tr.copy(term, chunk.square)
                 tr.copy(chunk.square, prepared.squares[row, index])
-
-
-def get_channel_layout(dk: int) -> Layout:
-    """A thread has all the tokens of one channel, so that it sums them by itself."""
-    threads = Layout(shape=(dk, 32 * WARPS // dk), stride=(CHUNK, 0))
-    values = Layout(shape=CHUNK, stride=1)
-    return make_layout(threads, values)
 
 
 def find_scales(chunk: Chunk, problem: Problem) -> None:

@@ -1,0 +1,91 @@
+"""The blocks on the diagonal of L and M, for a decay by channel of any strength.
+
+The decay from token j to token i is split at a token r with j <= r < i. Neither factor is then
+more than the decay's own growth, which is none for gates up to 0. A block is halved again and
+again, and each split serves the pairs that it is first to part.
+"""
+
+from typing import NamedTuple
+
+import truchet as tr
+from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.channel_chunk import BLOCK, ChannelChunk, Scratch, Source
+from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
+from truchet.layout import Layout, make_layout
+
+STRIP = 16
+"""The channels that a block takes at once, beside its eight accumulators."""
+HALVES = (8, 4, 2, 1)
+"""The sides of the quarters, each time that a block is halved."""
+BY_CHANNEL = make_layout(Layout(32, 2 * BLOCK), Layout((2, BLOCK), (BLOCK, 1)))
+"""A lane has all of a block's tokens in two of 64 channels."""
+
+
+class Level(NamedTuple):
+    """A block's products, with each run of twice `half` tokens split at its middle."""
+
+    half: int
+    ek: tr.Accumulator
+    qk: tr.Accumulator
+
+
+def score_diagonal(source: Source, chunk: ChannelChunk, scratch: Scratch, row: tr.Int) -> None:
+    """A warp makes one block, from the inputs as they were fetched."""
+    problem = source.problem
+    dtype = chunk.operands.dtype
+
+    def make_accumulator() -> tr.Accumulator:
+        return tr.accumulator(tr.f32, (BLOCK, BLOCK))
+
+    def load(operand: int, strip: tr.Int) -> tr.Tile:
+        return tr.load(chunk.operands.tiled(BLOCK, STRIP)[operand, row, strip]).to(tr.f32)
+
+    q_scales: tr.Tile | tr.Float = problem.scale
+    k_scales: tr.Tile | tr.Float = 1.0
+    if problem.normalize:
+        q_scales = tr.load(scratch.q_scales.tiled(BLOCK)[row])[:, None]
+        k_scales = tr.load(scratch.k_scales.tiled(BLOCK)[row])[:, None]
+    levels = [Level(half, ek=make_accumulator(), qk=make_accumulator()) for half in HALVES]
+    # A token's score with itself has no decay.
+    undecayed = tr.zeros((BLOCK, STRIP))
+    # This warp's rows of L are free until the end.
+    sums = chunk.lower.tiled(BLOCK, CHUNK)[row, 0]
+    for group in tr.range(problem.dk // CHUNK):
+        tr.copy(source.load_decays((BLOCK, CHUNK), row, group, BY_CHANNEL).cumsum(0), sums)
+        for part in tr.range(CHUNK // STRIP):
+            strip = group * (CHUNK // STRIP) + part
+            q = load(QUERY, strip) * q_scales
+            k = load(WRITE, strip) * k_scales
+            e = k if chunk.betas is not None else k * load(ERASE, strip)
+            undecayed += q * k
+            g_view = chunk.lower.tiled(BLOCK, STRIP)[row, part]
+            g = tr.load(g_view)
+            for level in levels:
+                since = g - tr.load(repeat_middle_rows(g_view, level.half))
+                # The tokens after the split get the first factor, and the others the second.
+                is_later = tr.coords(g)[0] & level.half != 0
+                decay = tr.exp2(since * tr.where(is_later, 1.0, -1.0))
+                k_transposed = (k * decay).to(dtype).T
+                tr.mma((e * decay).to(dtype), k_transposed, level.ek)
+                tr.mma((q * decay).to(dtype), k_transposed, level.qk)
+
+    i, j = tr.coords(undecayed)
+    lower = tr.zeros((BLOCK, BLOCK))
+    scores = tr.where(i == j, undecayed.sum(1)[:, None], 0)
+    for level in levels:
+        # The highest bit in which i and j differ tells which split parts them.
+        is_parted = (j < i) & ((i ^ j) // level.half == 1)
+        lower = tr.where(is_parted, level.ek, lower)
+        scores = tr.where(is_parted, level.qk, scores)
+    chunk.store_block(lower, scores, row, row)
+
+
+def repeat_middle_rows(block: tr.Tensor, half: int) -> tr.Tensor:
+    """In each run of twice `half` rows, all become the last of the first half."""
+    run = 2 * half
+    runs = BLOCK // run
+    by_run = block.compose(Layout(shape=(run, runs, STRIP), stride=(1, run, BLOCK)))
+    middles = by_run[half - 1]
+    repeated_rows = Layout(shape=(run, runs), stride=(0, 1))
+    channels = Layout(shape=STRIP, stride=runs)
+    return middles.compose(make_layout(repeated_rows, channels))
