@@ -4,6 +4,8 @@ The chunks are prepared as before. Two scans then leave each chunk's state and i
 which all chunks make their gradients at once.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import truchet as tr
@@ -16,6 +18,7 @@ from truchet.kernels._delta_net.gates import Gates
 from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.prepared import Prepared
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.split import Split
 from truchet.kernels._targets import TARGETS
 
 EXAMPLE = {
@@ -58,6 +61,7 @@ def delta_net_backward(
     da_log: tr.Tensor | None = None,
     dt_bias: tr.Tensor | None = None,
     ddt_bias: tr.Tensor | None = None,
+    segment_chunks: int | None = None,
     *,
     normalize: bool = False,
     activate: bool = False,
@@ -68,7 +72,8 @@ def delta_net_backward(
     """The gradients of `delta_net`'s inputs, from `do` and `dfinal`
 
     Each gradient is like the tensor that it is named after. Rows in no sequence get zeros. A CTA
-    of the scans carries at most so many `columns` of a state.
+    of the scans carries at most so many `columns` of a state, through at most `segment_chunks`
+    chunks.
     """
     assert columns in (64, 128), "columns must be 64 or 128"
     gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
@@ -95,11 +100,19 @@ def delta_net_backward(
         backward_by_channel if gates.is_per_channel else backward_by_token
     ).differentiate
 
+    scans = problem, gradients
+    splitting: list[Callable[[], None]] = []
+    if segment_chunks is not None:
+        split = Split(problem, prepared, segment_chunks)
+        scans = split.find_entries(), replace(gradients, final=split.find_exit_gradients(dfinal))
+        splitting = split.launches
+
     def scan() -> None:
-        Scans(problem, gradients, prepared, scanned, columns).run()
+        Scans(*scans, prepared, scanned, columns).run()
 
     launches = [
         partial(prepare, problem, prepared),
+        *splitting,
         scan,
         partial(differentiate, problem, gradients, scanned, ending),
     ]

@@ -107,15 +107,18 @@ class Scans:
             sequence = self.problem.batch.get(self.sequence)
             count = tr.cdiv(sequence.length, CHUNK)
             if self.is_reverse:
-                state = self._start(self.gradients.final, me)
+                state = self._start(self.gradients.final, sequence, me)
                 for n in reversed(range(count)):
                     with self.chunks.consume() as stage:
                         self._retreat(state, stage, get_place(sequence, n), me)
-                if self.gradients.initial is not None:
-                    target = self._select_state(self.gradients.initial, me)
+                if self.gradients.initial is not None and sequence.is_first():
+                    target = self._select_state(self.gradients.initial[sequence.number], me)
                     tr.copy(tr.load(state).to(target.dtype), target)
             else:
-                state = self._start(self.problem.initial, me)
+                entries = self.problem.entries
+                state = self._start(
+                    self.problem.initial if entries is None else entries, sequence, me
+                )
                 for n in range(count):
                     with self.chunks.consume() as stage:
                         self._advance(state, stage, get_place(sequence, n), me)
@@ -169,8 +172,8 @@ class Scans:
         """Takes dS back through a chunk, and stores it and dR."""
         storage = self.storage
         do = self._select_values(stage, 0, me).T
-        mo = storage.multiply("o", do, stage.squares[SCORES])
         ks = self._read(state, stage, WRITE, self.scanned.state_gradients, place, me)
+        mo = storage.multiply("o", do, stage.squares[SCORES])
         decayed_do: tr.Tensor | tr.Tile = do
         if not self.problem.gates.is_per_channel:
             decayed_do = storage.hold("u", self._decay(tr.load(do).to(tr.f32), stage, QUERY))
@@ -215,9 +218,12 @@ class Scans:
         strip = place.select(target, self.head, self.rows, self._find_strip(me))
         tr.copy(self.tokens_out[me], strip)
 
-    def _start(self, states: tr.Tensor | None, me: tr.Int) -> Accumulators:
+    def _start(self, states: tr.Tensor | None, sequence: Tokens, me: tr.Int) -> Accumulators:
         state = self.storage.get_state()
-        state[:] = 0 if states is None else tr.load(self._select_state(states, me)).to(tr.f32)
+        if states is None:
+            state[:] = 0
+        else:
+            state[:] = tr.load(self._select_state(states[sequence.get_index()], me)).to(tr.f32)
         return state
 
     def _decay(self, x: tr.Tile, stage: tr.Stage, factor: int) -> tr.Tile:
@@ -232,8 +238,8 @@ class Scans:
         """Which of the state's runs of columns this warpgroup has."""
         return self.part * self.warpgroups + me
 
-    def _select_state(self, states: tr.Tensor, me: tr.Int) -> tr.Tensor:
-        tiles = states[self.sequence, self.head].T.tiled(self.rows, self.problem.dk)
+    def _select_state(self, heads: tr.Tensor, me: tr.Int) -> tr.Tensor:
+        tiles = heads[self.head].T.tiled(self.rows, self.problem.dk)
         return tiles[self._find_strip(me), 0]
 
     def _select_values(self, stage: tr.Stage, index: int, me: tr.Int) -> tr.Tensor:

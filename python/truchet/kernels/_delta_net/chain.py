@@ -16,6 +16,8 @@ STRIP = 64
 """The columns of the state that a CTA has, and those of a map that a stage has."""
 HELD_ROWS = 640
 """So many rows of a strip's terms fit in shared memory beside the state's."""
+TERM_PAIRS = (1, 0), (0, 1), (0, 0)
+"""The terms that are multiplied. The product of two remainders is too small to count."""
 
 
 class Chain:
@@ -41,12 +43,12 @@ class Chain:
         self._declare_loads(spared=1)
         with tr.role("chain", warps=4):
             sequence, first, count = self._locate()
-            state = tr.accumulator(tr.f32, (STRIP, self.problem.dk))
-            start(sequence, state)
-            for n in range(count):
-                tr.copy(state, self.select(out[self._find_index(first, count, n)]))
-                if n < count - 1:
-                    self._apply(state)
+            initial = tr.accumulator(tr.f32, (STRIP, self.problem.dk))
+            start(sequence, initial)
+            state = initial[:]
+            for n in range(count - 1):
+                state = self._apply(state, self.select(out[self._find_index(first, count, n)]))
+            tr.copy(state, self.select(out[self._find_index(first, count, count - 1)]))
 
     def compose(self, out: tr.Tensor) -> None:
         """Stores in `out` the map of each whole sequence: its sum, and then its transition.
@@ -56,11 +58,10 @@ class Chain:
         self._declare_loads(spared=0)
         with tr.role("chain", warps=4):
             _, _, count = self._locate()
-            state = tr.accumulator(tr.f32, (STRIP, self.problem.dk))
-            i, j = tr.coords(state)
-            state[:] = (self.cta.part * STRIP + i - self.problem.dv == j).to(tr.f32)
+            columns = self.cta.part * STRIP + tr.arange(STRIP)[:, None]
+            state = (columns - self.problem.dv == tr.arange(self.problem.dk)).to(tr.f32)
             for _ in range(count):
-                self._apply(state)
+                state = self._apply(state)
             tr.copy(state, self.select(out[self.cta.sequence]))
 
     def select(self, heads: tr.Tensor) -> tr.Tensor:
@@ -83,20 +84,27 @@ class Chain:
             _, first, count = self._locate()
             for n in range(count - spared):
                 place = self._find_index(first, count, n), self.cta.head
-                self.strips.send(self.maps.sums[place].tiled(TERMS, dk, STRIP)[0, 0, self.cta.part])
                 transition = self.maps.transitions[place].tiled(TERMS, dk, STRIP)
                 for strip in range(dk // STRIP):
                     self.strips.send(transition[0, 0, strip])
+                self.strips.send(self.maps.sums[place].tiled(TERMS, dk, STRIP)[0, 0, self.cta.part])
             tr.launch_dependents()
 
-    def _apply(self, state: tr.Accumulator) -> None:
-        """Applies the next map. The product of two remainders is too small to count."""
-        for term, rounded in enumerate(split_rounding(state[:], TERM_DTYPE)):
+    def _apply(self, state: tr.Tile, keep: tr.Tensor | None = None) -> tr.Tile:
+        """Applies the next map. While the MMAs run, it stores the old state in `keep`."""
+        for term, rounded in enumerate(split_rounding(state, TERM_DTYPE)):
             tr.copy(rounded, self.held[term])
-        with self.strips.consume() as stage:
-            state[:] = tr.load(stage.terms[0].T).to(tr.f32) + tr.load(stage.terms[1].T).to(tr.f32)
-        for strip in range(self.problem.dk // STRIP):
+        product = tr.accumulator(tr.f32, state.shape)
+        strips = self.problem.dk // STRIP
+        for strip in range(strips):
             with self.strips.consume() as stage:
-                for own, other in (1, 0), (0, 1), (0, 0):
+                for own, other in TERM_PAIRS:
                     held = self.held[own].tiled(STRIP, STRIP)[0, strip]
-                    tr.mma(held, stage.terms[other].T, state)
+                    tr.mma(held, stage.terms[other].T, product)
+                if strip == 0 and keep is not None:
+                    tr.copy(state, keep)
+                if strip == strips - 1:
+                    with self.strips.consume() as sums:
+                        rounded, remainder = (tr.load(sums.terms[n].T) for n in range(TERMS))
+                    total = rounded.to(tr.f32) + remainder.to(tr.f32)
+        return product + total

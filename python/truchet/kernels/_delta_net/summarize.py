@@ -234,4 +234,5 @@ class Summarize:
 
     def _store(self, x: tr.Tile, target: tr.Tensor, part: tr.Int) -> None:
         for term, rounded in enumerate(split_rounding(x, TERM_DTYPE)):
-            target[self.index, self.head, term].tiled(*x.shape)[self.band, part] = rounded
+            tiles = target[self.index, self.head, term].tiled(*x.shape)
+            tiles[self.band, part] = tr.convert(rounded)
