@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.aux_tensors import MaskWithTensors
 from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes, pad_width
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
 from truchet.kernels._attention.scoring import Scoring
+from truchet.library import Softcap
 
 BARRIER_BYTES = 1024
 """The shared memory that is left for the rings' barriers and the tickets."""
@@ -57,6 +59,8 @@ NARROW = Family(
 """Narrow heads spend most of their time in the softmax, which a third warpgroup helps to hide."""
 IN_PAGES = replace(PLAIN, registers=Registers(math=216, load=72))
 """The load role holds the pages of a block, and a TMA copy's operands for each."""
+IN_PAGES_WITH_LOOKUPS = replace(PLAIN, registers=Registers(math=224, load=56))
+"""The math role needs those registers more, if it may hold a value or a position for each key."""
 WITH_DROPOUT = replace(
     PLAIN, tiles=(Tiles(dv=128, bn=128), Tiles(dv=192, bn=64), Tiles(dv=256, bn=48))
 )
@@ -137,7 +141,9 @@ def choose_family(batch: Batch, scoring: Scoring, operands: Operands) -> Family:
     if scoring.dropout is not None:
         return WITH_DROPOUT
     if cache.page is not None:
-        return IN_PAGES
+        is_simple = scoring.score_mod is None or isinstance(scoring.score_mod, Softcap)
+        reads_tensors = isinstance(scoring.mask, MaskWithTensors)
+        return IN_PAGES if is_simple and not reads_tensors else IN_PAGES_WITH_LOOKUPS
     # A sparse mask's blocks are seldom multiples of 192.
     suits_three = tr.target().mma == "wgmma" and not scoring.mask.has_empty_blocks
     return NARROW if suits_three and operands.dv <= NARROW.tiles[-1].dv else PLAIN
