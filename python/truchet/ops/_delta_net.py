@@ -3,7 +3,8 @@
 from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
-from truchet.ops._delta_net_call import Call
+from truchet.ops._delta_net_call import Call, PrefillResults
+from truchet.ops._delta_net_serving import Serving, check_intermediate
 
 
 def _check_chunk_size(size: int, *sizes: int) -> None:
@@ -57,7 +58,10 @@ def chunk_gdn2(
     dt_bias: Array | None = None,
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
-) -> tuple[ArrayT, ArrayT | None]:
+    *,
+    ssm_state_indices: Array | None = None,
+    inplace_final_state: bool = False,
+) -> PrefillResults[ArrayT]:
     """Gated DeltaNet-2. Returns `(o, final_state)`, the first shaped like `v`.
 
     For each token, `S = exp(g) * S`, `S += k (w * v - S.T (b * k)).T` and `o = scale * S.T q`.
@@ -72,7 +76,7 @@ def chunk_gdn2(
         b: The erase gate, shaped like `g`.
         w: The write gate, shaped like `v`.
         scale: By default `K ** -0.5`.
-        initial_state: `[N, HV, K, V]` in f32 for N sequences; by default zero.
+        initial_state: `[N, HV, K, V]` in f32, bf16 or f16 for N sequences; by default zero.
         output_final_state: Otherwise the second result is None.
         use_qk_l2norm_in_kernel: Gives each row of `q` and `k` length 1.
         use_gate_in_kernel: The decay's logarithm is `-exp(A_log) * softplus(g + dt_bias)`.
@@ -82,11 +86,19 @@ def chunk_gdn2(
         state_v_first: Both states are `[N, HV, V, K]`. Its older name is `transpose_state_layout`.
         A_log: One number for each head of `g`, in any shape. It may be left out with `lower_bound`.
         dt_bias: One number for each head and channel of `g`; by default zero.
+        ssm_state_indices: `[N]` in i32 or i64. Makes `initial_state` a pool of any number of slots,
+            in which sequence n has slot `ssm_state_indices[n]`. A sequence whose index is outside
+            the pool, such as -1, is padding: it changes nothing, and its results are zeros.
+        inplace_final_state: Writes the final states into `initial_state`, which is then the
+            second result.
+        return_intermediate_states: Adds a third result, `[B, chunks, HV, K, V]` in the type of
+            `k`: the state before each chunk of 64 tokens. A packed batch has room for
+            `ceil(T / 64) + N - 1` chunks, which its sequences fill in order; the rest is zeros.
 
     No result depends on `cu_seqlens_cpu`, `safe_gate`, `disable_recompute` or `chunk_size`.
-    `return_intermediate_states` and `cp_context` must be off.
+    `cp_context` must be off.
     """
-    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 64)
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
@@ -101,6 +113,11 @@ def chunk_gdn2(
         a_log=A_log,
         dt_bias=dt_bias,
         lower_bound=get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
+        serving=Serving(
+            indices=ssm_state_indices,
+            inplace=bool(inplace_final_state),
+            returns_intermediate=check_intermediate(return_intermediate_states, chunk_size),
+        ),
     ).prefill()
 
 
@@ -131,7 +148,10 @@ def chunk_kda(
     dt_bias: Array | None = None,
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
-) -> tuple[ArrayT, ArrayT | None]:
+    *,
+    ssm_state_indices: Array | None = None,
+    inplace_final_state: bool = False,
+) -> PrefillResults[ArrayT]:
     """Kimi Delta Attention: `chunk_gdn2` with one number, `beta`, for both `b` and `w`.
 
     Args:
@@ -142,7 +162,7 @@ def chunk_kda(
 
     No result depends on `use_graph` or `max_num_seqs`.
     """
-    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 32, 64)
     _check_graph(use_graph, max_num_seqs, cu_seqlens)
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
@@ -159,6 +179,11 @@ def chunk_kda(
         dt_bias=dt_bias,
         lower_bound=get_lower_bound(lower_bound, safe_gate, use_gate_in_kernel),
         beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        serving=Serving(
+            indices=ssm_state_indices,
+            inplace=bool(inplace_final_state),
+            returns_intermediate=check_intermediate(return_intermediate_states, chunk_size),
+        ),
     ).prefill()
 
 
@@ -188,12 +213,15 @@ def chunk_gated_delta_rule(
     dt_bias: Array | None = None,
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
-) -> tuple[ArrayT, ArrayT | None]:
+    *,
+    ssm_state_indices: Array | None = None,
+    inplace_final_state: bool = False,
+) -> PrefillResults[ArrayT]:
     """Gated DeltaNet: `chunk_kda` with one decay for a head, so `g` is `[B, T, HV]`.
 
     `dt_bias` is `[HV]`. No result depends on `chunk_indices`.
     """
-    refuse(return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 16, 32, 64)
     _check_graph(use_graph, max_num_seqs, cu_seqlens)
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
@@ -208,6 +236,11 @@ def chunk_gated_delta_rule(
         a_log=A_log,
         dt_bias=dt_bias,
         beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        serving=Serving(
+            indices=ssm_state_indices,
+            inplace=bool(inplace_final_state),
+            returns_intermediate=check_intermediate(return_intermediate_states, chunk_size),
+        ),
     ).prefill()
 
 
@@ -225,7 +258,11 @@ def chunk_delta_rule(
     state_v_first: bool = False,
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
-) -> tuple[ArrayT, ArrayT | None]:
+    *,
+    ssm_state_indices: Array | None = None,
+    inplace_final_state: bool = False,
+    return_intermediate_states: bool = False,
+) -> PrefillResults[ArrayT]:
     """DeltaNet: `chunk_gated_delta_rule` without decay."""
     _check_chunk_size(chunk_size, 16, 32, 64)
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
@@ -236,4 +273,9 @@ def chunk_delta_rule(
         *common,
         {"beta": beta},
         state_v_first=get_v_first(state_v_first, transpose_state_layout),
+        serving=Serving(
+            indices=ssm_state_indices,
+            inplace=bool(inplace_final_state),
+            returns_intermediate=check_intermediate(return_intermediate_states, chunk_size),
+        ),
     ).prefill()

@@ -1,6 +1,6 @@
 """What the eight delta-net ops share: a call's arguments, its results and its launch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, Self, cast
 
 from truchet import _arrays, kernels
@@ -11,9 +11,12 @@ from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos, check_activation, check_shape, check_tensors
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
+from truchet.ops._delta_net_serving import Serving, count_chunks
 
 Results = tuple[ArrayT, ArrayT | None]
 """The output and the final state."""
+PrefillResults = tuple[ArrayT, *tuple[ArrayT | None, ...]]
+"""The same, and then the intermediate states if they are asked for."""
 
 
 @dataclass
@@ -37,39 +40,78 @@ class Call(Generic[ArrayT]):
     dt_bias: Array | None = None
     lower_bound: float | None = None
     beta_range: int = 0
+    serving: Serving = field(default_factory=Serving)
 
-    def prefill(self) -> Results[ArrayT]:
-        infos = self._check()
+    def prefill(self) -> PrefillResults[ArrayT]:
+        infos = self._check(takes_drafts=False)
+        if not self.serving.returns_intermediate:
+            return self._prefill(infos, None)
+        (batch, tokens, *_), (count, *state) = infos["v"].shape, self._get_state_shape(infos)
+        chunks = count_chunks(tokens, None if self.cu_seqlens is None else count)
+        allocate = _arrays.empty if self.cu_seqlens is None else _arrays.zeros
+        intermediate = allocate((batch, chunks, *state), infos["k"].dtype, like=self.q)
+        return *self._prefill(infos, intermediate), intermediate
+
+    def _prefill(self, infos: Infos, intermediate: Array | None) -> Results[ArrayT]:
         # Without tokens there are only states to copy, and nothing for TMA to describe.
         if 0 in infos["v"].shape or self._count_states(infos) == 0:
             return self._decode(infos)
         if needs_conversion(infos):
-            return self._prefill_converted(infos)
+            if not self.serving.has_pool:
+                return self._prefill_converted(infos, intermediate)
+            if intermediate is not None:
+                raise ValueError(
+                    "with a pool of states, 'return_intermediate_states' needs inputs of one "
+                    "16-bit type, whose head dims are multiples of 8"
+                )
+            # Converting would copy the whole pool, and the recurrence takes any tensors.
+            return self._decode(infos)
         tensors = {
             name: make_addressable(x, infos[name]) if len(infos[name].shape) == 4 else x
             for name, x in self._get_operands().items()
         }
         is_few = 2 * self._count_states(infos) <= infos["q"].device.sm_count
-        return self._launch(kernels.delta_net, tensors, infos, 64 if is_few else 128)
+        return self._launch(
+            kernels.delta_net,
+            tensors,
+            infos,
+            self._get_state_shape(infos),
+            columns=64 if is_few else 128,
+            chunk_states=self._view_k_first(intermediate),
+        )
 
     def decode(self) -> Results[ArrayT]:
-        return self._decode(self._check())
+        infos = self._check(takes_drafts=True)
+        return self._decode(infos, every_token=self.serving.keeps_every_token())
 
-    def _prefill_converted(self, infos: Infos) -> Results[ArrayT]:
+    def _prefill_converted(self, infos: Infos, intermediate: Array | None) -> Results[ArrayT]:
         conversion = Conversion(self._get_tensors(), infos)
         call = self._replace_tensors(conversion.convert())
         call.scale = self._get_scale(infos)
-        o, final = call.prefill()
+        o, final, *converted = call.prefill()
+        if intermediate is not None:
+            conversion.restore_intermediate(cast(Array, converted[0]), intermediate)
         o = cast(ArrayT, conversion.restore("o", o, infos["v"].shape, infos["v"].dtype))
         if final is None:
             return o, None
         shape = self._get_state_shape(infos)
         return o, cast(ArrayT, conversion.restore("final_state", final, shape, "f32"))
 
-    def _decode(self, infos: Infos) -> Results[ArrayT]:
-        is_few = self._count_states(infos) * infos["v"].shape[3] // 32 < infos["q"].device.sm_count
-        columns = 16 if is_few else 32
-        return self._launch(kernels.delta_net_decode, self._get_operands(), infos, columns)
+    def _decode(self, infos: Infos, *, every_token: bool = False) -> Results[ArrayT]:
+        (batch, tokens, _, width), (count, *state) = infos["v"].shape, self._get_state_shape(infos)
+        is_few = self._count_states(infos) * width // 64 < infos["q"].device.sm_count
+        return self._launch(
+            kernels.delta_net_decode,
+            self._get_operands(),
+            infos,
+            (batch * tokens if every_token else count, *state),
+            columns=32 if is_few else 64,
+            accepted=self.serving.accepted,
+            every_token=every_token,
+        )
+
+    def _view_k_first(self, states: Array | None) -> Array | None:
+        return _views.transpose(states) if self.state_v_first and states is not None else states
 
     def _get_operands(self) -> dict[str, Array]:
         return {"q": self.q, "k": self.k, "v": self.v, **self.gates}
@@ -111,16 +153,22 @@ class Call(Generic[ArrayT]):
         return count * heads
 
     def _launch(
-        self, kernel: Kernel, tensors: dict[str, Array], infos: Infos, columns: int
+        self,
+        kernel: Kernel,
+        tensors: dict[str, Array],
+        infos: Infos,
+        final_shape: tuple[int, ...],
+        **options: object,
     ) -> Results[ArrayT]:
-        o = _arrays.empty(infos["v"].shape, infos["v"].dtype, like=self.q)
-        shape = self._get_state_shape(infos)
-        final = _arrays.empty(shape, "f32", like=self.q) if self.output_final_state else None
-        if 0 in shape:
-            return o, final
-        states = [self.initial_state, final]
-        if self.state_v_first:
-            states = [x if x is None else _views.transpose(x) for x in states]
+        serving = self.serving
+        o = cast(ArrayT | None, serving.out)
+        if o is None:
+            o = _arrays.empty(infos["v"].shape, infos["v"].dtype, like=self.q)
+        has_final = self.output_final_state and not serving.inplace
+        final = _arrays.empty(final_shape, "f32", like=self.q) if has_final else None
+        results = o, cast(ArrayT, self.initial_state) if serving.inplace else final
+        if self._count_states(infos) == 0:
+            return results
         parameters = [
             x if x is None or len(infos[name].shape) == 1 else _views.reshape(x, -1)
             for name, x in (("A_log", self.a_log), ("dt_bias", self.dt_bias))
@@ -132,21 +180,30 @@ class Call(Generic[ArrayT]):
             tensors.get("g", tensors.get("gk")),
             tensors.get("b", tensors.get("beta")),
             tensors.get("w"),
-            *states,
+            self._view_k_first(self.initial_state),
+            self._view_k_first(final),
             self.cu_seqlens,
             *parameters,
+            indices=serving.indices,
+            inplace=serving.inplace,
             normalize=bool(self.normalize),
             activate=bool(self.activate),
             lower_bound=None if self.lower_bound is None else float(self.lower_bound),
             beta_range=self.beta_range,
-            columns=columns,
+            **options,
         )
-        return o, final
+        _arrays.mark_written(serving.out, self.initial_state if serving.inplace else None)
+        return results
 
-    def _check(self) -> Infos:
+    def _check(self, *, takes_drafts: bool) -> Infos:
         check_activation(self.activate, self.a_log, self.dt_bias, self.lower_bound)
         infos = check_tensors(self._get_tensors(), is_per_channel=self.is_per_channel)
         modes = "N, HV, V, K" if self.state_v_first else "N, HV, K, V"
-        check_shape(infos, "initial_state", modes, self._get_state_shape(infos))
+        count, *state = self._get_state_shape(infos)
+        self.serving.check(infos, count, takes_drafts=takes_drafts)
+        if self.serving.indices is not None:
+            modes = modes.replace("N", "slots")
+            count = next(iter(infos["initial_state"].shape), 0)
+        check_shape(infos, "initial_state", modes, (count, *state))
         self._get_scale(infos)
         return infos

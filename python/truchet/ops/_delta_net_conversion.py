@@ -69,6 +69,11 @@ class Conversion:
         """A result of the forward pass, "o" or "final_state", as the caller expects it."""
         return self._restore(name, result, shape, dtype, self._value_scale)
 
+    def restore_intermediate(self, states: Array, target: Array) -> None:
+        """Copies the forward pass's intermediate states into the caller's."""
+        part = _views.cut(states, *map(slice, _arrays.describe(target).shape))
+        kernels.repack(part, target, self._value_scale, divides=True)
+
     def restore_gradient(self, name: str, gradient: Array) -> Array:
         """The gradient of a converted tensor, as that of the caller's."""
         info = self._infos[name]

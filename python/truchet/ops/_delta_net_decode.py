@@ -1,9 +1,9 @@
 """The delta rule a token at a time, with the signatures of flash-linear-attention."""
 
 from truchet._arrays import Array, ArrayT
-from truchet.ops._arguments import Refused
 from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
 from truchet.ops._delta_net_call import Call
+from truchet.ops._delta_net_serving import Serving
 
 
 def fused_recurrent_gdn2(
@@ -25,11 +25,21 @@ def fused_recurrent_gdn2(
     cu_seqlens: Array | None = None,
     transpose_state_layout: bool | None = None,
     *,
-    inplace_final_state: Refused = False,
-    num_accepted_tokens: Refused = None,
-    ssm_state_indices: Refused = None,
+    inplace_final_state: bool = False,
+    num_accepted_tokens: Array | None = None,
+    ssm_state_indices: Array | None = None,
+    out: Array | None = None,
 ) -> tuple[ArrayT, ArrayT | None]:
-    """`chunk_gdn2` for decoding, where each sequence has one token or a few."""
+    """`chunk_gdn2` for decoding, where each sequence has one token or a few.
+
+    Args:
+        ssm_state_indices: `[N]` as in `chunk_gdn2`, or `[N, drafts]`, where the state after token
+            t of sequence n goes to slot `[n, t]`. Without `inplace_final_state` the pool is only
+            read, and the final state is `[B * T, HV, K, V]`, with one after each token.
+        num_accepted_tokens: `[N]` in i32 or i64. Sequence n starts from slot
+            `[n, num_accepted_tokens[n] - 1]`, and by default from `[n, 0]`.
+        out: Gets the output. It has the shape and the type of `v`.
+    """
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
         q,
@@ -43,6 +53,12 @@ def fused_recurrent_gdn2(
         a_log=A_log,
         dt_bias=dt_bias,
         lower_bound=lower_bound,
+        serving=Serving(
+            indices=ssm_state_indices,
+            accepted=num_accepted_tokens,
+            inplace=bool(inplace_final_state),
+            out=out,
+        ),
     ).decode()
 
 
@@ -66,9 +82,10 @@ def fused_recurrent_kda(
     cu_seqlens: Array | None = None,
     transpose_state_layout: bool | None = None,
     *,
-    inplace_final_state: Refused = False,
-    num_accepted_tokens: Refused = None,
-    ssm_state_indices: Refused = None,
+    inplace_final_state: bool = False,
+    num_accepted_tokens: Array | None = None,
+    ssm_state_indices: Array | None = None,
+    out: Array | None = None,
 ) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_kda` for decoding, where each sequence has one token or a few."""
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
@@ -85,6 +102,12 @@ def fused_recurrent_kda(
         dt_bias=dt_bias,
         lower_bound=lower_bound,
         beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        serving=Serving(
+            indices=ssm_state_indices,
+            accepted=num_accepted_tokens,
+            inplace=bool(inplace_final_state),
+            out=out,
+        ),
     ).decode()
 
 
@@ -109,9 +132,10 @@ def fused_recurrent_gated_delta_rule(
     cu_seqlens: Array | None = None,
     transpose_state_layout: bool | None = None,
     *,
-    inplace_final_state: Refused = False,
-    num_accepted_tokens: Refused = None,
-    ssm_state_indices: Refused = None,
+    inplace_final_state: bool = False,
+    num_accepted_tokens: Array | None = None,
+    ssm_state_indices: Array | None = None,
+    out: Array | None = None,
 ) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_gated_delta_rule` for decoding, where each sequence has one token or a few.
 
@@ -141,6 +165,12 @@ def fused_recurrent_gated_delta_rule(
         a_log=A_log,
         dt_bias=dt_bias,
         beta_range=get_beta_range(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        serving=Serving(
+            indices=ssm_state_indices,
+            accepted=num_accepted_tokens,
+            inplace=bool(inplace_final_state),
+            out=out,
+        ),
     ).decode()
 
 
@@ -157,13 +187,25 @@ def fused_recurrent_delta_rule(
     state_v_first: bool = False,
     transpose_state_layout: bool | None = None,
     *,
-    inplace_final_state: Refused = False,
-    num_accepted_tokens: Refused = None,
-    ssm_state_indices: Refused = None,
+    inplace_final_state: bool = False,
+    num_accepted_tokens: Array | None = None,
+    ssm_state_indices: Array | None = None,
+    out: Array | None = None,
 ) -> tuple[ArrayT, ArrayT | None]:
     """`chunk_delta_rule` for decoding. By default `beta` is 1."""
     gates = {} if beta is None else {"beta": beta}
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(
-        q, k, v, *common, gates, state_v_first=get_v_first(state_v_first, transpose_state_layout)
+        q,
+        k,
+        v,
+        *common,
+        gates,
+        state_v_first=get_v_first(state_v_first, transpose_state_layout),
+        serving=Serving(
+            indices=ssm_state_indices,
+            accepted=num_accepted_tokens,
+            inplace=bool(inplace_final_state),
+            out=out,
+        ),
     ).decode()

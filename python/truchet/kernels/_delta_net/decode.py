@@ -1,8 +1,12 @@
 """The recurrence itself, a token at a time.
 
 For one token all the time goes in moving the state, which stays in registers between its one load
-and its one store. Its columns never mix, so each warp has its own and talks to no other.
+and its one store. Its columns never mix, so each warp has its own, and they share only the tokens.
 """
+
+import functools
+import itertools
+import operator
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
@@ -42,6 +46,15 @@ def get_state_layout(dk: int, warps: int) -> Layout:
     return make_layout(threads, values)
 
 
+def look_up(s: tr.Tile, key: tr.Tile) -> tr.Tile:
+    """`key @ s`. Each thread adds its rows in a chain, so that every term is one multiply-add."""
+    blocks = s.reshape(-1, LANES_DOWN, VECTOR, s.shape[1])
+    keys = key.reshape(-1, LANES_DOWN, VECTOR, 1)
+    rows = itertools.product(range(blocks.shape[0]), range(VECTOR))
+    terms = [blocks[block, :, row] * keys[block, :, row] for block, row in rows]
+    return functools.reduce(operator.add, terms).sum(0)
+
+
 def step(s: tr.Tile, staged: StagedTokens, row: tr.Int) -> tuple[tr.Tile, tr.Tile]:
     """The state after one token, and that token's output."""
     if staged.decays is not None:
@@ -49,11 +62,11 @@ def step(s: tr.Tile, staged: StagedTokens, row: tr.Int) -> tuple[tr.Tile, tr.Til
         s *= decay[:, None] if len(staged.decays.shape) == 2 else decay
     k = tr.load(staged.keys[row])
     erase_key = k if staged.erase_keys is None else tr.load(staged.erase_keys[row])
-    u = tr.load(staged.values[row]) - (s * erase_key[:, None]).sum(0)
+    u = tr.load(staged.values[row]) - look_up(s, erase_key)
     if staged.betas is not None:
         u *= tr.load(staged.betas[row])
     s += k[:, None] * u
-    return s, (s * tr.load(staged.queries[row])[:, None]).sum(0)
+    return s, look_up(s, tr.load(staged.queries[row]))
 
 
 @tr.kernel(
@@ -82,27 +95,30 @@ def delta_net_decode(
     beta_range: int = 0,
     columns: int = 32,
     inplace: bool = False,
+    every_token: bool = False,
 ) -> None:
     """`delta_net` for a few tokens, all in f32
 
     Without `b`, beta is 1. A CTA carries so many `columns` of a state.
 
-    With `indices`, `initial` is a pool, as `Pool` describes. A state is then kept for each token:
-    in `final`, of [B*T,HV,K,V], or with `inplace` in the pool. If a sequence has only one slot
-    there, that gets its last state.
+    With `indices`, `initial` is a pool, as `Pool` describes. With `inplace` the new states go back
+    there. With `every_token` the state after each token is kept: in its draft's slot of the pool,
+    or in `final`, which is then [B*T,HV,K,V].
     """
-    assert columns in (16, 32, 64, 128), "columns must be 16, 32, 64 or 128"
+    assert columns in (16, 32, 64), "columns must be 16, 32 or 64"
     gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
     pool = Pool(indices, accepted, inplace)
     problem = Problem(q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu), pool)
-    keeps_each = pool.has_drafts if inplace else indices is not None and final is not None
-    problem.check(q.shape[0] * q.shape[1] if keeps_each else None)
+    assert pool.has_drafts or not (inplace and every_token), "every token needs a slot of indices"
+    problem.check(q.shape[0] * q.shape[1] if every_token else None)
     dk = problem.dk
     warps = columns // WARP_COLUMNS
     cta = problem.divide_states(columns)
     staged = StagedTokens(problem, cta, columns)
 
-    with tr.role("step", warps=warps):
+    # Left alone, ptxas takes more registers to load early, and an SM holds three CTAs, not four.
+    registers = 128 if warps == 4 and dk == 128 else None
+    with tr.role("step", warps=warps, registers=registers):
         tr.launch_dependents()
         sequence = problem.batch.get(cta.sequence)
         start = pool.find_start(initial, cta.sequence)
@@ -124,24 +140,29 @@ def delta_net_decode(
                 return pool.find_slot(initial, cta.sequence, t)
             return t + (cta.sequence * q.shape[1] if sequence.start is None else sequence.start)
 
-        s = tr.zeros((dk, columns)) if initial is None else tr.load(select(initial, start))
-        # The first tokens get ready while the state is on its way.
+        # These loads overlap that of the index, for which the state's must wait.
         staged.fill(sequence, 0)
-        s = s.to(tr.f32).with_layout(get_state_layout(dk, warps))
+        layout = get_state_layout(dk, warps)
+        s = (
+            tr.zeros((dk, columns))
+            if initial is None
+            else tr.load(select(initial, start), layout=layout)
+        )
+        s = s.to(tr.f32).with_layout(layout)
         for first in range(0, length, STAGED):
             if first > 0:
                 staged.fill(sequence, first // STAGED)
             for row in range(tr.min(length - first, STAGED)):
                 t = first + row
-                slot = find_token_slot(t) if keeps_each else NOWHERE
+                slot = find_token_slot(t) if every_token else NOWHERE
                 s, o_t = step(s, staged, row)
                 tr.copy(o_t.to(o.dtype), outputs[t, cta.part])
-                if keeps_each:
+                if every_token:
                     store_state(s, slot)
-        if not keeps_each:
+        if not every_token:
             store_state(s, pool.find_end(start, cta.sequence, length))
         if is_padding:
             for t in range(sequence.length):
                 outputs[t, cta.part] = 0
-                if keeps_each and not inplace:
+                if every_token and not inplace:
                     store_state(s, find_token_slot(t))

@@ -2,30 +2,25 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
-import torch
 from torch import Tensor
 
-from truchet.ops import _delta_net, _delta_net_decode
-from truchet.ops._arguments import Refused
 from truchet.ops._delta_net_arguments import refuse
-from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, refuse_gradients
 from truchet.ops._torch.delta_net_backward import differentiate
+from truchet.ops._torch.delta_net_rules import (
+    CHUNKED,
+    FUNCTIONS,
+    OPERANDS,
+    RECURRENT,
+    allocate_final,
+    allocate_intermediate,
+    count_multiply_adds,
+    name_modes,
+)
+from truchet.ops._torch.delta_net_update import update_in_place
 from truchet.ops._torch.sharding import Modes
 
-_CHUNKED: tuple[Callable[..., tuple[Any, Any]], ...] = (
-    _delta_net.chunk_delta_rule,
-    _delta_net.chunk_gated_delta_rule,
-    _delta_net.chunk_gdn2,
-    _delta_net.chunk_kda,
-)
-_RECURRENT: tuple[Callable[..., tuple[Any, Any]], ...] = (
-    _delta_net_decode.fused_recurrent_delta_rule,
-    _delta_net_decode.fused_recurrent_gated_delta_rule,
-    _delta_net_decode.fused_recurrent_gdn2,
-    _delta_net_decode.fused_recurrent_kda,
-)
 _SCHEMA_TYPES = {
     bool: "bool",
     bool | None: "bool?",
@@ -33,6 +28,8 @@ _SCHEMA_TYPES = {
     int | None: "int?",
     float | None: "float?",
 }
+_WRITING = "inplace_final_state", "out"
+"""These are in no schema, since the ops here write none of their arguments."""
 
 
 def _declare(parameter: inspect.Parameter) -> str:
@@ -42,56 +39,85 @@ def _declare(parameter: inspect.Parameter) -> str:
     return f"{kind} {parameter.name}={parameter.default}"
 
 
-def _allocate(q: Tensor, v: Tensor, **options: Any) -> list[Tensor]:
-    if not options["output_final_state"]:
-        return [v.new_empty(v.shape)]
-    offsets, (d, width) = options["cu_seqlens"], (q.shape[-1], v.shape[-1])
-    count = v.shape[0] if offsets is None else offsets.shape[0] - 1
-    is_v_first = options["state_v_first"] or options["transpose_state_layout"]
-    shape = count, v.shape[2], *((width, d) if is_v_first else (d, width))
-    return [v.new_empty(v.shape), v.new_empty(shape, dtype=torch.float32)]
+def _name_modes(**arguments: object) -> Modes:
+    final = ["bh"] if arguments["output_final_state"] else []
+    intermediate = ["b.h"] if arguments.get("return_intermediate_states") else []
+    return name_modes(arguments, ("b.h", *final, *intermediate))
 
 
-def _count_multiply_adds(q: Tensor, v: Tensor, **others: object) -> int:
-    """Of the recurrence: each token reads the state by its key, writes it, and reads it again."""
-    return 3 * v.numel() * q.shape[-1]
-
-
-def _name_modes(cu_seqlens: Tensor | None, output_final_state: bool, **others: object) -> Modes:
-    modes = dict.fromkeys(("q", "k", "v", "g", "beta", "b", "w", "gk", "gv"), "b.h")
-    modes |= {"initial_state": "bh", "A_log": "h", "dt_bias": "h"}
-    results = ("b.h", "bh") if output_final_state else ("b.h",)
-    return Modes(modes, results, "bh" if cu_seqlens is None else "h")
-
-
-_RULES = Rules(
-    operands=("q", "k", "v"), count_multiply_adds=_count_multiply_adds, name_modes=_name_modes
-)
+_RULES = Rules(operands=OPERANDS, count_multiply_adds=count_multiply_adds, name_modes=_name_modes)
 
 
 def _flatten_parameters(arguments: Arguments) -> Arguments:
-    """Whatever their shape was, their first mode then counts the heads, as `_name_modes` says."""
+    """Whatever their shape was, their first mode then counts the heads, as `name_modes` says."""
     parameters = {name: arguments.get(name) for name in ("A_log", "dt_bias")}
     return {name: x.flatten() for name, x in parameters.items() if isinstance(x, Tensor)}
 
 
-def _define(function: Callable[..., tuple[Any, Any]]) -> Callable[[Arguments], Any]:
+def _find_inference_option(arguments: Arguments) -> str | None:
+    """One that is on, and has no backward pass."""
+    if arguments["ssm_state_indices"] is not None:
+        return "ssm_state_indices"
+    for name in "inplace_final_state", "return_intermediate_states":
+        if arguments.get(name):
+            return name
+    return None
+
+
+def _differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[str, Tensor]:
+    if option := _find_inference_option(arguments):
+        raise NotImplementedError(f"a call with '{option}' has no backward pass")
+    return differentiate(arguments, gradients)
+
+
+def _check_out(out: object, v: Tensor) -> Tensor:
+    """`copy_` would convert and broadcast."""
+    if not isinstance(out, Tensor):
+        raise TypeError(f"argument 'out' is a {type(out).__name__}, but must be a torch.Tensor")
+    if out.dtype != v.dtype:
+        raise TypeError(f"argument 'out' is {out.dtype}, but must be {v.dtype}")
+    if out.shape != v.shape:
+        raise ValueError(f"argument 'out' has shape {tuple(out.shape)}, but must be like 'v'")
+    return out
+
+
+def _define(name: str) -> Callable[[Arguments], tuple[Tensor | None, ...]]:
+    function = FUNCTIONS[name]
+
     def run(**arguments: object) -> list[Tensor]:
         return [x for x in function(**arguments) if x is not None]
 
-    parameters = inspect.signature(function).parameters.values()
-    declared = ", ".join(_declare(p) for p in parameters if p.annotation is not Refused)
-    op = CustomOp(function.__name__, f"({declared}) -> Tensor[]", run, _allocate, _RULES)
-    if function in _CHUNKED:
-        op.register_gradient_by_arguments(differentiate)
+    def allocate(**arguments: Tensor) -> list[Tensor]:
+        results = [arguments["v"].new_empty(arguments["v"].shape)]
+        if arguments["output_final_state"]:
+            results.append(allocate_final(name, arguments))
+        if arguments.get("return_intermediate_states"):
+            results.append(allocate_intermediate(arguments))
+        return results
 
-    def call(arguments: Arguments) -> tuple[Tensor, Tensor | None]:
+    parameters = inspect.signature(function).parameters.values()
+    declared = ", ".join(_declare(p) for p in parameters if p.name not in _WRITING)
+    op = CustomOp(name, f"({declared}) -> Tensor[]", run, allocate, _RULES)
+    if name in CHUNKED:
+        op.register_gradient_by_arguments(_differentiate)
+
+    def call(arguments: Arguments) -> tuple[Tensor | None, ...]:
         refuse(cp_context=arguments.get("cp_context"))
-        o, *final = op.call(arguments | _flatten_parameters(arguments))
-        return o, final[0] if final else None
+        refuse(gv=arguments.get("gv"))
+        if option := _find_inference_option(arguments):
+            refuse_gradients(f"{name} with '{option}'", arguments)
+        out = None if arguments.get("out") is None else _check_out(arguments["out"], arguments["v"])
+        arguments = arguments | _flatten_parameters(arguments)
+        if arguments["inplace_final_state"]:
+            o, *states = update_in_place(name, arguments)
+        else:
+            o, *states = op.call(arguments)
+        has_final = arguments["inplace_final_state"] or arguments["output_final_state"]
+        o = o if out is None else out.copy_(o)
+        return (o, *states) if has_final else (o, None, *states)
 
     return call
 
 
-CALLS = {function.__name__: _define(function) for function in _CHUNKED + _RECURRENT}
-WITHOUT_GRADIENT = frozenset(function.__name__ for function in _RECURRENT)
+CALLS = {name: _define(name) for name in FUNCTIONS}
+WITHOUT_GRADIENT = frozenset(RECURRENT)
