@@ -24,7 +24,7 @@ from truchet.kernels._delta_net.prepared import (
     Prepared,
 )
 from truchet.kernels._delta_net.problem import Problem
-from truchet.kernels._delta_net.storage import STORAGES, Accumulators
+from truchet.kernels._delta_net.storage import STORAGES, Accumulators, divide_registers, is_wide
 from truchet.library import find_head
 
 DIRECTIONS = 2
@@ -91,8 +91,9 @@ class Scans:
         self.tokens_out = tokens_out
 
     def run(self) -> None:
-        # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
-        with tr.role("load", warps=1, registers=40):
+        warps = self.storage.warps
+        registers = divide_registers(self.problem.dk, warps * self.warpgroups)
+        with tr.role("load", warps=1, registers=registers.load):
             sequence = self.problem.batch.get(self.sequence)
             count = tr.cdiv(sequence.length, CHUNK)
             if self.is_reverse:
@@ -103,7 +104,7 @@ class Scans:
                     self._load(get_place(sequence, n), is_reverse=False)
             tr.launch_dependents()
 
-        with tr.role("state", copies=self.warpgroups, registers=232) as me:
+        with tr.role("state", warps=warps, copies=self.warpgroups, registers=registers.state) as me:
             sequence = self.problem.batch.get(self.sequence)
             count = tr.cdiv(sequence.length, CHUNK)
             if self.is_reverse:
@@ -197,9 +198,13 @@ class Scans:
         """Starts the state's product with an operand. Meanwhile, stores the state and decays it."""
         x = tr.load(state)
         rounded = x.to(states.dtype)
-        held = self.storage.hold("s", rounded)
-        product = self.storage.multiply("es", held, self._get_operand(stage, operand).T)
-        tr.copy(rounded, self.state_out[me])
+        keys = self._get_operand(stage, operand).T
+        if is_wide(self.problem.dk):
+            tr.copy(rounded, self.state_out[me])
+            product = self.storage.multiply("es", self.state_out[me], keys)
+        else:
+            product = self.storage.multiply("es", self.storage.hold("s", rounded), keys)
+            tr.copy(rounded, self.state_out[me])
         tiles = states[place.slot, self.head].tiled(self.rows, self.problem.dk)
         tr.copy(self.state_out[me], tiles[self._find_strip(me), 0])
         is_per_channel = self.problem.gates.is_per_channel

@@ -16,7 +16,7 @@ from truchet.kernels._delta_net.pool import Pool
 from truchet.kernels._delta_net.prepare import prepare
 from truchet.kernels._delta_net.prepared import Prepared
 from truchet.kernels._delta_net.problem import Problem
-from truchet.kernels._delta_net.scan import scan
+from truchet.kernels._delta_net.scan import count_stages, scan
 from truchet.kernels._delta_net.split import Split
 from truchet.kernels._targets import TARGETS
 
@@ -87,8 +87,7 @@ def delta_net(
         return
     prepared = Prepared(problem)
     if stages is None:
-        # Of 227 KiB of shared memory, a stage takes up to 97 with a decay by channel, or else 65.
-        stages = 2 if gates.is_per_channel else 3
+        stages = count_stages(problem)
     launches: list[Callable[[], None]] = [partial(prepare, problem, prepared)]
     if segment_chunks is not None:
         split = Split(problem, prepared, segment_chunks)

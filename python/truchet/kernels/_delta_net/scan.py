@@ -8,8 +8,17 @@ from truchet.kernels._delta_net.prepared import ERASE, QUERY, SQUARES, Prepared,
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.states import StateStrip
 from truchet.kernels._delta_net.step import advance, load_written, view_prepared
-from truchet.kernels._delta_net.storage import STORAGES
+from truchet.kernels._delta_net.storage import STORAGES, divide_registers, is_wide
 from truchet.library import find_head
+
+
+def count_stages(problem: Problem) -> int:
+    """As many as fit in 227 KiB of shared memory beside the values and the output, but at most 3.
+
+    A stage takes 25 KiB, and for each 64 key channels 32 with a decay by channel, or else 16.
+    """
+    most = 2 if problem.gates.is_per_channel else 3
+    return most - 1 if is_wide(problem.dk) else most
 
 
 def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> None:
@@ -56,8 +65,8 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
         with value_ring.consume() as stage:
             return load_written(stage.values, storage.rows, part)
 
-    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
-    with tr.role("load", warps=1, registers=40):
+    registers = divide_registers(dk, storage.warps * warpgroups)
+    with tr.role("load", warps=1, registers=registers.load):
         sequence = problem.batch.get(cta.sequence)
         for n in range(tr.cdiv(sequence.length, CHUNK)):
             with chunks.produce() as stage:
@@ -65,7 +74,7 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
             send_values(sequence, n)
         tr.launch_dependents()
 
-    with tr.role("state", copies=warpgroups, registers=232) as me:
+    with tr.role("state", warps=storage.warps, copies=warpgroups, registers=registers.state) as me:
         sequence = problem.batch.get(cta.sequence)
         state = storage.get_state()
         part = cta.part * warpgroups + me

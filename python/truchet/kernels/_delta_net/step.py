@@ -27,7 +27,7 @@ from truchet.kernels._delta_net.prepared import (
     WRITE_REMAINDER,
 )
 from truchet.kernels._delta_net.problem import Problem
-from truchet.kernels._delta_net.storage import Accumulators, Storage
+from truchet.kernels._delta_net.storage import Accumulators, Storage, is_wide
 
 
 class PreparedChunk(NamedTuple):
@@ -72,21 +72,42 @@ def advance(
         x = tr.load(product)
         return x if is_per_channel else x * tr.load(chunk.factors[factor])
 
-    s = storage.hold("s", tr.load(state))
-    es = storage.multiply("es", s, chunk.operands[ERASE].T)
-    r = storage.hold("r", get_written() - decay(es, ERASE))
-    u_acc = storage.multiply("u", r, chunk.inverse.T)
-    if chunk.inverse_remainder is not None:
-        tr.mma(r, chunk.inverse_remainder.T, u_acc)
-    o = storage.multiply("o", s, chunk.operands[QUERY].T)
+    def solve(es: Accumulators) -> Accumulators:
+        r = storage.hold("r", get_written() - decay(es, ERASE))
+        u_acc = storage.multiply("u", r, chunk.inverse.T)
+        if chunk.inverse_remainder is not None:
+            tr.mma(r, chunk.inverse_remainder.T, u_acc)
+        return u_acc
 
-    state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
-    state[:] = tr.load(state) * state_decay
+    def decay_state() -> None:
+        state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
+        state[:] = tr.load(state) * state_decay
+
+    def write(decayed_u: tr.Tile | tr.Tensor) -> None:
+        for keys in (WRITE, WRITE_REMAINDER) if is_per_channel else (ERASE,):
+            tr.mma(decayed_u, chunk.operands[keys], state)
+
+    if is_wide(problem.dk):
+        # For want of room, both reads of the state come first, and O is finished before the write.
+        es, o = storage.read_state(state, es=chunk.operands[ERASE].T, o=chunk.operands[QUERY].T)
+        u_acc = solve(es)
+        decay_state()
+        if not is_per_channel:
+            o[:] = decay(o, QUERY)
+        u = storage.hold("u", tr.load(u_acc))
+        tr.mma(u, chunk.scores.T, o)
+        output = tr.load(o).to(problem.o.dtype).T
+        write(u if is_per_channel else storage.hold("decayed_u", decay(u_acc, WRITE)))
+        return output
+
+    s = storage.hold("s", tr.load(state))
+    u_acc = solve(storage.multiply("es", s, chunk.operands[ERASE].T))
+    o = storage.multiply("o", s, chunk.operands[QUERY].T)
+    decay_state()
     u = decayed_u = storage.hold("u", tr.load(u_acc))
     if not is_per_channel:
         decayed_u = storage.hold("decayed_u", decay(u_acc, WRITE))
         o[:] = decay(o, QUERY)
     tr.mma(u, chunk.scores.T, o)
-    for keys in (WRITE, WRITE_REMAINDER) if is_per_channel else (ERASE,):
-        tr.mma(decayed_u, chunk.operands[keys], state)
+    write(decayed_u)
     return tr.load(o).to(problem.o.dtype).T

@@ -1,6 +1,6 @@
 """Where the scan keeps its products, and their left operands, on each kind of tensor core."""
 
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
@@ -10,10 +10,34 @@ Accumulators = tr.Accumulator | tr.Tensor
 Product = Literal["es", "o", "u"]
 Operand = Literal["s", "r", "u", "decayed_u"]
 
+STRIP = 64
+"""The key channels of a wide state that are rounded at once in registers."""
+
+
+def is_wide(dk: int) -> bool:
+    """Whether a state leaves no room to keep a rounded copy while a chunk's updates are made."""
+    return dk > 128
+
+
+class Registers(NamedTuple):
+    """Those of each thread of a scan's two roles. None leaves them to the compiler."""
+
+    load: int | None
+    state: int | None
+
+
+def divide_registers(dk: int, state_warps: int) -> Registers:
+    """A CTA's warpgroups share 65,536 / 128 = 512 registers a thread."""
+    if not is_wide(dk):
+        return Registers(load=40, state=232)
+    return Registers(load=24, state=240) if state_warps > 4 else Registers(load=None, state=None)
+
 
 class Storage(Protocol):
     rows: int
     """The rows of one warpgroup's products, which are columns of the state."""
+    warps: int
+    """Those that share these rows."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None: ...
 
@@ -26,12 +50,16 @@ class Storage(Protocol):
     def multiply(self, name: Product, a: tr.Tile | tr.Tensor, b: tr.Tensor) -> Accumulators:
         """Starts `a @ b`."""
 
+    def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
+        """Starts the products of a wide state, by their names, with each of these."""
+
 
 class InRegisters:
     """Each warpgroup has 64 columns of the state in its accumulators."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None:
         self.rows = 64  # Those of a wgmma.
+        self.warps = 4
         self._dtype = dtype
         self._dk = dk
 
@@ -44,6 +72,18 @@ class InRegisters:
     def multiply(self, name: Product, a: tr.Tile | tr.Tensor, b: tr.Tensor) -> Accumulators:
         return tr.mma(a, b)
 
+    def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
+        products: list[Accumulators] = [
+            tr.accumulator(tr.f32, (self.rows, CHUNK)) for _ in operands
+        ]
+        for first in range(0, self._dk, STRIP):
+            s = tr.load(state[:, first : first + STRIP]).to(self._dtype)
+            for b, product in zip(operands.values(), products, strict=True):
+                tr.mma(s, b[first : first + STRIP], product)
+            # The next strip can then take the same registers.
+            tr.raw.wait("mma")
+        return products
+
 
 class InTensorMemory:
     """One warpgroup has all the columns, and each product and left operand has a buffer."""
@@ -52,20 +92,26 @@ class InTensorMemory:
         def allocate(dtype: tr.DType, width: int) -> tr.Tensor:
             return tr.tensor_memory(tr.tile(dtype, columns, width))
 
+        def overlay(base: tr.Tensor, dtype: tr.DType, offset: int = 0) -> tr.Tensor:
+            return tr.tensor_memory(tr.tile(dtype, columns, CHUNK).over(base, offset=offset))
+
         self.rows = columns
-        # With K = 128 these take 480 of tensor memory's 512 columns of 32 bits.
+        # A thread cannot hold a whole row of a wide state, so two warpgroups share each.
+        self.warps = 8 if is_wide(dk) else 4
+        # Of tensor memory's 512 columns of 32 bits, these take 480 with K = 128, and all with 256.
         self._state = allocate(tr.f32, dk)
-        self._products: dict[Product, tr.Tensor] = {
-            "es": allocate(tr.f32, CHUNK),
-            "o": allocate(tr.f32, CHUNK),
-            "u": allocate(tr.f32, CHUNK),
-        }
-        self._operands: dict[Operand, tr.Tensor] = {
-            "r": allocate(dtype, CHUNK),
-            "u": allocate(dtype, CHUNK),
-            "decayed_u": allocate(dtype, CHUNK),
-            "s": allocate(dtype, dk),
-        }
+        es = allocate(tr.f32, CHUNK)
+        o = allocate(tr.f32, CHUNK)
+        if is_wide(dk):
+            s = allocate(dtype, dk)
+            u_product = overlay(es, tr.f32)
+            r, u, decayed_u = (overlay(s, dtype, n * CHUNK // 2) for n in range(3))
+        else:
+            u_product = allocate(tr.f32, CHUNK)
+            r, u, decayed_u = (allocate(dtype, CHUNK) for _ in range(3))
+            s = allocate(dtype, dk)
+        self._products: dict[str, tr.Tensor] = {"es": es, "o": o, "u": u_product}
+        self._operands: dict[Operand, tr.Tensor] = {"r": r, "u": u, "decayed_u": decayed_u, "s": s}
 
     def get_state(self) -> Accumulators:
         return self._state
@@ -77,6 +123,10 @@ class InTensorMemory:
 
     def multiply(self, name: Product, a: tr.Tile | tr.Tensor, b: tr.Tensor) -> Accumulators:
         return tr.mma(a, b, self._products[name], accumulate=False)
+
+    def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
+        s = self.hold("s", tr.load(state))
+        return [tr.mma(s, b, self._products[x], accumulate=False) for x, b in operands.items()]
 
 
 STORAGES: dict[str, type[Storage]] = {"wgmma": InRegisters, "tcgen05": InTensorMemory}
