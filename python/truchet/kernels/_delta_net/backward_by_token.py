@@ -17,7 +17,7 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._delta_net.backward_ending import Ending
 from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
-from truchet.kernels._delta_net.backward_support import WARP_ROWS, WARPGROUPS, Job, Support
+from truchet.kernels._delta_net.backward_support import WARP_ROWS, WARPGROUPS, Support
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
@@ -30,9 +30,27 @@ class Totals(NamedTuple):
     dk: list[tr.Tile]
 
 
+class Head(NamedTuple):
+    """The stages that the products hold for a chunk of one value head."""
+
+    keys: tr.Stage
+    gates: tr.Stage
+    terms: tr.Stage
+
+
 def sum_rows(x: tr.Tile) -> tr.Tile:
     """Over each warpgroup's own columns, so that it waits for no other."""
     return x.reshape(CHUNK, WARPGROUPS, -1).sum(2)
+
+
+def store_sums(sums: tr.Tile, field: tr.Tensor, part: int) -> None:
+    field.tiled(WARPGROUPS, CHUNK)[part, 0] = sums.T
+
+
+def start_from(x: tr.Tile) -> tr.Accumulator:
+    accumulator = tr.accumulator(tr.f32, x.shape)
+    accumulator[:] = x
+    return accumulator
 
 
 class Products:
@@ -49,7 +67,7 @@ class Products:
         k_norms = tr.shared(tr.tile(tr.f32, CHUNK))
         self.q_norms, self.k_norms = q_norms, k_norms
 
-    def differentiate(self, job: Job) -> None:
+    def differentiate(self) -> None:
         support = self.support
         with support.keys.consume() as keys:
             if self.problem.normalize:
@@ -59,9 +77,10 @@ class Products:
             totals = Totals(zeros, list(zeros))
             for _ in range(support.group):
                 with support.gates.consume() as gates, support.terms.produce() as terms:
-                    totals = self._add_head(totals, keys, gates, terms)
-            self._store(totals.dq, keys.q, self.q_norms, support.gradients.q, job)
-            self._store(totals.dk, keys.k, self.k_norms, support.gradients.k, job)
+                    head = Head(keys, gates, terms)
+                    totals = self._add_pairs(self._add_states(totals, head), head)
+            self._store(totals.dq, keys.q, self.q_norms)
+            self._store(totals.dk, keys.k, self.k_norms)
 
     def _find_norms(self, x: tr.Tensor, norms: tr.Tensor) -> None:
         norms[:] = get_inverse_norms(tr.load(x))
@@ -74,10 +93,8 @@ class Products:
             return tr.load(norms) * factor
         return tr.full((CHUNK,), factor, tr.f32)
 
-    def _store(
-        self, strips: list[tr.Tile], x: tr.Tensor, norms: tr.Tensor, target: tr.Tensor, job: Job
-    ) -> None:
-        """Takes a gradient through the norm. It leaves by way of the room of `x`."""
+    def _store(self, strips: list[tr.Tile], x: tr.Tensor, norms: tr.Tensor) -> None:
+        """Takes a gradient through the norm. It takes the place of `x`."""
         parts = [self._select(x, m) for m in range(len(strips))]
         if self.problem.normalize:
             pairs = zip(strips, parts, strict=True)
@@ -89,52 +106,28 @@ class Products:
             if self.rescales:
                 dx *= tr.load(norms)[:, None]
             part[:] = dx.to(self.dtype)
-        tr.copy(x, job.place.select(target, job.head, self.problem.dk))
 
     def _select(self, x: tr.Tensor, strip: int) -> tr.Tensor:
         return x.tiled(CHUNK, self.support.width)[0, strip]
 
-    def _add_head(self, totals: Totals, keys: tr.Stage, gates: tr.Stage, terms: tr.Stage) -> Totals:
-        """Adds a value head's part to the totals, and leaves the terms of its gates' gradients."""
-        support = self.support
-        dq, dk = list(totals.dq), list(totals.dk)
-        read = erased = written = tr.zeros((CHUNK, WARPGROUPS))
+    def _add_pairs(self, totals: Totals, head: Head) -> Totals:
+        """What passes between two tokens of the chunk, and not through the state."""
+        support, keys, gates = self.support, head.keys, head.gates
         do_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
         dr_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
-        for m in range(support.key_strips):
-            do_s = tr.accumulator(tr.f32, (CHUNK, support.width))
-            dr_s = tr.accumulator(tr.f32, (CHUNK, support.width))
-            u_ds = tr.accumulator(tr.f32, (CHUNK, support.width))
-            for _ in tr.range(support.value_strips):
-                with support.strips.consume() as stage:
-                    tr.mma(stage.do, stage.s, do_s)
-                    tr.mma(stage.dr, stage.s, dr_s)
-                    tr.mma(stage.u, stage.ds, u_ds)
-                    if m == support.key_strips - 1:
-                        tr.mma(stage.do, stage.u.T, do_u)
-                        tr.mma(stage.dr, stage.u.T, dr_u)
-
-            g = tr.load(gates.g_sums)[:, None]
-            query = tr.exp2(g) * self._get_scales(self.q_norms, self.problem.scale)[:, None]
-            x = tr.load(do_s)
-            read += sum_rows(x * tr.load(self._select(keys.q, m)).to(tr.f32)) * query
-            dq[m] += x * query
-
-            k_scales = self._get_scales(self.k_norms)[:, None]
-            k = tr.load(self._select(keys.k, m)).to(tr.f32)
-            erase = -tr.exp2(g) * k_scales
-            x = tr.load(dr_s)
-            erased += sum_rows(x * k) * erase
-            dk[m] += x * (erase * tr.load(gates.beta)[:, None])
-
-            write = tr.exp2(tr.load(gates.g_sums[-1]) - g) * k_scales
-            x = tr.load(u_ds)
-            written += sum_rows(x * k) * write
-            dk[m] += x * write
-
+        dr_v = tr.zeros((CHUNK,))
+        for _ in range(support.value_strips):
+            with support.values.consume() as stage:
+                tr.mma(stage.do, stage.u.T, do_u)
+                tr.mma(stage.dr, stage.u.T, dr_u)
+                dr = tr.load(stage.dr).to(tr.f32)
+                dr_v += (dr * tr.load(stage.v).to(tr.f32)).sum(1)
+                stage.v[:] = (dr * tr.load(gates.beta)[:, None]).to(self.dtype)
+        head.terms.dr_v[:] = dr_v
         kk = tr.mma(keys.k, keys.k.T)
-        qk = tr.mma(keys.q, keys.k.T)
-        i, j = tr.coords(kk)
+        qk = tr.mma(keys.q, keys.k.T) if support.has_decay else None
+
+        i, j = tr.coords(do_u)
         beta = tr.load(gates.beta)[:, None]
         decay = tr.exp2(tr.load(gates.g_sums)[:, None] - tr.load(gates.g_sums))
         decay *= self._get_scales(self.k_norms)
@@ -144,24 +137,59 @@ class Products:
         self.dm[:] = dm.to(self.dtype)
         self.dl[:] = (dl * beta).to(self.dtype)
 
-        erased_pairs = dl * kk
-        terms.erased[:] = (erased + sum_rows(erased_pairs)).T
-        if support.has_decay:
-            read_pairs = tr.where(j < i, dm * qk, 0)
-            terms.read[:] = (read + sum_rows(read_pairs)).T
-            terms.written[:] = written.T
-            pairs = read_pairs + erased_pairs * beta
-            terms.paired[:] = pairs.reshape(-1, WARP_ROWS, CHUNK).sum(1)
+        erased = dl * kk
+        store_sums(sum_rows(erased), head.terms.erased, support.key_strips)
+        if qk is not None:
+            read = tr.where(j < i, dm * qk, 0)
+            store_sums(sum_rows(read), head.terms.read, support.key_strips)
+            head.terms.paired[:] = (read + erased * beta).reshape(-1, WARP_ROWS, CHUNK).sum(1)
 
+        added = Totals([], [])
         for m in range(support.key_strips):
             q, k = self._select(keys.q, m), self._select(keys.k, m)
-            dq_within = tr.mma(self.dm, k)
-            dk_within = tr.mma(self.dm.T, q)
-            tr.mma(self.dl, k, dk_within)
-            tr.mma(self.dl.T, k, dk_within)
-            dq[m] += dq_within
-            dk[m] += dk_within
-        return Totals(dq, dk)
+            dq, dk = start_from(totals.dq[m]), start_from(totals.dk[m])
+            tr.mma(self.dm, k, dq)
+            tr.mma(self.dm.T, q, dk)
+            tr.mma(self.dl, k, dk)
+            tr.mma(self.dl.T, k, dk)
+            added.dq.append(tr.load(dq))
+            added.dk.append(tr.load(dk))
+        return added
+
+    def _add_states(self, totals: Totals, head: Head) -> Totals:
+        """What passes through the state, a strip of K at a time."""
+        support, keys, gates = self.support, head.keys, head.gates
+        added = Totals([], [])
+        for m in range(support.key_strips):
+            do_s, dr_s, u_ds = self._multiply_states()
+            k = tr.load(self._select(keys.k, m)).to(tr.f32)
+            erased, written = sum_rows(dr_s * k), sum_rows(u_ds * k)
+            read = sum_rows(do_s * tr.load(self._select(keys.q, m)).to(tr.f32))
+
+            g = tr.load(gates.g_sums)[:, None]
+            k_scales = self._get_scales(self.k_norms)[:, None]
+            query = tr.exp2(g) * self._get_scales(self.q_norms, self.problem.scale)[:, None]
+            erase = -tr.exp2(g) * k_scales
+            write = tr.exp2(tr.load(gates.g_sums[-1]) - g) * k_scales
+            beta = tr.load(gates.beta)[:, None]
+            added.dq.append(totals.dq[m] + do_s * query)
+            added.dk.append(totals.dk[m] + dr_s * (erase * beta) + u_ds * write)
+            store_sums(erased * erase, head.terms.erased, m)
+            if support.has_decay:
+                store_sums(read * query, head.terms.read, m)
+                store_sums(written * write, head.terms.written, m)
+        return added
+
+    def _multiply_states(self) -> list[tr.Accumulator]:
+        """dO S.T, dR S.T and U dS.T."""
+        support = self.support
+        do_s, dr_s, u_ds = [tr.accumulator(tr.f32, (CHUNK, support.width)) for _ in range(3)]
+        for _ in range(support.value_strips):
+            with support.states.consume() as states, support.values.consume() as values:
+                tr.mma(values.do, states.s, do_s)
+                tr.mma(values.dr, states.s, dr_s)
+                tr.mma(values.u, states.ds, u_ds)
+        return [do_s, dr_s, u_ds]
 
 
 def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, ending: Ending) -> None:
@@ -173,5 +201,5 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     with tr.role("products", warps=4 * WARPGROUPS, registers=232):
         for job in support.work:
             if job.place.has_chunk():
-                products.differentiate(job)
+                products.differentiate()
     support.run(registers=40)

@@ -22,8 +22,10 @@ WARPGROUPS = 2
 """Those of the products, which divide their columns."""
 WARP_ROWS = 16
 """Of a product, those that one warp has."""
-ROWS_AT_ONCE = 8
-"""Of a stage, those that a warp with few registers loads together."""
+VECTOR = 8
+"""The elements of a thread's widest load."""
+AT_ONCE = 2 * 32 * VECTOR
+"""The elements that a warp with few registers loads together."""
 
 
 class Job(NamedTuple):
@@ -49,19 +51,23 @@ class Support:
         self.work = tr.persistent(problem.batch.slots * problem.key_heads).map(self._locate)
 
         rows = tr.tile(problem.q.dtype, CHUNK, problem.dk)
-        values = tr.tile(problem.q.dtype, CHUNK, STRIP)
+        strip = tr.tile(problem.q.dtype, CHUNK, STRIP)
         state = tr.tile(problem.q.dtype, STRIP, self.width)
         by_token = tr.tile(tr.f32, CHUNK)
-        by_warpgroup = tr.tile(tr.f32, WARPGROUPS, CHUNK)
+        # Each warpgroup has a row for each strip of K, and one for the pairs within the chunk.
+        by_strip = tr.tile(tr.f32, self.key_strips * WARPGROUPS, CHUNK)
+        with_pairs = tr.tile(tr.f32, (self.key_strips + 1) * WARPGROUPS, CHUNK)
         by_warp = tr.tile(tr.f32, CHUNK // WARP_ROWS, CHUNK)
-        keys = tr.ring(2 if problem.dk <= WIDEST else 1, q=rows, k=rows)
-        strips = tr.ring(2, s=state, ds=state, do=values, u=values, dr=values, v=values)
+        path = "load", "products", "store"
+        keys = tr.ring(2 if problem.dk <= WIDEST else 1, path=path, q=rows, k=rows)
+        states = tr.ring(2, s=state, ds=state)
+        values = tr.ring(2, path=path, do=strip, u=strip, dr=strip, v=strip)
         gates = tr.ring(3, g_sums=by_token, beta=by_token)
         terms = tr.ring(
-            2, erased=by_warpgroup, read=by_warpgroup, written=by_warpgroup, paired=by_warp
+            2, erased=with_pairs, read=with_pairs, written=by_strip, paired=by_warp, dr_v=by_token
         )
-        dr_v = tr.ring(2, sums=by_token)
-        self.keys, self.strips, self.gates, self.terms, self.dr_v = keys, strips, gates, terms, dr_v
+        self.keys, self.states, self.values = keys, states, values
+        self.gates, self.terms = gates, terms
         if self.has_decay:
             s_ds = tr.ring(2, sum=tr.tile(tr.f32, 1))
             self.s_ds = s_ds
@@ -72,32 +78,54 @@ class Support:
 
     def run(self, registers: int) -> None:
         self._serve("load", self._load, registers)
-        self._serve("values", self._finish_values, registers)
+        self._serve("store", self._store, registers)
         if self.has_decay:
             self._serve("states", self._multiply_states, registers)
         self._serve("gates", self._finish_gates, registers)
 
     def _serve(self, name: str, step: Callable[[Job, tr.Int], None], registers: int) -> None:
-        """A role that takes a step for each chunk and value head."""
+        """A role that takes a step for each chunk, and each member of its group of value heads."""
         with tr.role(name, warps=1, registers=registers):
             for job in self.work:
                 if job.place.has_chunk():
                     for member in range(self.group):
-                        step(job, job.head * self.group + member)
+                        step(job, member)
 
-    def _load(self, job: Job, head: tr.Int) -> None:
-        problem, scanned, place = self.problem, self.scanned, job.place
+    def _load(self, job: Job, member: tr.Int) -> None:
+        """The values pass once for each strip of K, and again for the pairs."""
+        problem, place, head = self.problem, job.place, self._find_head(job, member)
         self._sum_gates(place, head)
-        if head == job.head * self.group:
+        if member == 0:
             self.keys.send(*[place.select(x, job.head, problem.dk) for x in (problem.q, problem.k)])
-        by_chunk = scanned.states, scanned.state_gradients
-        by_token = self.gradients.o, scanned.updates, scanned.residual_gradients, problem.v
-        for strip in tr.range(self.key_strips * self.value_strips):
-            m, n = divmod(strip, self.value_strips)
-            self.strips.send(
-                *[x[place.slot, head].tiled(STRIP, self.width)[n, m] for x in by_chunk],
-                *[place.select(x, head, STRIP, n) for x in by_token],
-            )
+        states = self.scanned.states, self.scanned.state_gradients
+        for number in tr.range((self.key_strips + 1) * self.value_strips):
+            m, n = divmod(number, self.value_strips)
+            if m < self.key_strips:
+                self.states.send(
+                    *[x[place.slot, head].tiled(STRIP, self.width)[n, m] for x in states]
+                )
+            with self.values.produce() as stage:
+                tr.copy(place.select(self.gradients.o, head, STRIP, n), stage.do)
+                tr.copy(place.select(self.scanned.updates, head, STRIP, n), stage.u)
+                tr.copy(place.select(self.scanned.residual_gradients, head, STRIP, n), stage.dr)
+                if m == self.key_strips:
+                    tr.copy(place.select(problem.v, head, STRIP, n), stage.v)
+
+    def _store(self, job: Job, member: tr.Int) -> None:
+        """The products leave dq, dk and dv in the places of q, k and v."""
+        gradients, place, head = self.gradients, job.place, self._find_head(job, member)
+        for number in tr.range((self.key_strips + 1) * self.value_strips):
+            m, n = divmod(number, self.value_strips)
+            with self.values.consume() as stage:
+                if m == self.key_strips:
+                    tr.copy(stage.v, place.select(gradients.v, head, STRIP, n))
+        if member == self.group - 1:
+            with self.keys.consume() as stage:
+                tr.copy(stage.q, place.select(gradients.q, job.head, self.problem.dk))
+                tr.copy(stage.k, place.select(gradients.k, job.head, self.problem.dk))
+
+    def _find_head(self, job: Job, member: tr.Int) -> tr.Int:
+        return job.head * self.group + member
 
     def _sum_gates(self, place: Place, head: tr.Int) -> None:
         """Hands on G, to base 2, and beta."""
@@ -110,41 +138,24 @@ class Support:
         g = tr.where(tr.arange(CHUNK) < place.count_tokens(), g, 0)
         self.gates.send(g.cumsum(0), gates.get_beta(beta))
 
-    def _finish_values(self, job: Job, head: tr.Int) -> None:
-        """Stores dV, and hands on the rows' sums of dR * V."""
-        # dV replaces dR, so it waits for the last strip of K.
-        for _ in tr.range((self.key_strips - 1) * self.value_strips):
-            self.strips.consume().release()
-        with self.gates.consume() as gates, self.dr_v.produce() as dr_v:
-            dr_v.sums[:] = 0
-            for n in tr.range(self.value_strips):
-                dv = job.place.select(self.gradients.v, head, STRIP, n)
-                with self.strips.consume() as stage:
-                    for i in tr.range(CHUNK // ROWS_AT_ONCE):
-                        dr = load_rows(stage.dr, i)
-                        sums = dr_v.sums.tiled(ROWS_AT_ONCE)[i]
-                        sums[:] = tr.load(sums) + (dr * load_rows(stage.v, i)).sum(1)
-                        beta = tr.load(gates.beta.tiled(ROWS_AT_ONCE)[i])
-                        dv.tiled(ROWS_AT_ONCE, STRIP)[i, 0] = (dr * beta[:, None]).to(dv.dtype)
-
-    def _multiply_states(self, job: Job, head: tr.Int) -> None:
+    def _multiply_states(self, job: Job, member: tr.Int) -> None:
         """Hands on the sum of S * dS."""
-        rows = ROWS_AT_ONCE * STRIP // self.width
-        sums = tr.zeros((rows, self.width // 8))
+        rows = AT_ONCE // self.width
+        sums = tr.zeros((rows, self.width // VECTOR))
         for _ in tr.range(self.key_strips * self.value_strips):
-            with self.strips.consume() as stage:
+            with self.states.consume() as stage:
                 for i in tr.range(STRIP // rows):
                     products = load_rows(stage.s, i, rows) * load_rows(stage.ds, i, rows)
-                    sums += products.reshape(rows, -1, 8).sum(2)
+                    sums += products.reshape(rows, -1, VECTOR).sum(2)
         with self.s_ds.produce() as stage:
             stage.sum[0] = sums.sum()
 
-    def _finish_gates(self, job: Job, head: tr.Int) -> None:
+    def _finish_gates(self, job: Job, member: tr.Int) -> None:
         """Each term counts for the decays that it passes through."""
+        head = self._find_head(job, member)
         with self.gates.consume() as gates, self.terms.consume() as terms:
             erased = tr.load(terms.erased).sum(0)
-            with self.dr_v.consume() as dr_v:
-                self.ending.store_beta(tr.load(dr_v.sums) + erased, job.place, head)
+            self.ending.store_beta(tr.load(terms.dr_v) + erased, job.place, head)
             if self.has_decay:
                 with self.s_ds.consume() as s_ds:
                     through_all = tr.load(s_ds.sum[0]) * tr.exp2(tr.load(gates.g_sums[-1]))
@@ -158,5 +169,5 @@ class Support:
                 self.ending.store_decay(dg, job.place, head)
 
 
-def load_rows(x: tr.Tensor, i: tr.Int, rows: int = ROWS_AT_ONCE) -> tr.Tile:
+def load_rows(x: tr.Tensor, i: tr.Int, rows: int) -> tr.Tile:
     return tr.load(x.tiled(rows, x.shape[1])[i, 0]).to(tr.f32)
