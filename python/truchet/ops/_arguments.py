@@ -11,6 +11,8 @@ Refused = Annotated[object, "refused"]
 
 It has a parameter because some callers silently drop an option that the signature does not name.
 """
+Distributed = Annotated[object, "distributed"]
+"""An option that needs torch.distributed unless it is None, so that PyTorch has to see the call."""
 
 Hint = Annotated[object, "hint"]
 """A peer's option that only tunes the peer's own kernels. It takes any value, and is ignored."""

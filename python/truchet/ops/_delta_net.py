@@ -1,7 +1,7 @@
 """The delta rule a chunk at a time, with the signatures of flash-linear-attention."""
 
 from truchet._arrays import Array, ArrayT
-from truchet.ops._arguments import get_number
+from truchet.ops._arguments import Distributed, get_number
 from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
 from truchet.ops._delta_net_call import Call, PrefillResults
 from truchet.ops._delta_net_serving import Serving, check_intermediate
@@ -53,7 +53,7 @@ def chunk_gdn2(
     disable_recompute: bool = False,
     return_intermediate_states: bool = False,
     state_v_first: bool = False,
-    cp_context: object = None,
+    cp_context: Distributed = None,
     A_log: Array | None = None,
     dt_bias: Array | None = None,
     chunk_size: int = 64,
@@ -94,9 +94,11 @@ def chunk_gdn2(
         return_intermediate_states: Adds a third result, `[B, chunks, HV, K, V]` in the type of
             `k`: the state before each chunk of 64 tokens. A packed batch has room for
             `ceil(T / 64) + N - 1` chunks, which its sequences fill in order; the rest is zeros.
+        cp_context: For context parallelism on PyTorch's tensors: an object like
+            flash-linear-attention's `FLACPContext`, which says what part of a packed batch this
+            rank has. Its offsets replace `cu_seqlens`, and no states go in or come out.
 
     No result depends on `cu_seqlens_cpu`, `safe_gate`, `disable_recompute` or `chunk_size`.
-    `cp_context` must be off.
     """
     refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 64)
@@ -141,7 +143,7 @@ def chunk_kda(
     state_v_first: bool = False,
     cu_seqlens: Array | None = None,
     cu_seqlens_cpu: Array | None = None,
-    cp_context: object = None,
+    cp_context: Distributed = None,
     use_graph: bool = False,
     max_num_seqs: int | None = None,
     A_log: Array | None = None,
@@ -203,7 +205,7 @@ def chunk_gated_delta_rule(
     cu_seqlens: Array | None = None,
     cu_seqlens_cpu: Array | None = None,
     chunk_indices: Array | None = None,
-    cp_context: object = None,
+    cp_context: Distributed = None,
     return_intermediate_states: bool = False,
     disable_recompute: bool = False,
     use_graph: bool = False,
@@ -262,8 +264,10 @@ def chunk_delta_rule(
     ssm_state_indices: Array | None = None,
     inplace_final_state: bool = False,
     return_intermediate_states: bool = False,
+    cp_context: Distributed = None,
 ) -> PrefillResults[ArrayT]:
     """DeltaNet: `chunk_gated_delta_rule` without decay."""
+    refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 16, 32, 64)
     common = scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
     return Call(

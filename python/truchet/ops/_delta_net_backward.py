@@ -9,6 +9,7 @@ from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
+from truchet.ops._delta_net_split import choose_cut
 
 DIFFERENTIABLE = ("q", "k", "v", "g", "b", "w", "initial_state", "A_log", "dt_bias")
 """In the order of the gradients. `b` also stands for `beta`."""
@@ -108,7 +109,8 @@ def _launch(given: dict[str, Array], infos: Infos, options: _Options) -> dict[st
     def pair(*names: str) -> list[Array | None]:
         return [group.get(name) for name in names for group in (tensors, gradients)]
 
-    is_few = 2 * _SCANS * _count_states(infos) <= infos["q"].device.sm_count
+    cut = choose_cut(infos, scans=_SCANS)
+    is_few = 2 * _SCANS * _count_states(infos) * cut.segments <= infos["q"].device.sm_count
     kernels.delta_net_backward(
         *(tensors[name] for name in ("q", "k", "v", "dout")),
         *(gradients[name] for name in "qkv"),
@@ -117,6 +119,7 @@ def _launch(given: dict[str, Array], infos: Infos, options: _Options) -> dict[st
         *states,
         tensors.get("cu_seqlens"),
         *pair("A_log", "dt_bias"),
+        cut.segment_chunks,
         normalize=options.normalize,
         activate=options.activate,
         lower_bound=options.lower_bound,

@@ -12,6 +12,7 @@ from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos, check_activation, check_shape, check_tensors
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
 from truchet.ops._delta_net_serving import Serving, count_chunks
+from truchet.ops._delta_net_split import choose_cut
 
 Results = tuple[ArrayT, ArrayT | None]
 """The output and the final state."""
@@ -70,7 +71,8 @@ class Call(Generic[ArrayT]):
             name: make_addressable(x, infos[name]) if len(infos[name].shape) == 4 else x
             for name, x in self._get_operands().items()
         }
-        is_few = 2 * self._count_states(infos) <= infos["q"].device.sm_count
+        cut = choose_cut(infos)
+        is_few = 2 * self._count_states(infos) * cut.segments <= infos["q"].device.sm_count
         return self._launch(
             kernels.delta_net,
             tensors,
@@ -78,6 +80,7 @@ class Call(Generic[ArrayT]):
             self._get_state_shape(infos),
             columns=64 if is_few else 128,
             chunk_states=self._view_k_first(intermediate),
+            segment_chunks=cut.segment_chunks,
         )
 
     def decode(self) -> Results[ArrayT]:

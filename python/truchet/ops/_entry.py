@@ -12,7 +12,7 @@ from numbers import Real
 from typing import ParamSpec, TypeVar
 
 from truchet._advice import suggest
-from truchet.ops._arguments import Refused
+from truchet.ops._arguments import Distributed, Refused
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -58,6 +58,7 @@ def make_entry(
     names = frozenset(p.name for p in parameters)
     positional = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
     refused = {p.name: p.default for p in parameters if p.annotation is Refused}
+    distributed = tuple(p.name for p in parameters if p.annotation is Distributed)
     defaults = {
         p.name: p.default for p in parameters if p.default is not p.empty and p.name not in refused
     }
@@ -81,12 +82,23 @@ def make_entry(
                 raise TypeError(f"{op} needs the argument '{name}'")
         return {**defaults, **given, **keywords}
 
+    def is_distributed(arguments: tuple[object, ...], keywords: dict[str, object]) -> bool:
+        for name in distributed:
+            place = positional.index(name) if name in positional else len(arguments)
+            if (arguments[place] if place < len(arguments) else keywords.get(name)) is not None:
+                return True
+        return False
+
     def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         values: tuple[object, ...] = arguments
         if keywords:
             check(keywords)
             values = (*arguments, *keywords.values())
-        if is_custom_op or _is_watched(values):
+        if (
+            is_custom_op
+            or _is_watched(values)
+            or (distributed and is_distributed(arguments, keywords))
+        ):
             from truchet.ops._torch import dispatch
 
             result: _Result = dispatch(op, bind(arguments, keywords), is_custom_op)

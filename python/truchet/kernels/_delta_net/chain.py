@@ -50,10 +50,10 @@ class Chain:
                 state = self._apply(state, self.select(out[self._find_index(first, count, n)]))
             tr.copy(state, self.select(out[self._find_index(first, count, count - 1)]))
 
-    def compose(self, out: tr.Tensor) -> None:
-        """Stores in `out` the map of each whole sequence: its sum, and then its transition.
+    def compose(self, transitions: tr.Tensor, sums: tr.Tensor) -> None:
+        """Stores the map of each whole sequence. The sum's parts come first, then the transition's.
 
-        That is what becomes of zeros, and of the identity, to which no sum is added.
+        They are what becomes of zeros, and of the identity, to which no sum is added.
         """
         self._declare_loads(spared=0)
         with tr.role("chain", warps=4):
@@ -62,11 +62,15 @@ class Chain:
             state = (columns - self.problem.dv == tr.arange(self.problem.dk)).to(tr.f32)
             for _ in range(count):
                 state = self._apply(state)
-            tr.copy(state, self.select(out[self.cta.sequence]))
+            sum_parts = self.problem.dv // STRIP
+            if self.cta.part < sum_parts:
+                tr.copy(state, self.select(sums[self.cta.sequence]))
+            else:
+                tr.copy(state, self.select(transitions[self.cta.sequence], sum_parts))
 
-    def select(self, heads: tr.Tensor) -> tr.Tensor:
+    def select(self, heads: tr.Tensor, first_part: int = 0) -> tr.Tensor:
         """This CTA's part of one of the heads' states."""
-        return heads[self.cta.head].T.tiled(STRIP, self.problem.dk)[self.cta.part, 0]
+        return heads[self.cta.head].T.tiled(STRIP, self.problem.dk)[self.cta.part - first_part, 0]
 
     def _locate(self) -> tuple[Tokens, tr.Int, tr.Int]:
         """The sequence, the index of its first segment, and how many it has."""

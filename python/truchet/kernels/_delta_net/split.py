@@ -48,13 +48,15 @@ class Split:
 
         return self._find_starts(start, of_gradient=True)
 
-    def compose(self, out: tr.Tensor, *, of_gradient: bool) -> None:
-        """Has each whole sequence's map stored in `out`."""
+    def compose(self, transitions: tr.Tensor, sums: tr.Tensor, *, of_gradient: bool) -> None:
+        """Has each whole sequence's map stored."""
         problem = self._problem
         parts = (problem.dv + problem.dk) // STRIP
         self.launches += [
             partial(self._summarize, of_gradient=of_gradient, includes_ends=True),
-            lambda: Chain(problem, self._maps, parts, is_reverse=of_gradient).compose(out),
+            lambda: Chain(problem, self._maps, parts, is_reverse=of_gradient).compose(
+                transitions, sums
+            ),
         ]
 
     def _find_starts(

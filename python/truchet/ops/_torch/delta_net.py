@@ -102,7 +102,12 @@ def _define(name: str) -> Callable[[Arguments], tuple[Tensor | None, ...]]:
         op.register_gradient_by_arguments(_differentiate)
 
     def call(arguments: Arguments) -> tuple[Tensor | None, ...]:
-        refuse(cp_context=arguments.get("cp_context"))
+        if arguments.get("cp_context") is not None:
+            # Only such a call pays for importing its kernel and torch.compile.
+            from truchet.ops._torch.delta_net_ranks import call_over_ranks
+
+            results: tuple[Tensor | None, ...] = call_over_ranks(name, call, arguments)
+            return results
         refuse(gv=arguments.get("gv"))
         if option := _find_inference_option(arguments):
             refuse_gradients(f"{name} with '{option}'", arguments)

@@ -44,18 +44,14 @@ _BACKWARD = CustomOp(
 )
 
 
-def differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[str, Tensor]:
-    """From a forward call's arguments, and the gradients of its output and its final state."""
+def translate_options(arguments: Arguments) -> Arguments:
+    """Those of a forward call, by the backward op's names for them."""
 
     def is_on(option: str) -> bool:
         return bool(arguments.get(option))
 
-    do = gradients[0]
     activate = is_on("use_gate_in_kernel")
-    call = {name: arguments.get(name) for name in (*DIFFERENTIABLE, "cu_seqlens", "scale")} | {
-        "dout": torch.zeros_like(arguments["v"]) if do is None else do,
-        "dfinal": gradients[1] if is_on("output_final_state") else None,
-        "b": arguments.get("beta", arguments.get("b")),
+    return {
         "normalize": is_on("use_qk_l2norm_in_kernel"),
         "activate": activate,
         "lower_bound": get_lower_bound(arguments.get("lower_bound"), is_on("safe_gate"), activate),
@@ -63,6 +59,17 @@ def differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[
             is_on("use_beta_sigmoid_in_kernel"), is_on("allow_neg_eigval")
         ),
         "state_v_first": get_v_first(is_on("state_v_first"), arguments["transpose_state_layout"]),
+    }
+
+
+def differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[str, Tensor]:
+    """From a forward call's arguments, and the gradients of its output and its final state."""
+    do = gradients[0]
+    call = {name: arguments.get(name) for name in (*DIFFERENTIABLE, "cu_seqlens", "scale")} | {
+        "dout": torch.zeros_like(arguments["v"]) if do is None else do,
+        "dfinal": gradients[1] if arguments["output_final_state"] else None,
+        "b": arguments.get("beta", arguments.get("b")),
+        **translate_options(arguments),
     }
     found = dict(zip(_list_given(call), _BACKWARD.call(call), strict=True))
     return found | {"beta": found["b"]}
