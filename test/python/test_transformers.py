@@ -1,10 +1,13 @@
 """Models of transformers with `attn_implementation="truchet"`, against their eager attention."""
 
+import runpy
+
 import pytest
 import torch
 import transformers
 import truchet.transformers
 from tiny_models import MODELS, VOCABULARY, make_model
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import masking_utils
 from truchet.transformers import _attention, _masks
 
@@ -71,6 +74,48 @@ def test_a_model_prefills_decodes_and_trains(name):
         return results | train(model.train(), tokens, is_real, attention_mask=is_real)
 
     assert_as_good_as_eager(name, run)
+
+
+class OpRecorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, op, types, arguments, keywords=None):
+        self.names.add(str(op.overloadpacket))
+        return op(*arguments, **keywords or {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "rule"), [("qwen3_next", "gated_delta_rule"), ("kimi_linear", "kda")]
+)
+def test_a_hybrid_generates_with_the_delta_net_ops(name, rule):
+    tokens, is_real = draw_batch()
+    called = {}
+
+    def run(model):
+        with OpRecorder() as recorder:
+            result = model.eval().generate(
+                tokens,
+                attention_mask=is_real,
+                max_new_tokens=3,
+                prefix_allowed_tokens_fn=lambda *place: [7],
+                output_logits=True,
+                return_dict_in_generate=True,
+            )
+        called[model.config._attn_implementation] = recorder.names
+        return dict(enumerate(result.logits))
+
+    assert_as_good_as_eager(name, run)
+    assert {f"truchet.chunk_{rule}", f"truchet.fused_recurrent_{rule}"} <= called["truchet"]
+    assert not any("truchet" in op for op in called["eager"])
+
+
+@pytest.mark.slow
+def test_the_hybrid_example_learns(root):
+    losses = runpy.run_path(str(root / "examples/train_hybrid.py"))["train"]("cpu")
+    assert losses[-1] < losses[0] / 2
 
 
 @pytest.mark.parametrize("is_padded", [False, True])
