@@ -30,14 +30,6 @@ class Totals(NamedTuple):
     dk: list[tr.Tile]
 
 
-class Head(NamedTuple):
-    """The stages that the products hold for a chunk of one value head."""
-
-    keys: tr.Stage
-    gates: tr.Stage
-    terms: tr.Stage
-
-
 def sum_rows(x: tr.Tile) -> tr.Tile:
     """Over each warpgroup's own columns, so that it waits for no other."""
     return x.reshape(CHUNK, WARPGROUPS, -1).sum(2)
@@ -76,9 +68,9 @@ class Products:
             zeros = [tr.zeros((CHUNK, support.width)) for _ in range(support.key_strips)]
             totals = Totals(zeros, list(zeros))
             for _ in range(support.group):
-                with support.gates.consume() as gates, support.terms.produce() as terms:
-                    head = Head(keys, gates, terms)
-                    totals = self._add_pairs(self._add_states(totals, head), head)
+                with support.gates.consume() as gates:
+                    totals = self._add_states(totals, keys, gates)
+                    totals = self._add_pairs(totals, keys, gates)
             self._store(totals.dq, keys.q, self.q_norms)
             self._store(totals.dk, keys.k, self.k_norms)
 
@@ -110,9 +102,9 @@ class Products:
     def _select(self, x: tr.Tensor, strip: int) -> tr.Tensor:
         return x.tiled(CHUNK, self.support.width)[0, strip]
 
-    def _add_pairs(self, totals: Totals, head: Head) -> Totals:
+    def _add_pairs(self, totals: Totals, keys: tr.Stage, gates: tr.Stage) -> Totals:
         """What passes between two tokens of the chunk, and not through the state."""
-        support, keys, gates = self.support, head.keys, head.gates
+        support = self.support
         do_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
         dr_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
         dr_v = tr.zeros((CHUNK,))
@@ -123,7 +115,7 @@ class Products:
                 dr = tr.load(stage.dr).to(tr.f32)
                 dr_v += (dr * tr.load(stage.v).to(tr.f32)).sum(1)
                 stage.v[:] = (dr * tr.load(gates.beta)[:, None]).to(self.dtype)
-        head.terms.dr_v[:] = dr_v
+        gates.dr_v[:] = dr_v
         kk = tr.mma(keys.k, keys.k.T)
         qk = tr.mma(keys.q, keys.k.T) if support.has_decay else None
 
@@ -138,11 +130,11 @@ class Products:
         self.dl[:] = (dl * beta).to(self.dtype)
 
         erased = dl * kk
-        store_sums(sum_rows(erased), head.terms.erased, support.key_strips)
+        store_sums(sum_rows(erased), gates.erased, support.key_strips)
         if qk is not None:
             read = tr.where(j < i, dm * qk, 0)
-            store_sums(sum_rows(read), head.terms.read, support.key_strips)
-            head.terms.paired[:] = (read + erased * beta).reshape(-1, WARP_ROWS, CHUNK).sum(1)
+            store_sums(sum_rows(read), gates.read, support.key_strips)
+            gates.paired[:] = (read + erased * beta).reshape(-1, WARP_ROWS, CHUNK).sum(1)
 
         added = Totals([], [])
         for m in range(support.key_strips):
@@ -156,28 +148,30 @@ class Products:
             added.dk.append(tr.load(dk))
         return added
 
-    def _add_states(self, totals: Totals, head: Head) -> Totals:
+    def _add_states(self, totals: Totals, keys: tr.Stage, gates: tr.Stage) -> Totals:
         """What passes through the state, a strip of K at a time."""
-        support, keys, gates = self.support, head.keys, head.gates
+        support = self.support
         added = Totals([], [])
         for m in range(support.key_strips):
             do_s, dr_s, u_ds = self._multiply_states()
-            k = tr.load(self._select(keys.k, m)).to(tr.f32)
-            erased, written = sum_rows(dr_s * k), sum_rows(u_ds * k)
-            read = sum_rows(do_s * tr.load(self._select(keys.q, m)).to(tr.f32))
-
             g = tr.load(gates.g_sums)[:, None]
-            k_scales = self._get_scales(self.k_norms)[:, None]
             query = tr.exp2(g) * self._get_scales(self.q_norms, self.problem.scale)[:, None]
+            x = tr.load(do_s)
+            if support.has_decay:
+                q = tr.load(self._select(keys.q, m)).to(tr.f32)
+                store_sums(sum_rows(x * q) * query, gates.read, m)
+            added.dq.append(totals.dq[m] + x * query)
+
+            k = tr.load(self._select(keys.k, m)).to(tr.f32)
+            k_scales = self._get_scales(self.k_norms)[:, None]
             erase = -tr.exp2(g) * k_scales
             write = tr.exp2(tr.load(gates.g_sums[-1]) - g) * k_scales
+            erased, written = sum_rows(dr_s * k) * erase, sum_rows(u_ds * k) * write
             beta = tr.load(gates.beta)[:, None]
-            added.dq.append(totals.dq[m] + do_s * query)
             added.dk.append(totals.dk[m] + dr_s * (erase * beta) + u_ds * write)
-            store_sums(erased * erase, head.terms.erased, m)
+            store_sums(erased, gates.erased, m)
             if support.has_decay:
-                store_sums(read * query, head.terms.read, m)
-                store_sums(written * write, head.terms.written, m)
+                store_sums(written, gates.written, m)
         return added
 
     def _multiply_states(self) -> list[tr.Accumulator]:

@@ -92,7 +92,7 @@ class Place:
 
     def has_chunk(self) -> tr.Scalar | bool:
         """A packed batch has slots without one."""
-        return self.n >= 0 and self.count_tokens() > 0
+        return self.sequence.start is None or (self.n >= 0 and self.count_tokens() > 0)
 
     def select(self, x: tr.Tensor, head: tr.Int, width: int = 0, strip: tr.Int = 0) -> tr.Tensor:
         """The chunk's part of a tensor. Of its channels, if any, a strip of that width."""

@@ -60,14 +60,21 @@ class Support:
         by_warp = tr.tile(tr.f32, CHUNK // WARP_ROWS, CHUNK)
         path = "load", "products", "store"
         keys = tr.ring(2 if problem.dk <= WIDEST else 1, path=path, q=rows, k=rows)
-        states = tr.ring(2, s=state, ds=state)
+        chunk_states = tr.ring(2, s=state, ds=state)
         values = tr.ring(2, path=path, do=strip, u=strip, dr=strip, v=strip)
-        gates = tr.ring(3, g_sums=by_token, beta=by_token)
-        terms = tr.ring(
-            2, erased=with_pairs, read=with_pairs, written=by_strip, paired=by_warp, dr_v=by_token
+        gates = tr.ring(
+            3,
+            path=("load", "products", "gates"),
+            g_sums=by_token,
+            beta=by_token,
+            erased=with_pairs,
+            read=with_pairs,
+            written=by_strip,
+            paired=by_warp,
+            dr_v=by_token,
         )
-        self.keys, self.states, self.values = keys, states, values
-        self.gates, self.terms = gates, terms
+        self.keys, self.states, self.values = keys, chunk_states, values
+        self.gates = gates
         if self.has_decay:
             s_ds = tr.ring(2, sum=tr.tile(tr.f32, 1))
             self.s_ds = s_ds
@@ -136,7 +143,9 @@ class Support:
         if gates.g is not None:
             g = gates.get_log2_decay(tr.load(place.select(gates.g, head)), head)
         g = tr.where(tr.arange(CHUNK) < place.count_tokens(), g, 0)
-        self.gates.send(g.cumsum(0), gates.get_beta(beta))
+        with self.gates.produce() as stage:
+            stage.g_sums[:] = g.cumsum(0)
+            stage.beta[:] = gates.get_beta(beta)
 
     def _multiply_states(self, job: Job, member: tr.Int) -> None:
         """Hands on the sum of S * dS."""
@@ -153,17 +162,17 @@ class Support:
     def _finish_gates(self, job: Job, member: tr.Int) -> None:
         """Each term counts for the decays that it passes through."""
         head = self._find_head(job, member)
-        with self.gates.consume() as gates, self.terms.consume() as terms:
-            erased = tr.load(terms.erased).sum(0)
-            self.ending.store_beta(tr.load(terms.dr_v) + erased, job.place, head)
+        with self.gates.consume() as gates:
+            erased = tr.load(gates.erased).sum(0)
+            self.ending.store_beta(tr.load(gates.dr_v) + erased, job.place, head)
             if self.has_decay:
                 with self.s_ds.consume() as s_ds:
                     through_all = tr.load(s_ds.sum[0]) * tr.exp2(tr.load(gates.g_sums[-1]))
                 # These pass through the decays up to their token's, and those through the later.
-                up_to = tr.load(terms.read).sum(0) + erased * tr.load(gates.beta)
-                up_to -= tr.load(terms.paired).sum(0)
+                up_to = tr.load(gates.read).sum(0) + erased * tr.load(gates.beta)
+                up_to -= tr.load(gates.paired).sum(0)
                 is_last = tr.arange(CHUNK) == tr.min(job.place.count_tokens(), CHUNK) - 1
-                after = tr.where(is_last, 0, tr.load(terms.written).sum(0))
+                after = tr.where(is_last, 0, tr.load(gates.written).sum(0))
                 steps = after - up_to
                 dg = through_all + up_to.sum() + (steps.cumsum(0) - steps)
                 self.ending.store_decay(dg, job.place, head)
