@@ -38,14 +38,20 @@ class Layer:
     is_raw: bool = False
     """For KDA: the kernel normalizes q and k, and activates both gates."""
     group: str = ""
+    value_dim: int | None = None
+    """By default `d`."""
 
     @cached_property
     def is_packed(self) -> bool:
         return len(set(self.lengths)) > 1
 
     @cached_property
+    def dv(self) -> int:
+        return self.value_dim or self.d
+
+    @cached_property
     def state_shape(self) -> tuple[int, ...]:
-        return len(self.lengths), self.value_heads, self.d, self.d
+        return len(self.lengths), self.value_heads, self.d, self.dv
 
     @cached_property
     def compared_heads(self) -> list[int]:
@@ -58,18 +64,21 @@ class Layer:
         name = f"{self.model}{' decode' * self.decodes} {size}"
         name += f", {self.key_heads}/{self.value_heads} heads"
         name += ", f16" * (self.dtype == torch.float16) + ", raw gates" * self.is_raw
+        name += ", f32" * (self.dtype == torch.float32)
+        name += f", head dims {self.d}/{self.dv}" * (self.value_dim is not None)
         return Case(name, self.make, TUNING_SECONDS, published)
 
     def draw(self, device: str) -> dict[str, torch.Tensor]:
         """By the names of the op's arguments."""
         normal, uniform = partial(torch.randn, device=device), partial(torch.rand, device=device)
         tokens = (1, sum(self.lengths)) if self.is_packed else (len(self.lengths), self.lengths[0])
-        keys, values = (*tokens, self.key_heads, self.d), (*tokens, self.value_heads, self.d)
+        keys, values = (*tokens, self.key_heads, self.d), (*tokens, self.value_heads, self.dv)
+        channels = *values[:3], self.d
         inputs = {name: normal(keys, dtype=self.dtype) for name in "qk"}
         inputs["v"] = normal(values, dtype=self.dtype)
         if self.is_raw:
             inputs["beta"] = normal(values[:3], dtype=self.dtype)
-            inputs["g"] = normal(values, dtype=self.dtype)
+            inputs["g"] = normal(channels, dtype=self.dtype)
             inputs["A_log"] = uniform(self.value_heads) / 2
             inputs["dt_bias"] = -6 * uniform(self.value_heads * self.d)
         else:
@@ -77,7 +86,7 @@ class Layer:
             gates: Mapping[str, Sequence[int]]
             gates = {"b": keys, "w": values} if self.model == "gdn2" else {"beta": values[:3]}
             inputs |= {name: uniform(shape, dtype=self.dtype) for name, shape in gates.items()}
-            decays = {"gdn2": keys, "kda": values, "gated_delta_rule": values[:3]}
+            decays = {"gdn2": keys, "kda": channels, "gated_delta_rule": values[:3]}
             if shape := decays.get(self.model):
                 # From slow decay, which makes the state matter, to fast.
                 inputs["g"] = uniform(shape) * -torch.logspace(-2, 0.5, shape[-1], device=device)
@@ -110,7 +119,7 @@ class Layer:
     ) -> Results:
         """For the compared heads, with the products' operands and the output in those types."""
         tokens = self.widen(inputs)
-        state = tokens.key.new_zeros(len(self.lengths), len(self.compared_heads), self.d, self.d)
+        state = tokens.key.new_zeros(len(self.lengths), len(self.compared_heads), self.d, self.dv)
         if self.has_initial:
             state += inputs["initial_state"][:, self.compared_heads]
         if self.is_packed:
@@ -139,12 +148,14 @@ class Layer:
         function = f"{'fused_recurrent' if self.decodes else 'chunk'}_{self.model}"
         moved = sum(x.nbytes for x in inputs.values()) + inputs["v"].nbytes
         # Decoding works in f32, and rounds only its output.
-        operands = torch.float32 if self.decodes else self.dtype
+        # The chunks take f32 through f16.
+        narrow = torch.float16 if self.dtype == torch.float32 else self.dtype
+        operands, out = (torch.float32, self.dtype) if self.decodes else (narrow, narrow)
         peers = {"FLA": bind_fla(self.model, function, inputs, options)}
         return Problem(
             ours=partial(getattr(ops, function), **inputs, **options),
             reference=partial(self.compute, inputs, torch.float64, torch.float64),
-            model=partial(self.compute, inputs, operands, self.dtype),
+            model=partial(self.compute, inputs, operands, out),
             tolerance=DECAY_ERROR,
             select=self.select,
             peers=peers if device == "cuda" else {},

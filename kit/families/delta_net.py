@@ -9,7 +9,7 @@ from cases import Case, Sweep, Variant
 from families._delta_layer import Layer
 from families._published import read_published
 
-KERNELS = ("delta_net", "delta_net_decode")
+KERNELS = ("delta_net", "delta_net_decode", "delta_net_scales")
 
 MODELS = "gdn2", "kda", "gated_delta_rule", "delta_rule"
 PACKED = [63, 129, 257, 31, 512, 65, 128, 17, 333, 91, 211, 7, 401, 255, 144, 73, 289, 377, 19, 694]
@@ -24,6 +24,7 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
             Layer("kda", [70], 1, 1, d=64, is_raw=True),
             Layer("gated_delta_rule", [70], 1, 2, d=64),
             Layer("delta_rule", [70], 1, 1, d=64, dtype=torch.float16, has_final=False),
+            Layer("gated_delta_rule", [70], 1, 1, d=60, value_dim=20, dtype=torch.float32),
             _decode("gdn2", [1, 3], 1, 1, d=64),
             *(_decode(model, [1] * 2, 1, 2, d=64) for model in MODELS),
         ]
@@ -36,7 +37,12 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
             Layer("gdn2", [1000], 4, 4, has_final=False),
             Layer("kda", [600], 8, 8, is_raw=True),
             Layer("gated_delta_rule", PACKED[:8], 4, 8, d=64, dtype=torch.float16),
+            Layer("gated_delta_rule", [600], 4, 4, d=60, value_dim=100, dtype=torch.float32),
+            Layer("gated_delta_rule", [600] * 3, 30, 30, d=96, value_dim=192, has_initial=True),
+            Layer("gated_delta_rule", [300] * 4, 6, 6, d=256, value_dim=512, has_initial=True),
+            Layer("kda", [300], 2, 2, d=256, value_dim=256),
             _decode("gdn2", [1, 3, 2], 2, 4),
+            _decode("gated_delta_rule", [1] * 4, 6, 6, d=256, value_dim=512),
         ]
     return (layer.as_case() for layer in layers)
 

@@ -89,9 +89,8 @@ class Conversion:
 
     def _get_rows(self, parameter: str) -> tuple[int, ...]:
         """Its shape with a row for each head."""
-        return self._infos["g"].shape[2], self._infos["q"].shape[3] if self._has_channels(
-            parameter
-        ) else 1
+        _, _, heads, *channels = self._infos["g"].shape
+        return heads, channels[0] if self._has_channels(parameter) else 1
 
     def _find_scales(self) -> None:
         def allocate() -> Array:
@@ -125,10 +124,11 @@ class Conversion:
         x, shape = self._tensors[name], self._infos[name].shape
         if name in _PARAMETERS:
             shape = self._get_rows(name)
-            return self._pad_channels(
-                name, _views.reshape(x, *shape), shape, self._has_channels(name)
-            )
-        channel_modes = 2 if name in _STATES else 1 if len(shape) == 4 else 0
+            x, channel_modes = _views.reshape(x, *shape), int(self._has_channels(name))
+        elif name in _STATES:
+            channel_modes = 2
+        else:
+            channel_modes = int(len(shape) == 4)
         return self._pad_channels(name, x, shape, channel_modes)
 
     def _pad_channels(self, name: str, x: Array, shape: tuple[int, ...], modes: int) -> Array:

@@ -65,6 +65,7 @@ SOURCES = {
         library="_packing _inverse",
     ),
     "delta_net_decode": Sources("_delta_net", "decode"),
+    "delta_net_scales": Sources("_delta_net", "scales"),
     "indexer": Sources(
         "_indexer",
         "scores scores_parts keys ranges sizes",

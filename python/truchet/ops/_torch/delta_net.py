@@ -9,7 +9,6 @@ from truchet.ops._delta_net_arguments import refuse
 from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, refuse_gradients
 from truchet.ops._torch.delta_net_backward import differentiate
 from truchet.ops._torch.delta_net_rules import (
-    CHUNKED,
     FUNCTIONS,
     OPERANDS,
     RECURRENT,
@@ -28,6 +27,8 @@ _SCHEMA_TYPES = {
     int | None: "int?",
     float | None: "float?",
 }
+WITHOUT_GRADIENT = frozenset(RECURRENT) - {"fused_recurrent_delta_rule"}
+"""As in flash-linear-attention. The one exception uses the chunked backward pass."""
 _WRITING = "inplace_final_state", "out"
 """These are in no schema, since the ops here write none of their arguments."""
 
@@ -98,7 +99,7 @@ def _define(name: str) -> Callable[[Arguments], tuple[Tensor | None, ...]]:
     parameters = inspect.signature(function).parameters.values()
     declared = ", ".join(_declare(p) for p in parameters if p.name not in _WRITING)
     op = CustomOp(name, f"({declared}) -> Tensor[]", run, allocate, _RULES)
-    if name in CHUNKED:
+    if name not in WITHOUT_GRADIENT:
         op.register_gradient_by_arguments(_differentiate)
 
     def call(arguments: Arguments) -> tuple[Tensor | None, ...]:
@@ -125,4 +126,3 @@ def _define(name: str) -> Callable[[Arguments], tuple[Tensor | None, ...]]:
 
 
 CALLS = {name: _define(name) for name in FUNCTIONS}
-WITHOUT_GRADIENT = frozenset(RECURRENT)

@@ -71,5 +71,8 @@ def differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[
         "b": arguments.get("beta", arguments.get("b")),
         **translate_options(arguments),
     }
+    has_gate = call["b"] is not None
+    if not has_gate:
+        call["b"] = torch.ones_like(arguments["v"][..., 0])
     found = dict(zip(_list_given(call), _BACKWARD.call(call), strict=True))
-    return found | {"beta": found["b"]}
+    return found | {"beta": found["b"]} if has_gate else found
