@@ -40,6 +40,10 @@ CASES = (
     Case("mla", (1, 296, 64, 4096, 2048), "flash-attn-4", ("b200",)),
     Case("gated_delta_rule", (8192, 16, 32), "fla-core"),
     Case("gdn2", (8192, 16), "fla-core"),
+    *(
+        Case("kda_pool", sizes, "fla-core")
+        for sizes in ((1, 1, 32), (32, 1, 32), (32, 1, 16), (16, 4, 16))
+    ),
 )
 
 

@@ -117,9 +117,31 @@ def gdn2(ours: bool, tokens: int, heads: int) -> None:
     chunk_gdn2(q, k, v, g, b, w, output_final_state=True)
 
 
+def kda_pool(ours: bool, sequences: int, tokens: int, state_bits: int) -> None:
+    """A step of decoding with 32 heads, where each token has a slot in a V-first pool."""
+    heads, slots = 32, sequences * tokens
+    q, k, v = (allocate(sequences, tokens, heads, HEAD_DIM) for _ in range(3))
+    g = allocate(sequences, tokens, heads, HEAD_DIM, dtype=torch.float32)
+    dtype = torch.float32 if state_bits == 32 else torch.bfloat16
+    indices = torch.arange(slots, dtype=torch.int32).view(sequences, tokens)
+    step: Callable[..., object] = ops.fused_recurrent_kda
+    if not ours:
+        from fla.ops.kda.fused_recurrent import fused_recurrent_kda_fwd
+
+        step = fused_recurrent_kda_fwd
+    step(
+        *(q, k, v, g, allocate(sequences, tokens, heads)),
+        initial_state=allocate(slots, heads, HEAD_DIM, HEAD_DIM, dtype=dtype),
+        ssm_state_indices=(indices if tokens > 1 else indices[:, 0]).cuda(),
+        inplace_final_state=True,
+        state_v_first=True,
+        use_qk_l2norm_in_kernel=True,
+    )
+
+
 FAMILIES: dict[str, Callable[..., None]] = {
     call.__name__: call
-    for call in (gemm, attention, forward, backward, serving, mla, gated_delta_rule, gdn2)
+    for call in (gemm, attention, forward, backward, serving, mla, gated_delta_rule, gdn2, kda_pool)
 }
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from cases import Case, Sweep, Variant
 from families._delta_layer import Layer
+from families._delta_pool import Pooled
 from families._published import read_published
 
 KERNELS = ("delta_net", "delta_net_decode", "delta_net_scales")
@@ -44,7 +45,9 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
             _decode("gdn2", [1, 3, 2], 2, 4),
             _decode("gated_delta_rule", [1] * 4, 6, 6, d=256, value_dim=512),
         ]
-    return (layer.as_case() for layer in layers)
+    yield from (layer.as_case() for layer in layers)
+    drafts = _decode("gdn2", [2] * 2, 1, 1, d=64) if small else _decode("gdn2", [4] * 16, 16, 32)
+    yield Pooled(drafts, torch.bfloat16).as_case()
 
 
 def _list_timed_layers() -> Iterator[Layer]:
@@ -83,6 +86,8 @@ def get_cases(small: bool) -> Iterator[Case]:
             case = layer.as_case()
             cases[case.name] = replace(cases.get(case.name, case), published=times)
     yield from cases.values()
+    for tokens, dtype in (1, torch.bfloat16), (4, torch.bfloat16), (4, torch.float32):
+        yield Pooled(_decode("gated_delta_rule", [tokens] * 64, 16, 32), dtype).as_case()
 
 
 def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:

@@ -74,6 +74,9 @@ def list_calls():
         options = {"scale": 0.5, "output_final_state": True, "transpose_state_layout": True}
         for op in f"chunk_{model}", f"fused_recurrent_{model}":
             calls[op] = op, qkv | gates, options
+    pool = {"initial_state": draw(3, 1, 64, 64), "ssm_state_indices": torch.tensor([2])}
+    step = qkv | {"g": -wide, "beta": beta} | pool
+    calls["pool"] = "fused_recurrent_kda", step, {"inplace_final_state": True}
     return calls
 
 

@@ -88,6 +88,9 @@ def check_others():
     tensors = {name: draw(1, 2, 2, 64) / 8 for name in "qkv"} | {"beta": draw(1, 2, 2).sigmoid()}
     tensors = {name: (x, Shard(2)) for name, x in tensors.items()}
     check(ops.fused_recurrent_delta_rule, tensors, {}, Shard(2))
+    tensors["initial_state"] = draw(3, 2, 64, 64), Shard(1)
+    tensors["ssm_state_indices"] = torch.tensor([2]), WHOLE
+    check(ops.fused_recurrent_delta_rule, tensors, {"inplace_final_state": True}, Shard(2))
 
 
 if __name__ == "__main__":

@@ -108,10 +108,19 @@ class Call(Generic[ArrayT]):
             self._get_operands(),
             infos,
             (batch * tokens if every_token else count, *state),
-            columns=32 if is_few else 64,
+            # Small CTAs fit an SM more closely, which pays where each stores many states.
+            columns=32 if is_few or every_token else 64,
+            order=self._find_order(infos),
             accepted=self.serving.accepted,
             every_token=every_token,
         )
+
+    def _find_order(self, infos: Infos) -> str | None:
+        """Of a state's axes in memory, if each state is dense."""
+        given = infos.get("initial_state")
+        if given is not None and given.strides[2:] != (given.shape[3], 1):
+            return None
+        return "vk" if self.state_v_first else "kv"
 
     def _view_k_first(self, states: Array | None) -> Array | None:
         return _views.transpose(states) if self.state_v_first and states is not None else states

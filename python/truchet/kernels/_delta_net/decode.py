@@ -7,6 +7,7 @@ and its one store. Its columns never mix, so each warp has its own, and they sha
 import functools
 import itertools
 import operator
+from typing import Literal
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
@@ -22,6 +23,9 @@ VECTOR = 4
 LANES_ACROSS = 4
 LANES_DOWN = 8
 WARP_COLUMNS = LANES_ACROSS * VECTOR
+
+Order = Literal["kv", "vk"]
+"""Of the axes of a dense state in memory. The last is contiguous."""
 
 EXAMPLE = {
     **dict.fromkeys(("q", "v", "o", "w"), "bf16[2,1,2,128]"),
@@ -46,6 +50,21 @@ def get_state_layout(dk: int, warps: int) -> Layout:
     return make_layout(threads, values)
 
 
+def get_key_layout(dk: int, warps: int) -> Layout:
+    """A thread has the channels of its rows of the state."""
+    warp_rows = LANES_DOWN * VECTOR
+    threads = Layout(shape=(LANES_ACROSS, LANES_DOWN, warps), stride=(0, VECTOR, 0))
+    return make_layout(threads, Layout(shape=(VECTOR, dk // warp_rows), stride=(1, warp_rows)))
+
+
+def view_dense(states: tr.Tensor, order: Order, keys: int, values: int) -> tr.Tensor:
+    """The same states with constant strides, so that no register holds the address of a row."""
+    if order == "vk":
+        return view_dense(states.permute(0, 1, 3, 2), "kv", values, keys).permute(0, 1, 3, 2)
+    slots, heads = states.shape[:2]
+    return states.reshape(slots, heads, -1).reshape(slots, heads, keys, values)
+
+
 def look_up(s: tr.Tile, key: tr.Tile) -> tr.Tile:
     """`key @ s`. Each thread adds its rows in a chain, so that every term is one multiply-add."""
     blocks = s.reshape(-1, LANES_DOWN, VECTOR, s.shape[1])
@@ -57,16 +76,20 @@ def look_up(s: tr.Tile, key: tr.Tile) -> tr.Tile:
 
 def step(s: tr.Tile, staged: StagedTokens, row: tr.Int) -> tuple[tr.Tile, tr.Tile]:
     """The state after one token, and that token's output."""
-    if staged.decays is not None:
-        decay = tr.load(staged.decays[row])
-        s *= decay[:, None] if len(staged.decays.shape) == 2 else decay
-    k = tr.load(staged.keys[row])
-    erase_key = k if staged.erase_keys is None else tr.load(staged.erase_keys[row])
+    layout = get_key_layout(s.shape[0], s.shape[1] // WARP_COLUMNS)
+
+    def load_channels(tokens: tr.Tensor) -> tr.Tile:
+        return tr.load(tokens[row], layout=layout)
+
+    if (decays := staged.decays) is not None:
+        s *= load_channels(decays)[:, None] if len(decays.shape) == 2 else tr.load(decays[row])
+    k = load_channels(staged.keys)
+    erase_key = k if staged.erase_keys is None else load_channels(staged.erase_keys)
     u = tr.load(staged.values[row]) - look_up(s, erase_key)
     if staged.betas is not None:
         u *= tr.load(staged.betas[row])
     s += k[:, None] * u
-    return s, look_up(s, tr.load(staged.queries[row]))
+    return s, look_up(s, load_channels(staged.queries))
 
 
 @tr.kernel(
@@ -96,6 +119,7 @@ def delta_net_decode(
     columns: int = 32,
     inplace: bool = False,
     every_token: bool = False,
+    order: Order | None = None,
 ) -> None:
     """`delta_net` for a few tokens, all in f32
 
@@ -103,9 +127,11 @@ def delta_net_decode(
 
     With `indices`, `initial` is a pool, as `Pool` describes. With `inplace` the new states go back
     there. With `every_token` the state after each token is kept: in its draft's slot of the pool,
-    or in `final`, which is then [B*T,HV,K,V].
+    or in `final`, which is then [B*T,HV,K,V]. It is faster if `order` says that each state is
+    dense.
     """
     assert columns in (16, 32, 64), "columns must be 16, 32 or 64"
+    assert order in (None, "kv", "vk"), "order must be 'kv', 'vk' or None"
     gates = Gates(g, b, w, activate, a_log, dt_bias, lower_bound, beta_range)
     pool = Pool(indices, accepted, inplace)
     problem = Problem(q, k, v, o, initial, final, scale, normalize, gates, Batch(q, cu), pool)
@@ -117,17 +143,22 @@ def delta_net_decode(
     staged = StagedTokens(problem, cta, columns)
 
     # Left alone, ptxas takes more registers to load early, and an SM holds three CTAs, not four.
-    registers = 128 if warps == 4 and dk == 128 else None
+    # That matters most with 16-bit states, and only these variants fit the budget without spills.
+    is_narrow = initial is not None and initial.dtype.bits == 16
+    is_lean = is_narrow and order is not None and w is None and not every_token
+    registers = 128 if is_lean and (dk, warps) == (128, 4) else None
     with tr.role("step", warps=warps, registers=registers):
         tr.launch_dependents()
         sequence = problem.batch.get(cta.sequence)
-        start = pool.find_start(initial, cta.sequence)
+        start = pool.find_start(initial, sequence)
         is_padding = indices is not None and start == NOWHERE
         length = 0 if is_padding else sequence.length
         outputs = sequence.select(o, cta.head).tiled(columns)
         written = problem.written_states
 
         def select(states: tr.Tensor, slot: tr.Int) -> tr.Tensor:
+            if order is not None:
+                states = view_dense(states, order, problem.key_channels, problem.value_channels)
             return states[slot, cta.head].tiled(dk, columns)[0, cta.part]
 
         def store_state(s: tr.Tile, slot: tr.Int) -> None:
@@ -160,7 +191,7 @@ def delta_net_decode(
                 if every_token:
                     store_state(s, slot)
         if not every_token:
-            store_state(s, pool.find_end(start, cta.sequence, length))
+            store_state(s, pool.find_end(start, sequence))
         if is_padding:
             for t in range(sequence.length):
                 outputs[t, cta.part] = 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._delta_net.batch import Tokens
 
 NOWHERE = -1
 """The slot beyond the pool's edge, where loads give zeros and stores are dropped."""
@@ -31,14 +32,21 @@ class Pool:
         tr.require_shape(self.indices, (sequences, None) if self.has_drafts else (sequences,))
         tr.require_shape(self.accepted, (sequences,))
 
-    def find_start(self, states: tr.Tensor | None, sequence: tr.Int) -> tr.Int:
+    def find_start(self, states: tr.Tensor | None, sequence: Tokens) -> tr.Int:
         """The slot that a sequence starts from. If that is NOWHERE, the sequence is padding."""
         if self.indices is None or states is None:
-            return sequence
-        if self.accepted is None:
-            return self.find_slot(states, sequence, 0)
-        last = _keep_within(tr.load(self.accepted[sequence]).item() - 1, self.indices.shape[1])
-        return self.find_slot(states, sequence, last)
+            return sequence.number
+        draft: tr.Int = 0
+        if self.accepted is not None:
+            count = tr.load(self.accepted[sequence.number]).item()
+            draft = _keep_within(count - 1, self.indices.shape[1])
+        slot = self.find_slot(states, sequence.number, draft)
+        # A sequence without tokens may name a slot that another is writing.
+        return tr.where(sequence.length > 0, slot, NOWHERE) if self.inplace else slot
+
+    def find_end(self, start: tr.Int, sequence: Tokens) -> tr.Int:
+        """The slot of a sequence's final state."""
+        return start if self.inplace else sequence.number
 
     def find_slot(self, states: tr.Tensor, sequence: tr.Int, draft: tr.Int) -> tr.Int:
         """The slot of one of a sequence's drafts, or its only one."""
@@ -48,12 +56,6 @@ class Pool:
         slot = _keep_within(tr.load(self.indices[sequence, draft]).item(), states.shape[0])
         # Beyond its edge the table reads as 0, which is another sequence's slot.
         return tr.where((draft >= 0) & (draft < self.indices.shape[1]), slot, NOWHERE)
-
-    def find_end(self, start: tr.Int, sequence: tr.Int, length: tr.Int) -> tr.Int:
-        """The slot of a sequence's final state. One without tokens leaves the pool alone."""
-        if not self.inplace or self.indices is None:
-            return sequence
-        return tr.where(length > 0, start, NOWHERE)
 
 
 def _keep_within(index: tr.Scalar, extent: tr.Int) -> tr.Int:

@@ -21,7 +21,7 @@ class StateStrip:
         self._head = head
         self._columns = columns
         self._part = part
-        self._start = problem.pool.find_start(problem.initial, sequence.number)
+        self._start = problem.pool.find_start(problem.initial, sequence)
         self._first_chunk: tr.Int = 0
         if problem.chunk_states is not None:
             self._first_chunk = count_chunks_before(problem.batch, sequence.number)
@@ -44,7 +44,7 @@ class StateStrip:
     def store_final(self, state: Accumulators) -> None:
         states, sequence = self._problem.written_states, self._sequence
         if states is not None and sequence.is_last():
-            slot = self._problem.pool.find_end(self._start, sequence.number, sequence.length)
+            slot = self._problem.pool.find_end(self._start, sequence)
             tr.copy(self.hide_padding(tr.load(state).to(states.dtype)), self._select(states[slot]))
 
     def hide_padding(self, result: tr.Tile) -> tr.Tile:
