@@ -101,7 +101,7 @@ def make_entry(
         ):
             from truchet.ops._torch import dispatch
 
-            result: _Result = dispatch(op, bind(arguments, keywords), is_custom_op)
+            result: _Result = dispatch(op, bind(arguments, keywords))
             return result
         return function(*arguments, **keywords)
 

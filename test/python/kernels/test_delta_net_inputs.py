@@ -135,10 +135,18 @@ def test_gradients_without_tokens():
 
 
 @pytest.mark.slow
-def test_the_recurrent_delta_rule_has_gradients():
-    inputs = draw("delta_rule", 9, heads=(1, 1), dims=(32, 32)) | {"output_final_state": True}
+def test_the_recurrence_has_gradients_without_beta():
+    inputs = draw("kda", 9, heads=(1, 1), dims=(32, 32))
+    inputs["beta"][:] = 1
+
+    def op(g, beta, **others):
+        o, _ = ops.fused_recurrent_gated_delta_rule(gk=g, **others)
+        # The reference needs a beta, and so its gradient must exist.
+        return [o + 0 * beta[..., None]]
+
     with tr.emulate("sm_90a", strict=True):
-        errors = measure_errors(ops.fused_recurrent_delta_rule, inputs)
+        errors = measure_errors(op, inputs)
+    del errors["beta"]
     assert max(errors.values()) < 0.008, errors
 
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 import truchet.torch
 from delta_net_reference import BF16, assert_close, draw, recur
-from truchet import ops
 
 
 def convert(inputs):
@@ -12,21 +11,6 @@ def convert(inputs):
         name: torch.tensor(x.astype("f4")).bfloat16() if x.dtype == BF16 else torch.tensor(x)
         for name, x in inputs.items()
     }
-
-
-@pytest.mark.parametrize("name", ["chunk_gdn2", "fused_recurrent_gdn2"])
-def test_a_gradient_is_refused(name):
-    inputs = convert(draw("gdn2", [3]))
-    inputs["g"].requires_grad_()
-    with pytest.raises(NotImplementedError, match=f"'g' requires a gradient, but {name} has no"):
-        getattr(ops, name)(**inputs)
-    with truchet.emulate(sms=1):
-        with torch.no_grad():
-            expected = getattr(ops, name)(**inputs, output_final_state=True)
-        results = getattr(truchet.torch, name)(**inputs, output_final_state=True)
-    torch.testing.assert_close(results, expected, rtol=0, atol=0)
-    with pytest.raises(NotImplementedError, match=f"{name} has no backward pass"):
-        results[0].sum().backward()
 
 
 def test_a_step_compiles_whole():

@@ -15,7 +15,7 @@ from truchet.ops._torch import (
     matmul,
     quantize,
 )
-from truchet.ops._torch.custom_op import Arguments, refuse_gradients
+from truchet.ops._torch.custom_op import Arguments
 
 _CALLS = (
     attention.CALLS
@@ -28,9 +28,6 @@ _CALLS = (
 )
 
 
-def dispatch(op: str, arguments: Arguments, is_custom_op: bool) -> Any:
+def dispatch(op: str, arguments: Arguments) -> Any:
     """Runs a public op, given all its arguments by name."""
-    # Those of truchet.torch run, and fail only if a gradient reaches them.
-    if op in delta_net.WITHOUT_GRADIENT and not is_custom_op:
-        refuse_gradients(op, arguments)
     return _CALLS[op](arguments)

@@ -11,7 +11,6 @@ from truchet.ops._torch.delta_net_backward import differentiate
 from truchet.ops._torch.delta_net_rules import (
     FUNCTIONS,
     OPERANDS,
-    RECURRENT,
     allocate_final,
     allocate_intermediate,
     count_multiply_adds,
@@ -27,8 +26,6 @@ _SCHEMA_TYPES = {
     int | None: "int?",
     float | None: "float?",
 }
-WITHOUT_GRADIENT = frozenset(RECURRENT) - {"fused_recurrent_delta_rule"}
-"""As in flash-linear-attention. The one exception uses the chunked backward pass."""
 _WRITING = "inplace_final_state", "out"
 """These are in no schema, since the ops here write none of their arguments."""
 
@@ -99,8 +96,7 @@ def _define(name: str) -> Callable[[Arguments], tuple[Tensor | None, ...]]:
     parameters = inspect.signature(function).parameters.values()
     declared = ", ".join(_declare(p) for p in parameters if p.name not in _WRITING)
     op = CustomOp(name, f"({declared}) -> Tensor[]", run, allocate, _RULES)
-    if name not in WITHOUT_GRADIENT:
-        op.register_gradient_by_arguments(_differentiate)
+    op.register_gradient_by_arguments(_differentiate)
 
     def call(arguments: Arguments) -> tuple[Tensor | None, ...]:
         if arguments.get("cp_context") is not None:

@@ -1,4 +1,4 @@
-"""The gradient of the chunked delta-net ops, which is one custom op for all four."""
+"""The gradient of the delta-net ops, which is one custom op for all eight."""
 
 import torch
 from torch import Tensor
@@ -71,8 +71,11 @@ def differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict[
         "b": arguments.get("beta", arguments.get("b")),
         **translate_options(arguments),
     }
-    has_gate = call["b"] is not None
-    if not has_gate:
+    # A recurrent op may have no beta, and its decay under another name.
+    if call["g"] is None:
+        call["g"] = arguments.get("gk")
+    if call["b"] is None:
         call["b"] = torch.ones_like(arguments["v"][..., 0])
     found = dict(zip(_list_given(call), _BACKWARD.call(call), strict=True))
-    return found | {"beta": found["b"]} if has_gate else found
+    found |= {"beta": found["b"], "gk": found["g"]} if "g" in found else {"beta": found["b"]}
+    return {name: x for name, x in found.items() if arguments.get(name) is not None}
