@@ -12,6 +12,8 @@ gradient of each. Terms that pass through none are left out rather than cancelle
 strong decay their rounding errors would be larger than the gradient.
 """
 
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import truchet as tr
@@ -23,11 +25,13 @@ from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
 
 
-class Totals(NamedTuple):
-    """dq and dk over the value heads so far, by strips of K. The norms count as constants."""
+class Head(NamedTuple):
+    """The stages that the products hold for a chunk of one value head."""
 
-    dq: list[tr.Tile]
-    dk: list[tr.Tile]
+    keys: tr.Stage
+    gates: tr.Stage
+    dq: list[tr.Tensor]
+    """The sum over the group so far, by strips of K. The registers have room only for that of dk."""
 
 
 def sum_rows(x: tr.Tile) -> tr.Tile:
@@ -61,18 +65,21 @@ class Products:
 
     def differentiate(self) -> None:
         support = self.support
+        strips = range(support.key_strips)
         with support.keys.consume() as keys:
             if self.problem.normalize:
                 self._find_norms(keys.q, self.q_norms)
                 self._find_norms(keys.k, self.k_norms)
-            zeros = [tr.zeros((CHUNK, support.width)) for _ in range(support.key_strips)]
-            totals = Totals(zeros, list(zeros))
-            for _ in range(support.group):
-                with support.gates.consume() as gates:
-                    totals = self._add_states(totals, keys, gates)
-                    totals = self._add_pairs(totals, keys, gates)
-            self._store(totals.dq, keys.q, self.q_norms)
-            self._store(totals.dk, keys.k, self.k_norms)
+            with support.results.produce() as results:
+                dq = [results.sums[m].striped(CHUNK, support.width) for m in strips]
+                dk = [tr.zeros((CHUNK, support.width)) for _ in strips]
+                for member in range(support.group):
+                    with support.gates.consume() as gates:
+                        head = Head(keys, gates, dq)
+                        dk = self._add_states(dk, head, is_first=member == 0)
+                        dk = self._add_pairs(dk, head)
+                self._store([tr.load(x) for x in dq], keys.q, self.q_norms, results.dq)
+                self._store(dk, keys.k, self.k_norms, results.dk)
 
     def _find_norms(self, x: tr.Tensor, norms: tr.Tensor) -> None:
         norms[:] = get_inverse_norms(tr.load(x))
@@ -85,26 +92,24 @@ class Products:
             return tr.load(norms) * factor
         return tr.full((CHUNK,), factor, tr.f32)
 
-    def _store(self, strips: list[tr.Tile], x: tr.Tensor, norms: tr.Tensor) -> None:
-        """Takes a gradient through the norm. It takes the place of `x`."""
-        parts = [self._select(x, m) for m in range(len(strips))]
+    def _store(self, dx: list[tr.Tile], x: tr.Tensor, norms: tr.Tensor, target: tr.Tensor) -> None:
+        """Takes the strips of a gradient through the norm, which has counted as a constant."""
         if self.problem.normalize:
-            pairs = zip(strips, parts, strict=True)
-            radial = sum([dx * tr.load(part).to(tr.f32) for dx, part in pairs]).sum(1)
+            rows = [tr.load(self._select(x, m)).to(tr.f32) for m in range(len(dx))]
+            pairs = list(zip(dx, rows, strict=True))
+            radial = reduce(add, [strip * row for strip, row in pairs]).sum(1)
             radial *= self._get_scales(norms) * self._get_scales(norms)
-        for dx, part in zip(strips, parts, strict=True):
-            if self.problem.normalize:
-                dx -= tr.load(part).to(tr.f32) * radial[:, None]
-            if self.rescales:
-                dx *= tr.load(norms)[:, None]
-            part[:] = dx.to(self.dtype)
+            dx = [strip - row * radial[:, None] for strip, row in pairs]
+        for m, strip in enumerate(dx):
+            scaled = strip * tr.load(norms)[:, None] if self.rescales else strip
+            self._select(target, m)[:] = scaled.to(self.dtype)
 
     def _select(self, x: tr.Tensor, strip: int) -> tr.Tensor:
         return x.tiled(CHUNK, self.support.width)[0, strip]
 
-    def _add_pairs(self, totals: Totals, keys: tr.Stage, gates: tr.Stage) -> Totals:
-        """What passes between two tokens of the chunk, and not through the state."""
-        support = self.support
+    def _add_pairs(self, dk: list[tr.Tile], head: Head) -> list[tr.Tile]:
+        """Adds what passes between two tokens of the chunk, and makes dV."""
+        support, keys, gates = self.support, head.keys, head.gates
         do_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
         dr_u = tr.accumulator(tr.f32, (CHUNK, CHUNK))
         dr_v = tr.zeros((CHUNK,))
@@ -136,22 +141,24 @@ class Products:
             store_sums(sum_rows(read), gates.read, support.key_strips)
             gates.paired[:] = (read + erased * beta).reshape(-1, WARP_ROWS, CHUNK).sum(1)
 
-        added = Totals([], [])
+        added = []
         for m in range(support.key_strips):
             q, k = self._select(keys.q, m), self._select(keys.k, m)
-            dq, dk = start_from(totals.dq[m]), start_from(totals.dk[m])
-            tr.mma(self.dm, k, dq)
-            tr.mma(self.dm.T, q, dk)
-            tr.mma(self.dl, k, dk)
-            tr.mma(self.dl.T, k, dk)
-            added.dq.append(tr.load(dq))
-            added.dk.append(tr.load(dk))
+            total = start_from(dk[m])
+            dq = tr.mma(self.dm, k)
+            tr.mma(self.dm.T, q, total)
+            tr.mma(self.dl, k, total)
+            tr.mma(self.dl.T, k, total)
+            tr.copy(tr.load(head.dq[m]) + dq, head.dq[m])
+            added.append(tr.load(total))
         return added
 
-    def _add_states(self, totals: Totals, keys: tr.Stage, gates: tr.Stage) -> Totals:
-        """What passes through the state, a strip of K at a time."""
-        support = self.support
-        added = Totals([], [])
+    def _add_states(
+        self, dk: list[tr.Tile], head: Head, *, is_first: tr.Scalar | bool
+    ) -> list[tr.Tile]:
+        """Adds what passes through the state, a strip of K at a time."""
+        support, keys, gates = self.support, head.keys, head.gates
+        added = []
         for m in range(support.key_strips):
             do_s, dr_s, u_ds = self._multiply_states()
             g = tr.load(gates.g_sums)[:, None]
@@ -160,7 +167,10 @@ class Products:
             if support.has_decay:
                 q = tr.load(self._select(keys.q, m)).to(tr.f32)
                 store_sums(sum_rows(x * q) * query, gates.read, m)
-            added.dq.append(totals.dq[m] + x * query)
+            dq = x * query
+            if not is_first:
+                dq += tr.load(head.dq[m])
+            tr.copy(dq, head.dq[m])
 
             k = tr.load(self._select(keys.k, m)).to(tr.f32)
             k_scales = self._get_scales(self.k_norms)[:, None]
@@ -168,7 +178,7 @@ class Products:
             write = tr.exp2(tr.load(gates.g_sums[-1]) - g) * k_scales
             erased, written = sum_rows(dr_s * k) * erase, sum_rows(u_ds * k) * write
             beta = tr.load(gates.beta)[:, None]
-            added.dk.append(totals.dk[m] + dr_s * (erase * beta) + u_ds * write)
+            added.append(dk[m] + dr_s * (erase * beta) + u_ds * write)
             store_sums(erased, gates.erased, m)
             if support.has_decay:
                 store_sums(written, gates.written, m)
@@ -178,6 +188,7 @@ class Products:
         """dO S.T, dR S.T and U dS.T."""
         support = self.support
         do_s, dr_s, u_ds = [tr.accumulator(tr.f32, (CHUNK, support.width)) for _ in range(3)]
+        # After a loop on the device, ptxas would not free the accumulators' registers.
         for _ in range(support.value_strips):
             with support.states.consume() as states, support.values.consume() as values:
                 tr.mma(values.do, states.s, do_s)
@@ -191,9 +202,9 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     tr.require(problem.gate_heads == problem.value_heads, "the gates must have the heads of v")
     support = Support(problem, gradients, scanned, ending)
     products = Products(support)
-    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
-    with tr.role("products", warps=4 * WARPGROUPS, registers=232):
+    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 88 + 2 * 208.
+    with tr.role("products", warps=4 * WARPGROUPS, registers=208):
         for job in support.work:
             if job.place.has_chunk():
                 products.differentiate()
-    support.run(registers=40)
+    support.run(registers=88)

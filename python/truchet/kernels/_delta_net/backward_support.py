@@ -11,7 +11,7 @@ import truchet as tr
 from truchet.kernels._delta_net.backward_ending import Ending
 from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS, Problem
 from truchet.library import count_group
 
 STRIP = 64
@@ -58,12 +58,21 @@ class Support:
         by_strip = tr.tile(tr.f32, self.key_strips * WARPGROUPS, CHUNK)
         with_pairs = tr.tile(tr.f32, (self.key_strips + 1) * WARPGROUPS, CHUNK)
         by_warp = tr.tile(tr.f32, CHUNK // WARP_ROWS, CHUNK)
-        path = "load", "products", "store"
-        keys = tr.ring(2 if problem.dk <= WIDEST else 1, path=path, q=rows, k=rows)
-        chunk_states = tr.ring(2, s=state, ds=state)
-        values = tr.ring(2, path=path, do=strip, u=strip, dr=strip, v=strip)
+        # Beside the widest keys, shared memory has room for only one strip.
+        self.stages = 2 if problem.dk < MOST_KEY_CHANNELS else 1
+        keys = tr.ring(1, q=rows, k=rows)
+        chunk_states = tr.ring(self.stages, s=state, ds=state)
+        values = tr.ring(
+            self.stages, path=("load", "products", "store"), do=strip, u=strip, dr=strip, v=strip
+        )
+        results = tr.ring(
+            1,
+            sums=tr.tile(tr.f32, self.key_strips, CHUNK * self.width),
+            dq=rows.over("sums"),
+            dk=rows.over("sums", offset=CHUNK * problem.dk * problem.q.dtype.bits // 8),
+        )
         gates = tr.ring(
-            3,
+            3 if problem.dk <= WIDEST else 2,
             path=("load", "products", "gates"),
             g_sums=by_token,
             beta=by_token,
@@ -74,7 +83,7 @@ class Support:
             dr_v=by_token,
         )
         self.keys, self.states, self.values = keys, chunk_states, values
-        self.gates = gates
+        self.gates, self.results = gates, results
         if self.has_decay:
             s_ds = tr.ring(2, sum=tr.tile(tr.f32, 1))
             self.s_ds = s_ds
@@ -102,8 +111,10 @@ class Support:
         """The values pass once for each strip of K, and again for the pairs."""
         problem, place, head = self.problem, job.place, self._find_head(job, member)
         self._sum_gates(place, head)
+        keys = [place.select(x, job.head, problem.dk) for x in (problem.q, problem.k)]
         if member == 0:
-            self.keys.send(*[place.select(x, job.head, problem.dk) for x in (problem.q, problem.k)])
+            for x in keys:
+                tr.prefetch(x)
         states = self.scanned.states, self.scanned.state_gradients
         for number in tr.range((self.key_strips + 1) * self.value_strips):
             m, n = divmod(number, self.value_strips)
@@ -117,9 +128,12 @@ class Support:
                 tr.copy(place.select(self.scanned.residual_gradients, head, STRIP, n), stage.dr)
                 if m == self.key_strips:
                     tr.copy(place.select(problem.v, head, STRIP, n), stage.v)
+            # The keys' one stage is free only when the last job ends, so the strips go first.
+            if member == 0 and number == self.stages - 1:
+                self.keys.send(*keys)
 
     def _store(self, job: Job, member: tr.Int) -> None:
-        """The products leave dq, dk and dv in the places of q, k and v."""
+        """The products leave dv in the place of v."""
         gradients, place, head = self.gradients, job.place, self._find_head(job, member)
         for number in tr.range((self.key_strips + 1) * self.value_strips):
             m, n = divmod(number, self.value_strips)
@@ -127,9 +141,9 @@ class Support:
                 if m == self.key_strips:
                     tr.copy(stage.v, place.select(gradients.v, head, STRIP, n))
         if member == self.group - 1:
-            with self.keys.consume() as stage:
-                tr.copy(stage.q, place.select(gradients.q, job.head, self.problem.dk))
-                tr.copy(stage.k, place.select(gradients.k, job.head, self.problem.dk))
+            with self.results.consume() as stage:
+                tr.copy(stage.dq, place.select(gradients.q, job.head, self.problem.dk))
+                tr.copy(stage.dk, place.select(gradients.k, job.head, self.problem.dk))
 
     def _find_head(self, job: Job, member: tr.Int) -> tr.Int:
         return job.head * self.group + member
