@@ -94,7 +94,7 @@ class Ending:
 
         def add_up(parameter: int) -> tr.Tile:
             sums = tr.zeros((SUMMED_SLOTS, self._width))
-            for n in range(terms.grid[0]):
+            for n in range(terms.grid[1]):
                 sums += tr.load(terms[parameter, n, 0])
             return sums.sum(0)
 
