@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.channel_chunk import BLOCK, BLOCKS, ChannelChunk, Scratch, Source
+from truchet.kernels._delta_net.channel_chunk import BLOCK, BLOCKS, ChannelChunk, Scales, Source
 from truchet.kernels._delta_net.gates import NORM_EPSILON
 from truchet.kernels._delta_net.halving import score_diagonal
 from truchet.kernels._delta_net.prepared import (
@@ -36,6 +36,9 @@ WIDEST_SPAN = 120.0
 
 The step between two references is then still a normal number in bf16.
 """
+
+PIECE = 8
+"""The tokens of each block that are in registers at once."""
 PAIR = 2
 """The neighbouring channels that a thread has, which fill a register."""
 
@@ -72,41 +75,38 @@ def get_channel_layout(dk: int, warps: int) -> Layout:
     return make_layout(threads, values)
 
 
-def sum_decays(source: Source, warps: int) -> Decays:
-    """This reads only global memory, so it need not wait for the other inputs."""
-    dk = source.problem.dk
-    g = source.load_decays((CHUNK, dk), 0, 0, get_channel_layout(dk, warps))
-    g = g.reshape(BLOCKS, BLOCK, dk)
+def load_gates(source: Source, warps: int) -> tr.Tile:
+    return source.load_gates(get_channel_layout(source.problem.dk, warps))
+
+
+def sum_decays(source: Source, gates: tr.Tile) -> Decays:
+    """This needs none of the chunk's buffers."""
+    g = source.activate(gates).reshape(BLOCKS, BLOCK, source.problem.dk)
     if source.problem.q.dtype is tr.f16:
         # Its range has no room for a decay.
         return Decays(g.cumsum(1), is_steep=True)
     return Decays(g.cumsum(1), is_steep=tr.abs(g).sum(1).max().item() > WIDEST_SPAN)
 
 
-def prepare_chunk(
-    source: Source, decays: Decays, chunk: ChannelChunk, scratch: Scratch, warps: int
+def decay_chunk(
+    source: Source, decays: Decays, chunk: ChannelChunk, scales: Scales, warps: int
 ) -> None:
-    """Turns the fetched inputs into the operands, the state's decay, L and M."""
+    """Turns the fetched inputs into what `score_chunk` needs, and finds the state's decay."""
     sums, is_steep = decays
-    tr.copy(sums[:, -1], scratch.totals)
-    find_scales(source.problem, chunk, scratch, warps)
+    tr.copy(sums[:, -1], chunk.totals)
+    if source.problem.normalize:
+        find_scales(source.problem, chunk, scales, warps)
+    offsets = place_references(chunk, is_steep)
     if is_steep:
         with tr.each_warp(BLOCKS) as row:
-            score_diagonal(source, chunk, scratch, row)
+            score_diagonal(source, chunk, scales, row)
         # Halving needs the registers that held them.
-        sums = sum_decays(source, warps).sums
-    offsets = place_references(chunk, scratch, is_steep)
-    remainders = decay_operands(source.problem, chunk, scratch, sums, offsets, warps)
-    with tr.each_warp(BLOCKS) as row:
-        score_row(chunk, scratch, row, is_steep)
-    tr.copy(remainders, chunk.operands[WRITE_REMAINDER])
+        sums = sum_decays(source, load_gates(source, warps)).sums
+    decay_operands(source.problem, chunk, scales, sums, offsets)
 
 
-def find_scales(problem: Problem, chunk: ChannelChunk, scratch: Scratch, warps: int) -> None:
+def find_scales(problem: Problem, chunk: ChannelChunk, scales: Scales, warps: int) -> None:
     """The squares of the norms are the diagonal of a product."""
-    if not problem.normalize:
-        return
-
     blocks = chunk.operands.tiled(BLOCK, problem.dk)
     with tr.each_warp() as warp:
         for first in range(0, 2 * BLOCKS, warps):
@@ -116,25 +116,25 @@ def find_scales(problem: Problem, chunk: ChannelChunk, scratch: Scratch, warps: 
             i, j = tr.coords(products)
             squares = tr.where(i == j, products, 0).sum(1)
             scale = 1.0 if is_key == 1 else problem.scale
-            scratch.scales.tiled(BLOCK)[first + warp] = scale * tr.rsqrt(squares + NORM_EPSILON)
+            scales.all.tiled(BLOCK)[first + warp] = scale * tr.rsqrt(squares + NORM_EPSILON)
 
 
-def place_references(chunk: ChannelChunk, scratch: Scratch, is_steep: tr.Scalar | bool) -> Offsets:
+def place_references(chunk: ChannelChunk, is_steep: tr.Scalar | bool) -> Offsets:
     """Every warp works out all the references, and keeps what its own block needs."""
-    dk = scratch.totals.shape[1]
+    dk = chunk.totals.shape[1]
     block = tr.arange(BLOCKS)[:, None]
     share = 1.0 if is_steep else 0.5
     start = reference = tr.zeros((dk,))
     own_start = own_reference = reference_before = tr.zeros((BLOCKS, dk))
     for index in range(BLOCKS):
         is_own = block == index
-        total = tr.load(scratch.totals[index])
+        total = tr.load(chunk.totals[index])
         reference_before = tr.where(is_own, reference, reference_before)
         reference = tr.round(start + share * total)
         own_start = tr.where(is_own, start, own_start)
         own_reference = tr.where(is_own, reference, own_reference)
         start += total
-    tr.copy(tr.exp2(own_reference - reference_before).to(scratch.steps.dtype), scratch.steps)
+    tr.copy(tr.exp2(own_reference - reference_before).to(chunk.steps.dtype), chunk.steps)
     tr.copy(tr.exp2(start), chunk.factors)
     read_reference = reference_before if is_steep else own_reference
     return Offsets(
@@ -145,63 +145,33 @@ def place_references(chunk: ChannelChunk, scratch: Scratch, is_steep: tr.Scalar 
 
 
 def decay_operands(
-    problem: Problem,
-    chunk: ChannelChunk,
-    scratch: Scratch,
-    sums: tr.Tile,
-    offsets: Offsets,
-    warps: int,
-) -> tr.Tile:
-    """Decays Q and E to their references, and K to the chunk's end. Returns K's remainders.
-
-    Their place is lent to the keys at their references.
-    """
+    problem: Problem, chunk: ChannelChunk, scales: Scales, sums: tr.Tile, offsets: Offsets
+) -> None:
+    """Decays Q, E and K to their references, and K also to the chunk's end."""
     dtype = chunk.operands.dtype
-    width = count_strip_channels(warps)
-    strips = chunk.operands.tiled(CHUNK, width)
-    remainders = []
-    for strip in range(problem.dk // width):
-        g, read, write, rest = (
-            x[:, :, strip * width : (strip + 1) * width] for x in (sums, *offsets)
-        )
-        q = tr.load(strips[QUERY, 0, strip]).to(tr.f32)
-        k = tr.load(strips[WRITE, 0, strip]).to(tr.f32)
+    to_end = tr.exp2(offsets.rest)
+    for first in range(0, BLOCK, PIECE):
+
+        def select(x: tr.Tensor, first: int = first) -> tr.Tensor:
+            return x.reshape(BLOCKS, BLOCK, *x.shape[1:])[:, first : first + PIECE]
+
+        q = tr.load(select(chunk.operands[QUERY])).to(tr.f32)
+        k = tr.load(select(chunk.operands[WRITE])).to(tr.f32)
         if problem.normalize:
-            q *= tr.load(scratch.q_scales)[:, None]
-            k *= tr.load(scratch.k_scales)[:, None]
+            q *= tr.load(select(scales.q))[:, :, None]
+            k *= tr.load(select(scales.k))[:, :, None]
         else:
             q *= problem.scale
-        e = k if chunk.betas is not None else k * tr.load(strips[ERASE, 0, strip]).to(tr.f32)
+        e = k
+        if chunk.betas is None:
+            e = k * tr.load(select(chunk.operands[ERASE])).to(tr.f32)
 
-        decay = tr.exp2(g + read).reshape(CHUNK, width)
-        strips[QUERY, 0, strip] = (q * decay).to(dtype)
-        strips[ERASE, 0, strip] = (e * decay).to(dtype)
-        k *= tr.exp2(write - g).reshape(CHUNK, width)
-        strips[WRITE_REMAINDER, 0, strip] = k.to(dtype)
-        k = (k.reshape(g.shape) * tr.exp2(rest)).reshape(CHUNK, width)
-        strips[WRITE, 0, strip], remainder = split_rounding(k, dtype)
-        remainders.append(remainder)
-    return tr.concat(remainders, axis=1)
-
-
-def score_row(
-    chunk: ChannelChunk, scratch: Scratch, row: tr.Int, is_steep: tr.Scalar | bool
-) -> None:
-    """A warp makes a row of blocks from right to left, taking Q and E back to the chunk's start."""
-    blocks = chunk.operands.tiled(BLOCK, chunk.operands.shape[2])
-    q = tr.load(blocks[QUERY, row, 0])
-    e = tr.load(blocks[ERASE, row, 0])
-    for column in reversed(range(row if is_steep else row + 1)):
-        k = tr.load(blocks[WRITE_REMAINDER, column, 0].T)
-        lower, scores = tr.mma(e, k), tr.mma(q, k)
-        step = tr.load(scratch.steps[column])
-        q *= step
-        e *= step
-        i, j = tr.coords(lower)
-        i += (row - column) * BLOCK
-        chunk.store_block(tr.where(j < i, lower, 0), tr.where(j <= i, scores, 0), row, column)
-    blocks[QUERY, row, 0] = q
-    blocks[ERASE, row, 0] = e
-    for column in range(row + 1, BLOCKS):
-        chunk.lower.tiled(BLOCK, BLOCK)[row, column] = 0
-        chunk.scores.tiled(BLOCK, BLOCK)[row, column] = 0
+        g = sums[:, first : first + PIECE]
+        decay = tr.exp2(g + offsets.read)
+        tr.copy((q * decay).to(dtype), select(chunk.operands[QUERY]))
+        tr.copy((e * decay).to(dtype), select(chunk.operands[ERASE]))
+        k = k * tr.exp2(offsets.write - g)
+        tr.copy(k.to(dtype), select(chunk.keys))
+        rounded, remainder = split_rounding(k * to_end, dtype)
+        tr.copy(rounded, select(chunk.operands[WRITE]))
+        tr.copy(remainder, select(chunk.operands[WRITE_REMAINDER]))

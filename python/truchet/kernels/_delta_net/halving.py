@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.channel_chunk import BLOCK, ChannelChunk, Scratch, Source
+from truchet.kernels._delta_net.channel_chunk import BLOCK, ChannelChunk, Part, Scales, Source
 from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
 from truchet.layout import Layout, make_layout
 
@@ -29,7 +29,7 @@ class Level(NamedTuple):
     qk: tr.Accumulator
 
 
-def score_diagonal(source: Source, chunk: ChannelChunk, scratch: Scratch, row: tr.Int) -> None:
+def score_diagonal(source: Source, chunk: ChannelChunk, scales: Scales, row: tr.Int) -> None:
     """A warp makes one block, from the inputs as they were fetched."""
     problem = source.problem
     dtype = chunk.operands.dtype
@@ -43,22 +43,22 @@ def score_diagonal(source: Source, chunk: ChannelChunk, scratch: Scratch, row: t
     q_scales: tr.Tile | tr.Float = problem.scale
     k_scales: tr.Tile | tr.Float = 1.0
     if problem.normalize:
-        q_scales = tr.load(scratch.q_scales.tiled(BLOCK)[row])[:, None]
-        k_scales = tr.load(scratch.k_scales.tiled(BLOCK)[row])[:, None]
+        q_scales = tr.load(scales.q.tiled(BLOCK)[row])[:, None]
+        k_scales = tr.load(scales.k.tiled(BLOCK)[row])[:, None]
     levels = [Level(half, ek=make_accumulator(), qk=make_accumulator()) for half in HALVES]
     # A token's score with itself has no decay.
     undecayed = tr.zeros((BLOCK, STRIP))
-    # This warp's rows of L are free until the end.
-    sums = chunk.lower.tiled(BLOCK, CHUNK)[row, 0]
+    sums = chunk.sums.tiled(BLOCK, CHUNK)[row, 0]
     for group in tr.range(problem.dk // CHUNK):
-        tr.copy(source.load_decays((BLOCK, CHUNK), row, group, BY_CHANNEL).cumsum(0), sums)
+        tile = Part((BLOCK, CHUNK), row, group)
+        tr.copy(source.activate(source.load_gates(BY_CHANNEL, tile), tile).cumsum(0), sums)
         for part in tr.range(CHUNK // STRIP):
             strip = group * (CHUNK // STRIP) + part
             q = load(QUERY, strip) * q_scales
             k = load(WRITE, strip) * k_scales
             e = k if chunk.betas is not None else k * load(ERASE, strip)
             undecayed += q * k
-            g_view = chunk.lower.tiled(BLOCK, STRIP)[row, part]
+            g_view = chunk.sums.tiled(BLOCK, STRIP)[row, part]
             g = tr.load(g_view)
             for level in levels:
                 since = g - tr.load(repeat_middle_rows(g_view, level.half))
@@ -77,7 +77,8 @@ def score_diagonal(source: Source, chunk: ChannelChunk, scratch: Scratch, row: t
         is_parted = (j < i) & ((i ^ j) // level.half == 1)
         lower = tr.where(is_parted, level.ek, lower)
         scores = tr.where(is_parted, level.qk, scores)
-    chunk.store_block(lower, scores, row, row)
+    chunk.diagonal[row] = chunk.apply_beta(lower, row)
+    chunk.store_scores(scores, row, row)
 
 
 def repeat_middle_rows(block: tr.Tensor, half: int) -> tr.Tensor:

@@ -2,18 +2,26 @@
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.by_channel import prepare_chunk, sum_decays
-from truchet.kernels._delta_net.channel_chunk import ChannelChunk, Scratch, Source
+from truchet.kernels._delta_net.by_channel import decay_chunk, load_gates, sum_decays
+from truchet.kernels._delta_net.channel_chunk import (
+    BELOW,
+    BLOCKS,
+    DIAGONAL,
+    ChannelChunk,
+    Scales,
+    Source,
+)
+from truchet.kernels._delta_net.channel_inverse import invert_chunk
+from truchet.kernels._delta_net.channel_scores import score_chunk
 from truchet.kernels._delta_net.prepared import (
     INVERSE,
     INVERSE_REMAINDER,
     OPERANDS,
     SCORES,
     Prepared,
-    split_rounding,
 )
 from truchet.kernels._delta_net.problem import Problem
-from truchet.library import find_head, invert_unit_lower
+from truchet.library import find_head
 
 WARPS = 4
 """Each has 16 of a chunk's rows."""
@@ -23,17 +31,26 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
     """A CTA has one chunk of one head of the gates."""
     assert prepared.operands is not None
     dtype = problem.q.dtype
+    dk = problem.dk
     row = tr.grid(problem.batch.slots * problem.gate_heads)
     slot, head = divmod(row, problem.gate_heads)
-    operands = tr.shared(tr.tile(dtype, OPERANDS, CHUNK, problem.dk))
-    lower = tr.shared(tr.tile(tr.f32, CHUNK, CHUNK))
-    terms = tr.shared(tr.tile(dtype, 2, CHUNK, CHUNK).over(lower))
+    operands = tr.shared(tr.tile(dtype, OPERANDS, CHUNK, dk))
+    room = tr.shared(tr.tile(dtype, CHUNK, max(dk, 2 * CHUNK)))
     scores = tr.shared(tr.tile(dtype, CHUNK, CHUNK))
-    betas = tr.shared(tr.tile(tr.f32, CHUNK)) if problem.gates.w is None else None
-    scratch = Scratch(problem)
     chunk = ChannelChunk(
-        operands=operands, lower=lower, scores=scores, factors=prepared.factors[row], betas=betas
+        operands=operands,
+        sums=tr.shared(tr.tile(tr.f32, CHUNK, CHUNK).over(room)),
+        keys=tr.shared(tr.tile(dtype, CHUNK, dk).over(room)),
+        inverse=tr.shared(tr.tile(dtype, 2, CHUNK, CHUNK).over(room)),
+        totals=tr.shared(tr.tile(tr.f32, BLOCKS, dk).over(scores)),
+        scores=scores,
+        diagonal=tr.shared(DIAGONAL),
+        below=tr.shared(BELOW),
+        steps=tr.shared(tr.tile(dtype, BLOCKS, dk)),
+        factors=prepared.factors[row],
+        betas=tr.shared(tr.tile(tr.f32, CHUNK)) if problem.gates.w is None else None,
     )
+    scales = Scales()
 
     with tr.role("prepare", warps=WARPS):
         tr.launch_dependents()
@@ -44,18 +61,16 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
             key_head = find_head(head, problem.gate_heads, problem.key_heads)
             source = Source(problem, sequence, n, key_head, head)
             source.fetch(operands)
-            if betas is not None:
-                tr.copy(source.load_betas(), betas)
-            prepare_chunk(source, sum_decays(source, WARPS), chunk, scratch, WARPS)
+            betas = 1.0 if chunk.betas is None else problem.gates.get_beta(source.load_betas())
+            decays = sum_decays(source, load_gates(source, WARPS))
+            if chunk.betas is not None:
+                tr.copy(betas, chunk.betas)
+            if prepared.betas is not None:
+                tr.copy(betas, prepared.betas[row])
+            decay_chunk(source, decays, chunk, scales, WARPS)
+            score_chunk(chunk, decays.is_steep, WARPS)
             tr.copy(operands, prepared.operands[row])
             tr.copy(scores, prepared.squares[row, SCORES])
-
-            invert_unit_lower(lower)
-            inverse = tr.load(lower)
-            if prepared.betas is not None:
-                prepared.betas[row] = 1.0 if betas is None else tr.load(betas)
-            elif betas is not None:
-                inverse *= tr.load(betas)
-            tr.copy(tr.concat([term[None] for term in split_rounding(inverse, dtype)]), terms)
-            tr.copy(terms[0], prepared.squares[row, INVERSE])
-            tr.copy(terms[1], prepared.squares[row, INVERSE_REMAINDER])
+            invert_chunk(chunk, keeps_beta=prepared.betas is not None)
+            tr.copy(chunk.inverse[0], prepared.squares[row, INVERSE])
+            tr.copy(chunk.inverse[1], prepared.squares[row, INVERSE_REMAINDER])
