@@ -9,7 +9,7 @@ from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
-from truchet.ops._delta_net_split import choose_cut
+from truchet.ops._delta_net_split import choose_columns, choose_cut
 
 DIFFERENTIABLE = ("q", "k", "v", "g", "b", "w", "initial_state", "A_log", "dt_bias")
 """In the order of the gradients. `b` also stands for `beta`."""
@@ -110,7 +110,6 @@ def _launch(given: dict[str, Array], infos: Infos, options: _Options) -> dict[st
         return [group.get(name) for name in names for group in (tensors, gradients)]
 
     cut = choose_cut(infos, scans=_SCANS)
-    is_few = 2 * _SCANS * _count_states(infos) * cut.segments <= infos["q"].device.sm_count
     kernels.delta_net_backward(
         *(tensors[name] for name in ("q", "k", "v", "dout")),
         *(gradients[name] for name in "qkv"),
@@ -124,6 +123,6 @@ def _launch(given: dict[str, Array], infos: Infos, options: _Options) -> dict[st
         activate=options.activate,
         lower_bound=options.lower_bound,
         beta_range=options.beta_range,
-        columns=64 if is_few else 128,
+        columns=choose_columns(infos, _SCANS * _count_states(infos) * cut.segments),
     )
     return results

@@ -12,7 +12,7 @@ from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos, check_activation, check_shape, check_tensors
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
 from truchet.ops._delta_net_serving import Serving, count_chunks
-from truchet.ops._delta_net_split import choose_cut
+from truchet.ops._delta_net_split import choose_columns, choose_cut
 
 Results = tuple[ArrayT, ArrayT | None]
 """The output and the final state."""
@@ -72,13 +72,12 @@ class Call(Generic[ArrayT]):
             for name, x in self._get_operands().items()
         }
         cut = choose_cut(infos)
-        is_few = 2 * self._count_states(infos) * cut.segments <= infos["q"].device.sm_count
         return self._launch(
             kernels.delta_net,
             tensors,
             infos,
             self._get_state_shape(infos),
-            columns=64 if is_few else 128,
+            columns=choose_columns(infos, self._count_states(infos) * cut.segments),
             chunk_states=self._view_k_first(intermediate),
             segment_chunks=cut.segment_chunks,
         )

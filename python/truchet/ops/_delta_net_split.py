@@ -42,6 +42,13 @@ def choose_cut(infos: Infos, *, scans: int = 1) -> Cut:
     )
 
 
+def choose_columns(infos: Infos, scans: int) -> int:
+    """Of a state, for one CTA: half as many if so many `scans` then still run at once."""
+    narrow = _COLUMNS // 2
+    ctas = scans * math.ceil(infos["v"].shape[3] / narrow)
+    return narrow if ctas <= infos["q"].device.sm_count else _COLUMNS
+
+
 def choose_map_chunks(infos: Infos) -> int:
     """The most chunks of a segment for the map of one sequence, which may have all the tokens."""
     return _cut(infos, 1)[0]
