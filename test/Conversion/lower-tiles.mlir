@@ -90,10 +90,13 @@ truchet.kernel @changes_threads(%a: i32) {
 
 // -----
 
-// A pair that is widened again is rounded by one op.
+// A pair that is widened again is rounded by one op, and stays in its register.
 // CHECK-LABEL: @round_trip
 // CHECK: %[[BOTH:.*]] = nvvm.convert.f32x2.to.bf16x2
-// CHECK-COUNT-2: llvm.extractelement %[[BOTH]]
+// CHECK: %[[LOW:.*]] = llvm.bitcast %[[BOTH]] : vector<2xbf16> to i32
+// CHECK: arith.shli %[[LOW]], %c16_i32
+// CHECK: %[[HIGH:.*]] = llvm.bitcast %[[BOTH]] : vector<2xbf16> to i32
+// CHECK: arith.andi %[[HIGH]], %c-65536_i32
 #two = #truchet.layout<"(32,2):(2,1)">
 truchet.kernel @round_trip(%x: f32) {
   truchet.role "all" warps 1 {

@@ -6,6 +6,8 @@
 
 #include "Tiles/Floats.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 using namespace mlir;
 using namespace truchet;
 
@@ -71,5 +73,28 @@ void truchet::pairRoundings(Operation *root) {
       roundTogether<NVVM::ConvertF32x2ToF16x2Op>(pair, low, high);
     else if (pair.getValue().getType().isBF16())
       roundTogether<NVVM::ConvertF32x2ToBF16x2Op>(pair, low, high);
+  });
+}
+
+void truchet::widenPairs(Operation *root) {
+  constexpr int halfBits = 16;
+  root->walk([](arith::ExtFOp op) {
+    if (!op.getIn().getType().isBF16() || !op.getType().isF32())
+      return;
+    auto half = op.getIn().getDefiningOp<LLVM::ExtractElementOp>();
+    if (!half || half.getVector().getType().getNumElements() != 2)
+      return;
+    std::optional<int64_t> index = getConstantIntValue(half.getPosition());
+    if (!index)
+      return;
+    Emitter emit(op);
+    Value word =
+        LLVM::BitcastOp::create(emit, emit.getI32Type(), half.getVector());
+    if (*index == 0)
+      word = arith::ShLIOp::create(emit, word, emit.constant(halfBits));
+    else
+      word = arith::AndIOp::create(emit, word, emit.constant(-(1 << halfBits)));
+    op.replaceAllUsesWith(emit.bitcast(word, op.getType()));
+    op.erase();
   });
 }

@@ -23,6 +23,10 @@ mlir::Value roundToOddF32(Emitter &emit, mlir::Value value);
 /// otherwise take a register each, and a slower instruction.
 void pairRoundings(mlir::Operation *root);
 
+/// Widens the two bf16 of a register by a shift and a mask. ptxas would first
+/// move each half to a register of its own.
+void widenPairs(mlir::Operation *root);
+
 } // namespace truchet
 
 #endif // TRUCHET_LIB_CONVERSION_TILES_FLOATS_H

@@ -411,6 +411,7 @@ struct LowerTiles : truchet::impl::LowerTilesBase<LowerTiles> {
             applyFullConversion(kernel, target, std::move(patterns), config)))
       return signalPassFailure();
     pairRoundings(kernel);
+    widenPairs(kernel);
   }
 };
 } // namespace
