@@ -31,7 +31,7 @@ class Head(NamedTuple):
     keys: tr.Stage
     gates: tr.Stage
     dq: list[tr.Tensor]
-    """The sum over the group so far, by strips of K. The registers have room only for that of dk."""
+    """The sum over the group so far, by strips of K. Only that of dk fits in registers."""
 
 
 def sum_rows(x: tr.Tile) -> tr.Tile:
@@ -202,9 +202,9 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     tr.require(problem.gate_heads == problem.value_heads, "the gates must have the heads of v")
     support = Support(problem, gradients, scanned, ending)
     products = Products(support)
-    # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 88 + 2 * 208.
-    with tr.role("products", warps=4 * WARPGROUPS, registers=208):
+    # A CTA's warpgroups share 3 * 168 registers a thread: 72 + 2 * 216.
+    with tr.role("products", warps=4 * WARPGROUPS, registers=216):
         for job in support.work:
             if job.place.has_chunk():
                 products.differentiate()
-    support.run(registers=88)
+    support.run(registers=72)

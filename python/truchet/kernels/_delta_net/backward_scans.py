@@ -47,7 +47,7 @@ def count_stages(problem: Problem, columns: int) -> int:
 
 
 class Scans:
-    """A CTA has so many `columns` of the state of one sequence and value head, or of its gradient."""
+    """A CTA has so many `columns` of one state, or of its gradient."""
 
     def __init__(
         self,
@@ -162,7 +162,9 @@ class Scans:
         if self.problem.gates.w is not None:
             wv *= tr.load(self._select_values(stage, 1, me).T).to(tr.f32)
         r = (wv - self._decay(tr.load(es), stage, ERASE)) * tr.load(stage.beta)
-        u = tr.load(self._solve(r, stage.squares.permute(0, 2, 1)))
+        product = self._solve(r, stage.squares.permute(0, 2, 1))
+        self._decay_state(state, stage)
+        u = tr.load(product)
         decayed_u = storage.hold("decayed_u", self._decay(u, stage, WRITE))
         tr.mma(decayed_u, self._get_operand(stage, WRITE), state)
         if self.problem.gates.is_per_channel:
@@ -180,6 +182,7 @@ class Scans:
             decayed_do = storage.hold("u", self._decay(tr.load(do).to(tr.f32), stage, QUERY))
         du = tr.load(mo) + self._decay(tr.load(ks), stage, WRITE)
         product = self._solve(du, stage.squares)
+        self._decay_state(state, stage)
         tr.mma(decayed_do, stage.operands[QUERY], state)
         dr = tr.load(product)
         erased = self._decay(dr * -tr.load(stage.beta), stage, ERASE)
@@ -195,9 +198,8 @@ class Scans:
         place: Place,
         me: tr.Int,
     ) -> Accumulators:
-        """Starts the state's product with an operand. Meanwhile, stores the state and decays it."""
-        x = tr.load(state)
-        rounded = x.to(states.dtype)
+        """Starts the state's product with an operand. Meanwhile, stores the state."""
+        rounded = tr.load(state).to(states.dtype)
         keys = self._get_operand(stage, operand).T
         if is_wide(self.problem.dk):
             tr.copy(rounded, self.state_out[me])
@@ -207,9 +209,12 @@ class Scans:
             tr.copy(rounded, self.state_out[me])
         tiles = states[place.slot, self.head].tiled(self.rows, self.problem.dk)
         tr.copy(self.state_out[me], tiles[self._find_strip(me), 0])
-        is_per_channel = self.problem.gates.is_per_channel
-        state[:] = x * tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
         return product
+
+    def _decay_state(self, state: Accumulators, stage: tr.Stage) -> None:
+        is_per_channel = self.problem.gates.is_per_channel
+        decay = tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
+        state[:] = tr.load(state) * decay
 
     def _solve(self, x: tr.Tile, squares: tr.Tensor) -> Accumulators:
         """Starts the product of `x` and both terms of T."""

@@ -59,11 +59,11 @@ class Support:
         with_pairs = tr.tile(tr.f32, (self.key_strips + 1) * WARPGROUPS, CHUNK)
         by_warp = tr.tile(tr.f32, CHUNK // WARP_ROWS, CHUNK)
         # Beside the widest keys, shared memory has room for only one strip.
-        self.stages = 2 if problem.dk < MOST_KEY_CHANNELS else 1
+        stages = 2 if problem.dk < MOST_KEY_CHANNELS else 1
         keys = tr.ring(1, q=rows, k=rows)
-        chunk_states = tr.ring(self.stages, s=state, ds=state)
+        chunk_states = tr.ring(stages, s=state, ds=state)
         values = tr.ring(
-            self.stages, path=("load", "products", "store"), do=strip, u=strip, dr=strip, v=strip
+            stages, path=("load", "products", "store"), do=strip, u=strip, dr=strip, v=strip
         )
         results = tr.ring(
             1,
@@ -73,7 +73,7 @@ class Support:
         )
         gates = tr.ring(
             3 if problem.dk <= WIDEST else 2,
-            path=("load", "products", "gates"),
+            path=("decays", "products", "gates"),
             g_sums=by_token,
             beta=by_token,
             erased=with_pairs,
@@ -95,8 +95,7 @@ class Support:
     def run(self, registers: int) -> None:
         self._serve("load", self._load, registers)
         self._serve("store", self._store, registers)
-        if self.has_decay:
-            self._serve("states", self._multiply_states, registers)
+        self._serve("decays", self._start_gates, registers)
         self._serve("gates", self._finish_gates, registers)
 
     def _serve(self, name: str, step: Callable[[Job, tr.Int], None], registers: int) -> None:
@@ -110,11 +109,6 @@ class Support:
     def _load(self, job: Job, member: tr.Int) -> None:
         """The values pass once for each strip of K, and again for the pairs."""
         problem, place, head = self.problem, job.place, self._find_head(job, member)
-        self._sum_gates(place, head)
-        keys = [place.select(x, job.head, problem.dk) for x in (problem.q, problem.k)]
-        if member == 0:
-            for x in keys:
-                tr.prefetch(x)
         states = self.scanned.states, self.scanned.state_gradients
         for number in tr.range((self.key_strips + 1) * self.value_strips):
             m, n = divmod(number, self.value_strips)
@@ -128,9 +122,6 @@ class Support:
                 tr.copy(place.select(self.scanned.residual_gradients, head, STRIP, n), stage.dr)
                 if m == self.key_strips:
                     tr.copy(place.select(problem.v, head, STRIP, n), stage.v)
-            # The keys' one stage is free only when the last job ends, so the strips go first.
-            if member == 0 and number == self.stages - 1:
-                self.keys.send(*keys)
 
     def _store(self, job: Job, member: tr.Int) -> None:
         """The products leave dv in the place of v."""
@@ -145,13 +136,20 @@ class Support:
                 tr.copy(stage.dq, place.select(gradients.q, job.head, self.problem.dk))
                 tr.copy(stage.dk, place.select(gradients.k, job.head, self.problem.dk))
 
+    def _select_keys(self, job: Job) -> list[tr.Tensor]:
+        problem = self.problem
+        return [job.place.select(x, job.head, problem.dk) for x in (problem.q, problem.k)]
+
     def _find_head(self, job: Job, member: tr.Int) -> tr.Int:
         return job.head * self.group + member
 
-    def _sum_gates(self, place: Place, head: tr.Int) -> None:
-        """Hands on G, to base 2, and beta."""
-        gates = self.problem.gates
+    def _start_gates(self, job: Job, member: tr.Int) -> None:
+        """Hands on G, to base 2, and beta, and then the state's term of the decays' gradient."""
+        gates, place, head = self.problem.gates, job.place, self._find_head(job, member)
         assert gates.b is not None
+        if member == 0:
+            for x in self._select_keys(job):
+                tr.prefetch(x)
         beta = tr.load(place.select(gates.b, head))
         g = tr.zeros((CHUNK,))
         if gates.g is not None:
@@ -160,8 +158,10 @@ class Support:
         with self.gates.produce() as stage:
             stage.g_sums[:] = g.cumsum(0)
             stage.beta[:] = gates.get_beta(beta)
+        if self.has_decay:
+            self._multiply_states()
 
-    def _multiply_states(self, job: Job, member: tr.Int) -> None:
+    def _multiply_states(self) -> None:
         """Hands on the sum of S * dS."""
         rows = AT_ONCE // self.width
         sums = tr.zeros((rows, self.width // VECTOR))
@@ -176,6 +176,9 @@ class Support:
     def _finish_gates(self, job: Job, member: tr.Int) -> None:
         """Each term counts for the decays that it passes through."""
         head = self._find_head(job, member)
+        # The keys' one stage is free only when the last job ends, which would hold up `load`.
+        if member == 0:
+            self.keys.send(*self._select_keys(job))
         with self.gates.consume() as gates:
             erased = tr.load(gates.erased).sum(0)
             self.ending.store_beta(tr.load(gates.dr_v) + erased, job.place, head)
