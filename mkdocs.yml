@@ -58,6 +58,7 @@ nav:
       - attention-decode.md
       - attention-backward.md
       - delta-net.md
+      - delta-net-serving.md
       - indexer.md
       - mla.md
       - mla-training.md

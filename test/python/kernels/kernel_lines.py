@@ -64,7 +64,7 @@ SOURCES = {
         blackwell="storage:InTensorMemory",
         library="_packing _inverse",
     ),
-    "delta_net_decode": Sources("_delta_net", "decode"),
+    "delta_net_decode": Sources("_delta_net", "decode staged_tokens pool"),
     "delta_net_scales": Sources("_delta_net", "scales"),
     "indexer": Sources(
         "_indexer",
