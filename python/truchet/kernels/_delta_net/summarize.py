@@ -12,9 +12,11 @@ That is one scan, where carrying the identity and a state of zeros with the flow
 once X is zero, no chunk beyond can add anything, so the walk ends.
 """
 
+from dataclasses import dataclass
+
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.maps import TERM_DTYPE, Maps
+from truchet.kernels._delta_net.maps import TERM_DTYPE, TERMS, Maps
 from truchet.kernels._delta_net.prepared import (
     ERASE,
     INVERSE,
@@ -27,7 +29,7 @@ from truchet.kernels._delta_net.prepared import (
     Prepared,
     split_rounding,
 )
-from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.problem import WIDTH_STEP, Problem
 from truchet.kernels._delta_net.segments import Segment
 from truchet.library import find_head
 
@@ -38,6 +40,21 @@ PERIOD = 4
 """X is tested for zero once in so many chunks."""
 LEAD = 2
 """A test decides on the loads so many chunks later, so that they need not wait for it."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A strip of X's columns, as two operands.
+
+    Where keys recur, their products with X all but vanish. With one term, what rounding leaves of
+    those products would pile up in the sum.
+    """
+
+    rounded: tr.Tile
+    remainder: tr.Tile
+
+    def add_up(self) -> tr.Tile:
+        return self.rounded.to(tr.f32) + self.remainder.to(tr.f32)
 
 
 class Summarize:
@@ -93,22 +110,28 @@ class Summarize:
             **({} if prepared.betas is None else {"beta": tr.tile(tr.f32, CHUNK)}),
         )
         verdicts = tr.ring(1, remembers=tr.tile(tr.i32, 1))
+        # Every stage has been consumed by the time that the results leave.
+        strip = tr.tile(TERM_DTYPE, TERMS, self.rows, WIDTH_STEP)
+        staging = tr.shared(strip.over(chunks.field("operands")))
         self.chunks = chunks
         self.verdicts = verdicts
+        self.staging = staging
 
     def run(self) -> None:
-        with tr.role("load", warps=1):
+        # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 40 + 2 * 232.
+        with tr.role("load", warps=1, registers=40):
             segment = self.maps.segments.get(self.index)
-            count = end = self._count_chunks(segment)
-            n: tr.Int = 0
-            while n < end:
-                self._load(segment, n if self.of_gradient else count - 1 - n)
-                n += 1
-                if n % PERIOD == 0 and n < end and self.verdicts.receive().item() == 0:
-                    end = n
+            count = self._count_chunks(segment)
+            left: tr.Int = count
+            while left > 0:
+                self._load(segment, count - left if self.of_gradient else left - 1)
+                left -= 1
+                was_tested = left % PERIOD == 0 and 0 < left <= count - LEAD
+                if was_tested and self.verdicts.receive().item() == 0:
+                    left = 0
             tr.launch_dependents()
 
-        with tr.role("summarize", warps=self.rows // 16):
+        with tr.role("summarize", warps=self.rows // 16, registers=232):
             segment = self.maps.segments.get(self.index)
             if self._is_wanted(segment):
                 self._summarize(self._count_chunks(segment))
@@ -147,72 +170,86 @@ class Summarize:
             if prepared.betas is not None:
                 tr.copy(prepared.betas[row], stage.beta)
 
-    def _summarize(self, end: tr.Int) -> None:
-        problem = self.problem
-        transition = tr.accumulator(tr.f32, (self.rows, problem.dk))
+    def _summarize(self, left: tr.Int) -> None:
+        """Walks through so many chunks, or until X is zero."""
+        x = [self._make_identity(strip) for strip in range(self.problem.dk // WIDTH_STEP)]
         total = tr.accumulator(tr.f32, (self.rows, self.columns))
-        i, j = tr.coords(transition)
-        is_diagonal = (self.band * self.rows + i == j) & (j < problem.key_channels)
-        transition[:] = is_diagonal.to(tr.f32)
         step = self._add_reads if self.of_gradient else self._add_writes
-
-        n: tr.Int = 0
-        while n < end:
-            if (n + LEAD) % PERIOD == 0 and n + LEAD < end:
-                remembers = (transition.to(self.dtype) != 0).any()
+        while left > 0:
+            if left % PERIOD == LEAD and left > LEAD:
+                remembers = (sum(tr.abs(strip.rounded) for strip in x) != 0).any()
                 self.verdicts.send(tr.full((1,), remembers.to(tr.i32)))
-                end = tr.where(remembers, end, n + LEAD)
+                left = tr.where(remembers, left, LEAD)
             with self.chunks.consume() as stage:
-                step(stage, transition, total)
-            n += 1
+                x = step(stage, x, total)
+            left -= 1
 
-        self._store(total, self.maps.sums, self.part)
+        strips = self.columns // WIDTH_STEP
+        for n in range(strips):
+            self._store(total[:, select_strip(n)], self.maps.sums, self.part * strips + n)
         if self.part == 0:
-            self._store(transition, self.maps.transitions, 0)
+            for n, strip in enumerate(x):
+                self._store(strip.add_up(), self.maps.transitions, n)
 
-    def _add_writes(self, stage: tr.Stage, x: tr.Accumulator, total: tr.Accumulator) -> None:
+    def _make_identity(self, strip: int) -> Terms:
+        i = self.band * self.rows + tr.arange(self.rows)[:, None]
+        j = strip * WIDTH_STEP + tr.arange(WIDTH_STEP)
+        ones = ((i == j) & (j < self.problem.key_channels)).to(self.dtype)
+        return Terms(ones, tr.zeros(ones.shape, self.dtype))
+
+    def _add_writes(self, stage: tr.Stage, x: list[Terms], total: tr.Accumulator) -> list[Terms]:
         """Adds what a chunk's values leave in the state at the segment's end."""
-        held = x.to(self.dtype)
-        keys, *remainders = self._get_write_keys(stage)
-        kept = tr.mma(held, keys.T)
-        for remainder in remainders:
-            tr.mma(held, remainder.T, kept)
-        self._decay_transition(stage, x)
+        kept = self._multiply(x, self._get_write_keys(stage))
         written = stage.values[0]
         if len(self.values) > 1:
             written[:] = tr.load(written) * tr.load(stage.values[1])
-
         weights = self._apply_beta(stage, self._solve(stage, self._decay(stage, kept, WRITE)))
-        erased = -self._decay(stage, weights, ERASE)
-        tr.mma(erased.to(self.dtype), self._get_operand(stage, ERASE), x)
+        erased = (-self._decay(stage, weights, ERASE)).to(self.dtype)
         tr.mma(weights.to(self.dtype), written, total)
+        return self._update(stage, x, erased, [self._get_operand(stage, ERASE)])
 
-    def _add_reads(self, stage: tr.Stage, x: tr.Accumulator, total: tr.Accumulator) -> None:
+    def _add_reads(self, stage: tr.Stage, x: list[Terms], total: tr.Accumulator) -> list[Terms]:
         """Adds what a chunk's outputs give to the gradient at the segment's start."""
-        held = x.to(self.dtype)
-        erased = tr.mma(held, self._get_operand(stage, ERASE).T)
-        o = tr.mma(held, self._get_operand(stage, QUERY).T)
-        self._decay_transition(stage, x)
-
+        erased = self._multiply(x, [self._get_operand(stage, ERASE)])
         u = self._solve(stage, -self._apply_beta(stage, self._decay(stage, erased, ERASE)))
+        rounded_u, decayed_u = u.to(self.dtype), self._decay(stage, u, WRITE).to(self.dtype)
+        o = self._multiply(x, [self._get_operand(stage, QUERY)])
         if not self.problem.gates.is_per_channel:
             o[:] = self._decay(stage, o, QUERY)
-        tr.mma(u.to(self.dtype), self._get_square(stage, SCORES).T, o)
-        decayed_u = self._decay(stage, u, WRITE).to(self.dtype)
-        for keys in self._get_write_keys(stage):
-            tr.mma(decayed_u, keys, x)
+        tr.mma(rounded_u, self._get_square(stage, SCORES).T, o)
         tr.mma(o.to(self.dtype), stage.values[0], total)
+        return self._update(stage, x, decayed_u, self._get_write_keys(stage))
 
-    def _solve(self, stage: tr.Stage, x: tr.Tile) -> tr.Tile:
-        """The product of `x` and both terms of T, or for the gradient of T.T."""
+    def _multiply(self, x: list[Terms], operand: list[tr.Tensor]) -> tr.Accumulator:
+        """Starts `X @ operand.T`, from the operand's terms."""
+        product = tr.accumulator(tr.f32, (self.rows, CHUNK))
+        for n, strip in enumerate(x):
+            for term in operand:
+                tr.mma(strip.rounded, term[:, select_strip(n)].T, product)
+            tr.mma(strip.remainder, operand[0][:, select_strip(n)].T, product)
+        return product
+
+    def _update(
+        self, stage: tr.Stage, x: list[Terms], weights: tr.Tile, keys: list[tr.Tensor]
+    ) -> list[Terms]:
+        """X * decay + weights @ keys. Only one strip at a time fits in registers as f32."""
+        is_per_channel = self.problem.gates.is_per_channel
+        updated = []
+        for n, strip in enumerate(x):
+            change = tr.accumulator(tr.f32, (self.rows, WIDTH_STEP))
+            for term in keys:
+                tr.mma(weights, term[:, select_strip(n)], change)
+            decay = stage.factors[select_strip(n)] if is_per_channel else stage.factors[STATE, 0]
+            exact = strip.add_up() * tr.load(decay) + change
+            updated.append(Terms(*split_rounding(exact, self.dtype)))
+        return updated
+
+    def _solve(self, stage: tr.Stage, x: tr.Tile) -> tr.Accumulator:
+        """Starts the product of `x` and both terms of T, or for the gradient of T.T."""
         held = x.to(self.dtype)
         terms = [self._get_square(stage, term) for term in (INVERSE, INVERSE_REMAINDER)]
         inverse, remainder = [term.T for term in terms] if self.of_gradient else terms
-        return tr.mma(held, remainder, tr.mma(held, inverse))[:]
-
-    def _decay_transition(self, stage: tr.Stage, x: tr.Accumulator) -> None:
-        is_per_channel = self.problem.gates.is_per_channel
-        x[:] *= tr.load(stage.factors if is_per_channel else stage.factors[STATE, 0])
+        return tr.mma(held, remainder, tr.mma(held, inverse))
 
     def _decay(self, stage: tr.Stage, x: tr.Tile, factor: int) -> tr.Tile:
         """A decay by channel is in the operands already."""
@@ -232,7 +269,12 @@ class Summarize:
     def _get_square(self, stage: tr.Stage, square: int) -> tr.Tensor:
         return stage.squares[self.squares.index(square)]
 
-    def _store(self, x: tr.Tile, target: tr.Tensor, part: tr.Int) -> None:
+    def _store(self, x: tr.Tile, target: tr.Tensor, strip: tr.Int) -> None:
         for term, rounded in enumerate(split_rounding(x, TERM_DTYPE)):
-            tiles = target[self.index, self.head, term].tiled(*x.shape)
-            tiles[self.band, part] = tr.convert(rounded)
+            tr.copy(rounded, self.staging[term])
+        tiles = target[self.index, self.head].tiled(TERMS, self.rows, WIDTH_STEP)
+        tr.copy(self.staging, tiles[0, self.band, strip])
+
+
+def select_strip(n: int) -> slice:
+    return slice(n * WIDTH_STEP, (n + 1) * WIDTH_STEP)
