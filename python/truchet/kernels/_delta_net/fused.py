@@ -11,15 +11,24 @@ from typing import Protocol
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.fused_by_channel import ByChannel
 from truchet.kernels._delta_net.fused_by_token import ByToken
 from truchet.kernels._delta_net.jobs import Job, list_jobs
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.states import StateStrip
 from truchet.kernels._delta_net.step import PreparedChunk, advance, load_written
-from truchet.kernels._delta_net.storage import STORAGES
+from truchet.kernels._delta_net.storage import InFragments, InRegisters, Storage, is_wide
+
+STORAGES: dict[str, type[Storage]] = {"wgmma": InRegisters, "tcgen05": InFragments}
 
 
 class Preparation(Protocol):
     """The rings and roles that turn q, k and the gates into prepared chunks."""
+
+    state_registers: int
+    """Those that it leaves to each thread of the role "state"."""
+    load_registers: int
+    """Those of the warpgroup in which the roles of one warp are."""
 
     def run(self, work: tr.Work[Job]) -> None:
         """Declares the roles. One is "load", of one warp."""
@@ -30,46 +39,55 @@ class Preparation(Protocol):
 
 def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
     """A job is so many `columns` of the state of one sequence and value head."""
+    assert not is_wide(problem.dk), "fused needs a head dim of q of at most 128"
     work = list_jobs(problem, columns)
     storage = STORAGES[tr.target().mma](problem.q.dtype, columns, problem.dk)
-    warpgroups = columns // storage.rows
-    preparation: Preparation = ByToken(problem, warpgroups, stages or 3)
+    copies = columns // storage.rows
+    kind = ByChannel if problem.gates.is_per_channel else ByToken
+    preparation: Preparation = kind(problem, copies, stages)
     sources = [x for x in (problem.v, problem.gates.w) if x is not None]
-    values = tr.ring(2, values=tr.tile(problem.v.dtype, len(sources), CHUNK, columns))
-    outputs = tr.shared(tr.tile(problem.o.dtype, warpgroups, CHUNK, storage.rows))
+    value_stages = 2 // len(sources)
+    values = tr.ring(
+        value_stages,
+        path=("values", "state", "values"),
+        values=tr.tile(problem.v.dtype, len(sources), CHUNK, columns),
+    )
 
-    with tr.role("state", copies=warpgroups, registers=176) as me:
+    with tr.role(
+        "state", warps=storage.warps, copies=copies, registers=preparation.state_registers
+    ) as me:
         state = storage.get_state()
         for job in work:
-            part = job.part * warpgroups + me
-
-            def select(states: tr.Tensor) -> tr.Tensor:
-                return states[job.sequence.number, job.head].T.tiled(storage.rows, problem.dk)[part, 0]
-
-            state[:] = 0 if problem.initial is None else tr.load(select(problem.initial))
-            o_tiles = job.sequence.select(problem.o, job.head).tiled(CHUNK, storage.rows)
+            strip = StateStrip(
+                problem, job.sequence, job.head, storage.rows, job.part * copies + me
+            )
+            strip.load_initial(state)
             for n in range(job.chunks):
+                strip.store_entry(state, n)
                 stage, chunk = preparation.consume()
-
-                def get_written() -> tr.Tile:
-                    with values.consume() as held:
-                        written = load_written(held.values, storage.rows, me)
-                    return written
-
-                o = advance(problem, storage, state, chunk, get_written)
+                with values.consume() as held:
+                    get_written = partial(load_written, held.values, storage.rows, me)
+                    o = advance(problem, storage, state, chunk, get_written)
+                    held.values.tiled(CHUNK, storage.rows)[0, 0, me] = strip.hide_padding(o)
                 stage.release()
-                tr.copy(o, outputs[me])
-                tr.copy(outputs[me], o_tiles[n, part])
-            if problem.final is not None:
-                tr.copy(tr.load(state), select(problem.final))
+            strip.store_final(state)
 
     preparation.run(work)
 
-    with tr.role("load_values", warps=1):
+    with tr.role("values", warps=1, registers=preparation.load_registers):
         for job in work:
-            for n in range(job.chunks):
-                with values.produce() as stage:
-                    for index, x in enumerate(sources):
-                        tiles = job.sequence.select(x, job.head).tiled(CHUNK, columns)
-                        tr.copy(tiles[n, job.part], stage.values[index])
+
+            def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
+                return job.sequence.select(x, job.head).tiled(CHUNK, columns)[n, job.part]
+
+            ahead = value_stages - 1
+            for n in range(job.chunks + ahead):
+                if n < job.chunks:
+                    with values.produce() as stage:
+                        for index, x in enumerate(sources):
+                            tr.copy(select(x, n), stage.values[index])
+                            tr.prefetch(select(x, n + 1))
+                if n >= ahead:
+                    with values.consume() as stage:
+                        tr.copy(stage.values[0], select(problem.o, n - ahead))
         tr.launch_dependents()

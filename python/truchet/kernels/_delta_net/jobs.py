@@ -26,7 +26,7 @@ class Job:
 
 def list_jobs(problem: Problem, columns: int) -> tr.Work[Job]:
     """Neighbouring jobs share their keys, so they find them in L2. The role "load" draws them."""
-    parts = problem.dv // columns
+    parts = problem.count_parts(columns)
     heads = problem.value_heads
     offsets = problem.batch.cu_seqlens
 

@@ -67,47 +67,49 @@ def advance(
     """Updates a warpgroup's part of the state, and returns that part of the chunk's output."""
     is_per_channel = problem.gates.is_per_channel
 
-    def decay(product: Accumulators, factor: int) -> tr.Tile:
+    def decay(x: tr.Tile, factor: int) -> tr.Tile:
         """A decay by channel is in the operands already."""
-        x = tr.load(product)
         return x if is_per_channel else x * tr.load(chunk.factors[factor])
-
-    def solve(es: Accumulators) -> Accumulators:
-        r = storage.hold("r", get_written() - decay(es, ERASE))
-        u_acc = storage.multiply("u", r, chunk.inverse.T)
-        if chunk.inverse_remainder is not None:
-            tr.mma(r, chunk.inverse_remainder.T, u_acc)
-        return u_acc
-
-    def decay_state() -> None:
-        state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
-        state[:] = tr.load(state) * state_decay
 
     def write(decayed_u: tr.Tile | tr.Tensor) -> None:
         for keys in (WRITE, WRITE_REMAINDER) if is_per_channel else (ERASE,):
             tr.mma(decayed_u, chunk.operands[keys], state)
 
-    if is_wide(problem.dk):
-        # For want of room, both reads of the state come first, and O is finished before the write.
-        es, o = storage.read_state(state, es=chunk.operands[ERASE].T, o=chunk.operands[QUERY].T)
-        u_acc = solve(es)
-        decay_state()
-        if not is_per_channel:
-            o[:] = decay(o, QUERY)
-        u = storage.hold("u", tr.load(u_acc))
-        tr.mma(u, chunk.scores.T, o)
-        output = tr.load(o).to(problem.o.dtype).T
-        write(u if is_per_channel else storage.hold("decayed_u", decay(u_acc, WRITE)))
-        return output
+    def get_output() -> tr.Tile:
+        return storage.read(o).to(problem.o.dtype).T
 
-    s = storage.hold("s", tr.load(state))
-    u_acc = solve(storage.multiply("es", s, chunk.operands[ERASE].T))
-    o = storage.multiply("o", s, chunk.operands[QUERY].T)
-    decay_state()
-    u = decayed_u = storage.hold("u", tr.load(u_acc))
+    def decay_state() -> None:
+        state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
+        storage.write(state, storage.read(state) * state_decay)
+
+    queries, erasers = chunk.operands[QUERY].T, chunk.operands[ERASE].T
+    is_in_registers = isinstance(state, tr.Accumulator)
+    if is_in_registers:
+        # O starts first, so that the wait for E S frees the registers of the rounded state.
+        o, es = storage.read_state(state, o=queries, es=erasers)
+    else:
+        es, o = storage.read_state(state, es=erasers, o=queries)
+        decay_state()
+    erased = decay(storage.read(es), ERASE)
+    r = storage.hold("r", get_written() - erased)
+    u_acc = storage.multiply("u", r, chunk.inverse.T)
+    if chunk.inverse_remainder is not None:
+        tr.mma(r, chunk.inverse_remainder.T, u_acc)
+
+    if is_in_registers:
+        decay_state()
     if not is_per_channel:
-        decayed_u = storage.hold("decayed_u", decay(u_acc, WRITE))
-        o[:] = decay(o, QUERY)
+        storage.write(o, decay(storage.read(o), QUERY))
+
+    updates = storage.read(u_acc)
+    u = storage.hold("u", updates)
+    if is_wide(problem.dk):
+        # For want of room, O is finished before the write.
+        tr.mma(u, chunk.scores.T, o)
+        output = get_output()
+        write(u if is_per_channel else storage.hold("decayed_u", decay(storage.read(u_acc), WRITE)))
+        return output
+    decayed_u = u if is_per_channel else storage.hold("decayed_u", decay(updates, WRITE))
     tr.mma(u, chunk.scores.T, o)
     write(decayed_u)
-    return tr.load(o).to(problem.o.dtype).T
+    return get_output()

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
+from truchet.layout import Layout, make_layout
 
 Accumulators = tr.Accumulator | tr.Tensor
 """In registers, or in tensor memory."""
@@ -51,10 +52,17 @@ class Storage(Protocol):
         """Starts `a @ b`."""
 
     def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
-        """Starts the products of a wide state, by their names, with each of these."""
+        """Starts the products of the state, by their names, with each of these."""
+
+    def read(self, sums: Accumulators) -> tr.Tile:
+        """Waits for a product, and gives it in the layout that `hold` and `write` take."""
+        return tr.load(sums)
+
+    def write(self, sums: Accumulators, x: tr.Tile) -> None:
+        sums[:] = x
 
 
-class InRegisters:
+class InRegisters(Storage):
     """Each warpgroup has 64 columns of the state in its accumulators."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None:
@@ -73,6 +81,9 @@ class InRegisters:
         return tr.mma(a, b)
 
     def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
+        if not is_wide(self._dk):
+            s = tr.load(state).to(self._dtype)
+            return [tr.mma(s, b) for b in operands.values()]
         products: list[Accumulators] = [
             tr.accumulator(tr.f32, (self.rows, CHUNK)) for _ in operands
         ]
@@ -85,7 +96,7 @@ class InRegisters:
         return products
 
 
-class InTensorMemory:
+class InTensorMemory(Storage):
     """One warpgroup has all the columns, and each product and left operand has a buffer."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None:
@@ -125,8 +136,51 @@ class InTensorMemory:
         return tr.mma(a, b, self._products[name], accumulate=False)
 
     def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
-        s = self.hold("s", tr.load(state))
+        s = self.hold("s", self.read(state))
         return [tr.mma(s, b, self._products[x], accumulate=False) for x, b in operands.items()]
+
+
+class InFragments(InTensorMemory):
+    """Tensor memory, of which a thread takes a quarter of each of four rows, and not one whole row.
+
+    It then needs a quarter of the tokens' factors, and ldmatrix can transpose V for it. U takes the
+    room of E S, and its operand that of R, which leaves 128 columns to other roles.
+    """
+
+    def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None:
+        def allocate(dtype: tr.DType, width: int) -> tr.Tensor:
+            return tr.tensor_memory(tr.tile(dtype, columns, width))
+
+        self.rows = columns
+        self.warps = 8
+        self._state = allocate(tr.f32, dk)
+        es, r = allocate(tr.f32, CHUNK), allocate(dtype, CHUNK)
+        self._products = {"es": es, "u": es, "o": allocate(tr.f32, CHUNK)}
+        self._operands = {
+            "r": r,
+            "u": r,
+            "decayed_u": allocate(dtype, CHUNK),
+            "s": allocate(dtype, dk),
+        }
+
+    def hold(self, name: Operand, x: tr.Tile) -> tr.Tensor:
+        buffer = self._operands[name]
+        self.write(buffer, x.to(buffer.dtype))
+        return buffer
+
+    def read(self, sums: Accumulators) -> tr.Tile:
+        return self._spread(tr.load(sums))
+
+    def write(self, sums: Accumulators, x: tr.Tile) -> None:
+        sums[:] = self._spread(x)
+
+    def _spread(self, x: tr.Tile) -> tr.Tile:
+        """Each warp has a quarter of the rows, and each warpgroup a range of the columns."""
+        groups = self.warps // 4
+        rows, width = x.shape[0], x.shape[1] // groups
+        threads = Layout((4, 8, 4, groups), (2 * rows, 1, rows // 4, width * rows))
+        values = Layout((2, rows // 32, width // 8), (rows, 8, 8 * rows))
+        return x.with_layout(make_layout(threads, values))
 
 
 STORAGES: dict[str, type[Storage]] = {"wgmma": InRegisters, "tcgen05": InTensorMemory}

@@ -1,0 +1,88 @@
+"""T = inverse(diag(1 / c) - N), for a strictly lower N, by single warps and in blocks of 16.
+
+`library.invert_unit_lower` takes four warps, and goes through shared memory after each product.
+In one launch those are what the scan needs, so here each block is read about once.
+
+N and T are each kept as two 16-bit terms, the second being what rounding took from the first.
+T replaces N. A product of two such blocks is three MMAs.
+"""
+
+from typing import NamedTuple
+
+import truchet as tr
+from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.prepared import split_rounding
+from truchet.layout import Layout, make_layout
+
+BLOCK = 16
+"""The rows of a warp's MMA."""
+BLOCKS = CHUNK // BLOCK
+HALF = BLOCK // 2
+TERMS = 2
+
+
+def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
+    """One warp makes all of T's diagonal blocks. A lane has a row in each half of one block.
+
+    `diagonal` has N's diagonal blocks in f32, one below the other, with c on their diagonals.
+    """
+    by_block = diagonal.reshape(BLOCKS, BLOCK, BLOCK)
+    pieces = square.reshape(TERMS, CHUNK * BLOCKS, BLOCK)
+    in_every_lane = make_layout(Layout((HALF, BLOCKS), (0, 1)), Layout(BLOCK, BLOCKS))
+    one_for_each_lane = make_layout(Layout((HALF, BLOCKS), (BLOCKS, 1)), Layout(1, 0))
+    block, row = tr.coords(tr.zeros((BLOCKS, HALF)))
+
+    for first in 0, HALF:
+        # Column i is c[i] * (e[i] + the sum of column m * N[m, i] for m > i).
+        width = first + HALF
+        columns = [tr.zeros((BLOCKS, HALF)).with_layout(one_for_each_lane)] * width
+        for i in reversed(range(width)):
+            factors = tr.load(by_block[:, i], layout=in_every_lane)
+            if i >= first:
+                columns[i] = tr.where(first + row == i, 1, columns[i])
+            columns[i] = columns[i] * factors[:, i][:, None]
+            for j in range(i):
+                columns[j] = columns[j] + columns[i] * factors[:, j][:, None]
+            # Without this, ptxas would load all the rows first, and spill them.
+            if i >= HALF or i % 4 == 0:
+                tr.raw.sync("warp")
+
+        rows = tr.concat([column[:, :, None] for column in columns], axis=2)
+        places = (block * BLOCK + first + row) * BLOCKS + block
+        for index, term in enumerate(split_rounding(rows, square.dtype)):
+            pieces[index, places, :width] = term
+
+
+class Terms(NamedTuple):
+    rounded: tr.Tile
+    remainder: tr.Tile
+
+
+def merge(square: tr.Tensor) -> None:
+    """One warp makes T[i, j] = T[i, i] * (the sum of N[i, m] * T[m, j] for j <= m < i).
+
+    The blocks are transposed, so that each result is the next product's left operand.
+    """
+    blocks = square.tiled(BLOCK, BLOCK)
+
+    def load(i: int, j: int) -> Terms:
+        return Terms(*(tr.load(blocks[index, i, j].T) for index in range(TERMS)))
+
+    def multiply(a: Terms, b: Terms, total: tr.Accumulator) -> None:
+        tr.mma(a.rounded, b.rounded, total)
+        tr.mma(a.remainder, b.rounded, total)
+        tr.mma(a.rounded, b.remainder, total)
+
+    # No later column reads the blocks of N that this one replaces.
+    with tr.each_warp():
+        for j in range(BLOCKS - 1):
+            sums = {i: tr.accumulator(tr.f32, (BLOCK, BLOCK)) for i in range(j + 1, BLOCKS)}
+            block = load(j, j)
+            for i in range(j + 1, BLOCKS):
+                for later in range(i, BLOCKS):
+                    multiply(block, load(later, i - 1), sums[later])
+                product = tr.accumulator(tr.f32, (BLOCK, BLOCK))
+                multiply(Terms(*split_rounding(sums[i][:], square.dtype)), load(i, i), product)
+                block = Terms(*split_rounding(product[:], square.dtype))
+                for index, term in enumerate(block):
+                    blocks[index, i, j] = term.T
