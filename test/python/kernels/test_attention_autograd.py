@@ -92,7 +92,7 @@ def test_what_has_no_gradient_is_refused_at_once():
     with pytest.raises(TypeError, match="need it to have a 'slope'"):
         ops.flash_attn_func(*draw(1), score=lambda s, *place: s)
     with torch.no_grad():
-        assert not ops.flash_attn_func(*draw(1, d=640)).requires_grad
+        assert not ops.flash_attn_func(*draw(1), score=lambda s, *place: s).requires_grad
 
 
 def test_matmul_is_differentiable_too():
