@@ -3,7 +3,7 @@
 from truchet._arrays import Array, ArrayT
 from truchet.ops._arguments import Distributed, get_number
 from truchet.ops._delta_net_arguments import get_beta_range, get_v_first, refuse
-from truchet.ops._delta_net_call import Call, PrefillResults
+from truchet.ops._delta_net_call import Call
 from truchet.ops._delta_net_serving import Serving, check_intermediate
 
 
@@ -61,7 +61,7 @@ def chunk_gdn2(
     *,
     ssm_state_indices: Array | None = None,
     inplace_final_state: bool = False,
-) -> PrefillResults[ArrayT]:
+) -> tuple[ArrayT, ArrayT | None]:
     """Gated DeltaNet-2. Returns `(o, final_state)`, the first shaped like `v`.
 
     For each token, `S = exp(g) * S`, `S += k (w * v - S.T (b * k)).T` and `o = scale * S.T q`.
@@ -153,7 +153,7 @@ def chunk_kda(
     *,
     ssm_state_indices: Array | None = None,
     inplace_final_state: bool = False,
-) -> PrefillResults[ArrayT]:
+) -> tuple[ArrayT, ArrayT | None]:
     """Kimi Delta Attention: `chunk_gdn2` with one number, `beta`, for both `b` and `w`.
 
     Args:
@@ -218,7 +218,7 @@ def chunk_gated_delta_rule(
     *,
     ssm_state_indices: Array | None = None,
     inplace_final_state: bool = False,
-) -> PrefillResults[ArrayT]:
+) -> tuple[ArrayT, ArrayT | None]:
     """Gated DeltaNet: `chunk_kda` with one decay for a head, so `g` is `[B, T, HV]`.
 
     `dt_bias` is `[HV]`. No result depends on `chunk_indices`.
@@ -265,7 +265,7 @@ def chunk_delta_rule(
     inplace_final_state: bool = False,
     return_intermediate_states: bool = False,
     cp_context: Distributed = None,
-) -> PrefillResults[ArrayT]:
+) -> tuple[ArrayT, ArrayT | None]:
     """DeltaNet: `chunk_gated_delta_rule` without decay."""
     refuse(cp_context=cp_context)
     _check_chunk_size(chunk_size, 16, 32, 64)

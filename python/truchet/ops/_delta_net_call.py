@@ -16,8 +16,6 @@ from truchet.ops._delta_net_split import choose_columns, choose_cut
 
 Results = tuple[ArrayT, ArrayT | None]
 """The output and the final state."""
-PrefillResults = tuple[ArrayT, *tuple[ArrayT | None, ...]]
-"""The same, and then the intermediate states if they are asked for."""
 
 
 @dataclass
@@ -43,7 +41,8 @@ class Call(Generic[ArrayT]):
     beta_range: int = 0
     serving: Serving = field(default_factory=Serving)
 
-    def prefill(self) -> PrefillResults[ArrayT]:
+    def prefill(self) -> Results[ArrayT]:
+        """Intermediate states are a third result. A type for both forms could not be unpacked."""
         infos = self._check(takes_drafts=False)
         if not self.serving.returns_intermediate:
             return self._prefill(infos, None)
@@ -51,7 +50,7 @@ class Call(Generic[ArrayT]):
         chunks = count_chunks(tokens, None if self.cu_seqlens is None else count)
         allocate = _arrays.empty if self.cu_seqlens is None else _arrays.zeros
         intermediate = allocate((batch, chunks, *state), infos["k"].dtype, like=self.q)
-        return *self._prefill(infos, intermediate), intermediate
+        return cast(Results[ArrayT], (*self._prefill(infos, intermediate), intermediate))
 
     def _prefill(self, infos: Infos, intermediate: Array | None) -> Results[ArrayT]:
         # Without tokens there are only states to copy, and nothing for TMA to describe.
@@ -90,9 +89,10 @@ class Call(Generic[ArrayT]):
         conversion = Conversion(self._get_tensors(), infos)
         call = self._replace_tensors(conversion.convert())
         call.scale = self._get_scale(infos)
-        o, final, *converted = call.prefill()
+        results = call.prefill()
+        o, final = results[:2]
         if intermediate is not None:
-            conversion.restore_intermediate(cast(Array, converted[0]), intermediate)
+            conversion.restore_intermediate(cast(Array, results[-1]), intermediate)
         o = cast(ArrayT, conversion.restore("o", o, infos["v"].shape, infos["v"].dtype))
         if final is None:
             return o, None

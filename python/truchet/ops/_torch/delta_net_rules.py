@@ -26,7 +26,7 @@ OPERANDS = "q", "k", "v"
 
 def _get_state_shape(arguments: Arguments) -> tuple[int, ...]:
     """Of one sequence."""
-    heads, values, keys = *arguments["v"].shape[2:], arguments["q"].shape[-1]
+    (heads, values), keys = arguments["v"].shape[2:], arguments["q"].shape[-1]
     is_v_first = arguments["state_v_first"] or arguments["transpose_state_layout"]
     return (heads, values, keys) if is_v_first else (heads, keys, values)
 
