@@ -72,6 +72,7 @@ nav:
       - passes.md
   - The project:
       - architecture.md
+      - design-choices.md
       - figures.md
       - predictions.md
       - writing-docs.md
