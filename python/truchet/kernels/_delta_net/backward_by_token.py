@@ -94,13 +94,17 @@ class Products:
 
     def _store(self, dx: list[tr.Tile], x: tr.Tensor, norms: tr.Tensor, target: tr.Tensor) -> None:
         """Takes the strips of a gradient through the norm, which has counted as a constant."""
+
+        def load_rows(m: int) -> tr.Tile:
+            """Each use loads them again, since those of a wide K do not fit beside dq and dk."""
+            return tr.load(self._select(x, m)).to(tr.f32)
+
         if self.problem.normalize:
-            rows = [tr.load(self._select(x, m)).to(tr.f32) for m in range(len(dx))]
-            pairs = list(zip(dx, rows, strict=True))
-            radial = reduce(add, [strip * row for strip, row in pairs]).sum(1)
+            radial = reduce(add, [strip * load_rows(m) for m, strip in enumerate(dx)]).sum(1)
             radial *= self._get_scales(norms) * self._get_scales(norms)
-            dx = [strip - row * radial[:, None] for strip, row in pairs]
         for m, strip in enumerate(dx):
+            if self.problem.normalize:
+                strip -= load_rows(m) * radial[:, None]
             scaled = strip * tr.load(norms)[:, None] if self.rescales else strip
             self._select(target, m)[:] = scaled.to(self.dtype)
 
