@@ -98,7 +98,7 @@ def test_each_tensor_may_have_a_type_of_its_own(form):
     ("arch", "model", "dims", "dtype", "bound"),
     [
         ("sm_90a", "gated_delta_rule", (60, 20), np.float32, F32_BOUND),
-        slow("sm_100a", "gdn2", (36, 100), np.float32, 2 * F32_BOUND),
+        slow("sm_100a", "gdn2", (36, 100), np.float32, F32_BOUND),
         slow("sm_90a", "kda", (96, 192), BF16, 0.008),
         slow("sm_100a", "gated_delta_rule", (256, 72), BF16, 0.008),
     ],
