@@ -83,6 +83,7 @@ def delta_net(
     )
     problem.check()
     if fused:
+        assert segment_chunks is None, "fused takes no segment_chunks"
         fuse(problem, columns=min(columns, problem.dv), stages=stages)
         return
     prepared = Prepared(problem)
