@@ -342,11 +342,7 @@ ERRORS = [
 ]
 CHUNK_ERRORS = [
     *((model, {"chunk_size": 48}, "'chunk_size' is 48, but must be") for model in MODELS),
-    *(
-        (model, {name: True}, f"'{name}' is not supported")
-        for model in MODELS[1:]
-        for name in ("cp_context", "return_intermediate_states")
-    ),
+    ("kda", {"cp_context": True}, "'initial_state' is not supported with 'cp_context'"),
     ("gdn2", GATE | {"safe_gate": True}, "'lower_bound' is None, but 'safe_gate' needs it in"),
     ("kda", GATE | {"safe_gate": True, "lower_bound": -6}, "'safe_gate' needs it in [-5, 0)"),
     ("kda", {"use_graph": True, "max_num_seqs": 4, "cu_seqlens": np.int32([0, 5])}, "is 4, but"),
