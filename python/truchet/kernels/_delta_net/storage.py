@@ -169,19 +169,18 @@ class InFragments(InTensorMemory):
         return buffer
 
     def read(self, sums: Accumulators) -> tr.Tile:
-        return spread_fragments(tr.load(sums), self.warps)
+        return self._spread(tr.load(sums))
 
     def write(self, sums: Accumulators, x: tr.Tile) -> None:
-        sums[:] = spread_fragments(x, self.warps)
+        sums[:] = self._spread(x)
 
-
-def spread_fragments(x: tr.Tile, warps: int) -> tr.Tile:
-    """Each warp has a quarter of the rows, and each warpgroup a range of the columns."""
-    groups = warps // 4
-    rows, width = x.shape[0], x.shape[1] // groups
-    threads = Layout((4, 8, 4, groups), (2 * rows, 1, rows // 4, width * rows))
-    values = Layout((2, rows // 32, width // 8), (rows, 8, 8 * rows))
-    return x.with_layout(make_layout(threads, values))
+    def _spread(self, x: tr.Tile) -> tr.Tile:
+        """Each warp has a quarter of the rows, and each warpgroup a range of the columns."""
+        groups = self.warps // 4
+        rows, width = x.shape[0], x.shape[1] // groups
+        threads = Layout((4, 8, 4, groups), (2 * rows, 1, rows // 4, width * rows))
+        values = Layout((2, rows // 32, width // 8), (rows, 8, 8 * rows))
+        return x.with_layout(make_layout(threads, values))
 
 
 STORAGES: dict[str, type[Storage]] = {"wgmma": InRegisters, "tcgen05": InTensorMemory}
