@@ -46,10 +46,18 @@ class Ending:
             dbeta *= gates.beta_range * sigmoid(raw) * sigmoid(-raw)
         tr.copy(dbeta.to(self._gradients.b.dtype), place.select(self._gradients.b, head))
 
-    def store_decay(self, dg: tr.Tile, place: Place, head: tr.Int, strip: tr.Int = 0) -> None:
+    def store_decay(
+        self,
+        dg: tr.Tile,
+        place: Place,
+        head: tr.Int,
+        strip: tr.Int = 0,
+        through: tr.Tensor | None = None,
+    ) -> None:
         """From the gradient of each token's natural log decay, after its activation.
 
-        `dg` has a chunk's tokens, and with a decay by channel a strip of channels.
+        `dg` has a chunk's tokens, and with a decay by channel a strip of channels. Given a
+        shared buffer to go `through`, TMA stores it.
         """
         gates = self._problem.gates
         assert gates.g is not None and self._gradients.g is not None
@@ -57,7 +65,10 @@ class Ending:
         if gates.activate:
             dg = self._pass_activation(dg, place, head, width, strip)
         dg = dg.to(self._gradients.g.dtype)
-        tr.copy(dg, place.select(self._gradients.g, head, width, strip))
+        if through is not None:
+            through[:] = dg
+        target = place.select(self._gradients.g, head, width, strip)
+        tr.copy(dg if through is None else through, target)
 
     def _pass_activation(
         self, dg: tr.Tile, place: Place, head: tr.Int, width: int, strip: tr.Int
