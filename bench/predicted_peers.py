@@ -39,6 +39,7 @@ CASES = (
     Case("serving", (2048, 4096, 32, 16), "flash-attn-4"),
     Case("mla", (1, 296, 64, 4096, 2048), "flash-attn-4", ("b200",)),
     Case("gated_delta_rule", (8192, 16, 32), "fla-core"),
+    Case("gdn_training", (4096, 16, 32), "fla-core"),
     Case("gdn2", (8192, 16), "fla-core"),
     *(
         Case("kda_pool", sizes, "fla-core")

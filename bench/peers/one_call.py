@@ -106,6 +106,19 @@ def gated_delta_rule(ours: bool, tokens: int, key_heads: int, heads: int) -> Non
     chunk_gated_delta_rule(q, k, v, g=g, beta=beta, output_final_state=True)
 
 
+def gdn_training(ours: bool, tokens: int, key_heads: int, heads: int) -> None:
+    """Gated DeltaNet's forward and backward passes."""
+    q, k, v = (allocate(1, tokens, count, HEAD_DIM) for count in (key_heads, key_heads, heads))
+    g, beta = allocate(1, tokens, heads, dtype=torch.float32), allocate(1, tokens, heads)
+    leaves = [x.requires_grad_() for x in (q, k, v, g, beta)]
+    run: Callable[..., tuple[torch.Tensor, ...]] = ops.chunk_gated_delta_rule
+    if not ours:
+        from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+        run = chunk_gated_delta_rule
+    torch.autograd.grad(run(*leaves)[0], leaves, allocate(*v.shape))
+
+
 def gdn2(ours: bool, tokens: int, heads: int) -> None:
     q, k, v, b, w = (allocate(1, tokens, heads, HEAD_DIM) for _ in range(5))
     g = allocate(1, tokens, heads, HEAD_DIM, dtype=torch.float32)
@@ -141,7 +154,18 @@ def kda_pool(ours: bool, sequences: int, tokens: int, state_bits: int) -> None:
 
 FAMILIES: dict[str, Callable[..., None]] = {
     call.__name__: call
-    for call in (gemm, attention, forward, backward, serving, mla, gated_delta_rule, gdn2, kda_pool)
+    for call in (
+        gemm,
+        attention,
+        forward,
+        backward,
+        serving,
+        mla,
+        gated_delta_rule,
+        gdn_training,
+        gdn2,
+        kda_pool,
+    )
 }
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from families._rounding import round_to
+from torch.utils.checkpoint import checkpoint
 
 CHUNK = 64
 
@@ -59,7 +60,11 @@ def run_chunks(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the output and the final state. Every product's operands are rounded to `dtype`."""
     outputs = []
+    advance = _advance
+    if tokens.key.requires_grad:
+        # Each chunk's decays by pair and channel would fill the memory.
+        advance = partial(checkpoint, _advance, use_reentrant=False)
     for start in range(0, tokens.key.shape[2], CHUNK):
-        out, state = _advance(tokens.cut(start, start + CHUNK), state, dtype)
+        out, state = advance(tokens.cut(start, start + CHUNK), state, dtype)
         outputs.append(out)
     return torch.cat(outputs, 2), state

@@ -28,3 +28,24 @@ def bind_fla(
         return operation
 
     return lambda: run(prepare())
+
+
+def bind_fla_backward(model: str, inputs: Mapping[str, torch.Tensor], dout: torch.Tensor) -> Call:
+    """The backward pass alone, of a call with no options. The first call runs the forward pass."""
+    function = f"chunk_{model}"
+
+    @cache
+    def prepare() -> Call:
+        operation = getattr(import_peer(f"fla.ops.{model}"), function)
+        leaves = {name: x.detach().requires_grad_() for name, x in inputs.items()}
+
+        def start() -> Call:
+            with torch.enable_grad():
+                node = operation(**leaves)[0].grad_fn
+            # Autograd's engine would move to the forward pass's stream, and out of a graph.
+            return lambda: node.apply(dout, None)[: len(leaves)]
+
+        import_peer("peers.triton_tuning").tune(function, lambda: start()())
+        return start()
+
+    return lambda: prepare()()
