@@ -1,7 +1,7 @@
 """T = inverse(diag(1 / c) - N), for a strictly lower N, by single warps and in blocks of 16.
 
 `library.invert_unit_lower` takes four warps, and goes through shared memory after each product.
-In one launch those are what the scan needs, so here each block is read about once.
+In one launch the scan needs both the warps and that bandwidth.
 
 N and T are each kept as two 16-bit terms, the second being what rounding took from the first.
 T replaces N. A product of two such blocks is three MMAs.
@@ -26,9 +26,9 @@ def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
 
     `diagonal` has N's diagonal blocks in f32, one below the other, with c on their diagonals.
     """
-    by_block = diagonal.reshape(BLOCKS, BLOCK, BLOCK)
+    by_block = diagonal.reshape(BLOCKS, BLOCK, BLOCK // HALF, HALF)
     pieces = square.reshape(TERMS, CHUNK * BLOCKS, BLOCK)
-    in_every_lane = make_layout(Layout((HALF, BLOCKS), (0, 1)), Layout(BLOCK, BLOCKS))
+    in_every_lane = make_layout(Layout((HALF, BLOCKS), (0, 1)), Layout(HALF, BLOCKS))
     one_for_each_lane = make_layout(Layout((HALF, BLOCKS), (BLOCKS, 1)), Layout(1, 0))
     block, row = tr.coords(tr.zeros((BLOCKS, HALF)))
 
@@ -37,14 +37,14 @@ def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
         width = first + HALF
         columns = [tr.zeros((BLOCKS, HALF)).with_layout(one_for_each_lane)] * width
         for i in reversed(range(width)):
-            factors = tr.load(by_block[:, i], layout=in_every_lane)
             if i >= first:
                 columns[i] = tr.where(first + row == i, 1, columns[i])
-            columns[i] = columns[i] * factors[:, i][:, None]
-            for j in range(i):
-                columns[j] = columns[j] + columns[i] * factors[:, j][:, None]
-            # Without this, ptxas would load all the rows first, and spill them.
-            if i >= HALF or i % 4 == 0:
+            for half in reversed(range(i // HALF + 1)):
+                factors = tr.load(by_block[:, i, half], layout=in_every_lane)
+                for j in reversed(range(half * HALF, min((half + 1) * HALF, i + 1))):
+                    product = columns[i] * factors[:, j % HALF][:, None]
+                    columns[j] = product if j == i else columns[j] + product
+                # Without this, ptxas would load all the rows first, and spill them.
                 tr.raw.sync("warp")
 
         rows = tr.concat([column[:, :, None] for column in columns], axis=2)
@@ -76,13 +76,13 @@ def merge(square: tr.Tensor) -> None:
     # No later column reads the blocks of N that this one replaces.
     with tr.each_warp():
         for j in range(BLOCKS - 1):
-            sums = {i: tr.accumulator(tr.f32, (BLOCK, BLOCK)) for i in range(j + 1, BLOCKS)}
-            block = load(j, j)
+            newest = load(j, j)
             for i in range(j + 1, BLOCKS):
-                for later in range(i, BLOCKS):
-                    multiply(block, load(later, i - 1), sums[later])
-                product = tr.accumulator(tr.f32, (BLOCK, BLOCK))
-                multiply(Terms(*split_rounding(sums[i][:], square.dtype)), load(i, i), product)
-                block = Terms(*split_rounding(product[:], square.dtype))
-                for index, term in enumerate(block):
+                total, product = (tr.accumulator(tr.f32, (BLOCK, BLOCK)) for _ in range(2))
+                multiply(newest, load(i, i - 1), total)
+                for m in range(j, i - 1):
+                    multiply(load(m, j), load(i, m), total)
+                multiply(Terms(*split_rounding(total[:], square.dtype)), load(i, i), product)
+                newest = Terms(*split_rounding(product[:], square.dtype))
+                for index, term in enumerate(newest):
                     blocks[index, i, j] = term.T

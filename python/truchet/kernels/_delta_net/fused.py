@@ -2,8 +2,8 @@
 
 A CTA carries a state through its sequence, while its other roles prepare the chunks to come:
 
-    load -> prepare ---> state -> o
-    load_values -------^
+    load -> the roles of a `Preparation` -> state -> values, which stores O
+                      values, which loads V --^
 """
 
 from functools import partial
@@ -46,12 +46,30 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
     kind = ByChannel if problem.gates.is_per_channel else ByToken
     preparation: Preparation = kind(problem, copies, stages)
     sources = [x for x in (problem.v, problem.gates.w) if x is not None]
+    # There is room for two tiles: V and W, or else the V of two chunks.
     value_stages = 2 // len(sources)
     values = tr.ring(
         value_stages,
         path=("values", "state", "values"),
         values=tr.tile(problem.v.dtype, len(sources), CHUNK, columns),
     )
+
+    def move_values(job: Job) -> None:
+        """A chunk's output takes the place of its V, and leaves from there."""
+
+        def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
+            return job.sequence.select(x, job.head).tiled(CHUNK, columns)[n, job.part]
+
+        ahead = value_stages - 1
+        for n in range(job.chunks + ahead):
+            if n < job.chunks:
+                with values.produce() as stage:
+                    for index, x in enumerate(sources):
+                        tr.copy(select(x, n), stage.values[index])
+                        tr.prefetch(select(x, n + 1))
+            if n >= ahead:
+                with values.consume() as stage:
+                    tr.copy(stage.values[0], select(problem.o, n - ahead))
 
     with tr.role(
         "state", warps=storage.warps, copies=copies, registers=preparation.state_registers
@@ -76,18 +94,5 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
 
     with tr.role("values", warps=1, registers=preparation.load_registers):
         for job in work:
-
-            def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
-                return job.sequence.select(x, job.head).tiled(CHUNK, columns)[n, job.part]
-
-            ahead = value_stages - 1
-            for n in range(job.chunks + ahead):
-                if n < job.chunks:
-                    with values.produce() as stage:
-                        for index, x in enumerate(sources):
-                            tr.copy(select(x, n), stage.values[index])
-                            tr.prefetch(select(x, n + 1))
-                if n >= ahead:
-                    with values.consume() as stage:
-                        tr.copy(stage.values[0], select(problem.o, n - ahead))
+            move_values(job)
         tr.launch_dependents()

@@ -113,8 +113,6 @@ class ByToken:
             tr.copy(select(problem.k), stage.operands[ERASE])
             tr.copy(g_sums, stage.g_sums)
             tr.copy(beta, stage.beta)
-            stage.factors[WRITE] = tr.exp2(g_sums[-1] - g_sums)
-            stage.factors[STATE, 0] = tr.exp2(g_sums[-1])
 
     def _score(self, stage: tr.Stage) -> None:
         """It works on a strip of columns at a time, which takes few registers."""
@@ -124,6 +122,10 @@ class ByToken:
         if rescales:
             rescale(k)
         kk = tr.mma(k, k.T)
+        with tr.each_warp(1):
+            g_last = tr.load(stage.g_sums[-1])
+            stage.factors[WRITE] = tr.exp2(g_last - tr.load(stage.g_sums))
+            stage.factors[STATE, 0] = tr.exp2(g_last)
         i, j = tr.coords(cut(kk, 0))
         g = tr.load(stage.g_sums)
 
