@@ -145,7 +145,8 @@ def delta_net_decode(
     # Left alone, ptxas takes more registers to load early, and an SM holds three CTAs, not four.
     # That matters most with 16-bit states, and only these variants fit the budget without spills.
     is_narrow = initial is not None and initial.dtype.bits == 16
-    is_lean = is_narrow and order is not None and w is None and not every_token
+    has_few_gates = w is None if tr.target().mma == "tcgen05" else not gates.is_per_channel
+    is_lean = is_narrow and has_few_gates and order is not None and not every_token
     registers = 128 if is_lean and (dk, warps) == (128, 4) else None
     with tr.role("step", warps=warps, registers=registers):
         tr.launch_dependents()
