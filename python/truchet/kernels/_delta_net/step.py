@@ -84,11 +84,12 @@ def advance(
 
     queries, erasers = chunk.operands[QUERY].T, chunk.operands[ERASE].T
     is_in_registers = isinstance(state, tr.Accumulator)
-    if is_in_registers:
+    if is_in_registers and not is_wide(problem.dk):
         # O starts first, so that the wait for E S frees the registers of the rounded state.
         o, es = storage.read_state(state, o=queries, es=erasers)
     else:
         es, o = storage.read_state(state, es=erasers, o=queries)
+    if not is_in_registers:
         decay_state()
     erased = decay(storage.read(es), ERASE)
     r = storage.hold("r", get_written() - erased)
