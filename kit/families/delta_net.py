@@ -37,6 +37,9 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
             Layer("gdn2", PACKED, 8, 8, has_initial=True),
             Layer("gdn2", [1000], 4, 4, has_final=False),
             Layer("kda", [600], 8, 8, is_raw=True),
+            # These are split over SMs.
+            Layer("delta_rule", [4000], 1, 2, has_initial=True),
+            Layer("gdn2", [7000, 1, 2000], 2, 2, has_initial=True),
             Layer("gated_delta_rule", PACKED[:8], 4, 8, d=64, dtype=torch.float16),
             Layer("gated_delta_rule", [600], 4, 4, d=60, value_dim=100, dtype=torch.float32),
             Layer("gated_delta_rule", [600] * 3, 30, 30, d=96, value_dim=192, has_initial=True),
@@ -64,6 +67,7 @@ def _list_timed_layers() -> Iterator[Layer]:
     yield gdn2(PACKED, 16, 16)
     yield gdn2([1024], 16, 32)
     yield gdn2([8192], 96, 96)
+    yield Layer("gated_delta_rule", [32768], 2, 8)
     yield _decode("gdn2", [1], 16, 16)
     yield _decode("kda", [1] * 64, 32, 32)
     yield _decode("gated_delta_rule", [4] * 64, 16, 32)

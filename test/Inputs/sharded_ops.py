@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import truchet
+from context_parallel import check_delta_net
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -101,4 +102,7 @@ if __name__ == "__main__":
         check_others()
         check_cache()
         check_attention()
+    # With more SMs than heads, a rank's map is made of several segments'.
+    with truchet.emulate(sms=8):
+        check_delta_net()
     dist.destroy_process_group()

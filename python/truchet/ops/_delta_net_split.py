@@ -9,14 +9,16 @@ _CHUNK = 64
 _COLUMNS = 128
 """Of a state, for one CTA."""
 _MOST_KEY_CHANNELS = 128
-"""With more, the launch that finds the maps runs out of registers."""
+"""With more, a CTA has only 64 rows and 64 columns of a map, so finding the maps is slow."""
 
 # Predicted times, in units of one chunk's step in a scan with that many columns.
-_NARROW_STEP = 0.65
+_NARROW_STEP = 0.73
 """A step with half the columns, which is what a scan that is not split does with few states."""
-_LINK = 1.2
+_SPLIT_STEP = 2.25
+"""A chunk's part in its segment's map, and then its step."""
+_LINK = 1
 """Applying one segment's map."""
-_STARTUP = 10
+_STARTUP = 8
 """Two more launches, and storing the maps."""
 
 
@@ -33,7 +35,7 @@ def choose_cut(infos: Infos, *, scans: int = 1) -> Cut:
     So many `scans` of a whole sequence would run side by side, but split they fill the GPU in turn.
     """
     chunks, segments = _cut(infos, _count_sequences(infos))
-    split = scans * (_STARTUP + 2 * chunks + _LINK * segments)
+    split = scans * (_STARTUP + _SPLIT_STEP * chunks + _LINK * segments)
     pays = split < _NARROW_STEP * chunks * segments
     return (
         Cut(chunks, segments)
@@ -70,6 +72,6 @@ def _cut(infos: Infos, sequences: int) -> tuple[int, int]:
     else:
         filling = math.ceil(average / max(places // sequences, 1))
     # Shorter segments would add more to the chain than they take from the two scans.
-    balanced = math.isqrt(math.ceil(average * _LINK / 2))
+    balanced = math.isqrt(math.ceil(average * _LINK / _SPLIT_STEP))
     chunks = max(filling, balanced, 1)
     return chunks, math.ceil(average / chunks)

@@ -105,10 +105,10 @@ class Chain:
                 for own, other in TERM_PAIRS:
                     held = self.held[own].tiled(STRIP, STRIP)[0, strip]
                     tr.mma(held, stage.terms[other].T, product)
-                if strip == 0 and keep is not None:
-                    tr.copy(state, keep)
                 if strip == strips - 1:
                     with self.strips.consume() as sums:
+                        if keep is not None:
+                            tr.copy(state, keep)
                         rounded, remainder = (tr.load(sums.terms[n].T) for n in range(TERMS))
                     total = rounded.to(tr.f32) + remainder.to(tr.f32)
         return product + total

@@ -82,6 +82,8 @@ class Summarize:
         dk = problem.dk
         self.rows = 128 if dk == 128 else 64
         self.columns = 128 if dk <= 128 and problem.dv % 128 == 0 else 64
+        # Beside a sum in registers, only a narrow strip of X fits there as f32.
+        self.width = WIDTH_STEP if tr.target().mma == "wgmma" else self.rows
 
         bands, parts = dk // self.rows, problem.dv // self.columns
         cta = tr.grid(maps.segments.sequences * problem.value_heads * bands * parts)
@@ -172,7 +174,7 @@ class Summarize:
 
     def _summarize(self, left: tr.Int) -> None:
         """Walks through so many chunks, or until X is zero."""
-        x = [self._make_identity(strip) for strip in range(self.problem.dk // WIDTH_STEP)]
+        x = [self._make_identity(strip) for strip in range(self.problem.dk // self.width)]
         total = tr.accumulator(tr.f32, (self.rows, self.columns))
         step = self._add_reads if self.of_gradient else self._add_writes
         while left > 0:
@@ -184,16 +186,14 @@ class Summarize:
                 x = step(stage, x, total)
             left -= 1
 
-        strips = self.columns // WIDTH_STEP
-        for n in range(strips):
-            self._store(total[:, select_strip(n)], self.maps.sums, self.part * strips + n)
+        self._store(total[:], self.maps.sums, self.part)
         if self.part == 0:
             for n, strip in enumerate(x):
                 self._store(strip.add_up(), self.maps.transitions, n)
 
     def _make_identity(self, strip: int) -> Terms:
         i = self.band * self.rows + tr.arange(self.rows)[:, None]
-        j = strip * WIDTH_STEP + tr.arange(WIDTH_STEP)
+        j = strip * self.width + tr.arange(self.width)
         ones = ((i == j) & (j < self.problem.key_channels)).to(self.dtype)
         return Terms(ones, tr.zeros(ones.shape, self.dtype))
 
@@ -225,21 +225,23 @@ class Summarize:
         product = tr.accumulator(tr.f32, (self.rows, CHUNK))
         for n, strip in enumerate(x):
             for term in operand:
-                tr.mma(strip.rounded, term[:, select_strip(n)].T, product)
-            tr.mma(strip.remainder, operand[0][:, select_strip(n)].T, product)
+                tr.mma(strip.rounded, term[:, self._select_strip(n)].T, product)
+            tr.mma(strip.remainder, operand[0][:, self._select_strip(n)].T, product)
         return product
 
     def _update(
         self, stage: tr.Stage, x: list[Terms], weights: tr.Tile, keys: list[tr.Tensor]
     ) -> list[Terms]:
-        """X * decay + weights @ keys. Only one strip at a time fits in registers as f32."""
+        """X * decay + weights @ keys."""
         is_per_channel = self.problem.gates.is_per_channel
         updated = []
         for n, strip in enumerate(x):
-            change = tr.accumulator(tr.f32, (self.rows, WIDTH_STEP))
+            change = tr.accumulator(tr.f32, (self.rows, self.width))
             for term in keys:
-                tr.mma(weights, term[:, select_strip(n)], change)
-            decay = stage.factors[select_strip(n)] if is_per_channel else stage.factors[STATE, 0]
+                tr.mma(weights, term[:, self._select_strip(n)], change)
+            decay = (
+                stage.factors[self._select_strip(n)] if is_per_channel else stage.factors[STATE, 0]
+            )
             exact = strip.add_up() * tr.load(decay) + change
             updated.append(Terms(*split_rounding(exact, self.dtype)))
         return updated
@@ -269,12 +271,15 @@ class Summarize:
     def _get_square(self, stage: tr.Stage, square: int) -> tr.Tensor:
         return stage.squares[self.squares.index(square)]
 
-    def _store(self, x: tr.Tile, target: tr.Tensor, strip: tr.Int) -> None:
-        for term, rounded in enumerate(split_rounding(x, TERM_DTYPE)):
-            tr.copy(rounded, self.staging[term])
+    def _select_strip(self, n: int) -> slice:
+        return slice(n * self.width, (n + 1) * self.width)
+
+    def _store(self, x: tr.Tile, target: tr.Tensor, block: tr.Int) -> None:
+        """Stores `x` as that block of a map's columns."""
         tiles = target[self.index, self.head].tiled(TERMS, self.rows, WIDTH_STEP)
-        tr.copy(self.staging, tiles[0, self.band, strip])
-
-
-def select_strip(n: int) -> slice:
-    return slice(n * WIDTH_STEP, (n + 1) * WIDTH_STEP)
+        steps = int(x.shape[1]) // WIDTH_STEP
+        for step in range(steps):
+            columns = x[:, step * WIDTH_STEP : (step + 1) * WIDTH_STEP]
+            for term, rounded in enumerate(split_rounding(columns, TERM_DTYPE)):
+                tr.copy(rounded, self.staging[term])
+            tr.copy(self.staging, tiles[0, self.band, block * steps + step])
