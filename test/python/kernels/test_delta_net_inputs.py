@@ -154,3 +154,12 @@ def test_the_scales_are_clean():
     scales = dict.fromkeys(("gradient_scale", "joint_scale"), "f32[1]")
     packed = {"cu": np.int32([3, 3, 90]), "do": "f32[1,100,2,128]=0.001", **scales}
     assert_clean(kernels.delta_net_scales, [packed], full_tiles={}, targets=["sm_90a"], seeds=[1])
+
+
+@pytest.mark.parametrize("arch", [slow("sm_90a"), slow("sm_100a")])
+def test_the_widest_keys_are_clean(arch):
+    """On Hopper their state leaves so few registers that the order of a chunk's steps matters."""
+    case = dict.fromkeys(("v", "o"), "bf16[1,128,1,128]") | {"w": None}
+    case |= dict.fromkeys(("q", "k"), "bf16[1,128,1,256]=0.05") | {"final": "f32[1,1,256,128]"}
+    case |= {"g": "f32[1,128,1]=-0.1", "b": "bf16[1,128,1]=0.5", "normalize": True}
+    assert_clean(kernels.delta_net, [case], full_tiles=case, targets=[arch], seeds=[1])
