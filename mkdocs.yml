@@ -29,10 +29,25 @@ nav:
       - installing.md
       - tutorial.md
       - coming-from.md
-  - Writing kernels:
-      - language.md
+  - The language:
+      - Overview: language.md
+      - language-kernels.md
+      - language-control-flow.md
+      - language-tensors.md
+      - language-copies.md
+      - language-tiles.md
+      - language-mma.md
+      - language-roles.md
+      - language-rings.md
+      - language-grids.md
+      - language-synchronization.md
+      - language-tile-layouts.md
+      - language-tensor-memory.md
+      - language-raw.md
+      - language-typing.md
       - arithmetic.md
       - layouts.md
+  - Running and tuning kernels:
       - calling.md
       - targets.md
       - profiling.md
@@ -58,6 +73,7 @@ nav:
       - attention-decode.md
       - attention-backward.md
       - delta-net.md
+      - delta-net-schedules.md
       - delta-net-serving.md
       - indexer.md
       - mla.md
@@ -65,6 +81,7 @@ nav:
       - pytorch.md
       - transformers.md
   - Reference:
+      - glossary.md
       - python-api.md
       - command-line.md
       - c-api.md
