@@ -32,6 +32,11 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
     else:
         # With few states a CTA has half of one, and with many a whole one.
         layers = [Layer(model, [600] * 3, 16, 32, has_initial=True) for model in MODELS]
+        # These have states enough for one launch, as the first four do.
+        layers += [
+            Layer("gated_delta_rule", PACKED, 4, 8, has_initial=True, dtype=torch.float16),
+            Layer("gated_delta_rule", [600], 16, 64),
+        ]
         layers += [_decode(model, [2] * 16, 16, 32) for model in MODELS]
         layers += [
             Layer("gdn2", PACKED, 8, 8, has_initial=True),
@@ -96,17 +101,23 @@ def get_cases(small: bool) -> Iterator[Case]:
 
 def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
     def scan(columns: int, stages: int) -> Variant:
-        constants = {"columns": columns, "stages": stages}
+        constants = {"columns": columns, "stages": stages, "fused": False}
         return Variant(f"{columns} columns, {stages} stages", {"delta_net": constants})
+
+    fused = [
+        Variant(f"{n} columns, one launch", {"delta_net": {"columns": n, "fused": True}})
+        for n in (64, 128)
+    ]
 
     steps = [Variant(f"{n} columns", {"delta_net_decode": {"columns": n}}) for n in (64, 32, 16)]
     if small:
         yield Sweep(Layer("gated_delta_rule", [70], 1, 2, d=64).as_case(), [scan(64, 2)])
         return
     for heads in 16, 64:
-        variants = [scan(64, 2), scan(128, 2), scan(64, 1)]
+        # With 16 heads the op splits the scan, which one launch does not.
+        variants = [scan(64, 2), scan(128, 2), scan(64, 1), *(fused if heads > 16 else ())]
         yield Sweep(Layer("gdn2", [8192], heads, heads).as_case(), variants)
-    variants = [scan(64, 2), scan(64, 3), scan(128, 2), scan(128, 3)]
+    variants = [scan(64, 2), scan(64, 3), scan(128, 2), scan(128, 3), *fused]
     for count in 1, 4:
         yield Sweep(Layer("gated_delta_rule", [2048] * count, 16, 64).as_case(), variants)
     for count in 256, 1:

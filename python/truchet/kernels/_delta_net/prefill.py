@@ -1,8 +1,8 @@
-"""Chunked prefill, in two launches.
+"""Chunked prefill, in two launches, or in the one of `fused.py`.
 
-The first prepares every chunk of 64 tokens at once: all that does not depend on the state. The
-second carries each head's state through its chunks. So even one sequence of few heads fills the GPU
-for most of the work.
+Of two, the first prepares every chunk of 64 tokens at once: all that does not depend on the state.
+The second carries each head's state through its chunks. So even one sequence of few heads fills the
+GPU for most of the work.
 """
 
 from collections.abc import Callable
@@ -71,7 +71,8 @@ def delta_net(
     each chunk starts.
 
     With `segment_chunks`, each sequence is cut into segments of at most so many chunks, which are
-    scanned side by side.
+    scanned side by side. With `fused`, one launch both prepares and scans, which moves less than
+    half the bytes, but needs about as many states as the GPU has SMs.
     """
     # The columns of a state are the rows of the scan's MMAs, which have 64 or 128.
     assert columns in (64, 128), "columns must be 64 or 128"
