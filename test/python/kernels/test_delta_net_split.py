@@ -71,7 +71,7 @@ def test_one_head_forgets_while_the_other_remembers():
 def test_the_walk_ends_once_the_transition_is_zero():
     """NaN in the first segment shows which of its chunks reach the second."""
     inputs = draw(MODEL, [2048], **SMALL)
-    inputs["g"][:, :, 0] = -2
+    inputs["g"][:] = -2, 0
     inputs["v"][:, 0] = np.nan
     _, final = run(inputs, 16)
     assert np.isfinite(final[0, 0]).all()
@@ -101,7 +101,7 @@ def test_segments_must_have_chunks():
 @pytest.mark.parametrize(
     ("arch", "model", "shape"),
     [
-        ("sm_100a", "gdn2", {"dims": (128, 128)}),
+        ("sm_100a", "gdn2", {"dims": (64, 64)}),
         slow("sm_90a", "kda", {"dims": (96, 192), "dtype": np.float16}),
         slow("sm_100a", "delta_rule", {"dims": (256, 64)}),
     ],

@@ -79,7 +79,8 @@ class Chain:
 
     def _find_index(self, first: tr.Int, count: tr.Int, n: tr.Int) -> tr.Int:
         """Of the segment that the flow reaches after `n` others."""
-        return first + (count - 1 - n if self.is_reverse else n)
+        index = first + (count - 1 - n if self.is_reverse else n)
+        return self.maps.segments.confirm(self.cta.sequence, index)
 
     def _declare_loads(self, *, spared: int) -> None:
         """Of all the sequence's maps, but for so many at the end."""

@@ -87,5 +87,12 @@ class Segments(Batch):
             skipped=skipped,
         )
 
+    def confirm(self, sequence: tr.Int, index: tr.Int) -> tr.Int:
+        """The index, or NOWHERE if offsets that are out of order give it to another sequence."""
+        if self.cu_seqlens is None:
+            return index
+        owner = find_sequence(self.cu_seqlens, index, self._most_tokens)
+        return tr.where(owner == sequence, index, NOWHERE)
+
     def _count(self, length: tr.Int) -> tr.Int:
         return tr.max(tr.cdiv(length, self._most_tokens), 1)
