@@ -102,13 +102,15 @@ class Call(Generic[ArrayT]):
     def _decode(self, infos: Infos, *, every_token: bool = False) -> Results[ArrayT]:
         (batch, tokens, _, width), (count, *state) = infos["v"].shape, self._get_state_shape(infos)
         is_few = self._count_states(infos) * width // 64 < infos["q"].device.sm_count
+        # Where a thread needs over 128, small CTAs fill an SM's registers more closely.
+        is_hopper = infos["q"].device.arch.startswith("sm_90")
+        needs_registers = every_token or (self.is_per_channel and is_hopper)
         return self._launch(
             kernels.delta_net_decode,
             self._get_operands(),
             infos,
             (batch * tokens if every_token else count, *state),
-            # Small CTAs fit an SM more closely, which pays where each stores many states.
-            columns=32 if is_few or every_token else 64,
+            columns=32 if is_few or needs_registers else 64,
             order=self._find_order(infos),
             accepted=self.serving.accepted,
             every_token=every_token,
