@@ -24,6 +24,11 @@ from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
 
+SHARED_REGISTERS = 3 * 168
+"""What a thread of each of the CTA's three warpgroups may have, together."""
+PRODUCT_REGISTERS = {"wgmma": 216, "tcgen05": 208}
+"""By the target's kind of MMA."""
+
 
 class Head(NamedTuple):
     """The stages that the products hold for a chunk of one value head."""
@@ -206,9 +211,9 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     tr.require(problem.gate_heads == problem.value_heads, "the gates must have the heads of v")
     support = Support(problem, gradients, scanned, ending)
     products = Products(support)
-    # A CTA's warpgroups share 3 * 168 registers a thread: 72 + 2 * 216.
-    with tr.role("products", warps=4 * WARPGROUPS, registers=216):
+    registers = PRODUCT_REGISTERS[tr.target().mma]
+    with tr.role("products", warps=4 * WARPGROUPS, registers=registers):
         for job in support.work:
             if job.place.has_chunk():
                 products.differentiate()
-    support.run(registers=72)
+    support.run(registers=SHARED_REGISTERS - WARPGROUPS * registers)

@@ -12,6 +12,7 @@ from truchet.kernels._delta_net.backward_ending import Ending
 from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS, Problem
+from truchet.layout import Layout, make_layout
 from truchet.library import count_group
 
 STRIP = 64
@@ -26,6 +27,8 @@ VECTOR = 8
 """The elements of a thread's widest load."""
 AT_ONCE = 2 * 32 * VECTOR
 """The elements that a warp with few registers loads together."""
+BY_LANE = make_layout(Layout(32, 1), Layout(CHUNK // 32, 32))
+"""Of a chunk's gates. Neighbouring lanes have neighbouring tokens."""
 
 
 class Job(NamedTuple):
@@ -150,10 +153,10 @@ class Support:
         if member == 0:
             for x in self._select_keys(job):
                 tr.prefetch(x)
-        beta = tr.load(place.select(gates.b, head))
+        beta = tr.load(place.select(gates.b, head), layout=BY_LANE)
         g = tr.zeros((CHUNK,))
         if gates.g is not None:
-            g = gates.get_log2_decay(tr.load(place.select(gates.g, head)), head)
+            g = gates.get_log2_decay(tr.load(place.select(gates.g, head), layout=BY_LANE), head)
         g = tr.where(tr.arange(CHUNK) < place.count_tokens(), g, 0)
         with self.gates.produce() as stage:
             stage.g_sums[:] = g.cumsum(0)
@@ -180,7 +183,7 @@ class Support:
         if member == 0:
             self.keys.send(*self._select_keys(job))
         with self.gates.consume() as gates:
-            erased = tr.load(gates.erased).sum(0)
+            erased = tr.load(gates.erased).sum(0).with_layout(BY_LANE)
             self.ending.store_beta(tr.load(gates.dr_v) + erased, job.place, head)
             if self.has_decay:
                 with self.s_ds.consume() as s_ds:
