@@ -8,7 +8,7 @@ from truchet.kernels._delta_net.prepared import ERASE, QUERY, SQUARES, Prepared,
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.states import StateStrip
 from truchet.kernels._delta_net.step import advance, load_written, view_prepared
-from truchet.kernels._delta_net.storage import STORAGES, divide_registers, is_wide
+from truchet.kernels._delta_net.storage import choose_storage, divide_registers, is_wide
 from truchet.library import find_head
 
 
@@ -27,7 +27,7 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
     dk = problem.dk
     values = [x for x in (problem.v, problem.gates.w) if x is not None]
     cta = problem.divide_states(columns)
-    storage = STORAGES[tr.target().mma](dtype, columns, dk)
+    storage = choose_storage(dtype, columns, dk)
     warpgroups = columns // storage.rows
     chunks = tr.ring(
         stages,

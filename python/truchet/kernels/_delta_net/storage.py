@@ -185,3 +185,10 @@ class InFragments(InTensorMemory):
 
 STORAGES: dict[str, type[Storage]] = {"wgmma": InRegisters, "tcgen05": InTensorMemory}
 """By the target's kind of MMA."""
+
+
+def choose_storage(dtype: tr.DType, columns: int, dk: int) -> Storage:
+    """For a scan that goes through `read` and `write`. With 64 rows, threads share them anyway."""
+    if tr.target().mma == "tcgen05" and columns == 128 and not is_wide(dk):
+        return InFragments(dtype, columns, dk)
+    return STORAGES[tr.target().mma](dtype, columns, dk)
