@@ -37,7 +37,7 @@ WIDEST_SPAN = 120.0
 The step between two references is then still a normal number in bf16.
 """
 
-PIECE = 8
+PIECE = 4
 """The tokens of each block that are in registers at once."""
 PAIR = 2
 """The neighbouring channels that a thread has, which fill a register."""

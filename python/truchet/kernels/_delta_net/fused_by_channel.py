@@ -47,7 +47,7 @@ def choose_team(problem: Problem, state_warpgroups: int) -> Team:
         return Team(warps=4, prepare=184, invert=96, state=208)
     if problem.dk == CHUNK:
         return Team(warps=4, prepare=152, invert=80, state=112)
-    return Team(warps=8, prepare=104, invert=72, state=88)
+    return Team(warps=8, prepare=96, invert=72, state=96)
 
 
 class ByChannel:

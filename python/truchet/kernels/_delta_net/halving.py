@@ -5,8 +5,6 @@ more than the decay's own growth, which is none for gates up to 0. A block is ha
 again, and each split serves the pairs that it is first to part.
 """
 
-from typing import NamedTuple
-
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.channel_chunk import BLOCK, ChannelChunk, Part, Scales, Source
@@ -14,28 +12,17 @@ from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
 from truchet.layout import Layout, make_layout
 
 STRIP = 16
-"""The channels that a block takes at once, beside its eight accumulators."""
+"""The channels that a block takes at once."""
 HALVES = (8, 4, 2, 1)
 """The sides of the quarters, each time that a block is halved."""
 BY_CHANNEL = make_layout(Layout(32, 2 * BLOCK), Layout((2, BLOCK), (BLOCK, 1)))
 """A lane has all of a block's tokens in two of 64 channels."""
 
 
-class Level(NamedTuple):
-    """A block's products, with each run of twice `half` tokens split at its middle."""
-
-    half: int
-    ek: tr.Accumulator
-    qk: tr.Accumulator
-
-
 def score_diagonal(source: Source, chunk: ChannelChunk, scales: Scales, row: tr.Int) -> None:
     """A warp makes one block, from the inputs as they were fetched."""
     problem = source.problem
     dtype = chunk.operands.dtype
-
-    def make_accumulator() -> tr.Accumulator:
-        return tr.accumulator(tr.f32, (BLOCK, BLOCK))
 
     def load(operand: int, strip: tr.Int) -> tr.Tile:
         return tr.load(chunk.operands.tiled(BLOCK, STRIP)[operand, row, strip]).to(tr.f32)
@@ -45,7 +32,8 @@ def score_diagonal(source: Source, chunk: ChannelChunk, scales: Scales, row: tr.
     if problem.normalize:
         q_scales = tr.load(scales.q.tiled(BLOCK)[row])[:, None]
         k_scales = tr.load(scales.k.tiled(BLOCK)[row])[:, None]
-    levels = [Level(half, ek=make_accumulator(), qk=make_accumulator()) for half in HALVES]
+    lower = scores = tr.zeros((BLOCK, BLOCK))
+    i, j = tr.coords(lower)
     # A token's score with itself has no decay.
     undecayed = tr.zeros((BLOCK, STRIP))
     sums = chunk.sums.tiled(BLOCK, CHUNK)[row, 0]
@@ -60,23 +48,19 @@ def score_diagonal(source: Source, chunk: ChannelChunk, scales: Scales, row: tr.
             undecayed += q * k
             g_view = chunk.sums.tiled(BLOCK, STRIP)[row, part]
             g = tr.load(g_view)
-            for level in levels:
-                since = g - tr.load(repeat_middle_rows(g_view, level.half))
+            for half in HALVES:
+                since = g - tr.load(repeat_middle_rows(g_view, half))
                 # The tokens after the split get the first factor, and the others the second.
-                is_later = tr.coords(g)[0] & level.half != 0
-                decay = tr.exp2(since * tr.where(is_later, 1.0, -1.0))
+                decay = tr.exp2(since * tr.where(i & half != 0, 1.0, -1.0))
                 k_transposed = (k * decay).to(dtype).T
-                tr.mma((e * decay).to(dtype), k_transposed, level.ek)
-                tr.mma((q * decay).to(dtype), k_transposed, level.qk)
+                # The highest bit in which i and j differ tells which split parts them.
+                is_parted = (j < i) & ((i ^ j) // half == 1)
+                ek = tr.mma((e * decay).to(dtype), k_transposed)
+                qk = tr.mma((q * decay).to(dtype), k_transposed)
+                lower = tr.where(is_parted, lower + ek, lower)
+                scores = tr.where(is_parted, scores + qk, scores)
 
-    i, j = tr.coords(undecayed)
-    lower = tr.zeros((BLOCK, BLOCK))
-    scores = tr.where(i == j, undecayed.sum(1)[:, None], 0)
-    for level in levels:
-        # The highest bit in which i and j differ tells which split parts them.
-        is_parted = (j < i) & ((i ^ j) // level.half == 1)
-        lower = tr.where(is_parted, level.ek, lower)
-        scores = tr.where(is_parted, level.qk, scores)
+    scores = tr.where(i == j, undecayed.sum(1)[:, None], scores)
     chunk.diagonal[row] = chunk.apply_beta(lower, row)
     chunk.store_scores(scores, row, row)
 

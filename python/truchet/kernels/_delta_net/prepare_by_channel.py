@@ -20,11 +20,8 @@ from truchet.kernels._delta_net.prepared import (
     SCORES,
     Prepared,
 )
-from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS, Problem
 from truchet.library import find_head
-
-WARPS = 4
-"""Each has 16 of a chunk's rows."""
 
 
 def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
@@ -32,6 +29,8 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
     assert prepared.operands is not None
     dtype = problem.q.dtype
     dk = problem.dk
+    # A thread holds its share of the decays, which must leave it registers to work with.
+    warps = 2 * BLOCKS if dk == MOST_KEY_CHANNELS else BLOCKS
     row = tr.grid(problem.batch.slots * problem.gate_heads)
     slot, head = divmod(row, problem.gate_heads)
     operands = tr.shared(tr.tile(dtype, OPERANDS, CHUNK, dk))
@@ -52,7 +51,7 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
     )
     scales = Scales()
 
-    with tr.role("prepare", warps=WARPS):
+    with tr.role("prepare", warps=warps):
         tr.launch_dependents()
         sequence = problem.batch.find(slot)
         n = slot - sequence.first_slot
@@ -62,13 +61,13 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
             source = Source(problem, sequence, n, key_head, head)
             source.fetch(operands)
             betas = 1.0 if chunk.betas is None else problem.gates.get_beta(source.load_betas())
-            decays = sum_decays(source, load_gates(source, WARPS))
+            decays = sum_decays(source, load_gates(source, warps))
             if chunk.betas is not None:
                 tr.copy(betas, chunk.betas)
             if prepared.betas is not None:
                 tr.copy(betas, prepared.betas[row])
-            decay_chunk(source, decays, chunk, scales, WARPS)
-            score_chunk(chunk, decays.is_steep, WARPS)
+            decay_chunk(source, decays, chunk, scales, warps)
+            score_chunk(chunk, decays.is_steep, warps)
             tr.copy(operands, prepared.operands[row])
             tr.copy(scores, prepared.squares[row, SCORES])
             invert_chunk(chunk, keeps_beta=prepared.betas is not None)
