@@ -103,3 +103,25 @@ truchet.kernel @too_early() {
     %t = truchet.iota : tensor<32xi32>
   }
 }
+
+// -----
+
+// Where lone warps work in a loop, their addresses are computed in it.
+// CHECK-LABEL: @pins_thread_index
+// CHECK: scf.for
+// CHECK: llvm.inline_asm has_side_effects {{.*}}"mov.b32 $0, $1;"
+// CHECK: "popc.b32 $0, $1;"
+truchet.kernel @pins_thread_index(%n: i32)
+    attributes {entry_registers = 128, threads = 128} {
+  truchet.role "math" warps 4 registers 128 at 0 {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    scf.for %i = %c0 to %n step %c1 : i32 {
+      truchet.each_warp 4 {
+      ^bb0(%warp: i32):
+        %thread = truchet.thread_id
+        %bits = truchet.inline_ptx "popc.b32 $0, $1;" (%thread) : (i32) -> i32
+      }
+    }
+  }
+}

@@ -94,9 +94,9 @@ truchet.kernel @changes_threads(%a: i32) {
 // CHECK-LABEL: @round_trip
 // CHECK: %[[BOTH:.*]] = nvvm.convert.f32x2.to.bf16x2
 // CHECK: %[[LOW:.*]] = llvm.bitcast %[[BOTH]] : vector<2xbf16> to i32
-// CHECK: arith.shli %[[LOW]], %c16_i32
+// CHECK: "shl.b32 $0, $1, 16;", "=f,r" %[[LOW]]
 // CHECK: %[[HIGH:.*]] = llvm.bitcast %[[BOTH]] : vector<2xbf16> to i32
-// CHECK: arith.andi %[[HIGH]], %c-65536_i32
+// CHECK: "and.b32 $0, $1, 0xffff0000;", "=f,r" %[[HIGH]]
 #two = #truchet.layout<"(32,2):(2,1)">
 truchet.kernel @round_trip(%x: f32) {
   truchet.role "all" warps 1 {

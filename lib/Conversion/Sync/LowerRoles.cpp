@@ -77,6 +77,7 @@ public:
 private:
   void copySharedBase();
   LogicalResult lower(Operation *op);
+  Value getThreadId(Operation *user);
   Value elect(Group group);
   LogicalResult sync(BarrierOp op);
   void inlineBody(EachWarpOp op);
@@ -89,6 +90,8 @@ private:
   Emitter early;
   Value threadId, warpId, copyId, lane;
   DenseMap<Group, Value> leaders;
+  bool pinsThreadId = false;
+  DenseMap<Block *, Value> pinnedThreadIds;
   /// The numbers of this copy's barriers.
   Value syncBarrier, turnBarrier, nextTurnBarrier;
 };
@@ -112,6 +115,34 @@ RoleLowering::RoleLowering(RoleOp role, Value thread, Value warp,
                                 : early.constant(0);
   // New ops go before this one, which outlives all that is lowered.
   early.setInsertionPoint(early.constant(0).getDefiningOp());
+}
+
+/// Whether the warps of a role with few registers work alone in a loop. Such a
+/// loop has many steps, each with addresses of its own.
+static bool hasManyAddresses(RoleOp role) {
+  auto stopInLoop = [](EachWarpOp op) {
+    return op->getParentOfType<LoopLikeOpInterface>() ? WalkResult::interrupt()
+                                                      : WalkResult::advance();
+  };
+  return role.getRegisters() && role.getWarps() >= warpsPerWarpgroup &&
+         role.walk(stopInLoop).wasInterrupted();
+}
+
+/// LLVM would hoist all that follows from the index out of the loops, where it
+/// would spill. Assembly stays where it is, so each block gets a copy by that.
+Value RoleLowering::getThreadId(Operation *user) {
+  if (!pinsThreadId)
+    return threadId;
+  Value &pinned = pinnedThreadIds[user->getBlock()];
+  if (!pinned) {
+    Emitter emit(user);
+    emit.setInsertionPointToStart(user->getBlock());
+    Value copy =
+        emit.assembly("mov.b32 $0, $1;", "=r,r", emit.getI32Type(), threadId)
+            .front();
+    pinned = emit.rem(copy, role.getThreads());
+  }
+  return pinned;
 }
 
 Value RoleLowering::elect(Group group) {
@@ -240,7 +271,7 @@ LogicalResult RoleLowering::lower(Operation *op) {
     return success();
   };
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([&](ThreadIdOp) { return replace(threadId); })
+      .Case([&](ThreadIdOp) { return replace(getThreadId(op)); })
       .Case([&](WarpIdOp) { return replace(warpId); })
       .Case([&](CopyIdOp) { return replace(copyId); })
       .Case([&](ElectOp op) { return replace(elect(op.getGroup())); })
@@ -298,6 +329,7 @@ LogicalResult RoleLowering::run() {
   // Larger roles gain more from an address that LLVM can fold.
   if (role.getWarps() == 1)
     copySharedBase();
+  pinsThreadId = hasManyAddresses(role);
   SmallVector<Operation *> ops;
   role.walk([&](Operation *op) {
     if (op->hasTrait<InRole>())

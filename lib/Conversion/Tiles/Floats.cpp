@@ -77,7 +77,6 @@ void truchet::pairRoundings(Operation *root) {
 }
 
 void truchet::widenPairs(Operation *root) {
-  constexpr int halfBits = 16;
   root->walk([](arith::ExtFOp op) {
     if (!op.getIn().getType().isBF16() || !op.getType().isF32())
       return;
@@ -90,11 +89,12 @@ void truchet::widenPairs(Operation *root) {
     Emitter emit(op);
     Value word =
         LLVM::BitcastOp::create(emit, emit.getI32Type(), half.getVector());
-    if (*index == 0)
-      word = arith::ShLIOp::create(emit, word, emit.constant(halfBits));
-    else
-      word = arith::AndIOp::create(emit, word, emit.constant(-(1 << halfBits)));
-    op.replaceAllUsesWith(emit.bitcast(word, op.getType()));
+    // Given the bits, LLVM would negate them by one more instruction.
+    StringRef text =
+        *index == 0 ? "shl.b32 $0, $1, 16;" : "and.b32 $0, $1, 0xffff0000;";
+    Value widened = emit.assembly(text, "=f,r", op.getType(), word).front();
+    widened.getDefiningOp<LLVM::InlineAsmOp>().setHasSideEffects(false);
+    op.replaceAllUsesWith(widened);
     op.erase();
   });
 }
