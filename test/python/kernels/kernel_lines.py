@@ -64,6 +64,11 @@ SOURCES = {
         blackwell="storage:InTensorMemory",
         library="_packing _inverse",
     ),
+    "delta_net_backward": Sources(
+        "_delta_net",
+        "backward backward_blocks backward_by_channel backward_by_token backward_ending "
+        "backward_problem backward_scans backward_support",
+    ),
     "delta_net_decode": Sources("_delta_net", "decode staged_tokens pool"),
     "delta_net_scales": Sources("_delta_net", "scales"),
     "indexer": Sources(

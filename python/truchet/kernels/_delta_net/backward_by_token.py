@@ -24,11 +24,6 @@ from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
 
-SHARED_REGISTERS = 3 * 168
-"""What a thread of each of the CTA's three warpgroups may have, together."""
-PRODUCT_REGISTERS = {"wgmma": 216, "tcgen05": 208}
-"""By the target's kind of MMA."""
-
 
 class Head(NamedTuple):
     """The stages that the products hold for a chunk of one value head."""
@@ -78,10 +73,12 @@ class Products:
             with support.results.produce() as results:
                 dq = [results.sums[m].striped(CHUNK, support.width) for m in strips]
                 dk = [tr.zeros((CHUNK, support.width)) for _ in strips]
-                for member in range(support.group):
+                for sums in dq:
+                    tr.copy(tr.zeros((CHUNK, support.width)), sums)
+                for _ in range(support.group):
                     with support.gates.consume() as gates:
                         head = Head(keys, gates, dq)
-                        dk = self._add_states(dk, head, is_first=member == 0)
+                        dk = self._add_states(dk, head)
                         dk = self._add_pairs(dk, head)
                 self._store([tr.load(x) for x in dq], keys.q, self.q_norms, results.dq)
                 self._store(dk, keys.k, self.k_norms, results.dk)
@@ -162,9 +159,7 @@ class Products:
             added.append(tr.load(total))
         return added
 
-    def _add_states(
-        self, dk: list[tr.Tile], head: Head, *, is_first: tr.Scalar | bool
-    ) -> list[tr.Tile]:
+    def _add_states(self, dk: list[tr.Tile], head: Head) -> list[tr.Tile]:
         """Adds what passes through the state, a strip of K at a time."""
         support, keys, gates = self.support, head.keys, head.gates
         added = []
@@ -176,10 +171,7 @@ class Products:
             if support.has_decay:
                 q = tr.load(self._select(keys.q, m)).to(tr.f32)
                 store_sums(sum_rows(x * q) * query, gates.read, m)
-            dq = x * query
-            if not is_first:
-                dq += tr.load(head.dq[m])
-            tr.copy(dq, head.dq[m])
+            tr.copy(tr.load(head.dq[m]) + x * query, head.dq[m])
 
             k = tr.load(self._select(keys.k, m)).to(tr.f32)
             k_scales = self._get_scales(self.k_norms)[:, None]
@@ -211,9 +203,9 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     tr.require(problem.gate_heads == problem.value_heads, "the gates must have the heads of v")
     support = Support(problem, gradients, scanned, ending)
     products = Products(support)
-    registers = PRODUCT_REGISTERS[tr.target().mma]
-    with tr.role("products", warps=4 * WARPGROUPS, registers=registers):
+    # A CTA's warpgroups share 3 * 168 registers a thread: 88 + 2 * 208.
+    with tr.role("products", warps=4 * WARPGROUPS, registers=208):
         for job in support.work:
             if job.place.has_chunk():
                 products.differentiate()
-    support.run(registers=SHARED_REGISTERS - WARPGROUPS * registers)
+    support.run(registers=88)
