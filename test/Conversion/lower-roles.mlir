@@ -116,6 +116,8 @@ truchet.kernel @pins_thread_index(%n: i32)
   truchet.role "math" warps 4 registers 128 at 0 {
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
+    %before = truchet.thread_id
+    %reversed = truchet.inline_ptx "brev.b32 $0, $1;" (%before) : (i32) -> i32
     scf.for %i = %c0 to %n step %c1 : i32 {
       truchet.each_warp 4 {
       ^bb0(%warp: i32):

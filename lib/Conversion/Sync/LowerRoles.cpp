@@ -131,7 +131,7 @@ static bool hasManyAddresses(RoleOp role) {
 /// LLVM would hoist all that follows from the index out of the loops, where it
 /// would spill. Assembly stays where it is, so each block gets a copy by that.
 Value RoleLowering::getThreadId(Operation *user) {
-  if (!pinsThreadId)
+  if (!pinsThreadId || user->getBlock() == role.getBody())
     return threadId;
   Value &pinned = pinnedThreadIds[user->getBlock()];
   if (!pinned) {
