@@ -66,7 +66,8 @@ SOURCES = {
     ),
     "delta_net_backward": Sources(
         "_delta_net",
-        "backward backward_blocks backward_by_channel backward_by_token backward_ending "
+        "backward backward_by_channel backward_by_token backward_decays backward_ending "
+        "backward_values "
         "backward_problem backward_scans backward_support",
     ),
     "delta_net_decode": Sources("_delta_net", "decode staged_tokens pool"),
