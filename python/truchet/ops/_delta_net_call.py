@@ -11,8 +11,8 @@ from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import Infos, check_activation, check_shape, check_tensors
 from truchet.ops._delta_net_conversion import Conversion, needs_conversion
+from truchet.ops._delta_net_plan import plan_prefill
 from truchet.ops._delta_net_serving import Serving, count_chunks
-from truchet.ops._delta_net_split import choose_columns, choose_cut
 
 Results = tuple[ArrayT, ArrayT | None]
 """The output and the final state."""
@@ -70,15 +70,15 @@ class Call(Generic[ArrayT]):
             name: make_addressable(x, infos[name]) if len(infos[name].shape) == 4 else x
             for name, x in self._get_operands().items()
         }
-        cut = choose_cut(infos)
+        shape = self._get_state_shape(infos)
+        plan = plan_prefill(infos, shape[0], is_per_channel=self.is_per_channel)
         return self._launch(
             kernels.delta_net,
             tensors,
             infos,
-            self._get_state_shape(infos),
-            columns=choose_columns(infos, self._count_states(infos) * cut.segments),
+            shape,
             chunk_states=self._view_k_first(intermediate),
-            segment_chunks=cut.segment_chunks,
+            **plan._asdict(),
         )
 
     def decode(self) -> Results[ArrayT]:

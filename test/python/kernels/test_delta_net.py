@@ -19,19 +19,29 @@ PREFIXES = dict(zip(("delta", "gdn", "kda", "gdn2"), MODELS, strict=True))
 FORMS = ("chunk", "fused_recurrent")
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 on_hopper = pytest.mark.parametrize("emulator", ["sm_90a"], indirect=True)
-SCHEDULES = [("sm_90a", "chunk"), ("sm_90a", "fused_recurrent"), slow("sm_100a", "chunk")]
+IN_TWO_LAUNCHES = [slow(f"{arch} unfused", "chunk") for arch in ("sm_90a", "sm_100a")]
+SCHEDULES = [
+    ("sm_90a", "chunk"),
+    ("sm_90a", "fused_recurrent"),
+    slow("sm_100a", "chunk"),
+    IN_TWO_LAUNCHES[0],
+]
 """Decoding has one schedule for all targets."""
 each_schedule = pytest.mark.parametrize(("emulator", "form"), SCHEDULES, indirect=True)
 everywhere = pytest.mark.parametrize(
     ("emulator", "form"),
-    [*SCHEDULES[:2], ("sm_100a", "chunk"), slow("sm_100a", "fused_recurrent")],
+    [*SCHEDULES[:2], ("sm_100a", "chunk"), slow("sm_100a", "fused_recurrent"), *IN_TWO_LAUNCHES],
     indirect=True,
 )
 
 
 @pytest.fixture
-def emulator(request):
-    with tr.emulate(request.param, strict=True, sms=1):
+def emulator(request, monkeypatch):
+    """Any call fills one SM, so prefill is one launch unless the parameter says otherwise."""
+    arch, _, unfused = request.param.partition(" ")
+    if unfused:
+        monkeypatch.setattr("truchet.ops._delta_net_plan._MOST_FUSED_KEY_CHANNELS", 0)
+    with tr.emulate(arch, strict=True, sms=1):
         yield
 
 

@@ -76,11 +76,13 @@ def test_the_kernels_ignore_no_argument(changes, message):
 
 @pytest.mark.parametrize(("model", "floor"), [("gdn2", 2048), slow("gdn", 1030)])
 def test_the_manual_has_the_traffic(root, model, floor):
-    def count(tokens):
-        launches = kernels.delta_net.report(**case(model, tokens))["launches"]
+    def count(tokens, fused):
+        launches = kernels.delta_net.report(**case(model, tokens), fused=fused)["launches"]
         return np.array([sum(x["global_bytes"] for x in launch["lines"]) for launch in launches])
 
     with tr.emulate("sm_90a"):
-        first, second = (count(128) - count(64)) // 64
-    row = f"| {floor:,} | {first:,} | {second:,} | {(first + second) / floor:.2f} |"
-    assert row in (root / "docs/delta-net.md").read_text()
+        (one,), (first, second) = ((count(128, x) - count(64, x)) // 64 for x in (True, False))
+    assert floor <= one <= 1.2 * floor
+    two = f"{first:,} + {second:,} | {(first + second) / floor:.2f}"
+    row = f"| {floor:,} | {one:,} | {one / floor:.2f} | {two} |"
+    assert row in (root / "docs/delta-net-schedules.md").read_text()

@@ -25,8 +25,11 @@ from truchet.kernels._delta_net.jobs import Job
 from truchet.kernels._delta_net.prepared import ERASE, FACTORS, QUERY, STATE, WRITE, split_rounding
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.step import PreparedChunk
+from truchet.layout import Layout, make_layout
 
 STAGES = 3
+BY_LANE = make_layout(Layout(32, 1), Layout(CHUNK // 32, 32))
+"""Neighbouring lanes load the gates of neighbouring tokens."""
 
 
 class Registers(NamedTuple):
@@ -94,7 +97,7 @@ class ByToken:
         assert gates.b is not None, "b must be a tensor, not None"
 
         def load_gate(x: tr.Tensor) -> tr.Tile:
-            return tr.load(job.sequence.select(x, job.gate_head).tiled(CHUNK)[n])
+            return tr.load(job.sequence.select(x, job.gate_head).tiled(CHUNK)[n], layout=BY_LANE)
 
         def select(x: tr.Tensor) -> tr.Tensor:
             return job.sequence.select(x, job.key_head).tiled(CHUNK, problem.dk)[n, 0]
