@@ -74,6 +74,7 @@ nav:
       - attention-backward.md
       - delta-net.md
       - delta-net-schedules.md
+      - delta-net-split.md
       - delta-net-backward.md
       - delta-net-serving.md
       - indexer.md
