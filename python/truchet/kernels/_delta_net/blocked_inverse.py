@@ -32,7 +32,7 @@ def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
     one_for_each_lane = make_layout(Layout((HALF, BLOCKS), (BLOCKS, 1)), Layout(1, 0))
     block, row = tr.coords(tr.zeros((BLOCKS, HALF)))
 
-    for first in 0, HALF:
+    for first in HALF, 0:
         # Column i is c[i] * (e[i] + the sum of column m * N[m, i] for m > i).
         width = first + HALF
         columns = [tr.zeros((BLOCKS, HALF)).with_layout(one_for_each_lane)] * width

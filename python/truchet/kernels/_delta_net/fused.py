@@ -86,8 +86,8 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
                 with values.consume() as held:
                     get_written = partial(load_written, held.values, storage.rows, me)
                     o = advance(problem, storage, state, chunk, get_written)
+                    stage.release()
                     held.values.tiled(CHUNK, storage.rows)[0, 0, me] = strip.hide_padding(o)
-                stage.release()
             strip.store_final(state)
 
     preparation.run(work)

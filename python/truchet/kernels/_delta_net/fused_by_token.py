@@ -43,7 +43,7 @@ class Registers(NamedTuple):
 def divide_registers(state_warpgroups: int) -> Registers:
     """A CTA's warpgroups have 512 registers a thread between them."""
     if tr.target().mma == "tcgen05":
-        return Registers(state=128, score=160, others=96)
+        return Registers(state=136, score=152, others=88)
     if state_warpgroups == 1:
         return Registers(state=216, score=176, others=104)
     return Registers(state=192, score=72, others=56)

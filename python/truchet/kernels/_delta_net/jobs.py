@@ -9,6 +9,8 @@ from truchet.library import find_head
 
 RANKED = 32
 """So many neighbouring sequences of a packed batch start in the order of their lengths."""
+MOST_RANKED_LENGTH = 2**31 // RANKED - 1
+"""Longer ones count as equal, so that a length and a place fit in one i32."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +56,12 @@ def find_by_length(offsets: tr.Tensor, place: tr.Int) -> tr.Int:
     """The sequence that starts in this place. A long one that started last would end alone."""
     first = place // RANKED * RANKED
     numbers = first + tr.arange(RANKED)
+    starts, ends = (tr.load(offsets[at : at + RANKED]) for at in (first, first + 1))
+    lengths = tr.clamp(ends - starts, 0, MOST_RANKED_LENGTH).to(tr.i32)
 
-    def load_lengths() -> tr.Tile:
-        starts, ends = (tr.load(offsets[at : at + RANKED]) for at in (first, first + 1))
-        exists = first + tr.arange(RANKED) < offsets.shape[0] - 1
-        return tr.where(exists, tr.max(ends - starts, 0), -1)
-
-    # The lengths are loaded for the rows and for the columns, since each needs its own layout.
-    own, other = load_lengths()[:, None], load_lengths()
-    i, j = tr.arange(RANKED)[:, None], tr.arange(RANKED)
-    ranks = ((other > own) | ((other == own) & (j < i))).to(tr.i32).sum(1)
-    return tr.where(ranks == place - first, numbers, 0).max().item()
+    # Each key is unique, and of equal lengths the first is greater.
+    keys = lengths * RANKED + RANKED - 1 - tr.arange(RANKED)
+    keys = tr.where(numbers < offsets.shape[0] - 1, keys, -1)
+    for _ in range(place - first):
+        keys = tr.where(keys == keys.max(), -1, keys)
+    return first + RANKED - 1 - keys.max() % RANKED
