@@ -124,8 +124,7 @@ static bool hasManyAddresses(RoleOp role) {
     return op->getParentOfType<LoopLikeOpInterface>() ? WalkResult::interrupt()
                                                       : WalkResult::advance();
   };
-  return role.getRegisters() && role.getWarps() >= warpsPerWarpgroup &&
-         role.walk(stopInLoop).wasInterrupted();
+  return role.getRegisters() && role.walk(stopInLoop).wasInterrupted();
 }
 
 /// LLVM would hoist all that follows from the index out of the loops, where it
