@@ -26,31 +26,37 @@ def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
 
     `diagonal` has N's diagonal blocks in f32, one below the other, with c on their diagonals.
     """
+    with tr.each_warp():
+        for first in HALF, 0:
+            substitute_rows(diagonal, square, first)
+
+
+def substitute_rows(diagonal: tr.Tensor, square: tr.Tensor, first: int) -> None:
+    """Half the rows of each block, from this one."""
     by_block = diagonal.reshape(BLOCKS, BLOCK, BLOCK // HALF, HALF)
     pieces = square.reshape(TERMS, CHUNK * BLOCKS, BLOCK)
     in_every_lane = make_layout(Layout((HALF, BLOCKS), (0, 1)), Layout(HALF, BLOCKS))
     one_for_each_lane = make_layout(Layout((HALF, BLOCKS), (BLOCKS, 1)), Layout(1, 0))
     block, row = tr.coords(tr.zeros((BLOCKS, HALF)))
 
-    for first in HALF, 0:
-        # Column i is c[i] * (e[i] + the sum of column m * N[m, i] for m > i).
-        width = first + HALF
-        columns = [tr.zeros((BLOCKS, HALF)).with_layout(one_for_each_lane)] * width
-        for i in reversed(range(width)):
-            if i >= first:
-                columns[i] = tr.where(first + row == i, 1, columns[i])
-            for half in reversed(range(i // HALF + 1)):
-                factors = tr.load(by_block[:, i, half], layout=in_every_lane)
-                for j in reversed(range(half * HALF, min((half + 1) * HALF, i + 1))):
-                    product = columns[i] * factors[:, j % HALF][:, None]
-                    columns[j] = product if j == i else columns[j] + product
-                # Without this, ptxas would load all the rows first, and spill them.
-                tr.raw.sync("warp")
+    # Column i is c[i] * (e[i] + the sum of column m * N[m, i] for m > i).
+    width = first + HALF
+    columns = [tr.zeros((BLOCKS, HALF)).with_layout(one_for_each_lane)] * width
+    for i in reversed(range(width)):
+        if i >= first:
+            columns[i] = tr.where(first + row == i, 1, columns[i])
+        for half in reversed(range(i // HALF + 1)):
+            factors = tr.load(by_block[:, i, half], layout=in_every_lane)
+            for j in reversed(range(half * HALF, min((half + 1) * HALF, i + 1))):
+                product = columns[i] * factors[:, j % HALF][:, None]
+                columns[j] = product if j == i else columns[j] + product
+            # Without this, ptxas would load all the rows first, and spill them.
+            tr.raw.sync("warp")
 
-        rows = tr.concat([column[:, :, None] for column in columns], axis=2)
-        places = (block * BLOCK + first + row) * BLOCKS + block
-        for index, term in enumerate(split_rounding(rows, square.dtype)):
-            pieces[index, places, :width] = term
+    rows = tr.concat([column[:, :, None] for column in columns], axis=2)
+    places = (block * BLOCK + first + row) * BLOCKS + block
+    for index, term in enumerate(split_rounding(rows, square.dtype)):
+        pieces[index, places, :width] = term
 
 
 class Terms(NamedTuple):
