@@ -96,9 +96,9 @@ def delta_net_backward(
     prepared = Prepared(problem, keeps_beta=True)
     scanned = Scanned(problem, gradients)
     ending = Ending(problem, gradients)
-    differentiate = (
-        backward_by_channel if gates.is_per_channel else backward_by_token
-    ).differentiate
+    differentiate = backward_by_token.differentiate
+    if gates.is_per_channel:
+        differentiate = backward_by_channel.differentiate
 
     scans = problem, gradients
     splitting: list[Callable[[], None]] = []
@@ -110,7 +110,7 @@ def delta_net_backward(
     def scan() -> None:
         Scans(*scans, prepared, scanned, columns).run()
 
-    launches = [
+    launches: list[Callable[[], None]] = [
         partial(prepare, problem, prepared),
         *splitting,
         scan,

@@ -130,7 +130,7 @@ class Scans:
         gate_head = find_head(self.head, problem.value_heads, problem.gate_heads)
         key_head = find_head(self.head, problem.value_heads, problem.key_heads)
         row = place.slot * problem.gate_heads + gate_head
-        values = [self.gradients.o] if is_reverse else [problem.v, problem.gates.w]
+        values = (self.gradients.o,) if is_reverse else (problem.v, problem.gates.w)
         with self.chunks.produce() as stage:
             if prepared.operands is not None:
                 sources = QUERY if is_reverse else WRITE_REMAINDER, ERASE, WRITE

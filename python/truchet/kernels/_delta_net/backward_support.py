@@ -110,7 +110,7 @@ class Support:
                         step(job, member)
 
     def _load(self, job: Job, member: tr.Int) -> None:
-        """The values pass once for each strip of K, and again for the pairs."""
+        """The values pass once for each strip of K, and again, with v, for the pairs."""
         problem, place, head = self.problem, job.place, self._find_head(job, member)
         states = self.scanned.states, self.scanned.state_gradients
         for number in tr.range((self.key_strips + 1) * self.value_strips):
