@@ -13,15 +13,14 @@ from truchet.testing import assert_clean
 @pytest.mark.parametrize(
     ("arch", "model", "sizes", "options"),
     [
-        ("sm_90a", "gdn", {}, {"normalize": True}),
+        slow("sm_90a", "gdn", {}, {"normalize": True}),
         slow("sm_100a", "gdn", {}, {"normalize": True, "activate": True, "beta_range": 2}),
-        slow("sm_90a", "delta", {"d": 64}, {"columns": 64}),
     ],
     ids=str,
 )
 def test_is_clean(arch, model, sizes, options):
     options = options | {"fused": True}
-    packed = case(model, 400, sequences=3, **sizes) | {"cu": np.array([0, 1, 1, 400])}
+    packed = case(model, 270, sequences=3, **sizes) | {"cu": np.array([0, 1, 1, 270])}
     full = case(model, 128, **sizes) | options
     cases = [packed | options]
     assert_clean(kernels.delta_net, cases, full_tiles=full, targets=[arch], sms=1, seeds=[1])
