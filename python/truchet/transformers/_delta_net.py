@@ -9,9 +9,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -23,26 +21,17 @@ Rule = Callable[..., Results]
 
 _KEYWORD = "use_truchet"
 
-
-class Replacement(NamedTuple):
-    op: Rule
-    with_gradient: Rule
-
-
-_GATED_DELTA = ops.chunk_gated_delta_rule
-_REPLACEMENTS = {
-    "torch_chunk_gated_delta_rule": Replacement(_GATED_DELTA, _GATED_DELTA),
-    "torch_recurrent_gated_delta_rule": Replacement(
-        ops.fused_recurrent_gated_delta_rule, _GATED_DELTA
-    ),
-    "chunk_kimi_delta_attention": Replacement(ops.chunk_kda, ops.chunk_kda),
-    "recurrent_kimi_delta_attention": Replacement(ops.fused_recurrent_kda, ops.chunk_kda),
+_REPLACEMENTS: dict[str, Rule] = {
+    "torch_chunk_gated_delta_rule": ops.chunk_gated_delta_rule,
+    "torch_recurrent_gated_delta_rule": ops.fused_recurrent_gated_delta_rule,
+    "chunk_kimi_delta_attention": ops.chunk_kda,
+    "recurrent_kimi_delta_attention": ops.fused_recurrent_kda,
 }
 """By the name of the function in a model's file."""
 
 
 def _run(
-    replacement: Replacement,
+    op: Rule,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -55,9 +44,6 @@ def _run(
     cu_seq_lens_q: Tensor | None = None,
     **others: object,
 ) -> Results:
-    tensors = query, key, value, g, beta, initial_state
-    trains = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-    op = replacement.with_gradient if trains else replacement.op
     return op(
         query,
         key,
@@ -74,7 +60,7 @@ def _run(
 @dataclass(frozen=True)
 class Diversion:
     original: Rule
-    replacement: Replacement
+    replacement: Rule
 
     def __call__(self, *arguments: Tensor, **keywords: object) -> Results:
         is_selected = keywords.pop(_KEYWORD, False)
