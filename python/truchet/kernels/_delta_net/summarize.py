@@ -179,7 +179,8 @@ class Summarize:
         step = self._add_reads if self.of_gradient else self._add_writes
         while left > 0:
             if left % PERIOD == LEAD and left > LEAD:
-                remembers = (sum(tr.abs(strip.rounded) for strip in x) != 0).any()
+                first, *others = (tr.abs(strip.rounded) for strip in x)
+                remembers = (sum(others, first) != 0).any()
                 self.verdicts.send(tr.full((1,), remembers.to(tr.i32)))
                 left = tr.where(remembers, left, LEAD)
             with self.chunks.consume() as stage:
