@@ -31,7 +31,7 @@ from truchet.library import count_group
 
 WARP_CHANNELS = 16
 """The channels of K for each warp: the rows of its part of an MMA."""
-REGISTERS = {"wgmma": (232, 40), "tcgen05": (216, 72)}
+REGISTERS = {"wgmma": (232, 40), "tcgen05": (224, 56)}
 """Of a thread of the two warpgroups that multiply, and of the third, by the kind of MMA."""
 ROW_LANES = 8
 """The lanes that share a row of q or k where its channels are summed."""
@@ -229,8 +229,8 @@ class ByChannel:
                     so_far[:] = dx
                 gradient[:] = dx.to(gradient.dtype)
         if is_last:
-            for index, x in enumerate((self.gradients.q, self.gradients.k)):
-                tr.copy(self.dq_dk[index], place.select(x, job.key_head, problem.dk))
+            for index, target in enumerate((self.gradients.q, self.gradients.k)):
+                tr.copy(self.dq_dk[index], place.select(target, job.key_head, problem.dk))
 
 
 def get_run_layout(width: int, warps: int) -> Layout:

@@ -26,7 +26,7 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.storage import Accumulators
-from truchet.layout import Layout
+from truchet.layout import Layout, make_layout
 
 OPERAND = tr.bf16
 """Whatever the inputs' type, since the factors need its range."""
@@ -211,7 +211,12 @@ class Decays:
     def _is_mild(self, run: tr.Int) -> tr.Scalar:
         """Whether each run of tokens can have one reference for all its pairs."""
         sizes = [tr.abs(self._subtract_middles(run, tokens)) for tokens in PIECES]
-        return functools.reduce(tr.max, sizes).max().item() <= LARGEST_EXPONENT
+        # A warp's lanes take neighbouring channels, which lie in different banks.
+        channels = sizes[0].shape[0]
+        threads = Layout(shape=(channels, 2), stride=(1, channels * PIECE // 2))
+        layout = make_layout(threads, Layout(shape=PIECE // 2, stride=channels))
+        largest = functools.reduce(tr.max, sizes).with_layout(layout)
+        return largest.max().item() <= LARGEST_EXPONENT
 
     def _subtract_middles(self, run: tr.Int, tokens: slice) -> tr.Tile:
         references = self.references

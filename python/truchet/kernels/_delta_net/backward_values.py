@@ -105,18 +105,22 @@ class Values:
         pairs = tr.accumulator(tr.f32, (READERS * CHUNK, CHUNK))
         sums = self._sums or Sums(*[tr.accumulator(tr.f32, self._shape) for _ in Sums._fields])
 
-        def add(stage: tr.Stage, accumulate: bool) -> None:
+        def add(stage: tr.Stage, is_first: bool) -> None:
             tr.mma(stage.do_dr, stage.u.T, pairs)
-            tr.mma(stage.s.T, stage.do_dr[:CHUNK].T, sums.q, accumulate=accumulate)
-            tr.mma(stage.s.T, stage.do_dr[CHUNK:].T, sums.minus_e, accumulate=accumulate)
-            tr.mma(stage.ds.T, stage.u.T, sums.k, accumulate=accumulate)
+            lefts = stage.s, stage.s, stage.ds
+            rights = stage.do_dr[:CHUNK], stage.do_dr[CHUNK:], stage.u
+            for left, right, total in zip(lefts, rights, sums, strict=True):
+                if isinstance(total, tr.Tensor):
+                    tr.mma(left.T, right.T, total, accumulate=not is_first)
+                else:
+                    tr.mma(left.T, right.T, total)
 
         # ptxas keeps an accumulator's registers for all time if a loop is the first to write it.
         with self._strips.consume() as stage:
-            add(stage, accumulate=self._sums is None)
+            add(stage, is_first=True)
         for _ in range(1, self.stages):
             with self._strips.consume() as stage:
-                add(stage, accumulate=True)
+                add(stage, is_first=False)
         return pairs, sums
 
     def send_dots(self) -> None:
