@@ -27,7 +27,7 @@ def make_model() -> torch.nn.Module:
         linear_num_key_heads=1,
         linear_num_value_heads=2,
     )
-    model: torch.nn.Module = transformers.AutoModelForCausalLM.from_config(
+    model: torch.nn.Module = transformers.AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
         config, attn_implementation="truchet"
     )
     return model

@@ -12,7 +12,9 @@ That is one scan, where carrying the identity and a state of zeros with the flow
 once X is zero, no chunk beyond can add anything, so the walk ends.
 """
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
@@ -103,13 +105,14 @@ class Summarize:
             len(self.operands) * dk + len(self.squares) * CHUNK + len(self.values) * self.columns
         )
         room = (tr.target().shared_bytes - SPARE_BYTES) * 8 // dtype.bits
+        beta = {} if prepared.betas is None else {"beta": tr.tile(tr.f32, CHUNK)}
         chunks = tr.ring(
             min(room // (CHUNK * width), MOST_STAGES),
             operands=tr.tile(dtype, len(self.operands), CHUNK, dk),
             squares=tr.tile(dtype, len(self.squares), CHUNK, CHUNK),
             values=tr.tile(dtype, len(self.values), CHUNK, self.columns),
             factors=tr.tile(tr.f32, prepared.factors.shape[1:]),
-            **({} if prepared.betas is None else {"beta": tr.tile(tr.f32, CHUNK)}),
+            **beta,  # type: ignore[arg-type]
         )
         verdicts = tr.ring(1, remembers=tr.tile(tr.i32, 1))
         # Every stage has been consumed by the time that the results leave.
@@ -180,7 +183,7 @@ class Summarize:
         while left > 0:
             if left % PERIOD == LEAD and left > LEAD:
                 first, *others = (tr.abs(strip.rounded) for strip in x)
-                remembers = (sum(others, first) != 0).any()
+                remembers = (reduce(operator.add, others, first) != 0).any()
                 self.verdicts.send(tr.full((1,), remembers.to(tr.i32)))
                 left = tr.where(remembers, left, LEAD)
             with self.chunks.consume() as stage:

@@ -75,7 +75,7 @@ class _RelayGradient(torch.autograd.Function):
         return do, vars(ctx)["exchange"].run(tensors | {"v": do}, of_gradient=True), None, None
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def call_over_ranks(
     name: str, call: Callable[[Arguments], Results], arguments: Arguments
 ) -> Results:
@@ -100,7 +100,8 @@ def call_over_ranks(
     o, final, *intermediate = call(arguments | local)
     assert o is not None and final is not None
     if o.requires_grad:
-        o = _RelayGradient.apply(o, final.mT if is_v_first else final, exchange, tensors)
+        final = final.mT if is_v_first else final
+        o = _RelayGradient.apply(o, final, exchange, tensors)  # type: ignore[no-untyped-call]
     return o, None, *intermediate
 
 
