@@ -59,16 +59,18 @@ SOURCES = {
     ),
     "delta_net": Sources(
         "_delta_net",
-        "prefill problem batch gates prepared prepare chunk by_channel scan storage",
+        "prefill problem batch gates states prepared prepare chunk scan step storage "
+        "prepare_by_channel by_channel channel_chunk channel_inverse channel_scores halving "
+        "fused fused_by_channel fused_by_token blocked_inverse jobs "
+        "split segments maps summarize chain whole_maps",
         hopper="storage:InRegisters",
-        blackwell="storage:InTensorMemory",
+        blackwell="storage:InTensorMemory storage:InFragments",
         library="_packing _inverse",
     ),
     "delta_net_backward": Sources(
         "_delta_net",
         "backward backward_by_channel backward_by_token backward_decays backward_ending "
-        "backward_values "
-        "backward_problem backward_scans backward_support",
+        "backward_values backward_problem backward_scans backward_support",
     ),
     "delta_net_decode": Sources("_delta_net", "decode staged_tokens pool"),
     "delta_net_scales": Sources("_delta_net", "scales"),
