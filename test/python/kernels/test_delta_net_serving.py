@@ -176,6 +176,31 @@ def test_intermediate_states_are_those_before_each_chunk(arch, model, lengths, v
     assert_close((o, h[:, :used]), (recur(**inputs, state_v_first=v_first)[0], np.array(expected)))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("schedule", [{"fused": True}, {"segment_chunks": 1}], ids=str)
+def test_every_schedule_of_prefill_serves(schedule):
+    x = draw("gated_delta_rule", [130, 0, 70], heads=(1, 1), dims=(64, 64))
+    slots, spans = np.int32([3, 3, -1]), list_spans(x)
+    pool, storage = make_pool(x.pop("initial_state"), slots, BF16)
+    before, o = storage.copy(), np.full_like(x["v"], np.nan)
+    h = np.full((1, 5, 1, 64, 64), np.nan, BF16)
+    poison(x, *spans[2])
+    kernels.delta_net(
+        *(x["q"], x["k"], x["v"], o, 64**-0.5, x["g"], x["beta"]),
+        initial=pool,
+        cu=x["cu_seqlens"],
+        indices=slots,
+        chunk_states=h,
+        inplace=True,
+        **schedule,
+    )
+    for end, state in (64, h[0, 1]), (128, h[0, 2]), (130, pool[3]):
+        assert_close((o[:, :end], state[None]), recur_span(x, 0, 0, end, before[3, 0]), 0.006)
+    assert not o[:, 130:].any()
+    assert not h[:, 3:].any()
+    assert_only_written(storage, before, [3])
+
+
 INDICES, DRAFTS = np.int32([0, 1]), np.int32([[0, 1, 2], [3, 4, 5]])
 INPLACE = {"inplace_final_state": True}
 
