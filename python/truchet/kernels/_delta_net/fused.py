@@ -27,6 +27,8 @@ class Preparation(Protocol):
 
     state_registers: int
     """Those that it leaves to each thread of the role "state"."""
+    is_state_tight: bool
+    """Whether those are too few to handle a whole state at once."""
     load_registers: int
     """Those of the warpgroup in which the roles of one warp are."""
 
@@ -45,6 +47,7 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
     copies = columns // storage.rows
     kind = ByChannel if problem.gates.is_per_channel else ByToken
     preparation: Preparation = kind(problem, copies, stages)
+    storage.is_tight = preparation.is_state_tight
     sources = [x for x in (problem.v, problem.gates.w) if x is not None]
     # There is room for two tiles: V and W, or else the V of two chunks.
     value_stages = 2 // len(sources)
@@ -76,9 +79,8 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
     ) as me:
         state = storage.get_state()
         for job in work:
-            strip = StateStrip(
-                problem, job.sequence, job.head, storage.rows, job.part * copies + me
-            )
+            place = job.sequence, job.head, storage.rows, job.part * copies + me
+            strip = StateStrip(problem, *place, is_tight=storage.is_tight and copies == 1)
             strip.load_initial(state)
             for n in range(job.chunks):
                 strip.store_entry(state, n)

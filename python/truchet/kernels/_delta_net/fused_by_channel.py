@@ -37,17 +37,18 @@ class Team(NamedTuple):
     invert: int | None
     """None where "prepare" inverts too."""
     state: int
+    is_state_tight: bool = False
 
 
 def choose_team(problem: Problem, state_warpgroups: int) -> Team:
     if state_warpgroups > 1:
         # A state in registers leaves room for only one more warpgroup.
-        return Team(warps=4, prepare=152, invert=None, state=168)
+        return Team(warps=4, prepare=136, invert=None, state=176, is_state_tight=problem.dk > CHUNK)
     if tr.target().mma == "wgmma":
         return Team(warps=4, prepare=184, invert=96, state=208)
     if problem.dk == CHUNK:
         return Team(warps=4, prepare=152, invert=80, state=112)
-    return Team(warps=8, prepare=96, invert=72, state=96)
+    return Team(warps=8, prepare=96, invert=72, state=96, is_state_tight=True)
 
 
 class ByChannel:
@@ -56,6 +57,7 @@ class ByChannel:
         self._problem = problem
         self._team = choose_team(problem, state_warpgroups)
         self.state_registers = self._team.state
+        self.is_state_tight = self._team.is_state_tight
         self.load_registers = LOAD_REGISTERS
         preparers = ("prepare",) if self._team.invert is None else ("prepare", "invert")
         self._chunks = tr.ring(
@@ -135,12 +137,12 @@ class ByChannel:
                 if betas is not None:
                     tr.copy(gates.get_beta(betas), stage.betas)
                 decay_chunk(source, decays, chunk, self._scales, warps)
-                # The next gates are on their way during a step that has registers to spare.
                 if self._below_turns is None:
                     score_chunk(chunk, decays.is_steep, warps)
+                    # The next gates are on their way during a step that has registers to spare.
                     g, betas = load(n + 1)
                     invert_chunk(chunk)
                 else:
-                    g, betas = load(n + 1)
                     with self._below_turns.produce():
                         score_chunk(chunk, decays.is_steep, warps)
+                    g, betas = load(n + 1)

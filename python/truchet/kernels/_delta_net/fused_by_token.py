@@ -50,6 +50,8 @@ def divide_registers(state_warpgroups: int) -> Registers:
 
 
 class ByToken:
+    is_state_tight = False
+
     def __init__(self, problem: Problem, state_warpgroups: int, stages: int | None) -> None:
         dtype = problem.q.dtype
         self._problem = problem

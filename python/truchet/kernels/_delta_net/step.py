@@ -79,8 +79,11 @@ def advance(
         return storage.read(o).to(problem.o.dtype).T
 
     def decay_state() -> None:
-        state_decay = tr.load(chunk.factors if is_per_channel else chunk.factors[STATE, 0])
-        storage.write(state, storage.read(state) * state_decay)
+        if is_per_channel:
+            storage.decay_by_channel(state, chunk.factors)
+        else:
+            state_decay = tr.load(chunk.factors[STATE, 0])
+            storage.write(state, storage.read(state) * state_decay)
 
     queries, erasers = chunk.operands[QUERY].T, chunk.operands[ERASE].T
     is_in_registers = isinstance(state, tr.Accumulator)

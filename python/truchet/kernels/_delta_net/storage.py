@@ -39,6 +39,8 @@ class Storage(Protocol):
     """The rows of one warpgroup's products, which are columns of the state."""
     warps: int
     """Those that share these rows."""
+    is_tight: bool = False
+    """Whether its role has so few registers that even a narrow state is handled in strips."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None: ...
 
@@ -61,6 +63,10 @@ class Storage(Protocol):
     def write(self, sums: Accumulators, x: tr.Tile) -> None:
         sums[:] = x
 
+    def decay_by_channel(self, state: Accumulators, factors: tr.Tensor) -> None:
+        decay = tr.load(factors)
+        self.write(state, self.read(state) * decay)
+
 
 class InRegisters(Storage):
     """Each warpgroup has 64 columns of the state in its accumulators."""
@@ -81,7 +87,7 @@ class InRegisters(Storage):
         return tr.mma(a, b)
 
     def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
-        if not is_wide(self._dk):
+        if not (is_wide(self._dk) or self.is_tight):
             s = tr.load(state).to(self._dtype)
             return [tr.mma(s, b) for b in operands.values()]
         products: list[Accumulators] = [
@@ -173,6 +179,21 @@ class InFragments(InTensorMemory):
 
     def write(self, sums: Accumulators, x: tr.Tile) -> None:
         sums[:] = self._spread(x)
+
+    def read_state(self, state: Accumulators, **operands: tr.Tensor) -> list[Accumulators]:
+        if not self.is_tight:
+            return super().read_state(state, **operands)
+        s = self._operands["s"]
+        for strip in self._list_strips():
+            self.write(s[:, strip], self.read(self._state[:, strip]).to(s.dtype))
+        return [tr.mma(s, b, self._products[x], accumulate=False) for x, b in operands.items()]
+
+    def decay_by_channel(self, state: Accumulators, factors: tr.Tensor) -> None:
+        for strip in self._list_strips() if self.is_tight else [slice(None)]:
+            super().decay_by_channel(self._state[:, strip], factors[strip])
+
+    def _list_strips(self) -> list[slice]:
+        return [slice(first, first + STRIP) for first in range(0, self._state.shape[1], STRIP)]
 
     def _spread(self, x: tr.Tile) -> tr.Tile:
         """Each warp has a quarter of the rows, and each warpgroup a range of the columns."""
