@@ -26,6 +26,14 @@ def test_is_clean(arch, model, sizes, options):
     assert_clean(kernels.delta_net, cases, full_tiles=full, targets=[arch], sms=1, seeds=[1])
 
 
+@pytest.mark.slow
+def test_a_padded_batch_with_a_decay_by_channel_is_clean_on_hopper():
+    options = {"fused": True, "normalize": True}
+    cases = [case("gdn2", 270) | options]
+    full = case("gdn2", 128) | options
+    assert_clean(kernels.delta_net, cases, full_tiles=full, targets=["sm_90a"], sms=1, seeds=[1])
+
+
 @pytest.mark.parametrize(
     ("arch", "dims", "sms"), [("sm_100a", (128, 128), 3), slow("sm_90a", (64, 128), 24)]
 )

@@ -94,11 +94,23 @@ def test_each_tensor_may_have_a_type_of_its_own(form):
     assert_close((o, final), recur(**inputs), 0.003)
 
 
+BF16_OPERAND_BOUND = 0.004
+MISSES_F32_BOUND = pytest.mark.xfail(
+    reason="with a decay by channel, some operands of the gradients are bf16 whatever the inputs",
+    raises=AssertionError,
+    strict=True,
+)
+
+
 @pytest.mark.parametrize(
     ("arch", "model", "dims", "dtype", "bound"),
     [
         ("sm_90a", "gated_delta_rule", (60, 20), np.float32, F32_BOUND),
-        slow("sm_100a", "gdn2", (36, 100), np.float32, F32_BOUND),
+        pytest.param(
+            *("sm_100a", "gdn2", (36, 100), np.float32, F32_BOUND),
+            marks=[pytest.mark.slow, MISSES_F32_BOUND],
+        ),
+        slow("sm_100a", "gdn2", (36, 100), np.float32, BF16_OPERAND_BOUND),
         slow("sm_90a", "kda", (96, 192), BF16, 0.008),
         slow("sm_100a", "gated_delta_rule", (256, 72), BF16, 0.008),
     ],

@@ -1,4 +1,4 @@
-"""No shipped kernel makes the compiler convert or reload a tile."""
+"""No shipped kernel makes the compiler convert or reload a tile, unless it says `tr.convert`."""
 
 import re
 
@@ -12,14 +12,19 @@ CASES = [
     for arch in ("sm_90a", "sm_100a", "sm_120a")
     if arch in getattr(kernels, name).targets
 ]
+WRITTEN = {
+    # Each lane gets 16 bytes of a row of O, once for each job.
+    "latent_attention": 1,
+}
+"""How many `tr.convert` move data in each kernel's example."""
 
 
 def find_moves(kernel, arch, monkeypatch):
-    """The kinds of those remarks. They are read from the bundle, since a report would run it."""
+    """The messages of those remarks. They come from the bundle, since a report would run it."""
     monkeypatch.setattr(_kernel, "get_site_packages", lambda: None)  # Leaves ptxas out.
     with tr.emulate(arch):
         bundle = kernel.compile()._bundle.serialize()
-    return re.findall(rb'"kind":\s*"(conversion|reload)"', bundle)
+    return re.findall(rb'"kind":\s*"(?:conversion|reload)"[^{}]*?"message":\s*"([^"]*)', bundle)
 
 
 def test_a_conversion_would_be_seen(monkeypatch):
@@ -35,4 +40,5 @@ def test_a_conversion_would_be_seen(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "arch"), CASES)
 def test_every_tile_keeps_its_layout(name, arch, monkeypatch):
-    assert not find_moves(getattr(kernels, name), arch, monkeypatch)
+    moves = find_moves(getattr(kernels, name), arch, monkeypatch)
+    assert [b"because convert stands here" in x for x in moves] == [True] * WRITTEN.get(name, 0)
