@@ -20,8 +20,8 @@ ROOMY_REGISTERS = 128
 """A role with fewer takes half as many."""
 PARTS_AT_ONCE = (2, 4, 16)
 """The results of so many CTAs are loaded together. The fewer they are, the more rows of each."""
-JOINS_PER_SM = 4
-JOIN_REGISTERS = 128
+JOINS_PER_SM = 3
+JOIN_REGISTERS = 168
 """With so many, that many CTAs of the second launch fit on an SM."""
 
 
