@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from cases import Call, Case, Problem, Results
+from cases import Call, Case, Problem, Results, Sweep, Variant
 from families._attention_batch import LOCAL, describe_form, get_options
 from families._attention_reference import CAUSAL, Scores, attend, level_queries
 from peers import attention as peers
@@ -14,6 +14,7 @@ from torch import Tensor
 from truchet import ops
 
 KERNELS = ("attention", "append_to_cache")
+READS = ("TMA", "gathers")
 MOST_COMPARED = 4
 """Of a timed case's sequences."""
 
@@ -172,3 +173,11 @@ def list_timed_shapes() -> Iterator[Shape]:
 def get_cases(small: bool) -> Iterator[Case]:
     for shape in [TINY] if small else list_timed_shapes():
         yield Case(shape.name, partial(make, shape, True), peers.FA4_COMPILE_SECONDS)
+
+
+def get_sweeps(small: bool, arch: str) -> Iterator[Sweep]:
+    """Pages of 16 can be read by TMA or gathered."""
+    shapes = [replace(TINY, page=16)] if small else [x for x in list_timed_shapes() if x.page == 16]
+    variants = [Variant(name, {"attention": {"gather": name == "gathers"}}) for name in READS]
+    for shape in shapes:
+        yield Sweep(Case(shape.name, partial(make, shape, False)), variants)

@@ -25,6 +25,7 @@ SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
 RETIRED = {"attention_backward", "flash_attn", "flash_attn_backward"}
 DIFFERENTIABLE = {"window", "packed", "product", "grouped", "scores", "selection", "loss"}
+DIFFERENTIABLE |= {case for case in CASES if case.startswith(("chunk_", "fused_recurrent_"))}
 CONSTANT = {"target"}
 """These detach their arguments, since their results are defined to be constants."""
 both_modules = pytest.mark.parametrize("module", [ops, truchet.torch], ids=["ops", "torch"])

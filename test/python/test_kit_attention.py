@@ -175,7 +175,7 @@ def test_every_published_time_has_its_case():
 @pytest.mark.parametrize(
     ("arch", "constants", "message"),
     [
-        ("sm_90a", {"bm": 100}, "bm is 100, but must be 128 or 192"),
+        ("sm_90a", {"bm": 100}, "bm is 100, but must be 64, 128 or 192"),
         ("sm_100a", {"bn": 64}, "bn is 64, but must be 128"),
         ("sm_100a", {"registers": (232, 40)}, r"registers is \(232, 40\), not 3 numbers"),
     ],

@@ -32,9 +32,9 @@ def load(root, name):
 
 
 def test_the_shipped_kernels_are_offered_for_every_target_that_has_their_mma():
-    assert {*kernels.gemm.targets} == {*BY_NAME}
+    assert {*kernels.gemm.targets} == {*kernels.attention.targets} == {*BY_NAME}
     asynchronous = {name for name, target in BY_NAME.items() if target.mma != "mma.sync"}
-    assert {*kernels.attention.targets} == asynchronous
+    assert {*kernels.attention_backward.targets} == asynchronous
 
 
 def test_a_kernel_is_told_its_target(arch):

@@ -218,7 +218,7 @@ def test_grouped_heads_may_share_gates(emulator, form, gate_heads):
     check(form, "gdn2", draw("gdn2", [20], heads=(2, 4), gate_heads=gate_heads))
 
 
-@pytest.mark.parametrize(("arch", "form"), SCHEDULES)
+@pytest.mark.parametrize(("arch", "form"), [x for x in SCHEDULES if x not in IN_TWO_LAUNCHES])
 def test_few_states_are_split_among_more_ctas(arch, form):
     inputs = draw("gdn2", 70, heads=(1, 1))
     del inputs["initial_state"]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import truchet as tr
 
 MAX_I32 = 2**31 - 1
+MOST_UNROLLED = 6
+"""The ranges that a helper warp has the registers to load at once."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,11 @@ class KeyRanges:
 
     def find_hull(self, batch: tr.Int, first_query: tr.Int, count: int) -> tuple[tr.Int, tr.Int]:
         """The least range that holds those of `count` queries. It is reversed if all are empty."""
-        query = first_query + tr.arange(count)
-        these = slice(first_query, first_query + count)
-        if self.ends is None:
-            end = tr.max(self.offset + query + 1, 0) // tr.max(self.ratio, 1)
-        else:
-            end = tr.load(self.ends[batch, these])
-        end = tr.min(end, self.keys)
-        start = 0 if self.starts is None else tr.max(tr.load(self.starts[batch, these]), 0)
-        has_keys = (start < end) & (query < self.queries)
-        return tr.where(has_keys, start, self.keys).min(), tr.where(has_keys, end, 0).max()
+        first = self.keys
+        last: tr.Int = 0
+        present = tr.min(self.queries - first_query, count)
+        for t in range(count) if count <= MOST_UNROLLED else tr.range(present):
+            start, end = self.read(batch, first_query + t)
+            first = tr.where(start < end, tr.min(first, start), first)
+            last = tr.where(start < end, tr.max(last, end), last)
+        return first, last

@@ -312,7 +312,9 @@ def _cut_from_base(x: object) -> object:
     It writes back all of a view's base. But bytes that are viewed in several types have a base for
     each, and the last would undo the writes to the others.
     """
-    return x.view(x.dtype) if isinstance(x, Tensor) and x._base is not None else x
+    if torch.compiler.is_compiling() and isinstance(x, Tensor) and x._base is not None:
+        return x.view(x.dtype)
+    return x
 
 
 def _attend_to_cache(arguments: Arguments) -> Tensor | tuple[Tensor, Tensor]:
