@@ -44,15 +44,17 @@ def score(problem: Problem, stages: int | None) -> None:
     )
     pipeline = Pipeline(problem, config)
     heads = pipeline.heads
+    # Ranges that are read from tensors take a few more registers.
+    loaded = LOADED_HEADS // 2 if heads == 32 and problem.ranges.ends is not None else LOADED_HEADS
     # Two products of 256 columns fill tensor memory.
     products = tr.ring(2, z=tr.tile(tr.f32, BLOCK, WARPGROUPS * COLUMNS).in_tensor_memory())
 
     def sum_query(strips: tr.Tiled, first: int, w: tr.Tile) -> tr.Tile:
         """The sums over the heads of the query whose columns start at `first`, as one row."""
         sums = start_sums(BLOCK, PARTIAL_SUMS)
-        for h in range(first, first + heads, LOADED_HEADS):
-            z = tr.load(strips[0, h // LOADED_HEADS])
-            sums = add_heads(sums, z, w[h : h + LOADED_HEADS])
+        for h in range(first, first + heads, loaded):
+            z = tr.load(strips[0, h // loaded])
+            sums = add_heads(sums, z, w[h : h + loaded])
         return sums.sum(1)[None]
 
     # A CTA's warpgroups share 65,536 / 128 = 512 registers a thread: 2 * 224, and the helpers' 56.
@@ -62,7 +64,7 @@ def score(problem: Problem, stages: int | None) -> None:
             for n in range(job.low, job.high):
                 k_scales = pipeline.load_key_scales(job, n)
                 with products.consume() as stage:
-                    strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, LOADED_HEADS)
+                    strips = stage.z.tiled(BLOCK, COLUMNS)[0, me].tiled(BLOCK, loaded)
                     sums = [sum_query(strips, h, share.weights) for h in range(0, COLUMNS, heads)]
                 pipeline.store(share, n, tr.concat(sums), k_scales)
 
