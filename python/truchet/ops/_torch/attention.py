@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from truchet.library import Mask
 from truchet.ops import _attention, _attention_backward, _attention_decode
 from truchet.ops._attention_append import refuse_without_new_keys
 from truchet.ops._attention_options import SEED_BOUND, choose_alias
-from truchet.ops._attention_scores import UNCHANGED, describe_scores, get_dropout
+from truchet.ops._attention_scores import UNCHANGED, Score, describe_scores, get_dropout
 from truchet.ops._attention_sequences import check_longest, check_packing
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch import attention_rules
@@ -201,9 +202,16 @@ def _check_trainable(arguments: Arguments) -> None:
         )
 
 
-def _name_scores(gradient_dim: int | None, *options: Any) -> tuple[str, str | None]:
+def _name_scores(
+    gradient_dim: int | None,
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: tuple[int | None, int | None],
+    softcap: float,
+    mask: Mask | None,
+    score: Score | None,
+) -> tuple[str, str | None]:
     """`gradient_dim` is the widest head dim that will need a gradient. Chunks go by number."""
-    softmax_scale, causal, window_size, softcap, mask, score = options
     scores = describe_scores(1, softmax_scale, causal, window_size, 0, softcap, mask, score)
     if gradient_dim is not None:
         _attention_backward.check_differentiable(gradient_dim, scores.score)

@@ -148,7 +148,7 @@ _SELECTION.register_gradient(_differentiate_selection)
 _LOSS.definition.register_autograd(_differentiate_loss, setup_context=_save_gradient)
 
 
-def _call_scoring(op: CustomOp, name: str, arguments: Arguments) -> Any:
+def _call_scoring(op: CustomOp, name: str, arguments: Arguments) -> object:
     """What has no gradient is refused at once, rather than in the backward pass."""
     results = op.call(arguments)
     if is_recorded(arguments.values()):
@@ -157,11 +157,11 @@ def _call_scoring(op: CustomOp, name: str, arguments: Arguments) -> Any:
     return results
 
 
-def _score(arguments: Arguments) -> Any:
+def _score(arguments: Arguments) -> object:
     return _call_scoring(_SCORES, "indexer_scores", arguments)
 
 
-def _select(arguments: Arguments) -> Any:
+def _select(arguments: Arguments) -> object:
     top_k = _indexer_topk.check_top_k(arguments["top_k"])
     return _call_scoring(_SELECTION, "indexer_topk", arguments | {"top_k": top_k})
 
@@ -175,7 +175,7 @@ def _judge(arguments: Arguments) -> tuple[Tensor, Tensor]:
     return loss, grad.detach()
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {
+CALLS: dict[str, Callable[[Arguments], object]] = {
     "indexer_backward": _BACKWARD.call,
     "indexer_kl_loss": _judge,
     "indexer_scores": _score,
