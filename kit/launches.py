@@ -25,8 +25,8 @@ def hash_ptx(ptx: str) -> str:
 
 def _hash_launch(kernel: Kernel, arguments: tuple[object, ...], keywords: dict[str, object]) -> str:
     """Compiles what the launch needs, which leaves it in the disk cache."""
-    arguments, constants = kernel._bind(arguments, keywords)
-    ordinal, specs = kernel._get_launcher(constants).specify(arguments)
+    bound, constants = kernel._bind(arguments, keywords)
+    ordinal, specs = kernel._get_launcher(constants).specify(bound)
     device = _devices.get_device(ordinal)
     key = kernel, runtime.freeze(constants), tuple(specs), device.arch, device.debug
     if key not in _hashes:
@@ -34,7 +34,10 @@ def _hash_launch(kernel: Kernel, arguments: tuple[object, ...], keywords: dict[s
         if device.debug:
             ptx = kernel._compile_for(constants, specs, device).ptx
         else:
-            ptx = kernel.compile(*arguments, **constants).ptx
+            # What the call leaves out has its default, where `compile` would take the example's.
+            omitted = list(kernel._arguments.values())[len(arguments) :]
+            defaults = {x.name: x.default for x in omitted}
+            ptx = kernel.compile(*arguments, **defaults | keywords).ptx
         _hashes[key] = hash_ptx(ptx)
     return _hashes[key]
 

@@ -24,6 +24,7 @@ PROGRAM = Path(__file__).parents[1] / "Inputs/saved_graphs.py"
 SAVED = types.SimpleNamespace(**runpy.run_path(str(PROGRAM)))
 CASES = list(SAVED.list_calls())
 RETIRED = {"attention_backward", "flash_attn", "flash_attn_backward"}
+ONLY_FOR_AUTOGRAD = {"delta_net_backward"}
 DIFFERENTIABLE = {"window", "packed", "product", "grouped", "scores", "selection", "loss"}
 DIFFERENTIABLE |= {case for case in CASES if case.startswith(("chunk_", "fused_recurrent_"))}
 CONSTANT = {"target"}
@@ -62,7 +63,7 @@ def test_every_op_is_the_same_in_another_process(tmp_path):
         expected[case] = layer(tensors)
     assert {op for op, *_ in SAVED.list_calls().values()} == set(OPS)
     assert {name for name in torch.ops.truchet if f"truchet.{name}.default" not in exported} == (
-        RETIRED
+        RETIRED | ONLY_FOR_AUTOGRAD
     )
     run_python(PROGRAM, tmp_path)
     torch.testing.assert_close(torch.load(tmp_path / "results.pt"), expected, rtol=0, atol=0)

@@ -147,45 +147,64 @@ ATTENTION_ON_HOPPER = {
     ],
 }
 
+LOADS = ["self.queries[t].produce()", ".produce(lag=lag)", "operands.values.produce()"]
+TAKES_S_OR_P = [".consume(visit=", "select_weights(t).consume()"]
+HANDS_ON_TENSOR_MEMORY = [
+    "(visit=0).release()",
+    "(visit=1).release()",
+    "stage.release()",
+    "with stage:",
+    "acc.release()",
+]
 ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
     ANY_REGISTERS: on(['tr.role("softmax"'], "setmaxnreg.inc.u32"),
     "the barrier after alloc also follows the mbarriers' initialization": on(
-        ["out = tr.ring("], "bar.sync", "dropped", "warp only"
+        ["row_scales = tr.ring("], "bar.sync", "dropped", "warp only"
     ),
-    ONLY_COPIES_FILL: on(["queries[t].send(", "keys_values.send("], ARRIVE, "relaxed"),
+    ONLY_COPIES_FILL: on(LOADS, ARRIVE, "relaxed"),
     ONE_LANE_ACTS: [
-        *on(["queries[t].send(", "keys_values.send(", "out.consume()"], SYNC_WARP),
-        *on(["query[t].release()", "value.release()", "keys_values.consume()"], SYNC_WARP),
-        *on(["scores[t].produce()", "accumulators[t].produce()"], SYNC_WARP),
-        *on(["p_tails[t].consume()"], SYNC_WARP),
+        *on(LOADS, SYNC_WARP),
+        *on(["query[t].release()", "key.release()", "value.release()"], SYNC_WARP),
+        *on(["operands.values.consume()", "accumulators[t].produce()"], SYNC_WARP),
+        *on(["scores[t].produce()", "scores[0].produce()", "scores[tiles - 1]."], SYNC_WARP),
     ],
-    WHOLE_WARP_WAITED: on(
-        ["scores[t].consume()", "p_tails[t].produce()", "accumulators[t].consume()"], SYNC_WARP
-    ),
+    WHOLE_WARP_WAITED: on([*HANDS_ON_TENSOR_MEMORY, "accumulators[t].consume()"], SYNC_WARP),
     DISJOINT_TILES: [
-        *on(["tr.copy(stage.o,"], STORE_WAIT, "dropped", "one more in flight", "reads only"),
-        *on(["tr.copy(row_lse,"], "bar.sync", "dropped", "no waiting", "warp only"),
+        Survivors("self.select_queries(o)", STORE_WAIT, "reads only"),
+        *on(["self.select_rows(lse)"], "bar.sync", "dropped", "no waiting", "warp only"),
     ],
     FENCES_HAND_OVER: [
-        *on(["scores[t].consume()", "p_tails[t].produce()"], ARRIVE, "relaxed"),
-        *on(["accumulators[t].consume()"], ARRIVE, "relaxed"),
-        *on(["scores[t].consume()", "p_tails[t].", "accumulators[t]."], WAIT, "relaxed"),
+        *on([*HANDS_ON_TENSOR_MEMORY, "accumulators[t].consume()"], ARRIVE, "relaxed"),
+        *on([*TAKES_S_OR_P, "accumulators[t]."], WAIT, "relaxed"),
     ],
-    ANOTHER_RING_ORDERS: on(["queries[t].send(", "row_scales[t].produce("], WAIT, "relaxed"),
+    ANOTHER_RING_ORDERS: [
+        Survivors("self.queries[t].produce()", WAIT, "relaxed"),
+        Survivors("ring.produce(lag", WAIT, "relaxed", only=1),
+    ],
+    "the first stage of a ring is free from the start": on(
+        ["operands.values.produce()"], WAIT, "dropped", "no loop", "relaxed"
+    ),
+    "this ring only says when to fetch the next job, and hands over no data": [
+        *on(["_nearly_loaded."], SYNC_WARP),
+        *on(["_nearly_loaded."], WAIT, "relaxed"),
+        *on(["_nearly_loaded."], ARRIVE, "relaxed"),
+    ],
+    "that ring is also signalled for a job without keys, and these sizes have none": [
+        Survivors("_nearly_loaded.produce()", WAIT, only=1),
+        Survivors("_nearly_loaded.produce()", WAIT, "no loop", only=1),
+        Survivors("_nearly_loaded.produce()", ARRIVE, only=1),
+    ],
     "these wait for the last MMAs, as the role that reads O does before dealloc": on(
-        ["queries = tr.ring(", "keys_values = tr.ring(", "scores = tr.ring(", "p_tails = tr.ring("],
+        ["queries = tr.ring(", "keys = tr.ring(", "values = tr.ring(", "scores = tr.ring("],
         WAIT,
         *("dropped", "no loop", "relaxed"),
     ),
-    "P overwrites S, which this warp took over with the fence before its load": on(
-        ["stage.p[:] ="], FENCE_AFTER
-    ),
-    "the fence after the store of P serves the load of S too": on(
-        ["tr.load(stage.s)"], FENCE_BEFORE
-    ),
-    "the wait for P comes next, and its fence serves both": on(
-        ["accumulators[t].produce()"], FENCE_AFTER
-    ),
+    "but in the last products, the wait for O comes next, and its fence serves both": [
+        Survivors("select_weights(t).consume()", FENCE_AFTER, only=8)
+    ],
+    "the fences of another strip of the tile serve this one too": [
+        Survivors("strip = tr.load(", fence, only=1) for fence in (FENCE_AFTER, FENCE_BEFORE)
+    ],
     "the wait for the last strip of a tile serves all four": [
         Survivors("strip = tr.load(", "tcgen05.wait::ld", only=6)
     ],

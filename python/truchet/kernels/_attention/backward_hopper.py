@@ -98,7 +98,6 @@ def differentiate(
         for _ in bwd.work:
             # This role draws the jobs. It draws the next one late, so that they are spread evenly.
             nearly_done.consume().release()
-        tr.launch_dependents()
 
     with tr.role("keys", warps=1, registers=config.registers.others):
         for job in bwd.work:
@@ -116,6 +115,7 @@ def differentiate(
                     queries.send(q_block, bwd.select_stats(step, m))
                     douts.send(dout_block)
             nearly_done.produce().release()
+        tr.launch_dependents()
 
     with tr.role("dq", warps=1, registers=config.registers.others):
         for job in bwd.work:
