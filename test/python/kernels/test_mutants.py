@@ -189,7 +189,7 @@ ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
         *on(["_nearly_loaded."], WAIT, "relaxed"),
         *on(["_nearly_loaded."], ARRIVE, "relaxed"),
     ],
-    "that ring is also signalled for a job without keys, and these sizes have none": [
+    "only a job with more blocks than these sizes have signals that ring from within its loop": [
         Survivors("_nearly_loaded.produce()", WAIT, only=1),
         Survivors("_nearly_loaded.produce()", WAIT, "no loop", only=1),
         Survivors("_nearly_loaded.produce()", ARRIVE, only=1),
@@ -199,7 +199,7 @@ ATTENTION_ON_BLACKWELL = of_allocation("scores = tr.ring(", other_roles=5) | {
         WAIT,
         *("dropped", "no loop", "relaxed"),
     ),
-    "but in the last products, the wait for O comes next, and its fence serves both": [
+    "the wait for O comes next, and its fence serves both": [
         Survivors("select_weights(t).consume()", FENCE_AFTER, only=8)
     ],
     "the fences of another strip of the tile serve this one too": [
