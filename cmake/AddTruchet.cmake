@@ -44,6 +44,7 @@ function(truchet_export_only name script)
   target_link_options(${name} PRIVATE
     LINKER:--version-script=${script},-Bsymbolic,--as-needed,--no-undefined
     LINKER:--build-id=sha1)
+  target_link_libraries(${name} PRIVATE TruchetOlderSystems)
   set_property(TARGET ${name} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 

@@ -1,3 +1,10 @@
+# Part of each shared library, which then loads on manylinux_2_34 systems.
+add_library(TruchetOlderSystems OBJECT OlderSystems.cpp)
+target_link_libraries(TruchetOlderSystems PRIVATE TruchetOptions)
+target_link_options(TruchetOlderSystems INTERFACE
+  LINKER:--wrap=arc4random
+  LINKER:--wrap=_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
+
 # A library uses only those listed before it.
 add_subdirectory(Bundle)
 add_subdirectory(Cuda)

@@ -1,7 +1,11 @@
 find_package(nanobind REQUIRED CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
 truchet_link_folder(NB_DIR nanobind)
 
-nanobind_add_module(TruchetPython NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
+# From Python 3.12 on, a wheel's module keeps to the stable ABI.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(TruchetPython ${abi} NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/Arguments.cpp
   native/BuilderBindings.cpp
   native/CompilerBindings.cpp

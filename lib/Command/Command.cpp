@@ -340,3 +340,7 @@ int truchet::command::main(int argc, char **argv, const char *buildPython) {
       });
   return static_cast<int>(status);
 }
+
+int truchetCommandMain(int argc, char **argv) {
+  return truchet::command::main(argc, argv, /*buildPython=*/"");
+}

@@ -49,28 +49,30 @@ static std::string findInterpreter(const Invocation &invocation) {
   if (std::optional<std::string> chosen =
           sys::Process::GetEnv("TRUCHET_PYTHON"))
     return *chosen;
-  // The path as it was run: in a virtual environment the command is a link.
-  SmallString<128> beside(reinterpret_cast<const char *>(getauxval(AT_EXECFN)));
-  sys::path::remove_filename(beside);
-  sys::path::append(beside, "python3");
-  std::ignore = sys::fs::make_absolute(beside);
-  bool inEnvironment =
-      sys::fs::exists(sys::path::parent_path(beside) + "/../pyvenv.cfg");
-  if (sys::fs::can_execute(invocation.buildPython) && !inEnvironment)
-    return invocation.buildPython.str();
-  if (sys::fs::can_execute(beside))
-    return std::string(beside);
-  // The package's own copy of the command is in
-  // PREFIX/lib/pythonX.Y/site-packages.
+  // An installed package is in PREFIX/lib/pythonX.Y/site-packages, and
+  // `python3` may be another version.
   using sys::path::parent_path;
   std::string packages = getPackageParent();
   StringRef library = parent_path(packages);
-  std::string installed = (parent_path(parent_path(library)) + "/bin/" +
-                           sys::path::filename(library))
-                              .str();
-  return packages.ends_with("-packages") && sys::fs::can_execute(installed)
-             ? installed
-             : "python3";
+  bool isInstalled = packages.ends_with("-packages") &&
+                     sys::path::filename(library).starts_with("python3");
+  StringRef name = isInstalled ? sys::path::filename(library) : "python3";
+
+  // The path as it was run: in a virtual environment the command is a link.
+  SmallString<128> beside(reinterpret_cast<const char *>(getauxval(AT_EXECFN)));
+  sys::path::remove_filename(beside);
+  sys::path::append(beside, name);
+  std::ignore = sys::fs::make_absolute(beside);
+  bool inEnvironment = sys::fs::exists(parent_path(beside) + "/../pyvenv.cfg");
+  if (sys::fs::can_execute(invocation.buildPython) && !inEnvironment)
+    return invocation.buildPython.str();
+  if (inEnvironment && sys::fs::can_execute(beside))
+    return std::string(beside);
+  std::string installed =
+      (parent_path(parent_path(library)) + "/bin/" + name).str();
+  if (isInstalled && sys::fs::can_execute(installed))
+    return installed;
+  return std::string(sys::fs::can_execute(beside) ? beside.str() : name);
 }
 
 std::vector<std::string>

@@ -22,6 +22,7 @@ truchet_list_calls(Runtime cuda_runtime_api.h)
 #
 # The libraries have a folder of their own, which is on no search path. They are
 # loaded into any program, and so bring their own C++ library and show none of it.
+# The unwinder is the system's, since Debian's static one needs glibc 2.35.
 function(add_stand_in name part file)
   add_library(${name} SHARED ${ARGN})
   set(aliases ${CMAKE_CURRENT_BINARY_DIR}/${part}Aliases.ld)
@@ -30,7 +31,7 @@ function(add_stand_in name part file)
   target_include_directories(${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_options(${name} PRIVATE -fno-exceptions)
   target_link_libraries(${name} PRIVATE TruchetOptions ${aliases})
-  target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,nodelete)
+  target_link_options(${name} PRIVATE -static-libstdc++ LINKER:-z,nodelete)
   set_target_properties(${name} PROPERTIES
     OUTPUT_NAME ${file} PREFIX "" SUFFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${TRUCHET_PACKAGE_DIR}/lib/stand-in

@@ -227,10 +227,7 @@ static void releaseTensor(void *tensor) noexcept {
 
 /// DLPack cannot say that the values are the negatives of those in memory.
 static void checkSign(nb::handle isNegated, nb::handle object, StringRef name) {
-  nb::object answer =
-      nb::steal(PyObject_CallOneArg(isNegated.ptr(), object.ptr()));
-  if (!answer.is_valid())
-    throw nb::python_error();
+  nb::object answer = isNegated(object);
   if (answer.is(Py_True))
     refuse("ValueError", name,
            "has PyTorch's negation bit, but its memory must hold its values; "
@@ -383,13 +380,11 @@ void Arguments::add(nb::handle object, StringRef name,
 }
 
 void Arguments::addWorkspace() {
-  static nb::handle variable;
-  if (!variable)
-    variable = getFromArrays("_workspace");
-  PyObject *tensor = nullptr;
-  if (PyContextVar_Get(variable.ptr(), Py_None, &tensor))
-    throw nb::python_error();
-  workspaceOwner = nb::steal(tensor);
+  // The stable ABI has no PyContextVar_Get.
+  static nb::handle getWorkspace;
+  if (!getWorkspace)
+    getWorkspace = nb::getattr(getFromArrays("_workspace"), "get").release();
+  workspaceOwner = getWorkspace(nb::none());
   if (workspaceOwner.is_none())
     return;
   add(workspaceOwner, "workspace", std::nullopt);

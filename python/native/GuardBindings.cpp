@@ -93,7 +93,7 @@ static PyObject *tryRead(PyObject *source, Read read, PyObject *key) {
   case Read::Namespace:
     return PyObject_GenericGetDict(source, nullptr);
   case Read::Call:
-    return PyObject_CallOneArg(key, source);
+    return PyObject_CallFunctionObjArgs(key, source, nullptr);
   }
   llvm_unreachable("unknown kind of read");
 }
@@ -114,14 +114,14 @@ static bool isSameValue(nb::handle left, nb::handle right) {
   if (Py_TYPE(a) != Py_TYPE(b))
     return false;
   if (PyFloat_Check(a))
-    return llvm::bit_cast<int64_t>(PyFloat_AS_DOUBLE(a)) ==
-           llvm::bit_cast<int64_t>(PyFloat_AS_DOUBLE(b));
+    return llvm::bit_cast<int64_t>(PyFloat_AsDouble(a)) ==
+           llvm::bit_cast<int64_t>(PyFloat_AsDouble(b));
   if (PyTuple_Check(a)) {
-    Py_ssize_t size = PyTuple_GET_SIZE(a);
-    if (size != PyTuple_GET_SIZE(b))
+    Py_ssize_t size = PyTuple_Size(a);
+    if (size != PyTuple_Size(b))
       return false;
     for (Py_ssize_t index = 0; index < size; ++index)
-      if (!isSameValue(PyTuple_GET_ITEM(a, index), PyTuple_GET_ITEM(b, index)))
+      if (!isSameValue(PyTuple_GetItem(a, index), PyTuple_GetItem(b, index)))
         return false;
     return true;
   }

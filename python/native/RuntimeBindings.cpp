@@ -444,7 +444,7 @@ static nb::object freeze(nb::handle value) {
     return nb::borrow(value);
   if (PyFloat_Check(value.ptr()))
     return nb::make_tuple(
-        value.type(), llvm::bit_cast<int64_t>(PyFloat_AS_DOUBLE(value.ptr())));
+        value.type(), llvm::bit_cast<int64_t>(PyFloat_AsDouble(value.ptr())));
   if (!PyTuple_Check(value.ptr()))
     return nb::make_tuple(value.type(), value);
   nb::list items;
@@ -459,8 +459,8 @@ static nb::tuple freezeKeywords(const nb::dict &keywords) {
   Py_ssize_t index = 0;
   for (auto [name, value] : keywords) {
     nb::object frozen = freeze(value);
-    PyTuple_SET_ITEM(key.ptr(), index++, name.inc_ref().ptr());
-    PyTuple_SET_ITEM(key.ptr(), index++, frozen.release().ptr());
+    PyTuple_SetItem(key.ptr(), index++, name.inc_ref().ptr());
+    PyTuple_SetItem(key.ptr(), index++, frozen.release().ptr());
   }
   return key;
 }
@@ -536,7 +536,7 @@ static nb::tuple describe(nb::handle object, const std::string &name) {
   auto toTuple = [](llvm::ArrayRef<int64_t> values) {
     auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.size()));
     for (auto [index, value] : llvm::enumerate(values))
-      PyTuple_SET_ITEM(tuple.ptr(), index, nb::int_(value).release().ptr());
+      PyTuple_SetItem(tuple.ptr(), index, nb::int_(value).release().ptr());
     return tuple;
   };
   return nb::make_tuple(toText(getName(tensor.type)), toTuple(tensor.shape),

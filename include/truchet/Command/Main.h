@@ -15,4 +15,7 @@ int main(int argc, char **argv, const char *buildPython);
 
 } // namespace truchet::command
 
+/// The same for pip's launcher, which looks it up by name.
+extern "C" int truchetCommandMain(int argc, char **argv);
+
 #endif // TRUCHET_COMMAND_MAIN_H
