@@ -21,3 +21,9 @@ def make_dense_copy(tensor: Any, info: TensorInfo) -> Any:
     if 0 not in info.shape:
         kernels.repack(tensor, copy)
     return copy
+
+
+def has_gaps(pool: TensorInfo) -> bool:
+    """Whether a page of a paged cache does not start where the one before it ends."""
+    (pages, page, *_), (page_stride, slot_stride, *_) = pool.shape, pool.strides
+    return pages > 1 and page > 1 and page_stride != page * slot_stride

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 from truchet import _arrays
 from truchet._arrays import Array, TensorInfo
-from truchet.ops._addressable import make_addressable, make_dense_copy
+from truchet.ops._addressable import has_gaps, make_addressable, make_dense_copy
 from truchet.ops._arguments import check_device, check_tensor
 
 WIDE_TYPES = ("f16", "bf16")
-MOST_HEAD_DIM = 256
-"""Wider heads, and MLA's, have a schedule of their own."""
 _HEAD_DIM_STEPS = {"f16": 8, "bf16": 8, "e4m3": 16}
 """TMA needs rows of whole multiples of 16 bytes."""
 
@@ -33,14 +31,10 @@ class Heads:
         return self.info.shape[-1]
 
     def make_addressable(self) -> Array:
-        make = make_dense_copy if self.is_gathered_pool and self.has_gaps() else make_addressable
+        needs_copy = self.is_gathered_pool and has_gaps(self.info)
+        make = make_dense_copy if needs_copy else make_addressable
         addressable: Array = make(self.tensor, self.info)
         return addressable
-
-    def has_gaps(self) -> bool:
-        """Whether a page does not start where the one before it ends."""
-        (pages, page, *_), (page_stride, slot_stride, *_) = self.info.shape, self.info.strides
-        return pages > 1 and page > 1 and page_stride != page * slot_stride
 
 
 def drop_channels(x: Heads, name: str, dtype: str) -> Heads:

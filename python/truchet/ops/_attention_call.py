@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from truchet import _arrays
 from truchet._arrays import Array
 from truchet._native import runtime
+from truchet.kernels._attention.batch import WIDEST_HEAD
 from truchet.ops._arguments import check_tensor
-from truchet.ops._attention_arguments import MOST_HEAD_DIM, WIDE_TYPES, Heads
+from truchet.ops._attention_arguments import WIDE_TYPES, Heads
 from truchet.ops._attention_scores import Scores, Weighing
 from truchet.ops._attention_sequences import Sequences
 
@@ -32,7 +33,7 @@ class Call:
     @property
     def is_latent(self) -> bool:
         """Whether it needs the schedule for MLA and for wide heads."""
-        is_wide = max(self.q.dim, self.v.dim) > MOST_HEAD_DIM
+        is_wide = max(self.q.dim, self.v.dim) > WIDEST_HEAD
         return is_wide or self.qv is not None or self.indices is not None
 
     @property

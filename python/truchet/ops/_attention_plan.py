@@ -4,9 +4,12 @@ import math
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array
+from truchet._language.functions import cdiv
 from truchet.kernels._attention.decode_config import HEIGHTS, get_most_rows
 from truchet.kernels._attention.sequences import MOST_PACKED, can_pack
+from truchet.kernels._sizes import ceil_power_of_two
 from truchet.ops import _latent_attention
+from truchet.ops._addressable import has_gaps
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_scores import make_row_major
 
@@ -21,23 +24,19 @@ _MANY_KEYS = 2048
 _FEWEST_KEYS_PER_COPY = 16
 
 
-def _round_up(count: int) -> int:
-    """To a power of two."""
-    return 1 << (count - 1).bit_length()
-
-
 def _count_queries(call: Call) -> int:
     """Of a typical sequence."""
     if call.sequences.cu_q is None:
         return call.q.info.shape[1]
-    return -(-call.q.info.shape[0] // max(call.sequences.count, 1))
+    return cdiv(call.q.info.shape[0], max(call.sequences.count, 1))
 
 
 def _choose_tile(call: Call) -> dict[str, int]:
     """The smallest that holds all the queries of a group's heads, or else the largest."""
     most = get_most_rows(max(call.q.dim, call.v.dim))
-    pack = min(_round_up(call.q.count // call.k.count), most)
-    return {"bm": min(max(pack * _round_up(_count_queries(call)), HEIGHTS[0]), most), "pack": pack}
+    pack = min(ceil_power_of_two(call.q.count // call.k.count), most)
+    rows = pack * ceil_power_of_two(_count_queries(call))
+    return {"bm": min(max(rows, HEIGHTS[0]), most), "pack": pack}
 
 
 def _suits_decoding(call: Call) -> bool:
@@ -52,7 +51,8 @@ def _suits_decoding(call: Call) -> bool:
     queries = _count_queries(call)
     if sequences.cu_q is not None and call.longest_queries is not None:
         queries = max(queries, call.longest_queries)
-    if queries <= _FEW_QUERIES or queries * _round_up(call.q.count // call.k.count) <= _FEW_ROWS:
+    rows = queries * ceil_power_of_two(call.q.count // call.k.count)
+    if queries <= _FEW_QUERIES or rows <= _FEW_ROWS:
         return True
     return _reads_cache(call) and call.splits != 1 and _needs_splits(call)
 
@@ -77,13 +77,13 @@ def _choose_pack(call: Call) -> int:
     if not _reads_cache(call) or weighing.aux or weighing.seed is not None:
         return 1
     group = call.q.count // call.k.count
-    return min(_round_up(group), MOST_PACKED) if can_pack(call.scores.mask) else 1
+    return min(ceil_power_of_two(group), MOST_PACKED) if can_pack(call.scores.mask) else 1
 
 
 def _prefers_gathers(call: Call) -> bool:
     """Whether one warp could not issue the forward pass's TMA copies fast enough."""
     page = call.sequences.page
-    if page is None or call.k.is_gathered_pool or call.k.has_gaps() or call.v.has_gaps():
+    if page is None or call.k.is_gathered_pool or has_gaps(call.k.info) or has_gaps(call.v.info):
         return False
     return page % _FEWEST_KEYS_PER_COPY != 0
 

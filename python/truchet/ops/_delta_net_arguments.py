@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 from truchet import _arrays
 from truchet._arrays import Array, TensorInfo
+from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS
 from truchet.ops._arguments import check_device, check_dtype, get_number
 from truchet.ops._attention_arguments import describe_heads
 
 Infos = dict[str, TensorInfo]
 
-_MOST_KEY_CHANNELS = 256
 _FLOATS = ("f32", "f16", "bf16")
 _GATE_TYPES = (*_FLOATS, "f64")
 _DTYPES = {"initial_state": _FLOATS, "cu_seqlens": ("i32", "i64")}
@@ -91,9 +91,9 @@ def _check_heads(infos: Infos) -> None:
     *_, value_heads, value_channels = infos["v"].shape
     check_shape(infos, "k", "B, T, H, K", infos["q"].shape)
     check_shape(infos, "v", "B, T, HV, V", (batch, tokens, value_heads, value_channels))
-    if not 1 <= key_channels <= _MOST_KEY_CHANNELS:
+    if not 1 <= key_channels <= MOST_KEY_CHANNELS:
         raise ValueError(
-            f"the head dim of 'q' is {key_channels}, but must be from 1 to {_MOST_KEY_CHANNELS}"
+            f"the head dim of 'q' is {key_channels}, but must be from 1 to {MOST_KEY_CHANNELS}"
         )
     if value_channels == 0:
         raise ValueError("the head dim of 'v' is 0, but must be at least 1")

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array, TensorInfo
+from truchet.kernels._hardware import VECTOR_OF_16_BITS
+from truchet.kernels._sizes import round_up
 from truchet.ops import _views
 
-_ROW_STEP = 8
-"""The 16-bit elements of 16 bytes."""
 _OPERANDS = ("q", "k", "v", "b", "w", "dout")
 """What the tensor cores multiply, if it has channels."""
 _VALUES = ("v", "initial_state", "o", "final_state")
@@ -27,7 +27,7 @@ _PARAMETERS = ("A_log", "dt_bias")
 def needs_conversion(infos: Mapping[str, TensorInfo]) -> bool:
     return (
         _needs_narrowing(infos)
-        or any(infos[name].shape[3] % _ROW_STEP for name in "qv")
+        or any(infos[name].shape[3] % VECTOR_OF_16_BITS for name in "qv")
         or any(info.dtype == "f64" for info in infos.values())
     )
 
@@ -39,10 +39,6 @@ def _is_operand(name: str, info: TensorInfo) -> bool:
 def _needs_narrowing(infos: Mapping[str, TensorInfo]) -> bool:
     dtypes = {info.dtype for name, info in infos.items() if _is_operand(name, info)}
     return dtypes not in ({"f16"}, {"bf16"})
-
-
-def _pad(extent: int) -> int:
-    return -(-extent // _ROW_STEP) * _ROW_STEP
 
 
 class Conversion:
@@ -134,7 +130,7 @@ class Conversion:
     def _pad_channels(self, name: str, x: Array, shape: tuple[int, ...], modes: int) -> Array:
         """`x` in its new type and scale, with so many of its last modes padded."""
         kept = len(shape) - modes
-        padded = (*shape[:kept], *map(_pad, shape[kept:]))
+        padded = (*shape[:kept], *(round_up(n, VECTOR_OF_16_BITS) for n in shape[kept:]))
         dtype = self._choose_dtype(name)
         scale = self._value_scale if name in _VALUES else None
         scale = self._gradient_scale if name in _GRADIENTS else scale

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from truchet import _arrays
 from truchet._arrays import Array, TensorInfo
+from truchet.kernels._delta_net.batch import CHUNK
 from truchet.ops._arguments import check_tensor
 from truchet.ops._delta_net_arguments import Infos
 
-CHUNK = 64
-"""There is an intermediate state for so many tokens."""
 _INTEGERS = "i32", "i64"
 
 

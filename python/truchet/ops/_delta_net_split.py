@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from truchet.kernels._delta_net.batch import CHUNK
 from truchet.ops._delta_net_arguments import Infos
 
-_CHUNK = 64
 _COLUMNS = 128
 """Of a state, for one CTA."""
 _MOST_KEY_CHANNELS = 128
@@ -63,7 +63,7 @@ def _count_sequences(infos: Infos) -> int:
 def _cut(infos: Infos, sequences: int) -> tuple[int, int]:
     """The fields of the quickest `Cut`."""
     batch, tokens, heads, width = infos["v"].shape
-    total = batch * math.ceil(tokens / _CHUNK)
+    total = batch * math.ceil(tokens / CHUNK)
     average = math.ceil(total / sequences)
     places = infos["q"].device.sm_count // (heads * math.ceil(width / _COLUMNS))
     if "cu_seqlens" in infos:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from truchet._arrays import TensorInfo
 from truchet.kernels._attention.cache import needs_gathers
 from truchet.kernels._indexer.sizes import HEAD_DIM_STEP, MOST_HEAD_DIM, MOST_HEADS
+from truchet.ops._addressable import has_gaps
 from truchet.ops._arguments import check_tensor, get_integer
 
 _MOST = 2**30
@@ -44,9 +45,8 @@ def check_table(q: TensorInfo, k: TensorInfo, block_table: object) -> Paging:
     if block_table is None:
         return Paging(keys=k.shape[1], page=None)
     _, pages = check_tensor(block_table, "block_table", ("i32",), (q.shape[0], "pages"), q).shape
-    (count, page, _), (page_stride, slot_stride, _) = k.shape, k.strides
-    has_gaps = count > 1 and page > 1 and page_stride != page * slot_stride
-    if has_gaps and needs_gathers(page, has_left_pads=False):
+    page = k.shape[1]
+    if has_gaps(k) and needs_gathers(page, has_left_pads=False):
         raise ValueError(
             f"argument 'k' has gaps between its pages of {page} keys, which only pages of 1 key or "
             "of a multiple of 8 may have"

@@ -4,7 +4,8 @@ from typing import cast
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT
-from truchet.kernels._latent.recompute import CHUNK, MOST_WIDTH, VECTORS, round_up
+from truchet.kernels._latent.recompute import CHUNK, MOST_WIDTH, VECTORS
+from truchet.kernels._sizes import round_up
 from truchet.ops._arguments import check_dtype, check_tensor
 from truchet.ops._attention_arguments import WIDE_TYPES
 from truchet.ops._attention_call import Call

@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
-import truchet as tr
 from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT
-from truchet.kernels._indexer.topk import MOST_SELECTED
+from truchet.kernels._indexer.topk import CACHE_LINE, MOST_SELECTED
+from truchet.kernels._sizes import round_up
 from truchet.ops import _views
 from truchet.ops._addressable import make_addressable
 from truchet.ops._arguments import get_index, get_integer, get_number
@@ -14,8 +14,6 @@ from truchet.ops._indexer_arguments import check_operands, check_ranges, check_s
 
 SCRATCH_BYTES = 256 * 2**20
 
-_LINE = 32
-"""A row of scratch memory is whole cache lines, of so many scores."""
 _WHOLE_TILES = 128
 """So many queries fill the tiles of every schedule."""
 
@@ -71,7 +69,7 @@ def indexer_topk(
     check_scales(q_info, k_info, q_scale, k_scale)
     scale, top_k = get_number(scale, "scale"), check_top_k(top_k)
     batches, queries = q_info.shape[:2]
-    width = tr.cdiv(max(keys, 1), _LINE) * _LINE
+    width = round_up(max(keys, 1), CACHE_LINE)
     if (rows := get_index(scratch_bytes, "scratch_bytes") // (4 * width)) < 1:
         raise ValueError(
             f"argument 'scratch_bytes' is {scratch_bytes}, but one query's scores need {4 * width}"

@@ -2,7 +2,9 @@
 
 from truchet import kernels
 from truchet._arrays import Array
+from truchet._language.functions import cdiv
 from truchet.kernels._latent.problem import ROWS, STRIP, WIDEST_SCORE, WIDEST_VALUE
+from truchet.kernels._sizes import ceil_power_of_two
 from truchet.ops._arguments import check_tensor
 from truchet.ops._attention_arguments import WIDE_TYPES
 from truchet.ops._attention_call import Call
@@ -61,9 +63,9 @@ def _count_queries(call: Call) -> int:
 
 def _choose_schedule(call: Call) -> dict[str, int]:
     group = call.q.count // call.v.count
-    pack = min(1 << (group - 1).bit_length(), ROWS) if call.indices is None else ROWS
+    pack = min(ceil_power_of_two(group), ROWS) if call.indices is None else ROWS
     queries = _count_queries(call)
-    team = -(-group // pack) * -(-queries * pack // ROWS)
+    team = cdiv(group, pack) * cdiv(queries * pack, ROWS)
     is_few = team <= _SMALL_TEAM or team * call.v.count * call.sequences.count <= _FEW_TILES
     if is_few and call.splits != 1 and call.sequences.cu_k is None:
         return {"pack": pack, "splits": call.splits, "usual_queries": queries}

@@ -5,8 +5,9 @@ import math
 from truchet import _arrays, kernels
 from truchet._arrays import Array
 from truchet.kernels._latent.backward_weights import HEADS
-from truchet.kernels._latent.recompute import CHUNK, MOST_WIDTH, VECTORS, round_up
+from truchet.kernels._latent.recompute import CHUNK, MOST_WIDTH, VECTORS
 from truchet.kernels._latent.slots import BLOCK
+from truchet.kernels._sizes import round_up
 from truchet.ops._attention_arguments import Heads
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_scores import make_row_major

@@ -14,6 +14,7 @@ from truchet._language import dtypes
 from truchet._language.functions import cdiv
 from truchet._language.targets import Target
 from truchet._native import runtime
+from truchet.kernels._hardware import SCALE_COLUMNS, SCALE_ROWS
 from truchet.kernels._matmul.formats import FORMATS, Entry, Side, list_formats
 from truchet.kernels._matmul.product import Block, Kind, count_packed
 from truchet.ops._arguments import check_dtype, get_number
@@ -26,7 +27,7 @@ ScaleInfo = TensorInfo | None
 
 _PITCH = 64
 """Suits TMA for every type. It takes rows of 16 bytes, or of 32 for e2m1 beside fp8."""
-_SWIZZLED_TILE = Block(rows=128, depth=4)
+_SWIZZLED_TILE = Block(rows=SCALE_ROWS, depth=SCALE_COLUMNS)
 """cuBLAS's blocked layout has whole tiles of so many scales."""
 _FEW_ROWS = 64
 """Up to here, each tile of b is read once, and memory sets the pace."""

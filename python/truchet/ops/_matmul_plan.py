@@ -18,6 +18,7 @@ from truchet.kernels._matmul.product import Kind
 from truchet.kernels._matmul.scaled import scaled_gemm
 from truchet.kernels._matmul.schedules import BM, Config, Format
 from truchet.kernels._matmul.split_k import split_k as split_k_kernel
+from truchet.kernels._sizes import ceil_power_of_two
 
 MAX_CLUSTER = 8
 _SPLITS = (1, 2, 3, 4, 6, 8, 16)
@@ -136,7 +137,7 @@ def _estimate_cluster_exchange(plan: Plan, rates: Rates) -> float:
     if plan.splits == 1:
         return 0
     # A tile is halved until every part can have a piece.
-    pieces = 1 << (plan.splits - 1).bit_length()
+    pieces = ceil_power_of_two(plan.splits)
     remote = BM * plan.bn * _SUM_BYTES * cdiv(pieces, plan.splits) / pieces * (plan.splits - 1)
     strips = cdiv(plan.bn, _STRIP_COLUMNS)
     return 2 * strips * rates.cluster_hand_over + remote / rates.remote_bytes

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from truchet._arrays import TensorInfo
+from truchet._language.functions import cdiv
 from truchet.kernels._matmul.product import Block
+from truchet.kernels._sizes import round_up
 from truchet.ops._matmul_operands import ScaleInfo, count_swizzled, transpose
 
 _BLOCKS = {
@@ -76,7 +78,7 @@ def _apply(
         return scale._replace(shape=(rows, 1), strides=(scale.strides[shape.index(rows)], 0))
 
     block = _BLOCKS[recipe]
-    down, across = -(-rows // block.rows), -(-depth // block.depth)
+    down, across = cdiv(rows, block.rows), cdiv(depth, block.depth)
     if swizzled:
         total = count_swizzled(rows, depth, block)
         if scale is None or count != total or not _is_dense(scale):
@@ -86,7 +88,7 @@ def _apply(
         if scale is None or shape != (down, across):
             raise refuse(str((down, across)))
         return scale
-    padded = across + -across % _PADDED_BLOCKS
+    padded = round_up(across, _PADDED_BLOCKS)
     if scale is None or shape not in ((across, down), (padded, down)):
         raise refuse(str((padded, down)))
     return transpose(scale)._replace(shape=(down, across))

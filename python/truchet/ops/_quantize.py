@@ -9,8 +9,10 @@ from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT, TensorInfo
 from truchet._language import dtypes
 from truchet._native import runtime
+from truchet.kernels._hardware import SCALE_COLUMNS, SCALE_ROWS
 from truchet.kernels._quantize.formats import FORMATS, Format
-from truchet.kernels._quantize.quantize import BLOCKED_COLUMNS, BLOCKED_ROWS, get_scales_shape
+from truchet.kernels._quantize.quantize import get_scales_shape
+from truchet.kernels._sizes import ceil_power_of_two
 from truchet.ops import _views
 from truchet.ops._arguments import check_dtype, check_tensor, get_index
 
@@ -76,8 +78,8 @@ def allocate(x: Any, shape: tuple[int, ...], format: Format, blocked: bool) -> t
     if format.rows is not None:
         blocks = 1 if format.columns is None else -(-columns // format.columns)
         if blocked:
-            size = -(-rows // BLOCKED_ROWS) * BLOCKED_ROWS * -(-blocks // BLOCKED_COLUMNS)
-            extents = (*batch, size * BLOCKED_COLUMNS)
+            size = -(-rows // SCALE_ROWS) * SCALE_ROWS * -(-blocks // SCALE_COLUMNS)
+            extents = (*batch, size * SCALE_COLUMNS)
         else:
             extents = (*batch, -(-rows // format.rows), blocks)
     return data, _arrays.empty(extents, format.scales.name, x)
@@ -93,7 +95,7 @@ def _choose_tile(format: Format, columns: int, is_across: bool, blocked: bool) -
         return rows, _TILE_ELEMENTS // rows
     # With more rows to a CTA, those being read twice would not stay in the cache.
     widest = _TILE_ELEMENTS if format.columns is None else _WIDEST
-    width = min(max(1 << (columns - 1).bit_length(), _SQUARE), widest)
+    width = min(max(ceil_power_of_two(columns), _SQUARE), widest)
     return _TILE_ELEMENTS // width, width
 
 

@@ -12,7 +12,8 @@ class Sources(NamedTuple):
     """A kernel's modules, with spaces between them.
 
     Those of `hopper` and `blackwell` serve that generation alone. There, `module:name` stands for
-    one definition in a common module.
+    one definition in a common module. Those in `shared` lie beside the packages, and like any
+    other module each is counted for one kernel.
     """
 
     package: str
@@ -20,6 +21,7 @@ class Sources(NamedTuple):
     hopper: str = ""
     blackwell: str = ""
     library: str = ""
+    shared: str = ""
 
 
 SOURCES = {
@@ -40,10 +42,11 @@ SOURCES = {
     "attention": Sources(
         "_attention",
         "forward alibi aux_tensors batch cache cache_reader config descales dropout gqa_packing "
-        "hardware jobs key_blocks scoring sequences softmax sparsity widening",
+        "jobs key_blocks scoring sequences softmax sparsity widening",
         hopper="hopper hopper_config hopper_operands",
         blackwell="blackwell blackwell_config blackwell_operands exp2",
         library="_masks _tensor_masks",
+        shared="_floats _hardware _layouts _sizes",
     ),
     "attention_decode": Sources(
         "_attention",
@@ -55,11 +58,11 @@ SOURCES = {
         "backward backward_jobs backward_pass backward_rows backward_split backward_sweeps "
         "backward_workspace",
         hopper="backward_hopper backward_split_hopper",
-        blackwell="backward_blackwell backward_split_blackwell",
+        blackwell="backward_blackwell backward_halves backward_split_blackwell",
     ),
     "delta_net": Sources(
         "_delta_net",
-        "prefill problem batch gates states prepared prepare chunk scan step storage "
+        "prefill problem batch gates states prepared prepare chunk scan step storage terms "
         "prepare_by_channel by_channel channel_chunk channel_inverse channel_scores halving "
         "fused fused_by_channel fused_by_token blocked_inverse jobs "
         "split segments maps summarize chain whole_maps",
@@ -80,20 +83,22 @@ SOURCES = {
         hopper="scores_hopper",
         blackwell="scores_blackwell",
     ),
-    "indexer_topk": Sources("_indexer", "topk topk_floor topk_select float_bits"),
+    "indexer_topk": Sources("_indexer", "topk topk_floor topk_select"),
     "indexer_kl_loss": Sources("_indexer", "loss"),
     "indexer_backward": Sources(
         "_indexer",
         "backward backward_parts backward_slots backward_sums",
         hopper="backward_hopper",
         blackwell="backward_blackwell",
+        shared="_key_sums",
     ),
     "indexer_target": Sources("_latent", "target slots recompute"),
     "latent_attention": Sources(
         "_latent",
-        "forward problem jobs load scores results selection",
+        "forward problem jobs load scores results",
         hopper="hopper",
         blackwell="blackwell",
+        shared="_selection",
     ),
     "latent_attention_backward": Sources(
         "_latent",
@@ -105,7 +110,7 @@ SOURCES = {
     "quantize": Sources("_quantize", "quantize formats"),
     "repack": Sources("_matmul", "repack"),
 }
-LEFT_OUT = {"_matmul.activations"}
+LEFT_OUT = {"_matmul.activations", "kernels._targets"}
 
 
 def list_modules(package, names):
@@ -116,15 +121,18 @@ def count(sources, own, other):
     """The lines of one generation, given what it alone uses and what the other alone does."""
     paths = list_modules(f"truchet.kernels.{sources.package}", f"{sources.common} {own}")
     paths += list_modules("truchet.library", sources.library)
+    paths += list_modules("truchet.kernels", sources.shared)
     without = [name.partition(":")[2] for name in other.split() if ":" in name]
     return count_lines(*map(importlib.import_module, paths), without=without)
 
 
 def find_uncounted():
-    files = Path(kernels.__file__).parent.glob("*/[a-z]*.py")
+    folder = Path(kernels.__file__).parent
+    files = *folder.glob("*/[a-z]*.py"), *folder.glob("_[a-z]*.py")
     modules = {f"{file.parent.name}.{file.stem}" for file in files}
     for x in SOURCES.values():
         modules -= {*list_modules(x.package, f"{x.common} {x.hopper} {x.blackwell}")}
+        modules -= {*list_modules("kernels", x.shared)}
     return sorted(modules - LEFT_OUT)
 
 

@@ -24,10 +24,10 @@ from truchet.kernels._attention.batch import WIDEST_HEAD, Batch
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.config import Knobs
 from truchet.kernels._attention.dropout import Dropout
-from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK, Scoring, check_sinks
 from truchet.kernels._attention.sequences import Sequences
+from truchet.kernels._hardware import SWIZZLE_COLUMNS
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 

@@ -9,15 +9,16 @@ import math
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.backward_halves import describe_operand, mma_by_halves, select_half
 from truchet.kernels._attention.backward_jobs import BN, for_member
 from truchet.kernels._attention.backward_pass import FusedPass
 from truchet.kernels._attention.backward_sweeps import Cursor, Operands, Part, Widths
 from truchet.kernels._attention.backward_workspace import STATS, describe_dq_buffer, to_thread_order
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import SWIZZLE_BYTES, SWIZZLE_COLUMNS, TMEM_ROWS
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
-from truchet.layout import Layout
+from truchet.kernels._hardware import SWIZZLE_BYTES, SWIZZLE_COLUMNS, TMEM_COLUMNS, TMEM_ROWS
+from truchet.kernels._layouts import cut_columns
 
 BM = TMEM_ROWS
 """The queries of a step, which are the rows of dQ."""
@@ -28,10 +29,7 @@ STRIP = 32
 DQ_BUFFERS = 2
 """Each holds a strip of dQ in shared memory."""
 
-DS_LAYOUT = Layout(
-    shape=(BN, (SWIZZLE_COLUMNS, BM // SWIZZLE_COLUMNS)),
-    stride=(SWIZZLE_COLUMNS, (1, BN * SWIZZLE_COLUMNS)),
-)
+DS_LAYOUT = cut_columns(BN, BM, SWIZZLE_COLUMNS)
 """dS in shared memory. Queries are contiguous, since a thread has a row and stores 16 bytes."""
 
 
@@ -42,23 +40,13 @@ class Registers(NamedTuple):
 
 
 REGISTERS = Registers(softmax=144, dq=136, others=88)
-GRADIENT_COLUMNS = 512 - 2 * BM
+GRADIENT_COLUMNS = TMEM_COLUMNS - 2 * BM
 """What S and dP leave of tensor memory."""
 
 
 def fits(widths: Widths, scoring: Scoring, *, deterministic: bool) -> bool:
     """dQ must be able to lie over dP."""
     return max(widths) <= BM
-
-
-def select_half(x: tr.Tensor, half: tr.Int) -> tr.Tensor:
-    """One warpgroup's P or dS. It overwrites only columns of S or dP that it has read itself."""
-    return x.tiled(BN, HALF)[0, 2 * half]
-
-
-def mma_by_halves(a: tr.Tensor, b: tr.Tensor, acc: tr.Tensor, accumulate: bool | tr.Scalar) -> None:
-    tr.mma(select_half(a, 0), b[:HALF], acc, accumulate=accumulate)
-    tr.mma(select_half(a, 1), b[HALF:], acc)
 
 
 def load_strip(x: tr.Tensor, strip: tr.Int) -> tr.Tile:
@@ -83,8 +71,7 @@ def differentiate(
     stats = tr.ring(2, x=tr.tile(tr.f32, STATS, BM))
 
     product = tr.tile(tr.f32, BN, BM).in_tensor_memory()
-    # The same columns in 16 bits, of which `select_half` uses every other quarter.
-    operand = tr.tile(dtype, BN, 2 * BM)
+    operand = describe_operand(dtype, product)
     scores = tr.ring(1, path=("mma", "softmax", "mma"), s=product, p=operand.over("s"))
     dscores = tr.ring(1, path=("mma", "softmax", "mma"), dp=product, ds=operand.over("dp"))
     # dQ needs dS transposed, which an MMA can read only from shared memory.
@@ -103,19 +90,16 @@ def differentiate(
     dv_buffer = tr.shared(tr.tile(dtype, BN, out_columns).over(dq_buffers[0]))
     dk_buffer = tr.shared(tr.tile(dtype, BN, out_columns).over(dq_buffers[1]))
 
+    def load_step(step: Job, m: tr.Int) -> None:
+        q_block, dout_block = bwd.select_blocks(step, m)
+        queries.send(q_block)
+        stats.send(bwd.select_stats(step, m))
+        douts.send(dout_block)
+
     with tr.role("load", warps=1, registers=config.registers.others):
         for job in bwd.work:
             keys_values.send(*bwd.select_tiles(job, BN, job.tile))
-            blocks = bwd.find_blocks(job, job.tile)
-            m = blocks.high
-            for number in blocks.downwards():
-                m = blocks.find(number, m)
-                for member in range(bwd.group):
-                    step = for_member(job, member)
-                    q_block, dout_block = bwd.select_blocks(step, m)
-                    queries.send(q_block)
-                    stats.send(bwd.select_stats(step, m))
-                    douts.send(dout_block)
+            bwd.for_each_step(job, load_step)
         tr.launch_dependents()
 
     def start_qk(k: tr.Tensor) -> tr.Stage:
@@ -238,13 +222,7 @@ def differentiate(
     with tr.role("dq", warps=4, registers=config.registers.dq):
         for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
-            m = blocks.high
-            for number in blocks.downwards():
-                m = blocks.find(number, m)
-                turn = bwd.find_turn(job, m)
-                for member in range(bwd.group):
-                    add_dq(for_member(job, member), m, turn)
-
+            bwd.for_each_turn(job, blocks, add_dq)
             if blocks.high > blocks.low:
                 with accumulators.consume() as acc:
                     store_gradients(job, acc)

@@ -18,9 +18,9 @@ from truchet.kernels._attention.backward_workspace import (
     to_thread_order,
 )
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.scoring import Scoring
+from truchet.kernels._hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.library import Window
 
 ROWS = WARPGROUP_ROWS
@@ -93,6 +93,17 @@ def differentiate(
         shared_ds = tr.ring(2, ds=tr.tile(dtype, BN, bm))
         out = tr.shared(tr.tile(dtype, WARPGROUPS, ROWS, max(d, value_d)))
 
+    def load_step(step: Job, m: tr.Int) -> None:
+        q_block, dout_block = bwd.select_blocks(step, m)
+        queries.send(q_block, bwd.select_stats(step, m))
+        douts.send(dout_block)
+
+    def add_dq(step: Job, m: tr.Int, turn: tr.Int) -> None:
+        bwd.wait_turn(step, m, turn)
+        with dq_parts.consume() as stage:
+            tr.copy(stage.dq, bwd.select_dq(step, m), reduce="add")
+        bwd.pass_turn(step, m, turn)
+
     # Each small role has a warp of its own, since one would lack the registers for all of them.
     with tr.role("load", warps=1, registers=config.registers.others):
         for _ in bwd.work:
@@ -105,31 +116,13 @@ def differentiate(
 
     with tr.role("queries", warps=1, registers=config.registers.others):
         for job in bwd.work:
-            blocks = bwd.find_blocks(job, job.tile)
-            m = blocks.high
-            for number in blocks.downwards():
-                m = blocks.find(number, m)
-                for member in range(bwd.group):
-                    step = for_member(job, member)
-                    q_block, dout_block = bwd.select_blocks(step, m)
-                    queries.send(q_block, bwd.select_stats(step, m))
-                    douts.send(dout_block)
+            bwd.for_each_step(job, load_step)
             nearly_done.produce().release()
         tr.launch_dependents()
 
     with tr.role("dq", warps=1, registers=config.registers.others):
         for job in bwd.work:
-            blocks = bwd.find_blocks(job, job.tile)
-            m = blocks.high
-            for number in blocks.downwards():
-                m = blocks.find(number, m)
-                turn = bwd.find_turn(job, m)
-                for member in range(bwd.group):
-                    step = for_member(job, member)
-                    bwd.wait_turn(step, m, turn)
-                    with dq_parts.consume() as stage:
-                        tr.copy(stage.dq, bwd.select_dq(step, m), reduce="add")
-                    bwd.pass_turn(step, m, turn)
+            bwd.for_each_turn(job, bwd.find_blocks(job, job.tile), add_dq)
 
     def start_dq(ds: tr.Tensor, k: tr.Tensor, me: tr.Int) -> tr.Accumulator:
         """A warpgroup takes half the queries if those fill a wgmma's rows, or else half of d."""

@@ -25,16 +25,15 @@ class UsedRows(NamedTuple):
     def tile_queries(
         self, q: tr.Tensor, k: tr.Tensor, *, rows: int, is_uneven: bool, l2_cost: tr.Int = 1
     ) -> Tiling:
-        cu_k = None if self.offsets is None else self.offsets.keys
+        cu_q, cu_k = self.offsets or (None, None)
         return Tiling(
             q,
-            k,
-            self.offsets,
+            cu_q,
+            Cache(k=k, v=k, lengths=self.key_lengths, offsets=cu_k),
             rows=rows,
             is_uneven=is_uneven,
             l2_cost=l2_cost,
             query_lengths=self.query_lengths,
-            cache=Cache(k=k, v=k, lengths=self.key_lengths, offsets=cu_k),
         )
 
     def swap(self) -> "UsedRows":

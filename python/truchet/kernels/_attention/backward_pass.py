@@ -1,6 +1,9 @@
 """The fused pass: one sweep of the keys' jobs makes dK and dV, and adds its share to dQ."""
 
+from collections.abc import Callable
+
 import truchet as tr
+from truchet.kernels._attention.backward_jobs import Blocks, for_member
 from truchet.kernels._attention.backward_sweeps import KeySweep, Operands
 from truchet.kernels._attention.backward_workspace import DQ_ROW, SLOT
 from truchet.kernels._attention.jobs import Job
@@ -27,7 +30,7 @@ class FusedPass(KeySweep):
 
     # In the deterministic mode, the tiles of keys take turns to add to each block of dQ.
 
-    def find_turn(self, job: Job, block: tr.Int) -> tr.Int:
+    def _find_turn(self, job: Job, block: tr.Int) -> tr.Int:
         """One more than the last tile of keys before the job's that adds to this block, or 0."""
         if self._turns is None:
             return 0
@@ -37,6 +40,17 @@ class FusedPass(KeySweep):
             is_found = self.visits(job, turn - 1, block)
             turn = tr.where(is_found, turn, turn - 1)
         return turn
+
+    def for_each_turn(
+        self, job: Job, blocks: Blocks, visit: Callable[[Job, tr.Int, tr.Int], None]
+    ) -> None:
+        """Like `for_each_step`, over the job's `blocks`. `visit` also gets the step's turn."""
+        block = blocks.high
+        for number in blocks.downwards():
+            block = blocks.find(number, block)
+            turn = self._find_turn(job, block)
+            for member in range(self.group):
+                visit(for_member(job, member), block, turn)
 
     def wait_turn(self, job: Job, block: tr.Int, turn: tr.Int) -> None:
         if self._turns is not None:

@@ -6,7 +6,7 @@ import truchet as tr
 from truchet.kernels._attention.backward_sweeps import Operands
 from truchet.kernels._attention.backward_workspace import DELTA, LSE, SLOT, from_thread_order
 from truchet.kernels._attention.jobs import Job
-from truchet.kernels._attention.scoring import LOG2E
+from truchet.kernels._floats import LOG2E
 from truchet.library import read_span
 
 NARROW = 128

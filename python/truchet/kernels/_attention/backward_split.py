@@ -11,11 +11,12 @@ both. Its operands are named by their width: "qk" is Q or K, and "vo" is V or dO
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.backward_jobs import BN, for_member
+from truchet.kernels._attention.backward_jobs import BN
 from truchet.kernels._attention.backward_sweeps import Sweep
 from truchet.kernels._attention.backward_workspace import STATS
-from truchet.kernels._attention.hardware import OPERAND_BYTES, SWIZZLE_BYTES
 from truchet.kernels._attention.jobs import Job
+from truchet.kernels._hardware import OPERAND_BYTES, SWIZZLE_BYTES
+from truchet.kernels._sizes import count_bytes
 
 BLOCK = 64
 """The keys or queries of a step."""
@@ -62,7 +63,7 @@ class Streams:
 
         # The gradients leave in strips, by way of a buffer for each warpgroup.
         result_type = next(iter(gradients.values())).dtype
-        self.strip = SWIZZLE_BYTES * 8 // result_type.bits
+        self.strip = SWIZZLE_BYTES // count_bytes(result_type)
         out = tr.tile(result_type, WARPGROUPS // copies, self._rows, self.strip)
         widest, other = sorted(self.widths, key=self.widths.__getitem__, reverse=True)
         own = {name: tr.tile(dtype, self._rows, self.widths[name]) for name in (widest, other)}
@@ -98,7 +99,8 @@ class Streams:
         with tr.role("tiles", warps=1, registers=registers):
             self._load_tiles()
         with tr.role("load", warps=1, registers=registers):
-            self._load_blocks()
+            for job in self._sweep.work:
+                self._sweep.for_each_step(job, self._load_step)
             tr.launch_dependents()
 
     def _load_tiles(self) -> None:
@@ -117,19 +119,11 @@ class Streams:
                     if self.needs_ds:
                         tr.copy(vo, own.vo)
 
-    def _load_blocks(self) -> None:
-        sweep = self._sweep
-        for job in sweep.work:
-            blocks = sweep.find_blocks(job, job.tile)
-            block = blocks.high
-            for number in blocks.downwards():
-                block = blocks.find(number, block)
-                for member in range(sweep.group):
-                    step = for_member(job, member)
-                    qk, vo = sweep.select_blocks(step, block)
-                    self.qk.send(qk)
-                    self.stats.send(sweep.select_stats(step, block))
-                    self.vo.send(vo)
+    def _load_step(self, step: Job, block: tr.Int) -> None:
+        qk, vo = self._sweep.select_blocks(step, block)
+        self.qk.send(qk)
+        self.stats.send(self._sweep.select_stats(step, block))
+        self.vo.send(vo)
 
     def store(
         self, name: str, x: tr.Tile, buffer: tr.Tensor, job: Job, tile: tr.Int, strip: tr.Int

@@ -8,6 +8,7 @@ under one step's dS, and its gradients and the next dP under the next exponentia
 """
 
 import truchet as tr
+from truchet.kernels._attention.backward_halves import describe_operand, mma_by_halves, select_half
 from truchet.kernels._attention.backward_jobs import BN, for_member
 from truchet.kernels._attention.backward_split import (
     BLOCK,
@@ -20,9 +21,10 @@ from truchet.kernels._attention.backward_split import (
 from truchet.kernels._attention.backward_sweeps import Cursor, Operands, Part, Sweep
 from truchet.kernels._attention.config import BaseConfig
 from truchet.kernels._attention.jobs import Job
+from truchet.kernels._hardware import TMEM_COLUMNS
 
 CONFIG = BaseConfig(bm=BLOCK, bn=BN, stages=MOST_STAGES, registers=Registers(math=208, others=88))
-GRADIENT_COLUMNS = 512 - 3 * BLOCK
+GRADIENT_COLUMNS = TMEM_COLUMNS - 3 * BLOCK
 """What two S and a dP leave of tensor memory."""
 HALF = BLOCK // WARPGROUPS
 """The columns of a warpgroup."""
@@ -32,11 +34,6 @@ def group_key_gradients(tensors: Operands) -> list[Gradients]:
     if sum(tensors.widths) <= GRADIENT_COLUMNS:
         return [{"vo": tensors.dv, "qk": tensors.dk}]
     return [{"vo": tensors.dv}, {"qk": tensors.dk}]
-
-
-def select_half(x: tr.Tensor, half: tr.Int) -> tr.Tensor:
-    """One warpgroup's P or dS. It overwrites only columns of S or dP that it has read itself."""
-    return x.tiled(BN, HALF)[0, 2 * half]
 
 
 def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registers]) -> None:
@@ -54,8 +51,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     own_tiles = streams.own[0]
 
     product = tr.tile(tr.f32, BN, BLOCK).in_tensor_memory()
-    # The same columns in 16 bits, of which `select_half` uses every other quarter.
-    operand = tr.tile(dtype, BN, 2 * BLOCK)
+    operand = describe_operand(dtype, product)
     there_and_back = "mma", "softmax", "mma"
     if needs_p:
         scores = tr.ring(2, path=there_and_back, s=product, operand=operand.over("s"))
@@ -99,9 +95,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
     ) -> None:
         def add(left: tr.Ring, block: tr.Stage, gradient: tr.Tensor) -> None:
             with left.consume() as stage, block:
-                first, second = select_half(stage.operand, 0), select_half(stage.operand, 1)
-                tr.mma(first, block.x[:HALF], gradient, accumulate=accumulate)
-                tr.mma(second, block.x[HALF:], gradient)
+                mma_by_halves(stage.operand, block.x, gradient, accumulate)
 
         if needs_p:
             add(scores, streams.vo.consume() if vo is None else vo, total.vo)

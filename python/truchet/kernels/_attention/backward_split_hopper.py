@@ -16,7 +16,7 @@ from truchet.kernels._attention.backward_split import (
 )
 from truchet.kernels._attention.backward_sweeps import Cursor, Operands, Part, Sweep
 from truchet.kernels._attention.config import BaseConfig
-from truchet.kernels._attention.hardware import WARPGROUP_ROWS
+from truchet.kernels._hardware import WARPGROUP_ROWS
 
 CONFIG = BaseConfig(bm=BLOCK, bn=BN, stages=MOST_STAGES, registers=Registers(math=232, others=40))
 

@@ -11,6 +11,7 @@ of keys, which makes P and dS the left operands of the gradients that it keeps.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, TypeVar, cast
 
@@ -136,6 +137,15 @@ class Sweep(ABC):
         for member in range(1 if mask.is_same_for_all_heads else self.group):
             is_seen |= mask.classify_block(for_member(job, member), i, j, rows, columns)[0]
         return is_seen
+
+    def for_each_step(self, job: Job, visit: Callable[[Job, tr.Int], None]) -> None:
+        """Calls `visit` with the job for each step's head, and with the step's block."""
+        blocks = self.find_blocks(job, job.tile)
+        block = blocks.high
+        for number in blocks.downwards():
+            block = blocks.find(number, block)
+            for member in range(self.group):
+                visit(for_member(job, member), block)
 
     def count_steps(self, blocks: Blocks) -> tr.Int:
         return (blocks.high - blocks.low) * self.group

@@ -7,17 +7,16 @@ each sequence.
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.hardware import (
+from truchet.kernels._attention.jobs import Job, Offsets
+from truchet.kernels._hardware import (
     BLOCK_SIDE,
     COLUMNS_PER_LANE,
-    F32_BYTES,
     LANES_PER_ROW,
     TMA_BOX_SIDE,
-    VECTOR_BYTES,
+    VECTOR_OF_32_BITS,
     WARP_ROWS,
     WARPGROUP_WARPS,
 )
-from truchet.kernels._attention.jobs import Job, Offsets
 from truchet.layout import row_major
 
 SLOT = 128
@@ -29,7 +28,6 @@ DELTA = 1
 """The rows of a slot's statistics: the LSE in base 2, and the sum of O * dO."""
 STATS = 2
 
-_VECTOR = VECTOR_BYTES // F32_BYTES
 _BLOCKS_PER_WARP = WARP_ROWS // BLOCK_SIDE
 
 
@@ -104,7 +102,7 @@ def to_thread_order(dq: tr.Tile) -> tr.Tile:
     rows, columns = dq.shape
     if tr.target().mma == "tcgen05":
         # (thread, vector, element) becomes (vector, thread, element).
-        return dq.reshape(rows, -1, _VECTOR).permute(1, 0, 2).reshape(-1, DQ_ROW)
+        return dq.reshape(rows, -1, VECTOR_OF_32_BITS).permute(1, 0, 2).reshape(-1, DQ_ROW)
     # The rows are (warpgroup, warp, block row, row), and the columns (block column, lane, column).
     row_modes = (-1, WARPGROUP_WARPS, _BLOCKS_PER_WARP, BLOCK_SIDE)
     column_modes = (columns // BLOCK_SIDE, LANES_PER_ROW, COLUMNS_PER_LANE)
@@ -115,7 +113,7 @@ def to_thread_order(dq: tr.Tile) -> tr.Tile:
 def from_thread_order(dq: tr.Tile, d: int) -> tr.Tile:
     """The inverse, for a whole slot."""
     if tr.target().mma == "tcgen05":
-        return dq.reshape(-1, SLOT, _VECTOR).permute(1, 0, 2).reshape(-1, d)
+        return dq.reshape(-1, SLOT, VECTOR_OF_32_BITS).permute(1, 0, 2).reshape(-1, d)
     thread_modes = (WARPGROUP_WARPS, BLOCK_SIDE, LANES_PER_ROW)
     vector_modes = (_BLOCKS_PER_WARP, COLUMNS_PER_LANE)
     modes = dq.reshape(-1, d // BLOCK_SIDE, *thread_modes, *vector_modes)

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 
 import truchet as tr
 from truchet.kernels._attention.descales import NO_DESCALES, Descales
-from truchet.kernels._attention.hardware import VECTOR_BYTES
 from truchet.kernels._attention.sequences import Sequences
+from truchet.kernels._hardware import VECTOR_BYTES
+from truchet.kernels._sizes import count_bytes, round_up
 
 WIDEST_HEAD = 256
 MMA_DEPTH_BYTES = 32
 """Of a row of each operand, along K, in one MMA instruction."""
-
-
-def count_bytes(dtype: tr.DType, elements: int = 1) -> int:
-    return elements * dtype.bits // 8
 
 
 def pad_width(x: tr.Tensor, row_bytes: int = MMA_DEPTH_BYTES) -> int:
@@ -21,8 +18,7 @@ def pad_width(x: tr.Tensor, row_bytes: int = MMA_DEPTH_BYTES) -> int:
 
     TMA fills the columns that `x` lacks with zeros, and does not store them.
     """
-    step = row_bytes // count_bytes(x.dtype)
-    return tr.cdiv(int(x.shape[-1]), step) * step
+    return round_up(x.shape[-1], row_bytes // count_bytes(x.dtype))
 
 
 def check_head_dim(x: tr.Tensor, name: str) -> None:

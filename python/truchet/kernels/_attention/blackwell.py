@@ -32,19 +32,14 @@ from truchet.kernels._attention.blackwell_config import (
 )
 from truchet.kernels._attention.blackwell_operands import CONVERTING_WARPS, Operands
 from truchet.kernels._attention.config import Knobs
-from truchet.kernels._attention.descales import find_boost
 from truchet.kernels._attention.exp2 import mixed_exp2
-from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import KeyBlocks, find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
-from truchet.kernels._attention.softmax import Softmax
+from truchet.kernels._attention.softmax import Softmax, find_threshold_and_boost
+from truchet.kernels._hardware import SWIZZLE_COLUMNS
 from truchet.library import Sequence, find_head
 
-RESCALE_THRESHOLD = 8
-"""A row keeps its old maximum while no element of P passes 2 to this power."""
-E4M3_RESCALE_THRESHOLD = 2
-"""e4m3 has less range, so this comes out of the softmax's boost."""
 P_STRIP = 32
 """The columns of P in one store. A wider one needs a long run of free registers, and may spill."""
 O_STRIP = 16
@@ -85,8 +80,7 @@ def attend(batch: Batch, scoring: Scoring, knobs: Knobs) -> None:
     depth, width, ctas = shapes.depth, shapes.width, shapes.ctas
     job_rows = ctas * config.bm
     polynomial_groups = choose_polynomial_groups(shapes)
-    threshold = E4M3_RESCALE_THRESHOLD if shapes.pv_dtype == tr.e4m3 else RESCALE_THRESHOLD
-    boost = max(find_boost(shapes.pv_dtype) - threshold, 0)
+    threshold, boost = find_threshold_and_boost(shapes.pv_dtype)
 
     # The role that converts takes the last spare warps.
     fetcher = "load" if shapes.is_converted else "fetch"

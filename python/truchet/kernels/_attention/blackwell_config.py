@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes
+from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch
 from truchet.kernels._attention.config import BaseConfig, Knobs
 from truchet.kernels._attention.exp2 import MORE_POLYNOMIAL_GROUPS, POLYNOMIAL_GROUPS
-from truchet.kernels._attention.hardware import (
+from truchet.kernels._attention.jobs import Job
+from truchet.kernels._hardware import (
     F32_BYTES,
     SWIZZLE_BYTES,
     SWIZZLE_COLUMNS,
+    TMEM_COLUMNS,
     TMEM_ROWS,
 )
-from truchet.kernels._attention.jobs import Job
+from truchet.kernels._sizes import count_bytes, round_up
 
 ROWS = TMEM_ROWS
 """The queries of a tile."""
 BN = 128
 """The keys of a block."""
-TMEM_COLUMNS = 512
 S_BUFFERS = 2
 MMA_COLUMNS = 16
 """An MMA has a multiple of so many."""
@@ -149,10 +150,6 @@ class Config(BaseConfig[Registers]):
     def find_tile(self, job: Job, t: tr.Int) -> tr.Int:
         """The number of this CTA's tile `t` among those of the sequence."""
         return (job.tile * self.tiles + t) * self.shapes.ctas + self.find_rank()
-
-
-def round_up(n: int, step: int) -> int:
-    return tr.cdiv(n, step) * step
 
 
 def choose_polynomial_groups(shapes: Shapes) -> tuple[int, ...]:

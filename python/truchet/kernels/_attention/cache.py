@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, overload
 
 import truchet as tr
-from truchet.kernels._attention.hardware import SWIZZLE_ROWS
+from truchet.kernels._hardware import SWIZZLE_ROWS
 from truchet.library import read_span
 
 MOST_KEYS = 2**30

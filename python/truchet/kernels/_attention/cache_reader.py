@@ -11,8 +11,9 @@ from typing import Protocol
 
 import truchet as tr
 from truchet.kernels._attention.cache import NO_PAGE, Cache, KeySpan
-from truchet.kernels._attention.hardware import SWIZZLE_BYTES, VECTOR_BYTES, WARP_LANES
-from truchet.layout import Layout
+from truchet.kernels._hardware import SWIZZLE_BYTES, VECTOR_BYTES, WARP_LANES
+from truchet.kernels._sizes import count_bytes, round_up
+from truchet.layout import Layout, make_layout
 
 NO_SLOT = -1
 """A gather gives zeros for it."""
@@ -25,7 +26,7 @@ def spread_lookups(keys: int, warps: int) -> Layout:
     at_once = WARP_LANES // LANES_PER_KEY
     threads = Layout((at_once, LANES_PER_KEY, warps), (1, at_once * warps, at_once))
     round_of_keys = WARP_LANES * warps
-    return Layout((threads.shape, keys // round_of_keys), (threads.stride, round_of_keys))
+    return make_layout(threads, Layout(keys // round_of_keys, round_of_keys))
 
 
 class Block(Protocol):
@@ -69,7 +70,7 @@ class CacheReader:
             return _Pieces(self, first, page).look_up()
         if self.warps is None or not self._can_spread():
             return self.find_slots(first + tr.arange(self.bn))
-        count = tr.cdiv(self.bn, WARP_LANES * self.warps) * WARP_LANES * self.warps
+        count = round_up(self.bn, WARP_LANES * self.warps)
         keys = (first + tr.arange(count)).with_layout(spread_lookups(count, self.warps))
         return self.find_slots(keys)
 
@@ -83,7 +84,7 @@ class CacheReader:
         return _Rows(self, found, is_spread=self.warps is not None and self._can_spread())
 
     def _can_spread(self) -> bool:
-        row_bytes = [int(x.shape[-1]) * x.dtype.bits // 8 for x in (self.cache.k, self.cache.v)]
+        row_bytes = [count_bytes(x.dtype, int(x.shape[-1])) for x in (self.cache.k, self.cache.v)]
         return math.gcd(*row_bytes) % SWIZZLE_BYTES == 0
 
     def find_slots(self, keys: tr.Tile) -> tr.Tile:
@@ -187,7 +188,7 @@ class _Pieces:
 
     def _list_starts(self) -> tr.Tile:
         """A lane has the first key of each copy, so that all their pages take one register."""
-        turns = tr.arange(WARP_LANES * tr.cdiv(self._count, WARP_LANES))
+        turns = tr.arange(round_up(self._count, WARP_LANES))
         return self.first + (self._last + 1 + turns) % self._count * self._size
 
 

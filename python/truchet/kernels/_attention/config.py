@@ -28,7 +28,7 @@ class BaseConfig(Generic[RegistersT]):
     stages: int
     """Of the rings that stream operands."""
     registers: RegistersT
-    """A thread's, for each role. An SM has 65,536, which is 512 for a thread of each warpgroup."""
+    """A thread's, for each role. The warpgroups share `THREAD_REGISTERS`."""
 
     def override(self, knobs: Knobs) -> Self:
         registers = knobs.registers or self.registers

@@ -5,26 +5,26 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.batch import count_bytes, pad_width
+from truchet.kernels._attention.batch import pad_width
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import (
+from truchet.kernels._hardware import (
     F32_BYTES,
     OPERAND_BYTES,
     SWIZZLE_COLUMNS,
+    THREAD_REGISTERS,
     TMA_BOX_SIDE,
+    TMEM_COLUMNS,
     WARP_ROWS,
     WARPGROUP_ROWS,
     WARPGROUP_WARPS,
 )
+from truchet.kernels._sizes import count_bytes, floor_power_of_two
 
 HEIGHTS = (16, 32, 64, 128)
 """Of a tile."""
 NARROW_HEAD = 128
 """Up to this head dim, the accumulators of two warpgroups fit."""
-THREAD_REGISTERS = 512
-"""What one thread of each warpgroup can have together."""
-TMEM_COLUMNS = 512
 SCORE_STAGES = 2
 """In tensor memory. One block's scores are computed during the softmax of the block before."""
 LARGE_SHARED_BYTES = 200 << 10
@@ -91,11 +91,6 @@ def get_most_rows(head_dim: int) -> int:
     return HEIGHTS[-1] if head_dim <= NARROW_HEAD else WARPGROUP_ROWS
 
 
-def round_down(count: int) -> int:
-    """To a power of two."""
-    return 1 << (count.bit_length() - 1)
-
-
 def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
     target, bm, dtype = tr.target(), knobs.bm, cache.k.dtype
     d, dv = (pad_width(x, count_bytes(dtype, SWIZZLE_COLUMNS)) for x in (cache.k, cache.v))
@@ -109,11 +104,13 @@ def configure(q: tr.Tensor, cache: Cache, knobs: Knobs) -> Config:
 
     key_bytes = max(d, dv) * (OPERAND_BYTES if is_staged else count_bytes(dtype))
     if knobs.stages:
-        block_bytes = min(block_bytes, round_down(target.shared_bytes // (knobs.stages + 2)))
+        block_bytes = min(
+            block_bytes, floor_power_of_two(target.shared_bytes // (knobs.stages + 2))
+        )
     most_keys = MOST_GATHERED_KEYS if cache.is_gathered else TMA_BOX_SIDE
     if cache.page is not None and not cache.is_gathered:
         most_keys = min(most_keys, MOST_PIECES * math.gcd(cache.page, most_keys))
-    bn = knobs.bn or min(round_down(block_bytes // key_bytes), most_keys)
+    bn = knobs.bn or min(floor_power_of_two(block_bytes // key_bytes), most_keys)
 
     # A second warpgroup hides the first one's latencies, if each copy still gets enough keys.
     warps = WARPGROUP_WARPS if mma == "tcgen05" else bm // WARP_ROWS

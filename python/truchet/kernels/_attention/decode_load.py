@@ -9,14 +9,13 @@ from truchet.kernels._attention.cache import Cache, KeySpan
 from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.decode_config import Config
 from truchet.kernels._attention.decode_job import Job, Packing, Queries
-from truchet.kernels._attention.hardware import WARP_LANES
 from truchet.kernels._attention.key_blocks import find_visible_keys
-from truchet.kernels._attention.shares import MOST_COST, Part, share_out
-from truchet.layout import Layout
+from truchet.kernels._attention.shares import MOST_COST, MOST_CTAS, Part, share_out
+from truchet.kernels._hardware import WARP_LANES
+from truchet.kernels._layouts import unpack_heads
+from truchet.kernels._sizes import round_up
 from truchet.library import Mask, Sequence
 
-MOST_CTAS = 256
-"""The workspaces have room for so many, since the host sizes them for any GPU."""
 ROWS_MERGED_PER_BLOCK = 512
 """Merging a part of so many rows is taken to cost as much as a block of keys."""
 SHARE_SLACK = 1.17
@@ -80,16 +79,12 @@ class Loader:
     def load_queries(self, job: Job, ring: tr.Ring) -> None:
         """Rows of padding may get another sequence's queries, which reach no other row."""
         packing, q, d = self.packing, self.queries.q, self.config.d
-        # The tile as [query, head, D], where its rows go through the heads fastest.
-        unpacked = Layout(
-            shape=(packing.queries, packing.heads, d), stride=(packing.heads, 1, packing.rows)
-        )
         first = job.query_offset + job.first_query
         queries = slice(first, first + packing.queries)
         heads = slice(job.first_head, job.first_head + packing.heads)
         own = q[job.batch] if self.queries.offsets is None else q
         with ring.produce() as stage:
-            tr.copy(own[queries, heads, :d], stage.q.compose(unpacked))
+            tr.copy(own[queries, heads, :d], unpack_heads(stage.q, packing.heads))
 
     def load_blocks(self, located: Located, keys: tr.Ring, values: tr.Ring) -> None:
         job, span, first_key = located
@@ -159,7 +154,7 @@ class Loader:
         last_query = tr.min(first_query + packing.queries, queries) - 1
 
         # The lanes ask the mask about all the tile's heads at once.
-        lanes = tr.arange(WARP_LANES * tr.cdiv(packing.heads, WARP_LANES))
+        lanes = tr.arange(round_up(packing.heads, WARP_LANES))
         heads = tr.min(first_head + lanes % packing.heads, end_head - 1)
         query_offset = self.queries.find_offset(part.batch)
         sequence = Sequence(

@@ -9,14 +9,11 @@ from truchet.kernels._attention.decode_config import SCORE_STAGES, Config
 from truchet.kernels._attention.decode_job import Job, Packing
 from truchet.kernels._attention.decode_operands import Operands
 from truchet.kernels._attention.descales import Descales
-from truchet.kernels._attention.hardware import LANES_PER_ROW, TMEM_ROWS
 from truchet.kernels._attention.scoring import Scoring
-from truchet.kernels._attention.softmax import Softmax
+from truchet.kernels._attention.softmax import Softmax, find_threshold_and_boost
+from truchet.kernels._hardware import LANES_PER_ROW, TMEM_ROWS
 from truchet.library import Sequence
 
-P_HEADROOM = 8
-"""With O in tensor memory, a row keeps its maximum while no element of P passes 2 to this power."""
-E4M3_BOOST = 6
 RESCALED_COLUMNS = 32
 """So many columns of O come out of tensor memory at a time."""
 
@@ -73,12 +70,11 @@ class Task:
             s = self._scoring.apply(qk, self._sequence, self._origin, first_key, masked=False)
         else:
             s = self._scoring.apply(qk, self._sequence, self._origin, first_key, masked=True)
-        headroom = P_HEADROOM if config.uses_tensor_memory else 0
-        # An 8-bit P spends most of that on keeping small weights from rounding to zero.
-        boost = E4M3_BOOST if config.p_dtype == tr.e4m3 else 0
-        softmax, rescale = softmax.update_max(s, threshold=max(headroom - boost, 0), boost=boost)
-        p = tr.exp2(softmax.subtract_max(s))
-        return Step(softmax.update_sum(p), p.to(config.p_dtype), rescale[:, None])
+        threshold, boost = find_threshold_and_boost(config.p_dtype)
+        # In registers, O is rescaled at every step.
+        threshold = threshold if config.uses_tensor_memory else 0
+        softmax, p, rescale = softmax.step(s, threshold=threshold, boost=boost)
+        return Step(softmax, p.to(config.p_dtype), rescale[:, None])
 
     def finish(self, softmax: Softmax, read_o: Callable[[slice], tr.Tile]) -> None:
         """Hands the result to the merge role. `read_o` gives some columns of the accumulator."""

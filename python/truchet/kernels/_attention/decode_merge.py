@@ -5,15 +5,18 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.decode_config import Config, round_down
+from truchet.kernels._attention.decode_config import Config
 from truchet.kernels._attention.decode_job import Packing, Rows
-from truchet.kernels._attention.hardware import F32_BYTES, VECTOR_BYTES, WARP_LANES, WARPGROUP_WARPS
-from truchet.layout import Layout
+from truchet.kernels._attention.mailbox import read_job, write_job
+from truchet.kernels._attention.shares import SLOTS_PER_CTA
+from truchet.kernels._hardware import (
+    VECTOR_OF_32_BITS,
+    WARP_LANES,
+    WARPGROUP_WARPS,
+)
+from truchet.kernels._sizes import floor_power_of_two
+from truchet.layout import Layout, make_layout
 
-SLOTS_PER_CTA = 2
-"""A CTA shares at most two tiles with others."""
-NOTE = [field.name for field in fields(Rows)]
-"""What a CTA notes down for the second launch."""
 MERGED_ELEMENTS = 8192
 """So many are in a warpgroup's registers at a time."""
 ROOMY_REGISTERS = 128
@@ -36,7 +39,7 @@ def spread_rows(rows: int, columns: int) -> Layout:
     """Neighbouring lanes hold neighbouring vectors of f32, so that they fill whole sectors."""
     threads = WARPGROUP_WARPS * WARP_LANES
     even_columns = columns & -columns
-    vector = min(VECTOR_BYTES // F32_BYTES, rows * even_columns // threads)
+    vector = min(VECTOR_OF_32_BITS, rows * even_columns // threads)
     lanes = even_columns // vector
     rows_at_once = threads // lanes
     # A tile's index counts its rows fastest.
@@ -45,7 +48,7 @@ def spread_rows(rows: int, columns: int) -> Layout:
         (vector, rows // rows_at_once, columns // even_columns),
         (rows, rows_at_once, even_columns * rows),
     )
-    return Layout((places.shape, values.shape), (places.stride, values.stride))
+    return make_layout(places, values)
 
 
 def combine(parts: list[Partial]) -> Partial:
@@ -104,7 +107,7 @@ class Merger:
         self._output = output
         self._config = config
         self._most_ctas = most_ctas
-        self._notes = tr.workspace(tr.i32, most_ctas, len(NOTE))
+        self._notes = tr.workspace(tr.i32, most_ctas, len(fields(Rows)))
         self._o_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * most_ctas, config.bm, config.dv)
         self._lse_parts = tr.workspace(tr.f32, SLOTS_PER_CTA * most_ctas, config.bm)
 
@@ -123,8 +126,7 @@ class Merger:
         o_parts, lse_parts = self._select_parts(rows)
         part = cta - rows.first_cta
         if part > 0:
-            for place, name in enumerate(NOTE):
-                self._notes[cta, place] = getattr(rows, name)
+            write_job(Rows, rows, self._notes, cta)
 
         for j in tr.range(config.dv // width):
             with partials.consume() as stage:
@@ -151,8 +153,7 @@ class Merger:
         reader, cta = tr.grid(readers, tr.where(is_needed, self._most_ctas, 0))
         with tr.role("join", warps=4, registers=JOIN_REGISTERS):
             tr.launch_dependents()
-            words = [tr.load(self._notes[cta, place]).item() for place in range(len(NOTE))]
-            rows = Rows(**dict(zip(NOTE, words, strict=True)))
+            rows = read_job(Rows, self._notes, cta)
             rank = (cta - rows.first_cta - 1) * readers + reader
             ranks = (rows.ctas - 1) * readers
             if rows.ctas > some:
@@ -178,7 +179,9 @@ class Merger:
             self._output.store(rows, i * height, 0, result)
 
     def _find_height(self, at_once: int) -> int:
-        return min(round_down(MERGED_ELEMENTS // (at_once * self._config.dv)), self._config.bm)
+        return min(
+            floor_power_of_two(MERGED_ELEMENTS // (at_once * self._config.dv)), self._config.bm
+        )
 
     def _count_bands(self, rows: Rows, height: int) -> tr.Int:
         """Of so many rows each, without those that have only padding."""

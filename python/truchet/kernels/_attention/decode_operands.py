@@ -9,39 +9,31 @@ With 8-bit queries K stays as it is, and on tcgen05 so does V.
 from collections.abc import Callable
 
 import truchet as tr
-from truchet.kernels._attention.decode_config import NARROW_HEAD, Config, round_down
+from truchet.kernels._attention.decode_config import NARROW_HEAD, Config
 from truchet.kernels._attention.decode_job import Job
-from truchet.kernels._attention.hardware import (
+from truchet.kernels._attention.widening import describe_widened
+from truchet.kernels._floats import INFINITY
+from truchet.kernels._hardware import (
     BLOCK_SIDE,
     COLUMNS_PER_LANE,
     LANES_PER_ROW,
-    OPERAND_BYTES,
-    SWIZZLE_BYTES,
-    SWIZZLE_COLUMNS,
-    VECTOR_BYTES,
+    VECTOR_OF_16_BITS,
     WARP_LANES,
     WARPGROUP_WARPS,
 )
-from truchet.layout import Layout, make_layout_tv, row_major
+from truchet.kernels._layouts import cut_columns, transpose_columns
+from truchet.kernels._sizes import floor_power_of_two
+from truchet.layout import make_layout_tv, row_major
 
 WORD_ELEMENTS = 4
 """Of 8 bits."""
 DEPTH = LANES_PER_ROW * WORD_ELEMENTS
 """The columns of Q and K that one 16-bit MMA takes."""
-EXPONENT_BITS = 0x7F800000
-"""Of f32."""
 HIGHEST_F16_POWER = 2.0**15
 LEAST_ROW = 2.0**-100
 """A row of zeros is scaled as if it held this."""
-WIDE_VECTOR = VECTOR_BYTES // OPERAND_BYTES
 WIDENED_ELEMENTS = 8192
 """So many of a block pass through a warpgroup's registers at a time."""
-
-
-def transpose_columns(x: tr.Tile, outer: int, inner: int, *, run: int = 1) -> tr.Tile:
-    """Takes each row as matrices [outer, inner] of short runs, and transposes those."""
-    rows, columns = x.shape
-    return x.reshape(rows, -1, outer, inner, run).permute(0, 1, 3, 2, 4).reshape(rows, columns)
 
 
 def reorder_depth(x: tr.Tile) -> tr.Tile:
@@ -60,13 +52,8 @@ def scale_to_f16(x: tr.Tile) -> tuple[tr.Tile, tr.Tile]:
     """
     wide = x.to(tr.f32)
     largest = tr.max(tr.abs(wide).max(1, keepdims=True), LEAST_ROW)
-    factors = (largest.bits() & EXPONENT_BITS).bits(tr.f32) * (1 / HIGHEST_F16_POWER)
+    factors = (largest.bits() & INFINITY).bits(tr.f32) * (1 / HIGHEST_F16_POWER)
     return (wide * tr.rcp(factors)).to(tr.f16), factors
-
-
-def cut_columns(rows: int, columns: int, width: int) -> Layout:
-    """Strips of so many columns, each row-major, one after another."""
-    return Layout((rows, (width, columns // width)), (width, (1, rows * width)))
 
 
 class Operands:
@@ -88,10 +75,7 @@ class Operands:
         if config.is_staged:
             if cache != q:
                 self.keys = tr.ring(1, x=tr.tile(q, bn, d))
-            # Rows stay rows, although the MMA would just as well take V transposed.
-            rows = cut_columns(bn, dv, SWIZZLE_COLUMNS)
-            wide = tr.tile(config.p_dtype, bn, dv).with_layout(rows, swizzle=SWIZZLE_BYTES)
-            self.values = tr.ring(1, x=wide)
+            self.values = tr.ring(1, x=describe_widened(config.p_dtype, bn, dv))
 
     def widen_blocks(self, job: Job) -> None:
         """Converts a job's blocks, if that is not the math role's task. K goes a block ahead."""
@@ -136,11 +120,11 @@ class Operands:
             return
         with source.consume() as narrow, target.produce() as wide:
             keys, columns = map(int, narrow.x.shape)
-            step = min(round_down(WIDENED_ELEMENTS // columns), keys)
+            step = min(floor_power_of_two(WIDENED_ELEMENTS // columns), keys)
             # A thread stores whole vectors, and a warp whole rows of the swizzle.
-            lanes = (columns & -columns) // WIDE_VECTOR
+            lanes = (columns & -columns) // VECTOR_OF_16_BITS
             threads = row_major(WARPGROUP_WARPS * WARP_LANES // lanes, lanes)
-            layout = make_layout_tv(threads, row_major(1, WIDE_VECTOR))
+            layout = make_layout_tv(threads, row_major(1, VECTOR_OF_16_BITS))
             for first in range(0, keys, step):
                 rows = slice(first, first + step)
                 wide.x[rows] = tr.load(narrow.x[rows], layout=layout).to(wide.x.dtype)

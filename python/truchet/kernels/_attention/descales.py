@@ -9,15 +9,8 @@ from dataclasses import dataclass, replace
 import truchet as tr
 from truchet.kernels._attention.scoring import Scoring
 
-E4M3_BOOST = 8
-"""P in e4m3 reaches 2 to this power rather than 1, so that fewer small weights round to zero."""
 LEAST_SCALE = 1e-30
 """A tensor of zeros may have a descale of zero, which would turn a masked -inf into NaN."""
-
-
-def find_boost(dtype: tr.DType) -> int:
-    """The `boost` of the softmax, for a P of this type."""
-    return E4M3_BOOST if dtype == tr.e4m3 else 0
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ compare all 16 bytes at once, and leave one word of decisions, which the lanes t
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._attention.hardware import TMEM_ROWS
-from truchet.layout import Layout
+from truchet.kernels._hardware import TMEM_ROWS
+from truchet.layout import Layout, make_layout
 from truchet.library import Sequence, philox
 
 LEVELS = 256
@@ -44,7 +44,7 @@ def spread_patches(rows: int, columns: int) -> Layout:
             (SIDE, 2, SIDE, row_bands), (right, (sharers - 1) * band_right, down, band_down)
         )
         values = Layout(column_bands // sharers, sharers * band_right)
-    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
+    return make_layout(threads, values)
 
 
 def number_within_patch(positions: tr.Tile) -> tr.Tile:

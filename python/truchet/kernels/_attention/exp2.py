@@ -1,13 +1,10 @@
 """Exponentials by a polynomial, for GPUs whose special function unit cannot keep up."""
 
 import truchet as tr
+from truchet.kernels._floats import FRACTION_BITS, ROUNDER
 
-MANTISSA_BITS = 23
-"""Of f32."""
 LOWEST_EXPONENT = -127.0
 """With the bias of f32 this is an exponent field of zero."""
-ROUNDER: float = 1.5 * 2**MANTISSA_BITS
-"""Adding this to an f32 leaves the nearest integer in its low bits."""
 
 GROUP = 4
 POLYNOMIAL_GROUPS = (44, 60, 76, 92)
@@ -23,7 +20,7 @@ def polynomial_exp2(x: tr.Tile) -> tr.Tile:
     f = x - (rounded - ROUNDER)
     # A fit of 2 ** f from -0.5 to 0.5. The integer part then goes into its exponent field.
     y = ((0.05500893 * f + 0.24221096) * f + 0.69328293) * f + 1.0
-    return (y.bits() + (rounded.bits() << MANTISSA_BITS)).bits(tr.f32)
+    return (y.bits() + (rounded.bits() << FRACTION_BITS)).bits(tr.f32)
 
 
 def mixed_exp2(x: tr.Tile, polynomial_groups: tuple[int, ...] = POLYNOMIAL_GROUPS) -> tr.Tile:

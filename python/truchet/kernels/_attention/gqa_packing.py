@@ -79,7 +79,7 @@ class PackedJob(Job):
 def list_packed_jobs(plain: Tiling, pack: int) -> tr.Work[Job]:
     """Numbers packed tiles. Where `pack` of them make a whole tile, each takes one head of it."""
     tiling = replace(plain, rows=plain.rows // pack, pack=pack)
-    group = count_group(plain.q.shape[-2], plain.k.shape[-2])
+    group = count_group(plain.q.shape[-2], plain.cache.k.shape[-2])
 
     def locate(number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
         exists, job = tiling.locate(number)

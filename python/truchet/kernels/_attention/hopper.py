@@ -9,17 +9,17 @@ import contextlib
 import math
 
 import truchet as tr
-from truchet.kernels._attention.batch import Batch, count_bytes
+from truchet.kernels._attention.batch import Batch
 from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.config import Knobs
-from truchet.kernels._attention.descales import find_boost
-from truchet.kernels._attention.hardware import LANES_PER_ROW, SWIZZLE_BYTES, WARPGROUP_ROWS
 from truchet.kernels._attention.hopper_config import Config, choose_config
 from truchet.kernels._attention.hopper_operands import KeysAndValues
 from truchet.kernels._attention.jobs import Job
 from truchet.kernels._attention.key_blocks import find_key_blocks
 from truchet.kernels._attention.scoring import Scoring
-from truchet.kernels._attention.softmax import Softmax
+from truchet.kernels._attention.softmax import Softmax, find_boost
+from truchet.kernels._hardware import LANES_PER_ROW, SWIZZLE_BYTES, WARPGROUP_ROWS
+from truchet.kernels._sizes import count_bytes
 from truchet.library import find_head
 
 ROWS = WARPGROUP_ROWS

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._attention.aux_tensors import MaskWithTensors
-from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, count_bytes, pad_width
+from truchet.kernels._attention.batch import MMA_DEPTH_BYTES, Batch, pad_width
 from truchet.kernels._attention.config import BaseConfig, Knobs
-from truchet.kernels._attention.hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
 from truchet.kernels._attention.scoring import Scoring
+from truchet.kernels._hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
+from truchet.kernels._sizes import count_bytes
 from truchet.library import Softcap
 
 BARRIER_BYTES = 1024

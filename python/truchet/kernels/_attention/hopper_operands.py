@@ -14,10 +14,11 @@ to leave its thread, and no access has a bank conflict:
 
 import truchet as tr
 from truchet.kernels._attention.batch import Batch
-from truchet.kernels._attention.hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
 from truchet.kernels._attention.hopper_config import TRANSPOSING_WARPS, Config
 from truchet.kernels._attention.widening import describe_widened, widen
-from truchet.layout import Layout
+from truchet.kernels._hardware import BLOCK_SIDE, COLUMNS_PER_LANE, LANES_PER_ROW
+from truchet.kernels._layouts import transpose_columns
+from truchet.layout import Layout, make_layout
 
 BAND = 2 * BLOCK_SIDE
 """So many neighbouring keys or columns are permuted among themselves."""
@@ -29,8 +30,7 @@ WIDEST_SUM = 192
 
 def reorder_keys(x: tr.Tile) -> tr.Tile:
     """Along the last axis, makes neighbours of the four that a lane holds of an MMA's result."""
-    bands = x.reshape(x.shape[0], -1, 2, LANES_PER_ROW, COLUMNS_PER_LANE)
-    return bands.permute(0, 1, 3, 2, 4).reshape(*x.shape)
+    return transpose_columns(x, BAND // BLOCK_SIDE, LANES_PER_ROW, run=COLUMNS_PER_LANE)
 
 
 def swap_columns(x: tr.Tile) -> tr.Tile:
@@ -46,7 +46,7 @@ def spread_strip(keys: int) -> Layout:
         (LANES_PER_ROW, BLOCK_SIDE, TRANSPOSING_WARPS), (2 * down, 2 * right, BAND * right)
     )
     values = Layout((2, 2, keys // BLOCK_SIDE), (right, down, BLOCK_SIDE * down))
-    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
+    return make_layout(threads, values)
 
 
 def transpose(source: tr.Tensor, target: tr.Tensor) -> None:

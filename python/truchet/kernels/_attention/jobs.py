@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._attention.cache import Cache
-from truchet.kernels._attention.hardware import OPERAND_BYTES
-from truchet.library import Sequence, count_group, find_head, find_sequence, read_span
+from truchet.kernels._hardware import OPERAND_BYTES
+from truchet.library import Sequence, count_group, find_sequence, read_span
 
 L2_BYTES = 24 << 20
 """The K and V of the heads that are at work together should fit in this: half an H100's L2."""
@@ -27,6 +27,11 @@ def pair_offsets(cu_q: tr.Tensor | None, cu_k: tr.Tensor | None) -> Offsets | No
         return None
     assert cu_q is not None and cu_k is not None, "a packed batch needs both cu_q and cu_k"
     return Offsets(queries=cu_q, keys=cu_k)
+
+
+def shorten(length: tr.Int, lengths: tr.Tensor | None, batch: tr.Int) -> tr.Int:
+    """How many of its rows a sequence uses, whatever `lengths` holds. Without them it uses all."""
+    return length if lengths is None else tr.clamp(tr.load(lengths[batch]).item(), 0, length)
 
 
 @dataclass
@@ -65,12 +70,8 @@ class Job(Sequence):
         """The sequence's [queries, D] of a tensor like q."""
         return self._select(x, self.query_offset, self.queries, self.head)
 
-    def select_keys(self, x: tr.Tensor, heads: tr.Int) -> tr.Tensor:
-        """The same of a tensor like k, whose heads each serve some of the `heads` of q."""
-        return self.select_key_head(x, find_head(self.head, heads, x.shape[-2]))
-
     def select_key_head(self, x: tr.Tensor, head: tr.Int) -> tr.Tensor:
-        """The same, given which of its own heads."""
+        """The sequence's [keys, D] of a tensor like k, for one of that tensor's own heads."""
         return self._select(x, self.key_offset, self.keys, head)
 
     def select_rows(self, x: tr.Tensor) -> tr.Tensor:
@@ -99,19 +100,17 @@ class Tiling:
     """
 
     q: tr.Tensor
-    k: tr.Tensor
-    offsets: Offsets | None
+    cu_q: tr.Tensor | None
+    """The offsets of packed queries."""
+    cache: Cache
+    """Says which of the keys a sequence uses."""
     rows: int
     is_uneven: bool
     """Whether jobs differ in length."""
     l2_cost: tr.Int = 1
     """A head takes so many times its K and V of L2."""
-    cu_q: tr.Tensor | None = None
-    """In place of `offsets`, where the keys need not be packed."""
     query_lengths: tr.Tensor | None = None
     """A sequence uses at most so many of its queries."""
-    cache: Cache | None = None
-    """Says which of the keys a sequence uses. By default it uses all."""
     pack: int = 1
     """So many heads of a group count as one. A job's `head` is then the number of such a set."""
     ctas: int = 1
@@ -120,26 +119,22 @@ class Tiling:
     """The role that draws tickets."""
 
     def __post_init__(self) -> None:
-        q, k, offsets = self.q, self.k, self.offsets
-        self._cu_q = self.cu_q if offsets is None else offsets.queries
-        self._cache = self.cache or Cache(
-            k=k, v=k, offsets=None if offsets is None else offsets.keys
-        )
-        self._is_shortened = self.query_lengths is not None or not self._cache.is_full
+        q, k = self.q, self.cache.k
+        self._is_shortened = self.query_lengths is not None or not self.cache.is_full
         self._heads = q.shape[-2]
         self._group = count_group(self._heads, k.shape[-2])
         if self.pack > 1:
             self._group = tr.cdiv(self._group, self.pack)
             self._heads = tr.min(self._heads, self._group * k.shape[-2])
-        if self._cu_q is None:
+        if self.cu_q is None:
             self._slots = tr.cdiv(q.shape[1], self.rows)
             self._all_heads = self._heads * q.shape[0]
         else:
-            self._slots = q.shape[0] // self.rows + self._cu_q.shape[0] - 1
+            self._slots = q.shape[0] // self.rows + self.cu_q.shape[0] - 1
             self._all_heads = self._heads
-        mean_keys = self._cache.capacity
-        if self._cache.offsets is not None:
-            mean_keys = k.shape[0] // tr.max(self._cache.offsets.shape[0] - 1, 1)
+        mean_keys = self.cache.capacity
+        if self.cache.offsets is not None:
+            mean_keys = k.shape[0] // tr.max(self.cache.offsets.shape[0] - 1, 1)
 
         # Uneven jobs start longest first, among as many heads of k as L2 holds.
         self._band: tr.Int = 1
@@ -152,21 +147,20 @@ class Tiling:
         row, slot = tr.grouped(number, self._all_heads, self._slots, self._band * self._group)
         batch, head = divmod(row, self._heads)
         query_offset: tr.Int = 0
-        if self._cu_q is None:
+        if self.cu_q is None:
             queries = self.q.shape[1]
         else:
-            batch = find_sequence(self._cu_q, slot, self.rows)
-            query_offset, queries = read_span(self._cu_q, batch, self.q.shape[0])
-        if self.query_lengths is not None:
-            queries = tr.clamp(tr.load(self.query_lengths[batch]).item(), 0, queries)
-        key_offset, keys = self._cache.find_span(batch)
+            batch = find_sequence(self.cu_q, slot, self.rows)
+            query_offset, queries = read_span(self.cu_q, batch, self.q.shape[0])
+        queries = shorten(queries, self.query_lengths, batch)
+        key_offset, keys = self.cache.find_span(batch)
 
         exists: bool | tr.Scalar = True
-        if self._cu_q is None and self.query_lengths is None:
+        if self.cu_q is None and self.query_lengths is None:
             tile = self._slots - 1 - slot
         else:
             # This is negative for the rows before the first sequence.
-            own_slot = slot if self._cu_q is None else slot - query_offset // self.rows - batch
+            own_slot = slot if self.cu_q is None else slot - query_offset // self.rows - batch
             tile = tr.cdiv(queries, self.rows) - 1 - own_slot
             exists = (own_slot >= 0) & (tile >= 0)
             tile = tr.max(tile, 0)
@@ -188,20 +182,7 @@ class Tiling:
         def locate_cluster(number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
             return locate(number // self.ctas)
 
-        if self.is_uneven or self._cu_q is not None or self._is_shortened or self.pack > 1:
+        if self.is_uneven or self.cu_q is not None or self._is_shortened or self.pack > 1:
             work = tr.persistent(count, cluster=self.ctas, order="ticket", fetched_by=self.fetcher)
             return work.select(locate_cluster)
         return tr.persistent(count, cluster=self.ctas).map(lambda n: locate_cluster(n)[1])
-
-
-def list_query_jobs(
-    q: tr.Tensor,
-    k: tr.Tensor,
-    offsets: Offsets | None,
-    *,
-    rows: int,
-    is_uneven: bool,
-    query_lengths: tr.Tensor | None = None,
-) -> tr.Work[Job]:
-    tiling = Tiling(q, k, offsets, rows=rows, is_uneven=is_uneven, query_lengths=query_lengths)
-    return tiling.hand_out(tiling.locate)

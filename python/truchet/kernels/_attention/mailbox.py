@@ -1,4 +1,4 @@
-"""Passes jobs from the role that finds them to the roles that do them."""
+"""Passes jobs from the role that finds them to other roles, or to a later launch."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -14,6 +14,18 @@ JobT = TypeVar("JobT", bound="DataclassInstance")
 STAGES = 4
 WORDS = 16
 """The first says whether the mailbox is open, and the others hold a job's fields."""
+
+
+def write_job(kind: type[JobT], job: JobT, table: tr.Tensor, row: tr.Int) -> None:
+    """Stores the fields of a dataclass, which are all `i32`, in a row of a workspace."""
+    for place, field in enumerate(fields(kind)):
+        tr.copy(getattr(job, field.name), table[row, place])
+
+
+def read_job(kind: type[JobT], table: tr.Tensor, row: tr.Int) -> JobT:
+    """What `write_job` has stored."""
+    places = enumerate(fields(kind))
+    return kind(**{field.name: tr.load(table[row, place]).item() for place, field in places})
 
 
 class Mailbox(Generic[JobT]):

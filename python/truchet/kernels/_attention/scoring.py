@@ -10,10 +10,10 @@ from truchet.kernels._attention.aux_tensors import MaskWithTensors, ScoreModWith
 from truchet.kernels._attention.aux_tensors import ScoreMod as ScoreMod
 from truchet.kernels._attention.dropout import Dropout
 from truchet.kernels._attention.softmax import Softmax, add_sink
+from truchet.kernels._floats import LOG2E
 from truchet.library import Mask, Sequence, Window
 from truchet.library._masks import UNKNOWN
 
-LOG2E = math.log2(math.e)
 NO_MASK = Window()
 STRIP_VALUES = 16
 """A function that reads tensors is given so many scores of each thread at a time."""

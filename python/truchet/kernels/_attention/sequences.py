@@ -7,9 +7,9 @@ import truchet as tr
 from truchet.kernels._attention.cache import Cache, KeySpan
 from truchet.kernels._attention.cache_reader import CacheReader
 from truchet.kernels._attention.gqa_packing import list_packed_jobs
-from truchet.kernels._attention.hardware import WARP_ROWS
 from truchet.kernels._attention.jobs import Job, Tiling
 from truchet.kernels._attention.scoring import Scoring
+from truchet.kernels._hardware import WARP_ROWS
 from truchet.library import Mask, find_head
 
 MOST_PACKED = WARP_ROWS
@@ -50,13 +50,11 @@ class Sequences:
     ) -> tr.Work[Job]:
         tiling = Tiling(
             self.q,
-            self.cache.k,
-            None,
+            self.cu_q,
+            self.cache,
             rows=rows,
             is_uneven=not mask.hides_nothing,
-            cu_q=self.cu_q,
             query_lengths=self.query_lengths,
-            cache=self.cache,
             ctas=ctas,
             fetcher=fetcher,
         )

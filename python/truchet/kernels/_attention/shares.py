@@ -13,6 +13,10 @@ import truchet as tr
 
 MOST_COST = 2**30
 """Of a launch, whose caller must see to that."""
+MOST_CTAS = 256
+"""The workspaces have room for the parts of so many, since the host sizes them for any GPU."""
+SLOTS_PER_CTA = 2
+"""In those workspaces: one for each tile that a CTA shares with others."""
 SCAN_WIDTH = 128
 """So many sequences are looked at in one step."""
 
@@ -66,15 +70,15 @@ def share_out(
     visit: Callable[[Part], None],
     *,
     cta: tr.Int,
+    ctas: tr.Int,
     sequences: tr.Int,
     tiles: tr.Int | Counts,
     find_cost: Counts,
     merge_cost: float,
-    ctas: tr.Int | None = None,
     keeps_tiles_whole: bool | tr.Scalar = False,
     slack: float = 1,
 ) -> None:
-    """Visits the parts of this one of the `ctas`, which by default are all that are resident.
+    """Visits the parts of this one of the `ctas`.
 
     A sequence may have no `tiles`, but each tile costs at least 1. `merge_cost` is what one more
     part adds to the merging of a tile. A whole tile goes to the share in which it starts.
@@ -101,7 +105,6 @@ def share_out(
     total = tr.clamp(total, 0, MOST_COST)
     # Below this, merging a tile's parts would take longer than computing one.
     least_share = tr.i32(tr.sqrt(tr.f32(highest_cost) * merge_cost))
-    ctas = tr.resident_clusters() if ctas is None else ctas
     share = tr.max(tr.cdiv(total, tr.max(ctas, 1)), least_share, 1)
     if slack > 1 and total == all_tiles * highest_cost:
         aligned = align_share(share, tr.max(highest_cost, 1))

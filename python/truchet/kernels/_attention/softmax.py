@@ -4,10 +4,28 @@ import math
 from dataclasses import dataclass, replace
 
 import truchet as tr
-from truchet.kernels._attention.hardware import COLUMNS_PER_LANE
+from truchet.kernels._hardware import COLUMNS_PER_LANE
 
 LOWEST_MAX = -3e38
 """It is finite, so that a row that has seen nothing does not take infinity from infinity."""
+RESCALE_THRESHOLD = 8
+"""A row may keep its old maximum while no element of P passes 2 to this power."""
+E4M3_BOOST = 8
+"""P in e4m3 reaches 2 to this power rather than 1, so that fewer small weights round to zero."""
+E4M3_RESCALE_THRESHOLD = 2
+"""e4m3 has less range, so this comes out of the boost."""
+
+
+def find_boost(dtype: tr.DType) -> int:
+    """The `boost` of `Softmax.update_max`, for a P of this type."""
+    return E4M3_BOOST if dtype == tr.e4m3 else 0
+
+
+def find_threshold_and_boost(dtype: tr.DType) -> tuple[int, int]:
+    """The same with a `threshold`, for a schedule that puts off the rescaling of O."""
+    if dtype == tr.e4m3:
+        return E4M3_RESCALE_THRESHOLD, E4M3_BOOST - E4M3_RESCALE_THRESHOLD
+    return RESCALE_THRESHOLD, 0
 
 
 def add_sink(lse: tr.Tile, sink: tr.Tile | tr.Scalar) -> tuple[tr.Tile, tr.Tile]:
@@ -63,9 +81,11 @@ class Softmax:
             lane_sums = p.reshape(rows, -1, lanes, COLUMNS_PER_LANE).sum((1, 3))
         return replace(self, row_sum=self.row_sum + lane_sums)
 
-    def step(self, s: tr.Tile, *, boost: float = 0) -> tuple["Softmax", tr.Tile, tr.Tile]:
+    def step(
+        self, s: tr.Tile, *, threshold: float = 0, boost: float = 0
+    ) -> tuple["Softmax", tr.Tile, tr.Tile]:
         """Takes in a block of scores. Also returns its P, and what O must be rescaled by."""
-        softmax, rescale = self.update_max(s, boost=boost)
+        softmax, rescale = self.update_max(s, threshold=threshold, boost=boost)
         p = tr.exp2(softmax.subtract_max(s))
         return softmax.update_sum(p), p, rescale
 

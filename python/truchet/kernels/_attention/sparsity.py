@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._attention.hardware import WARP_LANES
+from truchet.kernels._hardware import WARP_LANES
 
 WIDTH = WARP_LANES
 """The mask is asked about so many blocks at once, so that their loads share one latency."""

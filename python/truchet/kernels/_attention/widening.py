@@ -3,14 +3,15 @@
 import math
 
 import truchet as tr
-from truchet.kernels._attention.hardware import (
+from truchet.kernels._hardware import (
     OPERAND_BYTES,
     SWIZZLE_COLUMNS,
     SWIZZLE_ROWS,
-    VECTOR_BYTES,
+    VECTOR_OF_16_BITS,
     WARP_LANES,
 )
-from truchet.layout import Layout
+from truchet.kernels._layouts import cut_columns
+from truchet.layout import Layout, make_layout
 
 WIDENED_COLUMNS = 64
 """So many are widened at a time, as few registers allow."""
@@ -19,17 +20,17 @@ WIDENED_COLUMNS = 64
 def spread_rows(warps: int, columns: int) -> Layout:
     """Each eight lanes take one vector of eight rows, which any swizzle puts in different banks."""
     down, right = 1, warps * SWIZZLE_ROWS
-    vector = VECTOR_BYTES // OPERAND_BYTES
+    vector = VECTOR_OF_16_BITS
     across = WARP_LANES // SWIZZLE_ROWS
     threads = Layout((SWIZZLE_ROWS, across, warps), (down, vector * right, SWIZZLE_ROWS * down))
     values = Layout((vector, columns // (across * vector)), (right, across * vector * right))
-    return Layout((threads.shape, values.shape), (threads.stride, values.stride))
+    return make_layout(threads, values)
 
 
 def describe_widened(dtype: tr.DType, keys: int, columns: int) -> tr.TileSpec:
     """A block of V in the layout that TMA would give it. The compiler's would be transposed."""
     strip = math.gcd(columns, SWIZZLE_COLUMNS)
-    layout = Layout((keys, (strip, columns // strip)), (strip, (1, keys * strip)))
+    layout = cut_columns(keys, columns, strip)
     return tr.tile(dtype, keys, columns).with_layout(layout, swizzle=strip * OPERAND_BYTES)
 
 

@@ -5,7 +5,6 @@ strip of the channels of K, `backward_values.py` adds up what needs no decay, an
 `backward_decays.py` applies the decays. Then the gradients go back through the norms and the gates.
 """
 
-import math
 from collections.abc import Callable
 
 import truchet as tr
@@ -21,15 +20,16 @@ from truchet.kernels._delta_net.backward_decays import (
     Sums,
 )
 from truchet.kernels._delta_net.backward_ending import Ending, remove_radial_part
-from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
-from truchet.kernels._delta_net.backward_values import VECTOR, Job, Values
+from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
+from truchet.kernels._delta_net.backward_values import Job, Values
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
-from truchet.layout import Layout, make_layout
+from truchet.kernels._hardware import VECTOR_OF_16_BITS, VECTOR_OF_32_BITS, WARP_LANES, WARP_ROWS
+from truchet.layout import Layout, make_layout, row_major
 from truchet.library import count_group
 
-WARP_CHANNELS = 16
+WARP_CHANNELS = WARP_ROWS
 """The channels of K for each warp: the rows of its part of an MMA."""
 REGISTERS = {"wgmma": (232, 40), "tcgen05": (224, 56)}
 """Of a thread of the two warpgroups that multiply, and of the third, by the kind of MMA."""
@@ -81,8 +81,7 @@ class ByChannel:
         rows = tr.tile(self.problem.q.dtype, shape)
         if tr.target().mma != "tcgen05" or self.width < 128:
             return rows
-        strides = tuple(math.prod(shape[mode + 1 :]) for mode in range(len(shape)))
-        return rows.with_layout(Layout(shape, strides))
+        return rows.with_layout(row_major(*shape))
 
     def run(self) -> None:
         many, few = REGISTERS[tr.target().mma]
@@ -98,7 +97,7 @@ class ByChannel:
     def _serve(self, do: Callable[[Job], None]) -> None:
         for number in self.work:
             slot, key_head = divmod(number, self.problem.key_heads)
-            place = Place.find(self.problem, slot)
+            place = self.problem.batch.find(slot)
             if place.has_chunk():
                 for member in range(self.group):
                     head = key_head * self.group + member
@@ -162,7 +161,7 @@ class ByChannel:
 
     def _find_norms(self, q_and_k: list[tr.Tensor]) -> None:
         if self.problem.normalize:
-            rows = 32 * self.warps // ROW_LANES
+            rows = WARP_LANES * self.warps // ROW_LANES
             layout = get_row_layout(rows, self.problem.dk, self.warps)
             for part in tr.range(CHUNK // rows):
                 for index, x in enumerate(q_and_k):
@@ -209,7 +208,7 @@ class ByChannel:
     def _end_keys(self, job: Job, q_and_k: list[tr.Tensor]) -> None:
         """Takes dq and dk back through the scales, and adds them to those of the group."""
         problem, place = self.problem, job.place
-        rows = 32 * self.warps // ROW_LANES
+        rows = WARP_LANES * self.warps // ROW_LANES
         shape = rows, problem.dk
         layout = get_row_layout(*shape, self.warps)
         number = place.slot * problem.key_heads + job.key_head
@@ -235,8 +234,8 @@ class ByChannel:
 
 def get_run_layout(width: int, warps: int) -> Layout:
     """A thread has a run of tokens, which it sums by itself, of 16 bytes of channels in f32."""
-    channels = 4
-    runs = 32 * warps * channels // width
+    channels = VECTOR_OF_32_BITS
+    runs = WARP_LANES * warps * channels // width
     threads = Layout(shape=(width // channels, runs), stride=(channels * CHUNK, CHUNK // runs))
     values = Layout(shape=(channels, CHUNK // runs), stride=(CHUNK, 1))
     return make_layout(threads, values)
@@ -244,11 +243,11 @@ def get_run_layout(width: int, warps: int) -> Layout:
 
 def get_row_layout(rows: int, channels: int, warps: int) -> Layout:
     """Few lanes share each row, so that its sum takes few shuffles."""
-    rows_at_once = 32 * warps // ROW_LANES
-    run = ROW_LANES * VECTOR
-    threads = Layout(shape=(ROW_LANES, rows_at_once), stride=(VECTOR * rows, 1))
+    rows_at_once = WARP_LANES * warps // ROW_LANES
+    run = ROW_LANES * VECTOR_OF_16_BITS
+    threads = Layout(shape=(ROW_LANES, rows_at_once), stride=(VECTOR_OF_16_BITS * rows, 1))
     values = Layout(
-        shape=(VECTOR, channels // run, rows // rows_at_once),
+        shape=(VECTOR_OF_16_BITS, channels // run, rows // rows_at_once),
         stride=(rows, run * rows, rows_at_once),
     )
     return make_layout(threads, values)

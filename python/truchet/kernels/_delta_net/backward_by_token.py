@@ -19,10 +19,11 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._delta_net.backward_ending import Ending
 from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
-from truchet.kernels._delta_net.backward_support import WARP_ROWS, WARPGROUPS, Support
+from truchet.kernels._delta_net.backward_support import WARPGROUPS, Support
 from truchet.kernels._delta_net.batch import CHUNK
 from truchet.kernels._delta_net.gates import get_inverse_norms
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._hardware import WARP_ROWS, WARPGROUP_WARPS
 
 
 class Head(NamedTuple):
@@ -204,7 +205,7 @@ def differentiate(problem: Problem, gradients: Gradients, scanned: Scanned, endi
     support = Support(problem, gradients, scanned, ending)
     products = Products(support)
     # A CTA's warpgroups share 3 * 168 registers a thread: 88 + 2 * 208.
-    with tr.role("products", warps=4 * WARPGROUPS, registers=208):
+    with tr.role("products", warps=WARPGROUP_WARPS * WARPGROUPS, registers=208):
         for job in support.work:
             if job.place.has_chunk():
                 products.differentiate()

@@ -1,10 +1,11 @@
 """How the gradients of all four models end: through the norms and the gates' activations."""
 
 import truchet as tr
-from truchet.kernels._delta_net.backward_problem import Gradients, Place
-from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.gates import LOG2E, STRONGEST_DECAY
+from truchet.kernels._delta_net.backward_problem import Gradients
+from truchet.kernels._delta_net.batch import CHUNK, Place
+from truchet.kernels._delta_net.gates import STRONGEST_DECAY
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._floats import LOG2E
 from truchet.library import read_span, sigmoid, softplus
 
 # The order of a chunk's terms of the parameters' gradients.

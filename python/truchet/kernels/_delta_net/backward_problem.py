@@ -12,7 +12,6 @@ Here W and E include beta, and T does not. The chunks' gradients then depend on 
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK, Tokens
 from truchet.kernels._delta_net.problem import Problem
 
 
@@ -70,33 +69,3 @@ class Scanned:
         """U, which is like v."""
         self.residual_gradients = gradients.v
         """dR lies where dV = W * dR will replace it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Place:
-    """Where the chunk of a slot lies."""
-
-    slot: tr.Int
-    sequence: Tokens
-    n: tr.Int
-    """Its number in the sequence."""
-
-    @staticmethod
-    def find(problem: Problem, slot: tr.Int) -> "Place":
-        sequence = problem.batch.find(slot)
-        return Place(slot=slot, sequence=sequence, n=slot - sequence.first_slot)
-
-    def count_tokens(self) -> tr.Int:
-        """Those from the chunk's start to the sequence's end."""
-        return self.sequence.length - self.n * CHUNK
-
-    def has_chunk(self) -> tr.Scalar | bool:
-        """A packed batch has slots without one."""
-        return self.sequence.start is None or (self.n >= 0 and self.count_tokens() > 0)
-
-    def select(self, x: tr.Tensor, head: tr.Int, width: int = 0, strip: tr.Int = 0) -> tr.Tensor:
-        """The chunk's part of a tensor. Of its channels, if any, a strip of that width."""
-        tokens = self.sequence.select(x, head)
-        if len(x.shape) == 3:
-            return tokens.tiled(CHUNK)[self.n]
-        return tokens.tiled(CHUNK, width)[self.n, strip]

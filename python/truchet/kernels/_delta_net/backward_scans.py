@@ -9,8 +9,8 @@ As in the forward pass everything is transposed, so that each result is the next
 """
 
 import truchet as tr
-from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
-from truchet.kernels._delta_net.batch import CHUNK, Tokens
+from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
+from truchet.kernels._delta_net.batch import CHUNK, Place, Tokens, get_place
 from truchet.kernels._delta_net.prepared import (
     ERASE,
     INVERSE,
@@ -25,6 +25,7 @@ from truchet.kernels._delta_net.prepared import (
 )
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.storage import STORAGES, Accumulators, divide_registers, is_wide
+from truchet.kernels._sizes import count_bytes
 from truchet.library import find_head
 
 DIRECTIONS = 2
@@ -42,7 +43,7 @@ def count_stages(problem: Problem, columns: int) -> int:
     """As many as fit beside a state and a chunk's result, which are on their way out."""
     values = 1 if problem.gates.w is None else 2
     stage = CHUNK * (count_operands(problem) * problem.dk + SQUARES * CHUNK + values * columns)
-    elements = (tr.target().shared_bytes - SPARE_BYTES) * 8 // problem.q.dtype.bits
+    elements = (tr.target().shared_bytes - SPARE_BYTES) // count_bytes(problem.q.dtype)
     return min((elements - columns * (problem.dk + CHUNK)) // stage, MOST_STAGES)
 
 
@@ -254,7 +255,3 @@ class Scans:
 
     def _select_values(self, stage: tr.Stage, index: int, me: tr.Int) -> tr.Tensor:
         return stage.values.tiled(CHUNK, self.rows)[index, 0, me]
-
-
-def get_place(sequence: Tokens, n: tr.Int) -> Place:
-    return Place(slot=sequence.first_slot + n, sequence=sequence, n=n)

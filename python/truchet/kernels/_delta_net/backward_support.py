@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.backward_ending import Ending
-from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
-from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
+from truchet.kernels._delta_net.batch import BY_LANE, CHUNK, Place
 from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS, Problem
-from truchet.layout import Layout, make_layout
+from truchet.kernels._hardware import VECTOR_OF_16_BITS, WARP_LANES, WARP_ROWS
+from truchet.kernels._sizes import count_bytes
 from truchet.library import count_group
 
 STRIP = 64
@@ -21,14 +22,8 @@ WIDEST = 128
 """A stage has all the channels of K if they are no more."""
 WARPGROUPS = 2
 """Those of the products, which divide their columns."""
-WARP_ROWS = 16
-"""Of a product, those that one warp has."""
-VECTOR = 8
-"""The elements of a thread's widest load."""
-AT_ONCE = 2 * 32 * VECTOR
+AT_ONCE = 2 * WARP_LANES * VECTOR_OF_16_BITS
 """The elements that a warp with few registers loads together."""
-BY_LANE = make_layout(Layout(32, 1), Layout(CHUNK // 32, 32))
-"""Of a chunk's gates. Neighbouring lanes have neighbouring tokens."""
 
 
 class Job(NamedTuple):
@@ -72,7 +67,7 @@ class Support:
             1,
             sums=tr.tile(tr.f32, self.key_strips, CHUNK * self.width),
             dq=rows.over("sums"),
-            dk=rows.over("sums", offset=CHUNK * problem.dk * problem.q.dtype.bits // 8),
+            dk=rows.over("sums", offset=count_bytes(problem.q.dtype, CHUNK * problem.dk)),
         )
         gates = tr.ring(
             3 if problem.dk <= WIDEST else 2,
@@ -93,7 +88,7 @@ class Support:
 
     def _locate(self, number: tr.Int) -> Job:
         slot, head = divmod(number, self.problem.key_heads)
-        return Job(Place.find(self.problem, slot), head)
+        return Job(self.problem.batch.find(slot), head)
 
     def run(self, registers: int) -> None:
         self._serve("load", self._load, registers)
@@ -154,10 +149,7 @@ class Support:
             for x in self._select_keys(job):
                 tr.prefetch(x)
         beta = tr.load(place.select(gates.b, head), layout=BY_LANE)
-        g = tr.zeros((CHUNK,))
-        if gates.g is not None:
-            g = gates.get_log2_decay(tr.load(place.select(gates.g, head), layout=BY_LANE), head)
-        g = tr.where(tr.arange(CHUNK) < place.count_tokens(), g, 0)
+        g = gates.load_scalar_decays(place, head, BY_LANE)
         with self.gates.produce() as stage:
             stage.g_sums[:] = g.cumsum(0)
             stage.beta[:] = gates.get_beta(beta)
@@ -167,12 +159,12 @@ class Support:
     def _multiply_states(self) -> None:
         """Hands on the sum of S * dS."""
         rows = AT_ONCE // self.width
-        sums = tr.zeros((rows, self.width // VECTOR))
+        sums = tr.zeros((rows, self.width // VECTOR_OF_16_BITS))
         for _ in tr.range(self.key_strips * self.value_strips):
             with self.states.consume() as stage:
                 for i in tr.range(STRIP // rows):
                     products = load_rows(stage.s, i, rows) * load_rows(stage.ds, i, rows)
-                    sums += products.reshape(rows, -1, VECTOR).sum(2)
+                    sums += products.reshape(rows, -1, VECTOR_OF_16_BITS).sum(2)
         with self.s_ds.produce() as stage:
             stage.sum[0] = sums.sum()
 

@@ -13,17 +13,16 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net.backward_decays import READERS, Sums
-from truchet.kernels._delta_net.backward_problem import Gradients, Place, Scanned
-from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.backward_problem import Gradients, Scanned
+from truchet.kernels._delta_net.batch import CHUNK, Place
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._hardware import VECTOR_OF_16_BITS, WARP_LANES
 from truchet.library import count_group
 
 STRIP = 32
 """The channels of V in a stage of the products."""
 WARPS = 2
 """Those of the role "values"."""
-VECTOR = 8
-"""The elements in 16 bytes, which a thread takes at once."""
 GATED_TOKENS, GATED_CHANNELS = 16, 64
 """The part of dV and dW that a stage serves."""
 
@@ -125,14 +124,17 @@ class Values:
 
     def send_dots(self) -> None:
         """In the role "values"."""
-        kept = tr.zeros((32 * WARPS * VECTOR // self.width, self.width))
+        kept = tr.zeros((WARP_LANES * WARPS * VECTOR_OF_16_BITS // self.width, self.width))
         diagonal = tr.zeros((CHUNK,))
         for _ in range(self.stages):
             with self._strips.consume() as stage:
                 s, ds = stage.s.tiled(kept.shape), stage.ds.tiled(kept.shape)
                 for n in tr.range(s.grid[0]):
                     kept += load_f32(s[n, 0]) * load_f32(ds[n, 0])
-                do, u = stage.do_dr.tiled(CHUNK, VECTOR), stage.u.tiled(CHUNK, VECTOR)
+                do, u = (
+                    stage.do_dr.tiled(CHUNK, VECTOR_OF_16_BITS),
+                    stage.u.tiled(CHUNK, VECTOR_OF_16_BITS),
+                )
                 for n in tr.range(u.grid[1]):
                     diagonal += (load_f32(do[0, n]) * load_f32(u[0, n])).sum(1)
         self.dots.send(kept.sum(0), diagonal)
@@ -158,7 +160,7 @@ class Values:
 
     def _gate(self, job: Job, betas: tr.Stage | None) -> None:
         """dV takes the place of V in each stage, and dW that of W."""
-        rows = 32 * WARPS * VECTOR // GATED_CHANNELS
+        rows = WARP_LANES * WARPS * VECTOR_OF_16_BITS // GATED_CHANNELS
         for number in range(self.gated_stages):
             with self._gated.consume(lag=1) as stage:
                 tiles = stage.dr_v_w.tiled(rows, GATED_CHANNELS)

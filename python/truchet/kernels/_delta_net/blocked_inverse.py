@@ -7,18 +7,12 @@ N and T are each kept as two 16-bit terms, the second being what rounding took f
 T replaces N. A product of two such blocks is three MMAs.
 """
 
-from typing import NamedTuple
-
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.prepared import split_rounding
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS, CHUNK
+from truchet.kernels._delta_net.terms import TERMS, Terms, split_rounding
 from truchet.layout import Layout, make_layout
 
-BLOCK = 16
-"""The rows of a warp's MMA."""
-BLOCKS = CHUNK // BLOCK
 HALF = BLOCK // 2
-TERMS = 2
 
 
 def substitute(diagonal: tr.Tensor, square: tr.Tensor) -> None:
@@ -59,11 +53,6 @@ def substitute_rows(diagonal: tr.Tensor, square: tr.Tensor, first: int) -> None:
         pieces[index, places, :width] = term
 
 
-class Terms(NamedTuple):
-    rounded: tr.Tile
-    remainder: tr.Tile
-
-
 def merge(square: tr.Tensor) -> None:
     """One warp makes T[i, j] = T[i, i] * (the sum of N[i, m] * T[m, j] for j <= m < i).
 
@@ -88,7 +77,7 @@ def merge(square: tr.Tensor) -> None:
                 multiply(newest, load(i, i - 1), total)
                 for m in range(j, i - 1):
                     multiply(load(m, j), load(i, m), total)
-                multiply(Terms(*split_rounding(total[:], square.dtype)), load(i, i), product)
-                newest = Terms(*split_rounding(product[:], square.dtype))
+                multiply(split_rounding(total[:], square.dtype), load(i, i), product)
+                newest = split_rounding(product[:], square.dtype)
                 for index, term in enumerate(newest):
                     blocks[index, i, j] = term.T

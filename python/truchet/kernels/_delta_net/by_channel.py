@@ -17,18 +17,14 @@ the later blocks. `halving.py` then makes the blocks on the diagonal.
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.channel_chunk import BLOCK, BLOCKS, ChannelChunk, Scales, Source
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS, CHUNK
+from truchet.kernels._delta_net.channel_chunk import ChannelChunk, Scales, Source
 from truchet.kernels._delta_net.gates import NORM_EPSILON
 from truchet.kernels._delta_net.halving import score_diagonal
-from truchet.kernels._delta_net.prepared import (
-    ERASE,
-    QUERY,
-    WRITE,
-    WRITE_REMAINDER,
-    split_rounding,
-)
+from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE, WRITE_REMAINDER
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.terms import split_rounding
+from truchet.kernels._hardware import WARP_LANES
 from truchet.layout import Layout, make_layout
 
 WIDEST_SPAN = 120.0
@@ -64,7 +60,7 @@ class Offsets(NamedTuple):
 
 def count_strip_channels(warps: int) -> int:
     """The channels that so many warps take at once."""
-    return PAIR * 32 * warps // BLOCKS
+    return PAIR * WARP_LANES * warps // BLOCKS
 
 
 def get_channel_layout(dk: int, warps: int) -> Layout:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import Tokens
-from truchet.kernels._delta_net.maps import TERM_DTYPE, TERMS, Maps
-from truchet.kernels._delta_net.prepared import split_rounding
+from truchet.kernels._delta_net.maps import TERM_DTYPE, Maps
 from truchet.kernels._delta_net.problem import Problem, StatePart
+from truchet.kernels._delta_net.terms import TERMS, Terms, split_rounding
 
 STRIP = 64
 """The columns of the state that a CTA has, and those of a map that a stage has."""
@@ -110,6 +110,6 @@ class Chain:
                     with self.strips.consume() as sums:
                         if keep is not None:
                             tr.copy(state, keep)
-                        rounded, remainder = (tr.load(sums.terms[n].T) for n in range(TERMS))
-                    total = rounded.to(tr.f32) + remainder.to(tr.f32)
+                        terms = Terms(*(tr.load(sums.terms[n].T) for n in range(TERMS)))
+                    total = terms.add_up()
         return product + total

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK, Tokens
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS, CHUNK, Tokens
 from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
 from truchet.kernels._delta_net.problem import Problem
 from truchet.layout import Layout
 
-BLOCK = 16
-"""The rows of a warp's MMA, and so the side of a block of L and M."""
-BLOCKS = CHUNK // BLOCK
 DIAGONAL = tr.tile(tr.f32, BLOCKS, BLOCK, BLOCK)
 BELOW = tr.tile(tr.f32, BLOCKS * (BLOCKS - 1) // 2, BLOCK, BLOCK)
 
@@ -72,8 +69,7 @@ class Source:
     def load_betas(self) -> tr.Tile:
         """As they are in memory."""
         assert self.problem.gates.b is not None
-        betas = self.sequence.select(self.problem.gates.b, self.gate_head)
-        return tr.load(betas.tiled(CHUNK)[self.n])
+        return tr.load(self._select(self.problem.gates.b, self.gate_head))
 
     def _select_inputs(self) -> dict[int, tr.Tensor]:
         """By the operand that replaces each."""
@@ -87,7 +83,7 @@ class Source:
         return inputs
 
     def _select(self, x: tr.Tensor, head: tr.Int) -> tr.Tensor:
-        return self.sequence.select(x, head).tiled(CHUNK, self.problem.dk)[self.n, 0]
+        return self.sequence.select_chunk(x, head, self.n, self.problem.dk)
 
 
 @dataclass(frozen=True, kw_only=True)

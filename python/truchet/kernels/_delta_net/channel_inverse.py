@@ -1,8 +1,9 @@
 """T, from the blocks of L that `channel_scores.py` has made. The products are in tf32."""
 
 import truchet as tr
-from truchet.kernels._delta_net.channel_chunk import BLOCK, BLOCKS, ChannelChunk
-from truchet.kernels._delta_net.prepared import split_rounding
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS
+from truchet.kernels._delta_net.channel_chunk import ChannelChunk
+from truchet.kernels._delta_net.terms import split_rounding
 
 
 def invert_chunk(chunk: ChannelChunk, *, keeps_beta: bool = False) -> None:

@@ -1,7 +1,8 @@
 """L and M, from the operands that `by_channel.py` has decayed to their blocks' references."""
 
 import truchet as tr
-from truchet.kernels._delta_net.channel_chunk import BLOCK, BLOCKS, ChannelChunk
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS
+from truchet.kernels._delta_net.channel_chunk import ChannelChunk
 from truchet.kernels._delta_net.prepared import ERASE, QUERY
 
 

@@ -25,12 +25,10 @@ class Chunk:
         self.k_scales = scales.tiled(CHUNK)[1]
         self.beta = scales.tiled(CHUNK)[2]
 
-    def store_block(self, lower: tr.Tile, scores: tr.Tile, row: tr.Int, column: tr.Int) -> None:
-        """Scales and stores a square block of L and of M. `row` and `column` count such blocks."""
-        size = lower.shape[0]
-        e_scales = tr.load(self.k_scales.tiled(size)[row]) * tr.load(self.beta.tiled(size)[row])
-        q_scales = tr.load(self.q_scales.tiled(size)[row])
-        k_scales = tr.load(self.k_scales.tiled(size)[column])
-        self.lower.tiled(size, size)[row, column] = lower * e_scales[:, None] * k_scales
-        scores = scores * q_scales[:, None] * k_scales
-        self.square.tiled(size, size)[row, column] = scores.to(self.dtype)
+    def store(self, lower: tr.Tile, scores: tr.Tile) -> None:
+        """Scales the rows and the columns of L and M, and stores them."""
+        e_scales = tr.load(self.k_scales) * tr.load(self.beta)
+        q_scales = tr.load(self.q_scales)
+        k_scales = tr.load(self.k_scales)
+        self.lower[:] = lower * e_scales[:, None] * k_scales
+        self.square[:] = (scores * q_scales[:, None] * k_scales).to(self.dtype)

@@ -15,11 +15,11 @@ from truchet.kernels._delta_net.gates import Gates
 from truchet.kernels._delta_net.pool import NOWHERE, Pool
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.staged_tokens import STAGED, StagedTokens
+from truchet.kernels._hardware import VECTOR_OF_32_BITS
 from truchet.kernels._targets import TARGETS
 from truchet.layout import Layout, make_layout
 
-VECTOR = 4
-"""The elements of f32 in the widest load, of 16 bytes."""
+VECTOR = VECTOR_OF_32_BITS
 LANES_ACROSS = 4
 LANES_DOWN = 8
 WARP_COLUMNS = LANES_ACROSS * VECTOR

@@ -61,7 +61,7 @@ def fuse(problem: Problem, *, columns: int, stages: int | None) -> None:
         """A chunk's output takes the place of its V, and leaves from there."""
 
         def select(x: tr.Tensor, n: tr.Int) -> tr.Tensor:
-            return job.sequence.select(x, job.head).tiled(CHUNK, columns)[n, job.part]
+            return job.sequence.select_chunk(x, job.head, n, columns, job.part)
 
         ahead = value_stages - 1
         for n in range(job.chunks + ahead):

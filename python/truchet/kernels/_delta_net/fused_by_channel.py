@@ -7,22 +7,16 @@ most of shared memory, so all the warps that prepare work on the same chunk.
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.batch import BLOCKS, CHUNK
 from truchet.kernels._delta_net.by_channel import decay_chunk, load_gates, sum_decays
-from truchet.kernels._delta_net.channel_chunk import (
-    BELOW,
-    BLOCKS,
-    DIAGONAL,
-    ChannelChunk,
-    Scales,
-    Source,
-)
+from truchet.kernels._delta_net.channel_chunk import BELOW, DIAGONAL, ChannelChunk, Scales, Source
 from truchet.kernels._delta_net.channel_inverse import invert_chunk
 from truchet.kernels._delta_net.channel_scores import score_chunk
 from truchet.kernels._delta_net.jobs import Job
 from truchet.kernels._delta_net.prepared import OPERANDS
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.step import PreparedChunk
+from truchet.kernels._delta_net.terms import TERMS
 
 STAGES = 2
 LOAD_REGISTERS = 24
@@ -64,7 +58,7 @@ class ByChannel:
             stages or STAGES,
             path=("load", *preparers, "state"),
             operands=tr.tile(dtype, OPERANDS, CHUNK, problem.dk),
-            inverse=tr.tile(dtype, 2, CHUNK, CHUNK),
+            inverse=tr.tile(dtype, TERMS, CHUNK, CHUNK),
             keys=tr.tile(dtype, CHUNK, problem.dk).over("inverse"),
             sums=tr.tile(tr.f32, CHUNK, CHUNK).over("inverse"),
             scores=tr.tile(dtype, CHUNK, CHUNK),

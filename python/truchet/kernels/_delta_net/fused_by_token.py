@@ -11,6 +11,8 @@ A key's inverse norm n scales its update, so that the products need factors only
 
     N[i, j] = -n[i] * sum(K[i] * K[j]) * exp(G[i] - G[j]) for j < i
     T = inverse(diag(1 / (beta * n)) - N)
+
+`prepare.py` gives a chunk a whole CTA, and so can score and invert it in a simpler way.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,18 +20,15 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._delta_net import blocked_inverse
-from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.blocked_inverse import BLOCK, BLOCKS, TERMS
+from truchet.kernels._delta_net.batch import BLOCK, BLOCKS, BY_LANE, CHUNK, get_place
 from truchet.kernels._delta_net.gates import NORM_EPSILON
 from truchet.kernels._delta_net.jobs import Job
-from truchet.kernels._delta_net.prepared import ERASE, FACTORS, QUERY, STATE, WRITE, split_rounding
+from truchet.kernels._delta_net.prepared import ERASE, FACTORS, QUERY, STATE, WRITE
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.step import PreparedChunk
-from truchet.layout import Layout, make_layout
+from truchet.kernels._delta_net.terms import TERMS, split_rounding
 
 STAGES = 3
-BY_LANE = make_layout(Layout(32, 1), Layout(CHUNK // 32, 32))
-"""Neighbouring lanes load the gates of neighbouring tokens."""
 
 
 class Registers(NamedTuple):
@@ -98,21 +97,16 @@ class ByToken:
         problem, gates = self._problem, self._problem.gates
         assert gates.b is not None, "b must be a tensor, not None"
 
-        def load_gate(x: tr.Tensor) -> tr.Tile:
-            return tr.load(job.sequence.select(x, job.gate_head).tiled(CHUNK)[n], layout=BY_LANE)
+        place = get_place(job.sequence, n)
 
         def select(x: tr.Tensor) -> tr.Tensor:
-            return job.sequence.select(x, job.key_head).tiled(CHUNK, problem.dk)[n, 0]
+            return place.select(x, job.key_head, problem.dk)
 
         # These are on their way while the role waits for a stage.
         tr.prefetch(select(problem.q))
         tr.prefetch(select(problem.k))
-        beta = gates.get_beta(load_gate(gates.b))
-        g = tr.zeros((CHUNK,))
-        if gates.g is not None:
-            g = gates.get_log2_decay(load_gate(gates.g), job.gate_head)
-        # Beyond the sequence a gate reads as 0, which its activation may have changed.
-        g_sums = tr.where(tr.arange(CHUNK) < job.sequence.length - n * CHUNK, g, 0).cumsum(0)
+        beta = gates.get_beta(tr.load(place.select(gates.b, job.gate_head), layout=BY_LANE))
+        g_sums = gates.load_scalar_decays(place, job.gate_head, BY_LANE).cumsum(0)
         with self._chunks.produce() as stage:
             tr.copy(select(problem.q), stage.operands[QUERY])
             tr.copy(select(problem.k), stage.operands[ERASE])

@@ -1,12 +1,13 @@
 """The gates of the four models, and their activations."""
 
-import math
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._delta_net.batch import CHUNK, Place
+from truchet.kernels._floats import LOG2E
+from truchet.layout import Layout
 from truchet.library import sigmoid, softplus
 
-LOG2E = math.log2(math.e)
 STRONGEST_DECAY = -64.0
 """A token's decay is cut off at 2 to this power, which keeps their sums finite and precise."""
 NORM_EPSILON = 1e-6
@@ -57,6 +58,16 @@ class Gates:
             else:
                 g = self.lower_bound * sigmoid(rate * g)
         return tr.max(g * LOG2E, STRONGEST_DECAY)
+
+    def load_scalar_decays(
+        self, place: Place, head: tr.Int, layout: Layout | None = None
+    ) -> tr.Tile:
+        """The log decays of a chunk's tokens, to base 2, where all the channels share them."""
+        g = tr.zeros((CHUNK,))
+        if self.g is not None:
+            g = self.get_log2_decay(tr.load(place.select(self.g, head), layout=layout), head)
+        # Beyond the sequence a gate reads as 0, which its activation may have changed.
+        return tr.where(tr.arange(CHUNK) < place.count_tokens(), g, 0)
 
     def select_bias(self, x: tr.Tensor, head: tr.Int, width: int, strip: tr.Int = 0) -> tr.Tensor:
         """A head's part of `dt_bias` or of its gradient. Of its channels, if any, one strip."""

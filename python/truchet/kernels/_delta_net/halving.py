@@ -6,16 +6,17 @@ again, and each split serves the pairs that it is first to part.
 """
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.channel_chunk import BLOCK, ChannelChunk, Part, Scales, Source
+from truchet.kernels._delta_net.batch import BLOCK, CHUNK
+from truchet.kernels._delta_net.channel_chunk import ChannelChunk, Part, Scales, Source
 from truchet.kernels._delta_net.prepared import ERASE, QUERY, WRITE
+from truchet.kernels._hardware import WARP_LANES
 from truchet.layout import Layout, make_layout
 
 STRIP = 16
 """The channels that a block takes at once."""
 HALVES = (8, 4, 2, 1)
 """The sides of the quarters, each time that a block is halved."""
-BY_CHANNEL = make_layout(Layout(32, 2 * BLOCK), Layout((2, BLOCK), (BLOCK, 1)))
+BY_CHANNEL = make_layout(Layout(WARP_LANES, 2 * BLOCK), Layout((2, BLOCK), (BLOCK, 1)))
 """A lane has all of a block's tokens in two of 64 channels."""
 
 

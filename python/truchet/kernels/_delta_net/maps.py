@@ -11,11 +11,10 @@ Each chunk is affine in the state, and so is a run of them. The same holds for t
 import truchet as tr
 from truchet.kernels._delta_net.problem import Problem
 from truchet.kernels._delta_net.segments import Segments
+from truchet.kernels._delta_net.terms import TERMS
 
-TERMS = 2
-"""A map is kept as a rounded value and its remainder, so that a long chain adds little error."""
 TERM_DTYPE = tr.bf16
-"""It has the range of the state."""
+"""It has the range of the state. A map is kept in two terms, so that a chain adds little error."""
 
 
 class Maps:

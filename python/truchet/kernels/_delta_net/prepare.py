@@ -24,9 +24,9 @@ from truchet.kernels._delta_net.prepared import (
     STATE,
     WRITE,
     Prepared,
-    split_rounding,
 )
 from truchet.kernels._delta_net.problem import Problem
+from truchet.kernels._delta_net.terms import split_rounding
 from truchet.library import find_head, invert_unit_lower
 
 WARPS = 4
@@ -50,30 +50,16 @@ def prepare_by_token(problem: Problem, prepared: Prepared) -> None:
 
     with tr.role("prepare", warps=WARPS):
         tr.launch_dependents()
-        sequence = problem.batch.find(slot)
-        n = slot - sequence.first_slot
-
-        def select(x: tr.Tensor, head: tr.Int) -> tr.Tensor:
-            """This chunk of a tensor, with or without channels."""
-            tokens = sequence.select(x, head)
-            if len(x.shape) == 3:
-                return tokens.tiled(CHUNK)[n]
-            return tokens.tiled(CHUNK, problem.dk)[n, 0]
-
+        place = problem.batch.find(slot)
         # A packed batch has slots without a chunk.
-        if n >= 0 and n * CHUNK < sequence.length:
+        if place.n >= 0 and place.n * CHUNK < place.sequence.length:
             key_head = find_head(head, problem.gate_heads, problem.key_heads)
-            tr.copy(select(problem.q, key_head), chunk.q)
-            tr.copy(select(problem.k, key_head), chunk.k)
+            tr.copy(place.select(problem.q, key_head, problem.dk), chunk.q)
+            tr.copy(place.select(problem.k, key_head, problem.dk), chunk.k)
 
-            g = tr.zeros((CHUNK,))
-            if gates.g is not None:
-                g = gates.get_log2_decay(tr.load(select(gates.g, head)), head)
-            # Beyond the sequence a gate reads as 0, which its activation may have changed.
-            is_token = tr.coords(g)[0] < sequence.length - n * CHUNK
-            tr.copy(tr.where(is_token, g, 0).cumsum(0), chunk.g_sums)
+            tr.copy(gates.load_scalar_decays(place, head).cumsum(0), chunk.g_sums)
 
-            chunk.beta[:] = gates.get_beta(tr.load(select(gates.b, head)))
+            chunk.beta[:] = gates.get_beta(tr.load(place.select(gates.b, head)))
             find_scales(chunk, problem)
             if prepared.rescales:
                 rescale_keys(chunk)
@@ -130,4 +116,4 @@ def score_by_token(chunk: Chunk, factors: tr.Tensor) -> None:
     decay = tr.exp2(tr.load(chunk.g_sums)[:, None] - tr.load(chunk.g_sums))
     lower = tr.where(j < i, kk * decay, 0)
     scores = tr.where(j <= i, qk * decay, 0)
-    chunk.store_block(lower, scores, row=0, column=0)
+    chunk.store(lower, scores)

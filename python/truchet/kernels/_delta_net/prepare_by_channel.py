@@ -1,16 +1,9 @@
 """Prefill's first launch, where each channel has a decay of its own."""
 
 import truchet as tr
-from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._delta_net.batch import BLOCKS, CHUNK
 from truchet.kernels._delta_net.by_channel import decay_chunk, load_gates, sum_decays
-from truchet.kernels._delta_net.channel_chunk import (
-    BELOW,
-    BLOCKS,
-    DIAGONAL,
-    ChannelChunk,
-    Scales,
-    Source,
-)
+from truchet.kernels._delta_net.channel_chunk import BELOW, DIAGONAL, ChannelChunk, Scales, Source
 from truchet.kernels._delta_net.channel_inverse import invert_chunk
 from truchet.kernels._delta_net.channel_scores import score_chunk
 from truchet.kernels._delta_net.prepared import (
@@ -21,6 +14,7 @@ from truchet.kernels._delta_net.prepared import (
     Prepared,
 )
 from truchet.kernels._delta_net.problem import MOST_KEY_CHANNELS, Problem
+from truchet.kernels._delta_net.terms import TERMS
 from truchet.library import find_head
 
 
@@ -34,13 +28,13 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
     row = tr.grid(problem.batch.slots * problem.gate_heads)
     slot, head = divmod(row, problem.gate_heads)
     operands = tr.shared(tr.tile(dtype, OPERANDS, CHUNK, dk))
-    room = tr.shared(tr.tile(dtype, CHUNK, max(dk, 2 * CHUNK)))
+    room = tr.shared(tr.tile(dtype, CHUNK, max(dk, TERMS * CHUNK)))
     scores = tr.shared(tr.tile(dtype, CHUNK, CHUNK))
     chunk = ChannelChunk(
         operands=operands,
         sums=tr.shared(tr.tile(tr.f32, CHUNK, CHUNK).over(room)),
         keys=tr.shared(tr.tile(dtype, CHUNK, dk).over(room)),
-        inverse=tr.shared(tr.tile(dtype, 2, CHUNK, CHUNK).over(room)),
+        inverse=tr.shared(tr.tile(dtype, TERMS, CHUNK, CHUNK).over(room)),
         totals=tr.shared(tr.tile(tr.f32, BLOCKS, dk).over(scores)),
         scores=scores,
         diagonal=tr.shared(DIAGONAL),
@@ -53,12 +47,11 @@ def prepare_by_channel(problem: Problem, prepared: Prepared) -> None:
 
     with tr.role("prepare", warps=warps):
         tr.launch_dependents()
-        sequence = problem.batch.find(slot)
-        n = slot - sequence.first_slot
+        place = problem.batch.find(slot)
         # A packed batch has slots without a chunk.
-        if n >= 0 and n * CHUNK < sequence.length:
+        if place.n >= 0 and place.n * CHUNK < place.sequence.length:
             key_head = find_head(head, problem.gate_heads, problem.key_heads)
-            source = Source(problem, sequence, n, key_head, head)
+            source = Source(problem, place.sequence, place.n, key_head, head)
             source.fetch(operands)
             betas = 1.0 if chunk.betas is None else problem.gates.get_beta(source.load_betas())
             decays = sum_decays(source, load_gates(source, warps))

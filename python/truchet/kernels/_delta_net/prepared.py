@@ -38,8 +38,8 @@ class Prepared:
     A decay for each channel needs `operands` of its own, and `factors` is the state's decay.
     Otherwise q and k serve as they are, and `factors` scales the products, a token at a time.
 
-    But f16 lacks the range to keep a key apart from its norm, so there Prepare `rescales` the keys.
-    If they are not among the operands, it leaves them in `keys`.
+    But f16 lacks the range to keep a key apart from its norm, so there the first launch `rescales`
+    the keys. If they are not among the operands, it leaves them in `keys`.
 
     The backward pass needs beta's gradient even where beta is 0, so it `keeps_beta` apart from T.
     """
@@ -64,9 +64,3 @@ class Prepared:
 def count_operands(problem: Problem) -> int:
     """Those in shared memory. With a scalar decay, k stands for both ERASE and WRITE."""
     return OPERANDS if problem.gates.is_per_channel else 2
-
-
-def split_rounding(x: tr.Tile, dtype: tr.DType) -> tuple[tr.Tile, tr.Tile]:
-    """`x` in that type, and the remainder. Together they have twice its precision."""
-    rounded = x.to(dtype)
-    return rounded, (x - rounded.to(tr.f32)).to(dtype)

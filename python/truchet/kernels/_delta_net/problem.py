@@ -6,16 +6,12 @@ import truchet as tr
 from truchet.kernels._delta_net.batch import Batch
 from truchet.kernels._delta_net.gates import Gates
 from truchet.kernels._delta_net.pool import Pool
+from truchet.kernels._sizes import round_up
 
 WIDTH_STEP = 64
 """Tiles have a multiple of so many channels: one swizzled row of 128 bytes."""
 MOST_KEY_CHANNELS = 256
 """A CTA holds all the rows of its part of a state."""
-
-
-def pad_width(channels: int) -> int:
-    """The width of the tiles that hold so many channels."""
-    return -(-channels // WIDTH_STEP) * WIDTH_STEP
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,12 +65,12 @@ class Problem:
     @property
     def dk(self) -> int:
         """K, padded."""
-        return pad_width(self.key_channels)
+        return round_up(self.key_channels, WIDTH_STEP)
 
     @property
     def dv(self) -> int:
         """V, padded."""
-        return pad_width(self.value_channels)
+        return round_up(self.value_channels, WIDTH_STEP)
 
     @property
     def key_heads(self) -> tr.Int:
@@ -127,7 +123,7 @@ class Problem:
 
     def count_parts(self, columns: int) -> int:
         """The runs of so many columns that cover a state. The last may overhang it."""
-        return -(-self.value_channels // columns)
+        return tr.cdiv(self.value_channels, columns)
 
     def divide_states(self, columns: int) -> StatePart:
         """Declares a grid with a CTA for so many columns of each state, and gives this one's."""

@@ -7,13 +7,12 @@ gradients of o and of the final state. So each pair may be scaled, and the resul
 from functools import partial
 
 import truchet as tr
+from truchet.kernels._floats import EXPONENT_BIAS, FRACTION_BITS
 from truchet.kernels._targets import TARGETS
 from truchet.library import read_span
 
 ROWS = 128
 COLUMNS = 64
-FRACTION_BITS = 23
-EXPONENT_BIAS = 127
 FURTHEST_EXPONENT = 63
 """Up or down. The product of two scales is then still a normal f32."""
 

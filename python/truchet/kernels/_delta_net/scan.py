@@ -48,9 +48,9 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
             tr.copy(prepared.operands[row], stage.operands)
         else:
             key_head = find_head(cta.head, problem.value_heads, problem.key_heads)
-            q = sequence.select(problem.q, key_head).tiled(CHUNK, dk)[n, 0]
+            q = sequence.select_chunk(problem.q, key_head, n, dk)
             tr.copy(q, stage.operands[QUERY])
-            k = sequence.select(problem.k, key_head).tiled(CHUNK, dk)[n, 0]
+            k = sequence.select_chunk(problem.k, key_head, n, dk)
             tr.copy(k if prepared.keys is None else prepared.keys[row], stage.operands[ERASE])
         tr.copy(prepared.squares[row], stage.squares)
         tr.copy(prepared.factors[row], stage.factors)
@@ -58,8 +58,8 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
     def send_values(sequence: Tokens, n: tr.Int) -> None:
         with value_ring.produce() as stage:
             for index, x in enumerate(values):
-                tiles = sequence.select(x, cta.head).tiled(CHUNK, columns)
-                tr.copy(tiles[n, cta.part], stage.values[index])
+                source = sequence.select_chunk(x, cta.head, n, columns, cta.part)
+                tr.copy(source, stage.values[index])
 
     def receive_written(part: tr.Int) -> tr.Tile:
         with value_ring.consume() as stage:
@@ -86,6 +86,6 @@ def scan(problem: Problem, prepared: Prepared, *, columns: int, stages: int) -> 
                 get_written = partial(receive_written, me)
                 o = advance(problem, storage, state, view_prepared(stage), get_written)
                 tr.copy(strip.hide_padding(o), outputs[me])
-                o_tiles = sequence.select(problem.o, cta.head).tiled(CHUNK, storage.rows)
-                tr.copy(outputs[me], o_tiles[n, part])
+                target = sequence.select_chunk(problem.o, cta.head, n, storage.rows, part)
+                tr.copy(outputs[me], target)
         strip.store_final(state)

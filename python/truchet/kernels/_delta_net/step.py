@@ -37,7 +37,7 @@ class PreparedChunk(NamedTuple):
     inverse: tr.Tensor
     scores: tr.Tensor
     factors: tr.Tensor
-    inverse_remainder: tr.Tensor | None = None
+    inverse_remainder: tr.Tensor
 
 
 def view_prepared(stage: tr.Stage) -> PreparedChunk:
@@ -97,8 +97,7 @@ def advance(
     erased = decay(storage.read(es), ERASE)
     r = storage.hold("r", get_written() - erased)
     u_acc = storage.multiply("u", r, chunk.inverse.T)
-    if chunk.inverse_remainder is not None:
-        tr.mma(r, chunk.inverse_remainder.T, u_acc)
+    tr.mma(r, chunk.inverse_remainder.T, u_acc)
 
     if is_in_registers:
         decay_state()

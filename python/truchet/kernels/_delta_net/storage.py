@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
+from truchet.kernels._hardware import WARPGROUP_ROWS, WARPGROUP_WARPS
 from truchet.layout import Layout, make_layout
 
 Accumulators = tr.Accumulator | tr.Tensor
@@ -72,8 +73,8 @@ class InRegisters(Storage):
     """Each warpgroup has 64 columns of the state in its accumulators."""
 
     def __init__(self, dtype: tr.DType, columns: int, dk: int) -> None:
-        self.rows = 64  # Those of a wgmma.
-        self.warps = 4
+        self.rows = WARPGROUP_ROWS
+        self.warps = WARPGROUP_WARPS
         self._dtype = dtype
         self._dk = dk
 
@@ -197,7 +198,7 @@ class InFragments(InTensorMemory):
 
     def _spread(self, x: tr.Tile) -> tr.Tile:
         """Each warp has a quarter of the rows, and each warpgroup a range of the columns."""
-        groups = self.warps // 4
+        groups = self.warps // WARPGROUP_WARPS
         rows, width = x.shape[0], x.shape[1] // groups
         threads = Layout((4, 8, 4, groups), (2 * rows, 1, rows // 4, width * rows))
         values = Layout((2, rows // 32, width // 8), (rows, 8, 8 * rows))

@@ -10,15 +10,17 @@ from there to the chunk at hand, and starts as the identity. With the names of `
 
 That is one scan, where carrying the identity and a state of zeros with the flow would be two. And
 once X is zero, no chunk beyond can add anything, so the walk ends.
+
+X is kept in strips of columns, each as two terms. Where keys recur, their products with X all but
+vanish, and with one term what rounding leaves of those products would pile up in the sum.
 """
 
 import operator
-from dataclasses import dataclass
 from functools import reduce
 
 import truchet as tr
 from truchet.kernels._delta_net.batch import CHUNK
-from truchet.kernels._delta_net.maps import TERM_DTYPE, TERMS, Maps
+from truchet.kernels._delta_net.maps import TERM_DTYPE, Maps
 from truchet.kernels._delta_net.prepared import (
     ERASE,
     INVERSE,
@@ -29,10 +31,12 @@ from truchet.kernels._delta_net.prepared import (
     WRITE,
     WRITE_REMAINDER,
     Prepared,
-    split_rounding,
 )
 from truchet.kernels._delta_net.problem import WIDTH_STEP, Problem
 from truchet.kernels._delta_net.segments import Segment
+from truchet.kernels._delta_net.terms import TERMS, Terms, split_rounding
+from truchet.kernels._hardware import WARP_ROWS
+from truchet.kernels._sizes import count_bytes
 from truchet.library import find_head
 
 MOST_STAGES = 3
@@ -42,21 +46,6 @@ PERIOD = 4
 """X is tested for zero once in so many chunks."""
 LEAD = 2
 """A test decides on the loads so many chunks later, so that they need not wait for it."""
-
-
-@dataclass(frozen=True)
-class Terms:
-    """A strip of X's columns, as two operands.
-
-    Where keys recur, their products with X all but vanish. With one term, what rounding leaves of
-    those products would pile up in the sum.
-    """
-
-    rounded: tr.Tile
-    remainder: tr.Tile
-
-    def add_up(self) -> tr.Tile:
-        return self.rounded.to(tr.f32) + self.remainder.to(tr.f32)
 
 
 class Summarize:
@@ -104,7 +93,7 @@ class Summarize:
         width = (
             len(self.operands) * dk + len(self.squares) * CHUNK + len(self.values) * self.columns
         )
-        room = (tr.target().shared_bytes - SPARE_BYTES) * 8 // dtype.bits
+        room = (tr.target().shared_bytes - SPARE_BYTES) // count_bytes(dtype)
         beta = {} if prepared.betas is None else {"beta": tr.tile(tr.f32, CHUNK)}
         chunks = tr.ring(
             min(room // (CHUNK * width), MOST_STAGES),
@@ -136,7 +125,7 @@ class Summarize:
                     left = 0
             tr.launch_dependents()
 
-        with tr.role("summarize", warps=self.rows // 16, registers=232):
+        with tr.role("summarize", warps=self.rows // WARP_ROWS, registers=232):
             segment = self.maps.segments.get(self.index)
             if self._is_wanted(segment):
                 self._summarize(self._count_chunks(segment))
@@ -161,7 +150,7 @@ class Summarize:
             if operand == ERASE and prepared.keys is not None:
                 return prepared.keys[row]
             x = problem.k if operand == ERASE else problem.q
-            return segment.select(x, key_head).tiled(CHUNK, problem.dk)[n, 0]
+            return segment.select_chunk(x, key_head, n, problem.dk)
 
         with self.chunks.produce() as stage:
             for place, operand in enumerate(self.operands):
@@ -169,8 +158,8 @@ class Summarize:
             for place, square in enumerate(self.squares):
                 tr.copy(prepared.squares[row, square], stage.squares[place])
             for place, x in enumerate(self.values):
-                tiles = segment.select(x, self.head).tiled(CHUNK, self.columns)
-                tr.copy(tiles[n, self.part], stage.values[place])
+                source = segment.select_chunk(x, self.head, n, self.columns, self.part)
+                tr.copy(source, stage.values[place])
             tr.copy(prepared.factors[row], stage.factors)
             if prepared.betas is not None:
                 tr.copy(prepared.betas[row], stage.beta)
@@ -247,7 +236,7 @@ class Summarize:
                 stage.factors[self._select_strip(n)] if is_per_channel else stage.factors[STATE, 0]
             )
             exact = strip.add_up() * tr.load(decay) + change
-            updated.append(Terms(*split_rounding(exact, self.dtype)))
+            updated.append(split_rounding(exact, self.dtype))
         return updated
 
     def _solve(self, stage: tr.Stage, x: tr.Tile) -> tr.Accumulator:

@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 
 import truchet as tr
 from truchet.kernels._indexer.ranges import KeyRanges
+from truchet.kernels._selection import NO_KEY, load_positions
 
 BLOCK = 128
 """The slots of a step."""
-EMPTY = -1
 
 
 class Blocks(NamedTuple):
@@ -24,7 +24,7 @@ class Slots(Protocol):
         """The others are empty."""
 
     def load_rows(self, b: tr.Int, t: tr.Int, n: tr.Int) -> tr.Tile:
-        """The rows of k for block `n`, or EMPTY."""
+        """The rows of k for block `n`, or NO_KEY."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,7 @@ class Selected:
         return Blocks(0, count)
 
     def load_rows(self, b: tr.Int, t: tr.Int, n: tr.Int) -> tr.Tile:
-        rows = tr.load(self.indices[b, t].tiled(BLOCK)[n])
-        is_valid = (rows >= 0) & (rows < rows.dtype(self.keys))
-        is_slot = tr.arange(BLOCK) < self.indices.shape[2] - n * BLOCK
-        return tr.where(is_valid & is_slot, rows.to(tr.i32), EMPTY)
+        return load_positions(self.indices[b, t], n, BLOCK, self.keys)
 
 
 @dataclass(frozen=True)
@@ -58,4 +55,4 @@ class InRange:
     def load_rows(self, b: tr.Int, t: tr.Int, n: tr.Int) -> tr.Tile:
         start, end = self.ranges.read(b, t)
         rows = n * BLOCK + tr.arange(BLOCK)
-        return tr.where((rows >= start) & (rows < end), rows, EMPTY)
+        return tr.where((rows >= start) & (rows < end), rows, NO_KEY)

@@ -1,25 +1,32 @@
 """The sums of dK, to which every query adds.
 
-They are f32, or for a result that does not depend on the order, 64-bit fixed point. Each key then
-has a unit of its own, a power of two that a first launch derives from the largest term it can get.
+They are kept as `_key_sums.py` describes. For fixed point, a first launch bounds each key's terms.
 """
 
-import math
-
 import truchet as tr
+from truchet.kernels._floats import MAGNITUDE, invert_power
+from truchet.kernels._hardware import (
+    BLOCK_SIDE,
+    COLUMNS_PER_LANE,
+    LANES_PER_ROW,
+    WARP_ROWS,
+    WARPGROUP_ROWS,
+    WARPGROUP_WARPS,
+)
 from truchet.kernels._indexer.backward_slots import BLOCK, Slots
-from truchet.kernels._indexer.float_bits import FRACTION_BITS, INFINITY, MAGNITUDE, invert_power
 from truchet.kernels._indexer.sizes import HeadTile
+from truchet.kernels._key_sums import (
+    find_factors,
+    find_units,
+    from_float_order,
+    from_integer_order,
+    to_float_order,
+    to_integer_order,
+)
 from truchet.layout import Layout, make_layout
 
-ROWS = 64
+ROWS = WARPGROUP_ROWS
 """Those of one product for dK, which has half of a block."""
-QUAD = 4
-"""The lanes that share a row of a product. They take its columns in turn, a pair each."""
-
-# The bits of the least and the greatest power of two whose inverses are normal numbers too.
-LEAST_POWER = 1 << FRACTION_BITS
-GREATEST_POWER = 253 << FRACTION_BITS
 
 
 def get_product_layout(columns: int) -> Layout:
@@ -27,22 +34,19 @@ def get_product_layout(columns: int) -> Layout:
     # The strides of a layout count elements with the rows fastest.
     row = 1
     column = ROWS
-    threads = Layout(shape=(QUAD, 8, 4), stride=(2 * column, row, 16 * row))
-    values = Layout(shape=(2, 2, columns // 8), stride=(column, 8 * row, 8 * column))
+    threads = Layout(
+        shape=(LANES_PER_ROW, BLOCK_SIDE, WARPGROUP_WARPS),
+        stride=(COLUMNS_PER_LANE * column, row, WARP_ROWS * row),
+    )
+    values = Layout(
+        shape=(COLUMNS_PER_LANE, WARP_ROWS // BLOCK_SIDE, columns // BLOCK_SIDE),
+        stride=(column, BLOCK_SIDE * row, BLOCK_SIDE * column),
+    )
     return make_layout(threads, values)
 
 
-def get_factors(bounds: tr.Tile) -> tr.Tile:
-    """What makes each key's terms less than 2, but for rounding."""
-    return invert_power(tr.clamp(bounds, LEAST_POWER, GREATEST_POWER).bits(tr.f32))
-
-
 class DkSums:
-    """Workspaces, in which a key's columns are in an order of their own.
-
-    The lanes that share a row of a product then add to neighbouring places: 16 bytes each, or one
-    integer. `convert` undoes that order.
-    """
+    """Workspaces, whose order of the columns `convert` undoes."""
 
     def __init__(
         self, k: tr.Tensor, grad: tr.Tensor, tile: HeadTile, *, is_fixed_point: bool
@@ -74,7 +78,7 @@ class DkSums:
                     tr.atomic("max", self.bounds[b, rows], bounds.bits() & MAGNITUDE)
 
     def load_factors(self, b: tr.Int, rows: tr.Tile) -> tr.Tile:
-        return get_factors(tr.load(self.bounds[b, rows]))
+        return find_factors(tr.load(self.bounds[b, rows]))
 
     def get_headroom(self) -> tr.Scalar:
         """A second factor. A key's sum stays below 2^63, even if every slot names that key."""
@@ -88,13 +92,10 @@ class DkSums:
         rows = tr.load(slot.rows.tiled(ROWS)[half])
         if self.is_fixed_point:
             dk = dk * tr.load(slot.factors.tiled(ROWS)[half])[:, None] * self.get_headroom()
-            # The first columns of the lanes' pairs come together, and then the second.
-            dk = dk.to(tr.i64).reshape(ROWS, -1, QUAD, 2).permute(0, 1, 3, 2)
+            dk = to_integer_order(dk.to(tr.i64))
         else:
-            # Two of a lane's pairs come together.
-            dk = dk.reshape(ROWS, -1, 2, QUAD, 2).permute(0, 1, 3, 2, 4)
-        sums = self.values[b, rows, strip * width : (strip + 1) * width]
-        tr.atomic("add", sums, dk.reshape(ROWS, width))
+            dk = to_float_order(dk)
+        tr.atomic("add", self.values[b, rows, strip * width : (strip + 1) * width], dk)
 
     def convert(self, dk: tr.Tensor, scale: tr.Float) -> None:
         """The launch after the main one."""
@@ -106,12 +107,10 @@ class DkSums:
         with tr.role("convert", warps=4):
             x = tr.load(self.values[b].tiled(ROWS, width)[n, strip]).to(tr.f32)
             if self.is_fixed_point:
-                x = x.reshape(ROWS, -1, 2, QUAD).permute(0, 1, 3, 2).reshape(ROWS, width)
-                bounds = tr.load(self.bounds[b].tiled(ROWS)[n])
-                # Integers cannot carry a term that was not finite, but its bound does.
-                units = tr.where(bounds < INFINITY, invert_power(get_factors(bounds)), math.nan)
+                x = from_integer_order(x)
+                units = find_units(tr.load(self.bounds[b].tiled(ROWS)[n]))
                 x = x * invert_power(self.get_headroom()) * units[:, None]
             else:
-                x = x.reshape(ROWS, -1, QUAD, 2, 2).permute(0, 1, 3, 2, 4).reshape(ROWS, width)
+                x = from_float_order(x)
             tr.copy((x.with_layout(get_product_layout(width)) * scale).to(dk.dtype), buffer)
             tr.copy(buffer, dk[b].tiled(ROWS, width)[n, strip])

@@ -8,6 +8,7 @@ With a the target divided by its sum, and p the softmax of the scores, a row has
 import math
 
 import truchet as tr
+from truchet.kernels._floats import SMALLEST_NORMAL
 
 ROWS = 4
 """Those of a CTA, which has a warp for each."""
@@ -16,8 +17,6 @@ STEP = 512
 SUMMING_WARPS = 16
 EMPTY_MAX = -(2.0**127)
 """An empty row's maximum. Subtracting -inf would give NaN."""
-SMALLEST_NORMAL = 2.0**-126
-"""Of f32."""
 
 EXAMPLE = {
     "scores": "f32[1,8,1024]",

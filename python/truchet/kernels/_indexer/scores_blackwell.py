@@ -4,6 +4,7 @@ One warp multiplies into two buffers of tensor memory, and two warpgroups sum ha
 """
 
 import truchet as tr
+from truchet.kernels._hardware import TMEM_ROWS
 from truchet.kernels._indexer.scores_parts import (
     COLUMNS,
     HELPER_REGISTERS,
@@ -13,10 +14,11 @@ from truchet.kernels._indexer.scores_parts import (
     add_heads,
     start_sums,
 )
+from truchet.kernels._sizes import count_bytes
 
 WARPGROUPS = 2
-BLOCK = 128
-"""The rows of tensor memory. Each is in one thread, so the sums over heads shuffle nothing."""
+BLOCK = TMEM_ROWS
+"""The keys of a product. Each is in one thread, so the sums over heads shuffle nothing."""
 LOADED_HEADS = 16
 """Wider loads from tensor memory would crowd out the weights."""
 PARTIAL_SUMS = 4
@@ -31,7 +33,7 @@ MOST_KEY_STAGES = 6
 
 def score(problem: Problem, stages: int | None) -> None:
     tile = problem.head_tile
-    element_bytes = problem.q.dtype.bits // 8
+    element_bytes = count_bytes(problem.q.dtype)
     query_stages = QUERY_BYTES // (WARPGROUPS * COLUMNS * tile.depth * element_bytes)
     key_stages = KEY_BYTES // (BLOCK * tile.strip * element_bytes)
     config = Config(

@@ -6,6 +6,7 @@ Three warpgroups take turns to multiply, so each has two products' time for its 
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._hardware import COLUMNS_PER_LANE, LANES_PER_ROW, WARPGROUP_ROWS
 from truchet.kernels._indexer.scores_parts import (
     COLUMNS,
     Config,
@@ -14,11 +15,10 @@ from truchet.kernels._indexer.scores_parts import (
     add_heads,
     start_sums,
 )
+from truchet.kernels._sizes import count_bytes
 
-BLOCK = 64
-"""The rows of a wgmma."""
-QUAD, PAIR = 4, 2
-"""Four lanes share a row of a product, and they take its columns in turn, a pair each."""
+BLOCK = WARPGROUP_ROWS
+"""The keys of a product."""
 
 
 class Sizes(NamedTuple):
@@ -46,33 +46,31 @@ def deal_to_lanes(x: tr.Tile) -> tr.Tile:
     A lane then has 32 heads, of as few queries as can be. It sums them without a shuffle, and
     stores only its own queries' scores.
     """
-    by_lane = x.reshape(QUAD, COLUMNS // (QUAD * PAIR), -1)
+    by_lane = x.reshape(LANES_PER_ROW, COLUMNS // (LANES_PER_ROW * COLUMNS_PER_LANE), -1)
     return by_lane.permute(1, 0, 2).reshape(*x.shape)
 
 
 def sum_heads(z: tr.Tile, weights: tr.Tile, queries: int) -> tr.Tile:
     """[keys, queries], from a product whose columns were dealt to the lanes."""
-    if queries <= QUAD:
-        parts = add_heads(start_sums(BLOCK, QUAD * PAIR), z, weights)
+    if queries <= LANES_PER_ROW:
+        parts = add_heads(start_sums(BLOCK, LANES_PER_ROW * COLUMNS_PER_LANE), z, weights)
         return parts.reshape(BLOCK, queries, -1).sum(2)
     # Each lane has several queries, one in each stretch of the columns.
-    stretch = COLUMNS * QUAD // queries
-    sums = [
-        sum_heads(z[:, first : first + stretch], weights[first : first + stretch], QUAD)[:, :, None]
-        for first in range(0, COLUMNS, stretch)
-    ]
+    stretch = COLUMNS * LANES_PER_ROW // queries
+    stretches = [slice(first, first + stretch) for first in range(0, COLUMNS, stretch)]
+    sums = [sum_heads(z[:, s], weights[s], LANES_PER_ROW)[:, :, None] for s in stretches]
     return tr.concat(sums, 2).reshape(BLOCK, queries)
 
 
 def score(problem: Problem, stages: int | None) -> None:
     depth = problem.head_tile.depth
-    sizes = SIZES[depth * problem.q.dtype.bits // 8]
+    sizes = SIZES[count_bytes(problem.q.dtype, depth)]
     config = Config(
         warpgroups=sizes.warpgroups,
         block=BLOCK,
         query_stages=sizes.query_stages,
         key_stages=sizes.key_stages if stages is None else stages,
-        most_unrolled=QUAD,
+        most_unrolled=LANES_PER_ROW,
     )
     pipeline = Pipeline(problem, config)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._hardware import VECTOR_OF_32_BITS
 from truchet.kernels._indexer.keys import Keys
 from truchet.kernels._indexer.ranges import KeyRanges
 from truchet.kernels._indexer.sizes import HeadTile, pad_heads
@@ -18,8 +19,8 @@ SHORTEST_PART = 1024
 """Fewer keys do not repay the loading of the queries."""
 FILL_STEP = 256
 """The scores that one step sets to -inf: 16 bytes for each thread of two warps."""
-BANKS, VECTOR = 32, 4
-"""The f32 elements of all the banks of shared memory, and of the widest load."""
+BANKS = 32
+"""Of shared memory, each of which holds one f32."""
 HELPER_REGISTERS = 56
 """Of the warps that load, fill or only start MMAs, which together make one warpgroup."""
 
@@ -84,7 +85,7 @@ class Share:
 
 def describe_weights(queries: int, heads: int) -> tr.TileSpec:
     """Lanes may read different runs of heads at once, so each run starts in other banks."""
-    stride = BANKS + VECTOR
+    stride = BANKS + VECTOR_OF_32_BITS
     if heads >= BANKS:
         runs = heads // BANKS
         layout = Layout(shape=(queries, (BANKS, runs)), stride=(runs * stride, (1, stride)))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._sizes import ceil_power_of_two
 
 MOST_HEADS = 64
 HEAD_DIM_STEP = 16
@@ -34,10 +35,10 @@ class HeadTile(NamedTuple):
 
 
 def pad_heads(heads: int, head_dim: int) -> HeadTile:
-    def round_up(count: int, least: int) -> int:
-        return max(1 << (count - 1).bit_length(), least)
-
-    return HeadTile(round_up(heads, _FEWEST_HEADS), round_up(head_dim, _LEAST_HEAD_DIM))
+    return HeadTile(
+        heads=max(ceil_power_of_two(heads), _FEWEST_HEADS),
+        depth=max(ceil_power_of_two(head_dim), _LEAST_HEAD_DIM),
+    )
 
 
 def check_heads(q: tr.Tensor) -> None:

@@ -10,7 +10,7 @@ neither the floors nor the schedule show in the result.
 import math
 
 import truchet as tr
-from truchet.kernels._indexer.float_bits import INFINITY
+from truchet.kernels._floats import INFINITY
 from truchet.kernels._indexer.ranges import KeyRanges
 from truchet.kernels._indexer.topk_floor import estimate_floor, load_sample, measure_floor
 from truchet.kernels._indexer.topk_select import CHUNK, THREADS, WARPS, Selector, spread, to_floor

@@ -6,7 +6,7 @@ These only save time. The kernel counts what a floor lets through, and does not 
 import math
 
 import truchet as tr
-from truchet.kernels._indexer.float_bits import FRACTION_BITS, invert_power
+from truchet.kernels._floats import FRACTION_BITS, invert_power
 from truchet.kernels._indexer.topk_select import (
     BINS,
     CHUNK,

@@ -8,14 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE, Real
+from truchet.kernels._floats import INFINITY, MAGNITUDE, Real
+from truchet.kernels._hardware import VECTOR_OF_32_BITS, WARP_LANES
 from truchet.layout import Layout, make_layout
 
 WARPS = 8
-LANES = 32
-THREADS = WARPS * LANES
-VECTOR = 4
-"""The elements of 32 bits in the widest load, of 16 bytes."""
+THREADS = WARPS * WARP_LANES
+VECTOR = VECTOR_OF_32_BITS
 VECTORS = 4
 """Those that a thread has of a chunk. Each gets one byte of an i32 in `_count_before`."""
 CHUNK = THREADS * VECTORS * VECTOR
@@ -49,8 +48,8 @@ class Crossing(NamedTuple):
 def spread(size: int) -> Layout:
     """The layout in which each warp has a run of elements, and its lanes 16 bytes in turn."""
     run = size // WARPS
-    step = LANES * VECTOR
-    threads = Layout(shape=(LANES, WARPS), stride=(VECTOR, run))
+    step = WARP_LANES * VECTOR
+    threads = Layout(shape=(WARP_LANES, WARPS), stride=(VECTOR, run))
     values = Layout(shape=(VECTOR, run // step), stride=(1, step))
     return make_layout(threads, values)
 
@@ -91,7 +90,7 @@ class Selector:
 
     def _count_before(self, marks: tr.Tile, passed: tr.Int) -> tuple[tr.Tile, tr.Scalar]:
         """`passed` plus the marks before each element of a chunk, and before the next chunk."""
-        ones = marks.to(tr.i32).reshape(WARPS, VECTORS, LANES, VECTOR)
+        ones = marks.to(tr.i32).reshape(WARPS, VECTORS, WARP_LANES, VECTOR)
         by_lane = ones.sum(3)
         # A lane's four counts take a byte each, so that one scan serves them all.
         shifts = 8 * tr.arange(VECTORS)[None, :]
@@ -126,13 +125,13 @@ class Selector:
         # With neighbouring bins in each thread, one scan of the lanes serves them all.
         own = BINS // THREADS
         by_thread = Layout(shape=(THREADS, own), stride=(own, 1))
-        counts = tr.load(self._bins, layout=by_thread).reshape(WARPS, LANES, own)
+        counts = tr.load(self._bins, layout=by_thread).reshape(WARPS, WARP_LANES, own)
         by_lane = counts.sum(2)
         within_warp = by_lane.cumsum(1)
         before_warp, _ = self._scan_warps(within_warp[:, -1])
         rank_in_lane = (rank - before_warp)[:, None] - (within_warp - by_lane)
         is_passed = counts.cumsum(2) < rank_in_lane[:, :, None]
-        bins = tr.arange(THREADS).reshape(WARPS, LANES) * own + is_passed.to(tr.i32).sum(2)
+        bins = tr.arange(THREADS).reshape(WARPS, WARP_LANES) * own + is_passed.to(tr.i32).sum(2)
         # Only the one lane that crosses the rank has a place to store to.
         place = tr.where((rank_in_lane > 0) & (rank_in_lane <= by_lane), 0, -1)
         self._crossing[:1][place] = bins

@@ -19,8 +19,9 @@ from truchet.kernels._latent.backward_products import (
 )
 from truchet.kernels._latent.backward_sums import KeySums
 from truchet.kernels._latent.backward_weights import Weights
-from truchet.kernels._latent.recompute import CHUNK, Operands, round_up
+from truchet.kernels._latent.recompute import CHUNK, Operands
 from truchet.kernels._latent.slots import ALL_QUERIES, Selection, Slots
+from truchet.kernels._sizes import round_up
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 

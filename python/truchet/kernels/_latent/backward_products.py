@@ -12,8 +12,9 @@ from typing import NamedTuple
 import truchet as tr
 from truchet.kernels._latent.backward_sums import ROWS
 from truchet.kernels._latent.backward_weights import Weights
-from truchet.kernels._latent.recompute import CHUNK, Result, read_columns, round_up
+from truchet.kernels._latent.recompute import CHUNK, Result, read_columns
 from truchet.kernels._latent.slots import BLOCK, Group, as_batch
+from truchet.kernels._sizes import round_up
 
 HALVES = BLOCK // ROWS
 BLOCK_STAGES = 4

@@ -1,15 +1,20 @@
 """The sums of dV and dK, side by side, to which every query adds.
 
-They are f32. For a result that does not depend on the order, a slab's terms are first added up in
-64-bit fixed point. Each key then has a unit of its own, from the largest term that it can get.
+They are kept as `_key_sums.py` describes. Fixed point serves one slab of queries at a time, whose
+sums are then added to those in f32.
 """
 
-import math
-
 import truchet as tr
-from truchet.kernels._attention.hardware import LANES_PER_ROW, WARPGROUP_ROWS
-from truchet.kernels._indexer.backward_sums import get_factors
-from truchet.kernels._indexer.float_bits import INFINITY, MAGNITUDE, invert_power
+from truchet.kernels._floats import MAGNITUDE, invert_power
+from truchet.kernels._hardware import WARPGROUP_ROWS
+from truchet.kernels._key_sums import (
+    find_factors,
+    find_units,
+    from_float_order,
+    from_integer_order,
+    to_float_order,
+    to_integer_order,
+)
 from truchet.kernels._latent.recompute import CHUNK, Result, read_columns
 from truchet.kernels._latent.slots import Group, Slots, as_batch
 
@@ -20,11 +25,7 @@ STRIP = 32
 
 
 class KeySums:
-    """Within a key, the columns that atomics add to are in an order of their own.
-
-    The lanes that share a row of a product then add to neighbouring places: 16 bytes each, or one
-    integer. `finish` undoes that order.
-    """
+    """Scratch memory and workspaces, whose order of the columns `finish` undoes."""
 
     def __init__(self, sums: tr.Tensor, slots: Slots, *, is_fixed_point: bool) -> None:
         self.slots = slots
@@ -69,18 +70,15 @@ class KeySums:
         """Adds a product to the columns from `column` on."""
         sums = group.select_keys(self.integers if self.is_fixed_point else self.floats)
         if self.is_fixed_point:
-            factors = get_factors(tr.load(group.select_keys(self.bounds)[rows]))[:, None]
+            factors = find_factors(tr.load(group.select_keys(self.bounds)[rows]))[:, None]
         for first in range(0, product.shape[1], STRIP):
             terms = read_columns(product, first, STRIP)
             if self.is_fixed_point:
-                terms = (terms * factors * self._get_headroom()).to(tr.i64)
-                # The first columns of the lanes' pairs come together, and then the second.
-                terms = terms.reshape(ROWS, -1, LANES_PER_ROW, 2).permute(0, 1, 3, 2)
+                terms = to_integer_order((terms * factors * self._get_headroom()).to(tr.i64))
             else:
-                # Two of a lane's pairs come together.
-                terms = terms.reshape(ROWS, -1, 2, LANES_PER_ROW, 2).permute(0, 1, 3, 2, 4)
+                terms = to_float_order(terms)
             start = column + first
-            tr.atomic("add", sums[rows, start : start + STRIP], terms.reshape(ROWS, STRIP))
+            tr.atomic("add", sums[rows, start : start + STRIP], terms)
 
     def finish(self, gradients: list[tr.Tensor]) -> None:
         """A launch that rounds the sums after the last slab, and folds in any slab's integers."""
@@ -92,18 +90,15 @@ class KeySums:
             return x[batch, :, head].tiled(ROWS, CHUNK)[tile, n]
 
         def load_floats(n: tr.Int) -> tr.Tile:
-            x = tr.load(select(self.floats, n)).reshape(ROWS, -1, LANES_PER_ROW, 2, 2)
-            return x.permute(0, 1, 3, 2, 4).reshape(ROWS, CHUNK)
+            return from_float_order(tr.load(select(self.floats, n)))
 
         def fold_integers(n: tr.Int) -> tr.Tile:
             bounds = tr.convert(tr.load(self.bounds[batch, :, head].tiled(ROWS)[tile]))
-            # Integers cannot carry a term that was not finite, but its bound does.
-            units = tr.where(bounds < INFINITY, invert_power(get_factors(bounds)), math.nan)
+            units = find_units(bounds)
             x = tr.load(select(self.integers, n)).to(tr.f32) * invert_power(self._get_headroom())
             x = tr.load(select(self.floats, n)) + x * units[:, None]
             tr.copy(x, select(self.floats, n))
-            x = x.reshape(ROWS, -1, 2, LANES_PER_ROW).permute(0, 1, 3, 2)
-            return tr.convert(x.reshape(ROWS, CHUNK))
+            return tr.convert(from_integer_order(x))
 
         with tr.role("round", warps=4):
             tr.launch_dependents()

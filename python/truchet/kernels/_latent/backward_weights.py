@@ -4,7 +4,7 @@ import math
 
 import truchet as tr
 from truchet.kernels._attention.backward_sweeps import DifferentiableScoreMod
-from truchet.kernels._attention.scoring import LOG2E
+from truchet.kernels._floats import LOG2E
 from truchet.kernels._latent.backward_sums import KeySums
 from truchet.kernels._latent.recompute import (
     CHUNK,
@@ -14,10 +14,10 @@ from truchet.kernels._latent.recompute import (
     Products,
     Recomputation,
     Term,
-    round_up,
     to_exponent,
 )
 from truchet.kernels._latent.slots import BLOCK, Slots
+from truchet.kernels._sizes import round_up
 
 HEADS = VECTORS // 2
 """Those of one job, which multiplies the keys by as many of dO."""

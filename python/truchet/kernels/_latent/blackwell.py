@@ -9,11 +9,12 @@ of the next block's scores can be computed during this block's softmax.
 from functools import partial
 
 import truchet as tr
+from truchet.kernels._attention.softmax import RESCALE_THRESHOLD
 from truchet.kernels._latent.jobs import Job, Splits
 from truchet.kernels._latent.load import Operands
 from truchet.kernels._latent.problem import BN, ROWS, STRIP, WHOLE_VECTORS, Problem
 from truchet.kernels._latent.results import Results, Store
-from truchet.kernels._latent.scores import RESCALE_THRESHOLD, Scorer
+from truchet.kernels._latent.scores import Scorer
 
 S_BUFFERS = 2
 RESIDENT_STRIPS = 2

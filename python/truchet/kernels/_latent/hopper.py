@@ -8,11 +8,12 @@ started the next block's scores, so that it fills the tensor cores during that b
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._attention.softmax import RESCALE_THRESHOLD
 from truchet.kernels._latent.jobs import Job, Splits
 from truchet.kernels._latent.load import Operands, Path
 from truchet.kernels._latent.problem import BN, ROWS, STRIP, WHOLE_VECTORS, Problem
 from truchet.kernels._latent.results import Results, Store
-from truchet.kernels._latent.scores import Scorer, step
+from truchet.kernels._latent.scores import Scorer
 
 
 class Registers(NamedTuple):
@@ -96,7 +97,8 @@ def attend(problem: Problem, splits: Splits | None, results: Results) -> None:
                     go.send()
                 block = scorer.find(n)
                 release(held[kept:])
-                softmax, p, factor = step(softmax, scorer.score(qk, block))
+                s = scorer.score(qk, block)
+                softmax, p, factor = softmax.step(s, threshold=RESCALE_THRESHOLD)
                 rounded, factor = p.to(dtype), tr.where(n > job.low, factor, 1)
                 rescale(sums, factor)
                 own = held[:kept] or [values[strip].consume() for strip in own_strips]

@@ -1,24 +1,20 @@
 """Deals out the tiles of queries to the CTAs, whole or with their keys split."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Protocol, overload
 
 import truchet as tr
-from truchet.kernels._attention.hardware import WARP_LANES
 from truchet.kernels._attention.key_blocks import find_visible_keys
-from truchet.kernels._attention.mailbox import Mailbox
-from truchet.kernels._attention.shares import MOST_COST, Part, share_out
+from truchet.kernels._attention.mailbox import Mailbox, read_job, write_job
+from truchet.kernels._attention.shares import MOST_COST, MOST_CTAS, SLOTS_PER_CTA, Part, share_out
+from truchet.kernels._hardware import WARP_LANES
 from truchet.kernels._latent.problem import BN, Problem
-from truchet.kernels._latent.selection import count_used_slots
+from truchet.kernels._selection import count_used_slots
 from truchet.library import Sequence, find_sequence
 
 WHOLE = -1
 """The slot of a job that has all its tile's keys."""
-SLOTS_PER_CTA = 2
-"""A CTA shares at most two tiles with others."""
-MOST_CTAS = 256
-"""That split keys. The workspace must be sized without knowing the GPU."""
 MERGE_COST = 0.1
 """What one more part adds to the merging of a tile, in blocks."""
 SLACK = 1.13
@@ -195,8 +191,6 @@ class Splits:
     same time, so that those come from DRAM once. Each team gets an equal share of the live keys.
     """
 
-    FIELDS = tuple(Tile.__dataclass_fields__)
-
     def __init__(self, problem: Problem, splits: tr.Int, usual_queries: tr.Int) -> None:
         assert problem.cache.offsets is None, "packed keys cannot be split"
         queries = problem.o.shape[1] if problem.cu_q is None else tr.max(usual_queries, 1)
@@ -220,16 +214,14 @@ class Splits:
 
         self.parts = tr.workspace(tr.i32, self.most_ctas)
         """For each CTA, the parts of the split tile that starts in it, or 0."""
-        self._tiles = tr.workspace(tr.i32, self.most_ctas, len(self.FIELDS))
+        self._tiles = tr.workspace(tr.i32, self.most_ctas, len(fields(Tile)))
 
     def write(self, cta: tr.Int, tile: Tile, parts: tr.Int) -> None:
         tr.copy(parts, self.parts[cta])
-        for place, name in enumerate(self.FIELDS):
-            tr.copy(getattr(tile, name), self._tiles[cta, place])
+        write_job(Tile, tile, self._tiles, cta)
 
     def read(self, cta: tr.Int) -> Tile:
-        words = [tr.load(self._tiles[cta, place]).item() for place in range(len(self.FIELDS))]
-        return Tile(**dict(zip(self.FIELDS, words, strict=True)))
+        return read_job(Tile, self._tiles, cta)
 
 
 class SplitJobs:

@@ -9,10 +9,11 @@ from functools import partial
 import truchet as tr
 from truchet.kernels._attention.cache import KeySpan
 from truchet.kernels._attention.cache_reader import CacheReader
-from truchet.kernels._attention.hardware import OPERAND_BYTES, SWIZZLE_COLUMNS
+from truchet.kernels._hardware import OPERAND_BYTES, SWIZZLE_COLUMNS
 from truchet.kernels._latent.jobs import Job, Splits, deal_out
 from truchet.kernels._latent.problem import BN, ROWS, STRIP, Problem
-from truchet.kernels._latent.selection import NO_KEY, load_positions
+from truchet.kernels._layouts import unpack_heads
+from truchet.kernels._selection import NO_KEY, load_positions
 from truchet.layout import Layout
 
 RESERVED_BYTES = 3072
@@ -120,14 +121,11 @@ class Operands:
 
     def _load_queries(self, job: Job, stage: tr.Stage) -> None:
         problem = self._problem
-        count, pack = problem.queries_per_tile, problem.pack
         for name, x, first in ("q", problem.q, 0), ("qv", problem.qv, self._first_qv):
             if x is not None:
                 width = int(stage[name].shape[1])
-                # The tile as [query, head, D], where its rows go through the heads fastest.
-                unpacked = Layout(shape=(count, pack, width), stride=(pack, 1, ROWS))
                 source = job.select_rows(problem, x, slice(first, first + width))
-                tr.copy(source, stage[name].compose(unpacked))
+                tr.copy(source, unpack_heads(stage[name], problem.pack))
 
     def _make_reader(self, job: Job) -> CacheReader:
         return CacheReader(

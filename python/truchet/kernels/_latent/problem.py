@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import truchet as tr
 from truchet.kernels._attention.cache import Cache
-from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
+from truchet.kernels._attention.jobs import shorten
 from truchet.kernels._attention.scoring import Scoring, check_sinks
+from truchet.kernels._hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.layout import Layout
 from truchet.library import count_group, read_span
 
@@ -37,7 +38,7 @@ class Strips:
     width: int = STRIP
 
     def __len__(self) -> int:
-        return -(-self.channels // self.width)
+        return tr.cdiv(self.channels, self.width)
 
     def __getitem__(self, strip: int) -> slice:
         return slice(strip * self.width, (strip + 1) * self.width)
@@ -96,9 +97,7 @@ class Problem:
         queries = self.o.shape[1]
         if self.cu_q is not None:
             offset, queries = read_span(self.cu_q, batch, self.o.shape[0])
-        if self.query_lengths is not None:
-            queries = tr.clamp(tr.load(self.query_lengths[batch]).item(), 0, queries)
-        return offset, queries
+        return offset, shorten(queries, self.query_lengths, batch)
 
     def _check(self) -> None:
         q, qv, o, cache = self.q, self.qv, self.o, self.cache

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import truchet as tr
 from truchet.kernels._attention.backward_sweeps import DifferentiableScoreMod
-from truchet.kernels._attention.hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
-from truchet.kernels._attention.scoring import LOG2E
-from truchet.kernels._latent.selection import NO_KEY
+from truchet.kernels._floats import LOG2E
+from truchet.kernels._hardware import SWIZZLE_COLUMNS, WARPGROUP_ROWS
 from truchet.kernels._latent.slots import BLOCK, Group, Slots, as_batch
+from truchet.kernels._selection import NO_KEY
+from truchet.kernels._sizes import round_up
 
 VECTORS = 128
 CHUNK = SWIZZLE_COLUMNS
@@ -30,10 +31,6 @@ STRIP = 32
 
 Result = tr.Tile | tr.Tensor
 """Of an MMA, in registers or in tensor memory."""
-
-
-def round_up(x: tr.Int, multiple: int) -> int:
-    return -(-int(x) // multiple) * multiple
 
 
 class Operands(NamedTuple):

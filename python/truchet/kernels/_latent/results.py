@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 import truchet as tr
+from truchet.kernels._attention.shares import MOST_CTAS, SLOTS_PER_CTA
 from truchet.kernels._attention.softmax import LOWEST_MAX, Softmax, add_sink
-from truchet.kernels._latent.jobs import MOST_CTAS, SLOTS_PER_CTA, WHOLE, Job, Splits, Tile
+from truchet.kernels._latent.jobs import WHOLE, Job, Splits, Tile
 from truchet.kernels._latent.problem import ROWS, Problem
 from truchet.layout import Layout
 

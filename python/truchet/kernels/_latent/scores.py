@@ -3,21 +3,11 @@
 from dataclasses import dataclass
 
 import truchet as tr
-from truchet.kernels._attention.hardware import LANES_PER_ROW
 from truchet.kernels._attention.softmax import Softmax
+from truchet.kernels._hardware import LANES_PER_ROW
 from truchet.kernels._latent.jobs import Job
 from truchet.kernels._latent.load import Operands
 from truchet.kernels._latent.problem import BN, ROWS, Problem
-
-RESCALE_THRESHOLD = 8
-"""A row keeps its old maximum while no element of P passes 2 to this power."""
-
-
-def step(softmax: Softmax, s: tr.Tile) -> tuple[Softmax, tr.Tile, tr.Tile]:
-    """`Softmax.step`, where O seldom needs rescaling."""
-    softmax, factor = softmax.update_max(s, threshold=RESCALE_THRESHOLD)
-    p = tr.exp2(softmax.subtract_max(s))
-    return softmax.update_sum(p), p, factor
 
 
 @dataclass

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import truchet as tr
-from truchet.kernels._attention.jobs import Offsets
-from truchet.kernels._latent.selection import NO_KEY, load_positions
+from truchet.kernels._attention.jobs import Offsets, shorten
+from truchet.kernels._selection import NO_KEY, load_positions
 from truchet.library import Mask, Sequence, read_span
 
 BLOCK = 128
@@ -86,10 +86,6 @@ def find_owner(offsets: tr.Tensor, row: tr.Int, total: tr.Int) -> tr.Int:
         low = tr.where(is_before, middle, low)
         high = tr.where(is_before, high, middle)
     return low
-
-
-def shorten(length: tr.Int, lengths: tr.Tensor | None, batch: tr.Int) -> tr.Int:
-    return length if lengths is None else tr.clamp(tr.load(lengths[batch]).item(), 0, length)
 
 
 class Slots:

@@ -3,6 +3,7 @@
 import truchet as tr
 from truchet.kernels._attention.jobs import pair_offsets
 from truchet.kernels._attention.scoring import NO_MASK
+from truchet.kernels._floats import SMALLEST_NORMAL
 from truchet.kernels._latent.recompute import (
     CHUNK,
     MOST_WIDTH,
@@ -11,11 +12,11 @@ from truchet.kernels._latent.recompute import (
     Products,
     Recomputation,
     Term,
-    round_up,
     to_exponent,
 )
-from truchet.kernels._latent.selection import NO_KEY
 from truchet.kernels._latent.slots import BLOCK, Selection, Slots
+from truchet.kernels._selection import NO_KEY
+from truchet.kernels._sizes import round_up
 from truchet.kernels._targets import TARGETS
 from truchet.library import Mask
 
@@ -23,8 +24,6 @@ STAGES = {"wgmma": 3, "tcgen05": 5}
 """Each has warps of its own, for which Hopper has fewer registers to spare."""
 STEP = 512
 """The slots that are normalized at once."""
-SMALLEST_NORMAL = 2.0**-126
-"""Of f32."""
 
 EXAMPLE = {
     "q": "bf16[1,3,128,64]",

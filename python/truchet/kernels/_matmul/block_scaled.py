@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import truchet as tr
+from truchet.kernels._hardware import SCALE_COLUMNS, SCALE_ROWS, WARP_LANES
 from truchet.kernels._matmul.product import Job, Kind, Operand, Product
 from truchet.kernels._matmul.schedules import BM, MAX_BN, SWIZZLE_BITS, Config, Format
 from truchet.library import BlockedScales
 
-SCALE_ROWS, SCALE_DEPTH = 128, 4
-"""The tensor cores take scales in tiles of this shape."""
 LOADERS = 2
 """The warps that load the scales that TMA cannot."""
 MOST_AHEAD = 8
 """The most steps whose scales they have in flight."""
+SCALES_PER_WORD = 4
+ASSUMED_REGISTERS = 96
+"""Of a thread of those warps, if the schedule leaves their budget to the compiler."""
 COPIED_BLOCKS = 32
 """The scales of a row that are copied at a time, which fill a sector."""
 TAIL_ROWS = 32
@@ -66,8 +68,8 @@ def _block_ahead(operand: Operand) -> tuple[Operand, Callable[[], None]]:
     assert operand.scales is not None
     *batch, rows, blocks = operand.scales.shape
     sources = operand.scales.tiled(SCALE_ROWS, COPIED_BLOCKS)
-    size = tr.cdiv(rows, SCALE_ROWS) * tr.cdiv(blocks, SCALE_DEPTH)
-    room = tr.workspace(sources.dtype, *batch, size, SCALE_ROWS * SCALE_DEPTH).reshape(*batch, -1)
+    size = tr.cdiv(rows, SCALE_ROWS) * tr.cdiv(blocks, SCALE_COLUMNS)
+    room = tr.workspace(sources.dtype, *batch, size, SCALE_ROWS * SCALE_COLUMNS).reshape(*batch, -1)
 
     def copy() -> None:
         work = tr.persistent(sources.grid, group=1)
@@ -165,8 +167,9 @@ class BlockScaled(Format):
 
     def _count_ahead(self, loaded: list[_Scales], registers: int | None) -> int:
         """As many steps as fill half of the role's registers."""
-        words = tr.cdiv(sum(scales.rows * scales.blocks for scales in loaded), LOADERS * 32 * 4)
-        return min(max((registers or 96) // 2 // words, 1), MOST_AHEAD)
+        count = sum(scales.rows * scales.blocks for scales in loaded)
+        words = tr.cdiv(count, LOADERS * WARP_LANES * SCALES_PER_WORD)
+        return min(max((registers or ASSUMED_REGISTERS) // 2 // words, 1), MOST_AHEAD)
 
     def multiply_rows(self, stage: tr.Stage, rows: slice, acc: tr.Accumulator) -> None:
         scale_a = tr.load(stage.scale_a[rows])

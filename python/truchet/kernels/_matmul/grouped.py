@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import truchet as tr
 from truchet.kernels._matmul.activations import Activation
@@ -89,10 +89,10 @@ def grouped_gemm(
         product = replace(product, b=Halves.pair_up(right, count_run(config)))
 
     def make_epilogue() -> Epilogue:
-        function: Any = activation
         if gate is None:
-            return Epilogue(c, function, config, tma_store=tma_store)
-        return GatedEpilogue(c, function, gate, config, tma_store=tma_store)
+            plain = cast(str | Activation | None, activation)
+            return Epilogue(c, plain, config, tma_store=tma_store)
+        return GatedEpilogue(c, cast(str | Gate, activation), gate, config, tma_store=tma_store)
 
     if offs is None:
         multiply_whole(Batches(product, config), format, config, make_epilogue(), group)

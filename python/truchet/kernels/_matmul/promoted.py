@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import truchet as tr
+from truchet.kernels._hardware import TMEM_COLUMNS
 from truchet.kernels._matmul.product import Job, Kind, Operand, Product
-from truchet.kernels._matmul.schedules import BM, TENSOR_MEMORY_COLUMNS, Config, Format, Store
+from truchet.kernels._matmul.schedules import BM, Config, Format, Store
 from truchet.layout import Layout
 
 DEPTH = 128
@@ -169,7 +170,7 @@ def from_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> None
     groups = config.count_column_groups()
     columns = config.bn // groups
     ring = tr.ring(config.stages, path=None, copies=1, **format.describe_stage())
-    accumulators = min(TENSOR_MEMORY_COLUMNS // config.bn, 4)
+    accumulators = min(TMEM_COLUMNS // config.bn, 4)
     sums = tr.ring(accumulators, copies=groups, acc=tr.tile(tr.f32, BM, columns).in_tensor_memory())
     width = math.gcd(columns, 64)
     starts = range(0, columns, width)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import truchet as tr
+from truchet.kernels._hardware import SWIZZLE_BYTES
 from truchet.kernels._matmul.product import Job, Kind, Product
 
 BM = 128
 """The rows of a CTA's tile: the most that a tcgen05 MMA has, and twice what a wgmma has."""
 MAX_BN = 256
 """The most columns that an MMA has."""
-TENSOR_MEMORY_COLUMNS = 512
-SWIZZLE_BITS = 128 * 8
+SWIZZLE_BITS = SWIZZLE_BYTES * 8
 """The width of the hardware's widest swizzle, and so of one row of a TMA copy."""
 
 Accumulators = tr.Tile | tr.Tensor

@@ -9,17 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import truchet as tr
+from truchet.kernels._hardware import TMEM_COLUMNS
 from truchet.kernels._matmul.dequantize import ScaleRing, Step
 from truchet.kernels._matmul.product import Job, Kind, Product, count_packed
-from truchet.kernels._matmul.schedules import (
-    BM,
-    MAX_BN,
-    TENSOR_MEMORY_COLUMNS,
-    Config,
-    Format,
-    Store,
-    in_registers,
-)
+from truchet.kernels._matmul.schedules import BM, MAX_BN, Config, Format, Store, in_registers
 
 FEW_ROWS = 64
 """Up to this many rows of activations, dequantizing takes longer than multiplying."""
@@ -148,7 +141,7 @@ def through_tensor_memory(format: Format, jobs: tr.Work[Job], store: Store) -> N
     sum_stages = config.sum_stages if config.bn < MAX_BN else 1
     sums = tr.ring(sum_stages, acc=tr.tile(tr.f32, BM, config.bn).in_tensor_memory())
     # A column holds two weights.
-    room = (TENSOR_MEMORY_COLUMNS - sum_stages * config.bn) // (config.bk // 2)
+    room = (TMEM_COLUMNS - sum_stages * config.bn) // (config.bk // 2)
     weights = tr.ring(min(room, 4), a=tr.tile(dtype, BM, config.bk).in_tensor_memory())
 
     format.load_all(ring, jobs)

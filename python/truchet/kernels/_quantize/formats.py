@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 
 import truchet as tr
+from truchet.kernels._floats import EXPONENT_BIAS, ROUNDER, SMALLEST_NORMAL
 
-SMALLEST_NORMAL = 2.0**-126
-"""Of f32. Its reciprocal is finite."""
 LARGEST = {tr.e4m3: 448.0, tr.e5m2: 57344.0, tr.e2m1: 6.0, tr.u8: 7.0}
 """By the type of the data, where a u8 holds two int4."""
 
 _LEAST_E4M3 = 2.0**-9
 _LEAST_F16 = 2.0**-24
-_E8M0_BIAS = 127
-_ROUNDER = 1.5 * 2.0**23
-"""Adding it leaves the nearest whole number, in two's complement, in the low bits of an f32."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,8 @@ class Format:
     def invert(self, scale: tr.Tile, global_scale: tr.Tile | float = 1.0) -> tr.Tile:
         """What the elements are multiplied by, in f32."""
         if self.scales is tr.e8m0:
-            # NaN is 255, to which this wraps.
-            return (2 * _E8M0_BIAS - scale.bits(tr.u8)).bits(tr.e8m0).to(tr.f32)
+            # e8m0 has the bias of f32. NaN is 255, to which this wraps.
+            return (2 * EXPONENT_BIAS - scale.bits(tr.u8)).bits(tr.e8m0).to(tr.f32)
         if self.has_global_scale:
             product = scale.to(tr.f32) * global_scale
             return tr.where(product == 0, 0.0, 1 / product)
@@ -60,7 +56,7 @@ class Format:
         """Rounds to the type of the data."""
         if self.data is not tr.u8:
             return scaled.to(self.data)
-        nibbles = (tr.clamp(scaled, -8.0, 7.0) + _ROUNDER).bits(tr.u32) & 0xF
+        nibbles = (tr.clamp(scaled, -8.0, 7.0) + ROUNDER).bits(tr.u32) & 0xF
         return (nibbles[..., ::2] | nibbles[..., 1::2] << 4).to(tr.u8)
 
 

@@ -7,17 +7,19 @@ second pass, which has the row in cache, and one for the whole tensor takes a la
 from typing import cast
 
 import truchet as tr
+from truchet.kernels._floats import MAGNITUDE
+from truchet.kernels._hardware import SCALE_COLUMNS, SCALE_ROWS
 from truchet.kernels._quantize.formats import Format, find_format
 from truchet.kernels._targets import ALL_TARGETS
 from truchet.layout import Layout
 
 WARPS = 8
-BLOCKED_ROWS = 128
-BLOCKED_COLUMNS = 4
-"""The tensor cores read scales in tiles of this shape."""
-BLOCKED_BYTES = BLOCKED_ROWS * BLOCKED_COLUMNS
+BLOCKED_BYTES = SCALE_ROWS * SCALE_COLUMNS
+"""Of a tile of scales, as the tensor cores read them."""
 BLOCKED_LANES = 32
 """Such a tile has its rows in this many lines, so that rows r, r + 32 and so on are neighbours."""
+STAGING_PADDING = 64
+"""The bytes between two such tiles in shared memory, so that each starts in another bank."""
 
 EXAMPLE = {"x": "bf16[1,64,2048]", "data": "e4m3[1,64,2048]", "scales": "e8m0[1,64,64]"}
 
@@ -50,7 +52,7 @@ def quantize(
     assert tile[0] % (format.rows or 1) == tile[1] % (format.columns or 1) == 0, (
         "a tile must hold whole blocks"
     )
-    assert tile[0] == BLOCKED_ROWS or not blocked, "blocked scales need tiles of 128 rows"
+    assert tile[0] == SCALE_ROWS or not blocked, "blocked scales need tiles of 128 rows"
     inputs = x.tiled(*tile)
     outputs = data.tiled(tile[0], tile[1] // 2 if format.data is tr.u8 else tile[1])
 
@@ -82,7 +84,7 @@ def get_scales_shape(
     blocks = 1 if format.columns is None else tr.cdiv(columns, format.columns)
     if not blocked:
         return batches, tr.cdiv(rows, format.rows), blocks
-    tiles = tr.cdiv(rows, BLOCKED_ROWS), tr.cdiv(blocks, BLOCKED_COLUMNS)
+    tiles = tr.cdiv(rows, SCALE_ROWS), tr.cdiv(blocks, SCALE_COLUMNS)
     return batches, *tiles, BLOCKED_BYTES
 
 
@@ -111,7 +113,7 @@ def find_largest(inputs: tr.Tiled, largest: tr.Tensor) -> None:
         magnitudes = tr.zeros(inputs.tile.shape, inputs.dtype)
         for n, m, batch in work:
             magnitudes = tr.max(magnitudes, abs(tr.load(inputs[batch, m, n])))
-        tr.atomic("max", largest[0], magnitudes.max().to(tr.f32).bits() & 0x7FFFFFFF)
+        tr.atomic("max", largest[0], magnitudes.max().to(tr.f32).bits() & MAGNITUDE)
 
 
 def scale_tensor(
@@ -181,12 +183,14 @@ def scale_blocks(
 
 
 def make_staging(blocks: int, dtype: tr.DType) -> tr.Tensor:
-    """Gathers tiles of scales, which then leave in whole sectors. Each starts in another bank."""
-    shape = blocks // BLOCKED_COLUMNS, BLOCKED_BYTES
-    return tr.shared(tr.tile(dtype, shape).with_layout(Layout(shape, (BLOCKED_BYTES + 64, 1))))
+    """Gathers tiles of scales, which then leave in whole sectors."""
+    shape = blocks // SCALE_COLUMNS, BLOCKED_BYTES
+    return tr.shared(
+        tr.tile(dtype, shape).with_layout(Layout(shape, (BLOCKED_BYTES + STAGING_PADDING, 1)))
+    )
 
 
 def to_blocked(scales: tr.Tile) -> tr.Tile:
     """A row for each tile of scales, in the tensor cores' order."""
-    digits = scales.reshape(BLOCKED_ROWS // BLOCKED_LANES, BLOCKED_LANES, -1, BLOCKED_COLUMNS)
+    digits = scales.reshape(SCALE_ROWS // BLOCKED_LANES, BLOCKED_LANES, -1, SCALE_COLUMNS)
     return digits.permute(2, 1, 0, 3).reshape(-1, BLOCKED_BYTES)
