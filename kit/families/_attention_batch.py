@@ -1,11 +1,12 @@
 """The shapes and inputs that attention's forward and backward cases share."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 import torch
-from families._attention_reference import CAUSAL, UNMASKED, Scores
+from families._attention_reference import CAUSAL, UNMASKED, Scores, level_queries
 from torch import Tensor
 from truchet import ops
 
@@ -17,6 +18,23 @@ class Options(TypedDict):
 
 def get_options(scores: Scores) -> Options:
     return {"window_size": (scores.left, scores.right), "softcap": scores.softcap}
+
+
+class Sample:
+    """The sequences whose outputs are compared: about so many, evenly spread, and the last."""
+
+    def __init__(self, keys: Sequence[int], scores: Scores, most: int | None) -> None:
+        """`keys` has those of each sequence. Without `most`, all the sequences are compared."""
+        count = len(keys)
+        step = 1 if most is None else -(-count // most)
+        self._keys = {b: keys[b] for b in sorted({*range(0, count, step), count - 1})}
+        self._scores = scores
+
+    def collect(self, get_output: Callable[[int], Tensor]) -> Tensor:
+        """Joins the levelled outputs, given a function from a sequence's number to its output."""
+        return torch.cat(
+            [level_queries(get_output(b), keys, self._scores) for b, keys in self._keys.items()]
+        )
 
 
 def describe_form(heads: tuple[int, int], head_dim: int, scores: Scores, dtype: torch.dtype) -> str:

@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 from cases import Call, Case, Problem, Results, Sweep, Variant
-from families._attention_batch import LOCAL, describe_form, get_options
-from families._attention_reference import CAUSAL, UNMASKED, Scores, attend, level_queries
+from families._attention_batch import LOCAL, Sample, describe_form, get_options
+from families._attention_reference import CAUSAL, UNMASKED, Scores, attend
 from families._attention_variants import list_variants
 from families._published import find_published
 from peers import attention as peers
@@ -133,20 +133,14 @@ def list_peers(batch: Batch) -> dict[str, Call]:
 
 
 def make(shape: Shape, timed: bool, device: str) -> Problem:
-    batch, count = Batch(shape, device), len(shape.lengths)
-    compared = sorted({*range(0, count, -(-count // MOST_COMPARED) if timed else 1), count - 1})
-
-    def level(parts: list[Tensor]) -> Tensor:
-        pairs = zip(parts, compared, strict=True)
-        return torch.cat([level_queries(x, shape.lengths[b], shape.scores) for x, b in pairs])
+    batch = Batch(shape, device)
+    sample = Sample(shape.lengths, shape.scores, MOST_COMPARED if timed else None)
 
     def compute(rounded: bool) -> Results:
-        return level(
-            [attend(batch.q[b], *batch.gather(b), shape.scores, rounded) for b in compared]
-        )
+        return sample.collect(lambda b: attend(batch.q[b], *batch.gather(b), shape.scores, rounded))
 
     def select(out: Results) -> Results:
-        return level([out[b].reshape(batch.q.shape[1:]) for b in compared])
+        return sample.collect(lambda b: out[b].reshape(batch.q.shape[1:]))
 
     key_elements = sum(shape.lengths) * shape.heads[1] * shape.head_dim
     return Problem(

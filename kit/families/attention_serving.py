@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 from cases import Call, Case, Problem, Results, Sweep, Variant
-from families._attention_batch import LOCAL, describe_form, get_options
-from families._attention_reference import CAUSAL, Scores, attend, level_queries
+from families._attention_batch import LOCAL, Sample, describe_form, get_options
+from families._attention_reference import CAUSAL, Scores, attend
 from peers import attention as peers
 from torch import Tensor
 from truchet import ops
@@ -122,19 +122,15 @@ def list_peers(batch: Batch) -> dict[str, Call]:
 
 
 def make(shape: Shape, timed: bool, device: str) -> Problem:
-    batch, count = Batch(shape, device), len(shape.keys)
-    compared = sorted({*range(0, count, -(-count // MOST_COMPARED) if timed else 1), count - 1})
-
-    def level(parts: list[Tensor]) -> Tensor:
-        pairs = zip(parts, compared, strict=True)
-        return torch.cat([level_queries(x, shape.keys[b], shape.scores) for x, b in pairs])
+    batch = Batch(shape, device)
+    sample = Sample(shape.keys, shape.scores, MOST_COMPARED if timed else None)
 
     def compute(rounded: bool) -> Results:
-        return level([attend(*batch.gather(b), shape.scores, rounded) for b in compared])
+        return sample.collect(lambda b: attend(*batch.gather(b), shape.scores, rounded))
 
     def select(out: Results) -> Results:
         assert isinstance(out, Tensor)
-        return level([batch.select_tokens(out, b) for b in compared])
+        return sample.collect(partial(batch.select_tokens, out))
 
     causal_scores = sum(q * (k - q / 2) for q, k in zip(shape.queries, shape.keys, strict=True))
     key_elements = sum(shape.keys) * shape.heads[1] * shape.head_dim

@@ -7,7 +7,8 @@ from functools import partial
 
 import torch
 from cases import Call, Case, Problem, Results, Sweep, Variant
-from families._attention_reference import CAUSAL, UNMASKED, average, level_queries, list_blocks
+from families._attention_batch import Sample
+from families._attention_reference import CAUSAL, UNMASKED, average, list_blocks
 from peers import attention as peers
 from torch import Tensor
 from truchet import ops
@@ -140,18 +141,15 @@ def count_pairs(shape: Shape) -> int:
 
 
 def make(shape: Shape, timed: bool, device: str) -> Problem:
-    batch, count = Batch(shape, device), len(shape.lengths)
-    compared = sorted({*range(0, count, -(-count // MOST_SEQUENCES) if timed else 1), count - 1})
-
-    def level(parts: list[Tensor]) -> Tensor:
-        keys = [min(shape.lengths[b], shape.topk or shape.lengths[b]) for b in compared]
-        return torch.cat([level_queries(x, n, CAUSAL) for x, n in zip(parts, keys, strict=True)])
+    batch = Batch(shape, device)
+    seen = [min(length, shape.topk or length) for length in shape.lengths]
+    sample = Sample(seen, CAUSAL, MOST_SEQUENCES if timed else None)
 
     def compute(rounded: bool) -> Results:
-        return level([batch.compute(b, rounded) for b in compared])
+        return sample.collect(lambda b: batch.compute(b, rounded))
 
     def select(out: Results) -> Results:
-        return level([out[b][-MOST_QUERIES:] for b in compared])
+        return sample.collect(lambda b: out[b][-MOST_QUERIES:])
 
     depth = LATENT if shape.wide_kv_heads else LATENT + ROTARY
     cached = [batch.k, batch.v, *([batch.options["v_descale"]] if shape.is_quantized else [])]

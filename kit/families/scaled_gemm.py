@@ -1,16 +1,15 @@
 """fp8 with f32 scales, beside cuBLAS and the times published for DeepGEMM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
-from cases import Case, Problem, Published, Sweep, Variant
-from families._products import ACTIVATION_ERROR, ACTIVATIONS, BF16, E4M3, F32, draw
+from cases import Case, Sweep, Variant
+from families._products import E4M3, F32, BaseProduct, Operands, draw
 from families._published import read_published
 from families._rounding import bound_summing_error
 from torch.nn import functional
-from truchet import ops
 
 KERNELS = ("scaled_gemm",)
 
@@ -50,53 +49,14 @@ def arrange_for_cublas(scales: torch.Tensor, recipe: str, is_b: bool) -> torch.T
 
 
 @dataclass(frozen=True)
-class ScaledProduct:
-    size: tuple[int, ...]
-    """M, N and K."""
+class ScaledProduct(BaseProduct):
     recipes: tuple[str, str] = DEEPSEEK
-    out_dtype: torch.dtype = BF16
-    activation: str | None = None
-    """With one there is also a bias."""
-    split_k: int | None = None
-    reduction: str | None = None
-    group: str = ""
 
-    def as_case(self, label: str, published: Sequence[Published] = ()) -> Case:
-        return Case(f"{label} {'x'.join(map(str, self.size))}", self.make, published=published)
-
-    def make(self, device: str) -> Problem:
+    def draw_operands(self, device: str) -> Operands:
         m, n, k = self.size
         recipe_a, recipe_b = self.recipes
         a, b = (draw(rows, k, E4M3, "r", device) for rows in (m, n))
-        scale_a, scale_b = draw_scales(a, recipe_a), draw_scales(b, recipe_b)
-        bias, tolerance = None, bound_summing_error(E4M3, DEPTH)
-        if self.activation:
-            # Sums of about 1 meet the activation where it bends.
-            scale_b, bias = scale_b / k**0.5, torch.randn(n, device=device)
-            tolerance += ACTIVATION_ERROR
-
-        def ours(
-            split_k: int | None = self.split_k, reduction: str | None = self.reduction
-        ) -> torch.Tensor:
-            return ops.matmul(
-                a,
-                b.T,
-                scale_a=scale_a,
-                scale_b=scale_b.T,
-                bias=bias,
-                activation=self.activation,
-                out_dtype=self.out_dtype,
-                split_k=split_k,
-                reduction=reduction,
-            )
-
-        def reference() -> torch.Tensor:
-            c = widen(a, scale_a, recipe_a) @ widen(b, scale_b, recipe_b).T
-            return (
-                ACTIVATIONS[self.activation](c + bias)
-                if self.activation and bias is not None
-                else c
-            )
+        scale_a, scale_b = draw_scales(a, recipe_a), self.shrink(draw_scales(b, recipe_b))
 
         @cache
         def arrange() -> tuple[torch.Tensor, torch.Tensor]:
@@ -108,15 +68,14 @@ class ScaledProduct:
             first, second = (getattr(functional.ScalingType, name) for name in self.recipes)
             return functional.scaled_mm(a, b.T, left, first, right, second)
 
-        return Problem(
-            ours=ours,
-            reference=reference,
-            model=lambda: reference().to(self.out_dtype),
-            tolerance=tolerance,
-            peers={"cuBLAS": cublas} if device == "cuda" and not self.activation else {},
-            flops=2 * m * n * k,
-            floor_bytes=a.nbytes + b.nbytes + m * n * self.out_dtype.itemsize,
-            group=self.group,
+        return Operands(
+            a=a,
+            b=b.T,
+            scale_a=scale_a,
+            scale_b=scale_b.T,
+            multiply_exactly=lambda: widen(a, scale_a, recipe_a) @ widen(b, scale_b, recipe_b).T,
+            summing_error=bound_summing_error(E4M3, DEPTH),
+            peers={"cuBLAS": cublas} if device == "cuda" else {},
         )
 
 
@@ -124,7 +83,8 @@ def get_smoke_cases(small: bool) -> Iterator[Case]:
     ragged = partial(ScaledProduct, (136, 144, 272) if small else (4000, 3608, 2064))
     yield ragged(split_k=1).as_case("1x128 by 128x128, ragged")
     yield ragged(STRIPS, split_k=1).as_case("1x128 by 1x128, ragged")
-    yield ragged(ROWS, F32, "gelu", split_k=1).as_case("rows, bias and gelu")
+    fused = ragged(ROWS, out_dtype=F32, activation="gelu", split_k=1)
+    yield fused.as_case("rows, bias and gelu")
     yield ragged(TENSORS, split_k=2, reduction="serial").as_case("tensors, serial")
     few_rows = ScaledProduct(
         (13, 136, 400) if small else (13, 20008, 4112), split_k=2, reduction="cluster"
