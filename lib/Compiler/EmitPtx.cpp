@@ -147,18 +147,29 @@ static void collectError(const llvm::DiagnosticInfo *diagnostic, void *errors) {
   diagnostic->print(printer);
 }
 
+/// The innermost line of a location that may be a chain of calls.
+static mlir::Location getOneLine(mlir::Location location) {
+  mlir::MLIRContext *context = location.getContext();
+  auto place = location->findInstanceOf<mlir::FileLineColRange>();
+  if (!place)
+    return mlir::UnknownLoc::get(context);
+  // ptxas knows no way to put a quotation mark in a string.
+  std::string file = place.getFilename().str();
+  llvm::replace(file, '"', '\'');
+  return mlir::FileLineColLoc::get(context, file, place.getStartLine(),
+                                   place.getStartColumn());
+}
+
 /// Gives `.loc` directives. Any fuller kind makes ptxas assemble for debugging.
 static mlir::LogicalResult addLineInformation(mlir::ModuleOp module) {
   // A directive names one line. The pass crashes on a call site without any.
-  module.walk([](mlir::Operation *op) {
-    auto place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
-    if (!place)
-      return op->setLoc(mlir::UnknownLoc::get(op->getContext()));
-    // ptxas knows no way to put a quotation mark in a string.
-    std::string file = place.getFilename().str();
-    llvm::replace(file, '"', '\'');
-    op->setLoc(mlir::FileLineColLoc::get(
-        op->getContext(), file, place.getStartLine(), place.getStartColumn()));
+  // An op on a tile has become many ops, which share its location.
+  llvm::DenseMap<mlir::Location, mlir::LocationAttr> lines;
+  module.walk([&](mlir::Operation *op) {
+    mlir::LocationAttr &line = lines[op->getLoc()];
+    if (!line)
+      line = getOneLine(op->getLoc());
+    op->setLoc(line);
   });
   mlir::PassManager passes(module.getContext());
   passes.enableVerifier(false);

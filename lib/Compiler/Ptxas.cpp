@@ -27,6 +27,7 @@
 #include <mutex>
 #include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 
 using namespace llvm;
 using namespace truchet;
@@ -142,6 +143,19 @@ static Expected<int> waitForTool(const sys::ProcessInfo &tool,
   return ended.ReturnCode;
 }
 
+/// This process's environment, with glibc's malloc told to grow in large steps
+/// of huge pages. ptxas otherwise spends a tenth of its time on page faults.
+static std::vector<std::string> getToolEnvironment() {
+  std::vector<std::string> settings;
+  for (char **setting = environ; setting && *setting; ++setting)
+    settings.emplace_back(*setting);
+  if (!sys::Process::GetEnv("GLIBC_TUNABLES"))
+    settings.emplace_back("GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+                          ":glibc.malloc.top_pad=0x2000000"
+                          ":glibc.malloc.mmap_threshold=0x2000000");
+  return settings;
+}
+
 /// Runs a tool in a folder of its own. In `arguments`, INPUT and OUTPUT stand
 /// for the paths of two files there.
 static Expected<ToolRun> runTool(StringRef program,
@@ -177,11 +191,12 @@ static Expected<ToolRun> runTool(StringRef program,
     words.push_back(argument == "INPUT"    ? inputPath
                     : argument == "OUTPUT" ? outputPath
                                            : argument);
+  std::vector<std::string> environment = getToolEnvironment();
   std::string failure;
   bool failed = false;
   sys::ProcessInfo tool =
-      sys::ExecuteNoWait(program, words, std::nullopt, {"", logPath, logPath},
-                         0, &failure, &failed);
+      sys::ExecuteNoWait(program, words, to_vector_of<StringRef>(environment),
+                         {"", logPath, logPath}, 0, &failure, &failed);
   if (failed)
     return cannotRun(failure);
   Expected<int> status = waitForTool(tool, shouldStop);

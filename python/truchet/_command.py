@@ -127,7 +127,7 @@ def _trace(path: str, name: str, arch: str, need: str, *words: str) -> list[byte
     target = target or kernel.targets[0]
     try:
         arguments, constants = kernel._bind((), keywords, with_examples=True)
-        _, specs = kernel._get_launcher(constants).specify(arguments)
+        _, specs = kernel._specify(arguments, constants)
         kernel._check_ranks(specs, constants)
     except (TypeError, ValueError) as error:
         raise _refuse_usage(kernel, str(error)) from None

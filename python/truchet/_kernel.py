@@ -44,6 +44,10 @@ def _find_uncompared_attribute(value: object) -> str | None:
     return next((name for name in getattr(value, "__dict__", ()) if name not in fields), None)
 
 
+def _never_compile(specs: _Specs, device: runtime.Device) -> NoReturn:
+    raise AssertionError("this launcher only describes arguments")
+
+
 def parse_examples(values: Mapping[str, object]) -> tuple[object, ...]:
     """The arguments, of which those that are strings have the syntax of `--arg`."""
     return tuple(
@@ -129,7 +133,7 @@ class Kernel:
         An argument may be a string in the syntax of `--arg`. Missing ones come from the example.
         """
         arguments, constants = self._bind(arguments, keywords, with_examples=True)
-        ordinal, specs = self._get_launcher(constants).specify(arguments)
+        ordinal, specs = self._specify(arguments, constants)
         arch = self._choose_arch(_devices.get_device(ordinal).arch)
         bytecode = self._trace(specs, constants, arch)
         bundle = compiler.compile(bytecode, arch, False, get_site_packages())
@@ -292,7 +296,7 @@ class Kernel:
         name = getattr(annotation, "name", None)
         return name if name in DTYPES else None
 
-    def _get_launcher(self, constants: dict[str, object]) -> runtime.Launcher:
+    def _check_constants(self, constants: Mapping[str, object]) -> None:
         for name, value in constants.items():
             try:
                 hash(value)
@@ -306,6 +310,16 @@ class Kernel:
                     f"the compile-time parameter '{name}' has an attribute '{ignored}' that == "
                     f"ignores; make {type(value).__name__} a frozen dataclass with that field"
                 )
+
+    def _specify(
+        self, arguments: tuple[object, ...], constants: dict[str, object]
+    ) -> tuple[int, _Specs]:
+        """The arguments' device and types. Unlike a launch, this need not watch any globals."""
+        self._check_constants(constants)
+        return self._make_launcher(constants, _never_compile).specify(arguments)
+
+    def _get_launcher(self, constants: dict[str, object]) -> runtime.Launcher:
+        self._check_constants(constants)
         key = runtime.freeze(constants)
         versions = self._versions.get(key) or Versions(self)
         launcher = versions.find_launcher(constants)

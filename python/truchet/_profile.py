@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from truchet import _devices
@@ -12,6 +11,12 @@ from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._native import profile as native
 from truchet._native.runtime import Device
 from truchet._remarks import warn_of_remarks
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    """Without pathlib, which takes a twentieth of the time of `import truchet`."""
+    with open(os.fspath(path), "w", encoding="utf-8") as file:
+        file.write(text)
 
 
 class Profile:
@@ -40,11 +45,11 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the timelines for Perfetto, as `--trace` does."""
-        Path(path).write_text(self._read().to_trace(), encoding="utf-8")
+        _write(path, self._read().to_trace())
 
     def save_svg(self, path: str | os.PathLike[str]) -> None:
         """Draws the timelines, as `--svg` does."""
-        Path(path).write_text(self._read().to_svg(), encoding="utf-8")
+        _write(path, self._read().to_svg())
 
     def _get_timed_launches(self) -> list[dict[str, Any]]:
         launches = self.launches
@@ -74,7 +79,7 @@ def profile(gpu: str | None = None, *, progress: bool = True) -> Iterator[Profil
     Args:
         gpu: "h100", "h200", "b200" or "gb200". By default it is the first of these with the
             emulator's architecture, which is the H100 outside `emulate`.
-        progress: Whether a long launch says how far it is, on standard error.
+        progress: Whether a long launch says how far it is, if standard error is a terminal.
     """
     if gpu is None:
         gpu = choose_gpu(_devices.get_emulator())

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from truchet._language.context import Value, active, current
@@ -26,7 +26,8 @@ _OWN_REFERENCES = 2
 class _Use(NamedTuple):
     """What a statement that is under way can read."""
 
-    position: Position
+    code: CodeType
+    instruction: int
     roots: Parts
 
 
@@ -102,10 +103,11 @@ class Aliases:
         if changed := list(self._find_changes()):
             self._spoil_aliases(changed)
             for use in self._in_use.values():
-                self._refuse_stale(use.roots, (use.position, "it is read here"))
+                position = position_of(use.code, use.instruction)
+                self._refuse_stale(use.roots, (position, "it is read here"))
         roots = look_up(frame, names)
         self._refuse_stale(roots)
-        self._in_use = {frame: _Use(position_of(frame.f_code, frame.f_lasti), roots)}
+        self._in_use = {frame: _Use(frame.f_code, frame.f_lasti, roots)}
         self._note_callers(frame.f_back)
         for key, entry in list(self._entries.items()):
             if sys.getrefcount(entry.thing) <= _OWN_REFERENCES:
@@ -116,7 +118,7 @@ class Aliases:
         while frame:
             if frame not in self._in_use and READS in frame.f_code.co_varnames:
                 roots = look_up(frame, frame.f_locals.get(READS, ()))
-                self._in_use[frame] = _Use(position_of(frame.f_code, frame.f_lasti), roots)
+                self._in_use[frame] = _Use(frame.f_code, frame.f_lasti, roots)
             frame = frame.f_back
 
     def _find_changes(self) -> Iterator[_Entry]:

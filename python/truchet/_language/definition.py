@@ -4,11 +4,14 @@ import ast
 import functools
 import linecache
 import os
+import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 from truchet._language import names
 from truchet._language.source import IMPORTED_AT, Refusal
+
+_PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -70,6 +73,40 @@ def _find_lambda(source: str, code: CodeType) -> tuple[names.Function, str]:
     raise Refusal("this lambda cannot be told from the others on its line; give it its own line")
 
 
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _parse_alone(lines: list[str], code: CodeType) -> names.Function | None:
+    """Parses only the lines of a `def`, since a kernel calls few of the functions in a file.
+
+    Gives None if they cannot stand alone. Indentation misleads within a string or brackets, but
+    what is cut off there does not parse. A private name needs its class.
+    """
+    first = code.co_firstlineno
+    last = max(first, *(line or 0 for _, _, line in code.co_lines()))
+    if last > len(lines):
+        return None
+    depth = _indentation(lines[first - 1])
+    for line in lines[last:]:
+        if _indentation(line) <= depth and line.lstrip()[:1] not in ("", "#"):
+            break
+        last += 1
+    text = "".join(lines[first - 1 : last])
+    if "__" in text and _PRIVATE_NAME.search(text):
+        return None
+    # Every node keeps its line and its column.
+    above = "if True:" * (depth > 0) + "\n" * (first - 1)
+    try:
+        module = ast.parse(above + text)
+    except SyntaxError:
+        return None
+    node = next(
+        (it for it in names.statements(module.body) if isinstance(it, names.Function)), None
+    )
+    return node if node and _first_line(node) == first and _defines(node, code) else None
+
+
 class _Statement:
     """Whole lines at the top level of a file, which can be parsed alone."""
 
@@ -109,13 +146,18 @@ def _is_stale(function: FunctionType, source: str) -> bool:
 
 
 def find_definition(function: FunctionType) -> tuple[names.Function, str] | None:
-    """A fresh tree, and the name of the class that the function is in, if it has a source."""
+    """A fresh tree, and the name of the class that the function is in, if it has a source.
+
+    The class's name may be left out if the function has no private name to mangle with it.
+    """
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
     source, line = "".join(lines), code.co_firstlineno
     if lines and _is_stale(function, source):
         raise Refusal(f"the file has changed since {code.co_name} was defined; import it again")
+    if code.co_name != "<lambda>" and (node := _parse_alone(lines, code)):
+        return node, ""
     try:
         statements = [it for it in _statements(source) if it.first <= line <= it.last]
     except SyntaxError:

@@ -44,15 +44,17 @@ _READ_ALL_NAMES = {"locals", "vars", "eval", "exec"}
 _DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 _NEED_THEIR_SCOPE = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
+_LOAD, _STORE = ast.Load(), ast.Store()
+
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
 def _load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
+    return ast.Name(name, _LOAD)
 
 
 def _member(owner: str, name: str) -> ast.Attribute:
-    return ast.Attribute(_load(owner), name, ast.Load())
+    return ast.Attribute(_load(owner), name, _LOAD)
 
 
 def _invoke(function: ast.expr, *arguments: Any) -> ast.Call:
@@ -70,19 +72,24 @@ def _lambda(body: ast.expr, *parameters: str) -> ast.Lambda:
     )
 
 
+def _start_of(origin: ast.stmt | ast.expr | ast.pattern) -> dict[str, Any]:
+    line, column = origin.lineno, origin.col_offset
+    return {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}
+
+
 def _at(node: _Node, origin: ast.stmt | ast.expr | ast.pattern) -> _Node:
     """Places the new parts of a node at the start of another.
 
     Python would place a call on the last line of a method's name, so these take up no room.
     """
-    if not hasattr(node, "lineno"):
-        if "lineno" in node._attributes:
-            line, column = origin.lineno, origin.col_offset
-            vars(node).update(
-                lineno=line, end_lineno=line, col_offset=column, end_col_offset=column
-            )
-        for child in names.children(node):
-            _at(child, origin)
+    place = _start_of(origin)
+    pending: list[ast.AST] = [node]
+    while pending:
+        part = pending.pop()
+        if "lineno" not in part.__dict__:
+            if part._attributes:
+                part.__dict__.update(place)
+            pending += names.children(part)
     return node
 
 
@@ -108,11 +115,10 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
 
 def _step(reads: set[str], origin: ast.stmt) -> ast.stmt:
     """Nearly every statement has one, so this places its nodes as it makes them."""
-    line, column = origin.lineno, origin.col_offset
-    at: Any = {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}
+    at = _start_of(origin)
     listed: Any = tuple(sorted(filter(str.isidentifier, reads)))
-    call = ast.Call(ast.Name(_STEP, ast.Load(), **at), [ast.Constant(listed, **at)], [], **at)
-    return ast.Assign([ast.Name(aliases.READS, ast.Store(), **at)], call, **at)
+    call = ast.Call(ast.Name(_STEP, _LOAD, **at), [ast.Constant(listed, **at)], [], **at)
+    return ast.Assign([ast.Name(aliases.READS, _STORE, **at)], call, **at)
 
 
 def _only_passes_on(handler: ast.ExceptHandler) -> bool:
@@ -124,7 +130,7 @@ def _only_passes_on(handler: ast.ExceptHandler) -> bool:
 
 def _list_kinds(handlers: list[ast.ExceptHandler]) -> ast.Lambda:
     kinds = [copy.deepcopy(it.type) or _member(_CATCHING, "EVERYTHING") for it in handlers]
-    return _lambda(ast.Tuple(kinds, ast.Load()))
+    return _lambda(ast.Tuple(kinds, _LOAD))
 
 
 def _is_internal(node: ast.expr) -> bool:
@@ -265,10 +271,10 @@ class _Rewriter(_Expressions):
 
     def _start(self, kind: str, *arguments: Any) -> tuple[str, ast.stmt]:
         variable = f"@{next(self._sites)}"
-        return variable, ast.Assign([ast.Name(variable, ast.Store())], _flow(kind, *arguments))
+        return variable, ast.Assign([ast.Name(variable, _STORE)], _flow(kind, *arguments))
 
     def _rebind(self, variable: str, method: str, assigned: Sequence[str]) -> ast.stmt:
-        targets = ast.Tuple([ast.Name(name, ast.Store()) for name in assigned], ast.Store())
+        targets = ast.Tuple([ast.Name(name, _STORE) for name in assigned], _STORE)
         body: list[ast.stmt] = [ast.Assign([targets], _invoke(_member(variable, method)))]
         for name in assigned:
             unbound = ast.Compare(_load(name), [ast.Is()], [_member(_FLOW, "UNBOUND")])
@@ -303,7 +309,7 @@ class _Rewriter(_Expressions):
         target, body, stop = node.target, node.body, []
         if broke:
             # Python goes on unrolling after a run-time `break`, so each trip has a condition.
-            target = ast.Name(f"{variable}item", ast.Store())
+            target = ast.Name(f"{variable}item", _STORE)
             body = [ast.Assign([node.target], _load(target.id)), *body]
             trip = ast.If(_invoke(_member(variable, "makes_trip"), _load(broke)), body, [])
             body = [_at(trip, node)]
@@ -403,7 +409,7 @@ class _Rewriter(_Expressions):
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         site = self._site(node.body, node.orelse)
-        yes, no = (ast.List([self.visit(path)], ast.Load()) for path in (node.body, node.orelse))
+        yes, no = (ast.List([self.visit(path)], _LOAD) for path in (node.body, node.orelse))
         first = ast.BoolOp(ast.And(), [_flow("then", self._test(node.test), site), yes])
         either = ast.BoolOp(ast.Or(), [_flow("otherwise", first, site), no])
         return _at(_flow("chosen", either, site), node)
@@ -425,9 +431,7 @@ class _Rewriter(_Expressions):
         left, links = node.left, list[ast.expr]()
         for op, operand in zip(node.ops, node.comparators, strict=True):
             name = f"@{next(self._sites)}"
-            links.append(
-                ast.Compare(left, [op], [ast.NamedExpr(ast.Name(name, ast.Store()), operand)])
-            )
+            links.append(ast.Compare(left, [op], [ast.NamedExpr(ast.Name(name, _STORE), operand)]))
             left = _load(name)
         return _at(ast.BoolOp(ast.And(), links), node)
 
@@ -515,9 +519,8 @@ def rewrite(function: FunctionType) -> FunctionType:
     if id(code) in _DONE or not is_authored(code.co_filename):
         return function
     key = (code.co_filename, code)
-    if key not in _COMPILED:
-        _COMPILED[key] = _compile(function)
-    new = _COMPILED[key]
+    if (new := _COMPILED.get(key)) is None:
+        new = _COMPILED[key] = _compile(function)
     cells = _CELLS | dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in new.co_freevars)
     result = FunctionType(new, function.__globals__, None, function.__defaults__, closure)

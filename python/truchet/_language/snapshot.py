@@ -26,7 +26,7 @@ from types import (
 from typing import Any
 
 from truchet._language.context import Value
-from truchet._language.source import Refusal, is_authored
+from truchet._language.source import Refusal, is_authored, remember_by_code
 
 MISSING = object()
 _ATOMS = (bool, int, float, complex, str, bytes, range, type(None))
@@ -51,9 +51,11 @@ def _is_authored_class(kind: type) -> bool:
     return module is None or _is_authored_module(module)
 
 
-def _global_names(code: CodeType) -> list[str]:
+@remember_by_code
+def _global_names(code: CodeType) -> tuple[str, ...]:
     nested = (it for it in code.co_consts if type(it) is CodeType)
-    return [*code.co_names, *(name for it in nested for name in _global_names(it))]
+    names = *code.co_names, *(name for it in nested for name in _global_names(it))
+    return tuple(dict.fromkeys(names))
 
 
 def _contents(cell: CellType) -> object:
@@ -202,10 +204,12 @@ def _same_key(a: Any, b: Any) -> bool:
 
 
 def differ(before: Parts, now: Parts) -> bool:
-    return len(before) != len(now) or not all(
-        _same_key(old[0], new[0]) and same(old[1], new[1])
-        for old, new in zip(before, now, strict=True)
-    )
+    if len(before) != len(now):
+        return True
+    for (old_key, old), (key, new) in zip(before, now, strict=True):
+        if not ((old is new or same(old, new)) and (old_key is key or _same_key(old_key, key))):
+            return True
+    return False
 
 
 def look_up(frame: FrameType, names: Iterable[str]) -> Parts:
@@ -219,12 +223,12 @@ def reach(roots: Parts) -> Iterator[tuple[str, object, Parts]]:
     pending = roots[::-1]
     while pending:
         path, thing = pending.pop()
-        if isinstance(thing, Value) or type(thing) in _ATOMS or id(thing) in seen:
+        if id(thing) in seen or type(thing) in _ATOMS or isinstance(thing, Value):
             continue
         seen[id(thing)] = thing
         parts = parts_of(thing)
         yield path, thing, parts
-        pending += [(_path(path, key), part) for key, part in reversed(parts)]
+        pending += [(_path(path, key), it) for key, it in reversed(parts) if id(it) not in seen]
 
 
 class Guard:
@@ -269,7 +273,11 @@ class Guard:
             for (key, old), (new_key, new) in zip(before, now, strict=False):
                 if key is not new_key and not _same_key(key, new_key):
                     yield path
-                if not same(old, new) and not self._is_rebinding(thing, key, new):
+                if (
+                    old is not new
+                    and not same(old, new)
+                    and not self._is_rebinding(thing, key, new)
+                ):
                     yield _path(path, key)
 
     def check(self, kind: str) -> None:

@@ -4,9 +4,9 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 IMPORTED_AT = time.time()
 
@@ -18,6 +18,10 @@ _STANDARD = os.path.dirname(os.__file__) + os.sep
 _NUMERICS = tuple(
     f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "ml_dtypes")
 )
+
+_MAX_REMEMBERED = 1024
+
+_Fact = TypeVar("_Fact")
 
 
 class Refusal(Exception):
@@ -48,7 +52,23 @@ def is_authored(file: str) -> bool:
     return not file.startswith(_STANDARD)
 
 
-@functools.lru_cache(maxsize=256)
+def remember_by_code(find: Callable[[CodeType], _Fact]) -> Callable[[CodeType], _Fact]:
+    """A cache by identity. The hash of a code object takes in all its constants, at each call."""
+    known: dict[int, tuple[CodeType, _Fact]] = {}
+
+    def look_up(code: CodeType) -> _Fact:
+        entry = known.get(id(code))
+        if entry is None:
+            if len(known) >= _MAX_REMEMBERED:
+                known.clear()
+            # The entry keeps the code alive, and with it the meaning of its id.
+            entry = known[id(code)] = code, find(code)
+        return entry[1]
+
+    return look_up
+
+
+@remember_by_code
 def _spans(code: CodeType) -> list[tuple[int | None, ...]]:
     return list(code.co_positions())
 

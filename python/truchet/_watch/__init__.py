@@ -1,6 +1,5 @@
 """Keeps a kernel's compilations apart by the compile-time state that each was traced in."""
 
-import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -52,7 +51,7 @@ class Versions:
         return version.launcher
 
     def compile(self, bytecode: bytes, arch: str, device: runtime.Device) -> runtime.SharedBundle:
-        key = hashlib.sha256(bytecode).digest(), device.debug, device.is_emulated
+        key = bytecode, device.debug, device.is_emulated
         if key in self._bundles:
             self._futile_traces += 1
             if self._futile_traces == _MAX_FUTILE_TRACES:
