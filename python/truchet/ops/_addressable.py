@@ -1,12 +1,10 @@
 """Copies the tensors that TMA could not read."""
 
-from typing import Any
-
 from truchet import _arrays, kernels
-from truchet._arrays import TensorInfo
+from truchet._arrays import ArrayT, TensorInfo
 
 
-def make_addressable(tensor: Any, info: TensorInfo) -> Any:
+def make_addressable(tensor: ArrayT, info: TensorInfo) -> ArrayT:
     """`tensor`, or a dense copy unless its last mode is contiguous and TMA can address it.
 
     That mode must be a multiple of 16 bytes long.
@@ -16,8 +14,8 @@ def make_addressable(tensor: Any, info: TensorInfo) -> Any:
     return make_dense_copy(tensor, info)
 
 
-def make_dense_copy(tensor: Any, info: TensorInfo) -> Any:
-    copy = _arrays.empty(info.shape, info.dtype, like=tensor)
+def make_dense_copy(tensor: ArrayT, info: TensorInfo) -> ArrayT:
+    copy: ArrayT = _arrays.empty(info.shape, info.dtype, like=tensor)
     if 0 not in info.shape:
         kernels.repack(tensor, copy)
     return copy

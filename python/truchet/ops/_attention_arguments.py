@@ -33,8 +33,7 @@ class Heads:
     def make_addressable(self) -> Array:
         needs_copy = self.is_gathered_pool and has_gaps(self.info)
         make = make_dense_copy if needs_copy else make_addressable
-        addressable: Array = make(self.tensor, self.info)
-        return addressable
+        return make(self.tensor, self.info)
 
 
 def drop_channels(x: Heads, name: str, dtype: str) -> Heads:

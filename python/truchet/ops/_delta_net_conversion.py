@@ -156,5 +156,5 @@ class Conversion:
 
 def _view_rows(name: str, x: Array, shape: tuple[int, ...]) -> Array:
     """That much of `x`, with two long modes last, since `repack` cuts those into tiles."""
-    part: Array = _views.cut(x, *map(slice, shape))
+    part = _views.cut(x, *map(slice, shape))
     return _views.swap(part, 1, 2) if len(shape) == 4 and name not in _STATES else part

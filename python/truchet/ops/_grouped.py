@@ -1,7 +1,5 @@
 """The host side of the grouped GEMM."""
 
-from typing import Any
-
 from truchet import _arrays, _devices, kernels
 from truchet._arrays import Array, ArrayT
 from truchet.kernels._matmul.activations import Activation, find_activation
@@ -74,10 +72,9 @@ def grouped_mm(
     arch = _devices.get_device(tensors.a.ordinal).arch
     problem = describe_problem(tensors, scaling, dtype, gate, arch)
 
-    c: Any = _arrays.empty(problem.shape, problem.dtype, a) if out is None else out
-    result: ArrayT = c
+    c: ArrayT = _arrays.empty(problem.shape, problem.dtype, a) if out is None else out
     if 0 in problem.shape:
-        return result
+        return c
     if out is not None:
         check_apart(out, a, b)
         _arrays.mark_written(out)
@@ -102,4 +99,4 @@ def grouped_mm(
             launch, arguments, arch, problem.most_stages
         )
     launch.kernel(*arguments, **launch.constants)
-    return result
+    return c

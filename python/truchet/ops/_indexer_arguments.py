@@ -1,6 +1,6 @@
 """Checks the tensors and the options that the indexer's ops share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from truchet._arrays import TensorInfo
 from truchet.kernels._attention.cache import needs_gathers
@@ -54,14 +54,14 @@ def check_table(q: TensorInfo, k: TensorInfo, block_table: object) -> Paging:
     return Paging(keys=pages * page, page=page)
 
 
-def get_rule(ratio: Any, offset: Any) -> tuple[int, int]:
+def get_rule(ratio: object, offset: object) -> tuple[int, int]:
     return get_integer(ratio, "ratio", 1, _MOST - 1), get_integer(
         offset, "offset", -_MOST, _MOST - 1
     )
 
 
 def check_ranges(
-    q: TensorInfo, starts: object, ends: object, ratio: Any, offset: Any
+    q: TensorInfo, starts: object, ends: object, ratio: object, offset: object
 ) -> tuple[int, int]:
     """Returns the ratio and the offset. Whatever the tensors hold, the kernels stay in bounds."""
     for name, x in ("starts", starts), ("ends", ends):

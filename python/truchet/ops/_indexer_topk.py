@@ -1,7 +1,6 @@
 """The host side of the indexer's selection, which scores a slab of queries at a time."""
 
 import itertools
-from typing import Any
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT
@@ -18,7 +17,7 @@ _WHOLE_TILES = 128
 """So many queries fill the tiles of every schedule."""
 
 
-def check_top_k(top_k: Any) -> int:
+def check_top_k(top_k: object) -> int:
     return get_integer(top_k, "top_k", 1, MOST_SELECTED)
 
 
@@ -29,7 +28,7 @@ def _choose_slab(batches: int, queries: int, rows: int) -> tuple[int, int]:
     return 1, rows // _WHOLE_TILES * _WHOLE_TILES or rows
 
 
-def _cut(slices: tuple[slice, ...], *tensors: Any) -> list[Any]:
+def _cut(slices: tuple[slice, ...], *tensors: Array | None) -> list[Array | None]:
     return [_views.cut(x, *slices) if slices and x is not None else x for x in tensors]
 
 

@@ -25,7 +25,7 @@ def check_out_dtype(out_dtype: object, name: str = "out_dtype") -> str:
     return dtype
 
 
-def check_split(split_k: Any, reduction: object) -> int | None:
+def check_split(split_k: object, reduction: object) -> int | None:
     if reduction is not None and (not isinstance(reduction, str) or reduction not in REDUCTIONS):
         raise ValueError(
             f"argument 'reduction' is {reduction!r}, but must be one of {', '.join(REDUCTIONS)}"

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
+from typing import cast
 
 from truchet import _arrays, kernels
 from truchet._arrays import Array, ArrayT, TensorInfo
@@ -15,6 +15,7 @@ from truchet.kernels._quantize.quantize import get_scales_shape
 from truchet.kernels._sizes import ceil_power_of_two
 from truchet.ops import _views
 from truchet.ops._arguments import check_dtype, check_tensor, get_index
+from truchet.ops._matmul_operands import View
 
 _GROUP_SIZES = (32, 64, 128)
 _SQUARE = 128
@@ -63,7 +64,9 @@ def is_transposed(shape: tuple[int, ...], axis: object) -> bool:
     return mode in (-2, rank - 2)
 
 
-def allocate(x: Any, shape: tuple[int, ...], format: Format, blocked: bool) -> tuple[Any, Any]:
+def allocate(
+    x: ArrayT, shape: tuple[int, ...], format: Format, blocked: bool
+) -> tuple[ArrayT, ArrayT]:
     """The data and the scales of an `x` of this shape, which has K last."""
     *batch, rows, columns = shape
     is_packed = format.data in (dtypes.e2m1, dtypes.u8)
@@ -74,7 +77,7 @@ def allocate(x: Any, shape: tuple[int, ...], format: Format, blocked: bool) -> t
         )
     stored = columns // 2 if format.data is dtypes.u8 else columns
     data = _arrays.empty((*batch, rows, stored), format.data.name, x)
-    extents: Any = ()
+    extents: tuple[int, ...] = ()
     if format.rows is not None:
         blocks = 1 if format.columns is None else -(-columns // format.columns)
         if blocked:
@@ -112,9 +115,8 @@ def _merge_batch(info: TensorInfo) -> tuple[int, int]:
     return math.prod(info.shape[:-2]), modes[-1][1] if modes else 0
 
 
-def _view_dense(tensor: object, shape: tuple[Any, ...]) -> object:
-    strides = [math.prod(shape[mode + 1 :]) for mode in range(len(shape))]
-    return runtime.Strided(tensor, shape, tuple(strides))
+def _view_dense(tensor: object, shape: tuple[int, ...]) -> runtime.Strided:
+    return View.dense(shape).of(tensor)
 
 
 def quantize(
@@ -150,7 +152,7 @@ def quantize(
     rows, columns = (info.shape[mode] for mode in order)
     row_stride, column_stride = (info.strides[mode] for mode in order)
     batches, batch_stride = _merge_batch(info)
-    outer: Any = global_scale
+    outer = cast("ArrayT | None", global_scale)
     if global_scale is not None:
         if not chosen.has_global_scale:
             raise ValueError(f"argument 'global_scale' is for nvfp4, not for {format}")
@@ -163,7 +165,7 @@ def quantize(
     kernels.quantize(
         runtime.Strided(x, shape, (batch_stride, row_stride, column_stride)),
         _view_dense(data, (batches, rows, columns // 2 if chosen.data is dtypes.u8 else columns)),
-        _view_dense(scales, get_scales_shape(shape, chosen, blocked)),
+        _view_dense(scales, tuple(map(int, get_scales_shape(shape, chosen, blocked)))),
         outer,
         format=chosen,
         tile=_choose_tile(chosen, columns, row_stride == 1 != column_stride, blocked),
@@ -175,10 +177,11 @@ def quantize(
 
 
 def orient(
-    data: Any, scales: Any, format: Format, blocked: bool, transposed: bool
-) -> tuple[Any, Any]:
+    data: ArrayT, scales: ArrayT, format: Format, blocked: bool, transposed: bool
+) -> tuple[ArrayT, ArrayT]:
     """Puts the modes of what `allocate` gave in the order of `x`."""
     if not transposed:
         return data, scales
     has_modes = format.rows is not None and not blocked
-    return _views.transpose(data), _views.transpose(scales) if has_modes else scales
+    turned = _views.transpose(data), _views.transpose(scales) if has_modes else scales
+    return cast(tuple[ArrayT, ArrayT], turned)

@@ -4,11 +4,31 @@ JAX makes a copy for each, with strides of its own, so a kernel's writes to one 
 """
 
 import ctypes
-from typing import Any
+from typing import Protocol, TypeGuard, cast
 
 from truchet import _arrays
+from truchet._arrays import Array
 
 _KINDS_WITH_VIEWS = ("torch", "Tensor"), ("numpy", "ndarray"), ("cupy", "ndarray")
+
+
+class _Exporter(Array, Protocol):
+    """What a `_View` passes on to its base."""
+
+    @property
+    def device(self) -> object: ...
+    def __dlpack__(self, **options: object) -> object: ...
+    def __array_namespace__(self) -> object: ...
+
+
+class _Tensor(Array, Protocol):
+    """The methods that the libraries' tensors have in common."""
+
+    @property
+    def mT(self) -> Array: ...
+    def __getitem__(self, slices: tuple[slice, ...], /) -> Array: ...
+    def swapaxes(self, first: int, second: int, /) -> Array: ...
+    def reshape(self, shape: tuple[int, ...], /) -> Array: ...
 
 
 class _DLTensor(ctypes.Structure):
@@ -57,9 +77,10 @@ _make_capsule = ctypes.PYFUNCTYPE(
 class _View:
     """A DLPack tensor within another. Its capsules are valid for as long as it lives."""
 
-    def __init__(self, base: Any) -> None:
+    def __init__(self, base: Array) -> None:
         info = _arrays.describe(base)
-        self.base, self.shape, self.strides = base, list(info.shape), list(info.strides)
+        self.base = cast(_Exporter, base)
+        self.shape, self.strides = list(info.shape), list(info.strides)
         self.offset = 0
         self._exports: list[object] = []
 
@@ -86,14 +107,14 @@ class _View:
         return self.base.device
 
 
-def _has_views(tensor: object) -> bool:
+def _has_views(tensor: Array) -> TypeGuard[_Tensor]:
     for module, kind in _KINDS_WITH_VIEWS:  # noqa: SIM110, since a generator costs more.
         if _arrays.is_from(tensor, module, kind):
             return True
     return False
 
 
-def cut(tensor: Any, *slices: slice) -> Any:
+def cut(tensor: Array, *slices: slice) -> Array:
     """`tensor[slices]`, where no slice has a step."""
     if _has_views(tensor):
         return tensor[slices]
@@ -105,25 +126,23 @@ def cut(tensor: Any, *slices: slice) -> Any:
     return view
 
 
-def transpose(tensor: Any) -> Any:
+def transpose(tensor: Array) -> Array:
     """Swaps the last two modes."""
     if _arrays.is_from(tensor, "torch", "Tensor"):
-        return tensor.mT
+        return cast(_Tensor, tensor).mT
     return swap(tensor, -2, -1)
 
 
-def swap(tensor: Any, first: int, second: int) -> _arrays.Array:
+def swap(tensor: Array, first: int, second: int) -> Array:
     """Swaps two modes."""
     if _has_views(tensor):
-        swapped: _arrays.Array = tensor.swapaxes(first, second)
-        return swapped
+        return tensor.swapaxes(first, second)
     view = _View(tensor)
     for modes in view.shape, view.strides:
         modes[first], modes[second] = modes[second], modes[first]
     return view
 
 
-def reshape(tensor: Any, *shape: int) -> _arrays.Array:
+def reshape(tensor: Array, *shape: int) -> Array:
     """Its library may make a copy, so this is for reading."""
-    reshaped: _arrays.Array = tensor.reshape(shape)
-    return reshaped
+    return cast(_Tensor, tensor).reshape(shape)

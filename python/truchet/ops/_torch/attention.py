@@ -1,7 +1,6 @@
 """Attention as custom ops, with its gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +14,14 @@ from truchet.ops._attention_sequences import check_longest, check_packing
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch import attention_rules
 from truchet.ops._torch.constants import evaluate
-from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded, refuse_gradients
+from truchet.ops._torch.custom_op import (
+    Arguments,
+    CustomOp,
+    follow_determinism,
+    get_tensor,
+    is_recorded,
+    refuse_gradients,
+)
 
 _SCORES = "float? softmax_scale, str mask, str? score"
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k"
@@ -86,9 +92,8 @@ def _run_forward(**arguments: object) -> object:
     return _attention.flash_attn_varlen_func(**_with_out(arguments))
 
 
-def _run_backward(deterministic: bool, **others: Any) -> list[Tensor]:
-    ordered = deterministic or torch.are_deterministic_algorithms_enabled()
-    return list(_attention_backward.flash_attn_backward(**others, deterministic=ordered))
+def _run_backward(**arguments: object) -> list[Tensor]:
+    return list(_attention_backward.flash_attn_backward(**follow_determinism(arguments)))
 
 
 def _run_decode(cache_seqlens: Tensor | None, cache_length: int | None, **others: object) -> object:
@@ -220,9 +225,7 @@ def _name_scores(
 
 
 def _check_heads(arguments: Arguments, name: str, rank: int | None = None) -> Tensor:
-    x = arguments[name]
-    if not isinstance(x, Tensor):
-        raise TypeError(f"argument '{name}' is a {type(x).__name__}, but must be a torch.Tensor")
+    x = get_tensor(arguments[name], name)
     if x.ndim not in ((3, 4) if rank is None else (rank,)):
         raise ValueError(
             f"argument '{name}' has shape {tuple(x.shape)}, but must have rank {rank or '3 or 4'}"

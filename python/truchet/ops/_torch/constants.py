@@ -7,12 +7,15 @@ way to say so: it tells two closures of one function apart only if it traces the
 import copy
 import functools
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import install_guard
+from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.variables.base import VariableTracker
+from torch._guards import Guard
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from truchet.ops._names import digest
@@ -31,14 +34,14 @@ _met: list[_Met] = []
 """The objects of the call that is being traced. Dynamo traces under a lock."""
 
 
-def _guard_content(builder: Any, guard: Any) -> None:
+def _guard_content(builder: GuardBuilder, guard: Guard) -> None:
     expected = digest(builder.get(guard))
     builder.get_guard_manager(guard).add_lambda_guard(
         lambda value: digest(value) == expected, [f"the content of {guard.name}"], guard.user_stack
     )
 
 
-def _meet(context: Any) -> None:
+def _meet(context: ComptimeContext) -> None:
     """Runs at trace time, on the caller's `x`."""
     variable = context.get_local("x")._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
     graph = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
@@ -46,11 +49,11 @@ def _meet(context: Any) -> None:
     if variable.source is not None and not _is_new(variable):
         install_guard(variable.source.make_guard(_guard_content))
         scope = {"L": graph.local_scope, "G": graph.global_scope}
-        value = variable.source.get_value(scope, {}, {})
+        value = variable.source.get_value(scope, {}, weakref.WeakKeyDictionary())
     _met.append(_Met(value, tuple(graph.side_effects.store_attr_mutations.get(variable, ()))))
 
 
-def _is_new(variable: Any) -> bool:
+def _is_new(variable: VariableTracker) -> bool:
     return isinstance(variable.mutation_type, torch._dynamo.variables.base.AttributeMutationNew)
 
 

@@ -19,7 +19,7 @@ from truchet.ops._torch.sharding import Modes, register_sharding
 _Result = TypeVar("_Result")
 
 Arguments = dict[str, Any]
-"""Of one call, by name."""
+"""Of one call, by name. Their types are in the op's schema, which no type checker reads."""
 
 
 def is_recorded(values: Iterable[object]) -> bool:
@@ -36,6 +36,20 @@ def refuse_gradients(op: str, arguments: Arguments, *, by_them: bool = False) ->
             raise NotImplementedError(
                 f"argument '{name}' requires a gradient, but {op} has no backward pass{cure}"
             )
+
+
+def follow_determinism(arguments: Arguments) -> Arguments:
+    """`torch.use_deterministic_algorithms` turns a backward pass's `deterministic` on."""
+    is_on = arguments["deterministic"] or torch.are_deterministic_algorithms_enabled()
+    return arguments | {"deterministic": is_on}
+
+
+def get_tensor(value: object, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"argument '{name}' is a {type(value).__name__}, but must be a torch.Tensor"
+        )
+    return value
 
 
 def _has_tangent(x: object) -> bool:
@@ -77,11 +91,9 @@ def _convert(name: str, kind: str, value: object) -> object:
             raise TypeError(
                 f"argument '{name}' is a {type(value).__name__}, but must be a list of tensors"
             )
-        return [_convert(name, "Tensor", x) for x in value]
-    if "Tensor" in kind and not isinstance(value, Tensor):
-        raise TypeError(
-            f"argument '{name}' is a {type(value).__name__}, but must be a torch.Tensor"
-        )
+        return [get_tensor(x, name) for x in value]
+    if "Tensor" in kind:
+        return get_tensor(value, name)
     if "bool" in kind:
         return bool(value)
     if "float" in kind and not isinstance(value, float):

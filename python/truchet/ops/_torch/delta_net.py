@@ -6,7 +6,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from truchet.ops._delta_net_arguments import refuse
-from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, refuse_gradients
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, get_tensor, refuse_gradients
 from truchet.ops._torch.delta_net_backward import differentiate
 from truchet.ops._torch.delta_net_rules import (
     FUNCTIONS,
@@ -70,8 +70,7 @@ def _differentiate(arguments: Arguments, gradients: list[Tensor | None]) -> dict
 
 def _check_out(out: object, v: Tensor) -> Tensor:
     """`copy_` would convert and broadcast."""
-    if not isinstance(out, Tensor):
-        raise TypeError(f"argument 'out' is a {type(out).__name__}, but must be a torch.Tensor")
+    out = get_tensor(out, "out")
     if out.dtype != v.dtype:
         raise TypeError(f"argument 'out' is {out.dtype}, but must be {v.dtype}")
     if out.shape != v.shape:

@@ -15,7 +15,7 @@ from truchet.ops._arguments import get_number
 from truchet.ops._delta_net_arguments import check_activation, check_tensors
 from truchet.ops._delta_net_maps import find_map
 from truchet.ops._torch.context_parallel import Ranks
-from truchet.ops._torch.custom_op import Arguments
+from truchet.ops._torch.custom_op import Arguments, get_tensor
 from truchet.ops._torch.delta_net_backward import translate_options
 
 Results = tuple[Tensor | None, ...]
@@ -107,11 +107,8 @@ def call_over_ranks(
 
 def _check(name: str, tensors: dict[str, Tensor], arguments: Arguments) -> None:
     """As the op will, but before the maps' kernel sees them."""
-    for key, x in tensors.items():
-        if not isinstance(x, Tensor):
-            raise TypeError(f"argument '{key}' is a {type(x).__name__}, but must be a torch.Tensor")
+    detached = {key: get_tensor(x, key).detach() for key, x in tensors.items()}
     options = translate_options(arguments)
     parameters = tensors.get("A_log"), tensors.get("dt_bias")
     check_activation(options["activate"], *parameters, options["lower_bound"])
-    detached = {key: x.detach() for key, x in tensors.items()}
     check_tensors(detached, is_per_channel=name in _PER_CHANNEL)

@@ -1,12 +1,13 @@
 """The grouped product as a custom op, with its gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional
 
+from truchet.kernels._matmul.activations import Activation
 from truchet.ops import _grouped
 from truchet.ops._grouped_problem import find_result_shape
 from truchet.ops._names import give_name
@@ -25,7 +26,7 @@ _ONES = 8
 """The fewest 16-bit elements in a row that TMA reads."""
 
 
-def _run(**arguments: Any) -> Tensor:
+def _run(**arguments: object) -> Tensor:
     return matmul.run_named(_grouped.grouped_mm, **matmul.join_scales(arguments))
 
 
@@ -57,14 +58,13 @@ _GROUPED_MM = CustomOp(
 
 
 def _save(
-    ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: Arguments, output: Tensor
+    ctx: FunctionCtx, inputs: tuple[Tensor, ...], keyword_only_inputs: Arguments, output: Tensor
 ) -> None:
     a, b, offs, bias, index, *scales = inputs
     ctx.save_for_backward(a, b, offs, bias, index)
-    ctx.activation, ctx.gate = keyword_only_inputs["activation"], keyword_only_inputs["gate"]
     numbers = keyword_only_inputs["number_a"], keyword_only_inputs["number_b"]
-    ctx.is_scaled = any(x is not None for x in (*scales, *numbers))
-    matmul.check_derivative(ctx.activation)
+    vars(ctx).update(keyword_only_inputs, is_scaled=any(x is not None for x in (*scales, *numbers)))
+    matmul.check_derivative(keyword_only_inputs["activation"])
 
 
 def _through_epilogue(grad: Tensor, product: Tensor, activation: str, gate: str | None) -> Tensor:
@@ -101,14 +101,15 @@ def _sum_for_bias(grad: Tensor, a: Tensor, bias: Tensor, offs: Tensor | None) ->
     return (sums.sum(0) if is_shared else sums).reshape(bias.shape).to(bias.dtype)
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if ctx.is_scaled:
+def _differentiate(ctx: BackwardCFunction, grad: Tensor) -> tuple[Tensor | None, ...]:
+    options = vars(ctx)
+    if options["is_scaled"]:
         raise NotImplementedError("grouped_mm has no backward pass if it is given scales")
-    a, b, offs, bias, index = ctx.saved_tensors
-    if ctx.activation is not None:
+    a, b, offs, bias, index = list(ctx.saved_tensors)
+    if options["activation"] is not None:
         # The fused epilogue never stores the activation's input, so it is computed again.
         product = _GROUPED_MM.definition(a, b, offs, bias, index, out_dtype=torch.float32)
-        grad = _through_epilogue(grad.float(), product, ctx.activation, ctx.gate)
+        grad = _through_epilogue(grad.float(), product, options["activation"], options["gate"])
     dtype = matmul.widen(a.dtype)
     grad, left, right = grad.to(dtype).contiguous(), a.to(dtype), b.to(dtype)
     # The dispatcher leaves out the last arguments if they have their defaults.
@@ -137,14 +138,14 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _GROUPED_MM.definition.register_autograd(_differentiate, setup_context=_save)
 
 
-def _name_activation(activation: Any, gate: str | None) -> str:
+def _name_activation(activation: str | Activation, gate: str | None) -> str:
     """With a gate, no function is one of the named activations, which take one tile."""
     if gate is not None and callable(activation):
         return give_name(activation)
     return matmul.name_activation(activation)
 
 
-def _dispatch(arguments: Arguments) -> Any:
+def _dispatch(arguments: Arguments) -> Tensor:
     activation, gate = arguments["activation"], arguments["gate"]
     _grouped.check_gate(gate, activation)
     if activation is not None:
@@ -152,4 +153,4 @@ def _dispatch(arguments: Arguments) -> Any:
     return matmul.call_product(_GROUPED_MM, arguments)
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {"grouped_mm": _dispatch}
+CALLS: dict[str, Callable[[Arguments], Tensor]] = {"grouped_mm": _dispatch}

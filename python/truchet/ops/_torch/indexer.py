@@ -1,13 +1,13 @@
 """The indexer's ops as custom ops, with the gradients of its scores and its loss."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 from truchet.ops import _indexer, _indexer_backward, _indexer_loss, _indexer_topk
-from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, is_recorded
+from truchet.ops._torch.custom_op import Arguments, CustomOp, Rules, follow_determinism, is_recorded
 from truchet.ops._torch.sharding import Modes
 
 _OPERANDS = "Tensor q, Tensor k, Tensor w"
@@ -37,9 +37,8 @@ def _allocate_loss(scores: Tensor, target: Tensor, reduction: str) -> tuple[Tens
     return scores.new_empty(shape), scores.new_empty(scores.shape)
 
 
-def _run_backward(deterministic: bool, **others: Any) -> tuple[Tensor, Tensor, Tensor]:
-    ordered = deterministic or torch.are_deterministic_algorithms_enabled()
-    return _indexer_backward.indexer_backward(**others, deterministic=ordered)
+def _run_backward(**arguments: object) -> tuple[Tensor, Tensor, Tensor]:
+    return _indexer_backward.indexer_backward(**follow_determinism(arguments))
 
 
 def _count_scores(q: Tensor, k: Tensor, block_table: Tensor | None, **others: object) -> int:
@@ -128,17 +127,20 @@ def _differentiate_selection(
     return dict(zip("qkw", _BACKWARD.call(arguments | selection | no_ranges), strict=True))
 
 
-def _save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _save_gradient(
+    ctx: FunctionCtx, inputs: tuple[object, ...], output: tuple[Tensor, Tensor]
+) -> None:
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[1])
 
 
 def _differentiate_loss(
-    ctx: Any, dloss: Tensor | None, dgrad: Tensor | None
+    ctx: BackwardCFunction, dloss: Tensor | None, dgrad: Tensor | None
 ) -> tuple[Tensor | None, ...]:
     if dgrad is not None:
         raise NotImplementedError("indexer_kl_loss has no second derivative")
-    if ctx.needs_input_grad[1]:
+    _, needs_target, *_ = list(ctx.needs_input_grad)
+    if needs_target:
         raise NotImplementedError("indexer_kl_loss has no gradient by 'target'; detach it")
     return None if dloss is None else ctx.saved_tensors[0] * dloss[..., None], None, None
 

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 from truchet import _arrays
 from truchet.kernels._matmul.activations import ACTIVATIONS, Activation
@@ -16,7 +17,7 @@ from truchet.ops._matmul_problem import RESULTS, check_out_shape, find_result_sh
 from truchet.ops._matmul_recipes import Recipes
 from truchet.ops._names import give_name, look_up
 from truchet.ops._torch.constants import evaluate
-from truchet.ops._torch.custom_op import Arguments, CustomOp, is_recorded
+from truchet.ops._torch.custom_op import Arguments, CustomOp, get_tensor, is_recorded
 from truchet.ops._torch.product_rules import PRODUCT, count_elements
 
 
@@ -44,7 +45,7 @@ def widen(dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if dtype.itemsize == 1 else dtype
 
 
-def run_named(function: Callable[..., Tensor], activation: str | None, **others: Any) -> Tensor:
+def run_named(function: Callable[..., Tensor], activation: str | None, **others: object) -> Tensor:
     """Calls `function` with the activation that has this name."""
     if activation is None or "#" not in activation:
         return function(**others, activation=activation)
@@ -76,11 +77,11 @@ _MATMUL = CustomOp(
 
 
 def _save(
-    ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: Arguments, output: Tensor
+    ctx: FunctionCtx, inputs: tuple[Tensor, ...], keyword_only_inputs: Arguments, output: Tensor
 ) -> None:
     ctx.save_for_backward(*inputs)
-    ctx.activation = keyword_only_inputs["activation"]
-    check_derivative(ctx.activation)
+    vars(ctx).update(keyword_only_inputs)
+    check_derivative(keyword_only_inputs["activation"])
 
 
 def _multiply_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -97,13 +98,13 @@ def _multiply_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return product.sum_to_size(operand.shape).to(left.dtype)
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    a, b, bias = ctx.saved_tensors
-    if ctx.activation is not None:
+def _differentiate(ctx: BackwardCFunction, grad: Tensor) -> tuple[Tensor | None, ...]:
+    a, b, bias = list(ctx.saved_tensors)
+    if (activation := vars(ctx)["activation"]) is not None:
         # The fused epilogue never stores the activation's input, so it is computed again.
         product = _MATMUL.definition(a, b, bias, out_dtype=torch.float32)
-        grad = DERIVATIVES[ctx.activation](grad.float(), product)
-    needs_a, needs_b, *needs_bias = ctx.needs_input_grad
+        grad = DERIVATIVES[activation](grad.float(), product)
+    needs_a, needs_b, *needs_bias = list(ctx.needs_input_grad)
     left, right = a, b
     if b.ndim == 1:
         right, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
@@ -147,7 +148,7 @@ def _run_scaled(
     swizzled_a: bool,
     swizzled_b: bool,
     fast_accum: bool,
-    **others: Any,
+    **others: object,
 ) -> Tensor:
     if recipes_a is not None and recipes_b is not None:
         names = tuple(recipes_a.split()), tuple(recipes_b.split())
@@ -181,9 +182,7 @@ def name_activation(activation: str | Activation) -> str:
 
 
 def _check_out(arguments: Arguments) -> None:
-    out, dtype = arguments["out"], arguments["out_dtype"]
-    if not isinstance(out, Tensor):
-        raise TypeError(f"argument 'out' is a {type(out).__name__}, but must be a torch.Tensor")
+    out, dtype = get_tensor(arguments["out"], "out"), arguments["out_dtype"]
     if is_recorded(arguments.values()):
         raise NotImplementedError(
             "a tensor requires a gradient, but with 'out' there is none; use its result instead"
@@ -192,7 +191,7 @@ def _check_out(arguments: Arguments) -> None:
     check_dtype(_arrays.get_dtype_name(out.dtype, "out"), "out", wanted)
 
 
-def call_product(op: CustomOp, arguments: Arguments) -> Any:
+def call_product(op: CustomOp, arguments: Arguments) -> Tensor:
     """Puts the scales and `out_dtype` as a schema has them, and copies the result into `out`."""
     out, dtype = arguments.get("out"), arguments["out_dtype"]
     if out is not None:
@@ -200,11 +199,11 @@ def call_product(op: CustomOp, arguments: Arguments) -> Any:
         dtype = out.dtype
     if dtype is not None and not isinstance(dtype, torch.dtype):
         dtype = DTYPES[_matmul.check_out_dtype(dtype)]
-    result = op.call({**arguments, **_spread_scales(arguments), "out_dtype": dtype})
+    result: Tensor = op.call({**arguments, **_spread_scales(arguments), "out_dtype": dtype})
     if out is None:
         return result
     check_out_shape(tuple(out.shape), tuple(result.shape))
-    return out.copy_(result)
+    return cast(Tensor, out).copy_(result)
 
 
 def _spread_recipes(recipes: Recipes) -> Arguments:
@@ -217,7 +216,7 @@ def _spread_recipes(recipes: Recipes) -> Arguments:
     }
 
 
-def _call_matmul(arguments: Arguments) -> Any:
+def _call_matmul(arguments: Arguments) -> Tensor:
     arguments["split_k"] = _matmul.check_split(arguments["split_k"], arguments["reduction"])
     if arguments["activation"] is not None:
         arguments["activation"] = evaluate(name_activation, arguments["activation"])
@@ -232,13 +231,13 @@ def _call_matmul(arguments: Arguments) -> Any:
         return call_product(op, arguments)
 
 
-def _call_scaled_mm(arguments: Arguments) -> Any:
+def _call_scaled_mm(arguments: Arguments) -> Tensor:
     bound = _matmul.bind_scaled_mm(**arguments)
     unused = {"activation": None, "split_k": None, "reduction": None}
     return call_product(_SCALED_MATMUL, {**bound, **unused, **_spread_recipes(bound["recipes"])})
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {
+CALLS: dict[str, Callable[[Arguments], Tensor]] = {
     "matmul": _call_matmul,
     "scaled_mm": _call_scaled_mm,
 }

@@ -1,7 +1,6 @@
 """The quantizers as a custom op."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +14,9 @@ from truchet.ops._torch.sharding import Modes
 _DTYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 
 
-def _run(**arguments: Any) -> list[Tensor]:
+def _run(**given: object) -> list[Tensor]:
     """A custom op may not return its argument, so a given global scale is left out."""
+    arguments: Arguments = given
     results = list(_quantize.quantize(**arguments))
     return results if arguments["global_scale"] is None else results[:2]
 
@@ -69,4 +69,4 @@ def _call(arguments: Arguments) -> tuple[Tensor, ...]:
     return results if arguments["global_scale"] is None else (*results, arguments["global_scale"])
 
 
-CALLS: dict[str, Callable[[Arguments], Any]] = {"quantize": _call}
+CALLS: dict[str, Callable[[Arguments], object]] = {"quantize": _call}
