@@ -97,3 +97,18 @@ CUresult cuGetExportTable(const void **table, const CUuuid *) {
 // From cudaProfiler.h. No profiler is listening.
 extern "C" CUresult cuProfilerStart() { return CUDA_SUCCESS; }
 extern "C" CUresult cuProfilerStop() { return CUDA_SUCCESS; }
+
+// Newer PyTorch listens to the driver's log of errors, where nothing is
+// written.
+CUresult cuLogsRegisterCallback(CUlogsCallback callback, void *,
+                                CUlogsCallbackHandle *handle) {
+  if (!callback)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (handle)
+    *handle = reinterpret_cast<CUlogsCallbackHandle>(callback);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle) {
+  return handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}

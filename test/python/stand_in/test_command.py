@@ -273,6 +273,18 @@ def test_a_bad_suppression_is_refused_before_the_run(command, tmp_path, text, me
     assert not result.stdout
 
 
+def test_a_program_may_listen_to_the_drivers_log(command):
+    """As PyTorch 2.16 does."""
+    code = """if True:
+        import ctypes as c
+        cuda, handle = c.CDLL("libcuda.so.1"), c.c_void_p()
+        assert cuda.cuLogsRegisterCallback(None, None, c.byref(handle)) == 1
+        assert cuda.cuLogsRegisterCallback(c.CFUNCTYPE(None)(print), None, c.byref(handle)) == 0
+        assert cuda.cuLogsUnregisterCallback(handle) == 0
+    """
+    assert not list_errors(command("check", "--", sys.executable, "-c", code))
+
+
 # What cannot be judged.
 
 
