@@ -6,6 +6,7 @@
 # make lint   runs clang-format, clang-tidy, ruff and mypy
 # make format reformats the sources
 # make bench  compares with peers, in all that needs no GPU
+# make wheel  fills dist/ with wheels, for machines without LLVM
 # make gpu-kit fills gpu-kit/, which checks and times the kernels on a GPU's host
 
 PYTHON ?= python3
@@ -15,11 +16,12 @@ CMAKE_FLAGS ?=
 VENV := .venv
 BIN := $(VENV)/bin
 KIT_VENV := .venv-3.12
+KIT_PYTHON ?= $(KIT_VENV)/bin/python
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-.PHONY: all bench clean demo docs format gpu-kit lint quick system-packages test
+.PHONY: all bench clean demo docs format gpu-kit lint quick system-packages test wheel
 .NOTPARALLEL:
 
 all: system-packages build/build.ninja
@@ -37,8 +39,9 @@ quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp \
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
 
-test: quick $(KIT_VENV)/bin/python $(VENV)/requirements-docs.stamp \
-      $(VENV)/requirements-bench.stamp
+# The tests build one wheel and pack it in a kit: for WHEEL_TEST_PYTHON, or else for their own.
+test: quick $(WHEEL_TEST_PYTHON) $(VENV)/requirements-docs.stamp \
+      $(VENV)/requirements-bench.stamp $(VENV)/requirements-wheel.stamp
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile -m slow
 
 # The reference imports truchet.torch, and so needs the tests' packages.
@@ -50,8 +53,20 @@ bench: all $(VENV)/requirements-test.stamp $(VENV)/requirements-bench.stamp
 	  echo "$$script"; $(BIN)/python $$script || status=1; echo; \
 	done; exit $$status
 
-gpu-kit: system-packages $(KIT_VENV)/bin/python
-	$(KIT_VENV)/bin/python kit/pack.py gpu-kit
+# One wheel serves every Python from 3.12 on. Python 3.11 needs its own.
+WHEEL_PYTHONS ?= $(BIN)/python $(KIT_PYTHON)
+WHEEL_PLATFORM ?= manylinux_2_34_$(shell uname -m)
+
+# Without a patcher, auditwheel can neither add a library nor rename a stand-in.
+wheel: system-packages $(WHEEL_PYTHONS) $(VENV)/requirements-wheel.stamp
+	rm -rf build/wheels
+	for python in $(WHEEL_PYTHONS); do \
+	  CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $$python -m pip wheel --no-deps -w build/wheels . || exit; \
+	done
+	$(BIN)/python -m auditwheel repair --patcher none --plat $(WHEEL_PLATFORM) -w dist build/wheels/*
+
+gpu-kit: system-packages $(KIT_PYTHON)
+	$(KIT_PYTHON) kit/pack.py $(if $(KIT_WHEEL),--wheel $(KIT_WHEEL)) gpu-kit
 
 lint: all $(VENV)/requirements-test.stamp
 	clang-format-22 --dry-run --Werror $(CXX_SOURCES)

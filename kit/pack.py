@@ -31,7 +31,7 @@ def measure_mib(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*")) / 2**20
 
 
-def fill(folder: Path) -> None:
+def fill(folder: Path, wheel: Path | None) -> None:
     for name, source in COPIES.items():
         if (ROOT / source).is_dir():
             ignored = shutil.ignore_patterns("__pycache__", "build")
@@ -41,7 +41,7 @@ def fill(folder: Path) -> None:
     describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
     commit = subprocess.run(describe, cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout
     (folder / "kit/commit.txt").write_text(commit)
-    wheels = ["--wheel-dir", str(folder / "wheels"), str(ROOT), *find_pins(CARRIED)]
+    wheels = ["--wheel-dir", str(folder / "wheels"), str(wheel or ROOT), *find_pins(CARRIED)]
     subprocess.run([*PIP, "wheel", *wheels], check=True)
 
 
@@ -50,12 +50,14 @@ def add_flash_attn_4(folder: Path) -> None:
     subprocess.run([*PIP, "download", "--no-deps", *wheels], check=True)
 
 
-def main(folder: Path, with_flash_attn_4: bool) -> None:
+def main(folder: Path, with_flash_attn_4: bool, wheel: Path | None = None) -> None:
     if folder.exists() and any(folder.iterdir()) and not (folder / "kit/pack.py").exists():
         sys.exit(f"error: {folder} holds something other than a kit")
+    if wheel and not (wheel.is_file() and wheel.match("truchet-*.whl")):
+        sys.exit(f"error: {wheel} is not a wheel of Truchet")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        fill(scratch)
+        fill(scratch, wheel)
         if (size := measure_mib(scratch)) >= LIMIT_MIB:
             sys.exit(f"error: the kit takes {size:.1f} MiB, but must stay under {LIMIT_MIB}")
         if with_flash_attn_4:
@@ -72,6 +74,7 @@ def main(folder: Path, with_flash_attn_4: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--wheel", type=Path, help="carry this wheel instead of building one")
     parser.add_argument(
         "--with-flash-attn-4",
         action="store_true",
