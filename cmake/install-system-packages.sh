@@ -18,7 +18,7 @@ give_up() {
   cat >&2 <<END
 error: Truchet is built with LLVM and MLIR 22, but $1. Do one of these:
   - Install a wheel, which needs no LLVM. Run \`make wheel\` on Debian 12 or in a debian:12
-    container, copy dist/ here, and run: pip install --find-links dist 'truchet[toolkit]'
+    container, copy dist/ here, and run: pip install 'dist/WHEEL[toolkit]'
   - On Debian or Ubuntu, add LLVM 22's repository from https://apt.llvm.org, and run make again.
   - Install the equivalents of $list yourself, and set MLIR_DIR to the folder that holds
     MLIRConfig.cmake.
