@@ -69,7 +69,12 @@ def _function_parts(function: FunctionType) -> Parts:
     """Named, unlike other parts, as the function's own code would name them."""
     code, scope = function.__code__, function.__globals__
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    parts: Parts = [(name, _contents(cell)) for name, cell in cells if name.isidentifier()]
+    # Lazy annotations close over their class's namespace, in which Python keeps caches.
+    parts: Parts = [
+        (name, _contents(cell))
+        for name, cell in cells
+        if name.isidentifier() and name != "__classdict__"
+    ]
     if is_authored(code.co_filename):
         parts += [(name, scope[name]) for name in _global_names(code) if name in scope]
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

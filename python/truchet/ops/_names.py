@@ -30,7 +30,7 @@ _LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "truchet"
 _BOOKKEEPING = frozenset(
     """__annotations__ __dataclass_fields__ __dataclass_params__ __delattr__ __dict__ __doc__ __eq__
     __firstlineno__ __hash__ __init__ __module__ __repr__ __setattr__ __slotnames__ __weakref__
-    _abc_impl""".split()  # noqa: SIM905
+    __annotate_func__ __annotations_cache__ __static_attributes__ _abc_impl""".split()  # noqa: SIM905
 )
 """What a class holds that decides nothing about an instance that exists."""
 _PROCESS = uuid.uuid4().hex

@@ -5,6 +5,7 @@ B a block. A J is a block within a loop, which may jump.
 """
 
 import re
+import sys
 
 from hypothesis import strategies as st
 
@@ -108,6 +109,10 @@ STATEMENTS = [
     "async def inner#(k):\n async with Later() as m:\n  async for n in numbers():\n"
     "   k += await same(m) if k > n else n\n return k\nV = finish(inner#(E))",
 ]
+if sys.version_info >= (3, 12):
+    STATEMENTS.append("type Alias#[t, *ts, **ps] = t\nV += len(Alias#.__type_params__)")
+if sys.version_info >= (3, 14):
+    NUMBERS.append("t'{E}'.values[0]")
 JUMPS = ["if C:\n break", "if C:\n continue", "if C:\n B\n break", "break", "continue"]
 
 TEMPLATES = {"E": NUMBERS, "C": CONDITIONS}
