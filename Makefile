@@ -21,12 +21,13 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find bench examples include lib python test tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.c' 2>/dev/null)
 
-.PHONY: all bench clean demo docs format gpu-kit lint quick system-packages test wheel
+.PHONY: all bench clean demo docs format gpu-kit lint quick system-packages test \
+        test-packages wheel
 .NOTPARALLEL:
 
 all: system-packages build/build.ninja
 	cmake --build build --parallel $(JOBS)
-	@$(BIN)/python -m compileall -q build/python/truchet python/truchet
+	@$(BIN)/python -m compileall -q build/python/truchet python/truchet kit
 	@ln -sfr build/python/truchet/bin/truchet $(BIN)/truchet
 	@echo "$(CURDIR)/build/python" > "$$($(BIN)/python -c \
 	  'import sysconfig; print(sysconfig.get_path("purelib"))')/truchet.pth"
@@ -34,15 +35,22 @@ all: system-packages build/build.ninja
 demo: all
 	$(BIN)/python examples/demo.py
 
-quick: all $(VENV)/requirements-test.stamp $(VENV)/requirements-rubin.stamp \
-       $(VENV)/requirements-references.stamp
-	ctest --test-dir build --output-on-failure --parallel $(JOBS)
-	$(BIN)/python -m pytest --numprocesses $(JOBS) -m "not slow"
+CTEST := ctest --test-dir build --output-on-failure --parallel $(JOBS)
+# A file's tests share their kernels, so one worker runs them all. conftest.py orders the files.
+PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+QUICK_PACKAGES := $(foreach part,test rubin references,$(VENV)/requirements-$(part).stamp)
+
+quick: all $(QUICK_PACKAGES)
+	$(CTEST)
+	$(PYTEST) -m "not slow"
+
+test: all test-packages
+	$(CTEST)
+	$(PYTEST) --durations 30
 
 # The tests build one wheel and pack it in a kit: for WHEEL_TEST_PYTHON, or else for their own.
-test: quick $(WHEEL_TEST_PYTHON) $(VENV)/requirements-docs.stamp \
-      $(VENV)/requirements-bench.stamp $(VENV)/requirements-wheel.stamp
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile -m slow
+test-packages: $(QUICK_PACKAGES) $(WHEEL_TEST_PYTHON) \
+               $(foreach part,docs bench wheel,$(VENV)/requirements-$(part).stamp)
 
 # The reference imports truchet.torch, and so needs the tests' packages.
 docs: all $(VENV)/requirements-test.stamp $(VENV)/requirements-docs.stamp
@@ -73,7 +81,9 @@ lint: all $(VENV)/requirements-test.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	run-clang-tidy-22 -quiet -p build -j $(JOBS) '^$(CURDIR)/(lib|python|test|tools)/'
+	cmake --build build --target TidyScope
+	run-clang-tidy-22 -quiet -p build -j $(JOBS) -load build/lib/TidyScope.so \
+	  '^$(CURDIR)/(lib|python|test|tools)/'
 
 format: $(VENV)/requirements-test.stamp
 	clang-format-22 -i $(CXX_SOURCES)

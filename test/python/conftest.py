@@ -1,10 +1,13 @@
 """Fixtures that the Python tests share."""
 
+import gc
 import os
 import subprocess
 import sys
 import sysconfig
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import truchet
@@ -14,6 +17,9 @@ from truchet import _devices
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The models are random, and transformers must not look for kernels on its hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+# Importing and tracing make many objects and little garbage. The default is to look every 700.
+gc.set_threshold(20_000)
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(truchet.__file__).parent
@@ -33,6 +39,20 @@ def pytest_addoption(parser):
     parser.addoption("--examples", type=int, help="how many examples a property test draws")
 
 
+def pytest_collection_modifyitems(items):
+    """Starts with the files of slow tests, so that no long file keeps one core busy at the end."""
+    is_slow = defaultdict(list)
+    for item in items:
+        is_slow[item.path].append(item.get_closest_marker("slow") is not None)
+    share = {path: fmean(flags) for path, flags in is_slow.items()}
+    items.sort(key=lambda item: -share[item.path])
+
+
+def pytest_collection_finish():
+    # The modules stay to the end, and each full collection would visit all of PyTorch's objects.
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:
@@ -42,10 +62,13 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_cache(request, tmp_path_factory):
     """Keeps the tests out of the user's cache, and makes them run the compiler."""
+    folder = tmp_path_factory.getbasetemp()
+    if hasattr(request.config, "workerinput"):
+        folder = folder.parent  # It is new in each run, and xdist's workers share it.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRUCHET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRUCHET_CACHE_DIR", str(folder / "cache"))
         patch.setenv("TRUCHET_VERIFY_EACH", "1")
         yield
 
