@@ -13,6 +13,23 @@ target_compile_options(TruchetOptions INTERFACE
 target_link_options(TruchetOptions INTERFACE LINKER:--gc-sections)
 target_link_libraries(TruchetOptions INTERFACE LLVMSupport)
 
+# Parsing these is most of what a file without MLIR costs to compile or to lint.
+set(TRUCHET_COMMON_HEADERS
+  <llvm/ADT/StringExtras.h> <llvm/ADT/StringMap.h> <llvm/Support/FileSystem.h>
+  <llvm/Support/FormatVariadic.h> <llvm/Support/JSON.h> <map> <mutex> <variant>)
+
+# truchet_share_headers(<target> <owner> <header>...): uses the headers that
+# <owner> precompiles. Both must have the same compile options.
+function(truchet_share_headers name owner)
+  target_compile_options(${name} PRIVATE
+    "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  if(name STREQUAL owner)
+    truchet_precompile_headers(${name} ${ARGN})
+  else()
+    target_precompile_headers(${name} REUSE_FROM ${owner})
+  endif()
+endfunction()
+
 # add_truchet_library(<name> <source>... [USES_MLIR] [LINK <library>...])
 #
 # A static library, all of which also goes into the shared libtruchet.
@@ -24,6 +41,8 @@ function(add_truchet_library name)
   set_property(GLOBAL APPEND PROPERTY TRUCHET_LIBRARIES ${name})
   if(ARG_USES_MLIR)
     truchet_use_mlir(${name})
+  elseif(NOT name STREQUAL TruchetEmulator) # Its options need a header of its own.
+    truchet_share_headers(${name} TruchetBundle ${TRUCHET_COMMON_HEADERS})
   endif()
 endfunction()
 
@@ -33,6 +52,9 @@ function(add_truchet_unittest name)
   add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)
+  if(NOT name STREQUAL EmulatorTests) # These precompile their harness.
+    truchet_share_headers(${name} BundleTests <gmock/gmock.h> ${TRUCHET_COMMON_HEADERS})
+  endif()
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
@@ -52,12 +74,7 @@ endfunction()
 function(truchet_use_mlir name)
   add_dependencies(${name} TruchetGenerated)
   # These files are mostly templates, and little of the compiler's time.
-  target_compile_options(${name} PRIVATE -fno-exceptions $<$<CONFIG:Release>:-O1>
-    "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  target_compile_options(${name} PRIVATE -fno-exceptions $<$<CONFIG:Release>:-O1>)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  if(name STREQUAL TruchetDialect)
-    truchet_precompile_headers(${name} <../lib/Precompiled.h>)
-  else()
-    target_precompile_headers(${name} REUSE_FROM TruchetDialect)
-  endif()
+  truchet_share_headers(${name} TruchetDialect <../lib/Precompiled.h>)
 endfunction()
