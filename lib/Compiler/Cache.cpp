@@ -115,7 +115,9 @@ void Cache::store(StringRef key, const bundle::Bundle &bundle) const {
 
   // What killed writers left has the same prefix, so it ages out as well.
   CachePruningPolicy policy;
-  policy.Interval = std::chrono::seconds(0);
+  // Pruning visits every entry, so a larger cache is pruned less often.
+  constexpr uint64_t maxBytesStoredPerSecond = 64 << 20;
+  policy.Interval = std::chrono::seconds(maxBytes / maxBytesStoredPerSecond);
   policy.Expiration = std::chrono::seconds(0);
   policy.MaxSizePercentageOfAvailableSpace = 0;
   policy.MaxSizeBytes = maxBytes;
