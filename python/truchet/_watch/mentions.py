@@ -6,6 +6,7 @@ import os
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from truchet._language.definition import nested_code
 from truchet._language.source import is_authored
@@ -119,14 +120,23 @@ def find_mentions(code: CodeType) -> Mentions:
 def _find_used(namespace: dict[str, object], names: tuple[str, ...]) -> Iterator[object]:
     for value in map(namespace.get, names):
         if isinstance(value, ModuleType) and is_shipped_module(value.__name__):
-            yield from (getattr(value, name) for name in names if name in dir(value))
+            yield from (getattr(value, name) for name in set(dir(value)).intersection(names))
         else:
             yield value
 
 
-@functools.lru_cache(maxsize=1024)
+_library_names: WeakKeyDictionary[FunctionType, frozenset[str]] = WeakKeyDictionary()
+"""Has no limit, since one survey can ask about every shipped function."""
+
+
 def find_library_names(function: FunctionType) -> frozenset[str]:
     """The attributes that a library's function may read from an object which it is given."""
+    if function not in _library_names:
+        _library_names[function] = _collect_library_names(function)
+    return _library_names[function]
+
+
+def _collect_library_names(function: FunctionType) -> frozenset[str]:
     names: set[str] = set()
     seen: set[int] = set()
     pending: list[object] = [function]

@@ -390,6 +390,8 @@ class Survey:
             if is_truchets and _is_users_class(kind):
                 # Truchet calls what the author overrides.
                 self._mention(vars(base))
+            if self._reads_any_attribute:
+                continue  # A library's class can only mention more names.
             if not is_truchets or mentions.is_shipped_module(base.__module__):
                 for name, member in list(vars(base).items()):
                     when = _at_once if _is_special(name) else self._when_mentioned
@@ -448,7 +450,7 @@ class Survey:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if not mentions.is_users(code.co_filename):
             # A library's function can lead back to the author's only through its closure.
-            if mentions.is_shipped_kernel(code.co_filename):
+            if mentions.is_shipped_kernel(code.co_filename) and not self._reads_any_attribute:
                 self._mention(mentions.find_library_names(function))
             for cell in cells.values():
                 self._visit_known(read_from(cell, Read.ATTRIBUTE, "cell_contents"))
