@@ -80,6 +80,7 @@ add_truchet_library(TruchetEmulator
   Machine/HostMath.cpp
   Machine/Launch.cpp
   Machine/Memory.cpp
+  Machine/ProgressLine.cpp
   Machine/Report.cpp
   Machine/TensorMap.cpp
   Machine/TensorMemory.cpp

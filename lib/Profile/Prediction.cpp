@@ -5,41 +5,14 @@
 //===----------------------------------------------------------------------===//
 
 #include "truchet/Profile/Prediction.h"
-#include "Wording.h"
+#include "truchet/Emulator/ProgressLine.h"
 #include "truchet/Runtime/Device.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Process.h"
-
-#include <chrono>
 
 using namespace llvm;
 using namespace truchet;
-using namespace std::chrono_literals;
 using emulator::ModelledGpu;
-
-namespace {
-/// Says nothing at first, and then writes a line now and then.
-class ProgressLog {
-public:
-  void operator()(StringRef stage, double fraction) {
-    Clock::time_point now = Clock::now();
-    if (now < *due)
-      return;
-    *due = now + period;
-    errs() << "truchet: " << stage << ": " << profile::formatShare(fraction)
-           << "\n";
-  }
-
-private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr auto period = 5s;
-
-  /// Shared, since each launch has its own copy of the options.
-  std::shared_ptr<Clock::time_point> due =
-      std::make_shared<Clock::time_point>(Clock::now() + period);
-};
-} // namespace
 
 static std::string listGpus() {
   return join(map_range(emulator::getModelledGpus(),
@@ -78,9 +51,7 @@ profile::getProfileOptions(StringRef gpu, Toolkit toolkit, bool showsProgress) {
     return toolkit.disassembleEntry(ptx, entry, arch);
   };
   if (showsProgress)
-    options.progress = ProgressLog();
-  else
-    options.progress = [](StringRef, double) {};
+    options.progress = emulator::ProgressLine::report;
   return options;
 }
 

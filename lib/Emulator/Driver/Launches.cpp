@@ -9,6 +9,7 @@
 #include "Driver/Occupancy.h"
 #include "Machine/Report.h"
 #include "Timing/Profiler.h"
+#include "truchet/Emulator/ProgressLine.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -112,6 +113,7 @@ static Results execute(Device &device, const Kernel &kernel, Launch &launch,
   }
   if (launch.options.count)
     countTraffic(launch, results.counts.emplace_back());
+  ProgressLine progress(launch.program.entry->name);
   std::vector<Finding> &findings = results.findings =
       launch.options.profile ? profile(device, kernel, launch) : launch.run();
   if (auto error = llvm::find_if(findings, isError); error != findings.end())

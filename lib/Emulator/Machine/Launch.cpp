@@ -15,6 +15,7 @@
 #include "Machine/Cluster.h"
 #include "Machine/Report.h"
 #include "Machine/Watch.h"
+#include "truchet/Emulator/ProgressLine.h"
 
 #include "llvm/Support/ThreadPool.h"
 #include "llvm/Support/raw_ostream.h"
@@ -49,6 +50,7 @@ private:
   std::unique_ptr<Cluster> start(Lock &lock);
   std::optional<uint64_t> cancel();
   void retire(Cluster &cluster);
+  void reportProgress() const;
   /// Waits a short while for another host thread.
   void wait(Lock &lock);
   void work();
@@ -63,7 +65,7 @@ private:
   std::deque<Stalled> stalled;
   std::deque<std::unique_ptr<Cluster>> yielded;
   std::vector<std::vector<Row>> spareStorage;
-  uint64_t started = 0, cancelled = 0;
+  uint64_t started = 0, cancelled = 0, retired = 0;
   unsigned running = 0;
   /// Counts the turns in which something happened.
   uint64_t epoch = 0;
@@ -117,6 +119,7 @@ std::optional<uint64_t> Scheduler::cancel() {
   Lock lock(mutex);
   if (std::max(started, launch.maxResidentClusters) + cancelled >= numClusters)
     return std::nullopt;
+  reportProgress();
   return getLinearId(numClusters - ++cancelled);
 }
 
@@ -179,6 +182,15 @@ void Scheduler::retire(Cluster &cluster) {
     printed[cluster.ordinal] = std::move(cluster.printed);
   }
   spareStorage.push_back(std::move(cluster.storage));
+  ++retired;
+}
+
+void Scheduler::reportProgress() const {
+  const Options &options = launch.options;
+  if (options.profile && !options.profile->progress)
+    return;
+  ProgressLine::report(options.check ? "checking" : "running",
+                       double(retired + cancelled) / numClusters);
 }
 
 void Scheduler::work() {
@@ -186,6 +198,7 @@ void Scheduler::work() {
   Lock lock(mutex);
   while (std::unique_ptr<Cluster> cluster = pick(lock)) {
     uint64_t epochBefore = epoch, eventsBefore = cluster->events;
+    reportProgress();
     lock.unlock();
     Cluster::Status status = cluster->run();
     lock.lock();
@@ -244,6 +257,7 @@ std::vector<Finding> Scheduler::run() {
   for (std::unique_ptr<Cluster> &cluster : yielded)
     retire(*cluster);
 
+  ProgressLine::erase();
   for (auto &[ordinal, text] : printed) {
     if (options.print)
       options.print(text);

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Machine/Watch.h"
+#include "truchet/Emulator/ProgressLine.h"
 
 #include <utility>
 
@@ -26,6 +27,8 @@ Watch::Watch(std::atomic<bool> &interrupted)
 Watch::~Watch() { currentWatch = outer; }
 
 bool Watch::isInterrupted() {
+  // Long work comes here many times a second.
+  ProgressLine::refresh();
   Watch &watch = *currentWatch;
   if (currentQuestion && !watch.interrupted &&
       steady_clock::now() >= watch.due) {
