@@ -9,6 +9,7 @@ nanobind_add_module(TruchetPython ${abi} NB_SUPPRESS_WARNINGS NB_DOMAIN truchet
   native/Arguments.cpp
   native/BuilderBindings.cpp
   native/CompilerBindings.cpp
+  native/Fingerprint.cpp
   native/GuardBindings.cpp
   native/LayoutBindings.cpp
   native/Module.cpp

@@ -46,6 +46,34 @@ static std::optional<int64_t> apply(Expression::Kind kind, int64_t left,
                                                      : remainder;
 }
 
+Evaluator::Evaluator(const bundle::Bundle &bundle, ArrayRef<Argument> arguments,
+                     unsigned smCount,
+                     SmallVector<unsigned, 4> residentClusters,
+                     std::shared_ptr<const Evaluation> earlier)
+    : bundle(bundle), arguments(arguments), smCount(smCount),
+      residentClusters(std::move(residentClusters)) {
+  for (const Argument &argument : arguments) {
+    if (!argument.isTensor)
+      evaluation.inputs.push_back(argument.bits);
+    append_range(evaluation.inputs, argument.shape);
+    append_range(evaluation.inputs, argument.strides);
+  }
+  if (earlier && earlier->inputs == evaluation.inputs)
+    repeated = std::move(earlier);
+}
+
+int64_t Evaluator::evaluate(const Expression &expression) {
+  if (repeated)
+    return repeated->results[numRepeated++];
+  return evaluation.results.emplace_back(compute(expression));
+}
+
+std::optional<Evaluation> Evaluator::takeEvaluation() {
+  if (repeated)
+    return std::nullopt;
+  return std::move(evaluation);
+}
+
 int64_t Evaluator::record(std::optional<int64_t> result,
                           const Expression &expression, int64_t most) {
   bool fits = result && (!most || (-most - 1 <= *result && *result <= most));
@@ -63,7 +91,7 @@ int64_t Evaluator::getExtent(unsigned index, unsigned mode) {
     return arguments[index].shape[mode];
   // Every step must see the same shape.
   SaveAndRestore first(launch, 0u);
-  return evaluate(workspace->shape[mode]);
+  return compute(workspace->shape[mode]);
 }
 
 int64_t Evaluator::getStride(const Expression &stride) {
@@ -82,7 +110,7 @@ int64_t Evaluator::getStride(const Expression &stride) {
   return bundle.parameters[index].unitStrideMode == mode;
 }
 
-int64_t Evaluator::evaluate(const Expression &expression) {
+int64_t Evaluator::compute(const Expression &expression) {
   using enum Expression::Kind;
   switch (expression.kind) {
   case Constant:
@@ -107,10 +135,10 @@ int64_t Evaluator::evaluate(const Expression &expression) {
   default:
     break;
   }
-  int64_t left = evaluate(expression.operands[0]);
+  int64_t left = compute(expression.operands[0]);
   if (expression.kind == Mul && !left)
     return 0;
-  int64_t right = evaluate(expression.operands[1]);
+  int64_t right = compute(expression.operands[1]);
   return record(apply(expression.kind, left, right), expression,
                 expression.value);
 }

@@ -113,9 +113,10 @@ public:
       : kernel(kernel), bundle(*kernel.bundle), device(kernel.device),
         arguments(arguments), stream(stream), allocator(allocator),
         evaluator(bundle, arguments, device.getSmCount(),
-                  map_to_vector<4>(kernel.entries, [](const auto &entry) {
-                    return entry.residentClusters;
-                  })) {}
+                  map_to_vector<4>(
+                      kernel.entries,
+                      [](const auto &entry) { return entry.residentClusters; }),
+                  kernel.getLastEvaluation()) {}
 
   Call(const Call &) = delete;
   ~Call();
@@ -411,6 +412,8 @@ Error Call::prepare() {
     if (Error error = prepareLaunch(*launchStep, launch))
       return error;
   }
+  if (std::optional<Evaluation> evaluation = evaluator.takeEvaluation())
+    kernel.setLastEvaluation(std::move(*evaluation));
   return Error::success();
 }
 
@@ -533,6 +536,17 @@ Kernel::load(std::shared_ptr<const bundle::Bundle> source, Device &device) {
   }
   kernel->entries = std::move(entries);
   return kernel;
+}
+
+std::shared_ptr<const Evaluation> Kernel::getLastEvaluation() const {
+  std::scoped_lock lock(evaluationMutex);
+  return lastEvaluation;
+}
+
+void Kernel::setLastEvaluation(Evaluation evaluation) const {
+  auto shared = std::make_shared<const Evaluation>(std::move(evaluation));
+  std::scoped_lock lock(evaluationMutex);
+  lastEvaluation = std::move(shared);
 }
 
 Kernel::~Kernel() {

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Arguments.h"
+#include "Fingerprint.h"
 #include "Threads.h"
 #include "truchet/Bundle/Queries.h"
 #include "truchet/Command/HostArgument.h"
@@ -659,9 +660,14 @@ void truchet::python::bindRuntime(nb::module_ module) {
       .def("measure", measure, nb::keep_alive<0, 1>())
       .def("call_driver", callDriver);
 
-  nb::class_<Transposed>(module, "Transposed").def(nb::init<nb::object>());
+  nb::class_<Transposed>(module, "Transposed")
+      .def(nb::init<nb::object>())
+      .def_ro("matrix", &Transposed::matrix);
   nb::class_<Strided>(module, "Strided")
-      .def(nb::init<nb::object, std::vector<int64_t>, std::vector<int64_t>>());
+      .def(nb::init<nb::object, std::vector<int64_t>, std::vector<int64_t>>())
+      .def_ro("tensor", &Strided::tensor)
+      .def_ro("shape", &Strided::shape)
+      .def_ro("strides", &Strided::strides);
 
   nb::class_<SharedBundle>(module, "SharedBundle")
       .def(nb::init<const Bundle &>());
@@ -675,6 +681,7 @@ void truchet::python::bindRuntime(nb::module_ module) {
   module.def("describe", describe, nb::arg("tensor").none(), nb::arg("name"));
   module.def("get_address", getAddress);
   module.def("get_stream", getStream);
+  module.def("take_fingerprint", takeFingerprint);
   module.def("freeze", freezeKeywords);
   module.def("choose_target", [](const std::vector<std::string> &targets,
                                  const std::string &wanted) {

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from truchet import _devices
+from truchet import _devices, _observer
 from truchet._native import compiler, runtime
 
 _LIBRARY_NAMES = {row["name"]: row["numpy_name"] for row in compiler.get_data_types()}
@@ -98,6 +98,8 @@ def mark_written(*tensors: object) -> None:
     for tensor in tensors:
         if is_from(tensor, "torch", "Tensor"):
             sys.modules["torch"].autograd.graph.increment_version(tensor)
+            if observer := _observer.current.get():
+                observer.note_written(tensor)
 
 
 def _get_numpy_dtype(dtype: str) -> Any:
@@ -188,6 +190,11 @@ def _set_workspace(buffer: object) -> Iterator[None]:
         yield
     finally:
         _workspace.reset(token)
+
+
+def get_workspace() -> object:
+    """That of the innermost `use_workspace`, or None."""
+    return _workspace.get(None)
 
 
 def ignore_workspace() -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn, get_origin, overload
 
-from truchet import _arrays, _devices, _profile, _tuples
+from truchet import _arrays, _devices, _observer, _profile, _tuples
 from truchet._advice import suggest
 from truchet._compiled import CompiledKernel, get_site_packages
 from truchet._errors import CompileError
@@ -108,6 +108,8 @@ class Kernel:
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *arguments: object, **keywords: object) -> None:
+        if observer := _observer.current.get():
+            observer.note_launch(self, arguments, keywords)
         try:
             versions = self._versions.get(runtime.freeze(keywords) if keywords else ())
         except TypeError:
@@ -115,7 +117,10 @@ class Kernel:
         tail = self._tails.get(len(arguments))
         if versions is not None and tail is not None:
             whole = arguments + tail
-            if not self._tuples or all(whole[place] is None for place in self._tuple_places):
+            for place in self._tuple_places:
+                if whole[place] is not None:
+                    break
+            else:
                 launcher = versions.only_launcher or versions.find_launcher(keywords)
                 return _launch.get()(launcher, whole)
         arguments, constants = self._bind(arguments, keywords)
@@ -319,9 +324,12 @@ class Kernel:
         return self._make_launcher(constants, _never_compile).specify(arguments)
 
     def _get_launcher(self, constants: dict[str, object]) -> runtime.Launcher:
-        self._check_constants(constants)
         key = runtime.freeze(constants)
-        versions = self._versions.get(key) or Versions(self)
+        try:
+            versions = self._versions[key]
+        except (KeyError, TypeError):
+            self._check_constants(constants)
+            versions = Versions(self)
         launcher = versions.find_launcher(constants)
         self._versions[key] = versions
         return launcher
@@ -388,6 +396,10 @@ class Kernel:
         bundle = compiler.compile(bytecode, arch, device.debug, site_packages)
         warn_of_remarks(bundle)
         return bundle
+
+
+PLAIN_CALL = Kernel.__call__
+"""What a call of a kernel is while no tool wraps it."""
 
 
 @overload

@@ -10,7 +10,11 @@
 #include "truchet/Runtime/Argument.h"
 #include "truchet/Runtime/Device.h"
 
+#include <mutex>
+
 namespace truchet::runtime {
+
+struct Evaluation;
 
 /// In bytes, of every workspace.
 constexpr unsigned scratchAlignment = 256;
@@ -58,12 +62,17 @@ private:
   Kernel(std::shared_ptr<const bundle::Bundle> bundle, Device &device)
       : bundle(std::move(bundle)), device(device) {}
   llvm::Error checkArguments(llvm::ArrayRef<Argument> arguments) const;
+  std::shared_ptr<const Evaluation> getLastEvaluation() const;
+  void setLastEvaluation(Evaluation evaluation) const;
 
   std::shared_ptr<const bundle::Bundle> bundle;
   Device &device;
   CUmodule module = nullptr;
   /// One a launch step, in order.
   llvm::SmallVector<Entry, 1> entries;
+  /// The next call is likely to have the same shapes as the last.
+  mutable std::shared_ptr<const Evaluation> lastEvaluation;
+  mutable std::mutex evaluationMutex;
 };
 
 } // namespace truchet::runtime

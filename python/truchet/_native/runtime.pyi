@@ -69,11 +69,19 @@ class Transposed:
     """A kernel's argument that is a matrix with its modes swapped."""
 
     def __init__(self, matrix: object, /) -> None: ...
+    @property
+    def matrix(self) -> object: ...
 
 class Strided:
     """A kernel's argument that is a tensor's memory with other extents and strides, unchecked."""
 
     def __init__(self, tensor: object, shape: Sequence[int], strides: Sequence[int], /) -> None: ...
+    @property
+    def tensor(self) -> object: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def strides(self) -> list[int]: ...
 
 class SharedBundle:
     """A device loads it once, however many launchers have it."""
@@ -102,6 +110,11 @@ def describe(
 def get_address(tensor: object, /) -> int: ...
 def get_stream(tensor: object, /) -> int:
     """The stream of a launch whose first tensor this is."""
+
+def take_fingerprint(
+    arguments: tuple[object, ...], keywords: dict[str, object], tensor_type: type, /
+) -> tuple[int, bytes] | None:
+    """The tensors' device, and all else that an op can know of a call without reading them."""
 
 def freeze(keywords: dict[str, object], /) -> Hashable: ...
 def choose_target(targets: Sequence[str], wanted: str, /) -> str: ...

@@ -1,7 +1,7 @@
 """Makes a public op of a function that checks, allocates and launches.
 
-The function's signature is the op's only description. A call goes straight to the function, unless
-PyTorch has to see it. Then it goes to a custom op, which calls the same function.
+The function's signature is the op's only description. A call goes to the function or to a replay
+of it, unless PyTorch has to see it. Then it goes to a custom op, which calls the same function.
 """
 
 import functools
@@ -13,6 +13,7 @@ from typing import ParamSpec, TypeVar
 
 from truchet._advice import suggest
 from truchet.ops._arguments import Distributed, Refused
+from truchet.ops._replay import Replays
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -62,6 +63,7 @@ def make_entry(
     defaults = {
         p.name: p.default for p in parameters if p.default is not p.empty and p.name not in refused
     }
+    replays = Replays(function)
 
     def check(keywords: dict[str, object]) -> None:
         for name, value in keywords.items():
@@ -103,7 +105,7 @@ def make_entry(
 
             result: _Result = dispatch(op, bind(arguments, keywords))
             return result
-        return function(*arguments, **keywords)
+        return replays.call(arguments, keywords)
 
     # torch.compile keeps, and limits, its compilations for each code object.
     call.__code__ = call.__code__.replace(co_name=op)
