@@ -2,6 +2,8 @@
 
 Ours are the shipped kernels, for sm_90a. The peers' are in peers/. No GPU is needed. Some peers
 spend seconds on importing torch, so the time is also given without what `-X importtime` counts.
+
+No compiler that emits our PTX could be quicker than ptxas is on it, so that is shown as a floor.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from _peers import get_command, get_environment
 
@@ -21,10 +24,26 @@ import nvcc
 
 OUTERMOST_IMPORT = re.compile(r"^import time: +\d+ \| +(\d+) \| \S", re.MULTILINE)
 
+OURS = """
+import resource
+from truchet import kernels, library
+open("out.cubin", "wb").write({call}.cubin)
+print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), file=open("ptxas-seconds", "w"))
+"""
+
+
+class Seconds(NamedTuple):
+    """Of a process and its children."""
+
+    wall: float
+    without_imports: float
+    cpu: float
+    ptxas: float
+    """Its CPU time, which is known only for our side."""
+
 
 def compile_ours(call: str) -> list[str]:
-    program = f"from truchet import kernels, library; open('out.cubin', 'wb').write({call}.cubin)"
-    return [sys.executable, "-c", program]
+    return [sys.executable, "-c", OURS.format(call=call)]
 
 
 def compile_cutlass(name: str) -> list[str]:
@@ -51,8 +70,7 @@ KERNELS = {
 }
 
 
-def measure(words: list[str]) -> tuple[float, float, float]:
-    """The seconds of a process and its children: by the clock, without imports, and of CPU."""
+def measure(words: list[str]) -> Seconds:
     with tempfile.TemporaryDirectory() as folder:
         environment = get_environment(folder) | {"PYTHONPROFILEIMPORTTIME": "1"}
         used, start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
@@ -63,7 +81,17 @@ def measure(words: list[str]) -> tuple[float, float, float]:
         if run.returncode or not any(cubin.startswith(b"\x7fELF") for cubin in cubins):
             log = re.sub(r"(?m)^import time:.*\n", "", run.stderr)
             sys.exit(f"{log}error: {words} failed or wrote no cubin")
-        return wall, wall - sum(map(int, OUTERMOST_IMPORT.findall(run.stderr))) / 1e6, used
+        importing = sum(map(int, OUTERMOST_IMPORT.findall(run.stderr))) / 1e6
+        note = Path(folder, "ptxas-seconds")
+        return Seconds(
+            wall, wall - importing, used, float(note.read_text()) if note.exists() else 0
+        )
+
+
+def print_row(kernel: str, name: str, its: Seconds, ours: Seconds) -> None:
+    pairs = zip(its[:3], ours[:3], strict=True)
+    columns = "".join(f"{seconds:12.2f}{seconds / base:10.2f}" for seconds, base in pairs)
+    print(f"{kernel:11}{name:9}{columns}", flush=True)
 
 
 def compare(kernel: str, rounds: int) -> None:
@@ -75,11 +103,13 @@ def compare(kernel: str, rounds: int) -> None:
     times.update({name: [] for name in repeated})
     for name in rounds * repeated:
         times[name].append(measure(sides[name]))
-    medians = {name: [*map(statistics.median, zip(*times[name], strict=True))] for name in sides}
+    medians = {
+        name: Seconds(*map(statistics.median, zip(*times[name], strict=True))) for name in sides
+    }
+    ours = medians["Truchet"]
+    print_row(kernel, "ptxas", Seconds(*4 * [ours.ptxas]), ours)
     for name, side in medians.items():
-        pairs = zip(side, medians["Truchet"], strict=True)
-        columns = "".join(f"{its:12.2f}{its / ours:10.1f}" for its, ours in pairs)
-        print(f"{kernel:11}{name:9}{columns}", flush=True)
+        print_row(kernel, name, side, ours)
 
 
 def main() -> None:

@@ -104,3 +104,30 @@ def test_compiling_imports_neither_numpy_nor_torch(root):
 def test_the_language_needs_a_kernel():
     with pytest.raises(RuntimeError, match="only inside a function decorated with"):
         tr.zeros(8)
+
+
+MISLEADING_ENDS = {
+    "a string": "text = '''\n'''\n        out[0] = total",
+    "a string at the end": "out[0] = total\n        '''\nno code'''",
+    "brackets": "out[0] = total\n        pass; (\n0\n)",
+    "a comment": "out[0] = total\n# The end.\n\n        return\n        out = None",
+    "a private name": "out[0] = total + self.__zero",
+}
+
+
+@pytest.mark.parametrize("end", MISLEADING_ENDS.values(), ids=MISLEADING_ENDS)
+def test_a_method_is_found_whole(tmp_path, end):
+    path = tmp_path / "methods.py"
+    path.write_text(
+        "import truchet as tr\n"
+        "class Counter:\n"
+        "    __zero = 0\n"
+        "    def count(self, out, n):\n"
+        "        total = 12 if n > 1 else 0\n"
+        f"        {end}\n"
+        "@tr.kernel\n"
+        "def kernel(out, n):\n"
+        "    with tr.role('main', warps=1):\n"
+        "        Counter().count(out, n)\n"
+    )
+    assert count(import_file(path).kernel) == 12
