@@ -7,9 +7,12 @@
 #include "Memory/AccessRemarks.h"
 
 #include "Memory/Edges.h"
+#include "Memory/Runs.h"
 #include "truchet/Dialect/IR/Remarks.h"
 
 #include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace truchet;
@@ -43,6 +46,91 @@ void truchet::remarkEdgePath(const TileAccess &access, unsigned axis,
       formatv("a row of '{0}' may end within a vector of {1} elements, so "
               "a second path moves {2} at a time; {3} would remove it",
               name, width, edgeWidth, cure));
+}
+
+/// Why a tensor's alignment is less than a vector's, and the cure.
+static std::string explainAlignment(const ResolvedView &view) {
+  if (view.root.getType().getRank() == 1)
+    return formatv("'{0}' is aligned to only {1} bytes; pass a tensor whose "
+                   "address is a multiple of {2}",
+                   view.getName(), view.getRootAlignment(), maxVectorBytes);
+  return formatv("the rows of '{0}' are aligned to only {1} bytes; {3} a "
+                 "multiple of {2} bytes{4}",
+                 view.getName(), view.getRootAlignment(), maxVectorBytes,
+                 view.root.getDefiningOp<WorkspaceOp>()
+                     ? "make its last extent a constant that fills"
+                     : "pad its row stride to",
+                 view.restrides.empty() ? "" : ", or pass it flattened");
+}
+
+/// Why the vectors along `mode` have only `width` elements of the `wanted`, and
+/// the cure. It is empty if the view has no longer runs, or little is lost.
+static std::string explainWidth(const TileAccess &access, unsigned mode,
+                                int64_t width, int64_t wanted) {
+  const ResolvedView &view = access.view;
+  unsigned axis = *view.getUnitAxis();
+  int64_t run = view.modes[mode].front().extent;
+  if (run <= width) {
+    if (run != view.getStaticExtent(axis) || !view.restrides.empty())
+      return "";
+    return formatv("the rows of '{0}' are no longer; if they follow one "
+                   "another, pass it flattened and reshape the tile",
+                   view.getName());
+  }
+  if (view.getRootAlignment() <= access.getBytes(width))
+    return explainAlignment(view);
+  if (view.getOriginDivisor(axis) % (2 * width) != 0)
+    return formatv(
+        "its first element may not lie at a multiple of {0}; if it "
+        "does, say so with tr.require, or write its index as {0} * n",
+        wanted);
+
+  for (const AxisLeaves &leaves : view.modes)
+    for (const AxisLeaf &leaf : leaves)
+      if (leaf.axis == axis && leaf.step != 1 && leaf.extent != 1)
+        run = std::gcd(run, leaf.step);
+  // Half a vector is what f32 sums, and tiles of two types, are best moved in.
+  if (std::gcd(run, wanted) <= width ||
+      2 * access.getBytes(width) >= maxVectorBytes)
+    return "";
+  return formatv("the tile's layout gives a thread no longer runs of '{0}'; "
+                 "state a layout with runs of {1} elements, or move the tile "
+                 "through shared memory with TMA",
+                 view.getName(), std::gcd(run, wanted));
+}
+
+/// The elements along `mode` that each of a thread's accesses could move.
+static int64_t getWantedWidth(const TileAccess &access, unsigned mode) {
+  int64_t held = access.layout->getNumValues();
+  // A tile that several threads repeat follows a larger one, so it keeps its
+  // runs whatever is cured.
+  if (access.layout->isReplicated()) {
+    held = 1;
+    for (const AxisLeaf &leaf : access.layout->getValues())
+      if (leaf.axis == mode && leaf.step == 1)
+        held = leaf.extent;
+  }
+  return std::gcd(held, access.getElementsIn(maxVectorBytes));
+}
+
+void truchet::remarkNarrowAccess(const TileAccess &access) {
+  const ResolvedView &view = access.view;
+  std::optional<unsigned> mode = view.findContiguousMode();
+  if (!access.layout || !mode || access.isShared() || access.getAtomic() ||
+      view.striped)
+    return;
+  int64_t wanted = getWantedWidth(access, *mode);
+  int64_t width =
+      getVectorWidth(access, *view.getUnitAxis(), view.getRootAlignment());
+  if (width >= wanted)
+    return;
+  std::string cause = explainWidth(access, *mode, width, wanted);
+  if (!cause.empty())
+    addRemark(access.op->getLoc(), "narrow_access",
+              formatv("this {0} moves {1} bytes at a time and not {2}, because "
+                      "{3}",
+                      access.isStore() ? "store" : "load",
+                      access.getBytes(width), access.getBytes(wanted), cause));
 }
 
 void truchet::remarkNarrowGather(const TileAccess &source, int64_t bytes,

@@ -15,6 +15,9 @@ namespace truchet {
 /// moves only `edgeWidth` at a time.
 void remarkEdgePath(const TileAccess &access, unsigned axis, int64_t width,
                     int64_t edgeWidth);
+/// Says why a load or a store of global memory takes narrower vectors than its
+/// tile could fill, if it does.
+void remarkNarrowAccess(const TileAccess &access);
 /// A gather moves only `bytes` at a time, and perhaps through registers.
 void remarkNarrowGather(const TileAccess &source, int64_t bytes, bool isAsync);
 /// Says nothing of an atomic that takes no fence of the whole GPU.

@@ -529,6 +529,7 @@ static SmallVector<Value> moveRegisters(Emitter &emit, const TileAccess &access,
 static void lower(const TileAccess &access, const IntegerFacts &required) {
   if (AtomicOp atomic = access.getAtomic())
     remarkFence(atomic);
+  remarkNarrowAccess(access);
   Emitter emit(access.op);
   auto movePart = [&](Emitter &at, const TileAccess &part, ValueRange stored) {
     return moveRegisters(at, part, stored, required);

@@ -49,6 +49,9 @@ public:
 private:
   TileSet findNeighbours(TileId start, bool onlyEqual) const;
   SmallVector<Family> findFamilies(const TileSet &region) const;
+  std::optional<TileLayout> findWish(TileId derived, TileSet &seen) const;
+  std::vector<Candidate::Seed> listDerivedWishes(const TileSet &tiles,
+                                                 TileSet &seen) const;
   std::vector<Candidate> listCandidates(const TileSet &region) const;
   bool apply(const Candidate &candidate, function_ref<bool()> isHopeless);
   LogicalResult decide(TileId tile);
@@ -132,6 +135,53 @@ SmallVector<Family> FreeTiles::findFamilies(const TileSet &region) const {
   return families;
 }
 
+/// The layout that suits the accesses of the tiles that follow `derived`. Has
+/// none if they are among those already `seen`.
+std::optional<TileLayout> FreeTiles::findWish(TileId derived,
+                                              TileSet &seen) const {
+  const LayoutGraph::Tile &tile = graph.tiles[derived];
+  if (assignment.get(derived) || llvm::any_of(tile.links, [&](unsigned index) {
+        return seen.contains(graph.links[index].getOther(derived));
+      }))
+    return std::nullopt;
+  TileSet family = findNeighbours(derived, /*onlyEqual=*/true);
+  seen.insert_range(family);
+  LayoutWishes wishes;
+  for (TileId member : family)
+    for (const LayoutGraph::TileAccess &access : graph.tiles[member].accesses)
+      if (access.placement.getType().getSpace() == Space::Global)
+        wishes.views.push_back(access.view);
+  if (!wishes.views.empty())
+    return chooseFreeLayout(tile.getShape(), tile.warps, wishes);
+  std::vector<Candidate::Seed> further = listDerivedWishes(family, seen);
+  if (further.empty())
+    return std::nullopt;
+  return further.front().demand.layout;
+}
+
+/// Layouts for some of `tiles` that suit what is picked or reduced from them.
+/// The columns of a small table may decide the layout of many long rows.
+std::vector<Candidate::Seed> FreeTiles::listDerivedWishes(const TileSet &tiles,
+                                                          TileSet &seen) const {
+  constexpr size_t mostWishes = 4;
+  std::vector<Candidate::Seed> seeds;
+  for (TileId id : tiles) {
+    for (unsigned index : graph.tiles[id].relations) {
+      const LayoutGraph::Relation &relation = graph.relations[index];
+      if (!relation.forgets || relation.from != id)
+        continue;
+      std::optional<TileLayout> wish = findWish(relation.to, seen);
+      std::optional<TileLayout> whole =
+          wish ? relation.backward(*wish) : std::nullopt;
+      if (whole)
+        seeds.push_back({id, {*whole, relation.op}});
+      if (seeds.size() == mostWishes)
+        return seeds;
+    }
+  }
+  return seeds;
+}
+
 /// In order of preference.
 std::vector<Candidate> FreeTiles::listCandidates(const TileSet &region) const {
   // Slices that have refused a layout go through memory all together or not at
@@ -171,6 +221,9 @@ std::vector<Candidate> FreeTiles::listCandidates(const TileSet &region) const {
   llvm::append_range(candidates, proposed);
   if (!allMoved.seeds.empty())
     candidates.push_back(allMoved);
+  TileSet seen;
+  for (const Candidate::Seed &seed : listDerivedWishes(region, seen))
+    candidates.push_back({{seed}, Effort::Try});
   return candidates;
 }
 
