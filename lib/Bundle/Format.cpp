@@ -111,6 +111,7 @@ void visitFields(Record &record, Visitor field) {
     field("barriers", record.barriers);
     field("roles", record.roles);
     field("is_dependent", record.isDependent);
+    field("peak_pressure", record.peakPressure);
   } else if constexpr (std::is_same_v<T, ZeroStep>) {
     field("workspace", record.workspace);
   } else if constexpr (std::is_same_v<T, Insertion>) {

@@ -35,7 +35,7 @@ static Error addCubin(Input &input) {
     errs() << note.location << ": warning: ptxas: " << note.code
            << (note.code.empty() ? "" : ": ") << note.message << "\n";
   std::vector<bundle::Remark> spills;
-  remarkOnSpills(*assembly, spills);
+  remarkOnSpills(*assembly, input.bundle, spills);
   printWarnings(spills);
   append_range(input.bundle.remarks, spills);
   input.bundle.cubin = std::move(assembly->cubin);

@@ -102,7 +102,7 @@ static Expected<Profile> measure(const Invocation &invocation) {
       return assembly.takeError();
     input->bundle.cubin = std::move(assembly->cubin);
     // The stamps' register may be one too many, which would skew the profile.
-    remarkOnSpills(*assembly, input->bundle.remarks);
+    remarkOnSpills(*assembly, input->bundle, input->bundle.remarks);
   }
   printWarnings(input->bundle.remarks);
   return executeStamped(*input, std::move(plan), *device, options);

@@ -110,7 +110,7 @@ static const bundle::LaunchStep *findStep(const bundle::Bundle &bundle,
 static std::vector<bundle::Remark> getRemarks(const Report &report) {
   std::vector<bundle::Remark> remarks = report.bundle.remarks;
   if (report.assembly)
-    remarkOnSpills(*report.assembly, remarks);
+    remarkOnSpills(*report.assembly, report.bundle, remarks);
   return remarks;
 }
 

@@ -35,7 +35,7 @@ Expected<bundle::Bundle> truchet::compileCached(const Program &program,
       consumeError(assembly.takeError());
       return bundle;
     }
-    remarkOnSpills(*assembly, bundle->remarks);
+    remarkOnSpills(*assembly, *bundle, bundle->remarks);
     bundle->cubin = std::move(assembly->cubin);
   }
   cache.store(key, *bundle);

@@ -7,9 +7,11 @@
 #include "LaunchDescription.h"
 
 #include "ProgramState.h"
+#include "RemarkCollector.h"
 #include "truchet/Conversion/Entry.h"
 #include "truchet/Dialect/Analysis/HostExpression.h"
 #include "truchet/Dialect/Analysis/MapRecipe.h"
+#include "truchet/Dialect/Analysis/RegisterPressure.h"
 #include "truchet/Dialect/Analysis/Strides.h"
 
 using namespace mlir;
@@ -218,6 +220,27 @@ static void describeInsertions(KernelOp kernel, bundle::Bundle &bundle) {
   });
 }
 
+/// The peak of the role whose tiles take the greatest share of its registers.
+static std::vector<std::string> describePeakPressure(KernelOp kernel) {
+  LocationAttr peak;
+  double greatest = 0;
+  for (RoleOp role : kernel.getOps<RoleOp>()) {
+    RegisterPressure pressure = estimateRegisterPressure(role);
+    // Either every role has a budget, or all have equally many registers.
+    double share =
+        double(pressure.tiles) / double(role.getRegisters().value_or(1));
+    if (pressure.peak && share > greatest) {
+      greatest = share;
+      peak = pressure.peak;
+    }
+  }
+  if (!peak)
+    return {};
+  std::vector<std::string> places = {describeLocation(peak)};
+  appendCallers(peak, places);
+  return places;
+}
+
 void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
                                bundle::LaunchStep &launch) {
   launch.threads = *kernel.getThreads();
@@ -238,6 +261,7 @@ void truchet::describeSchedule(KernelOp kernel, bundle::Bundle &bundle,
   for (BarriersOp barriers : kernel.getOps<BarriersOp>())
     launch.barriers.push_back(range(barriers.getName(), *barriers.getOffset(),
                                     barriers.getSize() * mbarrierBytes));
+  launch.peakPressure = describePeakPressure(kernel);
   describeInsertions(kernel, bundle);
 }
 

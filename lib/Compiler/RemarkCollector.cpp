@@ -16,8 +16,8 @@
 using namespace mlir;
 using namespace truchet;
 
-static void appendCallers(Location location,
-                          std::vector<std::string> &callers) {
+void truchet::appendCallers(Location location,
+                            std::vector<std::string> &callers) {
   auto call = location->findInstanceOf<CallSiteLoc>();
   if (!call)
     return;

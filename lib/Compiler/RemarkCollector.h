@@ -13,6 +13,10 @@
 
 namespace truchet {
 
+/// Appends the FILE:LINE:COL of the calls that led to `location`, innermost
+/// first.
+void appendCallers(mlir::Location location, std::vector<std::string> &callers);
+
 /// While it lives, appends the remarks that passes state in `context` to
 /// `remarks`. One that an unrolled loop repeats is kept once.
 class RemarkCollector {

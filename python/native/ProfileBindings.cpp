@@ -46,7 +46,7 @@ static Stamped compileStamped(const nb::bytes &bytecode,
           toolkit.assemble(bundle->ptx, arch, bundle->name + ".ptx");
       if (!assembly)
         return assembly.takeError();
-      remarkOnSpills(*assembly, bundle->remarks);
+      remarkOnSpills(*assembly, *bundle, bundle->remarks);
       bundle->cubin = std::move(assembly->cubin);
     }
     return Stamped(std::move(*bundle), std::move(plan));

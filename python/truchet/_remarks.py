@@ -17,7 +17,7 @@ def warn_of_remarks(bundle: compiler.Bundle) -> None:
     """Warns at the innermost line outside Truchet, since the user can change no other."""
     for kind, message, locations in bundle.warnings:
         own = [location for location in locations if not location.startswith(_PACKAGE)]
-        # A spill has only its kernel's line, but the caller's constants or functions may cause it.
+        # The caller's constants or functions may cause a spill at a line of Truchet's.
         if not own and kind != "spill":
             continue
         file, line, _ = (own or locations)[0].rsplit(":", 2)

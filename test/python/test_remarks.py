@@ -34,10 +34,13 @@ def product(c: tr.Tensor, *, rows=128, warps=4, dtype=tr.f16, twist=None, manual
 
 
 @tr.kernel(static={"x": [0]}, example={"x": "f32[65536]"})
-def hoard(x: tr.Tensor):  # the hoarder
+def hoard(x: tr.Tensor):
     with tr.role("all", warps=32):
-        everything = tr.load(x[:65536])
-        x[:65536] = everything / everything.sum()
+        half = tr.load(x[:32768])
+        rest = tr.load(x[32768:65536])
+        total = half.sum() + rest.sum()  # the peak
+        x[:32768] = half / total
+        x[32768:65536] = rest / total
 
 
 def line_of(comment):
@@ -168,10 +171,10 @@ def test_the_cache_warns_again(kernel, constants, text, tmp_path, monkeypatch):
     assert stored[0] == stored[1], "the second compilation wrote the entry anew"
 
 
-def test_a_report_lists_a_spill_at_its_kernel():
+def test_a_report_lists_a_spill_where_the_most_tiles_are_live():
     [remark] = hoard.report()["remarks"]
     assert (remark["kind"], remark["file"], remark["warning"]) == ("spill", __file__, True)
-    assert line_of("the hoarder") - 1 <= remark["line"] <= line_of("the hoarder")
+    assert remark["line"] == line_of("the peak")
 
 
 def test_the_command_warns_and_a_bundle_keeps_the_remarks(command, tmp_path):

@@ -138,6 +138,9 @@ struct LaunchStep {
   /// Whether it may start before the previous launch of its stream has ended.
   /// It is as right without that, so a reader may ignore this.
   bool isDependent = false;
+  /// Where tiles take the most registers, for the warning of a spill: a
+  /// FILE:LINE:COL, and then those of its callers. Empty if there are no tiles.
+  std::vector<std::string> peakPressure;
 };
 
 struct ZeroStep {

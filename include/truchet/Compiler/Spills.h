@@ -13,8 +13,9 @@
 namespace truchet {
 
 /// Puts a warning among `remarks` for each entry that spills in `assembly`, in
-/// place of those for an earlier assembly.
-void remarkOnSpills(const Assembly &assembly,
+/// place of those for an earlier assembly. It stands where `bundle` says that
+/// tiles take the most registers, or else at the entry.
+void remarkOnSpills(const Assembly &assembly, const bundle::Bundle &bundle,
                     std::vector<bundle::Remark> &remarks);
 
 } // namespace truchet

@@ -61,6 +61,8 @@ private:
   DenseSet<Value> repeated;
   /// By how much the count changes at each time.
   std::map<int64_t, int64_t> changes;
+  /// A tile that becomes live at each time at which any does.
+  DenseMap<int64_t, Value> births;
   RegisterPressure pressure;
 };
 } // namespace
@@ -109,6 +111,7 @@ void Estimator::add(Value value, int64_t birth) {
   int64_t death = findLastUse(value);
   if (death <= birth)
     return;
+  births.try_emplace(birth, value);
   changes[birth] += registers;
   changes[death] -= registers;
 }
@@ -126,7 +129,10 @@ RegisterPressure Estimator::run() {
   int64_t live = 0;
   for (auto [time, change] : changes) {
     live += change;
-    pressure.tiles = std::max(pressure.tiles, live);
+    if (live <= pressure.tiles)
+      continue;
+    pressure.tiles = live;
+    pressure.peak = births.at(time).getLoc();
   }
   pressure.tiles = std::max(pressure.tiles, pressure.largest);
   return pressure;

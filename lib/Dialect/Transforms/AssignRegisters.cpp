@@ -136,11 +136,17 @@ static void setBudget(RoleOp role, const Team &team) {
   role.setRegisters(team.budget);
   if (role.getBody()->empty())
     return;
+  // The estimate's total is left unsaid. It counts whole tiles, of which ptxas
+  // often needs only a few elements at a time, so it cannot foretell a spill.
+  std::string tiles;
+  if (RegisterPressure own = estimateRegisterPressure(role); own.peak)
+    tiles = llvm::formatv("; its largest tile takes {0}, and the most tiles "
+                          "are live at {1}",
+                          own.largest, describeLine(own.peak, role.getLoc()));
   addRemark(role.getLoc(), "registers",
-            llvm::formatv("role '{0}' gets {1} registers a thread, and tiles "
-                          "take about {2} of them; set registers= to overrule "
-                          "that",
-                          role.getName(), team.budget, team.pressure.tiles));
+            llvm::formatv("role '{0}' gets {1} registers a thread{2}; set "
+                          "registers= to overrule the budget",
+                          role.getName(), team.budget, tiles));
 }
 
 static void markIfCrowded(KernelOp kernel, Team &team) {

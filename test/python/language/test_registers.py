@@ -36,6 +36,7 @@ def test_a_role_gets_what_its_accumulator_needs():
         ("load", "40"),
         ("math", "232"),
     ]
+    assert "its largest tile takes 192, and the most tiles are live at line" in max(said)
     a = np.random.default_rng(0).integers(-2, 3, (256, 64)).astype(np.float16)
     c = np.zeros((256, 192), np.float32)
     product(a, c)

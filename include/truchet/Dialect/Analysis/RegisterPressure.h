@@ -22,6 +22,8 @@ struct RegisterPressure {
   int64_t tiles = 0;
   /// The largest of them.
   int64_t largest = 0;
+  /// Of the tile with which they first take the most; null without tiles.
+  mlir::LocationAttr peak;
 };
 
 /// Requires that the role's tiles have layouts.
