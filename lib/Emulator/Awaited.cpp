@@ -11,6 +11,10 @@
 using namespace llvm;
 using namespace truchet;
 
+StringRef emulator::describeUnit(StringRef unit) {
+  return unit == "shared memory" ? "shared memory/L1" : unit;
+}
+
 std::string emulator::describeAwaited(StringRef object) {
   auto [owner, event] = object.rsplit('.');
   // A ring with more than two holders numbers its later barriers.
@@ -22,5 +26,5 @@ std::string emulator::describeAwaited(StringRef object) {
   if (event == "multiplied")
     return "its MMAs";
   bool isPhrase = object.contains(' ') || object == "TMA";
-  return isPhrase ? object.str() : ("'" + object + "'").str();
+  return isPhrase ? describeUnit(object).str() : ("'" + object + "'").str();
 }

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Wording.h"
+#include "truchet/Emulator/Awaited.h"
 
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -59,7 +60,8 @@ static void printUnits(raw_ostream &os, const LaunchProfile &launch) {
       continue;
     std::string bar(std::ceil(barWidth * std::min(share, 1.0)), '#');
     os << std::exchange(title, "")
-       << formatv("  {0,-17}  {1,4}  {2}\n", unit, formatShare(share), bar);
+       << formatv("  {0,-17}  {1,4}  {2}\n", describeUnit(unit),
+                  formatShare(share), bar);
   }
 }
 
@@ -134,8 +136,8 @@ static void printPath(raw_ostream &os, ArrayRef<PathStep> path,
   if (!path.empty())
     os << "\nCritical path through the steady loop\n";
   for (const PathStep &step : path) {
-    os << formatv("  {0,4}  {1} {2}", formatShare(step.share), step.track,
-                  step.activity);
+    os << formatv("  {0,4}  {1} {2}", formatShare(step.share),
+                  describeUnit(step.track), step.activity);
     if (!step.location.file.empty())
       os << " at " << places.spell(step.location);
     os << "\n";

@@ -100,6 +100,9 @@ std::string profile::describe(const Stall &wait, const LineProfile &line,
               places.spell(line.location, home), describeAwaited(wait.awaited));
   if (wait.provider.empty() || wait.providedAt.file.empty())
     return sentence;
+  if (wait.awaited == awaitedTurn)
+    return formatv("{0}, which the replica before it passes at {1}", sentence,
+                   places.spell(wait.providedAt, home));
   bool isRelease = StringRef(wait.awaited).ends_with(".empty");
   bool isOwn = wait.provider == role.name && wait.action != "reaches";
   return formatv("{0}, which {1} {2} at {3}", sentence,

@@ -192,6 +192,84 @@ def test_a_bank_conflict_is_named():
     )
 
 
+@tr.kernel(example={"x": "f32[4096,1024]", "y": "f32[4096,1024]"})
+def walk(x, y, *, run, uses_all=True):
+    """Each thread loads `run` neighbours, or only the first vector of each 32 bytes."""
+    m = tr.grid(x.shape[0])
+    threads = 1024 // run
+    with tr.role("all", warps=threads // 32):
+        if uses_all:
+            row = tr.load(x[m % 8, :1024], layout=Layout((threads, run), (run, 1)))
+            y[m, :threads] = row.reshape(threads, run).sum(1)
+        else:
+            halves = tr.load(x[m % 8, :1024].reshape(128, 8)[:, :4])
+            y[m, :128] = halves.sum(1)
+
+
+def test_sectors_that_l1_serves_are_not_called_wasted():
+    halves = get_diagnoses(walk.profile("h100", run=8, uses_all=False))["uncoalesced"]
+    assert "2.0 times the sectors" in halves["message"]
+    pairs, long = (walk.profile("h100", run=run) for run in (8, 32))
+    assert "sectors" not in str(get_diagnoses(pairs))
+    assert "8.0 times the cache lines" in get_diagnoses(long)["uncoalesced"]["message"]
+    assert "shared memory" in get_launch(long)["units"]
+    assert not re.search("shared memory(?!/L1)", str(long))
+
+
+def test_a_spill_is_named_though_it_costs_little():
+    @tr.kernel
+    def hoard(x):
+        with tr.role("all", warps=32):
+            kept = tr.load(x[:57344])
+            for i in tr.range(64):
+                x[57344 + i] = tr.load(x[i : i + 1024]).sum()
+            x[:57344] = kept / kept.sum()
+
+    with pytest.warns(RuntimeWarning, match="spills"):
+        hoard.compile("f32[65536]")
+    assert get_diagnoses(hoard.profile("h100", "f32[65536]"))["spill"]["share"] < 0.04
+
+
+# Waits in the author's words
+
+
+def test_a_turn_is_called_a_turn():
+    @tr.kernel
+    def alternate(x):
+        with tr.role("math", warps=2, copies=2) as me:
+            for i in tr.range(8):
+                with tr.turn():
+                    x[2 * i + me, :64] = tr.load(x[2 * i + me, :64]) + 1
+
+    _, wait = find_longest_wait(get_launch(alternate.profile("h100", "f32[16,64]")), "math")
+    assert wait["awaited"] == "its turn"
+    assert "for its turn, which the replica before it passes at" in wait["message"]
+
+
+def test_a_pairs_role_counts_only_where_it_runs():
+    @tr.kernel
+    def paired(a, b, c):
+        rank = tr.grid(2, cluster=2)
+        a, b, c = a.tiled(128, 64), b.tiled(32, 64), c.tiled(128, 64)
+        ring = tr.ring(2, a=a.tile, b=b.tile)
+        sums = tr.ring(1, acc=c.tile.in_tensor_memory())
+        with tr.role("load", warps=1):
+            for k in range(a.grid[1]):
+                ring.send(a[rank, k], b[rank, k])
+        with tr.role("mma", warps=1, pair=True), sums.produce() as held:
+            for k in range(a.grid[1]):
+                with ring.consume() as stage:
+                    tr.mma(stage.a, stage.b.T, held.acc, accumulate=k > 0)
+        with tr.role("epilogue", warps=4):
+            c[rank, 0] = sums.receive()
+
+    launch = get_launch(paired.profile("b200", "f16[256,4096]", "f16[64,4096]", "f32[256,64]"))
+    (role,) = (each for each in launch["roles"] if each["name"] == "mma")
+    _, wait = find_longest_wait(launch, "mma")
+    assert (role["warps"], wait["awaited"]) == (1, "ring.full")
+    assert wait["cycles"] > role["cycles"] / 2
+
+
 # Timelines
 
 

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Timing/Analysis.h"
+#include "truchet/Emulator/Awaited.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
@@ -117,7 +118,10 @@ std::vector<RoleProfile> timing::describeRoles(const Evidence &evidence) {
         trace.warps, [&](const WarpTrace &warp) { return warp.role == index; });
     if (!numWarps)
       continue;
-    double scale = 1 / (numWarps * coverage);
+    unsigned numBusy = llvm::count_if(trace.warps, [&](const WarpTrace &warp) {
+      return warp.role == index && !warp.isIdle;
+    });
+    double scale = 1 / (numBusy * coverage);
     std::vector<LineProfile> lines;
     for (auto [location, working] :
          llvm::zip_equal(recording.lines, evidence.journal.working[index]))
@@ -184,7 +188,9 @@ std::vector<PathStep> timing::describePath(const Evidence &evidence) {
       step.location = recording.lines[site.line];
     step.activity = wording.verb;
     if (activity == Activity::HandOver)
-      step.activity += " '" + recording.names[barrier] + "'";
+      step.activity += recording.names[barrier] == awaitedTurn
+                           ? " its turn"
+                           : " '" + recording.names[barrier] + "'";
     step.share = share;
   }
   return steps;

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Timing/Analysis.h"
+#include "truchet/Emulator/Awaited.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -17,6 +18,8 @@ using namespace truchet::emulator::timing;
 
 /// A smaller loss is not named.
 static constexpr double leastLoss = 0.04;
+/// A spill's share counts only its cycles in L1, and not the waits for it.
+static constexpr double leastSpillLoss = 0.005;
 /// A unit that is this busy is the bound, whatever else waits.
 static constexpr double saturated = 0.8;
 /// A longer pause between two MMAs has other work in it than a wait.
@@ -185,6 +188,34 @@ static Cycles getCyclesPerRun(const Evidence &evidence) {
   return (evidence.journal.end.time - evidence.journal.start) / copies;
 }
 
+/// A wasted sector counts as a cycle. One that a later access finds in L1 was
+/// not wasted, but L1 still takes a cycle for each line of each access.
+static std::optional<Diagnosis> findUncoalesced(const Location &location,
+                                                const Traffic &traffic,
+                                                Cycles cycles) {
+  double extraSectors = traffic.sectors - traffic.idealSectors;
+  if (extraSectors <= 0)
+    return std::nullopt;
+  double wasted = extraSectors - traffic.sectorsInL1;
+  double extraLines =
+      std::min(traffic.cacheLines - traffic.idealCacheLines, extraSectors);
+  if (wasted >= extraLines)
+    return Diagnosis{
+        "uncoalesced", location,
+        llvm::formatv("these accesses to global memory touch {0:F1} times the "
+                      "sectors that their bytes would fill",
+                      traffic.sectors / traffic.idealSectors),
+        wasted / cycles};
+  return Diagnosis{
+      "uncoalesced", location,
+      llvm::formatv("these accesses to global memory touch {0:F1} times the "
+                    "cache lines that their bytes would fill, and L1 takes a "
+                    "cycle for each; give neighbouring threads neighbouring "
+                    "vectors",
+                    traffic.cacheLines / traffic.idealCacheLines),
+      extraLines / cycles};
+}
+
 static void findWastefulAccesses(const Evidence &evidence,
                                  std::vector<Diagnosis> &found) {
   Cycles cycles = getCyclesPerRun(evidence) * evidence.grid.getClusterSize();
@@ -197,14 +228,9 @@ static void findWastefulAccesses(const Evidence &evidence,
                          "take {0:F1} times as long",
                          traffic.wavefronts / traffic.idealWavefronts),
            (traffic.wavefronts - traffic.idealWavefronts) / cycles});
-    // Each sector in a line of its own takes the shared path for a cycle.
-    if (traffic.sectors > traffic.idealSectors)
-      found.push_back(
-          {"uncoalesced", location,
-           llvm::formatv("these accesses to global memory touch {0:F1} times "
-                         "the sectors that their bytes would fill",
-                         traffic.sectors / traffic.idealSectors),
-           (traffic.sectors - traffic.idealSectors) / cycles});
+    if (std::optional<Diagnosis> diagnosis =
+            findUncoalesced(location, traffic, cycles))
+      found.push_back(std::move(*diagnosis));
   }
 }
 
@@ -254,8 +280,9 @@ std::vector<Diagnosis> timing::diagnose(const Evidence &evidence) {
     if (std::optional<Diagnosis> diagnosis = find(evidence))
       found.push_back(std::move(*diagnosis));
   findWastefulAccesses(evidence, found);
-  llvm::erase_if(found,
-                 [](const Diagnosis &each) { return each.share < leastLoss; });
+  llvm::erase_if(found, [](const Diagnosis &each) {
+    return each.share < (each.kind == "spill" ? leastSpillLoss : leastLoss);
+  });
   for (Diagnosis &each : found)
     each.share = std::min(each.share, 1.0);
   llvm::stable_sort(found, [](const Diagnosis &a, const Diagnosis &b) {
@@ -289,7 +316,8 @@ std::string timing::describeBound(const Evidence &evidence) {
   auto busiest = Unit(llvm::max_element(shares) - shares.begin());
   if (shares[busiest] >= saturated)
     return llvm::formatv("The kernel is bound by the {0}, at {1} of the peak.",
-                         getName(busiest), getPercent(shares[busiest]));
+                         describeUnit(getName(busiest)),
+                         getPercent(shares[busiest]));
   double launching = evidence.gpu.launchMicroseconds /
                      getMicroseconds(evidence.gpu, evidence.time);
   if (launching > 0.5)
@@ -307,6 +335,6 @@ std::string timing::describeBound(const Evidence &evidence) {
   auto [subject, share] = *llvm::max_element(subjects, llvm::less_second());
   return llvm::formatv("No unit is near its peak (the busiest, the {0}, is at "
                        "{1}); {2} take {3} of the critical path.",
-                       getName(busiest), getPercent(shares[busiest]), subject,
-                       getPercent(share));
+                       describeUnit(getName(busiest)),
+                       getPercent(shares[busiest]), subject, getPercent(share));
 }

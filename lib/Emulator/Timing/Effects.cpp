@@ -222,6 +222,11 @@ Moment Replayer::useSharedPath(Warp &warp, Moment issued, Cycles wavefronts) {
   return sm.sharedPath.serve(journal, issued, cycles, getSite(warp));
 }
 
+/// The run for which a load's data stay in L1, unless it passes L1 by.
+static std::optional<uint32_t> getL1Owner(const Operation &load, uint32_t run) {
+  return load.reachesL2 ? std::nullopt : std::optional(run);
+}
+
 /// Returns when a load's or an atomic's result arrives. `left` is when the
 /// access leaves the warp's queue, which a backlog of writes makes later.
 Moment Replayer::accessGlobal(Warp &warp, Moment &left,
@@ -230,10 +235,9 @@ Moment Replayer::accessGlobal(Warp &warp, Moment &left,
   MemoryPath &memory = warp.sm->memory;
   if (event.direction == Direction::Read) {
     bool isCopy = operation.kind == SassKind::Copy;
-    return memory.load(
-        left, event, isCopy ? Activity::CopyLatency : Activity::LoadLatency,
-        operation.reachesL2 ? std::nullopt : std::optional(warp.run->number),
-        getSite(warp));
+    return memory.load(left, event,
+                       isCopy ? Activity::CopyLatency : Activity::LoadLatency,
+                       getL1Owner(operation, warp.run->number), getSite(warp));
   }
   Moment sent = warp.globalWrites = memory.send(left, event, getSite(warp));
   left = getLater(left, {sent.time - gpu.storeQueueBytes / gpu.outBytesPerCycle,
@@ -270,6 +274,13 @@ Replayer::Effect Replayer::access(Warp &warp, Moment issued,
       traffic.sectors += global->sectors;
       traffic.idealSectors +=
           std::min<double>(global->sectors, laneBytes / bytesPerSector);
+      if (global->direction == Direction::Read &&
+          warp.sm->memory.isInL1(*global,
+                                 getL1Owner(operation, warp.run->number)))
+        traffic.sectorsInL1 += global->sectors;
+      traffic.cacheLines += global->cacheLines;
+      traffic.idealCacheLines += std::min<double>(
+          global->cacheLines, std::ceil(laneBytes / bytesPerWavefront));
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include "Timing/Join.h"
 #include "Machine/Report.h"
+#include "truchet/Emulator/Awaited.h"
 
 #include "llvm/ADT/SmallSet.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -65,6 +66,77 @@ static std::vector<std::string> nameRoles(const Launch &launch,
                     formatRanges(group);
   }
   return names;
+}
+
+/// Only the even CTA of a pair issues their MMAs, so the same role has nothing
+/// to do in the odd one.
+static void markIdleWarps(ClusterTrace &trace) {
+  auto isForPair = [](const Event &event) {
+    const auto *mma = std::get_if<MmaEvent>(&event);
+    return mma && mma->numCtas == 2;
+  };
+  // By the parity of the CTA's rank.
+  std::array<llvm::SmallSet<unsigned, 2>, 2> issuingRoles;
+  for (const WarpTrace &warp : trace.warps)
+    if (llvm::any_of(warp.events, isForPair))
+      issuingRoles[warp.rank % 2].insert(warp.role);
+  for (WarpTrace &warp : trace.warps)
+    warp.isIdle = warp.rank % 2 == 1 && issuingRoles[0].contains(warp.role) &&
+                  !issuingRoles[1].contains(warp.role);
+}
+
+namespace {
+/// Who uses a named barrier, as masks of a CTA's warps.
+struct BarrierUsers {
+  /// Those that arrive without waiting.
+  uint32_t getPassers() const { return arrivers & ~waiters; }
+
+  uint32_t arrivers = 0, waiters = 0;
+};
+} // namespace
+
+/// By the barrier's index in `Recording::names`.
+static std::vector<BarrierUsers> findBarrierUsers(const Recording &recording) {
+  std::vector<BarrierUsers> users(recording.names.size());
+  for (const ClusterTrace &trace : recording.traces) {
+    for (const WarpTrace &warp : trace.warps) {
+      auto add = [&](PhaseId id, uint32_t BarrierUsers::*mask) {
+        if (id != noPhase && trace.phases[id].kind == Phase::NamedBarrier)
+          users[trace.phases[id].name].*mask |= 1u << warp.index;
+      };
+      for (const Event &event : warp.events) {
+        if (const auto *signal = std::get_if<SignalEvent>(&event))
+          add(signal->phase, &BarrierUsers::arrivers);
+        if (const auto *wait = std::get_if<WaitEvent>(&event))
+          add(wait->phase, &BarrierUsers::waiters);
+      }
+    }
+  }
+  return users;
+}
+
+/// A role takes turns if each of its warps waits at one named barrier, and only
+/// arrives at another, which no other role uses.
+static void nameTurns(llvm::ArrayRef<std::string> roleOfWarp,
+                      Recording &recording) {
+  std::vector<BarrierUsers> users = findBarrierUsers(recording);
+  for (const std::string &role : recording.roles) {
+    uint32_t warps = 0, waiters = 0, passers = 0;
+    for (auto [index, name] : llvm::enumerate(roleOfWarp))
+      warps |= uint32_t(name == role) << index;
+    llvm::SmallVector<size_t> turns;
+    for (auto [name, barrier] : llvm::enumerate(users)) {
+      if (!barrier.waiters || !barrier.getPassers() ||
+          (barrier.arrivers & ~warps))
+        continue;
+      waiters |= barrier.waiters;
+      passers |= barrier.getPassers();
+      turns.push_back(name);
+    }
+    if (waiters == warps && passers == warps)
+      for (size_t name : turns)
+        recording.names[name] = awaitedTurn;
+  }
 }
 
 /// An instruction that the source has no line for takes its neighbour's.
@@ -273,8 +345,10 @@ llvm::Error timing::joinTraces(const Launch &launch, const Tags &tags,
         return error;
     }
     addPhases(log, trace, recording);
+    markIdleWarps(trace);
     recording.traces.push_back(std::move(trace));
   }
+  nameTurns(roles, recording);
   assignLines(program, tags, recording);
   return llvm::Error::success();
 }

@@ -96,6 +96,9 @@ struct Interval {
 struct Traffic {
   double wavefronts = 0, idealWavefronts = 0;
   double sectors = 0, idealSectors = 0;
+  /// Those of `sectors` that L1 held already.
+  double sectorsInL1 = 0;
+  double cacheLines = 0, idealCacheLines = 0;
   double localAccesses = 0;
 };
 

@@ -75,14 +75,27 @@ Moment MemoryPath::receive(Moment issued, const GlobalEvent &access,
       Activity::CopyLatency, site);
 }
 
+static size_t getL1Index(uint64_t sector, uint32_t owner) {
+  return (sector + owner) % numL1Entries;
+}
+
+bool MemoryPath::isInL1(const GlobalEvent &access,
+                        std::optional<uint32_t> owner) const {
+  if (!owner)
+    return false;
+  uint64_t sector = access.address / bytesPerSector;
+  const L1Entry &entry = l1[getL1Index(sector, *owner)];
+  return entry.sector == sector && entry.owner == *owner &&
+         entry.sectors >= access.sectors &&
+         loadedBytes - entry.loadedBefore < l1Bytes;
+}
+
 Moment MemoryPath::load(Moment issued, const GlobalEvent &access,
                         Activity latency, std::optional<uint32_t> owner,
                         Site site) {
   uint64_t sector = access.address / bytesPerSector;
-  L1Entry *entry = owner ? &l1[(sector + *owner) % numL1Entries] : nullptr;
-  if (entry && entry->sector == sector && entry->owner == *owner &&
-      entry->sectors >= access.sectors &&
-      loadedBytes - entry->loadedBefore < l1Bytes) {
+  L1Entry *entry = owner ? &l1[getL1Index(sector, *owner)] : nullptr;
+  if (entry && isInL1(access, owner)) {
     // DRAM's bytes are spread over all the loads of a tensor, these too.
     useDram(issued, access, site);
     return getLater(entry->arrival,

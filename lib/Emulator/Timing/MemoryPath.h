@@ -45,6 +45,8 @@ public:
   /// if there is one.
   Moment load(Moment issued, const GlobalEvent &access, Activity latency,
               std::optional<uint32_t> owner, Site site);
+  /// Whether such a load would find its data in L1.
+  bool isInL1(const GlobalEvent &access, std::optional<uint32_t> owner) const;
   /// When L2 has answered a read.
   Moment fetch(Moment issued, const GlobalEvent &access, Activity latency,
                Site site);

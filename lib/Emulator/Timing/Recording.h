@@ -133,6 +133,8 @@ struct WarpTrace {
   std::vector<Event> events;
   /// The part of the warp's work that the steps cover.
   double share = 1;
+  /// Its role multiplies for a pair of CTAs, and does so in the other one.
+  bool isIdle = false;
 };
 
 /// A long run is cut short, for all warps at one moment, so every wait in the

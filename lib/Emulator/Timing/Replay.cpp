@@ -399,7 +399,7 @@ void Replayer::hold(Warp &warp, Moment until) {
     warp.held.time = until.time;
     return;
   }
-  if (warp.run->isJournaled)
+  if (warp.run->isJournaled && !warp.trace->isIdle)
     recordWait(warp, until);
   warp.waited += until.time - warp.held.time;
   warp.held = until;
@@ -419,7 +419,7 @@ void Replayer::recordWork(Warp &warp, Cycles now) {
     warp.votes = -warp.votes;
     warp.mainLine = line;
   }
-  if (warp.run->isJournaled)
+  if (warp.run->isJournaled && !warp.trace->isIdle)
     journal.working[warp.trace->role][line] += worked;
 }
 
