@@ -78,7 +78,7 @@ def elect(group: Group = "role") -> Scalar:
 
 
 def sync(group: Group = "role") -> None:
-    """A barrier for each warp, or for each copy of the role."""
+    """A barrier for each warp, or for each replica of the role."""
     _context.emit("truchet.sync", group=_choice("group", group))
 
 

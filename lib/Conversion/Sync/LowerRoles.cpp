@@ -60,7 +60,7 @@ public:
     return op->emitError()
            << "this needs " << count << " consecutive named barriers, but "
            << used.count() << " of the CTA's " << size
-           << " are taken; use fewer roles, copies or named barriers";
+           << " are taken; use fewer roles, replicas or named barriers";
   }
 
 private:
@@ -291,7 +291,7 @@ LogicalResult RoleLowering::lower(Operation *op) {
         if (op->getParentOfType<LoopLikeOpInterface>())
           addRemark(op->getLoc(), "fence",
                     "a barrier of the cluster takes a fence of the whole GPU "
-                    "in each trip; move it out of the loop");
+                    "in each iteration; move it out of the loop");
         NVVM::ClusterArriveOp::create(emit, /*aligned=*/nullptr);
         NVVM::ClusterWaitOp::create(emit, /*aligned=*/nullptr);
         return success();

@@ -247,7 +247,7 @@ Obstacle RolePlanner::checkRoleSuitsTensorMemory() {
                     "divide among the warpgroups of role '{0}', and they "
                     "cannot meet here",
                     role.getName()),
-            formatv("give the role {0} warps, and use copies of it for more "
+            formatv("give the role {0} warps, and use replicas of it for more "
                     "rows",
                     warpsPerWarpgroup)};
     });

@@ -314,12 +314,14 @@ static LogicalResult verifyAtomic(Operation *op, AtomicKind kind, Type type) {
       (kind == AtomicKind::Add &&
        (isWideFloat || type.isF16() || type.isBF16())))
     return success();
-  return op->emitError() << "there is no atomic " << stringifyEnum(kind)
-                         << " of " << type
-                         << "; it takes integers of 32 or 64 bits"
-                         << (kind == AtomicKind::Add ? ", or a float of 16 "
-                                                       "bits or more"
-                                                     : "");
+  InFlightDiagnostic error =
+      op->emitError() << "there is no atomic " << stringifyEnum(kind) << " of "
+                      << type << "; it takes integers of 32 or 64 bits";
+  if (kind == AtomicKind::Add)
+    error << ", or a float of 16 bits or more";
+  if (kind == AtomicKind::Exchange)
+    error << ", or a float of 32 or 64 bits";
+  return error;
 }
 
 LogicalResult AtomicOp::verify() {

@@ -64,7 +64,7 @@ LogicalResult AcquireOp::verify() {
     if (role.getCopies() == ring.getCopies())
       return success();
     return emitError() << "role '" << role.getName() << "' has "
-                       << role.getCopies() << " copies, but ring '"
+                       << role.getCopies() << " replicas, but ring '"
                        << ring.getName() << "' has " << ring.getCopies();
   }
   std::optional<int64_t> copy =
@@ -73,8 +73,8 @@ LogicalResult AcquireOp::verify() {
                 : ring.getCopies() > 1)
     return emitError() << "ring '" << ring.getName() << "' has "
                        << ring.getCopies()
-                       << " copies; pick one by a constant below that, or by "
-                          "the number of the role's own copy, counted from "
+                       << " replicas; pick one by a constant below that, or by "
+                          "the number of the role's own replica, counted from "
                           "either end";
   return success();
 }
@@ -95,7 +95,8 @@ LogicalResult ReleaseOp::verify() {
   if (getLag() != 0 &&
       (!isa<scf::ForOp, scf::WhileOp>(loop) ||
        (*this)->getParentRegion() != &loop->getRegions().back()))
-    return emitError() << "a lag counts the trips of a loop, so this release "
-                          "must be directly inside a run-time loop";
+    return emitError()
+           << "a lag counts the iterations of a loop, so this release "
+              "must be directly inside a run-time loop";
   return success();
 }

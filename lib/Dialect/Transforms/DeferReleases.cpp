@@ -95,7 +95,7 @@ private:
                  << "this stage was taken outside the "
                  << (isa<scf::IfOp>(op)
                          ? "branch, but is released in only one of its arms"
-                         : "loop, so each trip would release it again");
+                         : "loop, so each iteration would release it again");
       expected = held;
     }
     for (Value result : op->getResults())
@@ -121,7 +121,7 @@ static LogicalResult applyLag(ReleaseOp release) {
              << ring.getName() << "' has " << ring.getStages();
   } else {
     return release.emitError()
-           << "only a stage that is taken in the same trip can lag";
+           << "only a stage that is taken in the same iteration can lag";
   }
 
   Operation *loop = release->getParentOp();

@@ -169,11 +169,11 @@ static FailureOr<int64_t> countArrivals(RingOp ring,
         count += countArrivals(*holding, gate);
   if (llvm::all_equal(counts))
     return counts.front();
-  return ring.emitError() << "the copies of ring '" << ring.getName()
+  return ring.emitError() << "the replicas of ring '" << ring.getName()
                           << "' must be held alike, but as holder "
                           << arriving.front()->holder << " they get "
                           << describeShape(counts)
-                          << " arrivals; use each copy, or separate rings";
+                          << " arrivals; use each replica, or separate rings";
 }
 
 /// A holder that reaches into its peers' stages waits for them all, and they

@@ -251,25 +251,27 @@ class _Loop(_Statement):
     def _check_carried(self, final: dict[str, Any]) -> None:
         for name in self._names.iterated:
             if name in self._carried and self._carried[name].is_reordered:
-                raise Refusal(f"a trip changes the order of the keys in '{name}'; keep one order")
+                raise Refusal(
+                    f"an iteration changes the order of the keys in '{name}'; keep one order"
+                )
         for name in self._names.fragile if current().swallowed > self._swallowed else ():
             is_carried = name in self._carried and not self._lost[name]
             start = self._start[name]
             if not is_carried and start is not UNBOUND and not same(start, final[name]):
                 raise Refusal(
                     f"a `with` has swallowed an exception, so '{name}' may keep its value from "
-                    "the trip before; use try and except"
+                    "the iteration before; use try and except"
                 )
 
     def _end_trip(self, name: str, final: Any) -> Refusal | None:
         """Why the name cannot be carried, which matters only if something reads it."""
         if final is UNBOUND:
-            reason = Refusal(f"'{name}' is read by the next trip, so it cannot be deleted")
+            reason = Refusal(f"'{name}' is read by the next iteration, so it cannot be deleted")
             return current().dropped.get((self._frame.f_code, name), reason)
         try:
             self._carried[name].end_trip(final)
         except carry.Mismatch as mismatch:
-            return Refusal(mismatch.describe(name, "before the loop", "after a trip"))
+            return Refusal(mismatch.describe(name, "before the loop", "after an iteration"))
         return None
 
     def _after(self, name: str, before: Any, final: Any) -> Any:
@@ -280,12 +282,14 @@ class _Loop(_Statement):
         if before is final:
             return before
         if not (_is_set(before) and _is_set(final, self._region)):
-            reason = f"'{name}' is assigned only inside a run-time loop, which may make no trip"
+            reason = f"'{name}' is assigned only inside a run-time loop, which may not run at all"
             return self._drop(name, reason + "; give it a value before the loop")
         try:
             return carry.join(self._op, (None, before), (self._region, final))
         except carry.Mismatch as mismatch:
-            return self._drop(name, mismatch.describe(name, "before the loop", "after a trip"))
+            return self._drop(
+                name, mismatch.describe(name, "before the loop", "after an iteration")
+            )
 
 
 class For(_Loop):
@@ -412,7 +416,8 @@ class _Once(DeviceIterable[Any]):
         repeats = any(it.kind == "loop" and it not in self._made_in for it in here)
         if repeats or not all(_exclude(here, earlier) for earlier in self._uses):
             raise Refusal(
-                "an earlier loop or trip has used up this iterator; call enumerate or reversed in "
+                "an earlier loop or iteration has used up this iterator; "
+                "call enumerate or reversed in "
                 "the for statement"
             )
         self._uses.append(here)

@@ -29,7 +29,7 @@ class _Field(Tensor):
 
 
 class Ring(Value):
-    """Stages of buffers that go round a path of roles. `ring[i]` is one of its copies."""
+    """Stages of buffers that go round a path of roles. `ring[i]` is one of its replicas."""
 
     __slots__ = ("_buffers", "_copies", "_copy", "_name", "_path", "_whole", "stages")
 
@@ -65,10 +65,10 @@ class Ring(Value):
 
     def __getitem__(self, number: Int) -> Ring:
         if self._copy:
-            raise Refusal(f"this is already one copy of {self!r}")
-        number = integer(number, "the number of a ring's copy")
+            raise Refusal(f"this is already one replica of {self!r}")
+        number = integer(number, "the number of a ring's replica")
         if isinstance(number, int):
-            static_int(number, f"the number of a copy of {self!r}", 0, self._copies - 1)
+            static_int(number, f"the number of a replica of {self!r}", 0, self._copies - 1)
         one = copy.copy(self)
         one._copy = (number,)
         return one

@@ -148,7 +148,11 @@ def each_warp(warps: int | None = None) -> Iterator[Scalar]:
 
 @contextlib.contextmanager
 def turn() -> Iterator[None]:
-    """The copies of a role run the body of this `with` one at a time, in a cycle from copy 0."""
+    """The replicas of a role run the body of this `with` in a cycle, from replica 0.
+
+    A turn orders their MMAs, copies and accesses to memory. ptxas may move arithmetic on
+    registers out of it, unless the body stores the result.
+    """
     several = current().role("tr.turn").copies > 1
     if several:
         emit("truchet.take_turn")

@@ -341,7 +341,7 @@ class _Fetched(_Static):
     def _fetches(self) -> bool:
         role = current().role("fetched work")
         if role.name == self._fetcher and role.copies > 1:
-            raise Refusal(f"the role '{role.name}' fetches work, so it cannot have copies")
+            raise Refusal(f"the role '{role.name}' fetches work, so it cannot have replicas")
         return role.name == self._fetcher
 
 

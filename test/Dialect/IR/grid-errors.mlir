@@ -53,6 +53,17 @@ truchet.kernel @atomic(%x: f32) {
 
 // -----
 
+truchet.kernel @exchange(%x: f16) {
+  %w = truchet.workspace "w" () : <4xf16, global>
+  truchet.role "all" warps 1 {
+    %one = truchet.slice %w[0] [1] drop [0] : <4xf16, global>
+    // expected-error @+1 {{it takes integers of 32 or 64 bits, or a float of 32 or 64 bits}}
+    %old = truchet.atomic exchange %x, %one relaxed gpu : f16, <f16, global>
+  }
+}
+
+// -----
+
 truchet.kernel @counter(%n: i32) {
   %w = truchet.workspace "w" () zeroed : <4xi32, global>
   truchet.role "all" warps 1 {

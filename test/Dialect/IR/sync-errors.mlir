@@ -33,7 +33,7 @@ truchet.kernel @lag_outside_a_loop() {
   %ring = truchet.ring "ring" stages 2 holders 2
   truchet.role "all" warps 4 {
     %stage = truchet.acquire %ring as 1
-    // expected-error @+1 {{a lag counts the trips of a loop}}
+    // expected-error @+1 {{a lag counts the iterations of a loop}}
     truchet.release %stage lag 1
   }
 }

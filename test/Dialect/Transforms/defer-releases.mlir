@@ -77,7 +77,7 @@ truchet.kernel @released_in_every_trip(%n: i32) {
   truchet.role "math" warps 1 {
     %stage = truchet.acquire %ring as 1
     scf.for %i = %n to %n step %n : i32 {
-      // expected-error @+1 {{each trip would release it again}}
+      // expected-error @+1 {{each iteration would release it again}}
       truchet.release %stage
     }
   }

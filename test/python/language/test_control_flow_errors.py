@@ -68,7 +68,7 @@ def assigned_on_one_path(x, n, s):
 @CASES.in_role
 def assigned_only_in_a_loop(x, n, s):
     def show():
-        tr.print(y)  # error: 'y' is assigned only inside a run-time loop, which may make no trip...
+        tr.print(y)  # error: 'y' is assigned only inside a run-time loop, which may not run...
 
     for i in range(n):  # note: the loop is here
         y = i
@@ -89,7 +89,7 @@ def types_differ_between_paths(x, n, s):
 def type_changes_in_a_loop(x, n, s):
     total = 0
     for _ in range(n):
-        # error: 'total' is 0 before the loop and a run-time f32 after a trip; write tr.f32(0)
+        # error: 'total' is 0 before the loop and a run-time f32 after an iteration; write tr.f32(0)
         total = total.to(tr.f32) + 1
 
 
@@ -97,7 +97,7 @@ def type_changes_in_a_loop(x, n, s):
 def scalar_becomes_a_tile(x, n, s):
     state = (1, 0.0)
     for _ in range(n):
-        # error: 'state[1]' is 0.0 before ... tile f32[8] after a trip; write tr.full((8,), 0.0, ...
+        # error: 'state[1]' is 0.0 ... f32[8] after an iteration; write tr.full((8,), 0.0, ...
         state = (1, state[1] + tr.zeros(8))
 
 
@@ -134,7 +134,7 @@ def chosen_string(x, n, s):
 @CASES.in_role
 def deleted_while_carried(x, n, s):
     y = 0
-    for _ in range(n):  # error: 'y' is read by the next trip, so it cannot be deleted
+    for _ in range(n):  # error: 'y' is read by the next iteration, so it cannot be deleted
         tr.print(y)
         del y
 

@@ -170,7 +170,7 @@ def test_a_bad_declaration_is_refused(declare, message):
         (2, lambda ring, me: ring, "pick one by a constant"),
         (2, lambda ring, me: ring[me * me], "pick one by a constant"),
         (2, lambda ring, me: ring[2 - me], "pick one by a constant"),
-        (3, lambda ring, me: ring[me], "has 3 copies, but ring 'ring' has 2"),
+        (3, lambda ring, me: ring[me], "has 3 replicas, but ring 'ring' has 2"),
         (2, lambda ring, me: ring[0], "must be held alike"),
     ],
 )
