@@ -16,6 +16,7 @@ ROUNDING = 2**-8
 @pytest.fixture(scope="module")
 def example(root):
     names = ("rmsnorm", "rope", "layernorm_backward", "cross_entropy", "grouped_gemm", "dual_gemm")
+    names += ("causal_conv",)
     return {name: runpy.run_path(str(root / "examples" / f"{name}.py"))[name] for name in names}
 
 
@@ -103,6 +104,20 @@ def test_rope(example, heads, width, half):
 def test_rope_is_clean_and_moves_no_tile(example):
     assert_clean(example["rope"], [], full_tiles={}, targets=TARGETS)
     assert not example["rope"].report()["remarks"]
+
+
+def test_causal_conv(example):
+    for shape in (2, 37, 520), (1, 2, 8):
+        x, weight, y = normal(shape, (4, shape[2]), shape)
+        example["causal_conv"](x, weight, y)
+        padded = np.pad(x.astype(float), [(0, 0), (3, 0), (0, 0)])
+        h = sum(padded[:, j : j + shape[1]] * weight[j].astype(float) for j in range(4))
+        assert_rounds(y, h / (1 + np.exp(-h)), 1e-5)
+
+
+def test_causal_conv_is_clean_and_moves_whole_vectors(example):
+    assert_clean(example["causal_conv"], [], full_tiles={}, targets=TARGETS)
+    assert not example["causal_conv"].report()["remarks"]
 
 
 @pytest.mark.parametrize("arch", TARGETS)
