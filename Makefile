@@ -46,7 +46,7 @@ quick: all $(QUICK_PACKAGES)
 
 test: all test-packages
 	$(CTEST)
-	$(PYTEST) --durations 30
+	$(PYTEST) --durations 30 --junitxml build/tests.xml
 
 # The tests build one wheel and pack it in a kit: for WHEEL_TEST_PYTHON, or else for their own.
 test-packages: $(QUICK_PACKAGES) $(WHEEL_TEST_PYTHON) \

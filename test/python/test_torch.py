@@ -115,6 +115,7 @@ def test_matmul_compiles_through_inductor_for_any_size():
         assert torch.equal(compiled(a[:9].clone(), b), truchet.ops.matmul(a[:9], b))
 
 
+@pytest.mark.slow
 def test_two_ranks_share_one_cache(root, tmp_path):
     paths = {"TRUCHET_CACHE_DIR": tmp_path, "PYTHONPATH": Path(truchet.__file__).parent.parent}
     torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", "--nproc-per-node=2"]

@@ -50,6 +50,7 @@ def test_the_lse_has_a_gradient():
     assert out.requires_grad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [ops, truchet.torch])
 def test_compiles_for_any_length(module):
     @torch.compile(fullgraph=True, dynamic=True, backend="aot_eager")
@@ -61,6 +62,7 @@ def test_compiles_for_any_length(module):
         check(attend, draw(4, length=133), causal=True, softmax_scale=0.1)
 
 
+@pytest.mark.slow
 def test_compiled_code_follows_a_users_mask():
     attend = torch.compile(truchet.torch.flash_attn_func, fullgraph=True, backend="aot_eager")
     for step in 2, 3:

@@ -234,6 +234,7 @@ def size(lq, lk, d, heads=2, **others):
     return case | {"lse": np.full((1, heads, lq), 9, np.float32)} | others
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("d", [64, 128])
 def test_is_clean(arch, d):

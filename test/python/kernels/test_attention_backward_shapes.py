@@ -99,15 +99,16 @@ def find_dsinks(inputs, exact, sinks):
     return (np.exp(sinks[:, None] - lse) * (inputs["dlse"] - delta)).sum(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [HOPPER, BLACKWELL])
 @pytest.mark.parametrize(
     ("dims", "options"),
     [
         ((192, 128), CAUSAL | {"is_packed": True, "spare": 3, "sinks": SINKS}),
         ((256, 256), LOCAL | {"spare": 140}),
-        slow((72, 72), CAUSAL | {"spare": 5, "sinks": SINKS, "deterministic": True}),
-        slow((8, 104), {"is_packed": True, "dtype": np.float16}),
-        slow((64, 256), LOCAL | {"is_packed": True, "softcap": 2.0, "sinks": SINKS}),
+        ((72, 72), CAUSAL | {"spare": 5, "sinks": SINKS, "deterministic": True}),
+        ((8, 104), {"is_packed": True, "dtype": np.float16}),
+        ((64, 256), LOCAL | {"is_packed": True, "softcap": 2.0, "sinks": SINKS}),
     ],
 )
 def test_gradients(arch, dims, options):

@@ -60,6 +60,7 @@ def launch(q, k, v, *cu, sms=2, **options):
     return {"out": out, "lse": lse}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", HEAD_DIMS)
 def test_it_is_clean(d):
     cases = [

@@ -333,9 +333,8 @@ TILES = [(128, 16), (64, 16), (128, 128), (256, 32), (256, 64), (128, 32), (128,
 """The commonest, those that need the most registers, and two for an 8-bit cache."""
 
 
-@pytest.mark.parametrize(
-    ("d", "bm"), [x if x == (128, 16) else pytest.param(*x, marks=slow) for x in TILES]
-)
+@slow
+@pytest.mark.parametrize(("d", "bm"), TILES)
 def test_is_clean(d, bm):
     cache = "e4m3" if (d, bm) in TILES[-2:] else "bf16"
     page = None if bm == 32 else 8 if d == 64 else 16
@@ -352,6 +351,7 @@ def test_is_clean(d, bm):
     )
 
 
+@slow
 def test_appending_is_clean():
     full = dict.fromkeys(("new_k", "new_v"), "bf16[2,3,8,128]") | dict.fromkeys(
         "kv", "bf16[2,9,8,128]"

@@ -52,13 +52,14 @@ def slow(*values):
 E4M3 = {"q": "e4m3", "kv": "e4m3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "d", "options", "instructions"),
     [
         ("sm_90a", 128, E4M3, [r"n192k32\.f32\.e4m3", r"n128k32\.f32\.e4m3", r"ldmatrix\S*trans"]),
-        slow("sm_90a", 80, {}, [r"m64n80k16"]),
-        slow("sm_90a", 256, {"kv": "e4m3"}, [r"k16\.f32\.bf16", r"k16\.f32\.f16"]),
-        slow("sm_120a", 128, {}, [r"mma\.sync\.aligned\.m16n8k16"]),
+        ("sm_90a", 80, {}, [r"m64n80k16"]),
+        ("sm_90a", 256, {"kv": "e4m3"}, [r"k16\.f32\.bf16", r"k16\.f32\.f16"]),
+        ("sm_120a", 128, {}, [r"mma\.sync\.aligned\.m16n8k16"]),
     ],
     ids=["e4m3", "80", "widened", "sm_120a"],
 )

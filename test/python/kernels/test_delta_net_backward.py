@@ -76,12 +76,13 @@ def test_gates_that_are_shut():
     assert_gradients_close(ops.chunk_gated_delta_rule, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("emulator", "model", "sizes", "options"),
     [
         ("sm_100a", GDN, {"heads": (2, 4), "dims": (64, 64)}, {}),
-        slow("sm_90a", GDN, {"heads": (2, 4), "dims": (96, 192), "dtype": np.float16}, {}),
-        slow("sm_90a", "kda", {"heads": (2, 4), "dims": (64, 64)}, {"lower_bound": -5.0}),
+        ("sm_90a", GDN, {"heads": (2, 4), "dims": (96, 192), "dtype": np.float16}, {}),
+        ("sm_90a", "kda", {"heads": (2, 4), "dims": (64, 64)}, {"lower_bound": -5.0}),
     ],
     indirect=["emulator"],
     ids=str,
@@ -178,6 +179,7 @@ def test_scratch_memory_is_no_more_than_the_peers(model):
         loss.backward()
 
 
+@pytest.mark.slow
 def test_training_compiles_whole():
     inputs = draw_plain([70, 5])
     compiled = torch.compile(

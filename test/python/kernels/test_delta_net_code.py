@@ -21,14 +21,15 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize(
     ("model", "sizes", "options"),
     [
         ("gdn2", {}, {}),
-        slow("gdn", {}, {"normalize": True}),
-        slow("kda", {"d": 64}, {"normalize": True, "activate": True, "columns": 64}),
-        slow("delta", {"d": 64, "dv": 64}, {}),
+        ("gdn", {}, {"normalize": True}),
+        ("kda", {"d": 64}, {"normalize": True, "activate": True, "columns": 64}),
+        ("delta", {"d": 64, "dv": 64}, {}),
     ],
     ids=str,
 )

@@ -102,17 +102,18 @@ MISSES_F32_BOUND = pytest.mark.xfail(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "model", "dims", "dtype", "bound"),
     [
         ("sm_90a", "gated_delta_rule", (60, 20), np.float32, F32_BOUND),
         pytest.param(
             *("sm_100a", "gdn2", (36, 100), np.float32, F32_BOUND),
-            marks=[pytest.mark.slow, MISSES_F32_BOUND],
+            marks=MISSES_F32_BOUND,
         ),
-        slow("sm_100a", "gdn2", (36, 100), np.float32, BF16_OPERAND_BOUND),
-        slow("sm_90a", "kda", (96, 192), BF16, 0.008),
-        slow("sm_100a", "gated_delta_rule", (256, 72), BF16, 0.008),
+        ("sm_100a", "gdn2", (36, 100), np.float32, BF16_OPERAND_BOUND),
+        ("sm_90a", "kda", (96, 192), BF16, 0.008),
+        ("sm_100a", "gated_delta_rule", (256, 72), BF16, 0.008),
     ],
     ids=str,
 )

@@ -239,7 +239,8 @@ def test_misuse_is_named(form, changes, message):
         getattr(ops, f"{form}_kda")(**inputs)
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", slow("sm_100a")])
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_decoding_drafts_is_clean(arch):
     def describe(tokens):
         rows = f"bf16[2,{tokens},1,128]"

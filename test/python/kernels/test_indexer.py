@@ -150,8 +150,9 @@ def describe(queries, keys, heads=64, dtype="bf16", **others):
     return case | {"w": f"f32[1,{queries},{heads}]", "scores": f"f32[1,{queries},{keys}]"} | others
 
 
+@slow
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("heads", "dtype"), [(64, "bf16"), pytest.param(32, "e4m3", marks=slow)])
+@pytest.mark.parametrize(("heads", "dtype"), [(64, "bf16"), (32, "e4m3")])
 def test_clean(target, heads, dtype):
     assert_clean(
         kernels.indexer,

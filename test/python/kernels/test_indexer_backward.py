@@ -157,10 +157,11 @@ def size(**sizes):
     return {"q": q, "k": k, "w": w, "indices": indices, "grad": grad} | outputs
 
 
+@slow
 @both
 @pytest.mark.parametrize(
     ("heads", "deterministic"),
-    [(64, False), *(pytest.param(*x, marks=slow) for x in [(64, True), (32, False), (32, True)])],
+    [(64, False), (64, True), (32, False), (32, True)],
 )
 def test_is_clean(arch, heads, deterministic):
     mode = {"deterministic": deterministic}

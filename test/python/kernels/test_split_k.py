@@ -116,6 +116,7 @@ def test_stream_k_evens_out_the_last_wave():
         assert by_cta == [tiles] * wave
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize(
     ("arch", "tile"),
@@ -123,7 +124,7 @@ def test_stream_k_evens_out_the_last_wave():
         ("sm_90a", {}),
         ("sm_100a", {}),
         *(
-            pytest.param(arch, tile, marks=pytest.mark.slow)
+            (arch, tile)
             for arch in ARCHS
             for tile in (
                 {"swap": True, "bn": 16},
@@ -131,7 +132,7 @@ def test_stream_k_evens_out_the_last_wave():
                 {"bn": 256, "stages": 3},
             )
         ),
-        pytest.param("sm_120a", {"stages": 3}, marks=pytest.mark.slow),
+        ("sm_120a", {"stages": 3}),
     ],
     ids=str,
 )
