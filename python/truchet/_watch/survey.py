@@ -430,6 +430,8 @@ class Survey:
     def _visit_module(self, source: int) -> None:
         module = self._values[source]
         if not _is_users_module(module):
+            if self._reads_any_attribute and "._" in module.__name__:
+                return  # A private module can only mention more names.
             if module.__name__ == "truchet" or mentions.is_shipped_module(module.__name__):
                 for name, member in list(vars(module).items()):
                     self._when_mentioned(name, self._note_shipped, member)
