@@ -70,7 +70,7 @@ static LogicalResult lower(MmaOp mma) {
   Emitter emit(mma);
   auto aType = cast<ViewType>(mma.getA().getType());
   const MmaAtom &atom = getMmaAtom(mma);
-  ArrayRef<int64_t> shape = mma.getAccumulator().getType().getShape();
+  Coordinate shape = getProductShape(mma);
   auto [rows, columns, ctas] = getMmaBlock(mma);
 
   FailureOr<ResolvedView> sums =

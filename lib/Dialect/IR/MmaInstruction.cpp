@@ -115,14 +115,29 @@ static bool canReadOperands(MmaFamily family, MmaOp mma) {
 // Shapes
 //===----------------------------------------------------------------------===//
 
+/// How many CTAs share `mma`.
+static int countCtas(MmaOp mma) {
+  return isTensorMma(mma) && mma->getParentOfType<RoleOp>().getPair() ? 2 : 1;
+}
+
+Coordinate truchet::getProductShape(MmaOp mma) {
+  return {getShapeOf(mma.getA().getType())[0],
+          countCtas(mma) * getShapeOf(mma.getB().getType())[1]};
+}
+
+bool truchet::isFolded(MmaOp mma) {
+  ArrayRef<int64_t> a = getShapeOf(mma.getA().getType());
+  return countCtas(mma) == 2 && a.size() == 2 && a[0] == tensorLanes / 2 &&
+         getShapeOf(mma.getB().getType()).size() == 2;
+}
+
 std::optional<MmaBlock> truchet::findTensorMmaBlock(const MmaAtom &atom,
                                                     ArrayRef<int64_t> shape,
                                                     int ctas) {
   if (shape.size() != 2)
     return std::nullopt;
   int64_t rows = std::min(shape[0], tensorLanes);
-  // With fewer rows than lanes, a pair would lay its result out otherwise.
-  if (rows == 0 || shape[0] % rows != 0 || (ctas > 1 && rows < tensorLanes))
+  if (rows == 0 || shape[0] % rows != 0)
     return std::nullopt;
   int64_t most = 0;
   for (const MmaShapes &shapes : atom.shapes)
@@ -143,12 +158,14 @@ StringRef truchet::describeTensorMmaShapes(const MmaAtom &atom, bool pair) {
   if (atom.scale && !pair)
     return "with scales it needs a multiple of 128 rows, and a multiple of 8 "
            "columns up to 256 or else of 128";
+  if (atom.scale)
+    return "it needs a multiple of 128 rows, and a multiple of 16 columns up "
+           "to 256";
   if (isInteger(atom.accumulator.type) && pair)
-    return "with integers it needs a multiple of 128 rows, and a multiple of "
-           "32 "
-           "columns up to 256";
-  return pair ? "it needs a multiple of 128 rows, and a multiple of 16 columns "
-                "up to 256"
+    return "with integers it needs 64 or a multiple of 128 rows, and a "
+           "multiple of 32 columns up to 256";
+  return pair ? "it needs 64 or a multiple of 128 rows, and a multiple of 16 "
+                "columns up to 256"
               : "it needs 64 rows and a multiple of 8 columns, or multiples of "
                 "128 and 16";
 }
@@ -156,9 +173,8 @@ StringRef truchet::describeTensorMmaShapes(const MmaAtom &atom, bool pair) {
 MmaBlock truchet::getMmaBlock(MmaOp mma) {
   if (getMmaFamily(mma) == MmaFamily::Wgmma)
     return {wgmmaM, MmaTiling::of(mma.getAccumulator()).instructionColumns};
-  return *findTensorMmaBlock(getMmaAtom(mma),
-                             mma.getAccumulator().getType().getShape(),
-                             mma->getParentOfType<RoleOp>().getPair() ? 2 : 1);
+  return *findTensorMmaBlock(getMmaAtom(mma), getProductShape(mma),
+                             countCtas(mma));
 }
 
 //===----------------------------------------------------------------------===//

@@ -49,10 +49,9 @@ LogicalResult MmaOp::verify() {
                        << (a.size() == 2 && b.size() == 2 && a[1] == b[1]
                                ? "; transpose the second operand"
                                : "");
-  int64_t columns = pair ? 2 * b[1] : b[1];
-  if (c != ArrayRef<int64_t>{a[0], columns})
-    return emitError() << "the product has shape "
-                       << describeShape({a[0], columns})
+  Coordinate product = getProductShape(*this);
+  if (!isFolded(*this) && c != ArrayRef<int64_t>(product))
+    return emitError() << "the product has shape " << describeShape(product)
                        << (pair ? " in each CTA of the pair" : "")
                        << ", but the accumulator has shape "
                        << describeShape(c);

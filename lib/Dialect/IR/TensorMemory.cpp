@@ -140,6 +140,32 @@ LogicalResult truchet::verifyTensorAccess(Operation *op, Value view) {
   return success();
 }
 
+static LogicalResult verifyFolded(MmaOp mma, const MmaAtom &atom) {
+  StringRef subject = "with 64 rows in each CTA, a pair's MMA ";
+  if (atom.scale)
+    return mma.emitError() << subject << "takes no scales; give each CTA "
+                           << tensorLanes << " rows";
+  // Both halves of the lanes would need a copy of A.
+  if (isInTensorMemory(mma.getA()))
+    return mma.emitError()
+           << subject
+           << "cannot read a in tensor memory; keep it in shared memory";
+  Coordinate product = getProductShape(mma);
+  if (!findTensorMmaBlock(atom, product, /*ctas=*/2))
+    return mma.emitError() << "there is no MMA for a product of shape "
+                           << describeShape(product)
+                           << " in each CTA of a pair; "
+                           << describeTensorMmaShapes(atom, /*pair=*/true);
+  Coordinate folded = {2 * product[0], product[1] / 2};
+  ArrayRef<int64_t> sums = mma.getAccumulator().getType().getShape();
+  if (sums != ArrayRef<int64_t>(folded))
+    return mma.emitError() << subject << "puts the right half of its product "
+                           << "below the left, so the accumulator must have "
+                           << "shape " << describeShape(folded) << ", not "
+                           << describeShape(sums);
+  return verifyWholeLanes(mma, mma.getAccumulator());
+}
+
 LogicalResult truchet::verifyTensorMma(MmaOp mma) {
   auto role = mma->getParentOfType<RoleOp>();
   if (!role.getPair() && usesPairs(role->getParentOfType<KernelOp>()))
@@ -163,6 +189,8 @@ LogicalResult truchet::verifyTensorMma(MmaOp mma) {
            << "an MMA on tensor memory cannot multiply "
            << cast<ViewType>(mma.getA().getType()).getElementType()
            << "; convert the operands, or add to an accumulator";
+  if (isFolded(mma))
+    return verifyFolded(mma, *atom);
   if (!findTensorMmaBlock(*atom, c.getShape(), role.getPair() ? 2 : 1))
     return mma.emitError() << "there is no MMA for an accumulator of shape "
                            << describeShape(c.getShape())

@@ -111,6 +111,32 @@ def test_stolen_work_is_done_once(cluster, seed):
     assert (owners >= 0).all() and (owners != np.arange(301)).any()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "half", "is_transposed"), [(np.float16, 24, False), (np.int8, 128, True)]
+)
+def test_a_pair_with_64_rows_each_folds_its_product(dtype, half, is_transposed):
+    @tr.kernel
+    def multiply(a, b, c):
+        rank = tr.grid(2, cluster=2)
+        a, c = a.tiled(64, 64), c.tiled(128, half)
+        b = b.tiled(64, half)[0, rank] if is_transposed else b.tiled(half, 64)[rank, 0]
+        ring = tr.ring(1, a=a.tile, b=tr.tile(b.dtype, *b.shape))
+        sums = tr.ring(1, acc=c.tile.in_tensor_memory())
+        with tr.role("load", warps=1):
+            ring.send(a[rank, 0], b)
+        with tr.role("mma", warps=1, pair=True), ring.consume() as x, sums.produce() as held:
+            for again in False, True:
+                tr.mma(x.a, x.b if is_transposed else x.b.T, held.acc, accumulate=again)
+        with tr.role("store", warps=4):
+            c[rank, 0] = sums.receive()
+
+    a, b = integers(128, 64, dtype=dtype), integers(64, 2 * half, dtype=dtype)
+    c = np.zeros((256, half), np.int32 if dtype == np.int8 else np.float32)
+    multiply(a, b if is_transposed else b.T.copy(), c)
+    by_cta_and_half = 2 * product(a, b).reshape(2, 64, 2, half).swapaxes(1, 2)
+    np.testing.assert_array_equal(c, by_cta_and_half.reshape(256, half))
+
+
 def too_many_columns():
     tr.tensor_memory(tr.tile(tr.f32, 3, 128, 256))  # 768 columns of tensor memory from column 0
 
@@ -141,6 +167,36 @@ def no_such_mma():
         tr.mma(x, x[:24].T, acc)  # there is no MMA for an accumulator of shape [128, 24]
 
 
+def pair_that_is_not_folded():
+    tr.grid(2, cluster=2)
+    x, acc = tr.shared(tr.tile(tr.f16, 64, 32)), tr.tensor_memory(tr.tile(tr.f32, 64, 128))
+    with tr.role("mma", warps=1, pair=True):
+        tr.mma(x, x.T, acc)  # the accumulator must have shape [128, 64], not [64, 128]
+
+
+def no_such_folded_mma():
+    tr.grid(2, cluster=2)
+    x, acc = tr.shared(tr.tile(tr.f16, 64, 32)), tr.tensor_memory(tr.tile(tr.f32, 128, 12))
+    with tr.role("mma", warps=1, pair=True):
+        tr.mma(x, x[:12].T, acc)  # there is no MMA for a product of shape [64, 24] in each CTA
+
+
+def folded_with_a_in_tensor_memory():
+    tr.grid(2, cluster=2)
+    a, b = tr.tensor_memory(tr.tile(tr.f16, 64, 32)), tr.shared(tr.tile(tr.f16, 32, 64))
+    acc = tr.tensor_memory(tr.tile(tr.f32, 128, 64))
+    with tr.role("mma", warps=1, pair=True):
+        tr.mma(a, b, acc)  # with 64 rows in each CTA, a pair's MMA cannot read a in tensor memory
+
+
+def folded_with_scales():
+    tr.grid(2, cluster=2)
+    x, acc = tr.shared(tr.tile(tr.e4m3, 64, 128)), tr.tensor_memory(tr.tile(tr.f32, 128, 64))
+    s = tr.shared(tr.tile(tr.e8m0, 128, 4))
+    with tr.role("mma", warps=1, pair=True):
+        tr.mma(x, x.T, acc, scale_a=s[:64], scale_b=s.T)  # a pair's MMA takes no scales
+
+
 def pair_without_a_cluster():
     tr.grid(2)
     with tr.role("mma", warps=1, pair=True):  # the cluster must have extent 2 along axis 0, not 1
@@ -160,6 +216,10 @@ def pair_without_a_grid():
         lanes_of_other_warps,
         too_few_warps,
         no_such_mma,
+        pair_that_is_not_folded,
+        no_such_folded_mma,
+        folded_with_a_in_tensor_memory,
+        folded_with_scales,
         pair_without_a_cluster,
         pair_without_a_grid,
     ],

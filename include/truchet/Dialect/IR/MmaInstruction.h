@@ -15,6 +15,7 @@
 #define TRUCHET_DIALECT_IR_MMAINSTRUCTION_H
 
 #include "truchet/Dialect/IR/Ops.h"
+#include "truchet/Layout/AxisLayout.h"
 #include "truchet/Target/MmaAtoms.h"
 
 namespace truchet {
@@ -54,8 +55,17 @@ struct MmaBlock {
 
 MmaBlock getMmaBlock(MmaOp mma);
 
-/// The largest block of a tcgen05 `atom` that divides an accumulator of `shape`
-/// in each CTA, if there is one.
+/// The rows and the columns of the product in each CTA. Requires operands of
+/// two modes.
+Coordinate getProductShape(MmaOp mma);
+
+/// Whether a pair multiplies only 64 rows in each CTA. The accumulator then has
+/// twice the product's rows and half its columns: the products with the even
+/// CTA's B lie above those with the odd CTA's. PTX calls that the 2x2 layout.
+bool isFolded(MmaOp mma);
+
+/// The largest block of a tcgen05 `atom` that divides a product of `shape` in
+/// each CTA, if there is one.
 std::optional<MmaBlock> findTensorMmaBlock(const MmaAtom &atom,
                                            llvm::ArrayRef<int64_t> shape,
                                            int ctas);
