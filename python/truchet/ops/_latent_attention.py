@@ -65,11 +65,16 @@ def _choose_schedule(call: Call) -> dict[str, int]:
     group = call.q.count // call.v.count
     pack = min(ceil_power_of_two(group), ROWS) if call.indices is None else ROWS
     queries = _count_queries(call)
-    team = cdiv(group, pack) * cdiv(queries * pack, ROWS)
+    head_tiles = cdiv(group, pack)
+    schedule = {"pack": pack}
+    is_whole_latent = call.qv is not None and call.v.dim == WIDEST_VALUE
+    if head_tiles % 2 == 0 and is_whole_latent and call.v.info.dtype in WIDE_TYPES:
+        schedule["ctas"] = 2
+    team = head_tiles * cdiv(queries * pack, ROWS)
     is_few = team <= _SMALL_TEAM or team * call.v.count * call.sequences.count <= _FEW_TILES
     if is_few and call.splits != 1 and call.sequences.cu_k is None:
-        return {"pack": pack, "splits": call.splits, "usual_queries": queries}
-    return {"pack": pack}
+        schedule |= {"splits": call.splits, "usual_queries": queries}
+    return schedule
 
 
 def launch(call: Call, out: Array, lse: Array | None) -> None:

@@ -97,7 +97,7 @@ SOURCES = {
         "_latent",
         "forward problem jobs load scores results",
         hopper="hopper",
-        blackwell="blackwell",
+        blackwell="blackwell pair pair_load",
         shared="_selection",
     ),
     "latent_attention_backward": Sources(

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -65,10 +66,20 @@ def test_decoding_with_split_keys(arch):
         batch.assert_attends(*results, causal=True, sinks=sinks)
 
 
+def test_a_pair_decodes_with_split_keys():
+    sinks = (8 * random(100, dtype=np.float32)).astype(np.float32)
+    for lengths, queries in (UNEVEN, 2), ([900], 1):
+        batch = sharpen(Batch.make(lengths, queries, 100))
+        with emulate("sm_100a", sms=8):
+            results = attend_to_cache(batch, page=32, causal=True, learnable_sink=sinks)
+        batch.assert_attends(*results, causal=True, sinks=sinks)
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 def test_sparse_prefill(arch):
     lengths = [40, 0, 300]
-    for heads, topk in (72, 130), (3, 7):
+    # On Blackwell, 72 heads run on a pair of CTAs.
+    for heads, topk in (72, 300), (20, 130), (3, 7):
         batch, indices = sharpen(Batch.make(lengths, 3, heads)), select(lengths, 3, topk)
         options = {"gather_kv_indices": indices, "seqused_k": i32(lengths), "num_splits": 1}
         with emulate(arch, sms=2):
@@ -190,6 +201,33 @@ def test_other_shapes(case, arch):
     batch.assert_attends(*results, **reference)
 
 
+class Staggered(Mask):
+    """Later heads see only later keys, so the two tiles of a pair would start at other blocks."""
+
+    def keys(self, sequence, first, last):
+        seen = 3 * sequence.head, None
+        return seen, seen
+
+    def keep(self, sequence, i, j):
+        return j >= 3 * sequence.head
+
+
+def stagger(s, head, i, j):
+    return np.where(j >= 3 * head, s + (j - i) * 0.01, -np.inf)
+
+
+@slow
+@pytest.mark.parametrize("is_sparse", [False, True], ids=["dense", "sparse"])
+def test_a_pair_with_own_functions_and_small_pages(is_sparse):
+    options, reference = {"mask": Staggered(), "score": tilt, "page": 5}, {"change": stagger}
+    batch = Batch.make(UNEVEN, 1, 128, d=40 if is_sparse else 0, dtype=np.float16)
+    if is_sparse:
+        options["gather_kv_indices"] = reference["indices"] = select(UNEVEN, 1, 300)
+    with emulate("sm_100a"):
+        results = attend_to_cache(batch, **options)
+    batch.assert_attends(*results, **reference)
+
+
 @slow
 @pytest.mark.parametrize("hint", [None, 1, 9])
 def test_packed_queries_whatever_the_hint(hint):
@@ -288,26 +326,29 @@ def test_refusals(changes, message):
         ops.flash_attn_func(**arguments | changes)
 
 
-def size(batch, keys, queries=1, **others):
-    rows, slots = f"{batch},{queries},64", f"{batch},{keys},1"
+def size(batch, keys, queries=1, *, ctas, **others):
+    heads = 64 * ctas
+    rows, slots = f"{batch},{queries},{heads}", f"{batch},{keys},1"
     shapes = {"q": f"bf16[{rows},64]", "qv": f"bf16[{rows},512]", "o": f"bf16[{rows},512]"}
     shapes |= {"k": f"bf16[{slots},64]", "v": f"bf16[{slots},512]"}
-    return shapes | {"lse": f"f32[{batch},64,{queries}]"} | others
+    return shapes | {"lse": f"f32[{batch},{heads},{queries}]", "ctas": ctas} | others
 
 
 INSTRUCTIONS = {"sm_90a": r"wgmma\.mma_async", "sm_100a": r"tcgen05\.mma"}
 
 
 @slow
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("arch", "ctas"), [("sm_90a", 1), ("sm_100a", 1), ("sm_100a", 2)])
 @pytest.mark.parametrize("is_sparse", [False, True], ids=["dense", "sparse"])
-def test_is_clean(arch, is_sparse):
+def test_is_clean(arch, ctas, is_sparse):
+    case = partial(size, ctas=ctas)
     if is_sparse:
-        cases = [size(2, 99, 3, indices="i32[2,3,129]"), size(1, 0, indices="i32[1,1,64]")]
-        full_tiles = size(1, 100, indices="i32[1,1,128]")
+        odd_blocks = f"i32[2,3,{128 * ctas + 1}]"
+        cases = [case(2, 99, 3, indices=odd_blocks), case(1, 0, indices="i32[1,1,64]")]
+        full_tiles = case(1, 100, indices="i32[1,1,128]")
     else:
-        cases = [size(1, 0, splits=0), size(3, 300, splits=0), size(6, 64, splits=0)]
-        full_tiles = size(1, 256, splits=0)
+        cases = [case(1, 0, splits=0), case(3, 300, splits=0), case(6, 64, splits=0)]
+        full_tiles = case(1, 256, splits=0)
     assert_clean(
         kernels.latent_attention,
         cases,

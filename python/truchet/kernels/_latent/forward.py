@@ -3,7 +3,7 @@
 import truchet as tr
 from truchet.kernels._attention.cache import Cache
 from truchet.kernels._attention.scoring import NO_MASK, ScoreMod, Scoring
-from truchet.kernels._latent import blackwell, hopper
+from truchet.kernels._latent import blackwell, hopper, pair
 from truchet.kernels._latent.jobs import Splits
 from truchet.kernels._latent.problem import ROWS, Problem
 from truchet.kernels._latent.results import Results
@@ -56,6 +56,7 @@ def latent_attention(
     page: int | None = None,
     mask: Mask = NO_MASK,
     score: ScoreMod | None = None,
+    ctas: int = 1,
 ) -> None:
     """o[B,Lq,H,Dv] = softmax(scale * (q @ k.T + qv @ v.T)) @ v, where v is [B,Lk,Hk,Dv]
 
@@ -66,7 +67,11 @@ def latent_attention(
     A tile has 64 rows: `pack` heads of a group, for each of some queries. Unless `splits` is None,
     its keys are split among at most so many CTAs, where 0 is no limit. In a packed batch that is so
     only for the tiles of each sequence's first `usual_queries` queries.
+
+    With `ctas=2`, two tiles of one query's heads run on a pair of CTAs, if the target has pairs.
+    That needs a qv of 512 channels, a v in 16 bits, and an even number of tiles in each group.
     """
+    assert ctas in (1, 2), f"ctas is {ctas}, but must be 1 or 2"
     assert (q is None) == (k is None), "q and k must be given together"
     cache = Cache(
         k=v if k is None else k,
@@ -93,8 +98,9 @@ def latent_attention(
         cu_q=cu_q,
         query_lengths=query_lengths,
         pack=pack,
+        ctas=ctas if tr.target().mma == "tcgen05" else 1,
     )
-    attend = SCHEDULES[tr.target().mma]
+    attend = pair.attend if problem.ctas > 1 else SCHEDULES[tr.target().mma]
     if splits is None:
         attend(problem, None, Results(problem, None))
     else:

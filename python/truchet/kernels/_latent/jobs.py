@@ -9,7 +9,7 @@ from truchet.kernels._attention.key_blocks import find_visible_keys
 from truchet.kernels._attention.mailbox import Mailbox, read_job, write_job
 from truchet.kernels._attention.shares import MOST_COST, MOST_CTAS, SLOTS_PER_CTA, Part, share_out
 from truchet.kernels._hardware import WARP_LANES
-from truchet.kernels._latent.problem import BN, Problem
+from truchet.kernels._latent.problem import Problem
 from truchet.kernels._selection import count_used_slots
 from truchet.library import Sequence, find_sequence
 
@@ -123,10 +123,16 @@ def locate(
         slot=WHOLE,
     )
     if problem.indices is not None:
-        return replace(job, high=tr.cdiv(count_used_slots(job.select_indices(problem), keys), BN))
+        used = count_used_slots(job.select_indices(problem), keys)
+        return replace(job, high=tr.cdiv(used, problem.bn))
 
     # The lanes ask the mask about all the tile's heads at once.
     heads = job.find_heads(problem, tr.arange(max(problem.pack, WARP_LANES)))
+    if problem.ctas > 1:
+        # Both CTAs of a pair must get the same blocks, so each asks about the heads of both.
+        first_head = job.first_head - head_tile % problem.ctas * problem.pack
+        heads = first_head + tr.arange(problem.ctas * problem.pack)
+        heads = tr.min(heads, job.find_end_head(problem) - 1)
     last_query = tr.min(job.first_query + problem.queries_per_tile, queries) - 1
     sequence = job.describe(heads)
     visible = find_visible_keys(problem.scoring.mask, sequence, job.first_query, last_query)
@@ -135,8 +141,8 @@ def locate(
         first_key=visible.start,
         full_start=visible.full_start,
         full_end=visible.full_end,
-        low=visible.start // BN,
-        high=tr.cdiv(visible.end, BN),
+        low=visible.start // problem.bn,
+        high=tr.cdiv(visible.end, problem.bn),
     )
 
 
@@ -146,8 +152,8 @@ class Jobs(Protocol):
     def lead(self, visit: Callable[[Job], None]) -> None:
         """For that role."""
 
-    def follow(self, visit: Callable[[Job], None]) -> None:
-        """For each of the others."""
+    def follow(self, visit: Callable[[Job], None], *, pair: bool = False) -> None:
+        """For each of the others. A pair's role, which must be "mma", says that it is one."""
 
 
 class WholeJobs:
@@ -161,14 +167,17 @@ class WholeJobs:
         else:
             self._slots, batches = problem.o.shape[0] // per_tile + problem.sequences, 1
         count = problem.head_tiles * self._slots * problem.kv_heads * batches
-        self._work = tr.persistent(count, order="ticket", fetched_by="load").select(self._locate)
+        work = tr.persistent(count, cluster=problem.ctas, order="ticket", fetched_by="load")
+        self._work = work.select(self._locate)
 
     def lead(self, visit: Callable[[Job], None]) -> None:
         self.follow(visit)
 
-    def follow(self, visit: Callable[[Job], None]) -> None:
+    def follow(self, visit: Callable[[Job], None], *, pair: bool = False) -> None:
+        problem = self._problem
         for job in self._work:
-            visit(job)
+            # Both CTAs of a pair are given the job of the first.
+            visit(replace(job, first_head=job.first_head + problem.find_rank() * problem.pack))
 
     def _locate(self, number: tr.Int) -> tuple[bool | tr.Scalar, Job]:
         problem = self._problem
@@ -200,11 +209,12 @@ class Splits:
 
         # No tile is split among more teams than its cost.
         lookback = problem.scoring.mask.lookback_bound
-        blocks = tr.cdiv(problem.cache.capacity, BN)
+        blocks = tr.cdiv(problem.cache.capacity, problem.bn)
         if problem.indices is not None:
-            blocks = tr.cdiv(problem.indices.shape[-1], BN)
+            blocks = tr.cdiv(problem.indices.shape[-1], problem.bn)
         elif lookback is not None:
-            blocks = tr.min(blocks, tr.cdiv(queries, BN) + tr.cdiv(max(lookback, 0), BN))
+            seen = tr.cdiv(queries, problem.bn) + tr.cdiv(max(lookback, 0), problem.bn)
+            blocks = tr.min(blocks, seen)
         self.top_cost = tr.max(tr.where(splits > 0, tr.min(blocks, splits), blocks), 1)
         most_heads = MOST_COST // self.top_cost // tr.max(problem.sequences, 1)
         tr.require(problem.kv_heads <= most_heads, "there are too many keys for one launch")
@@ -230,11 +240,14 @@ class SplitJobs:
     def __init__(self, problem: Problem, splits: Splits, followers: tuple[str, ...]) -> None:
         self._problem = problem
         self._splits = splits
-        self._teams = tr.clamp(
-            tr.resident_clusters() // tr.max(splits.team, 1), 1, splits.most_teams
-        )
-        self._member, self._team = tr.grid(splits.team, self._teams)
-        self._mailbox = Mailbox(Job, sender="load", receivers=followers)
+        resident_ctas = tr.resident_clusters() * problem.ctas
+        self._teams = tr.clamp(resident_ctas // tr.max(splits.team, 1), 1, splits.most_teams)
+        self._member, self._team = tr.grid(splits.team, self._teams, cluster=(problem.ctas, 1))
+        # A pair's role waits for the senders of both CTAs only in a ring that it has to itself.
+        groups = [followers]
+        if problem.ctas > 1:
+            groups = [tuple(name for name in followers if name != "mma"), ("mma",)]
+        self._mailboxes = [Mailbox(Job, sender="load", receivers=group) for group in groups]
 
     def lead(self, visit: Callable[[Job], None]) -> None:
         problem, splits = self._problem, self._splits
@@ -257,7 +270,8 @@ class SplitJobs:
                     # The next tile that is split starts in this one's last team or later.
                     slot = SLOTS_PER_CTA * (cta - index) + index
                 job = replace(job.with_blocks(low, high), slot=slot)
-                self._mailbox.send(job)
+                for mailbox in self._mailboxes:
+                    mailbox.send(job)
                 visit(job)
                 if slot == SLOTS_PER_CTA * cta and index == 0:
                     splits.write(cta, job, part.ctas)
@@ -272,10 +286,11 @@ class SplitJobs:
             merge_cost=MERGE_COST,
             slack=SLACK,
         )
-        self._mailbox.close()
+        for mailbox in self._mailboxes:
+            mailbox.close()
 
-    def follow(self, visit: Callable[[Job], None]) -> None:
-        self._mailbox.serve(visit)
+    def follow(self, visit: Callable[[Job], None], *, pair: bool = False) -> None:
+        self._mailboxes[pair].serve(visit)
 
     @overload
     def _find_cost(self, batch: tr.Int) -> tr.Int: ...
@@ -283,7 +298,7 @@ class SplitJobs:
     def _find_cost(self, batch: slice) -> tr.Int | tr.Tile: ...
     def _find_cost(self, batch: tr.Int | slice) -> tr.Int | tr.Tile:
         keys = self._problem.cache.count_keys(batch)
-        return tr.clamp(tr.cdiv(keys, BN), 1, self._splits.top_cost)
+        return tr.clamp(tr.cdiv(keys, self._problem.bn), 1, self._splits.top_cost)
 
 
 def deal_out(problem: Problem, splits: Splits | None, followers: tuple[str, ...]) -> Jobs:

@@ -72,13 +72,8 @@ class Operands:
         self.jobs = deal_out(problem, splits, followers)
 
         key_stages, value_stages = count_stages(problem)
-        self._first_qv = resident_strips * STRIP
-        widths = {
-            "q": keys.padded,
-            "qv": 0 if problem.qv is None else values.padded - self._first_qv,
-        }
-        fields = {name: tr.tile(dtype, ROWS, width) for name, width in widths.items() if width}
-        self.queries = queries = tr.ring(1, path=("load", multiplier), copies=1, **fields)
+        first_qv = resident_strips * STRIP
+        self.queries = declare_queries(problem, multiplier, first_qv)
         if problem.q is not None:
             self.keys = tr.ring(key_stages, k=tr.tile(dtype, BN, keys.width))
         self.values = []
@@ -105,13 +100,7 @@ class Operands:
                 self.jobs.follow(self._load_values)
 
         def load(job: Job) -> None:
-            # The queries have one stage, so their latency would lie between two jobs.
-            for x, strips in (problem.q, keys), (problem.qv, values):
-                if x is not None:
-                    for strip in range(len(strips)):
-                        tr.prefetch(job.select_rows(problem, x, strips[strip]))
-            with queries.produce() as stage:
-                self._load_queries(job, stage)
+            load_queries(problem, job, self.queries, first_qv)
             if problem.q is not None:
                 (self._gather_keys if is_gathered else self._load_keys)(job)
 
@@ -119,26 +108,8 @@ class Operands:
             self.jobs.lead(load)
             tr.launch_dependents()
 
-    def _load_queries(self, job: Job, stage: tr.Stage) -> None:
-        problem = self._problem
-        for name, x, first in ("q", problem.q, 0), ("qv", problem.qv, self._first_qv):
-            if x is not None:
-                width = int(stage[name].shape[1])
-                source = job.select_rows(problem, x, slice(first, first + width))
-                tr.copy(source, unpack_heads(stage[name], problem.pack))
-
-    def _make_reader(self, job: Job) -> CacheReader:
-        return CacheReader(
-            cache=self._problem.cache,
-            batch=job.batch,
-            head=job.kv_head,
-            span=KeySpan(job.key_start, job.keys),
-            bn=BN,
-            first_key=job.first_key,
-        )
-
     def _load_keys(self, job: Job) -> None:
-        strips, reader = self._problem.key_strips, self._make_reader(job)
+        strips, reader = self._problem.key_strips, make_reader(self._problem, job)
         for n in range(job.low, job.high):
             block = reader.find(n)
             for strip in range(len(strips)):
@@ -146,33 +117,19 @@ class Operands:
                     block.load(self._problem.cache.k[..., strips[strip]], stage.k)
 
     def _load_values(self, job: Job) -> None:
-        strips, reader = self._problem.value_strips, self._make_reader(job)
+        strips, reader = self._problem.value_strips, make_reader(self._problem, job)
         for n in range(job.low, job.high):
             block = reader.find(n)
             for strip, ring in enumerate(self.values):
                 with ring.produce() as stage:
                     block.load(self._problem.cache.v[..., strips[strip]], stage.v)
 
-    def _find_positions(self, job: Job, n: tr.Int) -> tr.Tile:
-        """Of the keys of block `n` in their sequence. An empty slot has NO_KEY."""
-        problem = self._problem
-        if problem.indices is None:
-            return n * BN + tr.arange(BN)
-        positions = load_positions(job.select_indices(problem), n, BN, job.keys)
-        mask = problem.scoring.mask
-        if mask.hides_nothing or not mask.is_same_for_all_heads:
-            return positions
-        i = tr.full((1, 1), job.first_query, tr.i32)
-        j = tr.max(positions, 0)[None, :]
-        is_seen = mask.keep(job.describe(job.first_head), i, j)
-        return tr.where(is_seen, positions[None, :], NO_KEY).reshape(BN)
-
     def _find_slots(self, job: Job) -> None:
         """Tells the gathers where each key lies, and the softmax which key it is."""
-        reader, mask = self._make_reader(job), self._problem.scoring.mask
+        reader, mask = make_reader(self._problem, job), self._problem.scoring.mask
         is_mask_applied = mask.hides_nothing or mask.is_same_for_all_heads
         for n in range(job.low, job.high):
-            positions = self._find_positions(job, n)
+            positions = find_positions(self._problem, job, n)
             slots = reader.find_slots(positions)
             with self.found.produce() as stage:
                 stage.slots[:] = slots
@@ -182,7 +139,7 @@ class Operands:
 
     def _gather_keys(self, job: Job) -> None:
         strips = self._problem.key_strips
-        pool = self._make_reader(job).select_slots(self._problem.cache.k)
+        pool = make_reader(self._problem, job).select_slots(self._problem.cache.k)
         for _ in range(job.low, job.high):
             with self.found.consume() as found:
                 slots = tr.load(found.slots)
@@ -193,7 +150,7 @@ class Operands:
     def _gather_values(self, strip: int, job: Job) -> None:
         problem, ring = self._problem, self.values[strip]
         channels = problem.value_strips[strip]
-        reader = self._make_reader(job)
+        reader = make_reader(self._problem, job)
         pool = reader.select_slots(problem.cache.v)
         if problem.v_descale is None:
             for _ in range(job.low, job.high):
@@ -206,6 +163,57 @@ class Operands:
             for _ in range(job.low, job.high):
                 with self.found.consume() as found:
                     dequantize(pool[:, channels], scales, found.slots, ring)
+
+
+def declare_queries(problem: Problem, multiplier: str, first_qv: int = 0) -> tr.Ring:
+    """The ring of a tile's q, and of its qv from the channel `first_qv` on."""
+    widths = {
+        "q": problem.key_strips.padded,
+        "qv": 0 if problem.qv is None else problem.value_strips.padded - first_qv,
+    }
+    dtype = problem.o.dtype
+    fields = {name: tr.tile(dtype, ROWS, width) for name, width in widths.items() if width}
+    queries = tr.ring(1, path=("load", multiplier), copies=1, **fields)
+    return queries  # A ring takes its name from its variable.
+
+
+def load_queries(problem: Problem, job: Job, queries: tr.Ring, first_qv: int = 0) -> None:
+    """Fills that ring. It has one stage, so a prefetch hides the latency between two jobs."""
+    for x, strips in (problem.q, problem.key_strips), (problem.qv, problem.value_strips):
+        if x is not None:
+            for strip in range(len(strips)):
+                tr.prefetch(job.select_rows(problem, x, strips[strip]))
+    with queries.produce() as stage:
+        for name, x, first in ("q", problem.q, 0), ("qv", problem.qv, first_qv):
+            if x is not None:
+                width = int(stage[name].shape[1])
+                source = job.select_rows(problem, x, slice(first, first + width))
+                tr.copy(source, unpack_heads(stage[name], problem.pack))
+
+
+def make_reader(problem: Problem, job: Job) -> CacheReader:
+    return CacheReader(
+        cache=problem.cache,
+        batch=job.batch,
+        head=job.kv_head,
+        span=KeySpan(job.key_start, job.keys),
+        bn=BN,
+        first_key=job.first_key,
+    )
+
+
+def find_positions(problem: Problem, job: Job, n: tr.Int, size: int = BN) -> tr.Tile:
+    """Of block `n` of `size` keys, in their sequence. An empty slot has NO_KEY."""
+    if problem.indices is None:
+        return n * size + tr.arange(size)
+    positions = load_positions(job.select_indices(problem), n, size, job.keys)
+    mask = problem.scoring.mask
+    if mask.hides_nothing or not mask.is_same_for_all_heads:
+        return positions
+    i = tr.full((1, 1), job.first_query, tr.i32)
+    j = tr.max(positions, 0)[None, :]
+    is_seen = mask.keep(job.describe(job.first_head), i, j)
+    return tr.where(is_seen, positions[None, :], NO_KEY).reshape(size)
 
 
 def dequantize(pool: tr.Tensor, scales: tr.Tensor, slots: tr.Tensor, ring: tr.Ring) -> None:
@@ -226,7 +234,7 @@ def dequantize(pool: tr.Tensor, scales: tr.Tensor, slots: tr.Tensor, ring: tr.Ri
                 fetched.append(fetch(len(fetched)))
 
 
-def gather(pool: tr.Tensor, slots: tr.Tile, first: int, target: tr.Tensor) -> None:
+def gather(pool: tr.Tensor, slots: tr.Tile, first: tr.Int, target: tr.Tensor) -> None:
     """With few columns at a time a thread copies from few rows, and so needs few addresses."""
     for column in range(0, int(target.shape[1]), SWIZZLE_COLUMNS):
         source = pool[slots, first + column : first + column + SWIZZLE_COLUMNS]

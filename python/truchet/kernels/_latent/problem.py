@@ -65,6 +65,8 @@ class Problem:
     query_lengths: tr.Tensor | None
     pack: int
     """A tile's rows are so many heads of one group, for each of some queries (GQA packing)."""
+    ctas: int
+    """So many tiles, of neighbouring heads, share each MMA."""
 
     def __post_init__(self) -> None:
         o, v = self.o, self.cache.v
@@ -73,11 +75,15 @@ class Problem:
         self.key_strips = Strips(d, SWIZZLE_COLUMNS if d <= SWIZZLE_COLUMNS else STRIP)
         self.value_strips = Strips(int(v.shape[-1]))
         self.sequences = o.shape[0] if self.cu_q is None else self.cu_q.shape[0] - 1
+        self.bn = self.ctas * BN
+        """The keys of a job's block. Each CTA loads BN of them for the scores."""
         self._check()
 
         self.kv_heads = v.shape[-2]
         self.group = count_group(o.shape[-2], self.kv_heads)
         self.head_tiles = tr.cdiv(self.group, self.pack)
+        if self.ctas > 1:
+            tr.require(self.head_tiles % self.ctas == 0, "a group's tiles must make whole pairs")
         self.queries_per_tile = ROWS // self.pack
         last_query = tr.clamp(o.shape[-3], 1, self.queries_per_tile) - 1
         self.live_rows = last_query * self.pack + tr.min(self.group, self.pack)
@@ -90,6 +96,10 @@ class Problem:
         has_short_pieces = page is not None and page % SHORTEST_PIECE != 0
         needs_threads = self.indices is not None or self.v_descale is not None
         return needs_threads or has_short_pieces or self.cache.is_gathered
+
+    def find_rank(self) -> tr.Int:
+        """This CTA's place in its pair."""
+        return tr.raw.block_id(0) % self.ctas if self.ctas > 1 else 0
 
     def find_queries(self, batch: tr.Int) -> tuple[tr.Int, tr.Int]:
         """The row of a packed batch at which a sequence starts, and its number of queries."""
@@ -111,6 +121,10 @@ class Problem:
         assert self.indices is None or self.pack == ROWS, f"with indices, pack must be {ROWS}"
         is_quantized = cache.v.dtype == tr.e4m3
         assert is_quantized == (self.v_descale is not None), "v in e4m3 and v_descale go together"
+        if self.ctas > 1:
+            assert self.pack == ROWS, f"with ctas=2, pack must be {ROWS}"
+            assert qv is not None and dv == WIDEST_VALUE, f"ctas=2 needs a qv of {WIDEST_VALUE}"
+            assert not is_quantized, "with ctas=2, v cannot be in e4m3"
 
         cache.check_for_reading(self.sequences)
         *slots, kv_heads, _ = cache.k.shape

@@ -7,15 +7,24 @@ import truchet as tr
 from truchet.kernels._attention.shares import MOST_CTAS, SLOTS_PER_CTA
 from truchet.kernels._attention.softmax import LOWEST_MAX, Softmax, add_sink
 from truchet.kernels._latent.jobs import WHOLE, Job, Splits, Tile
-from truchet.kernels._latent.problem import ROWS, Problem
+from truchet.kernels._latent.problem import ROWS, STRIP, Problem
 from truchet.layout import Layout
 
-Store = Callable[[tr.Tile, tr.Int, slice], None]
+Channels = slice | tuple[slice, slice]
+"""Some that follow one another, or some strips and the same columns of each."""
+Store = Callable[[tr.Tile, tr.Int, Channels], None]
 """Takes a piece of O, its first row and its channels."""
 
 MERGING_WARPS = 16
 PARTS_IN_FLIGHT = 4
 """A warp loads so many parts of a row at once."""
+
+
+def select_channels(x: tr.Tensor, channels: Channels) -> tr.Tensor:
+    if isinstance(channels, slice):
+        return x[..., channels]
+    strips, columns = channels
+    return x.reshape(*x.shape[:-1], int(x.shape[-1]) // STRIP, STRIP)[..., strips, columns]
 
 
 class Results:
@@ -44,14 +53,15 @@ class Results:
         """Has `visit` store the finished sums, piece by piece. In 16 bits they get `layout`."""
         problem = self._problem
 
-        def store_part(o: tr.Tile, first_row: tr.Int, channels: slice) -> None:
-            tr.copy(o, self._o_parts[job.slot, first_row : first_row + o.shape[0], channels])
+        def store_part(o: tr.Tile, first_row: tr.Int, channels: Channels) -> None:
+            rows = self._o_parts[job.slot, first_row : first_row + o.shape[0]]
+            tr.copy(o, select_channels(rows, channels))
 
-        def store_whole(o: tr.Tile, first_row: tr.Int, channels: slice) -> None:
+        def store_whole(o: tr.Tile, first_row: tr.Int, channels: Channels) -> None:
             rounded = o.to(problem.o.dtype)
             if layout is not None:
                 rounded = tr.convert(rounded, layout)
-            target = job.select(problem, problem.o)[..., channels]
+            target = select_channels(job.select(problem, problem.o), channels)
             self._store_rows(rounded, target, job, first_row=first_row)
 
         if self._splits is not None and job.slot != WHOLE:
