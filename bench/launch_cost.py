@@ -22,7 +22,7 @@ from _peers import get_environment
 ROOT = Path(__file__).resolve().parent.parent
 SIZE, BM, BN, BK = 1024, 128, 256, 64
 TOKENS, HEADS, DIM = 256, 4, 128
-ROUNDS, CALLS = 31, 300
+ROUNDS, CALLS = 31, 100
 
 
 class Contest(NamedTuple):
@@ -184,8 +184,11 @@ def time_calls(calls):
 
 
 def measure():
+    import torch
     from truchet import _devices
 
+    # fla clears a tensor, which on the CPU would start threads and wait for them.
+    torch.set_num_threads(1)
     pretend_hopper()
     print(f"{'':40}{'us a call':>10}{'/ peer':>8}")
     for make_calls in make_gemm_calls, make_attention_calls, make_delta_net_calls:
