@@ -67,6 +67,7 @@ def copy_repository(root, folder):
 def _away(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     monkeypatch.setenv("TRUCHET_CACHE_DIR", str(tmp_path / "cache"))
 
 
