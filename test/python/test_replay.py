@@ -1,5 +1,6 @@
 """From its third call on like tensors, an op replays its launches and checks nothing."""
 
+import weakref
 from unittest import mock
 
 import pytest
@@ -108,6 +109,30 @@ def test_a_call_that_does_more_is_never_replayed(function):
 
 
 ELSEWHERE = draw()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, scratch: None,
+        lambda x, scratch: add_up(x, x, out=scratch),
+        lambda x, scratch: add_up(x, x, out=scratch[:]),
+    ],
+    ids=["as a workspace", "as an argument", "as a view"],
+)
+def test_a_recording_keeps_no_tensor_alive(use):
+    def add_in_slabs(x):
+        for _ in range(3):
+            scratch = _arrays.empty((4, 4), "f32", like=x)
+            use(x, scratch)
+            watched = weakref.ref(scratch)
+            del scratch
+            assert watched() is None
+        return add_up(x, x)
+
+    op = Op(add_in_slabs)
+    for x in (draw() for _ in range(ROUNDS)):
+        assert op(x).equal(x + x)
 
 
 def test_a_tool_s_changes_are_not_recorded():

@@ -2,15 +2,19 @@
 
 Only allocations and launches can be repeated. A call that has PyTorch do anything else, such as
 copy a tensor or draw a seed, gets no replay.
+
+A recording keeps no tensor alive. An op that launches in a loop to bound its scratch memory would
+otherwise hold that of every launch at once.
 """
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from truchet import _arrays, _observer
 from truchet._kernel import PLAIN_CALL, Kernel
@@ -29,10 +33,9 @@ _Result = TypeVar("_Result")
 
 
 class _Allocation(NamedTuple):
-    tensor: object
-    """Kept so that its id stays its own."""
     allocate: Callable[[object], object]
-    like: object
+    like: int
+    """The slot of the tensor that it is made like."""
 
 
 def _pack(*items: object) -> tuple[object, ...]:
@@ -59,9 +62,11 @@ class _Recorder(TorchFunctionMode):
         self._later_slots: list[object] = []
         self._steps: list[Step] = []
         self._has_launched = False
-        self._slots = {id(x): slot for slot, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
-        """By a tensor's id."""
-        self._allocations: dict[int, _Allocation] = {}
+        self._slots: MutableMapping[object, int] = WeakIdKeyDictionary()
+        for slot, value in enumerate(inputs):
+            if isinstance(value, torch.Tensor):
+                self._slots[value] = slot
+        self._allocations: MutableMapping[object, _Allocation] = WeakIdKeyDictionary()
         self._workspace = _arrays.get_workspace()
 
     def __torch_function__(
@@ -75,7 +80,7 @@ class _Recorder(TorchFunctionMode):
         if func is _ALLOCATE:
             like, *extents = args
             allocate = operator.methodcaller("new_empty", *extents, **kwargs or {})
-            self._allocations[id(result)] = _Allocation(result, allocate, like)
+            self._allocations[result] = _Allocation(allocate, self._find_slot(like))
         elif func not in _QUERIES:
             self.is_faithful = False
         return result
@@ -103,24 +108,27 @@ class _Recorder(TorchFunctionMode):
         return self._first_later_slot + len(self._later_slots) - 1
 
     def _add_step(self, function: Callable[..., object], *operands: object) -> int:
-        pick = _pick([self._find_slot(operand) for operand in operands])
-        self._steps.append(Step(function, pick, slot := self._add_slot()))
+        return self._add_step_on(function, [self._find_slot(operand) for operand in operands])
+
+    def _add_step_on(self, function: Callable[..., object], slots: Sequence[int]) -> int:
+        self._steps.append(Step(function, _pick(slots), slot := self._add_slot()))
         return slot
 
     def _find_slot(self, value: object) -> int:
         """An allocation is made at its first use. So those that a launch makes itself drop out."""
-        if id(value) in self._slots:
-            return self._slots[id(value)]
-        if id(value) in self._allocations:
-            _, allocate, like = self._allocations[id(value)]
-            return self._slots.setdefault(id(value), self._add_step(allocate, like))
+        if type(value) in _CONSTANTS:
+            return self._add_slot(value)
+        if value in self._slots:
+            return self._slots[value]
+        if value in self._allocations:
+            allocate, like = self._allocations[value]
+            return self._slots.setdefault(value, self._add_step_on(allocate, [like]))
         if isinstance(value, runtime.Transposed):
             return self._add_step(runtime.Transposed, value.matrix)
         if isinstance(value, runtime.Strided):
             return self._add_step(_view_like(value), value.tensor)
-        if type(value) not in _CONSTANTS:
-            self.is_faithful = False
-        return self._add_slot(value)
+        self.is_faithful = False
+        return self._add_slot()
 
 
 def record(
