@@ -13,8 +13,6 @@
 
 namespace truchet::runtime {
 
-/// Evaluates a verified bundle's expressions over checked arguments. The first
-/// overflow or division by zero is kept for `takeError`.
 /// What one call's expressions came to. A kernel that plans its own grid can
 /// have thousands of operators, which cost more than the rest of a launch.
 struct Evaluation {
@@ -24,6 +22,8 @@ struct Evaluation {
   llvm::SmallVector<int64_t, 64> results;
 };
 
+/// Evaluates a verified bundle's expressions over checked arguments. The first
+/// overflow or division by zero is kept for `takeError`.
 class Evaluator {
 public:
   /// `residentClusters` has a count for each launch step. `earlier`, which may
