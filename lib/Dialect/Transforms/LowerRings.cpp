@@ -196,6 +196,53 @@ static LogicalResult addPeers(Gate &gate, ArrayRef<const Holding *> holdings) {
   return success();
 }
 
+static SmallVector<const Holding *>
+selectHolder(ArrayRef<const Holding *> holdings, unsigned holder) {
+  return llvm::filter_to_vector(
+      holdings, [=](const Holding *each) { return each->holder == holder; });
+}
+
+static bool areAllPairs(ArrayRef<const Holding *> holdings) {
+  return !holdings.empty() &&
+         llvm::all_of(llvm::make_pointee_range(holdings), isPair);
+}
+
+/// A pair's role that is `holder` together with other roles waits only at the
+/// even CTA's gate, but releases the odd CTA's stages too, and could lap them.
+/// Returns whether the holder must therefore wait for both CTAs, and both for
+/// it. A neighbour that has only pairs' roles keeps the CTAs in step already.
+static bool joinsPair(RingOp ring, unsigned holder,
+                      ArrayRef<const Holding *> holdings) {
+  unsigned holders = ring.getHolders();
+  auto hasOnlyPairs = [&](unsigned which) {
+    return areAllPairs(selectHolder(holdings, which % holders));
+  };
+  SmallVector<const Holding *> together = selectHolder(holdings, holder);
+  return llvm::any_of(llvm::make_pointee_range(together), isPair) &&
+         !hasOnlyPairs(holder) && !hasOnlyPairs(holder + 1) &&
+         !hasOnlyPairs(holder + holders - 1);
+}
+
+/// Unless only pairs' roles hold the stages `together`, each CTA has a gate of
+/// its own for them, and some role must wait at the odd one's for each replica.
+static LogicalResult verifyOddCtaWaits(RingOp ring,
+                                       ArrayRef<const Holding *> together) {
+  if (areAllPairs(together))
+    return success();
+  for (int64_t copy : llvm::seq<int64_t>(ring.getCopies())) {
+    auto ofCopy = llvm::filter_to_vector(together, [=](const Holding *each) {
+      return each->copy.value_or(copy) == copy;
+    });
+    if (areAllPairs(ofCopy))
+      return ofCopy.front()->acquires.front()->emitError()
+             << "a pair's role holds replica " << copy << " of ring '"
+             << ring.getName()
+             << "' alone, but other kinds of role hold other replicas; give "
+                "the pair's role a ring of its own";
+  }
+  return success();
+}
+
 /// An access of `holding` to a peer's stage; null if it makes none.
 static Operation *findPeerAccess(const Holding &holding) {
   for (const Holding::Use &use : holding.uses)
@@ -293,18 +340,13 @@ static LogicalResult reportMissingHolder(RingOp ring, unsigned holder,
 static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
                                   ArrayRef<const Holding *> holdings) {
   unsigned previous = (holder + ring.getHolders() - 1) % ring.getHolders();
-  auto select = [&](unsigned which) {
-    return llvm::filter_to_vector(
-        holdings, [=](const Holding *each) { return each->holder == which; });
-  };
-  SmallVector<const Holding *> waiting = select(holder),
-                               arriving = select(previous);
+  SmallVector<const Holding *> waiting = selectHolder(holdings, holder),
+                               arriving = selectHolder(holdings, previous);
   if (arriving.empty())
     return reportMissingHolder(ring, previous, holdings);
 
   Gate gate;
-  gate.pair = !waiting.empty() &&
-              llvm::all_of(llvm::make_pointee_range(waiting), isPair);
+  gate.pair = areAllPairs(waiting);
   gate.sharedOnly = !ring.getBuffers().empty() &&
                     llvm::none_of(ring.getBuffers(), isInTensorMemory);
   for (const Holding *holding : waiting) {
@@ -316,6 +358,8 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
              << "' in both CTAs, so no other kind of role may hold them at the "
                 "same time";
   }
+  if (failed(verifyOddCtaWaits(ring, arriving)))
+    return failure();
   // One CTA's request answers all, so nothing else would keep a consumer from
   // releasing the stage in a peer that has not yet taken it.
   if (ring->getParentOfType<KernelOp>().getCluster()[0] > 1 &&
@@ -323,6 +367,10 @@ static FailureOr<Gate> createGate(RingOp ring, unsigned holder,
     gate.across = {0};
   if (failed(addPeers(gate, waiting)) || failed(addPeers(gate, arriving)))
     return failure();
+  if (!llvm::is_contained(gate.across, 0) &&
+      (joinsPair(ring, holder, holdings) ||
+       joinsPair(ring, previous, holdings)))
+    gate.across.insert(gate.across.begin(), 0);
   FailureOr<int64_t> arrivals = countArrivals(ring, arriving, gate);
   if (failed(arrivals))
     return failure();

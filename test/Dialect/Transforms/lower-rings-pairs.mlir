@@ -63,3 +63,30 @@ truchet.kernel @multicast(%g: !truchet.view<64xf32, global>, %n: i32) attributes
     truchet.release %stage
   }
 }
+
+// -----
+
+// The pair's role releases both CTAs' stages, so it waits for both producers.
+// CHECK-LABEL: @shared_with_other_roles
+truchet.kernel @shared_with_other_roles(%n: i32) attributes {arch = "sm_100a"} {
+  truchet.grid %n cluster [2]
+  %x = truchet.shared "x" : <2x64xf32, shared>
+  // CHECK: %[[EMPTY:.*]] = truchet.mbarriers "ring.empty" size 2 arrivals 3{{$}}
+  // CHECK: %[[FULL:.*]] = truchet.mbarriers "ring.full" size 2 arrivals 2{{$}}
+  %ring = truchet.ring "ring" stages 2 holders 2 (%x : !truchet.view<2x64xf32, shared>)
+  truchet.role "fill" warps 1 {
+    %stage = truchet.acquire %ring as 0
+    // CHECK: truchet.arrive %[[FULL]]{{.*}} across [0]
+    truchet.release %stage
+  }
+  truchet.role "read" warps 1 {
+    %stage = truchet.acquire %ring as 1
+    // CHECK: truchet.arrive %[[EMPTY]]{{.*}} across [0]
+    truchet.release %stage
+  }
+  truchet.role "mma" warps 1 pair {
+    %stage = truchet.acquire %ring as 1
+    // CHECK: truchet.arrive %[[EMPTY]]{{.*}} across [0]
+    truchet.release %stage
+  }
+}

@@ -137,6 +137,47 @@ def test_a_pair_with_64_rows_each_folds_its_product(dtype, half, is_transposed):
     np.testing.assert_array_equal(c, by_cta_and_half.reshape(256, half))
 
 
+@pytest.mark.parametrize(
+    ("path", "uses_tma"),
+    [
+        (("load", ("read", "pair")), True),
+        (("load", ("pair", "read"), "last"), False),
+        ((("load", "pair"), "read"), False),
+        (("load", ("read", "pair"), "last pair"), True),
+    ],
+)
+def test_a_pair_shares_a_ring_with_other_roles(path, uses_tma):
+    """The pair's role releases the odd CTA's stages too, so it must not get ahead of that CTA."""
+    steps = 6
+    holders = [[names] if isinstance(names, str) else names for names in path]
+    readers = [name for names in holders[1:] for name in names]
+
+    @tr.kernel
+    def relay(x, y):
+        rank = tr.grid(2, cluster=2)
+        x = x[rank].tiled(1, 64)
+        ring = tr.ring(2, path=path, x=x.tile)
+        for name in holders[0]:
+            with tr.role(name, warps=1, pair="pair" in name):
+                for n in range(steps):
+                    with ring.produce() as stage:
+                        if name == "load":
+                            tr.copy(x[n, 0] if uses_tma else tr.load(x[n, 0]), stage.x)
+        for place, name in enumerate(readers):
+            with tr.role(name, warps=2, pair="pair" in name):
+                for n in range(steps):
+                    y[place, rank].tiled(1, 64)[n, 0] = ring.receive()
+
+    x = integers(2, steps, 64, dtype=np.float32)
+    for seed in range(3):
+        y = np.zeros((len(readers), *x.shape), x.dtype)
+        with tr.emulate("sm_100a", strict=True, seed=seed):
+            relay(x, y)
+        for name, (even, odd) in zip(readers, y, strict=True):
+            np.testing.assert_array_equal(even, x[0])
+            np.testing.assert_array_equal(odd, 0 if "pair" in name else x[1])
+
+
 def too_many_columns():
     tr.tensor_memory(tr.tile(tr.f32, 3, 128, 256))  # 768 columns of tensor memory from column 0
 
@@ -197,6 +238,17 @@ def folded_with_scales():
         tr.mma(x, x.T, acc, scale_a=s[:64], scale_b=s.T)  # a pair's MMA takes no scales
 
 
+def pair_alone_on_a_replica():
+    tr.grid(2, cluster=2)
+    ring = tr.ring(1, copies=2, x=tr.tile(tr.f32, 32))
+    with tr.role("fill", warps=1, copies=2) as me:
+        ring[me].send(tr.zeros((32,)))
+    with tr.role("read", warps=1):
+        ring[0].receive()
+    with tr.role("mma", warps=1, pair=True):
+        ring[1].receive()  # a pair's role holds replica 1 of ring 'ring' alone
+
+
 def pair_without_a_cluster():
     tr.grid(2)
     with tr.role("mma", warps=1, pair=True):  # the cluster must have extent 2 along axis 0, not 1
@@ -220,6 +272,7 @@ def pair_without_a_grid():
         no_such_folded_mma,
         folded_with_a_in_tensor_memory,
         folded_with_scales,
+        pair_alone_on_a_replica,
         pair_without_a_cluster,
         pair_without_a_grid,
     ],

@@ -243,7 +243,7 @@ class SplitJobs:
         resident_ctas = tr.resident_clusters() * problem.ctas
         self._teams = tr.clamp(resident_ctas // tr.max(splits.team, 1), 1, splits.most_teams)
         self._member, self._team = tr.grid(splits.team, self._teams, cluster=(problem.ctas, 1))
-        # A pair's role waits for the senders of both CTAs only in a ring that it has to itself.
+        # In a ring that they shared with the pair's role, all roles would wait for both CTAs.
         groups = [followers]
         if problem.ctas > 1:
             groups = [tuple(name for name in followers if name != "mma"), ("mma",)]
