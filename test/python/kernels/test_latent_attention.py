@@ -67,9 +67,10 @@ def test_decoding_with_split_keys(arch):
 
 
 def test_a_pair_decodes_with_split_keys():
-    sinks = (8 * random(100, dtype=np.float32)).astype(np.float32)
-    for lengths, queries in (UNEVEN, 2), ([900], 1):
-        batch = sharpen(Batch.make(lengths, queries, 100))
+    # 196 heads make two pairs.
+    for lengths, queries, heads in (UNEVEN, 2, 100), ([900], 1, 100), ([130], 1, 196):
+        sinks = (8 * random(heads, dtype=np.float32)).astype(np.float32)
+        batch = sharpen(Batch.make(lengths, queries, heads))
         with emulate("sm_100a", sms=8):
             results = attend_to_cache(batch, page=32, causal=True, learnable_sink=sinks)
         batch.assert_attends(*results, causal=True, sinks=sinks)
