@@ -3,16 +3,26 @@
 from collections.abc import Sequence
 from typing import cast
 
-from truchet import _arrays, kernels
+from truchet import _arrays, _devices, kernels
 from truchet._arrays import Array, ArrayT
+from truchet._language.functions import cdiv
+from truchet.kernels._attention.backward_jobs import count_pairs
+from truchet.kernels._attention.jobs import L2_BYTES
 from truchet.kernels._latent.recompute import MOST_WIDTH
-from truchet.library import Mask
+from truchet.library import Mask, Window
 from truchet.ops import _latent_attention_backward
 from truchet.ops._arguments import Hint, Refused, check_dtype, check_tensor
 from truchet.ops._attention_arguments import WIDE_TYPES, Heads
 from truchet.ops._attention_call import Call
 from truchet.ops._attention_options import Options, describe_call
 from truchet.ops._attention_scores import Score
+
+_BYTES_PER_QUERY_ELEMENT = 8
+"""Of q and dout in 16 bits, and of the sum of dq in f32."""
+_FEWEST_ZIGZAG_BYTES = 2 * L2_BYTES
+_LEAST_ZIGZAG_OCCUPANCY = 0.9
+_ZIGZAG_HEAD_DIM = 128
+"""The order takes a few more registers, which other widths cannot all spare."""
 
 
 def check_differentiable(head_dim: int, score: object) -> None:
@@ -29,6 +39,23 @@ def _check_like_out(call: Call, tensor: Array, name: str) -> Heads:
     return Heads(name, tensor, check_tensor(tensor, name, (q.dtype,), call.out_shape, q))
 
 
+def _prefers_zigzag(call: Call) -> bool:
+    """Whether L2 is too small for a causal group's queries, and pairs of tiles fill their waves."""
+    is_plain = not (call.sequences.list_arguments() or call.weighing.list_arguments())
+    if not is_plain or call.scores.mask != Window(right=0):
+        return False
+    batch, keys, key_heads, _ = call.k.info.shape
+    _, queries, heads, head_dim = call.q.info.shape
+    if head_dim != _ZIGZAG_HEAD_DIM or call.v.dim != head_dim or call.scores.score is not None:
+        return False
+    group_bytes = queries * (heads // key_heads) * head_dim * _BYTES_PER_QUERY_ELEMENT
+    if queries != keys or group_bytes <= _FEWEST_ZIGZAG_BYTES:
+        return False
+    pairs = count_pairs(batch, key_heads, keys)
+    sms = _devices.get_device(call.q.info.ordinal).sm_count
+    return pairs >= _LEAST_ZIGZAG_OCCUPANCY * sms * cdiv(pairs, sms)
+
+
 def _differentiate(
     call: Call, out: Heads, lse: Array, dout: Heads, dlse: Array | None, deterministic: bool
 ) -> list[Array]:
@@ -38,6 +65,8 @@ def _differentiate(
     scale, mask, score = call.scores
     options = call.sequences.list_arguments() | call.weighing.list_arguments()
     options |= {"mask": mask, "score": score, "deterministic": deterministic}
+    if not deterministic and _prefers_zigzag(call):
+        options["zigzag"] = True
     dsinks = []
     if call.weighing.sinks is not None:
         dsinks = [_arrays.empty((call.q.count,), "f32", like=call.q.tensor)]

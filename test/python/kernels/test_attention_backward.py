@@ -249,6 +249,20 @@ def test_is_clean(arch, d):
     )
 
 
+@pytest.mark.slow
+@both
+def test_is_clean_in_zigzag(arch):
+    """At the head dim for which the op chooses it."""
+    zigzag = {"mask": Window(right=0), "zigzag": True}
+    assert_clean(
+        attention_backward,
+        [size(300, 300, 128, **zigzag)],
+        full_tiles=size(256, 256, 128, **zigzag),
+        targets=[arch],
+        seeds=(0,),
+    )
+
+
 @both
 @pytest.mark.parametrize("d", [64, 128])
 @pytest.mark.slow

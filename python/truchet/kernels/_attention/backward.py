@@ -82,13 +82,14 @@ def attention_backward(
     bm: int = 0,
     stages: int = 0,
     registers: tuple[int, ...] = (),
+    zigzag: bool = False,
 ) -> None:
     """dq, dk, dv = the gradients of `attention`, given its results and their gradients
 
     Each gradient has the shape of its tensor. `dq` may be f32, `dsinks` is, and `dlse` may be None.
     A sequence uses only its first `lengths` keys and `query_lengths` queries, and the others get
     zeros. Unless they are given, the target's schedule chooses a step's `bm` queries, their
-    `stages` and its roles' `registers`.
+    `stages` and its roles' `registers`. `zigzag` is an order of the jobs for long causal sequences.
     """
     assert score is None or hasattr(score, "slope"), "the backward pass needs the score's slope"
     assert dout.dtype == dk.dtype == dv.dtype == q.dtype, "dout, dk and dv need the type of q"
@@ -110,6 +111,10 @@ def attention_backward(
         assert x is None or x.dtype == tr.i32, "lengths and query_lengths must be i32"
         tr.require_shape(x, (q.shape[0] if cu_q is None else cu_q.shape[0] - 1,))
 
+    used = UsedRows(offsets, key_lengths=lengths, query_lengths=query_lengths)
+    assert not (zigzag and deterministic), "zigzag cannot be deterministic"
+    assert not zigzag or all(x is None for x in used), "zigzag needs sequences of one length"
+
     scoring = Scoring(
         scale=scale, mask=mask, score_mod=score, dropout=Dropout.describe(dropout, seed)
     ).with_tensors(aux, alibi_slopes)
@@ -127,8 +132,9 @@ def attention_backward(
         dk=dk,
         dv=dv,
         widths=widths,
-        used=UsedRows(offsets, key_lengths=lengths, query_lengths=query_lengths),
+        used=used,
         workspace=Workspace(q, offsets, dq_width=dq_width, has_sinks=sinks is not None),
+        is_zigzag=zigzag,
     )
 
     launches: list[Launch] = [partial(backward_rows.preprocess, tensors, out, lse, dlse, sinks)]

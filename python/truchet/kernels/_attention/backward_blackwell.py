@@ -182,7 +182,7 @@ def differentiate(
     with tr.role("softmax", warps=4, copies=2, registers=config.registers.softmax) as me:
         for job in bwd.work:
             blocks = bwd.find_blocks(job, job.tile)
-            at = Cursor(block=blocks.high - 1, member=0)
+            at = Cursor(block=blocks.find_first(), member=0)
             for _ in range(bwd.count_steps(blocks)):
                 softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
                 at = bwd.advance(at, blocks)

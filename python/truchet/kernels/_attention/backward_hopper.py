@@ -155,7 +155,7 @@ def differentiate(
             dk = tr.accumulator(tr.f32, (ROWS, d))
             dv = tr.accumulator(tr.f32, (ROWS, value_d))
             kv = keys_values.consume()
-            at = Cursor(block=blocks.high - 1, member=0)
+            at = Cursor(block=blocks.find_first(), member=0)
 
             steps = bwd.count_steps(blocks)
             for done in range(steps):

@@ -71,6 +71,43 @@ def list_key_jobs(q: tr.Tensor, k: tr.Tensor, used: UsedRows, *, by_ticket: bool
     return tiling.hand_out(locate)
 
 
+def count_pairs(batch: tr.Int, key_heads: tr.Int, keys: tr.Int) -> tr.Int:
+    """Of the tiles of keys in `list_zigzag_jobs`. The middle one of an odd number is alone."""
+    return batch * key_heads * tr.cdiv(keys, 2 * BN)
+
+
+def list_zigzag_jobs(q: tr.Tensor, k: tr.Tensor) -> tr.Work[Job]:
+    """A CTA takes the n-th tile of a head's keys, and then the n-th from the end.
+
+    Under a causal mask all such pairs take equally long, so the CTAs stay in step.
+    """
+    batch, keys, key_heads, _ = k.shape
+    group = count_group(q.shape[-2], key_heads)
+    tiles = tr.cdiv(keys, BN)
+    pairs = count_pairs(batch, key_heads, keys)
+    ctas = tr.resident_clusters()
+
+    def locate(number: tr.Int) -> Job:
+        wave, cta = divmod(number, ctas)
+        pair = wave // 2 * ctas + cta
+        row, first = divmod(tr.min(pair, pairs - 1), tr.max(tr.cdiv(tiles, 2), 1))
+        last = tiles - 1 - first
+        # A tile beyond the last has no keys, and stands for one that is missing.
+        tile = tr.where(wave % 2 == 0, first, tr.where(last > first, last, tiles))
+        sequence, key_head = divmod(row, tr.max(key_heads, 1))
+        return Job(
+            batch=sequence,
+            head=key_head * group,
+            queries=q.shape[1],
+            keys=keys,
+            tile=tr.where(pair < pairs, tile, tiles),
+            query_offset=0,
+            key_offset=0,
+        )
+
+    return tr.persistent(2 * ctas * tr.cdiv(pairs, ctas)).map(locate)
+
+
 def for_member(job: Job, member: tr.Int) -> Job:
     """The same job, for another head of its group."""
     return replace(job, head=job.head + member)
@@ -89,10 +126,24 @@ class Blocks:
     full_high: tr.Int
     """In the blocks from `full_low` up to here, every query sees every key."""
     search: Search | None = None
+    is_rising: tr.Scalar | None = None
+    """Whether they are visited from `low` up. With None, they never are."""
+
+    def find_first(self) -> tr.Int:
+        return self._mirror(self.high - 1)
+
+    def find_next(self, block: tr.Int) -> tr.Int:
+        """Where there is no `search`."""
+        return block - 1 if self.is_rising is None else block + tr.where(self.is_rising, 1, -1)
 
     def find(self, number: tr.Int, previous: tr.Int) -> tr.Int:
         """The block for an item of `downwards`, given the block before, or at first `high`."""
-        return number if self.search is None else self.search.find_below(previous)
+        return self._mirror(number) if self.search is None else self.search.find_below(previous)
+
+    def _mirror(self, number: tr.Int) -> tr.Int:
+        if self.is_rising is None:
+            return number
+        return tr.where(self.is_rising, self.low + self.high - 1 - number, number)
 
     def skip_empty(self, is_needed: Callable[[tr.Tile], tr.Tile | tr.Int]) -> "Blocks":
         """None counts as full, since a sparse mask is asked about each block."""

@@ -166,7 +166,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
             if moves_qk:
                 move_qk(me)
             blocks = sweep.find_blocks(job, job.tile)
-            at = Cursor(block=blocks.high - 1, member=0)
+            at = Cursor(block=blocks.find_first(), member=0)
             for _ in range(sweep.count_steps(blocks)):
                 softmax_step(for_member(job, at.member), at.block, me, blocks.needs_mask(at.block))
                 at = sweep.advance(at, blocks)

@@ -42,7 +42,7 @@ def differentiate(sweep: Sweep, gradients: Gradients, config: BaseConfig[Registe
             part = Part(row=me)
             total = tr.accumulator(tr.f32, (WARPGROUP_ROWS, width))
             own = streams.own[me].consume()
-            at = Cursor(block=blocks.high - 1, member=0)
+            at = Cursor(block=blocks.find_first(), member=0)
 
             for _ in range(sweep.count_steps(blocks)):
                 qk = streams.qk.consume()

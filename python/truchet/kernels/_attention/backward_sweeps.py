@@ -12,7 +12,7 @@ of keys, which makes P and dS the left operands of the gradients that it keeps.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import truchet as tr
@@ -24,6 +24,7 @@ from truchet.kernels._attention.backward_jobs import (
     find_query_blocks,
     for_member,
     list_key_jobs,
+    list_zigzag_jobs,
 )
 from truchet.kernels._attention.backward_workspace import DELTA, LSE, Workspace
 from truchet.kernels._attention.dropout import Kept
@@ -64,6 +65,8 @@ class Operands:
     widths: Widths
     used: UsedRows
     workspace: Workspace
+    is_zigzag: bool
+    """Whether the jobs of keys are those of `list_zigzag_jobs`."""
 
 
 class Cursor(NamedTuple):
@@ -92,7 +95,7 @@ class Recomputed(NamedTuple):
 class Sweep(ABC):
     """A launch's jobs, each of `BN` rows, and their steps, each of `size` columns.
 
-    The heads of a group go fastest, and the last block comes first.
+    The heads of a group go fastest, and the last block comes first unless `Blocks.is_rising`.
     """
 
     query_axis: ClassVar[int]
@@ -154,7 +157,7 @@ class Sweep(ABC):
         """The next step. In nested loops the mask would be hoisted, and fill the registers."""
         is_last = at.member + 1 == self.group
         if blocks.search is None:
-            block = tr.where(is_last, at.block - 1, at.block)
+            block = tr.where(is_last, blocks.find_next(at.block), at.block)
         else:
             block = blocks.search.find_below(at.block) if is_last else at.block
         return Cursor(block=block, member=tr.where(is_last, 0, at.member + 1))
@@ -295,8 +298,11 @@ class KeySweep(Sweep):
     ) -> None:
         super().__init__(tensors, scoring, size)
         self.group = count_group(tensors.q.shape[-2], tensors.k.shape[-2])
-        by_ticket = is_ordered or not scoring.mask.hides_nothing
-        self.work = list_key_jobs(tensors.q, tensors.k, tensors.used, by_ticket=by_ticket)
+        if tensors.is_zigzag:
+            self.work = list_zigzag_jobs(tensors.q, tensors.k)
+        else:
+            by_ticket = is_ordered or not scoring.mask.hides_nothing
+            self.work = list_key_jobs(tensors.q, tensors.k, tensors.used, by_ticket=by_ticket)
 
     def find_span(self, job: Job, tile: tr.Int) -> Blocks:
         mask = self.scoring.mask
@@ -305,6 +311,9 @@ class KeySweep(Sweep):
             for member in range(1, self.group):
                 other = find_query_blocks(for_member(job, member), tile, mask, size=self.size)
                 blocks = blocks.join(other)
+        if self.tensors.is_zigzag:
+            # A pair's second tile goes back the way that its first came, as all the others' do.
+            return replace(blocks, is_rising=2 * tile >= tr.cdiv(job.keys, BN))
         return blocks
 
     def select_own(self, x: tr.Tensor, job: Job) -> tr.Tensor:
