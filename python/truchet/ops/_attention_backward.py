@@ -51,7 +51,7 @@ def _prefers_zigzag(call: Call) -> bool:
     group_bytes = queries * (heads // key_heads) * head_dim * _BYTES_PER_QUERY_ELEMENT
     if queries != keys or group_bytes <= _FEWEST_ZIGZAG_BYTES:
         return False
-    pairs = count_pairs(batch, key_heads, keys)
+    pairs = int(count_pairs(batch, key_heads, keys))
     sms = _devices.get_device(call.q.info.ordinal).sm_count
     return pairs >= _LEAST_ZIGZAG_OCCUPANCY * sms * cdiv(pairs, sms)
 

@@ -126,7 +126,7 @@ class Blocks:
     full_high: tr.Int
     """In the blocks from `full_low` up to here, every query sees every key."""
     search: Search | None = None
-    is_rising: tr.Scalar | None = None
+    is_rising: bool | tr.Scalar | None = None
     """Whether they are visited from `low` up. With None, they never are."""
 
     def find_first(self) -> tr.Int:
