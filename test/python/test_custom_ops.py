@@ -138,6 +138,7 @@ def test_an_attribute_is_no_global():
     assert give_name(scope["f"]) == before
 
 
+@pytest.mark.slow
 def test_compiled_code_follows_the_content():
     class Scaling:
         factor = 2.0
@@ -244,6 +245,7 @@ def test_a_second_derivative_is_refused(case):
         add_up(gradient).backward()
 
 
+@pytest.mark.slow
 def test_a_gated_grouped_product_has_a_second_derivative():
     torch.manual_seed(0)
     inputs = torch.randn(8, 16).half() / 2, torch.randn(2, 16, 16).half() / 2
@@ -296,6 +298,7 @@ def test_an_append_spoils_a_gradient_that_needs_the_old_cache(module):
         loss.backward()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_op_compiles_whole(case):
     op, tensors, options = SAVED.list_calls()[case]

@@ -24,6 +24,7 @@ def read_table():
 TABLE = read_table()
 
 
+@pytest.mark.slow
 def test_the_table_is_what_the_command_lists(command):
     rows = [line.split()[:2] for line in command("list").stdout.splitlines()]
     targets = {target for _, names in rows for target in names.split(",")} - {"any"}

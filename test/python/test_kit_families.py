@@ -176,6 +176,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_fails(name, monkeypatch):
     make, op, fault = FAULTS[name]

@@ -152,6 +152,7 @@ def test_every_shipped_kernel_is_in_a_family():
     assert covered == set(kernels.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", NAMES)
 @pytest.mark.parametrize("part", ["smoke", "kernels", "sweep"])
 def test_every_case_can_be_set_up_at_full_size(part, family, monkeypatch):

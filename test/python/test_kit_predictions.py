@@ -51,6 +51,7 @@ def test_only_changed_code_is_predicted_again(tmp_path, monkeypatch):
     assert update("h100", "h200") == alone
 
 
+@pytest.mark.slow
 def test_a_twin_has_its_own_constants():
     @tr.kernel
     def double(x):

@@ -244,6 +244,7 @@ def assert_ends_by_waiting(code, arch):
     assert count(code[last_mma:], wait) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kib", tma_latency.TILE_KIB)
 @pytest.mark.parametrize("arch", ARCHS)
 def test_a_stream_makes_one_load_and_one_wait_a_trip(monkeypatch, arch, kib):
@@ -258,6 +259,7 @@ def test_a_stream_makes_one_load_and_one_wait_a_trip(monkeypatch, arch, kib):
     assert len(loop) < 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_sustained_load_never_waits_within_a_sum(monkeypatch, arch):
     def launch(machine):

@@ -22,6 +22,7 @@ def integers(*shape, dtype=torch.float16):
     return torch.randint(-2, 3, shape, generator=torch.manual_seed(sum(shape))).to(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left", "right"),
     [
@@ -71,6 +72,7 @@ def test_scaled_mm_has_pytorchs_parameters():
     ]
 
 
+@pytest.mark.slow
 def test_batches_scales_and_out_compile():
     rows, columns = torch.rand(8, 1), torch.rand(1, 24)
 

@@ -74,6 +74,7 @@ def test_a_missing_pass_is_named(passes, expected):
             assert f"error: truchet-{name} must run before" in result.stderr
 
 
+@pytest.mark.slow
 def test_neighbours_that_change_places_are_refused_or_independent(passes, expected):
     refused = set()
     for at in range(len(passes) - 1):

@@ -89,6 +89,7 @@ def script(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_a_launch(script):
     script("""
         def time_out(*_):
@@ -106,6 +107,7 @@ def test_an_interrupt_stops_a_launch(script):
     """)
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_the_wait_for_another_thread(script):
     script("""
         assert_usable()
@@ -200,11 +202,13 @@ BACKGROUND_WORK = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", BACKGROUND_WORK)
 def test_a_daemon_thread_lets_python_exit(script, work):
     script(f"assert_usable()\nin_background({work})")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", BACKGROUND_WORK)
 def test_a_forked_child_can_call_kernels(script, work):
     # The first fork comes while the thread is still importing the compiler's front end.
@@ -339,6 +343,7 @@ def test_tasks_keep_their_own_blocks():
     assert asyncio.run(main()) == [(2,) * 3, (get_sms(),) * 3, (3,) * 3]
 
 
+@pytest.mark.slow
 def test_paths_may_have_percent_signs_and_capital_suffixes(command, tmp_path):
     folder = tmp_path / "My%20Files"
     folder.mkdir()

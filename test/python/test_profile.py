@@ -151,6 +151,7 @@ def sound():
     return profile_product()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind", "line"),
     [
@@ -182,6 +183,7 @@ def transpose(x, y, *, row_major):
         tr.copy(after, y[n, m])
 
 
+@pytest.mark.slow
 def test_a_bank_conflict_is_named():
     faulty, sound = (transpose.profile("h100", row_major=own) for own in (True, False))
     assert read_line(get_diagnoses(faulty)["bank-conflict"]) == "tr.copy(before.T, after)"
@@ -206,6 +208,7 @@ def walk(x, y, *, run, uses_all=True):
             y[m, :128] = halves.sum(1)
 
 
+@pytest.mark.slow
 def test_sectors_that_l1_serves_are_not_called_wasted():
     halves = get_diagnoses(walk.profile("h100", run=8, uses_all=False))["uncoalesced"]
     assert "2.0 times the sectors" in halves["message"]
@@ -216,6 +219,7 @@ def test_sectors_that_l1_serves_are_not_called_wasted():
     assert not re.search("shared memory(?!/L1)", str(long))
 
 
+@pytest.mark.slow
 def test_a_spill_is_named_though_it_costs_little():
     @tr.kernel
     def hoard(x):
@@ -376,6 +380,7 @@ def test_wrong_usage_is_refused(profile_ptx):
 # Any program
 
 
+@pytest.mark.slow
 def test_a_commands_launches_are_listed_in_order(command, tmp_path):
     (tmp_path / "scale.py").write_text(SCALE)
     command("compile", "scale.py", "--arch=sm_100a", "--emit=bundle", "-o", "scale.bundle")
@@ -448,6 +453,7 @@ def tune(tmp_path):
     return functools.partial(tr.tune, product, configs, a, b, c, **options)
 
 
+@pytest.mark.slow
 def test_the_model_ranks_and_stores_nothing(tune, tmp_path):
     tuning = tune(gpu="h100")
     first, same, slow, large = tuning.trials

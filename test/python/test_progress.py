@@ -72,6 +72,7 @@ def test_python_draws_a_line_and_erases_it(program):
     assert re.search(r"checking, \d+%, 1 s", text)
 
 
+@pytest.mark.slow
 def test_nothing_is_drawn_in_a_pipe(program):
     run = subprocess.run([sys.executable, program, "2"], capture_output=True, timeout=PATIENCE)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")

@@ -107,6 +107,7 @@ def test_matmul_takes_a_reduction():
         truchet.torch.matmul(a, b, split_k=9, reduction="cluster")
 
 
+@pytest.mark.slow
 def test_matmul_compiles_through_inductor_for_any_size():
     a, b, _ = (operand.detach() for operand in make_operands())
     compiled = torch.compile(truchet.torch.matmul, fullgraph=True, dynamic=True)

@@ -118,6 +118,7 @@ def test_the_hybrid_example_learns(root):
     assert losses[-1] < losses[0] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_padded", [False, True])
 def test_generation_with_a_static_cache(is_padded):
     tokens, is_real = draw_batch()

@@ -508,6 +508,7 @@ def test_an_activation():
         assert (ops.matmul(a, a, activation=activation) == 16 * it.scale).all()
 
 
+@pytest.mark.slow
 def test_a_mask():
     class Prefix(library.Mask):
         def keep(self, sequence, i, j):

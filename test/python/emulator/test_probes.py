@@ -261,6 +261,7 @@ class HangingDevice:
         self.emulator.call_driver(name, words)
 
 
+@pytest.mark.slow
 def test_a_hang_or_a_fault_loses_no_other_probe(recorded):
     first, second, third = pick("^ldmatrix.x.$")
     faults = Probe("faults", "trap;", b"", bytes(4))
@@ -271,6 +272,7 @@ def test_a_hang_or_a_fault_loses_no_other_probe(recorded):
     assert results == {probe.key: recorded[probe.key] for probe in (first, second, third)}
 
 
+@pytest.mark.slow
 def test_a_probe_that_the_deadline_cuts_off_has_no_answer(monkeypatch):
     monkeypatch.setattr(workers, "KERNEL_SECONDS", 1000)
     probes, deadline = [HANGS, *pick("^ldmatrix.x1$")], time.monotonic() + 3
@@ -289,6 +291,7 @@ def test_what_is_not_run_counts_neither_way():
     assert result.summarize("it") == summary
 
 
+@pytest.mark.slow
 def test_saved_answers_replay_on_their_own_chip(tmp_path):
     only = "encoding plain|tcgen05.ld.16x256b.x1 "
     status, lines = run_script("--emulate", "--arch", "sm_100a", "--save", tmp_path, "--only", only)

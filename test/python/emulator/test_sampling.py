@@ -65,6 +65,7 @@ def count_instructions(launch):
 # The way through the SASS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_loop_costs_what_its_sass_is_long(profile, command, root, name):
     trips, warps = 1024, 2
@@ -76,6 +77,7 @@ def test_a_loop_costs_what_its_sass_is_long(profile, command, root, name):
     assert 0 < outside_the_loop < 60
 
 
+@pytest.mark.slow
 def test_a_diverged_warp_runs_both_arms(profile):
     length = 100
     arms = [f"{op}.rn.f32 %f0, %f0, %f1;" * length + KEEP for op in ("add", "mul")]
@@ -108,6 +110,7 @@ def test_a_fault_of_the_kernel_is_refused(profile):
 # The sample of the grid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["shared.u32 [box]", "global.u32 [%x]"])
 def test_a_trip_count_is_followed_through_memory(profile, place):
     kind, address = place.split()
@@ -144,6 +147,7 @@ def test_tickets_are_shared_among_the_ctas(profile):
     assert launch["idle_share"] < 0.05
 
 
+@pytest.mark.slow
 def test_a_sample_takes_tickets_from_the_whole_grid(profile):
     """A CTA loops once for each thousand in its ticket."""
     body = f"""setp.eq.u32 %p1, %thread, 0;
@@ -155,6 +159,7 @@ def test_a_sample_takes_tickets_from_the_whole_grid(profile):
     assert counted == pytest.approx(63 * mean_trips, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grid", "is_whole"), [(100, True), (100_000, False)])
 def test_ctas_may_wait_for_each_other(profile, grid, is_whole):
     """Each waits for the next of its pair, which has not started."""
@@ -168,6 +173,7 @@ def test_ctas_may_wait_for_each_other(profile, grid, is_whole):
     assert count_instructions(launch) / (2 * grid) < 30
 
 
+@pytest.mark.slow
 def test_a_small_launch_runs_once_and_a_large_one_not_at_all():
     @tr.kernel
     def double(x, repeats: int):

@@ -119,6 +119,7 @@ def test_extreme_scales_cancel(multiply, sm, exponent):
     multiply("mxfp8", sm, by_tma=False, exponent=exponent)
 
 
+@pytest.mark.slow
 def test_dense_fp4_has_twice_the_peak_of_fp8(multiply, command):
     cycles = {}
     for name in ("mxfp8", "fp8 x fp4", "nvfp4"):

@@ -41,6 +41,7 @@ def check(*tensors, **options):
     assert_attends(attend(*tensors, **options), *tensors, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     sorted(GOLDEN.glob("attn_*.npz")) or [None],
@@ -75,6 +76,7 @@ def test_random_shapes(emulator, d, dtype, options, seed):
     check(*operands((batch, lq, heads, d), (batch, lk, key_heads, d), dtype), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "dtype", "options"), VARIANTS)
 def test_packed_sequences_keep_to_themselves(emulator, d, dtype, options):
     cu_q, cu_k = offsets(1, 0, 260, 40, 7, 128), offsets(150, 20, 170, 0, 30, 256)
@@ -110,6 +112,7 @@ def test_bad_offsets_stay_within_the_tensors(emulator, cu):
     assert np.isnan(wholes[3, :200]).all() and np.isnan(wholes[3, 400:]).all()
 
 
+@pytest.mark.slow
 def test_rows_before_the_first_sequence_make_no_jobs(emulator):
     """A job that ran twice would race for its rows, and add twice to dq."""
     cu, live = offsets(70, 30) + 600, slice(600, 700)
@@ -145,6 +148,7 @@ def test_strided_views(emulator):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("packed", [False, True])
 def test_offsets_past_2_to_the_31(arch, packed):
@@ -181,6 +185,7 @@ def alibi(s, sequence, i, j):
     return s - tr.abs(i - j).to(tr.f32) * 0.02 * (sequence.head + 1).to(tr.f32)
 
 
+@pytest.mark.slow
 def test_a_user_s_mask_and_scores(emulator):
     q, k, v = operands((1, 520, 2, 64), (1, 520, 1, 64))
     meaning = {
@@ -222,6 +227,7 @@ class Prefix(library.Mask):
         self.size = size
 
 
+@pytest.mark.slow
 def test_blocks_that_a_mask_hides_are_never_loaded(emulator):
     q, k, v = operands((1, 100, 1, 128), (1, 900, 1, 128))
     options = {"window_size": (100, 0)}

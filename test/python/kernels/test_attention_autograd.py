@@ -33,6 +33,7 @@ def check(function, operands, *offsets, **reference):
     assert_attends(dict(zip(names, arrays, strict=True)), *inputs, dout=dout.numpy(), **reference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [ops, truchet.torch])
 def test_gradients(module):
     check(lambda *x: module.flash_attn_func(*x, causal=True), draw(2), causal=True)

@@ -47,6 +47,7 @@ def add_up(*lengths):
     return np.array([0, *itertools.accumulate(lengths)], np.int32)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("name", ["attn_grad_d64", "attn_grad_d128"])
 def test_golden(root, arch, name):
@@ -82,6 +83,7 @@ def test_random_shapes(arch, seed):
     check(arch, *operands, **options)
 
 
+@pytest.mark.slow
 @both
 def test_unseen_rows_and_keys_get_zeros(arch):
     options = {"window_size": (150, 20), "deterministic": True}
@@ -99,6 +101,7 @@ def test_empty_sequences(arch, lq, lk):
     assert not any(x.any() for x in results.values())
 
 
+@pytest.mark.slow
 @both
 def test_keys_past_the_end_do_not_overflow(arch):
     """They read as zeros, and a score of 0 is far above this LSE."""
@@ -111,6 +114,7 @@ PACKED = {"causal": True, "deterministic": True}
 CU_Q, CU_K = add_up(130, 0, 1, 70, 200, 9), add_up(150, 7, 300, 70, 131, 0)
 
 
+@pytest.mark.slow
 @both
 def test_a_packed_and_fused_batch_keeps_nan_in_its_sequence(arch):
     dout, q, k, v = draw((CU_Q[-1], 2), (CU_K[-1], 1), 64)
@@ -134,6 +138,7 @@ def run_packed(cu_q, cu_k):
     return ops.flash_attn_backward(dout, q, k, v, q, lse, **offsets, **PACKED)
 
 
+@pytest.mark.slow
 @both
 def test_rows_in_no_sequence_get_zeros(arch):
     with tr.emulate(arch=arch, sms=2):
@@ -154,6 +159,7 @@ def test_bad_offsets_neither_stray_nor_hang(arch):
             assert run_packed(cu_q, cu_k)[0].shape == (400, 2, 64)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("packed", [False, True])
 def test_offsets_past_2_to_the_31(arch, packed):
@@ -195,6 +201,7 @@ class Slant:
         return 1
 
 
+@pytest.mark.slow
 @both
 def test_a_users_mask_and_score(arch):
     reference = {
@@ -205,6 +212,7 @@ def test_a_users_mask_and_score(arch):
     check(arch, *draw((1, 390, 2), (1, 520, 1), 64), reference=reference, **options)
 
 
+@pytest.mark.slow
 @both
 def test_deterministic_sums_are_the_same_in_any_order(arch):
     """In f32, since rounding to 16 bits would hide most differences."""
@@ -277,6 +285,7 @@ def test_is_clean_with_a_softcap(arch, d):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "order"), [(64, "MM1e+0MMM0s+10"), (128, "MM1e+0MM1M1s+0")])
 def test_hoppers_products_run_under_other_work(d, order):
     """dP runs under the exponentials. At 128 dK runs under the store of dQ; at 64 dQ comes late."""

@@ -145,6 +145,7 @@ def test_e4m3_with_descales(d, dv, is_q_narrow):
     assert (error <= bound * (2**-8 + (2**-4 if is_q_narrow else 2**-11))).all()
 
 
+@pytest.mark.slow
 def test_small_weights_in_e4m3_are_not_lost():
     """One key has a weight of 1 and the others 2 ** -12, which e4m3 would round to zero."""
     q, k = np.zeros((1, 1, 1, 128), E4M3), np.zeros((1, 1024, 1, 128), E4M3)
@@ -195,6 +196,7 @@ def test_a_pair_s_tickets_leave_fences_of_the_gpu_out_of_the_softmax():
     assert not [x for x in find_loop(kernel, "MUFU.EX2") if "MEMBAR" in x and ".CTA" not in x]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_100f", "sm_103a", "sm_107"])
 def test_the_family_is_right(arch):
     q, k, v = random(1, 200, 1, 64), random(1, 300, 1, 64), random(1, 300, 1, 64, seed=1)
@@ -260,6 +262,7 @@ def test_the_mma_warp_waits_only_for_other_roles(d):
     assert [x for x in waits if not re.search(allowed, x)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "options", "exponentials", "most"),
     [("sm_100a", {}, 112, 4), ("sm_100a", CAUSAL, 112, 4), ("sm_103a", {}, 128, 3.5)],
@@ -279,6 +282,7 @@ def test_the_correction_does_not_wait_for_the_exponentials(options):
     assert sum("MUFU" in x for x in before) < 32
 
 
+@pytest.mark.slow
 def test_nothing_spills_without_the_lse():
     with tr.emulate("sm_100a"):
         kernel = attention.compile(**padded(256, 256, 128) | {"lse": None})

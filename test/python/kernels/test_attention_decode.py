@@ -88,6 +88,7 @@ def test_shapes_and_options(arch, case):
         decode(UNEVEN, *shape, **options)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_schedule():
     results = set()
     for schedule in (
@@ -101,6 +102,7 @@ def test_results_do_not_depend_on_the_schedule():
     assert len(results) == 1
 
 
+@pytest.mark.slow
 def test_one_split_makes_a_sequence_independent_of_the_batch_and_the_gpu():
     q, k, v = make_batch(UNEVEN)
     with tr.emulate(sms=5):
@@ -121,6 +123,7 @@ def count_bytes(report, text):
     return sum(x["global_bytes"] for x in lines if text in linecache.getline(x["file"], x["line"]))
 
 
+@pytest.mark.slow
 def test_ctas_share_the_live_keys_evenly_and_read_each_once():
     lengths = [256, 256 * 21, 512]
     q, k, v = make_batch(lengths, heads=16, room=8192)
@@ -132,6 +135,7 @@ def test_ctas_share_the_live_keys_evenly_and_read_each_once():
     assert count_bytes(report, "tr.copy(result.o, o_parts") == 8 * 16 * 64 * 4
 
 
+@pytest.mark.slow
 def test_a_uniform_batch_leaves_an_sm_idle_rather_than_cut_its_tiles():
     q, k, v = make_batch([2048] * 7, heads=16, room=2048)
     with tr.emulate(sms=8):
@@ -241,6 +245,7 @@ def test_masks_and_scores_may_depend_on_the_head():
         decode([900, 20], 3, 6, 2, mask=LongerByHead(), score=tilt, reference=reference)
 
 
+@pytest.mark.slow
 def test_pages_before_the_window_may_be_freed():
     q, k, v = make_batch([500])
     *pools, table = paginate(k, v, [500], 16)
@@ -251,6 +256,7 @@ def test_pages_before_the_window_may_be_freed():
     assert_decodes(results, q, k, v, [500], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [None, 16])
 def test_appending_to_chosen_rows(page):
     held, rows, grown = [14, 0, 127], [2, 0, 1], [17, 3, 130]
@@ -272,6 +278,7 @@ def test_appending_to_chosen_rows(page):
     assert_decodes(results, q, k, v, grown, causal=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paged", [False, True])
 def test_wild_lengths_pages_and_rows_stay_within_the_tensors(paged):
     wild = [-1, 2**31 - 1, -(2**31), 1000]

@@ -77,12 +77,14 @@ def test_other_widths_types_and_targets_are_clean(arch, d, options, instructions
     )
 
 
+@pytest.mark.slow
 def test_e4m3_weights_stay_in_their_threads_and_words():
     loop = find_loop(kernels.attention.compile(**padded(1, 1, 128, **E4M3), mask=CAUSAL), "QGMMA")
     assert sum("SHFL" in text for text in loop) == 4, "two for each row's maximum"
     assert sum("PRMT" in text or "LOP3" in text for text in loop) < 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "mask", "scores"),
     [(64, CAUSAL, 64), (128, Window(), 64), (128, CAUSAL, 64), (256, CAUSAL, 40)],

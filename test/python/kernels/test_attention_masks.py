@@ -82,6 +82,7 @@ class ExactChunks(Mask):
         return (low, high + self.size), (high, low + self.size)
 
 
+@pytest.mark.slow
 def test_exact_spans_need_not_be_a_window_s():
     q, k, v = (random(1, 230, 1, 64, seed=seed) for seed in range(3))
     with tr.emulate("sm_100a"):

@@ -225,6 +225,7 @@ def test_a_sparse_mask_skips_blocks(arch):
     assert not dk[:, ~is_seen].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("queries", "keys"), [(1, 3000), (2, 0), (100, 30)])
 def test_a_sink_counts_once_however_large(queries, keys):
     sinks = np.array([3e38, 200, 5, -3e38, -np.inf, 0], np.float32)

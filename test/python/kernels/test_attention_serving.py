@@ -110,6 +110,7 @@ def test_packed_heads_keep_their_numbers_and_unused_queries_are_left_alone(arch)
     batch.assert_right(out[is_used], lse[is_used].T, causal=True, change=change)
 
 
+@pytest.mark.slow
 def test_decoding_rows_read_each_key_once_for_their_group():
     slots, q = Slots([256] * 2, 256, page=16), random(2, 6, 64)
     cache = slots.fill(random(2, 256, 2, 64))
@@ -159,6 +160,7 @@ def serve(batch, caches, sequences=slice(None), **options):
     )
 
 
+@pytest.mark.slow
 def test_the_op_serves_a_mixed_batch_in_one_launch_and_each_sequence_as_if_alone(monkeypatch):
     batch = Served(page=3)
     monkeypatch.setattr(kernels, "attention_decode", None)

@@ -23,6 +23,7 @@ def multiply(a, b, blocked=False, **options):
     return ops.matmul(a.values, b.values.mT, **options)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     ("format", "blocked", "k"),
@@ -43,6 +44,7 @@ def test_the_widest_tile_with_ragged_edges(format, blocked, k):
     assert_product(c, a, b)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     ("format", "blocked", "m", "reduction"),
@@ -53,6 +55,7 @@ def test_few_rows_and_split_k(format, blocked, m, reduction):
     assert_product(multiply(a, b, blocked, split_k=3, reduction=reduction), a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "k"), [("nvfp4", 50), ("fp8 by fp4", 2880), ("mxfp8", 0)])
 def test_a_depth_that_tma_cannot_take(format, k):
     a, b = make_operands(format, 9, 20, k)
@@ -68,6 +71,7 @@ def test_a_plan_gets_two_stages_if_three_do_not_fit():
     assert launch.constants["stages"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "offset"), [(128, 16), (160, 0)])
 def test_fp4_beside_fp8_at_any_address(k, offset):
     a, b = make_operands("fp8 by fp4", 9, 20, k)

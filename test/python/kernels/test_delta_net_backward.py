@@ -60,6 +60,7 @@ def differentiate(inputs, op=ops.chunk_gated_delta_rule):
     return dict(zip(names, found, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lowest", "highest"), [(-0.05, 0), (-5, 0), (-25, -15), (0, 0), (0, 0.05)], ids=str
 )
@@ -121,6 +122,7 @@ def test_golden():
         assert (x.grad - expected).norm() / expected.norm() < BOUNDS[name], name
 
 
+@pytest.mark.slow
 def test_rows_in_no_sequence_get_zeros_and_leak_nothing():
     inputs = draw_plain([70, 90, 140]) | {"cu_seqlens": np.int32([70, 100, 100, 170])}
     clean = differentiate(inputs)

@@ -32,6 +32,7 @@ def mix_decays(g):
     g[:, 37::40] = -np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steady",
     # From -1.2 on, each needs the chunk halved once more.
@@ -44,6 +45,7 @@ def test_any_steady_decay(steady):
     assert_gradients_close(ops.chunk_gdn2, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "gate_heads"), [((1, 3), 3), ((1, 2), 1)], ids=str)
 def test_mixed_decays_in_groups_of_heads(heads, gate_heads):
     inputs = draw_packed([70, 9], heads, gate_heads)

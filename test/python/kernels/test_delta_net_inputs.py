@@ -65,6 +65,7 @@ def test_head_dims(arch, form, model, dims):
     assert_close(run(f"{form}_{model}", inputs, arch), references)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1.0, 1e-12, 1e12])
 def test_f32_values_of_any_size(size):
     """The rows in no sequence must not count in the scale."""

@@ -43,6 +43,7 @@ def run(x, segment_chunks, arch="sm_90a", seed=0, **options):
     return o, final
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("segment_chunks", [1, 3, 2**31 - 1])
 def test_uneven_sequences_remember_across_segments(segment_chunks):
     inputs = weaken(draw(MODEL, [65, 0, 1, 450, 192], **SMALL))

@@ -52,6 +52,7 @@ def multiply(a, b, **options):
     return ops.matmul(a.values, b.values.mT, **options)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     ("block_a", "block_b"), [(ROW, ROW), (STRIP, SQUARE), (STRIP, STRIP)], ids=str
@@ -62,6 +63,7 @@ def test_ragged_tiles_and_steps(block_a, block_b):
     assert_product(multiply(a, b, split_k=1), a, b)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(("m", "reduction"), [(5, "cluster"), (70, "serial")])
 def test_split_k_with_a_bias_and_an_activation(m, reduction):
@@ -73,6 +75,7 @@ def test_split_k_with_a_bias_and_an_activation(m, reduction):
     assert_product(c, a, b, lambda x: np.maximum(x + bias, 0))
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     "options",

@@ -70,6 +70,7 @@ def test_sizes(m, n, k):
     assert_rounds_to(c, exact(a, b), k)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("b_order", "CF")
 @pytest.mark.parametrize("a_order", "CF")
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
@@ -78,6 +79,7 @@ def test_operand_orders(dtype, a_order, b_order):
     assert_rounds_to(ops.matmul(a, b, out_dtype=np.float32), exact(a, b), 152)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("a_type", "b_type", "b_order"), [(E4M3, E4M3, "F"), (E5M2, E4M3, "C")])
 def test_fp8(a_type, b_type, b_order):
     # Small integers: Hopper adds fp8 products with less precision than f32, and these are exact.
@@ -100,6 +102,7 @@ def test_strided_reversed_and_broadcast_views():
     assert_rounds_to(ops.matmul(a, b), exact(a, b), 64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_bias_and_activation(activation):
     a, b, bias = random((70, 16)), random((16, 328)), random((328,), np.float32)

@@ -16,6 +16,7 @@ def size(m, n, k):
     return {"a": f"bf16[{m},{k}]", "b": f"bf16[{n},{k}]", "c": f"bf16[{m},{n}]"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", kernels.gemm.targets)
 def test_gemm_is_clean(arch):
     # No trip round the ring, one, and an odd number more than it has stages, for several tiles.
@@ -95,6 +96,7 @@ def attention(root):
     return runpy.run_path(str(root / "examples/attention.py"))["attention"]
 
 
+@pytest.mark.slow
 def test_attention_computes_its_exponentials_under_an_mma(attention):
     loop = find_loop(attention.compile(), "HGMMA")
     scores, values = (i for i, text in enumerate(loop) if "WARPGROUP.DEPBAR" in text)

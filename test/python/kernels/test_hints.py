@@ -122,6 +122,7 @@ def count(loop, instruction):
     return sum(instruction in text for text in loop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hint", "kernel", "arch"),
     [
@@ -160,6 +161,7 @@ def test_a_short_loop_with_a_branch_is_not_unrolled(compile_twice):
     assert hinted.sass.count("STG") < plain.sass.count("STG")
 
 
+@pytest.mark.slow
 def test_addresses_stay_in_uniform_registers(compile_twice):
     hinted, plain = compile_twice(kernels.gemm, "sm_100a", "reduce-shared-base")
     for instruction in "MMA", "UTMALDG":
@@ -189,6 +191,7 @@ def test_a_large_loop_is_shorter(compile_twice, hint, kernel, arch):
     assert len(hinted) < len(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* spills")
 @pytest.mark.parametrize("kernel", [promoting, weighing], ids=["sinking", "hoisting"])
 def test_arithmetic_stays_on_its_side_of_an_mma(compile_twice, kernel):
@@ -213,6 +216,7 @@ def test_the_exponentials_stay_above_the_wait(compile_twice):
     assert hinted == 0 < plain
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:'split_k' spills")
 @pytest.mark.filterwarnings("ignore:.* spills")
 @pytest.mark.parametrize(

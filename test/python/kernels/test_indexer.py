@@ -182,12 +182,14 @@ def test_wide_heads_in_pages_are_clean(target):
     )
 
 
+@pytest.mark.slow
 def test_a_lane_sums_its_own_query_without_shuffles():
     loop = find_loop(kernels.indexer.compile(**describe(12, 256, 32, "bf16", offset=0)), "FMNMX")
     first_store = next(i for i, line in enumerate(loop) if "STG" in line)
     assert not any("SHFL" in line for line in loop[:first_store])
 
 
+@pytest.mark.slow
 def test_an_element_costs_a_max_and_an_fma(arch):
     loop = find_loop(kernels.indexer.compile(), "FMNMX")
     elements = sum("FMNMX" in line for line in loop)

@@ -38,6 +38,7 @@ def check(arch, *operands, scale=1.0, **options):
     return results
 
 
+@pytest.mark.slow
 @both
 @modes
 def test_empty_slots_add_nothing(arch, deterministic):
@@ -104,6 +105,7 @@ def test_small_extents(arch, deterministic, sizes):
     check(arch, *draw(**sizes), deterministic=deterministic)
 
 
+@pytest.mark.slow
 @both
 def test_the_deterministic_mode_gives_the_same_bits_in_any_order(arch):
     """The first query's large terms cancel the last one's, so that rounding would show in bf16."""

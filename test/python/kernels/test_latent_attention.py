@@ -53,6 +53,7 @@ def offsets(counts):
     return i32(np.cumsum([0, *counts]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_decoding_with_split_keys(arch):
     sinks = (8 * random(20, dtype=np.float32)).astype(np.float32)
@@ -66,6 +67,7 @@ def test_decoding_with_split_keys(arch):
         batch.assert_attends(*results, causal=True, sinks=sinks)
 
 
+@pytest.mark.slow
 def test_a_pair_decodes_with_split_keys():
     # 196 heads make two pairs.
     for lengths, queries, heads in (UNEVEN, 2, 100), ([900], 1, 100), ([130], 1, 196):
@@ -76,6 +78,7 @@ def test_a_pair_decodes_with_split_keys():
         batch.assert_attends(*results, causal=True, sinks=sinks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_sparse_prefill(arch):
     lengths = [40, 0, 300]
@@ -103,6 +106,7 @@ def test_packed_heads_of_512(arch):
     batch.assert_attends(*unpack(*results, counts), window_size=(40, 0))
 
 
+@pytest.mark.slow
 def test_appending_to_deepseeks_cache():
     lengths, page = [200, 2, 66], 64
     batch, indices = Batch.make(lengths, 2, 16), select(lengths, 2, 150)

@@ -85,6 +85,7 @@ def unpack(y, offsets):
     return padded
 
 
+@pytest.mark.slow
 @both
 def test_gradients_at_deepseeks_shape(arch, monkeypatch):
     x = draw_ragged(queries=(3, 2, 1))
@@ -100,6 +101,7 @@ def test_an_empty_mode(empty):
     assert_accurate(differentiate("sm_100a", list_arguments(x)), x)
 
 
+@pytest.mark.slow
 @both
 def test_the_target_at_deepseeks_shape(arch):
     x = draw_ragged(queries=(3, 3, 3))

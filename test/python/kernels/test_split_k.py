@@ -46,6 +46,7 @@ def halve(x):
     return x * 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile", TILES)
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("arch", ARCHS)
@@ -62,6 +63,7 @@ def test_results_do_not_depend_on_the_schedule(arch, reduction, tile):
         multiply(m, 136, 72, **options)  # Fewer steps than parts.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_stream_k_is_right_for_any_last_wave(arch):
     # Three clusters, and 4, 5 and 6 tiles for them.
@@ -240,6 +242,7 @@ def test_waiting_without_tickets_would_hang():
         multiply(16, 128, 256, reduction=Unordered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [*ARCHS, "sm_120a"])
 @pytest.mark.parametrize(
     ("m", "n", "k", "options"),
@@ -333,6 +336,7 @@ def test_the_plan_follows_the_driver_s_count_of_clusters(monkeypatch):
     assert launched == [4, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "plan"),
     [

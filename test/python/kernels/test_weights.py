@@ -50,6 +50,7 @@ def multiply(a, b, op=ops.matmul, **options):
     return op(a.values, b.values.mT, **{"scale_b": b.scales.mT, "out_dtype": "f32"} | options)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     ("format", "dtype", "m"), [("mxfp4", BF16, 5), ("mxfp4", BF16, 200), ("int4/128", F16, 70)]
@@ -61,6 +62,7 @@ def test_ragged_tiles_and_steps(format, dtype, m):
     assert_product(multiply(a, b, split_k=1), a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emulator", ARCHS[:2], indirect=True)
 @pytest.mark.parametrize(
     ("format", "dtype"), [("mxfp4", F16), ("nvfp4", BF16), ("int4/32", BF16), ("int4/64", F16)]
@@ -70,6 +72,7 @@ def test_formats_with_a_second_scale(format, dtype):
     assert_product(multiply(a, b, scale_b=(b.scales.mT, 0.25), split_k=1), a, b, factor=0.25)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize("reduction", ["cluster", "stream"])
 def test_parts_that_start_within_a_load_of_scales(reduction):
@@ -77,6 +80,7 @@ def test_parts_that_start_within_a_load_of_scales(reduction):
     assert_product(multiply(a, b, split_k=4, reduction=reduction), a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(0, 8, 64), (8, 0, 64), (8, 8, 0), (1, 1, 2), (3, 5, 38)]
 )
@@ -123,6 +127,7 @@ def test_batches_of_int4_that_is_contiguous_along_n():
     assert_product(multiply(a, b), a, b)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize(
     ("format", "gate", "rows"), [("mxfp4", "interleaved", 40), ("int4/64", "halves", 300)]

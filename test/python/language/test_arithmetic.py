@@ -144,6 +144,7 @@ def check_property(settings, strategy, check):
     hypothesis.settings(settings, phases=phases)(hypothesis.given(rows)(lambda x: check(x)))()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [*model.INTEGERS, tr.f16, tr.bf16, tr.f32, tr.f64], ids=str)
 def test_operators(property_settings, dtype):
     stated = model.float_results if dtype.is_float else model.integer_results
@@ -167,6 +168,7 @@ def test_operators(property_settings, dtype):
     check(hardest, itertools.product(edges, edges))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", model.TYPES, ids=str)
 def test_conversions(property_settings, source):
     edges = model.conversion_edges(source)
@@ -249,6 +251,7 @@ def test_functions_of_python_numbers_keep_nan_and_zeros():
         assert_same(got, {name: stated[name] for name in names}, a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [tr.i8, tr.i32, tr.i64], ids=str)
 def test_the_host_agrees_or_refuses(property_settings, dtype):
     """Each kernel requires one result to be its last argument, so refuses any other."""

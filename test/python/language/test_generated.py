@@ -30,6 +30,7 @@ def check(text, arch, seed, tmp_path):
         np.testing.assert_array_equal(np.float64(actual), np.float64(wanted))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", FAMILIES)
 def test_program(arch, seed, tmp_path):
     check(generate(seed, arch), arch, seed, tmp_path)

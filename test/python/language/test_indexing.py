@@ -71,6 +71,7 @@ def broadcastable(draw, shape):
     return tuple(draw(st.sampled_from([extent, 1])) for extent in kept)
 
 
+@pytest.mark.slow
 def test_views_are_read_and_written_as_in_numpy(property_settings):
     @property_settings(60)
     @hypothesis.given(st.data())
@@ -156,6 +157,7 @@ def tile_steps(draw, shape):
     )
 
 
+@pytest.mark.slow
 def test_tiles_are_rearranged_as_in_numpy(property_settings):
     @property_settings(60)
     @hypothesis.given(st.data())

@@ -68,6 +68,7 @@ def test_layernorm_backward(example, count, width):
     np.testing.assert_allclose([dw, db], [(dy * h).sum(0), dy.sum(0)], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_layernorm_backward_is_clean(example):
     assert_clean(example["layernorm_backward"], [], full_tiles={}, targets=TARGETS)
 
@@ -84,6 +85,7 @@ def test_cross_entropy(example, classes):
     assert_rounds(grad, (np.exp(x - logsumexp[:, None]) - is_label) * (labels >= 0)[:, None], 0)
 
 
+@pytest.mark.slow
 def test_cross_entropy_is_clean(example):
     assert_clean(example["cross_entropy"], [], full_tiles={}, targets=TARGETS)
 
@@ -134,6 +136,7 @@ def test_grouped_gemm(example, arch, offsets):
     assert_rounds(y, exact, 1e-4)
 
 
+@pytest.mark.slow
 def test_grouped_gemm_is_clean(example):
     full = {"x": "bf16[256,64]", "w": "bf16[2,256,64]", "y": "bf16[256,256]"}
     assert_clean(
@@ -155,6 +158,7 @@ def test_dual_gemm(example, arch, m, n, k):
     assert_rounds(y, gate / (1 + np.exp(-gate)) * up, 2e-3)
 
 
+@pytest.mark.slow
 def test_dual_gemm_is_clean(example):
     assert_clean(
         example["dual_gemm"],

@@ -73,6 +73,7 @@ ACCESSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ACCESSES)
 def test_an_overrun_is_reported_at_its_line(kind):
     act, last, name = ACCESSES[kind]

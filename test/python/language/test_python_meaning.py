@@ -66,6 +66,7 @@ def is_accepted(source):
     return True
 
 
+@pytest.mark.slow
 def test_generated_functions(property_settings):
     verdicts = collections.Counter()
 
@@ -87,6 +88,7 @@ def list_node_types(base=ast.AST):
         yield from list_node_types(kind)
 
 
+@pytest.mark.slow
 def test_every_node_type_is_generated_and_accepted():
     writer, seen = grammar.Writer(random.Random(0).choice), set()
     templates = [

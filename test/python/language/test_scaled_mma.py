@@ -70,6 +70,7 @@ def run(arch, format, shape, blocked=False, **options):
     return [remark["message"] for remark in remarks if remark["kind"] in ("mma_operand", "tma")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", BLACKWELL)
 @pytest.mark.parametrize("format", FORMATS)
 def test_blocked_scales_are_read_in_place(arch, format):
@@ -83,6 +84,7 @@ def test_threads_store_plain_scales_where_the_mma_reads_them(arch, shape):
     assert not run(arch, "nvfp4", shape, warps=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", BLACKWELL)
 @pytest.mark.parametrize(
     ("format", "shape", "options"),

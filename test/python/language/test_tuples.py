@@ -21,6 +21,7 @@ def test_each_length_is_a_compilation():
     np.testing.assert_array_equal(total, 2 * x)
 
 
+@pytest.mark.slow
 def test_the_tools_take_tuples():
     assert_clean(add, [{}], full_tiles={}, targets=["sm_90a"])
     x, total = np.ones(128, np.float32), np.zeros(128, np.float32)

@@ -79,6 +79,7 @@ class Job:
     assert dict(list_parameters([source])) == {"m": True, "a": True, "b": True, "c": False}
 
 
+@pytest.mark.slow
 def test_few_of_the_shipped_kernels_parameters_are_any(root):
     folders = [root / "python/truchet" / name for name in ("kernels", "library")]
     sources = [path.read_text() for folder in folders for path in folder.rglob("*.py")]

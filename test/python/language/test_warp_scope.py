@@ -32,6 +32,7 @@ def test_a_triangular_inverse(inverse, arch):
     np.testing.assert_allclose(out[:, 48:, 48:], expected[:, 48:, 48:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_inverse_is_clean(inverse):
     instructions = [r"mma\.sync\.aligned\.m16n8k8\S*tf32", "ldmatrix"]
     assert_clean(inverse, [], full_tiles={}, instructions=instructions, targets=ARCHES)
