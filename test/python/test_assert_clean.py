@@ -105,6 +105,7 @@ def test_what_the_emulator_cannot_judge():
     assert "the emulator cannot judge it" in find_problems(move, fault="unknown")
 
 
+@pytest.mark.slow
 def test_spills():
     assert "'hoard' spills" in find_problems(hoard, seeds=[0])
 
@@ -131,6 +132,7 @@ def test_partial_sectors():
     assert f"{locate('one column')} uses 12.5% of" in find_problems(move, fault="sectors")
 
 
+@pytest.mark.slow
 def test_edges_scalars_and_exempted_lines_are_not_judged():
     assert_clean(move, [{"x": "f32[64,27]", "y": "f32[64,27]"}], full_tiles={"fault": "scalar"})
     assert_clean(move, [], full_tiles={"fault": "sectors"}, unjudged=["source[:, 3]"])

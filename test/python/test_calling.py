@@ -120,6 +120,7 @@ def test_a_kernel_that_has_run_can_be_collected():
     assert alive() is None
 
 
+@pytest.mark.slow
 def test_compile_takes_specs_and_examples(axpy):
     compiled = axpy.compile(x="f16[8]", block=256)
     assert ".target sm_90a" in compiled.ptx

@@ -111,6 +111,7 @@ def test_a_bundle_runs_without_python(command, root, tmp_path):
     assert np.load(tmp_path / "y.npy").tolist() == [[3, 3]] * 4
 
 
+@pytest.mark.slow
 def test_source_may_have_a_bom_crlf_tabs_and_any_names(command, root, tmp_path):
     source = (root / "test/Inputs/axpy.py").read_text()
     for old, new in ("axpy", "größe"), ("alpha", "λ"), ("    ", "\t"), ("\n", "\r\n"):

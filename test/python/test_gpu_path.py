@@ -192,6 +192,7 @@ def order(earlier, later):
 LOAD = "load PTX on GPU 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "y", "expected"),
     [
@@ -268,6 +269,7 @@ def test_a_first_call_can_be_captured(run, other, before):
     assert calls == [*before, LOAD, *work_on(7), "the capture is valid"]
 
 
+@pytest.mark.slow
 def test_an_ops_first_call_can_be_captured(run):
     calls, error = run("""
         from truchet import ops

@@ -120,6 +120,7 @@ def test_ideal_arithmetic_in_another_order_passes(use_ideal_kernels, name):
         assert 0.1 < measure(problem, problem.ours) < 1, seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAKERS)
 @pytest.mark.parametrize("fault", [drop_a_block, move_the_edge])
 def test_a_fault_in_the_longest_rows_fails(use_ideal_kernels, name, fault):

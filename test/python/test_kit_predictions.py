@@ -15,6 +15,7 @@ from truchet._profile import profile_twins
 MACHINE = {"gpu": "NVIDIA H200", "sms": 132, "resident_clusters": [132], "versions": {}}
 
 
+@pytest.mark.slow
 def test_an_update_keeps_the_other_cases_and_drops_those_that_are_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(predictions, "FOLDER", tmp_path)
     earlier = {"gemm: e4m3 128x128x128": {"us": 1}, "gemm: gone": {"us": 2}}

@@ -127,6 +127,7 @@ def test_gemm_written_by_hand(command, root, tmp_path, m, n, k):
     np.testing.assert_allclose(c.astype(np.float64), exact, rtol=2**-8, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "element, layout",
     [
@@ -191,6 +192,7 @@ def test_a_tensor_without_a_unit_stride(run):
     assert_same(y, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
 @pytest.mark.parametrize(
     "element, layout, instruction",

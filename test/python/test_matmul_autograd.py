@@ -54,6 +54,7 @@ def test_a_weights_gradient_has_its_strides(weights):
     assert torch.equal(grad, torch.autograd.grad((x @ weight.mT).sum(), weight)[0])
 
 
+@pytest.mark.slow
 def test_what_has_no_gradient_says_so():
     a = integers(8, 16).requires_grad_()
     with pytest.raises(NotImplementedError, match="with 'out' there is none"):

@@ -77,6 +77,7 @@ def spin(y, trips: int):
         tr.copy(tr.full((64,), 1.0, tr.f32), y[:64])
 
 
+@pytest.mark.slow
 def test_a_full_log_stops_recording():
     with tr.emulate(check=False):
         (launch,) = spin._measure((np.zeros(64, np.float32), 70_000), {}).launches

@@ -53,6 +53,7 @@ def test_autocast_narrows_f32_operands(case):
         torch.testing.assert_close(getattr(ops, op)(**wide, **options), expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_autocast_follows_its_own_type_or_a_caches():
     q = torch.zeros(1, 8, 1, 64)
     weight = torch.ones(64, 8, requires_grad=True)
@@ -101,6 +102,7 @@ def test_counting_leaves_a_traced_batch_dynamic():
     assert not next(iter(graph.nodes)).meta["val"].shape[0].node.expr.is_number
 
 
+@pytest.mark.slow
 def test_one_graph_with_dropout_serves_every_shape():
     graphs = []
 

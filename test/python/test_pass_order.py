@@ -64,6 +64,7 @@ def expected(passes):
     return counts
 
 
+@pytest.mark.slow
 def test_a_missing_pass_is_named(passes, expected):
     for name in dict.fromkeys(passes[:-1]):
         result = lower([other for other in passes if other != name])

@@ -116,6 +116,7 @@ def test_an_interrupt_stops_the_wait_for_another_thread(script):
     """)
 
 
+@pytest.mark.slow
 def test_a_busy_thread_lets_another_have_its_turn(script):
     script("""
         assert_usable()
@@ -125,6 +126,7 @@ def test_a_busy_thread_lets_another_have_its_turn(script):
     """)
 
 
+@pytest.mark.slow
 def test_a_signal_handler_may_call_a_kernel(script):
     script("""
         def handle(*_):
@@ -138,6 +140,7 @@ def test_a_signal_handler_may_call_a_kernel(script):
     """)
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_tuning(script):
     script("""
         configs = [{"step": 1}, {"step": 2}]
@@ -164,6 +167,7 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_ptxas(script, stuck_ptxas):
     script(
         """
@@ -222,6 +226,7 @@ def test_a_forked_child_can_call_kernels(script, work):
     """)
 
 
+@pytest.mark.slow
 def test_a_fork_leaves_a_call_nothing_to_import(script):
     script("""
         in_background(lambda: time.sleep(99))

@@ -237,6 +237,7 @@ def test_a_spill_is_named_though_it_costs_little():
 # Waits in the author's words
 
 
+@pytest.mark.slow
 def test_a_turn_is_called_a_turn():
     @tr.kernel
     def alternate(x):
@@ -250,6 +251,7 @@ def test_a_turn_is_called_a_turn():
     assert "for its turn, which the replica before it passes at" in wait["message"]
 
 
+@pytest.mark.slow
 def test_a_pairs_role_counts_only_where_it_runs():
     @tr.kernel
     def paired(a, b, c):
@@ -291,6 +293,7 @@ def test_the_trace_has_a_track_for_each_role_and_unit(sound, tmp_path):
     assert any(x["name"].startswith("waits for 'ring' at test_profile.py:") for x in events)
 
 
+@pytest.mark.slow
 def test_a_name_stays_text_in_every_form(tmp_path):
     name = '<b>"&{0}é'
 
@@ -312,6 +315,7 @@ def test_a_name_stays_text_in_every_form(tmp_path):
 # Inputs and refusals
 
 
+@pytest.mark.slow
 def test_a_block_profiles_each_launch_of_its_ops():
     a = np.ones((256, 256), np.float16)
     with tr.emulate("sm_100a"), tr.profile() as profile:
@@ -348,6 +352,7 @@ def profile_ptx(command, root):
     return functools.partial(command, "profile", root / "test/Inputs/copy.ptx", *arguments)
 
 
+@pytest.mark.slow
 def test_bare_ptx_is_profiled_at_its_own_lines(profile_ptx, tmp_path):
     text = profile_ptx("--gpu=b200", "--trace=trace.json", "--svg=picture.svg").stdout
     assert re.match(r"copy: [\d.]+ us predicted for the B200 \([\d.]+ to [\d.]+ us\)\n", text)

@@ -177,6 +177,7 @@ def test_a_report_lists_a_spill_where_the_most_tiles_are_live():
     assert remark["line"] == line_of("the peak")
 
 
+@pytest.mark.slow
 def test_the_command_warns_and_a_bundle_keeps_the_remarks(command, tmp_path):
     (tmp_path / "a:b.py").write_text("import truchet as tr\n" + inspect.getsource(product.function))
     result = command("compile", "a:b.py", "-D", "warps=2", "--emit", "bundle", "-o", "saved")

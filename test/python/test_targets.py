@@ -80,6 +80,7 @@ def test_arithmetic_rounds_alike_in_pairs(arch):
     np.testing.assert_array_equal(y, [(t + u) * (t - u), fused, t + np.float32(0.5)])
 
 
+@pytest.mark.slow
 def test_plain_gemm(root, arch):
     gemm = load(root, "plain_gemm")
     random = np.random.default_rng(0)
@@ -91,6 +92,7 @@ def test_plain_gemm(root, arch):
     assert_clean(gemm, [], full_tiles=whole, instructions=[TARGETS[arch][0]], seeds=[1])
 
 
+@pytest.mark.slow
 def test_attention(root, arch):
     random = np.random.default_rng(0)
     q, k, v = (random.standard_normal((n, 64)).astype(ml_dtypes.bfloat16) for n in (70, 300, 300))

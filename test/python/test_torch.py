@@ -72,6 +72,7 @@ def test_a_write_must_be_declared(axpy):
         op(torch.zeros(4), torch.zeros(4))
 
 
+@pytest.mark.slow
 def test_matmul_passes_opcheck():
     torch.library.opcheck(torch.ops.truchet.matmul, make_operands(), {"activation": "relu"})
 

@@ -104,6 +104,7 @@ def test_the_check_is_of_the_code_that_is_timed(tune):
         tune(kernel=tr.kernel(double.function))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["threads", "spawn", "forkserver"])
 def test_any_executor_serves_and_stays_open(tune, kind):
     executor = (

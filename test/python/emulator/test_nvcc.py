@@ -35,6 +35,7 @@ def host_results():
     return [line.split() for line in lines]
 
 
+@pytest.mark.slow
 @each_mode
 @pytest.mark.parametrize("case", list_cases("language.cu"))
 def test_cpp_computes_what_it_does_on_the_host(command, tmp_path, host_results, mode, case):

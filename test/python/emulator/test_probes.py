@@ -101,6 +101,7 @@ def test_the_probes_assemble(arch):
     assert run_script("--assemble", "--arch", arch) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", chips.CHIPS, ids=lambda chip: chip.arch)
 def test_the_emulator_runs_the_unanswered_probes(chip):
     emulator = driver.open_emulator(chip)
@@ -301,6 +302,7 @@ def test_saved_answers_replay_on_their_own_chip(tmp_path):
     assert run_script("--replay", tmp_path / "answers.xz") == (0, lines)
 
 
+@pytest.mark.slow
 def test_running_out_of_time_is_no_failure(tmp_path):
     status, lines = run_script("--emulate", "--seconds", "0", "--save", tmp_path)
     assert status == 0

@@ -88,12 +88,14 @@ def test_a_diverged_warp_runs_both_arms(profile):
     assert apart - together == pytest.approx(length, abs=8)
 
 
+@pytest.mark.slow
 def test_a_division_passes_by_its_slow_path(profile):
     body = f'again: .pragma "nounroll"; div.rn.f32 %f0, %f1, %f0; {COUNT} {KEEP}'
     # A reciprocal, five FFMAs, a check and a branch; the subroutine has over 100.
     assert 10 < count_instructions(profile(body, 1000)) / 2000 < 20
 
 
+@pytest.mark.slow
 def test_sass_that_lacks_a_barrier_is_refused(profile, tmp_path):
     tool = tmp_path / "nvdisasm"
     tool.write_text(f'#!/bin/sh\n"{shutil.which("nvdisasm")}" "$@" | sed "s/BAR.SYNC/NOP/"\n')
@@ -102,6 +104,7 @@ def test_sass_that_lacks_a_barrier_is_refused(profile, tmp_path):
     assert re.match(r"no path through the SASS reaches 'bar.sync' at .*ptx:13", launch["refused"])
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_kernel_is_refused(profile):
     launch = profile(LOOPS["loads"], 1024, x="i32[64]=0", status=3)
     assert "kernel.ptx:13" in launch["refused"] and "out of bounds" in launch["refused"]
@@ -135,6 +138,7 @@ def test_a_tensor_map_that_the_kernel_makes_is_followed(profile):
     assert profile(body, 0)["dram_bytes"] > 0
 
 
+@pytest.mark.slow
 def test_tickets_are_shared_among_the_ctas(profile):
     body = f"""setp.eq.u32 %p1, %thread, 0;
                again: @%p1 atom.global.add.u32 %r1, [%x], 1; @%p1 st.shared.u32 [box], %r1;

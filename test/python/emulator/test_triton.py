@@ -52,6 +52,7 @@ def expect(command, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sm", MMA)
 @pytest.mark.parametrize(
     ("dtype", "a_is_km", "b_is_kn", "tile"),

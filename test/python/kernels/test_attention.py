@@ -94,6 +94,7 @@ def test_packed_sequences_keep_to_themselves(emulator, d, dtype, options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cu",
     [[0, 500, 90, 200], [-70, 10, 100, 2**31 - 1], [2**31 - 1, -(2**31), 50, 20], [9, 9, 9, 9]],
@@ -196,6 +197,7 @@ def test_a_user_s_mask_and_scores(emulator):
         assert_attends(attend(q, k, v, mask=mask, score=alibi), q, k, v, **meaning)
 
 
+@pytest.mark.slow
 def test_the_manual_s_example():
     page = (Path(__file__).parents[3] / "docs/attention-masks.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
@@ -236,6 +238,7 @@ def test_blocks_that_a_mask_hides_are_never_loaded(emulator):
     assert attend(q, k, v, **options)["out"].tobytes() == expected.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [-0.1, 0.0])
 def test_a_scale_that_is_not_positive(emulator, scale):
     check(*operands((1, 130, 1, 64), (1, 150, 1, 64)), softmax_scale=scale, causal=True)

@@ -128,6 +128,7 @@ def test_wild_offsets_lengths_pages_and_positions_stay_within_the_tensors():
     assert not cache.any() and list(lengths) == [2, 1, 16, 16, 2, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_is_clean(interleaved):
     shapes = dict.fromkeys(("new_k", "new_v"), "bf16[2,3,8,128]")

@@ -41,6 +41,7 @@ def test_gradients(module):
     check(lambda *x: module.flash_attn_varlen_func(*x, causal=True), draw(), cu, cu, causal=True)
 
 
+@pytest.mark.slow
 def test_the_lse_has_a_gradient():
     q, k, v = draw(1)
     out, lse = ops.flash_attn_func(q, k, v, causal=True, return_lse=True)

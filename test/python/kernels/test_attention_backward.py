@@ -149,6 +149,7 @@ def test_rows_in_no_sequence_get_zeros(arch):
         assert not x[end:].any()
 
 
+@pytest.mark.slow
 @both
 def test_bad_offsets_neither_stray_nor_hang(arch):
     """The emulator raises on either. Sequences that overlap do race, so that is not checked."""
@@ -297,6 +298,7 @@ def test_hoppers_products_run_under_other_work(d, order):
     assert sum("MUFU" in x for x in loop) == 4096 // d
 
 
+@pytest.mark.slow
 def test_blackwells_descriptors_stay_in_uniform_registers():
     with tr.emulate("sm_100a"):
         loop = find_loop(attention_backward.compile(**size(128, 128, 128)), "UTCHMMA")

@@ -190,6 +190,7 @@ def test_a_bad_knob_is_named(knobs, message):
         compile_for("sm_100a", 256, **knobs)
 
 
+@pytest.mark.slow
 def test_a_pair_s_tickets_leave_fences_of_the_gpu_out_of_the_softmax():
     kernel = compile_for("sm_100a", 256, **CAUSAL)
     assert "tcgen05.mma.cta_group::2" in kernel.ptx
@@ -203,6 +204,7 @@ def test_the_family_is_right(arch):
     assert_attends(attend(q, k, v, arch=arch), q, k, v)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "dtype"), [(64, np.float16), (128, BF16), (256, BF16)])
 def test_a_maximum_may_jump_by_more_or_less_than_the_slack(d, dtype):
     """Each query has its own jump from block to block, so warps rescale all, some or no rows."""
@@ -223,6 +225,7 @@ def test_a_maximum_may_jump_by_more_or_less_than_the_slack(d, dtype):
     np.testing.assert_allclose(results["out"][0, :, 0].astype(np.float64), exact, atol=3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", HEAD_DIMS)
 def test_blind_rows_give_zeros_and_other_sequences_stay_out(d):
     cu_q, cu_k = offsets(300, 20, 40, 10), offsets(150, 30, 0, 50)
@@ -246,6 +249,7 @@ def test_the_polynomial_hides_no_nan(block):
     assert all(np.isnan(x.astype(np.float32)).all() for x in attend(q, k, v).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", HEAD_DIMS)
 def test_the_mma_warp_waits_only_for_other_roles(d):
     ptx, waits, line = compile_for("sm_100a", d).ptx, set(), None
@@ -274,6 +278,7 @@ def test_the_softmax_loop_is_lean(arch, options, exponentials, most):
     assert not [x for x in loop if re.search(r"\b(BAR|SHFL|MEMBAR|PRMT)\b", x)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, CAUSAL])
 def test_the_correction_does_not_wait_for_the_exponentials(options):
     """A step's first arrival hands over the rows' scales."""

@@ -112,6 +112,7 @@ def test_one_split_makes_a_sequence_independent_of_the_batch_and_the_gpu():
     decode(UNEVEN, num_splits=3)
 
 
+@pytest.mark.slow
 def test_more_sequences_than_are_weighed_at_once():
     with tr.emulate(sms=5):
         decode([(0, 3, 0, 0, 140, 0, 0)[b % 7] for b in range(140)])
@@ -176,6 +177,7 @@ def test_any_mixture_of_packed_queries_and_one_split_keeps_each_one_s_bits(arch)
             assert alone[1].tobytes() == lse[:, rows].tobytes()
 
 
+@pytest.mark.slow
 def test_wild_offsets_and_lengths_of_queries_stay_within_the_tensors():
     _, k, v = make_batch([20] * 4)
     q, whole = random(9, 8, 64), np.zeros((11, 8, 64), BF16)
@@ -208,6 +210,7 @@ def test_head_dims_and_8_bit_caches(monkeypatch, arch, queries, dims, page, feat
         check_case(case)
 
 
+@pytest.mark.slow
 def test_bf16_queries_keep_their_range_beside_an_8_bit_cache():
     q, k, v = make_batch([100, 100, 100], room=100)
     q[2] = 0
@@ -236,6 +239,7 @@ def tilt(s, sequence, i, j):
     return s + ((sequence.head + i) * (j % 5)).to(tr.f32) * 0.125
 
 
+@pytest.mark.slow
 def test_masks_and_scores_may_depend_on_the_head():
     def change(s, head, i, j):
         return np.where(j >= j.size - 100 * (head + 1), s + (head + i) * (j % 5) / 8, -np.inf)
@@ -310,6 +314,7 @@ def test_offsets_past_two_to_the_31(paged):
     assert_decodes(results, q, k, v, [16] * 3, causal=True)
 
 
+@pytest.mark.slow
 def test_strided_and_empty_operands():
     fused = random(2, 40, 10, 64)
     q, k, v = fused[:, -1:, :8], fused[:, :, 8:9], np.asfortranarray(fused[:, :, 9:])

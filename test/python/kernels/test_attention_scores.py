@@ -185,6 +185,7 @@ def test_spans_read_a_packed_batch_s_tensors(arch):
             ops.flash_attn_backward(x, x, x, x, out, lse, **options)
 
 
+@pytest.mark.slow
 def test_decoding_finds_a_packed_query_s_row():
     class Limits(library.Mask):
         def keep(self, sequence, i, j):

@@ -133,6 +133,7 @@ def test_pages_before_the_window_may_be_freed(page):
         batch.assert_right(*batch.attend(mask=Window(20, 0)), window_size=(20, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["pages of 16", "pages of 1"])
 def test_wild_pages_lengths_and_offsets_stay_within_the_tensors(case):
     shape, options, _ = CASES[case]

@@ -79,6 +79,7 @@ def test_fp4_beside_fp8_at_any_address(k, offset):
     assert_product(multiply(a, b), a, b)
 
 
+@pytest.mark.slow
 @everywhere
 def test_extreme_scales_cancel(emulator):
     a = Operand((20, 256), E4M3, 32, exponents=(122, 127))
@@ -86,18 +87,21 @@ def test_extreme_scales_cancel(emulator):
     assert_product(multiply(a, b), a, b)
 
 
+@pytest.mark.slow
 def test_a_scale_of_nan_spoils_only_its_row():
     a, b = make_operands("mxfp4", 20, 24, 256)
     a.scales.view(np.uint8)[3, 5] = 0xFF
     assert np.array_equal(np.isnan(multiply(a, b)), np.arange(20)[:, None] + np.zeros(24) == 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocked", [False, True])
 def test_batches(blocked):
     a, b = Operand((3, 130, 320), E2M1, 32), Operand((3, 140, 320), E2M1, 32)
     assert_product(multiply(a, b, blocked), a, b)
 
 
+@pytest.mark.slow
 def test_groups():
     a, b = Operand((40, 320), E4M3, 32), Operand((3, 136, 320), E2M1, 32)
     offs = np.array([1, 1, 40], np.int32)

@@ -226,6 +226,7 @@ def test_few_states_are_split_among_more_ctas(arch, form):
         check(form, "gdn2", inputs)
 
 
+@pytest.mark.slow
 @on_hopper
 def test_views(emulator, form):
     inputs = draw("gdn2", [70, 3])
@@ -281,6 +282,7 @@ def test_decoding_may_leave_out_gates(emulator):
         check("fused_recurrent", model, inputs)
 
 
+@pytest.mark.slow
 @on_hopper
 def test_hints_and_other_names_change_nothing(emulator):
     def assert_same(form, model, inputs, **options):

@@ -164,6 +164,7 @@ def test_the_recurrence_has_gradients_without_beta():
     assert max(errors.values()) < 0.008, errors
 
 
+@pytest.mark.slow
 def test_the_scales_are_clean():
     scales = dict.fromkeys(("gradient_scale", "joint_scale"), "f32[1]")
     packed = {"cu": np.int32([3, 3, 90]), "do": "f32[1,100,2,128]=0.001", **scales}

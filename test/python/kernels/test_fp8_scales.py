@@ -88,6 +88,7 @@ def test_the_widest_tile(options):
     assert_product(c, a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("block_a", "block_b"),
     [(TENSOR, TENSOR), (SQUARE, STRIP), (ROW, SQUARE), (STRIP, TENSOR)],
@@ -104,6 +105,7 @@ def test_python_numbers_and_a_pair_of_scales():
     assert_product(c, a, b)
 
 
+@pytest.mark.slow
 @everywhere
 def test_operands_that_are_not_contiguous_along_k():
     a, b = Quantized((48, 272), STRIP), Quantized((144, 272), SQUARE)
@@ -117,6 +119,7 @@ def test_scales_in_any_strides():
     assert_product(multiply(a, b, scale_a=np.asfortranarray(a.scales), scale_b=spaced), a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("block_a", "block_b"), [(TENSOR, ROW), (STRIP, SQUARE), (SQUARE, STRIP)], ids=str
 )
@@ -141,6 +144,7 @@ def test_a_huge_scale_and_a_tiny_one_do_not_overflow(block_a, block_b):
     assert_product(multiply(a, b), a, b)
 
 
+@pytest.mark.slow
 def test_promotion_keeps_the_bits_that_hoppers_sums_drop():
     random = np.random.default_rng(0)
     a, b = (random.standard_normal((rows, 8192)).astype(E4M3) for rows in (16, 128))
@@ -155,6 +159,7 @@ def test_promotion_keeps_the_bits_that_hoppers_sums_drop():
     assert measure(is_fast=False) < 2e-4 < 1e-3 < measure(is_fast=True)
 
 
+@pytest.mark.slow
 def test_the_shapes_of_pytorchs_recipes():
     def scaled_mm(a, b, *scales):
         return ops.scaled_mm(a.values, b.values.T, *scales, output_dtype="f32")

@@ -58,6 +58,7 @@ def assert_rounds_to(result, expected, depth):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("m", "n", "k"),
     [(256, 256, 64), (1, 8, 8), (130, 264, 200), (700, 776, 328), (100, 72, 0), (2200, 16, 24)],
@@ -89,6 +90,7 @@ def test_fp8(a_type, b_type, b_order):
     assert ops.matmul(a, b).dtype == BF16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("m", "n", "k"), [(67, 131, 45), (5, 1, 3), (1, 77, 8), (1, 1, 1)])
 @pytest.mark.parametrize("plan", ["default", "chosen"], indirect=True)
 def test_what_tma_cannot_address(m, n, k):
@@ -124,6 +126,7 @@ def test_nothing_is_written_beyond_the_result():
     assert (frame == 7).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emulator", ["sm_100f", "sm_103a", "sm_107"], indirect=True)
 def test_the_rest_of_the_family():
     a, b, bias = random((600, 456)), random((456, 520)), random((520,), np.float32)

@@ -24,6 +24,7 @@ def test_gemm_is_clean(arch):
     assert_clean(kernels.gemm, cases, full_tiles=size(256, 512, 128), targets=[arch])
 
 
+@pytest.mark.slow
 def test_hopper_stores_f32_without_bank_conflicts():
     full_tiles = size(256, 256, 64) | {"c": "f32[256,256]"}
     assert_clean(kernels.gemm, [], full_tiles=full_tiles, seeds=[0], targets=["sm_90a"])
@@ -58,6 +59,7 @@ def test_fp8_with_other_scales_and_few_rows_is_clean(arch):
     assert_clean(kernels.scaled_gemm, cases, full_tiles=strips, targets=[arch])
 
 
+@pytest.mark.slow
 def test_repack_is_clean():
     def matrices(m, n):
         return {"source": f"bf16[{m},{n}]", "target": f"bf16[{m},{n}]"}
@@ -65,6 +67,7 @@ def test_repack_is_clean():
     assert_clean(kernels.repack, [matrices(1, 1), matrices(900, 777)], full_tiles=matrices(128, 64))
 
 
+@pytest.mark.slow
 def test_hopper_loop_is_as_short_as_cutlass():
     loop = find_loop(kernels.gemm.compile(), "HGMMA")
     assert sum("HGMMA.64x256x16" in text for text in loop) == 4
@@ -85,6 +88,7 @@ def test_no_tile_waits_for_a_store_or_fences_the_gpu(arch):
     assert not any("S2UR" in text for text in find_loop(gemm, "UTMALDG"))
 
 
+@pytest.mark.slow
 def test_stream_k_awaits_its_stores_once_a_tile():
     ptx = kernels.split_k.compile(reduction="stream", bn=256).ptx
     # Before a whole tile, and before a part's release.

@@ -99,6 +99,7 @@ def test_groups_of_rows(arch, ends):
     assert_equal(out, multiply(a, b, ends, bias))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ends", [(30, 10, 50, 20), (-5, 7, -(2**31), 9), (9, 2**31 - 1, 3, 61), (0, 0, 0, 0)], ids=str
 )

@@ -171,6 +171,7 @@ def test_addresses_stay_in_uniform_registers(compile_twice):
     assert count(theirs, "R2UR") > 0
 
 
+@pytest.mark.slow
 def test_the_place_of_a_stolen_tile_stays_in_uniform_registers(compile_twice):
     both = compile_twice(kernels.gemm, "sm_100a", "reduce-loaded-values")
     hinted, plain = (count(find_loop(each, "UTMASTG"), "R2UR") for each in both)
@@ -206,6 +207,7 @@ def test_ptxas_keeps_each_new_block_of_a_chain():
     assert len(kept) == compiled.ptx.count("OVERLAP:") > 1
 
 
+@pytest.mark.slow
 def test_the_exponentials_stay_above_the_wait(compile_twice):
     def count_late(kernel):
         loop = find_loop(kernel, "HGMMA")

@@ -39,6 +39,7 @@ def make_scales(q, k):
     return {"q_scale": uniform(q.shape[:-1], "f4"), "k_scale": uniform(k.shape[:-1], "f4")}
 
 
+@pytest.mark.slow
 def test_causal_with_negative_weights(arch):
     expected = compare(*make_operands(2, 13, 301, 64), offset=285, scale=-0.5)
     assert (expected > 0).any() and (np.isfinite(expected) & (expected < 0)).any()
@@ -54,6 +55,7 @@ def test_few_queries_share_out_their_keys(arch):
     compare(*make_operands(1, 2, 3101, 64), offset=2100)
 
 
+@pytest.mark.slow
 def test_fp8_with_scales_and_packed_ranges(arch):
     q, k, w = make_operands(1, 27, 403, 32, E4M3)
     starts = np.repeat([0, 130, 397], [9, 13, 5]).astype("i4")[None]
@@ -61,6 +63,7 @@ def test_fp8_with_scales_and_packed_ranges(arch):
     compare(q, k, w.astype(BF16), starts=starts, ends=ends.astype("i4")[None], **make_scales(q, k))
 
 
+@pytest.mark.slow
 def test_any_ranges_are_clamped(arch):
     q, k, w = make_operands(1, 27, 403, 32, E4M3)
     values = [-(2**31), -1, 70, 402, 2**31 - 1]
@@ -88,6 +91,7 @@ def test_without_fill_nothing_else_is_written(arch):
     assert_scores(np.where(whole == 7, -np.inf, whole), expected)
 
 
+@pytest.mark.slow
 def test_blocks_outside_the_ranges_are_not_loaded(arch):
     def count_bytes(offset):
         report = kernels.indexer.report(

@@ -86,6 +86,7 @@ def test_dense_scores_of_other_head_shapes(arch, heads, d, deterministic):
         assert relative_rms(result, reference) < 0.01
 
 
+@pytest.mark.slow
 @both
 @modes
 def test_every_slot_names_one_key(arch, deterministic):

@@ -63,6 +63,7 @@ def draw_hard_rows(keys):
     )[None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "k", "arch"),
     [
@@ -107,6 +108,7 @@ def test_a_measured_floor_lets_exactly_k_through(k):
     assert (scores >= floors[:, None]).sum(1).tolist() == [k] * len(scores)
 
 
+@pytest.mark.slow
 def test_a_long_row_is_read_about_once():
     keys = 2**17 + 4096
     scores, results = normal(1, 1, keys), select(normal(1, 1, keys), 2048, offset=keys)
@@ -122,6 +124,7 @@ def test_causal_ranges():
     assert_selected(select(scores, 4, ratio=3, offset=1), np.where(visible, scores, -np.inf), 4)
 
 
+@pytest.mark.slow
 def test_given_ranges_are_clipped_and_nothing_outside_them_counts():
     starts = np.int32([[0, 5, 37, -9, 4500, 70, 2**31 - 1, 4095]])
     ends = np.int32([[0, 6, 4999, 50, 2**31 - 1, 30, -(2**31), 4097]])

@@ -69,6 +69,7 @@ def test_gradients_reach_the_operands(compiled):
     assert all(relative_rms(x, y) < 0.01 for x, y in zip(actual, expected, strict=True))
 
 
+@pytest.mark.slow
 def test_dense_scores_have_gradients():
     leaves = make_leaves(torch.bfloat16)
     scores = ops.indexer_scores(*leaves, offset=20, scale=0.5)
@@ -87,6 +88,7 @@ def test_the_target_is_a_constant():
     assert torch.equal(scores.grad, 2 * grad) and target.grad is None and not grad.requires_grad
 
 
+@pytest.mark.slow
 def test_what_has_no_gradient_says_so():
     q, k, w = make_leaves(torch.bfloat16)
     with pytest.raises(NotImplementedError, match="no gradient with 'block_table'"):

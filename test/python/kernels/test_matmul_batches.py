@@ -61,12 +61,14 @@ def test_a_batch_is_one_launch_with_few_modes(a, b, launched, launches):
     assert launches == [launched]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emulator", ["sm_90a", "sm_100a", "sm_120a"], indirect=True)
 @pytest.mark.parametrize("options", [{"split_k": 1}, {"split_k": 3, "reduction": "serial"}])
 def test_entries_of_several_ragged_tiles(options):
     check(integers(3, 130, 200), integers(3, 200, 264), **options)
 
 
+@pytest.mark.slow
 def test_batches_in_other_strides():
     heads = integers(2, 5, 3, 24).swapaxes(1, 2)
     check(heads, integers(24, 16))
@@ -136,6 +138,7 @@ def test_bad_arguments(changes, error, message):
         ops.matmul(**{"a": integers(8, 8), "b": integers(8, 8)} | changes)
 
 
+@pytest.mark.slow
 def test_after_precompile_no_call_in_the_range_compiles(monkeypatch):
     x, w, out = integers(80, 24), integers(40, 24), np.full((80, 40), 99, F16)
 

@@ -36,6 +36,7 @@ def check(x, format, arch="sm_90a", axis=-1, blocked=False, **options):
         torch.testing.assert_close(result, expected.global_scale, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_ragged_batches_and_extreme_values(format, arch):

@@ -173,6 +173,7 @@ class FragmentOrder(library.Serial):
         return x, room.compose(f"{x.shape}:({x.shape[1]},1)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "reduction", "row"),
     [
@@ -207,6 +208,7 @@ def test_the_manual_has_the_workspace_s_traffic(root, arch, reduction, row):
     assert row in (root / "docs/split-k.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reduction", "strong", "weak"),
     [

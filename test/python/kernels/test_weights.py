@@ -108,6 +108,7 @@ def test_scales_on_either_side_of_what_can_be_raised():
     assert_product(multiply(a, b, split_k=1), a, b)
 
 
+@pytest.mark.slow
 def test_the_range_of_scales_with_f16():
     a = Activations((20, 608), F16)
     for exponents in (-23, -20), (10, 13):
@@ -121,6 +122,7 @@ def test_a_scale_that_is_nan_spoils_only_its_column():
     assert (np.isnan(multiply(a, b, split_k=1)) == (np.arange(136) == 7)).all()
 
 
+@pytest.mark.slow
 def test_batches_of_int4_that_is_contiguous_along_n():
     a, b = Activations((2, 3, 96)), make_weights("int4/32", (2, 24, 96))
     b.values, b.scales = (x.mT.copy().mT for x in (b.values, b.scales))
@@ -174,6 +176,7 @@ def test_is_clean(arch, bn):
     assert_clean(kernels.scaled_gemm, cases, full_tiles=full_tiles, seeds=[1], targets=[arch])
 
 
+@pytest.mark.slow
 def test_hopper_dequantizes_under_its_mmas():
     loop = find_loop(kernels.scaled_gemm.compile(**size(256, 256, 1024, 256)), "HGMMA")
     assert {text.split(",")[-1].strip() for text in loop if "DEPBAR" in text} == {"0x1"}

@@ -193,6 +193,7 @@ def test_conversions(property_settings, source):
     check([(x,) for x in (*special, *edges[-2:])], zip(edges))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [tr.f16, tr.f32], ids=str)
 def test_a_constant_is_approximated_as_any_value_is(property_settings, dtype):
     def everything(x):
@@ -209,6 +210,7 @@ def test_a_constant_is_approximated_as_any_value_is(property_settings, dtype):
     check([(model.rounded(x, dtype),) for x in (0.3, 0.7, 3.0, -130.0, 1e-40, -1.0)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", model.TYPES[1:], ids=str)
 def test_python_numbers_convert_as_run_time_ones_do(dtype):
     numbers = model.conversion_edges(tr.f64)

@@ -258,6 +258,7 @@ def test_launches_are_refused(body, message):
         kernel.compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [128, 200, 72])
 def test_the_atomics_of_a_row_share_one_branch(columns):
     """ptxas would branch round each that has a predicate. With 72 columns, the edge cuts rows."""

@@ -119,6 +119,7 @@ def test_it_matches_numpy(queries, keys):
     np.testing.assert_allclose(o, weights @ v / weights.sum(1, keepdims=True), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_mma_warp_never_waits_for_its_own_mmas():
     with tr.emulate("sm_100a"):
         ptx = attention.compile(*operands(256, 128)).ptx

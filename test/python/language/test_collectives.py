@@ -81,6 +81,7 @@ def test_a_reduction_crosses_warps(shape, warps, layout):
     assert "st.shared" in ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warps", [4, 8])
 @pytest.mark.parametrize("dtype", [tr.f16, tr.f32])
 def test_warps_exchange_their_parts_without_bank_conflicts(warps, dtype):

@@ -80,6 +80,7 @@ ONE_LAYOUT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ONE_LAYOUT)
 def test_slices_move_nothing_if_a_layout_allows(form):
     shape, function = ONE_LAYOUT[form]

@@ -121,6 +121,7 @@ def test_plain_attention_in_one_role_is_all_tcgen05(rows, warps):
     np.testing.assert_allclose(o, weights / weights.sum(1, keepdims=True) @ wide(v), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_a_long_chain_reuses_its_memory(arch):
     @tr.kernel(static={"a": [0, 1]})
@@ -179,6 +180,7 @@ def test_an_accumulator_that_only_some_warps_write_starts_as_zero():
     np.testing.assert_array_equal(c, wide(a) @ wide(a[:16]) + (np.arange(128) < 32)[:, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", FASTEST)
 @pytest.mark.parametrize("warps", [4, 8])
 def test_slices_of_an_accumulator(arch, warps):

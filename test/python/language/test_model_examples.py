@@ -51,6 +51,7 @@ def test_rmsnorm_moves_each_element_once_in_16_bytes(example, width):
     assert {line[f"{end}_access_bytes"] for end in ("min", "max") for line in traffic} == {16}
 
 
+@pytest.mark.slow
 def test_rmsnorm_is_clean(example):
     assert_clean(example["rmsnorm"], [rows(8192)], full_tiles=rows(2880), targets=TARGETS)
 
@@ -103,6 +104,7 @@ def test_rope(example, heads, width, half):
     assert_rounds(y, np.concatenate([turned.real, turned.imag, h[..., 2 * half :]], 2), 1e-5)
 
 
+@pytest.mark.slow
 def test_rope_is_clean_and_moves_no_tile(example):
     assert_clean(example["rope"], [], full_tiles={}, targets=TARGETS)
     assert not example["rope"].report()["remarks"]
@@ -117,6 +119,7 @@ def test_causal_conv(example):
         assert_rounds(y, h / (1 + np.exp(-h)), 1e-5)
 
 
+@pytest.mark.slow
 def test_causal_conv_is_clean_and_moves_whole_vectors(example):
     assert_clean(example["causal_conv"], [], full_tiles={}, targets=TARGETS)
     assert not example["causal_conv"].report()["remarks"]

@@ -46,6 +46,7 @@ def check(function, x, warps=4):
     return apply.compile(a, out).ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "warps"),
     [((2880,), 4), ((999,), 4), ((1105,), 3), ((5, 333), 4), ((37, 24), 2), ((3, 5, 67), 1)],

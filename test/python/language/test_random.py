@@ -91,6 +91,7 @@ def test_dropout(dropout):
     assert abs(is_kept.mean() - 0.25) < 0.02
 
 
+@pytest.mark.slow
 def test_dropout_is_clean(dropout):
     full = dict.fromkeys(("x", "y"), "bf16[4096]")
     assert_clean(dropout, [{}], full_tiles=full, targets=["sm_90a", "sm_100a"])

@@ -29,6 +29,7 @@ def find_budgets(**options):
     return sorted(int(count) for count in re.findall(r"setmaxnreg\S+\s+(\d+)", ptx))
 
 
+@pytest.mark.slow
 def test_a_role_gets_what_its_accumulator_needs():
     assert find_budgets() == [40, 232]
     said = [each["message"] for each in product.report()["remarks"] if each["kind"] == "registers"]
@@ -48,6 +49,7 @@ def test_roles_that_fit_keep_the_launchs_registers():
     assert ".maxnreg" not in product.compile(columns=64).ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{"load": 24}, {"math": 240}])
 def test_the_other_roles_share_what_the_author_leaves(given):
     assert find_budgets(**given) == [24, 240]

@@ -227,6 +227,7 @@ def evaluate(term, variables, on_device):
     return device(*operands) if on_device else wrap(host(*operands))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_random_comparisons_keep_their_answers(seed):
     rng = random.Random(seed)

@@ -114,6 +114,7 @@ def of_integers(a: tr.Tensor, b: tr.Tensor, c: tr.Tensor, *, in_registers=False)
         tr.copy(tr.mma(tr.load(sa) if in_registers else sa, sb), whole(c))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "instruction"),
     [

@@ -41,6 +41,7 @@ def check_product(a, b, **options):
     np.testing.assert_array_equal(c, wide(a) @ wide(b))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 @pytest.mark.parametrize(
     "dtypes", [(np.float16,) * 2, (BF16,) * 2, (np.float32,) * 2, (E4M3, E5M2)], ids=str
@@ -72,6 +73,7 @@ def test_f32_is_rounded_to_the_nearest_tf32():
     np.testing.assert_array_equal(c[0, :4], 1 + np.array([1, 0, 0, 2]) * 2.0**-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 @pytest.mark.parametrize("size", [16, 32, 64], ids=["swizzle32", "swizzle64", "swizzle128"])
 def test_ldmatrix_has_no_bank_conflict(size, orders):

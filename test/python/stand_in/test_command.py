@@ -119,6 +119,7 @@ def test_repeats_fold_across_launches_and_processes(command, program, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_memory_stays_flat(command, program):
     few, many = map(int, command("check", "--", program, "many", status=1).stdout.split())
     assert many < few + 1024  # KiB
@@ -193,6 +194,7 @@ cuda.cuLaunchKernel(handle, 1000000, 1, 1, 1, 1, 1, 0, None, None, None)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_long_launch_and_then_the_run(number):
     words = [PACKAGE / "bin/truchet", "check", "--", sys.executable, "-c", LONG_LAUNCH]
@@ -215,6 +217,7 @@ def test_a_signal_ends_a_long_launch_and_then_the_run(number):
     assert errors.endswith("0 errors, 1 not judged\n")
 
 
+@pytest.mark.slow
 def test_a_launch_that_is_cut_short_is_not_judged(command, program):
     result = command("check", "--", "sh", "-c", 'timeout 0.5 "$0" slow; true', program, status=3)
     assert "a launch of 'spin' had not ended when its process did" in result.stderr
