@@ -23,7 +23,6 @@ def test_clean_again(): pass
 """
 
 
-@pytest.mark.slow
 def test_each_finding_fails_the_test_that_it_came_from(tmp_path):
     (tmp_path / "suite.py").write_text(SUITE)
     run = suites.run(tmp_path, "sm_90a", tmp_path / "suite.py")
